@@ -1,0 +1,67 @@
+cmake_minimum_required(VERSION 3.20)
+project(moorage VERSION 0.1.0 LANGUAGES C)
+
+option(MOORAGE_TESTS "Build the tests (needs cmocka)" OFF)
+option(MOORAGE_GPU_TESTS "Build the hardware tests (needs nvcc)" OFF)
+option(MOORAGE_BENCH "Build the benchmarks" OFF)
+option(MOORAGE_WERROR "Treat warnings as errors" OFF)
+set(MOORAGE_SANITIZE "" CACHE STRING "Argument of -fsanitize=, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g -DNDEBUG")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra>"
+  "$<$<COMPILE_LANGUAGE:C>:-Wshadow;-Wstrict-prototypes;-Wmissing-prototypes;-Wvla>"
+  "$<$<AND:$<COMPILE_LANGUAGE:C,CXX>,$<BOOL:${MOORAGE_WERROR}>>:-Werror>")
+if(MOORAGE_SANITIZE)
+  add_compile_options(-fsanitize=${MOORAGE_SANITIZE} -fno-sanitize-recover=all -UNDEBUG)
+  add_link_options(-fsanitize=${MOORAGE_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+include(GNUInstallDirs)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+add_library(moorage_objects OBJECT ${library_sources})
+target_include_directories(moorage_objects PRIVATE include src)
+target_compile_options(moorage_objects PRIVATE -fno-semantic-interposition)
+
+add_library(moorage SHARED $<TARGET_OBJECTS:moorage_objects>)
+add_library(moorage_static STATIC $<TARGET_OBJECTS:moorage_objects>)
+set_target_properties(moorage PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(moorage_static PROPERTIES OUTPUT_NAME moorage)
+# The driver may report a graph's end at any time, so the code must outlive a dlclose.
+target_link_options(moorage PRIVATE LINKER:-z,nodelete)
+target_link_libraries(moorage PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(moorage_static PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+foreach(target moorage moorage_static)
+  target_include_directories(${target} INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+endforeach()
+
+# The static library with its private headers, for the CLI and the tests.
+add_library(moorage_internal INTERFACE)
+target_include_directories(moorage_internal INTERFACE src)
+target_link_libraries(moorage_internal INTERFACE moorage_static)
+
+enable_testing()
+add_subdirectory(cli)
+if(MOORAGE_TESTS)
+  add_subdirectory(tests)
+endif()
+if(MOORAGE_GPU_TESTS)
+  add_subdirectory(tests/gpu)
+endif()
+if(MOORAGE_BENCH)
+  add_subdirectory(bench)
+endif()

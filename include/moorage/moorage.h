@@ -1,0 +1,244 @@
+/* Moorage: stream-ordered accelerator memory. This header has the everyday calls; see also
+ * stream.h (streams and graph capture), pool.h (your own pools) and tracker.h (the pointer index).
+ *
+ * Rules for every call, unless it says otherwise:
+ * - Any thread may make it at any time. It leaves the thread's current device unchanged.
+ * - It writes its outputs only on success. A call refused for its arguments changes nothing.
+ * - It does not wait for the device.
+ * - A struct begins with its own size; start from its _INIT macro. Zero is each field's default.
+ * - Callbacks run on the calling thread with no library lock held, and may call the library.
+ */
+#ifndef MOORAGE_MOORAGE_H
+#define MOORAGE_MOORAGE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define MOOR_VERSION_MAJOR 0
+#define MOOR_VERSION_MINOR 1
+#define MOOR_VERSION_PATCH 0
+
+#define MOOR_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+#define MOOR_STRUCT_INIT(type)                                                                     \
+    ([] {                                                                                          \
+        type fresh{};                                                                              \
+        fresh.struct_size = sizeof(type);                                                          \
+        return fresh;                                                                              \
+    }())
+extern "C" {
+#else
+#define MOOR_STRUCT_INIT(type)                                                                     \
+    {                                                                                              \
+        .struct_size = sizeof(type)                                                                \
+    }
+#endif
+
+typedef struct moor_context moor_context;
+typedef struct moor_pool moor_pool;
+typedef struct moor_stream moor_stream;
+
+/* The numbers never change. Later releases add codes. */
+typedef enum moor_status {
+    MOOR_OK = 0,
+    MOOR_ERR_INVALID = 1,          /* an argument or setting that no code below describes */
+    MOOR_ERR_OUT_OF_MEMORY = 2,    /* the limit, the source or the host's own memory */
+    MOOR_ERR_BAD_DEVICE = 3,       /* no such device */
+    MOOR_ERR_BAD_ALIGNMENT = 4,    /* not a power of two, or above MOOR_MAX_ALIGNMENT */
+    MOOR_ERR_TOO_LARGE = 5,        /* a size that no address space holds */
+    MOOR_ERR_UNKNOWN_POINTER = 6,  /* in no live block or tracked range */
+    MOOR_ERR_INTERIOR_POINTER = 7, /* inside a block where its base is needed */
+    MOOR_ERR_DOUBLE_FREE = 8,      /* a pool's address, but no live block is there */
+    MOOR_ERR_OUT_OF_RANGE = 9,     /* starts in a block and ends past it */
+    MOOR_ERR_OVERLAP = 10,         /* overlaps a range that is already tracked */
+    MOOR_ERR_WRONG_ORIGIN = 11,    /* freeing a foreign range, or untracking a pool's block */
+    MOOR_ERR_ADDRESS_TAKEN = 12,   /* the required address is not free */
+    MOOR_ERR_BUSY = 13,            /* still in use; try again once it is not */
+    MOOR_ERR_NOT_PEER = 14,        /* that device cannot reach this one's memory */
+    MOOR_ERR_UNSUPPORTED = 15,     /* the backend or pool lacks this */
+    MOOR_ERR_NO_DRIVER = 16,       /* the backend's driver is not installed */
+    MOOR_ERR_DRIVER = 17,          /* the driver failed; the message has its code */
+    MOOR_STATUS_FORCE_32_BITS = 0x7fffffff
+} moor_status;
+
+typedef enum moor_kind {
+    MOOR_DEVICE = 0, /* device memory, reused in stream order */
+    MOOR_PINNED = 1, /* page-locked host memory, reused once the work on it has finished */
+    MOOR_HOST = 2,   /* pageable host memory, likewise */
+    MOOR_KIND_FORCE_32_BITS = 0x7fffffff
+} moor_kind;
+
+/* For host memory that belongs to no device. Its NULL stream means MOOR_STREAM_IDLE. */
+#define MOOR_NO_DEVICE (-1)
+
+/* Wherever a stream is taken: NULL is the legacy default stream of the block's device. */
+#define MOOR_STREAM_PER_THREAD ((moor_stream *)1) /* the calling thread's default stream */
+#define MOOR_STREAM_UNKNOWN ((moor_stream *)2)    /* any stream of the device may use the block */
+#define MOOR_STREAM_IDLE ((moor_stream *)3)       /* no queued work uses the block */
+
+#define MOOR_MIN_ALIGNMENT ((size_t)256)
+#define MOOR_MAX_ALIGNMENT ((size_t)1 << 30)
+
+/* ---- Contexts ---- */
+
+#define MOOR_SLACK_NEVER_WAIT SIZE_MAX
+
+/* A field left zero takes its MOORAGE_* environment variable, then the default. */
+typedef struct moor_options {
+    size_t struct_size;
+    /* "cuda", "host" or "sim". Default: the installed vendor driver, and "host" without one. */
+    const char *backend;
+    /* Most bytes that each default device pool may reserve. Default: no limit. */
+    size_t limit;
+    /* Bytes that may sit behind other streams' unfinished work before a stream is made to wait
+     * for them. With MOOR_SLACK_NEVER_WAIT no stream ever waits for another on our account. */
+    size_t slack;
+} moor_options;
+#define MOOR_OPTIONS_INIT MOOR_STRUCT_INIT(moor_options)
+
+/* Loads the driver but touches no device. `options` may be NULL. */
+MOOR_API moor_status moor_open(const moor_options *options, moor_context **context);
+
+/* Waits for the devices that were used, then releases everything, live blocks too. No other call
+ * on this context may be running, and no capture. The context is gone whatever the result. */
+MOOR_API moor_status moor_close(moor_context *context);
+
+/* The context's own pool of that kind on that device, made on first use. */
+MOOR_API moor_status moor_pool_default(moor_context *context, moor_kind kind, int device,
+                                       moor_pool **pool);
+
+/* ---- Blocks ---- */
+
+/* A block for work queued on `stream` from now on. With MOOR_STREAM_IDLE or MOOR_STREAM_UNKNOWN
+ * it is ready for any stream. Size 0 gives NULL. The host waits for the device only as the last
+ * step before MOOR_ERR_OUT_OF_MEMORY, and then for a bounded time. */
+MOOR_API moor_status moor_alloc(moor_pool *pool, size_t size, moor_stream *stream, void **pointer);
+
+/* Fail with MOOR_ERR_ADDRESS_TAKEN when `address` cannot be had. */
+#define MOOR_ALLOC_REQUIRE_ADDRESS 0x1u
+
+typedef struct moor_alloc_options {
+    size_t struct_size;
+    /* A power of two. Values below MOOR_MIN_ALIGNMENT mean that. */
+    size_t alignment;
+    /* Tail slack: the size is rounded up to a multiple of this, then this is added.
+     * Default: the pool's. */
+    size_t padding;
+    /* Taken if the whole range is free memory of this pool. Old contents are not kept. */
+    void *address;
+    uint64_t flags; /* MOOR_ALLOC_* */
+} moor_alloc_options;
+#define MOOR_ALLOC_OPTIONS_INIT MOOR_STRUCT_INIT(moor_alloc_options)
+
+/* moor_alloc with options, which may be NULL. */
+MOOR_API moor_status moor_alloc_with(moor_pool *pool, size_t size, moor_stream *stream,
+                                     const moor_alloc_options *options, void **pointer);
+
+/* Declares that work on a further stream uses the block that holds `pointer`. Its free then also
+ * comes after whatever is queued on that stream by the time of the free. */
+MOOR_API moor_status moor_use(moor_context *context, const void *pointer, moor_stream *stream);
+
+/* Frees a block after the work queued so far on `stream`, on the allocating stream and on those
+ * declared with moor_use. MOOR_STREAM_IDLE vouches for all of them. MOOR_STREAM_UNKNOWN covers the
+ * whole device and, like cudaFree, must not be used during a capture that was not announced.
+ * Never fails for lack of memory. NULL succeeds. */
+MOOR_API moor_status moor_free(moor_context *context, void *pointer, moor_stream *stream);
+
+/* ---- Lookup ---- */
+
+#define MOOR_NAME_SIZE 64
+
+/* What an application may attach to a block; see moor_annotate in tracker.h. */
+typedef struct moor_label {
+    int32_t id;
+    uint32_t flags;
+    void *pointer;
+    char name[MOOR_NAME_SIZE]; /* NUL-terminated */
+} moor_label;
+
+typedef struct moor_info {
+    size_t struct_size;
+    void *base;
+    size_t size;    /* as asked */
+    size_t offset;  /* of the pointer looked up */
+    size_t rounded; /* what the block occupies, with padding and rounding */
+    moor_kind kind;
+    int device;
+    moor_pool *pool;   /* NULL for a foreign range */
+    uint64_t sequence; /* unique in the context, never 0; rising within one pool and stream */
+    size_t depth;      /* how many blocks or ranges enclose this one */
+    moor_label label;
+} moor_info;
+#define MOOR_INFO_INIT MOOR_STRUCT_INIT(moor_info)
+
+/* Finds the innermost live block or tracked range that holds `pointer`, and checks that `length`
+ * bytes from there lie within its size. Takes no lock and calls no driver. */
+MOOR_API moor_status moor_lookup(moor_context *context, const void *pointer, size_t length,
+                                 moor_info *info);
+
+/* ---- Statistics, limits and trimming ---- */
+
+/* A pool's figures include those of its private pools. While other threads allocate, each figure
+ * is one that held for each stream at some moment during the call. */
+typedef struct moor_stats {
+    size_t struct_size;
+    size_t blocks;    /* live */
+    size_t requested; /* bytes of live blocks, as asked */
+    size_t rounded;   /* the same with padding and rounding */
+    size_t cached;    /* reserved less rounded */
+    size_t pending;   /* the part of cached that is freed and waits for queued work */
+    size_t reserved;  /* physical bytes held from the source */
+    /* Exact on one stream or after moor_pool_exact_peaks; otherwise an upper bound. */
+    size_t peak_requested;
+    size_t peak_rounded;
+    size_t peak_reserved;
+    size_t limit; /* 0: none */
+    uint64_t allocations;
+    uint64_t failed_allocations;
+    uint64_t pages_moved;  /* mapped at a further address */
+    uint64_t stream_waits; /* one stream made to wait for another */
+    uint64_t host_waits;   /* the host waited for the device */
+} moor_stats;
+#define MOOR_STATS_INIT MOOR_STRUCT_INIT(moor_stats)
+
+MOOR_API moor_status moor_pool_stats(moor_pool *pool, moor_stats *stats);
+
+/* Sets each peak to the present value. */
+MOOR_API moor_status moor_pool_reset_peaks(moor_pool *pool);
+
+/* Sets the most bytes the pool may reserve; 0 lifts the limit. A limit below what is reserved
+ * trims as moor_pool_trim does; what live blocks hold above it stays, and the pool cannot grow. */
+MOOR_API moor_status moor_pool_set_limit(moor_pool *pool, size_t limit);
+
+/* Gives whole free pages or segments back to the source until at most `keep` bytes are cached.
+ * Waits, for a bounded time, for the work that last used them; during an announced capture it
+ * takes only what is idle. Must not be called during a capture that was not announced. */
+MOOR_API moor_status moor_pool_trim(moor_pool *pool, size_t keep);
+
+/* Called when an allocation of `size` bytes is about to fail. `attempt` counts from 0. Return
+ * nonzero, having freed something, to have it tried again. Allocations that fail inside the
+ * callback do not call it again. */
+typedef int moor_pressure_fn(void *user, moor_pool *pool, size_t size, unsigned attempt);
+
+/* Replaces the pool's callback; NULL removes it. A call already under way may still use the old. */
+MOOR_API moor_status moor_pool_on_pressure(moor_pool *pool, moor_pressure_fn *callback, void *user);
+
+/* ---- Errors and facts ---- */
+
+/* Why this thread's last failing call failed, with the numbers. Valid until its next failure. */
+MOOR_API const char *moor_error_message(void);
+
+/* The code's own name, such as "MOOR_ERR_BUSY". */
+MOOR_API const char *moor_status_name(moor_status status);
+
+/* The loaded library's version, such as "0.1.0". */
+MOOR_API const char *moor_version(void);
+
+MOOR_API const char *moor_backend_name(const moor_context *context);
+MOOR_API int moor_device_count(const moor_context *context);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,106 @@
+/* Pools of your own, peer access and event callbacks. The rules at the top of moorage.h apply. */
+#ifndef MOORAGE_POOL_H
+#define MOORAGE_POOL_H
+
+#include <moorage/moorage.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum moor_policy {
+    MOOR_POLICY_DEFAULT = 0,   /* fixed if given a size; else paged if it can be; else segmented */
+    MOOR_POLICY_PAGED = 1,     /* grows by mapping pages, and moves free ones */
+    MOOR_POLICY_SEGMENTED = 2, /* grows by whole allocations from the source */
+    MOOR_POLICY_FIXED = 3,     /* one region that never grows or moves */
+    MOOR_POLICY_FORCE_32_BITS = 0x7fffffff
+} moor_policy;
+
+/* Your own allocator. Set exactly one alloc function and one free function. A status of 0 means
+ * success. They run while the pool is growing or shrinking, so they must not call into the same
+ * pool, and free is called only once the work on the memory has finished. */
+typedef struct moor_source {
+    size_t struct_size;
+    void *(*alloc_plain)(size_t size);                                   /* like malloc */
+    int (*alloc_aligned)(void **pointer, size_t alignment, size_t size); /* like posix_memalign */
+    int (*alloc_status)(void **pointer, size_t size);                    /* like hipMalloc */
+    int (*alloc_flags)(void **pointer, size_t size, unsigned flags);     /* like hipHostMalloc */
+    int (*alloc_user)(void *user, void **pointer, size_t size);
+    void (*free_plain)(void *pointer); /* like free */
+    int (*free_status)(void *pointer); /* like hipFree */
+    int (*free_user)(void *user, void *pointer, size_t size);
+    void *user;
+    /* Asked of alloc_aligned; for the others, what they promise. Unless it is at least
+     * MOOR_MIN_ALIGNMENT, the pool asks for that many bytes more and aligns inside. */
+    size_t alignment;
+    uint64_t flags; /* passed to alloc_flags */
+} moor_source;
+#define MOOR_SOURCE_INIT MOOR_STRUCT_INIT(moor_source)
+
+typedef struct moor_pool_options {
+    size_t struct_size;
+    moor_kind kind; /* with your own source or range: what that memory is */
+    int device;
+    moor_policy policy;
+    uint32_t flags; /* none yet; must be 0 */
+    size_t size;    /* of a fixed pool */
+    /* Your own range of `size` bytes, with no work queued on it. It is never read, written or
+     * freed. It may lie inside a live block or a tracked range, which then cannot be freed or
+     * untracked before the pool is destroyed. */
+    void *base;
+    const moor_source *source; /* copied. Default: the backend's memory of that kind */
+    size_t limit;              /* most bytes to reserve. Default: no limit */
+    size_t padding;            /* default tail padding of its blocks */
+} moor_pool_options;
+#define MOOR_POOL_OPTIONS_INIT MOOR_STRUCT_INIT(moor_pool_options)
+
+MOOR_API moor_status moor_pool_create(moor_context *context, const moor_pool_options *options,
+                                      moor_pool **pool);
+
+/* Destroy the pool although blocks are live. */
+#define MOOR_DESTROY_FORCE 0x1u
+
+/* Waits for the device, then gives all of the pool's memory back. No other call on the pool or its
+ * blocks may be running, and no capture. Returns MOOR_ERR_BUSY if a block is live (unless forced),
+ * a private pool is held, or another pool lies inside it. Default pools are refused. */
+MOOR_API moor_status moor_pool_destroy(moor_pool *pool, uint64_t flags);
+
+/* The region that a fixed pool hands out. Other pools return MOOR_ERR_UNSUPPORTED. */
+MOOR_API moor_status moor_pool_region(moor_pool *pool, void **base, size_t *size);
+
+/* Lets `device` read and write all of the pool's memory, present and future. */
+MOOR_API moor_status moor_pool_grant(moor_pool *pool, int device);
+
+/* Resets the peaks and keeps them exact across streams from now on. That costs each allocation
+ * and free an update of counters that all threads share. */
+MOOR_API moor_status moor_pool_exact_peaks(moor_pool *pool);
+
+/* Later releases add types; ignore those you do not know. */
+typedef enum moor_event_type {
+    MOOR_EVENT_ALLOC = 0,         /* after the block exists */
+    MOOR_EVENT_FREE = 1,          /* before it can be handed out again */
+    MOOR_EVENT_GROW = 2,          /* reserved bytes rose by `size` */
+    MOOR_EVENT_SHRINK = 3,        /* or fell */
+    MOOR_EVENT_OUT_OF_MEMORY = 4, /* an allocation of `size` failed */
+    MOOR_EVENT_FORCE_32_BITS = 0x7fffffff
+} moor_event_type;
+
+typedef struct moor_event {
+    size_t struct_size;
+    moor_event_type type;
+    moor_pool *pool;
+    void *pointer;       /* of the block, else NULL */
+    size_t size;         /* as asked */
+    moor_stream *stream; /* as passed to the call */
+} moor_event;
+
+typedef void moor_event_fn(void *user, const moor_event *event);
+
+/* Replaces the callback of the pool and its private pools; NULL removes it. A call already under
+ * way may still use the old. */
+MOOR_API moor_status moor_pool_on_event(moor_pool *pool, moor_event_fn *callback, void *user);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,57 @@
+/* Streams and graph capture. The rules at the top of moorage.h apply. */
+#ifndef MOORAGE_STREAM_H
+#define MOORAGE_STREAM_H
+
+#include <moorage/moorage.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Wraps a native stream of `device`: the fast path. You promise to announce every capture on it
+ * and to detach it before destroying it. Attaching a stream again gives the same object, counted.
+ * The legacy and per-thread default streams have their own constants and are refused. */
+MOOR_API moor_status moor_stream_attach(moor_context *context, int device, void *native,
+                                        moor_stream **stream);
+
+/* Makes a non-blocking native stream and attaches it. The last detach destroys it. */
+MOOR_API moor_status moor_stream_create(moor_context *context, int device, moor_stream **stream);
+
+/* Undoes one attach or create. Queued work may still be running and blocks may still be live.
+ * Returns MOOR_ERR_BUSY during a capture. */
+MOOR_API moor_status moor_stream_detach(moor_stream *stream);
+
+/* The native handle of an attached stream. */
+MOOR_API void *moor_stream_native(const moor_stream *stream);
+
+/* Stands for a native handle about which you promise nothing, in any call that takes a stream
+ * beside a pool or a block. It must belong to that memory's device. Each call asks the driver which
+ * stream this is and whether it is capturing, and each free records an event; the handle is never
+ * used outside such a call. What is allocated under capture stays the graph's until the driver
+ * has destroyed the graph and every executable made from it. */
+MOOR_API moor_stream *moor_stream_raw(void *native);
+
+/* Makes a private pool: memory for graphs, drawn from `parent` and counted in its limit. Its pages
+ * never move and are lent to nobody until its count, which starts at 1, falls to 0. Graphs that
+ * share one must be replayed one at a time. You may also allocate from it directly. */
+MOOR_API moor_status moor_private_pool_create(moor_pool *parent, moor_pool **pool);
+MOOR_API moor_status moor_private_pool_retain(moor_pool *pool);
+
+/* Call when a graph will be launched no more; launches already queued may still be running. Blocks
+ * still live stay valid. Like cudaFree, the last release must not come during a capture that was
+ * not announced. */
+MOOR_API moor_status moor_private_pool_release(moor_pool *pool);
+
+/* Announces a capture. Call it before the driver's begin, for each attached stream that will take
+ * part. Until moor_capture_end, allocations on this stream from the private pool's parent come
+ * from the private pool, and other pools refuse them. An older block freed on this stream stays
+ * with the private pool too, since the graph may use it. */
+MOOR_API moor_status moor_capture_begin(moor_stream *stream, moor_pool *private_pool);
+
+/* Call after the driver's end, whether or not the capture succeeded. */
+MOOR_API moor_status moor_capture_end(moor_stream *stream);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,109 @@
+/* The whole porting contract: everything the layers below know about a vendor.
+ *
+ * Every operation
+ * - is thread-safe, and leaves the calling thread's current device and capture mode as they were;
+ * - reports failure through mr_fail, naming the vendor's call and code. Exhaustion is
+ *   MOOR_ERR_OUT_OF_MEMORY, and anything else from the vendor is MOOR_ERR_DRIVER;
+ * - is legal while any thread captures a graph, unless it says otherwise;
+ * - takes a device on which device_open has succeeded, unless it says otherwise.
+ */
+#ifndef MR_BACKEND_BACKEND_H
+#define MR_BACKEND_BACKEND_H
+
+#include <moorage/moorage.h>
+
+#include <stdbool.h>
+
+#define MR_MAX_DEVICES 64
+
+/* Native handles of the two default streams. A backend translates them if its vendor differs. */
+#define MR_NATIVE_LEGACY ((void *)1)
+#define MR_NATIVE_PER_THREAD ((void *)2)
+
+typedef struct mr_backend mr_backend;
+typedef uint64_t mr_page_handle;
+typedef struct mr_native_event *mr_event;
+
+typedef struct mr_device_facts {
+    size_t capacity;    /* bytes of device memory */
+    size_t granularity; /* of pages and mappings, a power of two; 0 if the device cannot map */
+} mr_device_facts;
+
+typedef struct mr_backend_ops {
+    const char *name;
+    /* Undoes the open and every device_open. */
+    void (*close)(mr_backend *backend);
+
+    /* Joins the device's primary context, creating it if need be. May be repeated. */
+    moor_status (*device_open)(mr_backend *backend, int device, mr_device_facts *facts);
+    /* Whether anybody in the process may have queued work. Any device; creates no context. */
+    bool (*device_started)(mr_backend *backend, int device);
+    /* Waits for all of the device's work. Ruins a capture. */
+    moor_status (*device_sync)(mr_backend *backend, int device);
+    /* Both devices may be unopened. */
+    moor_status (*can_reach)(mr_backend *backend, int from, int owner, bool *can);
+    /* Lets `from` use all that `alloc` gives on `owner`. May be repeated. */
+    moor_status (*enable_peer)(mr_backend *backend, int from, int owner);
+
+    /* Unmappable memory of MOOR_DEVICE or MOOR_PINNED, aligned to 256 bytes. `free` may wait for
+     * the device, but cannot be trusted to. */
+    moor_status (*alloc)(mr_backend *backend, int device, moor_kind kind, size_t size,
+                         uintptr_t *address);
+    moor_status (*free)(mr_backend *backend, int device, moor_kind kind, uintptr_t address,
+                        size_t size);
+
+    /* Mapping. Sizes and addresses are multiples of the granularity. A page is mapped whole, and
+     * may be mapped at several addresses. `unmap` takes one whole mapping and waits for nothing.
+     * `set_access` takes a run of whole mappings. Pages are shareable and RDMA-capable where the
+     * device allows. */
+    moor_status (*reserve)(mr_backend *backend, int device, size_t size, uintptr_t *address);
+    moor_status (*unreserve)(mr_backend *backend, int device, uintptr_t address, size_t size);
+    moor_status (*page_create)(mr_backend *backend, int device, size_t size, mr_page_handle *page);
+    moor_status (*page_release)(mr_backend *backend, int device, mr_page_handle page);
+    moor_status (*map)(mr_backend *backend, int device, uintptr_t address, size_t size,
+                       mr_page_handle page);
+    moor_status (*unmap)(mr_backend *backend, int device, uintptr_t address, size_t size);
+    /* Lets each device whose bit is set in `devices` read and write. */
+    moor_status (*set_access)(mr_backend *backend, int device, uintptr_t address, size_t size,
+                              uint64_t devices);
+
+    /* Streams made here do not synchronise with the legacy stream. */
+    moor_status (*stream_create)(mr_backend *backend, int device, void **stream);
+    moor_status (*stream_destroy)(mr_backend *backend, int device, void *stream);
+    /* Sets `capture` to the id of the capture that the stream is part of, unique in the process,
+     * or to 0. Only when that is 0, sets `id`: unique in the process and never reused. */
+    moor_status (*stream_identify)(mr_backend *backend, int device, void *stream, uint64_t *id,
+                                   uint64_t *capture);
+    /* Calls `gone(user)` once, from any thread, after the graph that `stream` is capturing and
+     * every executable made from it are destroyed and their launches have finished. */
+    moor_status (*watch_graph)(mr_backend *backend, int device, void *stream, void (*gone)(void *),
+                               void *user);
+
+    /* The next three return MOOR_ERR_BUSY, and do no harm, where touching the stream would join
+     * or ruin a capture: it is capturing, or it is the legacy stream and a blocking one is. */
+    moor_status (*stream_idle)(mr_backend *backend, int device, void *stream, bool *idle);
+    moor_status (*stream_wait)(mr_backend *backend, int device, void *stream, mr_event event);
+    moor_status (*event_record)(mr_backend *backend, int device, mr_event event, void *stream);
+
+    /* Records all work queued so far on the device, destroyed streams' too. Ruins a capture.
+     * A driver that lacks such an event waits for the device instead. */
+    moor_status (*event_record_device)(mr_backend *backend, int device, mr_event event);
+    moor_status (*event_create)(mr_backend *backend, int device, mr_event *event);
+    moor_status (*event_destroy)(mr_backend *backend, int device, mr_event event);
+    /* Whether the event's last record has finished. With a nonzero `patience_ms` the host waits
+     * for that, at most so long. */
+    moor_status (*event_done)(mr_backend *backend, int device, mr_event event, unsigned patience_ms,
+                              bool *done);
+} mr_backend_ops;
+
+/* Each backend's own state begins with this. */
+struct mr_backend {
+    const mr_backend_ops *ops;
+    int device_count; /* 1 to MR_MAX_DEVICES */
+};
+
+/* Opens the backend of that name. NULL takes the installed vendor driver, and "host" only when
+ * there is none: a driver that is installed but fails is an error. Creates no device context. */
+moor_status mr_backend_open(const char *name, mr_backend **backend);
+
+#endif

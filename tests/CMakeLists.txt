@@ -1,0 +1,14 @@
+find_library(CMOCKA_LIBRARY cmocka REQUIRED)
+
+# One cmocka program from NAME.c, linked with any further libraries given.
+function(moorage_test name)
+  add_executable(${name} ${name}.c)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name} PRIVATE ${ARGN} moorage_internal ${CMOCKA_LIBRARY})
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
+endfunction()
+
+add_subdirectory(backend)
+add_subdirectory(core)
+add_subdirectory(cli)
