@@ -10,5 +10,6 @@ function(moorage_test name)
 endfunction()
 
 add_subdirectory(backend)
+add_subdirectory(track)
 add_subdirectory(core)
 add_subdirectory(cli)
