@@ -1,0 +1,206 @@
+/* A strict model of some devices, for tests and for replay without hardware.
+ *
+ * It holds no device bytes. Work writes and checks tags on physical byte ranges, where 0 is the tag
+ * of bytes never written. Order is judged from what was queued and what the host has seen finish,
+ * never from how the work happened to run, so a missing fence is caught under every seed.
+ *
+ * Every call is thread-safe, and models share nothing. One thread making the same calls with the
+ * same options gets the same device addresses, handles and answers.
+ *
+ * A stream is a native handle: one made here or by the backend, MR_NATIVE_LEGACY (or NULL), or
+ * MR_NATIVE_PER_THREAD. A call that a driver would refuse returns MOOR_ERR_DRIVER and counts a
+ * violation. Work that is queued but wrong returns MOOR_OK and counts one, as late as when it runs:
+ * call mr_sim_sync_all before the verdict.
+ */
+#ifndef MR_BACKEND_SIM_SIM_H
+#define MR_BACKEND_SIM_SIM_H
+
+#include "backend/backend.h"
+
+#define MR_SIM_GRANULARITY ((size_t)2 << 20)
+
+/* Device addresses lie in this range, which no process maps. */
+#define MR_SIM_ADDRESS_LOW ((uintptr_t)1 << 52)
+#define MR_SIM_ADDRESS_HIGH ((uintptr_t)1 << 53)
+
+typedef struct mr_sim mr_sim;
+typedef struct mr_sim_graph mr_sim_graph;
+
+/* Zero is each field's default. */
+typedef struct mr_sim_options {
+    int devices;     /* default 2 */
+    size_t capacity; /* of each device; default 80 GiB */
+    bool no_mapping; /* devices report a granularity of 0 */
+    uint64_t seed;
+    /* Queued work finishes only when the host waits for it. A stream with nothing queued is still
+     * idle, and an event recorded behind no unfinished work is done. */
+    bool busy;
+    /* Bit d set: device d reaches no other device's memory, and no other reaches its. */
+    uint64_t isolated;
+} mr_sim_options;
+
+/* `options` may be NULL. */
+moor_status mr_sim_open(const mr_sim_options *options, mr_sim **sim);
+/* Drops whatever is left, and tells the watchers of every remaining graph. */
+void mr_sim_close(mr_sim *sim);
+/* The model as a driver. Its `close` is mr_sim_close: call one of the two. */
+mr_backend *mr_sim_backend(mr_sim *sim);
+/* NULL unless `backend` is a model. */
+mr_sim *mr_sim_of(mr_backend *backend);
+
+/* ---- What an application does. None of this is counted, hooked or made to fail. ---- */
+
+/* Like the backend's streams, these do not synchronise with the legacy stream. */
+moor_status mr_sim_stream_create(mr_sim *sim, int device, void **stream);
+/* These do, and so do per-thread streams. */
+moor_status mr_sim_stream_create_blocking(mr_sim *sim, int device, void **stream);
+/* Returns with work pending. The next stream made gets the same handle and a new id. */
+moor_status mr_sim_stream_destroy(mr_sim *sim, int device, void *stream);
+
+/* Queue a kernel that tags the bytes, or one that expects them all to bear `tag`. Any address
+ * outside the devices' range is host memory, its own physical identity, and is never touched. */
+moor_status mr_sim_write(mr_sim *sim, int device, void *stream, uintptr_t address, size_t size,
+                         uint64_t tag);
+moor_status mr_sim_check(mr_sim *sim, int device, void *stream, uintptr_t address, size_t size,
+                         uint64_t tag);
+
+/* The same by the host, at once and waiting for nothing. Device memory is allowed. */
+void mr_sim_host_write(mr_sim *sim, uintptr_t address, size_t size, uint64_t tag);
+void mr_sim_host_check(mr_sim *sim, uintptr_t address, size_t size, uint64_t tag);
+
+/* Queues a kernel that spins until the stream is resumed. A host wait with patience gives up on
+ * stalled work at once; one without is a MR_SIM_DEADLOCK and returns MOOR_ERR_DRIVER. */
+moor_status mr_sim_stall(mr_sim *sim, int device, void *stream);
+moor_status mr_sim_resume(mr_sim *sim, int device, void *stream);
+/* Also reaches destroyed streams and those of other threads. */
+void mr_sim_resume_all(mr_sim *sim);
+
+/* Makes `stream` wait for what is queued so far on `other`. If that one is capturing, `stream`
+ * joins its capture. */
+moor_status mr_sim_wait(mr_sim *sim, int device, void *stream, int other_device, void *other);
+
+/* Queues one half of a collective. Two halves with the same key finish together, once both are at
+ * the front of their streams; a lone half is like a stall. It orders no memory accesses. */
+moor_status mr_sim_rendezvous(mr_sim *sim, int device, void *stream, uint64_t key);
+
+moor_status mr_sim_sync(mr_sim *sim, int device, void *stream);
+moor_status mr_sim_sync_all(mr_sim *sim);
+
+/* Capture in global mode. Captured writes and checks keep their raw addresses and run at each
+ * launch. The end fails, and makes no graph, if the capture was ruined or the origin has not waited
+ * for all the work of the streams that joined. */
+moor_status mr_sim_capture_begin(mr_sim *sim, int device, void *stream);
+moor_status mr_sim_capture_end(mr_sim *sim, int device, void *stream, mr_sim_graph **graph);
+moor_status mr_sim_graph_launch(mr_sim *sim, mr_sim_graph *graph, int device, void *stream);
+/* Watchers are told in the first application call, this one included, that finds the last launch
+ * finished; never inside a backend operation, and with no lock held. */
+void mr_sim_graph_destroy(mr_sim *sim, mr_sim_graph *graph);
+
+/* ---- The verdict ---- */
+
+typedef enum mr_sim_violation {
+    MR_SIM_RACE,        /* unordered accesses to the same physical bytes, one of them a write */
+    MR_SIM_WRONG_TAG,   /* a check found another tag */
+    MR_SIM_UNMAPPED,    /* no memory or no access; or unmap or free before work was seen to end */
+    MR_SIM_DEADLOCK,    /* a cycle of waits, or an endless host wait */
+    MR_SIM_CAPTURE,     /* a call ruined a capture */
+    MR_SIM_DEAD_HANDLE, /* a stream, event or page that is destroyed or never was */
+    MR_SIM_RULE,        /* any other breach of the driver's rules */
+    MR_SIM_EXHAUSTED,   /* the model itself ran out of host memory, so its verdict is void */
+    MR_SIM_VIOLATION_KINDS
+} mr_sim_violation;
+
+typedef struct mr_sim_verdict {
+    uint64_t total;
+    uint64_t of[MR_SIM_VIOLATION_KINDS];
+    char first[256]; /* empty if there was none */
+} mr_sim_verdict;
+
+mr_sim_verdict mr_sim_violations(mr_sim *sim);
+void mr_sim_clear_violations(mr_sim *sim);
+
+/* What was taken through the backend and is still held. */
+typedef struct mr_sim_held {
+    size_t total;
+    size_t pages; /* not released */
+    size_t mappings;
+    size_t reservations;
+    size_t allocations;
+    size_t events;
+    size_t streams;
+    char text[160]; /* the same in words */
+} mr_sim_held;
+
+mr_sim_held mr_sim_leaks(mr_sim *sim);
+
+/* ---- Counters ---- */
+
+/* The operations of mr_backend_ops. */
+typedef enum mr_sim_op {
+    MR_SIM_OP_DEVICE_OPEN,
+    MR_SIM_OP_DEVICE_STARTED, /* cannot fail, so faults pass it by */
+    MR_SIM_OP_DEVICE_SYNC,
+    MR_SIM_OP_CAN_REACH,
+    MR_SIM_OP_ENABLE_PEER,
+    MR_SIM_OP_ALLOC,
+    MR_SIM_OP_FREE,
+    MR_SIM_OP_RESERVE,
+    MR_SIM_OP_UNRESERVE,
+    MR_SIM_OP_PAGE_CREATE,
+    MR_SIM_OP_PAGE_RELEASE,
+    MR_SIM_OP_MAP,
+    MR_SIM_OP_UNMAP,
+    MR_SIM_OP_SET_ACCESS,
+    MR_SIM_OP_STREAM_CREATE,
+    MR_SIM_OP_STREAM_DESTROY,
+    MR_SIM_OP_STREAM_IDENTIFY,
+    MR_SIM_OP_WATCH_GRAPH,
+    MR_SIM_OP_STREAM_IDLE,
+    MR_SIM_OP_STREAM_WAIT,
+    MR_SIM_OP_EVENT_RECORD,
+    MR_SIM_OP_EVENT_RECORD_DEVICE,
+    MR_SIM_OP_EVENT_CREATE,
+    MR_SIM_OP_EVENT_DESTROY,
+    MR_SIM_OP_EVENT_DONE,
+    MR_SIM_OPS
+} mr_sim_op;
+
+/* Such as "page_create". */
+const char *mr_sim_op_name(mr_sim_op op);
+
+typedef struct mr_sim_counters {
+    uint64_t calls; /* backend operations, failed ones too */
+    uint64_t calls_of[MR_SIM_OPS];
+    uint64_t host_waits; /* device_sync, and event_done with patience */
+    uint64_t stream_waits;
+    uint64_t faults; /* calls made to fail */
+    /* Device bytes. A released page counts until its last mapping goes. */
+    size_t physical[MR_MAX_DEVICES];
+    size_t peak_physical[MR_MAX_DEVICES];
+    size_t pinned;
+    size_t mappings;
+    size_t events;
+    uint64_t opened; /* bit d: device_open has succeeded on device d */
+} mr_sim_counters;
+
+mr_sim_counters mr_sim_count(mr_sim *sim);
+void mr_sim_reset_peaks(mr_sim *sim);
+
+/* ---- Faults. A call made to fail has no effect and is no violation. ---- */
+
+/* Sets of operations. */
+#define MR_SIM_ONLY(op) ((uint32_t)1 << (op))
+#define MR_SIM_ANY (MR_SIM_ONLY(MR_SIM_OPS) - 1)
+
+/* Fails, once, the `nth` call from now (1 is the next) among `ops`. `status` is
+ * MOOR_ERR_OUT_OF_MEMORY or MOOR_ERR_DRIVER. Replaces an earlier request; an `nth` of 0 cancels. */
+void mr_sim_fail_nth(mr_sim *sim, uint32_t ops, uint64_t nth, moor_status status);
+/* Fails every call among `ops`, until it is called again; an empty set lifts it. */
+void mr_sim_fail_all(mr_sim *sim, uint32_t ops, moor_status status);
+
+/* Runs on the calling thread before each backend operation, with no lock of the model held. */
+typedef void mr_sim_hook(void *user, mr_sim_op op, int device);
+/* NULL removes it. A call already under way may still use the old. */
+void mr_sim_set_hook(mr_sim *sim, mr_sim_hook *hook, void *user);
+
+#endif
