@@ -1,0 +1,115 @@
+#include "trace/input.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <zlib.h>
+
+/* zlib's gzread would do, but it ignores whatever follows a member unless that starts like gzip,
+ * and so drops the rest of a file that is damaged there. */
+struct trace_input {
+    trace_report *report;
+    FILE *file;
+    bool gzip;
+    bool in_member;
+    uint64_t total;
+    z_stream stream; /* next_in and avail_in describe `raw` for plain files too */
+    unsigned char raw[1 << 16];
+};
+
+/* Whether any raw bytes are at hand. */
+static bool fill(trace_input *input)
+{
+    if (input->stream.avail_in == 0) {
+        input->stream.next_in = input->raw;
+        input->stream.avail_in = (uInt)fread(input->raw, 1, sizeof input->raw, input->file);
+        if (ferror(input->file))
+            return trace_refuse(input->report, "cannot read it: %s", strerror(errno));
+    }
+    return input->stream.avail_in != 0;
+}
+
+trace_input *trace_input_open(const char *path, trace_report *report)
+{
+    trace_input *input = calloc(1, sizeof *input);
+    if (input == NULL) {
+        trace_set_error(report, "out of memory");
+        return NULL;
+    }
+    input->report = report;
+    input->file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rbe");
+    if (input->file == NULL) {
+        trace_set_error(report, "cannot open it: %s", strerror(errno));
+    } else if (fill(input) && input->raw[0] == 0x1f && input->raw[1] == 0x8b) {
+        input->gzip = inflateInit2(&input->stream, MAX_WBITS + 16) == Z_OK;
+        if (!input->gzip)
+            trace_set_error(report, "out of memory");
+    }
+    if (!report->failed)
+        return input;
+    trace_input_close(input);
+    return NULL;
+}
+
+void trace_input_close(trace_input *input)
+{
+    if (input->gzip)
+        (void)inflateEnd(&input->stream);
+    if (input->file != NULL && input->file != stdin)
+        (void)fclose(input->file);
+    free(input);
+}
+
+static void copy_some(z_stream *stream)
+{
+    uInt size = stream->avail_in < stream->avail_out ? stream->avail_in : stream->avail_out;
+    memcpy(stream->next_out, stream->next_in, size);
+    stream->next_in += size;
+    stream->avail_in -= size;
+    stream->next_out += size;
+    stream->avail_out -= size;
+}
+
+static void inflate_some(trace_input *input)
+{
+    z_stream *stream = &input->stream;
+    if (!input->in_member && *stream->next_in == 0) {
+        /* Block devices and archivers pad with zeros. */
+        stream->next_in++;
+        stream->avail_in--;
+        return;
+    }
+    int result = inflate(stream, Z_NO_FLUSH);
+    input->in_member = result != Z_STREAM_END;
+    if (result == Z_STREAM_END)
+        (void)inflateReset(stream);
+    else if (result != Z_OK)
+        trace_set_error(input->report, "the gzip data is corrupt (%s)",
+                        stream->msg != NULL ? stream->msg : zError(result));
+}
+
+size_t trace_input_read(trace_input *input, void *buffer, unsigned size)
+{
+    z_stream *stream = &input->stream;
+    trace_report *report = input->report;
+    /* Reading runs ahead of parsing, so the line being parsed is not where a fault lies. */
+    size_t line = report->line;
+    report->line = 0;
+    stream->next_out = buffer;
+    stream->avail_out = size;
+    while (stream->avail_out != 0 && !report->failed && fill(input)) {
+        if (input->gzip)
+            inflate_some(input);
+        else
+            copy_some(stream);
+    }
+    if (stream->avail_out != 0 && input->in_member)
+        trace_set_error(report, "the gzip data is cut short; to use what there is, pipe it "
+                                "through `gzip -dc` and give - as the trace");
+    input->total += size - stream->avail_out;
+    if (input->total > (uint64_t)TRACE_MAX_UNPACKED_GIB << 30)
+        trace_set_error(report, "it holds more than the limit of %d GiB", TRACE_MAX_UNPACKED_GIB);
+    report->line = line;
+    return report->failed ? 0 : size - stream->avail_out;
+}

@@ -1,0 +1,20 @@
+/* The bytes of a file or pipe, unpacked if they are gzip. It never seeks. */
+#ifndef CLI_TRACE_INPUT_H
+#define CLI_TRACE_INPUT_H
+
+#include "trace/report.h"
+
+/* Bounds the time that a small gzip file can ask for. */
+#define TRACE_MAX_UNPACKED_GIB 64
+
+typedef struct trace_input trace_input;
+
+/* "-" is standard input. Returns NULL after a refusal. */
+trace_input *trace_input_open(const char *path, trace_report *report);
+void trace_input_close(trace_input *input);
+
+/* Fills `buffer`. Fewer bytes come only at the end, or with report->failed set. The end of a gzip
+ * stream is reported only once its checksum has matched. */
+size_t trace_input_read(trace_input *input, void *buffer, unsigned size);
+
+#endif

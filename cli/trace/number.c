@@ -1,0 +1,95 @@
+#include "trace/number.h"
+
+#include <stdbool.h>
+#include <string.h>
+#include <strings.h>
+
+#define DIGITS "0123456789"
+
+static const char rounded[] = "has an exponent, so a spreadsheet has probably rounded it; use the "
+                              "original log, or export the column as text";
+
+static bool has_exponent(const char *text)
+{
+    size_t mantissa = strspn(text, DIGITS ".,");
+    return mantissa != 0 && (text[mantissa] == 'e' || text[mantissa] == 'E') &&
+           text[mantissa + 1] != '\0' && strchr(DIGITS "+-", text[mantissa + 1]) != NULL;
+}
+
+/* The length of the mark at `text` if exactly three digits follow it, or 0. */
+static size_t group_mark(const char *text)
+{
+    static const char *const marks[] = {",", ".", " ", "'", "_", "\xc2\xa0", "\xe2\x80\xaf"};
+    for (size_t i = 0; *text != '\0' && i < sizeof marks / sizeof marks[0]; i++) {
+        size_t length = strlen(marks[i]);
+        if (strncmp(text, marks[i], length) == 0 && strspn(text + length, DIGITS) == 3)
+            return length;
+    }
+    return 0;
+}
+
+static const char *add_digits(const char *text, uint64_t *value, bool *overflow)
+{
+    for (; *text >= '0' && *text <= '9'; text++) {
+        *overflow |= __builtin_mul_overflow(*value, 10, value);
+        *overflow |= __builtin_add_overflow(*value, *text - '0', value);
+    }
+    return text;
+}
+
+const char *trace_parse_whole(const char *text, char separator, uint64_t *value)
+{
+    uint64_t sum = 0;
+    bool overflow = false;
+    if (*text == '-')
+        return "is negative";
+    text += *text == '+';
+    const char *mark = add_digits(text, &sum, &overflow);
+    if (mark == text)
+        return "is not a whole number";
+
+    const char *rest = mark;
+    size_t mark_length = mark - text <= 3 && *text != '0' ? group_mark(mark) : 0;
+    size_t groups = 0;
+    for (; mark_length != 0 && group_mark(rest) != 0 && *rest == *mark; groups++)
+        rest = add_digits(rest + mark_length, &sum, &overflow);
+    if (groups == 1 && *rest == '\0' && (*mark == '.' || (*mark == ',' && separator != ',')))
+        return "could be thousands or a fraction; write plain digits";
+    if ((*rest == '.' || *rest == ',') && (groups == 0 || *rest != *mark) && rest[1] == '0')
+        rest += 1 + strspn(rest + 1, "0");
+
+    if (*rest != '\0')
+        return has_exponent(text) ? rounded : "is not a whole number";
+    if (overflow)
+        return "does not fit in 64 bits";
+    *value = sum;
+    return NULL;
+}
+
+static int hex_digit(char c)
+{
+    if (c >= '0' && c <= '9')
+        return c - '0';
+    int lower = c | 0x20;
+    return lower >= 'a' && lower <= 'f' ? lower - 'a' + 10 : -1;
+}
+
+const char *trace_parse_handle(const char *text, uint64_t *value)
+{
+    uint64_t sum = 0;
+    if (*text == '(' && strcasecmp(text, "(nil)") == 0) {
+        *value = 0;
+        return NULL;
+    }
+    const char *first = text[0] == '0' && (text[1] == 'x' || text[1] == 'X') ? text + 2 : text;
+    const char *at = first;
+    for (int digit; (digit = hex_digit(*at)) >= 0; at++) {
+        if (sum >> 60 != 0)
+            return "does not fit in 64 bits";
+        sum = sum << 4 | (uint64_t)digit;
+    }
+    if (at == first || *at != '\0')
+        return has_exponent(text) ? rounded : "is not a hexadecimal number";
+    *value = sum;
+    return NULL;
+}

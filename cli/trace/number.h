@@ -1,0 +1,16 @@
+/* Numbers in the cells of a table. Each parser returns NULL, or why the text cannot be trusted, in
+ * words that follow the quoted text in a sentence. */
+#ifndef CLI_TRACE_NUMBER_H
+#define CLI_TRACE_NUMBER_H
+
+#include <stdint.h>
+
+/* A whole number. Digit grouping and a zero fraction are taken where they have only one reading;
+ * `separator` is the file's, which tells whether a comma can be a decimal mark. */
+const char *trace_parse_whole(const char *text, char separator, uint64_t *value);
+
+/* A pointer or handle: hexadecimal, with or without 0x, or "(nil)". Only identity matters in these,
+ * so a column that was turned into decimal still reads consistently. */
+const char *trace_parse_handle(const char *text, uint64_t *value);
+
+#endif

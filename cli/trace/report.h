@@ -1,0 +1,40 @@
+/* Where the stages of a reader say what went wrong. */
+#ifndef CLI_TRACE_REPORT_H
+#define CLI_TRACE_REPORT_H
+
+#include "trace/trace.h"
+
+typedef enum trace_warning {
+    TRACE_WARN_LAST_LINE,
+    TRACE_WARN_UNKNOWN_FREE,
+    TRACE_WARN_MISSING_FREE,
+    TRACE_WARN_OTHER_SIZE,
+    TRACE_WARN_NULL_BLOCK,
+    TRACE_WARN_MISSING_COLUMN,
+    TRACE_WARN_SECOND_HEADER,
+    TRACE_WARN_COMMENTED,
+    TRACE_WARNING_KINDS
+} trace_warning;
+
+typedef struct trace_report {
+    const char *name;
+    size_t line; /* being read, from 1; messages leave it out while it is 0 */
+    bool failed;
+    trace_message error;
+    size_t counts[TRACE_WARNING_KINDS];
+    trace_message firsts[TRACE_WARNING_KINDS];
+} trace_report;
+
+/* Only the first refusal is kept, since later ones are its consequences. */
+void trace_set_error(trace_report *report, const char *format, ...)
+    __attribute__((cold, format(printf, 2, 3)));
+
+/* Refuses the input and evaluates to false. A macro, so that analysers see the value. */
+#define trace_refuse(...) (trace_set_error(__VA_ARGS__), false)
+
+void trace_warn(trace_report *report, trace_warning kind, const char *format, ...)
+    __attribute__((cold, format(printf, 3, 4)));
+
+void trace_copy_warnings(const trace_report *report, trace *out);
+
+#endif

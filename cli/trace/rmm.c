@@ -1,0 +1,99 @@
+/* The CSV of RMM's logging adaptor. Rows are in the order in which they took effect; the Time
+ * column wraps at midnight and is never read. */
+#include "trace/number.h"
+#include "trace/table.h"
+
+#include <strings.h>
+
+enum {
+    ACTION,
+    POINTER,
+    SIZE,
+    STREAM,
+    THREAD
+};
+
+typedef enum verb {
+    ALLOCATE,
+    FREE,
+    FAILURE,
+    UNKNOWN
+} verb;
+
+static verb parse_verb(const char *text)
+{
+    if (strcasecmp(text, "allocate") == 0)
+        return ALLOCATE;
+    if (strcasecmp(text, "free") == 0)
+        return FREE;
+    return strcasecmp(text, "allocate failure") == 0 ? FAILURE : UNKNOWN;
+}
+
+static bool is_event(const trace_row *row)
+{
+    bool has_verb = false;
+    bool has_pointer = false;
+    for (size_t i = 0; i < row->count; i++) {
+        has_verb |= parse_verb(row->fields[i]) != UNKNOWN;
+        has_pointer |= strncasecmp(row->fields[i], "0x", 2) == 0;
+    }
+    return has_verb && has_pointer;
+}
+
+static trace_fault read_stream(const trace_cells *cells, trace_report *report, trace_record *record)
+{
+    if (cells->text[STREAM] == NULL) {
+        trace_warn(report, TRACE_WARN_MISSING_COLUMN,
+                   "there is no Stream column, so this event goes to the default stream");
+        return (trace_fault){0};
+    }
+    const char *why = trace_parse_handle(cells->text[STREAM], &record->stream);
+    if (why != NULL || record->stream != TRACE_HANDLE_PER_THREAD)
+        return (trace_fault){STREAM, why};
+    if (cells->text[THREAD] != NULL)
+        return (trace_fault){
+            THREAD, trace_parse_whole(cells->text[THREAD], cells->separator, &record->thread)};
+    trace_warn(report, TRACE_WARN_MISSING_COLUMN,
+               "stream 0x2 is one stream for each thread, but there is no Thread column; all of "
+               "them are taken as one");
+    return (trace_fault){0};
+}
+
+static trace_fault read_row(const trace_cells *cells, trace_builder *builder)
+{
+    verb action = parse_verb(cells->text[ACTION]);
+    if (action == UNKNOWN)
+        return (trace_fault){ACTION, "is none of allocate, free and allocate failure"};
+    /* The program got no memory, so there is nothing to replay. */
+    if (action == FAILURE)
+        return (trace_fault){0};
+
+    trace_record record = {.action = action == FREE ? TRACE_FREE : TRACE_ALLOCATE,
+                           .sized = action == ALLOCATE || *cells->text[SIZE] != '\0'};
+    trace_fault fault = {POINTER, trace_parse_handle(cells->text[POINTER], &record.pointer)};
+    if (fault.why == NULL && record.sized)
+        fault = (trace_fault){SIZE,
+                              trace_parse_whole(cells->text[SIZE], cells->separator, &record.size)};
+    if (fault.why == NULL)
+        fault = read_stream(cells, builder->report, &record);
+    if (fault.why != NULL)
+        return fault;
+
+    if (cells->maybe_cut != SIZE_MAX && !trace_builder_confirms(builder, &record))
+        trace_warn(builder->report, TRACE_WARN_LAST_LINE,
+                   "the last line has no line end, so its %s may be cut short; it is read as it "
+                   "stands",
+                   trace_format_rmm.columns[cells->maybe_cut].name);
+    (void)trace_builder_add(builder, &record);
+    return fault;
+}
+
+const trace_format trace_format_rmm = {
+    .columns = {[ACTION] = {"Action", true},
+                [POINTER] = {"Pointer", true},
+                [SIZE] = {"Size", true},
+                [STREAM] = {"Stream", false},
+                [THREAD] = {"Thread", false}},
+    .is_event = is_event,
+    .read_row = read_row,
+};

@@ -1,0 +1,192 @@
+#include "trace/table.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define MAX_TITLE_LINES 1000
+#define ABSENT SIZE_MAX
+#define EXPECTED_HEADER "Thread,Time,Action,Pointer,Size,Stream"
+
+static const trace_format *const formats[] = {&trace_format_rmm, NULL};
+static const char separators[] = ",;\t|";
+
+/* How well a row serves as a format's header. */
+typedef struct layout {
+    const trace_format *format;
+    size_t fields[TRACE_MAX_COLUMNS]; /* where each column is, or ABSENT */
+    size_t width;                     /* of the header */
+    size_t needed;                    /* fields that a row must have to reach every column */
+    size_t found;
+    const char *missing; /* a required column */
+    const char *repeated;
+} layout;
+
+typedef struct table {
+    trace_text *text;
+    trace_builder *builder;
+    trace_report *report;
+    layout layout;
+    trace_row row;
+} table;
+
+static layout match_header(const trace_format *format, const trace_row *row)
+{
+    layout match = {.format = format, .width = row->count};
+    for (size_t c = 0; c < TRACE_MAX_COLUMNS; c++) {
+        const trace_column *column = &format->columns[c];
+        match.fields[c] = ABSENT;
+        for (size_t f = 0; column->name != NULL && f < row->count; f++) {
+            /* Some writers turn the header into a comment. */
+            if (strcasecmp(row->fields[f] + strspn(row->fields[f], "# "), column->name) != 0)
+                continue;
+            if (match.fields[c] != ABSENT)
+                match.repeated = column->name;
+            match.fields[c] = f;
+            match.needed = f + 1 > match.needed ? f + 1 : match.needed;
+        }
+        match.found += match.fields[c] != ABSENT;
+        if (column->required && match.fields[c] == ABSENT)
+            match.missing = column->name;
+    }
+    return match;
+}
+
+/* True if the row just split is the header. Otherwise it is a title, or a refusal is set. */
+static bool take_header(table *t, const trace_format *format)
+{
+    layout match = match_header(format, &t->row);
+    if (match.missing == NULL && match.repeated != NULL)
+        return trace_refuse(t->report, "the header has two columns named %s", match.repeated);
+    if (match.missing == NULL) {
+        t->layout = match;
+        return true;
+    }
+    if (match.found >= 3)
+        return trace_refuse(t->report, "the header has no column named %s", match.missing);
+    if (format->is_event(&t->row))
+        return trace_refuse(t->report, "an event comes before any header such as " EXPECTED_HEADER);
+    return false;
+}
+
+static bool find_header(table *t)
+{
+    trace_line line;
+    while (t->report->line < MAX_TITLE_LINES && trace_text_next(t->text, &line)) {
+        for (const char *separator = separators; *separator != '\0'; separator++) {
+            t->row.separator = *separator;
+            if (trace_row_split(&t->row, line, NULL) != TRACE_SPLIT_OK)
+                continue;
+            for (const trace_format *const *format = formats; *format != NULL; format++) {
+                if (take_header(t, *format))
+                    return true;
+            }
+        }
+    }
+    size_t lines = t->report->line;
+    t->report->line = 0;
+    if (lines == 0)
+        return trace_refuse(t->report, "it is empty");
+    return trace_refuse(t->report,
+                        "not a known kind of trace: lines 1 to %zu hold no header such as %s",
+                        lines, EXPECTED_HEADER);
+}
+
+static void leave_out_cut_line(table *t)
+{
+    trace_warn(t->report, TRACE_WARN_LAST_LINE, "left out the last line, which is cut short");
+}
+
+static void handle_fault(table *t, const trace_cells *cells, trace_fault fault)
+{
+    const layout *expected = &t->layout;
+    layout again = match_header(expected->format, &t->row);
+    const char *name = expected->format->columns[fault.column].name;
+    const char *text = cells->text[fault.column];
+    if (memcmp(again.fields, expected->fields, sizeof again.fields) == 0)
+        trace_warn(t->report, TRACE_WARN_SECOND_HEADER,
+                   "the header comes again; the rows below are read as part of the same run");
+    else if (again.missing == NULL)
+        trace_set_error(t->report, "a second header has other columns than the first");
+    else if (fault.column == cells->maybe_cut)
+        leave_out_cut_line(t);
+    else if (*text == '\0')
+        trace_set_error(t->report, "%s is empty", name);
+    else
+        trace_set_error(t->report, "%s \"%.40s\" %s", name, text, fault.why);
+}
+
+static void read_row(table *t)
+{
+    const trace_row *row = &t->row;
+    const layout *expected = &t->layout;
+    if (row->count > expected->width) {
+        trace_set_error(t->report, "it has %zu fields, but the header has %zu", row->count,
+                        expected->width);
+        return;
+    }
+    if (row->last_of_file < expected->needed - 1) {
+        leave_out_cut_line(t);
+        return;
+    }
+    trace_cells cells = {.separator = row->separator, .maybe_cut = SIZE_MAX};
+    for (size_t c = 0; c < TRACE_MAX_COLUMNS; c++) {
+        if (expected->fields[c] == ABSENT)
+            continue;
+        cells.text[c] = trace_row_field(row, expected->fields[c]);
+        if (expected->fields[c] == row->last_of_file)
+            cells.maybe_cut = c;
+    }
+    trace_fault fault = expected->format->read_row(&cells, t->builder);
+    if (fault.why != NULL)
+        handle_fault(t, &cells, fault);
+}
+
+static void read_line(table *t, trace_line line)
+{
+    size_t number = t->report->line;
+    bool comment = line.text[0] == '#';
+    trace_split split = trace_row_split(&t->row, line, comment ? NULL : t->text);
+    if (comment) {
+        /* It may be commented out, or the # may belong to a row number or a spreadsheet's error. */
+        if (split == TRACE_SPLIT_OK && t->layout.format->is_event(&t->row))
+            trace_warn(t->report, TRACE_WARN_COMMENTED, "left out an event that starts with #");
+        return;
+    }
+    switch (split) {
+    case TRACE_SPLIT_OK:
+        if (t->row.count != 0)
+            read_row(t);
+        break;
+    case TRACE_SPLIT_OPEN_QUOTE:
+        t->report->line = number;
+        if (line.ended)
+            trace_set_error(t->report, "a quote is opened and never closed");
+        else
+            leave_out_cut_line(t);
+        break;
+    case TRACE_SPLIT_STRAY_QUOTE:
+        trace_set_error(t->report, "a field goes on after its closing quote");
+        break;
+    case TRACE_SPLIT_TOO_WIDE:
+        trace_set_error(t->report, "it has more than the limit of %d fields", TRACE_MAX_FIELDS);
+        break;
+    }
+}
+
+void trace_read_table(trace_text *text, trace_builder *builder)
+{
+    table *t = calloc(1, sizeof *t);
+    if (t == NULL) {
+        trace_set_error(builder->report, "out of memory");
+        return;
+    }
+    t->text = text;
+    t->builder = builder;
+    t->report = builder->report;
+    if (find_header(t)) {
+        for (trace_line line; trace_text_next(text, &line);)
+            read_line(t, line);
+    }
+    free(t);
+}

@@ -1,0 +1,43 @@
+/* Traces that are tables of text. This part finds the header below any title rows, and with it the
+ * separator, the format and the order of the columns; a format only gives meaning to cells. */
+#ifndef CLI_TRACE_TABLE_H
+#define CLI_TRACE_TABLE_H
+
+#include "trace/builder.h"
+#include "trace/csv.h"
+
+#define TRACE_MAX_COLUMNS 8
+
+typedef struct trace_column {
+    const char *name; /* matched in any letter case */
+    bool required;
+} trace_column;
+
+/* One row, in the order of the format's columns. */
+typedef struct trace_cells {
+    const char *text[TRACE_MAX_COLUMNS]; /* NULL for a column that the file lacks */
+    char separator;
+    /* The column in which the file stops without a line end, or SIZE_MAX. */
+    size_t maybe_cut;
+} trace_cells;
+
+/* A cell that a format cannot read. `why` follows the quoted text in a sentence. */
+typedef struct trace_fault {
+    size_t column;
+    const char *why; /* NULL: no fault */
+} trace_fault;
+
+typedef struct trace_format {
+    trace_column columns[TRACE_MAX_COLUMNS]; /* the unused ones have no name */
+    /* Whether a row above any header is one of this format's events rather than a title. */
+    bool (*is_event)(const trace_row *row);
+    /* Gives the builder nothing if it returns a fault. */
+    trace_fault (*read_row)(const trace_cells *cells, trace_builder *builder);
+} trace_format;
+
+extern const trace_format trace_format_rmm;
+
+/* Reads to the end, or to a refusal in the builder's report. */
+void trace_read_table(trace_text *text, trace_builder *builder);
+
+#endif

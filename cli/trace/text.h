@@ -1,0 +1,24 @@
+/* Lines of text from UTF-16 or any encoding that extends ASCII, ended by LF, CR LF or CR. */
+#ifndef CLI_TRACE_TEXT_H
+#define CLI_TRACE_TEXT_H
+
+#include "trace/input.h"
+
+#define TRACE_MAX_LINE ((size_t)1 << 20)
+
+typedef struct trace_line {
+    const char *text; /* NUL-terminated, without the line end; valid until the next line is read */
+    size_t length;
+    bool ended; /* false only for a last line that has no line end */
+} trace_line;
+
+typedef struct trace_text trace_text;
+
+/* Returns NULL after a refusal. `input` stays the caller's. */
+trace_text *trace_text_open(trace_input *input, trace_report *report);
+void trace_text_close(trace_text *text);
+
+/* Advances report->line. False at the end, or with report->failed set. */
+bool trace_text_next(trace_text *text, trace_line *line);
+
+#endif
