@@ -12,7 +12,6 @@ typedef enum trace_warning {
     TRACE_WARN_NULL_BLOCK,
     TRACE_WARN_MISSING_COLUMN,
     TRACE_WARN_SECOND_HEADER,
-    TRACE_WARN_COMMENTED,
     TRACE_WARNING_KINDS
 } trace_warning;
 

@@ -148,9 +148,10 @@ static void read_line(table *t, trace_line line)
     bool comment = line.text[0] == '#';
     trace_split split = trace_row_split(&t->row, line, comment ? NULL : t->text);
     if (comment) {
-        /* It may be commented out, or the # may belong to a row number or a spreadsheet's error. */
+        /* An event may be commented out, or start with a spreadsheet's error such as #N/A. */
         if (split == TRACE_SPLIT_OK && t->layout.format->is_event(&t->row))
-            trace_warn(t->report, TRACE_WARN_COMMENTED, "left out an event that starts with #");
+            trace_set_error(t->report, "it starts with # like a comment, but holds an event; "
+                                       "remove the # or the line");
         return;
     }
     switch (split) {
