@@ -1,0 +1,105 @@
+/* Follows an access from addresses to physical bytes, and judges it. */
+#include "backend/sim/region.h"
+
+#include <stdio.h>
+
+/* A part of an access that lies in one piece of physical memory. */
+typedef struct extent {
+    mr_sim_region *region; /* NULL for host memory that the model did not allocate */
+    mr_sim_shadow *shadow;
+    uint64_t start;
+    uint64_t end;
+} extent;
+
+/* The first extent of [address, end). False if no memory is there. */
+static bool resolve(mr_sim *sim, uintptr_t address, uintptr_t end, extent *part)
+{
+    mr_sim_region *region = (mr_sim_region *)mr_span_first(sim->regions, address, end);
+    if (region == NULL || region->span.start > address) {
+        *part = (extent){NULL, &sim->host, address, region != NULL ? region->span.start : end};
+        return address != 0 && (part->end <= MR_SIM_ADDRESS_LOW || address >= MR_SIM_ADDRESS_HIGH);
+    }
+    *part = (extent){region, &sim->host, address, mr_min(end, region->span.end)};
+    if (region->page != NULL) {
+        part->shadow = &region->page->shadow;
+        part->start -= region->span.start;
+        part->end -= region->span.start;
+    }
+    return true;
+}
+
+static bool may_touch(const mr_sim *sim, const mr_sim_lane *lane, const mr_sim_region *region)
+{
+    if (lane == NULL || region == NULL || region->page == NULL)
+        return true;
+    int owner = region->page->device;
+    uint64_t allowed =
+        region->is_mapping ? region->access : sim->devices[owner].peers | (uint64_t)1 << owner;
+    return (allowed >> lane->device & 1) != 0;
+}
+
+typedef struct description {
+    char text[112];
+} description;
+
+static description describe(const mr_sim_lane *lane, const mr_sim_access *access)
+{
+    description out;
+    char who[48] = "the host";
+    if (lane != NULL)
+        (void)snprintf(who, sizeof who, "stream %" PRIu64 " of device %d", lane->id, lane->device);
+    (void)snprintf(out.text, sizeof out.text, "a %s of %zu bytes at %#" PRIxPTR " by %s",
+                   access->write ? "write" : "check", access->size, access->address, who);
+    return out;
+}
+
+bool mr_sim_access_queued(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access)
+{
+    uintptr_t end = access->address + access->size;
+    if (end < access->address) {
+        mr_sim_flag(sim, MR_SIM_UNMAPPED, "%s wraps around", describe(lane, access).text);
+        return false;
+    }
+    bool raced = false;
+    extent part;
+    for (uintptr_t at = access->address; at < end; at += part.end - part.start) {
+        bool present = resolve(sim, at, end, &part);
+        if (!present || !may_touch(sim, lane, part.region)) {
+            mr_sim_flag(sim, MR_SIM_UNMAPPED, "%s finds no %s at %#" PRIxPTR,
+                        describe(lane, access).text, present ? "access" : "memory", at);
+            return false;
+        }
+        if (lane != NULL && part.region != NULL)
+            mr_sim_clock_add(sim, &part.region->users, (mr_sim_mark){lane, lane->queued});
+        mr_sim_mark rival =
+            mr_sim_shadow_order(sim, part.shadow, part.start, part.end, lane, access->write);
+        if (rival.lane != NULL && !raced) {
+            raced = true;
+            mr_sim_flag(sim, MR_SIM_RACE,
+                        "%s (tag %" PRIu64 ") is not ordered after stream %" PRIu64
+                        "'s use of the same physical bytes",
+                        describe(lane, access).text, access->tag, rival.lane->id);
+        }
+    }
+    return true;
+}
+
+void mr_sim_access_runs(mr_sim *sim, const mr_sim_lane *lane, const mr_sim_access *access)
+{
+    uintptr_t end = access->address + access->size;
+    extent part;
+    /* If memory has gone since the access was queued, the unmap or free has taken the blame. */
+    for (uintptr_t at = access->address; at < end && resolve(sim, at, end, &part);
+         at += part.end - part.start) {
+        if (access->write) {
+            mr_sim_shadow_write(sim, part.shadow, part.start, part.end, access->tag);
+            continue;
+        }
+        uint64_t found = mr_sim_shadow_check(part.shadow, part.start, part.end, access->tag);
+        if (found != access->tag) {
+            mr_sim_flag(sim, MR_SIM_WRONG_TAG, "%s found tag %" PRIu64 ", not %" PRIu64,
+                        describe(lane, access).text, found, access->tag);
+            return;
+        }
+    }
+}

@@ -1,0 +1,211 @@
+/* What an application does to the model, beside the library. */
+#include "backend/sim/model.h"
+
+static void enter(mr_sim *sim)
+{
+    mr_sim_lock(sim);
+    mr_sim_pass_time(sim);
+}
+
+/* Watchers are told here and not in backend operations, where the library may hold the very lock
+ * that a watcher takes. A driver tells them from a thread of its own. */
+static moor_status leave(mr_sim *sim, moor_status status)
+{
+    mr_sim_graph *dead = mr_sim_graphs_reap(sim);
+    mr_sim_unlock(sim);
+    mr_sim_graphs_bury(dead);
+    return status;
+}
+
+/* For work that a capture cannot hold. */
+static moor_status find_ready(mr_sim *sim, int device, void *stream, const char *call,
+                              mr_sim_lane **lane)
+{
+    MR_TRY(mr_sim_stream_find(sim, device, stream, call, lane));
+    MR_TRY(mr_sim_disturb_lane(sim, *lane, call));
+    mr_sim_stream_prepare(sim, *lane);
+    return MOOR_OK;
+}
+
+/* ---- Streams ---- */
+
+moor_status mr_sim_stream_create(mr_sim *sim, int device, void **stream)
+{
+    enter(sim);
+    return leave(sim, mr_sim_stream_open(sim, device, false, false, stream));
+}
+
+moor_status mr_sim_stream_create_blocking(mr_sim *sim, int device, void **stream)
+{
+    enter(sim);
+    return leave(sim, mr_sim_stream_open(sim, device, true, false, stream));
+}
+
+moor_status mr_sim_stream_destroy(mr_sim *sim, int device, void *stream)
+{
+    enter(sim);
+    return leave(sim, mr_sim_stream_close(sim, device, stream));
+}
+
+/* ---- Accesses ---- */
+
+static moor_status launch(mr_sim *sim, int device, void *stream, mr_sim_access access)
+{
+    mr_sim_lane *lane;
+    MR_TRY(mr_sim_stream_find(sim, device, stream, "a kernel", &lane));
+    if (lane->capture != NULL)
+        return mr_sim_capture_access(sim, lane, &access);
+    MR_TRY(mr_sim_disturb_lane(sim, lane, "a kernel on the legacy stream"));
+    mr_sim_stream_prepare(sim, lane);
+    mr_sim_queue_access(sim, lane, &access);
+    return MOOR_OK;
+}
+
+moor_status mr_sim_write(mr_sim *sim, int device, void *stream, uintptr_t address, size_t size,
+                         uint64_t tag)
+{
+    enter(sim);
+    return leave(sim, launch(sim, device, stream, (mr_sim_access){address, size, tag, true}));
+}
+
+moor_status mr_sim_check(mr_sim *sim, int device, void *stream, uintptr_t address, size_t size,
+                         uint64_t tag)
+{
+    enter(sim);
+    return leave(sim, launch(sim, device, stream, (mr_sim_access){address, size, tag, false}));
+}
+
+static void host_access(mr_sim *sim, mr_sim_access access)
+{
+    enter(sim);
+    if (mr_sim_access_queued(sim, NULL, &access))
+        mr_sim_access_runs(sim, NULL, &access);
+    (void)leave(sim, MOOR_OK);
+}
+
+void mr_sim_host_write(mr_sim *sim, uintptr_t address, size_t size, uint64_t tag)
+{
+    host_access(sim, (mr_sim_access){address, size, tag, true});
+}
+
+void mr_sim_host_check(mr_sim *sim, uintptr_t address, size_t size, uint64_t tag)
+{
+    host_access(sim, (mr_sim_access){address, size, tag, false});
+}
+
+/* ---- Stalls and waits ---- */
+
+moor_status mr_sim_stall(mr_sim *sim, int device, void *stream)
+{
+    mr_sim_lane *lane;
+    enter(sim);
+    moor_status status = find_ready(sim, device, stream, "stall", &lane);
+    if (status == MOOR_OK)
+        mr_sim_queue_stall(sim, lane);
+    return leave(sim, status);
+}
+
+moor_status mr_sim_resume(mr_sim *sim, int device, void *stream)
+{
+    mr_sim_lane *lane;
+    enter(sim);
+    moor_status status = mr_sim_stream_find(sim, device, stream, "resume", &lane);
+    if (status == MOOR_OK)
+        lane->resumed = lane->queued;
+    return leave(sim, status);
+}
+
+void mr_sim_resume_all(mr_sim *sim)
+{
+    enter(sim);
+    for (size_t i = 0; i < sim->lanes.count; i++) {
+        mr_sim_lane *lane = sim->lanes.items[i];
+        lane->resumed = lane->queued;
+    }
+    (void)leave(sim, MOOR_OK);
+}
+
+static moor_status wait_for(mr_sim *sim, int device, void *stream, int other_device, void *other)
+{
+    mr_sim_lane *waiter;
+    mr_sim_lane *awaited;
+    MR_TRY(mr_sim_stream_find(sim, device, stream, "wait", &waiter));
+    MR_TRY(mr_sim_stream_find(sim, other_device, other, "wait", &awaited));
+    if (waiter->capture != NULL || awaited->capture != NULL)
+        return mr_sim_capture_wait(sim, waiter, awaited);
+    MR_TRY(find_ready(sim, other_device, other, "wait", &awaited));
+    MR_TRY(find_ready(sim, device, stream, "wait", &waiter));
+    mr_sim_queue_wait(sim, waiter, &awaited->clock);
+    return MOOR_OK;
+}
+
+moor_status mr_sim_wait(mr_sim *sim, int device, void *stream, int other_device, void *other)
+{
+    enter(sim);
+    return leave(sim, wait_for(sim, device, stream, other_device, other));
+}
+
+moor_status mr_sim_rendezvous(mr_sim *sim, int device, void *stream, uint64_t key)
+{
+    mr_sim_lane *lane;
+    enter(sim);
+    moor_status status = find_ready(sim, device, stream, "rendezvous", &lane);
+    if (status == MOOR_OK)
+        mr_sim_queue_meeting(sim, lane, key);
+    return leave(sim, status);
+}
+
+moor_status mr_sim_sync(mr_sim *sim, int device, void *stream)
+{
+    mr_sim_lane *lane;
+    enter(sim);
+    moor_status status = find_ready(sim, device, stream, "sync", &lane);
+    if (status == MOOR_OK)
+        status = mr_sim_block_on(sim, &lane->clock, "sync");
+    return leave(sim, status);
+}
+
+moor_status mr_sim_sync_all(mr_sim *sim)
+{
+    enter(sim);
+    return leave(sim, mr_sim_drain(sim, MR_SIM_ALL_DEVICES, "sync_all"));
+}
+
+/* ---- Graphs ---- */
+
+moor_status mr_sim_capture_begin(mr_sim *sim, int device, void *stream)
+{
+    mr_sim_lane *lane;
+    enter(sim);
+    moor_status status = mr_sim_stream_find(sim, device, stream, "capture_begin", &lane);
+    if (status == MOOR_OK)
+        status = mr_sim_capture_open(sim, lane);
+    return leave(sim, status);
+}
+
+moor_status mr_sim_capture_end(mr_sim *sim, int device, void *stream, mr_sim_graph **graph)
+{
+    mr_sim_lane *lane;
+    enter(sim);
+    moor_status status = mr_sim_stream_find(sim, device, stream, "capture_end", &lane);
+    if (status == MOOR_OK)
+        status = mr_sim_capture_close(sim, lane, graph);
+    return leave(sim, status);
+}
+
+moor_status mr_sim_graph_launch(mr_sim *sim, mr_sim_graph *graph, int device, void *stream)
+{
+    mr_sim_lane *lane;
+    enter(sim);
+    moor_status status = find_ready(sim, device, stream, "graph_launch", &lane);
+    if (status == MOOR_OK)
+        mr_sim_graph_run(sim, graph, lane);
+    return leave(sim, status);
+}
+
+void mr_sim_graph_destroy(mr_sim *sim, mr_sim_graph *graph)
+{
+    enter(sim);
+    mr_sim_graph_drop(sim, graph);
+    (void)leave(sim, MOOR_OK);
+}

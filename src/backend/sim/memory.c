@@ -1,0 +1,338 @@
+/* Addresses, pages, mappings and allocations, with the driver's rules for them. */
+#include "backend/sim/region.h"
+#include "base/bytes.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#define MIN_ALLOCATION ((size_t)256)
+
+/* ---- Addresses ----
+ * They are dealt in powers of two, and a returned range is the next of its size to go out. A
+ * driver reuses addresses as eagerly, and it means that they never run out. */
+
+static unsigned size_class(size_t size)
+{
+    return mr_highest_bit(mr_max(size, MIN_ALLOCATION) - 1) + 1;
+}
+
+static moor_status take_addresses(mr_sim *sim, size_t size, uintptr_t *address)
+{
+    if (size <= MR_SIM_ADDRESS_HIGH - MR_SIM_ADDRESS_LOW) {
+        mr_sim_list *spare = &sim->spare_addresses[size_class(size)];
+        if (spare->count > 0) {
+            *address = (uintptr_t)spare->items[--spare->count];
+            return MOOR_OK;
+        }
+        size_t span = (size_t)1 << size_class(size);
+        uintptr_t start = mr_align_up(sim->fresh_address, mr_min(span, MR_SIM_GRANULARITY));
+        if (span <= MR_SIM_ADDRESS_HIGH - start) {
+            sim->fresh_address = start + span;
+            *address = start;
+            return MOOR_OK;
+        }
+    }
+    return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "sim: no address range of %s is left", MR_BYTES(size));
+}
+
+static void return_addresses(mr_sim *sim, uintptr_t address, size_t size)
+{
+    (void)mr_sim_list_push(sim, &sim->spare_addresses[size_class(size)], (void *)address);
+}
+
+/* ---- Physical memory and regions ---- */
+
+static moor_status new_page(mr_sim *sim, int device, size_t size, mr_sim_page **page)
+{
+    size_t *physical = &sim->counters.physical[device];
+    if (size > sim->options.capacity - *physical)
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "sim: device %d has %s free of %s, not %s", device,
+                       MR_BYTES(sim->options.capacity - *physical), MR_BYTES(sim->options.capacity),
+                       MR_BYTES(size));
+    *page = mr_sim_new(sim, sizeof **page);
+    if (*page == NULL)
+        return mr_sim_no_memory();
+    **page = (mr_sim_page){.device = device, .size = size, .holders = 1};
+    *physical += size;
+    sim->counters.peak_physical[device] = mr_max(sim->counters.peak_physical[device], *physical);
+    return MOOR_OK;
+}
+
+static void drop_page(mr_sim *sim, void *object)
+{
+    mr_sim_page *page = object;
+    if (--page->holders > 0)
+        return;
+    sim->counters.physical[page->device] -= page->size;
+    mr_sim_shadow_forget(sim, &page->shadow, 0, page->size);
+    free(page);
+}
+
+static void add_region(mr_sim *sim, mr_sim_region *region, uintptr_t address, size_t size)
+{
+    region->span.start = address;
+    region->span.end = address + size;
+    mr_span_insert(&sim->regions, &region->span);
+    if (region->is_mapping)
+        sim->counters.mappings++;
+    else
+        sim->allocation_count++;
+}
+
+static void drop_region(mr_sim *sim, mr_sim_region *region)
+{
+    uintptr_t address = region->span.start;
+    size_t size = region->span.end - address;
+    mr_span_remove(&sim->regions, &region->span);
+    if (region->is_mapping)
+        sim->counters.mappings--;
+    else
+        sim->allocation_count--;
+    if (region->page != NULL) {
+        drop_page(sim, region->page);
+    } else {
+        mr_sim_shadow_forget(sim, &sim->host, address, address + size);
+        sim->counters.pinned -= size;
+        (void)munmap((void *)address, size);
+    }
+    mr_sim_clock_free(&region->users);
+    free(region);
+}
+
+/* Work that merely happens to have run does not excuse the call: the host must have seen it end. */
+static void expect_unused(mr_sim *sim, const mr_sim_region *region, const char *call)
+{
+    const mr_sim_mark *user = mr_sim_clock_lacks(NULL, &region->users);
+    if (user != NULL)
+        mr_sim_flag(sim, MR_SIM_UNMAPPED,
+                    "%s of %#" PRIx64 " while work on stream %" PRIu64 " may still use it", call,
+                    region->span.start, user->lane->id);
+}
+
+/* ---- Allocations ---- */
+
+static moor_status take_pinned(mr_sim *sim, size_t size, uintptr_t *address)
+{
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED)
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "sim: no room for %s of pinned memory",
+                       MR_BYTES(size));
+    *address = (uintptr_t)memory;
+    /* The caller's own memory may have been at these addresses before. */
+    mr_sim_shadow_forget(sim, &sim->host, *address, *address + size);
+    sim->counters.pinned += size;
+    return MOOR_OK;
+}
+
+static moor_status take_device(mr_sim *sim, int device, size_t size, mr_sim_page **page,
+                               uintptr_t *address)
+{
+    MR_TRY(new_page(sim, device, size, page));
+    moor_status status = take_addresses(sim, size, address);
+    if (status != MOOR_OK)
+        drop_page(sim, *page);
+    return status;
+}
+
+moor_status mr_sim_alloc(mr_sim *sim, int device, moor_kind kind, size_t size, uintptr_t *address)
+{
+    if (size == 0 || (kind != MOOR_DEVICE && kind != MOOR_PINNED))
+        return mr_sim_refuse(sim, MR_SIM_RULE, "alloc of %zu bytes of kind %d", size, (int)kind);
+    mr_sim_region *region = mr_sim_new(sim, sizeof *region);
+    if (region == NULL)
+        return mr_sim_no_memory();
+    moor_status status = kind == MOOR_PINNED
+                             ? take_pinned(sim, size, address)
+                             : take_device(sim, device, size, &region->page, address);
+    if (status == MOOR_OK)
+        add_region(sim, region, *address, size);
+    else
+        free(region);
+    return status;
+}
+
+moor_status mr_sim_free(mr_sim *sim, int device, moor_kind kind, uintptr_t address, size_t size)
+{
+    mr_sim_region *region = (mr_sim_region *)mr_span_exact(sim->regions, address, size);
+    if (region == NULL || region->is_mapping ||
+        kind != (region->page != NULL ? MOOR_DEVICE : MOOR_PINNED) ||
+        (region->page != NULL && region->page->device != device))
+        return mr_sim_refuse(sim, MR_SIM_RULE,
+                             "free of %zu bytes at %#" PRIxPTR
+                             ", which is no allocation of kind %d on device %d",
+                             size, address, (int)kind, device);
+    expect_unused(sim, region, "free");
+    drop_region(sim, region);
+    if (kind == MOOR_DEVICE)
+        return_addresses(sim, address, size);
+    return MOOR_OK;
+}
+
+/* ---- Mapping ---- */
+
+static moor_status mappable(mr_sim *sim, const char *call, uintptr_t address, size_t size)
+{
+    if (sim->options.no_mapping)
+        return mr_sim_refuse(sim, MR_SIM_RULE, "%s on a device that cannot map", call);
+    if (size == 0 || (address | size) % MR_SIM_GRANULARITY != 0 || address + size < address)
+        return mr_sim_refuse(sim, MR_SIM_RULE,
+                             "%s of %zu bytes at %#" PRIxPTR " is not in whole granules", call,
+                             size, address);
+    return MOOR_OK;
+}
+
+moor_status mr_sim_reserve(mr_sim *sim, size_t size, uintptr_t *address)
+{
+    MR_TRY(mappable(sim, "reserve", 0, size));
+    mr_span *reservation = mr_sim_new(sim, sizeof *reservation);
+    if (reservation == NULL)
+        return mr_sim_no_memory();
+    moor_status status = take_addresses(sim, size, address);
+    if (status != MOOR_OK) {
+        free(reservation);
+        return status;
+    }
+    reservation->start = *address;
+    reservation->end = *address + size;
+    mr_span_insert(&sim->reservations, reservation);
+    sim->reservation_count++;
+    return MOOR_OK;
+}
+
+static void drop_reservation(mr_sim *sim, mr_span *reservation)
+{
+    mr_span_remove(&sim->reservations, reservation);
+    sim->reservation_count--;
+    free(reservation);
+}
+
+moor_status mr_sim_unreserve(mr_sim *sim, uintptr_t address, size_t size)
+{
+    mr_span *reservation = mr_span_exact(sim->reservations, address, size);
+    if (reservation == NULL)
+        return mr_sim_refuse(sim, MR_SIM_RULE,
+                             "unreserve of %zu bytes at %#" PRIxPTR ", which is no reservation",
+                             size, address);
+    if (mr_span_first(sim->regions, address, address + size) != NULL)
+        return mr_sim_refuse(sim, MR_SIM_RULE, "unreserve of %#" PRIxPTR " while pages are mapped",
+                             address);
+    drop_reservation(sim, reservation);
+    return_addresses(sim, address, size);
+    return MOOR_OK;
+}
+
+moor_status mr_sim_page_create(mr_sim *sim, int device, size_t size, mr_page_handle *page)
+{
+    mr_sim_page *fresh;
+    MR_TRY(mappable(sim, "page_create", 0, size));
+    MR_TRY(new_page(sim, device, size, &fresh));
+    uint64_t handle = mr_sim_table_add(sim, &sim->pages, fresh);
+    if (handle == 0) {
+        drop_page(sim, fresh);
+        return mr_sim_no_memory();
+    }
+    *page = handle;
+    return MOOR_OK;
+}
+
+static moor_status find_page(mr_sim *sim, mr_page_handle page, const char *call,
+                             mr_sim_page **found)
+{
+    *found = mr_sim_table_get(&sim->pages, page);
+    if (*found == NULL)
+        return mr_sim_refuse(sim, MR_SIM_DEAD_HANDLE, "%s of %#" PRIx64 ", which is no live page",
+                             call, page);
+    return MOOR_OK;
+}
+
+moor_status mr_sim_page_release(mr_sim *sim, mr_page_handle page)
+{
+    mr_sim_page *found;
+    MR_TRY(find_page(sim, page, "page_release", &found));
+    mr_sim_table_remove(&sim->pages, page);
+    drop_page(sim, found);
+    return MOOR_OK;
+}
+
+moor_status mr_sim_map(mr_sim *sim, uintptr_t address, size_t size, mr_page_handle page)
+{
+    mr_sim_page *found;
+    MR_TRY(mappable(sim, "map", address, size));
+    MR_TRY(find_page(sim, page, "map", &found));
+    if (size != found->size)
+        return mr_sim_refuse(sim, MR_SIM_RULE, "map of %zu bytes of a page of %zu", size,
+                             found->size);
+    const mr_span *reservation = mr_span_at(sim->reservations, address);
+    if (reservation == NULL || address + size > reservation->end)
+        return mr_sim_refuse(sim, MR_SIM_RULE, "map at %#" PRIxPTR " is not within one reservation",
+                             address);
+    if (mr_span_first(sim->regions, address, address + size) != NULL)
+        return mr_sim_refuse(sim, MR_SIM_RULE, "map at %#" PRIxPTR " over a mapping", address);
+    mr_sim_region *region = mr_sim_new(sim, sizeof *region);
+    if (region == NULL)
+        return mr_sim_no_memory();
+    region->is_mapping = true;
+    region->page = found;
+    found->holders++;
+    add_region(sim, region, address, size);
+    return MOOR_OK;
+}
+
+moor_status mr_sim_unmap(mr_sim *sim, uintptr_t address, size_t size)
+{
+    mr_sim_region *region = (mr_sim_region *)mr_span_exact(sim->regions, address, size);
+    if (region == NULL || !region->is_mapping)
+        return mr_sim_refuse(sim, MR_SIM_RULE,
+                             "unmap of %zu bytes at %#" PRIxPTR ", which is not one whole mapping",
+                             size, address);
+    expect_unused(sim, region, "unmap");
+    drop_region(sim, region);
+    return MOOR_OK;
+}
+
+static moor_status grantable(mr_sim *sim, const mr_sim_page *page, uint64_t devices)
+{
+    for (; devices != 0; devices &= devices - 1) {
+        int device = (int)mr_lowest_bit(devices);
+        MR_TRY(mr_sim_valid_device(sim, device, "set_access"));
+        if (!mr_sim_reaches(sim, device, page->device))
+            return mr_sim_refuse(sim, MR_SIM_RULE, "set_access: device %d cannot reach device %d",
+                                 device, page->device);
+    }
+    return MOOR_OK;
+}
+
+moor_status mr_sim_set_access(mr_sim *sim, uintptr_t address, size_t size, uint64_t devices)
+{
+    uintptr_t end = address + size;
+    mr_sim_region *region;
+    MR_TRY(mappable(sim, "set_access", address, size));
+    if (devices == 0)
+        return mr_sim_refuse(sim, MR_SIM_RULE, "set_access for no device");
+    for (uintptr_t at = address; at < end; at = region->span.end) {
+        region = (mr_sim_region *)mr_span_at(sim->regions, at);
+        if (region == NULL || !region->is_mapping || region->span.start != at ||
+            region->span.end > end)
+            return mr_sim_refuse(sim, MR_SIM_RULE,
+                                 "set_access at %#" PRIxPTR " is not on whole mappings", at);
+        MR_TRY(grantable(sim, region->page, devices));
+    }
+    for (uintptr_t at = address; at < end; at = region->span.end) {
+        region = (mr_sim_region *)mr_span_at(sim->regions, at);
+        region->access |= devices;
+    }
+    return MOOR_OK;
+}
+
+void mr_sim_memory_destroy(mr_sim *sim)
+{
+    for (mr_span *span; (span = mr_span_first(sim->regions, 0, UINT64_MAX)) != NULL;)
+        drop_region(sim, (mr_sim_region *)span);
+    for (mr_span *span; (span = mr_span_first(sim->reservations, 0, UINT64_MAX)) != NULL;)
+        drop_reservation(sim, span);
+    mr_sim_table_destroy(sim, &sim->pages, drop_page);
+    mr_sim_shadow_forget(sim, &sim->host, 0, UINT64_MAX);
+    for (size_t i = 0; i < MR_SIM_SIZE_CLASSES; i++)
+        free(sim->spare_addresses[i].items);
+}

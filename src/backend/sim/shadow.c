@@ -1,0 +1,142 @@
+/* Facts about physical bytes, kept on intervals. A write leaves one interval where there were many,
+ * so their number follows the blocks that exist and not the length of the run. */
+#include "backend/sim/model.h"
+
+#include <stdlib.h>
+
+/* The tree of tags uses only `tag`, and the tree of order only the rest. */
+typedef struct cell {
+    mr_span span;
+    uint64_t tag;
+    mr_sim_mark writer;
+    mr_sim_clock readers;
+} cell;
+
+static cell *first(mr_span *tree, uint64_t start, uint64_t end)
+{
+    return (cell *)mr_span_first(tree, start, end);
+}
+
+static cell *add(mr_sim *sim, mr_span **tree, uint64_t start, uint64_t end)
+{
+    cell *fresh = mr_sim_new(sim, sizeof *fresh);
+    if (fresh != NULL) {
+        fresh->span.start = start;
+        fresh->span.end = end;
+        mr_span_insert(tree, &fresh->span);
+    }
+    return fresh;
+}
+
+/* Makes sure that no cell straddles `at`. */
+static void cut(mr_sim *sim, mr_span **tree, uint64_t at)
+{
+    cell *lower = (cell *)mr_span_at(*tree, at);
+    if (lower == NULL || lower->span.start == at)
+        return;
+    uint64_t end = lower->span.end;
+    lower->span.end = at;
+    cell *upper = add(sim, tree, at, end);
+    if (upper != NULL) {
+        upper->tag = lower->tag;
+        upper->writer = lower->writer;
+        mr_sim_clock_join(sim, &upper->readers, &lower->readers);
+    }
+}
+
+static void erase(mr_sim *sim, mr_span **tree, uint64_t start, uint64_t end)
+{
+    cut(sim, tree, start);
+    cut(sim, tree, end);
+    for (cell *old; (old = first(*tree, start, end)) != NULL;) {
+        mr_span_remove(tree, &old->span);
+        mr_sim_clock_free(&old->readers);
+        free(old);
+    }
+}
+
+/* One cell for exactly this range, with no readers. */
+static cell *overwrite(mr_sim *sim, mr_span **tree, uint64_t start, uint64_t end)
+{
+    cell *same = (cell *)mr_span_exact(*tree, start, end - start);
+    if (same != NULL) {
+        same->readers.count = 0;
+        return same;
+    }
+    erase(sim, tree, start, end);
+    return add(sim, tree, start, end);
+}
+
+static mr_sim_mark conflict(mr_span *tree, uint64_t start, uint64_t end, const mr_sim_clock *clock,
+                            bool write)
+{
+    for (const cell *old; (old = first(tree, start, end)) != NULL; start = old->span.end) {
+        if (!mr_sim_clock_covers(clock, old->writer))
+            return old->writer;
+        const mr_sim_mark *reader = write ? mr_sim_clock_lacks(clock, &old->readers) : NULL;
+        if (reader != NULL)
+            return *reader;
+    }
+    return (mr_sim_mark){0};
+}
+
+static void add_reader(mr_sim *sim, mr_span **tree, uint64_t start, uint64_t end, mr_sim_mark mark)
+{
+    cut(sim, tree, start);
+    cut(sim, tree, end);
+    while (start < end) {
+        cell *part = first(*tree, start, end);
+        if (part == NULL || part->span.start > start)
+            part = add(sim, tree, start, part != NULL ? part->span.start : end);
+        if (part == NULL)
+            return;
+        mr_sim_clock_add(sim, &part->readers, mark);
+        start = part->span.end;
+    }
+}
+
+mr_sim_mark mr_sim_shadow_order(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end,
+                                mr_sim_lane *lane, bool write)
+{
+    mr_sim_mark rival =
+        conflict(shadow->order, start, end, lane != NULL ? &lane->clock : NULL, write);
+    /* All later work comes after an access by the host, which therefore leaves no trace. */
+    if (lane == NULL)
+        return rival;
+    mr_sim_mark mark = {lane, lane->queued};
+    if (write) {
+        cell *whole = overwrite(sim, &shadow->order, start, end);
+        if (whole != NULL)
+            whole->writer = mark;
+    } else {
+        add_reader(sim, &shadow->order, start, end, mark);
+    }
+    return rival;
+}
+
+void mr_sim_shadow_write(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end,
+                         uint64_t tag)
+{
+    cell *whole = overwrite(sim, &shadow->tags, start, end);
+    if (whole != NULL)
+        whole->tag = tag;
+}
+
+uint64_t mr_sim_shadow_check(const mr_sim_shadow *shadow, uint64_t start, uint64_t end,
+                             uint64_t tag)
+{
+    for (const cell *part; (part = first(shadow->tags, start, end)) != NULL;
+         start = part->span.end) {
+        if (part->span.start > start && tag != 0)
+            return 0;
+        if (part->tag != tag)
+            return part->tag;
+    }
+    return start < end ? 0 : tag;
+}
+
+void mr_sim_shadow_forget(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end)
+{
+    erase(sim, &shadow->order, start, end);
+    erase(sim, &shadow->tags, start, end);
+}

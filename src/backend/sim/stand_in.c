@@ -1,0 +1,65 @@
+#include "backend/sim/stand_in.h"
+
+#include "backend/sim/model.h"
+
+static mr_sim_capture_state state_of(mr_sim *sim, const mr_sim_lane *lane)
+{
+    if (lane->capture != NULL)
+        return mr_sim_capture_ruined(lane->capture) ? MR_SIM_CAPTURE_RUINED : MR_SIM_CAPTURING;
+    return mr_sim_capture_near(sim, lane) != NULL ? MR_SIM_CAPTURE_IMPLICIT : MR_SIM_NOT_CAPTURING;
+}
+
+moor_status mr_sim_peek_capture(mr_sim *sim, int device, void *stream, mr_sim_capture_state *state,
+                                uint64_t *id)
+{
+    mr_sim_lane *lane;
+    mr_sim_lock(sim);
+    moor_status status = mr_sim_stream_find(sim, device, stream, "a query for capture", &lane);
+    if (status == MOOR_OK) {
+        *state = state_of(sim, lane);
+        *id = lane->capture != NULL ? mr_sim_capture_id(lane->capture) : 0;
+    }
+    mr_sim_unlock(sim);
+    return status;
+}
+
+bool mr_sim_ruin_stream(mr_sim *sim, int device, void *stream, const char *call)
+{
+    mr_sim_lane *lane;
+    mr_sim_lock(sim);
+    bool ruined = sim->captures != NULL &&
+                  mr_sim_stream_find(sim, device, stream, call, &lane) == MOOR_OK &&
+                  mr_sim_disturb_lane(sim, lane, call) != MOOR_OK;
+    mr_sim_unlock(sim);
+    return ruined;
+}
+
+bool mr_sim_ruin_all(mr_sim *sim, const char *call)
+{
+    mr_sim_lock(sim);
+    bool ruined = mr_sim_disturb_device(sim, MR_SIM_ALL_DEVICES, call) != MOOR_OK;
+    mr_sim_unlock(sim);
+    return ruined;
+}
+
+void mr_sim_report(mr_sim *sim, mr_sim_violation kind, const char *call, const char *text)
+{
+    mr_sim_lock(sim);
+    mr_sim_flag(sim, kind, "%s %s", call, text);
+    mr_sim_unlock(sim);
+}
+
+mr_device_facts mr_sim_facts(const mr_sim *sim)
+{
+    return (mr_device_facts){sim->options.capacity,
+                             sim->options.no_mapping ? 0 : MR_SIM_GRANULARITY};
+}
+
+size_t mr_sim_size_at(mr_sim *sim, uintptr_t address)
+{
+    mr_sim_lock(sim);
+    const mr_span *region = mr_span_at(sim->regions, address);
+    size_t size = region != NULL ? region->end - region->start : 0;
+    mr_sim_unlock(sim);
+    return size;
+}

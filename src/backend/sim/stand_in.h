@@ -1,0 +1,33 @@
+/* What a stand-in for a vendor's library needs beyond the backend table, to apply that vendor's own
+ * rules. None of it is counted, hooked or made to fail. */
+#ifndef MR_BACKEND_SIM_STAND_IN_H
+#define MR_BACKEND_SIM_STAND_IN_H
+
+#include "backend/sim/sim.h"
+
+typedef enum mr_sim_capture_state {
+    MR_SIM_NOT_CAPTURING,
+    MR_SIM_CAPTURING,
+    MR_SIM_CAPTURE_RUINED,
+    MR_SIM_CAPTURE_IMPLICIT /* the legacy stream, while a blocking stream captures */
+} mr_sim_capture_state;
+
+/* `id` is 0 unless the stream itself is part of a capture. */
+moor_status mr_sim_peek_capture(mr_sim *sim, int device, void *stream, mr_sim_capture_state *state,
+                                uint64_t *id);
+
+/* Both blame `call` and say whether there was a capture to ruin. The first takes the one that
+ * touching the stream would affect, and the second all in the process. */
+bool mr_sim_ruin_stream(mr_sim *sim, int device, void *stream, const char *call);
+bool mr_sim_ruin_all(mr_sim *sim, const char *call);
+
+/* Counts a violation that the stand-in found itself. */
+void mr_sim_report(mr_sim *sim, mr_sim_violation kind, const char *call, const char *text);
+
+/* Those of every device. Opens none. */
+mr_device_facts mr_sim_facts(const mr_sim *sim);
+
+/* Of the allocation or mapping that holds `address`; 0 if there is none. */
+size_t mr_sim_size_at(mr_sim *sim, uintptr_t address);
+
+#endif

@@ -1,0 +1,277 @@
+/* Lanes, the work queued on them, and the scheduler that runs it.
+ *
+ * Work runs at random in a busy model too, which keeps queues short; there the host just never
+ * learns of it without waiting. */
+#include "backend/sim/model.h"
+
+#include <stdlib.h>
+
+/* Work advances in one call out of this many. */
+#define LAZINESS 8
+
+typedef struct mr_sim_meeting {
+    uint64_t key;
+    mr_sim_mark halves[2]; /* the second has no lane until it is queued */
+    unsigned holders;      /* halves queued and not yet run */
+    bool met;
+    struct mr_sim_meeting *next_lonely;
+} meeting;
+
+typedef struct mr_sim_work {
+    struct mr_sim_work *next;
+    enum {
+        ACCESS,
+        WAIT,
+        STALL,
+        MEETING
+    } kind;
+    union {
+        mr_sim_access access;
+        mr_sim_clock awaited;
+        meeting *meeting;
+    };
+} work;
+
+/* ---- Lanes ---- */
+
+mr_sim_lane *mr_sim_lane_new(mr_sim *sim, int device)
+{
+    mr_sim_lane *lane = sim->spare_lanes;
+    if (lane != NULL) {
+        sim->spare_lanes = lane->next_spare;
+    } else {
+        lane = mr_sim_new(sim, sizeof *lane);
+        if (lane == NULL)
+            return NULL;
+        lane->index = (uint32_t)sim->lanes.count;
+        if (!mr_sim_list_push(sim, &sim->lanes, lane)) {
+            free(lane);
+            return NULL;
+        }
+    }
+    lane->device = device;
+    lane->id = ++sim->serial;
+    lane->blocking = false;
+    lane->ours = false;
+    sim->devices[device].started = true;
+    return lane;
+}
+
+static void recycle_if_seen(mr_sim *sim, mr_sim_lane *lane)
+{
+    if (lane->retiring && lane->seen == lane->queued) {
+        lane->retiring = false;
+        lane->next_spare = sim->spare_lanes;
+        sim->spare_lanes = lane;
+    }
+}
+
+void mr_sim_lane_retire(mr_sim *sim, mr_sim_lane *lane)
+{
+    lane->retiring = true;
+    recycle_if_seen(sim, lane);
+}
+
+/* ---- Queueing ---- */
+
+static work *push(mr_sim *sim, mr_sim_lane *lane, work contents)
+{
+    work *item = mr_sim_new(sim, sizeof *item);
+    if (item == NULL)
+        return NULL;
+    *item = contents;
+    if (lane->head == NULL)
+        lane->head = item;
+    else
+        lane->tail->next = item;
+    lane->tail = item;
+    sim->backlog++;
+    mr_sim_clock_add(sim, &lane->clock, (mr_sim_mark){lane, ++lane->queued});
+    return item;
+}
+
+void mr_sim_queue_access(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access)
+{
+    work *item = push(sim, lane, (work){.kind = ACCESS, .access = *access});
+    /* One mistake counts once: a kernel that has faulted does not go on to find wrong tags. */
+    if (item != NULL && !mr_sim_access_queued(sim, lane, access))
+        item->access.size = 0;
+}
+
+void mr_sim_queue_wait(mr_sim *sim, mr_sim_lane *lane, const mr_sim_clock *clock)
+{
+    if (mr_sim_clock_lacks(&lane->clock, clock) == NULL)
+        return;
+    work *item = push(sim, lane, (work){.kind = WAIT, .awaited = {0}});
+    if (item == NULL)
+        return;
+    for (uint32_t i = 0; i < clock->count; i++) {
+        if (!mr_sim_clock_covers(&lane->clock, clock->marks[i]))
+            mr_sim_clock_add(sim, &item->awaited, clock->marks[i]);
+    }
+    mr_sim_clock_join(sim, &lane->clock, &item->awaited);
+}
+
+void mr_sim_queue_stall(mr_sim *sim, mr_sim_lane *lane)
+{
+    (void)push(sim, lane, (work){.kind = STALL});
+}
+
+void mr_sim_queue_meeting(mr_sim *sim, mr_sim_lane *lane, uint64_t key)
+{
+    meeting **link = &sim->lonely;
+    while (*link != NULL && (*link)->key != key)
+        link = &(*link)->next_lonely;
+    bool second = *link != NULL;
+    meeting *both = second ? *link : mr_sim_new(sim, sizeof *both);
+    if (both == NULL)
+        return;
+    if (push(sim, lane, (work){.kind = MEETING, .meeting = both}) == NULL) {
+        if (!second)
+            free(both);
+        return;
+    }
+    both->key = key;
+    both->halves[second] = (mr_sim_mark){lane, lane->queued};
+    both->holders++;
+    *link = second ? both->next_lonely : both;
+}
+
+/* ---- Running ---- */
+
+static void pop(mr_sim *sim, mr_sim_lane *lane)
+{
+    work *item = lane->head;
+    lane->head = item->next;
+    lane->ran++;
+    sim->backlog--;
+    if (item->kind == WAIT)
+        mr_sim_clock_free(&item->awaited);
+    if (item->kind == MEETING && --item->meeting->holders == 0)
+        free(item->meeting);
+    free(item);
+}
+
+static bool run_to(mr_sim *sim, mr_sim_mark mark);
+
+static bool run_all(mr_sim *sim, const mr_sim_clock *clock)
+{
+    for (uint32_t i = 0; i < clock->count; i++) {
+        if (!run_to(sim, clock->marks[i]))
+            return false;
+    }
+    return true;
+}
+
+static bool meet(mr_sim *sim, const mr_sim_lane *lane, meeting *both)
+{
+    if (!both->met && both->halves[1].lane != NULL) {
+        mr_sim_mark other = both->halves[both->halves[0].lane == lane];
+        other.tick--;
+        both->met = run_to(sim, other);
+    }
+    return both->met;
+}
+
+/* Runs the lane's first item and all it waits for, unless a stall holds that up. */
+static bool run_head(mr_sim *sim, mr_sim_lane *lane)
+{
+    work *item = lane->head;
+    switch (item->kind) {
+    case ACCESS:
+        mr_sim_access_runs(sim, lane, &item->access);
+        return true;
+    case WAIT:
+        return run_all(sim, &item->awaited);
+    case STALL:
+        return lane->ran < lane->resumed;
+    case MEETING:
+        return meet(sim, lane, item->meeting);
+    }
+    return false;
+}
+
+/* A lane is on the call stack at most once, which bounds the recursion. */
+static bool run_to(mr_sim *sim, mr_sim_mark mark)
+{
+    mr_sim_lane *lane = mark.lane;
+    if (lane->ran >= mark.tick)
+        return true;
+    if (lane->running) {
+        mr_sim_flag(sim, MR_SIM_DEADLOCK, "a cycle of waits runs through stream %" PRIu64,
+                    lane->id);
+        /* Breaking the cycle lets the program reach its verdict. */
+        return true;
+    }
+    lane->running = true;
+    while (lane->ran < mark.tick && run_head(sim, lane))
+        pop(sim, lane);
+    lane->running = false;
+    return lane->ran >= mark.tick;
+}
+
+static uint64_t random_below(mr_sim *sim, uint64_t bound)
+{
+    uint64_t z = sim->random += 0x9e3779b97f4a7c15U;
+    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9U;
+    z = (z ^ z >> 27) * 0x94d049bb133111ebU;
+    return (z ^ z >> 31) % bound;
+}
+
+void mr_sim_pass_time(mr_sim *sim)
+{
+    if (sim->backlog == 0 || random_below(sim, LAZINESS) != 0)
+        return;
+    size_t index = random_below(sim, sim->lanes.count);
+    mr_sim_lane *lane = sim->lanes.items[index];
+    while (lane->head == NULL)
+        lane = sim->lanes.items[++index % sim->lanes.count];
+    /* Half the time the lane catches up, so that a stream in constant use is sometimes idle. */
+    uint64_t behind = lane->queued - lane->ran;
+    uint64_t steps = mr_min(behind, 1 + random_below(sim, 2 * behind));
+    (void)run_to(sim, (mr_sim_mark){lane, lane->ran + steps});
+}
+
+/* ---- What the host knows ---- */
+
+static void observe(mr_sim *sim, const mr_sim_clock *clock)
+{
+    for (uint32_t i = 0; i < clock->count; i++) {
+        mr_sim_mark mark = clock->marks[i];
+        if (!mr_sim_mark_seen(mark)) {
+            mark.lane->seen = mark.tick;
+            recycle_if_seen(sim, mark.lane);
+        }
+    }
+}
+
+bool mr_sim_poll(mr_sim *sim, const mr_sim_clock *clock)
+{
+    for (uint32_t i = 0; i < clock->count; i++) {
+        mr_sim_mark mark = clock->marks[i];
+        if (mark.tick > (sim->options.busy ? mark.lane->seen : mark.lane->ran))
+            return false;
+    }
+    observe(sim, clock);
+    return true;
+}
+
+bool mr_sim_await(mr_sim *sim, const mr_sim_clock *clock)
+{
+    if (!run_all(sim, clock))
+        return false;
+    observe(sim, clock);
+    return true;
+}
+
+void mr_sim_work_destroy(mr_sim *sim)
+{
+    for (size_t i = 0; i < sim->lanes.count; i++) {
+        mr_sim_lane *lane = sim->lanes.items[i];
+        while (lane->head != NULL)
+            pop(sim, lane);
+        mr_sim_clock_free(&lane->clock);
+        free(lane);
+    }
+    free(sim->lanes.items);
+}
