@@ -9,12 +9,6 @@ typedef struct trace_slot {
     uint16_t stream;
 } slot;
 
-static bool out_of_memory(trace_builder *builder)
-{
-    return trace_refuse(builder->report, "out of memory after %zu events",
-                        builder->built.event_count);
-}
-
 /* Returns NULL, and leaves the array as it was, if memory ran out. */
 static void *enlarge(void *array, size_t *capacity, size_t item_size)
 {
@@ -51,7 +45,7 @@ static bool number_stream(trace_builder *builder, const trace_record *record, ui
     bool added = record->stream == TRACE_HANDLE_PER_THREAD
                      ? trace_index_add(&builder->threads, record->thread, *stream)
                      : trace_index_add(&builder->streams, record->stream, *stream);
-    return added || out_of_memory(builder);
+    return added || trace_refuse(builder->report, "out of memory");
 }
 
 static bool append(trace_builder *builder, trace_action action, uint32_t number, uint16_t stream)
@@ -62,7 +56,7 @@ static bool append(trace_builder *builder, trace_action action, uint32_t number,
     if (built->event_count == builder->event_capacity) {
         trace_event *events = enlarge(built->events, &builder->event_capacity, sizeof *events);
         if (events == NULL)
-            return out_of_memory(builder);
+            return trace_refuse(builder->report, "out of memory");
         built->events = events;
     }
     built->events[built->event_count++] = (trace_event){
@@ -81,7 +75,7 @@ static bool take_slot(trace_builder *builder, uint32_t *number)
     if (builder->built.slot_count == builder->slot_capacity) {
         slot *slots = enlarge(builder->slots, &builder->slot_capacity, sizeof *slots);
         if (slots == NULL)
-            return out_of_memory(builder);
+            return trace_refuse(builder->report, "out of memory");
         builder->slots = slots;
     }
     *number = builder->built.slot_count++;
@@ -106,7 +100,8 @@ static bool add_empty(trace_builder *builder, uint64_t pointer)
         *count += *count != UINT32_MAX;
         return true;
     }
-    return trace_index_add(&builder->empty, pointer, 1) || out_of_memory(builder);
+    return trace_index_add(&builder->empty, pointer, 1) ||
+           trace_refuse(builder->report, "out of memory");
 }
 
 static bool drop_empty(trace_builder *builder, uint64_t pointer)
@@ -139,7 +134,7 @@ static bool add_allocation(trace_builder *builder, const trace_record *record)
     if (!number_stream(builder, record, &stream) || !take_slot(builder, &number))
         return false;
     if (!trace_index_add(&builder->live, record->pointer, number))
-        return out_of_memory(builder);
+        return trace_refuse(builder->report, "out of memory");
     if (__builtin_add_overflow(builder->live_bytes, record->size, &builder->live_bytes))
         return trace_refuse(builder->report, "the live blocks add up to more than 64 bits hold");
     if (builder->live_bytes > builder->built.peak_live_bytes)

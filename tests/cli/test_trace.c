@@ -1,0 +1,395 @@
+#include "cli/scratch.h"
+
+#include "base/util.h"
+#include "trace/text.h"
+#include "trace/trace.h"
+
+#include <stdlib.h>
+#include <zlib.h>
+
+#define ROW_A "7,t,allocate,0xa0,1048576,0x0\n"
+#define ROW_B "7,t,allocate,0xb0,3000,0x55aa10\n"
+#define ROW_C "7,t,free,0xa0,1048576,0x0\n"
+#define PLAIN HEADER ROW_A ROW_B ROW_C
+
+/* The outcome of the last load. */
+static trace loaded;
+static trace_message error;
+
+static bool load_path(const char *path)
+{
+    trace_destroy(&loaded);
+    error.text[0] = '\0';
+    return trace_load(path, &loaded, &error);
+}
+
+static bool load_bytes(const void *bytes, size_t size)
+{
+    scratch file = scratch_of(bytes, size);
+    bool ok = load_path(file.path);
+    scratch_close(&file);
+    return ok;
+}
+
+static bool load(const char *text)
+{
+    return load_bytes(text, strlen(text));
+}
+
+/* Events are written as +SIZE or -SIZE, then /SLOT and @STREAM. */
+static void expect(const char *events, const char *warning)
+{
+    char text[1024] = "";
+    size_t used = 0;
+    assert_string_equal(error.text, "");
+    assert_in_range(loaded.event_count, 1, 20);
+    for (size_t i = 0; i < loaded.event_count; i++) {
+        const trace_event *event = &loaded.events[i];
+        used += (size_t)snprintf(text + used, sizeof text - used, "%s%c%zu/%u@%u",
+                                 i != 0 ? " " : "", event->action == TRACE_ALLOCATE ? '+' : '-',
+                                 (size_t)event->size, event->slot, event->stream);
+    }
+    assert_string_equal(text, events);
+    if (warning == NULL)
+        assert_string_equal(loaded.warnings[0].text, "");
+    else
+        assert_contains(loaded.warnings[0].text, warning);
+    assert_int_equal(loaded.warning_count, warning != NULL);
+}
+
+static const char plain_events[] = "+1048576/0@0 +3000/1@1 -1048576/0@0";
+
+static void messy_files_read_like_the_clean_one(void **state)
+{
+    (void)state;
+#define FIVE "+1048576/0@0 +3000/1@1 -1048576/0@0 +2097152/0@0 -3000/1@1"
+#define SIX FIVE " -2097152/0@0"
+    static const char *const cases[][3] = {
+        {MESSY("clean.csv"), SIX, NULL},
+        {MESSY("failure_rows.csv"), SIX, NULL},
+        {MESSY("no_thread_column.csv"), SIX, NULL},
+        {MESSY("spreadsheet.csv"), SIX, NULL},
+        {MESSY("utf16_tabs.txt"), SIX, NULL},
+        {MESSY("started_late.csv"), SIX, "line 2: left out a free of 0x7e0000000000"},
+        {MESSY("cut_tail.csv"), FIVE, "line 7: left out the last line"},
+    };
+    for (size_t i = 0; i < MR_COUNT(cases); i++) {
+        assert_true(load_path(cases[i][0]));
+        expect(cases[i][1], cases[i][2]);
+        assert_int_equal(loaded.peak_live_bytes, 2100152);
+        assert_int_equal(loaded.slot_count, 2);
+        assert_int_equal(loaded.stream_count, 2);
+    }
+}
+
+static void other_spellings_give_the_same_events(void **state)
+{
+    (void)state;
+    static const char *const cases[] = {
+        PLAIN,
+        HEADER ROW_A ROW_B "7,t,free,0xa0,1048576,0x0",
+        "sep=,\n\"a title, with \"\"quotes\n\n" HEADER "\n,,,,,\n" ROW_A "# a note, \"too\n" ROW_B
+        "  \n" ROW_C,
+        "# " PLAIN,
+        "stream|SIZE|pointer|Action\r0|1048576|0XA0|ALLOCATE\r55AA10|3000|b0|Allocate\r0x1|1048576|"
+        "0x00a0|Free\r",
+        "\"Action\", \"Pointer\", \"Size\", \"Stream\", Note\n"
+        "\"allocate\" , 0xa0 , \"1,048,576\", 0, \"two\nlines, \"\"quoted\"\"\"\n"
+        "allocate,0xb0,\"3,000\",0x55aa10,,,\n"
+        "free,0xa0,,(nil)\n",
+        "Action;Pointer;Size;Stream\nallocate;0xa0;1.048.576;0\nallocate;0xb0;3\xc2\xa0"
+        "000,00;0x55aa10\nfree\xc2\xa0;0xa0;1048576.0;0\n",
+    };
+    for (size_t i = 0; i < MR_COUNT(cases); i++) {
+        load(cases[i]);
+        expect(plain_events, NULL);
+    }
+}
+
+static void utf16_is_known_in_either_order_with_or_without_a_mark(void **state)
+{
+    (void)state;
+    static const char text[] = PLAIN;
+    for (size_t big = 0; big < 2; big++) {
+        unsigned char wide[2 * sizeof text] = {0};
+        wide[big] = 0xff;
+        wide[1 - big] = 0xfe;
+        for (size_t i = 0; text[i] != '\0'; i++)
+            wide[2 + 2 * i + big] = (unsigned char)text[i];
+        for (size_t skip = 0; skip <= 2; skip += 2) {
+            load_bytes(wide + skip, sizeof wide - skip);
+            expect(plain_events, NULL);
+        }
+    }
+}
+
+static void default_streams_are_told_apart(void **state)
+{
+    (void)state;
+    load(HEADER "7,t,allocate,0x10,1,0x1\n7,t,allocate,0x20,2,0x2\n8,t,allocate,0x30,3,0x2\n"
+                "8,t,allocate,0x40,4,0x7\n7,t,free,0x30,3,0x2\n8,t,free,0x10,1,0\n");
+    expect("+1/0@0 +2/1@1 +3/2@2 +4/3@3 -3/2@1 -1/0@0", NULL);
+    assert_int_equal(loaded.stream_count, 4);
+}
+
+static void an_empty_block_does_not_end_one_at_its_address(void **state)
+{
+    (void)state;
+    load(HEADER ROW_A "7,t,allocate,0xa0,0,0\n7,t,free,0xa0,0,0\n" ROW_B ROW_C);
+    expect(plain_events, NULL);
+}
+
+static void every_repair_earns_a_warning(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        {HEADER ROW_B "7,t,allocate,0xb0,5,0\n", "+3000/0@1 -3000/0@1 +5/0@0",
+         "line 3: 0xb0 is allocated again"},
+        {PLAIN ROW_C ROW_C ROW_C, plain_events, "(and 2 more like it)"},
+        {HEADER ROW_A ROW_B "7,t,free,0xa0,0,0\n", plain_events, "line 4: 0xa0 is freed as 0"},
+        {PLAIN "7,t,allocate,(nil),64,0\n", plain_events, "line 5: left out an allocation"},
+        {HEADER ROW_A "\xef\xbb\xbf" HEADER ROW_B ROW_C, plain_events, "line 3: the header comes"},
+        {"Action,Pointer,Size\nallocate,0x10,1\n", "+1/0@0", "no Stream column"},
+        {"Action,Pointer,Size,Stream\nallocate,0x10,1,0x2\n", "+1/0@1", "no Thread column"},
+        {"Action,Pointer,Stream,Size\nallocate,0x10,0,10", "+10/0@0", "its Size may be cut"},
+        {PLAIN "7,t,\"fr", plain_events, "line 5: left out the last line"},
+    };
+    for (size_t i = 0; i < MR_COUNT(cases); i++) {
+        load(cases[i][0]);
+        expect(cases[i][1], cases[i][2]);
+    }
+}
+
+static void a_cut_anywhere_in_the_last_line_is_noticed(void **state)
+{
+    (void)state;
+    static const char text[] = PLAIN "7,t,free,0xb0,3000,0x55aa10";
+    for (size_t size = sizeof PLAIN; size < sizeof text - 1; size++) {
+        assert_true(load_bytes(text, size));
+        assert_int_equal(loaded.warning_count, 1);
+        assert_contains(loaded.warnings[0].text, "line 5: ");
+    }
+}
+
+static void refusals_name_line_and_cause(void **state)
+{
+    (void)state;
+#define SIZED(size) HEADER "7,t,allocate,0x10," size ",0\n"
+    static const char *const cases[][2] = {
+        {"", "it is empty"},
+        {HEADER, "it holds no allocation"},
+        {"id,lower,upper\n0,1,2\n", "not a known kind of trace"},
+        {ROW_A HEADER ROW_B, "line 1: an event comes before any header"},
+        {"Thread,Action,Pointer,Stream\n", "line 1: the header has no column named Size"},
+        {"Action,Pointer,Size,size\n", "line 1: the header has two columns named Size"},
+        {PLAIN "Size,Pointer,Action\n", "line 5: a second header has other columns"},
+        {PLAIN "7,t,resize,0xb0,1,0\n", "line 5: Action \"resize\""},
+        {PLAIN "7,t,\033[2J,0xb0,1,0\n", "Action \"?[2J\""},
+        {PLAIN "#N/A,t,free,0xb0,3000,0\n", "line 5: it starts with #"},
+        {HEADER "7,t,allocate,0x10\n" ROW_A, "line 2: Size is empty"},
+        {HEADER "7,t,allocate,0x10,1\n" ROW_A, "line 2: Stream is empty"},
+        {HEADER "7,t,allocate,1.4E+14,1,0\n", "line 2: Pointer \"1.4E+14\" has an exponent"},
+        {HEADER "7,t,allocate,0x10000000000000000,1,0\n", "does not fit in 64 bits"},
+        {HEADER "main,t,allocate,0x10,1,0x2\n", "line 2: Thread \"main\""},
+        {HEADER "7,\"t,allocate,0x10,1,0\n" ROW_A, "line 2: a quote is opened and never closed"},
+        {PLAIN "7,t,allocate,0x10,-1,0", "line 5: Size \"-1\" is negative"},
+        {SIZED("\"1\"0"), "line 2: a field goes on after its closing quote"},
+        {SIZED("1,048,576"), "line 2: it has 8 fields, but the header has 6"},
+        {SIZED("3.000"), "could be thousands or a fraction"},
+        {SIZED("1.5"), "not a whole number"},
+        {SIZED("1.05"), "not a whole number"},
+        {SIZED("4 KiB"), "not a whole number"},
+        {SIZED("0x100"), "not a whole number"},
+        {SIZED("18446744073709551616"), "does not fit in 64 bits"},
+        {SIZED("18446744073709551615") ROW_A, "line 3: the live blocks add up"},
+    };
+    for (size_t i = 0; i < MR_COUNT(cases); i++) {
+        load(cases[i][0]);
+        assert_contains(error.text, cases[i][1]);
+    }
+    assert_false(load_path(MESSY("refuse_negative_size.csv")));
+    assert_contains(error.text, "refuse_negative_size.csv: line 3: Size \"-3000\" is negative");
+    assert_false(load_path(MESSY("refuse_rounded_size.csv")));
+    assert_contains(error.text, "line 5: Size \"2.1E+06\" has an exponent");
+    assert_false(load_path(MESSY("absent.csv")));
+    assert_contains(error.text, "absent.csv: cannot open it");
+    assert_false(load_path(MESSY("")));
+    assert_contains(error.text, "cannot read it");
+    assert_false(load_bytes(PLAIN, sizeof PLAIN));
+    assert_contains(error.text, "line 5: it holds a zero byte");
+}
+
+static void overlong_input_is_refused(void **state)
+{
+    (void)state;
+    static char text[3 * TRACE_MAX_LINE];
+    memset(text, 'x', sizeof text);
+    memcpy(text, HEADER, sizeof HEADER - 1);
+    assert_false(load_bytes(text, sizeof text));
+    assert_contains(error.text, "line 2: it is longer than the limit");
+
+    text[sizeof HEADER - 1] = '"';
+    for (size_t i = 100; i < sizeof text; i += 100)
+        text[i] = '\n';
+    assert_false(load_bytes(text, sizeof text));
+    assert_contains(error.text, "line 2: a quote is opened");
+
+    memset(text + sizeof HEADER - 1, ',', 1010);
+    assert_false(load_bytes(text, sizeof text));
+    assert_contains(error.text, "line 2: it has more than the limit of 256 fields");
+}
+
+static size_t pack(const char *text, unsigned char *out, size_t room)
+{
+    z_stream stream = {.next_in = (Bytef *)text,
+                       .avail_in = (uInt)strlen(text),
+                       .next_out = out,
+                       .avail_out = (uInt)room};
+    assert_int_equal(deflateInit2(&stream, 6, Z_DEFLATED, MAX_WBITS + 16, 8, Z_DEFAULT_STRATEGY),
+                     Z_OK);
+    assert_int_equal(deflate(&stream, Z_FINISH), Z_STREAM_END);
+    assert_int_equal(deflateEnd(&stream), Z_OK);
+    return stream.total_out;
+}
+
+static void gzip_members_are_joined(void **state)
+{
+    (void)state;
+    unsigned char packed[512] = {0};
+    size_t first = pack(HEADER ROW_A, packed, sizeof packed);
+    size_t size = first + pack(ROW_B ROW_C, packed + first, sizeof packed - first);
+    load_bytes(packed, size);
+    expect(plain_events, NULL);
+    load_bytes(packed, sizeof packed);
+    expect(plain_events, NULL);
+    packed[first] ^= 1;
+    assert_false(load_bytes(packed, size));
+    assert_contains(error.text, "the gzip data is corrupt");
+}
+
+static void damaged_gzip_is_never_misread(void **state)
+{
+    (void)state;
+    unsigned char packed[512];
+    size_t size = pack(PLAIN, packed, sizeof packed);
+    for (size_t cut = 2; cut < size; cut++) {
+        assert_false(load_bytes(packed, cut));
+        assert_contains(error.text, "the gzip data is cut short");
+    }
+    for (size_t bit = 0; bit < 8 * size; bit++) {
+        packed[bit / 8] ^= 1U << bit % 8;
+        /* Some bits, such as the time stamp's, bear on nothing. */
+        if (load_bytes(packed, size))
+            expect(plain_events, NULL);
+        packed[bit / 8] ^= 1U << bit % 8;
+    }
+}
+
+/* What trace.h promises of any trace that loads. */
+static void check_consistent(void)
+{
+    uint64_t *sizes = calloc(loaded.slot_count, sizeof *sizes);
+    uint64_t live = 0;
+    uint64_t peak = 0;
+    for (size_t i = 0; i < loaded.event_count; i++) {
+        const trace_event *event = &loaded.events[i];
+        bool allocates = event->action == TRACE_ALLOCATE;
+        assert_true(event->slot < loaded.slot_count && event->stream < loaded.stream_count);
+        assert_int_not_equal(event->size, 0);
+        assert_int_equal(sizes[event->slot], allocates ? 0 : event->size);
+        sizes[event->slot] = allocates ? event->size : 0;
+        live = allocates ? live + event->size : live - event->size;
+        peak = mr_max(peak, live);
+    }
+    free(sizes);
+    assert_int_equal(loaded.peak_live_bytes, peak);
+}
+
+static void mangled_text_is_refused_or_consistent(void **state)
+{
+    (void)state;
+    static const char alphabet[] = "0123abx,,;\"\"\r\n\n #.-\xc2\xa0\xff";
+    uint64_t seed = 1;
+    size_t accepted = 0;
+    for (size_t round = 0; round < 1000; round++) {
+        char text[] = PLAIN ROW_A ROW_B ROW_C;
+        for (size_t edits = 1 + test_below(&seed, 3); edits != 0; edits--) {
+            size_t at = test_below(&seed, sizeof text);
+            text[at] = alphabet[test_below(&seed, sizeof alphabet)];
+        }
+        if (load_bytes(text, sizeof text - 1 - test_below(&seed, 30))) {
+            check_consistent();
+            accepted++;
+        } else {
+            assert_string_not_equal(error.text, "");
+        }
+    }
+    assert_in_range(accepted, 100, 900);
+}
+
+/* Rows of changing length put a CR LF across the boundary of a read sooner or later. */
+static void line_numbers_hold_in_a_long_file(void **state)
+{
+    (void)state;
+    char *text;
+    size_t size;
+    uint64_t seed = 2;
+    FILE *out = open_memstream(&text, &size);
+    (void)fputs("Action,Pointer,Size\r\n", out);
+    for (size_t i = 0; i < 400000; i++)
+        (void)fputs(test_below(&seed, 2) != 0 ? "\r\n" : ",\r\n", out);
+    (void)fputs("free,here,1\r\n", out);
+    assert_int_equal(fclose(out), 0);
+    assert_false(load_bytes(text, size));
+    free(text);
+    assert_contains(error.text, "line 400002: Pointer");
+}
+
+static void bundled_traces_match_their_readme(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *path;
+        size_t events;
+        uint32_t streams;
+        uint64_t peak;
+    } cases[] = {
+        {BUNDLED("gpt2_train"), 51541, 1, 34896147944},
+        {BUNDLED("llama_lora"), 71188, 1, 14800409288},
+        {BUNDLED("llama_generate"), 143719, 1, 6519267584},
+        {BUNDLED("mixtral_train"), 82480, 1, 18753953544},
+        {BUNDLED("resnet_train"), 15093, 1, 10347296624},
+        {BUNDLED("bert_two_streams"), 30154, 3, 4917165296},
+    };
+    for (size_t i = 0; i < MR_COUNT(cases); i++) {
+        assert_true(load_path(cases[i].path));
+        assert_int_equal(loaded.event_count, cases[i].events);
+        assert_int_equal(loaded.stream_count, cases[i].streams);
+        assert_int_equal(loaded.peak_live_bytes, cases[i].peak);
+        assert_int_equal(loaded.warning_count, 0);
+        check_consistent();
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(messy_files_read_like_the_clean_one),
+        cmocka_unit_test(other_spellings_give_the_same_events),
+        cmocka_unit_test(utf16_is_known_in_either_order_with_or_without_a_mark),
+        cmocka_unit_test(default_streams_are_told_apart),
+        cmocka_unit_test(an_empty_block_does_not_end_one_at_its_address),
+        cmocka_unit_test(every_repair_earns_a_warning),
+        cmocka_unit_test(a_cut_anywhere_in_the_last_line_is_noticed),
+        cmocka_unit_test(refusals_name_line_and_cause),
+        cmocka_unit_test(overlong_input_is_refused),
+        cmocka_unit_test(gzip_members_are_joined),
+        cmocka_unit_test(damaged_gzip_is_never_misread),
+        cmocka_unit_test(mangled_text_is_refused_or_consistent),
+        cmocka_unit_test(line_numbers_hold_in_a_long_file),
+        cmocka_unit_test(bundled_traces_match_their_readme),
+    };
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    trace_destroy(&loaded);
+    return failures;
+}
