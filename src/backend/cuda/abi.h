@@ -1,0 +1,158 @@
+/* The part of libcuda's binary interface that we use, so that building needs no SDK. A test holds
+ * all of it against the vendor's header wherever that is installed. */
+#ifndef MR_BACKEND_CUDA_ABI_H
+#define MR_BACKEND_CUDA_ABI_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* That test supplies the vendor's types instead, to compare the functions below. */
+#ifndef MR_CU_VENDOR_TYPES
+typedef unsigned mr_cu_result;
+typedef int mr_cu_device;
+typedef unsigned mr_cu_attribute;
+typedef unsigned mr_cu_capture_status;
+typedef unsigned mr_cu_capture_mode;
+typedef unsigned mr_cu_granularity_kind;
+typedef unsigned long long mr_cu_address;
+typedef unsigned long long mr_cu_page;
+typedef struct mr_cu_context_tag *mr_cu_context;
+typedef struct mr_cu_stream_tag *mr_cu_stream;
+typedef struct mr_cu_event_tag *mr_cu_event;
+typedef struct mr_cu_graph_tag *mr_cu_graph;
+typedef struct mr_cu_node_tag *mr_cu_node;
+typedef struct mr_cu_user_object_tag *mr_cu_user_object;
+typedef struct mr_cu_page_properties mr_cu_page_properties;
+typedef struct mr_cu_access mr_cu_access;
+#endif
+
+struct mr_cu_location {
+    unsigned type;
+    int id;
+};
+
+struct mr_cu_page_properties {
+    unsigned type;
+    unsigned handle_types;
+    struct mr_cu_location location;
+    void *windows_only;
+    unsigned char compression;
+    unsigned char rdma_capable;
+    unsigned char unused[6];
+};
+
+struct mr_cu_access {
+    struct mr_cu_location location;
+    unsigned flags;
+};
+
+/* Our name, its value, and the vendor's name for it. */
+#define MR_CU_CONSTANTS(X)                                                                         \
+    X(MR_CU_SUCCESS, 0, CUDA_SUCCESS)                                                              \
+    X(MR_CU_INVALID_VALUE, 1, CUDA_ERROR_INVALID_VALUE)                                            \
+    X(MR_CU_OUT_OF_MEMORY, 2, CUDA_ERROR_OUT_OF_MEMORY)                                            \
+    X(MR_CU_NOT_INITIALIZED, 3, CUDA_ERROR_NOT_INITIALIZED)                                        \
+    X(MR_CU_DEINITIALIZED, 4, CUDA_ERROR_DEINITIALIZED)                                            \
+    X(MR_CU_NO_DEVICE, 100, CUDA_ERROR_NO_DEVICE)                                                  \
+    X(MR_CU_INVALID_DEVICE, 101, CUDA_ERROR_INVALID_DEVICE)                                        \
+    X(MR_CU_INVALID_CONTEXT, 201, CUDA_ERROR_INVALID_CONTEXT)                                      \
+    X(MR_CU_NOT_READY, 600, CUDA_ERROR_NOT_READY)                                                  \
+    X(MR_CU_PEER_ALREADY_ENABLED, 704, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)                     \
+    X(MR_CU_NOT_PERMITTED, 800, CUDA_ERROR_NOT_PERMITTED)                                          \
+    X(MR_CU_NOT_SUPPORTED, 801, CUDA_ERROR_NOT_SUPPORTED)                                          \
+    X(MR_CU_CAPTURE_UNSUPPORTED, 900, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)                       \
+    X(MR_CU_CAPTURE_IMPLICIT, 906, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)                             \
+    X(MR_CU_UNKNOWN, 999, CUDA_ERROR_UNKNOWN)                                                      \
+    X(MR_CU_HAS_MAPPING, 102, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)             \
+    X(MR_CU_HAS_FD_HANDLES, 103, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)  \
+    X(MR_CU_HAS_RDMA_PAGES, 110, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)      \
+    X(MR_CU_STATUS_NONE, 0, CU_STREAM_CAPTURE_STATUS_NONE)                                         \
+    X(MR_CU_STATUS_ACTIVE, 1, CU_STREAM_CAPTURE_STATUS_ACTIVE)                                     \
+    X(MR_CU_STATUS_INVALIDATED, 2, CU_STREAM_CAPTURE_STATUS_INVALIDATED)                           \
+    X(MR_CU_MODE_GLOBAL, 0, CU_STREAM_CAPTURE_MODE_GLOBAL)                                         \
+    X(MR_CU_MODE_RELAXED, 2, CU_STREAM_CAPTURE_MODE_RELAXED)                                       \
+    X(MR_CU_PAGE_RESIDENT, 1, CU_MEM_ALLOCATION_TYPE_PINNED)                                       \
+    X(MR_CU_HANDLE_FD, 1, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)                                \
+    X(MR_CU_ON_DEVICE, 1, CU_MEM_LOCATION_TYPE_DEVICE)                                             \
+    X(MR_CU_READ_WRITE, 3, CU_MEM_ACCESS_FLAGS_PROT_READWRITE)                                     \
+    X(MR_CU_LEAST_GRANULARITY, 0, CU_MEM_ALLOC_GRANULARITY_MINIMUM)                                \
+    X(MR_CU_HOST_PORTABLE, 1, CU_MEMHOSTALLOC_PORTABLE)                                            \
+    X(MR_CU_HOST_MAPPED, 2, CU_MEMHOSTALLOC_DEVICEMAP)                                             \
+    X(MR_CU_STREAM_NON_BLOCKING, 1, CU_STREAM_NON_BLOCKING)                                        \
+    X(MR_CU_EVENT_NO_TIMING, 2, CU_EVENT_DISABLE_TIMING)                                           \
+    X(MR_CU_OBJECT_NO_SYNC, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
+
+#define MR_CU_ENUMERATOR(name, value, vendor) name = (value),
+enum {
+    MR_CU_CONSTANTS(MR_CU_ENUMERATOR)
+};
+#undef MR_CU_ENUMERATOR
+
+/* Each function's exported name and parameters; all return mr_cu_result.
+ *
+ * The names are the exact symbols. Where there is a _v2, the bare name is an older function with
+ * 32-bit sizes or other semantics. No name ends in _ptsz, since default streams are always passed
+ * by their explicit handles. cuStreamGetCaptureInfo_v2 is the oldest that gives the graph.
+ * cuStreamGetId, from CUDA 12.0, is the youngest that we cannot do without. */
+/* clang-format off */
+#define MR_CU_REQUIRED(X) \
+    X(cuInit, (unsigned)) \
+    X(cuGetErrorName, (mr_cu_result, const char **)) \
+    X(cuDeviceGetCount, (int *)) \
+    X(cuDeviceGet, (mr_cu_device *, int)) \
+    X(cuDeviceGetAttribute, (int *, mr_cu_attribute, mr_cu_device)) \
+    X(cuDeviceTotalMem_v2, (size_t *, mr_cu_device)) \
+    X(cuDeviceCanAccessPeer, (int *, mr_cu_device, mr_cu_device)) \
+    X(cuDevicePrimaryCtxRetain, (mr_cu_context *, mr_cu_device)) \
+    X(cuDevicePrimaryCtxRelease_v2, (mr_cu_device)) \
+    X(cuDevicePrimaryCtxGetState, (mr_cu_device, unsigned *, int *)) \
+    X(cuCtxGetCurrent, (mr_cu_context *)) \
+    X(cuCtxPushCurrent_v2, (mr_cu_context)) \
+    X(cuCtxPopCurrent_v2, (mr_cu_context *)) \
+    X(cuCtxSynchronize, (void)) \
+    X(cuCtxEnablePeerAccess, (mr_cu_context, unsigned)) \
+    X(cuThreadExchangeStreamCaptureMode, (mr_cu_capture_mode *)) \
+    X(cuMemAlloc_v2, (mr_cu_address *, size_t)) \
+    X(cuMemFree_v2, (mr_cu_address)) \
+    X(cuMemHostAlloc, (void **, size_t, unsigned)) \
+    X(cuMemFreeHost, (void *)) \
+    X(cuMemGetAllocationGranularity, \
+      (size_t *, const mr_cu_page_properties *, mr_cu_granularity_kind)) \
+    X(cuMemAddressReserve, (mr_cu_address *, size_t, size_t, mr_cu_address, unsigned long long)) \
+    X(cuMemAddressFree, (mr_cu_address, size_t)) \
+    X(cuMemCreate, (mr_cu_page *, size_t, const mr_cu_page_properties *, unsigned long long)) \
+    X(cuMemRelease, (mr_cu_page)) \
+    X(cuMemMap, (mr_cu_address, size_t, size_t, mr_cu_page, unsigned long long)) \
+    X(cuMemUnmap, (mr_cu_address, size_t)) \
+    X(cuMemSetAccess, (mr_cu_address, size_t, const mr_cu_access *, size_t)) \
+    X(cuStreamCreate, (mr_cu_stream *, unsigned)) \
+    X(cuStreamDestroy_v2, (mr_cu_stream)) \
+    X(cuStreamGetId, (mr_cu_stream, unsigned long long *)) \
+    X(cuStreamIsCapturing, (mr_cu_stream, mr_cu_capture_status *)) \
+    X(cuStreamGetCaptureInfo_v2, \
+      (mr_cu_stream, mr_cu_capture_status *, uint64_t *, mr_cu_graph *, const mr_cu_node **, \
+       size_t *)) \
+    X(cuStreamQuery, (mr_cu_stream)) \
+    X(cuStreamWaitEvent, (mr_cu_stream, mr_cu_event, unsigned)) \
+    X(cuEventCreate, (mr_cu_event *, unsigned)) \
+    X(cuEventDestroy_v2, (mr_cu_event)) \
+    X(cuEventRecord, (mr_cu_event, mr_cu_stream)) \
+    X(cuEventQuery, (mr_cu_event)) \
+    X(cuUserObjectCreate, (mr_cu_user_object *, void *, void (*)(void *), unsigned, unsigned)) \
+    X(cuUserObjectRelease, (mr_cu_user_object, unsigned)) \
+    X(cuGraphRetainUserObject, (mr_cu_graph, mr_cu_user_object, unsigned, unsigned))
+
+/* From CUDA 12.5. */
+#define MR_CU_OPTIONAL(X) \
+    X(cuCtxRecordEvent, (mr_cu_context, mr_cu_event))
+/* clang-format on */
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are parts of a declarator. */
+#define MR_CU_POINTER(name, parameters) mr_cu_result(*name) parameters;
+typedef struct mr_cu_api {
+    MR_CU_REQUIRED(MR_CU_POINTER)
+    MR_CU_OPTIONAL(MR_CU_POINTER)
+} mr_cu_api;
+#undef MR_CU_POINTER
+
+#endif

@@ -1,0 +1,148 @@
+/* Opening and closing, devices and their primary contexts, and the table of operations. */
+#include "backend/cuda/cuda_backend.h"
+#include "backend/cuda/driver.h"
+#include "base/meta.h"
+
+static moor_status join_device(mr_cuda *cuda, int device)
+{
+    mr_cu_device handle = cuda->handles[device];
+    mr_cuda_device opened = {0};
+    mr_cuda_visit visit = mr_cuda_begin(&cuda->backend);
+    mr_cuda_relax(&visit);
+    if (!MR_CUDA_CALL(&visit, cuDevicePrimaryCtxRetain, &opened.context, handle))
+        return mr_cuda_leave(&visit);
+    visit.pushed = MR_CUDA_CALL(&visit, cuCtxPushCurrent_v2, opened.context);
+    MR_CUDA_DO(&visit, cuDeviceTotalMem_v2, &opened.facts.capacity, handle);
+    mr_cuda_probe_pages(&visit, handle, &opened);
+    moor_status status = mr_cuda_leave(&visit);
+    if (status == MOOR_OK)
+        cuda->devices[device] = opened;
+    else
+        (void)cuda->api.cuDevicePrimaryCtxRelease_v2(handle);
+    return status;
+}
+
+static moor_status device_open(mr_backend *backend, int device, mr_device_facts *facts)
+{
+    mr_cuda *cuda = (mr_cuda *)backend;
+    (void)pthread_mutex_lock(&cuda->opening);
+    moor_status status =
+        cuda->devices[device].context != NULL ? MOOR_OK : join_device(cuda, device);
+    if (status == MOOR_OK)
+        *facts = cuda->devices[device].facts;
+    (void)pthread_mutex_unlock(&cuda->opening);
+    return status;
+}
+
+static bool device_started(mr_backend *backend, int device)
+{
+    const mr_cuda *cuda = (const mr_cuda *)backend;
+    unsigned flags;
+    int active = 0;
+    mr_cu_result result =
+        cuda->api.cuDevicePrimaryCtxGetState(cuda->handles[device], &flags, &active);
+    /* In doubt, there may be work. */
+    return result == MR_CU_SUCCESS ? active != 0 : result != MR_CU_DEINITIALIZED;
+}
+
+static moor_status device_sync(mr_backend *backend, int device)
+{
+    /* Relaxed, so that captures on other devices survive. */
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    mr_cuda_synchronize(&visit);
+    return mr_cuda_leave_teardown(&visit);
+}
+
+static moor_status can_reach(mr_backend *backend, int from, int owner, bool *can)
+{
+    mr_cuda_visit visit = mr_cuda_begin(backend);
+    const mr_cu_device *handles = visit.cuda->handles;
+    int answer = 1;
+    /* The driver says that a device is not its own peer. */
+    if (from == owner ||
+        MR_CUDA_CALL(&visit, cuDeviceCanAccessPeer, &answer, handles[from], handles[owner]))
+        *can = answer != 0;
+    return mr_cuda_leave(&visit);
+}
+
+/* Never undone: the contexts are shared, and the application may have come to rely on it. */
+static moor_status enable_peer(mr_backend *backend, int from, int owner)
+{
+    if (from == owner)
+        return MOOR_OK;
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, from);
+    MR_CUDA_DO(&visit, cuCtxEnablePeerAccess, visit.cuda->devices[owner].context, 0);
+    (void)mr_cuda_forgive(&visit, MR_CU_PEER_ALREADY_ENABLED);
+    return mr_cuda_leave(&visit);
+}
+
+static void close_backend(mr_backend *backend)
+{
+    mr_cuda *cuda = (mr_cuda *)backend;
+    for (int device = 0; device < backend->device_count; device++) {
+        if (cuda->devices[device].context != NULL)
+            (void)cuda->api.cuDevicePrimaryCtxRelease_v2(cuda->handles[device]);
+    }
+    (void)pthread_mutex_destroy(&cuda->opening);
+    mr_meta_free(cuda);
+}
+
+static const mr_backend_ops ops = {
+    .name = "cuda",
+    .close = close_backend,
+    .device_open = device_open,
+    .device_started = device_started,
+    .device_sync = device_sync,
+    .can_reach = can_reach,
+    .enable_peer = enable_peer,
+    .alloc = mr_cuda_alloc,
+    .free = mr_cuda_free,
+    .reserve = mr_cuda_reserve,
+    .unreserve = mr_cuda_unreserve,
+    .page_create = mr_cuda_page_create,
+    .page_release = mr_cuda_page_release,
+    .map = mr_cuda_map,
+    .unmap = mr_cuda_unmap,
+    .set_access = mr_cuda_set_access,
+    .stream_create = mr_cuda_stream_create,
+    .stream_destroy = mr_cuda_stream_destroy,
+    .stream_identify = mr_cuda_stream_identify,
+    .watch_graph = mr_cuda_watch_graph,
+    .stream_idle = mr_cuda_stream_idle,
+    .stream_wait = mr_cuda_stream_wait,
+    .event_record = mr_cuda_event_record,
+    .event_record_device = mr_cuda_event_record_device,
+    .event_create = mr_cuda_event_create,
+    .event_destroy = mr_cuda_event_destroy,
+    .event_done = mr_cuda_event_done,
+};
+
+static moor_status start(mr_cuda *cuda)
+{
+    MR_TRY(mr_cuda_load(&cuda->api));
+    mr_cuda_visit visit = mr_cuda_begin(&cuda->backend);
+    int count = 0;
+    MR_CUDA_DO(&visit, cuInit, 0);
+    if (MR_CUDA_CALL(&visit, cuDeviceGetCount, &count) && count < 1)
+        visit.result = MR_CU_NO_DEVICE;
+    count = count < MR_MAX_DEVICES ? count : MR_MAX_DEVICES;
+    for (int device = 0; device < count; device++)
+        MR_CUDA_DO(&visit, cuDeviceGet, &cuda->handles[device], device);
+    cuda->backend = (mr_backend){&ops, count};
+    return mr_cuda_leave(&visit);
+}
+
+moor_status mr_cuda_open(mr_backend **backend)
+{
+    mr_cuda *cuda = mr_meta_alloc(sizeof *cuda);
+    if (cuda == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    moor_status status = start(cuda);
+    if (status != MOOR_OK) {
+        mr_meta_free(cuda);
+        return status;
+    }
+    (void)pthread_mutex_init(&cuda->opening, NULL);
+    *backend = &cuda->backend;
+    return MOOR_OK;
+}

@@ -1,0 +1,172 @@
+/* What the files of the cuda backend share: the loaded driver, and the way to call it. */
+#ifndef MR_BACKEND_CUDA_DRIVER_H
+#define MR_BACKEND_CUDA_DRIVER_H
+
+#include "backend/backend.h"
+#include "backend/cuda/abi.h"
+#include "base/status.h"
+#include "base/util.h"
+
+#include <pthread.h>
+
+/* Written by the first device_open, which comes before every other use. */
+typedef struct mr_cuda_device {
+    mr_cu_context context; /* the primary one, retained; NULL until the device is open */
+    mr_device_facts facts;
+    unsigned offered; /* MR_CUDA_PAGE_* that the device's attributes promise */
+    /* What the first page was granted, with MR_CUDA_PAGE_SETTLED. Uses MR_LOAD and MR_STORE. */
+    unsigned granted;
+} mr_cuda_device;
+
+#define MR_CUDA_PAGE_SHAREABLE 0x1U
+#define MR_CUDA_PAGE_RDMA 0x2U
+#define MR_CUDA_PAGE_SETTLED 0x4U
+
+typedef struct mr_cuda {
+    mr_backend backend;
+    mr_cu_api api;
+    /* Serialises device_open, and so guards the writing of `devices`. Held across driver calls. */
+    pthread_mutex_t opening;
+    mr_cu_device handles[MR_MAX_DEVICES];
+    mr_cuda_device devices[MR_MAX_DEVICES];
+} mr_cuda;
+
+/* ---- driver.c ---- */
+
+moor_status mr_cuda_load(mr_cu_api *api);
+
+/* Sets the message. */
+moor_status mr_cuda_failure(const mr_cuda *cuda, const char *call, mr_cu_result result)
+    __attribute__((cold));
+
+/* ---- Calling ----
+ * A visit is one or more calls on one device. It lends the thread that device's context and, if
+ * asked, the relaxed capture mode; leaving gives back what the thread had. */
+
+typedef struct mr_cuda_visit {
+    const mr_cuda *cuda;
+    const char *call;    /* the last one made */
+    mr_cu_result result; /* of that */
+    bool pushed;
+    bool relaxed;
+    mr_cu_capture_mode former_mode;
+} mr_cuda_visit;
+
+/* Makes the call unless the visit has already failed, and says whether all is well. */
+#define MR_CUDA_CALL(visit, name, ...)                                                             \
+    ((visit)->result == MR_CU_SUCCESS &&                                                           \
+     mr_cuda_note(visit, #name, (visit)->cuda->api.name(__VA_ARGS__)))
+
+/* The same, leaving the outcome to a later call or to the end of the visit. */
+#define MR_CUDA_DO(...) ((void)MR_CUDA_CALL(__VA_ARGS__))
+
+MR_INLINE bool mr_cuda_note(mr_cuda_visit *visit, const char *call, mr_cu_result result)
+{
+    visit->call = call;
+    visit->result = result;
+    return result == MR_CU_SUCCESS;
+}
+
+/* Whether the last call gave `result`, which then counts as no failure. */
+MR_INLINE bool mr_cuda_forgive(mr_cuda_visit *visit, mr_cu_result result)
+{
+    if (visit->result != result)
+        return false;
+    visit->result = MR_CU_SUCCESS;
+    return true;
+}
+
+/* For calls that need no context. */
+MR_INLINE mr_cuda_visit mr_cuda_begin(const mr_backend *backend)
+{
+    return (mr_cuda_visit){.cuda = (const mr_cuda *)backend};
+}
+
+MR_INLINE mr_cuda_visit mr_cuda_enter(const mr_backend *backend, int device)
+{
+    mr_cuda_visit visit = mr_cuda_begin(backend);
+    mr_cu_context wanted = visit.cuda->devices[device].context;
+    mr_cu_context current = NULL;
+    if (MR_CUDA_CALL(&visit, cuCtxGetCurrent, &current) && current != wanted)
+        visit.pushed = MR_CUDA_CALL(&visit, cuCtxPushCurrent_v2, wanted);
+    return visit;
+}
+
+/* While any thread captures in global mode, calls that might synchronise fail and ruin its capture
+ * unless the calling thread is relaxed. */
+MR_INLINE void mr_cuda_relax(mr_cuda_visit *visit)
+{
+    visit->former_mode = MR_CU_MODE_RELAXED;
+    visit->relaxed = MR_CUDA_CALL(visit, cuThreadExchangeStreamCaptureMode, &visit->former_mode);
+}
+
+MR_INLINE mr_cuda_visit mr_cuda_enter_relaxed(const mr_backend *backend, int device)
+{
+    mr_cuda_visit visit = mr_cuda_enter(backend, device);
+    mr_cuda_relax(&visit);
+    return visit;
+}
+
+MR_INLINE void mr_cuda_synchronize(mr_cuda_visit *visit)
+{
+    if (visit->result == MR_CU_SUCCESS)
+        (void)mr_cuda_note(visit, "cuCtxSynchronize", visit->cuda->api.cuCtxSynchronize());
+}
+
+MR_INLINE moor_status mr_cuda_leave(mr_cuda_visit *visit)
+{
+    mr_cu_context ours;
+    if (visit->relaxed)
+        (void)visit->cuda->api.cuThreadExchangeStreamCaptureMode(&visit->former_mode);
+    if (visit->pushed)
+        (void)visit->cuda->api.cuCtxPopCurrent_v2(&ours);
+    if (MR_LIKELY(visit->result == MR_CU_SUCCESS))
+        return MOOR_OK;
+    return mr_cuda_failure(visit->cuda, visit->call, visit->result);
+}
+
+/* For giving things back and waiting for work. The driver may shut down at exit before our owner's
+ * destructor runs; by then it has taken everything back and nothing is running. */
+MR_INLINE moor_status mr_cuda_leave_teardown(mr_cuda_visit *visit)
+{
+    (void)mr_cuda_forgive(visit, MR_CU_DEINITIALIZED);
+    return mr_cuda_leave(visit);
+}
+
+/* ---- memory.c ---- */
+
+/* Fills in the device's granularity and what its pages may be. */
+void mr_cuda_probe_pages(mr_cuda_visit *visit, mr_cu_device handle, mr_cuda_device *device);
+
+moor_status mr_cuda_alloc(mr_backend *backend, int device, moor_kind kind, size_t size,
+                          uintptr_t *address);
+moor_status mr_cuda_free(mr_backend *backend, int device, moor_kind kind, uintptr_t address,
+                         size_t size);
+moor_status mr_cuda_reserve(mr_backend *backend, int device, size_t size, uintptr_t *address);
+moor_status mr_cuda_unreserve(mr_backend *backend, int device, uintptr_t address, size_t size);
+moor_status mr_cuda_page_create(mr_backend *backend, int device, size_t size, mr_page_handle *page);
+moor_status mr_cuda_page_release(mr_backend *backend, int device, mr_page_handle page);
+moor_status mr_cuda_map(mr_backend *backend, int device, uintptr_t address, size_t size,
+                        mr_page_handle page);
+moor_status mr_cuda_unmap(mr_backend *backend, int device, uintptr_t address, size_t size);
+moor_status mr_cuda_set_access(mr_backend *backend, int device, uintptr_t address, size_t size,
+                               uint64_t devices);
+
+/* ---- stream.c ---- */
+
+moor_status mr_cuda_stream_create(mr_backend *backend, int device, void **stream);
+moor_status mr_cuda_stream_destroy(mr_backend *backend, int device, void *stream);
+moor_status mr_cuda_stream_identify(mr_backend *backend, int device, void *stream, uint64_t *id,
+                                    uint64_t *capture);
+moor_status mr_cuda_watch_graph(mr_backend *backend, int device, void *stream, void (*gone)(void *),
+                                void *user);
+moor_status mr_cuda_stream_idle(mr_backend *backend, int device, void *stream, bool *idle);
+moor_status mr_cuda_stream_wait(mr_backend *backend, int device, void *stream, mr_event event);
+moor_status mr_cuda_event_record(mr_backend *backend, int device, mr_event event, void *stream);
+moor_status mr_cuda_event_record_device(mr_backend *backend, int device, mr_event event);
+moor_status mr_cuda_event_create(mr_backend *backend, int device, mr_event *event);
+moor_status mr_cuda_event_destroy(mr_backend *backend, int device, mr_event event);
+moor_status mr_cuda_event_done(mr_backend *backend, int device, mr_event event,
+                               unsigned patience_ms, bool *done);
+
+#endif

@@ -1,0 +1,159 @@
+/* Allocations, pages and mappings. All are slow paths, so all are relaxed, whether or not a
+ * particular driver forbids the call under capture. */
+#include "backend/cuda/driver.h"
+
+moor_status mr_cuda_alloc(mr_backend *backend, int device, moor_kind kind, size_t size,
+                          uintptr_t *address)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    if (kind == MOOR_PINNED) {
+        void *pointer = NULL;
+        if (MR_CUDA_CALL(&visit, cuMemHostAlloc, &pointer, size,
+                         MR_CU_HOST_PORTABLE | MR_CU_HOST_MAPPED))
+            *address = (uintptr_t)pointer;
+    } else {
+        mr_cu_address pointer = 0;
+        if (MR_CUDA_CALL(&visit, cuMemAlloc_v2, &pointer, size))
+            *address = pointer;
+    }
+    return mr_cuda_leave(&visit);
+}
+
+moor_status mr_cuda_free(mr_backend *backend, int device, moor_kind kind, uintptr_t address,
+                         size_t size)
+{
+    (void)size;
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    if (kind == MOOR_PINNED)
+        MR_CUDA_DO(&visit, cuMemFreeHost, (void *)address);
+    else
+        MR_CUDA_DO(&visit, cuMemFree_v2, address);
+    return mr_cuda_leave_teardown(&visit);
+}
+
+/* ---- Pages ---- */
+
+static mr_cu_page_properties page_properties(mr_cu_device handle, unsigned features)
+{
+    return (mr_cu_page_properties){
+        .type = MR_CU_PAGE_RESIDENT,
+        .handle_types = (features & MR_CUDA_PAGE_SHAREABLE) != 0 ? MR_CU_HANDLE_FD : 0,
+        .location = {MR_CU_ON_DEVICE, handle},
+        .rdma_capable = (features & MR_CUDA_PAGE_RDMA) != 0,
+    };
+}
+
+/* Under virtualisation and in containers, attributes can promise what the driver then refuses.
+ * After such a refusal, this moves on to the next smaller subset of the features on offer. */
+static bool ask_for_less(mr_cuda_visit *visit, unsigned offered, unsigned *features)
+{
+    if (*features == 0 || !(mr_cuda_forgive(visit, MR_CU_NOT_SUPPORTED) ||
+                            mr_cuda_forgive(visit, MR_CU_NOT_PERMITTED) ||
+                            mr_cuda_forgive(visit, MR_CU_INVALID_VALUE) ||
+                            mr_cuda_forgive(visit, MR_CU_INVALID_DEVICE)))
+        return false;
+    *features = (*features - 1) & offered;
+    return true;
+}
+
+static bool has(mr_cuda_visit *visit, mr_cu_device handle, mr_cu_attribute attribute)
+{
+    int value = 0;
+    return MR_CUDA_CALL(visit, cuDeviceGetAttribute, &value, attribute, handle) && value != 0;
+}
+
+void mr_cuda_probe_pages(mr_cuda_visit *visit, mr_cu_device handle, mr_cuda_device *device)
+{
+    if (!has(visit, handle, MR_CU_HAS_MAPPING))
+        return;
+    if (has(visit, handle, MR_CU_HAS_FD_HANDLES))
+        device->offered |= MR_CUDA_PAGE_SHAREABLE;
+    if (has(visit, handle, MR_CU_HAS_RDMA_PAGES))
+        device->offered |= MR_CUDA_PAGE_RDMA;
+    unsigned features = device->offered;
+    while (visit->result == MR_CU_SUCCESS) {
+        mr_cu_page_properties properties = page_properties(handle, features);
+        if (MR_CUDA_CALL(visit, cuMemGetAllocationGranularity, &device->facts.granularity,
+                         &properties, MR_CU_LEAST_GRANULARITY) ||
+            !ask_for_less(visit, device->offered, &features))
+            break;
+    }
+    device->offered = features;
+}
+
+moor_status mr_cuda_page_create(mr_backend *backend, int device, size_t size, mr_page_handle *page)
+{
+    mr_cuda *cuda = (mr_cuda *)backend;
+    mr_cuda_device *state = &cuda->devices[device];
+    /* The first page settles the features: a range exports as one only if its pages are alike. */
+    unsigned granted = MR_LOAD(state->granted);
+    unsigned features = granted != 0 ? granted & ~MR_CUDA_PAGE_SETTLED : state->offered;
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    while (visit.result == MR_CU_SUCCESS) {
+        mr_cu_page_properties properties = page_properties(cuda->handles[device], features);
+        mr_cu_page fresh = 0;
+        if (MR_CUDA_CALL(&visit, cuMemCreate, &fresh, size, &properties, 0)) {
+            MR_STORE(state->granted, features | MR_CUDA_PAGE_SETTLED);
+            *page = fresh;
+            break;
+        }
+        if (granted == 0)
+            (void)ask_for_less(&visit, state->offered, &features);
+    }
+    return mr_cuda_leave(&visit);
+}
+
+moor_status mr_cuda_page_release(mr_backend *backend, int device, mr_page_handle page)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    MR_CUDA_DO(&visit, cuMemRelease, page);
+    return mr_cuda_leave_teardown(&visit);
+}
+
+/* ---- Addresses ---- */
+
+moor_status mr_cuda_reserve(mr_backend *backend, int device, size_t size, uintptr_t *address)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    size_t alignment = visit.cuda->devices[device].facts.granularity;
+    mr_cu_address start = 0;
+    if (MR_CUDA_CALL(&visit, cuMemAddressReserve, &start, size, alignment, 0, 0))
+        *address = start;
+    return mr_cuda_leave(&visit);
+}
+
+moor_status mr_cuda_unreserve(mr_backend *backend, int device, uintptr_t address, size_t size)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    MR_CUDA_DO(&visit, cuMemAddressFree, address, size);
+    return mr_cuda_leave_teardown(&visit);
+}
+
+moor_status mr_cuda_map(mr_backend *backend, int device, uintptr_t address, size_t size,
+                        mr_page_handle page)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    MR_CUDA_DO(&visit, cuMemMap, address, size, 0, page, 0);
+    return mr_cuda_leave(&visit);
+}
+
+moor_status mr_cuda_unmap(mr_backend *backend, int device, uintptr_t address, size_t size)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    MR_CUDA_DO(&visit, cuMemUnmap, address, size);
+    return mr_cuda_leave_teardown(&visit);
+}
+
+moor_status mr_cuda_set_access(mr_backend *backend, int device, uintptr_t address, size_t size,
+                               uint64_t devices)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    mr_cu_access grants[MR_MAX_DEVICES];
+    size_t count = 0;
+    for (; devices != 0; devices &= devices - 1) {
+        mr_cu_device handle = visit.cuda->handles[mr_lowest_bit(devices)];
+        grants[count++] = (mr_cu_access){{MR_CU_ON_DEVICE, handle}, MR_CU_READ_WRITE};
+    }
+    MR_CUDA_DO(&visit, cuMemSetAccess, address, size, grants, count);
+    return mr_cuda_leave(&visit);
+}

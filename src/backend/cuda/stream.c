@@ -1,0 +1,222 @@
+/* Streams, events and the watching of graphs. The contract's handles of the default streams are
+ * CUDA's own, so handles pass through as they are. */
+#include "backend/cuda/driver.h"
+#include "base/meta.h"
+
+#include <time.h>
+
+/* The driver counts its ids up from the bottom, and ours come down from the top. */
+#define LEGACY_ID(device) (UINT64_MAX - (uint64_t)(device))
+#define NAMELESS_CAPTURE UINT64_MAX
+
+/* ---- Streams ---- */
+
+moor_status mr_cuda_stream_create(mr_backend *backend, int device, void **stream)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    mr_cu_stream fresh = NULL;
+    if (MR_CUDA_CALL(&visit, cuStreamCreate, &fresh, MR_CU_STREAM_NON_BLOCKING))
+        *stream = fresh;
+    return mr_cuda_leave(&visit);
+}
+
+moor_status mr_cuda_stream_destroy(mr_backend *backend, int device, void *stream)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    MR_CUDA_DO(&visit, cuStreamDestroy_v2, stream);
+    return mr_cuda_leave_teardown(&visit);
+}
+
+moor_status mr_cuda_stream_identify(mr_backend *backend, int device, void *stream, uint64_t *id,
+                                    uint64_t *capture)
+{
+    /* The legacy stream never captures and never changes. Asking about it is not only needless:
+     * it fails while a blocking stream captures. */
+    if (stream == NULL || stream == MR_NATIVE_LEGACY) {
+        *id = LEGACY_ID(device);
+        *capture = 0;
+        return MOOR_OK;
+    }
+    mr_cuda_visit visit = mr_cuda_enter(backend, device);
+    mr_cu_capture_status status = MR_CU_STATUS_NONE;
+    /* The driver need not name a capture that is already ruined. */
+    uint64_t sequence = NAMELESS_CAPTURE;
+    unsigned long long unique = 0;
+    MR_CUDA_DO(&visit, cuStreamGetCaptureInfo_v2, stream, &status, &sequence, NULL, NULL, NULL);
+    if (visit.result == MR_CU_SUCCESS && status != MR_CU_STATUS_NONE) {
+        /* cuStreamGetId would ruin the capture. */
+        *capture = sequence != 0 ? sequence : NAMELESS_CAPTURE;
+    } else if (MR_CUDA_CALL(&visit, cuStreamGetId, stream, &unique)) {
+        *id = unique;
+        *capture = 0;
+    }
+    return mr_cuda_leave(&visit);
+}
+
+/* Whether touching the stream would join or ruin a capture. False if the visit has failed. */
+MR_INLINE bool near_capture(mr_cuda_visit *visit, void *stream)
+{
+    mr_cu_capture_status status = MR_CU_STATUS_NONE;
+    if (MR_CUDA_CALL(visit, cuStreamIsCapturing, stream, &status))
+        return status != MR_CU_STATUS_NONE;
+    return mr_cuda_forgive(visit, MR_CU_CAPTURE_IMPLICIT);
+}
+
+static moor_status leave_busy(mr_cuda_visit *visit, const char *call)
+{
+    (void)mr_cuda_leave(visit);
+    return mr_fail(MOOR_ERR_BUSY, "%s would disturb a graph capture", call);
+}
+
+/* Ends a visit whose last call was a query. Once the driver has shut down, nothing is running. */
+static moor_status leave_query(mr_cuda_visit *visit, bool *finished)
+{
+    bool running = mr_cuda_forgive(visit, MR_CU_NOT_READY);
+    MR_TRY(mr_cuda_leave_teardown(visit));
+    *finished = !running;
+    return MOOR_OK;
+}
+
+moor_status mr_cuda_stream_idle(mr_backend *backend, int device, void *stream, bool *idle)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    if (near_capture(&visit, stream))
+        return leave_busy(&visit, "cuStreamQuery");
+    MR_CUDA_DO(&visit, cuStreamQuery, stream);
+    return leave_query(&visit, idle);
+}
+
+moor_status mr_cuda_stream_wait(mr_backend *backend, int device, void *stream, mr_event event)
+{
+    mr_cuda_visit visit = mr_cuda_enter(backend, device);
+    if (near_capture(&visit, stream))
+        return leave_busy(&visit, "cuStreamWaitEvent");
+    MR_CUDA_DO(&visit, cuStreamWaitEvent, stream, (mr_cu_event)event, 0);
+    return mr_cuda_leave_teardown(&visit);
+}
+
+/* ---- Events ---- */
+
+moor_status mr_cuda_event_record(mr_backend *backend, int device, mr_event event, void *stream)
+{
+    mr_cuda_visit visit = mr_cuda_enter(backend, device);
+    if (near_capture(&visit, stream))
+        return leave_busy(&visit, "cuEventRecord");
+    MR_CUDA_DO(&visit, cuEventRecord, (mr_cu_event)event, stream);
+    return mr_cuda_leave_teardown(&visit);
+}
+
+moor_status mr_cuda_event_record_device(mr_backend *backend, int device, mr_event event)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    bool offered = visit.cuda->api.cuCtxRecordEvent != NULL;
+    if (offered)
+        MR_CUDA_DO(&visit, cuCtxRecordEvent, visit.cuda->devices[device].context,
+                   (mr_cu_event)event);
+    /* The wait also finishes the event's earlier record, so it reads as done afterwards. */
+    if (!offered || mr_cuda_forgive(&visit, MR_CU_NOT_SUPPORTED))
+        mr_cuda_synchronize(&visit);
+    return mr_cuda_leave_teardown(&visit);
+}
+
+moor_status mr_cuda_event_create(mr_backend *backend, int device, mr_event *event)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    mr_cu_event fresh = NULL;
+    if (MR_CUDA_CALL(&visit, cuEventCreate, &fresh, MR_CU_EVENT_NO_TIMING))
+        *event = (mr_event)fresh;
+    return mr_cuda_leave(&visit);
+}
+
+moor_status mr_cuda_event_destroy(mr_backend *backend, int device, mr_event event)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    MR_CUDA_DO(&visit, cuEventDestroy_v2, (mr_cu_event)event);
+    return mr_cuda_leave_teardown(&visit);
+}
+
+static uint64_t now_ns(void)
+{
+    struct timespec now;
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
+}
+
+/* The driver has no wait with a time limit. Naps start short, since most waits are, and grow so
+ * that a long one does not hold a core. */
+static void poll_event(mr_cuda_visit *visit, mr_cu_event event, unsigned patience_ms)
+{
+    uint64_t deadline = now_ns() + (uint64_t)patience_ms * 1000000U;
+    struct timespec nap = {.tv_nsec = 10000};
+    while (visit->result == MR_CU_NOT_READY && now_ns() < deadline) {
+        (void)nanosleep(&nap, NULL);
+        if (nap.tv_nsec < 500000)
+            nap.tv_nsec += nap.tv_nsec / 4;
+        visit->result = visit->cuda->api.cuEventQuery(event);
+    }
+}
+
+moor_status mr_cuda_event_done(mr_backend *backend, int device, mr_event event,
+                               unsigned patience_ms, bool *done)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    if (!MR_CUDA_CALL(&visit, cuEventQuery, (mr_cu_event)event) && patience_ms != 0)
+        poll_event(&visit, (mr_cu_event)event, patience_ms);
+    return leave_query(&visit, done);
+}
+
+/* ---- Graphs ---- */
+
+/* The driver runs a user object's destructor even when no graph ever took it, so the caller's
+ * function is put in only once one has. It may outlive the backend. */
+typedef struct watch {
+    void (*gone)(void *);
+    void *user;
+} watch;
+
+static void end_watch(void *object)
+{
+    watch ended = *(watch *)object;
+    mr_meta_free(object);
+    if (ended.gone != NULL)
+        ended.gone(ended.user);
+}
+
+/* A failure of the driver's is left in the visit. */
+static moor_status attach_watch(mr_cuda_visit *visit, mr_cu_graph graph, watch wanted)
+{
+    mr_cu_user_object object = NULL;
+    watch *record = mr_meta_alloc(sizeof *record);
+    if (record == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    if (!MR_CUDA_CALL(visit, cuUserObjectCreate, &object, record, end_watch, 1,
+                      MR_CU_OBJECT_NO_SYNC)) {
+        mr_meta_free(record);
+        return MOOR_OK;
+    }
+    /* Our own reference keeps the record alive until it is filled in. */
+    if (MR_CUDA_CALL(visit, cuGraphRetainUserObject, graph, object, 1, 0))
+        *record = wanted;
+    (void)visit->cuda->api.cuUserObjectRelease(object, 1);
+    return MOOR_OK;
+}
+
+moor_status mr_cuda_watch_graph(mr_backend *backend, int device, void *stream, void (*gone)(void *),
+                                void *user)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    mr_cu_capture_status state = MR_CU_STATUS_NONE;
+    mr_cu_graph graph = NULL;
+    uint64_t sequence;
+    moor_status status;
+    MR_CUDA_DO(&visit, cuStreamGetCaptureInfo_v2, stream, &state, &sequence, &graph, NULL, NULL);
+    (void)mr_cuda_forgive(&visit, MR_CU_CAPTURE_IMPLICIT);
+    if (state == MR_CU_STATUS_ACTIVE)
+        status = attach_watch(&visit, graph, (watch){gone, user});
+    else if (state == MR_CU_STATUS_NONE)
+        status = mr_fail(MOOR_ERR_INVALID, "watch_graph on a stream that is not capturing");
+    else
+        status = mr_fail(MOOR_ERR_DRIVER, "the stream's graph capture has been invalidated");
+    MR_TRY(mr_cuda_leave(&visit));
+    return status;
+}

@@ -1,0 +1,222 @@
+#include "backend/host/host.h"
+
+#include "backend/host/ram.h"
+#include "base/meta.h"
+#include "base/status.h"
+#include "base/util.h"
+
+/* With one device and no queued work, most operations have no use for most of their arguments. */
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+typedef struct host {
+    mr_backend backend;
+    mr_ram ram;
+} host;
+
+static mr_ram *ram_of(mr_backend *backend)
+{
+    return &((host *)backend)->ram;
+}
+
+/* Streams and events have no state. Their handles are unique in the process, and aligned like
+ * pointers; a stream's is also its id. */
+static uintptr_t new_handle(void)
+{
+    static atomic_uintptr_t count;
+    return (atomic_fetch_add_explicit(&count, 1, memory_order_relaxed) + 1) * 4096;
+}
+
+static void host_close(mr_backend *backend)
+{
+    mr_ram_destroy(ram_of(backend));
+    mr_meta_free(backend);
+}
+
+static moor_status host_device_open(mr_backend *backend, int device, mr_device_facts *facts)
+{
+    *facts = ram_of(backend)->facts;
+    return MOOR_OK;
+}
+
+static bool host_device_started(mr_backend *backend, int device)
+{
+    return false;
+}
+
+static moor_status host_device_sync(mr_backend *backend, int device)
+{
+    return MOOR_OK;
+}
+
+static moor_status host_can_reach(mr_backend *backend, int from, int owner, bool *can)
+{
+    *can = from == owner;
+    return MOOR_OK;
+}
+
+static moor_status host_enable_peer(mr_backend *backend, int from, int owner)
+{
+    return MOOR_OK;
+}
+
+static moor_status host_alloc(mr_backend *backend, int device, moor_kind kind, size_t size,
+                              uintptr_t *address)
+{
+    return mr_ram_alloc(ram_of(backend), size, address);
+}
+
+static moor_status host_free(mr_backend *backend, int device, moor_kind kind, uintptr_t address,
+                             size_t size)
+{
+    return mr_ram_free(ram_of(backend), address, size);
+}
+
+static moor_status host_reserve(mr_backend *backend, int device, size_t size, uintptr_t *address)
+{
+    return mr_ram_reserve(size, address);
+}
+
+static moor_status host_unreserve(mr_backend *backend, int device, uintptr_t address, size_t size)
+{
+    return mr_ram_unreserve(address, size);
+}
+
+static moor_status host_page_create(mr_backend *backend, int device, size_t size,
+                                    mr_page_handle *page)
+{
+    return mr_ram_page_create(ram_of(backend), size, page);
+}
+
+static moor_status host_page_release(mr_backend *backend, int device, mr_page_handle page)
+{
+    return mr_ram_page_release(ram_of(backend), page);
+}
+
+static moor_status host_map(mr_backend *backend, int device, uintptr_t address, size_t size,
+                            mr_page_handle page)
+{
+    return mr_ram_map(ram_of(backend), address, size, page);
+}
+
+static moor_status host_unmap(mr_backend *backend, int device, uintptr_t address, size_t size)
+{
+    return mr_ram_unmap(ram_of(backend), address, size);
+}
+
+static moor_status host_set_access(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                   uint64_t devices)
+{
+    return mr_ram_set_access(address, size);
+}
+
+static moor_status host_stream_create(mr_backend *backend, int device, void **stream)
+{
+    *stream = (void *)new_handle();
+    return MOOR_OK;
+}
+
+static moor_status host_stream_destroy(mr_backend *backend, int device, void *stream)
+{
+    return MOOR_OK;
+}
+
+static moor_status host_stream_identify(mr_backend *backend, int device, void *stream, uint64_t *id,
+                                        uint64_t *capture)
+{
+    static _Thread_local uintptr_t thread_stream;
+    if (stream == MR_NATIVE_PER_THREAD) {
+        if (thread_stream == 0)
+            thread_stream = new_handle();
+        *id = thread_stream;
+    } else {
+        *id = (uintptr_t)(stream != NULL ? stream : MR_NATIVE_LEGACY);
+    }
+    *capture = 0;
+    return MOOR_OK;
+}
+
+static moor_status host_watch_graph(mr_backend *backend, int device, void *stream,
+                                    void (*gone)(void *), void *user)
+{
+    return mr_fail(MOOR_ERR_INVALID, "host: watch_graph on a stream that is not capturing");
+}
+
+static moor_status host_stream_idle(mr_backend *backend, int device, void *stream, bool *idle)
+{
+    *idle = true;
+    return MOOR_OK;
+}
+
+static moor_status host_stream_wait(mr_backend *backend, int device, void *stream, mr_event event)
+{
+    return MOOR_OK;
+}
+
+static moor_status host_event_record(mr_backend *backend, int device, mr_event event, void *stream)
+{
+    return MOOR_OK;
+}
+
+static moor_status host_event_record_device(mr_backend *backend, int device, mr_event event)
+{
+    return MOOR_OK;
+}
+
+static moor_status host_event_create(mr_backend *backend, int device, mr_event *event)
+{
+    *event = (mr_event)new_handle();
+    return MOOR_OK;
+}
+
+static moor_status host_event_destroy(mr_backend *backend, int device, mr_event event)
+{
+    return MOOR_OK;
+}
+
+static moor_status host_event_done(mr_backend *backend, int device, mr_event event,
+                                   unsigned patience_ms, bool *done)
+{
+    *done = true;
+    return MOOR_OK;
+}
+
+static const mr_backend_ops ops = {
+    .name = "host",
+    .close = host_close,
+    .device_open = host_device_open,
+    .device_started = host_device_started,
+    .device_sync = host_device_sync,
+    .can_reach = host_can_reach,
+    .enable_peer = host_enable_peer,
+    .alloc = host_alloc,
+    .free = host_free,
+    .reserve = host_reserve,
+    .unreserve = host_unreserve,
+    .page_create = host_page_create,
+    .page_release = host_page_release,
+    .map = host_map,
+    .unmap = host_unmap,
+    .set_access = host_set_access,
+    .stream_create = host_stream_create,
+    .stream_destroy = host_stream_destroy,
+    .stream_identify = host_stream_identify,
+    .watch_graph = host_watch_graph,
+    .stream_idle = host_stream_idle,
+    .stream_wait = host_stream_wait,
+    .event_record = host_event_record,
+    .event_record_device = host_event_record_device,
+    .event_create = host_event_create,
+    .event_destroy = host_event_destroy,
+    .event_done = host_event_done,
+};
+
+moor_status mr_host_open(mr_backend **backend)
+{
+    host *fresh = mr_meta_alloc(sizeof *fresh);
+    if (fresh == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    fresh->backend = (mr_backend){&ops, 1};
+    mr_ram_init(&fresh->ram);
+    *backend = &fresh->backend;
+    return MOOR_OK;
+}

@@ -1,0 +1,286 @@
+#include "backend/host/ram.h"
+
+#include "base/bytes.h"
+#include "base/meta.h"
+#include "base/status.h"
+#include "base/util.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+/* A GPU's, so that pools behave here as they do there. */
+#define GRANULARITY (2 * MR_MIB)
+#define PLACEHOLDER (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
+
+/* Its handle is its offset plus 1. */
+typedef struct page {
+    mr_span span;
+    size_t mappings;
+    bool released;
+} page;
+
+typedef struct mapping {
+    mr_span span;
+    page *page;
+} mapping;
+
+static moor_status os_failure(const char *call, size_t size)
+{
+    char text[64];
+    int error = errno;
+    bool exhausted = error == ENOMEM || error == ENOSPC || error == EFBIG;
+    return mr_fail(exhausted ? MOOR_ERR_OUT_OF_MEMORY : MOOR_ERR_DRIVER,
+                   "host: %s of %s failed: %s (errno %d)", call, MR_BYTES(size),
+                   strerror_r(error, text, sizeof text), error);
+}
+
+/* ---- Capacity ---- */
+
+/* SIZE_MAX if the file is absent or holds no number, as when it says "max". */
+static size_t read_limit(const char *path)
+{
+    char text[32] = "";
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return SIZE_MAX;
+    size_t limit = read(file, text, sizeof text - 1) > 0 ? strtoull(text, NULL, 10) : 0;
+    (void)close(file);
+    return limit != 0 ? limit : SIZE_MAX;
+}
+
+/* The kernel grants more than it has and kills whoever touches it, so the refusal must be ours. */
+static size_t machine_capacity(void)
+{
+    size_t physical = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    size_t container = mr_min(read_limit("/sys/fs/cgroup/memory.max"),
+                              read_limit("/sys/fs/cgroup/memory/memory.limit_in_bytes"));
+    return mr_min(physical, container);
+}
+
+static moor_status has_room(const mr_ram *ram, size_t size)
+{
+    size_t left = ram->facts.capacity - ram->used;
+    if (size > left)
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "host: %s asked for, with %s left of %s of RAM",
+                       MR_BYTES(size), MR_BYTES(left), MR_BYTES(ram->facts.capacity));
+    return MOOR_OK;
+}
+
+static moor_status unlock(mr_ram *ram, moor_status status)
+{
+    (void)pthread_mutex_unlock(&ram->lock);
+    return status;
+}
+
+void mr_ram_init(mr_ram *ram)
+{
+    int file = memfd_create("moorage", MFD_CLOEXEC);
+    *ram = (mr_ram){
+        .facts = {.capacity = machine_capacity(), .granularity = file >= 0 ? GRANULARITY : 0},
+        .file = file,
+        .owner = getpid(),
+    };
+    (void)pthread_mutex_init(&ram->lock, NULL);
+}
+
+static void free_spans(mr_span **tree)
+{
+    for (mr_span *span; (span = mr_span_first(*tree, 0, UINT64_MAX)) != NULL;) {
+        mr_span_remove(tree, span);
+        mr_meta_free(span);
+    }
+}
+
+void mr_ram_destroy(mr_ram *ram)
+{
+    free_spans(&ram->mappings);
+    free_spans(&ram->pages);
+    if (ram->file >= 0)
+        (void)close(ram->file);
+    (void)pthread_mutex_destroy(&ram->lock);
+}
+
+/* ---- Allocations and reservations ---- */
+
+static moor_status alloc_locked(mr_ram *ram, size_t size, uintptr_t *address)
+{
+    MR_TRY(has_room(ram, size));
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return os_failure("mmap", size);
+    ram->used += size;
+    *address = (uintptr_t)memory;
+    return MOOR_OK;
+}
+
+moor_status mr_ram_alloc(mr_ram *ram, size_t size, uintptr_t *address)
+{
+    (void)pthread_mutex_lock(&ram->lock);
+    return unlock(ram, alloc_locked(ram, size, address));
+}
+
+moor_status mr_ram_free(mr_ram *ram, uintptr_t address, size_t size)
+{
+    if (munmap((void *)address, size) != 0)
+        return os_failure("munmap", size);
+    (void)pthread_mutex_lock(&ram->lock);
+    ram->used -= size;
+    return unlock(ram, MOOR_OK);
+}
+
+moor_status mr_ram_reserve(size_t size, uintptr_t *address)
+{
+    size_t padded = size <= SIZE_MAX - GRANULARITY ? size + GRANULARITY : size;
+    char *memory = mmap(NULL, padded, PROT_NONE, PLACEHOLDER, -1, 0);
+    if (memory == MAP_FAILED)
+        return os_failure("reservation", size);
+    size_t lead = mr_align_up((uintptr_t)memory, GRANULARITY) - (uintptr_t)memory;
+    if (lead != 0)
+        (void)munmap(memory, lead);
+    (void)munmap(memory + lead + size, GRANULARITY - lead);
+    *address = (uintptr_t)(memory + lead);
+    return MOOR_OK;
+}
+
+moor_status mr_ram_unreserve(uintptr_t address, size_t size)
+{
+    return munmap((void *)address, size) == 0 ? MOOR_OK : os_failure("munmap", size);
+}
+
+/* ---- Pages ---- */
+
+static moor_status extend_file(mr_ram *ram, size_t size)
+{
+    /* Passing the limit raises SIGXFSZ, which would end the process. */
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && ram->file_end + size > limit.rlim_cur)
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
+                       "host: a page of %s would pass the file size limit (ulimit -f) of %s",
+                       MR_BYTES(size), MR_BYTES(limit.rlim_cur));
+    if (ftruncate(ram->file, (off_t)(ram->file_end + size)) != 0)
+        return os_failure("ftruncate", size);
+    ram->file_end += size;
+    return MOOR_OK;
+}
+
+static moor_status create_locked(mr_ram *ram, size_t size, mr_page_handle *handle)
+{
+    MR_TRY(has_room(ram, size));
+    MR_TRY(extend_file(ram, size));
+    page *fresh = mr_meta_alloc(sizeof *fresh);
+    if (fresh == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    fresh->span.start = ram->file_end - size;
+    fresh->span.end = ram->file_end;
+    mr_span_insert(&ram->pages, &fresh->span);
+    ram->used += size;
+    *handle = fresh->span.start + 1;
+    return MOOR_OK;
+}
+
+moor_status mr_ram_page_create(mr_ram *ram, size_t size, mr_page_handle *handle)
+{
+    if (size == 0 || size % GRANULARITY != 0)
+        return mr_fail(MOOR_ERR_DRIVER, "host: a page of %zu bytes is not in whole granules", size);
+    (void)pthread_mutex_lock(&ram->lock);
+    return unlock(ram, create_locked(ram, size, handle));
+}
+
+static moor_status find_page(const mr_ram *ram, mr_page_handle handle, page **found)
+{
+    *found = (page *)mr_span_at(ram->pages, handle - 1);
+    if (*found == NULL || (*found)->released)
+        return mr_fail(MOOR_ERR_DRIVER, "host: %#" PRIx64 " is no live page", handle);
+    return MOOR_OK;
+}
+
+static void drop_if_unused(mr_ram *ram, page *old)
+{
+    if (!old->released || old->mappings > 0)
+        return;
+    size_t size = old->span.end - old->span.start;
+    /* RAM that the kernel does not take back stays counted. */
+    if (getpid() == ram->owner && fallocate(ram->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                                            (off_t)old->span.start, (off_t)size) == 0)
+        ram->used -= size;
+    mr_span_remove(&ram->pages, &old->span);
+    mr_meta_free(old);
+}
+
+moor_status mr_ram_page_release(mr_ram *ram, mr_page_handle handle)
+{
+    page *found;
+    (void)pthread_mutex_lock(&ram->lock);
+    moor_status status = find_page(ram, handle, &found);
+    if (status == MOOR_OK) {
+        found->released = true;
+        drop_if_unused(ram, found);
+    }
+    return unlock(ram, status);
+}
+
+/* ---- Mappings ---- */
+
+static moor_status map_locked(mr_ram *ram, uintptr_t address, size_t size, mr_page_handle handle)
+{
+    page *found;
+    MR_TRY(find_page(ram, handle, &found));
+    if (size != found->span.end - found->span.start ||
+        mr_span_first(ram->mappings, address, address + size) != NULL)
+        return mr_fail(MOOR_ERR_DRIVER,
+                       "host: map at %#" PRIxPTR " of part of a page, or over a mapping", address);
+    mapping *fresh = mr_meta_alloc(sizeof *fresh);
+    if (fresh == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    if (mmap((void *)address, size, PROT_NONE, MAP_SHARED | MAP_FIXED, ram->file,
+             (off_t)found->span.start) == MAP_FAILED) {
+        moor_status status = os_failure("mmap", size);
+        mr_meta_free(fresh);
+        return status;
+    }
+    *fresh = (mapping){.span = {.start = address, .end = address + size}, .page = found};
+    mr_span_insert(&ram->mappings, &fresh->span);
+    found->mappings++;
+    return MOOR_OK;
+}
+
+moor_status mr_ram_map(mr_ram *ram, uintptr_t address, size_t size, mr_page_handle handle)
+{
+    (void)pthread_mutex_lock(&ram->lock);
+    return unlock(ram, map_locked(ram, address, size, handle));
+}
+
+static moor_status unmap_locked(mr_ram *ram, uintptr_t address, size_t size)
+{
+    mapping *old = (mapping *)mr_span_exact(ram->mappings, address, size);
+    if (old == NULL)
+        return mr_fail(MOOR_ERR_DRIVER, "host: unmap at %#" PRIxPTR " is not of one whole mapping",
+                       address);
+    /* Mapping over it, where munmap would leave a gap for another thread's mmap to land in. */
+    if (mmap((void *)address, size, PROT_NONE, PLACEHOLDER | MAP_FIXED, -1, 0) == MAP_FAILED)
+        return os_failure("mmap", size);
+    mr_span_remove(&ram->mappings, &old->span);
+    old->page->mappings--;
+    drop_if_unused(ram, old->page);
+    mr_meta_free(old);
+    return MOOR_OK;
+}
+
+moor_status mr_ram_unmap(mr_ram *ram, uintptr_t address, size_t size)
+{
+    (void)pthread_mutex_lock(&ram->lock);
+    return unlock(ram, unmap_locked(ram, address, size));
+}
+
+moor_status mr_ram_set_access(uintptr_t address, size_t size)
+{
+    if (mprotect((void *)address, size, PROT_READ | PROT_WRITE) != 0)
+        return os_failure("mprotect", size);
+    return MOOR_OK;
+}

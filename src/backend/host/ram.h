@@ -1,0 +1,42 @@
+/* The host backend's memory.
+ *
+ * Every page is a range of one sparse in-memory file, so that it can be mapped at several addresses
+ * and thousands of pages take one descriptor. Offsets are never used twice: a page that goes leaves
+ * a hole. */
+#ifndef MR_BACKEND_HOST_RAM_H
+#define MR_BACKEND_HOST_RAM_H
+
+#include "backend/backend.h"
+#include "backend/span.h"
+
+#include <pthread.h>
+#include <sys/types.h>
+
+typedef struct mr_ram {
+    mr_device_facts facts;
+    int file;    /* -1 where the kernel offers none: then nothing can be mapped */
+    pid_t owner; /* a forked child shares the file, and must not punch holes in it */
+
+    /* Guards the fields below and the file's length. No other lock is taken under it. */
+    pthread_mutex_t lock;
+    size_t used; /* by pages and allocations */
+    uint64_t file_end;
+    mr_span *pages;    /* by offset */
+    mr_span *mappings; /* by address */
+} mr_ram;
+
+void mr_ram_init(mr_ram *ram);
+void mr_ram_destroy(mr_ram *ram);
+
+/* These behave as the backend's operations of the same names. */
+moor_status mr_ram_alloc(mr_ram *ram, size_t size, uintptr_t *address);
+moor_status mr_ram_free(mr_ram *ram, uintptr_t address, size_t size);
+moor_status mr_ram_reserve(size_t size, uintptr_t *address);
+moor_status mr_ram_unreserve(uintptr_t address, size_t size);
+moor_status mr_ram_page_create(mr_ram *ram, size_t size, mr_page_handle *handle);
+moor_status mr_ram_page_release(mr_ram *ram, mr_page_handle handle);
+moor_status mr_ram_map(mr_ram *ram, uintptr_t address, size_t size, mr_page_handle handle);
+moor_status mr_ram_unmap(mr_ram *ram, uintptr_t address, size_t size);
+moor_status mr_ram_set_access(uintptr_t address, size_t size);
+
+#endif
