@@ -1,0 +1,56 @@
+# run.py configures this folder and says where the peers are.
+option(MOORAGE_BENCH_CUDA "Build the benchmarks that need a GPU" OFF)
+set(MOORAGE_BENCH_TORCH "" CACHE PATH "The folder of the torch package")
+set(MOORAGE_BENCH_TORCH_VERSION "" CACHE STRING "Its version")
+set(MOORAGE_BENCH_RMM "" CACHE PATH "The folder that holds the librmm and rapids_logger packages")
+
+enable_language(CXX)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+# Position-independent library code would slow the peers that are compiled from headers.
+set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
+
+function(add_bench name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LINK")
+  add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
+  target_include_directories(${name} PRIVATE . ${PROJECT_SOURCE_DIR}/cli)
+  target_link_libraries(${name} PRIVATE Threads::Threads ${arg_LINK})
+endfunction()
+
+add_bench(bench_describe host/describe.cpp LINK moorage_trace)
+add_bench(bench_footprint host/footprint.cpp LINK moorage)
+add_bench(bench_lookup host/lookup.cpp LINK moorage)
+
+if(NOT MOORAGE_BENCH_CUDA)
+  return()
+endif()
+
+# The shared runtime, because PyTorch's libraries bring that one in.
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+include(${PROJECT_SOURCE_DIR}/cmake/EnableCuda.cmake)
+
+add_bench(bench_moorage allocators/moorage.cpp LINK moorage moorage_trace CUDA::cudart)
+add_bench(bench_malloc_async allocators/malloc_async.cpp LINK moorage_trace CUDA::cudart)
+add_bench(bench_slack slack/slack.cpp slack/work.cu LINK moorage moorage_trace CUDA::cudart)
+
+if(MOORAGE_BENCH_TORCH)
+  # The allocator lives in these two; libtorch_cuda would add seconds to each start.
+  add_bench(bench_pytorch allocators/pytorch.cpp LINK moorage_trace CUDA::cudart
+    ${MOORAGE_BENCH_TORCH}/lib/libc10_cuda.so ${MOORAGE_BENCH_TORCH}/lib/libc10.so)
+  target_include_directories(bench_pytorch SYSTEM PRIVATE ${MOORAGE_BENCH_TORCH}/include)
+  target_compile_definitions(bench_pytorch PRIVATE
+    BENCH_TORCH_VERSION="${MOORAGE_BENCH_TORCH_VERSION}")
+endif()
+
+if(MOORAGE_BENCH_RMM)
+  set(rmm ${MOORAGE_BENCH_RMM}/librmm)
+  set(logger ${MOORAGE_BENCH_RMM}/rapids_logger)
+  add_bench(bench_rmm_pool allocators/rmm_pool.cpp LINK moorage_trace CUDA::cudart
+    ${rmm}/lib64/librmm.so ${logger}/lib64/librapids_logger.so ${CMAKE_DL_LIBS})
+  # The CCCL that librmm was built with comes before the toolkit's.
+  target_include_directories(bench_rmm_pool SYSTEM BEFORE PRIVATE
+    ${rmm}/include/rapids ${rmm}/include ${logger}/include)
+  target_compile_definitions(bench_rmm_pool PRIVATE LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE)
+  # librmm has no path to its logger, and only the older kind of rpath applies to it too.
+  target_link_options(bench_rmm_pool PRIVATE LINKER:--disable-new-dtags)
+endif()

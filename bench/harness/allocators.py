@@ -1,0 +1,112 @@
+"""The allocators that are compared, and the processes that run them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from harness import peers
+from harness.build import Programs
+from harness.process import Answer, BenchError, Conversation, HangError
+from harness.results import Results
+
+MOORAGE = "moorage"
+MOORAGE_RAW = "moorage-raw"
+MALLOC_ASYNC = "cudaMallocAsync"
+
+
+@dataclass(frozen=True)
+class Allocator:
+    name: str
+    program: str
+    arguments: tuple[str, ...] = ()
+    settings: Mapping[str, str] = field(default_factory=dict)
+    locate: Callable[[], dict[str, str]] = dict
+
+
+ALL = {
+    allocator.name: allocator
+    for allocator in (
+        Allocator(MOORAGE, "bench_moorage"),
+        Allocator(MOORAGE_RAW, "bench_moorage", arguments=("--raw",)),
+        Allocator("pytorch", "bench_pytorch", locate=peers.pytorch),
+        Allocator(
+            "pytorch-expandable",
+            "bench_pytorch",
+            settings={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
+            locate=peers.pytorch,
+        ),
+        Allocator(MALLOC_ASYNC, "bench_malloc_async"),
+        Allocator("rmm-pool", "bench_rmm_pool", locate=peers.rmm),
+    )
+}
+PEERS = [name for name in ALL if name not in (MOORAGE, MOORAGE_RAW)]
+
+
+def locate(wanted: list[Allocator], results: Results) -> tuple[list[Allocator], dict[str, str]]:
+    """Give those that this machine has, and the CMake definitions that build them."""
+    available = []
+    # Empty by default, or CMake's cache would remember a peer that has since gone.
+    definitions = {"MOORAGE_BENCH_TORCH": "", "MOORAGE_BENCH_RMM": ""}
+    for allocator in wanted:
+        try:
+            definitions |= allocator.locate()
+            available.append(allocator)
+        except BenchError as reason:
+            results.skip(allocator.name, str(reason))
+    return available, definitions
+
+
+class Workers:
+    """One process for each allocator, of which only one is ever at work or holds a pool."""
+
+    def __init__(self, allocators: list[Allocator], programs: Programs, results: Results) -> None:
+        self._programs = programs
+        self._results = results
+        self._running: dict[str, Conversation] = {}
+        self.names: list[str] = []
+
+        # All start before any is waited for, since a CUDA context takes half a second.
+        for allocator in allocators:
+            with results.guard(allocator.name):
+                self._start(allocator)
+        for name in list(self._running):
+            try:
+                results.versions[name] = self._running[name].listen()["version"]
+                self.names.append(name)
+                print(f"{name}: {results.versions[name]}", flush=True)
+            except BenchError as failure:
+                results.error(name, str(failure))
+                self._running.pop(name).close()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        for conversation in self._running.values():
+            conversation.hang_up()
+        for conversation in self._running.values():
+            conversation.close()
+
+    def ask_each(self, *words: object, turn: int = 0) -> dict[str, Answer]:
+        """Give the answers of those that succeed. Each turn starts with another allocator."""
+        answers = {}
+        first = turn % max(len(self.names), 1)
+        for name in self.names[first:] + self.names[:first]:
+            try:
+                answers[name] = self._ask(name, words)
+            except BenchError as failure:
+                self._results.error(f"{name}, {words[0]} {words[-1]}", str(failure))
+                # What state a failure left is unknown, so the next request gets a new process.
+                self._running.pop(name).close()
+                if isinstance(failure, HangError):
+                    self.names.remove(name)
+        return answers
+
+    def _ask(self, name: str, words: tuple[object, ...]) -> Answer:
+        if name not in self._running:
+            self._start(ALL[name]).listen()
+        return self._running[name].ask(words)
+
+    def _start(self, allocator: Allocator) -> Conversation:
+        command = [self._programs.path(allocator.program), *allocator.arguments]
+        self._running[allocator.name] = Conversation(command, allocator.settings)
+        return self._running[allocator.name]

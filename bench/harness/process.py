@@ -1,0 +1,117 @@
+"""Running the programs that answer in JSON, one object a line."""
+
+import contextlib
+import json
+import os
+import select
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Answer = dict[str, Any]
+
+TIMEOUT_SECONDS = 60
+
+# Settings left in the shell would quietly change what "default configuration" means.
+_SETTING_PREFIXES = ("MOORAGE_", "PYTORCH_", "RMM_")
+
+
+class BenchError(Exception):
+    """One measurement or program failed; the others can go on."""
+
+
+class HangError(BenchError):
+    """A program gave no answer in time."""
+
+
+def _environment(extra: Mapping[str, str]) -> dict[str, str]:
+    kept = {key: text for key, text in os.environ.items() if not key.startswith(_SETTING_PREFIXES)}
+    return kept | dict(extra)
+
+
+def _parse(line: str) -> Answer:
+    try:
+        answer: Answer = json.loads(line)
+    except ValueError:
+        raise BenchError(f"unreadable answer {line.strip()[:200]!r}") from None
+    if "error" in answer:
+        raise BenchError(answer["error"])
+    return answer
+
+
+def _ending(status: int) -> str:
+    return f"killed by signal {-status}" if status < 0 else f"exit status {status}"
+
+
+def output_of(command: Sequence[object], accepted: Sequence[int] = (0,)) -> str:
+    """Run a program to its end."""
+    try:
+        done = subprocess.run(
+            [str(word) for word in command],
+            capture_output=True,
+            text=True,
+            env=_environment({}),
+            timeout=TIMEOUT_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise HangError(f"not done after {TIMEOUT_SECONDS} s") from None
+    except OSError as failure:
+        raise BenchError(str(failure)) from None
+    if done.returncode not in accepted:
+        last_words = (done.stdout + done.stderr).strip().splitlines()[-1:]
+        raise BenchError(": ".join([_ending(done.returncode), *last_words]))
+    return done.stdout
+
+
+def answer_of(command: Sequence[object], accepted: Sequence[int] = (0,)) -> Answer:
+    return _parse(output_of(command, accepted))
+
+
+def answers_of(command: Sequence[object]) -> list[Answer]:
+    return [_parse(line) for line in output_of(command).splitlines()]
+
+
+class Conversation:
+    """A running program that greets, then answers each line that it is sent."""
+
+    def __init__(self, command: Sequence[object], settings: Mapping[str, str]) -> None:
+        self._process = subprocess.Popen(
+            [str(word) for word in command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=_environment(settings),
+        )
+        assert self._process.stdin and self._process.stdout
+        self._requests = self._process.stdin
+        self._answers = self._process.stdout
+
+    def ask(self, words: Sequence[object]) -> Answer:
+        # If the program has died, listening says how.
+        with contextlib.suppress(BrokenPipeError):
+            print(*words, sep="\t", file=self._requests, flush=True)
+        return self.listen()
+
+    def listen(self) -> Answer:
+        if not select.select([self._answers], [], [], TIMEOUT_SECONDS)[0]:
+            self._process.kill()
+            raise HangError(f"no answer in {TIMEOUT_SECONDS} s")
+        line = self._answers.readline()
+        if not line:
+            raise BenchError(_ending(self._process.wait()))
+        return _parse(line)
+
+    def hang_up(self) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._requests.close()
+
+    def close(self) -> None:
+        """Return once the program is gone, and its device memory with it."""
+        self.hang_up()
+        try:
+            self._process.wait(timeout=10)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        self._answers.close()

@@ -1,0 +1,1 @@
+"""One module for each group of figures: it measures, prints tables and judges targets."""

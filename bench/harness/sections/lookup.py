@@ -1,0 +1,56 @@
+"""Interior-pointer lookup against std::map under a shared_mutex."""
+
+from harness.bench import Bench
+from harness.figures import KIB, least, median, most, show
+from harness.process import Answer, answer_of
+
+COUNT = 100_000
+BLOCKS = {
+    "adjacent 4 KiB blocks": ("blocks", COUNT, 4 * KIB, 4 * KIB),
+    "blocks of 256 B to 256 KiB": ("blocks", COUNT, 256, 256 * KIB),
+}
+LAYOUTS = BLOCKS | {"foreign 4 KiB ranges": ("foreign", COUNT, 4 * KIB, 4 * KIB)}
+COLUMNS = {
+    "moorage_1": "moorage, 1 reader",
+    "moorage_2": "2 readers",
+    "map_1": "std::map, 1 reader",
+    "map_2": "2 readers",
+}
+# Two timings of equal work are never equal, so "no slower" needs a margin.
+NOISE = 1.05
+
+
+def run(bench: Bench) -> None:
+    program = bench.programs.path("bench_lookup")
+    rounds: dict[str, list[Answer]] = {}
+    for layout, arguments in LAYOUTS.items():
+        with bench.results.guard(f"lookup, {layout}"):
+            rounds[layout] = answer_of([program, *arguments])["rounds"]
+    bench.results.samples["lookup"] = rounds
+
+    def time(layout: str, column: str) -> float:
+        return median(each[column] for each in rounds.get(layout, []))
+
+    def lead(layout: str) -> float:
+        return time(layout, "map_1") / time(layout, "moorage_1")
+
+    bench.results.table(
+        f"Lookup among {COUNT:,}: ns as each thread sees them (median of 5)",
+        ["", *COLUMNS.values(), "times faster"],
+        [
+            [
+                layout,
+                *(show(time(layout, key), ".1f") for key in COLUMNS),
+                show(lead(layout), ".1f"),
+            ]
+            for layout in LAYOUTS
+        ],
+    )
+    bench.results.at_least(
+        "lookup: times faster than std::map, worse mix of blocks", 5, least(map(lead, BLOCKS))
+    )
+    bench.results.at_most(
+        "lookup: time with two readers over one (1, plus 5% for noise)",
+        NOISE,
+        most(time(layout, "moorage_2") / time(layout, "moorage_1") for layout in BLOCKS),
+    )

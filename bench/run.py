@@ -1,0 +1,135 @@
+#!/usr/bin/env python3
+"""Build the benchmarks and measure Moorage beside its peers.
+
+Without a GPU, only the sections that need none are run. The exit status is 1 if something could
+not be built or run; a missed target or an absent peer is reported and is not an error.
+"""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import allocators, build, machine, traces
+from harness.bench import Bench
+from harness.process import BenchError
+from harness.results import Results
+from harness.sections import busy, churn, footprint, lookup, replay, slack
+
+
+@dataclass(frozen=True)
+class Section:
+    run: Callable[[Bench], None]
+    needs_gpu: bool = False
+    uses_allocators: bool = False
+    uses_traces: bool = False
+    programs: tuple[str, ...] = ()
+
+
+SECTIONS = {
+    "fresh": Section(replay.fresh, needs_gpu=True, uses_allocators=True, uses_traces=True),
+    "repeated": Section(replay.repeated, needs_gpu=True, uses_allocators=True, uses_traces=True),
+    "churn": Section(churn.run, needs_gpu=True, uses_allocators=True),
+    "footprint": Section(footprint.run, uses_allocators=True, programs=("bench_footprint",)),
+    "slack": Section(slack.run, needs_gpu=True, uses_traces=True, programs=("bench_slack",)),
+    "busy": Section(busy.run, uses_traces=True, programs=(build.CLI,)),
+    "lookup": Section(lookup.run, programs=("bench_lookup",)),
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for option, names in (("--sections", SECTIONS), ("--allocators", allocators.ALL)):
+        parser.add_argument(
+            option,
+            nargs="+",
+            choices=list(names),
+            default=list(names),
+            metavar="NAME",
+            help=f"any of {', '.join(names)} (default: all)",
+        )
+    parser.add_argument(
+        "--traces",
+        nargs="+",
+        default=[str(traces.BUNDLED)],
+        metavar="TRACE",
+        help="a bundled trace's name, a file NAME.csv[.gz] with its twin NAME.b.csv[.gz] beside "
+        "it, or a folder of such files (default: all bundled traces)",
+    )
+    parser.add_argument("--repeats", type=int, default=3, help="runs to a median (default: 3)")
+    parser.add_argument("--build-dir", type=Path, default=build.ROOT / "build-bench")
+    parser.add_argument("--jobs", type=int, default=machine.cores(), help="to build with")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="default: BUILD_DIR/bench.json")
+    arguments = parser.parse_args()
+    if arguments.repeats < 1 or arguments.jobs < 1:
+        parser.error("--repeats and --jobs must be at least 1")
+    try:
+        arguments.traces = traces.find(arguments.traces)
+    except BenchError as failure:
+        parser.error(str(failure))
+    return arguments
+
+
+def prepare(arguments: argparse.Namespace, sections: list[Section], results: Results) -> Bench:
+    """Build what the sections need, and start one process for each allocator."""
+    wanted = []
+    if results.machine.gpu and any(section.uses_allocators for section in sections):
+        wanted = [each for each in allocators.ALL.values() if each.name in arguments.allocators]
+    available, definitions = allocators.locate(wanted, results)
+    uses_traces = any(section.uses_traces for section in sections)
+
+    programs = {program for section in sections for program in section.programs}
+    programs.update(each.program for each in available)
+    if uses_traces:
+        programs.add("bench_describe")
+    cuda = bool(available) or any(section.needs_gpu for section in sections)
+    definitions["MOORAGE_BENCH_CUDA"] = "ON" if cuda else "OFF"
+    built = build.build(arguments.build_dir.resolve(), definitions, programs, arguments.jobs)
+
+    described = traces.describe(arguments.traces, built, results) if uses_traces else []
+    workers = allocators.Workers(available, built, results)
+    return Bench(built, workers, described, arguments.repeats, results)
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    results = Results(machine.describe())
+    print(results.machine, flush=True)
+
+    sections = {}
+    for name, section in SECTIONS.items():
+        if name not in arguments.sections:
+            continue
+        if section.needs_gpu and not results.machine.gpu:
+            results.skip(f"section {name}", "no GPU")
+        else:
+            sections[name] = section
+    if not sections:
+        return 0
+
+    started = time.monotonic()
+    try:
+        bench = prepare(arguments, list(sections.values()), results)
+    except BenchError as failure:
+        print(f"cannot build the benchmarks: {failure}", file=sys.stderr)
+        return 1
+    results.seconds["build"] = time.monotonic() - started
+
+    json_path = arguments.json or arguments.build_dir / "bench.json"
+    with bench.workers:
+        for name, section in sections.items():
+            started = time.monotonic()
+            with results.guard(f"section {name}"):
+                section.run(bench)
+            results.seconds[name] = time.monotonic() - started
+            # After each section, so that an interrupted run keeps what it measured.
+            results.write(json_path)
+    results.print_summary()
+    print(f"Every sample is in {json_path}")
+    return 1 if results.errors else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
