@@ -1,0 +1,21 @@
+# Tests of the public interface on a real GPU. They are skipped where there is none.
+enable_language(CXX)
+set(CMAKE_CXX_STANDARD 17)
+include(${PROJECT_SOURCE_DIR}/cmake/EnableCuda.cmake)
+
+add_library(gpu_support STATIC
+  support/check.cpp support/fixtures.cpp support/kernels.cu support/stall.cpp)
+target_include_directories(gpu_support PUBLIC .)
+target_link_libraries(gpu_support PUBLIC moorage CUDA::cudart_static Threads::Threads ${CMAKE_DL_LIBS})
+
+foreach(name basics capture context out_of_memory page_moves pools random stream_order threads traces)
+  add_executable(gpu_${name} test_${name}.cpp)
+  target_link_libraries(gpu_${name} PRIVATE gpu_support)
+  add_test(NAME gpu_${name} COMMAND gpu_${name})
+  # One at a time: some fill the card, and others watch its free memory.
+  set_tests_properties(gpu_${name} PROPERTIES
+    LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu TIMEOUT 60)
+endforeach()
+
+target_link_libraries(gpu_traces PRIVATE moorage_trace)
+target_compile_definitions(gpu_traces PRIVATE TRACE_FOLDER="${PROJECT_SOURCE_DIR}/traces")
