@@ -6,25 +6,30 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* That test supplies the vendor's types instead, to compare the functions below. */
-#ifndef MR_CU_VENDOR_TYPES
-typedef unsigned mr_cu_result;
-typedef int mr_cu_device;
-typedef unsigned mr_cu_attribute;
-typedef unsigned mr_cu_capture_status;
-typedef unsigned mr_cu_capture_mode;
-typedef unsigned mr_cu_granularity_kind;
-typedef unsigned long long mr_cu_address;
-typedef unsigned long long mr_cu_page;
-typedef struct mr_cu_context_tag *mr_cu_context;
-typedef struct mr_cu_stream_tag *mr_cu_stream;
-typedef struct mr_cu_event_tag *mr_cu_event;
-typedef struct mr_cu_graph_tag *mr_cu_graph;
-typedef struct mr_cu_node_tag *mr_cu_node;
-typedef struct mr_cu_user_object_tag *mr_cu_user_object;
-typedef struct mr_cu_page_properties mr_cu_page_properties;
-typedef struct mr_cu_access mr_cu_access;
+/* Our name, its definition, and the vendor's name for it. */
+#define MR_CU_TYPES(X)                                                                             \
+    X(mr_cu_result, unsigned, CUresult)                                                            \
+    X(mr_cu_device, int, CUdevice)                                                                 \
+    X(mr_cu_attribute, unsigned, CUdevice_attribute)                                               \
+    X(mr_cu_capture_status, unsigned, CUstreamCaptureStatus)                                       \
+    X(mr_cu_capture_mode, unsigned, CUstreamCaptureMode)                                           \
+    X(mr_cu_granularity_kind, unsigned, CUmemAllocationGranularity_flags)                          \
+    X(mr_cu_address, unsigned long long, CUdeviceptr)                                              \
+    X(mr_cu_page, unsigned long long, CUmemGenericAllocationHandle)                                \
+    X(mr_cu_context, struct mr_cu_context_tag *, CUcontext)                                        \
+    X(mr_cu_stream, struct mr_cu_stream_tag *, CUstream)                                           \
+    X(mr_cu_event, struct mr_cu_event_tag *, CUevent)                                              \
+    X(mr_cu_graph, struct mr_cu_graph_tag *, CUgraph)                                              \
+    X(mr_cu_node, struct mr_cu_node_tag *, CUgraphNode)                                            \
+    X(mr_cu_user_object, struct mr_cu_user_object_tag *, CUuserObject)                             \
+    X(mr_cu_page_properties, struct mr_cu_page_properties, CUmemAllocationProp)                    \
+    X(mr_cu_access, struct mr_cu_access, CUmemAccessDesc)
+
+/* That test puts the vendor's types behind our names, to compare the functions below. */
+#ifndef MR_CU_TYPEDEF
+#define MR_CU_TYPEDEF(name, definition, vendor) typedef definition name;
 #endif
+MR_CU_TYPES(MR_CU_TYPEDEF)
 
 struct mr_cu_location {
     unsigned type;
@@ -46,7 +51,7 @@ struct mr_cu_access {
     unsigned flags;
 };
 
-/* Our name, its value, and the vendor's name for it. */
+/* Likewise. The stand-in for the driver uses some that the backend does not. */
 #define MR_CU_CONSTANTS(X)                                                                         \
     X(MR_CU_SUCCESS, 0, CUDA_SUCCESS)                                                              \
     X(MR_CU_INVALID_VALUE, 1, CUDA_ERROR_INVALID_VALUE)                                            \

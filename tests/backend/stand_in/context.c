@@ -1,0 +1,275 @@
+/* Starting up, devices, primary contexts, and each thread's context stack and capture mode. */
+#include "inside.h"
+
+#include "base/util.h"
+
+#include <pthread.h>
+#include <string.h>
+
+#define MAX_DEPTH 16
+
+struct mr_cu_context_tag {
+    atomic_ullong peers; /* devices whose memory it has been given */
+};
+
+static struct mr_cu_context_tag contexts[MR_MAX_DEVICES];
+static atomic_bool initialised;
+static unsigned machine; /* rises with each attach, which leaves every thread's state behind */
+
+typedef struct thread_state {
+    unsigned machine;
+    unsigned depth;
+    mr_cu_context stack[MAX_DEPTH];
+    mr_cu_capture_mode mode;
+} thread_state;
+
+static thread_state *this_thread(void)
+{
+    static _Thread_local thread_state state;
+    if (state.machine != machine)
+        state = (thread_state){.machine = machine};
+    return &state;
+}
+
+static mr_cu_context current_context(void)
+{
+    const thread_state *state = this_thread();
+    return state->depth > 0 ? state->stack[state->depth - 1] : NULL;
+}
+
+static void attach(mr_sim *sim)
+{
+    machine++;
+    initialised = false;
+    moorage_stand_in.sim = sim;
+    moorage_stand_in.quirks = (stand_in_quirks){0};
+    moorage_stand_in.calls = 0;
+    for (int device = 0; device < MR_MAX_DEVICES; device++) {
+        moorage_stand_in.retains[device] = 0;
+        contexts[device].peers = 0;
+    }
+}
+
+stand_in_controls moorage_stand_in = {.attach = attach, .set_patience = stand_in_set_patience};
+
+/* ---- The rules common to all calls ---- */
+
+mr_cu_result stand_in_result(moor_status status)
+{
+    if (status == MOOR_OK)
+        return MR_CU_SUCCESS;
+    return status == MOOR_ERR_OUT_OF_MEMORY ? MR_CU_OUT_OF_MEMORY : MR_CU_UNKNOWN;
+}
+
+mr_cu_result stand_in_breach(mr_cu_result result, const char *call, const char *text)
+{
+    mr_sim_report(MODEL, MR_SIM_RULE, call, text);
+    return result;
+}
+
+mr_cu_result stand_in_enter(void)
+{
+    atomic_fetch_add_explicit(&moorage_stand_in.calls, 1, memory_order_relaxed);
+    if (moorage_stand_in.quirks.shut_down)
+        return MR_CU_DEINITIALIZED;
+    return initialised ? MR_CU_SUCCESS : MR_CU_NOT_INITIALIZED;
+}
+
+int stand_in_device_of(mr_cu_context context)
+{
+    for (int device = 0; device < MR_MAX_DEVICES; device++) {
+        if (context == &contexts[device])
+            return moorage_stand_in.retains[device] > 0 ? device : -1;
+    }
+    return -1;
+}
+
+mr_cu_result stand_in_enter_context(const char *call, int *device)
+{
+    REQUIRE(stand_in_enter());
+    *device = stand_in_device_of(current_context());
+    if (*device < 0)
+        return stand_in_breach(MR_CU_INVALID_CONTEXT, call, "with no live context current");
+    return MR_CU_SUCCESS;
+}
+
+mr_cu_result stand_in_enter_unsafe(const char *call, int *device)
+{
+    REQUIRE(stand_in_enter_context(call, device));
+    if (this_thread()->mode != MR_CU_MODE_RELAXED && mr_sim_ruin_all(MODEL, call))
+        return MR_CU_CAPTURE_UNSUPPORTED;
+    return MR_CU_SUCCESS;
+}
+
+static mr_cu_result enter_device(const char *call, mr_cu_device device)
+{
+    REQUIRE(stand_in_enter());
+    if (device < 0 || device >= mr_sim_backend(MODEL)->device_count)
+        return stand_in_breach(MR_CU_INVALID_DEVICE, call, "on a device that does not exist");
+    return MR_CU_SUCCESS;
+}
+
+/* ---- The driver and its devices ---- */
+
+mr_cu_result cuInit(unsigned flags)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards making the default model */
+    if (flags != 0)
+        return MR_CU_INVALID_VALUE;
+    REQUIRE(moorage_stand_in.quirks.init_result);
+    (void)pthread_mutex_lock(&lock);
+    moor_status status = MODEL != NULL ? MOOR_OK : mr_sim_open(NULL, &MODEL);
+    initialised = status == MOOR_OK;
+    (void)pthread_mutex_unlock(&lock);
+    return stand_in_result(status);
+}
+
+mr_cu_result cuGetErrorName(mr_cu_result result, const char **name)
+{
+#define ROW(ours, value, vendor) {value, #vendor},
+    static const struct {
+        mr_cu_result value;
+        const char *name;
+    } constants[] = {MR_CU_CONSTANTS(ROW)};
+    for (size_t i = 0; i < MR_COUNT(constants); i++) {
+        if (constants[i].value == result && strncmp(constants[i].name, "CUDA_", 5) == 0) {
+            *name = constants[i].name;
+            return MR_CU_SUCCESS;
+        }
+    }
+    *name = NULL;
+    return MR_CU_INVALID_VALUE;
+}
+
+mr_cu_result cuDeviceGetCount(int *count)
+{
+    REQUIRE(stand_in_enter());
+    *count = mr_sim_backend(MODEL)->device_count;
+    return MR_CU_SUCCESS;
+}
+
+mr_cu_result cuDeviceGet(mr_cu_device *device, int ordinal)
+{
+    REQUIRE(enter_device(__func__, ordinal));
+    *device = ordinal;
+    return MR_CU_SUCCESS;
+}
+
+mr_cu_result cuDeviceGetAttribute(int *value, mr_cu_attribute attribute, mr_cu_device device)
+{
+    REQUIRE(enter_device(__func__, device));
+    if (attribute == MR_CU_HAS_MAPPING)
+        *value = mr_sim_facts(MODEL).granularity != 0;
+    else if (attribute == MR_CU_HAS_FD_HANDLES || attribute == MR_CU_HAS_RDMA_PAGES)
+        *value = !moorage_stand_in.quirks.plain_pages;
+    else
+        return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "of an attribute not modelled");
+    return MR_CU_SUCCESS;
+}
+
+mr_cu_result cuDeviceTotalMem_v2(size_t *bytes, mr_cu_device device)
+{
+    REQUIRE(enter_device(__func__, device));
+    *bytes = mr_sim_facts(MODEL).capacity;
+    return MR_CU_SUCCESS;
+}
+
+mr_cu_result cuDeviceCanAccessPeer(int *can, mr_cu_device from, mr_cu_device owner)
+{
+    bool reaches = false;
+    REQUIRE(stand_in_enter());
+    REQUIRE(FORWARD(can_reach, from, owner, &reaches));
+    *can = reaches && from != owner;
+    return MR_CU_SUCCESS;
+}
+
+/* ---- Contexts ---- */
+
+mr_cu_result cuDevicePrimaryCtxRetain(mr_cu_context *context, mr_cu_device device)
+{
+    mr_device_facts facts;
+    REQUIRE(enter_device(__func__, device));
+    REQUIRE(FORWARD(device_open, device, &facts));
+    moorage_stand_in.retains[device]++;
+    *context = &contexts[device];
+    return MR_CU_SUCCESS;
+}
+
+mr_cu_result cuDevicePrimaryCtxRelease_v2(mr_cu_device device)
+{
+    REQUIRE(enter_device(__func__, device));
+    if (moorage_stand_in.retains[device] == 0)
+        return stand_in_breach(MR_CU_INVALID_CONTEXT, __func__, "without a retain");
+    moorage_stand_in.retains[device]--;
+    return MR_CU_SUCCESS;
+}
+
+mr_cu_result cuDevicePrimaryCtxGetState(mr_cu_device device, unsigned *flags, int *active)
+{
+    REQUIRE(enter_device(__func__, device));
+    mr_backend *backend = mr_sim_backend(MODEL);
+    *flags = 0;
+    *active = backend->ops->device_started(backend, device);
+    return MR_CU_SUCCESS;
+}
+
+mr_cu_result cuCtxGetCurrent(mr_cu_context *context)
+{
+    REQUIRE(stand_in_enter());
+    *context = current_context();
+    return MR_CU_SUCCESS;
+}
+
+mr_cu_result cuCtxPushCurrent_v2(mr_cu_context context)
+{
+    REQUIRE(stand_in_enter());
+    thread_state *state = this_thread();
+    if (stand_in_device_of(context) < 0)
+        return stand_in_breach(MR_CU_INVALID_CONTEXT, __func__,
+                               "of a context that is not retained");
+    if (state->depth == MAX_DEPTH)
+        return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "again and again without a pop");
+    state->stack[state->depth++] = context;
+    return MR_CU_SUCCESS;
+}
+
+mr_cu_result cuCtxPopCurrent_v2(mr_cu_context *context)
+{
+    REQUIRE(stand_in_enter());
+    if (current_context() == NULL)
+        return stand_in_breach(MR_CU_INVALID_CONTEXT, __func__, "with no context current");
+    if (context != NULL)
+        *context = current_context();
+    this_thread()->depth--;
+    return MR_CU_SUCCESS;
+}
+
+mr_cu_result cuCtxSynchronize(void)
+{
+    int device;
+    REQUIRE(stand_in_enter_unsafe(__func__, &device));
+    return FORWARD(device_sync, device);
+}
+
+mr_cu_result cuCtxEnablePeerAccess(mr_cu_context peer, unsigned flags)
+{
+    int device;
+    REQUIRE(stand_in_enter_unsafe(__func__, &device));
+    int owner = stand_in_device_of(peer);
+    if (owner < 0 || owner == device || flags != 0)
+        return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "needs another device's context");
+    if ((contexts[device].peers >> owner & 1) != 0)
+        return MR_CU_PEER_ALREADY_ENABLED;
+    REQUIRE(FORWARD(enable_peer, device, owner));
+    contexts[device].peers |= 1ULL << owner;
+    return MR_CU_SUCCESS;
+}
+
+mr_cu_result cuThreadExchangeStreamCaptureMode(mr_cu_capture_mode *mode)
+{
+    REQUIRE(stand_in_enter());
+    mr_cu_capture_mode former = this_thread()->mode;
+    this_thread()->mode = *mode;
+    *mode = former;
+    return MR_CU_SUCCESS;
+}

@@ -1,0 +1,45 @@
+/* Shared by the files of the stand-in. */
+#ifndef TESTS_BACKEND_STAND_IN_INSIDE_H
+#define TESTS_BACKEND_STAND_IN_INSIDE_H
+
+#include "backend/sim/stand_in.h"
+#include "controls.h"
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are parts of a declarator. */
+#define EXPORT(name, parameters) MOOR_API mr_cu_result name parameters;
+MR_CU_REQUIRED(EXPORT)
+MR_CU_OPTIONAL(EXPORT)
+
+extern MOOR_API stand_in_controls moorage_stand_in;
+
+#define MODEL (moorage_stand_in.sim)
+
+/* Calls the model's backend table and gives the result as the driver would. */
+#define FORWARD(op, ...)                                                                           \
+    stand_in_result(mr_sim_backend(MODEL)->ops->op(mr_sim_backend(MODEL), __VA_ARGS__))
+
+#define REQUIRE(call)                                                                              \
+    do {                                                                                           \
+        mr_cu_result required_ = (call);                                                           \
+        if (required_ != MR_CU_SUCCESS)                                                            \
+            return required_;                                                                      \
+    } while (0)
+
+mr_cu_result stand_in_result(moor_status status);
+
+/* Counts a breach of CUDA's rules and gives `result`. */
+mr_cu_result stand_in_breach(mr_cu_result result, const char *call, const char *text);
+
+/* Each entry point begins with one of these. The first needs only a running driver; the second
+ * also a current context, whose device it gives; the third is for calls that a global capture
+ * forbids to every thread that is not relaxed. */
+mr_cu_result stand_in_enter(void);
+mr_cu_result stand_in_enter_context(const char *call, int *device);
+mr_cu_result stand_in_enter_unsafe(const char *call, int *device);
+
+/* The device of a retained primary context, or -1. */
+int stand_in_device_of(mr_cu_context context);
+
+void stand_in_set_patience(unsigned patience_ms);
+
+#endif

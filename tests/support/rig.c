@@ -1,0 +1,90 @@
+#include "support/rig.h"
+
+#include "backend/stand_in/controls.h"
+#include "support/test.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Of the rig that is open through the stand-in. */
+static stand_in_controls *controls;
+static const mr_backend_ops *cuda_ops;
+static mr_backend_ops rigged_ops;
+
+/* To a driver a wait with patience is only a row of queries, which a busy model would never answer
+ * and a stalled one would answer slowly. So the stand-in is told what the one query stands for. */
+static moor_status event_done(mr_backend *backend, int device, mr_event event, unsigned patience_ms,
+                              bool *done)
+{
+    controls->set_patience(patience_ms);
+    return cuda_ops->event_done(backend, device, event, 0, done);
+}
+
+stand_in_controls *rig_load_stand_in(void)
+{
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NODELETE);
+    stand_in_controls *found = library != NULL ? dlsym(library, STAND_IN_SYMBOL) : NULL;
+    if (found == NULL)
+        fail_msg("LD_LIBRARY_PATH does not lead to the stand-in for libcuda.so.1: %s", dlerror());
+    return found;
+}
+
+test_rig rig_open(const mr_sim_options *options)
+{
+    const char *name = getenv("MOORAGE_TEST_BACKEND");
+    test_rig rig = {0};
+    assert_ok(mr_sim_open(options, &rig.sim));
+    rig.backend = mr_sim_backend(rig.sim);
+    if (name == NULL || strcmp(name, "sim") == 0)
+        return rig;
+    assert_string_equal(name, "cuda");
+
+    rig.stand_in = controls = rig_load_stand_in();
+    controls->attach(rig.sim);
+    assert_ok(mr_backend_open("cuda", &rig.backend));
+    cuda_ops = rig.backend->ops;
+    rigged_ops = *cuda_ops;
+    rigged_ops.event_done = event_done;
+    rig.backend->ops = &rigged_ops;
+    return rig;
+}
+
+/* Gives the number of primary contexts left retained. */
+static int shut(test_rig *rig)
+{
+    int retains = 0;
+    if (rig->stand_in != NULL) {
+        rig->backend->ops->close(rig->backend);
+        for (int device = 0; device < MR_MAX_DEVICES; device++)
+            retains += rig->stand_in->retains[device];
+        rig->stand_in->attach(NULL);
+    }
+    mr_sim_close(rig->sim);
+    *rig = (test_rig){0};
+    return retains;
+}
+
+void rig_close(test_rig *rig)
+{
+    (void)shut(rig);
+}
+
+void rig_assert_clean(test_rig *rig)
+{
+    mr_sim_resume_all(rig->sim);
+    (void)mr_sim_sync_all(rig->sim);
+    mr_sim_verdict verdict = mr_sim_violations(rig->sim);
+    if (verdict.total != 0)
+        fail_msg("%llu violations; the first: %s", (unsigned long long)verdict.total,
+                 verdict.first);
+}
+
+void rig_finish(test_rig *rig)
+{
+    rig_assert_clean(rig);
+    mr_sim_held held = mr_sim_leaks(rig->sim);
+    if (held.total != 0)
+        fail_msg("still held: %s", held.text);
+    assert_int_equal(shut(rig), 0);
+}
