@@ -1,0 +1,64 @@
+#include "base/lock.h"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    SPINS = 128,
+    YIELDS = 32
+};
+
+static void relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+void mr_backoff(unsigned *tries)
+{
+    if (*tries >= SPINS + YIELDS) {
+        /* Yielding never lets a holder of lower real-time priority run; sleeping does. */
+        (void)nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+        return;
+    }
+    if (++*tries <= SPINS)
+        relax();
+    else
+        (void)sched_yield();
+}
+
+void mr_spin_contend(mr_spin *lock)
+{
+    unsigned tries = 0;
+    while (MR_LOAD(lock->held) != 0 || !mr_spin_try(lock))
+        mr_backoff(&tries);
+}
+
+void mr_mutex_lock(mr_mutex *mutex)
+{
+    uint32_t unlocked = 0;
+    if (__atomic_compare_exchange_n(&mutex->state, &unlocked, 1, false, __ATOMIC_ACQUIRE,
+                                    __ATOMIC_RELAXED))
+        return;
+    while (__atomic_exchange_n(&mutex->state, 2, __ATOMIC_ACQUIRE) != 0)
+        (void)syscall(SYS_futex, &mutex->state, FUTEX_WAIT_PRIVATE, 2, NULL, NULL, 0);
+}
+
+void mr_mutex_unlock(mr_mutex *mutex)
+{
+    if (__atomic_exchange_n(&mutex->state, 0, __ATOMIC_RELEASE) == 2)
+        (void)syscall(SYS_futex, &mutex->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+
+uint64_t mr_clock_ms(void)
+{
+    struct timespec now;
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}

@@ -1,0 +1,43 @@
+/* Two locks. mr_spin guards short sections that make no driver call, and costs one atomic
+ * instruction a round. mr_mutex is for everything that may block. All zero is an unlocked one. */
+#ifndef MR_BASE_LOCK_H
+#define MR_BASE_LOCK_H
+
+#include "base/util.h"
+
+typedef struct mr_spin {
+    uint32_t held;
+} mr_spin;
+
+typedef struct mr_mutex {
+    uint32_t state; /* 0 free, 1 held, 2 held and perhaps awaited */
+} mr_mutex;
+
+/* One step of waiting for another thread: spins at first, then yields, then sleeps. */
+void mr_backoff(unsigned *tries);
+
+void mr_spin_contend(mr_spin *lock);
+
+MR_INLINE bool mr_spin_try(mr_spin *lock)
+{
+    return __atomic_exchange_n(&lock->held, 1, __ATOMIC_ACQUIRE) == 0;
+}
+
+MR_INLINE void mr_spin_lock(mr_spin *lock)
+{
+    if (MR_UNLIKELY(!mr_spin_try(lock)))
+        mr_spin_contend(lock);
+}
+
+MR_INLINE void mr_spin_unlock(mr_spin *lock)
+{
+    MR_STORE(lock->held, 0);
+}
+
+void mr_mutex_lock(mr_mutex *mutex);
+void mr_mutex_unlock(mr_mutex *mutex);
+
+/* Monotonic. */
+uint64_t mr_clock_ms(void);
+
+#endif

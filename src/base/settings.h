@@ -1,0 +1,16 @@
+/* What a context is configured with: its options, then the environment, then the defaults. */
+#ifndef MR_BASE_SETTINGS_H
+#define MR_BASE_SETTINGS_H
+
+#include <moorage/pool.h>
+
+typedef struct mr_settings {
+    const char *backend; /* NULL: the installed driver. Valid during moor_open only. */
+    size_t limit;        /* of each default device pool; 0: none */
+    size_t slack;        /* 0: in proportion to the pool */
+    moor_policy policy;  /* of the default device pools */
+} mr_settings;
+
+moor_status mr_settings_read(const moor_options *options, mr_settings *settings);
+
+#endif

@@ -1,0 +1,180 @@
+/* The range allocator's hot operations, inline. Include range.h, not this. */
+#ifndef MR_RANGE_FIT_H
+#define MR_RANGE_FIT_H
+
+MR_INLINE bool mr_range_is_free(const mr_range *range)
+{
+    return range->bin != MR_TAKEN;
+}
+
+MR_INLINE uintptr_t mr_range_end(const mr_range *range)
+{
+    return range->start + range->size;
+}
+
+/* Sizes as small floating-point numbers: exact up to 64 granules, then rounded down. */
+MR_INLINE unsigned mr_bin_of(size_t size)
+{
+    size_t granules = size >> MR_GRANULE_SHIFT;
+    unsigned shift = mr_highest_bit(granules | 1U << MR_SUB_BIN_BITS) - MR_SUB_BIN_BITS;
+    return (shift << MR_SUB_BIN_BITS) + (unsigned)(granules >> shift);
+}
+
+/* The head of the first bin from `bin` on that has a range, or NULL. */
+MR_INLINE mr_range *mr_bins_from(const mr_ranges *ranges, unsigned bin)
+{
+    unsigned word = bin / 64;
+    uint64_t bits = ranges->used_bins[word] & ~(uint64_t)0 << bin % 64;
+    if (bits == 0) {
+        uint64_t words = ranges->used_words & ~(uint64_t)1 << word;
+        if (MR_UNLIKELY(words == 0))
+            return NULL;
+        word = mr_lowest_bit(words);
+        bits = ranges->used_bins[word];
+    }
+    return ranges->bins[word * 64 + mr_lowest_bit(bits)];
+}
+
+MR_INLINE void mr_list_insert(mr_range **link, mr_range *range)
+{
+    mr_range *next = *link;
+    MR_STORE(range->next, next);
+    MR_STORE(range->link, link);
+    MR_STORE(next->link, &range->next);
+    MR_STORE(*link, range);
+}
+
+MR_INLINE void mr_ranges_file(mr_ranges *ranges, mr_range *range)
+{
+    if (range->size >= ranges->ordered_from && ranges->ordered_count < MR_ORDERED_MAX) {
+        mr_range **link = &ranges->ordered;
+        while ((*link)->start < range->start)
+            link = &(*link)->next;
+        range->bin = MR_ORDERED;
+        ranges->ordered_count++;
+        mr_list_insert(link, range);
+        return;
+    }
+    unsigned bin = mr_bin_of(range->size);
+    range->bin = (uint16_t)bin;
+    ranges->used_bins[bin / 64] |= (uint64_t)1 << bin % 64;
+    ranges->used_words |= (uint64_t)1 << bin / 64;
+    mr_list_insert(&ranges->bins[bin], range);
+}
+
+/* Leaves `range->bin` as it was. */
+MR_INLINE void mr_ranges_unfile(mr_ranges *ranges, mr_range *range)
+{
+    unsigned bin = range->bin;
+    mr_range *next = range->next;
+    mr_range **link = range->link;
+    MR_STORE(*link, next);
+    MR_STORE(next->link, link);
+    if (bin == MR_ORDERED) {
+        ranges->ordered_count--;
+        return;
+    }
+    uint64_t emptied = ranges->bins[bin] == &ranges->edge;
+    uint64_t bits = ranges->used_bins[bin / 64] ^ emptied << bin % 64;
+    ranges->used_bins[bin / 64] = bits;
+    ranges->used_words ^= (uint64_t)(bits == 0) << bin / 64;
+}
+
+/* After a free range changed size. It passed no other, so its place by address still holds. */
+MR_INLINE void mr_ranges_refile(mr_ranges *ranges, mr_range *range, size_t size)
+{
+    if (range->bin == (size >= ranges->ordered_from ? MR_ORDERED : mr_bin_of(size)))
+        return;
+    mr_ranges_unfile(ranges, range);
+    mr_ranges_file(ranges, range);
+}
+
+MR_INLINE mr_range *mr_ranges_node(mr_ranges *ranges, uintptr_t start, size_t size,
+                                   mr_range *before, mr_range *after)
+{
+    mr_range *node = ranges->spare;
+    ranges->spare = node->next;
+    MR_STORE(node->start, start);
+    MR_STORE(node->size, size);
+    node->bin = MR_TAKEN;
+    node->before = before;
+    node->after = after;
+    before->after = node;
+    after->before = node;
+    return node;
+}
+
+MR_INLINE void mr_ranges_drop(mr_ranges *ranges, mr_range *node)
+{
+    node->before->after = node->after;
+    node->after->before = node->before;
+    MR_STORE(node->next, ranges->spare);
+    ranges->spare = node;
+}
+
+/* A free range of at least `size` bytes, or NULL. Within the bin of `size` only the head is tried,
+ * so a fit can be missed; mr_ranges_search misses none. */
+MR_INLINE mr_range *mr_ranges_find(const mr_ranges *ranges, size_t size)
+{
+    mr_range *range;
+    if (size >= ranges->ordered_from) {
+        for (range = ranges->ordered; range->size < size;)
+            range = range->next;
+        if (MR_LIKELY(range != &ranges->last))
+            return range;
+    }
+    unsigned bin = mr_bin_of(size);
+    return mr_bins_from(ranges, bin + (ranges->bins[bin]->size < size));
+}
+
+/* Takes the first `size` bytes of a free range. Needs one spare node. */
+MR_INLINE mr_range *mr_ranges_take(mr_ranges *ranges, mr_range *range, size_t size)
+{
+    size_t rest = range->size - size;
+    if (rest == 0) {
+        mr_ranges_unfile(ranges, range);
+        range->bin = MR_TAKEN;
+        return range;
+    }
+    uintptr_t start = range->start;
+    mr_range *taken = mr_ranges_node(ranges, start, size, range->before, range);
+    MR_STORE(range->start, start + size);
+    MR_STORE(range->size, rest);
+    mr_ranges_refile(ranges, range, rest);
+    return taken;
+}
+
+/* Gives a taken range back, and returns the free range that it is now part of. */
+MR_INLINE mr_range *mr_ranges_give(mr_ranges *ranges, mr_range *range)
+{
+    mr_range *before = range->before;
+    mr_range *after = range->after;
+    uintptr_t start = range->start;
+    size_t size = range->size;
+    mr_range *kept = after;
+    if (mr_range_is_free(before)) {
+        start = before->start;
+        size += before->size;
+        kept = before;
+        if (mr_range_is_free(after)) {
+            size += after->size;
+            /* Keep the one in the higher bin: it is the likelier to stay where it is. */
+            mr_range *lost = after->bin > before->bin ? before : after;
+            kept = after->bin > before->bin ? after : before;
+            mr_ranges_unfile(ranges, lost);
+            mr_ranges_drop(ranges, lost);
+        }
+    } else if (mr_range_is_free(after)) {
+        size += after->size;
+    } else {
+        mr_ranges_file(ranges, range);
+        return range;
+    }
+    mr_ranges_drop(ranges, range);
+    MR_STORE(kept->start, start);
+    MR_STORE(kept->size, size);
+    mr_ranges_refile(ranges, kept, size);
+    return kept;
+}
+
+#endif

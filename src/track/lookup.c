@@ -1,0 +1,208 @@
+/* The tracker's readers. Nothing here takes a lock or writes shared memory. */
+#include "track/tracker.h"
+
+#include "base/args.h"
+
+#include <string.h>
+
+typedef enum {
+    ABSENT,
+    FOUND,
+    CHANGED
+} outcome;
+
+/* Longer than any real chain: a reader that has gone this far has strayed into another list. */
+#define LONGEST_CHAIN 4096
+
+/* One record, copied out. Small enough to stay in registers. */
+typedef struct {
+    uintptr_t base;
+    size_t rounded;
+    size_t asked;
+    uint64_t sequence;
+    const uint64_t *live_sequence;
+    const mr_label *label;
+    moor_pool *pool;
+    moor_kind kind;
+    int device;
+} record;
+
+MR_INLINE bool unchanged(const record *found)
+{
+    return MR_LOAD(*found->live_sequence) == found->sequence;
+}
+
+MR_INLINE outcome read_block(const mr_shelf *shelf, uintptr_t start, uintptr_t address,
+                             record *found)
+{
+    unsigned shift = MR_LOAD(shelf->shift);
+    const mr_block *block = MR_LOAD(MR_LOAD(shelf->buckets)[mr_shelf_slot(start, shift)]);
+    for (unsigned steps = 0;; block = MR_LOAD(block->next)) {
+        if (MR_UNLIKELY(block == NULL || ++steps == LONGEST_CHAIN))
+            return CHANGED;
+        found->sequence = MR_LOAD(block->sequence);
+        if (MR_LIKELY(MR_LOAD(block->start) == start))
+            break;
+    }
+    found->base = start;
+    found->live_sequence = &block->sequence;
+    found->rounded = MR_LOAD(block->size);
+    found->asked = found->rounded - MR_LOAD(block->slack);
+    found->label = MR_LOAD(block->link); /* a note begins with its label */
+    found->pool = MR_LOAD(shelf->pool);
+    found->kind = MR_LOAD(shelf->kind);
+    found->device = MR_LOAD(shelf->device);
+    if (MR_UNLIKELY((int64_t)found->sequence <= 0 || !unchanged(found)))
+        return CHANGED;
+    return address - start < found->rounded ? FOUND : ABSENT;
+}
+
+MR_INLINE outcome read_kind(const mr_region *view, bool large, uintptr_t address, record *found)
+{
+    uintptr_t base = MR_LOAD(view->base);
+    size_t offset = address - base;
+    if (MR_UNLIKELY(offset >= view->starts.capacity))
+        return CHANGED;
+    size_t start =
+        large ? mr_starts_large(&view->starts, offset) : mr_starts_small(&view->starts, offset);
+    if (start == MR_NO_START)
+        return ABSENT;
+    return read_block(MR_LOAD(view->shelf), base + start, address, found);
+}
+
+MR_INLINE outcome read_view(const mr_region *view, uintptr_t address, record *found)
+{
+    bool large = MR_LOAD(view->mostly_large);
+    outcome first = read_kind(view, large, address, found);
+    if (first == FOUND)
+        return FOUND;
+    outcome second = read_kind(view, !large, address, found);
+    return second == ABSENT ? first : second;
+}
+
+MR_INLINE outcome read_foreign(const mr_region *region, uintptr_t address, record *found)
+{
+    const mr_foreign *foreign = (const mr_foreign *)region;
+    found->live_sequence = &foreign->sequence;
+    found->sequence = MR_LOAD(foreign->sequence);
+    found->base = MR_LOAD(region->base);
+    found->rounded = found->asked = MR_LOAD(region->size);
+    found->label = &foreign->label;
+    found->pool = NULL;
+    found->kind = MR_LOAD(foreign->kind);
+    found->device = MR_LOAD(foreign->device);
+    bool holds = found->sequence != 0 && address - found->base < found->rounded;
+    return holds && unchanged(found) ? FOUND : CHANGED;
+}
+
+MR_INLINE void copy_out(const record *found, uintptr_t address, unsigned depth, moor_info *info)
+{
+    info->base = (void *)found->base;
+    info->size = found->asked;
+    info->offset = address - found->base;
+    info->rounded = found->rounded;
+    info->kind = found->kind;
+    info->device = found->device;
+    info->pool = found->pool;
+    info->sequence = found->sequence;
+    info->depth = depth;
+    memset(&info->label, 0, sizeof info->label);
+}
+
+mr_region *mr_tracker_region_at(const mr_tracker *tracker, uintptr_t address, unsigned depth)
+{
+    mr_region *region = depth == 0 ? mr_tracker_direct(tracker, address) : NULL;
+    if (region == NULL)
+        region = mr_range_map_floor(&tracker->levels[depth], address);
+    if (region == NULL || address - MR_LOAD(region->base) >= MR_LOAD(region->size))
+        return NULL;
+    return region;
+}
+
+mr_region *mr_tracker_region(const mr_tracker *tracker, uintptr_t address)
+{
+    mr_region *region = NULL;
+    for (unsigned depth = MR_LOAD(tracker->depths); region == NULL && depth-- > 0;)
+        region = mr_tracker_region_at(tracker, address, depth);
+    return region;
+}
+
+static outcome read_level(const mr_tracker *tracker, uintptr_t address, unsigned depth,
+                          mr_region **region, moor_info *info)
+{
+    outcome result = ABSENT;
+    record found;
+    for (mr_region *view = mr_tracker_region_at(tracker, address, depth); view != NULL;
+         view = MR_LOAD(view->next_view)) {
+        outcome here = MR_LOAD(view->shelf) == NULL ? read_foreign(view, address, &found)
+                                                    : read_view(view, address, &found);
+        if (here == CHANGED)
+            result = CHANGED;
+        if (here != FOUND)
+            continue;
+        copy_out(&found, address, depth, info);
+        if (found.label != NULL)
+            mr_label_read(found.label, &info->label);
+        *region = view;
+        return unchanged(&found) ? FOUND : CHANGED;
+    }
+    return result;
+}
+
+mr_region *mr_tracker_find(const mr_tracker *tracker, uintptr_t address, unsigned below,
+                           moor_info *info)
+{
+    mr_region *region = NULL;
+    for (unsigned depth = (unsigned)mr_min(below, MR_LOAD(tracker->depths)); depth-- > 0;) {
+        outcome result;
+        for (unsigned tries = 0;
+             (result = read_level(tracker, address, depth, &region, info)) == CHANGED;)
+            mr_backoff(&tries);
+        if (result == FOUND)
+            return region;
+    }
+    return NULL;
+}
+
+moor_status mr_tracker_unknown(uintptr_t address)
+{
+    return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "%p is in no live block or tracked range",
+                   (void *)address);
+}
+
+MR_INLINE bool within(size_t offset, size_t length, size_t size)
+{
+    return offset < size && length <= size - offset;
+}
+
+static MR_NOINLINE moor_status lookup_any(const mr_tracker *tracker, uintptr_t address,
+                                          size_t length, moor_info *info)
+{
+    moor_info found;
+    if (mr_tracker_find(tracker, address, MR_MAX_DEPTH, &found) == NULL)
+        return mr_tracker_unknown(address);
+    if (!within(found.offset, length, found.size))
+        return mr_fail(MOOR_ERR_OUT_OF_RANGE,
+                       "%zu bytes at offset %zu pass the end of the %zu bytes at %p", length,
+                       found.offset, found.size, found.base);
+    if (info->struct_size != sizeof found)
+        return mr_struct_write(info, &found, sizeof found);
+    found.struct_size = sizeof found;
+    *info = found;
+    return MOOR_OK;
+}
+
+moor_status mr_tracker_lookup(const mr_tracker *tracker, uintptr_t address, size_t length,
+                              moor_info *info)
+{
+    /* A block with no note has no label and nothing inside it, so it is the whole answer. */
+    record found;
+    const mr_region *region = mr_tracker_direct(tracker, address);
+    if (MR_LIKELY(region != NULL && read_view(region, address, &found) == FOUND &&
+                  found.label == NULL && within(address - found.base, length, found.asked) &&
+                  info->struct_size == sizeof *info)) {
+        copy_out(&found, address, 0, info);
+        return MOOR_OK;
+    }
+    return lookup_any(tracker, address, length, info);
+}

@@ -1,0 +1,66 @@
+#include "track/note.h"
+
+#include "base/lock.h"
+#include "base/meta.h"
+#include "base/status.h"
+
+#include <string.h>
+
+moor_status mr_label_check(const moor_label *label)
+{
+    if (memchr(label->name, '\0', sizeof label->name) == NULL)
+        return mr_fail(MOOR_ERR_INVALID, "a name has at most %d bytes before its NUL",
+                       MOOR_NAME_SIZE - 1);
+    return MOOR_OK;
+}
+
+void mr_label_write(mr_label *label, const moor_label *from, uint64_t fields)
+{
+    moor_label merged;
+    uint64_t words[MR_COUNT(label->words)];
+    memcpy(&merged, label->words, sizeof merged);
+    if (fields & MOOR_LABEL_ID)
+        merged.id = from->id;
+    if (fields & MOOR_LABEL_FLAGS)
+        merged.flags = from->flags;
+    if (fields & MOOR_LABEL_POINTER)
+        merged.pointer = from->pointer;
+    if (fields & MOOR_LABEL_NAME) {
+        memset(merged.name, 0, sizeof merged.name);
+        memcpy(merged.name, from->name, strlen(from->name));
+    }
+    memcpy(words, &merged, sizeof words);
+    MR_STORE(label->version, label->version + 1);
+    for (size_t i = 0; i < MR_COUNT(words); i++)
+        MR_STORE(label->words[i], words[i]);
+    MR_STORE(label->version, label->version + 1);
+}
+
+void mr_label_read(const mr_label *label, moor_label *to)
+{
+    uint64_t words[MR_COUNT(label->words)];
+    for (unsigned tries = 0;; mr_backoff(&tries)) {
+        uint64_t version = MR_LOAD(label->version);
+        for (size_t i = 0; i < MR_COUNT(words); i++)
+            words[i] = MR_LOAD(label->words[i]);
+        if (version % 2 == 0 && MR_LOAD(label->version) == version)
+            break;
+    }
+    memcpy(to, words, sizeof *to);
+}
+
+moor_status mr_note_reserve(mr_note *note, size_t more)
+{
+    if (note->mark_count + more <= note->mark_room)
+        return MOOR_OK;
+    size_t room = mr_align_up(note->mark_count + more, 4);
+    mr_mark *marks = mr_meta_alloc(room * sizeof *marks);
+    if (marks == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    if (note->mark_count != 0)
+        memcpy(marks, note->marks, note->mark_count * sizeof *marks);
+    mr_meta_free(note->marks);
+    note->marks = marks;
+    note->mark_room = room;
+    return MOOR_OK;
+}

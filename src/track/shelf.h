@@ -1,0 +1,100 @@
+/* A shelf: the live blocks of one arena, hashed by their base.
+ *
+ * A block is a taken range with `next` as its hash chain, `link` as its note, `slack` as rounded
+ * less asked size, and a `sequence` that is positive exactly while it is live. Sequence numbers are
+ * never reused, so a reader that sees the same one before and after its copy has a true copy.
+ */
+#ifndef MR_TRACK_SHELF_H
+#define MR_TRACK_SHELF_H
+
+#include "base/lock.h"
+#include "range/range.h"
+#include "track/note.h"
+
+typedef mr_range mr_block;
+
+/* Shelves draw sequence numbers in runs of this many, so that they share no counter. */
+#define MR_SEQUENCE_RUN ((uint64_t)1 << 20)
+
+typedef struct mr_shelf {
+    /* Read by lookups, and seldom written. `pool`, `kind` and `device` change only while no block
+     * is live. Readers load `shift` before `buckets`, so they never index past the table. */
+    mr_block **buckets;
+    unsigned shift;
+    moor_kind kind;
+    int device;
+    moor_pool *pool;
+    mr_slab *tables; /* the one in use first */
+    struct mr_shelf *next;
+    uint64_t *sequences; /* the tracker's counter of runs */
+
+    /* Guards all writing to the shelf, its blocks, their notes and their regions' starts, and the
+     * arena around it. Innermost of all locks; nobody holds two. */
+    _Alignas(MR_CACHE_LINE) mr_spin lock;
+    size_t count;
+    size_t room; /* blocks before the table must grow */
+    uint64_t sequence;
+    size_t children; /* regions inside its blocks */
+    mr_note *spare_notes;
+    mr_note *notes;
+} mr_shelf;
+
+MR_INLINE size_t mr_shelf_slot(uintptr_t start, unsigned shift)
+{
+    return (start >> MR_GRANULE_SHIFT) * 0x9e3779b97f4a7c15U >> shift;
+}
+
+MR_INLINE size_t mr_block_asked(const mr_block *block)
+{
+    return block->size - block->slack;
+}
+
+/* Whether a block can be added without mr_shelf_reserve. */
+MR_INLINE bool mr_shelf_has_room(const mr_shelf *shelf)
+{
+    return shelf->count < shelf->room && shelf->sequence % MR_SEQUENCE_RUN != 0;
+}
+
+MR_INLINE void mr_shelf_add(mr_shelf *shelf, mr_block *block, size_t asked, mr_note *note)
+{
+    mr_block **bucket = &shelf->buckets[mr_shelf_slot(block->start, shelf->shift)];
+    MR_STORE(block->slack, (uint32_t)(block->size - asked));
+    MR_STORE(block->link, note);
+    MR_STORE(block->next, *bucket);
+    MR_STORE(block->sequence, shelf->sequence++);
+    MR_STORE(*bucket, block);
+    shelf->count++;
+}
+
+/* The link that points to the block with that base; it points to NULL if there is none. */
+MR_INLINE mr_block **mr_shelf_find(const mr_shelf *shelf, uintptr_t start)
+{
+    mr_block **link = &shelf->buckets[mr_shelf_slot(start, shelf->shift)];
+    while (*link != NULL && MR_UNLIKELY((*link)->start != start))
+        link = &(*link)->next;
+    return link;
+}
+
+MR_INLINE void mr_shelf_remove(mr_shelf *shelf, mr_block **link)
+{
+    mr_block *block = *link;
+    MR_STORE(*link, block->next);
+    MR_STORE(block->sequence, 0);
+    shelf->count--;
+}
+
+/* Makes mr_shelf_has_room true. Must succeed once before any other use of the shelf. */
+moor_status mr_shelf_reserve(mr_shelf *shelf);
+void mr_shelf_destroy(mr_shelf *shelf);
+
+/* Iterates over the live blocks in no order, from NULL to NULL. */
+mr_block *mr_shelf_next(const mr_shelf *shelf, const mr_block *block);
+
+/* An empty note, or NULL for lack of memory. */
+mr_note *mr_shelf_new_note(mr_shelf *shelf);
+void mr_shelf_drop_note(mr_shelf *shelf, mr_note *note);
+
+/* A live block's note, made if need be. NULL for lack of memory. */
+mr_note *mr_shelf_note(mr_shelf *shelf, mr_block *block);
+
+#endif

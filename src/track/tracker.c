@@ -1,0 +1,242 @@
+/* The tracker's writers: regions, nesting, foreign ranges and labels. */
+#include "track/tracker.h"
+
+#include "base/meta.h"
+#include "base/status.h"
+
+#define DIRECT_BYTES (MR_DIRECT_SLOTS * sizeof(void *))
+
+moor_status mr_tracker_init(mr_tracker *tracker)
+{
+    tracker->direct = mr_meta_map(DIRECT_BYTES);
+    tracker->depths = 1;
+    return tracker->direct != NULL ? MOOR_OK : MOOR_ERR_OUT_OF_MEMORY;
+}
+
+void mr_tracker_destroy(mr_tracker *tracker)
+{
+    while (tracker->made_foreign != NULL) {
+        mr_foreign *foreign = tracker->made_foreign;
+        tracker->made_foreign = foreign->next_made;
+        mr_meta_free(foreign);
+    }
+    for (size_t depth = 0; depth < MR_MAX_DEPTH; depth++)
+        mr_range_map_destroy(&tracker->levels[depth]);
+    mr_meta_unmap(tracker->direct, DIRECT_BYTES);
+}
+
+moor_status mr_tracker_add_shelf(mr_tracker *tracker, mr_shelf *shelf)
+{
+    shelf->sequences = &tracker->sequences;
+    MR_TRY(mr_shelf_reserve(shelf));
+    mr_mutex_lock(&tracker->lock);
+    shelf->next = tracker->shelves;
+    MR_STORE(tracker->shelves, shelf);
+    mr_mutex_unlock(&tracker->lock);
+    return MOOR_OK;
+}
+
+mr_block *mr_region_lock_block(mr_region *region, const moor_info *info, mr_shelf **shelf)
+{
+    *shelf = MR_LOAD(region->shelf);
+    mr_spin_lock(&(*shelf)->lock);
+    mr_block *block = *mr_shelf_find(*shelf, (uintptr_t)info->base);
+    if (block != NULL && block->sequence == info->sequence)
+        return block;
+    mr_spin_unlock(&(*shelf)->lock);
+    return NULL;
+}
+
+/* Adds `change` to the number of regions inside the record that `info` describes. */
+static moor_status count_child(mr_region *parent, const moor_info *info, int change)
+{
+    if (info->pool == NULL) {
+        ((mr_foreign *)parent)->children += (size_t)change;
+        return MOOR_OK;
+    }
+    mr_shelf *shelf;
+    mr_block *block = mr_region_lock_block(parent, info, &shelf);
+    if (block == NULL)
+        return mr_tracker_unknown((uintptr_t)info->base);
+    mr_note *note = mr_shelf_note(shelf, block);
+    if (note != NULL) {
+        note->children += (size_t)change;
+        shelf->children += (size_t)change;
+    }
+    mr_spin_unlock(&shelf->lock);
+    return note != NULL ? MOOR_OK : MOOR_ERR_OUT_OF_MEMORY;
+}
+
+static moor_status insert(mr_tracker *tracker, mr_region *region)
+{
+    mr_range_map *level = &tracker->levels[region->depth];
+    const mr_region *other = mr_range_map_floor(level, region->base + region->size - 1);
+    if (other != NULL && other->base + other->size > region->base)
+        return mr_fail(MOOR_ERR_OVERLAP, "the %zu bytes at %p overlap %s of %zu bytes at %p",
+                       region->size, (void *)region->base,
+                       MR_LOAD(other->shelf) != NULL ? "a pool's region" : "a foreign range",
+                       other->size, (void *)other->base);
+    return mr_range_map_insert(level, region->base, region);
+}
+
+static void set_direct(mr_tracker *tracker, const mr_region *region, mr_region *value)
+{
+    size_t end = (region->base + region->size) >> MR_DIRECT_SHIFT;
+    if (region->depth != 0 || (region->base | region->size) % MR_DIRECT_UNIT != 0 ||
+        end > MR_DIRECT_SLOTS)
+        return;
+    for (size_t slot = region->base >> MR_DIRECT_SHIFT; slot < end; slot++)
+        MR_STORE(tracker->direct[slot], value);
+}
+
+static moor_status add_region(mr_tracker *tracker, mr_region *region)
+{
+    moor_info outer;
+    mr_region *parent = mr_tracker_find(tracker, region->base, MR_MAX_DEPTH, &outer);
+    if (parent == NULL || outer.offset + region->size > outer.size) {
+        region->depth = 0;
+        MR_TRY(insert(tracker, region));
+        set_direct(tracker, region, region);
+        return MOOR_OK;
+    }
+    if (outer.depth + 1 == MR_MAX_DEPTH)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "pools nest at most %d deep", MR_MAX_DEPTH);
+    region->depth = (unsigned)outer.depth + 1;
+    MR_TRY(count_child(parent, &outer, 1));
+    if (tracker->depths == region->depth)
+        MR_STORE(tracker->depths, region->depth + 1);
+    moor_status status = insert(tracker, region);
+    if (status != MOOR_OK)
+        (void)count_child(parent, &outer, -1);
+    return status;
+}
+
+moor_status mr_tracker_add(mr_tracker *tracker, mr_region *region)
+{
+    mr_mutex_lock(&tracker->lock);
+    moor_status status = add_region(tracker, region);
+    mr_mutex_unlock(&tracker->lock);
+    return status;
+}
+
+void mr_tracker_remove(mr_tracker *tracker, mr_region *region)
+{
+    moor_info outer;
+    mr_mutex_lock(&tracker->lock);
+    set_direct(tracker, region, NULL);
+    mr_range_map_remove(&tracker->levels[region->depth], region->base);
+    mr_region *parent = mr_tracker_find(tracker, region->base, region->depth, &outer);
+    if (parent != NULL)
+        (void)count_child(parent, &outer, -1);
+    mr_mutex_unlock(&tracker->lock);
+}
+
+static moor_status add_foreign(mr_tracker *tracker, const moor_foreign *range)
+{
+    if (tracker->spare_foreign == NULL) {
+        mr_foreign *made = mr_meta_alloc(sizeof *made);
+        if (made == NULL)
+            return MOOR_ERR_OUT_OF_MEMORY;
+        made->next_made = tracker->made_foreign;
+        tracker->made_foreign = tracker->spare_foreign = made;
+    }
+    mr_foreign *foreign = tracker->spare_foreign;
+    MR_STORE(foreign->region.base, (uintptr_t)range->base);
+    MR_STORE(foreign->region.size, range->size);
+    MR_STORE(foreign->kind, range->kind);
+    MR_STORE(foreign->device, range->device);
+    mr_label_write(&foreign->label, &range->label, MOOR_LABEL_ALL);
+    MR_TRY(insert(tracker, &foreign->region));
+    tracker->spare_foreign = foreign->next_spare;
+    if (tracker->foreign_sequence % MR_SEQUENCE_RUN == 0)
+        tracker->foreign_sequence =
+            __atomic_fetch_add(&tracker->sequences, MR_SEQUENCE_RUN, __ATOMIC_RELAXED) + 1;
+    MR_STORE(foreign->sequence, tracker->foreign_sequence++);
+    return MOOR_OK;
+}
+
+moor_status mr_tracker_add_foreign(mr_tracker *tracker, const moor_foreign *range)
+{
+    mr_mutex_lock(&tracker->lock);
+    moor_status status = add_foreign(tracker, range);
+    mr_mutex_unlock(&tracker->lock);
+    return status;
+}
+
+static moor_status remove_foreign(mr_tracker *tracker, uintptr_t address)
+{
+    moor_info info;
+    mr_foreign *foreign = (mr_foreign *)mr_tracker_find(tracker, address, MR_MAX_DEPTH, &info);
+    if (foreign == NULL)
+        return mr_tracker_unknown(address);
+    if (info.pool != NULL)
+        return mr_fail(MOOR_ERR_WRONG_ORIGIN, "%p is in a pool's block; use moor_free",
+                       (void *)address);
+    if (foreign->children != 0)
+        return mr_fail(MOOR_ERR_BUSY, "a pool lies inside the range at %p", info.base);
+    mr_range_map_remove(&tracker->levels[0], foreign->region.base);
+    MR_STORE(foreign->sequence, 0);
+    foreign->next_spare = tracker->spare_foreign;
+    tracker->spare_foreign = foreign;
+    return MOOR_OK;
+}
+
+moor_status mr_tracker_remove_foreign(mr_tracker *tracker, uintptr_t address)
+{
+    mr_mutex_lock(&tracker->lock);
+    moor_status status = remove_foreign(tracker, address);
+    mr_mutex_unlock(&tracker->lock);
+    return status;
+}
+
+moor_status mr_tracker_annotate(mr_tracker *tracker, uintptr_t address, const moor_label *label,
+                                uint64_t fields)
+{
+    moor_info info;
+    mr_region *region = mr_tracker_find(tracker, address, MR_MAX_DEPTH, &info);
+    if (region == NULL)
+        return mr_tracker_unknown(address);
+    if (info.pool == NULL) {
+        mr_foreign *foreign = (mr_foreign *)region;
+        mr_mutex_lock(&tracker->lock);
+        bool live = foreign->sequence == info.sequence;
+        if (live)
+            mr_label_write(&foreign->label, label, fields);
+        mr_mutex_unlock(&tracker->lock);
+        return live ? MOOR_OK : mr_tracker_unknown(address);
+    }
+    mr_shelf *shelf;
+    mr_block *block = mr_region_lock_block(region, &info, &shelf);
+    if (block == NULL)
+        return mr_tracker_unknown(address);
+    mr_note *note = mr_shelf_note(shelf, block);
+    if (note != NULL)
+        mr_label_write(&note->label, label, fields);
+    mr_spin_unlock(&shelf->lock);
+    return note != NULL ? MOOR_OK : MOOR_ERR_OUT_OF_MEMORY;
+}
+
+size_t mr_tracker_foreign_bytes(mr_tracker *tracker, int device)
+{
+    size_t bytes = 0;
+    mr_mutex_lock(&tracker->lock);
+    for (const mr_foreign *each = tracker->made_foreign; each != NULL; each = each->next_made) {
+        if (each->sequence != 0 && each->device == device)
+            bytes += each->region.size;
+    }
+    mr_mutex_unlock(&tracker->lock);
+    return bytes;
+}
+
+bool mr_tracker_has_nested(mr_tracker *tracker, int device)
+{
+    bool nested = false;
+    mr_mutex_lock(&tracker->lock);
+    for (const mr_foreign *each = tracker->made_foreign; each != NULL; each = each->next_made)
+        nested |= each->children != 0 && each->device == device;
+    /* A shelf's count of children changes only under the tracker's lock too. */
+    for (const mr_shelf *shelf = tracker->shelves; shelf != NULL; shelf = shelf->next)
+        nested |= shelf->children != 0 && MR_LOAD(shelf->device) == device;
+    mr_mutex_unlock(&tracker->lock);
+    return nested;
+}

@@ -1,0 +1,112 @@
+/* The pointer index: from any address to the innermost live block or foreign range around it.
+ *
+ * An address leads to a region, the region's starts to a base, and the shelf to the block. Regions
+ * of one depth never overlap; a region inside a block or foreign range is one level deeper.
+ * Readers take no lock. Regions, shelves, blocks and notes are recycled but never freed before the
+ * tracker is destroyed, so a stale pointer leads to a wrong record, which its check then rejects.
+ */
+#ifndef MR_TRACK_TRACKER_H
+#define MR_TRACK_TRACKER_H
+
+#include "track/range_map.h"
+#include "track/shelf.h"
+#include "track/starts.h"
+
+#define MR_MAX_DEPTH 8
+
+/* A region that begins and ends on multiples of this is found with one load. */
+#define MR_DIRECT_SHIFT 30
+#define MR_DIRECT_UNIT ((size_t)1 << MR_DIRECT_SHIFT)
+#define MR_DIRECT_SLOTS ((size_t)1 << (48 - MR_DIRECT_SHIFT))
+
+typedef struct mr_region {
+    uintptr_t base;
+    size_t size;
+    mr_shelf *shelf; /* NULL for a foreign range */
+    mr_starts starts;
+    /* Further views of the same addresses, each with the blocks of another shelf. */
+    struct mr_region *next_view;
+    bool mostly_large; /* which starts to search first */
+    unsigned depth;
+} mr_region;
+
+typedef struct mr_foreign {
+    mr_region region;
+    uint64_t sequence; /* 0 while it is spare */
+    moor_kind kind;
+    int device;
+    mr_label label;
+    size_t children;
+    struct mr_foreign *next_spare;
+    struct mr_foreign *next_made;
+} mr_foreign;
+
+typedef struct mr_tracker {
+    mr_region **direct; /* depth 0 only */
+    unsigned depths;    /* how many levels have ever been used */
+    mr_range_map levels[MR_MAX_DEPTH];
+
+    /* Guards writing to the above and to foreign ranges. Taken before a shelf's lock. */
+    _Alignas(MR_CACHE_LINE) mr_mutex lock;
+    mr_shelf *shelves; /* only grows, and may be walked without the lock */
+    mr_foreign *spare_foreign;
+    mr_foreign *made_foreign;
+    uint64_t foreign_sequence;
+    uint64_t sequences;
+} mr_tracker;
+
+moor_status mr_tracker_init(mr_tracker *tracker);
+void mr_tracker_destroy(mr_tracker *tracker);
+
+/* Readies an all-zero shelf. It must outlive the tracker's readers. */
+moor_status mr_tracker_add_shelf(mr_tracker *tracker, mr_shelf *shelf);
+
+/* Adds a pool's region. If it lies inside a live block or foreign range, that one cannot go before
+ * the region is removed. Any other overlap is refused. */
+moor_status mr_tracker_add(mr_tracker *tracker, mr_region *region);
+void mr_tracker_remove(mr_tracker *tracker, mr_region *region);
+
+moor_status mr_tracker_add_foreign(mr_tracker *tracker, const moor_foreign *range);
+moor_status mr_tracker_remove_foreign(mr_tracker *tracker, uintptr_t address);
+moor_status mr_tracker_annotate(mr_tracker *tracker, uintptr_t address, const moor_label *label,
+                                uint64_t fields);
+
+/* Bytes of the foreign ranges on `device`. */
+size_t mr_tracker_foreign_bytes(mr_tracker *tracker, int device);
+
+/* Whether a region lies inside any block or foreign range of `device`. */
+bool mr_tracker_has_nested(mr_tracker *tracker, int device);
+
+/* The region at depth 0 that holds `address`, if it is one of those found with one load. */
+MR_INLINE mr_region *mr_tracker_direct(const mr_tracker *tracker, uintptr_t address)
+{
+    size_t slot = address >> MR_DIRECT_SHIFT;
+    return MR_LIKELY(slot < MR_DIRECT_SLOTS) ? MR_LOAD(tracker->direct[slot]) : NULL;
+}
+
+/* The region of that depth that holds `address`, or NULL. */
+mr_region *mr_tracker_region_at(const mr_tracker *tracker, uintptr_t address, unsigned depth);
+
+/* The deepest one. */
+mr_region *mr_tracker_region(const mr_tracker *tracker, uintptr_t address);
+
+/* Finds the innermost record above depth `below` whose rounded extent holds `address`, and fills
+ * all of `info` but its struct_size. Returns its region, or NULL if there is none. */
+mr_region *mr_tracker_find(const mr_tracker *tracker, uintptr_t address, unsigned below,
+                           moor_info *info);
+
+/* moor_lookup, with arguments that are not NULL. */
+moor_status mr_tracker_lookup(const mr_tracker *tracker, uintptr_t address, size_t length,
+                              moor_info *info);
+
+/* Locks the shelf of the block that mr_tracker_find returned, and returns the block. Returns NULL
+ * with nothing locked if it has been freed since. */
+mr_block *mr_region_lock_block(mr_region *region, const moor_info *info, mr_shelf **shelf);
+
+/* Says that no live block or range holds `address`. */
+moor_status mr_tracker_unknown(uintptr_t address);
+
+moor_status mr_tracker_walk(mr_tracker *tracker, moor_walk_fn *visit, void *user);
+moor_status mr_tracker_print(mr_tracker *tracker, const void *address, FILE *out);
+
+#endif
