@@ -24,7 +24,7 @@ class Report
     void print() const
     {
         std::puts(encode(*this).c_str());
-        std::fflush(stdout);
+        (void)std::fflush(stdout);
     }
 
   private:
@@ -48,7 +48,7 @@ class Report
     static std::string encode(Number number)
     {
         char text[32];
-        std::snprintf(text, sizeof text, "%.15g", static_cast<double>(number));
+        (void)std::snprintf(text, sizeof text, "%.15g", static_cast<double>(number));
         return text;
     }
 

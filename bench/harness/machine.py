@@ -21,7 +21,7 @@ class Machine:
     commit: str | None
 
     def __str__(self) -> str:
-        device = f"{self.gpu}, driver {self.driver}" if self.gpu else "no GPU"
+        device = f"{self.gpu}, driver {self.driver or 'unknown'}" if self.gpu else "no GPU"
         return f"{device}; {self.cores} cores of {self.cpu}; {self.system}"
 
 

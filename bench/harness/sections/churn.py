@@ -24,7 +24,7 @@ def run(bench: Bench) -> None:
         return f"{show(rate(threads, name) / 1e6, '.2f')} ({show(varies, '.0%')})"
 
     bench.results.table(
-        f"Churn: million pairs a second, all threads (median of {bench.repeats}; range over median)",
+        f"Churn: million pairs a second in all (median of {bench.repeats}; range over median)",
         ["threads", *names],
         [[str(threads), *(cell(threads, name) for name in names)] for threads in THREADS],
     )

@@ -46,7 +46,7 @@ bool passes(const Case &test)
 
 int run(int argc, char **argv, std::initializer_list<Case> cases)
 {
-    std::setvbuf(stdout, nullptr, _IOLBF, 0);
+    (void)std::setvbuf(stdout, nullptr, _IOLBF, 0);
     // With the default of 8 hardware queues, a stalled stream can hold up unrelated ones.
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
     if (!has_gpu()) {
