@@ -30,3 +30,39 @@ endfunction()
 function(moorage_test_on_stand_in name)
   moorage_test_with_driver(${name}_cuda $<TARGET_FILE_DIR:cuda_stand_in> ${name})
 endfunction()
+
+moorage_test(test_conformance test_rig)
+moorage_test_on_stand_in(test_conformance)
+add_test(NAME test_conformance_host COMMAND test_conformance host)
+
+moorage_test(test_sim_verdict)
+moorage_test(test_sim_model)
+moorage_test(test_host)
+
+foreach(program test_cuda test_cuda_loading)
+  add_executable(${program} ${program}.c)
+  target_link_libraries(${program} PRIVATE test_rig)
+endforeach()
+add_dependencies(test_cuda_loading cuda_stand_in_12_0 cuda_stand_in_11_8)
+moorage_test_with_driver(test_cuda $<TARGET_FILE_DIR:cuda_stand_in> test_cuda)
+
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/broken/libcuda.so.1 "not a library\n")
+function(loading_test case folder)
+  moorage_test_with_driver(test_cuda_${case} ${CMAKE_CURRENT_BINARY_DIR}/${folder}
+    test_cuda_loading ${case})
+endfunction()
+loading_test(absent nowhere)
+loading_test(broken broken)
+loading_test(too_old cuda_stand_in_11_8)
+loading_test(without_device_events cuda_stand_in_12_0)
+loading_test(without_a_rig cuda_stand_in)
+
+moorage_test(test_cuda_abi)
+find_path(CUDA_SDK include/cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
+  NO_DEFAULT_PATH)
+find_file(CUDA_SDK_STUB libcuda.so PATHS ${CUDA_SDK}/lib64/stubs ${CUDA_SDK}/lib/stubs
+  NO_DEFAULT_PATH)
+if(CUDA_SDK AND CUDA_SDK_STUB)
+  target_include_directories(test_cuda_abi SYSTEM PRIVATE ${CUDA_SDK}/include)
+  target_compile_definitions(test_cuda_abi PRIVATE SDK_STUB_LIBRARY="${CUDA_SDK_STUB}")
+endif()

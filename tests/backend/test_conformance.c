@@ -1,0 +1,479 @@
+/* The contract of backend.h, on every backend. With the argument "host" it runs on real RAM;
+ * otherwise on a rig, where it also covers what needs queued work, several devices or faults. */
+#include "backend/calls.h"
+
+#include <pthread.h>
+
+static bool on_host;
+static test_rig rig;
+static mr_backend *backend;
+static mr_sim *sim; /* NULL on host */
+static mr_device_facts facts;
+
+static int set_up(void **state)
+{
+    (void)state;
+    if (on_host) {
+        assert_ok(mr_backend_open("host", &backend));
+    } else {
+        rig = rig_open(&(mr_sim_options){.devices = 3, .isolated = 1U << 2, .seed = 1});
+        backend = rig.backend;
+        sim = rig.sim;
+    }
+    facts = open_device(backend, 0);
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    if (on_host)
+        backend->ops->close(backend);
+    else
+        rig_finish(&rig);
+    return 0;
+}
+
+/* Work on the legacy stream, in whatever form the backend has. */
+static void fill(uintptr_t address, size_t size, unsigned char value)
+{
+    if (on_host)
+        memset((void *)address, value, size);
+    else
+        assert_ok(mr_sim_write(sim, 0, NULL, address, size, value));
+}
+
+static void expect(uintptr_t address, size_t size, unsigned char value)
+{
+    if (on_host) {
+        assert_int_equal(*(const unsigned char *)address, value);
+        assert_int_equal(memcmp((const void *)address, (const void *)(address + 1), size - 1), 0);
+    } else {
+        assert_ok(mr_sim_check(sim, 0, NULL, address, size, value));
+    }
+    assert_ok(OP(backend, device_sync, 0));
+}
+
+/* ---- Every backend ---- */
+
+static void a_device_opens_twice_alike(void **state)
+{
+    (void)state;
+    mr_device_facts again = open_device(backend, 0);
+    bool can = false;
+    assert_true(facts.capacity > 0 && mr_is_power_of_two(facts.granularity));
+    assert_memory_equal(&again, &facts, sizeof facts);
+    assert_ok(OP(backend, can_reach, 0, 0, &can));
+    assert_true(can);
+    assert_ok(OP(backend, enable_peer, 0, 0));
+}
+
+static void allocations_are_aligned_and_apart(void **state)
+{
+    (void)state;
+    static const size_t sizes[] = {1, 255, 257, 4096, 3 * MR_MIB + 1};
+    uintptr_t blocks[MR_COUNT(sizes)];
+    for (moor_kind kind = MOOR_DEVICE; kind <= MOOR_PINNED; kind++) {
+        for (size_t i = 0; i < MR_COUNT(sizes); i++) {
+            blocks[i] = new_memory(backend, kind, sizes[i]);
+            assert_int_equal(blocks[i] % 256, 0);
+            fill(blocks[i], sizes[i], (unsigned char)(i + 1));
+        }
+        for (size_t i = 0; i < MR_COUNT(sizes); i++) {
+            expect(blocks[i], sizes[i], (unsigned char)(i + 1));
+            if (kind == MOOR_PINNED)
+                memset((void *)blocks[i], 0, sizes[i]);
+            assert_ok(OP(backend, free, 0, kind, blocks[i], sizes[i]));
+        }
+    }
+}
+
+static void exhaustion_has_its_own_status(void **state)
+{
+    (void)state;
+    size_t size = mr_align_up(facts.capacity + 1, facts.granularity);
+    uintptr_t address = 7;
+    mr_page_handle page = 7;
+    assert_status(OP(backend, alloc, 0, MOOR_DEVICE, size, &address), MOOR_ERR_OUT_OF_MEMORY);
+    assert_status(OP(backend, page_create, 0, size, &page), MOOR_ERR_OUT_OF_MEMORY);
+    assert_status(OP(backend, reserve, 0, (size_t)1 << 62, &address), MOOR_ERR_OUT_OF_MEMORY);
+    assert_true(address == 7 && page == 7);
+    assert_ok(OP(backend, page_release, 0, new_page(backend, PAGE)));
+}
+
+static void a_released_page_counts_until_its_last_mapping_goes(void **state)
+{
+    (void)state;
+    size_t size = mr_align_down(facts.capacity / 3 * 2, facts.granularity);
+    uintptr_t base = new_reservation(backend, size);
+    mr_page_handle page = new_page(backend, size);
+    assert_ok(OP(backend, map, 0, base, size, page));
+    assert_ok(OP(backend, page_release, 0, page));
+    assert_status(OP(backend, page_create, 0, size, &page), MOOR_ERR_OUT_OF_MEMORY);
+    assert_ok(OP(backend, unmap, 0, base, size));
+    assert_ok(OP(backend, page_release, 0, new_page(backend, size)));
+    assert_ok(OP(backend, unreserve, 0, base, size));
+}
+
+static void a_page_keeps_its_bytes_as_it_moves(void **state)
+{
+    (void)state;
+    uintptr_t base = new_reservation(backend, 8 * PAGE);
+    mr_page_handle small = new_page(backend, PAGE);
+    mr_page_handle large = new_page(backend, 2 * PAGE);
+    assert_int_equal(base % facts.granularity, 0);
+    assert_ok(OP(backend, map, 0, base, PAGE, small));
+    assert_ok(OP(backend, map, 0, base + PAGE, 2 * PAGE, large));
+    assert_ok(OP(backend, set_access, 0, base, 3 * PAGE, 1));
+    fill(base, 3 * PAGE, 1);
+
+    map_usable(backend, base + 5 * PAGE, 2 * PAGE, large);
+    assert_ok(OP(backend, page_release, 0, large));
+    fill(base + 6 * PAGE, PAGE, 2);
+    expect(base, 2 * PAGE, 1);
+    expect(base + 2 * PAGE, PAGE, 2);
+    assert_ok(OP(backend, unmap, 0, base + PAGE, 2 * PAGE));
+    expect(base + 5 * PAGE, PAGE, 1);
+
+    assert_ok(OP(backend, unmap, 0, base, PAGE));
+    map_usable(backend, base + PAGE, PAGE, small);
+    expect(base + PAGE, PAGE, 1);
+    assert_ok(OP(backend, unmap, 0, base + PAGE, PAGE));
+    assert_ok(OP(backend, unmap, 0, base + 5 * PAGE, 2 * PAGE));
+    assert_ok(OP(backend, page_release, 0, small));
+    assert_ok(OP(backend, unreserve, 0, base, 8 * PAGE));
+}
+
+static void *identify_own_stream(void *id)
+{
+    uint64_t capture;
+    (void)OP(backend, stream_identify, 0, MR_NATIVE_PER_THREAD, id, &capture);
+    return NULL;
+}
+
+static void stream_ids_are_never_reused(void **state)
+{
+    (void)state;
+    uint64_t ids[8] = {id_of(backend, MR_NATIVE_LEGACY), id_of(backend, MR_NATIVE_PER_THREAD)};
+    for (size_t i = 2; i < 5; i++) {
+        pthread_t thread;
+        void *stream = new_stream(backend, 0);
+        ids[i] = id_of(backend, stream);
+        assert_int_equal(id_of(backend, stream), ids[i]);
+        assert_ok(OP(backend, stream_destroy, 0, stream));
+        assert_int_equal(pthread_create(&thread, NULL, identify_own_stream, &ids[i + 3]), 0);
+        assert_int_equal(pthread_join(thread, NULL), 0);
+    }
+    assert_int_equal(id_of(backend, MR_NATIVE_PER_THREAD), ids[1]);
+    for (size_t i = 0; i < MR_COUNT(ids); i++) {
+        for (size_t j = 0; j < i; j++)
+            assert_int_not_equal(ids[i], ids[j]);
+    }
+}
+
+static void nothing_queued_means_finished(void **state)
+{
+    (void)state;
+    void *stream = new_stream(backend, 0);
+    mr_event event = new_event(backend, 0);
+    int calls = 0;
+    assert_true(is_idle(backend, stream) && is_done(backend, event, 0));
+    assert_ok(OP(backend, event_record, 0, event, stream));
+    assert_ok(OP(backend, stream_wait, 0, MR_NATIVE_LEGACY, event));
+    assert_true(is_idle(backend, MR_NATIVE_LEGACY) && is_done(backend, event, 0));
+    assert_ok(OP(backend, event_record_device, 0, event));
+    assert_true(is_done(backend, event, 1000));
+    assert_status(OP(backend, watch_graph, 0, stream, count_call, &calls), MOOR_ERR_INVALID);
+    assert_ok(OP(backend, event_destroy, 0, event));
+    assert_ok(OP(backend, stream_destroy, 0, stream));
+    assert_int_equal(calls, 0);
+}
+
+#define FAIL_THREAD_UNLESS_OK(call)                                                                \
+    do {                                                                                           \
+        if ((call) != MOOR_OK)                                                                     \
+            return (void *)#call;                                                                  \
+    } while (0)
+
+/* Gives the text of the call that failed, or NULL. */
+static void *churn(void *argument)
+{
+    (void)argument;
+    mr_device_facts own;
+    void *stream;
+    mr_event event;
+    uintptr_t base;
+    FAIL_THREAD_UNLESS_OK(OP(backend, device_open, 0, &own));
+    FAIL_THREAD_UNLESS_OK(OP(backend, event_create, 0, &event));
+    FAIL_THREAD_UNLESS_OK(OP(backend, reserve, 0, PAGE, &base));
+    for (int round = 0; round < 200; round++) {
+        mr_page_handle page;
+        bool done;
+        FAIL_THREAD_UNLESS_OK(OP(backend, stream_create, 0, &stream));
+        FAIL_THREAD_UNLESS_OK(OP(backend, page_create, 0, PAGE, &page));
+        FAIL_THREAD_UNLESS_OK(OP(backend, map, 0, base, PAGE, page));
+        FAIL_THREAD_UNLESS_OK(OP(backend, set_access, 0, base, PAGE, 1));
+        if (on_host)
+            *(char *)base = 1;
+        else
+            FAIL_THREAD_UNLESS_OK(mr_sim_write(sim, 0, stream, base, PAGE, 1));
+        FAIL_THREAD_UNLESS_OK(OP(backend, event_record, 0, event, stream));
+        FAIL_THREAD_UNLESS_OK(OP(backend, stream_destroy, 0, stream));
+        FAIL_THREAD_UNLESS_OK(OP(backend, event_done, 0, event, 1000, &done));
+        FAIL_THREAD_UNLESS_OK(OP(backend, unmap, 0, base, PAGE));
+        FAIL_THREAD_UNLESS_OK(OP(backend, page_release, 0, page));
+    }
+    FAIL_THREAD_UNLESS_OK(OP(backend, unreserve, 0, base, PAGE));
+    FAIL_THREAD_UNLESS_OK(OP(backend, event_destroy, 0, event));
+    return NULL;
+}
+
+static void threads_share_a_backend(void **state)
+{
+    (void)state;
+    pthread_t threads[4];
+    void *failures[MR_COUNT(threads)];
+    for (size_t i = 0; i < MR_COUNT(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, churn, NULL), 0);
+    for (size_t i = 0; i < MR_COUNT(threads); i++)
+        assert_int_equal(pthread_join(threads[i], &failures[i]), 0);
+    for (size_t i = 0; i < MR_COUNT(threads); i++) {
+        if (failures[i] != NULL)
+            fail_msg("%s failed", (const char *)failures[i]);
+    }
+}
+
+/* ---- Backends with work that takes time ---- */
+
+static void events_follow_work_across_streams_and_devices(void **state)
+{
+    (void)state;
+    open_device(backend, 1);
+    void *first = new_stream(backend, 0);
+    void *second = new_stream(backend, 1);
+    mr_event event = new_event(backend, 0);
+    bool idle = true;
+    assert_ok(mr_sim_stall(sim, 0, first));
+    assert_ok(OP(backend, event_record, 0, event, first));
+    assert_ok(OP(backend, stream_wait, 1, second, event));
+    assert_false(is_done(backend, event, 0) || is_done(backend, event, 60000));
+    assert_true(is_idle(backend, MR_NATIVE_LEGACY));
+
+    /* A wait holds to the record that it saw. */
+    assert_ok(OP(backend, event_record, 0, event, MR_NATIVE_LEGACY));
+    assert_true(is_done(backend, event, 0));
+    assert_ok(OP(backend, stream_idle, 1, second, &idle));
+    assert_false(idle);
+    assert_ok(mr_sim_resume(sim, 0, first));
+    assert_ok(OP(backend, device_sync, 1));
+    assert_true(is_idle(backend, first));
+    assert_int_equal(mr_sim_count(sim).host_waits, 2);
+    assert_int_equal(mr_sim_count(sim).stream_waits, 1);
+    assert_ok(OP(backend, event_destroy, 0, event));
+    assert_ok(OP(backend, stream_destroy, 0, first));
+    assert_ok(OP(backend, stream_destroy, 1, second));
+}
+
+static void a_device_event_covers_destroyed_streams(void **state)
+{
+    (void)state;
+    void *stream = new_stream(backend, 0);
+    mr_event event = new_event(backend, 0);
+    assert_ok(mr_sim_stall(sim, 0, stream));
+    assert_ok(OP(backend, stream_destroy, 0, stream));
+    assert_ok(OP(backend, event_record_device, 0, event));
+    assert_false(is_done(backend, event, 1000));
+    mr_sim_resume_all(sim);
+    assert_true(is_done(backend, event, 1000));
+    assert_ok(OP(backend, event_destroy, 0, event));
+}
+
+static void peers_are_known_before_devices_open(void **state)
+{
+    (void)state;
+    bool can = false;
+    assert_ok(OP(backend, can_reach, 1, 0, &can));
+    assert_true(can);
+    assert_ok(OP(backend, can_reach, 1, 2, &can));
+    assert_false(can || OP(backend, device_started, 1));
+    assert_int_equal(mr_sim_count(sim).opened, 1);
+
+    open_device(backend, 1);
+    uintptr_t block = new_memory(backend, MOOR_DEVICE, 512);
+    assert_ok(OP(backend, enable_peer, 1, 0));
+    assert_ok(OP(backend, enable_peer, 1, 0));
+    assert_ok(mr_sim_write(sim, 1, NULL, block, 512, 1));
+    assert_ok(OP(backend, device_sync, 1));
+    assert_ok(OP(backend, free, 0, MOOR_DEVICE, block, 512));
+
+    assert_false(OP(backend, device_started, 2));
+    assert_ok(mr_sim_sync(sim, 2, NULL));
+    assert_true(OP(backend, device_started, 2));
+}
+
+static void assert_busy(void *stream, mr_event event)
+{
+    bool idle;
+    assert_status(OP(backend, stream_idle, 0, stream, &idle), MOOR_ERR_BUSY);
+    assert_status(OP(backend, stream_wait, 0, stream, event), MOOR_ERR_BUSY);
+    assert_status(OP(backend, event_record, 0, event, stream), MOOR_ERR_BUSY);
+}
+
+static void a_capture_survives_every_legal_call(void **state)
+{
+    (void)state;
+    void *captured = NULL;
+    mr_sim_graph *graph = NULL;
+    assert_ok(mr_sim_stream_create_blocking(sim, 0, &captured));
+    uint64_t legacy = id_of(backend, MR_NATIVE_LEGACY);
+    assert_ok(mr_sim_capture_begin(sim, 0, captured));
+
+    void *other = new_stream(backend, 0);
+    mr_event event = new_event(backend, 0);
+    assert_busy(captured, event);
+    assert_busy(MR_NATIVE_LEGACY, event);
+    assert_int_not_equal(capture_of(backend, captured), 0);
+    assert_int_equal(id_of(backend, MR_NATIVE_LEGACY), legacy);
+    assert_int_not_equal(id_of(backend, other), legacy);
+    assert_ok(OP(backend, event_record, 0, event, other));
+    assert_ok(OP(backend, stream_wait, 0, other, event));
+    assert_true(is_idle(backend, other) && is_done(backend, event, 0) &&
+                is_done(backend, event, 9));
+    for (moor_kind kind = MOOR_DEVICE; kind <= MOOR_PINNED; kind++)
+        assert_ok(OP(backend, free, 0, kind, new_memory(backend, kind, 64), 64));
+    open_device(backend, 1);
+    assert_ok(OP(backend, enable_peer, 1, 0));
+    assert_ok(OP(backend, device_sync, 1));
+    assert_ok(OP(backend, event_destroy, 0, event));
+    assert_ok(OP(backend, stream_destroy, 0, other));
+    assert_null(churn(NULL));
+
+    assert_ok(mr_sim_capture_end(sim, 0, captured, &graph));
+    mr_sim_graph_destroy(sim, graph);
+}
+
+static void streams_in_one_capture_share_its_id(void **state)
+{
+    (void)state;
+    void *origin = new_stream(backend, 0);
+    void *joined = new_stream(backend, 0);
+    mr_sim_graph *graph = NULL;
+    uint64_t former = 0;
+    for (int round = 0; round < 2; round++) {
+        assert_ok(mr_sim_capture_begin(sim, 0, origin));
+        assert_int_equal(capture_of(backend, joined), 0);
+        assert_true(is_idle(backend, MR_NATIVE_LEGACY));
+        assert_ok(mr_sim_wait(sim, 0, joined, 0, origin));
+        assert_int_equal(capture_of(backend, joined), capture_of(backend, origin));
+        assert_int_not_equal(capture_of(backend, origin), former);
+        former = capture_of(backend, origin);
+        assert_ok(mr_sim_wait(sim, 0, origin, 0, joined));
+        assert_ok(mr_sim_capture_end(sim, 0, origin, &graph));
+        mr_sim_graph_destroy(sim, graph);
+    }
+    assert_ok(OP(backend, stream_destroy, 0, origin));
+    assert_ok(OP(backend, stream_destroy, 0, joined));
+}
+
+static void device_wide_calls_ruin_a_capture(void **state)
+{
+    (void)state;
+    mr_event event = new_event(backend, 0);
+    mr_sim_graph *graph = NULL;
+    for (int round = 0; round < 2; round++) {
+        int calls = 0;
+        assert_ok(mr_sim_capture_begin(sim, 0, MR_NATIVE_PER_THREAD));
+        assert_ok(OP(backend, watch_graph, 0, MR_NATIVE_PER_THREAD, count_call, &calls));
+        assert_status(round == 0 ? OP(backend, device_sync, 0)
+                                 : OP(backend, event_record_device, 0, event),
+                      MOOR_ERR_DRIVER);
+        assert_int_not_equal(capture_of(backend, MR_NATIVE_PER_THREAD), 0);
+        assert_busy(MR_NATIVE_PER_THREAD, event);
+        assert_status(OP(backend, watch_graph, 0, MR_NATIVE_PER_THREAD, count_call, &calls),
+                      MOOR_ERR_DRIVER);
+        assert_status(mr_sim_capture_end(sim, 0, MR_NATIVE_PER_THREAD, &graph), MOOR_ERR_DRIVER);
+        assert_int_equal(calls, 1);
+        assert_int_equal(mr_sim_violations(sim).of[MR_SIM_CAPTURE], 1);
+        mr_sim_clear_violations(sim);
+    }
+    assert_ok(OP(backend, event_destroy, 0, event));
+}
+
+static void a_watcher_is_told_once_the_graph_is_gone(void **state)
+{
+    (void)state;
+    void *stream = new_stream(backend, 0);
+    mr_sim_graph *graph = NULL;
+    int calls = 0;
+    int refused_calls = 0;
+    assert_ok(mr_sim_capture_begin(sim, 0, stream));
+    assert_ok(OP(backend, watch_graph, 0, stream, count_call, &calls));
+    mr_sim_fail_nth(sim, MR_SIM_ONLY(MR_SIM_OP_WATCH_GRAPH), 1, MOOR_ERR_DRIVER);
+    assert_status(OP(backend, watch_graph, 0, stream, count_call, &refused_calls), MOOR_ERR_DRIVER);
+    assert_ok(mr_sim_capture_end(sim, 0, stream, &graph));
+    assert_ok(mr_sim_graph_launch(sim, graph, 0, stream));
+    assert_ok(mr_sim_sync_all(sim));
+    assert_ok(mr_sim_stall(sim, 0, stream));
+    assert_ok(mr_sim_graph_launch(sim, graph, 0, stream));
+    mr_sim_graph_destroy(sim, graph);
+    assert_int_equal(calls, 0);
+    rig_assert_clean(&rig);
+    assert_int_equal(calls, 1);
+    assert_int_equal(refused_calls, 0);
+    assert_ok(OP(backend, stream_destroy, 0, stream));
+}
+
+static void faults_reach_the_caller_and_change_nothing(void **state)
+{
+    (void)state;
+    mr_page_handle page = 7;
+    mr_event event = NULL;
+    mr_sim_fail_nth(sim, MR_SIM_ANY, 3, MOOR_ERR_DRIVER);
+    assert_ok(OP(backend, page_release, 0, new_page(backend, PAGE)));
+    assert_status(OP(backend, page_create, 0, PAGE, &page), MOOR_ERR_DRIVER);
+    assert_int_equal(page, 7);
+
+    mr_sim_fail_all(sim, MR_SIM_ONLY(MR_SIM_OP_EVENT_CREATE) | MR_SIM_ONLY(MR_SIM_OP_DEVICE_OPEN),
+                    MOOR_ERR_OUT_OF_MEMORY);
+    assert_status(OP(backend, event_create, 0, &event), MOOR_ERR_OUT_OF_MEMORY);
+    assert_status(OP(backend, device_open, 1, &facts), MOOR_ERR_OUT_OF_MEMORY);
+    assert_ok(OP(backend, page_release, 0, new_page(backend, PAGE)));
+    mr_sim_fail_all(sim, 0, MOOR_OK);
+    open_device(backend, 1);
+
+    mr_sim_counters counters = mr_sim_count(sim);
+    assert_int_equal(counters.faults, 3);
+    assert_int_equal(counters.calls, 9);
+    assert_int_equal(counters.calls_of[MR_SIM_OP_PAGE_CREATE], 3);
+    assert_int_equal(counters.peak_physical[0], PAGE);
+    assert_int_equal(counters.physical[0], 0);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest everywhere[] = {
+        TEST(a_device_opens_twice_alike),
+        TEST(allocations_are_aligned_and_apart),
+        TEST(exhaustion_has_its_own_status),
+        TEST(a_released_page_counts_until_its_last_mapping_goes),
+        TEST(a_page_keeps_its_bytes_as_it_moves),
+        TEST(stream_ids_are_never_reused),
+        TEST(nothing_queued_means_finished),
+        TEST(threads_share_a_backend),
+    };
+    const struct CMUnitTest with_work[] = {
+        TEST(events_follow_work_across_streams_and_devices),
+        TEST(a_device_event_covers_destroyed_streams),
+        TEST(peers_are_known_before_devices_open),
+        TEST(a_capture_survives_every_legal_call),
+        TEST(streams_in_one_capture_share_its_id),
+        TEST(device_wide_calls_ruin_a_capture),
+        TEST(a_watcher_is_told_once_the_graph_is_gone),
+        TEST(faults_reach_the_caller_and_change_nothing),
+    };
+    on_host = argc > 1 && strcmp(argv[1], "host") == 0;
+    int failures = cmocka_run_group_tests(everywhere, NULL, NULL);
+    return failures + (on_host ? 0 : cmocka_run_group_tests(with_work, NULL, NULL));
+}
