@@ -1,0 +1,86 @@
+#!/usr/bin/env bash
+# Installs what the given purposes need and this machine lacks. With nothing lacking it is silent
+# and uses no network.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+missing=()
+
+# need PACKAGE COMMAND...: the Debian package is missing unless the command succeeds.
+need() {
+    "${@:2}" >/dev/null 2>&1 || missing+=("$1")
+}
+
+# links HEADER LIBRARY: whether a C program can use that library.
+links() {
+    local program status=0
+    program=$(mktemp)
+    # shellcheck disable=SC2086 # these variables hold several words
+    printf '#include <%s>\n' stdarg.h stddef.h stdint.h setjmp.h "$1" |
+        cat - <(echo 'int main(void) { return 0; }') |
+        ${CC:-cc} ${CPPFLAGS:-} ${CFLAGS:-} -x c - ${LDFLAGS:-} "-l$2" -o "$program" || status=1
+    rm -f "$program"
+    return "$status"
+}
+
+find_missing() {
+    case $1 in
+    build)
+        need build-essential links stdio.h c
+        need make command -v make
+        need cmake command -v cmake
+        need zlib1g-dev links zlib.h z
+        ;;
+    test)
+        need libcmocka-dev links cmocka.h cmocka
+        need pkg-config command -v pkg-config
+        ;;
+    c++) need g++ command -v "${CXX:-c++}" ;;
+    python) need python3-venv python3 -c 'import ensurepip, venv' ;;
+    lint)
+        find_missing python
+        need git command -v git
+        need clang-format command -v clang-format
+        need clang-tidy command -v clang-tidy
+        need shellcheck command -v shellcheck
+        ;;
+    *)
+        echo "usage: tools/setup.sh {build|test|c++|python|lint}..." >&2
+        exit 2
+        ;;
+    esac
+}
+
+give_up() {
+    echo "Please install these Debian packages, or your system's equivalents: ${missing[*]}" >&2
+    exit 1
+}
+
+install_missing() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    command -v apt-get >/dev/null || give_up
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || give_up
+        apt=(sudo "${apt[@]}")
+    fi
+    echo "Installing ${missing[*]}"
+    # One unreachable source fails the update, yet the others may have all that is needed.
+    "${apt[@]}" update || true
+    "${apt[@]}" install -y --no-install-recommends "${missing[@]}" || give_up
+}
+
+# The copy of the list marks a finished installation of those versions.
+install_python_linters() {
+    local list=tools/requirements-lint.txt folder=.deps/lint
+    cmp -s "$list" "$folder/installed.txt" && return
+    echo "Installing the Python linters in $folder"
+    python3 -m venv --clear "$folder"
+    "$folder/bin/pip" install --quiet --disable-pip-version-check -r "$list"
+    cp "$list" "$folder/installed.txt"
+}
+
+for purpose in "${@:-}"; do
+    find_missing "$purpose"
+done
+((${#missing[@]} == 0)) || install_missing
+[[ " $* " != *" lint "* ]] || install_python_linters
