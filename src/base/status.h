@@ -20,4 +20,10 @@ void mr_set_message(const char *format, ...) __attribute__((cold, format(printf,
             return tried_;                                                                         \
     } while (0)
 
+/* For clean-ups that go on past a failure. */
+static inline moor_status mr_first_failure(moor_status earlier, moor_status later)
+{
+    return earlier != MOOR_OK ? earlier : later;
+}
+
 #endif

@@ -9,6 +9,7 @@ static void add_spares(mr_ranges *ranges, const mr_slab *slab)
 {
     mr_range *nodes = slab->memory;
     for (size_t i = slab->size / sizeof *nodes; i-- > 0;) {
+        nodes[i].flags = 0;
         MR_STORE(nodes[i].sequence, 0);
         MR_STORE(nodes[i].next, ranges->spare);
         ranges->spare = &nodes[i];

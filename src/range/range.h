@@ -36,7 +36,7 @@ typedef struct mr_range {
     struct mr_range *next; /* in its list; the taker's while taken */
     void *link;            /* the pointer that points here in that list; likewise */
     uint16_t bin;
-    /* The rest is always the taker's. `sequence` is 0 whenever a range is given back. */
+    /* The rest is always the taker's. `flags` and `sequence` are 0 in what it gives back. */
     uint16_t flags;
     uint32_t slack;
     uint64_t sequence;

@@ -112,11 +112,10 @@ MR_INLINE void copy_out(const record *found, uintptr_t address, unsigned depth, 
 mr_region *mr_tracker_region_at(const mr_tracker *tracker, uintptr_t address, unsigned depth)
 {
     mr_region *region = depth == 0 ? mr_tracker_direct(tracker, address) : NULL;
-    if (region == NULL)
-        region = mr_range_map_floor(&tracker->levels[depth], address);
-    if (region == NULL || address - MR_LOAD(region->base) >= MR_LOAD(region->size))
-        return NULL;
-    return region;
+    if (region != NULL)
+        return region;
+    region = mr_range_map_floor(&tracker->levels[depth], address);
+    return region != NULL && mr_region_holds(region, address) ? region : NULL;
 }
 
 mr_region *mr_tracker_region(const mr_tracker *tracker, uintptr_t address)

@@ -49,6 +49,15 @@ void mr_label_read(const mr_label *label, moor_label *to)
     memcpy(to, words, sizeof *to);
 }
 
+bool mr_note_has(const mr_note *note, const moor_stream *stream)
+{
+    for (size_t i = 0; i < note->mark_count; i++) {
+        if (note->marks[i].stream == stream)
+            return true;
+    }
+    return false;
+}
+
 moor_status mr_note_reserve(mr_note *note, size_t more)
 {
     if (note->mark_count + more <= note->mark_room)

@@ -38,6 +38,8 @@ moor_status mr_label_check(const moor_label *label);
 void mr_label_write(mr_label *label, const moor_label *from, uint64_t fields);
 void mr_label_read(const mr_label *label, moor_label *to);
 
+bool mr_note_has(const mr_note *note, const moor_stream *stream);
+
 /* Makes room for `more` further marks. */
 moor_status mr_note_reserve(mr_note *note, size_t more);
 

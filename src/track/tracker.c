@@ -79,14 +79,17 @@ static moor_status insert(mr_tracker *tracker, mr_region *region)
     return mr_range_map_insert(level, region->base, region);
 }
 
-static void set_direct(mr_tracker *tracker, const mr_region *region, mr_region *value)
+/* Slots are shared by addresses far apart. A region that loses one is still in the map. */
+static void swap_direct(mr_tracker *tracker, const mr_region *region, const mr_region *from,
+                        mr_region *to)
 {
     size_t end = (region->base + region->size) >> MR_DIRECT_SHIFT;
-    if (region->depth != 0 || (region->base | region->size) % MR_DIRECT_UNIT != 0 ||
-        end > MR_DIRECT_SLOTS)
+    if (region->depth != 0 || (region->base | region->size) % MR_DIRECT_UNIT != 0)
         return;
-    for (size_t slot = region->base >> MR_DIRECT_SHIFT; slot < end; slot++)
-        MR_STORE(tracker->direct[slot], value);
+    for (size_t unit = region->base >> MR_DIRECT_SHIFT; unit < end; unit++) {
+        if (tracker->direct[unit % MR_DIRECT_SLOTS] == from)
+            MR_STORE(tracker->direct[unit % MR_DIRECT_SLOTS], to);
+    }
 }
 
 static moor_status add_region(mr_tracker *tracker, mr_region *region)
@@ -96,7 +99,7 @@ static moor_status add_region(mr_tracker *tracker, mr_region *region)
     if (parent == NULL || outer.offset + region->size > outer.size) {
         region->depth = 0;
         MR_TRY(insert(tracker, region));
-        set_direct(tracker, region, region);
+        swap_direct(tracker, region, NULL, region);
         return MOOR_OK;
     }
     if (outer.depth + 1 == MR_MAX_DEPTH)
@@ -123,7 +126,7 @@ void mr_tracker_remove(mr_tracker *tracker, mr_region *region)
 {
     moor_info outer;
     mr_mutex_lock(&tracker->lock);
-    set_direct(tracker, region, NULL);
+    swap_direct(tracker, region, region, NULL);
     mr_range_map_remove(&tracker->levels[region->depth], region->base);
     mr_region *parent = mr_tracker_find(tracker, region->base, region->depth, &outer);
     if (parent != NULL)

@@ -77,11 +77,16 @@ size_t mr_tracker_foreign_bytes(mr_tracker *tracker, int device);
 /* Whether a region lies inside any block or foreign range of `device`. */
 bool mr_tracker_has_nested(mr_tracker *tracker, int device);
 
+MR_INLINE bool mr_region_holds(const mr_region *region, uintptr_t address)
+{
+    return address - MR_LOAD(region->base) < MR_LOAD(region->size);
+}
+
 /* The region at depth 0 that holds `address`, if it is one of those found with one load. */
 MR_INLINE mr_region *mr_tracker_direct(const mr_tracker *tracker, uintptr_t address)
 {
-    size_t slot = address >> MR_DIRECT_SHIFT;
-    return MR_LIKELY(slot < MR_DIRECT_SLOTS) ? MR_LOAD(tracker->direct[slot]) : NULL;
+    mr_region *region = MR_LOAD(tracker->direct[(address >> MR_DIRECT_SHIFT) % MR_DIRECT_SLOTS]);
+    return MR_LIKELY(region != NULL && mr_region_holds(region, address)) ? region : NULL;
 }
 
 /* The region of that depth that holds `address`, or NULL. */

@@ -1,0 +1,51 @@
+/* The public calls on blocks. */
+#include "context/context.h"
+
+#include "base/args.h"
+#include "pool/hit.h"
+
+moor_status moor_alloc_with(moor_pool *pool, size_t size, moor_stream *stream,
+                            const moor_alloc_options *options, void **pointer)
+{
+    moor_alloc_options given = {0};
+    MR_REQUIRE(pool);
+    MR_REQUIRE(pointer);
+    if (options != NULL)
+        MR_TRY(mr_struct_read(&given, sizeof given, options));
+    return mr_alloc(pool, size, stream, &given, pointer);
+}
+
+/* Out of line, so that the hit path needs no stack frame for it. */
+static MR_NOINLINE moor_status alloc_general(moor_pool *pool, size_t size, moor_stream *stream,
+                                             void **pointer)
+{
+    return moor_alloc_with(pool, size, stream, NULL, pointer);
+}
+
+moor_status moor_alloc(moor_pool *pool, size_t size, moor_stream *stream, void **pointer)
+{
+    if (MR_LIKELY(pool != NULL && pointer != NULL && mr_alloc_hit(pool, size, stream, pointer)))
+        return MOOR_OK;
+    return alloc_general(pool, size, stream, pointer);
+}
+
+moor_status moor_free(moor_context *context, void *pointer, moor_stream *stream)
+{
+    MR_REQUIRE(context);
+    if (MR_LIKELY(mr_free_hit(&context->commons, (uintptr_t)pointer, stream)) || pointer == NULL)
+        return MOOR_OK;
+    return mr_free(&context->commons, (uintptr_t)pointer, stream);
+}
+
+moor_status moor_use(moor_context *context, const void *pointer, moor_stream *stream)
+{
+    MR_REQUIRE(context);
+    return pointer != NULL ? mr_use(&context->commons, (uintptr_t)pointer, stream) : MOOR_OK;
+}
+
+moor_status moor_lookup(moor_context *context, const void *pointer, size_t length, moor_info *info)
+{
+    MR_REQUIRE(context);
+    MR_REQUIRE(info);
+    return mr_tracker_lookup(&context->commons.tracker, (uintptr_t)pointer, length, info);
+}

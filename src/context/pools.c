@@ -1,0 +1,126 @@
+/* The public calls on pools. */
+#include "context/context.h"
+
+#include "base/args.h"
+
+/* For the calls that act on a whole heap, which a private pool only shares. */
+#define REQUIRE_PARENT(pool)                                                                       \
+    do {                                                                                           \
+        MR_REQUIRE(pool);                                                                          \
+        if (mr_pool_is_private(pool))                                                              \
+            return mr_fail(MOOR_ERR_INVALID, "%s takes a private pool's parent", __func__);        \
+    } while (0)
+
+moor_status moor_pool_create(moor_context *context, const moor_pool_options *options,
+                             moor_pool **pool)
+{
+    moor_pool_options given;
+    mr_heap *heap;
+    MR_REQUIRE(context);
+    MR_REQUIRE(pool);
+    MR_TRY(mr_struct_read(&given, sizeof given, options));
+    MR_TRY(mr_heap_create(&context->commons, &given, &heap));
+    *pool = &heap->pool;
+    return MOOR_OK;
+}
+
+moor_status moor_pool_destroy(moor_pool *pool, uint64_t flags)
+{
+    REQUIRE_PARENT(pool);
+    if ((flags & ~(uint64_t)MOOR_DESTROY_FORCE) != 0)
+        return mr_fail(MOOR_ERR_INVALID, "unknown flags for moor_pool_destroy");
+    if (pool->heap->is_default)
+        return mr_fail(MOOR_ERR_INVALID, "a default pool lasts as long as its context");
+    return mr_heap_destroy(pool->heap, flags != 0);
+}
+
+moor_status moor_pool_region(moor_pool *pool, void **base, size_t *size)
+{
+    REQUIRE_PARENT(pool);
+    MR_REQUIRE(base);
+    MR_REQUIRE(size);
+    const mr_space *view = pool->heap->fixed.first_view;
+    if (view == NULL)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "only a fixed pool is one region");
+    *base = (void *)view->region.base;
+    *size = view->region.size;
+    return MOOR_OK;
+}
+
+moor_status moor_pool_grant(moor_pool *pool, int device)
+{
+    REQUIRE_PARENT(pool);
+    return mr_heap_grant(pool->heap, device);
+}
+
+moor_status moor_pool_stats(moor_pool *pool, moor_stats *stats)
+{
+    moor_stats own;
+    MR_REQUIRE(pool);
+    MR_REQUIRE(stats);
+    mr_pool_stats(pool, &own);
+    return mr_struct_write(stats, &own, sizeof own);
+}
+
+moor_status moor_pool_reset_peaks(moor_pool *pool)
+{
+    MR_REQUIRE(pool);
+    mr_pool_reset_peaks(pool);
+    return MOOR_OK;
+}
+
+moor_status moor_pool_exact_peaks(moor_pool *pool)
+{
+    REQUIRE_PARENT(pool);
+    mr_heap_exact_peaks(pool->heap);
+    return MOOR_OK;
+}
+
+moor_status moor_pool_set_limit(moor_pool *pool, size_t limit)
+{
+    REQUIRE_PARENT(pool);
+    moor_status status = mr_heap_set_limit(pool->heap, limit);
+    mr_heap_announce(pool->heap, NULL);
+    return status;
+}
+
+moor_status moor_pool_trim(moor_pool *pool, size_t keep)
+{
+    REQUIRE_PARENT(pool);
+    moor_status status = mr_heap_trim(pool->heap, keep, MR_REACH_VOUCHED);
+    mr_heap_announce(pool->heap, NULL);
+    return status;
+}
+
+moor_status moor_pool_on_pressure(moor_pool *pool, moor_pressure_fn *callback, void *user)
+{
+    REQUIRE_PARENT(pool);
+    mr_heap_on_pressure(pool->heap, callback, user);
+    return MOOR_OK;
+}
+
+moor_status moor_pool_on_event(moor_pool *pool, moor_event_fn *callback, void *user)
+{
+    REQUIRE_PARENT(pool);
+    mr_heap_on_event(pool->heap, callback, user);
+    return MOOR_OK;
+}
+
+moor_status moor_private_pool_create(moor_pool *parent, moor_pool **pool)
+{
+    REQUIRE_PARENT(parent);
+    MR_REQUIRE(pool);
+    return mr_private_create(parent->heap, pool);
+}
+
+moor_status moor_private_pool_retain(moor_pool *pool)
+{
+    MR_REQUIRE(pool);
+    return mr_private_hold(pool, 1);
+}
+
+moor_status moor_private_pool_release(moor_pool *pool)
+{
+    MR_REQUIRE(pool);
+    return mr_private_hold(pool, -1);
+}

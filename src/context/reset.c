@@ -1,0 +1,68 @@
+/* Resetting one device. It goes through the ordinary frees, so event callbacks see all of them. */
+#include "context/context.h"
+
+#include "base/args.h"
+
+typedef struct {
+    moor_context *context;
+    int device;
+    size_t removed;
+    moor_status status;
+} sweep;
+
+static int remove_entry(void *user, const moor_info *info)
+{
+    sweep *reset = user;
+    if (info->device != reset->device)
+        return 0;
+    reset->status = info->pool != NULL ? moor_free(reset->context, info->base, MOOR_STREAM_IDLE)
+                                       : moor_untrack(reset->context, info->base);
+    reset->removed++;
+    return reset->status != MOOR_OK;
+}
+
+static moor_status list_heaps(mr_commons *commons, const mr_device *device, mr_vector *heaps)
+{
+    moor_status status = MOOR_OK;
+    mr_mutex_lock(&commons->lock);
+    for (mr_heap *heap = commons->heaps; heap != NULL && status == MOOR_OK; heap = heap->next) {
+        if (heap->device == device)
+            status = mr_vector_push(heaps, heap);
+    }
+    mr_mutex_unlock(&commons->lock);
+    return status;
+}
+
+static moor_status reset_device(sweep *reset, mr_device *device, mr_vector *heaps)
+{
+    mr_commons *commons = &reset->context->commons;
+    MR_TRY(list_heaps(commons, device, heaps));
+    if (mr_tracker_has_nested(&commons->tracker, reset->device))
+        return mr_fail(MOOR_ERR_BUSY, "a pool lies inside the memory of device %d", reset->device);
+    for (size_t i = 0; i < heaps->count; i++) {
+        if (mr_heap_serves_graphs(heaps->items[i]))
+            return mr_fail(MOOR_ERR_BUSY, "a private pool or a graph holds memory of device %d",
+                           reset->device);
+    }
+    /* Streams of other devices may use its memory too. */
+    MR_TRY(mr_commons_sync(commons, device));
+    MR_TRY(mr_tracker_walk(&commons->tracker, remove_entry, reset));
+    MR_TRY(reset->status);
+    for (size_t i = 0; i < heaps->count; i++)
+        MR_TRY(moor_pool_trim(&((mr_heap *)heaps->items[i])->pool, 0));
+    return MOOR_OK;
+}
+
+moor_status moor_device_reset(moor_context *context, int device, size_t *count)
+{
+    sweep reset = {.context = context, .device = device};
+    mr_vector heaps = {0};
+    mr_device *checked;
+    MR_REQUIRE(context);
+    MR_TRY(mr_commons_place(&context->commons, MOOR_HOST, device, &checked));
+    moor_status status = reset_device(&reset, checked, &heaps);
+    mr_vector_destroy(&heaps);
+    if (status == MOOR_OK && count != NULL)
+        *count = reset.removed;
+    return status;
+}

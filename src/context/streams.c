@@ -1,0 +1,92 @@
+/* The public calls on streams. */
+#include "context/context.h"
+
+#include "base/args.h"
+
+static moor_status require_attached(const moor_stream *stream)
+{
+    if (!mr_is_stream_object(stream))
+        return mr_fail(MOOR_ERR_INVALID, "this call takes an attached stream");
+    return MOOR_OK;
+}
+
+static moor_status open_device(moor_context *context, int index, mr_device **device)
+{
+    MR_TRY(mr_commons_place(&context->commons, MOOR_DEVICE, index, device));
+    return mr_device_open(*device);
+}
+
+moor_status moor_stream_attach(moor_context *context, int device, void *native,
+                               moor_stream **stream)
+{
+    mr_device *opened;
+    MR_REQUIRE(context);
+    MR_REQUIRE(stream);
+    if ((uintptr_t)native <= (uintptr_t)MR_NATIVE_PER_THREAD)
+        return mr_fail(MOOR_ERR_INVALID,
+                       "a default stream is not attached: pass NULL or MOOR_STREAM_PER_THREAD");
+    MR_TRY(open_device(context, device, &opened));
+    return mr_device_attach(opened, native, false, stream);
+}
+
+moor_status moor_stream_create(moor_context *context, int device, moor_stream **stream)
+{
+    mr_device *opened;
+    void *native;
+    MR_REQUIRE(context);
+    MR_REQUIRE(stream);
+    MR_TRY(open_device(context, device, &opened));
+    mr_backend *backend = opened->backend;
+    MR_TRY(backend->ops->stream_create(backend, device, &native));
+    moor_status status = mr_device_attach(opened, native, true, stream);
+    if (status != MOOR_OK)
+        (void)backend->ops->stream_destroy(backend, device, native);
+    return status;
+}
+
+moor_status moor_stream_detach(moor_stream *stream)
+{
+    MR_TRY(require_attached(stream));
+    return mr_device_detach(stream);
+}
+
+void *moor_stream_native(const moor_stream *stream)
+{
+    if (mr_is_stream_object(stream))
+        return stream->native;
+    if (stream == MOOR_STREAM_PER_THREAD)
+        return MR_NATIVE_PER_THREAD;
+    return (intptr_t)stream < 0 ? (void *)((uintptr_t)stream & ~MR_RAW_BIT) : NULL;
+}
+
+moor_stream *moor_stream_raw(void *native)
+{
+    if (native == NULL || native == MR_NATIVE_LEGACY)
+        return NULL;
+    if (native == MR_NATIVE_PER_THREAD)
+        return MOOR_STREAM_PER_THREAD;
+    return (moor_stream *)((uintptr_t)native | MR_RAW_BIT);
+}
+
+moor_status moor_capture_begin(moor_stream *stream, moor_pool *private_pool)
+{
+    moor_pool *none;
+    MR_TRY(require_attached(stream));
+    MR_REQUIRE(private_pool);
+    if (private_pool->heap->device != stream->device)
+        return mr_fail(MOOR_ERR_BAD_DEVICE,
+                       "the stream and the pool are of different devices or contexts");
+    MR_TRY(mr_private_hold(private_pool, 1));
+    moor_status status = mr_device_capture(stream, private_pool, &none);
+    if (status != MOOR_OK)
+        (void)mr_private_hold(private_pool, -1);
+    return status;
+}
+
+moor_status moor_capture_end(moor_stream *stream)
+{
+    moor_pool *private_pool;
+    MR_TRY(require_attached(stream));
+    MR_TRY(mr_device_capture(stream, NULL, &private_pool));
+    return mr_private_hold(private_pool, -1);
+}

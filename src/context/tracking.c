@@ -1,0 +1,87 @@
+/* The public calls on the tracker. */
+#include "context/context.h"
+
+#include "base/args.h"
+
+moor_status moor_track(moor_context *context, const moor_foreign *range)
+{
+    moor_foreign given;
+    mr_device *device;
+    MR_REQUIRE(context);
+    MR_REQUIRE(range);
+    MR_TRY(mr_struct_read(&given, sizeof given, range));
+    MR_TRY(mr_commons_place(&context->commons, given.kind, given.device, &device));
+    MR_TRY(mr_label_check(&given.label));
+    if (given.base == NULL || given.size == 0)
+        return mr_fail(MOOR_ERR_INVALID, "a tracked range needs a base and a size");
+    if (given.size > MR_MAX_REQUEST || given.size > UINTPTR_MAX - (uintptr_t)given.base)
+        return mr_fail(MOOR_ERR_TOO_LARGE, "%zu bytes at %p are out of reach", given.size,
+                       given.base);
+    return mr_tracker_add_foreign(&context->commons.tracker, &given);
+}
+
+moor_status moor_untrack(moor_context *context, const void *pointer)
+{
+    MR_REQUIRE(context);
+    return mr_tracker_remove_foreign(&context->commons.tracker, (uintptr_t)pointer);
+}
+
+moor_status moor_annotate(moor_context *context, const void *pointer, const moor_label *label,
+                          uint64_t fields)
+{
+    MR_REQUIRE(context);
+    MR_REQUIRE(label);
+    if ((fields & ~(uint64_t)MOOR_LABEL_ALL) != 0)
+        return mr_fail(MOOR_ERR_INVALID, "unknown label fields");
+    if (fields & MOOR_LABEL_NAME)
+        MR_TRY(mr_label_check(label));
+    return mr_tracker_annotate(&context->commons.tracker, (uintptr_t)pointer, label, fields);
+}
+
+moor_status moor_lookup_parent(moor_context *context, const moor_info *child, moor_info *parent)
+{
+    moor_info found;
+    MR_REQUIRE(context);
+    MR_REQUIRE(child);
+    MR_REQUIRE(parent);
+    uintptr_t address = (uintptr_t)child->base + child->offset;
+    unsigned below = (unsigned)mr_min(child->depth, MR_MAX_DEPTH);
+    if (mr_tracker_find(&context->commons.tracker, address, below, &found) == NULL)
+        return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "nothing encloses the block at %p", child->base);
+    return mr_struct_write(parent, &found, sizeof found);
+}
+
+moor_status moor_device_usage(moor_context *context, int device, moor_usage *usage)
+{
+    moor_usage own = MOOR_USAGE_INIT;
+    mr_device *checked;
+    MR_REQUIRE(context);
+    MR_REQUIRE(usage);
+    mr_commons *commons = &context->commons;
+    MR_TRY(mr_commons_place(commons, MOOR_HOST, device, &checked));
+    mr_mutex_lock(&commons->lock);
+    for (mr_heap *heap = commons->heaps; heap != NULL; heap = heap->next) {
+        moor_stats stats;
+        if (heap->device != checked)
+            continue;
+        mr_pool_stats(&heap->pool, &stats);
+        *(heap->kind == MOOR_DEVICE ? &own.device : &own.host) += stats.requested;
+    }
+    mr_mutex_unlock(&commons->lock);
+    own.foreign = mr_tracker_foreign_bytes(&commons->tracker, device);
+    return mr_struct_write(usage, &own, sizeof own);
+}
+
+moor_status moor_walk(moor_context *context, moor_walk_fn *visit, void *user)
+{
+    MR_REQUIRE(context);
+    MR_REQUIRE(visit);
+    return mr_tracker_walk(&context->commons.tracker, visit, user);
+}
+
+moor_status moor_print(moor_context *context, const void *address, FILE *out)
+{
+    MR_REQUIRE(context);
+    MR_REQUIRE(out);
+    return mr_tracker_print(&context->commons.tracker, address, out);
+}

@@ -1,0 +1,241 @@
+/* The general path of an allocation, and the steps that it takes before it gives up:
+ *   1. its own arena's free ranges;
+ *   2. pending blocks whose work has finished, then idle pages, then new ones;
+ *   3. the same with waits between streams, pages of any size, and the other zone;
+ *   4. the same after the host has waited for the work in the way;
+ *   5. the same after the device's other pools have been trimmed;
+ *   6. the pressure callback, and then all of it again.
+ */
+#include "pool/take.h"
+
+#include "base/bytes.h"
+#include "base/kind.h"
+#include "base/status.h"
+#include "pool/pending.h"
+#include "pool/survey.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+
+/* Other threads can take the pages that a survey saw, or the range that growth added. Each such
+ * loss is their progress, so this many in a row means that the memory is really contended. */
+#define GROWTH_TRIES 64
+
+typedef struct {
+    uintptr_t address;
+    bool required;
+} wish;
+
+static bool unsettled(const mr_request *request, moor_status status)
+{
+    return status == MOOR_OK && request->block == 0;
+}
+
+static moor_status take_or_grow(mr_request *request)
+{
+    mr_arena *arena = request->arena;
+    mr_block **cursor = &arena->pending;
+    moor_status status;
+    do
+        status = mr_take(request, request->zone);
+    while (unsettled(request, status) && mr_pending_wait(request, &cursor));
+    if (unsettled(request, status) && request->effort == MR_HARD)
+        status = mr_take(request, &arena->zones[request->zone == &arena->zones[MR_SMALL]]);
+    for (unsigned tries = 0; unsettled(request, status); tries++) {
+        if (tries == GROWTH_TRIES)
+            return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "other threads keep taking what becomes free");
+        status = arena->heap->policy->grow(request);
+        if (status == MOOR_OK || status == MOOR_ERR_BUSY)
+            status = mr_take(request, request->zone);
+    }
+    return status;
+}
+
+static moor_status take_required(mr_request *request, uintptr_t address)
+{
+    mr_block **cursor = &request->arena->pending;
+    while (request->effort == MR_HARD && mr_pending_wait(request, &cursor))
+        continue;
+    moor_status status = mr_take_at(request, address);
+    if (unsettled(request, status))
+        return mr_fail(MOOR_ERR_ADDRESS_TAKEN,
+                       "the %zu bytes at %p are not free, aligned memory of this pool",
+                       request->size, (void *)address);
+    return status;
+}
+
+/* Needs the supply lock. */
+static moor_status attempt(mr_request *request, wish place, mr_effort effort)
+{
+    request->effort = effort;
+    request->source_refused = false;
+    request->pool->heap->awaited.count = 0;
+    MR_TRY(mr_arena_bind(request->pool, request->stream, &request->arena));
+    request->zone = &request->arena->zones[request->size >= request->pool->large_from];
+    request->arena->grower = (uintptr_t)pthread_self();
+    mr_pending_reclaim(request->pool->heap, mr_request_reach(request));
+    if (place.required)
+        return take_required(request, place.address);
+    if (place.address != 0 && effort == MR_EASY) {
+        moor_status status = mr_take_at(request, place.address);
+        if (request->block != 0 || (status != MOOR_OK && status != MOOR_ERR_OUT_OF_MEMORY))
+            return status;
+    }
+    return take_or_grow(request);
+}
+
+static bool worth_more_effort(moor_status status)
+{
+    return status == MOOR_ERR_OUT_OF_MEMORY || status == MOOR_ERR_ADDRESS_TAKEN;
+}
+
+/* No wait and no trim helps a request that is larger than the pool may ever be. */
+static bool could_ever_fit(const mr_request *request)
+{
+    const mr_heap *heap = request->pool->heap;
+    if (heap->policy == &mr_fixed_policy)
+        return request->size <= heap->pool.reserved;
+    if (heap->kind == MOOR_DEVICE && heap->source.type == MR_SOURCE_BACKEND &&
+        request->size > heap->device->facts.capacity)
+        return false;
+    return heap->limit == 0 || request->size <= heap->limit;
+}
+
+static moor_status climb(mr_request *request, wish place)
+{
+    mr_heap *heap = request->pool->heap;
+    mr_mutex_lock(&heap->supply);
+    moor_status status = attempt(request, place, MR_EASY);
+    bool hope = could_ever_fit(request);
+    if (worth_more_effort(status) && hope)
+        status = attempt(request, place, MR_HARD);
+    mr_wait_result waited = MR_WAITED;
+    for (size_t round = 0; worth_more_effort(status) && hope && waited == MR_WAITED &&
+                           round < mr_heap_wait_rounds(heap);
+         round++) {
+        waited = mr_awaited_unlock_and_wait(heap);
+        mr_mutex_lock(&heap->supply);
+        if (waited != MR_NOTHING_AWAITED)
+            status = attempt(request, place, MR_HARD);
+    }
+    mr_mutex_unlock(&heap->supply);
+    if (status == MOOR_ERR_OUT_OF_MEMORY && hope && request->source_refused &&
+        mr_heap_trim_others(heap)) {
+        mr_mutex_lock(&heap->supply);
+        status = attempt(request, place, MR_HARD);
+        mr_mutex_unlock(&heap->supply);
+    }
+    return status;
+}
+
+static moor_status out_of_memory(const mr_request *request, const char *cause)
+{
+    mr_heap *heap = request->pool->heap;
+    moor_stats stats;
+    mr_pool_stats(&heap->pool, &stats);
+    return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
+                   "cannot allocate %s (%zu bytes) of %s memory on device %d: %s; the pool has %s "
+                   "live in %zu blocks and %s cached, of which %s waits for queued work",
+                   MR_BYTES(request->asked), request->asked, mr_kind_name(heap->kind),
+                   mr_heap_device_index(heap), cause, MR_BYTES(stats.rounded), stats.blocks,
+                   MR_BYTES(stats.cached), MR_BYTES(stats.pending));
+}
+
+static MR_NOINLINE moor_status miss(mr_request *request, wish place, moor_stream *argument)
+{
+    char cause[MR_MESSAGE_SIZE];
+    for (unsigned tries = 0;; tries++) {
+        moor_status status = climb(request, place);
+        if (status != MOOR_ERR_OUT_OF_MEMORY)
+            return status;
+        /* Callbacks may make calls of their own that fail. */
+        (void)snprintf(cause, sizeof cause, "%s", moor_error_message());
+        if (mr_pool_relieve(request->pool, request->asked, tries))
+            continue;
+        mr_count(&request->pool->heap->failed_allocations);
+        mr_heap_announce(request->pool->heap, argument);
+        mr_pool_emit(request->pool, MOOR_EVENT_OUT_OF_MEMORY, 0, request->asked, argument);
+        return out_of_memory(request, cause);
+    }
+}
+
+static moor_status measure(mr_request *request, const moor_alloc_options *options)
+{
+    size_t padding = options->padding != 0 ? options->padding : request->pool->heap->padding;
+    size_t size = request->asked;
+    if ((options->flags & ~(uint64_t)MOOR_ALLOC_REQUIRE_ADDRESS) != 0)
+        return mr_fail(MOOR_ERR_INVALID, "unknown allocation flags %#" PRIx64, options->flags);
+    if (options->alignment != 0 &&
+        (!mr_is_power_of_two(options->alignment) || options->alignment > MOOR_MAX_ALIGNMENT))
+        return mr_fail(MOOR_ERR_BAD_ALIGNMENT, "an alignment of %zu is no power of two up to %zu",
+                       options->alignment, MOOR_MAX_ALIGNMENT);
+    if (size > MR_MAX_REQUEST || padding > MR_MAX_PADDING)
+        return mr_fail(MOOR_ERR_TOO_LARGE,
+                       "%zu bytes with a padding of %zu: the most are %zu and %zu", size, padding,
+                       MR_MAX_REQUEST, MR_MAX_PADDING);
+    if (padding != 0)
+        size = (size + padding - 1) / padding * padding + padding;
+    request->size = mr_align_up(size, MR_GRANULE);
+    request->alignment = mr_max(options->alignment, MR_GRANULE);
+    return MOOR_OK;
+}
+
+/* Chooses the pool that serves the request's stream just now, and says whether that may wait. */
+static moor_status route(mr_request *request)
+{
+    const mr_heap *heap = request->pool->heap;
+    const moor_stream *stream = request->stream;
+    moor_pool *capture = MR_LOAD(stream->capture);
+    if (heap->kind == MOOR_DEVICE && stream->device != NULL && stream->device != heap->device)
+        return mr_fail(MOOR_ERR_BAD_DEVICE, "the stream is on device %d, the pool on device %d",
+                       stream->device->index, heap->device->index);
+    if (mr_pool_is_private(request->pool)) {
+        if (MR_LOAD(request->pool->holds) == 0)
+            return mr_fail(MOOR_ERR_INVALID, "the private pool has been released");
+    } else if (capture != NULL) {
+        if (capture->heap != heap)
+            return mr_fail(MOOR_ERR_INVALID,
+                           "the stream is capturing into a private pool of another parent");
+        request->pool = capture;
+    } else {
+        mr_stream_type type = MR_LOAD(stream->type);
+        request->may_wait =
+            heap->kind == MOOR_DEVICE && heap->commons->settings.slack != MOOR_SLACK_NEVER_WAIT &&
+            (type == MR_STREAM_ATTACHED || type == MR_STREAM_LEGACY || type == MR_STREAM_RAW);
+    }
+    return MOOR_OK;
+}
+
+static moor_status serve(mr_request *request, wish place, moor_stream *argument)
+{
+    MR_TRY(route(request));
+    if (place.address == 0 && !place.required) {
+        request->arena = mr_arena_find(request->pool, request->stream);
+        if (request->arena != NULL)
+            (void)mr_take(request,
+                          &request->arena->zones[request->size >= request->pool->large_from]);
+    }
+    return request->block != 0 ? MOOR_OK : miss(request, place, argument);
+}
+
+moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,
+                     const moor_alloc_options *options, void **pointer)
+{
+    mr_heap *heap = pool->heap;
+    mr_request request = {.pool = pool, .asked = size};
+    wish place = {(uintptr_t)options->address, (options->flags & MOOR_ALLOC_REQUIRE_ADDRESS) != 0};
+    MR_TRY(measure(&request, options));
+    if (size != 0) {
+        MR_TRY(mr_stream_enter(heap->commons, heap->device, argument, &request.stream));
+        moor_status status = serve(&request, place, argument);
+        mr_stream_leave(request.stream);
+        MR_TRY(status);
+        if (mr_heap_observed(heap)) {
+            mr_heap_announce(heap, argument);
+            mr_pool_emit(request.pool, MOOR_EVENT_ALLOC, request.block, size, argument);
+        }
+    }
+    *pointer = (void *)request.block;
+    return MOOR_OK;
+}

@@ -1,0 +1,112 @@
+#include "pool/commons.h"
+
+#include "base/kind.h"
+#include "base/meta.h"
+#include "base/status.h"
+#include "pool/heap.h"
+
+moor_status mr_commons_init(mr_commons *commons, mr_backend *backend, const mr_settings *settings)
+{
+    commons->backend = backend;
+    commons->settings = *settings;
+    mr_stream_reset(&commons->idle, MR_STREAM_IDLE, NULL);
+    mr_stream_reset(&commons->never, MR_STREAM_GRAPH, NULL);
+    commons->devices = mr_meta_alloc((size_t)backend->device_count * sizeof(mr_device));
+    if (commons->devices == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    for (int index = 0; index < backend->device_count; index++)
+        mr_device_init(&commons->devices[index], backend, index);
+    moor_status status = mr_tracker_init(&commons->tracker);
+    if (status != MOOR_OK)
+        mr_meta_free(commons->devices);
+    return status;
+}
+
+moor_status mr_commons_destroy(mr_commons *commons)
+{
+    moor_status status = MOOR_OK;
+    for (int index = 0; index < commons->backend->device_count; index++) {
+        mr_device *device = &commons->devices[index];
+        device->captures = 0; /* an announcement that was never ended */
+        if (device->opened || device->legacy_used)
+            status = mr_first_failure(status, mr_device_sync(device));
+    }
+    /* Inner pools go first, since their sources may free into the outer ones. */
+    while (commons->heaps != NULL) {
+        mr_heap *heap = commons->heaps;
+        while (heap->next != NULL && mr_heap_encloses_pool(heap))
+            heap = heap->next;
+        status = mr_first_failure(status, mr_heap_dismantle(heap));
+    }
+    mr_arenas_destroy(commons);
+    mr_spaces_destroy(commons);
+    for (int index = 0; index < commons->backend->device_count; index++)
+        mr_device_destroy(&commons->devices[index]);
+    mr_meta_free(commons->devices);
+    mr_tracker_destroy(&commons->tracker);
+    return status;
+}
+
+moor_status mr_commons_place(mr_commons *commons, moor_kind kind, int index, mr_device **device)
+{
+    int count = commons->backend->device_count;
+    if ((unsigned)kind >= MR_KINDS)
+        return mr_fail(MOOR_ERR_INVALID, "%d is no kind of memory", (int)kind);
+    if (index == MOOR_NO_DEVICE && kind != MOOR_DEVICE) {
+        *device = NULL;
+        return MOOR_OK;
+    }
+    if (index < 0 || index >= count)
+        return mr_fail(MOOR_ERR_BAD_DEVICE, "there is no device %d: backend %s has 0 to %d", index,
+                       commons->backend->ops->name, count - 1);
+    *device = &commons->devices[index];
+    return MOOR_OK;
+}
+
+moor_status mr_commons_sync(mr_commons *commons, mr_device *also)
+{
+    for (int index = 0; index < commons->backend->device_count; index++) {
+        mr_device *device = &commons->devices[index];
+        if (device == also || MR_LOAD(device->opened))
+            MR_TRY(mr_device_sync(device));
+    }
+    return MOOR_OK;
+}
+
+static moor_status check_attached(const mr_commons *commons, const moor_stream *stream)
+{
+    uintptr_t offset = (uintptr_t)stream->device - (uintptr_t)commons->devices;
+    if (offset >= (size_t)commons->backend->device_count * sizeof(mr_device))
+        return mr_fail(MOOR_ERR_INVALID, "the stream belongs to another context");
+    if (MR_LOAD(stream->type) != MR_STREAM_ATTACHED)
+        return mr_fail(MOOR_ERR_INVALID, "the stream is detached");
+    return MOOR_OK;
+}
+
+moor_status mr_stream_enter(mr_commons *commons, mr_device *device, moor_stream *argument,
+                            moor_stream **stream)
+{
+    if (mr_is_stream_object(argument)) {
+        *stream = argument;
+        return check_attached(commons, argument);
+    }
+    if (argument == MOOR_STREAM_IDLE || (argument == NULL && device == NULL)) {
+        *stream = &commons->idle;
+        return MOOR_OK;
+    }
+    if (device == NULL)
+        return mr_fail(
+            MOOR_ERR_BAD_DEVICE,
+            "memory on MOOR_NO_DEVICE takes NULL, MOOR_STREAM_IDLE or an attached stream");
+    if (argument == NULL || argument == MOOR_STREAM_UNKNOWN) {
+        *stream = argument == NULL ? mr_device_legacy(device) : &device->whole;
+        return MOOR_OK;
+    }
+    bool capturing = false;
+    void *native = argument == MOOR_STREAM_PER_THREAD ? MR_NATIVE_PER_THREAD
+                                                      : (void *)((uintptr_t)argument & ~MR_RAW_BIT);
+    moor_status status = mr_device_raw(device, native, stream, &capturing);
+    if (status != MOOR_OK)
+        *stream = capturing ? &commons->never : &device->whole;
+    return status;
+}

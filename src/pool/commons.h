@@ -1,0 +1,63 @@
+/* What all the pools of one context share, and the stream arguments of calls. */
+#ifndef MR_POOL_COMMONS_H
+#define MR_POOL_COMMONS_H
+
+#include "base/settings.h"
+#include "pool/device.h"
+#include "track/tracker.h"
+
+typedef struct mr_commons {
+    mr_tracker tracker;
+    mr_backend *backend;
+    mr_device *devices;
+    mr_settings settings;
+    moor_stream idle;
+    moor_stream never; /* for the rare free whose order cannot be recorded for lack of memory */
+
+    /* Guards the list of heaps, and keeps each alive while it is visited. Taken before the supply
+     * lock of a heap on the backend's own memory. */
+    mr_mutex lock;
+    struct mr_heap *heaps;
+    unsigned next_slot;
+
+    /* Guards the arenas and spaces that no heap uses. Lookups may still read them. Innermost. */
+    mr_mutex spare_lock;
+    struct mr_arena *spare_arenas;
+    struct mr_space *spare_spaces;
+} mr_commons;
+
+moor_status mr_commons_init(mr_commons *commons, mr_backend *backend, const mr_settings *settings);
+
+/* Waits for the devices, then destroys every heap and stream. Goes on past a failure. */
+moor_status mr_commons_destroy(mr_commons *commons);
+
+/* Checks a kind and a device. Sets `device` to NULL for host memory on MOOR_NO_DEVICE. */
+moor_status mr_commons_place(mr_commons *commons, moor_kind kind, int index, mr_device **device);
+
+/* Waits for every device that this context has used, and for `also` if that is not NULL. */
+moor_status mr_commons_sync(mr_commons *commons, mr_device *also);
+
+/* A stream argument is a constant, an attached stream, or a raw handle with this bit set. */
+#define MR_RAW_BIT ((uintptr_t)1 << 63)
+enum {
+    MR_STREAM_CONSTANTS = 4
+};
+
+MR_INLINE bool mr_is_stream_object(const moor_stream *argument)
+{
+    return (intptr_t)argument >= MR_STREAM_CONSTANTS;
+}
+
+/* The stream that `argument` stands for beside memory of `device`. Pair with mr_stream_leave.
+ * When it fails for lack of memory, `stream` is one that finishes no sooner, and needs no leave. */
+moor_status mr_stream_enter(mr_commons *commons, mr_device *device, moor_stream *argument,
+                            moor_stream **stream);
+
+static inline void mr_stream_leave(moor_stream *stream)
+{
+    mr_stream_type type = MR_LOAD(stream->type);
+    if (type == MR_STREAM_RAW || type == MR_STREAM_GRAPH)
+        mr_stream_drop(stream);
+}
+
+#endif

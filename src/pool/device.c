@@ -1,0 +1,305 @@
+#include "pool/device.h"
+
+#include "base/meta.h"
+#include "base/status.h"
+
+#include <pthread.h>
+
+/* Added to `holds` while a stream is given a new life, so that try_hold fails. */
+#define RENEWING (INT64_MIN / 2)
+
+/* A raw stream that nothing holds may well be used again, so it is kept while there are few. */
+#define RAW_STREAMS_KEPT 64
+
+void mr_device_init(mr_device *device, mr_backend *backend, int index)
+{
+    device->backend = backend;
+    device->index = index;
+    device->legacy.device = device->whole.device = device;
+    mr_stream_reset(&device->legacy, MR_STREAM_LEGACY, MR_NATIVE_LEGACY);
+    mr_stream_reset(&device->whole, MR_STREAM_DEVICE, NULL);
+}
+
+void mr_device_destroy(mr_device *device)
+{
+    while (device->streams != NULL) {
+        moor_stream *stream = device->streams;
+        device->streams = stream->next;
+        mr_stream_destroy(stream);
+        mr_meta_free(stream);
+    }
+    mr_stream_destroy(&device->legacy);
+    mr_stream_destroy(&device->whole);
+}
+
+moor_status mr_device_open_first(mr_device *device)
+{
+    moor_status status = MOOR_OK;
+    mr_mutex_lock(&device->open_lock);
+    if (!device->opened) {
+        status = device->backend->ops->device_open(device->backend, device->index, &device->facts);
+        MR_STORE(device->opened, status == MOOR_OK);
+    }
+    mr_mutex_unlock(&device->open_lock);
+    return status;
+}
+
+moor_status mr_device_sync(mr_device *device)
+{
+    if (MR_LOAD(device->captures) != 0)
+        return mr_fail(MOOR_ERR_BUSY, "a graph is being captured on device %d", device->index);
+    if (!mr_device_started(device))
+        return MOOR_OK;
+    MR_TRY(mr_device_open(device));
+    return device->backend->ops->device_sync(device->backend, device->index);
+}
+
+/* With a second working stream, pages may have to change hands, so frees begin to fence. */
+static void add_working(mr_device *device)
+{
+    if (++device->working < 2)
+        return;
+    __atomic_fetch_or(&device->legacy.care, MR_CARE_FENCING, __ATOMIC_RELEASE);
+    for (moor_stream *stream = device->streams; stream != NULL; stream = stream->next)
+        __atomic_fetch_or(&stream->care, MR_CARE_FENCING, __ATOMIC_RELEASE);
+}
+
+moor_stream *mr_device_legacy(mr_device *device)
+{
+    if (MR_UNLIKELY(!MR_LOAD(device->legacy_used))) {
+        mr_mutex_lock(&device->lock);
+        if (!device->legacy_used)
+            add_working(device);
+        MR_STORE(device->legacy_used, true);
+        mr_mutex_unlock(&device->lock);
+    }
+    return &device->legacy;
+}
+
+static bool graph_lives(const moor_stream *stream)
+{
+    return stream->graph != NULL && !MR_LOAD(stream->graph->gone);
+}
+
+/* Forgets the suspected captures whose graph is gone, and any on `native`, seen not capturing. */
+static void clear_suspicion(mr_device *device, void *native)
+{
+    for (moor_stream *stream = device->streams; device->suspected != 0 && stream != NULL;
+         stream = stream->next) {
+        if (!stream->may_be_capturing)
+            continue;
+        bool same = stream->native == native &&
+                    (native != MR_NATIVE_PER_THREAD || stream->thread == (uintptr_t)pthread_self());
+        if (same || !graph_lives(stream)) {
+            stream->may_be_capturing = false;
+            MR_STORE(device->suspected, device->suspected - 1);
+        }
+    }
+}
+
+bool mr_device_suspects_capture(mr_device *device)
+{
+    mr_mutex_lock(&device->lock);
+    clear_suspicion(device, NULL);
+    bool suspected = device->suspected != 0;
+    mr_mutex_unlock(&device->lock);
+    return suspected;
+}
+
+static bool begin_renewal(const mr_device *device, moor_stream *stream)
+{
+    int64_t unheld = 0;
+    if (graph_lives(stream) ||
+        (MR_LOAD(stream->type) == MR_STREAM_RAW && device->stream_count < RAW_STREAMS_KEPT))
+        return false;
+    return __atomic_compare_exchange_n(&stream->holds, &unheld, RENEWING, false, __ATOMIC_ACQUIRE,
+                                       __ATOMIC_RELAXED);
+}
+
+/* A stream in the device's list, held once. The device's lock is held. */
+static moor_status new_stream(mr_device *device, mr_stream_type type, void *native, uint64_t id,
+                              moor_stream **made)
+{
+    clear_suspicion(device, NULL);
+    moor_stream *stream = device->streams;
+    while (stream != NULL && !begin_renewal(device, stream))
+        stream = stream->next;
+    if (stream == NULL) {
+        stream = mr_meta_alloc(sizeof *stream);
+        if (stream == NULL)
+            return MOOR_ERR_OUT_OF_MEMORY;
+        stream->device = device;
+        stream->holds = RENEWING;
+        stream->next = device->streams;
+        device->streams = stream;
+        device->stream_count++;
+    } else if (stream->type == MR_STREAM_RAW) {
+        device->working--;
+    }
+    mr_stream_reset(stream, type, native);
+    stream->id = id;
+    if (type == MR_STREAM_ATTACHED || type == MR_STREAM_RAW)
+        add_working(device);
+    __atomic_fetch_add(&stream->holds, 1 - RENEWING, __ATOMIC_RELEASE);
+    *made = stream;
+    return MOOR_OK;
+}
+
+static bool try_hold_raw(moor_stream *stream, uint64_t id)
+{
+    if (stream == NULL)
+        return false;
+    if (__atomic_fetch_add(&stream->holds, 1, __ATOMIC_ACQUIRE) >= 0 &&
+        MR_LOAD(stream->type) == MR_STREAM_RAW && stream->id == id)
+        return true;
+    mr_stream_drop(stream);
+    return false;
+}
+
+/* Streams that join one capture share its id, so a graph stream is known by its handle as well. */
+static moor_status find_or_add(mr_device *device, mr_stream_type type, void *native, uint64_t id,
+                               moor_stream **found)
+{
+    uintptr_t thread = (uintptr_t)pthread_self();
+    for (moor_stream *stream = device->streams; stream != NULL; stream = stream->next) {
+        if (MR_LOAD(stream->type) == type && stream->id == id && stream->native == native &&
+            (type == MR_STREAM_RAW || native != MR_NATIVE_PER_THREAD || stream->thread == thread)) {
+            *found = mr_stream_hold(stream);
+            return MOOR_OK;
+        }
+    }
+    moor_stream *stream;
+    MR_TRY(new_stream(device, type, native, id, &stream));
+    if (type == MR_STREAM_GRAPH) {
+        moor_status status = mr_stream_watch_graph(stream);
+        if (status != MOOR_OK) {
+            stream->id = 0;
+            mr_stream_drop(stream);
+            return status;
+        }
+        stream->thread = thread;
+        stream->may_be_capturing = true;
+        MR_STORE(device->suspected, device->suspected + 1);
+    }
+    *found = stream;
+    return MOOR_OK;
+}
+
+moor_status mr_device_raw(mr_device *device, void *native, moor_stream **stream, bool *capturing)
+{
+    uint64_t id = 0;
+    uint64_t capture = 0;
+    MR_TRY(mr_device_open(device));
+    MR_TRY(device->backend->ops->stream_identify(device->backend, device->index, native, &id,
+                                                 &capture));
+    *capturing = capture != 0;
+    moor_stream **cached = &device->by_id[id % MR_RAW_SLOTS];
+    moor_stream *found = MR_LOAD(*cached);
+    if (capture != 0 || MR_LOAD(device->suspected) != 0 || !try_hold_raw(found, id)) {
+        mr_mutex_lock(&device->lock);
+        if (capture == 0)
+            clear_suspicion(device, native);
+        moor_status status = capture != 0
+                                 ? find_or_add(device, MR_STREAM_GRAPH, native, capture, &found)
+                                 : find_or_add(device, MR_STREAM_RAW, native, id, &found);
+        mr_mutex_unlock(&device->lock);
+        MR_TRY(status);
+        if (capture == 0)
+            MR_STORE(*cached, found);
+    }
+    mr_stream_catch_up(found);
+    *stream = found;
+    return MOOR_OK;
+}
+
+moor_status mr_device_timeline(mr_device *device, moor_stream **stream)
+{
+    mr_mutex_lock(&device->lock);
+    moor_status status = new_stream(device, MR_STREAM_DEVICE, NULL, 0, stream);
+    mr_mutex_unlock(&device->lock);
+    return status;
+}
+
+moor_status mr_device_attach(mr_device *device, void *native, bool owned, moor_stream **attached)
+{
+    moor_status status = MOOR_OK;
+    mr_mutex_lock(&device->lock);
+    moor_stream *stream = device->streams;
+    while (stream != NULL && (stream->attachments == 0 || stream->native != native))
+        stream = stream->next;
+    if (stream == NULL)
+        status = new_stream(device, MR_STREAM_ATTACHED, native, 0, &stream);
+    if (status == MOOR_OK) {
+        stream->owned |= owned;
+        stream->attachments++;
+        *attached = stream;
+    }
+    mr_mutex_unlock(&device->lock);
+    return status;
+}
+
+static void forget_arenas(moor_stream *stream)
+{
+    for (size_t slot = 0; slot < MR_ARENA_SLOTS; slot++)
+        MR_STORE(stream->arenas[slot], NULL);
+}
+
+moor_status mr_device_detach(moor_stream *stream)
+{
+    mr_device *device = stream->device;
+    moor_status status = MOOR_OK;
+    mr_mutex_lock(&device->lock);
+    if (stream->attachments == 0)
+        status = mr_fail(MOOR_ERR_INVALID, "the stream is already detached");
+    else if (stream->attachments == 1 && MR_LOAD(stream->capture) != NULL)
+        status = mr_fail(MOOR_ERR_BUSY, "the stream is capturing; call moor_capture_end first");
+    bool last = status == MOOR_OK && --stream->attachments == 0;
+    device->working -= last;
+    mr_mutex_unlock(&device->lock);
+    if (!last)
+        return status;
+    forget_arenas(stream);
+    mr_stream_close(stream);
+    if (stream->owned)
+        status =
+            device->backend->ops->stream_destroy(device->backend, device->index, stream->native);
+    mr_stream_drop(stream);
+    return status;
+}
+
+static moor_status set_capture(moor_stream *stream, moor_pool *pool, moor_pool **previous)
+{
+    if (stream->type != MR_STREAM_ATTACHED)
+        return mr_fail(MOOR_ERR_INVALID, "the stream is detached");
+    if (pool != NULL && stream->capture != NULL)
+        return mr_fail(MOOR_ERR_BUSY, "a capture is already announced on this stream");
+    if (pool == NULL && stream->capture == NULL)
+        return mr_fail(MOOR_ERR_INVALID, "no capture is announced on this stream");
+    mr_device *device = stream->device;
+    mr_mutex_lock(&device->gate);
+    MR_STORE(device->captures, pool != NULL ? device->captures + 1 : device->captures - 1);
+    mr_mutex_unlock(&device->gate);
+    *previous = stream->capture;
+    MR_STORE(stream->capture, pool);
+    __atomic_fetch_xor(&stream->care, MR_CARE_OTHER, __ATOMIC_RELEASE);
+    forget_arenas(stream);
+    return MOOR_OK;
+}
+
+moor_status mr_device_capture(moor_stream *stream, moor_pool *pool, moor_pool **previous)
+{
+    /* Neither can be fenced during the capture, and the graph may want the pages they freed. */
+    if (pool != NULL) {
+        mr_stream_fence(stream, true);
+        if (MR_LOAD(stream->device->legacy_used)) {
+            moor_stream *legacy = &stream->device->legacy;
+            (void)mr_stream_poll(legacy, mr_stream_now(legacy), MR_REACH_STREAM);
+        }
+    }
+    mr_mutex_lock(&stream->lock);
+    moor_status status = set_capture(stream, pool, previous);
+    mr_mutex_unlock(&stream->lock);
+    if (status == MOOR_OK && pool == NULL)
+        mr_stream_fence(stream, true);
+    return status;
+}

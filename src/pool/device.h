@@ -1,0 +1,77 @@
+/* One device within a context: its first use, and the streams that are known on it.
+ * Stream objects are type-stable, and are given a new life once nothing holds them. */
+#ifndef MR_POOL_DEVICE_H
+#define MR_POOL_DEVICE_H
+
+#include "pool/timeline.h"
+
+enum {
+    MR_RAW_SLOTS = 256
+};
+
+typedef struct mr_device {
+    moor_stream legacy;
+    moor_stream whole; /* MOOR_STREAM_UNKNOWN */
+    mr_backend *backend;
+    int index;
+    bool opened;
+    bool legacy_used;
+    mr_device_facts facts;            /* set before `opened` */
+    moor_stream *by_id[MR_RAW_SLOTS]; /* a cache of raw streams */
+
+    /* Guards the first use. Innermost of the three. */
+    mr_mutex open_lock;
+
+    /* Guards `captures`, and is held across the records that would ruin one. Taken under a
+     * stream's lock. */
+    mr_mutex gate;
+    size_t captures; /* announced and not ended */
+
+    /* Guards the list, the counts, and each stream's identity and attachments. Taken under `gate`,
+     * so no stream's lock is taken under it. */
+    mr_mutex lock;
+    moor_stream *streams;
+    size_t stream_count;
+    size_t working;   /* streams that may have blocks allocated or freed on them */
+    size_t suspected; /* raw captures whose end has not been seen */
+} mr_device;
+
+void mr_device_init(mr_device *device, mr_backend *backend, int index);
+void mr_device_destroy(mr_device *device);
+
+moor_status mr_device_open_first(mr_device *device);
+
+static inline moor_status mr_device_open(mr_device *device)
+{
+    return MR_LOAD(device->opened) ? MOOR_OK : mr_device_open_first(device);
+}
+
+/* Whether anybody in the process may have queued work on it. */
+static inline bool mr_device_started(mr_device *device)
+{
+    return MR_LOAD(device->opened) ||
+           device->backend->ops->device_started(device->backend, device->index);
+}
+
+/* Waits for all its work, if it was started. MOOR_ERR_BUSY during an announced capture. */
+moor_status mr_device_sync(mr_device *device);
+
+/* Whether a capture that was seen through a raw handle may still be in progress. */
+bool mr_device_suspects_capture(mr_device *device);
+
+moor_stream *mr_device_legacy(mr_device *device);
+
+/* The stream that a raw handle stands for at this moment, held. Sets `capturing` even when it
+ * fails for lack of memory. */
+moor_status mr_device_raw(mr_device *device, void *native, moor_stream **stream, bool *capturing);
+
+/* A further timeline of the whole device, held. */
+moor_status mr_device_timeline(mr_device *device, moor_stream **stream);
+
+moor_status mr_device_attach(mr_device *device, void *native, bool owned, moor_stream **stream);
+moor_status mr_device_detach(moor_stream *stream);
+
+/* Begins an announced capture, or with NULL ends it and returns its pool through `previous`. */
+moor_status mr_device_capture(moor_stream *stream, moor_pool *pool, moor_pool **previous);
+
+#endif

@@ -1,0 +1,233 @@
+/* Fixed pools: one chunk, of which each arena has a view. A byte is a gap in every view but that
+ * of the arena that has it. Arenas take the untouched end from below, as little as will do, and
+ * after that free ranges from each other. On one stream the offsets depend on the calls alone. */
+#include "pool/chunk.h"
+
+#include "base/bytes.h"
+#include "base/meta.h"
+#include "base/status.h"
+#include "pool/survey.h"
+
+#define LARGEST_STEP (2 * MR_MIB)
+
+static moor_status start(mr_heap *heap, const moor_pool_options *options)
+{
+    mr_arena *arena;
+    bool refused;
+    size_t size = options->size;
+    if (heap->source.type != MR_SOURCE_RANGE)
+        size = mr_align_up(size, MR_GRANULE) + heap->source.overhead;
+    heap->smallest_page = SIZE_MAX;
+    heap->pool.large_from = SIZE_MAX;
+    MR_TRY(mr_arena_bind(&heap->pool, &heap->commons->idle, &arena));
+    MR_TRY(mr_chunk_get(arena, &arena->zones[MR_SMALL], size, &heap->fixed.first_view, &refused));
+    heap->fixed.untouched = heap->fixed.first_view->region.base;
+    return MOOR_OK;
+}
+
+static mr_space *view_of(const mr_arena *arena)
+{
+    return arena->zones[MR_SMALL].spaces;
+}
+
+static moor_status ensure_view(mr_arena *arena)
+{
+    mr_region *first = &arena->heap->fixed.first_view->region;
+    mr_space *view = NULL;
+    if (view_of(arena) != NULL)
+        return MOOR_OK;
+    MR_TRY(mr_space_create(arena, &arena->zones[MR_SMALL], first->base, first->size, &view));
+    MR_STORE(view->region.next_view, first->next_view);
+    MR_STORE(first->next_view, &view->region);
+    return MOOR_OK;
+}
+
+static moor_status touch_up_to(mr_arena *arena, uintptr_t end)
+{
+    mr_heap *heap = arena->heap;
+    mr_extent *gap;
+    MR_TRY(mr_space_cut(view_of(arena), heap->fixed.untouched, end - heap->fixed.untouched, &gap));
+    heap->fixed.untouched = end;
+    mr_extent_fill(gap, 0);
+    return MOOR_OK;
+}
+
+/* Where the request would end if it were put at the untouched end, or 0 if it does not fit. */
+static uintptr_t end_if_untouched(const mr_request *request)
+{
+    const mr_space *view = view_of(request->arena);
+    uintptr_t from = request->pool->heap->fixed.untouched;
+    uintptr_t limit = view->region.base + view->region.size;
+    if (from == limit)
+        return 0;
+    const mr_extent *gap = view->extents.items[view->extents.count - 1];
+    mr_arena_lock(request->arena);
+    if (gap->start == from && mr_range_is_free(gap->hole->before))
+        from = gap->hole->before->start;
+    mr_arena_unlock(request->arena);
+    uintptr_t end = mr_align_up(from, request->alignment) + request->size;
+    return end <= limit ? end : 0;
+}
+
+/* Makes a range that is free in `view` a gap there, and gives the tick that covers its work. */
+static moor_status withdraw(mr_space *view, mr_extent *gap, uint64_t *tick)
+{
+    mr_ranges *ranges = &view->zone->ranges;
+    MR_TRY(mr_ranges_reserve(ranges));
+    MR_TRY(mr_vector_reserve(&view->extents, 1));
+    mr_range *range = mr_ranges_holding(ranges, gap->start, gap->size);
+    if (range == NULL)
+        return MOOR_ERR_BUSY;
+    mr_vector_insert(&view->extents, mr_space_index(view, gap->start), gap);
+    mr_extent_empty(gap, range);
+    *tick = view->arena->last_tick;
+    return MOOR_OK;
+}
+
+/* MOOR_ERR_BUSY if the donor has used the range, or freed anything unfenced, since it was seen. */
+static moor_status transfer(mr_request *request, mr_arena *donor, uintptr_t start, size_t size)
+{
+    mr_extent *own;
+    uint64_t tick = 0;
+    MR_TRY(mr_space_cut(view_of(request->arena), start, size, &own));
+    mr_extent *theirs = mr_meta_alloc(sizeof *theirs);
+    moor_status status = MOOR_ERR_OUT_OF_MEMORY;
+    if (theirs != NULL) {
+        *theirs = (mr_extent){.start = start, .size = size, .space = view_of(donor)};
+        mr_arena_lock(donor);
+        status = withdraw(view_of(donor), theirs, &tick);
+        mr_arena_unlock(donor);
+    }
+    if (status != MOOR_OK) {
+        mr_meta_free(theirs);
+    } else if (!mr_order_after(request, donor, tick, &tick)) {
+        mr_extent_fill(theirs, 0);
+        status = MOOR_ERR_BUSY;
+    } else {
+        mr_space_mend(theirs);
+        mr_extent_fill(own, tick);
+        return MOOR_OK;
+    }
+    mr_space_mend(own);
+    return status;
+}
+
+static bool may_take_from(const mr_request *request, mr_arena *donor)
+{
+    mr_reach reach = mr_request_reach(request);
+    if (donor == request->arena || !mr_arena_lends(donor, request, reach))
+        return false;
+    mr_arena_lock(donor);
+    mr_mark last = {donor->stream, donor->last_tick};
+    mr_arena_unlock(donor);
+    if (mr_readiness_of(request, donor, last.tick) != MR_READY)
+        (void)mr_heap_poll(donor->heap, last, 0, reach);
+    return mr_readiness_of(request, donor, last.tick) <=
+           (request->effort == MR_HARD ? MR_WAITABLE : MR_READY);
+}
+
+/* Takes the upper half of a range that fits, or more if need be, so that misses stay rare. */
+static moor_status take_fitting(mr_request *request, mr_arena *donor)
+{
+    uintptr_t start = 0;
+    uintptr_t end = 0;
+    mr_arena_lock(donor);
+    const mr_range *range =
+        mr_ranges_search(&donor->zones[MR_SMALL].ranges, request->size, request->alignment);
+    if (range != NULL) {
+        end = mr_range_end(range);
+        start = mr_min(mr_align_down(end - request->size, request->alignment),
+                       mr_align_down(end - range->size / 2, MR_GRANULE));
+    }
+    mr_arena_unlock(donor);
+    return range != NULL ? transfer(request, donor, start, end - start) : MOOR_ERR_BUSY;
+}
+
+/* Takes all of the donor's free ranges that overlap [from, to), so that they merge with others. */
+static moor_status take_all(mr_request *request, mr_arena *donor, uintptr_t from, uintptr_t to,
+                            bool *moved)
+{
+    mr_vector bounds = {0};
+    moor_status status = MOOR_OK;
+    mr_arena_lock(donor);
+    for (const mr_range *range = NULL;
+         status == MOOR_OK &&
+         (range = mr_ranges_next_free(&donor->zones[MR_SMALL].ranges, range, 0)) != NULL;) {
+        if (range->start >= to || mr_range_end(range) <= from)
+            continue;
+        status = mr_vector_reserve(&bounds, 2);
+        if (status == MOOR_OK) {
+            bounds.items[bounds.count++] = (void *)mr_max(range->start, from);
+            bounds.items[bounds.count++] = (void *)mr_min(mr_range_end(range), to);
+        }
+    }
+    mr_arena_unlock(donor);
+    for (size_t i = 0; i < bounds.count && status == MOOR_OK; i += 2) {
+        uintptr_t start = (uintptr_t)bounds.items[i];
+        status = transfer(request, donor, start, (uintptr_t)bounds.items[i + 1] - start);
+        *moved |= status == MOOR_OK;
+        if (status == MOOR_ERR_BUSY)
+            status = MOOR_OK;
+    }
+    mr_vector_destroy(&bounds);
+    return status;
+}
+
+static moor_status gather(mr_request *request, uintptr_t from, uintptr_t to, bool *moved)
+{
+    for (mr_arena *donor = request->pool->heap->arenas; donor != NULL; donor = donor->next) {
+        if (may_take_from(request, donor))
+            MR_TRY(take_all(request, donor, from, to, moved));
+    }
+    return MOOR_OK;
+}
+
+static moor_status grow(mr_request *request)
+{
+    mr_heap *heap = request->pool->heap;
+    const mr_region *region = &heap->fixed.first_view->region;
+    MR_TRY(ensure_view(request->arena));
+    uintptr_t end = end_if_untouched(request);
+    if (end != 0) {
+        size_t step = mr_align_up(mr_min(LARGEST_STEP, region->size / 64), MR_GRANULE);
+        end = mr_max(end, mr_min(heap->fixed.untouched + step, region->base + region->size));
+        return touch_up_to(request->arena, end);
+    }
+    for (mr_arena *donor = heap->arenas; donor != NULL; donor = donor->next) {
+        moor_status status =
+            may_take_from(request, donor) ? take_fitting(request, donor) : MOOR_ERR_BUSY;
+        if (status != MOOR_ERR_BUSY)
+            return status;
+    }
+    bool moved = false;
+    MR_TRY(gather(request, 0, UINTPTR_MAX, &moved));
+    if (moved)
+        return MOOR_OK;
+    return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
+                   "the pool's fixed region of %s has no free range that large",
+                   MR_BYTES(region->size));
+}
+
+static moor_status uncover(mr_request *request, mr_space *space, uintptr_t address)
+{
+    uintptr_t end = address + request->size;
+    bool moved = false;
+    (void)space;
+    MR_TRY(ensure_view(request->arena));
+    if (end > request->pool->heap->fixed.untouched)
+        MR_TRY(touch_up_to(request->arena, end));
+    return gather(request, address, end, &moved);
+}
+
+static moor_status dismantle(mr_heap *heap, mr_space *view)
+{
+    return view == heap->fixed.first_view ? mr_chunk_put(heap, view) : MOOR_OK;
+}
+
+const mr_policy mr_fixed_policy = {
+    .start = start,
+    .grow = grow,
+    .uncover = uncover,
+    .grant = mr_chunk_grant,
+    .dismantle = dismantle,
+};

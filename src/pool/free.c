@@ -1,0 +1,275 @@
+/* The general path of a free, and the declaration of further uses. */
+#include "pool/hit.h"
+
+#include "base/status.h"
+#include "pool/pending.h"
+
+void mr_free_fencing(mr_arena *arena, mr_space *space, mr_range *range)
+{
+    moor_stream *stream = arena->stream;
+    /* A raw stream may be gone by the time that anybody wants its pages. */
+    bool due = mr_arena_give(arena, space, range) || MR_LOAD(stream->type) == MR_STREAM_RAW;
+    mr_arena_unlock(arena);
+    if (due)
+        mr_stream_fence(stream, true);
+}
+
+static moor_status not_a_pool_block(const moor_info *info)
+{
+    return mr_fail(MOOR_ERR_WRONG_ORIGIN, "the range at %p was made elsewhere and only tracked",
+                   info->base);
+}
+
+static moor_status encloses_pool(uintptr_t address)
+{
+    return mr_fail(MOOR_ERR_BUSY, "a pool lies inside the block at %p", (void *)address);
+}
+
+/* Says why `address`, whose innermost region is `region`, is no base of a live block there. */
+static moor_status refuse(const mr_tracker *tracker, const mr_region *region, uintptr_t address)
+{
+    moor_info info;
+    const mr_region *holder = mr_tracker_find(tracker, address, MR_MAX_DEPTH, &info);
+    if (region == NULL)
+        return mr_tracker_unknown(address);
+    bool innermost =
+        holder != NULL && mr_tracker_region_at(tracker, address, (unsigned)info.depth) == region;
+    if (innermost && info.pool == NULL)
+        return not_a_pool_block(&info);
+    if (innermost && info.offset != 0)
+        return mr_fail(MOOR_ERR_INTERIOR_POINTER, "%p is %zu bytes into the block at %p",
+                       (void *)address, info.offset, info.base);
+    if (!innermost && holder != NULL && info.offset == 0 && info.pool != NULL)
+        return encloses_pool(address);
+    return mr_fail(MOOR_ERR_DOUBLE_FREE, "%p is a pool's address, but no live block is there",
+                   (void *)address);
+}
+
+/* Locks the arena that has a live block at `address` and returns the link to it, or returns NULL.
+ */
+static mr_block **lock_block(mr_region *region, uintptr_t address, mr_space **space)
+{
+    for (mr_region *view = region; view != NULL; view = MR_LOAD(view->next_view)) {
+        mr_arena *arena = mr_arena_of(view);
+        mr_arena_lock(arena);
+        mr_block **link = mr_shelf_find(&arena->shelf, address);
+        if (*link != NULL) {
+            *space = mr_arena_space(arena, address);
+            return link;
+        }
+        mr_arena_unlock(arena);
+    }
+    return NULL;
+}
+
+/* The timeline that must pass before the block is free of `stream`'s work. Work under capture runs
+ * whenever its graph does; within the graph's own device memory, the order of capture is enough. */
+static moor_stream *timeline_for(moor_stream *stream, const mr_arena *arena)
+{
+    const moor_pool *pool = arena->shelf.pool;
+    const moor_pool *capture = MR_LOAD(stream->capture);
+    if (capture != NULL && (capture != pool || arena->finished_only))
+        return capture->graphs;
+    return stream;
+}
+
+/* What a free must wait for beyond its declared uses. Returns how many. */
+static size_t streams_to_await(const mr_arena *arena, moor_stream *given,
+                               moor_stream *streams[MR_MARKS_OF_A_FREE])
+{
+    const moor_pool *pool = arena->shelf.pool;
+    size_t count = 0;
+    moor_stream *own = timeline_for(arena->stream, arena);
+    moor_stream *other = timeline_for(given, arena);
+    /* The host writes to such memory at once, so a later capture may not have it either. */
+    if (arena->heap->kind != MOOR_DEVICE && mr_pool_is_private(pool) && MR_LOAD(pool->holds) != 0)
+        own = pool->graphs;
+    if ((own != arena->stream || arena->finished_only) && MR_LOAD(own->type) != MR_STREAM_IDLE)
+        streams[count++] = own;
+    if (other != own)
+        streams[count++] = other;
+    return count;
+}
+
+static bool lasts_as_long_as_a_graph(const moor_stream *stream)
+{
+    mr_stream_type type = MR_LOAD(stream->type);
+    return type == MR_STREAM_GRAPH ||
+           (type == MR_STREAM_DEVICE && stream != &stream->device->whole);
+}
+
+/* One stream that finishes after both, for when there is no memory to note two. */
+static moor_stream *covering_both(mr_commons *commons, moor_stream *const streams[2])
+{
+    if (lasts_as_long_as_a_graph(streams[0]) || lasts_as_long_as_a_graph(streams[1]) ||
+        streams[0]->device != streams[1]->device)
+        return &commons->never;
+    return &streams[0]->device->whole;
+}
+
+/* Adds `streams` to the block's declared uses, making a note if two need one. Returns the note, or
+ * NULL with the one mark's stream in `only`. Every mark holds its stream. */
+static mr_note *collect_marks(mr_arena *arena, mr_note *note, moor_stream **streams, size_t count,
+                              moor_stream **only)
+{
+    if (note == NULL && count == 2)
+        note = mr_shelf_new_note(&arena->shelf);
+    /* A note with uses has had the room for these since the first use. */
+    if (note != NULL && mr_note_reserve(note, count) != MOOR_OK) {
+        mr_shelf_drop_note(&arena->shelf, note);
+        note = NULL;
+    }
+    if (note == NULL) {
+        *only =
+            mr_stream_hold(count == 1 ? streams[0] : covering_both(arena->heap->commons, streams));
+        return NULL;
+    }
+    for (size_t i = 0; i < note->mark_count; i++) {
+        moor_stream *used = note->marks[i].stream;
+        note->marks[i].stream = mr_stream_hold(timeline_for(used, arena));
+        mr_stream_drop(used);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (!mr_note_has(note, streams[i]))
+            note->marks[note->mark_count++].stream = mr_stream_hold(streams[i]);
+    }
+    return note;
+}
+
+static void set_mark(mr_mark *mark, const moor_stream *given)
+{
+    mark->tick = mr_stream_now(mark->stream);
+    mr_stream_fence(mark->stream, mark->stream == given);
+}
+
+/* Makes the block pending. Enters with the arena's lock held, and leaves without it. */
+static void defer(mr_arena *arena, mr_block *block, mr_note *note, moor_stream *given,
+                  moor_stream **streams, size_t count)
+{
+    mr_mark only = {0};
+    moor_stream *own = mr_stream_hold(arena->stream);
+    bool fence_own = !arena->finished_only && (mr_arena_fence_due(arena, block->size) ||
+                                               MR_LOAD(own->type) == MR_STREAM_RAW);
+    note = collect_marks(arena, note, streams, count, &only.stream);
+    MR_STORE(arena->pending_bytes, arena->pending_bytes + block->size);
+    mr_arena_unlock(arena);
+
+    if (fence_own)
+        mr_stream_fence(own, own == given);
+    mr_stream_drop(own);
+    if (note == NULL)
+        set_mark(&only, given);
+    for (size_t i = 0; note != NULL && i < note->mark_count; i++)
+        set_mark(&note->marks[i], given);
+    mr_pending_add(arena, block, note, only);
+}
+
+/* Enters with the arena's lock held, and leaves without it. */
+static void release(mr_space *space, mr_block **link, moor_stream *given)
+{
+    mr_arena *arena = space->arena;
+    mr_block *block = *link;
+    mr_note *note = block->link;
+    moor_stream *streams[MR_MARKS_OF_A_FREE];
+    bool idle = MR_LOAD(given->type) == MR_STREAM_IDLE;
+    size_t count = idle ? 0 : streams_to_await(arena, given, streams);
+    if (arena->counted)
+        mr_heap_count_live(arena->heap, -(ptrdiff_t)mr_block_asked(block), -(ptrdiff_t)block->size);
+    mr_arena_unlist(arena, space, link);
+    if (note != NULL && (idle || note->mark_count == 0)) {
+        mr_note_release(&arena->shelf, note);
+        note = NULL;
+    }
+    if (!idle && !arena->finished_only)
+        arena->last_tick = mr_stream_now(arena->stream);
+
+    if (count != 0 || note != NULL) {
+        defer(arena, block, note, given, streams, count);
+    } else if (!idle && (MR_LOAD(given->care) != 0 || MR_LOAD(given->type) == MR_STREAM_RAW)) {
+        mr_free_fencing(arena, space, block);
+    } else {
+        (void)mr_arena_give(arena, space, block);
+        mr_arena_unlock(arena);
+    }
+}
+
+static moor_status free_on(mr_commons *commons, mr_region *region, uintptr_t address,
+                           moor_stream *argument, moor_stream *given)
+{
+    for (bool told = false;; told = true) {
+        mr_space *space = NULL;
+        mr_block **link = lock_block(region, address, &space);
+        if (link == NULL)
+            return refuse(&commons->tracker, region, address);
+        mr_arena *arena = space->arena;
+        const mr_note *note = (*link)->link;
+        if (note != NULL && note->children != 0) {
+            mr_arena_unlock(arena);
+            return encloses_pool(address);
+        }
+        if (told || !mr_heap_observed(arena->heap)) {
+            release(space, link, given);
+            return MOOR_OK;
+        }
+        moor_pool *pool = arena->shelf.pool;
+        size_t size = mr_block_asked(*link);
+        mr_arena_unlock(arena);
+        mr_pool_emit(pool, MOOR_EVENT_FREE, address, size, argument);
+    }
+}
+
+static mr_device *device_at(mr_commons *commons, int index)
+{
+    return index != MOOR_NO_DEVICE ? &commons->devices[index] : NULL;
+}
+
+moor_status mr_free(mr_commons *commons, uintptr_t address, moor_stream *argument)
+{
+    mr_region *region = mr_tracker_region(&commons->tracker, address);
+    const mr_arena *arena = region != NULL ? mr_arena_of(region) : NULL;
+    if (arena == NULL)
+        return refuse(&commons->tracker, region, address);
+    moor_stream *given = NULL;
+    moor_status entered = mr_stream_enter(commons, device_at(commons, MR_LOAD(arena->shelf.device)),
+                                          argument, &given);
+    if (entered != MOOR_OK && entered != MOOR_ERR_OUT_OF_MEMORY)
+        return entered;
+    moor_status status = free_on(commons, region, address, argument, given);
+    if (entered == MOOR_OK)
+        mr_stream_leave(given);
+    return status;
+}
+
+static moor_status add_use(mr_arena *arena, mr_block *block, moor_stream *stream)
+{
+    if (stream == arena->stream || MR_LOAD(stream->type) == MR_STREAM_IDLE)
+        return MOOR_OK;
+    mr_note *note = mr_shelf_note(&arena->shelf, block);
+    if (note == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    if (!mr_note_has(note, stream)) {
+        MR_TRY(mr_note_reserve(note, 1 + MR_MARKS_OF_A_FREE));
+        note->marks[note->mark_count++].stream = mr_stream_hold(stream);
+    }
+    return MOOR_OK;
+}
+
+moor_status mr_use(mr_commons *commons, uintptr_t address, moor_stream *argument)
+{
+    moor_info info;
+    moor_stream *stream = NULL;
+    mr_shelf *shelf = NULL;
+    mr_region *region = mr_tracker_find(&commons->tracker, address, MR_MAX_DEPTH, &info);
+    if (region == NULL)
+        return mr_tracker_unknown(address);
+    if (info.pool == NULL)
+        return not_a_pool_block(&info);
+    MR_TRY(mr_stream_enter(commons, device_at(commons, info.device), argument, &stream));
+    mr_block *block = mr_region_lock_block(region, &info, &shelf);
+    moor_status status =
+        block != NULL ? add_use((mr_arena *)shelf, block, stream) : mr_tracker_unknown(address);
+    if (block != NULL)
+        mr_spin_unlock(&shelf->lock);
+    mr_stream_leave(stream);
+    return status;
+}

@@ -1,0 +1,191 @@
+/* Making and destroying heaps. */
+#include "pool/heap.h"
+
+#include "base/bytes.h"
+#include "base/meta.h"
+#include "base/status.h"
+
+#define LARGE_FROM (512 * MR_KIB)
+
+static moor_status check_options(const moor_pool_options *options)
+{
+    bool fixed = options->policy == MOOR_POLICY_FIXED ||
+                 (options->policy == MOOR_POLICY_DEFAULT && options->size != 0);
+    uintptr_t base = (uintptr_t)options->base;
+    if ((unsigned)options->policy > MOOR_POLICY_FIXED || options->flags != 0)
+        return mr_fail(MOOR_ERR_INVALID, "unknown pool policy %d or flags %#x",
+                       (int)options->policy, options->flags);
+    if (fixed ? options->size == 0 : options->size != 0 || base != 0)
+        return mr_fail(MOOR_ERR_INVALID, "a fixed pool needs a size, and no other takes one");
+    if (options->size > MR_MAX_REQUEST || base > UINTPTR_MAX - MR_MAX_SIZE)
+        return mr_fail(MOOR_ERR_TOO_LARGE, "a region of %zu bytes at %p is out of reach",
+                       options->size, options->base);
+    if (options->padding > MR_MAX_PADDING)
+        return mr_fail(MOOR_ERR_TOO_LARGE, "a padding of %zu is above %zu", options->padding,
+                       MR_MAX_PADDING);
+    if (base != 0 && mr_align_up(base, MR_GRANULE) + MR_GRANULE > base + options->size)
+        return mr_fail(MOOR_ERR_INVALID, "the %zu bytes at %p hold no aligned block", options->size,
+                       options->base);
+    return MOOR_OK;
+}
+
+static moor_status choose_policy(mr_heap *heap, const moor_pool_options *options)
+{
+    bool mappable = heap->kind == MOOR_DEVICE && heap->source.type == MR_SOURCE_BACKEND;
+    if (mappable) {
+        MR_TRY(mr_device_open(heap->device));
+        mappable = heap->device->facts.granularity != 0;
+    }
+    if (options->policy == MOOR_POLICY_PAGED && !mappable)
+        return mr_fail(
+            MOOR_ERR_UNSUPPORTED,
+            "a paged pool needs the backend's own device memory, on a device that can map");
+    if (options->size != 0)
+        heap->policy = &mr_fixed_policy;
+    else if (mappable && options->policy != MOOR_POLICY_SEGMENTED)
+        heap->policy = &mr_paged_policy;
+    else
+        heap->policy = &mr_segmented_policy;
+    return MOOR_OK;
+}
+
+/* Rounding to a padding that divides the granule, adding it, and rounding to the granule comes to
+ * one addition and one mask. */
+static size_t bias_for(size_t padding)
+{
+    bool simple = padding == 0 || (mr_is_power_of_two(padding) && padding <= MR_GRANULE);
+    return simple ? padding + MR_GRANULE - 1 : 0;
+}
+
+static moor_status set_up(mr_heap *heap, const moor_pool_options *options)
+{
+    MR_TRY(mr_commons_place(heap->commons, options->kind, options->device, &heap->device));
+    MR_TRY(check_options(options));
+    MR_TRY(mr_source_init(&heap->source, options, heap->device));
+    heap->kind = options->kind;
+    heap->limit = options->limit;
+    heap->padding = options->padding;
+    heap->access = heap->device != NULL ? (uint64_t)1 << heap->device->index : 0;
+    heap->pool.heap = heap;
+    heap->pool.bias = bias_for(options->padding);
+    heap->pool.large_from = LARGE_FROM;
+    heap->pool.slot =
+        __atomic_fetch_add(&heap->commons->next_slot, 1, __ATOMIC_RELAXED) % MR_ARENA_SLOTS;
+    MR_TRY(choose_policy(heap, options));
+    return heap->policy->start(heap, options);
+}
+
+static void free_heap(mr_heap *heap)
+{
+    while (heap->arenas != NULL) {
+        mr_arena *arena = heap->arenas;
+        heap->arenas = arena->next;
+        mr_arena_retire(arena);
+    }
+    while (heap->private_pools != NULL) {
+        moor_pool *pool = heap->private_pools;
+        heap->private_pools = pool->next_private;
+        mr_stream_drop(pool->graphs);
+        mr_meta_free(pool);
+    }
+    mr_vector_destroy(&heap->offers);
+    mr_vector_destroy(&heap->paged.targets);
+    mr_meta_free(heap);
+}
+
+moor_status mr_heap_create(mr_commons *commons, const moor_pool_options *options, mr_heap **made)
+{
+    mr_heap *heap = mr_meta_alloc(sizeof *heap);
+    if (heap == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    heap->commons = commons;
+    moor_status status = set_up(heap, options);
+    if (status != MOOR_OK) {
+        free_heap(heap);
+        return status;
+    }
+    heap->announced = heap->pool.reserved;
+    mr_mutex_lock(&commons->lock);
+    heap->next = commons->heaps;
+    commons->heaps = heap;
+    mr_mutex_unlock(&commons->lock);
+    *made = heap;
+    return MOOR_OK;
+}
+
+bool mr_heap_encloses_pool(mr_heap *heap)
+{
+    bool encloses = false;
+    for (mr_arena *arena = MR_LOAD(heap->arenas); arena != NULL; arena = arena->next) {
+        mr_arena_lock(arena);
+        encloses |= arena->shelf.children != 0;
+        mr_arena_unlock(arena);
+    }
+    return encloses;
+}
+
+moor_status mr_heap_dismantle(mr_heap *heap)
+{
+    mr_commons *commons = heap->commons;
+    mr_mutex_lock(&commons->lock);
+    mr_heap **link = &commons->heaps;
+    while (*link != heap)
+        link = &(*link)->next;
+    *link = heap->next;
+    mr_mutex_unlock(&commons->lock);
+
+    moor_status status = MOOR_OK;
+    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
+        mr_arena_abandon(arena);
+    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+        for (size_t z = 0; z < MR_ZONES; z++) {
+            for (mr_space *space = arena->zones[z].spaces; space != NULL; space = space->next)
+                status = mr_first_failure(status, heap->policy->dismantle(heap, space));
+        }
+    }
+    free_heap(heap);
+    return status;
+}
+
+moor_status mr_heap_destroy(mr_heap *heap, bool force)
+{
+    moor_stats stats;
+    mr_pool_stats(&heap->pool, &stats);
+    if (stats.blocks != 0 && !force)
+        return mr_fail(MOOR_ERR_BUSY, "the pool has %zu live blocks of %s", stats.blocks,
+                       MR_BYTES(stats.requested));
+    if (mr_heap_encloses_pool(heap))
+        return mr_fail(MOOR_ERR_BUSY, "another pool lies inside one of the pool's blocks");
+    if (mr_heap_serves_graphs(heap))
+        return mr_fail(MOOR_ERR_BUSY, "a private pool or a graph still holds the pool's memory");
+    MR_TRY(mr_commons_sync(heap->commons, heap->device));
+    return mr_heap_dismantle(heap);
+}
+
+moor_status mr_heap_grant(mr_heap *heap, int index)
+{
+    mr_backend *backend = heap->commons->backend;
+    mr_device *peer;
+    bool can = false;
+    MR_TRY(mr_commons_place(heap->commons, MOOR_DEVICE, index, &peer));
+    if (heap->kind == MOOR_HOST)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "no device can reach pageable host memory");
+    if (heap->kind == MOOR_PINNED || peer == heap->device)
+        return MOOR_OK;
+    MR_TRY(backend->ops->can_reach(backend, index, heap->device->index, &can));
+    if (!can)
+        return mr_fail(MOOR_ERR_NOT_PEER, "device %d cannot reach the memory of device %d", index,
+                       heap->device->index);
+    mr_mutex_lock(&heap->supply);
+    moor_status status = (heap->access >> index & 1) ? MOOR_OK : heap->policy->grant(heap, peer);
+    if (status == MOOR_OK)
+        heap->access |= (uint64_t)1 << index;
+    mr_mutex_unlock(&heap->supply);
+    return status;
+}
+
+moor_status mr_heap_over_limit(const mr_heap *heap, size_t size)
+{
+    return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "the pool's limit of %s leaves no room for %s more",
+                   MR_BYTES(heap->limit), MR_BYTES(size));
+}

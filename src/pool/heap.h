@@ -1,0 +1,226 @@
+/* A heap: one pool with its private pools, their arenas, and the physical memory they share.
+ *
+ * Lock order: commons, supply, then either a stream's lock or the tracker's and an arena's. No
+ * arena's lock is held across a driver call, so hits go on while another thread is in the driver.
+ */
+#ifndef MR_POOL_HEAP_H
+#define MR_POOL_HEAP_H
+
+#include "pool/arena.h"
+#include "pool/source.h"
+
+#include <moorage/stream.h>
+
+/* The largest request. With padding and alignment it stays below MR_MAX_SIZE. */
+#define MR_MAX_REQUEST (MR_MAX_SIZE / 2)
+#define MR_MAX_PADDING MR_GIB
+
+struct moor_pool {
+    /* Read by the hit path. */
+    mr_arena *by_constant[MR_STREAM_CONSTANTS];
+    size_t slot; /* in each stream's cache of arenas */
+    size_t bias; /* added to a size before rounding down; 0 if the padding is not that simple */
+    size_t large_from; /* the smallest block of the large zone */
+    struct mr_heap *heap;
+
+    /* Written under the supply lock. */
+    _Alignas(MR_CACHE_LINE) size_t reserved;
+    size_t peak_reserved;
+
+    /* Only private pools have these. They are type-stable until the heap is destroyed. */
+    moor_stream *graphs; /* reaches `seal` when the pool is released and its graphs have finished */
+    uint64_t seal;
+    size_t holds;
+    moor_pool *next_private;
+};
+
+typedef enum mr_effort {
+    MR_EASY, /* favour speed, and the overlap of streams */
+    MR_HARD, /* the alternative is failure */
+} mr_effort;
+
+/* One allocation on its way through the slow path. */
+typedef struct mr_request {
+    moor_pool *pool;
+    moor_stream *stream; /* as given to this call */
+    mr_arena *arena;     /* that is to receive memory; of another stream only for an address */
+    mr_zone *zone;
+    size_t asked;
+    size_t size; /* rounded */
+    size_t alignment;
+    mr_effort effort;
+    bool may_wait;       /* whether `stream` may be made to wait for another */
+    bool source_refused; /* the last failure was the source's, not the limit's */
+    uintptr_t block;     /* the result */
+} mr_request;
+
+/* How a pool gets and returns physical memory. All of it runs under the supply lock. */
+typedef struct mr_policy {
+    bool first_fit; /* for large blocks */
+    /* Readies a new heap. */
+    moor_status (*start)(struct mr_heap *heap, const moor_pool_options *options);
+    /* Adds free range to the request's zone. MOOR_OK means that it is worth searching again. */
+    moor_status (*grow)(mr_request *request);
+    /* Tries to make the request's size at `address` one free range of `space`, or of the request's
+     * view of it, and sets the request's arena and zone to match. */
+    moor_status (*uncover)(mr_request *request, mr_space *space, uintptr_t address);
+    /* Gives a page that has been claimed back to the source; NULL if that is never done. */
+    moor_status (*release)(struct mr_heap *heap, mr_page *page);
+    /* Lets a peer reach the memory that the heap has now. */
+    moor_status (*grant)(struct mr_heap *heap, mr_device *peer);
+    /* Gives all of a space's memory back, when no work is queued. */
+    moor_status (*dismantle)(struct mr_heap *heap, mr_space *space);
+} mr_policy;
+
+extern const mr_policy mr_paged_policy;
+extern const mr_policy mr_segmented_policy;
+extern const mr_policy mr_fixed_policy;
+
+enum {
+    MR_AWAITED_MAX = 64
+};
+
+/* The latest tick that stands in the way, for each of some streams. */
+typedef struct mr_awaited {
+    size_t count;
+    mr_mark marks[MR_AWAITED_MAX];
+} mr_awaited;
+
+typedef struct mr_heap {
+    moor_pool pool;
+    /* Fixed once the heap is made. */
+    mr_commons *commons;
+    const mr_policy *policy;
+    mr_device *device; /* NULL for MOOR_NO_DEVICE */
+    moor_kind kind;
+    mr_source source;
+    size_t padding;
+    bool is_default;
+    struct mr_heap *next; /* guarded by the commons' lock */
+    size_t limit;         /* written under the supply lock */
+    size_t smallest_page; /* likewise */
+    mr_arena *arenas;     /* likewise; only grows */
+
+    /* Guards the callbacks. Innermost. Changing `events` needs the supply lock too. */
+    mr_spin callback_lock;
+    size_t announced; /* reserved bytes, as the event callback knows them */
+    struct {
+        moor_event_fn *callback;
+        void *user;
+    } events;
+    struct {
+        moor_pressure_fn *callback;
+        void *user;
+    } pressure;
+
+    /* Guards all pages and extents, the arenas' bindings, and what follows. Held through a miss,
+     * driver calls included, but never while the host waits for the device or a callback runs. */
+    _Alignas(MR_CACHE_LINE) mr_mutex supply;
+    bool exact;
+    size_t arena_count;
+    uint64_t bindings;
+    moor_pool *private_pools;
+    uint64_t access; /* a bit for each device that can reach the memory */
+    uint64_t round;
+    mr_vector offers; /* the pages that the last survey found wholly free */
+    mr_awaited awaited;
+    struct {
+        mr_vector targets;
+        mr_extent *oldest_dormant;
+        mr_extent *newest_dormant;
+        size_t dormant;
+        size_t pages;
+        uint64_t windows;
+    } paged;
+    struct {
+        mr_space *first_view;
+        uintptr_t untouched; /* from here to the end, nothing was ever handed to an arena */
+    } fixed;
+
+    /* Counters, updated atomically. */
+    _Alignas(MR_CACHE_LINE) size_t exact_requested;
+    size_t exact_rounded;
+    size_t peak_requested; /* exact, or a bound on the peaks of arenas since rebound */
+    size_t peak_rounded;
+    uint64_t banked_allocations;
+    uint64_t failed_allocations;
+    uint64_t pages_moved;
+    uint64_t stream_waits;
+    uint64_t host_waits;
+} mr_heap;
+
+static inline bool mr_pool_is_private(const moor_pool *pool)
+{
+    return pool != &pool->heap->pool;
+}
+
+static inline int mr_heap_device_index(const mr_heap *heap)
+{
+    return heap->device != NULL ? heap->device->index : MOOR_NO_DEVICE;
+}
+
+static inline void mr_count(uint64_t *counter)
+{
+    __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED);
+}
+
+/* How much more the limit lets the heap reserve. */
+static inline size_t mr_heap_room(const mr_heap *heap)
+{
+    return heap->limit == 0 ? SIZE_MAX : heap->limit - mr_min(heap->limit, heap->pool.reserved);
+}
+
+/* heap.c */
+moor_status mr_heap_create(mr_commons *commons, const moor_pool_options *options, mr_heap **heap);
+moor_status mr_heap_destroy(mr_heap *heap, bool force);
+/* Destroys a heap that no work uses, whatever is live in it. Goes on past a failure. */
+moor_status mr_heap_dismantle(mr_heap *heap);
+bool mr_heap_encloses_pool(mr_heap *heap);
+moor_status mr_heap_grant(mr_heap *heap, int device);
+/* Says that the limit leaves no room for `size` more bytes. */
+moor_status mr_heap_over_limit(const mr_heap *heap, size_t size);
+
+/* private.c */
+moor_status mr_private_create(mr_heap *heap, moor_pool **pool);
+moor_status mr_private_hold(moor_pool *pool, int change);
+bool mr_heap_serves_graphs(mr_heap *heap);
+
+/* stats.c */
+void mr_pool_stats(moor_pool *pool, moor_stats *stats);
+void mr_pool_reset_peaks(moor_pool *pool);
+void mr_heap_exact_peaks(mr_heap *heap);
+void mr_pool_count_reserved(moor_pool *pool, ptrdiff_t change);
+void mr_heap_count_live(mr_heap *heap, ptrdiff_t requested, ptrdiff_t rounded);
+/* Keeps the present peaks, before an arena's share in them is forgotten. */
+void mr_heap_bank_peaks(mr_heap *heap);
+
+/* events.c; none may be called with a lock held. */
+void mr_heap_on_event(mr_heap *heap, moor_event_fn *callback, void *user);
+void mr_heap_on_pressure(mr_heap *heap, moor_pressure_fn *callback, void *user);
+void mr_pool_emit(moor_pool *pool, moor_event_type type, uintptr_t address, size_t size,
+                  moor_stream *argument);
+/* Emits the change in reserved bytes since the last call. */
+void mr_heap_announce(mr_heap *heap, moor_stream *argument);
+/* Returns whether the pressure callback wants another try. */
+bool mr_pool_relieve(moor_pool *pool, size_t size, unsigned attempt);
+
+static inline bool mr_heap_observed(const mr_heap *heap)
+{
+    return MR_LOAD(heap->events.callback) != NULL;
+}
+
+/* trim.c */
+moor_status mr_heap_trim(mr_heap *heap, size_t keep, mr_reach reach);
+moor_status mr_heap_set_limit(mr_heap *heap, size_t limit);
+/* Gives back up to `bytes` of idle pages, under the supply lock. */
+moor_status mr_heap_shed(mr_heap *heap, size_t bytes, mr_reach reach);
+/* Trims the context's other heaps on the same memory. Returns whether any gave some back. */
+bool mr_heap_trim_others(mr_heap *heap);
+
+/* alloc.c and free.c; hit.h has the shortest paths. */
+moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,
+                     const moor_alloc_options *options, void **pointer);
+moor_status mr_free(mr_commons *commons, uintptr_t address, moor_stream *argument);
+moor_status mr_use(mr_commons *commons, uintptr_t address, moor_stream *argument);
+
+#endif

@@ -1,0 +1,68 @@
+/* The shortest paths: one lock, and no system call, malloc or driver call. Each returns false,
+ * having changed nothing, when the general path must take over. */
+#ifndef MR_POOL_HIT_H
+#define MR_POOL_HIT_H
+
+#include "pool/heap.h"
+
+MR_INLINE bool mr_alloc_hit(moor_pool *pool, size_t size, moor_stream *argument, void **pointer)
+{
+    mr_arena *arena;
+    if (mr_is_stream_object(argument))
+        arena = MR_LOAD(argument->arenas[pool->slot]);
+    else if (MR_LIKELY((intptr_t)argument >= 0))
+        arena = MR_LOAD(pool->by_constant[(uintptr_t)argument]);
+    else
+        return false;
+    if (MR_UNLIKELY(arena == NULL || size - 1 >= MR_MAX_REQUEST))
+        return false;
+    size_t rounded = mr_align_down(size + pool->bias, MR_GRANULE);
+    mr_zone *zone = &arena->zones[rounded >= pool->large_from];
+    if (MR_UNLIKELY(!mr_spin_try(&arena->shelf.lock)))
+        return false;
+    mr_range *range = NULL;
+    if (MR_LIKELY(arena->alloc_key == argument && arena->shelf.pool == pool &&
+                  zone->ranges.spare != NULL && mr_shelf_has_room(&arena->shelf)))
+        range = mr_ranges_find(&zone->ranges, rounded);
+    if (MR_UNLIKELY(range == NULL)) {
+        mr_arena_unlock(arena);
+        return false;
+    }
+    *pointer = (void *)range->start;
+    mr_arena_list(arena, zone, mr_ranges_take(&zone->ranges, range, rounded), size, NULL);
+    mr_arena_unlock(arena);
+    return true;
+}
+
+/* Finishes the free of a taken range on the arena's own stream, with the lock held: stamps its
+ * pages, unlocks, and records a fence if one is due. */
+void mr_free_fencing(mr_arena *arena, mr_space *space, mr_range *range);
+
+MR_INLINE bool mr_free_hit(mr_commons *commons, uintptr_t address, moor_stream *argument)
+{
+    mr_space *space = (mr_space *)mr_tracker_direct(&commons->tracker, address);
+    if (MR_UNLIKELY(space == NULL))
+        return false;
+    mr_arena *arena = mr_arena_of(&space->region);
+    if (MR_UNLIKELY(!mr_spin_try(&arena->shelf.lock)))
+        return false;
+    mr_block **link = mr_shelf_find(&arena->shelf, address);
+    mr_block *block = *link;
+    if (MR_UNLIKELY(block == NULL || block->link != NULL || arena->free_key != argument ||
+                    MR_LOAD(arena->stream->care) > MR_CARE_FENCING)) {
+        mr_arena_unlock(arena);
+        return false;
+    }
+    mr_arena_unlist(arena, space, link);
+    arena->last_tick = mr_stream_now(arena->stream);
+    if (MR_LOAD(arena->stream->care) != 0) {
+        mr_free_fencing(arena, space, block);
+        return true;
+    }
+    arena->floor_tick = arena->last_tick;
+    (void)mr_ranges_give(&space->zone->ranges, block);
+    mr_arena_unlock(arena);
+    return true;
+}
+
+#endif

@@ -1,0 +1,125 @@
+#include "pool/paged.h"
+
+#include "base/meta.h"
+#include "base/status.h"
+
+/* Dormant mappings cost the driver about 500 bytes each, and every miss a look. This many, and so
+ * many for each page, are kept for reuse. */
+#define DORMANT_KEPT 1024
+#define DORMANT_PER_PAGE 4
+
+/* This many more may be waiting for their work to finish. Past that the heap grows instead. */
+#define DORMANT_WAITING 16384
+
+moor_status mr_page_create(mr_heap *heap, size_t size, mr_page **made)
+{
+    mr_backend *backend = heap->commons->backend;
+    mr_page *page = mr_meta_alloc(sizeof *page);
+    if (page == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    moor_status status =
+        backend->ops->page_create(backend, heap->device->index, size, &page->handle);
+    if (status != MOOR_OK) {
+        mr_meta_free(page);
+        return status;
+    }
+    page->size = size;
+    heap->paged.pages++;
+    mr_pool_count_reserved(&heap->pool, (ptrdiff_t)size);
+    *made = page;
+    return MOOR_OK;
+}
+
+moor_status mr_page_destroy(mr_heap *heap, mr_page *page)
+{
+    mr_backend *backend = heap->commons->backend;
+    moor_status status = backend->ops->page_release(backend, heap->device->index, page->handle);
+    heap->paged.pages--;
+    mr_pool_count_reserved(&heap->pool, -(ptrdiff_t)page->size);
+    mr_meta_free(page);
+    return status;
+}
+
+static void dormant_add(mr_heap *heap, mr_extent *extent)
+{
+    extent->older = heap->paged.newest_dormant;
+    extent->newer = NULL;
+    *(extent->older != NULL ? &extent->older->newer : &heap->paged.oldest_dormant) = extent;
+    heap->paged.newest_dormant = extent;
+    heap->paged.dormant++;
+}
+
+static void dormant_remove(mr_heap *heap, mr_extent *extent)
+{
+    *(extent->older != NULL ? &extent->older->newer : &heap->paged.oldest_dormant) = extent->newer;
+    *(extent->newer != NULL ? &extent->newer->older : &heap->paged.newest_dormant) = extent->older;
+    heap->paged.dormant--;
+}
+
+void mr_page_activate(mr_heap *heap, mr_extent *extent)
+{
+    mr_page *page = extent->incoming;
+    extent->incoming = NULL;
+    if (extent->page != NULL) {
+        dormant_remove(heap, extent);
+    } else {
+        extent->page = page;
+        extent->next_mapping = page->mappings;
+        page->mappings = extent;
+        if (page->active != NULL)
+            mr_count(&heap->pages_moved);
+    }
+    if (page->active != NULL)
+        dormant_add(heap, page->active);
+    page->active = extent;
+}
+
+void mr_extent_forget(mr_heap *heap, mr_extent *extent)
+{
+    mr_page *page = extent->page;
+    if (page->active == extent)
+        page->active = NULL;
+    else
+        dormant_remove(heap, extent);
+    mr_extent **link = &page->mappings;
+    while (*link != extent)
+        link = &(*link)->next_mapping;
+    *link = extent->next_mapping;
+    extent->page = NULL;
+}
+
+moor_status mr_extent_unmap(mr_heap *heap, mr_extent *extent)
+{
+    mr_backend *backend = heap->commons->backend;
+    MR_TRY(backend->ops->unmap(backend, heap->device->index, extent->start, extent->size));
+    mr_extent_forget(heap, extent);
+    return MOOR_OK;
+}
+
+moor_status mr_dormant_retire(mr_heap *heap, mr_extent *extent, mr_reach reach)
+{
+    if (!mr_heap_poll(heap, (mr_mark){extent->space->arena->stream, extent->tick}, 0, reach))
+        return MOOR_ERR_BUSY;
+    MR_TRY(mr_extent_unmap(heap, extent));
+    mr_space_mend(extent);
+    return MOOR_OK;
+}
+
+static size_t worth_keeping(const mr_heap *heap)
+{
+    return DORMANT_KEPT + DORMANT_PER_PAGE * heap->paged.pages;
+}
+
+void mr_dormant_prune(mr_heap *heap, mr_reach reach)
+{
+    if (!mr_dormant_allowed(heap))
+        reach = MR_REACH_DEVICE;
+    while (heap->paged.dormant > worth_keeping(heap) &&
+           mr_dormant_retire(heap, heap->paged.oldest_dormant, reach) == MOOR_OK)
+        continue;
+}
+
+bool mr_dormant_allowed(const mr_heap *heap)
+{
+    return heap->paged.dormant < worth_keeping(heap) + DORMANT_WAITING;
+}

@@ -1,0 +1,198 @@
+/* Paged pools: each zone has spaces of reserved addresses, into which pages are mapped. */
+#include "pool/paged.h"
+
+#include "base/bytes.h"
+#include "base/status.h"
+
+/* A zone's first space. Pages that move use up addresses, which cost nothing until there are many
+ * arenas; each further space of a zone is twice the last. */
+#define SMALL_SPACE (4 * MR_GIB)
+#define LARGE_SPACE (256 * MR_GIB)
+#define ARENAS_WITH_LARGE_SPACES 32
+
+static moor_status start(mr_heap *heap, const moor_pool_options *options)
+{
+    (void)options;
+    heap->smallest_page = mr_granularity(heap);
+    return MOOR_OK;
+}
+
+static size_t space_size(const mr_request *request)
+{
+    const mr_heap *heap = request->pool->heap;
+    if (request->zone->spaces != NULL)
+        return mr_min(2 * request->zone->spaces->region.size, LARGE_SPACE);
+    if (request->zone == &request->arena->zones[MR_SMALL] ||
+        heap->arena_count > ARENAS_WITH_LARGE_SPACES)
+        return SMALL_SPACE;
+    return mr_min(LARGE_SPACE, mr_align_up(3 * heap->device->facts.capacity, MR_DIRECT_UNIT));
+}
+
+static moor_status try_space(mr_request *request, size_t size, mr_space **made)
+{
+    mr_heap *heap = request->pool->heap;
+    mr_backend *backend = heap->commons->backend;
+    mr_space *space = NULL;
+    uintptr_t address;
+    /* One unit more, so that the aligned part is found by the tracker's direct table. */
+    MR_TRY(backend->ops->reserve(backend, heap->device->index, size + MR_DIRECT_UNIT, &address));
+    moor_status status = mr_space_create(request->arena, request->zone,
+                                         mr_align_up(address, MR_DIRECT_UNIT), size, &space);
+    if (status == MOOR_OK) {
+        status = mr_tracker_add(&heap->commons->tracker, &space->region);
+        if (status != MOOR_OK)
+            mr_space_retire(space);
+    }
+    if (status != MOOR_OK) {
+        (void)backend->ops->unreserve(backend, heap->device->index, address, size + MR_DIRECT_UNIT);
+        return status;
+    }
+    space->source_base = address;
+    space->source_size = size + MR_DIRECT_UNIT;
+    *made = space;
+    return MOOR_OK;
+}
+
+static moor_status add_space(mr_request *request, size_t least, mr_space **space)
+{
+    least = mr_align_up(least, MR_DIRECT_UNIT);
+    for (size_t size = mr_max(least, space_size(request));;
+         size = mr_max(least, mr_align_down(size / 4, MR_DIRECT_UNIT))) {
+        moor_status status = try_space(request, size, space);
+        if (status != MOOR_ERR_OUT_OF_MEMORY || size == least)
+            return status;
+    }
+}
+
+static moor_status grow(mr_request *request)
+{
+    mr_heap *heap = request->pool->heap;
+    mr_space *space = NULL;
+    uintptr_t at = 0;
+    size_t offered;
+    if (request->size > heap->device->facts.capacity)
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "the device has %s in all",
+                       MR_BYTES(heap->device->facts.capacity));
+    mr_dormant_prune(heap, mr_request_reach(request));
+    MR_TRY(mr_survey(heap, request, mr_request_reach(request), &offered));
+    size_t overshoot = mr_populate_overshoot(heap);
+    if (!mr_window_find(request, overshoot, &space, &at)) {
+        MR_TRY(add_space(request, request->size + overshoot, &space));
+        at = space->region.base;
+    }
+    return mr_populate(request, space, at);
+}
+
+/* Whether no block, live or pending, overlaps [at, end). Sets `whole` if there is no hole. */
+static bool unoccupied(const mr_space *space, uintptr_t at, uintptr_t end, bool *whole)
+{
+    const mr_range *range = NULL;
+    *whole = true;
+    for (size_t i = mr_space_index(space, at); at < end; i++) {
+        const mr_extent *extent = space->extents.items[i];
+        uintptr_t stop = mr_min(mr_extent_end(extent), end);
+        if (extent->hole != NULL)
+            *whole = false;
+        else if (range == NULL || mr_range_end(range) < stop)
+            range = mr_ranges_holding(&space->zone->ranges, at, stop - at);
+        if (extent->hole == NULL && range == NULL)
+            return false;
+        at = stop;
+    }
+    return true;
+}
+
+static moor_status uncover(mr_request *request, mr_space *space, uintptr_t address)
+{
+    mr_heap *heap = request->pool->heap;
+    size_t offered;
+    bool whole;
+    request->arena = space->arena;
+    request->zone = space->zone;
+    mr_arena_lock(space->arena);
+    bool free = unoccupied(space, address, address + request->size, &whole);
+    mr_arena_unlock(space->arena);
+    if (!free || whole)
+        return MOOR_OK;
+    MR_TRY(mr_survey(heap, request, mr_request_reach(request), &offered));
+    moor_status status = mr_populate(request, space, address);
+    /* The pages on offer may be too large for these holes. New ones are cut to fit. */
+    if (status == MOOR_ERR_OUT_OF_MEMORY && offered != 0) {
+        MR_TRY(mr_heap_shed(heap, SIZE_MAX, mr_request_reach(request)));
+        MR_TRY(mr_survey(heap, request, mr_request_reach(request), &offered));
+        status = mr_populate(request, space, address);
+    }
+    return status;
+}
+
+static moor_status release(mr_heap *heap, mr_page *page)
+{
+    /* The work at its former addresses came before that at the active one, which has finished. */
+    while (page->mappings != NULL) {
+        mr_extent *extent = page->mappings;
+        if (extent == page->active && extent->next_mapping != NULL)
+            extent = extent->next_mapping;
+        moor_status status = mr_extent_unmap(heap, extent);
+        if (status != MOOR_OK) {
+            mr_page_put_back(page);
+            return status;
+        }
+        mr_space_mend(extent);
+    }
+    return mr_page_destroy(heap, page);
+}
+
+static moor_status grant_space(mr_heap *heap, const mr_space *space, uint64_t devices)
+{
+    mr_backend *backend = heap->commons->backend;
+    for (size_t i = 0; i < space->extents.count; i++) {
+        const mr_extent *extent = space->extents.items[i];
+        if (extent->page != NULL)
+            MR_TRY(backend->ops->set_access(backend, heap->device->index, extent->start,
+                                            extent->size, devices));
+    }
+    return MOOR_OK;
+}
+
+static moor_status grant(mr_heap *heap, mr_device *peer)
+{
+    for (const mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+        for (size_t z = 0; z < MR_ZONES; z++) {
+            for (const mr_space *space = arena->zones[z].spaces; space != NULL; space = space->next)
+                MR_TRY(grant_space(heap, space, heap->access | (uint64_t)1 << peer->index));
+        }
+    }
+    return MOOR_OK;
+}
+
+static moor_status dismantle(mr_heap *heap, mr_space *space)
+{
+    mr_backend *backend = heap->commons->backend;
+    moor_status status = MOOR_OK;
+    mr_tracker_remove(&heap->commons->tracker, &space->region);
+    for (size_t i = 0; i < space->extents.count; i++) {
+        mr_extent *extent = space->extents.items[i];
+        mr_page *page = extent->page;
+        if (page == NULL)
+            continue;
+        moor_status unmapped = mr_extent_unmap(heap, extent);
+        if (unmapped != MOOR_OK)
+            mr_extent_forget(heap, extent);
+        status = mr_first_failure(status, unmapped);
+        if (page->mappings == NULL)
+            status = mr_first_failure(status, mr_page_destroy(heap, page));
+    }
+    return mr_first_failure(status,
+                            backend->ops->unreserve(backend, heap->device->index,
+                                                    space->source_base, space->source_size));
+}
+
+const mr_policy mr_paged_policy = {
+    .first_fit = true,
+    .start = start,
+    .grow = grow,
+    .uncover = uncover,
+    .release = release,
+    .grant = grant,
+    .dismantle = dismantle,
+};

@@ -1,0 +1,166 @@
+#include "pool/pending.h"
+
+#include "pool/survey.h"
+
+#define NOTED 2U
+
+/* Keeps `sequence` negative, so that no reader takes the block for a live one. */
+#define TICK_BIT ((uint64_t)1 << 63)
+
+typedef struct {
+    const mr_mark *items;
+    size_t count;
+    mr_mark only;
+} marks;
+
+static void marks_of(const mr_block *block, marks *out)
+{
+    if (block->flags & NOTED) {
+        const mr_note *note = block->link;
+        out->items = note->marks;
+        out->count = note->mark_count;
+    } else {
+        out->only = (mr_mark){block->link, block->sequence & ~TICK_BIT};
+        out->items = &out->only;
+        out->count = 1;
+    }
+}
+
+static bool all_marks(const mr_block *block, bool (*test)(const moor_stream *, uint64_t))
+{
+    marks all;
+    marks_of(block, &all);
+    for (size_t i = 0; i < all.count; i++) {
+        if (!test(all.items[i].stream, all.items[i].tick))
+            return false;
+    }
+    return true;
+}
+
+void mr_note_release(mr_shelf *shelf, mr_note *note)
+{
+    for (size_t i = 0; i < note->mark_count; i++)
+        mr_stream_drop(note->marks[i].stream);
+    mr_shelf_drop_note(shelf, note);
+}
+
+static void drop_marks(mr_arena *arena, mr_block *block)
+{
+    if (block->flags & NOTED)
+        mr_note_release(&arena->shelf, block->link);
+    else
+        mr_stream_drop(block->link);
+    block->flags = 0;
+    MR_STORE(block->sequence, 0);
+    MR_STORE(arena->pending_bytes, arena->pending_bytes - block->size);
+}
+
+static void finish(mr_arena *arena, mr_block *block)
+{
+    drop_marks(arena, block);
+    (void)mr_arena_give(arena, mr_arena_space(arena, block->start), block);
+}
+
+static mr_block *unqueue(mr_arena *arena, mr_block **link)
+{
+    mr_block *block = *link;
+    MR_STORE(*link, block->next);
+    if (*link == NULL)
+        arena->pending_end = link;
+    return block;
+}
+
+void mr_pending_add(mr_arena *arena, mr_block *block, mr_note *note, mr_mark mark)
+{
+    mr_arena_lock(arena);
+    block->flags = note != NULL ? NOTED : 0;
+    MR_STORE(block->link, note != NULL ? (void *)note : (void *)mark.stream);
+    MR_STORE(block->sequence, TICK_BIT | mark.tick);
+    if (all_marks(block, mr_stream_reached)) {
+        finish(arena, block);
+    } else {
+        MR_STORE(block->next, NULL);
+        MR_STORE(*arena->pending_end, block);
+        arena->pending_end = &block->next;
+    }
+    mr_arena_unlock(arena);
+}
+
+void mr_pending_abandon(mr_arena *arena)
+{
+    while (arena->pending != NULL)
+        drop_marks(arena, unqueue(arena, &arena->pending));
+}
+
+/* Frees what is known to have finished, and notes what the rest waits for. Returns its bytes. */
+static size_t sweep(mr_heap *heap)
+{
+    size_t left = 0;
+    heap->awaited.count = 0;
+    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+        if (MR_LOAD(arena->pending_bytes) == 0)
+            continue;
+        mr_arena_lock(arena);
+        for (mr_block **link = &arena->pending; *link != NULL;) {
+            if (all_marks(*link, mr_stream_reached)) {
+                finish(arena, unqueue(arena, link));
+                continue;
+            }
+            marks all;
+            marks_of(*link, &all);
+            for (size_t i = 0; i < all.count; i++)
+                mr_awaited_add(&heap->awaited, all.items[i]);
+            left += (*link)->size;
+            link = &(*link)->next;
+        }
+        mr_arena_unlock(arena);
+    }
+    return left;
+}
+
+void mr_pending_reclaim(mr_heap *heap, mr_reach reach)
+{
+    size_t left = sweep(heap);
+    if (left == 0)
+        return;
+    for (size_t i = 0; i < heap->awaited.count; i++)
+        (void)mr_heap_poll(heap, heap->awaited.marks[i], left, reach);
+    (void)sweep(heap);
+}
+
+static bool wait_for_marks(mr_request *request, const mr_block *block)
+{
+    marks all;
+    marks_of(block, &all);
+    for (size_t i = 0; i < all.count; i++) {
+        uint64_t covered;
+        if (!mr_request_wait(request, all.items[i], &covered))
+            return false;
+    }
+    return true;
+}
+
+bool mr_pending_wait(mr_request *request, mr_block ***cursor)
+{
+    mr_arena *arena = request->arena;
+    bool hard = request->effort == MR_HARD;
+    if (!request->may_wait ||
+        (!hard && MR_LOAD(arena->pending_bytes) <= mr_heap_slack(arena->heap)))
+        return false;
+    mr_arena_lock(arena);
+    mr_block **link = *cursor;
+    while (*link != NULL &&
+           !(all_marks(*link, mr_stream_waitable) &&
+             (hard || mr_arena_space(arena, (*link)->start)->zone == request->zone)))
+        link = &(*link)->next;
+    const mr_block *block = *link;
+    mr_arena_unlock(arena);
+    if (block == NULL || !wait_for_marks(request, block))
+        return false;
+    mr_arena_lock(arena);
+    arena->last_tick = mr_stream_now(arena->stream);
+    finish(arena, unqueue(arena, link));
+    mr_arena_unlock(arena);
+    *cursor = link;
+    return true;
+}

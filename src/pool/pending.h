@@ -1,0 +1,34 @@
+/* Blocks that are freed but must wait for work outside their arena's own order.
+ *
+ * A pending block is a taken range. Its one mark is kept in the range itself, so that the common
+ * free needs no memory; several are kept in a note. Each mark holds its stream.
+ */
+#ifndef MR_POOL_PENDING_H
+#define MR_POOL_PENDING_H
+
+#include "pool/heap.h"
+
+/* A free adds at most these to a block's declared uses: its own stream and the one it is given. */
+#define MR_MARKS_OF_A_FREE 2
+
+/* Drops the streams that a note holds, then the note. Needs the shelf's lock. */
+void mr_note_release(mr_shelf *shelf, mr_note *note);
+
+/* Queues a block whose size is already in `pending_bytes`, to wait for its note's marks or, with
+ * no note, for `mark`. Frees it instead if they are all reached. Takes the arena's lock. */
+void mr_pending_add(mr_arena *arena, mr_block *block, mr_note *note, mr_mark mark);
+
+/* Forgets all of them. Needs the arena's lock. */
+void mr_pending_abandon(mr_arena *arena);
+
+/* The rest needs the supply lock. */
+
+/* Frees the heap's pending blocks whose work has finished, and begins a new list of what is
+ * awaited with the marks of the others. */
+void mr_pending_reclaim(mr_heap *heap, mr_reach reach);
+
+/* Makes the request's stream wait for the oldest block from `*cursor` on that it can wait for, and
+ * frees that block. Returns false if there is none, or the effort does not call for it. */
+bool mr_pending_wait(mr_request *request, mr_block ***cursor);
+
+#endif

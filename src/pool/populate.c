@@ -1,0 +1,246 @@
+/* Fills holes with pages: choose them all, map them all, and only then make them free range. */
+#include "pool/paged.h"
+
+#include "base/bytes.h"
+#include "base/status.h"
+
+/* The driver charges by the page, and memory is lost by the partly used page. So new pages are cut
+ * to the block that asks for them, between a floor and a ceiling that both grow with the heap. */
+#define FLOOR_SHARE 256
+#define HIGHEST_FLOOR (16 * MR_MIB)
+#define CEILING_SHARE 128
+#define HIGHEST_CEILING (256 * MR_MIB)
+
+/* Small blocks get small pages, of this share of their zone. */
+#define SMALL_SHARE 32
+
+static size_t page_floor(const mr_request *request)
+{
+    const mr_heap *heap = request->pool->heap;
+    size_t size = request->zone == &request->arena->zones[MR_SMALL]
+                      ? mr_min(request->zone->held / SMALL_SHARE, HIGHEST_CEILING)
+                      : mr_min(heap->pool.reserved / FLOOR_SHARE, HIGHEST_FLOOR);
+    return request->effort == MR_HARD ? 0 : mr_align_down(size, mr_granularity(heap));
+}
+
+static size_t page_ceiling(const mr_heap *heap, size_t growth)
+{
+    size_t share = (heap->pool.reserved + growth) / CEILING_SHARE;
+    return mr_align_up(mr_max(HIGHEST_FLOOR, mr_min(share, HIGHEST_CEILING)), mr_granularity(heap));
+}
+
+size_t mr_populate_overshoot(const mr_heap *heap)
+{
+    size_t largest = mr_granularity(heap);
+    for (size_t i = 0; i < heap->offers.count; i++)
+        largest = mr_max(largest, ((const mr_page *)heap->offers.items[i])->size);
+    return largest;
+}
+
+/* Few moves first, then little overshoot, then leaving large free ranges whole. */
+static bool better(const mr_page *page, const mr_page *best, size_t wanted)
+{
+    if (page->readiness != best->readiness)
+        return page->readiness < best->readiness;
+    if (page->size == best->size)
+        return page->run < best->run;
+    if (page->size >= wanted && best->size >= wanted)
+        return page->size < best->size;
+    return page->size > best->size;
+}
+
+/* While the small zone is a small part of the heap, the zones leave each other's pages alone: a
+ * large page would be pinned by a few small blocks, and a small one is not worth its move. */
+static bool suits(const mr_request *request, const mr_page *page)
+{
+    const mr_heap *heap = request->pool->heap;
+    const mr_zone *from = page->active->space->zone;
+    bool from_small = from == &page->active->space->arena->zones[MR_SMALL];
+    bool to_small = request->zone == &request->arena->zones[MR_SMALL];
+    if (request->effort == MR_HARD || from_small == to_small)
+        return true;
+    if (to_small)
+        return page->size <= mr_max(mr_granularity(heap), request->zone->held / 2);
+    return from->held > heap->pool.reserved / FLOOR_SHARE;
+}
+
+static mr_page *choose_offer(const mr_request *request, size_t wanted, size_t most)
+{
+    const mr_heap *heap = request->pool->heap;
+    mr_page *best = NULL;
+    for (size_t i = 0; i < heap->offers.count && mr_dormant_allowed(heap); i++) {
+        mr_page *page = heap->offers.items[i];
+        if (mr_page_offered(heap, page) && page->size <= most &&
+            (best == NULL || better(page, best, wanted)) && suits(request, page))
+            best = page;
+    }
+    return best;
+}
+
+static moor_status new_page(mr_request *request, size_t wanted, size_t most, mr_page **page)
+{
+    mr_heap *heap = request->pool->heap;
+    size_t size = mr_max(page_floor(request), mr_min(wanted, page_ceiling(heap, wanted)));
+    size = mr_min(mr_min(size, most), mr_align_down(mr_heap_room(heap), mr_granularity(heap)));
+    if (size == 0)
+        return mr_heap_over_limit(heap, wanted);
+    moor_status status = mr_page_create(heap, size, page);
+    request->source_refused = status == MOOR_ERR_OUT_OF_MEMORY;
+    return status;
+}
+
+static void give_up(mr_heap *heap, mr_page *page)
+{
+    if (page->active != NULL)
+        mr_page_put_back(page);
+    else
+        (void)mr_page_destroy(heap, page);
+}
+
+/* Sets a page aside for the start of [at, at + most), which lies in a gap. */
+static moor_status plan_page(mr_request *request, mr_space *space, uintptr_t *at, size_t wanted,
+                             size_t most)
+{
+    mr_heap *heap = request->pool->heap;
+    mr_page *page;
+    mr_extent *target;
+    moor_status status;
+    MR_TRY(mr_vector_reserve(&heap->paged.targets, 1));
+    do {
+        page = choose_offer(request, wanted, most);
+        status =
+            page != NULL ? mr_page_claim(request, page) : new_page(request, wanted, most, &page);
+    } while (status == MOOR_ERR_BUSY);
+    MR_TRY(status);
+    status = mr_space_cut(space, *at, page->size, &target);
+    if (status != MOOR_OK) {
+        give_up(heap, page);
+        return status;
+    }
+    target->incoming = page;
+    *at += page->size;
+    return mr_vector_push(&heap->paged.targets, target);
+}
+
+static mr_extent *extent_at(const mr_space *space, uintptr_t address)
+{
+    return space->extents.items[mr_space_index(space, address)];
+}
+
+/* Calls each dormant extent's page back, or else clears the address for another. */
+static moor_status plan_dormant(mr_request *request, mr_space *space, uintptr_t at, uintptr_t end)
+{
+    mr_heap *heap = request->pool->heap;
+    while (at < end) {
+        mr_extent *extent = extent_at(space, at);
+        at = mr_extent_end(extent);
+        if (extent->page == NULL || extent->page->active == extent)
+            continue;
+        MR_TRY(mr_vector_reserve(&heap->paged.targets, 1));
+        if (!mr_page_offered(heap, extent->page)) {
+            MR_TRY(mr_dormant_retire(heap, extent, mr_request_reach(request)));
+            continue;
+        }
+        MR_TRY(mr_page_claim(request, extent->page));
+        extent->incoming = extent->page;
+        MR_TRY(mr_vector_push(&heap->paged.targets, extent));
+    }
+    return MOOR_OK;
+}
+
+static moor_status plan_gaps(mr_request *request, mr_space *space, uintptr_t at, uintptr_t end)
+{
+    while (at < end) {
+        const mr_extent *extent = extent_at(space, at);
+        size_t left = mr_extent_end(extent) - at;
+        if (extent->page != NULL)
+            at += left;
+        else
+            MR_TRY(plan_page(request, space, &at, mr_min(left, end - at), left));
+    }
+    return MOOR_OK;
+}
+
+/* Keeps the pages that are in place already off offer, and refuses what cannot succeed before any
+ * stream is made to wait for it. */
+static moor_status check_supply(mr_heap *heap, const mr_space *space, uintptr_t at, uintptr_t end)
+{
+    size_t missing = 0;
+    for (size_t i = mr_space_index(space, at); at < end; i++) {
+        const mr_extent *extent = space->extents.items[i];
+        if (extent->hole == NULL)
+            extent->page->offered = 0;
+        else
+            missing += mr_min(mr_extent_end(extent), end) - at;
+        at = mr_extent_end(extent);
+    }
+    for (size_t i = 0; i < heap->offers.count && missing != 0; i++) {
+        const mr_page *page = heap->offers.items[i];
+        if (mr_page_offered(heap, page))
+            missing -= mr_min(missing, page->size);
+    }
+    return missing <= mr_heap_room(heap) ? MOOR_OK : mr_heap_over_limit(heap, missing);
+}
+
+/* Maps the targets that are gaps, and sets `mapped` to the index of the first that is not done. */
+static moor_status map_targets(mr_heap *heap, size_t *mapped)
+{
+    mr_backend *backend = heap->commons->backend;
+    const mr_vector *targets = &heap->paged.targets;
+    size_t run = 0;
+    for (size_t i = 0; i < targets->count; i++) {
+        const mr_extent *target = targets->items[i];
+        const mr_extent *next = i + 1 < targets->count ? targets->items[i + 1] : NULL;
+        if (target->page != NULL)
+            continue;
+        MR_TRY(backend->ops->map(backend, heap->device->index, target->start, target->size,
+                                 target->incoming->handle));
+        *mapped = i + 1;
+        run += target->size;
+        if (next != NULL && next->start == mr_extent_end(target))
+            continue;
+        MR_TRY(backend->ops->set_access(backend, heap->device->index, mr_extent_end(target) - run,
+                                        run, heap->access));
+        run = 0;
+    }
+    return MOOR_OK;
+}
+
+static void roll_back(mr_heap *heap, size_t mapped)
+{
+    mr_backend *backend = heap->commons->backend;
+    for (size_t i = 0; i < heap->paged.targets.count; i++) {
+        mr_extent *target = heap->paged.targets.items[i];
+        if (target->page == NULL && i < mapped)
+            (void)backend->ops->unmap(backend, heap->device->index, target->start, target->size);
+        give_up(heap, target->incoming);
+        target->incoming = NULL;
+        if (target->page == NULL)
+            mr_space_mend(target);
+    }
+}
+
+moor_status mr_populate(mr_request *request, mr_space *space, uintptr_t start)
+{
+    mr_heap *heap = request->pool->heap;
+    uintptr_t from = mr_align_down(start, mr_granularity(heap));
+    uintptr_t end = mr_align_up(start + request->size, mr_granularity(heap));
+    size_t mapped = 0;
+    heap->paged.targets.count = 0;
+    MR_TRY(check_supply(heap, space, from, end));
+    moor_status status = plan_dormant(request, space, from, end);
+    if (status == MOOR_OK)
+        status = plan_gaps(request, space, from, end);
+    if (status == MOOR_OK)
+        status = map_targets(heap, &mapped);
+    if (status != MOOR_OK) {
+        roll_back(heap, mapped);
+        return status;
+    }
+    for (size_t i = 0; i < heap->paged.targets.count; i++) {
+        mr_extent *target = heap->paged.targets.items[i];
+        mr_page_activate(heap, target);
+        mr_extent_fill(target, target->page->tick);
+    }
+    return MOOR_OK;
+}

@@ -1,0 +1,144 @@
+#include "pool/source.h"
+
+#include "base/args.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <sys/mman.h>
+
+static moor_status init_functions(mr_source *source, const moor_source *given)
+{
+    moor_source *own = &source->functions;
+    MR_TRY(mr_struct_read(own, sizeof *own, given));
+    int allocators = (own->alloc_plain != NULL) + (own->alloc_aligned != NULL) +
+                     (own->alloc_status != NULL) + (own->alloc_flags != NULL) +
+                     (own->alloc_user != NULL);
+    int freers = (own->free_plain != NULL) + (own->free_status != NULL) + (own->free_user != NULL);
+    if (allocators != 1 || freers != 1)
+        return mr_fail(MOOR_ERR_INVALID,
+                       "a source needs one alloc and one free function, not %d and %d", allocators,
+                       freers);
+    if (own->flags > UINT_MAX)
+        return mr_fail(MOOR_ERR_INVALID, "a source's flags must fit an unsigned int");
+    if (own->alignment != 0 &&
+        (!mr_is_power_of_two(own->alignment) || own->alignment > MOOR_MAX_ALIGNMENT))
+        return mr_fail(MOOR_ERR_BAD_ALIGNMENT,
+                       "a source's alignment of %zu is no power of two up to %zu", own->alignment,
+                       MOOR_MAX_ALIGNMENT);
+    if (own->alloc_aligned != NULL)
+        own->alignment = mr_max(own->alignment, MOOR_MIN_ALIGNMENT);
+    source->type = MR_SOURCE_FUNCTIONS;
+    source->overhead = own->alignment < MOOR_MIN_ALIGNMENT ? MOOR_MIN_ALIGNMENT : 0;
+    return MOOR_OK;
+}
+
+moor_status mr_source_init(mr_source *source, const moor_pool_options *options, mr_device *device)
+{
+    *source = (mr_source){.kind = options->kind, .device = device};
+    if (options->base != NULL && options->source != NULL)
+        return mr_fail(MOOR_ERR_INVALID, "a pool takes a range or a source, not both");
+    if (options->source != NULL)
+        return init_functions(source, options->source);
+    if (options->base != NULL) {
+        source->type = MR_SOURCE_RANGE;
+        source->range = (uintptr_t)options->base;
+    } else if (options->kind == MOOR_HOST) {
+        source->type = MR_SOURCE_OS;
+    } else if (device == NULL) {
+        return mr_fail(MOOR_ERR_BAD_DEVICE, "pinning memory needs a device");
+    }
+    return MOOR_OK;
+}
+
+static moor_status call_alloc(const moor_source *own, size_t size, uintptr_t *address)
+{
+    void *pointer = NULL;
+    int code = 0;
+    if (own->alloc_plain != NULL)
+        pointer = own->alloc_plain(size);
+    else if (own->alloc_aligned != NULL)
+        code = own->alloc_aligned(&pointer, own->alignment, size);
+    else if (own->alloc_status != NULL)
+        code = own->alloc_status(&pointer, size);
+    else if (own->alloc_flags != NULL)
+        code = own->alloc_flags(&pointer, size, (unsigned)own->flags);
+    else
+        code = own->alloc_user(own->user, &pointer, size);
+    if (code != 0 || pointer == NULL)
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "the pool's source refused %zu bytes (status %d)",
+                       size, code);
+    *address = (uintptr_t)pointer;
+    return MOOR_OK;
+}
+
+static moor_status call_free(const moor_source *own, void *pointer, size_t size)
+{
+    int code = 0;
+    if (own->free_plain != NULL)
+        own->free_plain(pointer);
+    else if (own->free_status != NULL)
+        code = own->free_status(pointer);
+    else
+        code = own->free_user(own->user, pointer, size);
+    if (code != 0)
+        return mr_fail(MOOR_ERR_DRIVER, "the pool's source failed to free %p (status %d)", pointer,
+                       code);
+    return MOOR_OK;
+}
+
+static moor_status get_from_functions(const mr_source *source, size_t size, uintptr_t *address)
+{
+    MR_TRY(call_alloc(&source->functions, size, address));
+    if (source->overhead != 0 || *address % MOOR_MIN_ALIGNMENT == 0)
+        return MOOR_OK;
+    (void)call_free(&source->functions, (void *)*address, size);
+    return mr_fail(MOOR_ERR_BAD_ALIGNMENT,
+                   "the pool's source promised an alignment of %zu and gave %p",
+                   source->functions.alignment, (void *)*address);
+}
+
+static moor_status get_from_os(size_t size, uintptr_t *address)
+{
+    void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED)
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "mmap of %zu bytes failed with errno %d", size,
+                       errno);
+    *address = (uintptr_t)mapped;
+    return MOOR_OK;
+}
+
+moor_status mr_source_get(const mr_source *source, size_t size, uintptr_t *address)
+{
+    switch (source->type) {
+    case MR_SOURCE_FUNCTIONS:
+        return get_from_functions(source, size, address);
+    case MR_SOURCE_OS:
+        return get_from_os(size, address);
+    case MR_SOURCE_RANGE:
+        *address = source->range;
+        return MOOR_OK;
+    case MR_SOURCE_BACKEND:
+        break;
+    }
+    mr_backend *backend = source->device->backend;
+    MR_TRY(mr_device_open(source->device));
+    return backend->ops->alloc(backend, source->device->index, source->kind, size, address);
+}
+
+moor_status mr_source_put(const mr_source *source, uintptr_t address, size_t size)
+{
+    switch (source->type) {
+    case MR_SOURCE_FUNCTIONS:
+        return call_free(&source->functions, (void *)address, size);
+    case MR_SOURCE_OS:
+        if (munmap((void *)address, size) != 0)
+            return mr_fail(MOOR_ERR_DRIVER, "munmap failed with errno %d", errno);
+        return MOOR_OK;
+    case MR_SOURCE_RANGE:
+        return MOOR_OK;
+    case MR_SOURCE_BACKEND:
+        break;
+    }
+    mr_backend *backend = source->device->backend;
+    return backend->ops->free(backend, source->device->index, source->kind, address, size);
+}

@@ -1,0 +1,242 @@
+#include "pool/survey.h"
+
+#include "base/status.h"
+
+#include <pthread.h>
+
+/* The default slack: this much, or this share of the heap if that is more. */
+#define LEAST_SLACK (128 * MR_MIB)
+#define SLACK_SHARE 32
+
+/* Threads that took each other's spare pages at every swing would queue on the supply lock. So an
+ * arena up to this size keeps them while another thread is allocating from it. */
+#define WORKING_SET (256 * MR_MIB)
+
+/* Long enough for any queue that makes progress. The bound turns what would be a deadlock behind
+ * a late fence into an error. */
+#define PATIENCE_MS 30000
+
+static size_t default_slack(const mr_heap *heap)
+{
+    return mr_max(LEAST_SLACK, heap->pool.reserved / SLACK_SHARE);
+}
+
+size_t mr_heap_slack(const mr_heap *heap)
+{
+    size_t slack = heap->commons->settings.slack;
+    return slack != 0 ? slack : default_slack(heap);
+}
+
+void mr_awaited_add(mr_awaited *awaited, mr_mark mark)
+{
+    if (mr_stream_reached(mark.stream, mark.tick))
+        return;
+    size_t i = 0;
+    while (i < awaited->count && awaited->marks[i].stream != mark.stream)
+        i++;
+    if (i < awaited->count)
+        awaited->marks[i].tick = mr_max(awaited->marks[i].tick, mark.tick);
+    else if (i < MR_AWAITED_MAX)
+        awaited->marks[awaited->count++] = mark;
+}
+
+bool mr_heap_poll(mr_heap *heap, mr_mark mark, size_t bytes, mr_reach reach)
+{
+    if (reach == MR_REACH_STREAM && bytes > default_slack(heap))
+        reach = MR_REACH_DEVICE;
+    bool reached = mr_stream_poll(mark.stream, mark.tick, reach);
+    mr_awaited_add(&heap->awaited, mark);
+    return reached;
+}
+
+mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap)
+{
+    mr_awaited awaited = heap->awaited;
+    for (size_t i = 0; i < awaited.count; i++)
+        (void)mr_stream_hold(awaited.marks[i].stream);
+    mr_mutex_unlock(&heap->supply);
+
+    mr_wait_result result = MR_NOTHING_AWAITED;
+    uint64_t deadline = mr_clock_ms() + PATIENCE_MS;
+    for (size_t i = 0; i < awaited.count; i++) {
+        mr_mark mark = awaited.marks[i];
+        if (mr_stream_fenced(mark.stream, mark.tick)) {
+            if (!mr_stream_reached(mark.stream, mark.tick))
+                mr_count(&heap->host_waits);
+            if (!mr_stream_await(mark.stream, mark.tick, deadline))
+                result = MR_TIMED_OUT;
+            else if (result != MR_TIMED_OUT)
+                result = MR_WAITED;
+        }
+        mr_stream_drop(mark.stream);
+    }
+    return result;
+}
+
+bool mr_request_wait(mr_request *request, mr_mark mark, uint64_t *covered)
+{
+    *covered = mark.tick;
+    if (mark.stream == request->stream || mr_stream_reached(mark.stream, mark.tick))
+        return true;
+    if (!mr_stream_wait(request->stream, mark.stream, mark.tick, covered))
+        return false;
+    mr_count(&request->pool->heap->stream_waits);
+    return true;
+}
+
+mr_readiness mr_readiness_of(const mr_request *request, const mr_arena *donor, uint64_t tick)
+{
+    if (mr_stream_reached(donor->stream, tick))
+        return MR_READY;
+    if (request == NULL)
+        return MR_STRANDED;
+    const mr_arena *taker = request->arena;
+    if (donor == taker || (donor->waited_by == taker->binding && tick <= donor->waited_tick))
+        return MR_READY;
+    if (!request->may_wait || taker->stream != request->stream)
+        return MR_STRANDED;
+    if (donor->stream == taker->stream)
+        return MR_READY;
+    return mr_stream_waitable(donor->stream, tick) ? MR_WAITABLE : MR_STRANDED;
+}
+
+bool mr_order_after(mr_request *request, mr_arena *donor, uint64_t tick, uint64_t *inherited)
+{
+    const mr_arena *taker = request->arena;
+    mr_readiness readiness = mr_readiness_of(request, donor, tick);
+    if (readiness == MR_STRANDED)
+        return false;
+    if (readiness == MR_WAITABLE) {
+        uint64_t covered;
+        if (!mr_request_wait(request, (mr_mark){donor->stream, tick}, &covered))
+            return false;
+        donor->waited_by = taker->binding;
+        donor->waited_tick = covered;
+    }
+    if (mr_stream_reached(donor->stream, tick))
+        *inherited = 0;
+    else
+        *inherited = donor->stream == taker->stream ? tick : mr_stream_now(taker->stream);
+    return true;
+}
+
+bool mr_arena_lends(mr_arena *arena, const mr_request *request, mr_reach reach)
+{
+    moor_pool *pool = arena->shelf.pool;
+    if (mr_arena_held(arena) == 0)
+        return false;
+    if (mr_arena_sealed(arena, reach)) {
+        if (mr_pool_is_private(pool) && pool->holds == 0)
+            mr_awaited_add(&arena->heap->awaited, (mr_mark){pool->graphs, pool->seal});
+        return false;
+    }
+    if (request == NULL || request->effort == MR_HARD || mr_arena_held(arena) > WORKING_SET ||
+        arena->grower == (uintptr_t)pthread_self())
+        return true;
+    mr_arena_lock(arena);
+    bool quiet = arena->allocations == arena->allocations_seen;
+    arena->allocations_seen = arena->allocations;
+    mr_arena_unlock(arena);
+    return quiet || MR_LOAD(arena->stream->type) == MR_STREAM_CLOSED;
+}
+
+static moor_status list_pages(mr_heap *heap, mr_arena *arena, const mr_zone *zone)
+{
+    for (const mr_range *range = NULL;
+         (range = mr_ranges_next_free(&zone->ranges, range, heap->smallest_page)) != NULL;) {
+        const mr_space *space = mr_arena_space(arena, range->start);
+        for (size_t i = mr_space_index(space, range->start); i < space->extents.count; i++) {
+            const mr_extent *extent = space->extents.items[i];
+            if (mr_extent_end(extent) > mr_range_end(range))
+                break;
+            if (extent->start < range->start)
+                continue;
+            extent->page->tick = mr_extent_tick(extent);
+            extent->page->run = range->size;
+            MR_TRY(mr_vector_push(&heap->offers, extent->page));
+        }
+    }
+    return MOOR_OK;
+}
+
+/* Lists one arena's pages, and asks its stream about those that are not ready. */
+static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena *arena,
+                              mr_reach reach)
+{
+    size_t first = heap->offers.count;
+    moor_status status = MOOR_OK;
+    mr_arena_lock(arena);
+    for (size_t z = 0; z < MR_ZONES && status == MOOR_OK; z++)
+        status = list_pages(heap, arena, &arena->zones[z]);
+    mr_arena_unlock(arena);
+
+    mr_mark latest = {arena->stream, 0};
+    size_t behind = 0;
+    for (size_t i = first; i < heap->offers.count; i++) {
+        const mr_page *page = heap->offers.items[i];
+        if (mr_readiness_of(request, arena, page->tick) != MR_READY) {
+            latest.tick = mr_max(latest.tick, page->tick);
+            behind += page->size;
+        }
+    }
+    (void)mr_heap_poll(heap, latest, behind, reach);
+    return status;
+}
+
+moor_status mr_survey(mr_heap *heap, const mr_request *request, mr_reach reach, size_t *bytes)
+{
+    size_t totals[MR_STRANDED + 1] = {0};
+    heap->round++;
+    heap->offers.count = 0;
+    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+        if (mr_arena_lends(arena, request, reach))
+            MR_TRY(list_arena(heap, request, arena, reach));
+    }
+    for (size_t i = 0; i < heap->offers.count; i++) {
+        mr_page *page = heap->offers.items[i];
+        page->readiness = mr_readiness_of(request, page->active->space->arena, page->tick);
+        totals[page->readiness] += page->size;
+    }
+
+    /* A wait costs overlap, so it needs a reason. */
+    bool wait =
+        request != NULL && (request->effort == MR_HARD ||
+                            (totals[MR_READY] < request->size &&
+                             totals[MR_WAITABLE] + totals[MR_STRANDED] > mr_heap_slack(heap)));
+    size_t kept = 0;
+    for (size_t i = 0; i < heap->offers.count; i++) {
+        mr_page *page = heap->offers.items[i];
+        if (page->readiness == MR_READY || (wait && page->readiness == MR_WAITABLE)) {
+            page->offered = heap->round;
+            heap->offers.items[kept++] = page;
+        }
+    }
+    heap->offers.count = kept;
+    *bytes = totals[MR_READY] + (wait ? totals[MR_WAITABLE] : 0);
+    return MOOR_OK;
+}
+
+moor_status mr_page_claim(mr_request *request, mr_page *page)
+{
+    mr_extent *extent = page->active;
+    mr_arena *donor = extent->space->arena;
+    mr_ranges *ranges = &extent->space->zone->ranges;
+    page->offered = 0;
+
+    mr_arena_lock(donor);
+    uint64_t tick = extent->tick = mr_extent_tick(extent);
+    bool own = request != NULL && request->arena == donor;
+    mr_range *range =
+        own || tick <= page->tick ? mr_ranges_holding(ranges, extent->start, extent->size) : NULL;
+    moor_status status = range != NULL ? mr_ranges_reserve(ranges) : MOOR_ERR_BUSY;
+    if (status == MOOR_OK)
+        mr_extent_empty(extent, range);
+    mr_arena_unlock(donor);
+
+    if (status == MOOR_OK && request != NULL &&
+        !mr_order_after(request, donor, tick, &page->tick)) {
+        mr_page_put_back(page);
+        return MOOR_ERR_BUSY;
+    }
+    return status;
+}

@@ -1,0 +1,134 @@
+#include "pool/take.h"
+
+#include "base/status.h"
+#include "pool/pending.h"
+#include "pool/survey.h"
+
+static moor_status reserve(mr_arena *arena, mr_zone *zone)
+{
+    if (!mr_shelf_has_room(&arena->shelf))
+        MR_TRY(mr_shelf_reserve(&arena->shelf));
+    return mr_ranges_reserve(&zone->ranges);
+}
+
+static void list(mr_request *request, mr_zone *zone, mr_block *block, mr_note *note)
+{
+    mr_arena *arena = request->arena;
+    mr_arena_list(arena, zone, block, request->asked, note);
+    if (arena->counted)
+        mr_heap_count_live(arena->heap, (ptrdiff_t)request->asked, (ptrdiff_t)request->size);
+    request->block = block->start;
+}
+
+static moor_status take_locked(mr_request *request, mr_zone *zone)
+{
+    if (!mr_arena_serves(request->arena, request->pool, request->stream))
+        return MOOR_OK;
+    mr_range *range = mr_ranges_search(&zone->ranges, request->size, request->alignment);
+    if (range == NULL)
+        return MOOR_OK;
+    MR_TRY(reserve(request->arena, zone));
+    uintptr_t start = mr_align_up(range->start, request->alignment);
+    list(request, zone, mr_ranges_take_at(&zone->ranges, range, start, request->size), NULL);
+    return MOOR_OK;
+}
+
+moor_status mr_take(mr_request *request, mr_zone *zone)
+{
+    mr_arena_lock(request->arena);
+    moor_status status = take_locked(request, zone);
+    mr_arena_unlock(request->arena);
+    return status;
+}
+
+/* The heap's space that holds all of the request at `address`, or NULL. */
+static mr_space *space_for(const mr_request *request, uintptr_t address)
+{
+    const mr_heap *heap = request->pool->heap;
+    const mr_tracker *tracker = &heap->commons->tracker;
+    for (unsigned depth = 0; depth < MR_LOAD(tracker->depths); depth++) {
+        mr_region *region = mr_tracker_region_at(tracker, address, depth);
+        const mr_arena *arena = region != NULL ? mr_arena_of(region) : NULL;
+        if (arena != NULL && MR_LOAD(arena->heap) == heap &&
+            mr_region_holds(region, address + request->size - 1))
+            return (mr_space *)region;
+    }
+    return NULL;
+}
+
+/* Whether a block for the request may lie in that arena of another stream. */
+static bool may_lodge(const mr_request *request, const mr_arena *host)
+{
+    return host->shelf.pool == request->pool && MR_LOAD(host->stream->type) != MR_STREAM_GRAPH &&
+           MR_LOAD(request->stream->type) != MR_STREAM_GRAPH;
+}
+
+/* Puts the request's stream after the host arena's frees so far. */
+static bool follow_host(mr_request *request, mr_mark frees)
+{
+    uint64_t covered;
+    return mr_heap_poll(request->pool->heap, frees, 0, mr_request_reach(request)) ||
+           (request->may_wait && request->effort == MR_HARD &&
+            mr_stream_waitable(frees.stream, frees.tick) &&
+            mr_request_wait(request, frees, &covered));
+}
+
+/* A block in another stream's arena notes its real stream as a further use. */
+static moor_status note_lodger(mr_request *request, mr_note **note)
+{
+    mr_shelf *shelf = &request->arena->shelf;
+    *note = mr_shelf_new_note(shelf);
+    if (*note == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    if (mr_note_reserve(*note, 1 + MR_MARKS_OF_A_FREE) != MOOR_OK) {
+        mr_shelf_drop_note(shelf, *note);
+        return MOOR_ERR_OUT_OF_MEMORY;
+    }
+    (*note)->marks[(*note)->mark_count++].stream = mr_stream_hold(request->stream);
+    return MOOR_OK;
+}
+
+static moor_status take_uncovered(mr_request *request, uintptr_t address)
+{
+    mr_arena *arena = request->arena;
+    mr_ranges *ranges = &request->zone->ranges;
+    bool lodger = arena->stream != request->stream;
+    mr_arena_lock(arena);
+    moor_status status = mr_ranges_reserve(ranges);
+    mr_range *range = status == MOOR_OK ? mr_ranges_holding(ranges, address, request->size) : NULL;
+    if (range != NULL)
+        range = mr_ranges_take_at(ranges, range, address, request->size);
+    mr_mark frees = {arena->stream, arena->last_tick};
+    mr_arena_unlock(arena);
+    if (range == NULL)
+        return status;
+
+    bool ordered = !lodger || follow_host(request, frees);
+    mr_note *note = NULL;
+    mr_arena_lock(arena);
+    status = mr_shelf_reserve(&arena->shelf);
+    if (status == MOOR_OK && ordered && lodger)
+        status = note_lodger(request, &note);
+    if (status == MOOR_OK && ordered)
+        list(request, request->zone, range, note);
+    else
+        (void)mr_arena_give(arena, mr_arena_space(arena, address), range);
+    mr_arena_unlock(arena);
+    return status;
+}
+
+moor_status mr_take_at(mr_request *request, uintptr_t address)
+{
+    const mr_policy *policy = request->pool->heap->policy;
+    mr_space *space = address % request->alignment == 0 ? space_for(request, address) : NULL;
+    if (space == NULL || (policy != &mr_fixed_policy && space->arena != request->arena &&
+                          !may_lodge(request, space->arena)))
+        return MOOR_OK;
+    mr_request there = *request;
+    moor_status status = policy->uncover(&there, space, address);
+    if (status == MOOR_OK)
+        status = take_uncovered(&there, address);
+    request->block = there.block;
+    request->source_refused = there.source_refused;
+    return status == MOOR_ERR_BUSY ? MOOR_OK : status;
+}

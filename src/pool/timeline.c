@@ -1,0 +1,311 @@
+#include "pool/timeline.h"
+
+#include "base/meta.h"
+#include "base/status.h"
+#include "pool/device.h"
+
+#include <stdlib.h>
+
+#define EVERY_TICK UINT64_MAX
+
+/* Everything static here runs under the stream's lock. */
+
+static uint64_t last_fenced(const moor_stream *stream)
+{
+    return stream->fence_count != 0 ? stream->fences[stream->fence_count - 1].tick
+                                    : stream->reached;
+}
+
+static void swap_fences(moor_stream *stream, size_t a, size_t b)
+{
+    mr_fence moved = stream->fences[a];
+    stream->fences[a] = stream->fences[b];
+    stream->fences[b] = moved;
+}
+
+static void find_waitable(moor_stream *stream)
+{
+    size_t i = stream->fence_count;
+    while (i > 0 && !stream->fences[i - 1].timely)
+        i--;
+    MR_STORE(stream->waitable, i > 0 ? stream->fences[i - 1].tick : 0);
+}
+
+/* Drops every other fence. The oldest stays, or a stream that is always busy would never be seen
+ * to finish anything. */
+static void thin_out(moor_stream *stream)
+{
+    size_t kept = 1;
+    for (size_t i = 3; i < MR_FENCES; i += 2)
+        swap_fences(stream, kept++, i);
+    stream->fence_count = kept;
+    find_waitable(stream);
+}
+
+static void reach_tick(moor_stream *stream, uint64_t tick)
+{
+    size_t finished = 0;
+    while (finished < stream->fence_count && stream->fences[finished].tick <= tick)
+        finished++;
+    for (size_t i = finished; i < stream->fence_count; i++)
+        swap_fences(stream, i - finished, i);
+    stream->fence_count -= finished;
+    if (tick > stream->reached)
+        MR_STORE(stream->reached, tick);
+}
+
+static bool record(moor_stream *stream, bool timely, bool whole_device)
+{
+    mr_device *device = stream->device;
+    mr_backend *backend = device->backend;
+    uint64_t tick = __atomic_fetch_add(&stream->now, 1, __ATOMIC_SEQ_CST);
+    /* Freeing host memory must not create a context on a device that nobody uses. */
+    if (!mr_device_started(device)) {
+        reach_tick(stream, tick);
+        return true;
+    }
+    if (mr_device_open(device) != MOOR_OK)
+        return false;
+    if (stream->fence_count == MR_FENCES)
+        thin_out(stream);
+    size_t slot = stream->fence_count;
+    if (stream->fences[slot].event == NULL &&
+        backend->ops->event_create(backend, device->index, &stream->fences[slot].event) !=
+            MOOR_OK) {
+        /* Out of events: the newest one can be moved up to now. */
+        if (slot-- == 0)
+            return false;
+    }
+    mr_fence *fence = &stream->fences[slot];
+    moor_status status =
+        whole_device
+            ? backend->ops->event_record_device(backend, device->index, fence->event)
+            : backend->ops->event_record(backend, device->index, fence->event, stream->native);
+    if (status != MOOR_OK)
+        return false;
+    fence->tick = tick;
+    fence->timely = timely;
+    stream->fence_count = slot + 1;
+    find_waitable(stream);
+    return true;
+}
+
+/* For the records that a capture on any other stream forbids. */
+static void record_unless_capturing(moor_stream *stream, bool timely, mr_reach reach)
+{
+    mr_device *device = stream->device;
+    mr_mutex_lock(&device->gate);
+    if (device->captures == 0 && (reach != MR_REACH_DEVICE || !mr_device_suspects_capture(device)))
+        (void)record(stream, timely, reach != MR_REACH_STREAM);
+    mr_mutex_unlock(&device->gate);
+}
+
+void mr_stream_fence(moor_stream *stream, bool given)
+{
+    mr_mutex_lock(&stream->lock);
+    if (stream->type == MR_STREAM_DEVICE && !stream->withheld)
+        record_unless_capturing(stream, true, MR_REACH_VOUCHED);
+    else if (stream->type == MR_STREAM_LEGACY && !given)
+        record_unless_capturing(stream, true, MR_REACH_STREAM);
+    else if (stream->type == MR_STREAM_ATTACHED ? stream->capture == NULL
+             : stream->type == MR_STREAM_LEGACY || stream->type == MR_STREAM_RAW ? given
+                                                                                 : false)
+        (void)record(stream, true, false);
+    mr_mutex_unlock(&stream->lock);
+}
+
+void mr_stream_catch_up(moor_stream *stream)
+{
+    if (MR_LOAD(stream->wanted) == 0)
+        return;
+    mr_mutex_lock(&stream->lock);
+    if (last_fenced(stream) >= stream->wanted || record(stream, false, false))
+        MR_STORE(stream->wanted, 0);
+    mr_mutex_unlock(&stream->lock);
+}
+
+void mr_stream_close(moor_stream *stream)
+{
+    mr_mutex_lock(&stream->lock);
+    if (record(stream, true, false) && stream->fence_count != 0) {
+        stream->fences[stream->fence_count - 1].tick = EVERY_TICK;
+        find_waitable(stream);
+    }
+    MR_STORE(stream->type, MR_STREAM_CLOSED);
+    __atomic_fetch_or(&stream->care, MR_CARE_OTHER, __ATOMIC_RELEASE);
+    mr_mutex_unlock(&stream->lock);
+}
+
+static void record_late(moor_stream *stream, uint64_t tick, mr_reach reach)
+{
+    switch (stream->type) {
+    case MR_STREAM_ATTACHED:
+        if (stream->capture == NULL)
+            (void)record(stream, false, false);
+        break;
+    case MR_STREAM_LEGACY:
+        record_unless_capturing(stream, false, MR_REACH_STREAM);
+        break;
+    case MR_STREAM_RAW:
+    case MR_STREAM_CLOSED:
+        MR_STORE(stream->wanted, mr_max(stream->wanted, tick));
+        if (reach != MR_REACH_STREAM)
+            record_unless_capturing(stream, false, reach);
+        break;
+    case MR_STREAM_DEVICE:
+        if (!stream->withheld)
+            record_unless_capturing(stream, false,
+                                    reach == MR_REACH_STREAM ? MR_REACH_DEVICE : reach);
+        break;
+    case MR_STREAM_GRAPH:
+        if (stream->graph != NULL && MR_LOAD(stream->graph->gone))
+            reach_tick(stream, EVERY_TICK);
+        break;
+    case MR_STREAM_IDLE:
+        break;
+    }
+}
+
+static bool event_done(const moor_stream *stream, mr_event event, unsigned patience_ms)
+{
+    mr_backend *backend = stream->device->backend;
+    bool done = false;
+    return backend->ops->event_done(backend, stream->device->index, event, patience_ms, &done) ==
+               MOOR_OK &&
+           done;
+}
+
+/* A query is dear, so try the two likely answers, all and none, before bisecting. */
+static void query(moor_stream *stream)
+{
+    size_t finished = 0;
+    size_t unfinished = stream->fence_count;
+    for (unsigned step = 0; finished < unfinished; step++) {
+        size_t probe = step == 0 ? unfinished - 1 : step == 1 ? 0 : (finished + unfinished) / 2;
+        if (event_done(stream, stream->fences[probe].event, 0))
+            finished = probe + 1;
+        else
+            unfinished = probe;
+    }
+    if (finished != 0)
+        reach_tick(stream, stream->fences[finished - 1].tick);
+}
+
+bool mr_stream_poll(moor_stream *stream, uint64_t tick, mr_reach reach)
+{
+    if (mr_stream_reached(stream, tick))
+        return true;
+    mr_mutex_lock(&stream->lock);
+    if (last_fenced(stream) < tick)
+        record_late(stream, tick, reach);
+    query(stream);
+    mr_mutex_unlock(&stream->lock);
+    return mr_stream_reached(stream, tick);
+}
+
+static const mr_fence *first_covering(const moor_stream *stream, uint64_t tick, bool timely)
+{
+    for (size_t i = 0; i < stream->fence_count; i++) {
+        if (stream->fences[i].tick >= tick && (stream->fences[i].timely || !timely))
+            return &stream->fences[i];
+    }
+    return NULL;
+}
+
+bool mr_stream_wait(moor_stream *waiter, moor_stream *stream, uint64_t tick, uint64_t *covered)
+{
+    mr_backend *backend = waiter->device->backend;
+    mr_mutex_lock(&stream->lock);
+    const mr_fence *fence = stream->reached >= tick ? NULL : first_covering(stream, tick, true);
+    *covered = stream->reached;
+    if (fence != NULL && backend->ops->stream_wait(backend, waiter->device->index, waiter->native,
+                                                   fence->event) == MOOR_OK)
+        *covered = fence->tick;
+    mr_mutex_unlock(&stream->lock);
+    return *covered >= tick;
+}
+
+bool mr_stream_fenced(moor_stream *stream, uint64_t tick)
+{
+    mr_mutex_lock(&stream->lock);
+    bool fenced = last_fenced(stream) >= tick;
+    mr_mutex_unlock(&stream->lock);
+    return fenced;
+}
+
+bool mr_stream_await(moor_stream *stream, uint64_t tick, uint64_t deadline)
+{
+    mr_mutex_lock(&stream->lock);
+    const mr_fence *found = first_covering(stream, tick, false);
+    mr_fence fence = found != NULL ? *found : (mr_fence){0};
+    mr_mutex_unlock(&stream->lock);
+    /* The owner's frees need the lock meanwhile. They can only move this event later. */
+    uint64_t now = mr_clock_ms();
+    if (found != NULL && !mr_stream_reached(stream, tick) && now < deadline &&
+        event_done(stream, fence.event, (unsigned)(deadline - now))) {
+        mr_mutex_lock(&stream->lock);
+        reach_tick(stream, fence.tick);
+        mr_mutex_unlock(&stream->lock);
+    }
+    return mr_stream_reached(stream, tick);
+}
+
+static void drop_token(mr_graph_token *token)
+{
+    if (token != NULL && __atomic_sub_fetch(&token->owners, 1, __ATOMIC_ACQ_REL) == 0)
+        mr_meta_free(token);
+}
+
+static void graph_gone(void *user)
+{
+    mr_graph_token *token = user;
+    MR_STORE(token->gone, true);
+    drop_token(token);
+}
+
+moor_status mr_stream_watch_graph(moor_stream *stream)
+{
+    mr_backend *backend = stream->device->backend;
+    mr_graph_token *token = mr_meta_alloc(sizeof *token);
+    if (token == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    token->owners = 2;
+    moor_status status = backend->ops->watch_graph(backend, stream->device->index, stream->native,
+                                                   graph_gone, token);
+    if (status != MOOR_OK) {
+        mr_meta_free(token);
+        return status;
+    }
+    MR_STORE(stream->graph, token);
+    return MOOR_OK;
+}
+
+void mr_stream_reset(moor_stream *stream, mr_stream_type type, void *native)
+{
+    drop_token(stream->graph);
+    MR_STORE(stream->graph, NULL);
+    MR_STORE(stream->type, type);
+    MR_STORE(stream->care, 0);
+    MR_STORE(stream->now, 1);
+    MR_STORE(stream->reached, type == MR_STREAM_IDLE ? EVERY_TICK : 0);
+    MR_STORE(stream->waitable, 0);
+    MR_STORE(stream->wanted, 0);
+    stream->native = native;
+    stream->id = 0;
+    stream->fence_count = 0;
+    stream->withheld = false;
+    stream->owned = false;
+}
+
+void mr_stream_destroy(moor_stream *stream)
+{
+    mr_backend *backend = stream->device->backend;
+    for (size_t i = 0; i < MR_FENCES; i++) {
+        if (stream->fences[i].event != NULL)
+            (void)backend->ops->event_destroy(backend, stream->device->index,
+                                              stream->fences[i].event);
+    }
+    if (stream->type == MR_STREAM_ATTACHED && stream->owned)
+        (void)backend->ops->stream_destroy(backend, stream->device->index, stream->native);
+    drop_token(stream->graph);
+}

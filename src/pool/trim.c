@@ -1,0 +1,92 @@
+/* Giving memory back. */
+#include "pool/survey.h"
+
+#include "base/status.h"
+#include "pool/pending.h"
+
+moor_status mr_heap_shed(mr_heap *heap, size_t bytes, mr_reach reach)
+{
+    size_t offered;
+    size_t before = heap->pool.reserved;
+    MR_TRY(mr_survey(heap, NULL, reach, &offered));
+    /* From the top of each zone down, which keeps the pages that first fit uses most. */
+    while (heap->offers.count != 0 && before - heap->pool.reserved < bytes) {
+        mr_page *page = heap->offers.items[--heap->offers.count];
+        moor_status status = mr_page_claim(NULL, page);
+        if (status == MOOR_OK)
+            status = heap->policy->release(heap, page);
+        if (status != MOOR_OK && status != MOOR_ERR_BUSY)
+            return status;
+    }
+    return MOOR_OK;
+}
+
+/* How much is still to be given back: what is cached above `keep`, or reserved above the limit. */
+static size_t excess(mr_heap *heap, size_t keep)
+{
+    moor_stats stats;
+    mr_pool_stats(&heap->pool, &stats);
+    size_t over_limit = heap->limit != 0 ? stats.reserved - mr_min(stats.reserved, heap->limit) : 0;
+    return mr_max(over_limit, stats.cached - mr_min(stats.cached, keep));
+}
+
+moor_status mr_heap_trim(mr_heap *heap, size_t keep, mr_reach reach)
+{
+    if (heap->policy->release == NULL)
+        return MOOR_OK;
+    bool capturing = heap->device != NULL && MR_LOAD(heap->device->captures) != 0;
+    mr_wait_result waited = MR_WAITED;
+    for (size_t round = 0;; round++) {
+        mr_mutex_lock(&heap->supply);
+        moor_status status = MOOR_OK;
+        if (excess(heap, keep) != 0) {
+            mr_pending_reclaim(heap, reach);
+            status = mr_heap_shed(heap, excess(heap, keep), reach);
+        }
+        if (status != MOOR_OK || excess(heap, keep) == 0 || capturing || waited != MR_WAITED ||
+            round == mr_heap_wait_rounds(heap)) {
+            mr_mutex_unlock(&heap->supply);
+            if (status == MOOR_OK && waited == MR_TIMED_OUT)
+                return mr_fail(MOOR_ERR_BUSY, "some cached memory is still in use by queued work");
+            return status;
+        }
+        waited = mr_awaited_unlock_and_wait(heap);
+        if (waited == MR_NOTHING_AWAITED)
+            return MOOR_OK;
+    }
+}
+
+moor_status mr_heap_set_limit(mr_heap *heap, size_t limit)
+{
+    if (heap->policy == &mr_fixed_policy && limit != 0 && limit < MR_LOAD(heap->pool.reserved))
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "a fixed pool cannot shrink to a limit");
+    mr_mutex_lock(&heap->supply);
+    MR_STORE(heap->limit, limit);
+    mr_mutex_unlock(&heap->supply);
+    return mr_heap_trim(heap, SIZE_MAX, MR_REACH_VOUCHED);
+}
+
+/* A caller's source may itself allocate from a pool, with its own pool's supply lock held. Leaving
+ * those out keeps the locks in order. */
+static bool same_memory(const mr_heap *heap, const mr_heap *other)
+{
+    return other != heap && other->source.type == MR_SOURCE_BACKEND && other->kind == heap->kind &&
+           other->device == heap->device;
+}
+
+bool mr_heap_trim_others(mr_heap *heap)
+{
+    bool shrank = false;
+    if (heap->source.type != MR_SOURCE_BACKEND)
+        return false;
+    mr_mutex_lock(&heap->commons->lock);
+    for (mr_heap *other = heap->commons->heaps; other != NULL; other = other->next) {
+        if (!same_memory(heap, other))
+            continue;
+        size_t before = MR_LOAD(other->pool.reserved);
+        (void)mr_heap_trim(other, 0, MR_REACH_DEVICE);
+        shrank |= MR_LOAD(other->pool.reserved) < before;
+    }
+    mr_mutex_unlock(&heap->commons->lock);
+    return shrank;
+}
