@@ -4,3 +4,12 @@ file(GLOB trace_sources CONFIGURE_DEPENDS trace/*.c)
 add_library(moorage_trace STATIC ${trace_sources})
 target_include_directories(moorage_trace PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(moorage_trace PRIVATE ZLIB::ZLIB)
+
+# Apart from the command's own files, so that tests can link it.
+add_library(moorage_replay STATIC replay/meter.c replay/passes.c replay/target.c)
+target_link_libraries(moorage_replay PUBLIC moorage_trace moorage_internal)
+
+add_executable(moorage_cli main.c command.c replay/replay.c replay/summary.c)
+target_link_libraries(moorage_cli PRIVATE moorage_replay)
+set_target_properties(moorage_cli PROPERTIES
+  OUTPUT_NAME moorage RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

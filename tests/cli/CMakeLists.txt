@@ -2,3 +2,10 @@ add_compile_definitions(SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 find_package(ZLIB REQUIRED)
 
 moorage_test(test_trace moorage_trace ZLIB::ZLIB)
+moorage_test(test_meter moorage_replay)
+moorage_test(test_verdict moorage_replay)
+
+moorage_test(test_command)
+add_dependencies(test_command moorage_cli cuda_stand_in)
+target_compile_definitions(test_command PRIVATE
+  COMMAND_PATH="$<TARGET_FILE:moorage_cli>" STAND_IN_FOLDER="$<TARGET_FILE_DIR:cuda_stand_in>")

@@ -1,0 +1,17 @@
+/* What the commands of `moorage` share. */
+#ifndef CLI_COMMAND_H
+#define CLI_COMMAND_H
+
+typedef enum cli_exit {
+    CLI_OK = 0,
+    CLI_FAILED = 1,  /* the work ran into a failure */
+    CLI_UNUSABLE = 2 /* it could not start: arguments, files or backend */
+} cli_exit;
+
+/* One line on standard error, after the program's name. */
+void cli_complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* argv[0] is the command's own name. */
+cli_exit cli_replay(int argc, char **argv);
+
+#endif

@@ -1,0 +1,66 @@
+#include "command.h"
+
+#include <moorage/moorage.h>
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+static const struct command {
+    const char *name;
+    const char *summary;
+    cli_exit (*run)(int argc, char **argv);
+} commands[] = {
+    {"replay", "serve an allocation trace and show the memory and time it took", cli_replay},
+    {NULL, NULL, NULL},
+};
+
+static void print_help(FILE *out)
+{
+    (void)fputs("Usage: moorage COMMAND [ARGUMENT...]\n"
+                "       moorage --help | --version\n"
+                "\n"
+                "Commands:\n",
+                out);
+    for (const struct command *command = commands; command->name != NULL; command++)
+        (void)fprintf(out, "  %-8s %s\n", command->name, command->summary);
+    (void)fputs("\n"
+                "Examples:\n"
+                "  moorage replay traces/gpt2_train.csv.gz\n"
+                "  moorage replay --help\n",
+                out);
+}
+
+static cli_exit dispatch(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_help(stderr);
+        return CLI_UNUSABLE;
+    }
+    const char *word = argv[1];
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {
+        print_help(stdout);
+        return CLI_OK;
+    }
+    if (strcmp(word, "--version") == 0) {
+        printf("moorage %s\n", moor_version());
+        return CLI_OK;
+    }
+    for (const struct command *command = commands; command->name != NULL; command++) {
+        if (strcmp(word, command->name) == 0)
+            return command->run(argc - 1, argv + 1);
+    }
+    cli_complain("\"%s\" is not a command; see moorage --help", word);
+    return CLI_UNUSABLE;
+}
+
+int main(int argc, char **argv)
+{
+    cli_exit result = dispatch(argc, argv);
+    /* A script must not take half an answer for a whole one. */
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        cli_complain("cannot write the output: %s", strerror(errno));
+        return CLI_FAILED;
+    }
+    return (int)result;
+}

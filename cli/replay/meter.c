@@ -1,0 +1,290 @@
+#include "replay/meter.h"
+
+#include "base/meta.h"
+#include "base/util.h"
+#include "track/range_map.h"
+
+typedef struct page_record {
+    size_t size;
+    size_t holds; /* its handle and each mapping */
+} page_record;
+
+typedef struct meter {
+    mr_backend base;
+    mr_backend_ops ops;
+    mr_backend *inner;
+    meter_reading reading;
+    mr_range_map handles;  /* to page_record */
+    mr_range_map mappings; /* likewise, by address */
+} meter;
+
+static meter *meter_of(mr_backend *backend)
+{
+    return MR_CONTAINER(backend, meter, base);
+}
+
+static mr_backend *inner_of(mr_backend *backend)
+{
+    return meter_of(backend)->inner;
+}
+
+/* Counts a call, and makes it. */
+#define PASS(backend, op, ...)                                                                     \
+    (meter_of(backend)->reading.calls++, inner_of(backend)->ops->op(inner_of(backend), __VA_ARGS__))
+
+/* ---- Operations that change what is held ---- */
+
+static void add_physical(meter *m, size_t size)
+{
+    m->reading.physical += size;
+    m->reading.peak_physical = mr_max(m->reading.peak_physical, m->reading.physical);
+}
+
+static void drop_hold(meter *m, mr_range_map *holds, uintptr_t key)
+{
+    page_record *record = mr_range_map_floor(holds, key);
+    mr_range_map_remove(holds, key);
+    if (--record->holds == 0) {
+        m->reading.physical -= record->size;
+        mr_meta_free(record);
+    }
+}
+
+static moor_status meter_alloc(mr_backend *backend, int device, moor_kind kind, size_t size,
+                               uintptr_t *address)
+{
+    moor_status status = PASS(backend, alloc, device, kind, size, address);
+    if (status == MOOR_OK && kind == MOOR_DEVICE)
+        add_physical(meter_of(backend), size);
+    return status;
+}
+
+static moor_status meter_free(mr_backend *backend, int device, moor_kind kind, uintptr_t address,
+                              size_t size)
+{
+    moor_status status = PASS(backend, free, device, kind, address, size);
+    if (status == MOOR_OK && kind == MOOR_DEVICE)
+        meter_of(backend)->reading.physical -= size;
+    return status;
+}
+
+static moor_status meter_page_create(mr_backend *backend, int device, size_t size,
+                                     mr_page_handle *page)
+{
+    meter *m = meter_of(backend);
+    page_record *record = mr_meta_alloc(sizeof *record);
+    if (record == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    *record = (page_record){.size = size, .holds = 1};
+    moor_status status = PASS(backend, page_create, device, size, page);
+    if (status == MOOR_OK) {
+        status = mr_range_map_insert(&m->handles, *page, record);
+        if (status != MOOR_OK)
+            (void)PASS(backend, page_release, device, *page);
+    }
+    if (status == MOOR_OK)
+        add_physical(m, size);
+    else
+        mr_meta_free(record);
+    return status;
+}
+
+static moor_status meter_page_release(mr_backend *backend, int device, mr_page_handle page)
+{
+    meter *m = meter_of(backend);
+    moor_status status = PASS(backend, page_release, device, page);
+    if (status == MOOR_OK)
+        drop_hold(m, &m->handles, page);
+    return status;
+}
+
+static moor_status meter_map(mr_backend *backend, int device, uintptr_t address, size_t size,
+                             mr_page_handle page)
+{
+    meter *m = meter_of(backend);
+    moor_status status = PASS(backend, map, device, address, size, page);
+    if (status != MOOR_OK)
+        return status;
+    page_record *record = mr_range_map_floor(&m->handles, page);
+    status = mr_range_map_insert(&m->mappings, address, record);
+    if (status == MOOR_OK)
+        record->holds++;
+    else
+        (void)PASS(backend, unmap, device, address, size);
+    return status;
+}
+
+static moor_status meter_unmap(mr_backend *backend, int device, uintptr_t address, size_t size)
+{
+    meter *m = meter_of(backend);
+    moor_status status = PASS(backend, unmap, device, address, size);
+    if (status == MOOR_OK)
+        drop_hold(m, &m->mappings, address);
+    return status;
+}
+
+/* ---- Waits ---- */
+
+static moor_status meter_device_sync(mr_backend *backend, int device)
+{
+    meter_of(backend)->reading.host_waits++;
+    return PASS(backend, device_sync, device);
+}
+
+static moor_status meter_event_done(mr_backend *backend, int device, mr_event event,
+                                    unsigned patience_ms, bool *done)
+{
+    meter_of(backend)->reading.host_waits += patience_ms != 0;
+    return PASS(backend, event_done, device, event, patience_ms, done);
+}
+
+static moor_status meter_stream_wait(mr_backend *backend, int device, void *stream, mr_event event)
+{
+    moor_status status = PASS(backend, stream_wait, device, stream, event);
+    meter_of(backend)->reading.stream_waits += status == MOOR_OK;
+    return status;
+}
+
+/* ---- Operations that are only counted ---- */
+
+static moor_status meter_device_open(mr_backend *backend, int device, mr_device_facts *facts)
+{
+    return PASS(backend, device_open, device, facts);
+}
+
+static bool meter_device_started(mr_backend *backend, int device)
+{
+    return PASS(backend, device_started, device);
+}
+
+static moor_status meter_can_reach(mr_backend *backend, int from, int owner, bool *can)
+{
+    return PASS(backend, can_reach, from, owner, can);
+}
+
+static moor_status meter_enable_peer(mr_backend *backend, int from, int owner)
+{
+    return PASS(backend, enable_peer, from, owner);
+}
+
+static moor_status meter_reserve(mr_backend *backend, int device, size_t size, uintptr_t *address)
+{
+    return PASS(backend, reserve, device, size, address);
+}
+
+static moor_status meter_unreserve(mr_backend *backend, int device, uintptr_t address, size_t size)
+{
+    return PASS(backend, unreserve, device, address, size);
+}
+
+static moor_status meter_set_access(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                    uint64_t devices)
+{
+    return PASS(backend, set_access, device, address, size, devices);
+}
+
+static moor_status meter_stream_create(mr_backend *backend, int device, void **stream)
+{
+    return PASS(backend, stream_create, device, stream);
+}
+
+static moor_status meter_stream_destroy(mr_backend *backend, int device, void *stream)
+{
+    return PASS(backend, stream_destroy, device, stream);
+}
+
+static moor_status meter_stream_identify(mr_backend *backend, int device, void *stream,
+                                         uint64_t *id, uint64_t *capture)
+{
+    return PASS(backend, stream_identify, device, stream, id, capture);
+}
+
+static moor_status meter_watch_graph(mr_backend *backend, int device, void *stream,
+                                     void (*gone)(void *), void *user)
+{
+    return PASS(backend, watch_graph, device, stream, gone, user);
+}
+
+static moor_status meter_stream_idle(mr_backend *backend, int device, void *stream, bool *idle)
+{
+    return PASS(backend, stream_idle, device, stream, idle);
+}
+
+static moor_status meter_event_record(mr_backend *backend, int device, mr_event event, void *stream)
+{
+    return PASS(backend, event_record, device, event, stream);
+}
+
+static moor_status meter_event_record_device(mr_backend *backend, int device, mr_event event)
+{
+    return PASS(backend, event_record_device, device, event);
+}
+
+static moor_status meter_event_create(mr_backend *backend, int device, mr_event *event)
+{
+    return PASS(backend, event_create, device, event);
+}
+
+static moor_status meter_event_destroy(mr_backend *backend, int device, mr_event event)
+{
+    return PASS(backend, event_destroy, device, event);
+}
+
+/* ---- The meter itself ---- */
+
+static void meter_close(mr_backend *backend)
+{
+    meter *m = meter_of(backend);
+    m->inner->ops->close(m->inner);
+    mr_range_map_destroy(&m->handles);
+    mr_range_map_destroy(&m->mappings);
+    mr_meta_free(m);
+}
+
+static const mr_backend_ops metered = {
+    .close = meter_close,
+    .device_open = meter_device_open,
+    .device_started = meter_device_started,
+    .device_sync = meter_device_sync,
+    .can_reach = meter_can_reach,
+    .enable_peer = meter_enable_peer,
+    .alloc = meter_alloc,
+    .free = meter_free,
+    .reserve = meter_reserve,
+    .unreserve = meter_unreserve,
+    .page_create = meter_page_create,
+    .page_release = meter_page_release,
+    .map = meter_map,
+    .unmap = meter_unmap,
+    .set_access = meter_set_access,
+    .stream_create = meter_stream_create,
+    .stream_destroy = meter_stream_destroy,
+    .stream_identify = meter_stream_identify,
+    .watch_graph = meter_watch_graph,
+    .stream_idle = meter_stream_idle,
+    .stream_wait = meter_stream_wait,
+    .event_record = meter_event_record,
+    .event_record_device = meter_event_record_device,
+    .event_create = meter_event_create,
+    .event_destroy = meter_event_destroy,
+    .event_done = meter_event_done,
+};
+
+moor_status meter_open(mr_backend *inner, mr_backend **backend)
+{
+    meter *m = mr_meta_alloc(sizeof *m);
+    if (m == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    m->inner = inner;
+    m->ops = metered;
+    m->ops.name = inner->ops->name;
+    m->base = *inner;
+    m->base.ops = &m->ops;
+    *backend = &m->base;
+    return MOOR_OK;
+}
+
+meter_reading meter_read(const mr_backend *backend)
+{
+    return ((const meter *)backend)->reading;
+}

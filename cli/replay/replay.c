@@ -1,0 +1,186 @@
+/* `moorage replay`: its arguments, and its exit status. */
+#include "base/bytes.h"
+#include "base/util.h"
+#include "command.h"
+#include "replay/summary.h"
+
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static const char help[] =
+    "Usage: moorage replay TRACE... [--backend B] [--limit BYTES] [--busy] [--json]\n"
+    "\n"
+    "Serves the allocations in TRACE from a pool on device 0, and shows the memory\n"
+    "and time that took. TRACE is a log in RMM's CSV columns, plain or gzipped; - is\n"
+    "standard input. Several are played in turn on the same pool, and what one leaves\n"
+    "live is freed before the next.\n"
+    "\n"
+    "Memory and counts are those of the first pass. The warm time is the median of\n"
+    "passes 3 to 5. On sim, the first pass also queues a write after each allocation\n"
+    "and a check before each free, and the model reports any unsafe reuse.\n"
+    "\n"
+    "Options:\n"
+    "  --backend B    cuda, host or sim (a model of a GPU). Default: MOORAGE_BACKEND,\n"
+    "                 else the installed GPU driver, else sim\n"
+    "  --limit BYTES  the most the pool may reserve, such as 1.5GiB or 800MB\n"
+    "  --busy         on sim, which it makes the default: queued work finishes only\n"
+    "                 when the host waits for it\n"
+    "  --json         print one JSON object instead of a table\n"
+    "  -h, --help     show this text\n"
+    "\n"
+    "Exit status: 0; 1 if an allocation failed or the model found a violation; 2 if\n"
+    "an argument, a trace or the backend is unusable.\n"
+    "\n"
+    "Examples:\n"
+    "  moorage replay traces/gpt2_train.csv.gz\n"
+    "  moorage replay rmm_log.dev0.csv --backend sim --limit 16GiB\n"
+    "  moorage replay traces/llama_lora.csv.gz traces/llama_lora.b.csv.gz --json\n"
+    "  zstd -dc log.csv.zst | moorage replay - --busy\n";
+
+typedef struct request {
+    replay_settings settings;
+    bool json;
+    bool help;
+    char **paths;
+    size_t path_count;
+} request;
+
+static bool parse_limit(const char *text, size_t *limit)
+{
+    if (mr_bytes_parse(text, limit) && *limit != 0)
+        return true;
+    cli_complain("--limit takes a size above 0, such as 1.5GiB or 800MB, not \"%s\"", text);
+    return false;
+}
+
+static bool parse_arguments(int argc, char **argv, request *asked)
+{
+    enum {
+        BACKEND = 256,
+        LIMIT,
+        BUSY,
+        JSON,
+        HELP
+    };
+    static const struct option options[] = {
+        {"backend", required_argument, NULL, BACKEND},
+        {"limit", required_argument, NULL, LIMIT},
+        {"busy", no_argument, NULL, BUSY},
+        {"json", no_argument, NULL, JSON},
+        {"help", no_argument, NULL, HELP},
+        {NULL, 0, NULL, 0},
+    };
+    /* getopt starts its own complaints with this. */
+    static char name[] = "moorage replay";
+    argv[0] = name;
+    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+        switch (option) {
+        case BACKEND:
+            asked->settings.backend = optarg;
+            break;
+        case LIMIT:
+            if (!parse_limit(optarg, &asked->settings.limit))
+                return false;
+            break;
+        case BUSY:
+            asked->settings.busy = true;
+            break;
+        case JSON:
+            asked->json = true;
+            break;
+        case HELP:
+        case 'h':
+            asked->help = true;
+            return true;
+        default:
+            cli_complain("see moorage replay --help");
+            return false;
+        }
+    }
+    asked->paths = argv + optind;
+    asked->path_count = (size_t)(argc - optind);
+    if (asked->path_count == 0)
+        cli_complain("replay needs a trace; see moorage replay --help");
+    return asked->path_count != 0;
+}
+
+static bool load_traces(const request *asked, trace *traces)
+{
+    for (size_t i = 0; i < asked->path_count; i++) {
+        trace_message error;
+        if (!trace_load(asked->paths[i], &traces[i], &error)) {
+            cli_complain("%s", error.text);
+            return false;
+        }
+        for (size_t w = 0; w < traces[i].warning_count; w++)
+            cli_complain("warning: %s", traces[i].warnings[w].text);
+    }
+    return true;
+}
+
+static cli_exit judge(const replay_summary *summary)
+{
+    const replay_result *result = &summary->result;
+    bool starved = result->failed_allocations != 0 || result->warm_failed_allocations != 0;
+    if (starved)
+        cli_complain("allocations failed: %" PRIu64 " in the first pass, %" PRIu64
+                     " in the warm ones; the first: %s",
+                     result->failed_allocations, result->warm_failed_allocations,
+                     result->first_failure);
+    if (summary->verdict.total != 0)
+        cli_complain("violations found by the model: %" PRIu64 "; the first: %s",
+                     summary->verdict.total, summary->verdict.first);
+    return starved || summary->verdict.total != 0 ? CLI_FAILED : CLI_OK;
+}
+
+static cli_exit run(const request *asked, const trace *traces)
+{
+    size_t stream_count = 1;
+    for (size_t i = 0; i < asked->path_count; i++)
+        stream_count = mr_max(stream_count, traces[i].stream_count);
+    replay_target target;
+    if (replay_target_open(&asked->settings, stream_count, &target) != MOOR_OK) {
+        cli_complain("%s", moor_error_message());
+        return CLI_UNUSABLE;
+    }
+    replay_summary summary = {.backend = target.backend->ops->name,
+                              .modelled = target.sim != NULL,
+                              .no_driver = target.no_driver,
+                              .busy = asked->settings.busy};
+    bool finished = replay_passes(&target, traces, asked->path_count, &summary.result) == MOOR_OK;
+    if (!finished)
+        cli_complain("the replay stopped: %s", moor_error_message());
+    bool closed = replay_target_close(&target, &summary.verdict) == MOOR_OK;
+    if (!closed)
+        cli_complain("closing the pool failed: %s", moor_error_message());
+
+    if (finished && asked->json)
+        replay_print_json(&summary);
+    else if (finished)
+        replay_print_table(&summary, asked->paths, asked->path_count);
+    cli_exit verdict = judge(&summary);
+    return finished && closed ? verdict : CLI_FAILED;
+}
+
+cli_exit cli_replay(int argc, char **argv)
+{
+    request asked = {0};
+    if (!parse_arguments(argc, argv, &asked))
+        return CLI_UNUSABLE;
+    if (asked.help) {
+        (void)fputs(help, stdout);
+        return CLI_OK;
+    }
+    trace *traces = calloc(asked.path_count, sizeof *traces);
+    if (traces == NULL) {
+        cli_complain("out of memory");
+        return CLI_FAILED;
+    }
+    cli_exit result = load_traces(&asked, traces) ? run(&asked, traces) : CLI_UNUSABLE;
+    for (size_t i = 0; i < asked.path_count; i++)
+        trace_destroy(&traces[i]);
+    free(traces);
+    return result;
+}

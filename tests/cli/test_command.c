@@ -1,0 +1,244 @@
+/* The built command, run as a user's shell would. */
+#include "cli/scratch.h"
+
+#include "base/util.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+
+#define MOORAGE "'" COMMAND_PATH "' "
+#define STAND_IN "LD_LIBRARY_PATH='" STAND_IN_FOLDER "' "
+#define QUOTED(path) "'" path "' "
+#define CLEAN QUOTED(MESSY("clean.csv"))
+
+/* Of the last run. */
+static char out[4096];
+static char err[4096];
+
+static void collect(const scratch *file, char *text, size_t room)
+{
+    ssize_t size = pread(file->fd, text, room - 1, 0);
+    assert_true(size >= 0);
+    text[size] = '\0';
+    scratch_close(file);
+}
+
+static void run_on(const char *input, const char *command, int expected)
+{
+    scratch files[] = {scratch_of(input, strlen(input)), scratch_of("", 0), scratch_of("", 0)};
+    int status;
+    pid_t child = fork();
+    assert_true(child >= 0);
+    if (child == 0) {
+        for (int fd = 0; fd < 3; fd++)
+            (void)dup2(files[fd].fd, fd);
+        (void)execl("/bin/sh", "sh", "-c", command, (char *)NULL);
+        _exit(127);
+    }
+    assert_int_equal(waitpid(child, &status, 0), child);
+    scratch_close(&files[0]);
+    collect(&files[1], out, sizeof out);
+    collect(&files[2], err, sizeof err);
+    /* A sanitizer exits with 1 too. */
+    if (!WIFEXITED(status) || WEXITSTATUS(status) != expected || strstr(err, "Sanitizer") != NULL)
+        fail_msg("%s ended with status %#x, not exit code %d:\n%s%s", command, status, expected,
+                 out, err);
+}
+
+static void run(const char *command, int expected)
+{
+    run_on("", command, expected);
+}
+
+/* The whole part of a JSON member's value. */
+static uint64_t member(const char *key)
+{
+    char label[64];
+    char *end;
+    (void)snprintf(label, sizeof label, "\"%s\": ", key);
+    assert_contains(out, label);
+    const char *value = strstr(out, label) + strlen(label);
+    uint64_t number = strtoull(value, &end, 10);
+    assert_true(end != value && strchr(",.}", *end) != NULL);
+    return number;
+}
+
+static void expect_success(uint64_t events, uint64_t peak_live)
+{
+    assert_int_equal(out[0], '{');
+    assert_string_equal(out + strcspn(out, "}"), "}\n");
+    assert_int_equal(member("events"), events);
+    assert_int_equal(member("peak_live_bytes"), peak_live);
+    assert_true(member("peak_reserved_bytes") >= peak_live);
+    assert_int_not_equal(member("driver_calls"), 0);
+    assert_int_equal(member("failed_allocations"), 0);
+    assert_int_equal(member("host_waits"), 0);
+    assert_int_equal(member("violations"), 0);
+    (void)member("pages_moved");
+    (void)member("stream_waits");
+    (void)member("cold_seconds");
+    (void)member("warm_ns_per_op");
+}
+
+static void help_and_version_go_to_standard_output(void **state)
+{
+    (void)state;
+    run(MOORAGE "--help", 0);
+    assert_contains(out, "replay");
+    run(MOORAGE "replay --help", 0);
+    assert_contains(out, "Examples:");
+    run(MOORAGE "--version", 0);
+    assert_contains(out, moor_version());
+}
+
+static void unusable_input_exits_with_2(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {MOORAGE, "Usage:"},
+        {MOORAGE "play", "\"play\" is not a command"},
+        {MOORAGE "replay --json", "needs a trace"},
+        {MOORAGE "replay --fast " CLEAN, "--fast"},
+        {MOORAGE "replay " CLEAN "--limit", "--limit"},
+        {MOORAGE "replay " CLEAN "--limit plenty", "\"plenty\""},
+        {MOORAGE "replay " CLEAN "--limit=0", "above 0"},
+        {MOORAGE "replay " CLEAN "--backend abacus", "abacus"},
+        {MOORAGE "replay " CLEAN "--backend host --busy", "--busy needs the sim backend"},
+        {MOORAGE "replay " CLEAN QUOTED(MESSY("absent.csv")), "absent.csv: cannot open"},
+        {MOORAGE "replay --json " QUOTED(MESSY("refuse_negative_size.csv")), "line 3: Size"},
+        {MOORAGE "replay --json " QUOTED(MESSY("refuse_rounded_size.csv")), "line 5: Size"},
+        {"head -c 50000 " QUOTED(BUNDLED("resnet_train")) "|" MOORAGE "replay -", "cut short"},
+    };
+    for (size_t i = 0; i < MR_COUNT(cases); i++) {
+        run(cases[i][0], 2);
+        assert_string_equal(out, "");
+        assert_contains(err, cases[i][1]);
+    }
+}
+
+static void messy_files_replay_with_warnings_on_standard_error(void **state)
+{
+    (void)state;
+#define ON_SIM(name) MOORAGE "replay --backend=sim --json " QUOTED(MESSY(name))
+    static const char *const quiet[] = {ON_SIM("clean.csv"), ON_SIM("failure_rows.csv"),
+                                        ON_SIM("no_thread_column.csv"), ON_SIM("spreadsheet.csv"),
+                                        ON_SIM("utf16_tabs.txt")};
+    for (size_t i = 0; i < MR_COUNT(quiet); i++) {
+        run(quiet[i], 0);
+        expect_success(6, 2100152);
+        assert_string_equal(err, "");
+    }
+    run(ON_SIM("started_late.csv"), 0);
+    expect_success(6, 2100152);
+    assert_contains(err, "warning: ");
+    run(ON_SIM("cut_tail.csv"), 0);
+    expect_success(5, 2100152);
+    assert_string_equal(strchr(err, '\n'), "\n");
+}
+
+static void every_backend_replays(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {MOORAGE "replay --json --backend host " CLEAN, "\"backend\": \"host\""},
+        {STAND_IN MOORAGE "replay --json --backend cuda " CLEAN, "\"backend\": \"cuda\""},
+        {STAND_IN MOORAGE "replay --json " CLEAN, "\"backend\": \"cuda\""},
+        {STAND_IN MOORAGE "replay --json --busy " CLEAN, "\"backend\": \"sim\""},
+        {"MOORAGE_BACKEND=host " MOORAGE "replay --json " CLEAN, "\"backend\": \"host\""},
+        {"MOORAGE_BACKEND=host " MOORAGE "replay --json --backend sim " CLEAN,
+         "\"backend\": \"sim\""},
+    };
+    for (size_t i = 0; i < MR_COUNT(cases); i++) {
+        run(cases[i][0], 0);
+        expect_success(6, 2100152);
+        assert_contains(out, cases[i][1]);
+    }
+}
+
+static void without_a_driver_the_model_is_taken(void **state)
+{
+    (void)state;
+    if (dlopen("libcuda.so.1", RTLD_LAZY) != NULL)
+        skip();
+    run(MOORAGE "replay " CLEAN, 0);
+    assert_contains(out, "sim (a model of a GPU, since no driver is installed)");
+    assert_contains(out, "peak reserved / peak live");
+    run(MOORAGE "replay --backend cuda " CLEAN, 2);
+    assert_contains(err, "libcuda");
+}
+
+static void real_traces_replay_cleanly(void **state)
+{
+    (void)state;
+    run("cat " QUOTED(BUNDLED("resnet_train")) "|" MOORAGE "replay - --backend sim --json", 0);
+    expect_success(15093, 10347296624);
+    run(MOORAGE "replay --busy --json " QUOTED(BUNDLED("bert_two_streams")), 0);
+    expect_success(30154, 4917165296);
+    run(STAND_IN MOORAGE "replay --backend cuda --json " QUOTED(BUNDLED("resnet_train")), 0);
+    expect_success(15093, 10347296624);
+}
+
+static void leftovers_are_freed_before_the_next_trace(void **state)
+{
+    (void)state;
+    run_on(HEADER "1,t,allocate,0x10,3000000000,0\n",
+           MOORAGE "replay --backend sim --json --limit 4GiB " CLEAN "/dev/stdin /dev/stdin", 0);
+    expect_success(8, 3000000000);
+}
+
+static void the_model_is_larger_than_any_card(void **state)
+{
+    (void)state;
+    run_on(HEADER "1,t,allocate,0x10,300000000000,0\n", MOORAGE "replay - --backend sim --json", 0);
+    expect_success(1, 300000000000);
+}
+
+static void failed_allocations_are_counted_and_exit_with_1(void **state)
+{
+    (void)state;
+    static const char input[] = HEADER "1,t,allocate,0x10,1000,0\n"
+                                       "1,t,allocate,0x20,2000000000,0\n"
+                                       "1,t,free,0x20,2000000000,0\n"
+                                       "1,t,allocate,0x20,9223372036854775807,0\n"
+                                       "1,t,allocate,0x30,1000,0\n";
+    static const char *const commands[] = {
+        MOORAGE "replay - --json --limit 1.5GiB --backend sim",
+        MOORAGE "replay - --json --limit=1.5GiB --backend host",
+        STAND_IN MOORAGE "replay - --json --limit 1610612736 --backend cuda",
+    };
+    for (size_t i = 0; i < MR_COUNT(commands); i++) {
+        run_on(input, commands[i], 1);
+        assert_int_equal(member("events"), 5);
+        assert_int_equal(member("failed_allocations"), 2);
+        assert_int_equal(member("violations"), 0);
+        assert_in_range(member("peak_reserved_bytes"), 2000, 1536 * MR_MIB);
+        assert_contains(err, "limit");
+    }
+}
+
+static void output_that_cannot_be_written_is_a_failure(void **state)
+{
+    (void)state;
+    run(MOORAGE "replay --backend sim " CLEAN ">/dev/full", 1);
+    assert_contains(err, "cannot write");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(help_and_version_go_to_standard_output),
+        cmocka_unit_test(unusable_input_exits_with_2),
+        cmocka_unit_test(messy_files_replay_with_warnings_on_standard_error),
+        cmocka_unit_test(every_backend_replays),
+        cmocka_unit_test(without_a_driver_the_model_is_taken),
+        cmocka_unit_test(real_traces_replay_cleanly),
+        cmocka_unit_test(leftovers_are_freed_before_the_next_trace),
+        cmocka_unit_test(the_model_is_larger_than_any_card),
+        cmocka_unit_test(failed_allocations_are_counted_and_exit_with_1),
+        cmocka_unit_test(output_that_cannot_be_written_is_a_failure),
+    };
+    (void)unsetenv("MOORAGE_BACKEND");
+    (void)unsetenv("MOORAGE_LIMIT");
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
