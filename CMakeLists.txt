@@ -35,15 +35,20 @@ add_library(moorage_objects OBJECT ${library_sources})
 target_include_directories(moorage_objects PRIVATE include src)
 target_compile_options(moorage_objects PRIVATE -fno-semantic-interposition)
 
-add_library(moorage SHARED $<TARGET_OBJECTS:moorage_objects>)
+add_library(moorage_shared SHARED $<TARGET_OBJECTS:moorage_objects>)
+# Only an alias, because to a build tool "moorage" names the command's file.
+add_library(moorage ALIAS moorage_shared)
 add_library(moorage_static STATIC $<TARGET_OBJECTS:moorage_objects>)
-set_target_properties(moorage PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(moorage_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 set_target_properties(moorage_static PROPERTIES OUTPUT_NAME moorage)
 # The driver may report a graph's end at any time, so the code must outlive a dlclose.
-target_link_options(moorage PRIVATE LINKER:-z,nodelete)
-target_link_libraries(moorage PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(moorage_shared PRIVATE LINKER:-z,nodelete)
+set(version_script ${PROJECT_SOURCE_DIR}/cmake/moorage.map)
+target_link_options(moorage_shared PRIVATE LINKER:--version-script=${version_script})
+set_target_properties(moorage_shared PROPERTIES LINK_DEPENDS ${version_script})
+target_link_libraries(moorage_shared PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(moorage_static PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
-foreach(target moorage moorage_static)
+foreach(target moorage_shared moorage_static)
   target_include_directories(${target} INTERFACE
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
@@ -56,6 +61,7 @@ target_link_libraries(moorage_internal INTERFACE moorage_static)
 
 enable_testing()
 add_subdirectory(cli)
+include(cmake/Install.cmake)
 if(MOORAGE_TESTS)
   add_subdirectory(tests)
 endif()

@@ -1,0 +1,57 @@
+# The everyday commands. CMake does the building; CMAKE_FLAGS passes it further options.
+PREFIX ?= /usr/local
+BUILD ?= build
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+MAKEFLAGS += --no-print-directory
+
+# $(call build,FOLDER,OPTIONS) and $(call check,FOLDER,JOBS)
+build = cmake -S . -B $(1) --log-level=NOTICE $(2) $(CMAKE_FLAGS) && cmake --build $(1) -j $(JOBS)
+check = ctest --test-dir $(1) -j $(2) --output-on-failure --no-tests=error
+
+.PHONY: all demo test test-gpu sanitize bench lint install clean
+.NOTPARALLEL:
+
+all:
+	@tools/setup.sh build
+	$(call build,$(BUILD),-DMOORAGE_TESTS=OFF)
+
+demo: all
+	$(BUILD)/moorage replay traces/llama_lora.csv.gz
+
+test:
+	@tools/setup.sh build test
+	$(call build,$(BUILD),-DMOORAGE_TESTS=ON)
+	$(call check,$(BUILD),$(JOBS))
+	@if lack=$$(tools/find_gpu.sh); then $(MAKE) test-gpu; \
+	else echo "Skipped the hardware tests (make test-gpu): $$lack."; fi
+
+# One test at a time, since they share the device.
+test-gpu:
+	@lack=$$(tools/find_gpu.sh) || { echo "Cannot run the hardware tests: $$lack." >&2; exit 1; }
+	@tools/setup.sh build c++
+	$(call build,$(BUILD)-gpu,-DMOORAGE_GPU_TESTS=ON)
+	$(call check,$(BUILD)-gpu,1)
+
+# A comma cannot stand in an argument of call.
+ASAN = address,undefined
+sanitize:
+	@tools/setup.sh build test
+	$(call build,$(BUILD)-asan,-DMOORAGE_TESTS=ON -DMOORAGE_SANITIZE=$(ASAN))
+	$(call check,$(BUILD)-asan,$(JOBS))
+	$(call build,$(BUILD)-tsan,-DMOORAGE_TESTS=ON -DMOORAGE_SANITIZE=thread)
+	$(call check,$(BUILD)-tsan,$(JOBS))
+
+bench:
+	@tools/setup.sh build c++ python
+	python3 bench/run.py $(BENCH_FLAGS)
+
+lint:
+	@tools/setup.sh build test c++ lint
+	tools/lint.sh $(BUILD)-lint $(JOBS)
+
+install: all
+	cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+clean:
+	rm -rf $(addprefix $(or $(BUILD),build),/ -gpu -asan -tsan -lint -bench)
