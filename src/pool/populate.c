@@ -6,27 +6,51 @@
 
 /* The driver charges by the page, and memory is lost by the partly used page. So new pages are cut
  * to the block that asks for them, between a floor and a ceiling that both grow with the heap. */
-#define FLOOR_SHARE 256
-#define HIGHEST_FLOOR (16 * MR_MIB)
-#define CEILING_SHARE 128
-#define HIGHEST_CEILING (256 * MR_MIB)
+typedef struct {
+    size_t floor_share;
+    size_t ceiling_share;
+    size_t highest_floor;
+    size_t lowest_ceiling;
+    size_t highest_ceiling;
+} page_sizes;
+
+static const page_sizes one_stream = {256, 160, 16 * MR_MIB, 16 * MR_MIB, 256 * MR_MIB};
+
+/* Pages that streams take from each other move many times as often, so they are made larger. */
+static const page_sizes several_streams = {32, 16, 80 * MR_MIB, 16 * MR_MIB, 80 * MR_MIB};
 
 /* Small blocks get small pages, of this share of their zone. */
 #define SMALL_SHARE 32
 
-static size_t page_floor(const mr_request *request)
+static bool shares_large_pages(const mr_request *request)
 {
-    const mr_heap *heap = request->pool->heap;
-    size_t size = request->zone == &request->arena->zones[MR_SMALL]
-                      ? mr_min(request->zone->held / SMALL_SHARE, HIGHEST_CEILING)
-                      : mr_min(heap->pool.reserved / FLOOR_SHARE, HIGHEST_FLOOR);
-    return request->effort == MR_HARD ? 0 : mr_align_down(size, mr_granularity(heap));
+    for (const mr_arena *arena = request->pool->heap->arenas; arena != NULL; arena = arena->next) {
+        if (arena->stream != request->arena->stream && arena->zones[MR_LARGE].held != 0)
+            return true;
+    }
+    return false;
 }
 
-static size_t page_ceiling(const mr_heap *heap, size_t growth)
+static size_t size_within(const page_sizes *sizes, size_t reserved, size_t wanted, mr_effort effort)
 {
-    size_t share = (heap->pool.reserved + growth) / CEILING_SHARE;
-    return mr_align_up(mr_max(HIGHEST_FLOOR, mr_min(share, HIGHEST_CEILING)), mr_granularity(heap));
+    size_t floor = mr_min(reserved / sizes->floor_share, sizes->highest_floor);
+    size_t ceiling = mr_min((reserved + wanted) / sizes->ceiling_share, sizes->highest_ceiling);
+    size_t size = mr_min(wanted, mr_max(ceiling, sizes->lowest_ceiling));
+    return effort == MR_HARD ? size : mr_max(size, floor);
+}
+
+static size_t new_page_size(const mr_request *request, size_t wanted)
+{
+    const mr_heap *heap = request->pool->heap;
+    size_t size = size_within(&one_stream, heap->pool.reserved, wanted, request->effort);
+    if (request->zone == &request->arena->zones[MR_SMALL]) {
+        size_t share = mr_min(request->zone->held / SMALL_SHARE, one_stream.highest_ceiling);
+        size = mr_max(mr_min(size, wanted), request->effort == MR_HARD ? 0 : share);
+    } else if (shares_large_pages(request)) {
+        size = mr_max(size,
+                      size_within(&several_streams, heap->pool.reserved, wanted, request->effort));
+    }
+    return mr_max(mr_align_down(size, mr_granularity(heap)), mr_granularity(heap));
 }
 
 size_t mr_populate_overshoot(const mr_heap *heap)
@@ -37,16 +61,12 @@ size_t mr_populate_overshoot(const mr_heap *heap)
     return largest;
 }
 
-/* Few moves first, then little overshoot, then leaving large free ranges whole. */
-static bool better(const mr_page *page, const mr_page *best, size_t wanted)
+/* No wait first, then few moves, then leaving large free ranges whole. */
+static bool better(const mr_page *page, const mr_page *best)
 {
     if (page->readiness != best->readiness)
         return page->readiness < best->readiness;
-    if (page->size == best->size)
-        return page->run < best->run;
-    if (page->size >= wanted && best->size >= wanted)
-        return page->size < best->size;
-    return page->size > best->size;
+    return page->size != best->size ? page->size > best->size : page->run < best->run;
 }
 
 /* While the small zone is a small part of the heap, the zones leave each other's pages alone: a
@@ -61,17 +81,17 @@ static bool suits(const mr_request *request, const mr_page *page)
         return true;
     if (to_small)
         return page->size <= mr_max(mr_granularity(heap), request->zone->held / 2);
-    return from->held > heap->pool.reserved / FLOOR_SHARE;
+    return from->held > heap->pool.reserved / one_stream.floor_share;
 }
 
-static mr_page *choose_offer(const mr_request *request, size_t wanted, size_t most)
+static mr_page *choose_offer(const mr_request *request, size_t most)
 {
     const mr_heap *heap = request->pool->heap;
     mr_page *best = NULL;
     for (size_t i = 0; i < heap->offers.count && mr_dormant_allowed(heap); i++) {
         mr_page *page = heap->offers.items[i];
         if (mr_page_offered(heap, page) && page->size <= most &&
-            (best == NULL || better(page, best, wanted)) && suits(request, page))
+            (best == NULL || better(page, best)) && suits(request, page))
             best = page;
     }
     return best;
@@ -80,8 +100,8 @@ static mr_page *choose_offer(const mr_request *request, size_t wanted, size_t mo
 static moor_status new_page(mr_request *request, size_t wanted, size_t most, mr_page **page)
 {
     mr_heap *heap = request->pool->heap;
-    size_t size = mr_max(page_floor(request), mr_min(wanted, page_ceiling(heap, wanted)));
-    size = mr_min(mr_min(size, most), mr_align_down(mr_heap_room(heap), mr_granularity(heap)));
+    size_t room = mr_align_down(mr_heap_room(heap), mr_granularity(heap));
+    size_t size = mr_min(new_page_size(request, wanted), mr_min(most, room));
     if (size == 0)
         return mr_heap_over_limit(heap, wanted);
     moor_status status = mr_page_create(heap, size, page);
@@ -107,7 +127,7 @@ static moor_status plan_page(mr_request *request, mr_space *space, uintptr_t *at
     moor_status status;
     MR_TRY(mr_vector_reserve(&heap->paged.targets, 1));
     do {
-        page = choose_offer(request, wanted, most);
+        page = choose_offer(request, most);
         status =
             page != NULL ? mr_page_claim(request, page) : new_page(request, wanted, most, &page);
     } while (status == MOOR_ERR_BUSY);
