@@ -199,7 +199,7 @@ void capture_on_a_raw_handle_keeps_its_memory_until_the_graph_is_gone()
     CHECK_THAT(fixture.stats().reserved, ==, 0U);
 }
 
-// An allocator that runs short wants to wait for events and release memory; here it must not.
+// An allocator that runs short wants to synchronise and release memory, which would ruin this.
 void reach_the_limit_under_capture(Fixture &fixture, Stream stream, moor_pool *private_pool)
 {
     constexpr size_t SIZE = 64 * MiB;
@@ -211,7 +211,8 @@ void reach_the_limit_under_capture(Fixture &fixture, Stream stream, moor_pool *p
     Block pending = fixture.filled(2 * SIZE, stalled);
     fixture.verify_and_free(cached, stream);
     CHECK_OK(cudaDeviceSynchronize());
-    stall.hold(stalled.native);
+    // Short, because an allocation that is about to fail may wait for it.
+    stall.hold(stalled.native, 500);
     fixture.verify_and_free(pending, stalled);
 
     Graph graph(stream, private_pool);

@@ -4,13 +4,6 @@
 #include <chrono>
 #include <thread>
 
-namespace
-{
-
-constexpr unsigned GIVE_UP_MICROSECONDS = 5000000;
-
-} // namespace
-
 Stall::Stall()
 {
     // With unified addressing the device reaches it at the same address.
@@ -26,9 +19,9 @@ Stall::~Stall()
     cudaFreeHost(flags_);
 }
 
-void Stall::hold(cudaStream_t stream)
+void Stall::hold(cudaStream_t stream, unsigned most_milliseconds)
 {
-    queue_spin(stream, GIVE_UP_MICROSECONDS, flags_);
+    queue_spin(stream, most_milliseconds * 1000, flags_);
 }
 
 bool Stall::holding() const

@@ -13,9 +13,9 @@ class Stall
     Stall &operator=(const Stall &) = delete;
     ~Stall();
 
-    // Later work on the stream waits for release(). It gives up after some seconds, so that a
+    // Later work on the stream waits for release(). It gives up after that long, so that a
     // host which wrongly waits for it is a failed check and not a hang. Use it once.
-    void hold(cudaStream_t stream);
+    void hold(cudaStream_t stream, unsigned most_milliseconds = 5000);
 
     bool holding() const;
     void release();
