@@ -5,7 +5,7 @@
 
 /* Dormant mappings cost the driver about 500 bytes each, and every miss a look. This many, and so
  * many for each page, are kept for reuse. */
-#define DORMANT_KEPT 1024
+#define DORMANT_KEPT 4096
 #define DORMANT_PER_PAGE 4
 
 /* This many more may be waiting for their work to finish. Past that the heap grows instead. */
