@@ -104,7 +104,7 @@ void mr_stream_fence(moor_stream *stream, bool given)
 {
     mr_mutex_lock(&stream->lock);
     if (stream->type == MR_STREAM_DEVICE && !stream->withheld)
-        record_unless_capturing(stream, true, MR_REACH_VOUCHED);
+        record_unless_capturing(stream, true, given ? MR_REACH_VOUCHED : MR_REACH_DEVICE);
     else if (stream->type == MR_STREAM_LEGACY && !given)
         record_unless_capturing(stream, true, MR_REACH_STREAM);
     else if (stream->type == MR_STREAM_ATTACHED ? stream->capture == NULL
