@@ -1,0 +1,163 @@
+/* Random programs on several streams. MOORAGE_TEST_SEEDS says how many each case runs, and
+ * MOORAGE_TEST_FIRST_SEED where it starts. */
+#include "core/program.h"
+
+#include <stdlib.h>
+
+static uint64_t seed;
+
+static uint64_t setting(const char *name, uint64_t otherwise)
+{
+    const char *text = getenv(name);
+    return text != NULL ? strtoull(text, NULL, 10) : otherwise;
+}
+
+/* With everything freed, no order of streams and no leftovers excuse a failure. */
+static void assert_all_can_be_had(const program_options *options)
+{
+    const world_options *bounds = &options->world;
+    size_t all = bounds->limit != 0 ? bounds->limit : bounds->sim.capacity;
+    lane on = seed % 3 == 0 ? LEGACY_LANE : seed % 3 == 1 ? lane_raw() : lane_attached(0);
+    assert_ok(moor_pool_set_limit(world.pool, bounds->limit));
+    if (all != 0)
+        block_free(block_new(all - MR_SIM_GRANULARITY, on), on);
+}
+
+static void run_seed(moor_kind kind, moor_policy policy)
+{
+    program_options options = program_draw(seed, kind, policy);
+    moor_pool *neighbour;
+    world_open(options.world);
+    program_run(&options);
+    assert_all_can_be_had(&options);
+    world_assert_empties();
+
+    assert_ok(moor_pool_default(world.context, MOOR_DEVICE, 0, &neighbour));
+    assert_ok(moor_pool_trim(neighbour, 0));
+    mr_sim_counters counted = mr_sim_count(world.sim);
+    moor_stats stats = stats_of(world.pool);
+    if (policy != MOOR_POLICY_FIXED)
+        assert_int_equal(counted.physical[0] + counted.pinned + counted.mappings, 0);
+    if (options.world.limit != 0)
+        assert_in_range(stats.peak_reserved, 1, options.world.limit);
+    if (options.world.slack == MOOR_SLACK_NEVER_WAIT)
+        assert_int_equal(counted.stream_waits, 0);
+    world_finish();
+}
+
+static void run_seeds(moor_kind kind, moor_policy policy)
+{
+    uint64_t first = setting("MOORAGE_TEST_FIRST_SEED", 1);
+    uint64_t count = setting("MOORAGE_TEST_SEEDS", 60);
+    for (seed = first; seed - first < count; seed++)
+        run_seed(kind, policy);
+}
+
+static int name_the_seed(void **state)
+{
+    if (world.sim != NULL)
+        print_error("The seed was %llu. %s\n", (unsigned long long)seed,
+                    mr_sim_violations(world.sim).first);
+    return world_abandon(state);
+}
+
+static void paged_device_memory(void **state)
+{
+    (void)state;
+    run_seeds(MOOR_DEVICE, MOOR_POLICY_PAGED);
+}
+
+static void segmented_device_memory(void **state)
+{
+    (void)state;
+    run_seeds(MOOR_DEVICE, MOOR_POLICY_SEGMENTED);
+}
+
+static void fixed_device_memory(void **state)
+{
+    (void)state;
+    run_seeds(MOOR_DEVICE, MOOR_POLICY_FIXED);
+}
+
+static void segmented_pinned_memory(void **state)
+{
+    (void)state;
+    run_seeds(MOOR_PINNED, MOOR_POLICY_SEGMENTED);
+}
+
+static void fixed_pinned_memory(void **state)
+{
+    (void)state;
+    run_seeds(MOOR_PINNED, MOOR_POLICY_FIXED);
+}
+
+static void pageable_host_memory(void **state)
+{
+    (void)state;
+    run_seeds(MOOR_HOST, MOOR_POLICY_SEGMENTED);
+}
+
+/* ---- The programs must be able to fail ---- */
+
+static moor_status skip_wait(mr_backend *backend, int device, void *stream, mr_event event)
+{
+    (void)backend, (void)device, (void)stream, (void)event;
+    return MOOR_OK;
+}
+
+static moor_status claim_done(mr_backend *backend, int device, mr_event event, unsigned patience_ms,
+                              bool *done)
+{
+    (void)backend, (void)device, (void)event, (void)patience_ms;
+    *done = true;
+    return MOOR_OK;
+}
+
+static void assert_races_found(moor_policy policy, bool drop_waits)
+{
+    static mr_backend_ops broken;
+    size_t caught = 0;
+    for (seed = 1; seed <= 10; seed++) {
+        program_options options = {
+            .world = {.sim = {.busy = true}, .policy = policy, .limit = 256 * MR_MIB, .slack = 1},
+            .seed = seed,
+            .lanes = 4,
+            .largest = 32 * MR_MIB};
+        world_open(options.world);
+        broken = *world.rig.backend->ops;
+        if (drop_waits)
+            broken.stream_wait = skip_wait;
+        else
+            broken.event_done = claim_done;
+        world.rig.backend->ops = &broken;
+        program_run(&options);
+        caught += mr_sim_violations(world.sim).of[MR_SIM_RACE] != 0;
+        (void)world_abandon(NULL);
+    }
+    assert_in_range(caught, 5, 10);
+}
+
+static void a_dropped_wait_is_caught(void **state)
+{
+    assert_races_found(policy_of(state), true);
+}
+
+static void an_event_done_too_early_is_caught(void **state)
+{
+    assert_races_found(policy_of(state), false);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(paged_device_memory, name_the_seed),
+        cmocka_unit_test_teardown(segmented_device_memory, name_the_seed),
+        cmocka_unit_test_teardown(fixed_device_memory, name_the_seed),
+        cmocka_unit_test_teardown(segmented_pinned_memory, name_the_seed),
+        cmocka_unit_test_teardown(fixed_pinned_memory, name_the_seed),
+        cmocka_unit_test_teardown(pageable_host_memory, name_the_seed),
+        POLICY_TESTS(a_dropped_wait_is_caught),
+        POLICY_TESTS(an_event_done_too_early_is_caught),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
