@@ -40,7 +40,7 @@ add_library(moorage_shared SHARED $<TARGET_OBJECTS:moorage_objects>)
 add_library(moorage ALIAS moorage_shared)
 add_library(moorage_static STATIC $<TARGET_OBJECTS:moorage_objects>)
 set_target_properties(moorage_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
-set_target_properties(moorage_static PROPERTIES OUTPUT_NAME moorage)
+set_target_properties(moorage_shared moorage_static PROPERTIES OUTPUT_NAME moorage)
 # The driver may report a graph's end at any time, so the code must outlive a dlclose.
 target_link_options(moorage_shared PRIVATE LINKER:-z,nodelete)
 set(version_script ${PROJECT_SOURCE_DIR}/cmake/moorage.map)
