@@ -130,13 +130,18 @@ static void read_row(table *t)
         return;
     }
     trace_cells cells = {.separator = row->separator, .maybe_cut = SIZE_MAX};
+    bool blank = true;
     for (size_t c = 0; c < TRACE_MAX_COLUMNS; c++) {
         if (expected->fields[c] == ABSENT)
             continue;
         cells.text[c] = trace_row_field(row, expected->fields[c]);
+        blank &= *cells.text[c] == '\0';
         if (expected->fields[c] == row->last_of_file)
             cells.maybe_cut = c;
     }
+    /* Row numbers and notes often run on past the last event. */
+    if (blank && cells.maybe_cut == SIZE_MAX)
+        return;
     trace_fault fault = expected->format->read_row(&cells, t->builder);
     if (fault.why != NULL)
         handle_fault(t, &cells, fault);

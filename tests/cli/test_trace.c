@@ -96,7 +96,8 @@ static void other_spellings_give_the_same_events(void **state)
         "\"Action\", \"Pointer\", \"Size\", \"Stream\", Note\n"
         "\"allocate\" , 0xa0 , \"1,048,576\", 0, \"two\nlines, \"\"quoted\"\"\"\n"
         "allocate,0xb0,\"3,000\",0x55aa10,,,\n"
-        "free,0xa0,,(nil)\n",
+        "free,0xa0,,(nil)\n"
+        ",,,,the end\n",
         "Action;Pointer;Size;Stream\nallocate;0xa0;1.048.576;0\nallocate;0xb0;3\xc2\xa0"
         "000,00;0x55aa10\nfree\xc2\xa0;0xa0;1048576.0;0\n",
     };
