@@ -34,7 +34,7 @@ void world_finish(void);
 int world_abandon(void **state);
 /* Expects that nothing is live, and that a trim leaves only a fixed pool's region. */
 void world_assert_empties(void);
-/* Queued work may have run when this returns; none of it may be stalled. */
+/* Waits for all queued work, none of which may be stalled. */
 void world_sync(void);
 
 moor_stats stats_of(moor_pool *pool);
