@@ -1,0 +1,29 @@
+foreach(name address bad_input callbacks first_screen fixed hits layout lazy limits peers
+    pool_life silence sources stats)
+  moorage_test(test_${name} test_rig)
+  moorage_test_on_stand_in(test_${name})
+endforeach()
+
+foreach(function malloc calloc realloc aligned_alloc posix_memalign mmap)
+  target_link_options(test_hits PRIVATE LINKER:--wrap=${function})
+endforeach()
+
+# Each public header alone, in both languages. The project itself needs no C++ compiler.
+find_program(HEADER_CXX_COMPILER NAMES c++ g++ clang++)
+file(GLOB public_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/moorage/*.h)
+foreach(header ${public_headers})
+  get_filename_component(name ${header} NAME_WE)
+  set(arguments -fsyntax-only -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wundef -Werror
+    -I${PROJECT_SOURCE_DIR}/include -include ${header} ${CMAKE_CURRENT_SOURCE_DIR}/header_user.c)
+  add_test(NAME test_header_${name}_c
+    COMMAND ${CMAKE_C_COMPILER} -std=c11 -Wstrict-prototypes ${arguments})
+  add_test(NAME test_header_${name}_cxx
+    COMMAND ${HEADER_CXX_COMPILER} -std=c++17 -x c++ ${arguments})
+  if(NOT HEADER_CXX_COMPILER)
+    set_tests_properties(test_header_${name}_cxx PROPERTIES DISABLED ON)
+  endif()
+endforeach()
+
+# Never built: it gives the linter a compile command.
+add_library(header_user_for_lint OBJECT EXCLUDE_FROM_ALL header_user.c)
+target_link_libraries(header_user_for_lint PRIVATE moorage)

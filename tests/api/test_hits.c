@@ -1,0 +1,104 @@
+/* A hit calls neither the driver nor the C library's allocator. The linker routes the calls of
+ * this program, the library's included, through the counting functions here. */
+#include "support/scene.h"
+
+#include <sys/types.h>
+
+static size_t mallocs;
+
+#define COUNTED(type, name, parameters, arguments)                                                 \
+    type __real_##name parameters;                                                                 \
+    type __wrap_##name parameters;                                                                 \
+    type __wrap_##name parameters                                                                  \
+    {                                                                                              \
+        mallocs++;                                                                                 \
+        return __real_##name arguments;                                                            \
+    }
+
+COUNTED(void *, malloc, (size_t size), (size))
+COUNTED(void *, calloc, (size_t count, size_t size), (count, size))
+COUNTED(void *, realloc, (void *old, size_t size), (old, size))
+COUNTED(void *, aligned_alloc, (size_t alignment, size_t size), (alignment, size))
+COUNTED(int, posix_memalign, (void **out, size_t alignment, size_t size), (out, alignment, size))
+COUNTED(void *, mmap, (void *at, size_t size, int access, int flags, int file, off_t offset),
+        (at, size, access, flags, file, offset))
+
+typedef struct {
+    size_t mallocs;
+    uint64_t calls;
+} cost;
+
+static cost pass(moor_pool *pool, moor_stream *stream, size_t alignment, unsigned size_bits)
+{
+    cost before = {mallocs, mr_sim_count(rig.sim).calls};
+    char *blocks[32] = {0};
+    uint64_t seed = 1;
+    for (size_t step = 0; step < 2000; step++) {
+        char **block = &blocks[test_below(&seed, MR_COUNT(blocks))];
+        size_t size = any_size(&seed, size_bits);
+        give_on(*block, stream);
+        *block = alignment == 0
+                     ? take_on(pool, size, stream)
+                     : take_with(pool, size, stream,
+                                 (moor_alloc_options){.alignment = alignment, .padding = 32});
+        assert_int_equal(info_of(*block + size - 1).size, size);
+    }
+    for (size_t i = 0; i < MR_COUNT(blocks); i++)
+        give_on(blocks[i], stream);
+    return (cost){mallocs - before.mallocs, mr_sim_count(rig.sim).calls - before.calls};
+}
+
+static void assert_warm_is_free(moor_pool *pool, moor_stream *stream, size_t alignment,
+                                unsigned size_bits)
+{
+    /* The misses of a cold pass show that both counters count. */
+    cost cold = pass(pool, stream, alignment, size_bits);
+    assert_true(cold.mallocs > 0);
+    assert_true(cold.calls > 0 || policy == MOOR_POLICY_FIXED);
+    for (int i = 0; i < 3; i++)
+        (void)pass(pool, stream, alignment, size_bits);
+    cost warm = pass(pool, stream, alignment, size_bits);
+    assert_int_equal(warm.mallocs, 0);
+    assert_int_equal(warm.calls, 0);
+}
+
+TEST(hits_on_the_default_stream_are_free)
+{
+    assert_warm_is_free(pool_of(policy), NULL, 0, 22);
+}
+
+TEST(hits_on_an_attached_stream_are_free)
+{
+    assert_warm_is_free(pool_of(policy), new_stream(0), 0, 22);
+}
+
+TEST(hits_with_no_stream_are_free)
+{
+    assert_warm_is_free(pool_of(policy), MOOR_STREAM_IDLE, 0, 22);
+}
+
+TEST(hits_with_options_and_exact_peaks_are_free)
+{
+    moor_pool *pool = pool_of(policy);
+    assert_ok(moor_pool_exact_peaks(pool));
+    assert_warm_is_free(pool, NULL, 4096, 22);
+}
+
+TEST(small_hits_beside_another_stream_are_free)
+{
+    moor_pool *pool = pool_of(policy);
+    take(pool, 1);
+    assert_warm_is_free(pool, new_stream(0), 0, 16);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        ON_EACH_POLICY(hits_on_the_default_stream_are_free),
+        ON_EACH_POLICY(hits_on_an_attached_stream_are_free),
+        ON_EACH_POLICY(hits_with_no_stream_are_free),
+        ON_EACH_POLICY(hits_with_options_and_exact_peaks_are_free),
+        ON_GROWING(small_hits_beside_another_stream_are_free),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

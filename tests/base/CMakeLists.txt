@@ -1,0 +1,5 @@
+foreach(name bytes locks ranges)
+  moorage_test(test_${name})
+endforeach()
+moorage_test(test_settings test_rig)
+moorage_test(test_struct_sizes test_rig)
