@@ -140,7 +140,8 @@ static bool try_rebind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
     bool hopeless = !closed && arena->shelf.count != 0;
     uint64_t tick = closed ? mr_stream_now(former) : arena->last_tick;
     mr_arena_unlock(arena);
-    if (hopeless || !mr_stream_poll(former, tick, MR_REACH_STREAM))
+    bool crowded = arena->heap->arena_count >= ARENAS_KEPT;
+    if (hopeless || !mr_stream_poll(former, tick, crowded ? MR_REACH_DEVICE : MR_REACH_STREAM))
         return false;
     if (former_pool != pool)
         mr_heap_bank_peaks(arena->heap);

@@ -132,7 +132,7 @@ static moor_status new_stream(mr_device *device, mr_stream_type type, void *nati
         stream->holds = RENEWING;
         stream->next = device->streams;
         device->streams = stream;
-        device->stream_count++;
+        MR_STORE(device->stream_count, device->stream_count + 1);
     } else if (stream->type == MR_STREAM_RAW) {
         device->working--;
     }
@@ -189,6 +189,7 @@ moor_status mr_device_raw(mr_device *device, void *native, moor_stream **stream,
 {
     uint64_t id = 0;
     uint64_t capture = 0;
+    *capturing = MR_LOAD(device->suspected) != 0;
     MR_TRY(mr_device_open(device));
     MR_TRY(device->backend->ops->stream_identify(device->backend, device->index, native, &id,
                                                  &capture));

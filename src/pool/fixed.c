@@ -126,6 +126,12 @@ static bool may_take_from(const mr_request *request, mr_arena *donor)
            (request->effort == MR_HARD ? MR_WAITABLE : MR_READY);
 }
 
+/* What such an arena takes is lent to nobody. */
+static bool for_a_graph(const mr_request *request)
+{
+    return mr_pool_is_private(request->pool) || MR_LOAD(request->stream->type) == MR_STREAM_GRAPH;
+}
+
 /* Takes the upper half of a range that fits, or more if need be, so that misses stay rare. */
 static moor_status take_fitting(mr_request *request, mr_arena *donor)
 {
@@ -136,8 +142,9 @@ static moor_status take_fitting(mr_request *request, mr_arena *donor)
         mr_ranges_search(&donor->zones[MR_SMALL].ranges, request->size, request->alignment);
     if (range != NULL) {
         end = mr_range_end(range);
-        start = mr_min(mr_align_down(end - request->size, request->alignment),
-                       mr_align_down(end - range->size / 2, MR_GRANULE));
+        start = mr_align_down(end - request->size, request->alignment);
+        if (!for_a_graph(request))
+            start = mr_min(start, mr_align_down(end - range->size / 2, MR_GRANULE));
     }
     mr_arena_unlock(donor);
     return range != NULL ? transfer(request, donor, start, end - start) : MOOR_ERR_BUSY;
@@ -200,7 +207,15 @@ static moor_status grow(mr_request *request)
             return status;
     }
     bool moved = false;
-    MR_TRY(gather(request, 0, UINTPTR_MAX, &moved));
+    mr_request gatherer = *request;
+    if (for_a_graph(request)) {
+        /* The ranges merge in the idle arena, from which the next try takes what it needs. */
+        gatherer.pool = &heap->pool;
+        gatherer.stream = &heap->commons->idle;
+        gatherer.arena = heap->fixed.first_view->arena;
+        gatherer.zone = &gatherer.arena->zones[MR_SMALL];
+    }
+    MR_TRY(gather(&gatherer, 0, UINTPTR_MAX, &moved));
     if (moved)
         return MOOR_OK;
     return mr_fail(MOOR_ERR_OUT_OF_MEMORY,

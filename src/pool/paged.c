@@ -109,6 +109,7 @@ static moor_status uncover(mr_request *request, mr_space *space, uintptr_t addre
     bool whole;
     request->arena = space->arena;
     request->zone = space->zone;
+    mr_dormant_prune(heap, mr_request_reach(request));
     mr_arena_lock(space->arena);
     bool free = unoccupied(space, address, address + request->size, &whole);
     mr_arena_unlock(space->arena);

@@ -161,7 +161,7 @@ static moor_status list_pages(mr_heap *heap, mr_arena *arena, const mr_zone *zon
 
 /* Lists one arena's pages, and asks its stream about those that are not ready. */
 static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena *arena,
-                              mr_reach reach)
+                              mr_reach reach, size_t *stranded)
 {
     size_t first = heap->offers.count;
     moor_status status = MOOR_OK;
@@ -179,18 +179,20 @@ static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena
             behind += page->size;
         }
     }
-    (void)mr_heap_poll(heap, latest, behind, reach);
+    if (!mr_heap_poll(heap, latest, behind != 0 ? behind + *stranded : 0, reach))
+        *stranded += behind;
     return status;
 }
 
 moor_status mr_survey(mr_heap *heap, const mr_request *request, mr_reach reach, size_t *bytes)
 {
     size_t totals[MR_STRANDED + 1] = {0};
+    size_t stranded = 0;
     heap->round++;
     heap->offers.count = 0;
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
         if (mr_arena_lends(arena, request, reach))
-            MR_TRY(list_arena(heap, request, arena, reach));
+            MR_TRY(list_arena(heap, request, arena, reach, &stranded));
     }
     for (size_t i = 0; i < heap->offers.count; i++) {
         mr_page *page = heap->offers.items[i];

@@ -18,7 +18,10 @@ bool mr_heap_poll(mr_heap *heap, mr_mark mark, size_t bytes, mr_reach reach);
 /* How often a call may wait. Other threads keep freeing, so there is always more to wait for. */
 static inline size_t mr_heap_wait_rounds(const mr_heap *heap)
 {
-    return 3 + heap->arena_count / MR_AWAITED_MAX;
+    size_t streams = heap->arena_count;
+    for (int i = 0; i < heap->commons->backend->device_count; i++)
+        streams += MR_LOAD(heap->commons->devices[i].stream_count);
+    return 3 + streams / MR_AWAITED_MAX;
 }
 
 typedef enum mr_wait_result {

@@ -127,7 +127,7 @@ void mr_stream_catch_up(moor_stream *stream)
 void mr_stream_close(moor_stream *stream)
 {
     mr_mutex_lock(&stream->lock);
-    if (record(stream, true, false) && stream->fence_count != 0) {
+    if (record(stream, false, false) && stream->fence_count != 0) {
         stream->fences[stream->fence_count - 1].tick = EVERY_TICK;
         find_waitable(stream);
     }

@@ -8,6 +8,9 @@ moor_status mr_heap_shed(mr_heap *heap, size_t bytes, mr_reach reach)
 {
     size_t offered;
     size_t before = heap->pool.reserved;
+    if (heap->policy == &mr_segmented_policy && heap->device != NULL &&
+        reach != MR_REACH_VOUCHED && mr_device_suspects_capture(heap->device))
+        return MOOR_OK;
     MR_TRY(mr_survey(heap, NULL, reach, &offered));
     /* From the top of each zone down, which keeps the pages that first fit uses most. */
     while (heap->offers.count != 0 && before - heap->pool.reserved < bytes) {
