@@ -5,7 +5,7 @@
 #include "base/meta.h"
 #include "base/status.h"
 
-#define LARGE_FROM (512 * MR_KIB)
+#define LARGE_FROM (256 * MR_KIB)
 
 static moor_status check_options(const moor_pool_options *options)
 {

@@ -7,20 +7,35 @@
 /* The driver charges by the page, and memory is lost by the partly used page. So new pages are cut
  * to the block that asks for them, between a floor and a ceiling that both grow with the heap. */
 typedef struct {
-    size_t floor_share;
-    size_t ceiling_share;
+    size_t floor_share; /* the heap's size is divided by the shares */
     size_t highest_floor;
+    size_t ceiling_share;
     size_t lowest_ceiling;
     size_t highest_ceiling;
 } page_sizes;
 
-static const page_sizes one_stream = {256, 160, 16 * MR_MIB, 16 * MR_MIB, 256 * MR_MIB};
+static const page_sizes one_stream = {
+    .floor_share = 128,
+    .highest_floor = 16 * MR_MIB,
+    .ceiling_share = 128,
+    .lowest_ceiling = 32 * MR_MIB,
+    .highest_ceiling = 256 * MR_MIB,
+};
 
 /* Pages that streams take from each other move many times as often, so they are made larger. */
-static const page_sizes several_streams = {32, 16, 80 * MR_MIB, 16 * MR_MIB, 80 * MR_MIB};
+static const page_sizes several_streams = {
+    .floor_share = 32,
+    .highest_floor = 80 * MR_MIB,
+    .ceiling_share = 16,
+    .lowest_ceiling = 32 * MR_MIB,
+    .highest_ceiling = 80 * MR_MIB,
+};
 
 /* Small blocks get small pages, of this share of their zone. */
 #define SMALL_SHARE 32
+
+/* A small zone below this share of the heap has no pages worth moving to large blocks. */
+#define NEGLIGIBLE_SHARE 256
 
 static bool shares_large_pages(const mr_request *request)
 {
@@ -81,7 +96,7 @@ static bool suits(const mr_request *request, const mr_page *page)
         return true;
     if (to_small)
         return page->size <= mr_max(mr_granularity(heap), request->zone->held / 2);
-    return from->held > heap->pool.reserved / one_stream.floor_share;
+    return from->held > heap->pool.reserved / NEGLIGIBLE_SHARE;
 }
 
 static mr_page *choose_offer(const mr_request *request, size_t most)
