@@ -91,8 +91,11 @@ typedef struct moor_options {
     const char *backend;
     /* Most bytes that each default device pool may reserve. Default: no limit. */
     size_t limit;
-    /* Bytes that may sit behind other streams' unfinished work before a stream is made to wait
-     * for them. With MOOR_SLACK_NEVER_WAIT no stream ever waits for another on our account. */
+    /* Bytes that may sit behind other streams' unfinished work before a stream is made to wait for
+     * them. Default: 128 MiB, or 1/32 of the pool if that is more. A stream waits for another only
+     * up to a point at which memory was freed after that one's work. If work before such a point
+     * may itself wait for later work of another stream, as collectives issued on several streams
+     * can, use MOOR_SLACK_NEVER_WAIT: then no stream ever waits on our account. */
     size_t slack;
 } moor_options;
 #define MOOR_OPTIONS_INIT MOOR_STRUCT_INIT(moor_options)
@@ -125,7 +128,9 @@ typedef struct moor_alloc_options {
     /* Tail slack: the size is rounded up to a multiple of this, then this is added.
      * Default: the pool's. */
     size_t padding;
-    /* Taken if the whole range is free memory of this pool. Old contents are not kept. */
+    /* Taken if the whole range is free memory of this pool, and no work that this stream does
+     * not follow still uses it or, once its pages have moved away, its addresses. Old contents are
+     * not kept. */
     void *address;
     uint64_t flags; /* MOOR_ALLOC_* */
 } moor_alloc_options;
@@ -226,7 +231,8 @@ MOOR_API moor_status moor_pool_on_pressure(moor_pool *pool, moor_pressure_fn *ca
 
 /* ---- Errors and facts ---- */
 
-/* Why this thread's last failing call failed, with the numbers. Valid until its next failure. */
+/* Why this thread's last call failed, with the numbers. Like errno, it means something only right
+ * after a failure: a call that succeeds may change it too. */
 MOOR_API const char *moor_error_message(void);
 
 /* The code's own name, such as "MOOR_ERR_BUSY". */

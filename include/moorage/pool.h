@@ -18,7 +18,8 @@ typedef enum moor_policy {
 
 /* Your own allocator. Set exactly one alloc function and one free function. A status of 0 means
  * success. They run while the pool is growing or shrinking, so they must not call into the same
- * pool, and free is called only once the work on the memory has finished. */
+ * pool, nor may any callback that their calls set off. Free is called only once the work on the
+ * memory has finished. */
 typedef struct moor_source {
     size_t struct_size;
     void *(*alloc_plain)(size_t size);                                   /* like malloc */
@@ -62,7 +63,8 @@ MOOR_API moor_status moor_pool_create(moor_context *context, const moor_pool_opt
 
 /* Waits for the device, then gives all of the pool's memory back. No other call on the pool or its
  * blocks may be running, and no capture. Returns MOOR_ERR_BUSY if a block is live (unless forced),
- * a private pool is held, or another pool lies inside it. Default pools are refused. */
+ * a private pool is held, or another pool lies inside it. Default pools are refused. Like
+ * moor_close, it emits no events. */
 MOOR_API moor_status moor_pool_destroy(moor_pool *pool, uint64_t flags);
 
 /* The region that a fixed pool hands out. Other pools return MOOR_ERR_UNSUPPORTED. */

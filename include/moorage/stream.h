@@ -28,18 +28,25 @@ MOOR_API void *moor_stream_native(const moor_stream *stream);
  * beside a pool or a block. It must belong to that memory's device. Each call asks the driver which
  * stream this is and whether it is capturing, and each free records an event; the handle is never
  * used outside such a call. What is allocated under capture stays the graph's until the driver
- * has destroyed the graph and every executable made from it. */
+ * has destroyed the graph and every executable made from it.
+ *
+ * Memory whose last work is on a raw stream that may be gone is won back by recording the whole
+ * device, which ruins any capture. An allocation does that only when it runs short, and not while
+ * a capture that some call has seen may still be in progress; moor_pool_trim always may. So a
+ * capture that no call sees is safe only if nothing was allocated or used on one raw stream and
+ * freed on another, nor allocated or used with MOOR_STREAM_UNKNOWN. Otherwise announce it. */
 MOOR_API moor_stream *moor_stream_raw(void *native);
 
 /* Makes a private pool: memory for graphs, drawn from `parent` and counted in its limit. Its pages
  * never move and are lent to nobody until its count, which starts at 1, falls to 0. Graphs that
- * share one must be replayed one at a time. You may also allocate from it directly. */
+ * share one must be replayed one at a time. You may also allocate from it directly; such a block
+ * may be scratch memory of its graphs, so order its use against their replays. */
 MOOR_API moor_status moor_private_pool_create(moor_pool *parent, moor_pool **pool);
 MOOR_API moor_status moor_private_pool_retain(moor_pool *pool);
 
 /* Call when a graph will be launched no more; launches already queued may still be running. Blocks
- * still live stay valid. Like cudaFree, the last release must not come during a capture that was
- * not announced. */
+ * still live stay valid, and may from then on be reported as the parent's. Like cudaFree, the last
+ * release must not come during a capture that was not announced. */
 MOOR_API moor_status moor_private_pool_release(moor_pool *pool);
 
 /* Announces a capture. Call it before the driver's begin, for each attached stream that will take

@@ -40,29 +40,34 @@ static const struct {
     const char *name;
     bool (*parse)(const char *text, mr_settings *settings);
     const char *expected;
+    size_t option; /* the offset of the word in moor_options that overrides it; 0 if none does */
 } variables[] = {
-    {"MOORAGE_BACKEND", parse_backend, "a backend's name"},
-    {"MOORAGE_LIMIT", parse_limit, "a size such as 40GiB"},
-    {"MOORAGE_SLACK", parse_slack, "a size such as 512MiB, or never-wait"},
-    {"MOORAGE_POLICY", parse_policy, "paged or segmented"},
+    {"MOORAGE_BACKEND", parse_backend, "a backend's name", offsetof(moor_options, backend)},
+    {"MOORAGE_LIMIT", parse_limit, "a size such as 40GiB", offsetof(moor_options, limit)},
+    {"MOORAGE_SLACK", parse_slack, "a size such as 512MiB, or never-wait",
+     offsetof(moor_options, slack)},
+    {"MOORAGE_POLICY", parse_policy, "paged or segmented", 0},
 };
+
+static bool overridden(const moor_options *options, size_t offset)
+{
+    uintptr_t word;
+    memcpy(&word, (const char *)options + offset, sizeof word);
+    return offset != 0 && word != 0;
+}
 
 moor_status mr_settings_read(const moor_options *options, mr_settings *settings)
 {
     moor_options given;
     MR_TRY(mr_struct_read(&given, sizeof given, options));
-    *settings = (mr_settings){0};
+    *settings = (mr_settings){.backend = given.backend, .limit = given.limit, .slack = given.slack};
     for (size_t i = 0; i < MR_COUNT(variables); i++) {
         const char *text = getenv(variables[i].name);
-        if (text != NULL && *text != '\0' && !variables[i].parse(text, settings))
+        if (text == NULL || *text == '\0' || overridden(&given, variables[i].option))
+            continue;
+        if (!variables[i].parse(text, settings))
             return mr_fail(MOOR_ERR_INVALID, "%s is \"%.80s\"; expected %s", variables[i].name,
                            text, variables[i].expected);
     }
-    if (given.backend != NULL)
-        settings->backend = given.backend;
-    if (given.limit != 0)
-        settings->limit = given.limit;
-    if (given.slack != 0)
-        settings->slack = given.slack;
     return MOOR_OK;
 }

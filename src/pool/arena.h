@@ -50,6 +50,7 @@ typedef struct mr_arena {
 
     struct mr_heap *heap;
     bool finished_only;
+    bool vacated; /* a released private pool's, now its parent's: it serves no stream */
     bool counted; /* in the heap's exact peaks */
     uint64_t unfenced_tick;
     size_t unfenced;   /* bytes of the pages that became free during that tick */
@@ -144,19 +145,23 @@ mr_arena *mr_arena_find(moor_pool *pool, moor_stream *stream);
 static inline bool mr_arena_serves(const mr_arena *arena, const moor_pool *pool,
                                    const moor_stream *stream)
 {
-    return MR_LOAD(arena->shelf.pool) == pool && MR_LOAD(arena->stream) == stream;
+    return MR_LOAD(arena->shelf.pool) == pool && MR_LOAD(arena->stream) == stream &&
+           !MR_LOAD(arena->vacated);
 }
 
 /* The rest needs the supply lock. */
 
 /* Finds the arena, or binds one that is no longer needed, or makes one. */
-moor_status mr_arena_bind(moor_pool *pool, moor_stream *stream, mr_arena **arena);
+moor_status mr_arena_bind(moor_pool *pool, moor_stream *stream, mr_arena **bound);
 
 /* Opens or closes the shortest paths after a change of the heap's callbacks or counting. */
 void mr_arena_rekey(mr_arena *arena);
 
 /* Whether a graph may still use the arena's free ranges. */
 bool mr_arena_sealed(mr_arena *arena, mr_reach reach);
+
+/* Hands an unsealed arena of a private pool to the parent, live blocks and all. */
+void mr_arena_vacate(mr_arena *arena);
 
 /* Forgets all blocks, live and pending, before the heap gives its memory back. */
 void mr_arena_abandon(mr_arena *arena);

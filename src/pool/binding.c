@@ -38,7 +38,8 @@ mr_arena *mr_arena_find(moor_pool *pool, moor_stream *stream)
 static moor_stream *key_of(const mr_arena *arena)
 {
     const mr_heap *heap = arena->heap;
-    if (heap->events.callback != NULL || heap->exact || mr_pool_is_private(arena->shelf.pool))
+    if (heap->events.callback != NULL || heap->exact || arena->vacated ||
+        mr_pool_is_private(arena->shelf.pool))
         return MR_NO_KEY;
     switch (MR_LOAD(arena->stream->type)) {
     case MR_STREAM_ATTACHED:
@@ -104,6 +105,7 @@ static void bind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
     arena->finished_only = needs_finished_work(arena->heap, stream);
     MR_STORE(arena->stream, mr_stream_hold(stream));
     MR_STORE(arena->shelf.pool, pool);
+    MR_STORE(arena->vacated, false);
     set_keys(arena);
 }
 
@@ -114,7 +116,7 @@ static bool worth_rebinding(const mr_arena *arena, const moor_pool *pool, const 
     bool to_seal = mr_pool_is_private(pool) || MR_LOAD(stream->type) == MR_STREAM_GRAPH;
     if (to_seal && mr_arena_held(arena) > SMALL_ENOUGH_TO_SEAL)
         return false;
-    return type == MR_STREAM_CLOSED || type == MR_STREAM_GRAPH ||
+    return arena->vacated || type == MR_STREAM_CLOSED || type == MR_STREAM_GRAPH ||
            (type == MR_STREAM_RAW && arena->heap->arena_count >= ARENAS_KEPT) ||
            (mr_pool_is_private(former) && former->holds == 0);
 }
@@ -223,6 +225,15 @@ moor_status mr_arena_bind(moor_pool *pool, moor_stream *stream, mr_arena **bound
     }
     *bound = arena;
     return MOOR_OK;
+}
+
+void mr_arena_vacate(mr_arena *arena)
+{
+    mr_arena_lock(arena);
+    mr_pool_count_reserved(arena->shelf.pool, -(ptrdiff_t)mr_arena_held(arena));
+    MR_STORE(arena->vacated, true);
+    MR_STORE(arena->shelf.pool, &arena->heap->pool);
+    mr_arena_unlock(arena);
 }
 
 void mr_arena_abandon(mr_arena *arena)

@@ -14,8 +14,7 @@ typedef struct mr_commons {
     moor_stream idle;
     moor_stream never; /* for the rare free whose order cannot be recorded for lack of memory */
 
-    /* Guards the list of heaps, and keeps each alive while it is visited. Taken before the supply
-     * lock of a heap on the backend's own memory. */
+    /* Guards the list of heaps. Only arenas' locks are taken under it. */
     mr_mutex lock;
     struct mr_heap *heaps;
     unsigned next_slot;

@@ -291,16 +291,13 @@ moor_status mr_device_capture(moor_stream *stream, moor_pool *pool, moor_pool **
 {
     /* Neither can be fenced during the capture, and the graph may want the pages they freed. */
     if (pool != NULL) {
-        mr_stream_fence(stream, true);
-        if (MR_LOAD(stream->device->legacy_used)) {
-            moor_stream *legacy = &stream->device->legacy;
+        moor_stream *legacy = &stream->device->legacy;
+        (void)mr_stream_poll(stream, mr_stream_now(stream), MR_REACH_STREAM);
+        if (MR_LOAD(stream->device->legacy_used))
             (void)mr_stream_poll(legacy, mr_stream_now(legacy), MR_REACH_STREAM);
-        }
     }
     mr_mutex_lock(&stream->lock);
     moor_status status = set_capture(stream, pool, previous);
     mr_mutex_unlock(&stream->lock);
-    if (status == MOOR_OK && pool == NULL)
-        mr_stream_fence(stream, true);
     return status;
 }

@@ -68,7 +68,7 @@ moor_status mr_device_raw(mr_device *device, void *native, moor_stream **stream,
 /* A further timeline of the whole device, held. */
 moor_status mr_device_timeline(mr_device *device, moor_stream **stream);
 
-moor_status mr_device_attach(mr_device *device, void *native, bool owned, moor_stream **stream);
+moor_status mr_device_attach(mr_device *device, void *native, bool owned, moor_stream **attached);
 moor_status mr_device_detach(moor_stream *stream);
 
 /* Begins an announced capture, or with NULL ends it and returns its pool through `previous`. */

@@ -115,7 +115,9 @@ static moor_status transfer(mr_request *request, mr_arena *donor, uintptr_t star
 static bool may_take_from(const mr_request *request, mr_arena *donor)
 {
     mr_reach reach = mr_request_reach(request);
-    if (donor == request->arena || !mr_arena_lends(donor, request, reach))
+    /* Nothing moves here, so the arenas of one private pool may share what they have. */
+    bool sibling = mr_pool_is_private(request->pool) && donor->shelf.pool == request->pool;
+    if (donor == request->arena || !(sibling || mr_arena_lends(donor, request, reach)))
         return false;
     mr_arena_lock(donor);
     mr_mark last = {donor->stream, donor->last_tick};

@@ -5,6 +5,8 @@
 #include "base/meta.h"
 #include "base/status.h"
 
+#include <assert.h>
+
 #define LARGE_FROM (256 * MR_KIB)
 
 static moor_status check_options(const moor_pool_options *options)
@@ -33,6 +35,7 @@ static moor_status choose_policy(mr_heap *heap, const moor_pool_options *options
 {
     bool mappable = heap->kind == MOOR_DEVICE && heap->source.type == MR_SOURCE_BACKEND;
     if (mappable) {
+        assert(heap->device != NULL);
         MR_TRY(mr_device_open(heap->device));
         mappable = heap->device->facts.granularity != 0;
     }
@@ -128,6 +131,10 @@ moor_status mr_heap_dismantle(mr_heap *heap)
 {
     mr_commons *commons = heap->commons;
     mr_mutex_lock(&commons->lock);
+    for (unsigned tries = 0; heap->visitors != 0; mr_mutex_lock(&commons->lock)) {
+        mr_mutex_unlock(&commons->lock);
+        mr_backoff(&tries);
+    }
     mr_heap **link = &commons->heaps;
     while (*link != heap)
         link = &(*link)->next;

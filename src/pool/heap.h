@@ -1,6 +1,6 @@
 /* A heap: one pool with its private pools, their arenas, and the physical memory they share.
  *
- * Lock order: commons, supply, then either a stream's lock or the tracker's and an arena's. No
+ * Lock order: supply, then either a stream's lock or the tracker's and an arena's. No
  * arena's lock is held across a driver call, so hits go on while another thread is in the driver.
  */
 #ifndef MR_POOL_HEAP_H
@@ -97,6 +97,7 @@ typedef struct mr_heap {
     size_t padding;
     bool is_default;
     struct mr_heap *next; /* guarded by the commons' lock */
+    size_t visitors;      /* likewise: other pools' calls that are trimming it */
     size_t limit;         /* written under the supply lock */
     size_t smallest_page; /* likewise */
     mr_arena *arenas;     /* likewise; only grows */
@@ -171,12 +172,12 @@ static inline size_t mr_heap_room(const mr_heap *heap)
 }
 
 /* heap.c */
-moor_status mr_heap_create(mr_commons *commons, const moor_pool_options *options, mr_heap **heap);
+moor_status mr_heap_create(mr_commons *commons, const moor_pool_options *options, mr_heap **made);
 moor_status mr_heap_destroy(mr_heap *heap, bool force);
 /* Destroys a heap that no work uses, whatever is live in it. Goes on past a failure. */
 moor_status mr_heap_dismantle(mr_heap *heap);
 bool mr_heap_encloses_pool(mr_heap *heap);
-moor_status mr_heap_grant(mr_heap *heap, int device);
+moor_status mr_heap_grant(mr_heap *heap, int index);
 /* Says that the limit leaves no room for `size` more bytes. */
 moor_status mr_heap_over_limit(const mr_heap *heap, size_t size);
 

@@ -16,7 +16,7 @@ static inline size_t mr_granularity(const mr_heap *heap)
 
 /* page.c: physical pages and their mappings. */
 
-moor_status mr_page_create(mr_heap *heap, size_t size, mr_page **page);
+moor_status mr_page_create(mr_heap *heap, size_t size, mr_page **made);
 
 /* Releases a page that has no mapping. */
 moor_status mr_page_destroy(mr_heap *heap, mr_page *page);
@@ -43,7 +43,7 @@ bool mr_dormant_allowed(const mr_heap *heap);
 
 /* Finds the start of the run of free ranges and holes that needs the fewest bytes newly mapped.
  * A gap at its end has `overshoot` bytes to spare. Returns false if the zone has none. */
-bool mr_window_find(mr_request *request, size_t overshoot, mr_space **space, uintptr_t *start);
+bool mr_window_find(mr_request *request, size_t overshoot, mr_space **found, uintptr_t *start);
 
 /* populate.c */
 

@@ -70,7 +70,7 @@ static inline uintptr_t mr_extent_end(const mr_extent *extent)
 
 /* Adds a space that is one gap to a zone. It is not yet in the tracker. */
 moor_status mr_space_create(struct mr_arena *arena, struct mr_zone *zone, uintptr_t base,
-                            size_t size, mr_space **space);
+                            size_t size, mr_space **made);
 
 /* Undoes that. The space's ranges must be one hole, unless its arena is being emptied too. */
 void mr_space_retire(mr_space *space);

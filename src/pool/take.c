@@ -57,8 +57,11 @@ static mr_space *space_for(const mr_request *request, uintptr_t address)
 }
 
 /* Whether a block for the request may lie in that arena of another stream. */
-static bool may_lodge(const mr_request *request, const mr_arena *host)
+static bool may_lodge(const mr_request *request, mr_arena *host)
 {
+    if (mr_pool_is_private(host->shelf.pool) && !mr_pool_is_private(request->pool) &&
+        !mr_arena_sealed(host, mr_request_reach(request)))
+        mr_arena_vacate(host);
     return host->shelf.pool == request->pool && MR_LOAD(host->stream->type) != MR_STREAM_GRAPH &&
            MR_LOAD(request->stream->type) != MR_STREAM_GRAPH;
 }
@@ -88,11 +91,33 @@ static moor_status note_lodger(mr_request *request, mr_note **note)
     return MOOR_OK;
 }
 
-static moor_status take_uncovered(mr_request *request, uintptr_t address)
+/* Numbers rise within a stream, so a lodger draws its own from its stream's arena. */
+static moor_status draw_sequence(mr_arena *own, uint64_t *sequence)
+{
+    mr_arena_lock(own);
+    moor_status status = mr_shelf_reserve(&own->shelf);
+    if (status == MOOR_OK)
+        *sequence = own->shelf.sequence++;
+    mr_arena_unlock(own);
+    return status;
+}
+
+static void list_as(mr_request *request, mr_block *block, mr_note *note, uint64_t sequence)
+{
+    mr_shelf *shelf = &request->arena->shelf;
+    uint64_t next = shelf->sequence;
+    shelf->sequence = sequence;
+    list(request, request->zone, block, note);
+    shelf->sequence = next;
+}
+
+static moor_status take_uncovered(mr_request *request, mr_arena *own, uintptr_t address)
 {
     mr_arena *arena = request->arena;
     mr_ranges *ranges = &request->zone->ranges;
-    bool lodger = arena->stream != request->stream;
+    bool lodger = arena != own;
+    uint64_t sequence = 0;
+    MR_TRY(draw_sequence(own, &sequence));
     mr_arena_lock(arena);
     moor_status status = mr_ranges_reserve(ranges);
     mr_range *range = status == MOOR_OK ? mr_ranges_holding(ranges, address, request->size) : NULL;
@@ -110,7 +135,7 @@ static moor_status take_uncovered(mr_request *request, uintptr_t address)
     if (status == MOOR_OK && ordered && lodger)
         status = note_lodger(request, &note);
     if (status == MOOR_OK && ordered)
-        list(request, request->zone, range, note);
+        list_as(request, range, note, sequence);
     else
         (void)mr_arena_give(arena, mr_arena_space(arena, address), range);
     mr_arena_unlock(arena);
@@ -127,7 +152,7 @@ moor_status mr_take_at(mr_request *request, uintptr_t address)
     mr_request there = *request;
     moor_status status = policy->uncover(&there, space, address);
     if (status == MOOR_OK)
-        status = take_uncovered(&there, address);
+        status = take_uncovered(&there, request->arena, address);
     request->block = there.block;
     request->source_refused = there.source_refused;
     return status == MOOR_ERR_BUSY ? MOOR_OK : status;

@@ -103,14 +103,25 @@ static void record_unless_capturing(moor_stream *stream, bool timely, mr_reach r
 void mr_stream_fence(moor_stream *stream, bool given)
 {
     mr_mutex_lock(&stream->lock);
-    if (stream->type == MR_STREAM_DEVICE && !stream->withheld)
-        record_unless_capturing(stream, true, given ? MR_REACH_VOUCHED : MR_REACH_DEVICE);
-    else if (stream->type == MR_STREAM_LEGACY && !given)
-        record_unless_capturing(stream, true, MR_REACH_STREAM);
-    else if (stream->type == MR_STREAM_ATTACHED ? stream->capture == NULL
-             : stream->type == MR_STREAM_LEGACY || stream->type == MR_STREAM_RAW ? given
-                                                                                 : false)
-        (void)record(stream, true, false);
+    switch (stream->type) {
+    case MR_STREAM_ATTACHED:
+        if (stream->capture == NULL)
+            (void)record(stream, true, false);
+        break;
+    case MR_STREAM_LEGACY:
+    case MR_STREAM_RAW:
+        if (given)
+            (void)record(stream, true, false);
+        else if (stream->type == MR_STREAM_LEGACY)
+            record_unless_capturing(stream, true, MR_REACH_STREAM);
+        break;
+    case MR_STREAM_DEVICE:
+        if (!stream->withheld)
+            record_unless_capturing(stream, true, given ? MR_REACH_VOUCHED : MR_REACH_DEVICE);
+        break;
+    default:
+        break;
+    }
     mr_mutex_unlock(&stream->lock);
 }
 

@@ -3,10 +3,10 @@
  * A tick is read with mr_stream_now and stands for all work queued on the stream before the read.
  * A fence first advances the count, then records an event, so it covers every tick read earlier.
  *
- * A fence is timely if it is recorded inside a call that frees after the stream's work, or that
- * its owner makes to detach it or begin or end a capture. Any other is late: it may cover work
- * queued long after the free, such as a collective that needs the would-be waiter. So streams wait
- * only for timely fences. Late ones are polled, and the host waits for them for a bounded time.
+ * A fence is timely if it is recorded inside a call that frees after the stream's work. Any other
+ * is late: it may cover work queued long after the last free, such as a collective that needs the
+ * would-be waiter. So streams wait only for timely fences. Late ones are polled, and the host waits
+ * for them for a bounded time.
  *
  * Recording is best effort. A tick that no fence covers yet is simply not reached.
  */

@@ -8,8 +8,8 @@ moor_status mr_heap_shed(mr_heap *heap, size_t bytes, mr_reach reach)
 {
     size_t offered;
     size_t before = heap->pool.reserved;
-    if (heap->policy == &mr_segmented_policy && heap->device != NULL &&
-        reach != MR_REACH_VOUCHED && mr_device_suspects_capture(heap->device))
+    if (heap->policy == &mr_segmented_policy && heap->device != NULL && reach != MR_REACH_VOUCHED &&
+        mr_device_suspects_capture(heap->device))
         return MOOR_OK;
     MR_TRY(mr_survey(heap, NULL, reach, &offered));
     /* From the top of each zone down, which keeps the pages that first fit uses most. */
@@ -86,9 +86,14 @@ bool mr_heap_trim_others(mr_heap *heap)
     for (mr_heap *other = heap->commons->heaps; other != NULL; other = other->next) {
         if (!same_memory(heap, other))
             continue;
+        other->visitors++;
+        mr_mutex_unlock(&heap->commons->lock);
         size_t before = MR_LOAD(other->pool.reserved);
         (void)mr_heap_trim(other, 0, MR_REACH_DEVICE);
         shrank |= MR_LOAD(other->pool.reserved) < before;
+        mr_heap_announce(other, NULL);
+        mr_mutex_lock(&heap->commons->lock);
+        other->visitors--;
     }
     mr_mutex_unlock(&heap->commons->lock);
     return shrank;

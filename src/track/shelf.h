@@ -17,8 +17,9 @@ typedef mr_range mr_block;
 #define MR_SEQUENCE_RUN ((uint64_t)1 << 20)
 
 typedef struct mr_shelf {
-    /* Read by lookups, and seldom written. `pool`, `kind` and `device` change only while no block
-     * is live. Readers load `shift` before `buckets`, so they never index past the table. */
+    /* Read by lookups, and seldom written. `kind` and `device` change only while no block is
+     * live, and so does `pool`, but for passing from a released private pool to its parent.
+     * Readers load `shift` before `buckets`, so they never index past the table. */
     mr_block **buckets;
     unsigned shift;
     moor_kind kind;

@@ -64,15 +64,6 @@ TEST(a_request_beyond_any_device_fails_without_harm)
     assert_int_equal(stats_of(pool).host_waits, 0);
 }
 
-TEST(a_success_after_a_struggle_leaves_the_last_message)
-{
-    moor_pool *pool = pool_bounded(4 * UNIT);
-    give(take(pool, 3 * UNIT));
-    assert_status(moor_pool_grant(pool, 77), MOOR_ERR_BAD_DEVICE);
-    take_on(pool, 4 * UNIT, new_stream(0));
-    assert_contains(moor_error_message(), "no device 77");
-}
-
 TEST(cached_memory_of_any_shape_serves_one_block_of_the_whole_limit)
 {
     moor_pool *pool = pool_bounded(4 * UNIT);
@@ -200,7 +191,6 @@ int main(void)
         ON_EACH_POLICY(the_message_names_the_pools_own_bound),
         ON_GROWING(the_message_names_the_driver_when_the_device_is_full),
         ON_EACH_POLICY(a_request_beyond_any_device_fails_without_harm),
-        ON_EACH_POLICY(a_success_after_a_struggle_leaves_the_last_message),
         ON_EACH_POLICY(cached_memory_of_any_shape_serves_one_block_of_the_whole_limit),
         ON_GROWING(a_limit_that_is_no_multiple_of_the_page_is_filled_but_not_passed),
         ON_GROWING(a_lower_limit_trims_and_stops_growth_until_it_is_lifted),

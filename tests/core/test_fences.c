@@ -50,9 +50,24 @@ static void no_stream_waits_for_a_collective_queued_before_a_detach(void **state
     allocate_inside_a_collective(lane_attached(0));
 }
 
-static void no_stream_waits_for_a_collective_queued_before_a_later_free(void **state)
+static void no_stream_waits_for_a_collective_queued_before_a_capture(void **state)
 {
-    open_busy(state, BLOCK + 2 * MR_MIB, 1);
+    moor_pool *graphs;
+    open_busy(state, BLOCK, 1);
+    lane a = lane_attached(0);
+    block_free(block_new(BLOCK, a), a);
+    rendezvous(a);
+    assert_ok(moor_private_pool_create(world.pool, &graphs));
+    assert_ok(moor_capture_begin(a.stream, graphs));
+    assert_ok(moor_capture_end(a.stream));
+    assert_ok(moor_private_pool_release(graphs));
+    allocate_inside_a_collective(lane_attached(0));
+}
+
+/* The later free's fence covers the collective, so this is the program that needs never-wait. */
+static void never_wait_is_safe_with_a_collective_queued_before_a_later_free(void **state)
+{
+    open_busy(state, BLOCK + 2 * MR_MIB, MOOR_SLACK_NEVER_WAIT);
     lane a = lane_attached(0);
     block first = block_new(BLOCK, a);
     block small = block_new(MR_KIB, a);
@@ -207,7 +222,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         POLICY_TESTS(no_stream_waits_for_a_late_fence),
         POLICY_TESTS(no_stream_waits_for_a_collective_queued_before_a_detach),
-        POLICY_TESTS(no_stream_waits_for_a_collective_queued_before_a_later_free),
+        POLICY_TESTS(no_stream_waits_for_a_collective_queued_before_a_capture),
+        POLICY_TESTS(never_wait_is_safe_with_a_collective_queued_before_a_later_free),
         POLICY_TESTS(a_timely_fence_lends_memory_inside_a_collective),
         GROWING_POLICY_TESTS(a_quiet_stream_strands_no_pages),
         POLICY_TESTS(memory_behind_a_destroyed_raw_stream_comes_back),
