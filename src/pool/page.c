@@ -9,7 +9,7 @@
 #define DORMANT_PER_PAGE 4
 
 /* This many more may be waiting for their work to finish. Past that the heap grows instead. */
-#define DORMANT_WAITING 16384
+#define DORMANT_WAITING 65536
 
 moor_status mr_page_create(mr_heap *heap, size_t size, mr_page **made)
 {

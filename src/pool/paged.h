@@ -39,6 +39,9 @@ void mr_dormant_prune(mr_heap *heap, mr_reach reach);
 /* Whether a further one is within the bound. */
 bool mr_dormant_allowed(const mr_heap *heap);
 
+/* page_size.c: for a gap of which `wanted` bytes are still to be filled. */
+size_t mr_new_page_size(const mr_request *request, size_t wanted);
+
 /* window.c: where to put a block that fits no free range. */
 
 /* Finds the start of the run of free ranges and holes that needs the fewest bytes newly mapped.

@@ -4,70 +4,6 @@
 #include "base/bytes.h"
 #include "base/status.h"
 
-/* The driver charges by the page, and memory is lost by the partly used page. So new pages are cut
- * to the block that asks for them, between a floor and a ceiling that both grow with the heap. */
-typedef struct {
-    size_t floor_share; /* the heap's size is divided by the shares */
-    size_t highest_floor;
-    size_t ceiling_share;
-    size_t lowest_ceiling;
-    size_t highest_ceiling;
-} page_sizes;
-
-static const page_sizes one_stream = {
-    .floor_share = 128,
-    .highest_floor = 16 * MR_MIB,
-    .ceiling_share = 128,
-    .lowest_ceiling = 32 * MR_MIB,
-    .highest_ceiling = 256 * MR_MIB,
-};
-
-/* Pages that streams take from each other move many times as often, so they are made larger. */
-static const page_sizes several_streams = {
-    .floor_share = 32,
-    .highest_floor = 80 * MR_MIB,
-    .ceiling_share = 16,
-    .lowest_ceiling = 32 * MR_MIB,
-    .highest_ceiling = 80 * MR_MIB,
-};
-
-/* Small blocks get small pages, of this share of their zone. */
-#define SMALL_SHARE 32
-
-/* A small zone below this share of the heap has no pages worth moving to large blocks. */
-#define NEGLIGIBLE_SHARE 256
-
-static bool shares_large_pages(const mr_request *request)
-{
-    for (const mr_arena *arena = request->pool->heap->arenas; arena != NULL; arena = arena->next) {
-        if (arena->stream != request->arena->stream && arena->zones[MR_LARGE].held != 0)
-            return true;
-    }
-    return false;
-}
-
-static size_t size_within(const page_sizes *sizes, size_t reserved, size_t wanted, mr_effort effort)
-{
-    size_t floor = mr_min(reserved / sizes->floor_share, sizes->highest_floor);
-    size_t ceiling = mr_min((reserved + wanted) / sizes->ceiling_share, sizes->highest_ceiling);
-    size_t size = mr_min(wanted, mr_max(ceiling, sizes->lowest_ceiling));
-    return effort == MR_HARD ? size : mr_max(size, floor);
-}
-
-static size_t new_page_size(const mr_request *request, size_t wanted)
-{
-    const mr_heap *heap = request->pool->heap;
-    size_t size = size_within(&one_stream, heap->pool.reserved, wanted, request->effort);
-    if (request->zone == &request->arena->zones[MR_SMALL]) {
-        size_t share = mr_min(request->zone->held / SMALL_SHARE, one_stream.highest_ceiling);
-        size = mr_max(mr_min(size, wanted), request->effort == MR_HARD ? 0 : share);
-    } else if (shares_large_pages(request)) {
-        size = mr_max(size,
-                      size_within(&several_streams, heap->pool.reserved, wanted, request->effort));
-    }
-    return mr_max(mr_align_down(size, mr_granularity(heap)), mr_granularity(heap));
-}
-
 size_t mr_populate_overshoot(const mr_heap *heap)
 {
     size_t largest = mr_granularity(heap);
@@ -83,6 +19,9 @@ static bool better(const mr_page *page, const mr_page *best)
         return page->readiness < best->readiness;
     return page->size != best->size ? page->size > best->size : page->run < best->run;
 }
+
+/* A small zone below this share of the heap has no pages worth moving to large blocks. */
+#define NEGLIGIBLE_SHARE 256
 
 /* While the small zone is a small part of the heap, the zones leave each other's pages alone: a
  * large page would be pinned by a few small blocks, and a small one is not worth its move. */
@@ -116,7 +55,7 @@ static moor_status new_page(mr_request *request, size_t wanted, size_t most, mr_
 {
     mr_heap *heap = request->pool->heap;
     size_t room = mr_align_down(mr_heap_room(heap), mr_granularity(heap));
-    size_t size = mr_min(new_page_size(request, wanted), mr_min(most, room));
+    size_t size = mr_min(mr_new_page_size(request, wanted), mr_min(most, room));
     if (size == 0)
         return mr_heap_over_limit(heap, wanted);
     moor_status status = mr_page_create(heap, size, page);
