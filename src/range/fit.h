@@ -20,6 +20,12 @@ MR_INLINE unsigned mr_bin_of(size_t size)
     return (shift << MR_SUB_BIN_BITS) + (unsigned)(granules >> shift);
 }
 
+/* Which ordered list is for a size of at least `ordered_from`. */
+MR_INLINE unsigned mr_list_of(const mr_ranges *ranges, size_t size)
+{
+    return size >> MR_UPPER_SHIFT >= ranges->ordered_from;
+}
+
 /* The head of the first bin from `bin` on that has a range, or NULL. */
 MR_INLINE mr_range *mr_bins_from(const mr_ranges *ranges, unsigned bin)
 {
@@ -47,10 +53,11 @@ MR_INLINE void mr_list_insert(mr_range **link, mr_range *range)
 MR_INLINE void mr_ranges_file(mr_ranges *ranges, mr_range *range)
 {
     if (range->size >= ranges->ordered_from && ranges->ordered_count < MR_ORDERED_MAX) {
-        mr_range **link = &ranges->ordered;
+        unsigned list = mr_list_of(ranges, range->size);
+        mr_range **link = &ranges->ordered[list];
         while ((*link)->start < range->start)
             link = &(*link)->next;
-        range->bin = MR_ORDERED;
+        range->bin = (uint16_t)(MR_ORDERED + list);
         ranges->ordered_count++;
         mr_list_insert(link, range);
         return;
@@ -70,7 +77,7 @@ MR_INLINE void mr_ranges_unfile(mr_ranges *ranges, mr_range *range)
     mr_range **link = range->link;
     MR_STORE(*link, next);
     MR_STORE(next->link, link);
-    if (bin == MR_ORDERED) {
+    if (bin >= MR_ORDERED) {
         ranges->ordered_count--;
         return;
     }
@@ -83,7 +90,8 @@ MR_INLINE void mr_ranges_unfile(mr_ranges *ranges, mr_range *range)
 /* After a free range changed size. It passed no other, so its place by address still holds. */
 MR_INLINE void mr_ranges_refile(mr_ranges *ranges, mr_range *range, size_t size)
 {
-    if (range->bin == (size >= ranges->ordered_from ? MR_ORDERED : mr_bin_of(size)))
+    if (range->bin ==
+        (size >= ranges->ordered_from ? MR_ORDERED + mr_list_of(ranges, size) : mr_bin_of(size)))
         return;
     mr_ranges_unfile(ranges, range);
     mr_ranges_file(ranges, range);
@@ -116,10 +124,14 @@ MR_INLINE void mr_ranges_drop(mr_ranges *ranges, mr_range *node)
  * so a fit can be missed; mr_ranges_search misses none. */
 MR_INLINE mr_range *mr_ranges_find(const mr_ranges *ranges, size_t size)
 {
-    mr_range *range;
     if (size >= ranges->ordered_from) {
-        for (range = ranges->ordered; range->size < size;)
+        unsigned list = mr_list_of(ranges, size);
+        mr_range *range = ranges->ordered[list];
+        while (range->size < size)
             range = range->next;
+        /* Whatever is in the upper list fits a size of the lower. */
+        mr_range *upper = list == 0 ? ranges->ordered[1] : range;
+        range = upper->start < range->start ? upper : range;
         if (MR_LIKELY(range != &ranges->last))
             return range;
     }

@@ -20,7 +20,7 @@ void mr_ranges_reset(mr_ranges *ranges, size_t ordered_from)
 {
     MR_STORE(ranges->last.start, UINTPTR_MAX);
     MR_STORE(ranges->last.size, SIZE_MAX);
-    ranges->ordered = &ranges->last;
+    ranges->ordered[0] = ranges->ordered[1] = &ranges->last;
     ranges->ordered_from = ordered_from;
     ranges->ordered_count = 0;
     ranges->used_words = 0;
@@ -83,10 +83,12 @@ mr_range *mr_ranges_take_at(mr_ranges *ranges, mr_range *range, uintptr_t start,
     return taken;
 }
 
-/* The ordered list comes first, then the bins from that of `size` upwards. */
+/* The ordered lists come first, then the bins from that of `size` upwards. */
 static mr_range *step(const mr_ranges *ranges, const mr_range *range, size_t size)
 {
-    mr_range *next = range == NULL ? ranges->ordered : range->next;
+    mr_range *next = range == NULL ? ranges->ordered[0] : range->next;
+    if (next == &ranges->last && (range == NULL || range->bin == MR_ORDERED))
+        next = ranges->ordered[1];
     if (next == &ranges->last)
         return mr_bins_from(ranges, mr_bin_of(size));
     if (range != NULL && next == &ranges->edge)
@@ -141,9 +143,10 @@ static bool valid_free_range(const mr_ranges *ranges, const mr_range *range)
         return false;
     if (after != &ranges->edge && (after->before != range || mr_range_end(range) != after->start))
         return false;
-    if (range->bin == MR_ORDERED
-            ? range->size < ranges->ordered_from || range->next->start <= range->start
-            : range->bin != mr_bin_of(range->size))
+    if (range->bin >= MR_ORDERED ? range->size < ranges->ordered_from ||
+                                       range->bin != MR_ORDERED + mr_list_of(ranges, range->size) ||
+                                       range->next->start <= range->start
+                                 : range->bin != mr_bin_of(range->size))
         return false;
     return !mr_range_is_free(before) && !mr_range_is_free(after) && range->sequence == 0 &&
            *(mr_range **)range->link == range && (range->start | range->size) % MR_GRANULE == 0;
@@ -161,7 +164,7 @@ bool mr_ranges_valid(const mr_ranges *ranges)
     for (const mr_range *range = NULL; (range = mr_ranges_next_free(ranges, range, 0)) != NULL;) {
         if (!valid_free_range(ranges, range))
             return false;
-        ordered += range->bin == MR_ORDERED;
+        ordered += range->bin >= MR_ORDERED;
     }
     return ordered == ranges->ordered_count && ordered <= MR_ORDERED_MAX;
 }

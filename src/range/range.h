@@ -2,9 +2,10 @@
  *
  * - Ranges tile spans. Neighbours within a span are linked, and two free ones are never adjacent.
  * - Starts and sizes are multiples of MR_GRANULE.
- * - A free range is in one size bin (32 to a doubling), or in the ordered list, which is sorted by
+ * - A free range is in one size bin (32 to a doubling), or in an ordered list, which is sorted by
  *   address and searched first. So the policy is first fit for ranges of `ordered_from` bytes and
- *   more, and good fit for the rest. The list is bounded, so both take constant time.
+ *   more, and good fit for the rest. The lists are bounded, so both take constant time. There
+ *   are two, so that a search for much need not step over the leftovers.
  * - Nodes are type-stable, and the tracker reads them without a lock: hence MR_STORE.
  * - There is no lock here. Cutting needs spare nodes (mr_ranges_reserve); merging never does.
  */
@@ -24,8 +25,9 @@ enum {
     MR_BIN_WORDS = 19, /* covers MR_MAX_SIZE, and leaves an empty bin above it */
     MR_BINS = 64 * MR_BIN_WORDS,
     MR_ORDERED_MAX = 128,
-    MR_TAKEN = 0, /* the bin of size 0, which no free range has */
-    MR_ORDERED = MR_BINS,
+    MR_TAKEN = 0,         /* the bin of size 0, which no free range has */
+    MR_ORDERED = MR_BINS, /* and the next, for the upper list */
+    MR_UPPER_SHIFT = 4,   /* that holds ranges from ordered_from << this */
 };
 
 typedef struct mr_range {
@@ -46,14 +48,14 @@ _Static_assert(sizeof(mr_range) == MR_CACHE_LINE, "a range is one cache line");
 
 typedef struct mr_ranges {
     mr_range *spare;
-    mr_range *ordered;
+    mr_range *ordered[2];
     size_t ordered_from;
     size_t ordered_count;
     uint64_t used_words; /* which words of used_bins are nonzero */
     uint64_t used_bins[MR_BIN_WORDS];
     mr_range *bins[MR_BINS];
     /* Sentinels save a branch at each link. `edge` is taken and empty: it ends every bin and
-     * stands beside each span. `last` fits everything, and ends the ordered list. */
+     * stands beside each span. `last` fits everything, and ends the ordered lists. */
     mr_range edge;
     mr_range last;
     mr_slab *slabs;
