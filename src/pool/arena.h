@@ -14,6 +14,8 @@
 
 #include "pool/space.h"
 
+#include <assert.h>
+
 enum {
     MR_SMALL,
     MR_LARGE,
@@ -115,6 +117,7 @@ MR_INLINE void mr_arena_list(mr_arena *arena, mr_zone *zone, mr_block *block, si
 MR_INLINE void mr_arena_unlist(mr_arena *arena, mr_space *space, mr_block **link)
 {
     const mr_block *block = *link;
+    assert(block != NULL);
     size_t size = block->size;
     arena->requested -= mr_block_asked(block);
     arena->rounded -= size;

@@ -164,14 +164,14 @@ static moor_status map_targets(mr_heap *heap, size_t *mapped)
     size_t run = 0;
     for (size_t i = 0; i < targets->count; i++) {
         const mr_extent *target = targets->items[i];
-        const mr_extent *next = i + 1 < targets->count ? targets->items[i + 1] : NULL;
         if (target->page != NULL)
             continue;
         MR_TRY(backend->ops->map(backend, heap->device->index, target->start, target->size,
                                  target->incoming->handle));
         *mapped = i + 1;
         run += target->size;
-        if (next != NULL && next->start == mr_extent_end(target))
+        if (i + 1 < targets->count &&
+            ((const mr_extent *)targets->items[i + 1])->start == mr_extent_end(target))
             continue;
         MR_TRY(backend->ops->set_access(backend, heap->device->index, mr_extent_end(target) - run,
                                         run, heap->access));
