@@ -10,6 +10,9 @@
 #include <moorage/tracker.h>
 
 #include <array>
+#include <functional>
+#include <sched.h>
+#include <system_error>
 
 namespace
 {
@@ -18,7 +21,17 @@ using namespace bench;
 
 constexpr unsigned ROUNDS = 5;
 constexpr size_t PROBES = 250000;
-constexpr size_t WARM_UP_PROBES = 50000;
+constexpr size_t BATCH = 5000; // lookups between two readings of the clock
+static_assert(PROBES % BATCH == 0);
+
+// A round ends by the clock, so two readers overlap throughout, and a slow machine takes no longer.
+struct Effort {
+    size_t warm_up_probes;
+    double seconds;
+};
+
+constexpr Effort MOORAGE_EFFORT = {PROBES, 0.06};
+constexpr Effort MAP_EFFORT = {PROBES / 5, 0.03};
 
 struct Range {
     char *base;
@@ -32,7 +45,31 @@ struct Probe {
     uint32_t size;
 };
 
+// Each of these has one item for each reader.
 using Probes = std::array<std::vector<Probe>, 2>;
+using Cpus = std::array<int, 2>;
+
+Cpus first_and_middle_cpu()
+{
+    cpu_set_t set;
+    if (sched_getaffinity(0, sizeof set, &set) != 0)
+        throw std::system_error(errno, std::generic_category(), "sched_getaffinity");
+    std::vector<int> allowed;
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (CPU_ISSET(cpu, &set))
+            allowed.push_back(cpu);
+    }
+    return {allowed.front(), allowed[allowed.size() / 2]};
+}
+
+void pin_this_thread(int cpu)
+{
+    cpu_set_t set;
+    CPU_ZERO(&set);
+    CPU_SET(cpu, &set);
+    if (sched_setaffinity(0, sizeof set, &set) != 0)
+        throw std::system_error(errno, std::generic_category(), "sched_setaffinity");
+}
 
 std::vector<Range> allocate_blocks(Heap &heap, const std::vector<size_t> &sizes)
 {
@@ -74,28 +111,86 @@ Probes draw_probes(Random &random, const std::vector<Range> &ranges)
     return probes;
 }
 
+// The same arguments give the same blocks and the same probes, wherever the blocks come to lie.
+struct Population {
+    Population(bool foreign, const std::vector<size_t> &sizes, Random random)
+        : ranges(foreign ? track_ranges(heap, sizes) : allocate_blocks(heap, sizes)),
+          probes(draw_probes(random, ranges))
+    {
+    }
+
+    Heap heap{"sim"};
+    std::vector<Range> ranges;
+    Probes probes;
+};
+
 template <class Lookup>
-double nanoseconds_each(const Probe *probes, size_t count, Lookup lookup)
+void look_up(const Probe *probes, size_t count, Lookup lookup)
 {
     moor_info info = MOOR_INFO_INIT;
-    Stopwatch watch;
     for (const Probe *probe = probes; probe != probes + count; probe++) {
         if (!lookup(probe->pointer, &info) || info.base != probe->pointer - probe->offset ||
             info.size != probe->size || info.offset != probe->offset)
             throw std::runtime_error("a lookup gave a wrong answer");
     }
-    return watch.seconds() * 1e9 / static_cast<double>(count);
 }
 
 template <class Lookup>
-double measure(unsigned threads, const Probes &probes, Lookup lookup)
+struct Reader {
+    int cpu;
+    const Probe *probes;
+    Effort effort;
+    Lookup lookup;
+
+    void warm_up() const
+    {
+        pin_this_thread(cpu);
+        look_up(probes + (PROBES - effort.warm_up_probes), effort.warm_up_probes, lookup);
+    }
+
+    double nanoseconds_each() const
+    {
+        Stopwatch watch;
+        size_t count = 0;
+        for (; watch.seconds() < effort.seconds || count == 0; count += BATCH)
+            look_up(probes + count % PROBES, BATCH, lookup);
+        return watch.seconds() * 1e9 / static_cast<double>(count);
+    }
+};
+
+template <class Lookup>
+double together(const std::vector<Reader<Lookup>> &readers)
 {
     return mean_over_threads(
-        threads,
-        [&](unsigned index) {
-            nanoseconds_each(&probes[index][PROBES - WARM_UP_PROBES], WARM_UP_PROBES, lookup);
-        },
-        [&](unsigned index) { return nanoseconds_each(probes[index].data(), PROBES, lookup); });
+        readers.size(), [&](unsigned index) { readers[index].warm_up(); },
+        [&](unsigned index) { return readers[index].nanoseconds_each(); });
+}
+
+template <class Lookup>
+double each_alone(const std::vector<Reader<Lookup>> &readers)
+{
+    double sum = 0;
+    for (const Reader<Lookup> &reader : readers)
+        sum += together<Lookup>({reader});
+    return sum / static_cast<double>(readers.size());
+}
+
+struct Variant {
+    const char *name;
+    std::function<double()> measure;
+};
+
+// Each round starts one variant later, so that none always runs first.
+std::vector<Report> rotate_through(const std::vector<Variant> &variants)
+{
+    std::vector<Report> rounds(ROUNDS);
+    for (size_t round = 0; round < ROUNDS; round++) {
+        for (size_t turn = 0; turn < variants.size(); turn++) {
+            const Variant &variant = variants[(round + turn) % variants.size()];
+            rounds[round].add(variant.name, variant.measure());
+        }
+    }
+    return rounds;
 }
 
 Report compare(bool foreign, size_t count, size_t least, size_t most)
@@ -104,32 +199,44 @@ Report compare(bool foreign, size_t count, size_t least, size_t most)
     std::vector<size_t> sizes(count);
     for (size_t &size : sizes)
         size = log_uniform(random, least, most);
-    Heap heap("sim");
-    std::vector<Range> ranges = foreign ? track_ranges(heap, sizes) : allocate_blocks(heap, sizes);
+    Population original(foreign, sizes, random);
+    Population twin(foreign, sizes, random);
 
     LockedMap map;
-    for (Range range : ranges) {
+    for (Range range : original.ranges) {
         moor_info info = MOOR_INFO_INIT;
-        check(moor_lookup(heap.context(), range.base, range.size, &info));
+        check(moor_lookup(original.heap.context(), range.base, range.size, &info));
         map.insert(info);
     }
-    auto in_moorage = [context = heap.context()](const void *pointer, moor_info *info) {
-        return moor_lookup(context, pointer, 1, info) == MOOR_OK;
-    };
-    auto in_map = [&map](const void *pointer, moor_info *info) {
-        return map.lookup(pointer, 1, info);
-    };
 
-    Probes probes = draw_probes(random, ranges);
-    std::vector<Report> rounds;
-    for (unsigned round = 0; round < ROUNDS; round++) {
-        rounds.push_back(Report()
-                             .add("moorage_1", measure(1, probes, in_moorage))
-                             .add("moorage_2", measure(2, probes, in_moorage))
-                             .add("map_1", measure(1, probes, in_map))
-                             .add("map_2", measure(2, probes, in_map)));
-    }
-    return Report().add("rounds", rounds);
+    Cpus cpus = first_and_middle_cpu();
+    auto moorage_reader = [&](size_t index, const Population &population) {
+        auto lookup = [context = population.heap.context()](const void *pointer, moor_info *info) {
+            return moor_lookup(context, pointer, 1, info) == MOOR_OK;
+        };
+        return Reader<decltype(lookup)>{cpus[index], population.probes[index].data(),
+                                        MOORAGE_EFFORT, lookup};
+    };
+    auto map_reader = [&](size_t index) {
+        auto lookup = [&map](const void *pointer, moor_info *info) {
+            return map.lookup(pointer, 1, info);
+        };
+        return Reader<decltype(lookup)>{cpus[index], original.probes[index].data(), MAP_EFFORT,
+                                        lookup};
+    };
+    std::vector sharing{moorage_reader(0, original), moorage_reader(1, original)};
+    // The control: these share nothing, so whatever they lose to each other is the machine's doing.
+    std::vector apart{moorage_reader(0, original), moorage_reader(1, twin)};
+    std::vector in_map{map_reader(0), map_reader(1)};
+
+    std::vector<Report> rounds = rotate_through({
+        {"moorage_1", [&] { return each_alone(sharing); }},
+        {"moorage_2", [&] { return together(sharing); }},
+        {"moorage_2_apart", [&] { return together(apart); }},
+        {"map_1", [&] { return each_alone(in_map); }},
+        {"map_2", [&] { return together(in_map); }},
+    });
+    return Report().add("cpus", std::vector<int>(cpus.begin(), cpus.end())).add("rounds", rounds);
 }
 
 } // namespace

@@ -1,4 +1,9 @@
-"""Interior-pointer lookup against std::map under a shared_mutex."""
+"""Interior-pointer lookup against std::map under a shared_mutex.
+
+Two readers are pinned to the first and the middle allowed CPU, and "1 reader" is the mean of each
+running alone there. Readers with a context each share nothing: if they slow down as much as those
+that share one, the cause is the machine (hyperthreads, caches, clock speed), not the sharing.
+"""
 
 from harness.bench import Bench
 from harness.figures import KIB, least, median, most, show
@@ -13,6 +18,7 @@ LAYOUTS = BLOCKS | {"foreign 4 KiB ranges": ("foreign", COUNT, 4 * KIB, 4 * KIB)
 COLUMNS = {
     "moorage_1": "moorage, 1 reader",
     "moorage_2": "2 readers",
+    "moorage_2_apart": "2, a context each",
     "map_1": "std::map, 1 reader",
     "map_2": "2 readers",
 }
@@ -23,9 +29,12 @@ NOISE = 1.05
 def run(bench: Bench) -> None:
     program = bench.programs.path("bench_lookup")
     rounds: dict[str, list[Answer]] = {}
+    cpus = "unknown"
     for layout, arguments in LAYOUTS.items():
         with bench.results.guard(f"lookup, {layout}"):
-            rounds[layout] = answer_of([program, *arguments])["rounds"]
+            answer = answer_of([program, *arguments])
+            rounds[layout] = answer["rounds"]
+            cpus = " and ".join(map(str, answer["cpus"]))
     bench.results.samples["lookup"] = rounds
 
     def time(layout: str, column: str) -> float:
@@ -35,7 +44,7 @@ def run(bench: Bench) -> None:
         return time(layout, "map_1") / time(layout, "moorage_1")
 
     bench.results.table(
-        f"Lookup among {COUNT:,}: ns as each thread sees them (median of 5)",
+        f"Lookup among {COUNT:,}: ns as each thread sees them (median of 5, CPUs {cpus})",
         ["", *COLUMNS.values(), "times faster"],
         [
             [
