@@ -205,11 +205,6 @@ static moor_status meter_watch_graph(mr_backend *backend, int device, void *stre
     return PASS(backend, watch_graph, device, stream, gone, user);
 }
 
-static moor_status meter_stream_idle(mr_backend *backend, int device, void *stream, bool *idle)
-{
-    return PASS(backend, stream_idle, device, stream, idle);
-}
-
 static moor_status meter_event_record(mr_backend *backend, int device, mr_event event, void *stream)
 {
     return PASS(backend, event_record, device, event, stream);
@@ -261,7 +256,6 @@ static const mr_backend_ops metered = {
     .stream_destroy = meter_stream_destroy,
     .stream_identify = meter_stream_identify,
     .watch_graph = meter_watch_graph,
-    .stream_idle = meter_stream_idle,
     .stream_wait = meter_stream_wait,
     .event_record = meter_event_record,
     .event_record_device = meter_event_record_device,

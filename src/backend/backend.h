@@ -79,9 +79,8 @@ typedef struct mr_backend_ops {
     moor_status (*watch_graph)(mr_backend *backend, int device, void *stream, void (*gone)(void *),
                                void *user);
 
-    /* The next three return MOOR_ERR_BUSY, and do no harm, where touching the stream would join
+    /* The next two return MOOR_ERR_BUSY, and do no harm, where touching the stream would join
      * or ruin a capture: it is capturing, or it is the legacy stream and a blocking one is. */
-    moor_status (*stream_idle)(mr_backend *backend, int device, void *stream, bool *idle);
     moor_status (*stream_wait)(mr_backend *backend, int device, void *stream, mr_event event);
     moor_status (*event_record)(mr_backend *backend, int device, mr_event event, void *stream);
 

@@ -38,6 +38,17 @@ static inline mr_event new_event(mr_backend *backend, int device)
     return event;
 }
 
+/* Whether an event recorded on the stream now is done at once. */
+static inline bool is_idle_on(mr_backend *backend, int device, void *stream)
+{
+    bool done = false;
+    mr_event event = new_event(backend, device);
+    assert_ok(OP(backend, event_record, device, event, stream));
+    assert_ok(OP(backend, event_done, device, event, 0, &done));
+    assert_ok(OP(backend, event_destroy, device, event));
+    return done;
+}
+
 /* The rest are on device 0. */
 
 static inline uintptr_t new_memory(mr_backend *backend, moor_kind kind, size_t size)
@@ -77,9 +88,7 @@ static inline bool is_done(mr_backend *backend, mr_event event, unsigned patienc
 
 static inline bool is_idle(mr_backend *backend, void *stream)
 {
-    bool idle = false;
-    assert_ok(OP(backend, stream_idle, 0, stream, &idle));
-    return idle;
+    return is_idle_on(backend, 0, stream);
 }
 
 static inline uint64_t id_of(mr_backend *backend, void *stream)

@@ -252,7 +252,6 @@ static void events_follow_work_across_streams_and_devices(void **state)
     void *first = new_stream(backend, 0);
     void *second = new_stream(backend, 1);
     mr_event event = new_event(backend, 0);
-    bool idle = true;
     assert_ok(mr_sim_stall(sim, 0, first));
     assert_ok(OP(backend, event_record, 0, event, first));
     assert_ok(OP(backend, stream_wait, 1, second, event));
@@ -262,8 +261,7 @@ static void events_follow_work_across_streams_and_devices(void **state)
     /* A wait holds to the record that it saw. */
     assert_ok(OP(backend, event_record, 0, event, MR_NATIVE_LEGACY));
     assert_true(is_done(backend, event, 0));
-    assert_ok(OP(backend, stream_idle, 1, second, &idle));
-    assert_false(idle);
+    assert_false(is_idle_on(backend, 1, second));
     assert_ok(mr_sim_resume(sim, 0, first));
     assert_ok(OP(backend, device_sync, 1));
     assert_true(is_idle(backend, first));
@@ -313,8 +311,6 @@ static void peers_are_known_before_devices_open(void **state)
 
 static void assert_busy(void *stream, mr_event event)
 {
-    bool idle;
-    assert_status(OP(backend, stream_idle, 0, stream, &idle), MOOR_ERR_BUSY);
     assert_status(OP(backend, stream_wait, 0, stream, event), MOOR_ERR_BUSY);
     assert_status(OP(backend, event_record, 0, event, stream), MOOR_ERR_BUSY);
 }

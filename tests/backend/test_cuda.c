@@ -74,7 +74,6 @@ static void exercise_device_0(mr_cu_context expected)
 {
     uintptr_t address;
     mr_sim_graph *graph = NULL;
-    bool idle;
     open_device(backend, 0);
     assert_thread_has(expected);
     assert_ok(OP(backend, free, 0, MOOR_DEVICE, new_memory(backend, MOOR_DEVICE, 8), 8));
@@ -85,9 +84,11 @@ static void exercise_device_0(mr_cu_context expected)
                   MOOR_ERR_OUT_OF_MEMORY);
     assert_message_has("cuMemAlloc_v2 failed with CUDA_ERROR_OUT_OF_MEMORY (2)");
     assert_thread_has(expected);
+    mr_event event = new_event(backend, 0);
     assert_ok(mr_sim_capture_begin(rig.sim, 0, MR_NATIVE_PER_THREAD));
-    assert_status(OP(backend, stream_idle, 0, MR_NATIVE_PER_THREAD, &idle), MOOR_ERR_BUSY);
+    assert_status(OP(backend, event_record, 0, event, MR_NATIVE_PER_THREAD), MOOR_ERR_BUSY);
     assert_ok(mr_sim_capture_end(rig.sim, 0, MR_NATIVE_PER_THREAD, &graph));
+    assert_ok(OP(backend, event_destroy, 0, event));
     assert_thread_has(expected);
 }
 
@@ -223,7 +224,7 @@ static void teardown_after_the_driver_has_gone_succeeds(void **state)
     assert_status(OP(backend, alloc, 0, MOOR_DEVICE, 8, &block), MOOR_ERR_DRIVER);
     assert_message_has("CUDA_ERROR_DEINITIALIZED");
     assert_ok(OP(backend, event_record, 0, event, stream));
-    assert_true(is_done(backend, event, 0) && is_idle(backend, stream));
+    assert_true(is_done(backend, event, 0));
     assert_false(OP(backend, device_started, 0));
     assert_ok(OP(backend, device_sync, 0));
     assert_ok(OP(backend, unmap, 0, base, PAGE));

@@ -29,10 +29,13 @@ static unsigned photo_finish(uint64_t seed)
     open_model((mr_sim_options){.seed = seed});
     void *streams[] = {new_stream(backend, 0), new_stream(backend, 0)};
     uintptr_t block = new_memory(backend, MOOR_DEVICE, 2);
+    mr_event ends[] = {new_event(backend, 0), new_event(backend, 0)};
     unsigned asked = 0;
     for (size_t i = 0; i < 2; i++)
         assert_ok(mr_sim_write(sim, 0, streams[i], block + i, 1, 1));
-    while (!is_idle(backend, streams[asked % 2]))
+    for (size_t i = 0; i < 2; i++)
+        assert_ok(OP(backend, event_record, 0, ends[i], streams[i]));
+    while (!is_done(backend, ends[asked % 2], 0))
         asked++;
     close_clean();
     return asked;

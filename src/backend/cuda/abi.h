@@ -137,7 +137,6 @@ enum {
     X(cuStreamGetCaptureInfo_v2, \
       (mr_cu_stream, mr_cu_capture_status *, uint64_t *, mr_cu_graph *, const mr_cu_node **, \
        size_t *)) \
-    X(cuStreamQuery, (mr_cu_stream)) \
     X(cuStreamWaitEvent, (mr_cu_stream, mr_cu_event, unsigned)) \
     X(cuEventCreate, (mr_cu_event *, unsigned)) \
     X(cuEventDestroy_v2, (mr_cu_event)) \

@@ -108,7 +108,6 @@ static const mr_backend_ops ops = {
     .stream_destroy = mr_cuda_stream_destroy,
     .stream_identify = mr_cuda_stream_identify,
     .watch_graph = mr_cuda_watch_graph,
-    .stream_idle = mr_cuda_stream_idle,
     .stream_wait = mr_cuda_stream_wait,
     .event_record = mr_cuda_event_record,
     .event_record_device = mr_cuda_event_record_device,

@@ -160,7 +160,6 @@ moor_status mr_cuda_stream_identify(mr_backend *backend, int device, void *strea
                                     uint64_t *capture);
 moor_status mr_cuda_watch_graph(mr_backend *backend, int device, void *stream, void (*gone)(void *),
                                 void *user);
-moor_status mr_cuda_stream_idle(mr_backend *backend, int device, void *stream, bool *idle);
 moor_status mr_cuda_stream_wait(mr_backend *backend, int device, void *stream, mr_event event);
 moor_status mr_cuda_event_record(mr_backend *backend, int device, mr_event event, void *stream);
 moor_status mr_cuda_event_record_device(mr_backend *backend, int device, mr_event event);

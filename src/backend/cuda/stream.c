@@ -68,24 +68,6 @@ static moor_status leave_busy(mr_cuda_visit *visit, const char *call)
     return mr_fail(MOOR_ERR_BUSY, "%s would disturb a graph capture", call);
 }
 
-/* Ends a visit whose last call was a query. Once the driver has shut down, nothing is running. */
-static moor_status leave_query(mr_cuda_visit *visit, bool *finished)
-{
-    bool running = mr_cuda_forgive(visit, MR_CU_NOT_READY);
-    MR_TRY(mr_cuda_leave_teardown(visit));
-    *finished = !running;
-    return MOOR_OK;
-}
-
-moor_status mr_cuda_stream_idle(mr_backend *backend, int device, void *stream, bool *idle)
-{
-    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
-    if (near_capture(&visit, stream))
-        return leave_busy(&visit, "cuStreamQuery");
-    MR_CUDA_DO(&visit, cuStreamQuery, stream);
-    return leave_query(&visit, idle);
-}
-
 moor_status mr_cuda_stream_wait(mr_backend *backend, int device, void *stream, mr_event event)
 {
     mr_cuda_visit visit = mr_cuda_enter(backend, device);
@@ -162,7 +144,11 @@ moor_status mr_cuda_event_done(mr_backend *backend, int device, mr_event event,
     mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
     if (!MR_CUDA_CALL(&visit, cuEventQuery, (mr_cu_event)event) && patience_ms != 0)
         poll_event(&visit, (mr_cu_event)event, patience_ms);
-    return leave_query(&visit, done);
+    bool running = mr_cuda_forgive(&visit, MR_CU_NOT_READY);
+    /* Once the driver has shut down, nothing is running. */
+    MR_TRY(mr_cuda_leave_teardown(&visit));
+    *done = !running;
+    return MOOR_OK;
 }
 
 /* ---- Graphs ---- */

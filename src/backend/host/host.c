@@ -141,12 +141,6 @@ static moor_status host_watch_graph(mr_backend *backend, int device, void *strea
     return mr_fail(MOOR_ERR_INVALID, "host: watch_graph on a stream that is not capturing");
 }
 
-static moor_status host_stream_idle(mr_backend *backend, int device, void *stream, bool *idle)
-{
-    *idle = true;
-    return MOOR_OK;
-}
-
 static moor_status host_stream_wait(mr_backend *backend, int device, void *stream, mr_event event)
 {
     return MOOR_OK;
@@ -201,7 +195,6 @@ static const mr_backend_ops ops = {
     .stream_destroy = host_stream_destroy,
     .stream_identify = host_stream_identify,
     .watch_graph = host_watch_graph,
-    .stream_idle = host_stream_idle,
     .stream_wait = host_stream_wait,
     .event_record = host_event_record,
     .event_record_device = host_event_record_device,

@@ -220,7 +220,6 @@ moor_status mr_sim_drain(mr_sim *sim, int device, const char *call);
 /* The backend's operations of the same names. */
 moor_status mr_sim_stream_identify(mr_sim *sim, int device, void *stream, uint64_t *id,
                                    uint64_t *capture);
-moor_status mr_sim_stream_idle(mr_sim *sim, int device, void *stream, bool *idle);
 moor_status mr_sim_stream_wait(mr_sim *sim, int device, void *stream, mr_event handle);
 moor_status mr_sim_event_create(mr_sim *sim, int device, mr_event *handle);
 moor_status mr_sim_event_destroy(mr_sim *sim, int device, mr_event handle);

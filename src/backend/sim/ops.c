@@ -23,7 +23,6 @@ const char *mr_sim_op_name(mr_sim_op op)
         [MR_SIM_OP_STREAM_DESTROY] = "stream_destroy",
         [MR_SIM_OP_STREAM_IDENTIFY] = "stream_identify",
         [MR_SIM_OP_WATCH_GRAPH] = "watch_graph",
-        [MR_SIM_OP_STREAM_IDLE] = "stream_idle",
         [MR_SIM_OP_STREAM_WAIT] = "stream_wait",
         [MR_SIM_OP_EVENT_RECORD] = "event_record",
         [MR_SIM_OP_EVENT_RECORD_DEVICE] = "event_record_device",
@@ -232,11 +231,6 @@ static moor_status sim_watch_graph(mr_backend *backend, int device, void *stream
     OPERATION(MR_SIM_OP_WATCH_GRAPH, device, watch(sim, device, stream, gone, user));
 }
 
-static moor_status sim_stream_idle(mr_backend *backend, int device, void *stream, bool *idle)
-{
-    OPERATION(MR_SIM_OP_STREAM_IDLE, device, mr_sim_stream_idle(sim, device, stream, idle));
-}
-
 static moor_status sim_stream_wait(mr_backend *backend, int device, void *stream, mr_event event)
 {
     OPERATION(MR_SIM_OP_STREAM_WAIT, device, mr_sim_stream_wait(sim, device, stream, event));
@@ -291,7 +285,6 @@ const mr_backend_ops mr_sim_ops = {
     .stream_destroy = sim_stream_destroy,
     .stream_identify = sim_stream_identify,
     .watch_graph = sim_watch_graph,
-    .stream_idle = sim_stream_idle,
     .stream_wait = sim_stream_wait,
     .event_record = sim_event_record,
     .event_record_device = sim_event_record_device,

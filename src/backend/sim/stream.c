@@ -127,14 +127,6 @@ static moor_status find_uncaptured(mr_sim *sim, int device, void *stream, const 
     return MOOR_OK;
 }
 
-moor_status mr_sim_stream_idle(mr_sim *sim, int device, void *stream, bool *idle)
-{
-    mr_sim_lane *lane;
-    MR_TRY(find_uncaptured(sim, device, stream, "stream_idle", &lane));
-    *idle = mr_sim_poll(sim, &lane->clock);
-    return MOOR_OK;
-}
-
 /* ---- Whole devices ---- */
 
 static void add_device_work(mr_sim *sim, int device, mr_sim_clock *clock)

@@ -45,16 +45,6 @@ mr_cu_result cuStreamGetId(mr_cu_stream stream, unsigned long long *id)
     return MR_CU_SUCCESS;
 }
 
-mr_cu_result cuStreamQuery(mr_cu_stream stream)
-{
-    int device;
-    bool idle;
-    REQUIRE(stand_in_enter_unsafe(__func__, &device));
-    REQUIRE(leave_captures_alone(__func__, device, stream));
-    REQUIRE(FORWARD(stream_idle, device, stream, &idle));
-    return idle ? MR_CU_SUCCESS : MR_CU_NOT_READY;
-}
-
 mr_cu_result cuStreamWaitEvent(mr_cu_stream stream, mr_cu_event event, unsigned flags)
 {
     int device;
