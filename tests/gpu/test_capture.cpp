@@ -216,15 +216,7 @@ void reach_the_limit_under_capture(Fixture &fixture, Stream stream, moor_pool *p
     fixture.verify_and_free(pending, stalled);
 
     Graph graph(stream, private_pool);
-    std::vector<Block> blocks;
-    moor_status status = MOOR_OK;
-    while (status == MOOR_OK && blocks.size() <= LIMIT / SIZE) {
-        void *pointer = nullptr;
-        status = moor_alloc(fixture.pool, SIZE, stream.moor, &pointer);
-        if (status == MOOR_OK)
-            blocks.push_back(Fixture::stamp(pointer, SIZE, stream));
-    }
-    CHECK_THAT(status, ==, MOOR_ERR_OUT_OF_MEMORY);
+    std::vector<Block> blocks = fixture.filled_until_refused(SIZE, LIMIT, stream);
     CHECK_THAT(blocks.size(), >, 0U);
     for (const Block &block : blocks)
         queue_verify(stream.native, block);

@@ -56,15 +56,7 @@ void a_segmented_pool_refuses_more_than_the_card()
 std::vector<Block> fill_the_card(const Fixture &fixture, Stream stream)
 {
     size_t available = free_device_bytes();
-    std::vector<Block> blocks;
-    moor_status status = MOOR_OK;
-    while (status == MOOR_OK && blocks.size() <= available / GiB) {
-        void *pointer = nullptr;
-        status = moor_alloc(fixture.pool, GiB, stream.moor, &pointer);
-        if (status == MOOR_OK)
-            blocks.push_back(Fixture::stamp(pointer, GiB, stream));
-    }
-    CHECK_THAT(status, ==, MOOR_ERR_OUT_OF_MEMORY);
+    std::vector<Block> blocks = fixture.filled_until_refused(GiB, available, stream);
     CHECK_THAT((blocks.size() + 2) * GiB, >=, available);
     CHECK_OK(cudaPeekAtLastError());
     return blocks;

@@ -63,6 +63,20 @@ Block Fixture::filled(size_t size, Stream stream) const
     return stamp(pointer, size, stream);
 }
 
+std::vector<Block> Fixture::filled_until_refused(size_t size, size_t room, Stream stream) const
+{
+    std::vector<Block> blocks;
+    moor_status status = MOOR_OK;
+    while (status == MOOR_OK && blocks.size() <= room / size) {
+        void *pointer = nullptr;
+        status = moor_alloc(pool, size, stream.moor, &pointer);
+        if (status == MOOR_OK)
+            blocks.push_back(stamp(pointer, size, stream));
+    }
+    CHECK_THAT(status, ==, MOOR_ERR_OUT_OF_MEMORY);
+    return blocks;
+}
+
 void Fixture::free(const Block &block, Stream stream) const
 {
     CHECK_OK(moor_free(context, block.pointer, stream.moor));

@@ -44,6 +44,8 @@ class Fixture
     // Gives a block a seed of its own, and queues the fill.
     static Block stamp(void *pointer, size_t size, Stream stream);
     Block filled(size_t size, Stream stream) const;
+    // Filled blocks until memory runs out. Fails the case if they outgrow `room` first.
+    std::vector<Block> filled_until_refused(size_t size, size_t room, Stream stream) const;
     void free(const Block &block, Stream stream) const;
     void verify_and_free(const Block &block, Stream stream) const;
 
