@@ -57,27 +57,22 @@ MR_INLINE outcome read_block(const mr_shelf *shelf, uintptr_t start, uintptr_t a
     return address - start < found->rounded ? FOUND : ABSENT;
 }
 
-MR_INLINE outcome read_kind(const mr_region *view, bool large, uintptr_t address, record *found)
+MR_INLINE outcome read_view(const mr_region *view, uintptr_t address, record *found)
 {
+    const mr_shelf *shelf = MR_LOAD(view->shelf);
     uintptr_t base = MR_LOAD(view->base);
     size_t offset = address - base;
     if (MR_UNLIKELY(offset >= view->starts.capacity))
         return CHANGED;
-    size_t start =
-        large ? mr_starts_large(&view->starts, offset) : mr_starts_small(&view->starts, offset);
-    if (start == MR_NO_START)
-        return ABSENT;
-    return read_block(MR_LOAD(view->shelf), base + start, address, found);
-}
-
-MR_INLINE outcome read_view(const mr_region *view, uintptr_t address, record *found)
-{
-    bool large = MR_LOAD(view->mostly_large);
-    outcome first = read_kind(view, large, address, found);
-    if (first == FOUND)
-        return FOUND;
-    outcome second = read_kind(view, !large, address, found);
-    return second == ABSENT ? first : second;
+    size_t start;
+    if (MR_LOAD(view->mostly_large)) {
+        /* The table of small starts is all but empty here, and reading it faults pages in. */
+        start = mr_starts_large(&view->starts, offset);
+        if (start != MR_NO_START && read_block(shelf, base + start, address, found) == FOUND)
+            return FOUND;
+    }
+    start = mr_starts_nearest(&view->starts, offset);
+    return start != MR_NO_START ? read_block(shelf, base + start, address, found) : ABSENT;
 }
 
 MR_INLINE outcome read_foreign(const mr_region *region, uintptr_t address, record *found)

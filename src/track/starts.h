@@ -106,4 +106,18 @@ MR_INLINE size_t mr_starts_large(const mr_starts *starts, size_t offset)
     }
 }
 
+/* The nearest start of either kind, for a region that has mostly small blocks. */
+MR_INLINE size_t mr_starts_nearest(const mr_starts *starts, size_t offset)
+{
+    size_t small = mr_starts_small(starts, offset);
+    if (small == MR_NO_START)
+        return mr_starts_large(starts, offset);
+    size_t cell =
+        mr_bit_at_or_below(starts->large, offset >> MR_CELL_SHIFT, (small >> MR_CELL_SHIFT) / 64);
+    if (cell == MR_NO_START || cell < small >> MR_CELL_SHIFT)
+        return small;
+    size_t large = mr_starts_large(starts, offset);
+    return large != MR_NO_START && large > small ? large : small;
+}
+
 #endif
