@@ -224,6 +224,15 @@ static void output_that_cannot_be_written_is_a_failure(void **state)
     assert_contains(err, "cannot write");
 }
 
+/* The limit is 5% above the peak. Pages as large as two streams otherwise get lose more. */
+static void a_tight_limit_keeps_pages_small(void **state)
+{
+    (void)state;
+    run(MOORAGE "replay --busy --json --limit 5163000000 " QUOTED(BUNDLED("bert_two_streams")), 0);
+    assert_int_equal(member("warm_failed_allocations"), 0);
+    assert_int_equal(member("host_waits"), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -233,6 +242,7 @@ int main(void)
         cmocka_unit_test(every_backend_replays),
         cmocka_unit_test(without_a_driver_the_model_is_taken),
         cmocka_unit_test(real_traces_replay_cleanly),
+        cmocka_unit_test(a_tight_limit_keeps_pages_small),
         cmocka_unit_test(leftovers_are_freed_before_the_next_trace),
         cmocka_unit_test(the_model_is_larger_than_any_card),
         cmocka_unit_test(failed_allocations_are_counted_and_exit_with_1),
