@@ -216,6 +216,9 @@ static moor_status grow(mr_request *request)
         gatherer.stream = &heap->commons->idle;
         gatherer.arena = heap->fixed.first_view->arena;
         gatherer.zone = &gatherer.arena->zones[MR_SMALL];
+        moved = heap->fixed.untouched != region->base + region->size;
+        if (moved)
+            MR_TRY(touch_up_to(gatherer.arena, region->base + region->size));
     }
     MR_TRY(gather(&gatherer, 0, UINTPTR_MAX, &moved));
     if (moved)
