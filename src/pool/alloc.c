@@ -1,7 +1,7 @@
 /* The general path of an allocation, and the steps that it takes before it gives up:
  *   1. its own arena's free ranges;
  *   2. pending blocks whose work has finished, then idle pages, then new ones;
- *   3. the same with waits between streams, pages of any size, and the other zone;
+ *   3. the same with waits between streams, pages of any size, the other zone, and other arenas;
  *   4. the same after the host has waited for the work in the way;
  *   5. the same after the device's other pools have been trimmed;
  *   6. the pressure callback, and then all of it again.
@@ -49,7 +49,9 @@ static moor_status take_or_grow(mr_request *request)
         if (status == MOOR_OK || status == MOOR_ERR_BUSY)
             status = mr_take(request, request->zone);
     }
-    return status;
+    if (status == MOOR_ERR_OUT_OF_MEMORY && request->effort == MR_HARD)
+        MR_TRY(mr_take_elsewhere(request));
+    return request->block != 0 ? MOOR_OK : status;
 }
 
 static moor_status take_required(mr_request *request, uintptr_t address)

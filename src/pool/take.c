@@ -157,3 +157,42 @@ moor_status mr_take_at(mr_request *request, uintptr_t address)
     request->source_refused = there.source_refused;
     return status == MOOR_ERR_BUSY ? MOOR_OK : status;
 }
+
+/* A lodger's free comes after its host's stream too. For these, that takes a record of the whole
+ * device, which the caller has not asked for. */
+static bool hard_to_fence(const moor_stream *stream)
+{
+    mr_stream_type type = MR_LOAD(stream->type);
+    return type == MR_STREAM_RAW || type == MR_STREAM_DEVICE;
+}
+
+static moor_status lodge_in(mr_request *request, mr_arena *host, mr_zone *zone)
+{
+    mr_arena_lock(host);
+    const mr_range *range = mr_ranges_search(&zone->ranges, request->size, request->alignment);
+    uintptr_t address = range != NULL ? mr_align_up(range->start, request->alignment) : 0;
+    mr_arena_unlock(host);
+    if (address == 0)
+        return MOOR_OK;
+    mr_request there = *request;
+    there.arena = host;
+    there.zone = zone;
+    moor_status status = take_uncovered(&there, request->arena, address);
+    request->block = there.block;
+    return status;
+}
+
+moor_status mr_take_elsewhere(mr_request *request)
+{
+    const mr_heap *heap = request->pool->heap;
+    /* A fixed pool's arenas take any free range from each other already. */
+    if (heap->policy == &mr_fixed_policy || mr_pool_is_private(request->pool))
+        return MOOR_OK;
+    for (mr_arena *host = heap->arenas; host != NULL && request->block == 0; host = host->next) {
+        if (host == request->arena || hard_to_fence(host->stream) || !may_lodge(request, host))
+            continue;
+        for (size_t z = 0; z < MR_ZONES && request->block == 0; z++)
+            MR_TRY(lodge_in(request, host, &host->zones[z]));
+    }
+    return MOOR_OK;
+}

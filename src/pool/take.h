@@ -12,4 +12,7 @@ moor_status mr_take(mr_request *request, mr_zone *zone);
 /* At that very address, from whichever of the pool's arenas has it. Needs the supply lock. */
 moor_status mr_take_at(mr_request *request, uintptr_t address);
 
+/* From the free ranges of other streams' arenas. Needs the supply lock. */
+moor_status mr_take_elsewhere(mr_request *request);
+
 #endif

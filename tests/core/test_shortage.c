@@ -19,10 +19,51 @@ static void a_graph_gets_the_untouched_end_with_what_lies_before_it(void **state
     world_finish();
 }
 
+static void one_small_block_does_not_keep_a_segment_from_other_streams(void **state)
+{
+    size_t limit = 1024 * MR_MIB;
+    (void)state;
+    for (moor_kind kind = MOOR_DEVICE; kind <= MOOR_PINNED; kind++) {
+        world_open((world_options){
+            .sim = {.busy = true}, .kind = kind, .policy = MOOR_POLICY_SEGMENTED, .limit = limit});
+        lane first = lane_attached(0);
+        lane second = lane_attached(0);
+        block_free(block_new(limit, first), first);
+        block small = block_new(MR_KIB, first);
+        block_free(block_new(limit / 2, second), second);
+        block_free(block_new(limit - MR_MIB, first), first);
+        block_free(small, first);
+        world_assert_empties();
+        world_finish();
+    }
+}
+
+static void there_may_be_more_streams_than_pages(void **state)
+{
+    enum {
+        STREAMS = 40
+    };
+    lane lanes[STREAMS];
+    block held[STREAMS];
+    world_open(
+        (world_options){.sim = {.busy = true}, .policy = policy_of(state), .limit = 64 * MR_MIB});
+    for (size_t i = 0; i < STREAMS; i++) {
+        lanes[i] = lane_attached(0);
+        block_free(block_new(MR_KIB, lanes[i]), lanes[i]);
+        held[i] = block_new(MR_KIB, lanes[i]);
+    }
+    for (size_t i = 0; i < STREAMS; i++)
+        block_free(held[i], lanes[i]);
+    world_assert_empties();
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         WORLD_TEST(a_graph_gets_the_untouched_end_with_what_lies_before_it),
+        WORLD_TEST(one_small_block_does_not_keep_a_segment_from_other_streams),
+        POLICY_TESTS(there_may_be_more_streams_than_pages),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
