@@ -22,6 +22,9 @@
  * loss is their progress, so this many in a row means that the memory is really contended. */
 #define GROWTH_TRIES 64
 
+/* The same for memory that the host has waited for. */
+#define LOST_TURNS 1024
+
 typedef struct {
     uintptr_t address;
     bool required;
@@ -104,6 +107,21 @@ static bool could_ever_fit(const mr_request *request)
     return heap->limit == 0 || request->size <= heap->limit;
 }
 
+/* Another thread may take what this one waited for. While enough is pending again, it is only a
+ * matter of getting a turn. */
+static bool worth_waiting(const mr_request *request, size_t round, uint64_t began)
+{
+    const mr_heap *heap = request->pool->heap;
+    size_t rounds = mr_heap_wait_rounds(heap);
+    size_t pending = 0;
+    if (round < rounds)
+        return true;
+    for (const mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
+        pending += MR_LOAD(arena->pending_bytes);
+    return pending >= request->size && round < rounds + LOST_TURNS &&
+           mr_clock_ms() - began < MR_PATIENCE_MS;
+}
+
 static moor_status climb(mr_request *request, wish place)
 {
     mr_heap *heap = request->pool->heap;
@@ -113,8 +131,9 @@ static moor_status climb(mr_request *request, wish place)
     if (worth_more_effort(status) && hope)
         status = attempt(request, place, MR_HARD);
     mr_wait_result waited = MR_WAITED;
+    uint64_t began = worth_more_effort(status) ? mr_clock_ms() : 0;
     for (size_t round = 0; worth_more_effort(status) && hope && waited == MR_WAITED &&
-                           round < mr_heap_wait_rounds(heap);
+                           worth_waiting(request, round, began);
          round++) {
         waited = mr_awaited_unlock_and_wait(heap);
         mr_mutex_lock(&heap->supply);

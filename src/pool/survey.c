@@ -12,10 +12,6 @@
  * arena up to this size keeps them while another thread is allocating from it. */
 #define WORKING_SET (256 * MR_MIB)
 
-/* Long enough for any queue that makes progress. The bound turns what would be a deadlock behind
- * a late fence into an error. */
-#define PATIENCE_MS 30000
-
 static size_t default_slack(const mr_heap *heap)
 {
     return mr_max(LEAST_SLACK, heap->pool.reserved / SLACK_SHARE);
@@ -57,7 +53,7 @@ mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap)
     mr_mutex_unlock(&heap->supply);
 
     mr_wait_result result = MR_NOTHING_AWAITED;
-    uint64_t deadline = mr_clock_ms() + PATIENCE_MS;
+    uint64_t deadline = mr_clock_ms() + MR_PATIENCE_MS;
     for (size_t i = 0; i < awaited.count; i++) {
         mr_mark mark = awaited.marks[i];
         if (mr_stream_fenced(mark.stream, mark.tick)) {

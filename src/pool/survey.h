@@ -5,6 +5,10 @@
 
 #include "pool/heap.h"
 
+/* Long enough for any queue that makes progress. The bound turns what would be a deadlock behind
+ * a late fence into an error. */
+#define MR_PATIENCE_MS 30000
+
 /* How much may lie behind other streams' unfinished work before a stream waits for it. */
 size_t mr_heap_slack(const mr_heap *heap);
 

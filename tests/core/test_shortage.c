@@ -58,12 +58,50 @@ static void there_may_be_more_streams_than_pages(void **state)
     world_finish();
 }
 
+/* Stands for another thread, which gets to the memory first each time that the host waits. */
+static struct {
+    lane on[2];
+    size_t wins;
+    bool running;
+} rival;
+
+static void take_it_first(void *user, mr_sim_op op, int device)
+{
+    (void)user;
+    (void)device;
+    if (op != MR_SIM_OP_EVENT_DONE || rival.running || rival.wins == 20 ||
+        stats_of(world.pool).host_waits == rival.wins)
+        return;
+    rival.running = true;
+    lane on = rival.on[++rival.wins % 2];
+    world_sync();
+    block_free(block_new(8 * MR_MIB, on), on);
+    rival.running = false;
+}
+
+static void a_waiter_that_is_overtaken_waits_again(void **state)
+{
+    (void)state;
+    world_open((world_options){.sim = {.busy = true}, .kind = MOOR_PINNED, .limit = 8 * MR_MIB});
+    lane on = lane_attached(0);
+    rival.on[0] = lane_attached(0);
+    rival.on[1] = lane_attached(0);
+    rival.wins = 0;
+    block_free(block_new(8 * MR_MIB, rival.on[0]), rival.on[0]);
+    mr_sim_set_hook(world.sim, take_it_first, NULL);
+    block_free(block_new(8 * MR_MIB, on), on);
+    mr_sim_set_hook(world.sim, NULL, NULL);
+    assert_int_equal(rival.wins, 20);
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         WORLD_TEST(a_graph_gets_the_untouched_end_with_what_lies_before_it),
         WORLD_TEST(one_small_block_does_not_keep_a_segment_from_other_streams),
         POLICY_TESTS(there_may_be_more_streams_than_pages),
+        WORLD_TEST(a_waiter_that_is_overtaken_waits_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
