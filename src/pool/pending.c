@@ -128,13 +128,30 @@ void mr_pending_reclaim(mr_heap *heap, mr_reach reach)
     (void)sweep(heap);
 }
 
-static bool wait_for_marks(mr_request *request, const mr_block *block)
+/* Notes in `passed` how far the request's stream now comes after each of the block's. */
+static bool wait_for_marks(mr_request *request, const mr_block *block, mr_awaited *passed)
 {
     marks all;
     marks_of(block, &all);
     for (size_t i = 0; i < all.count; i++) {
         uint64_t covered;
         if (!mr_request_wait(request, all.items[i], &covered))
+            return false;
+        mr_awaited_add(passed, (mr_mark){all.items[i].stream, covered});
+    }
+    return true;
+}
+
+static bool comes_after(const mr_request *request, const mr_awaited *passed, const mr_block *block)
+{
+    marks all;
+    marks_of(block, &all);
+    for (size_t i = 0; i < all.count; i++) {
+        mr_mark mark = all.items[i];
+        bool after = mark.stream == request->stream || mr_stream_reached(mark.stream, mark.tick);
+        for (size_t k = 0; k < passed->count && !after; k++)
+            after = passed->marks[k].stream == mark.stream && passed->marks[k].tick >= mark.tick;
+        if (!after)
             return false;
     }
     return true;
@@ -155,11 +172,19 @@ bool mr_pending_wait(mr_request *request, mr_block ***cursor)
         link = &(*link)->next;
     const mr_block *block = *link;
     mr_arena_unlock(arena);
-    if (block == NULL || !wait_for_marks(request, block))
+    mr_awaited passed = {0};
+    if (block == NULL || !wait_for_marks(request, block, &passed))
         return false;
     mr_arena_lock(arena);
     arena->last_tick = mr_stream_now(arena->stream);
     finish(arena, unqueue(arena, link));
+    /* Within the same hold of the lock, so that no mark is of a later life of those streams. */
+    for (mr_block **later = link; *later != NULL;) {
+        if (comes_after(request, &passed, *later))
+            finish(arena, unqueue(arena, later));
+        else
+            later = &(*later)->next;
+    }
     mr_arena_unlock(arena);
     *cursor = link;
     return true;

@@ -28,7 +28,8 @@ void mr_pending_abandon(mr_arena *arena);
 void mr_pending_reclaim(mr_heap *heap, mr_reach reach);
 
 /* Makes the request's stream wait for the oldest block from `*cursor` on that it can wait for, and
- * frees that block. Returns false if there is none, or the effort does not call for it. */
+ * frees that block and the later ones that the same waits cover. Returns false if there is none,
+ * or the effort does not call for it. */
 bool mr_pending_wait(mr_request *request, mr_block ***cursor);
 
 #endif

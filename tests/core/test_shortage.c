@@ -1,6 +1,8 @@
 /* A pool that is short of memory must find all that it has, and at a bearable cost. */
 #include "core/fixture.h"
 
+#include <stdlib.h>
+
 static void a_graph_gets_the_untouched_end_with_what_lies_before_it(void **state)
 {
     moor_pool *private_pool;
@@ -95,6 +97,29 @@ static void a_waiter_that_is_overtaken_waits_again(void **state)
     world_finish();
 }
 
+static void one_wait_frees_all_the_pending_blocks_that_it_covers(void **state)
+{
+    size_t size = 4 * MR_KIB;
+    size_t count = 4096;
+    block *held = calloc(count, sizeof *held);
+    assert_non_null(held);
+    world_open(
+        (world_options){.sim = {.busy = true}, .policy = policy_of(state), .limit = count * size});
+    lane producer = lane_attached(0);
+    lane consumer = lane_attached(0);
+    for (size_t i = 0; i < count; i++)
+        held[i] = block_new(size, producer);
+    lane_follow(consumer, producer);
+    for (size_t i = 0; i < count; i++)
+        block_free(held[i], consumer);
+    for (size_t i = 0; i < count; i++)
+        held[i] = block_new(size, producer);
+    assert_in_range(stats_of(world.pool).stream_waits, 1, 64);
+    assert_int_equal(stats_of(world.pool).host_waits, 0);
+    free(held);
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -102,6 +127,7 @@ int main(void)
         WORLD_TEST(one_small_block_does_not_keep_a_segment_from_other_streams),
         POLICY_TESTS(there_may_be_more_streams_than_pages),
         WORLD_TEST(a_waiter_that_is_overtaken_waits_again),
+        POLICY_TESTS(one_wait_frees_all_the_pending_blocks_that_it_covers),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
