@@ -101,6 +101,8 @@ static void bind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
         }
     }
     arena->last_tick = arena->floor_tick = arena->unfenced_tick = arena->waited_by = 0;
+    /* A new run of numbers, above any that the stream drew in another arena. */
+    arena->shelf.sequence = 0;
     arena->binding = ++arena->heap->bindings;
     arena->finished_only = needs_finished_work(arena->heap, stream);
     MR_STORE(arena->stream, mr_stream_hold(stream));

@@ -120,6 +120,34 @@ static void one_wait_frees_all_the_pending_blocks_that_it_covers(void **state)
     world_finish();
 }
 
+static void numbers_rise_on_a_stream_that_changes_arenas(void **state)
+{
+    enum {
+        STREAMS = 100
+    };
+    lane lanes[STREAMS];
+    uint64_t last[STREAMS] = {0};
+    (void)state;
+    world_open((world_options){0});
+    for (size_t i = 0; i < STREAMS; i++)
+        lanes[i] = lane_raw();
+    for (size_t step = 0; step < 3 * STREAMS; step += 2) {
+        block held[2];
+        for (size_t k = 0; k < 2; k++) {
+            size_t i = (step + k + step / STREAMS) % STREAMS;
+            moor_info info = MOOR_INFO_INIT;
+            held[k] = block_new(MR_KIB, lanes[i]);
+            assert_ok(moor_lookup(world.context, held[k].pointer, 1, &info));
+            assert_true(info.sequence > last[i]);
+            last[i] = info.sequence;
+        }
+        for (size_t k = 0; k < 2; k++)
+            block_free(held[k], lanes[(step + k + step / STREAMS) % STREAMS]);
+        world_sync();
+    }
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -128,6 +156,7 @@ int main(void)
         POLICY_TESTS(there_may_be_more_streams_than_pages),
         WORLD_TEST(a_waiter_that_is_overtaken_waits_again),
         POLICY_TESTS(one_wait_frees_all_the_pending_blocks_that_it_covers),
+        WORLD_TEST(numbers_rise_on_a_stream_that_changes_arenas),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
