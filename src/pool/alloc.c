@@ -25,6 +25,10 @@
 /* The same for memory that the host has waited for. */
 #define LOST_TURNS 1024
 
+/* The host waits for all the work in the way, of which a part may be enough. So it looks again
+ * after waits that double, and come to about MR_PATIENCE_MS in all. */
+#define FIRST_PATIENCE_MS 15
+
 typedef struct {
     uintptr_t address;
     bool required;
@@ -132,10 +136,14 @@ static moor_status climb(mr_request *request, wish place)
         status = attempt(request, place, MR_HARD);
     mr_wait_result waited = MR_WAITED;
     uint64_t began = worth_more_effort(status) ? mr_clock_ms() : 0;
-    for (size_t round = 0; worth_more_effort(status) && hope && waited == MR_WAITED &&
-                           worth_waiting(request, round, began);
-         round++) {
-        waited = mr_awaited_unlock_and_wait(heap);
+    unsigned patience_ms = FIRST_PATIENCE_MS;
+    for (size_t round = 0; worth_more_effort(status) && hope && waited != MR_NOTHING_AWAITED &&
+                           patience_ms < MR_PATIENCE_MS && worth_waiting(request, round, began);) {
+        waited = mr_awaited_unlock_and_wait(heap, patience_ms);
+        if (waited == MR_TIMED_OUT)
+            patience_ms *= 2;
+        else
+            round++;
         mr_mutex_lock(&heap->supply);
         if (waited != MR_NOTHING_AWAITED)
             status = attempt(request, place, MR_HARD);

@@ -45,7 +45,7 @@ bool mr_heap_poll(mr_heap *heap, mr_mark mark, size_t bytes, mr_reach reach)
     return reached;
 }
 
-mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap)
+mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap, unsigned patience_ms)
 {
     mr_awaited awaited = heap->awaited;
     for (size_t i = 0; i < awaited.count; i++)
@@ -53,7 +53,7 @@ mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap)
     mr_mutex_unlock(&heap->supply);
 
     mr_wait_result result = MR_NOTHING_AWAITED;
-    uint64_t deadline = mr_clock_ms() + MR_PATIENCE_MS;
+    uint64_t deadline = mr_clock_ms() + patience_ms;
     for (size_t i = 0; i < awaited.count; i++) {
         mr_mark mark = awaited.marks[i];
         if (mr_stream_fenced(mark.stream, mark.tick)) {

@@ -35,7 +35,7 @@ typedef enum mr_wait_result {
 } mr_wait_result;
 
 /* Releases the supply lock, and makes the host wait for the awaited marks that have a fence. */
-mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap);
+mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap, unsigned patience_ms);
 
 /* Makes the request's stream wait for a waitable mark, unless it is reached. */
 bool mr_request_wait(mr_request *request, mr_mark mark, uint64_t *covered);

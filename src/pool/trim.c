@@ -53,7 +53,7 @@ moor_status mr_heap_trim(mr_heap *heap, size_t keep, mr_reach reach)
                 return mr_fail(MOOR_ERR_BUSY, "some cached memory is still in use by queued work");
             return status;
         }
-        waited = mr_awaited_unlock_and_wait(heap);
+        waited = mr_awaited_unlock_and_wait(heap, MR_PATIENCE_MS);
         if (waited == MR_NOTHING_AWAITED)
             return MOOR_OK;
     }

@@ -148,6 +148,42 @@ static void numbers_rise_on_a_stream_that_changes_arenas(void **state)
     world_finish();
 }
 
+static const mr_backend_ops *real_ops;
+static uint64_t patience_spent;
+
+static moor_status counting_event_done(mr_backend *backend, int device, mr_event event,
+                                       unsigned patience_ms, bool *done)
+{
+    moor_status status = real_ops->event_done(backend, device, event, patience_ms, done);
+    if (status == MOOR_OK && !*done)
+        patience_spent += patience_ms;
+    return status;
+}
+
+static void a_stalled_stream_does_not_hold_up_memory_behind_another(void **state)
+{
+    (void)state;
+    world_open((world_options){.sim = {.busy = true}, .kind = MOOR_PINNED, .limit = 16 * MR_MIB});
+    lane moving = lane_attached(0);
+    lane stalled = lane_attached(0);
+    block early = block_new(8 * MR_MIB, moving);
+    block late = block_new(8 * MR_MIB, stalled);
+    lane_stall(stalled);
+    block_free(early, moving);
+    block_free(late, stalled);
+
+    real_ops = world.rig.backend->ops;
+    mr_backend_ops counting = *real_ops;
+    counting.event_done = counting_event_done;
+    world.rig.backend->ops = &counting;
+    block again;
+    moor_status status = block_try(8 * MR_MIB, moving, &again);
+    world.rig.backend->ops = real_ops;
+    assert_ok(status);
+    assert_in_range(patience_spent, 0, 5000);
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -157,6 +193,7 @@ int main(void)
         WORLD_TEST(a_waiter_that_is_overtaken_waits_again),
         POLICY_TESTS(one_wait_frees_all_the_pending_blocks_that_it_covers),
         WORLD_TEST(numbers_rise_on_a_stream_that_changes_arenas),
+        WORLD_TEST(a_stalled_stream_does_not_hold_up_memory_behind_another),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
