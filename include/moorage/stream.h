@@ -18,7 +18,8 @@ MOOR_API moor_status moor_stream_attach(moor_context *context, int device, void 
 MOOR_API moor_status moor_stream_create(moor_context *context, int device, moor_stream **stream);
 
 /* Undoes one attach or create. Queued work may still be running and blocks may still be live.
- * Returns MOOR_ERR_BUSY during a capture. */
+ * Work queued after the last detach is another stream's, even if the handle is attached again: if
+ * it uses those blocks, declare that with moor_use. Returns MOOR_ERR_BUSY during a capture. */
 MOOR_API moor_status moor_stream_detach(moor_stream *stream);
 
 /* The native handle of an attached stream. */
