@@ -221,10 +221,18 @@ MOOR_API moor_status moor_pool_set_limit(moor_pool *pool, size_t limit);
  * takes only what is idle. Must not be called during a capture that was not announced. */
 MOOR_API moor_status moor_pool_trim(moor_pool *pool, size_t keep);
 
-/* Called when an allocation of `size` bytes is about to fail. `attempt` counts from 0. Return
- * nonzero, having freed something, to have it tried again. Allocations that fail inside the
- * callback do not call it again. */
-typedef int moor_pressure_fn(void *user, moor_pool *pool, size_t size, unsigned attempt);
+typedef struct moor_pressure {
+    size_t struct_size;
+    moor_pool *pool;
+    size_t size;         /* as asked */
+    moor_stream *stream; /* as passed to the call */
+    size_t attempt;      /* counts from 0 */
+} moor_pressure;
+
+/* Called when an allocation is about to fail; moor_error_message has the cause. Return nonzero,
+ * having freed something, to have it tried again. Allocations that fail inside the callback do not
+ * call it again. */
+typedef int moor_pressure_fn(void *user, const moor_pressure *pressure);
 
 /* Replaces the pool's callback; NULL removes it. A call already under way may still use the old. */
 MOOR_API moor_status moor_pool_on_pressure(moor_pool *pool, moor_pressure_fn *callback, void *user);

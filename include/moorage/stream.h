@@ -32,10 +32,11 @@ MOOR_API void *moor_stream_native(const moor_stream *stream);
  * has destroyed the graph and every executable made from it.
  *
  * Memory whose last work is on a raw stream that may be gone is won back by recording the whole
- * device, which ruins any capture. An allocation does that only when it runs short, and not while
- * a capture that some call has seen may still be in progress; moor_pool_trim always may. So a
- * capture that no call sees is safe only if nothing was allocated or used on one raw stream and
- * freed on another, nor allocated or used with MOOR_STREAM_UNKNOWN. Otherwise announce it. */
+ * device, which ruins any capture. An allocation does that only when it runs short or there are
+ * many such streams, and not while a capture that some call has seen may still be in progress;
+ * moor_pool_trim always may. So a capture that no call sees is safe only if nothing was allocated
+ * or used on one raw stream and freed on another, nor allocated or used with MOOR_STREAM_UNKNOWN.
+ * Otherwise announce it. */
 MOOR_API moor_stream *moor_stream_raw(void *native);
 
 /* Makes a private pool: memory for graphs, drawn from `parent` and counted in its limit. Its pages

@@ -140,6 +140,8 @@ static moor_status climb(mr_request *request, wish place)
     for (size_t round = 0; worth_more_effort(status) && hope && waited != MR_NOTHING_AWAITED &&
                            patience_ms < MR_PATIENCE_MS && worth_waiting(request, round, began);) {
         waited = mr_awaited_unlock_and_wait(heap, patience_ms);
+        if (waited == MR_WAIT_FAILED)
+            return MOOR_ERR_DRIVER;
         if (waited == MR_TIMED_OUT)
             patience_ms *= 2;
         else
@@ -180,7 +182,7 @@ static MR_NOINLINE moor_status miss(mr_request *request, wish place, moor_stream
             return status;
         /* Callbacks may make calls of their own that fail. */
         (void)snprintf(cause, sizeof cause, "%s", moor_error_message());
-        if (mr_pool_relieve(request->pool, request->asked, tries))
+        if (mr_pool_relieve(request->pool, request->asked, argument, tries))
             continue;
         mr_count(&request->pool->heap->failed_allocations);
         mr_heap_announce(request->pool->heap, argument);

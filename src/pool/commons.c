@@ -28,7 +28,7 @@ moor_status mr_commons_destroy(mr_commons *commons)
     for (int index = 0; index < commons->backend->device_count; index++) {
         mr_device *device = &commons->devices[index];
         device->captures = 0; /* an announcement that was never ended */
-        if (device->opened || device->legacy_used)
+        if (mr_device_involved(device))
             status = mr_first_failure(status, mr_device_sync(device));
     }
     /* Inner pools go first, since their sources may free into the outer ones. */
@@ -67,7 +67,7 @@ moor_status mr_commons_sync(mr_commons *commons, mr_device *also)
 {
     for (int index = 0; index < commons->backend->device_count; index++) {
         mr_device *device = &commons->devices[index];
-        if (device == also || MR_LOAD(device->opened))
+        if (device == also || mr_device_involved(device))
             MR_TRY(mr_device_sync(device));
     }
     return MOOR_OK;

@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-/* Added to `holds` while a stream is given a new life, so that try_hold fails. */
+/* Added to `holds` while a stream is given a new life, so that mr_stream_try_hold fails. */
 #define RENEWING (INT64_MIN / 2)
 
 /* A raw stream that nothing holds may well be used again, so it is kept while there are few. */
@@ -147,10 +147,9 @@ static moor_status new_stream(mr_device *device, mr_stream_type type, void *nati
 
 static bool try_hold_raw(moor_stream *stream, uint64_t id)
 {
-    if (stream == NULL)
+    if (stream == NULL || !mr_stream_try_hold(stream))
         return false;
-    if (__atomic_fetch_add(&stream->holds, 1, __ATOMIC_ACQUIRE) >= 0 &&
-        MR_LOAD(stream->type) == MR_STREAM_RAW && stream->id == id)
+    if (MR_LOAD(stream->type) == MR_STREAM_RAW && stream->id == id)
         return true;
     mr_stream_drop(stream);
     return false;

@@ -16,6 +16,7 @@ typedef struct mr_device {
     int index;
     bool opened;
     bool legacy_used;
+    bool granted;                     /* it was granted a pool */
     mr_device_facts facts;            /* set before `opened` */
     moor_stream *by_id[MR_RAW_SLOTS]; /* a cache of raw streams */
 
@@ -51,6 +52,12 @@ static inline bool mr_device_started(mr_device *device)
 {
     return MR_LOAD(device->opened) ||
            device->backend->ops->device_started(device->backend, device->index);
+}
+
+/* Whether its work may use memory of this context. */
+static inline bool mr_device_involved(const mr_device *device)
+{
+    return MR_LOAD(device->opened) || MR_LOAD(device->legacy_used) || MR_LOAD(device->granted);
 }
 
 /* Waits for all its work, if it was started. MOOR_ERR_BUSY during an announced capture. */

@@ -54,7 +54,7 @@ void mr_heap_announce(mr_heap *heap, moor_stream *argument)
         mr_pool_emit(&heap->pool, MOOR_EVENT_SHRINK, 0, before - now, argument);
 }
 
-bool mr_pool_relieve(moor_pool *pool, size_t size, unsigned attempt)
+bool mr_pool_relieve(moor_pool *pool, size_t size, moor_stream *argument, size_t attempt)
 {
     static _Thread_local bool relieving;
     mr_heap *heap = pool->heap;
@@ -65,7 +65,11 @@ bool mr_pool_relieve(moor_pool *pool, size_t size, unsigned attempt)
     if (callback == NULL || relieving)
         return false;
     relieving = true;
-    bool again = callback(user, pool, size, attempt) != 0;
+    bool again = callback(user, &(moor_pressure){.struct_size = sizeof(moor_pressure),
+                                                 .pool = pool,
+                                                 .size = size,
+                                                 .stream = argument,
+                                                 .attempt = attempt}) != 0;
     relieving = false;
     return again;
 }

@@ -177,12 +177,15 @@ moor_status mr_heap_grant(mr_heap *heap, int index)
     MR_TRY(mr_commons_place(heap->commons, MOOR_DEVICE, index, &peer));
     if (heap->kind == MOOR_HOST)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "no device can reach pageable host memory");
-    if (heap->kind == MOOR_PINNED || peer == heap->device)
+    if (heap->kind == MOOR_PINNED || peer == heap->device) {
+        MR_STORE(peer->granted, true);
         return MOOR_OK;
+    }
     MR_TRY(backend->ops->can_reach(backend, index, heap->device->index, &can));
     if (!can)
         return mr_fail(MOOR_ERR_NOT_PEER, "device %d cannot reach the memory of device %d", index,
                        heap->device->index);
+    MR_STORE(peer->granted, true);
     mr_mutex_lock(&heap->supply);
     moor_status status = (heap->access >> index & 1) ? MOOR_OK : heap->policy->grant(heap, peer);
     if (status == MOOR_OK)

@@ -203,7 +203,7 @@ void mr_pool_emit(moor_pool *pool, moor_event_type type, uintptr_t address, size
 /* Emits the change in reserved bytes since the last call. */
 void mr_heap_announce(mr_heap *heap, moor_stream *argument);
 /* Returns whether the pressure callback wants another try. */
-bool mr_pool_relieve(moor_pool *pool, size_t size, unsigned attempt);
+bool mr_pool_relieve(moor_pool *pool, size_t size, moor_stream *argument, size_t attempt);
 
 static inline bool mr_heap_observed(const mr_heap *heap)
 {

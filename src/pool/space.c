@@ -4,6 +4,9 @@
 #include "base/status.h"
 #include "pool/heap.h"
 
+/* How many ranges are tried after a block, before all free ones are. */
+#define NEARBY 16
+
 static void set_hole(mr_extent *extent, mr_range *hole)
 {
     extent->hole = hole;
@@ -155,6 +158,20 @@ size_t mr_space_index(const mr_space *space, uintptr_t address)
             low = middle + 1;
     }
     return low;
+}
+
+mr_range *mr_space_holding(const mr_space *space, uintptr_t start, size_t size)
+{
+    /* The range is mostly next to the live block before it, which spares a search of them all. */
+    const mr_region *region = &space->region;
+    size_t offset = mr_starts_nearest(&region->starts, start - region->base);
+    mr_range *range =
+        offset != MR_NO_START ? *mr_shelf_find(&space->arena->shelf, region->base + offset) : NULL;
+    for (unsigned steps = 0; range != NULL && steps < NEARBY; steps++, range = range->after) {
+        if (start - range->start < range->size)
+            return mr_range_is_free(range) && start + size <= mr_range_end(range) ? range : NULL;
+    }
+    return mr_ranges_holding(&space->zone->ranges, start, size);
 }
 
 /* Splits the gap at `index`, so that another begins at `address`. */

@@ -84,6 +84,9 @@ void mr_spaces_destroy(mr_commons *commons);
 /* The index of the first extent that ends above `address`. */
 size_t mr_space_index(const mr_space *space, uintptr_t address);
 
+/* The free range that holds all of [start, start + size), or NULL. Needs the arena's lock. */
+mr_range *mr_space_holding(const mr_space *space, uintptr_t start, size_t size);
+
 /* The next three take the arena's lock themselves. */
 
 /* Makes [start, start + size), which lies in one gap, a gap of its own. */

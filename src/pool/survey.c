@@ -47,19 +47,25 @@ bool mr_heap_poll(mr_heap *heap, mr_mark mark, size_t bytes, mr_reach reach)
 
 mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap, unsigned patience_ms)
 {
-    mr_awaited awaited = heap->awaited;
-    for (size_t i = 0; i < awaited.count; i++)
-        (void)mr_stream_hold(awaited.marks[i].stream);
+    /* The block that a mark was listed for may have been freed since, and its hold with it. */
+    mr_awaited awaited = {0};
+    for (size_t i = 0; i < heap->awaited.count; i++) {
+        if (mr_stream_try_hold(heap->awaited.marks[i].stream))
+            awaited.marks[awaited.count++] = heap->awaited.marks[i];
+    }
     mr_mutex_unlock(&heap->supply);
 
     mr_wait_result result = MR_NOTHING_AWAITED;
     uint64_t deadline = mr_clock_ms() + patience_ms;
     for (size_t i = 0; i < awaited.count; i++) {
         mr_mark mark = awaited.marks[i];
-        if (mr_stream_fenced(mark.stream, mark.tick)) {
+        if (result != MR_WAIT_FAILED && mr_stream_fenced(mark.stream, mark.tick)) {
             if (!mr_stream_reached(mark.stream, mark.tick))
                 mr_count(&heap->host_waits);
-            if (!mr_stream_await(mark.stream, mark.tick, deadline))
+            moor_status status = mr_stream_await(mark.stream, mark.tick, deadline);
+            if (status == MOOR_ERR_DRIVER)
+                result = MR_WAIT_FAILED;
+            else if (status != MOOR_OK)
                 result = MR_TIMED_OUT;
             else if (result != MR_TIMED_OUT)
                 result = MR_WAITED;

@@ -28,10 +28,12 @@ static inline size_t mr_heap_wait_rounds(const mr_heap *heap)
     return 3 + streams / MR_AWAITED_MAX;
 }
 
+/* Of several waits, the last in this order counts. */
 typedef enum mr_wait_result {
     MR_NOTHING_AWAITED,
     MR_WAITED,
-    MR_TIMED_OUT
+    MR_TIMED_OUT,
+    MR_WAIT_FAILED /* the driver's message is set */
 } mr_wait_result;
 
 /* Releases the supply lock, and makes the host wait for the awaited marks that have a fence. */

@@ -120,7 +120,8 @@ static moor_status take_uncovered(mr_request *request, mr_arena *own, uintptr_t 
     MR_TRY(draw_sequence(own, &sequence));
     mr_arena_lock(arena);
     moor_status status = mr_ranges_reserve(ranges);
-    mr_range *range = status == MOOR_OK ? mr_ranges_holding(ranges, address, request->size) : NULL;
+    mr_space *space = mr_arena_space(arena, address);
+    mr_range *range = status == MOOR_OK ? mr_space_holding(space, address, request->size) : NULL;
     if (range != NULL)
         range = mr_ranges_take_at(ranges, range, address, request->size);
     mr_mark frees = {arena->stream, arena->last_tick};
@@ -137,7 +138,7 @@ static moor_status take_uncovered(mr_request *request, mr_arena *own, uintptr_t 
     if (status == MOOR_OK && ordered)
         list_as(request, range, note, sequence);
     else
-        (void)mr_arena_give(arena, mr_arena_space(arena, address), range);
+        (void)mr_arena_give(arena, space, range);
     mr_arena_unlock(arena);
     return status;
 }

@@ -177,13 +177,13 @@ static void record_late(moor_stream *stream, uint64_t tick, mr_reach reach)
     }
 }
 
-static bool event_done(const moor_stream *stream, mr_event event, unsigned patience_ms)
+/* MOOR_ERR_BUSY if it has not finished. */
+static moor_status ask(const moor_stream *stream, mr_event event, unsigned patience_ms)
 {
     mr_backend *backend = stream->device->backend;
     bool done = false;
-    return backend->ops->event_done(backend, stream->device->index, event, patience_ms, &done) ==
-               MOOR_OK &&
-           done;
+    MR_TRY(backend->ops->event_done(backend, stream->device->index, event, patience_ms, &done));
+    return done ? MOOR_OK : MOOR_ERR_BUSY;
 }
 
 /* A query is dear, so try the two likely answers, all and none, before bisecting. */
@@ -193,7 +193,7 @@ static void query(moor_stream *stream)
     size_t unfinished = stream->fence_count;
     for (unsigned step = 0; finished < unfinished; step++) {
         size_t probe = step == 0 ? unfinished - 1 : step == 1 ? 0 : (finished + unfinished) / 2;
-        if (event_done(stream, stream->fences[probe].event, 0))
+        if (ask(stream, stream->fences[probe].event, 0) == MOOR_OK)
             finished = probe + 1;
         else
             unfinished = probe;
@@ -244,21 +244,23 @@ bool mr_stream_fenced(moor_stream *stream, uint64_t tick)
     return fenced;
 }
 
-bool mr_stream_await(moor_stream *stream, uint64_t tick, uint64_t deadline)
+moor_status mr_stream_await(moor_stream *stream, uint64_t tick, uint64_t deadline)
 {
     mr_mutex_lock(&stream->lock);
     const mr_fence *found = first_covering(stream, tick, false);
     mr_fence fence = found != NULL ? *found : (mr_fence){0};
     mr_mutex_unlock(&stream->lock);
-    /* The owner's frees need the lock meanwhile. They can only move this event later. */
     uint64_t now = mr_clock_ms();
-    if (found != NULL && !mr_stream_reached(stream, tick) && now < deadline &&
-        event_done(stream, fence.event, (unsigned)(deadline - now))) {
-        mr_mutex_lock(&stream->lock);
-        reach_tick(stream, fence.tick);
-        mr_mutex_unlock(&stream->lock);
-    }
-    return mr_stream_reached(stream, tick);
+    if (mr_stream_reached(stream, tick))
+        return MOOR_OK;
+    if (found == NULL || now >= deadline)
+        return MOOR_ERR_BUSY;
+    /* The owner's frees need the lock meanwhile. They can only move this event later. */
+    MR_TRY(ask(stream, fence.event, (unsigned)(deadline - now)));
+    mr_mutex_lock(&stream->lock);
+    reach_tick(stream, fence.tick);
+    mr_mutex_unlock(&stream->lock);
+    return MOOR_OK;
 }
 
 static void drop_token(mr_graph_token *token)

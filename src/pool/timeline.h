@@ -117,6 +117,16 @@ static inline void mr_stream_drop(moor_stream *stream)
     __atomic_fetch_sub(&stream->holds, 1, __ATOMIC_RELEASE);
 }
 
+/* For a stream that nothing may hold any more. Fails while it is being given a new life; on
+ * success it may be in one. */
+static inline bool mr_stream_try_hold(moor_stream *stream)
+{
+    if (__atomic_fetch_add(&stream->holds, 1, __ATOMIC_ACQUIRE) >= 0)
+        return true;
+    mr_stream_drop(stream);
+    return false;
+}
+
 /* Records a timely fence if the stream may be touched. `given` says that this call was given it. */
 void mr_stream_fence(moor_stream *stream, bool given);
 
@@ -136,8 +146,8 @@ bool mr_stream_wait(moor_stream *waiter, moor_stream *stream, uint64_t tick, uin
 /* Whether a fence covers `tick`, so that the host can wait for it. */
 bool mr_stream_fenced(moor_stream *stream, uint64_t tick);
 
-/* Makes the host wait for a fenced tick, at most until `deadline` on mr_clock_ms. */
-bool mr_stream_await(moor_stream *stream, uint64_t tick, uint64_t deadline);
+/* Makes the host wait for a fenced tick. MOOR_ERR_BUSY if `deadline` on mr_clock_ms comes first. */
+moor_status mr_stream_await(moor_stream *stream, uint64_t tick, uint64_t deadline);
 
 /* Readies a stream that nothing holds for a new life, keeping its events. */
 void mr_stream_reset(moor_stream *stream, mr_stream_type type, void *native);

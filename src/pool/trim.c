@@ -54,6 +54,8 @@ moor_status mr_heap_trim(mr_heap *heap, size_t keep, mr_reach reach)
             return status;
         }
         waited = mr_awaited_unlock_and_wait(heap, MR_PATIENCE_MS);
+        if (waited == MR_WAIT_FAILED)
+            return MOOR_ERR_DRIVER;
         if (waited == MR_NOTHING_AWAITED)
             return MOOR_OK;
     }

@@ -11,13 +11,16 @@ typedef struct {
     unsigned calls;
 } hoard;
 
-static int free_one(void *user, moor_pool *pool, size_t size, unsigned attempt)
+static int free_one(void *user, const moor_pressure *pressure)
 {
+    moor_pool *pool = pressure->pool;
     hoard *h = user;
     void *block = NULL;
     assert_ptr_equal(pool, h->pool);
-    assert_int_equal(size, h->size);
-    assert_int_equal(attempt, h->calls++);
+    assert_int_equal(pressure->struct_size, sizeof *pressure);
+    assert_int_equal(pressure->size, h->size);
+    assert_null(pressure->stream);
+    assert_int_equal(pressure->attempt, h->calls++);
     /* Would come back here, and be counted, if failures inside did call the callback. */
     assert_status(moor_alloc(pool, 5 * UNIT, NULL, &block), MOOR_ERR_OUT_OF_MEMORY);
     assert_status(moor_pool_grant(pool, 77), MOOR_ERR_BAD_DEVICE);
@@ -51,12 +54,13 @@ TEST(the_pressure_callback_frees_until_the_block_fits)
     assert_int_equal(h.calls, 2);
 }
 
-static int lift_limit(void *user, moor_pool *pool, size_t size, unsigned attempt)
+static int lift_limit(void *user, const moor_pressure *pressure)
 {
     (void)user;
-    assert_ok(moor_pool_on_pressure(pool, NULL, NULL));
-    assert_ok(moor_pool_set_limit(pool, size));
-    return attempt == 0;
+    assert_contains(moor_error_message(), "limit");
+    assert_ok(moor_pool_on_pressure(pressure->pool, NULL, NULL));
+    assert_ok(moor_pool_set_limit(pressure->pool, pressure->size));
+    return pressure->attempt == 0;
 }
 
 TEST(the_pressure_callback_may_raise_the_limit_and_remove_itself)

@@ -74,10 +74,24 @@ TEST(pinned_memory_needs_no_grant_and_pageable_memory_takes_none)
     assert_status(moor_pool_grant(default_pool(MOOR_HOST, 0), 1), MOOR_ERR_UNSUPPORTED);
 }
 
+/* No call names the peer's stream, so only the grant says that its work matters. */
+TEST(closing_waits_for_a_peer)
+{
+    scene_open(&(mr_sim_options){.busy = true}, NULL);
+    moor_pool *pool = pool_of(policy);
+    char *block = take(pool, SIZE);
+    assert_ok(moor_pool_grant(pool, 1));
+    /* The application has its own hold on the peer's context. */
+    assert_ok(rig.backend->ops->device_open(rig.backend, 1, &(mr_device_facts){0}));
+    assert_ok(mr_sim_write(rig.sim, 1, NULL, (uintptr_t)block, SIZE, 1));
+    scene_close();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         ON_EACH_POLICY(grants_add_up_and_cover_present_and_later_memory),
+        ON_EACH_POLICY(closing_waits_for_a_peer),
         SCENE(a_grant_follows_pages_that_move_and_come_back),
         ON_EACH_POLICY(a_device_that_is_no_peer_is_refused_and_left_alone),
         SCENE(pinned_memory_needs_no_grant_and_pageable_memory_takes_none),

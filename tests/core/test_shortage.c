@@ -184,6 +184,25 @@ static void a_stalled_stream_does_not_hold_up_memory_behind_another(void **state
     world_finish();
 }
 
+static void a_failed_device_is_not_called_out_of_memory(void **state)
+{
+    block again;
+    world_open((world_options){.sim = {.busy = true},
+                               .policy = policy_of(state),
+                               .limit = 8 * MR_MIB,
+                               .slack = MOOR_SLACK_NEVER_WAIT});
+    lane first = lane_attached(0);
+    lane second = lane_attached(0);
+    block_free(block_new(8 * MR_MIB, first), first);
+    mr_sim_fail_all(world.sim, MR_SIM_ONLY(MR_SIM_OP_EVENT_DONE), MOOR_ERR_DRIVER);
+    assert_status(block_try(8 * MR_MIB, second, &again), MOOR_ERR_DRIVER);
+    if (policy_of(state) != MOOR_POLICY_FIXED)
+        assert_status(moor_pool_trim(world.pool, 0), MOOR_ERR_DRIVER);
+    mr_sim_fail_all(world.sim, 0, MOOR_OK);
+    block_free(block_new(8 * MR_MIB, second), second);
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -192,6 +211,7 @@ int main(void)
         POLICY_TESTS(there_may_be_more_streams_than_pages),
         WORLD_TEST(a_waiter_that_is_overtaken_waits_again),
         POLICY_TESTS(one_wait_frees_all_the_pending_blocks_that_it_covers),
+        POLICY_TESTS(a_failed_device_is_not_called_out_of_memory),
         WORLD_TEST(numbers_rise_on_a_stream_that_changes_arenas),
         WORLD_TEST(a_stalled_stream_does_not_hold_up_memory_behind_another),
     };

@@ -88,7 +88,7 @@ void the_pressure_callback_can_make_room_on_a_full_card()
     Stream stream = fixture.attached_stream();
     Cache cache = {fixture, stream, fill_the_card(fixture, stream)};
     size_t cached_blocks = cache.blocks.size();
-    auto evict = [](void *user, moor_pool *, size_t, unsigned) -> int {
+    auto evict = [](void *user, const moor_pressure *) -> int {
         auto *from = static_cast<Cache *>(user);
         if (from->blocks.empty())
             return 0;
