@@ -115,8 +115,7 @@ static bool worth_rebinding(const mr_arena *arena, const moor_pool *pool, const 
 {
     const moor_pool *former = arena->shelf.pool;
     mr_stream_type type = MR_LOAD(arena->stream->type);
-    bool to_seal = mr_pool_is_private(pool) || MR_LOAD(stream->type) == MR_STREAM_GRAPH;
-    if (to_seal && mr_arena_held(arena) > SMALL_ENOUGH_TO_SEAL)
+    if (mr_serves_a_graph(pool, stream) && mr_arena_held(arena) > SMALL_ENOUGH_TO_SEAL)
         return false;
     return arena->vacated || type == MR_STREAM_CLOSED || type == MR_STREAM_GRAPH ||
            (type == MR_STREAM_RAW && arena->heap->arena_count >= ARENAS_KEPT) ||

@@ -128,12 +128,6 @@ static bool may_take_from(const mr_request *request, mr_arena *donor)
            (request->effort == MR_HARD ? MR_WAITABLE : MR_READY);
 }
 
-/* What such an arena takes is lent to nobody. */
-static bool for_a_graph(const mr_request *request)
-{
-    return mr_pool_is_private(request->pool) || MR_LOAD(request->stream->type) == MR_STREAM_GRAPH;
-}
-
 /* Takes the upper half of a range that fits, or more if need be, so that misses stay rare. */
 static moor_status take_fitting(mr_request *request, mr_arena *donor)
 {
@@ -145,7 +139,7 @@ static moor_status take_fitting(mr_request *request, mr_arena *donor)
     if (range != NULL) {
         end = mr_range_end(range);
         start = mr_align_down(end - request->size, request->alignment);
-        if (!for_a_graph(request))
+        if (!mr_serves_a_graph(request->pool, request->stream))
             start = mr_min(start, mr_align_down(end - range->size / 2, MR_GRANULE));
     }
     mr_arena_unlock(donor);
@@ -210,7 +204,7 @@ static moor_status grow(mr_request *request)
     }
     bool moved = false;
     mr_request gatherer = *request;
-    if (for_a_graph(request)) {
+    if (mr_serves_a_graph(request->pool, request->stream)) {
         /* The ranges merge in the idle arena, from which the next try takes what it needs. */
         gatherer.pool = &heap->pool;
         gatherer.stream = &heap->commons->idle;

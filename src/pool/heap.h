@@ -155,6 +155,13 @@ static inline bool mr_pool_is_private(const moor_pool *pool)
     return pool != &pool->heap->pool;
 }
 
+/* Whether the arena of that pool and stream is one to be sealed: what it takes is lent to nobody.
+ */
+static inline bool mr_serves_a_graph(const moor_pool *pool, const moor_stream *stream)
+{
+    return mr_pool_is_private(pool) || MR_LOAD(stream->type) == MR_STREAM_GRAPH;
+}
+
 static inline int mr_heap_device_index(const mr_heap *heap)
 {
     return heap->device != NULL ? heap->device->index : MOOR_NO_DEVICE;

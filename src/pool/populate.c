@@ -1,7 +1,6 @@
 /* Fills holes with pages: choose them all, map them all, and only then make them free range. */
 #include "pool/paged.h"
 
-#include "base/bytes.h"
 #include "base/status.h"
 
 size_t mr_populate_overshoot(const mr_heap *heap)
