@@ -1,5 +1,6 @@
 /* Moorage: stream-ordered accelerator memory. This header has the everyday calls; see also
- * stream.h (streams and graph capture), pool.h (your own pools) and tracker.h (the pointer index).
+ * stream.h (streams and graph capture), pool.h (your own pools), host.h (pinned memory), copy.h
+ * and tracker.h (the pointer index).
  *
  * Rules for every call, unless it says otherwise:
  * - Any thread may make it at any time. It leaves the thread's current device unchanged.
@@ -59,6 +60,7 @@ typedef enum moor_status {
     MOOR_ERR_UNSUPPORTED = 15,     /* the backend or pool lacks this */
     MOOR_ERR_NO_DRIVER = 16,       /* the backend's driver is not installed */
     MOOR_ERR_DRIVER = 17,          /* the driver failed; the message has its code */
+    MOOR_ERR_CANCELLED = 18,       /* at the caller's wish */
     MOOR_STATUS_FORCE_32_BITS = 0x7fffffff
 } moor_status;
 
@@ -69,7 +71,7 @@ typedef enum moor_kind {
     MOOR_KIND_FORCE_32_BITS = 0x7fffffff
 } moor_kind;
 
-/* For host memory that belongs to no device. Its NULL stream means MOOR_STREAM_IDLE. */
+/* For host memory that belongs to no device. Its NULL stream is one with no work. */
 #define MOOR_NO_DEVICE (-1)
 
 /* Wherever a stream is taken: NULL is the legacy default stream of the block's device. */
@@ -120,6 +122,8 @@ MOOR_API moor_status moor_alloc(moor_pool *pool, size_t size, moor_stream *strea
 
 /* Fail with MOOR_ERR_ADDRESS_TAKEN when `address` cannot be had. */
 #define MOOR_ALLOC_REQUIRE_ADDRESS 0x1u
+/* Share no page, and so no registration, with another block. For segmented pools. */
+#define MOOR_ALLOC_OWN_PAGES 0x2u
 
 typedef struct moor_alloc_options {
     size_t struct_size;
@@ -177,8 +181,9 @@ typedef struct moor_info {
 } moor_info;
 #define MOOR_INFO_INIT MOOR_STRUCT_INIT(moor_info)
 
-/* Finds the innermost live block or tracked range that holds `pointer`, and checks that `length`
- * bytes from there lie within its size. Takes no lock and calls no driver. */
+/* Finds the innermost live block or tracked range that holds `pointer`, or else the registered
+ * range (host.h) that reaches furthest from it, and checks that `length` bytes from there lie
+ * within its size. Takes no lock and calls no driver. */
 MOOR_API moor_status moor_lookup(moor_context *context, const void *pointer, size_t length,
                                  moor_info *info);
 
@@ -204,6 +209,10 @@ typedef struct moor_stats {
     uint64_t pages_moved;  /* mapped at a further address */
     uint64_t stream_waits; /* one stream made to wait for another */
     uint64_t host_waits;   /* the host waited for the device */
+    /* The rest is for pools that pin their own memory (host.h), and not their private pools. */
+    size_t locked;         /* the part of reserved that is pinned by now */
+    size_t misplaced;      /* the part that is not on the NUMA node wanted, by samples */
+    uint64_t pin_failures; /* times that pageable memory was taken instead */
 } moor_stats;
 #define MOOR_STATS_INIT MOOR_STRUCT_INIT(moor_stats)
 

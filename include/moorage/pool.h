@@ -52,6 +52,11 @@ typedef struct moor_pool_options {
     const moor_source *source; /* copied. Default: the backend's memory of that kind */
     size_t limit;              /* most bytes to reserve. Default: no limit */
     size_t padding;            /* default tail padding of its blocks */
+    /* A free that leaves more than this cached gives back what it can, for which the driver may
+     * wait for the device. Memory that queued work still uses goes at a later free or trim.
+     * Default: no cap. */
+    size_t cache_limit;
+    const struct moor_host_options *host; /* for MOOR_PINNED; see host.h. Copied. */
 } moor_pool_options;
 #define MOOR_POOL_OPTIONS_INIT MOOR_STRUCT_INIT(moor_pool_options)
 
@@ -63,14 +68,15 @@ MOOR_API moor_status moor_pool_create(moor_context *context, const moor_pool_opt
 
 /* Waits for the device, then gives all of the pool's memory back. No other call on the pool or its
  * blocks may be running, and no capture. Returns MOOR_ERR_BUSY if a block is live (unless forced),
- * a private pool is held, or another pool lies inside it. Default pools are refused. Like
- * moor_close, it emits no events. */
+ * a private pool is held, or another pool or a registered range lies inside it. Default pools are
+ * refused. Like moor_close, it emits no events. */
 MOOR_API moor_status moor_pool_destroy(moor_pool *pool, uint64_t flags);
 
 /* The region that a fixed pool hands out. Other pools return MOOR_ERR_UNSUPPORTED. */
 MOOR_API moor_status moor_pool_region(moor_pool *pool, void **base, size_t *size);
 
-/* Lets `device` read and write all of the pool's memory, present and future. */
+/* Lets `device` read and write all of the pool's memory, present and future. A pinned pool on
+ * MOOR_NO_DEVICE is registered, all or nothing, and is that device's from then on. */
 MOOR_API moor_status moor_pool_grant(moor_pool *pool, int device);
 
 /* Resets the peaks and keeps them exact across streams from now on. That costs each allocation

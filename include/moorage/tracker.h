@@ -47,7 +47,7 @@ typedef struct moor_usage {
     size_t struct_size;
     size_t device;  /* live blocks of device memory */
     size_t host;    /* live blocks of pinned and pageable host memory */
-    size_t foreign; /* ranges added with moor_track */
+    size_t foreign; /* ranges added with moor_track, and holds on your own memory (host.h) */
 } moor_usage;
 #define MOOR_USAGE_INIT MOOR_STRUCT_INIT(moor_usage)
 
@@ -64,8 +64,9 @@ MOOR_API moor_status moor_walk(moor_context *context, moor_walk_fn *visit, void 
  * The layout is for people and may change. */
 MOOR_API moor_status moor_print(moor_context *context, const void *address, FILE *out);
 
-/* Waits for `device`, frees all its blocks, forgets its foreign ranges and trims its pools, which
- * stay usable. `count`, if not NULL, gets the number of blocks and ranges removed. No other call
+/* Waits for `device`, undoes the holds made for it alone, frees all its blocks, forgets its foreign
+ * ranges and trims its pools, which stay usable. `count`, if not NULL, gets the number of holds,
+ * blocks and ranges removed. No other call
  * for that device may be running. Returns MOOR_ERR_BUSY if a pool lies inside one of them, a
  * private pool is held or a capture is announced. The driver's context is not reset. */
 MOOR_API moor_status moor_device_reset(moor_context *context, int device, size_t *count);

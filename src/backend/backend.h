@@ -10,7 +10,7 @@
 #ifndef MR_BACKEND_BACKEND_H
 #define MR_BACKEND_BACKEND_H
 
-#include <moorage/moorage.h>
+#include <moorage/copy.h>
 
 #include <stdbool.h>
 
@@ -28,6 +28,35 @@ typedef struct mr_device_facts {
     size_t capacity;    /* bytes of device memory */
     size_t granularity; /* of pages and mappings, a power of two; 0 if the device cannot map */
 } mr_device_facts;
+
+typedef enum mr_memory_type {
+    MR_MEMORY_PAGEABLE, /* or unknown to the driver */
+    MR_MEMORY_PINNED,
+    MR_MEMORY_DEVICE,
+} mr_memory_type;
+
+/* What the driver knows of an address. The rest is zero for pageable memory. */
+typedef struct mr_pointer_facts {
+    mr_memory_type type;
+    int device;     /* of device memory */
+    uintptr_t base; /* of the registration, allocation or reservation */
+    size_t size;
+    bool read_only;
+} mr_pointer_facts;
+
+typedef enum mr_direction {
+    MR_TO_DEVICE,
+    MR_TO_HOST,
+    MR_DEVICE_TO_DEVICE,
+} mr_direction;
+
+/* Copies between the host and the stream's device, or between any two devices. The host's side is
+ * by its host address, and either pageable or within one registration. */
+typedef struct mr_route {
+    mr_direction direction;
+    int to_device; /* these two for MR_DEVICE_TO_DEVICE only */
+    int from_device;
+} mr_route;
 
 typedef struct mr_backend_ops {
     const char *name;
@@ -67,6 +96,43 @@ typedef struct mr_backend_ops {
     moor_status (*set_access)(mr_backend *backend, int device, uintptr_t address, size_t size,
                               uint64_t devices);
 
+    /* The NUMA node nearest to a device, or -1 if unknown. Any device; creates no context. */
+    int (*device_node)(mr_backend *backend, int device);
+    /* Needs no open device, and creates no context. */
+    moor_status (*pointer_facts)(mr_backend *backend, uintptr_t address, mr_pointer_facts *facts);
+
+    /* Pins a range, in multiples of `pin_unit`, for all devices. It lasts while `device` is open in
+     * some backend of this driver. MOOR_ERR_OVERLAP if any of it is pinned already, by anyone.
+     * Never ask for `read_only` on a private mapping: CUDA may not return from that. */
+    moor_status (*host_register)(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                 bool read_only);
+    /* Takes one whole registration. May wait for the device, but cannot be trusted to. */
+    moor_status (*host_unregister)(mr_backend *backend, int device, uintptr_t address, size_t size);
+    /* Where kernels on `device` find a pinned byte. Linear within one registration. */
+    moor_status (*host_alias)(mr_backend *backend, int device, uintptr_t address, uintptr_t *alias);
+
+    /* These queue work on a stream of `device`, and may be captured. With pageable memory, `copy`
+     * is done with that when it returns, and may wait for the stream. `fill` takes device memory.
+     */
+    moor_status (*copy)(mr_backend *backend, int device, void *stream, mr_route route,
+                        moor_transfer transfer);
+    moor_status (*fill)(mr_backend *backend, int device, void *stream, uintptr_t address,
+                        uint8_t byte, size_t size);
+    /* Many copies of pinned or device memory, in no order among themselves, with as few driver
+     * calls as this driver and stream allow. */
+    moor_status (*copy_many)(mr_backend *backend, int device, void *stream, mr_route route,
+                             const moor_transfer *transfers, size_t count);
+    /* Readies the gather kernel. May be repeated, and the first time may wait for the device.
+     * MOOR_ERR_UNSUPPORTED if the backend has none, or the driver cannot compile it. */
+    moor_status (*gather_load)(mr_backend *backend, int device);
+    /* Queues a kernel of at most `width` thread blocks (0: its own choice) that does `count`
+     * transfers. It reads them when it runs, from the moor_transfer array at `table`. That address
+     * and those in it are the device's: its own memory, or aliases. */
+    moor_status (*gather)(mr_backend *backend, int device, void *stream, uintptr_t table,
+                          size_t count, unsigned width);
+    /* Waits for the stream's work. MOOR_ERR_BUSY, and no harm, as for `stream_wait`. */
+    moor_status (*stream_sync)(mr_backend *backend, int device, void *stream);
+
     /* Streams made here do not synchronise with the legacy stream. */
     moor_status (*stream_create)(mr_backend *backend, int device, void **stream);
     moor_status (*stream_destroy)(mr_backend *backend, int device, void *stream);
@@ -99,6 +165,9 @@ typedef struct mr_backend_ops {
 struct mr_backend {
     const mr_backend_ops *ops;
     int device_count; /* 1 to MR_MAX_DEVICES */
+    /* The same in all backends that see each other's registrations. Only compared. */
+    const void *driver;
+    size_t pin_unit; /* a power of two; 1 where registrations may share a page */
 };
 
 /* Opens the backend of that name. NULL takes the installed vendor driver, and "host" only when

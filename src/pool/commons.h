@@ -3,6 +3,7 @@
 #define MR_POOL_COMMONS_H
 
 #include "base/settings.h"
+#include "pin/ledger.h"
 #include "pool/device.h"
 #include "track/tracker.h"
 
@@ -10,6 +11,7 @@ typedef struct mr_commons {
     mr_tracker tracker;
     mr_backend *backend;
     mr_device *devices;
+    mr_pins pins;
     mr_settings settings;
     moor_stream idle;
     moor_stream never; /* for the rare free whose order cannot be recorded for lack of memory */

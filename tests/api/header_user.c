@@ -21,6 +21,14 @@ int main(void)
     USE(moor_source, MOOR_SOURCE_INIT);
     USE(moor_pool_options, MOOR_POOL_OPTIONS_INIT);
 #endif
+#ifdef MOORAGE_HOST_H
+    USE(moor_host_options, MOOR_HOST_OPTIONS_INIT);
+    USE(moor_register_options, MOOR_REGISTER_OPTIONS_INIT);
+    USE(uint64_t, MOOR_FOREVER);
+#endif
+#ifdef MOORAGE_COPY_H
+    USE(moor_batch_options, MOOR_BATCH_OPTIONS_INIT);
+#endif
 #ifdef MOORAGE_TRACKER_H
     USE(moor_foreign, MOOR_FOREIGN_INIT);
     USE(moor_usage, MOOR_USAGE_INIT);
