@@ -183,6 +183,35 @@ static moor_status meter_set_access(mr_backend *backend, int device, uintptr_t a
     return PASS(backend, set_access, device, address, size, devices);
 }
 
+static int meter_device_node(mr_backend *backend, int device)
+{
+    return PASS(backend, device_node, device);
+}
+
+static moor_status meter_pointer_facts(mr_backend *backend, uintptr_t address,
+                                       mr_pointer_facts *facts)
+{
+    return PASS(backend, pointer_facts, address, facts);
+}
+
+static moor_status meter_host_register(mr_backend *backend, int device, uintptr_t address,
+                                       size_t size, bool read_only)
+{
+    return PASS(backend, host_register, device, address, size, read_only);
+}
+
+static moor_status meter_host_unregister(mr_backend *backend, int device, uintptr_t address,
+                                         size_t size)
+{
+    return PASS(backend, host_unregister, device, address, size);
+}
+
+static moor_status meter_host_alias(mr_backend *backend, int device, uintptr_t address,
+                                    uintptr_t *alias)
+{
+    return PASS(backend, host_alias, device, address, alias);
+}
+
 static moor_status meter_stream_create(mr_backend *backend, int device, void **stream)
 {
     return PASS(backend, stream_create, device, stream);
@@ -252,6 +281,11 @@ static const mr_backend_ops metered = {
     .map = meter_map,
     .unmap = meter_unmap,
     .set_access = meter_set_access,
+    .device_node = meter_device_node,
+    .pointer_facts = meter_pointer_facts,
+    .host_register = meter_host_register,
+    .host_unregister = meter_host_unregister,
+    .host_alias = meter_host_alias,
     .stream_create = meter_stream_create,
     .stream_destroy = meter_stream_destroy,
     .stream_identify = meter_stream_identify,

@@ -427,7 +427,8 @@ static void leaks_are_listed(void **state)
     mr_sim_held held = mr_sim_leaks(sim);
     assert_int_equal(held.total, 7);
     assert_string_equal(held.text,
-                        "1 pages, 1 mappings, 1 reservations, 1 allocations, 1 events, 2 streams");
+                        "1 pages, 1 mappings, 1 reservations, 1 allocations, 0 registrations, "
+                        "1 events, 2 streams");
     mr_sim_close(sim);
 }
 

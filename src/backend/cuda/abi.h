@@ -11,6 +11,7 @@
     X(mr_cu_result, unsigned, CUresult)                                                            \
     X(mr_cu_device, int, CUdevice)                                                                 \
     X(mr_cu_attribute, unsigned, CUdevice_attribute)                                               \
+    X(mr_cu_pointer_attribute, unsigned, CUpointer_attribute)                                      \
     X(mr_cu_capture_status, unsigned, CUstreamCaptureStatus)                                       \
     X(mr_cu_capture_mode, unsigned, CUstreamCaptureMode)                                           \
     X(mr_cu_granularity_kind, unsigned, CUmemAllocationGranularity_flags)                          \
@@ -63,6 +64,8 @@ struct mr_cu_access {
     X(MR_CU_INVALID_CONTEXT, 201, CUDA_ERROR_INVALID_CONTEXT)                                      \
     X(MR_CU_NOT_READY, 600, CUDA_ERROR_NOT_READY)                                                  \
     X(MR_CU_PEER_ALREADY_ENABLED, 704, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)                     \
+    X(MR_CU_ALREADY_REGISTERED, 712, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)                    \
+    X(MR_CU_NOT_REGISTERED, 713, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED)                            \
     X(MR_CU_NOT_PERMITTED, 800, CUDA_ERROR_NOT_PERMITTED)                                          \
     X(MR_CU_NOT_SUPPORTED, 801, CUDA_ERROR_NOT_SUPPORTED)                                          \
     X(MR_CU_CAPTURE_UNSUPPORTED, 900, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)                       \
@@ -83,6 +86,18 @@ struct mr_cu_access {
     X(MR_CU_LEAST_GRANULARITY, 0, CU_MEM_ALLOC_GRANULARITY_MINIMUM)                                \
     X(MR_CU_HOST_PORTABLE, 1, CU_MEMHOSTALLOC_PORTABLE)                                            \
     X(MR_CU_HOST_MAPPED, 2, CU_MEMHOSTALLOC_DEVICEMAP)                                             \
+    X(MR_CU_REGISTER_PORTABLE, 1, CU_MEMHOSTREGISTER_PORTABLE)                                     \
+    X(MR_CU_REGISTER_MAPPED, 2, CU_MEMHOSTREGISTER_DEVICEMAP)                                      \
+    X(MR_CU_REGISTER_READ_ONLY, 8, CU_MEMHOSTREGISTER_READ_ONLY)                                   \
+    X(MR_CU_POINTER_CONTEXT, 1, CU_POINTER_ATTRIBUTE_CONTEXT)                                      \
+    X(MR_CU_POINTER_TYPE, 2, CU_POINTER_ATTRIBUTE_MEMORY_TYPE)                                     \
+    X(MR_CU_POINTER_DEVICE, 9, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)                                \
+    X(MR_CU_POINTER_BASE, 11, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)                               \
+    X(MR_CU_POINTER_SIZE, 12, CU_POINTER_ATTRIBUTE_RANGE_SIZE)                                     \
+    X(MR_CU_POINTER_ACCESS, 16, CU_POINTER_ATTRIBUTE_ACCESS_FLAGS)                                 \
+    X(MR_CU_POINTER_READ_ONLY, 1, CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ)                           \
+    X(MR_CU_MEMORY_HOST, 1, CU_MEMORYTYPE_HOST)                                                    \
+    X(MR_CU_MEMORY_DEVICE, 2, CU_MEMORYTYPE_DEVICE)                                                \
     X(MR_CU_STREAM_NON_BLOCKING, 1, CU_STREAM_NON_BLOCKING)                                        \
     X(MR_CU_EVENT_NO_TIMING, 2, CU_EVENT_DISABLE_TIMING)                                           \
     X(MR_CU_OBJECT_NO_SYNC, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
@@ -107,6 +122,7 @@ enum {
     X(cuDeviceGet, (mr_cu_device *, int)) \
     X(cuDeviceGetAttribute, (int *, mr_cu_attribute, mr_cu_device)) \
     X(cuDeviceTotalMem_v2, (size_t *, mr_cu_device)) \
+    X(cuDeviceGetPCIBusId, (char *, int, mr_cu_device)) \
     X(cuDeviceCanAccessPeer, (int *, mr_cu_device, mr_cu_device)) \
     X(cuDevicePrimaryCtxRetain, (mr_cu_context *, mr_cu_device)) \
     X(cuDevicePrimaryCtxRelease_v2, (mr_cu_device)) \
@@ -121,6 +137,10 @@ enum {
     X(cuMemFree_v2, (mr_cu_address)) \
     X(cuMemHostAlloc, (void **, size_t, unsigned)) \
     X(cuMemFreeHost, (void *)) \
+    X(cuMemHostRegister_v2, (void *, size_t, unsigned)) \
+    X(cuMemHostUnregister, (void *)) \
+    X(cuMemHostGetDevicePointer_v2, (mr_cu_address *, void *, unsigned)) \
+    X(cuPointerGetAttributes, (unsigned, mr_cu_pointer_attribute *, void **, mr_cu_address)) \
     X(cuMemGetAllocationGranularity, \
       (size_t *, const mr_cu_page_properties *, mr_cu_granularity_kind)) \
     X(cuMemAddressReserve, (mr_cu_address *, size_t, size_t, mr_cu_address, unsigned long long)) \

@@ -104,6 +104,11 @@ static const mr_backend_ops ops = {
     .map = mr_cuda_map,
     .unmap = mr_cuda_unmap,
     .set_access = mr_cuda_set_access,
+    .device_node = mr_cuda_device_node,
+    .pointer_facts = mr_cuda_pointer_facts,
+    .host_register = mr_cuda_host_register,
+    .host_unregister = mr_cuda_host_unregister,
+    .host_alias = mr_cuda_host_alias,
     .stream_create = mr_cuda_stream_create,
     .stream_destroy = mr_cuda_stream_destroy,
     .stream_identify = mr_cuda_stream_identify,
@@ -127,7 +132,7 @@ static moor_status start(mr_cuda *cuda)
     count = count < MR_MAX_DEVICES ? count : MR_MAX_DEVICES;
     for (int device = 0; device < count; device++)
         MR_CUDA_DO(&visit, cuDeviceGet, &cuda->handles[device], device);
-    cuda->backend = (mr_backend){&ops, count};
+    cuda->backend = (mr_backend){&ops, count, .driver = &ops, .pin_unit = 1};
     return mr_cuda_leave(&visit);
 }
 

@@ -152,6 +152,17 @@ moor_status mr_cuda_unmap(mr_backend *backend, int device, uintptr_t address, si
 moor_status mr_cuda_set_access(mr_backend *backend, int device, uintptr_t address, size_t size,
                                uint64_t devices);
 
+/* ---- pin.c ---- */
+
+int mr_cuda_device_node(mr_backend *backend, int device);
+moor_status mr_cuda_pointer_facts(mr_backend *backend, uintptr_t address, mr_pointer_facts *facts);
+moor_status mr_cuda_host_register(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                  bool read_only);
+moor_status mr_cuda_host_unregister(mr_backend *backend, int device, uintptr_t address,
+                                    size_t size);
+moor_status mr_cuda_host_alias(mr_backend *backend, int device, uintptr_t address,
+                               uintptr_t *alias);
+
 /* ---- stream.c ---- */
 
 moor_status mr_cuda_stream_create(mr_backend *backend, int device, void **stream);

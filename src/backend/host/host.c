@@ -109,6 +109,36 @@ static moor_status host_set_access(mr_backend *backend, int device, uintptr_t ad
     return mr_ram_set_access(address, size);
 }
 
+static int host_device_node(mr_backend *backend, int device)
+{
+    return -1;
+}
+
+/* The CPU reaches all memory where it is, so nothing is locked and there is nothing to record. */
+static moor_status host_pointer_facts(mr_backend *backend, uintptr_t address,
+                                      mr_pointer_facts *facts)
+{
+    *facts = (mr_pointer_facts){0};
+    return MOOR_OK;
+}
+
+static moor_status host_register(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                 bool read_only)
+{
+    return MOOR_OK;
+}
+
+static moor_status host_unregister(mr_backend *backend, int device, uintptr_t address, size_t size)
+{
+    return MOOR_OK;
+}
+
+static moor_status host_alias(mr_backend *backend, int device, uintptr_t address, uintptr_t *alias)
+{
+    *alias = address;
+    return MOOR_OK;
+}
+
 static moor_status host_stream_create(mr_backend *backend, int device, void **stream)
 {
     *stream = (void *)new_handle();
@@ -191,6 +221,11 @@ static const mr_backend_ops ops = {
     .map = host_map,
     .unmap = host_unmap,
     .set_access = host_set_access,
+    .device_node = host_device_node,
+    .pointer_facts = host_pointer_facts,
+    .host_register = host_register,
+    .host_unregister = host_unregister,
+    .host_alias = host_alias,
     .stream_create = host_stream_create,
     .stream_destroy = host_stream_destroy,
     .stream_identify = host_stream_identify,
@@ -208,7 +243,7 @@ moor_status mr_host_open(mr_backend **backend)
     host *fresh = mr_meta_alloc(sizeof *fresh);
     if (fresh == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    fresh->backend = (mr_backend){&ops, 1};
+    fresh->backend = (mr_backend){&ops, 1, .driver = &ops, .pin_unit = 1};
     mr_ram_init(&fresh->ram);
     *backend = &fresh->backend;
     return MOOR_OK;

@@ -93,6 +93,30 @@ void mr_sim_host_check(mr_sim *sim, uintptr_t address, size_t size, uint64_t tag
     host_access(sim, (mr_sim_access){address, size, tag, false});
 }
 
+/* ---- Another library's registrations ---- */
+
+static moor_status register_foreign(mr_sim *sim, int device, uintptr_t address, size_t size,
+                                    uintptr_t *alias)
+{
+    MR_TRY(mr_sim_valid_device(sim, device, "host_register"));
+    MR_TRY(mr_sim_register(sim, device, address, size, false, false));
+    sim->devices[device].started = true;
+    return alias != NULL ? mr_sim_host_alias(sim, device, address, alias) : MOOR_OK;
+}
+
+moor_status mr_sim_foreign_register(mr_sim *sim, int device, uintptr_t address, size_t size,
+                                    uintptr_t *alias)
+{
+    enter(sim);
+    return leave(sim, register_foreign(sim, device, address, size, alias));
+}
+
+moor_status mr_sim_foreign_unregister(mr_sim *sim, uintptr_t address, size_t size)
+{
+    enter(sim);
+    return leave(sim, mr_sim_unregister(sim, address, size, false));
+}
+
 /* ---- Stalls and waits ---- */
 
 moor_status mr_sim_stall(mr_sim *sim, int device, void *stream)

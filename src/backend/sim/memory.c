@@ -16,7 +16,7 @@ static unsigned size_class(size_t size)
     return mr_highest_bit(mr_max(size, MIN_ALLOCATION) - 1) + 1;
 }
 
-static moor_status take_addresses(mr_sim *sim, size_t size, uintptr_t *address)
+moor_status mr_sim_take_addresses(mr_sim *sim, size_t size, uintptr_t *address)
 {
     if (size <= MR_SIM_ADDRESS_HIGH - MR_SIM_ADDRESS_LOW) {
         mr_sim_list *spare = &sim->spare_addresses[size_class(size)];
@@ -35,7 +35,7 @@ static moor_status take_addresses(mr_sim *sim, size_t size, uintptr_t *address)
     return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "sim: no address range of %s is left", MR_BYTES(size));
 }
 
-static void return_addresses(mr_sim *sim, uintptr_t address, size_t size)
+void mr_sim_return_addresses(mr_sim *sim, uintptr_t address, size_t size)
 {
     (void)mr_sim_list_push(sim, &sim->spare_addresses[size_class(size)], (void *)address);
 }
@@ -91,6 +91,7 @@ static void drop_region(mr_sim *sim, mr_sim_region *region)
     if (region->page != NULL) {
         drop_page(sim, region->page);
     } else {
+        mr_sim_drop_aliases(sim, region);
         mr_sim_shadow_forget(sim, &sim->host, address, address + size);
         sim->counters.pinned -= size;
         (void)munmap((void *)address, size);
@@ -100,7 +101,7 @@ static void drop_region(mr_sim *sim, mr_sim_region *region)
 }
 
 /* Work that merely happens to have run does not excuse the call: the host must have seen it end. */
-static void expect_unused(mr_sim *sim, const mr_sim_region *region, const char *call)
+void mr_sim_expect_unused(mr_sim *sim, const mr_sim_region *region, const char *call)
 {
     const mr_sim_mark *user = mr_sim_clock_lacks(NULL, &region->users);
     if (user != NULL)
@@ -118,6 +119,11 @@ static moor_status take_pinned(mr_sim *sim, size_t size, uintptr_t *address)
     if (memory == MAP_FAILED)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "sim: no room for %s of pinned memory",
                        MR_BYTES(size));
+    if (mr_span_first(sim->regions, (uintptr_t)memory, (uintptr_t)memory + size) != NULL) {
+        (void)munmap(memory, size);
+        return mr_sim_refuse(sim, MR_SIM_UNMAPPED, "%p was unmapped while it was registered",
+                             memory);
+    }
     *address = (uintptr_t)memory;
     /* The caller's own memory may have been at these addresses before. */
     mr_sim_shadow_forget(sim, &sim->host, *address, *address + size);
@@ -129,7 +135,7 @@ static moor_status take_device(mr_sim *sim, int device, size_t size, mr_sim_page
                                uintptr_t *address)
 {
     MR_TRY(new_page(sim, device, size, page));
-    moor_status status = take_addresses(sim, size, address);
+    moor_status status = mr_sim_take_addresses(sim, size, address);
     if (status != MOOR_OK)
         drop_page(sim, *page);
     return status;
@@ -142,6 +148,7 @@ moor_status mr_sim_alloc(mr_sim *sim, int device, moor_kind kind, size_t size, u
     mr_sim_region *region = mr_sim_new(sim, sizeof *region);
     if (region == NULL)
         return mr_sim_no_memory();
+    region->device = device;
     moor_status status = kind == MOOR_PINNED
                              ? take_pinned(sim, size, address)
                              : take_device(sim, device, size, &region->page, address);
@@ -155,17 +162,17 @@ moor_status mr_sim_alloc(mr_sim *sim, int device, moor_kind kind, size_t size, u
 moor_status mr_sim_free(mr_sim *sim, int device, moor_kind kind, uintptr_t address, size_t size)
 {
     mr_sim_region *region = (mr_sim_region *)mr_span_exact(sim->regions, address, size);
-    if (region == NULL || region->is_mapping ||
+    if (region == NULL || region->is_mapping || region->registrant != MR_SIM_NO_REGISTRATION ||
         kind != (region->page != NULL ? MOOR_DEVICE : MOOR_PINNED) ||
         (region->page != NULL && region->page->device != device))
         return mr_sim_refuse(sim, MR_SIM_RULE,
                              "free of %zu bytes at %#" PRIxPTR
                              ", which is no allocation of kind %d on device %d",
                              size, address, (int)kind, device);
-    expect_unused(sim, region, "free");
+    mr_sim_expect_unused(sim, region, "free");
     drop_region(sim, region);
     if (kind == MOOR_DEVICE)
-        return_addresses(sim, address, size);
+        mr_sim_return_addresses(sim, address, size);
     return MOOR_OK;
 }
 
@@ -188,7 +195,7 @@ moor_status mr_sim_reserve(mr_sim *sim, size_t size, uintptr_t *address)
     mr_span *reservation = mr_sim_new(sim, sizeof *reservation);
     if (reservation == NULL)
         return mr_sim_no_memory();
-    moor_status status = take_addresses(sim, size, address);
+    moor_status status = mr_sim_take_addresses(sim, size, address);
     if (status != MOOR_OK) {
         free(reservation);
         return status;
@@ -218,7 +225,7 @@ moor_status mr_sim_unreserve(mr_sim *sim, uintptr_t address, size_t size)
         return mr_sim_refuse(sim, MR_SIM_RULE, "unreserve of %#" PRIxPTR " while pages are mapped",
                              address);
     drop_reservation(sim, reservation);
-    return_addresses(sim, address, size);
+    mr_sim_return_addresses(sim, address, size);
     return MOOR_OK;
 }
 
@@ -286,7 +293,7 @@ moor_status mr_sim_unmap(mr_sim *sim, uintptr_t address, size_t size)
         return mr_sim_refuse(sim, MR_SIM_RULE,
                              "unmap of %zu bytes at %#" PRIxPTR ", which is not one whole mapping",
                              size, address);
-    expect_unused(sim, region, "unmap");
+    mr_sim_expect_unused(sim, region, "unmap");
     drop_region(sim, region);
     return MOOR_OK;
 }
@@ -327,8 +334,13 @@ moor_status mr_sim_set_access(mr_sim *sim, uintptr_t address, size_t size, uint6
 
 void mr_sim_memory_destroy(mr_sim *sim)
 {
-    for (mr_span *span; (span = mr_span_first(sim->regions, 0, UINT64_MAX)) != NULL;)
-        drop_region(sim, (mr_sim_region *)span);
+    for (mr_span *span; (span = mr_span_first(sim->regions, 0, UINT64_MAX)) != NULL;) {
+        mr_sim_region *region = (mr_sim_region *)span;
+        if (region->registrant != MR_SIM_NO_REGISTRATION)
+            mr_sim_drop_registration(sim, region);
+        else
+            drop_region(sim, region);
+    }
     for (mr_span *span; (span = mr_span_first(sim->reservations, 0, UINT64_MAX)) != NULL;)
         drop_reservation(sim, span);
     mr_sim_table_destroy(sim, &sim->pages, drop_page);

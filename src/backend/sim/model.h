@@ -118,7 +118,8 @@ struct mr_sim {
 
     mr_sim_table pages;
     mr_span *reservations;
-    mr_span *regions; /* mappings and allocations, by address */
+    mr_span *regions; /* mappings, allocations and registrations, by address */
+    mr_span *aliases;
     size_t reservation_count;
     size_t allocation_count;
     uintptr_t fresh_address;
@@ -128,7 +129,7 @@ struct mr_sim {
     mr_sim_verdict verdict;
     mr_sim_counters counters;
     struct mr_sim_fault {
-        uint32_t ops;
+        uint64_t ops;
         uint64_t countdown;
         moor_status status;
     } fail_nth, fail_all;
@@ -265,6 +266,24 @@ moor_status mr_sim_map(mr_sim *sim, uintptr_t address, size_t size, mr_page_hand
 moor_status mr_sim_unmap(mr_sim *sim, uintptr_t address, size_t size);
 moor_status mr_sim_set_access(mr_sim *sim, uintptr_t address, size_t size, uint64_t devices);
 void mr_sim_memory_destroy(mr_sim *sim);
+
+/* ---- pin.c. `ours` is false for another library's registration. ---- */
+
+moor_status mr_sim_register(mr_sim *sim, int device, uintptr_t address, size_t size, bool read_only,
+                            bool ours);
+moor_status mr_sim_unregister(mr_sim *sim, uintptr_t address, size_t size, bool ours);
+moor_status mr_sim_host_alias(mr_sim *sim, int device, uintptr_t address, uintptr_t *alias);
+moor_status mr_sim_pointer_facts(mr_sim *sim, uintptr_t address, mr_pointer_facts *facts);
+
+/* ---- process.c. Needs no lock. ---- */
+
+typedef struct mr_sim_mapped {
+    bool readable; /* all of it; if not, the rest means nothing */
+    bool writable; /* by a device, which rules out shared mappings of files on disk */
+    bool partly_private;
+} mr_sim_mapped;
+
+mr_sim_mapped mr_sim_inspect(uintptr_t start, uintptr_t end);
 
 /* ---- access.c ---- */
 

@@ -19,6 +19,17 @@ const char *mr_sim_op_name(mr_sim_op op)
         [MR_SIM_OP_MAP] = "map",
         [MR_SIM_OP_UNMAP] = "unmap",
         [MR_SIM_OP_SET_ACCESS] = "set_access",
+        [MR_SIM_OP_DEVICE_NODE] = "device_node",
+        [MR_SIM_OP_POINTER_FACTS] = "pointer_facts",
+        [MR_SIM_OP_HOST_REGISTER] = "host_register",
+        [MR_SIM_OP_HOST_UNREGISTER] = "host_unregister",
+        [MR_SIM_OP_HOST_ALIAS] = "host_alias",
+        [MR_SIM_OP_COPY] = "copy",
+        [MR_SIM_OP_FILL] = "fill",
+        [MR_SIM_OP_COPY_MANY] = "copy_many",
+        [MR_SIM_OP_GATHER_LOAD] = "gather_load",
+        [MR_SIM_OP_GATHER] = "gather",
+        [MR_SIM_OP_STREAM_SYNC] = "stream_sync",
         [MR_SIM_OP_STREAM_CREATE] = "stream_create",
         [MR_SIM_OP_STREAM_DESTROY] = "stream_destroy",
         [MR_SIM_OP_STREAM_IDENTIFY] = "stream_identify",
@@ -69,7 +80,7 @@ static moor_status admit(mr_sim *sim, mr_sim_op op, int device)
     enter(sim, op, device);
     if (op == MR_SIM_OP_DEVICE_OPEN || op == MR_SIM_OP_CAN_REACH)
         MR_TRY(mr_sim_valid_device(sim, device, mr_sim_op_name(op)));
-    else
+    else if (op != MR_SIM_OP_POINTER_FACTS)
         MR_TRY(mr_sim_opened_device(sim, device, mr_sim_op_name(op)));
     return fault(sim, op);
 }
@@ -207,6 +218,40 @@ static moor_status sim_set_access(mr_backend *backend, int device, uintptr_t add
     OPERATION(MR_SIM_OP_SET_ACCESS, device, mr_sim_set_access(sim, address, size, devices));
 }
 
+static int sim_device_node(mr_backend *backend, int device)
+{
+    mr_sim *sim = (mr_sim *)backend;
+    enter(sim, MR_SIM_OP_DEVICE_NODE, device);
+    moor_status status = mr_sim_valid_device(sim, device, "device_node");
+    mr_sim_unlock(sim);
+    return status == MOOR_OK ? sim->options.nodes[device] : -1;
+}
+
+static moor_status sim_pointer_facts(mr_backend *backend, uintptr_t address,
+                                     mr_pointer_facts *facts)
+{
+    OPERATION(MR_SIM_OP_POINTER_FACTS, MOOR_NO_DEVICE, mr_sim_pointer_facts(sim, address, facts));
+}
+
+static moor_status sim_host_register(mr_backend *backend, int device, uintptr_t address,
+                                     size_t size, bool read_only)
+{
+    OPERATION(MR_SIM_OP_HOST_REGISTER, device,
+              mr_sim_register(sim, device, address, size, read_only, true));
+}
+
+static moor_status sim_host_unregister(mr_backend *backend, int device, uintptr_t address,
+                                       size_t size)
+{
+    OPERATION(MR_SIM_OP_HOST_UNREGISTER, device, mr_sim_unregister(sim, address, size, true));
+}
+
+static moor_status sim_host_alias(mr_backend *backend, int device, uintptr_t address,
+                                  uintptr_t *alias)
+{
+    OPERATION(MR_SIM_OP_HOST_ALIAS, device, mr_sim_host_alias(sim, device, address, alias));
+}
+
 static moor_status sim_stream_create(mr_backend *backend, int device, void **stream)
 {
     OPERATION(MR_SIM_OP_STREAM_CREATE, device,
@@ -281,6 +326,11 @@ const mr_backend_ops mr_sim_ops = {
     .map = sim_map,
     .unmap = sim_unmap,
     .set_access = sim_set_access,
+    .device_node = sim_device_node,
+    .pointer_facts = sim_pointer_facts,
+    .host_register = sim_host_register,
+    .host_unregister = sim_host_unregister,
+    .host_alias = sim_host_alias,
     .stream_create = sim_stream_create,
     .stream_destroy = sim_stream_destroy,
     .stream_identify = sim_stream_identify,

@@ -12,13 +12,47 @@ typedef struct mr_sim_page {
     mr_sim_shadow shadow;
 } mr_sim_page;
 
-/* One mapping or allocation. */
+typedef enum mr_sim_registrant {
+    MR_SIM_NO_REGISTRATION,
+    MR_SIM_BY_BACKEND,
+    MR_SIM_BY_OTHERS
+} mr_sim_registrant;
+
+/* One mapping, allocation or registration. */
 typedef struct mr_sim_region {
     mr_span span;
     mr_sim_page *page; /* NULL for pinned memory */
     bool is_mapping;
     uint64_t access;    /* of a mapping: the devices that may use it */
     mr_sim_clock users; /* the work that has used these addresses */
+
+    /* The rest is for pinned memory. */
+    mr_sim_registrant registrant;
+    int device; /* through which it was pinned */
+    bool read_only;
+    struct mr_sim_alias *aliases;
 } mr_sim_region;
+
+/* Where one device finds a pinned region, if not at the host's addresses. Made on first use. */
+typedef struct mr_sim_alias {
+    mr_span span;
+    mr_sim_region *region;
+    int device;
+    struct mr_sim_alias *next;
+} mr_sim_alias;
+
+/* ---- memory.c ---- */
+
+moor_status mr_sim_take_addresses(mr_sim *sim, size_t size, uintptr_t *address);
+void mr_sim_return_addresses(mr_sim *sim, uintptr_t address, size_t size);
+/* Counts a violation unless the host has seen all of the region's users finish. */
+void mr_sim_expect_unused(mr_sim *sim, const mr_sim_region *region, const char *call);
+
+/* ---- pin.c ---- */
+
+/* The registration or pinned allocation that holds a host address, or NULL. */
+mr_sim_region *mr_sim_pinned_at(mr_sim *sim, uintptr_t address);
+void mr_sim_drop_aliases(mr_sim *sim, mr_sim_region *region);
+void mr_sim_drop_registration(mr_sim *sim, mr_sim_region *region);
 
 #endif

@@ -19,6 +19,8 @@ moor_status mr_sim_open(const mr_sim_options *options, mr_sim **sim)
         chosen.devices = DEFAULT_DEVICES;
     if (chosen.capacity == 0)
         chosen.capacity = DEFAULT_CAPACITY;
+    if (chosen.pin_unit == 0)
+        chosen.pin_unit = 1;
 
     mr_sim *fresh = calloc(1, sizeof *fresh);
     if (fresh == NULL)
@@ -28,7 +30,7 @@ moor_status mr_sim_open(const mr_sim_options *options, mr_sim **sim)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "sim: no thread-specific key is left");
     }
     (void)pthread_mutex_init(&fresh->lock, NULL);
-    fresh->backend = (mr_backend){&mr_sim_ops, chosen.devices};
+    fresh->backend = (mr_backend){&mr_sim_ops, chosen.devices, fresh, chosen.pin_unit};
     fresh->options = chosen;
     fresh->random = chosen.seed;
     fresh->streams.recycles = true;
@@ -131,16 +133,18 @@ mr_sim_held mr_sim_leaks(mr_sim *sim)
         .mappings = sim->counters.mappings,
         .reservations = sim->reservation_count,
         .allocations = sim->allocation_count,
+        .registrations = sim->counters.registrations,
         .events = sim->events.live,
         .streams = sim->our_streams,
     };
     mr_sim_unlock(sim);
-    held.total = held.pages + held.mappings + held.reservations + held.allocations + held.events +
-                 held.streams;
-    (void)snprintf(
-        held.text, sizeof held.text,
-        "%zu pages, %zu mappings, %zu reservations, %zu allocations, %zu events, %zu streams",
-        held.pages, held.mappings, held.reservations, held.allocations, held.events, held.streams);
+    held.total = held.pages + held.mappings + held.reservations + held.allocations +
+                 held.registrations + held.events + held.streams;
+    (void)snprintf(held.text, sizeof held.text,
+                   "%zu pages, %zu mappings, %zu reservations, %zu allocations, %zu registrations, "
+                   "%zu events, %zu streams",
+                   held.pages, held.mappings, held.reservations, held.allocations,
+                   held.registrations, held.events, held.streams);
     return held;
 }
 
@@ -162,14 +166,14 @@ void mr_sim_reset_peaks(mr_sim *sim)
     mr_sim_unlock(sim);
 }
 
-void mr_sim_fail_nth(mr_sim *sim, uint32_t ops, uint64_t nth, moor_status status)
+void mr_sim_fail_nth(mr_sim *sim, uint64_t ops, uint64_t nth, moor_status status)
 {
     mr_sim_lock(sim);
     sim->fail_nth = (struct mr_sim_fault){ops, nth, status};
     mr_sim_unlock(sim);
 }
 
-void mr_sim_fail_all(mr_sim *sim, uint32_t ops, moor_status status)
+void mr_sim_fail_all(mr_sim *sim, uint64_t ops, moor_status status)
 {
     mr_sim_lock(sim);
     sim->fail_all = (struct mr_sim_fault){ops, 0, status};

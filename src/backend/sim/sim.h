@@ -10,7 +10,8 @@
  * A stream is a native handle: one made here or by the backend, MR_NATIVE_LEGACY (or NULL), or
  * MR_NATIVE_PER_THREAD. A call that a driver would refuse returns MOOR_ERR_DRIVER and counts a
  * violation. Work that is queued but wrong returns MOOR_OK and counts one, as late as when it runs:
- * call mr_sim_sync_all before the verdict.
+ * call mr_sim_sync_all before the verdict. The exception is host_register, where a caller cannot
+ * know all that a driver refuses: an overlap, a cap or unfit memory is a failure and no violation.
  */
 #ifndef MR_BACKEND_SIM_SIM_H
 #define MR_BACKEND_SIM_SIM_H
@@ -37,6 +38,15 @@ typedef struct mr_sim_options {
     bool busy;
     /* Bit d set: device d reaches no other device's memory, and no other reaches its. */
     uint64_t isolated;
+    int nodes[MR_MAX_DEVICES]; /* the NUMA node of each device, or -1 */
+
+    size_t pin_unit; /* default 1 */
+    /* Most bytes in one host_register, which else gives MOOR_ERR_DRIVER, and in all of them, which
+     * else gives MOOR_ERR_OUT_OF_MEMORY. Default: no cap. */
+    size_t register_call_cap;
+    size_t register_total_cap;
+    /* Each device finds each registration or pinned allocation at addresses of its own. */
+    bool distinct_aliases;
 } mr_sim_options;
 
 /* `options` may be NULL. */
@@ -67,6 +77,20 @@ moor_status mr_sim_check(mr_sim *sim, int device, void *stream, uintptr_t addres
 /* The same by the host, at once and waiting for nothing. Device memory is allowed. */
 void mr_sim_host_write(mr_sim *sim, uintptr_t address, size_t size, uint64_t tag);
 void mr_sim_host_check(mr_sim *sim, uintptr_t address, size_t size, uint64_t tag);
+
+/* Another library pins memory, within the driver's rules but outside the caps and the counts.
+ * `alias` may be NULL. Undoing this through the backend is a violation. */
+moor_status mr_sim_foreign_register(mr_sim *sim, int device, uintptr_t address, size_t size,
+                                    uintptr_t *alias);
+moor_status mr_sim_foreign_unregister(mr_sim *sim, uintptr_t address, size_t size);
+
+/* The registrations, anybody's, and pinned allocations that overlap a range. */
+typedef struct mr_sim_pins {
+    size_t count;
+    size_t bytes; /* of the range that they cover */
+} mr_sim_pins;
+
+mr_sim_pins mr_sim_pins_in(mr_sim *sim, uintptr_t address, size_t size);
 
 /* Queues a kernel that spins until the stream is resumed. A host wait with patience gives up on
  * stalled work at once; one without is a MR_SIM_DEADLOCK and returns MOOR_ERR_DRIVER. */
@@ -126,9 +150,10 @@ typedef struct mr_sim_held {
     size_t mappings;
     size_t reservations;
     size_t allocations;
+    size_t registrations;
     size_t events;
     size_t streams;
-    char text[160]; /* the same in words */
+    char text[200]; /* the same in words */
 } mr_sim_held;
 
 mr_sim_held mr_sim_leaks(mr_sim *sim);
@@ -151,6 +176,17 @@ typedef enum mr_sim_op {
     MR_SIM_OP_MAP,
     MR_SIM_OP_UNMAP,
     MR_SIM_OP_SET_ACCESS,
+    MR_SIM_OP_DEVICE_NODE, /* likewise */
+    MR_SIM_OP_POINTER_FACTS,
+    MR_SIM_OP_HOST_REGISTER,
+    MR_SIM_OP_HOST_UNREGISTER,
+    MR_SIM_OP_HOST_ALIAS,
+    MR_SIM_OP_COPY,
+    MR_SIM_OP_FILL,
+    MR_SIM_OP_COPY_MANY,
+    MR_SIM_OP_GATHER_LOAD,
+    MR_SIM_OP_GATHER,
+    MR_SIM_OP_STREAM_SYNC,
     MR_SIM_OP_STREAM_CREATE,
     MR_SIM_OP_STREAM_DESTROY,
     MR_SIM_OP_STREAM_IDENTIFY,
@@ -171,12 +207,16 @@ typedef struct mr_sim_counters {
     uint64_t calls; /* backend operations, failed ones too */
     uint64_t calls_of[MR_SIM_OPS];
     uint64_t host_waits; /* device_sync, and event_done with patience */
+    /* Calls in which a driver may wait of its own accord, which tells the host nothing. */
+    uint64_t driver_waits;
     uint64_t stream_waits;
     uint64_t faults; /* calls made to fail */
     /* Device bytes. A released page counts until its last mapping goes. */
     size_t physical[MR_MAX_DEVICES];
     size_t peak_physical[MR_MAX_DEVICES];
-    size_t pinned;
+    size_t pinned;     /* bytes from alloc */
+    size_t registered; /* bytes from host_register */
+    size_t registrations;
     size_t mappings;
     size_t events;
     uint64_t opened; /* bit d: device_open has succeeded on device d */
@@ -188,14 +228,14 @@ void mr_sim_reset_peaks(mr_sim *sim);
 /* ---- Faults. A call made to fail has no effect and is no violation. ---- */
 
 /* Sets of operations. */
-#define MR_SIM_ONLY(op) ((uint32_t)1 << (op))
+#define MR_SIM_ONLY(op) ((uint64_t)1 << (op))
 #define MR_SIM_ANY (MR_SIM_ONLY(MR_SIM_OPS) - 1)
 
 /* Fails, once, the `nth` call from now (1 is the next) among `ops`. `status` is
  * MOOR_ERR_OUT_OF_MEMORY or MOOR_ERR_DRIVER. Replaces an earlier request; an `nth` of 0 cancels. */
-void mr_sim_fail_nth(mr_sim *sim, uint32_t ops, uint64_t nth, moor_status status);
+void mr_sim_fail_nth(mr_sim *sim, uint64_t ops, uint64_t nth, moor_status status);
 /* Fails every call among `ops`, until it is called again; an empty set lifts it. */
-void mr_sim_fail_all(mr_sim *sim, uint32_t ops, moor_status status);
+void mr_sim_fail_all(mr_sim *sim, uint64_t ops, moor_status status);
 
 /* Runs on the calling thread before each backend operation, with no lock of the model held. */
 typedef void mr_sim_hook(void *user, mr_sim_op op, int device);

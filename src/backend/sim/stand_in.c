@@ -1,6 +1,6 @@
 #include "backend/sim/stand_in.h"
 
-#include "backend/sim/model.h"
+#include "backend/sim/region.h"
 
 static mr_sim_capture_state state_of(mr_sim *sim, const mr_sim_lane *lane)
 {
@@ -62,4 +62,30 @@ size_t mr_sim_size_at(mr_sim *sim, uintptr_t address)
     size_t size = region != NULL ? region->end - region->start : 0;
     mr_sim_unlock(sim);
     return size;
+}
+
+mr_sim_pointer mr_sim_peek_pointer(mr_sim *sim, uintptr_t address)
+{
+    mr_sim_pointer found = {0};
+    mr_sim_lock(sim);
+    (void)mr_sim_pointer_facts(sim, address, &found.facts);
+    const mr_sim_region *pinned = mr_sim_pinned_at(sim, address);
+    found.device = pinned != NULL ? pinned->device : found.facts.device;
+    found.registered = pinned != NULL && pinned->registrant != MR_SIM_NO_REGISTRATION;
+    mr_sim_unlock(sim);
+    return found;
+}
+
+bool mr_sim_registered_through(mr_sim *sim, int device)
+{
+    bool found = false;
+    mr_sim_lock(sim);
+    for (const mr_span *span = mr_span_first(sim->regions, 0, MR_SIM_ADDRESS_LOW);
+         span != NULL && !found;
+         span = mr_span_first(sim->regions, span->end, MR_SIM_ADDRESS_LOW)) {
+        const mr_sim_region *region = (const mr_sim_region *)span;
+        found = region->registrant == MR_SIM_BY_BACKEND && region->device == device;
+    }
+    mr_sim_unlock(sim);
+    return found;
 }

@@ -27,7 +27,18 @@ void mr_sim_report(mr_sim *sim, mr_sim_violation kind, const char *call, const c
 /* Those of every device. Opens none. */
 mr_device_facts mr_sim_facts(const mr_sim *sim);
 
-/* Of the allocation or mapping that holds `address`; 0 if there is none. */
+/* Of the allocation, mapping or registration that holds `address`; 0 if there is none. */
 size_t mr_sim_size_at(mr_sim *sim, uintptr_t address);
+
+typedef struct mr_sim_pointer {
+    mr_pointer_facts facts;
+    int device;      /* that has the memory, or through which it was pinned */
+    bool registered; /* and not allocated */
+} mr_sim_pointer;
+
+mr_sim_pointer mr_sim_peek_pointer(mr_sim *sim, uintptr_t address);
+
+/* Whether a registration that the backend made through this device is left. */
+bool mr_sim_registered_through(mr_sim *sim, int device);
 
 #endif

@@ -58,6 +58,8 @@ mr_cu_result stand_in_result(moor_status status)
 {
     if (status == MOOR_OK)
         return MR_CU_SUCCESS;
+    if (status == MOOR_ERR_OVERLAP)
+        return MR_CU_ALREADY_REGISTERED;
     return status == MOOR_ERR_OUT_OF_MEMORY ? MR_CU_OUT_OF_MEMORY : MR_CU_UNKNOWN;
 }
 
@@ -82,6 +84,11 @@ int stand_in_device_of(mr_cu_context context)
             return moorage_stand_in.retains[device] > 0 ? device : -1;
     }
     return -1;
+}
+
+mr_cu_context stand_in_context_of(int device)
+{
+    return moorage_stand_in.retains[device] > 0 ? &contexts[device] : NULL;
 }
 
 mr_cu_result stand_in_enter_context(const char *call, int *device)
@@ -200,7 +207,9 @@ mr_cu_result cuDevicePrimaryCtxRelease_v2(mr_cu_device device)
     REQUIRE(enter_device(__func__, device));
     if (moorage_stand_in.retains[device] == 0)
         return stand_in_breach(MR_CU_INVALID_CONTEXT, __func__, "without a retain");
-    moorage_stand_in.retains[device]--;
+    if (--moorage_stand_in.retains[device] == 0 && mr_sim_registered_through(MODEL, device))
+        return stand_in_breach(MR_CU_SUCCESS, __func__,
+                               "ends registrations along with the context");
     return MR_CU_SUCCESS;
 }
 

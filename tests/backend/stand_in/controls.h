@@ -16,6 +16,9 @@
 /* The exported name of the one stand_in_controls. */
 #define STAND_IN_SYMBOL "moorage_stand_in"
 
+/* A device's PCI address, from its number. No real machine has this domain. */
+#define STAND_IN_BUS_FORMAT "FFFE:%02X:00.0"
+
 /* Change these only while no other thread is in the driver. */
 typedef struct stand_in_quirks {
     mr_cu_result init_result; /* of cuInit */

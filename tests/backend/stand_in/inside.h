@@ -27,6 +27,12 @@ extern MOOR_API stand_in_controls moorage_stand_in;
 
 mr_cu_result stand_in_result(moor_status status);
 
+/* For calls whose every refusal the driver words as CUDA_ERROR_INVALID_VALUE. */
+static inline mr_cu_result stand_in_invalid(mr_cu_result result)
+{
+    return result == MR_CU_UNKNOWN ? MR_CU_INVALID_VALUE : result;
+}
+
 /* Counts a breach of CUDA's rules and gives `result`. */
 mr_cu_result stand_in_breach(mr_cu_result result, const char *call, const char *text);
 
@@ -39,6 +45,8 @@ mr_cu_result stand_in_enter_unsafe(const char *call, int *device);
 
 /* The device of a retained primary context, or -1. */
 int stand_in_device_of(mr_cu_context context);
+/* The other way round, or NULL. */
+mr_cu_context stand_in_context_of(int device);
 
 void stand_in_set_patience(unsigned patience_ms);
 

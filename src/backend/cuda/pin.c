@@ -1,0 +1,109 @@
+/* Registrations of host memory, and what the driver knows of an address. */
+#include "backend/cuda/driver.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static int node_of_bus(const char *bus)
+{
+    char path[128];
+    char text[16];
+    (void)snprintf(path, sizeof path, "/sys/bus/pci/devices/%s/numa_node", bus);
+    FILE *file = fopen(path, "re");
+    if (file == NULL)
+        return -1;
+    bool known = fgets(text, sizeof text, file) != NULL && isdigit((unsigned char)text[0]);
+    (void)fclose(file);
+    return known ? (int)strtol(text, NULL, 10) : -1;
+}
+
+int mr_cuda_device_node(mr_backend *backend, int device)
+{
+    const mr_cuda *cuda = (const mr_cuda *)backend;
+    char bus[32] = "";
+    if (cuda->api.cuDeviceGetPCIBusId(bus, sizeof bus - 1, cuda->handles[device]) != MR_CU_SUCCESS)
+        return -1;
+    /* The driver writes its hex digits in capitals, and sysfs does not. */
+    for (char *at = bus; *at != '\0'; at++) {
+        if (*at >= 'A' && *at <= 'F')
+            *at += 'a' - 'A';
+    }
+    return node_of_bus(bus);
+}
+
+/* The driver answers this for the current context's device. The owner's is one that exists. */
+static bool is_read_only(mr_cuda_visit *visit, mr_cu_context owner, uintptr_t address)
+{
+    mr_cu_pointer_attribute attribute = MR_CU_POINTER_ACCESS;
+    unsigned access = 0;
+    void *answer = &access;
+    if (owner == NULL)
+        return false;
+    visit->pushed = MR_CUDA_CALL(visit, cuCtxPushCurrent_v2, owner);
+    MR_CUDA_DO(visit, cuPointerGetAttributes, 1, &attribute, &answer, address);
+    return access == MR_CU_POINTER_READ_ONLY;
+}
+
+moor_status mr_cuda_pointer_facts(mr_backend *backend, uintptr_t address, mr_pointer_facts *facts)
+{
+    unsigned type = 0;
+    int device = 0;
+    mr_cu_address base = 0;
+    size_t size = 0;
+    mr_cu_context owner = NULL;
+    mr_cu_pointer_attribute attributes[] = {MR_CU_POINTER_TYPE, MR_CU_POINTER_DEVICE,
+                                            MR_CU_POINTER_BASE, MR_CU_POINTER_SIZE,
+                                            MR_CU_POINTER_CONTEXT};
+    void *answers[] = {&type, &device, &base, &size, &owner};
+    mr_pointer_facts found = {0};
+    mr_cuda_visit visit = mr_cuda_begin(backend);
+    /* Unlike the call for one attribute, this one succeeds on an address it does not know. */
+    MR_CUDA_DO(&visit, cuPointerGetAttributes, MR_COUNT(attributes), attributes, answers, address);
+    if (type == MR_CU_MEMORY_HOST)
+        found = (mr_pointer_facts){MR_MEMORY_PINNED, 0, base, size,
+                                   is_read_only(&visit, owner, address)};
+    else if (type != 0)
+        found = (mr_pointer_facts){MR_MEMORY_DEVICE, device, base, size, false};
+    MR_TRY(mr_cuda_leave(&visit));
+    *facts = found;
+    return MOOR_OK;
+}
+
+static bool is_pinned(mr_backend *backend, uintptr_t address)
+{
+    mr_pointer_facts facts;
+    return mr_cuda_pointer_facts(backend, address, &facts) == MOOR_OK &&
+           facts.type == MR_MEMORY_PINNED;
+}
+
+moor_status mr_cuda_host_register(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                  bool read_only)
+{
+    unsigned flags = MR_CU_REGISTER_PORTABLE | MR_CU_REGISTER_MAPPED;
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    MR_CUDA_DO(&visit, cuMemHostRegister_v2, (void *)address, size,
+               read_only ? flags | MR_CU_REGISTER_READ_ONLY : flags);
+    /* A range that starts in the driver's own pinned memory is merely called invalid. */
+    bool taken = visit.result == MR_CU_ALREADY_REGISTERED ||
+                 (visit.result == MR_CU_INVALID_VALUE && is_pinned(backend, address));
+    moor_status status = mr_cuda_leave(&visit);
+    return taken ? MOOR_ERR_OVERLAP : status;
+}
+
+moor_status mr_cuda_host_unregister(mr_backend *backend, int device, uintptr_t address, size_t size)
+{
+    (void)size;
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    MR_CUDA_DO(&visit, cuMemHostUnregister, (void *)address);
+    return mr_cuda_leave_teardown(&visit);
+}
+
+moor_status mr_cuda_host_alias(mr_backend *backend, int device, uintptr_t address, uintptr_t *alias)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    mr_cu_address found = 0;
+    if (MR_CUDA_CALL(&visit, cuMemHostGetDevicePointer_v2, &found, (void *)address, 0))
+        *alias = found;
+    return mr_cuda_leave(&visit);
+}
