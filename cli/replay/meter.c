@@ -131,6 +131,12 @@ static moor_status meter_device_sync(mr_backend *backend, int device)
     return PASS(backend, device_sync, device);
 }
 
+static moor_status meter_stream_sync(mr_backend *backend, int device, void *stream)
+{
+    meter_of(backend)->reading.host_waits++;
+    return PASS(backend, stream_sync, device, stream);
+}
+
 static moor_status meter_event_done(mr_backend *backend, int device, mr_event event,
                                     unsigned patience_ms, bool *done)
 {
@@ -212,6 +218,35 @@ static moor_status meter_host_alias(mr_backend *backend, int device, uintptr_t a
     return PASS(backend, host_alias, device, address, alias);
 }
 
+static moor_status meter_copy(mr_backend *backend, int device, void *stream, mr_route route,
+                              moor_transfer transfer)
+{
+    return PASS(backend, copy, device, stream, route, transfer);
+}
+
+static moor_status meter_fill(mr_backend *backend, int device, void *stream, uintptr_t address,
+                              uint8_t byte, size_t size)
+{
+    return PASS(backend, fill, device, stream, address, byte, size);
+}
+
+static moor_status meter_copy_many(mr_backend *backend, int device, void *stream, mr_route route,
+                                   const moor_transfer *transfers, size_t count)
+{
+    return PASS(backend, copy_many, device, stream, route, transfers, count);
+}
+
+static moor_status meter_gather_load(mr_backend *backend, int device)
+{
+    return PASS(backend, gather_load, device);
+}
+
+static moor_status meter_gather(mr_backend *backend, int device, void *stream, uintptr_t table,
+                                size_t count, unsigned width)
+{
+    return PASS(backend, gather, device, stream, table, count, width);
+}
+
 static moor_status meter_stream_create(mr_backend *backend, int device, void **stream)
 {
     return PASS(backend, stream_create, device, stream);
@@ -286,6 +321,12 @@ static const mr_backend_ops metered = {
     .host_register = meter_host_register,
     .host_unregister = meter_host_unregister,
     .host_alias = meter_host_alias,
+    .copy = meter_copy,
+    .fill = meter_fill,
+    .copy_many = meter_copy_many,
+    .gather_load = meter_gather_load,
+    .gather = meter_gather,
+    .stream_sync = meter_stream_sync,
     .stream_create = meter_stream_create,
     .stream_destroy = meter_stream_destroy,
     .stream_identify = meter_stream_identify,

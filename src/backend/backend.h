@@ -112,8 +112,9 @@ typedef struct mr_backend_ops {
     moor_status (*host_alias)(mr_backend *backend, int device, uintptr_t address, uintptr_t *alias);
 
     /* These queue work on a stream of `device`, and may be captured. With pageable memory, `copy`
-     * is done with that when it returns, and may wait for the stream. `fill` takes device memory.
-     */
+     * is done with that when it returns, and may wait for the stream; that cannot be captured.
+     * `fill` takes device memory. MOOR_ERR_BUSY, and no harm, on the legacy stream while a blocking
+     * one is capturing. Both devices of a route are open. */
     moor_status (*copy)(mr_backend *backend, int device, void *stream, mr_route route,
                         moor_transfer transfer);
     moor_status (*fill)(mr_backend *backend, int device, void *stream, uintptr_t address,

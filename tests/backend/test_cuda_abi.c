@@ -8,6 +8,10 @@
 #include <cuda.h>
 #include <dlfcn.h>
 
+#if CUDA_VERSION < 12080
+typedef struct mr_cu_copy_attributes CUmemcpyAttributes;
+#endif
+
 #define MR_CU_TYPEDEF(name, definition, vendor) typedef vendor name;
 #include "backend/cuda/abi.h"
 
@@ -24,9 +28,6 @@ MR_CU_CONSTANTS(SAME_VALUE)
     _Static_assert(__builtin_types_compatible_p(__typeof__(name), mr_cu_result parameters), #name);
 /* NOLINTEND(bugprone-macro-parentheses) */
 MR_CU_REQUIRED(SAME_FUNCTION)
-#if CUDA_VERSION >= 12050
-MR_CU_OPTIONAL(SAME_FUNCTION)
-#endif
 
 #define SAME_FIELD(ours, field, vendor, vendor_field)                                              \
     _Static_assert(offsetof(struct ours, field) == offsetof(vendor, vendor_field) &&               \
@@ -41,6 +42,14 @@ SAME_FIELD(mr_cu_page_properties, rdma_capable, CUmemAllocationProp,
            allocFlags.gpuDirectRDMACapable);
 SAME_FIELD(mr_cu_access, location, CUmemAccessDesc, location);
 SAME_FIELD(mr_cu_access, flags, CUmemAccessDesc, flags);
+
+#if CUDA_VERSION >= 13000
+MR_CU_OPTIONAL(SAME_FUNCTION)
+MR_CU_BATCH_TYPES(SAME_SHAPE)
+MR_CU_BATCH_CONSTANTS(SAME_VALUE)
+SAME_FIELD(mr_cu_copy_attributes, source_order, CUmemcpyAttributes, srcAccessOrder);
+SAME_FIELD(mr_cu_copy_attributes, flags, CUmemcpyAttributes, flags);
+#endif
 
 #include "backend/backend.h"
 

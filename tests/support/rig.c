@@ -50,7 +50,7 @@ test_rig rig_open(const mr_sim_options *options)
     return rig;
 }
 
-/* Gives the number of primary contexts left retained. */
+/* Gives the number of primary contexts left retained and modules left loaded. */
 static int shut(test_rig *rig)
 {
     int retains = 0;
@@ -58,6 +58,7 @@ static int shut(test_rig *rig)
         rig->backend->ops->close(rig->backend);
         for (int device = 0; device < MR_MAX_DEVICES; device++)
             retains += rig->stand_in->retains[device];
+        retains += rig->stand_in->modules;
         rig->stand_in->attach(NULL);
     }
     mr_sim_close(rig->sim);

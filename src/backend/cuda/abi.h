@@ -20,17 +20,27 @@
     X(mr_cu_context, struct mr_cu_context_tag *, CUcontext)                                        \
     X(mr_cu_stream, struct mr_cu_stream_tag *, CUstream)                                           \
     X(mr_cu_event, struct mr_cu_event_tag *, CUevent)                                              \
+    X(mr_cu_module, struct mr_cu_module_tag *, CUmodule)                                           \
+    X(mr_cu_function, struct mr_cu_function_tag *, CUfunction)                                     \
     X(mr_cu_graph, struct mr_cu_graph_tag *, CUgraph)                                              \
     X(mr_cu_node, struct mr_cu_node_tag *, CUgraphNode)                                            \
     X(mr_cu_user_object, struct mr_cu_user_object_tag *, CUuserObject)                             \
     X(mr_cu_page_properties, struct mr_cu_page_properties, CUmemAllocationProp)                    \
     X(mr_cu_access, struct mr_cu_access, CUmemAccessDesc)
 
+/* What belongs to batches of copies is listed apart, since older headers lack it. */
+#define MR_CU_BATCH_TYPES(X)                                                                       \
+    X(mr_cu_copy_attributes, struct mr_cu_copy_attributes, CUmemcpyAttributes)
+#define MR_CU_BATCH_CONSTANTS(X)                                                                   \
+    X(MR_CU_NEEDS_NEWER_DRIVER, 36, CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER)                         \
+    X(MR_CU_IN_STREAM_ORDER, 1, CU_MEMCPY_SRC_ACCESS_ORDER_STREAM)
+
 /* That test puts the vendor's types behind our names, to compare the functions below. */
 #ifndef MR_CU_TYPEDEF
 #define MR_CU_TYPEDEF(name, definition, vendor) typedef definition name;
 #endif
 MR_CU_TYPES(MR_CU_TYPEDEF)
+MR_CU_BATCH_TYPES(MR_CU_TYPEDEF)
 
 struct mr_cu_location {
     unsigned type;
@@ -52,6 +62,12 @@ struct mr_cu_access {
     unsigned flags;
 };
 
+struct mr_cu_copy_attributes {
+    unsigned source_order;
+    struct mr_cu_location hints[2];
+    unsigned flags;
+};
+
 /* Likewise. The stand-in for the driver uses some that the backend does not. */
 #define MR_CU_CONSTANTS(X)                                                                         \
     X(MR_CU_SUCCESS, 0, CUDA_SUCCESS)                                                              \
@@ -62,6 +78,11 @@ struct mr_cu_access {
     X(MR_CU_NO_DEVICE, 100, CUDA_ERROR_NO_DEVICE)                                                  \
     X(MR_CU_INVALID_DEVICE, 101, CUDA_ERROR_INVALID_DEVICE)                                        \
     X(MR_CU_INVALID_CONTEXT, 201, CUDA_ERROR_INVALID_CONTEXT)                                      \
+    X(MR_CU_NO_BINARY, 209, CUDA_ERROR_NO_BINARY_FOR_GPU)                                          \
+    X(MR_CU_INVALID_PTX, 218, CUDA_ERROR_INVALID_PTX)                                              \
+    X(MR_CU_NO_COMPILER, 221, CUDA_ERROR_JIT_COMPILER_NOT_FOUND)                                   \
+    X(MR_CU_UNSUPPORTED_PTX, 222, CUDA_ERROR_UNSUPPORTED_PTX_VERSION)                              \
+    X(MR_CU_COMPILER_DISABLED, 223, CUDA_ERROR_JIT_COMPILATION_DISABLED)                           \
     X(MR_CU_NOT_READY, 600, CUDA_ERROR_NOT_READY)                                                  \
     X(MR_CU_PEER_ALREADY_ENABLED, 704, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)                     \
     X(MR_CU_ALREADY_REGISTERED, 712, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)                    \
@@ -71,6 +92,7 @@ struct mr_cu_access {
     X(MR_CU_CAPTURE_UNSUPPORTED, 900, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)                       \
     X(MR_CU_CAPTURE_IMPLICIT, 906, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)                             \
     X(MR_CU_UNKNOWN, 999, CUDA_ERROR_UNKNOWN)                                                      \
+    X(MR_CU_MULTIPROCESSORS, 16, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)                         \
     X(MR_CU_HAS_MAPPING, 102, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)             \
     X(MR_CU_HAS_FD_HANDLES, 103, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)  \
     X(MR_CU_HAS_RDMA_PAGES, 110, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)      \
@@ -104,7 +126,7 @@ struct mr_cu_access {
 
 #define MR_CU_ENUMERATOR(name, value, vendor) name = (value),
 enum {
-    MR_CU_CONSTANTS(MR_CU_ENUMERATOR)
+    MR_CU_CONSTANTS(MR_CU_ENUMERATOR) MR_CU_BATCH_CONSTANTS(MR_CU_ENUMERATOR)
 };
 #undef MR_CU_ENUMERATOR
 
@@ -150,8 +172,21 @@ enum {
     X(cuMemMap, (mr_cu_address, size_t, size_t, mr_cu_page, unsigned long long)) \
     X(cuMemUnmap, (mr_cu_address, size_t)) \
     X(cuMemSetAccess, (mr_cu_address, size_t, const mr_cu_access *, size_t)) \
+    X(cuMemcpyHtoDAsync_v2, (mr_cu_address, const void *, size_t, mr_cu_stream)) \
+    X(cuMemcpyDtoHAsync_v2, (void *, mr_cu_address, size_t, mr_cu_stream)) \
+    X(cuMemcpyDtoDAsync_v2, (mr_cu_address, mr_cu_address, size_t, mr_cu_stream)) \
+    X(cuMemcpyPeerAsync, \
+      (mr_cu_address, mr_cu_context, mr_cu_address, mr_cu_context, size_t, mr_cu_stream)) \
+    X(cuMemsetD8Async, (mr_cu_address, unsigned char, size_t, mr_cu_stream)) \
+    X(cuModuleLoadData, (mr_cu_module *, const void *)) \
+    X(cuModuleGetFunction, (mr_cu_function *, mr_cu_module, const char *)) \
+    X(cuModuleUnload, (mr_cu_module)) \
+    X(cuLaunchKernel, \
+      (mr_cu_function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+       mr_cu_stream, void **, void **)) \
     X(cuStreamCreate, (mr_cu_stream *, unsigned)) \
     X(cuStreamDestroy_v2, (mr_cu_stream)) \
+    X(cuStreamSynchronize, (mr_cu_stream)) \
     X(cuStreamGetId, (mr_cu_stream, unsigned long long *)) \
     X(cuStreamIsCapturing, (mr_cu_stream, mr_cu_capture_status *)) \
     X(cuStreamGetCaptureInfo_v2, \
@@ -166,9 +201,15 @@ enum {
     X(cuUserObjectRelease, (mr_cu_user_object, unsigned)) \
     X(cuGraphRetainUserObject, (mr_cu_graph, mr_cu_user_object, unsigned, unsigned))
 
-/* From CUDA 12.5. */
+/* From CUDA 12.5, 12.8 and 13.0. */
 #define MR_CU_OPTIONAL(X) \
-    X(cuCtxRecordEvent, (mr_cu_context, mr_cu_event))
+    X(cuCtxRecordEvent, (mr_cu_context, mr_cu_event)) \
+    X(cuMemcpyBatchAsync, \
+      (mr_cu_address *, mr_cu_address *, size_t *, size_t, mr_cu_copy_attributes *, size_t *, \
+       size_t, size_t *, mr_cu_stream)) \
+    X(cuMemcpyBatchAsync_v2, \
+      (mr_cu_address *, mr_cu_address *, size_t *, size_t, mr_cu_copy_attributes *, size_t *, \
+       size_t, mr_cu_stream))
 /* clang-format on */
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are parts of a declarator. */

@@ -13,6 +13,8 @@ static moor_status join_device(mr_cuda *cuda, int device)
         return mr_cuda_leave(&visit);
     visit.pushed = MR_CUDA_CALL(&visit, cuCtxPushCurrent_v2, opened.context);
     MR_CUDA_DO(&visit, cuDeviceTotalMem_v2, &opened.facts.capacity, handle);
+    MR_CUDA_DO(&visit, cuDeviceGetAttribute, &opened.multiprocessors, MR_CU_MULTIPROCESSORS,
+               handle);
     mr_cuda_probe_pages(&visit, handle, &opened);
     moor_status status = mr_cuda_leave(&visit);
     if (status == MOOR_OK)
@@ -76,12 +78,22 @@ static moor_status enable_peer(mr_backend *backend, int from, int owner)
     return mr_cuda_leave(&visit);
 }
 
+static void leave_device(mr_cuda *cuda, int device)
+{
+    if (cuda->devices[device].module != NULL) {
+        mr_cuda_visit visit = mr_cuda_enter_relaxed(&cuda->backend, device);
+        MR_CUDA_DO(&visit, cuModuleUnload, cuda->devices[device].module);
+        (void)mr_cuda_leave_teardown(&visit);
+    }
+    (void)cuda->api.cuDevicePrimaryCtxRelease_v2(cuda->handles[device]);
+}
+
 static void close_backend(mr_backend *backend)
 {
     mr_cuda *cuda = (mr_cuda *)backend;
     for (int device = 0; device < backend->device_count; device++) {
         if (cuda->devices[device].context != NULL)
-            (void)cuda->api.cuDevicePrimaryCtxRelease_v2(cuda->handles[device]);
+            leave_device(cuda, device);
     }
     (void)pthread_mutex_destroy(&cuda->opening);
     mr_meta_free(cuda);
@@ -109,6 +121,12 @@ static const mr_backend_ops ops = {
     .host_register = mr_cuda_host_register,
     .host_unregister = mr_cuda_host_unregister,
     .host_alias = mr_cuda_host_alias,
+    .copy = mr_cuda_copy,
+    .fill = mr_cuda_fill,
+    .copy_many = mr_cuda_copy_many,
+    .gather_load = mr_cuda_gather_load,
+    .gather = mr_cuda_gather,
+    .stream_sync = mr_cuda_stream_sync,
     .stream_create = mr_cuda_stream_create,
     .stream_destroy = mr_cuda_stream_destroy,
     .stream_identify = mr_cuda_stream_identify,

@@ -16,6 +16,10 @@ typedef struct mr_cuda_device {
     unsigned offered; /* MR_CUDA_PAGE_* that the device's attributes promise */
     /* What the first page was granted, with MR_CUDA_PAGE_SETTLED. Uses MR_LOAD and MR_STORE. */
     unsigned granted;
+    int multiprocessors;
+    /* NULL until gather_load sets them, under `opening`. `kernel` uses MR_LOAD and MR_STORE. */
+    mr_cu_module module;
+    mr_cu_function kernel;
 } mr_cuda_device;
 
 #define MR_CUDA_PAGE_SHAREABLE 0x1U
@@ -133,6 +137,34 @@ MR_INLINE moor_status mr_cuda_leave_teardown(mr_cuda_visit *visit)
     return mr_cuda_leave(visit);
 }
 
+/* ---- Captures ---- */
+
+MR_INLINE bool mr_cuda_is_legacy(const void *stream)
+{
+    return stream == NULL || stream == MR_NATIVE_LEGACY;
+}
+
+/* Whether touching the stream would join or ruin a capture. False if the visit has failed. */
+MR_INLINE bool mr_cuda_near_capture(mr_cuda_visit *visit, void *stream)
+{
+    mr_cu_capture_status status = MR_CU_STATUS_NONE;
+    if (MR_CUDA_CALL(visit, cuStreamIsCapturing, stream, &status))
+        return status != MR_CU_STATUS_NONE;
+    return mr_cuda_forgive(visit, MR_CU_CAPTURE_IMPLICIT);
+}
+
+static inline moor_status mr_cuda_leave_busy(mr_cuda_visit *visit, const char *call)
+{
+    (void)mr_cuda_leave(visit);
+    return mr_fail(MOOR_ERR_BUSY, "%s would disturb a graph capture", call);
+}
+
+/* Whether queueing work on the stream would ruin a capture. */
+MR_INLINE bool mr_cuda_would_ruin(mr_cuda_visit *visit, void *stream)
+{
+    return mr_cuda_is_legacy(stream) && mr_cuda_near_capture(visit, stream);
+}
+
 /* ---- memory.c ---- */
 
 /* Fills in the device's granularity and what its pages may be. */
@@ -163,6 +195,21 @@ moor_status mr_cuda_host_unregister(mr_backend *backend, int device, uintptr_t a
 moor_status mr_cuda_host_alias(mr_backend *backend, int device, uintptr_t address,
                                uintptr_t *alias);
 
+/* ---- copy.c ---- */
+
+moor_status mr_cuda_copy(mr_backend *backend, int device, void *stream, mr_route route,
+                         moor_transfer transfer);
+moor_status mr_cuda_fill(mr_backend *backend, int device, void *stream, uintptr_t address,
+                         uint8_t byte, size_t size);
+moor_status mr_cuda_copy_many(mr_backend *backend, int device, void *stream, mr_route route,
+                              const moor_transfer *transfers, size_t count);
+
+/* ---- gather.c ---- */
+
+moor_status mr_cuda_gather_load(mr_backend *backend, int device);
+moor_status mr_cuda_gather(mr_backend *backend, int device, void *stream, uintptr_t table,
+                           size_t count, unsigned width);
+
 /* ---- stream.c ---- */
 
 moor_status mr_cuda_stream_create(mr_backend *backend, int device, void **stream);
@@ -171,6 +218,7 @@ moor_status mr_cuda_stream_identify(mr_backend *backend, int device, void *strea
                                     uint64_t *capture);
 moor_status mr_cuda_watch_graph(mr_backend *backend, int device, void *stream, void (*gone)(void *),
                                 void *user);
+moor_status mr_cuda_stream_sync(mr_backend *backend, int device, void *stream);
 moor_status mr_cuda_stream_wait(mr_backend *backend, int device, void *stream, mr_event event);
 moor_status mr_cuda_event_record(mr_backend *backend, int device, mr_event event, void *stream);
 moor_status mr_cuda_event_record_device(mr_backend *backend, int device, mr_event event);

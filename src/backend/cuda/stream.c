@@ -32,7 +32,7 @@ moor_status mr_cuda_stream_identify(mr_backend *backend, int device, void *strea
 {
     /* The legacy stream never captures and never changes. Asking about it is not only needless:
      * it fails while a blocking stream captures. */
-    if (stream == NULL || stream == MR_NATIVE_LEGACY) {
+    if (mr_cuda_is_legacy(stream)) {
         *id = LEGACY_ID(device);
         *capture = 0;
         return MOOR_OK;
@@ -53,26 +53,20 @@ moor_status mr_cuda_stream_identify(mr_backend *backend, int device, void *strea
     return mr_cuda_leave(&visit);
 }
 
-/* Whether touching the stream would join or ruin a capture. False if the visit has failed. */
-MR_INLINE bool near_capture(mr_cuda_visit *visit, void *stream)
+moor_status mr_cuda_stream_sync(mr_backend *backend, int device, void *stream)
 {
-    mr_cu_capture_status status = MR_CU_STATUS_NONE;
-    if (MR_CUDA_CALL(visit, cuStreamIsCapturing, stream, &status))
-        return status != MR_CU_STATUS_NONE;
-    return mr_cuda_forgive(visit, MR_CU_CAPTURE_IMPLICIT);
-}
-
-static moor_status leave_busy(mr_cuda_visit *visit, const char *call)
-{
-    (void)mr_cuda_leave(visit);
-    return mr_fail(MOOR_ERR_BUSY, "%s would disturb a graph capture", call);
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    if (mr_cuda_near_capture(&visit, stream))
+        return mr_cuda_leave_busy(&visit, "cuStreamSynchronize");
+    MR_CUDA_DO(&visit, cuStreamSynchronize, stream);
+    return mr_cuda_leave_teardown(&visit);
 }
 
 moor_status mr_cuda_stream_wait(mr_backend *backend, int device, void *stream, mr_event event)
 {
     mr_cuda_visit visit = mr_cuda_enter(backend, device);
-    if (near_capture(&visit, stream))
-        return leave_busy(&visit, "cuStreamWaitEvent");
+    if (mr_cuda_near_capture(&visit, stream))
+        return mr_cuda_leave_busy(&visit, "cuStreamWaitEvent");
     MR_CUDA_DO(&visit, cuStreamWaitEvent, stream, (mr_cu_event)event, 0);
     return mr_cuda_leave_teardown(&visit);
 }
@@ -82,8 +76,8 @@ moor_status mr_cuda_stream_wait(mr_backend *backend, int device, void *stream, m
 moor_status mr_cuda_event_record(mr_backend *backend, int device, mr_event event, void *stream)
 {
     mr_cuda_visit visit = mr_cuda_enter(backend, device);
-    if (near_capture(&visit, stream))
-        return leave_busy(&visit, "cuEventRecord");
+    if (mr_cuda_near_capture(&visit, stream))
+        return mr_cuda_leave_busy(&visit, "cuEventRecord");
     MR_CUDA_DO(&visit, cuEventRecord, (mr_cu_event)event, stream);
     return mr_cuda_leave_teardown(&visit);
 }

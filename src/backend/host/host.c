@@ -5,6 +5,8 @@
 #include "base/status.h"
 #include "base/util.h"
 
+#include <string.h>
+
 /* With one device and no queued work, most operations have no use for most of their arguments. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
@@ -139,6 +141,47 @@ static moor_status host_alias(mr_backend *backend, int device, uintptr_t address
     return MOOR_OK;
 }
 
+static moor_status host_copy(mr_backend *backend, int device, void *stream, mr_route route,
+                             moor_transfer transfer)
+{
+    if (transfer.size != 0)
+        memcpy(transfer.to, transfer.from, transfer.size);
+    return MOOR_OK;
+}
+
+static moor_status host_fill(mr_backend *backend, int device, void *stream, uintptr_t address,
+                             uint8_t byte, size_t size)
+{
+    if (size != 0)
+        memset((void *)address, byte, size);
+    return MOOR_OK;
+}
+
+static moor_status host_copy_many(mr_backend *backend, int device, void *stream, mr_route route,
+                                  const moor_transfer *transfers, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        (void)host_copy(backend, device, stream, route, transfers[i]);
+    return MOOR_OK;
+}
+
+static moor_status host_gather_load(mr_backend *backend, int device)
+{
+    return MOOR_OK;
+}
+
+static moor_status host_gather(mr_backend *backend, int device, void *stream, uintptr_t table,
+                               size_t count, unsigned width)
+{
+    return host_copy_many(backend, device, stream, (mr_route){0}, (const moor_transfer *)table,
+                          count);
+}
+
+static moor_status host_stream_sync(mr_backend *backend, int device, void *stream)
+{
+    return MOOR_OK;
+}
+
 static moor_status host_stream_create(mr_backend *backend, int device, void **stream)
 {
     *stream = (void *)new_handle();
@@ -226,6 +269,12 @@ static const mr_backend_ops ops = {
     .host_register = host_register,
     .host_unregister = host_unregister,
     .host_alias = host_alias,
+    .copy = host_copy,
+    .fill = host_fill,
+    .copy_many = host_copy_many,
+    .gather_load = host_gather_load,
+    .gather = host_gather,
+    .stream_sync = host_stream_sync,
     .stream_create = host_stream_create,
     .stream_destroy = host_stream_destroy,
     .stream_identify = host_stream_identify,

@@ -5,21 +5,30 @@
 
 /* A part of an access that lies in one piece of physical memory. */
 typedef struct extent {
-    mr_sim_region *region; /* NULL for host memory that the model did not allocate */
+    mr_sim_region *region; /* NULL for pageable memory */
     mr_sim_shadow *shadow;
     uint64_t start;
     uint64_t end;
+    const mr_sim_alias *alias; /* by which it was reached, if any */
 } extent;
 
 /* The first extent of [address, end). False if no memory is there. */
 static bool resolve(mr_sim *sim, uintptr_t address, uintptr_t end, extent *part)
 {
+    const mr_sim_alias *alias = (const mr_sim_alias *)mr_span_at(sim->aliases, address);
+    if (alias != NULL) {
+        uintptr_t shift = alias->region->span.start - alias->span.start;
+        *part = (extent){alias->region, &sim->host, address + shift,
+                         mr_min(end, alias->span.end) + shift, alias};
+        return true;
+    }
     mr_sim_region *region = (mr_sim_region *)mr_span_first(sim->regions, address, end);
     if (region == NULL || region->span.start > address) {
-        *part = (extent){NULL, &sim->host, address, region != NULL ? region->span.start : end};
+        *part =
+            (extent){NULL, &sim->host, address, region != NULL ? region->span.start : end, NULL};
         return address != 0 && (part->end <= MR_SIM_ADDRESS_LOW || address >= MR_SIM_ADDRESS_HIGH);
     }
-    *part = (extent){region, &sim->host, address, mr_min(end, region->span.end)};
+    *part = (extent){region, &sim->host, address, mr_min(end, region->span.end), NULL};
     if (region->page != NULL) {
         part->shadow = &region->page->shadow;
         part->start -= region->span.start;
@@ -28,14 +37,39 @@ static bool resolve(mr_sim *sim, uintptr_t address, uintptr_t end, extent *part)
     return true;
 }
 
-static bool may_touch(const mr_sim *sim, const mr_sim_lane *lane, const mr_sim_region *region)
+size_t mr_sim_locate(mr_sim *sim, uintptr_t address, size_t size, bool pageable,
+                     mr_sim_place *place)
 {
-    if (lane == NULL || region == NULL || region->page == NULL)
+    extent part;
+    if (!resolve(sim, address, address + size, &part) || (part.region == NULL && !pageable))
+        return 0;
+    *place = (mr_sim_place){part.region != NULL ? part.region->page : NULL, part.start};
+    return part.end - part.start;
+}
+
+static bool may_touch_host(const mr_sim *sim, int device, const mr_sim_access *access,
+                           const extent *part)
+{
+    if (part->region != NULL && part->region->read_only && access->write)
+        return false;
+    if (part->alias != NULL)
+        return part->alias->device == device;
+    return access->reach != MR_SIM_ALIASES_ONLY ||
+           (part->region != NULL && !sim->options.distinct_aliases);
+}
+
+static bool may_touch(const mr_sim *sim, const mr_sim_lane *lane, const mr_sim_access *access,
+                      const extent *part)
+{
+    const mr_sim_region *region = part->region;
+    if (lane == NULL)
         return true;
+    if (region == NULL || region->page == NULL)
+        return may_touch_host(sim, lane->device, access, part);
     int owner = region->page->device;
     uint64_t allowed =
         region->is_mapping ? region->access : sim->devices[owner].peers | (uint64_t)1 << owner;
-    return (allowed >> lane->device & 1) != 0;
+    return (allowed >> (access->reach == MR_SIM_AS_OWNER ? owner : lane->device) & 1) != 0;
 }
 
 typedef struct description {
@@ -49,11 +83,11 @@ static description describe(const mr_sim_lane *lane, const mr_sim_access *access
     if (lane != NULL)
         (void)snprintf(who, sizeof who, "stream %" PRIu64 " of device %d", lane->id, lane->device);
     (void)snprintf(out.text, sizeof out.text, "a %s of %zu bytes at %#" PRIxPTR " by %s",
-                   access->write ? "write" : "check", access->size, access->address, who);
+                   access->write ? "write" : "read", access->size, access->address, who);
     return out;
 }
 
-bool mr_sim_access_queued(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access)
+static bool judge(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access, bool late)
 {
     uintptr_t end = access->address + access->size;
     if (end < access->address) {
@@ -64,13 +98,16 @@ bool mr_sim_access_queued(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *a
     extent part;
     for (uintptr_t at = access->address; at < end; at += part.end - part.start) {
         bool present = resolve(sim, at, end, &part);
-        if (!present || !may_touch(sim, lane, part.region)) {
+        if (!present || !may_touch(sim, lane, access, &part)) {
             mr_sim_flag(sim, MR_SIM_UNMAPPED, "%s finds no %s at %#" PRIxPTR,
                         describe(lane, access).text, present ? "access" : "memory", at);
             return false;
         }
         if (lane != NULL && part.region != NULL)
-            mr_sim_clock_add(sim, &part.region->users, (mr_sim_mark){lane, lane->queued});
+            mr_sim_clock_add(sim, &part.region->users,
+                             (mr_sim_mark){lane, late ? lane->ran + 1 : lane->queued});
+        if (late)
+            continue;
         mr_sim_mark rival =
             mr_sim_shadow_order(sim, part.shadow, part.start, part.end, lane, access->write);
         if (rival.lane != NULL && !raced) {
@@ -82,6 +119,28 @@ bool mr_sim_access_queued(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *a
         }
     }
     return true;
+}
+
+bool mr_sim_access_queued(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access)
+{
+    return judge(sim, lane, access, false);
+}
+
+bool mr_sim_access_found_late(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access)
+{
+    return judge(sim, lane, access, true);
+}
+
+bool mr_sim_access_unsettled(mr_sim *sim, const mr_sim_access *access)
+{
+    uintptr_t end = access->address + access->size;
+    extent part;
+    for (uintptr_t at = access->address; at < end && resolve(sim, at, end, &part);
+         at += part.end - part.start) {
+        if (mr_sim_shadow_order(sim, part.shadow, part.start, part.end, NULL, false).lane != NULL)
+            return true;
+    }
+    return false;
 }
 
 void mr_sim_access_runs(mr_sim *sim, const mr_sim_lane *lane, const mr_sim_access *access)

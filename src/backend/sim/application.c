@@ -65,14 +65,16 @@ moor_status mr_sim_write(mr_sim *sim, int device, void *stream, uintptr_t addres
                          uint64_t tag)
 {
     enter(sim);
-    return leave(sim, launch(sim, device, stream, (mr_sim_access){address, size, tag, true}));
+    return leave(sim,
+                 launch(sim, device, stream, (mr_sim_access){address, size, tag, .write = true}));
 }
 
 moor_status mr_sim_check(mr_sim *sim, int device, void *stream, uintptr_t address, size_t size,
                          uint64_t tag)
 {
     enter(sim);
-    return leave(sim, launch(sim, device, stream, (mr_sim_access){address, size, tag, false}));
+    return leave(sim,
+                 launch(sim, device, stream, (mr_sim_access){address, size, tag, .write = false}));
 }
 
 static void host_access(mr_sim *sim, mr_sim_access access)
@@ -85,12 +87,12 @@ static void host_access(mr_sim *sim, mr_sim_access access)
 
 void mr_sim_host_write(mr_sim *sim, uintptr_t address, size_t size, uint64_t tag)
 {
-    host_access(sim, (mr_sim_access){address, size, tag, true});
+    host_access(sim, (mr_sim_access){address, size, tag, .write = true});
 }
 
 void mr_sim_host_check(mr_sim *sim, uintptr_t address, size_t size, uint64_t tag)
 {
-    host_access(sim, (mr_sim_access){address, size, tag, false});
+    host_access(sim, (mr_sim_access){address, size, tag, .write = false});
 }
 
 /* ---- Another library's registrations ---- */

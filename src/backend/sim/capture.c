@@ -13,6 +13,7 @@ typedef struct step {
     uint32_t awaited; /* a branch, if this is a wait */
     bool is_wait;
     mr_sim_access access;
+    mr_sim_move *move; /* instead of the access, unless NULL */
 } step;
 
 typedef struct watcher {
@@ -138,14 +139,31 @@ moor_status mr_sim_capture_open(mr_sim *sim, mr_sim_lane *lane)
     return MOOR_OK;
 }
 
-moor_status mr_sim_capture_access(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access)
+static moor_status add_work(mr_sim *sim, const mr_sim_lane *lane, step contents)
 {
     mr_sim_graph *capture = lane->capture;
     for (uint32_t i = 0; i < capture->branches; i++) {
         if (i != lane->branch)
             capture->follows[i] &= ~((uint64_t)1 << lane->branch);
     }
-    return add_step(sim, capture, (step){.branch = lane->branch, .access = *access});
+    contents.branch = lane->branch;
+    return add_step(sim, capture, contents);
+}
+
+moor_status mr_sim_capture_access(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access)
+{
+    return add_work(sim, lane, (step){.access = *access});
+}
+
+moor_status mr_sim_capture_move(mr_sim *sim, mr_sim_lane *lane, const mr_sim_move *move)
+{
+    mr_sim_move *own = mr_sim_move_new(sim, move);
+    if (own == NULL)
+        return mr_sim_no_memory();
+    moor_status status = add_work(sim, lane, (step){.move = own});
+    if (status != MOOR_OK)
+        mr_sim_move_free(sim, own);
+    return status;
 }
 
 moor_status mr_sim_capture_wait(mr_sim *sim, mr_sim_lane *lane, mr_sim_lane *other)
@@ -214,6 +232,8 @@ void mr_sim_graph_run(mr_sim *sim, mr_sim_graph *graph, mr_sim_lane *lane)
         const step *next = graph->steps.items[i];
         if (next->is_wait)
             mr_sim_queue_wait(sim, graph->lanes[next->branch], &graph->lanes[next->awaited]->clock);
+        else if (next->move != NULL)
+            mr_sim_queue_move(sim, graph->lanes[next->branch], next->move);
         else
             mr_sim_queue_access(sim, graph->lanes[next->branch], &next->access);
     }
@@ -278,6 +298,11 @@ void mr_sim_graphs_bury(mr_sim_graph *list)
         for (size_t i = 0; i < graph->watchers.count; i++) {
             const watcher *told = graph->watchers.items[i];
             told->gone(told->user);
+        }
+        for (size_t i = 0; i < graph->steps.count; i++) {
+            const step *done = graph->steps.items[i];
+            if (done->move != NULL)
+                mr_sim_move_free(NULL, done->move);
         }
         free_items(&graph->watchers);
         free_items(&graph->steps);

@@ -64,8 +64,7 @@ static void drop_page(mr_sim *sim, void *object)
     if (--page->holders > 0)
         return;
     sim->counters.physical[page->device] -= page->size;
-    mr_sim_shadow_forget(sim, &page->shadow, 0, page->size);
-    free(page);
+    mr_sim_page_free(sim, page);
 }
 
 static void add_region(mr_sim *sim, mr_sim_region *region, uintptr_t address, size_t size)

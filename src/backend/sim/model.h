@@ -56,12 +56,37 @@ struct mr_sim_lane {
     mr_sim_lane *next_spare;
 };
 
+/* Which memory an access may touch. */
+typedef enum mr_sim_reach {
+    MR_SIM_ANY_HOST_MEMORY, /* that, and the device memory that the lane's device may use */
+    MR_SIM_ALIASES_ONLY,    /* likewise, but of host memory only what is pinned, by its alias */
+    MR_SIM_AS_OWNER         /* any device's memory that its owner may use */
+} mr_sim_reach;
+
 typedef struct mr_sim_access {
     uintptr_t address;
     size_t size;
     uint64_t tag;
     bool write;
+    mr_sim_reach reach;
 } mr_sim_access;
+
+/* One item of work that moves bytes. Its transfers have no order among themselves. */
+typedef struct mr_sim_move {
+    enum {
+        MR_SIM_COPY,
+        MR_SIM_FROM_PAGEABLE,
+        MR_SIM_TO_PAGEABLE,
+        MR_SIM_FILL,
+        MR_SIM_GATHER
+    } kind;
+    mr_sim_reach reach;
+    uint8_t byte;               /* of a fill */
+    uintptr_t table;            /* of a gather */
+    size_t count;               /* 0 once it has faulted */
+    moor_transfer *transfers;   /* of a gather: NULL until its table is read */
+    struct mr_sim_page *staged; /* the pageable source, as it was when queued */
+} mr_sim_move;
 
 /* What is known of some physical bytes, by offset. */
 typedef struct mr_sim_shadow {
@@ -89,6 +114,7 @@ typedef struct mr_sim_device {
     mr_sim_lane *legacy; /* made on first use */
     uint64_t peers;      /* other devices that may use its allocations */
     bool started;
+    bool has_gather;
 } mr_sim_device;
 
 #define MR_SIM_SIZE_CLASSES 64
@@ -107,6 +133,7 @@ struct mr_sim {
     mr_sim_list lanes;
     mr_sim_lane *spare_lanes;
     size_t backlog;                /* items not yet run */
+    bool unhurried;                /* work is running although nobody waits for it */
     struct mr_sim_meeting *lonely; /* rendezvous with one half queued */
     mr_sim_table streams;
     mr_sim_table events;
@@ -192,6 +219,9 @@ mr_sim_lane *mr_sim_lane_new(mr_sim *sim, int device);
 void mr_sim_lane_retire(mr_sim *sim, mr_sim_lane *lane);
 
 void mr_sim_queue_access(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access);
+/* Takes a copy. */
+void mr_sim_queue_move(mr_sim *sim, mr_sim_lane *lane, const mr_sim_move *move);
+void mr_sim_cancel_last_move(mr_sim_lane *lane);
 void mr_sim_queue_wait(mr_sim *sim, mr_sim_lane *lane, const mr_sim_clock *clock);
 void mr_sim_queue_stall(mr_sim *sim, mr_sim_lane *lane);
 void mr_sim_queue_meeting(mr_sim *sim, mr_sim_lane *lane, uint64_t key);
@@ -202,6 +232,8 @@ void mr_sim_pass_time(mr_sim *sim);
  * wait gives false when the work is stalled. */
 bool mr_sim_poll(mr_sim *sim, const mr_sim_clock *clock);
 bool mr_sim_await(mr_sim *sim, const mr_sim_clock *clock);
+/* Like a wait, but the host learns nothing from it. */
+bool mr_sim_hurry(mr_sim *sim, const mr_sim_clock *clock);
 void mr_sim_work_destroy(mr_sim *sim);
 
 /* ---- stream.c ---- */
@@ -217,10 +249,12 @@ void mr_sim_stream_prepare(mr_sim *sim, mr_sim_lane *lane);
 /* A host wait with no end but the work's. */
 moor_status mr_sim_block_on(mr_sim *sim, const mr_sim_clock *clock, const char *call);
 moor_status mr_sim_drain(mr_sim *sim, int device, const char *call);
+bool mr_sim_hurry_device(mr_sim *sim, int device);
 
 /* The backend's operations of the same names. */
 moor_status mr_sim_stream_identify(mr_sim *sim, int device, void *stream, uint64_t *id,
                                    uint64_t *capture);
+moor_status mr_sim_stream_sync(mr_sim *sim, int device, void *stream);
 moor_status mr_sim_stream_wait(mr_sim *sim, int device, void *stream, mr_event handle);
 moor_status mr_sim_event_create(mr_sim *sim, int device, mr_event *handle);
 moor_status mr_sim_event_destroy(mr_sim *sim, int device, mr_event handle);
@@ -234,6 +268,7 @@ void mr_sim_streams_destroy(mr_sim *sim);
 moor_status mr_sim_capture_open(mr_sim *sim, mr_sim_lane *lane);
 moor_status mr_sim_capture_close(mr_sim *sim, mr_sim_lane *lane, mr_sim_graph **graph);
 moor_status mr_sim_capture_access(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access);
+moor_status mr_sim_capture_move(mr_sim *sim, mr_sim_lane *lane, const mr_sim_move *move);
 /* At least one of the two is capturing. */
 moor_status mr_sim_capture_wait(mr_sim *sim, mr_sim_lane *lane, mr_sim_lane *other);
 moor_status mr_sim_capture_watch(mr_sim *sim, mr_sim_lane *lane, void (*gone)(void *), void *user);
@@ -275,6 +310,28 @@ moor_status mr_sim_unregister(mr_sim *sim, uintptr_t address, size_t size, bool 
 moor_status mr_sim_host_alias(mr_sim *sim, int device, uintptr_t address, uintptr_t *alias);
 moor_status mr_sim_pointer_facts(mr_sim *sim, uintptr_t address, mr_pointer_facts *facts);
 
+/* ---- copy.c: the backend's operations of the same names ---- */
+
+moor_status mr_sim_copy(mr_sim *sim, int device, void *stream, mr_route route,
+                        moor_transfer transfer);
+moor_status mr_sim_fill(mr_sim *sim, int device, void *stream, uintptr_t address, uint8_t byte,
+                        size_t size);
+moor_status mr_sim_copy_many(mr_sim *sim, int device, void *stream, mr_route route,
+                             const moor_transfer *transfers, size_t count);
+moor_status mr_sim_gather_load(mr_sim *sim, int device);
+moor_status mr_sim_gather(mr_sim *sim, int device, void *stream, uintptr_t table, size_t count,
+                          unsigned width);
+
+/* ---- move.c ---- */
+
+/* A copy, with its own transfers, of one that has not been queued; or NULL. */
+mr_sim_move *mr_sim_move_new(mr_sim *sim, const mr_sim_move *model);
+/* Needs no model, and so no lock, for one that has not been queued. */
+void mr_sim_move_free(mr_sim *sim, mr_sim_move *move);
+/* The two halves, as for an access. */
+bool mr_sim_move_queued(mr_sim *sim, mr_sim_lane *lane, mr_sim_move *move);
+void mr_sim_move_runs(mr_sim *sim, mr_sim_lane *lane, mr_sim_move *move);
+
 /* ---- process.c. Needs no lock. ---- */
 
 typedef struct mr_sim_mapped {
@@ -291,6 +348,10 @@ mr_sim_mapped mr_sim_inspect(uintptr_t start, uintptr_t end);
  * The first says whether all the memory is there. */
 bool mr_sim_access_queued(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access);
 void mr_sim_access_runs(mr_sim *sim, const mr_sim_lane *lane, const mr_sim_access *access);
+/* The first half for an access that is known only as its item runs. Its order is not judged. */
+bool mr_sim_access_found_late(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access);
+/* Whether work that the host has not seen finish writes any of it. */
+bool mr_sim_access_unsettled(mr_sim *sim, const mr_sim_access *access);
 
 /* ---- shadow.c ---- */
 
@@ -303,6 +364,9 @@ void mr_sim_shadow_write(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uin
 /* The first tag in the range other than `tag`, or `tag`. */
 uint64_t mr_sim_shadow_check(const mr_sim_shadow *shadow, uint64_t start, uint64_t end,
                              uint64_t tag);
+/* Of tags. */
+void mr_sim_shadow_copy(mr_sim *sim, mr_sim_shadow *to, uint64_t to_start,
+                        const mr_sim_shadow *from, uint64_t start, uint64_t size);
 void mr_sim_shadow_forget(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end);
 
 /* ---- ops.c ---- */

@@ -252,6 +252,41 @@ static moor_status sim_host_alias(mr_backend *backend, int device, uintptr_t add
     OPERATION(MR_SIM_OP_HOST_ALIAS, device, mr_sim_host_alias(sim, device, address, alias));
 }
 
+static moor_status sim_copy(mr_backend *backend, int device, void *stream, mr_route route,
+                            moor_transfer transfer)
+{
+    OPERATION(MR_SIM_OP_COPY, device, mr_sim_copy(sim, device, stream, route, transfer));
+}
+
+static moor_status sim_fill(mr_backend *backend, int device, void *stream, uintptr_t address,
+                            uint8_t byte, size_t size)
+{
+    OPERATION(MR_SIM_OP_FILL, device, mr_sim_fill(sim, device, stream, address, byte, size));
+}
+
+static moor_status sim_copy_many(mr_backend *backend, int device, void *stream, mr_route route,
+                                 const moor_transfer *transfers, size_t count)
+{
+    OPERATION(MR_SIM_OP_COPY_MANY, device,
+              mr_sim_copy_many(sim, device, stream, route, transfers, count));
+}
+
+static moor_status sim_gather_load(mr_backend *backend, int device)
+{
+    OPERATION(MR_SIM_OP_GATHER_LOAD, device, mr_sim_gather_load(sim, device));
+}
+
+static moor_status sim_gather(mr_backend *backend, int device, void *stream, uintptr_t table,
+                              size_t count, unsigned width)
+{
+    OPERATION(MR_SIM_OP_GATHER, device, mr_sim_gather(sim, device, stream, table, count, width));
+}
+
+static moor_status sim_stream_sync(mr_backend *backend, int device, void *stream)
+{
+    OPERATION(MR_SIM_OP_STREAM_SYNC, device, mr_sim_stream_sync(sim, device, stream));
+}
+
 static moor_status sim_stream_create(mr_backend *backend, int device, void **stream)
 {
     OPERATION(MR_SIM_OP_STREAM_CREATE, device,
@@ -331,6 +366,12 @@ const mr_backend_ops mr_sim_ops = {
     .host_register = sim_host_register,
     .host_unregister = sim_host_unregister,
     .host_alias = sim_host_alias,
+    .copy = sim_copy,
+    .fill = sim_fill,
+    .copy_many = sim_copy_many,
+    .gather_load = sim_gather_load,
+    .gather = sim_gather,
+    .stream_sync = sim_stream_sync,
     .stream_create = sim_stream_create,
     .stream_destroy = sim_stream_destroy,
     .stream_identify = sim_stream_identify,

@@ -10,7 +10,14 @@ typedef struct mr_sim_page {
     size_t size;
     size_t holders; /* its handle, and each region */
     mr_sim_shadow shadow;
+    mr_span *chunks; /* its bytes */
 } mr_sim_page;
+
+/* A physical byte: an offset in a page or, with no page, a host address. */
+typedef struct mr_sim_place {
+    mr_sim_page *page;
+    uintptr_t at;
+} mr_sim_place;
 
 typedef enum mr_sim_registrant {
     MR_SIM_NO_REGISTRATION,
@@ -47,6 +54,20 @@ moor_status mr_sim_take_addresses(mr_sim *sim, size_t size, uintptr_t *address);
 void mr_sim_return_addresses(mr_sim *sim, uintptr_t address, size_t size);
 /* Counts a violation unless the host has seen all of the region's users finish. */
 void mr_sim_expect_unused(mr_sim *sim, const mr_sim_region *region, const char *call);
+
+/* ---- bytes.c ---- */
+
+void mr_sim_bytes_fill(mr_sim *sim, mr_sim_place to, uint8_t byte, size_t size);
+void mr_sim_bytes_copy(mr_sim *sim, mr_sim_place to, mr_sim_place from, size_t size);
+/* With its bytes and its shadow. */
+void mr_sim_page_free(mr_sim *sim, mr_sim_page *page);
+
+/* ---- access.c ---- */
+
+/* Finds `address`, and says how many of `size` bytes lie together there: 0 if there is no memory,
+ * or it is pageable and that is not allowed. */
+size_t mr_sim_locate(mr_sim *sim, uintptr_t address, size_t size, bool pageable,
+                     mr_sim_place *place);
 
 /* ---- pin.c ---- */
 

@@ -135,6 +135,19 @@ uint64_t mr_sim_shadow_check(const mr_sim_shadow *shadow, uint64_t start, uint64
     return start < end ? 0 : tag;
 }
 
+void mr_sim_shadow_copy(mr_sim *sim, mr_sim_shadow *to, uint64_t to_start,
+                        const mr_sim_shadow *from, uint64_t start, uint64_t size)
+{
+    uint64_t shift = to_start - start;
+    uint64_t end = start + size;
+    erase(sim, &to->tags, to_start, to_start + size);
+    for (const cell *part; (part = first(from->tags, start, end)) != NULL;) {
+        uint64_t low = mr_max(part->span.start, start);
+        start = mr_min(part->span.end, end);
+        mr_sim_shadow_write(sim, to, low + shift, start + shift, part->tag);
+    }
+}
+
 void mr_sim_shadow_forget(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end)
 {
     erase(sim, &shadow->order, start, end);

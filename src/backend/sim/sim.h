@@ -1,8 +1,10 @@
 /* A strict model of some devices, for tests and for replay without hardware.
  *
- * It holds no device bytes. Work writes and checks tags on physical byte ranges, where 0 is the tag
- * of bytes never written. Order is judged from what was queued and what the host has seen finish,
- * never from how the work happened to run, so a missing fence is caught under every seed.
+ * An application's kernels write and check tags on physical byte ranges, where 0 is the tag of
+ * bytes never written. The backend's copies, fills and gathers move real bytes when they run, and
+ * the tags with them; a fill leaves tag 0. Device bytes take RAM only once those write them. Order
+ * is judged from what was queued and what the host has seen finish, never from how the work
+ * happened to run, so a missing fence is caught under every seed.
  *
  * Every call is thread-safe, and models share nothing. One thread making the same calls with the
  * same options gets the same device addresses, handles and answers.
@@ -47,6 +49,7 @@ typedef struct mr_sim_options {
     size_t register_total_cap;
     /* Each device finds each registration or pinned allocation at addresses of its own. */
     bool distinct_aliases;
+    bool no_gather; /* gather_load gives MOOR_ERR_UNSUPPORTED */
 } mr_sim_options;
 
 /* `options` may be NULL. */
@@ -206,7 +209,7 @@ const char *mr_sim_op_name(mr_sim_op op);
 typedef struct mr_sim_counters {
     uint64_t calls; /* backend operations, failed ones too */
     uint64_t calls_of[MR_SIM_OPS];
-    uint64_t host_waits; /* device_sync, and event_done with patience */
+    uint64_t host_waits; /* device_sync, stream_sync, and event_done with patience */
     /* Calls in which a driver may wait of its own accord, which tells the host nothing. */
     uint64_t driver_waits;
     uint64_t stream_waits;
@@ -219,6 +222,7 @@ typedef struct mr_sim_counters {
     size_t registrations;
     size_t mappings;
     size_t events;
+    unsigned last_gather_width;
     uint64_t opened; /* bit d: device_open has succeeded on device d */
 } mr_sim_counters;
 

@@ -127,6 +127,15 @@ static moor_status find_uncaptured(mr_sim *sim, int device, void *stream, const 
     return MOOR_OK;
 }
 
+moor_status mr_sim_stream_sync(mr_sim *sim, int device, void *stream)
+{
+    mr_sim_lane *lane;
+    sim->counters.host_waits++;
+    MR_TRY(find_uncaptured(sim, device, stream, "stream_sync", &lane));
+    mr_sim_stream_prepare(sim, lane);
+    return mr_sim_block_on(sim, &lane->clock, "stream_sync");
+}
+
 /* ---- Whole devices ---- */
 
 static void add_device_work(mr_sim *sim, int device, mr_sim_clock *clock)
@@ -153,6 +162,15 @@ moor_status mr_sim_drain(mr_sim *sim, int device, const char *call)
     moor_status status = mr_sim_block_on(sim, &all, call);
     mr_sim_clock_free(&all);
     return status;
+}
+
+bool mr_sim_hurry_device(mr_sim *sim, int device)
+{
+    mr_sim_clock all = {0};
+    add_device_work(sim, device, &all);
+    bool finished = mr_sim_hurry(sim, &all);
+    mr_sim_clock_free(&all);
+    return finished;
 }
 
 /* ---- Events ---- */

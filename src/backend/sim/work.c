@@ -1,7 +1,8 @@
 /* Lanes, the work queued on them, and the scheduler that runs it.
  *
  * Work runs at random in a busy model too, which keeps queues short; there the host just never
- * learns of it without waiting. */
+ * learns of it without waiting. Only bytes move as late as they can there, so that a buffer reused
+ * too early shows under every seed. */
 #include "backend/sim/model.h"
 
 #include <stdlib.h>
@@ -21,12 +22,14 @@ typedef struct mr_sim_work {
     struct mr_sim_work *next;
     enum {
         ACCESS,
+        MOVE,
         WAIT,
         STALL,
         MEETING
     } kind;
     union {
         mr_sim_access access;
+        mr_sim_move *move;
         mr_sim_clock awaited;
         meeting *meeting;
     };
@@ -74,7 +77,8 @@ void mr_sim_lane_retire(mr_sim *sim, mr_sim_lane *lane)
 
 /* ---- Queueing ---- */
 
-static work *push(mr_sim *sim, mr_sim_lane *lane, work contents)
+/* Leaves the item out of the lane's clock. */
+static work *append(mr_sim *sim, mr_sim_lane *lane, work contents)
 {
     work *item = mr_sim_new(sim, sizeof *item);
     if (item == NULL)
@@ -86,8 +90,36 @@ static work *push(mr_sim *sim, mr_sim_lane *lane, work contents)
         lane->tail->next = item;
     lane->tail = item;
     sim->backlog++;
-    mr_sim_clock_add(sim, &lane->clock, (mr_sim_mark){lane, ++lane->queued});
+    lane->queued++;
     return item;
+}
+
+static work *push(mr_sim *sim, mr_sim_lane *lane, work contents)
+{
+    work *item = append(sim, lane, contents);
+    mr_sim_clock_add(sim, &lane->clock, (mr_sim_mark){lane, lane->queued});
+    return item;
+}
+
+void mr_sim_queue_move(mr_sim *sim, mr_sim_lane *lane, const mr_sim_move *move)
+{
+    mr_sim_move *own = mr_sim_move_new(sim, move);
+    if (own == NULL)
+        return;
+    if (append(sim, lane, (work){.kind = MOVE, .move = own}) == NULL) {
+        mr_sim_move_free(sim, own);
+        return;
+    }
+    /* It is judged before the clock covers it, so that its transfers can race with each other. */
+    if (!mr_sim_move_queued(sim, lane, own))
+        own->count = 0;
+    mr_sim_clock_add(sim, &lane->clock, (mr_sim_mark){lane, lane->queued});
+}
+
+void mr_sim_cancel_last_move(mr_sim_lane *lane)
+{
+    if (lane->head != NULL && lane->tail->kind == MOVE)
+        lane->tail->move->count = 0;
 }
 
 void mr_sim_queue_access(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access)
@@ -145,6 +177,8 @@ static void pop(mr_sim *sim, mr_sim_lane *lane)
     lane->head = item->next;
     lane->ran++;
     sim->backlog--;
+    if (item->kind == MOVE)
+        mr_sim_move_free(sim, item->move);
     if (item->kind == WAIT)
         mr_sim_clock_free(&item->awaited);
     if (item->kind == MEETING && --item->meeting->holders == 0)
@@ -180,6 +214,11 @@ static bool run_head(mr_sim *sim, mr_sim_lane *lane)
     switch (item->kind) {
     case ACCESS:
         mr_sim_access_runs(sim, lane, &item->access);
+        return true;
+    case MOVE:
+        if (sim->unhurried && sim->options.busy)
+            return false;
+        mr_sim_move_runs(sim, lane, item->move);
         return true;
     case WAIT:
         return run_all(sim, &item->awaited);
@@ -229,7 +268,14 @@ void mr_sim_pass_time(mr_sim *sim)
     /* Half the time the lane catches up, so that a stream in constant use is sometimes idle. */
     uint64_t behind = lane->queued - lane->ran;
     uint64_t steps = mr_min(behind, 1 + random_below(sim, 2 * behind));
+    sim->unhurried = true;
     (void)run_to(sim, (mr_sim_mark){lane, lane->ran + steps});
+    sim->unhurried = false;
+}
+
+bool mr_sim_hurry(mr_sim *sim, const mr_sim_clock *clock)
+{
+    return run_all(sim, clock);
 }
 
 /* ---- What the host knows ---- */

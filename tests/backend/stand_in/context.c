@@ -44,6 +44,8 @@ static void attach(mr_sim *sim)
     moorage_stand_in.sim = sim;
     moorage_stand_in.quirks = (stand_in_quirks){0};
     moorage_stand_in.calls = 0;
+    moorage_stand_in.modules = 0;
+    moorage_stand_in.peer_copies = 0;
     for (int device = 0; device < MR_MAX_DEVICES; device++) {
         moorage_stand_in.retains[device] = 0;
         contexts[device].peers = 0;
@@ -167,6 +169,8 @@ mr_cu_result cuDeviceGetAttribute(int *value, mr_cu_attribute attribute, mr_cu_d
     REQUIRE(enter_device(__func__, device));
     if (attribute == MR_CU_HAS_MAPPING)
         *value = mr_sim_facts(MODEL).granularity != 0;
+    else if (attribute == MR_CU_MULTIPROCESSORS)
+        *value = 132;
     else if (attribute == MR_CU_HAS_FD_HANDLES || attribute == MR_CU_HAS_RDMA_PAGES)
         *value = !moorage_stand_in.quirks.plain_pages;
     else

@@ -21,11 +21,12 @@
 
 /* Change these only while no other thread is in the driver. */
 typedef struct stand_in_quirks {
-    mr_cu_result init_result; /* of cuInit */
-    bool shut_down;           /* every call gives CUDA_ERROR_DEINITIALIZED, as at exit */
-    bool plain_pages;         /* the attributes offer neither descriptors nor RDMA */
-    bool refuse_descriptors;  /* offered, but cuMemCreate refuses */
-    bool refuse_rdma;         /* likewise */
+    mr_cu_result init_result;  /* of cuInit */
+    bool shut_down;            /* every call gives CUDA_ERROR_DEINITIALIZED, as at exit */
+    bool plain_pages;          /* the attributes offer neither descriptors nor RDMA */
+    bool refuse_descriptors;   /* offered, but cuMemCreate refuses */
+    bool refuse_rdma;          /* likewise */
+    mr_cu_result batch_result; /* of a batch of copies */
 } stand_in_quirks;
 
 typedef struct stand_in_controls {
@@ -38,6 +39,8 @@ typedef struct stand_in_controls {
     stand_in_quirks quirks;
     atomic_ulong calls;                 /* every entry into the library */
     atomic_int retains[MR_MAX_DEVICES]; /* of each primary context */
+    atomic_int modules;                 /* loaded */
+    atomic_ulong peer_copies;
     atomic_bool last_page_shareable;
     atomic_bool last_page_rdma;
 } stand_in_controls;

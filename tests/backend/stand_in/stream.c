@@ -45,6 +45,14 @@ mr_cu_result cuStreamGetId(mr_cu_stream stream, unsigned long long *id)
     return MR_CU_SUCCESS;
 }
 
+mr_cu_result cuStreamSynchronize(mr_cu_stream stream)
+{
+    int device;
+    REQUIRE(stand_in_enter_unsafe(__func__, &device));
+    REQUIRE(leave_captures_alone(__func__, device, stream));
+    return FORWARD(stream_sync, device, stream);
+}
+
 mr_cu_result cuStreamWaitEvent(mr_cu_stream stream, mr_cu_event event, unsigned flags)
 {
     int device;

@@ -1,0 +1,158 @@
+/* Copies, fills and gathers: what the driver accepts, and when it waits. */
+#include "backend/sim/region.h"
+
+static moor_status find_lane(mr_sim *sim, int device, void *stream, const char *call,
+                             mr_sim_lane **lane)
+{
+    MR_TRY(mr_sim_stream_find(sim, device, stream, call, lane));
+    if ((*lane)->capture == NULL && mr_sim_capture_near(sim, *lane) != NULL)
+        return mr_fail(MOOR_ERR_BUSY, "sim: %s would disturb a graph capture", call);
+    return MOOR_OK;
+}
+
+static moor_status submit(mr_sim *sim, mr_sim_lane *lane, const mr_sim_move *move)
+{
+    if (move->count == 0)
+        return MOOR_OK;
+    if (lane->capture != NULL)
+        return mr_sim_capture_move(sim, lane, move);
+    mr_sim_stream_prepare(sim, lane);
+    mr_sim_queue_move(sim, lane, move);
+    return MOOR_OK;
+}
+
+/* ---- What the driver checks ---- */
+
+/* The driver goes by the first byte, and wants the rest in the same registration, allocation or
+ * reservation. */
+static moor_status side_of(mr_sim *sim, const void *pointer, size_t size, bool on_device,
+                           mr_pointer_facts *facts)
+{
+    uintptr_t address = (uintptr_t)pointer;
+    (void)mr_sim_pointer_facts(sim, address, facts);
+    if (on_device ? facts->type != MR_MEMORY_DEVICE : address == 0 || address >= MR_SIM_ADDRESS_LOW)
+        return mr_sim_refuse(sim, MR_SIM_RULE, "a copy or fill takes %p for %s memory", pointer,
+                             on_device ? "device" : "host");
+    if (facts->type != MR_MEMORY_PAGEABLE && size > facts->base + facts->size - address)
+        return mr_sim_refuse(sim, MR_SIM_RULE,
+                             "a copy or fill of %zu bytes at %p passes the end of its %s", size,
+                             pointer, on_device ? "allocation" : "registration");
+    return MOOR_OK;
+}
+
+static moor_status valid_transfer(mr_sim *sim, mr_route route, moor_transfer transfer,
+                                  bool *pageable)
+{
+    mr_pointer_facts to;
+    mr_pointer_facts from;
+    *pageable = false;
+    if (transfer.size == 0)
+        return MOOR_OK;
+    MR_TRY(side_of(sim, transfer.to, transfer.size, route.direction != MR_TO_HOST, &to));
+    MR_TRY(side_of(sim, transfer.from, transfer.size, route.direction != MR_TO_DEVICE, &from));
+    *pageable = to.type == MR_MEMORY_PAGEABLE || from.type == MR_MEMORY_PAGEABLE;
+    if (route.direction != MR_DEVICE_TO_DEVICE)
+        return MOOR_OK;
+    if (to.device != route.to_device || from.device != route.from_device)
+        return mr_sim_refuse(sim, MR_SIM_RULE,
+                             "a copy from device %d to device %d is routed from %d to %d",
+                             from.device, to.device, route.from_device, route.to_device);
+    return MOOR_OK;
+}
+
+static mr_sim_move copy_of(mr_route route, const moor_transfer *transfers, size_t count)
+{
+    return (mr_sim_move){
+        .kind = MR_SIM_COPY,
+        .reach = route.direction == MR_DEVICE_TO_DEVICE ? MR_SIM_AS_OWNER : MR_SIM_ANY_HOST_MEMORY,
+        .transfers = (moor_transfer *)transfers,
+        .count = count,
+    };
+}
+
+/* ---- The operations ---- */
+
+static moor_status copy_pageable(mr_sim *sim, mr_sim_lane *lane, mr_sim_move move, bool to_host)
+{
+    MR_TRY(mr_sim_disturb_lane(sim, lane, "a copy of pageable memory"));
+    move.kind = to_host ? MR_SIM_TO_PAGEABLE : MR_SIM_FROM_PAGEABLE;
+    sim->counters.driver_waits++;
+    MR_TRY(submit(sim, lane, &move));
+    if (!to_host)
+        return MOOR_OK;
+    moor_status status = mr_sim_block_on(sim, &lane->clock, "a copy to pageable memory");
+    /* The caller's memory may be gone by the time the stall ends. */
+    if (status != MOOR_OK)
+        mr_sim_cancel_last_move(lane);
+    return status;
+}
+
+moor_status mr_sim_copy(mr_sim *sim, int device, void *stream, mr_route route,
+                        moor_transfer transfer)
+{
+    mr_sim_lane *lane;
+    bool pageable;
+    MR_TRY(find_lane(sim, device, stream, "copy", &lane));
+    MR_TRY(valid_transfer(sim, route, transfer, &pageable));
+    mr_sim_move move = copy_of(route, &transfer, 1);
+    return pageable ? copy_pageable(sim, lane, move, route.direction == MR_TO_HOST)
+                    : submit(sim, lane, &move);
+}
+
+moor_status mr_sim_copy_many(mr_sim *sim, int device, void *stream, mr_route route,
+                             const moor_transfer *transfers, size_t count)
+{
+    mr_sim_lane *lane;
+    MR_TRY(find_lane(sim, device, stream, "copy_many", &lane));
+    for (size_t i = 0; i < count; i++) {
+        bool pageable;
+        MR_TRY(valid_transfer(sim, route, transfers[i], &pageable));
+        if (pageable)
+            return mr_sim_refuse(sim, MR_SIM_RULE, "copy_many: transfer %zu is pageable", i);
+    }
+    mr_sim_move move = copy_of(route, transfers, count);
+    return submit(sim, lane, &move);
+}
+
+moor_status mr_sim_fill(mr_sim *sim, int device, void *stream, uintptr_t address, uint8_t byte,
+                        size_t size)
+{
+    mr_sim_lane *lane;
+    mr_pointer_facts facts;
+    moor_transfer target = {.to = (void *)address, .size = size};
+    MR_TRY(find_lane(sim, device, stream, "fill", &lane));
+    if (size != 0)
+        MR_TRY(side_of(sim, target.to, size, true, &facts));
+    mr_sim_move move = {.kind = MR_SIM_FILL, .byte = byte, .transfers = &target, .count = 1};
+    return submit(sim, lane, &move);
+}
+
+moor_status mr_sim_gather_load(mr_sim *sim, int device)
+{
+    if (sim->options.no_gather)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "sim: this model has no gather kernel");
+    if (sim->devices[device].has_gather)
+        return MOOR_OK;
+    sim->counters.driver_waits++;
+    if (!mr_sim_hurry_device(sim, device))
+        return mr_sim_refuse(sim, MR_SIM_DEADLOCK,
+                             "gather_load would wait for ever for stalled work");
+    sim->devices[device].has_gather = true;
+    return MOOR_OK;
+}
+
+moor_status mr_sim_gather(mr_sim *sim, int device, void *stream, uintptr_t table, size_t count,
+                          unsigned width)
+{
+    mr_sim_lane *lane;
+    MR_TRY(find_lane(sim, device, stream, "gather", &lane));
+    if (!sim->devices[device].has_gather)
+        return mr_sim_refuse(sim, MR_SIM_RULE, "gather on device %d before gather_load", device);
+    if (table % _Alignof(moor_transfer) != 0 || count > SIZE_MAX / sizeof(moor_transfer))
+        return mr_sim_refuse(sim, MR_SIM_RULE, "gather of %zu transfers from %#" PRIxPTR, count,
+                             table);
+    sim->counters.last_gather_width = width;
+    mr_sim_move move = {
+        .kind = MR_SIM_GATHER, .reach = MR_SIM_ALIASES_ONLY, .table = table, .count = count};
+    return submit(sim, lane, &move);
+}

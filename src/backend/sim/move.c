@@ -1,0 +1,164 @@
+/* Work that moves real bytes, and their tags with them: judged when queued, done when it runs. */
+#include "backend/sim/region.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static mr_sim_shadow *shadow_of(mr_sim *sim, mr_sim_place place)
+{
+    return place.page != NULL ? &place.page->shadow : &sim->host;
+}
+
+static void carry(mr_sim *sim, mr_sim_place to, mr_sim_place from, size_t size)
+{
+    mr_sim_bytes_copy(sim, to, from, size);
+    mr_sim_shadow_copy(sim, shadow_of(sim, to), to.at, shadow_of(sim, from), from.at, size);
+}
+
+/* ---- Life ---- */
+
+mr_sim_move *mr_sim_move_new(mr_sim *sim, const mr_sim_move *model)
+{
+    mr_sim_move *move = mr_sim_new(sim, sizeof *move);
+    if (move == NULL)
+        return NULL;
+    *move = *model;
+    if (model->transfers == NULL)
+        return move;
+    move->transfers = mr_sim_new(sim, model->count * sizeof *move->transfers);
+    if (move->transfers == NULL) {
+        free(move);
+        return NULL;
+    }
+    memcpy(move->transfers, model->transfers, model->count * sizeof *move->transfers);
+    return move;
+}
+
+void mr_sim_move_free(mr_sim *sim, mr_sim_move *move)
+{
+    if (move->staged != NULL)
+        mr_sim_page_free(sim, move->staged);
+    free(move->transfers);
+    free(move);
+}
+
+/* ---- Judging ---- */
+
+typedef bool judge_fn(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access);
+
+static bool judge_transfers(mr_sim *sim, mr_sim_lane *lane, const mr_sim_move *move,
+                            judge_fn *judge)
+{
+    bool reads = move->kind != MR_SIM_FILL && move->kind != MR_SIM_FROM_PAGEABLE;
+    for (size_t i = 0; i < move->count; i++) {
+        moor_transfer next = move->transfers[i];
+        mr_sim_access from = {(uintptr_t)next.from, next.size, .reach = move->reach};
+        mr_sim_access to = {(uintptr_t)next.to, next.size, .write = true, .reach = move->reach};
+        if ((reads && !judge(sim, lane, &from)) || !judge(sim, lane, &to))
+            return false;
+    }
+    return true;
+}
+
+/* As the driver does, this takes pageable bytes at once. */
+static bool stage(mr_sim *sim, mr_sim_move *move)
+{
+    moor_transfer only = move->transfers[0];
+    mr_sim_access read = {.address = (uintptr_t)only.from, .size = only.size};
+    if (!mr_sim_access_queued(sim, NULL, &read))
+        return false;
+    move->staged = mr_sim_new(sim, sizeof *move->staged);
+    if (move->staged == NULL)
+        return false;
+    move->staged->size = only.size;
+    carry(sim, (mr_sim_place){move->staged, 0}, (mr_sim_place){NULL, read.address}, only.size);
+    return true;
+}
+
+/* NULL if the memory has gone. */
+static moor_transfer *read_table(mr_sim *sim, const mr_sim_move *move)
+{
+    size_t size = move->count * sizeof(moor_transfer);
+    moor_transfer *table = mr_sim_new(sim, size);
+    for (size_t done = 0, step; table != NULL && done < size; done += step) {
+        mr_sim_place from;
+        step = mr_sim_locate(sim, move->table + done, size - done, false, &from);
+        if (step == 0) {
+            free(table);
+            return NULL;
+        }
+        mr_sim_bytes_copy(sim, (mr_sim_place){NULL, (uintptr_t)table + done}, from, step);
+    }
+    return table;
+}
+
+/* Order is judged in the order of queueing, so the table has to be known now. If earlier work
+ * writes it, that runs first. Only where that is stalled do the transfers go without a judgement of
+ * their order. */
+static bool foresee_table(mr_sim *sim, mr_sim_lane *lane, mr_sim_move *move)
+{
+    mr_sim_access read = {move->table, move->count * sizeof(moor_transfer), .reach = move->reach};
+    if (!mr_sim_access_queued(sim, lane, &read))
+        return false;
+    if (!mr_sim_access_unsettled(sim, &read) || mr_sim_hurry(sim, &lane->clock))
+        move->transfers = read_table(sim, move);
+    return true;
+}
+
+bool mr_sim_move_queued(mr_sim *sim, mr_sim_lane *lane, mr_sim_move *move)
+{
+    if (move->kind == MR_SIM_FROM_PAGEABLE && !stage(sim, move))
+        return false;
+    if (move->kind == MR_SIM_GATHER && !foresee_table(sim, lane, move))
+        return false;
+    return move->transfers == NULL || judge_transfers(sim, lane, move, mr_sim_access_queued);
+}
+
+/* ---- Running ---- */
+
+static bool confirm_table(mr_sim *sim, mr_sim_lane *lane, mr_sim_move *move)
+{
+    moor_transfer *table = read_table(sim, move);
+    if (table == NULL)
+        return false;
+    if (move->transfers == NULL) {
+        move->transfers = table;
+        return judge_transfers(sim, lane, move, mr_sim_access_found_late);
+    }
+    bool same = memcmp(table, move->transfers, move->count * sizeof *table) == 0;
+    free(table);
+    if (!same)
+        mr_sim_flag(sim, MR_SIM_RACE,
+                    "the table at %#" PRIxPTR " changed before stream %" PRIu64 "'s gather ran",
+                    move->table, lane->id);
+    return same;
+}
+
+/* If memory has gone since the work was queued, whatever took it has taken the blame. */
+static void run_transfer(mr_sim *sim, const mr_sim_move *move, moor_transfer transfer)
+{
+    for (size_t done = 0, step; done < transfer.size; done += step) {
+        mr_sim_place to;
+        mr_sim_place from = {move->staged, done};
+        step = mr_sim_locate(sim, (uintptr_t)transfer.to + done, transfer.size - done,
+                             move->kind == MR_SIM_TO_PAGEABLE, &to);
+        if (move->kind != MR_SIM_FILL && move->staged == NULL)
+            step = mr_sim_locate(sim, (uintptr_t)transfer.from + done, step, false, &from);
+        if (step == 0)
+            return;
+        if (move->kind == MR_SIM_FILL) {
+            mr_sim_bytes_fill(sim, to, move->byte, step);
+            mr_sim_shadow_write(sim, shadow_of(sim, to), to.at, to.at + step, 0);
+        } else {
+            carry(sim, to, from, step);
+        }
+    }
+}
+
+void mr_sim_move_runs(mr_sim *sim, mr_sim_lane *lane, mr_sim_move *move)
+{
+    if (move->count == 0 || (move->kind == MR_SIM_GATHER && !confirm_table(sim, lane, move)))
+        return;
+    for (size_t i = 0; i < move->count; i++)
+        run_transfer(sim, move, move->transfers[i]);
+}
