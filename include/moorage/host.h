@@ -39,7 +39,7 @@ typedef enum moor_placement {
 #define MOOR_HOST_STRICT_PLACEMENT 0x1u
 /* Where pinning fails, hand out pageable memory. Lookup gives such blocks the kind MOOR_HOST. */
 #define MOOR_HOST_PREFER_PINNED 0x2u
-/* For a fixed pool: return at once, and pin on a further thread, piece by piece from the start.
+/* For a fixed pool: return after the first piece, and pin the rest in order on a further thread.
  * An allocation waits for the pieces that it needs. Unless `piece_size` says otherwise, pieces are
  * 256 MiB, so that other driver calls are held up briefly, and larger blocks are refused. */
 #define MOOR_HOST_BACKGROUND 0x4u
@@ -79,7 +79,7 @@ typedef struct moor_host_options {
 
 /* Waits until a background pool is wholly pinned; other pools are at once. Returns MOOR_ERR_BUSY if
  * the time runs out, or else what stopped the pinning. A pool that was stopped keeps its finished
- * pieces, and an allocation that needs more fails with the cause. */
+ * pieces, and an allocation that needs more is out of memory, with that cause in its message. */
 MOOR_API moor_status moor_pool_wait(moor_pool *pool, uint64_t timeout_ms);
 
 /* Stops a background pool's pinning, as its progress callback can, and waits until it has. */

@@ -122,7 +122,7 @@ MOOR_API moor_status moor_alloc(moor_pool *pool, size_t size, moor_stream *strea
 
 /* Fail with MOOR_ERR_ADDRESS_TAKEN when `address` cannot be had. */
 #define MOOR_ALLOC_REQUIRE_ADDRESS 0x1u
-/* Share no page, and so no registration, with another block. For segmented pools. */
+/* In a segmented pool: a segment, and so a registration, that no other block shares. */
 #define MOOR_ALLOC_OWN_PAGES 0x2u
 
 typedef struct moor_alloc_options {

@@ -56,6 +56,23 @@ void mr_mutex_unlock(mr_mutex *mutex)
         (void)syscall(SYS_futex, &mutex->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
 }
 
+void mr_news_post(uint32_t *news)
+{
+    __atomic_fetch_add(news, 1, __ATOMIC_RELEASE);
+    (void)syscall(SYS_futex, news, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
+}
+
+bool mr_news_await(uint32_t *news, uint32_t seen, uint64_t deadline)
+{
+    uint64_t now = mr_clock_ms();
+    if (now >= deadline)
+        return false;
+    uint64_t ms = mr_min(deadline - now, INT32_MAX);
+    struct timespec left = {.tv_sec = (time_t)(ms / 1000), .tv_nsec = (long)(ms % 1000) * 1000000};
+    (void)syscall(SYS_futex, news, FUTEX_WAIT_PRIVATE, seen, &left, NULL, 0);
+    return true;
+}
+
 uint64_t mr_clock_ms(void)
 {
     struct timespec now;

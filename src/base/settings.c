@@ -36,6 +36,26 @@ static bool parse_policy(const char *text, mr_settings *settings)
     return paged || strcmp(text, "segmented") == 0;
 }
 
+static bool parse_pinned_cache(const char *text, mr_settings *settings)
+{
+    if (!mr_bytes_parse(text, &settings->pinned_cache))
+        return false;
+    settings->pinned_cache = mr_max(settings->pinned_cache, 1); /* as for the slack */
+    return true;
+}
+
+static bool parse_huge_pages(const char *text, mr_settings *settings)
+{
+    static const char *const words[] = {[MOOR_HUGE_TRANSPARENT] = "transparent",
+                                        [MOOR_HUGE_RESERVED] = "reserved",
+                                        [MOOR_HUGE_NONE] = "none"};
+    for (size_t i = MOOR_HUGE_TRANSPARENT; i < MR_COUNT(words); i++) {
+        if (strcmp(text, words[i]) == 0)
+            settings->huge_pages = (moor_huge_pages)i;
+    }
+    return settings->huge_pages != MOOR_HUGE_DEFAULT;
+}
+
 static const struct {
     const char *name;
     bool (*parse)(const char *text, mr_settings *settings);
@@ -47,6 +67,8 @@ static const struct {
     {"MOORAGE_SLACK", parse_slack, "a size such as 512MiB, or never-wait",
      offsetof(moor_options, slack)},
     {"MOORAGE_POLICY", parse_policy, "paged or segmented", 0},
+    {"MOORAGE_PINNED_CACHE", parse_pinned_cache, "a size such as 4GiB", 0},
+    {"MOORAGE_HUGE_PAGES", parse_huge_pages, "transparent, reserved or none", 0},
 };
 
 static bool overridden(const moor_options *options, size_t offset)

@@ -4,7 +4,7 @@
 
 #include <moorage/moorage.h>
 
-#define MR_MESSAGE_SIZE 512
+#define MR_MESSAGE_SIZE 768
 
 /* Arguments may point into the present message. */
 void mr_set_message(const char *format, ...) __attribute__((cold, format(printf, 1, 2)));

@@ -47,5 +47,9 @@ moor_status moor_lookup(moor_context *context, const void *pointer, size_t lengt
 {
     MR_REQUIRE(context);
     MR_REQUIRE(info);
-    return mr_tracker_lookup(&context->commons.tracker, (uintptr_t)pointer, length, info);
+    moor_status status =
+        mr_tracker_lookup(&context->commons.tracker, (uintptr_t)pointer, length, info);
+    if (MR_UNLIKELY(status == MOOR_ERR_UNKNOWN_POINTER))
+        return mr_context_lookup_held(context, (uintptr_t)pointer, length, info);
+    return status;
 }

@@ -47,7 +47,9 @@ moor_status moor_close(moor_context *context)
     if (context == NULL)
         return MOOR_OK;
     mr_backend *backend = context->commons.backend;
-    moor_status status = mr_commons_destroy(&context->commons);
+    moor_status status = mr_commons_quiesce(&context->commons, mr_context_held_devices(context));
+    status = mr_first_failure(status, mr_context_abandon_holds(context));
+    status = mr_first_failure(status, mr_commons_destroy(&context->commons));
     if (context->owns_backend)
         backend->ops->close(backend);
     mr_meta_free(context);
@@ -63,6 +65,8 @@ static moor_status make_default(moor_context *context, moor_kind kind, int devic
     if (kind == MOOR_DEVICE) {
         options.limit = context->commons.settings.limit;
         options.policy = context->commons.settings.policy;
+    } else if (kind == MOOR_PINNED) {
+        options.cache_limit = context->commons.settings.pinned_cache;
     }
     MR_TRY(mr_heap_create(&context->commons, &options, &heap));
     heap->is_default = true;

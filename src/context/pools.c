@@ -2,6 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
+#include "pool/pinning.h"
 
 /* For the calls that act on a whole heap, which a private pool only shares. */
 #define REQUIRE_PARENT(pool)                                                                       \
@@ -44,6 +45,22 @@ moor_status moor_pool_region(moor_pool *pool, void **base, size_t *size)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "only a fixed pool is one region");
     *base = (void *)view->region.base;
     *size = view->region.size;
+    return MOOR_OK;
+}
+
+moor_status moor_pool_wait(moor_pool *pool, uint64_t timeout_ms)
+{
+    REQUIRE_PARENT(pool);
+    mr_pinned *ram = mr_heap_fixed_ram(pool->heap);
+    return ram != NULL ? mr_pinned_await(ram, SIZE_MAX, timeout_ms) : MOOR_OK;
+}
+
+moor_status moor_pool_cancel(moor_pool *pool)
+{
+    REQUIRE_PARENT(pool);
+    mr_pinned *ram = mr_heap_fixed_ram(pool->heap);
+    if (ram != NULL)
+        mr_pinned_cancel(ram);
     return MOOR_OK;
 }
 

@@ -26,7 +26,7 @@ static moor_status list_heaps(mr_commons *commons, const mr_device *device, mr_v
     moor_status status = MOOR_OK;
     mr_mutex_lock(&commons->lock);
     for (mr_heap *heap = commons->heaps; heap != NULL && status == MOOR_OK; heap = heap->next) {
-        if (heap->device == device)
+        if (MR_LOAD(heap->device) == device)
             status = mr_vector_push(heaps, heap);
     }
     mr_mutex_unlock(&commons->lock);
@@ -46,6 +46,7 @@ static moor_status reset_device(sweep *reset, mr_device *device, mr_vector *heap
     }
     /* Streams of other devices may use its memory too. */
     MR_TRY(mr_commons_sync(commons, device));
+    MR_TRY(mr_context_release_holds(reset->context, &reset->device, &reset->removed));
     MR_TRY(mr_tracker_walk(&commons->tracker, remove_entry, reset));
     MR_TRY(reset->status);
     for (size_t i = 0; i < heaps->count; i++)

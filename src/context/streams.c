@@ -73,7 +73,7 @@ moor_status moor_capture_begin(moor_stream *stream, moor_pool *private_pool)
     moor_pool *none;
     MR_TRY(require_attached(stream));
     MR_REQUIRE(private_pool);
-    if (private_pool->heap->device != stream->device)
+    if (MR_LOAD(private_pool->heap->device) != stream->device)
         return mr_fail(MOOR_ERR_BAD_DEVICE,
                        "the stream and the pool are of different devices or contexts");
     MR_TRY(mr_private_hold(private_pool, 1));

@@ -62,13 +62,14 @@ moor_status moor_device_usage(moor_context *context, int device, moor_usage *usa
     mr_mutex_lock(&commons->lock);
     for (mr_heap *heap = commons->heaps; heap != NULL; heap = heap->next) {
         moor_stats stats;
-        if (heap->device != checked)
+        if (MR_LOAD(heap->device) != checked)
             continue;
         mr_pool_stats(&heap->pool, &stats);
         *(heap->kind == MOOR_DEVICE ? &own.device : &own.host) += stats.requested;
     }
     mr_mutex_unlock(&commons->lock);
-    own.foreign = mr_tracker_foreign_bytes(&commons->tracker, device);
+    own.foreign = mr_tracker_foreign_bytes(&commons->tracker, device) +
+                  mr_context_held_bytes(context, device);
     return mr_struct_write(usage, &own, sizeof own);
 }
 

@@ -30,4 +30,50 @@ typedef struct mr_pin {
  */
 bool mr_pins_from(const mr_pins *pins, uintptr_t address, int device, mr_pin *pin);
 
+/* Where a range is cut: at multiples of `stride` from its start, or with 0 nowhere. */
+typedef struct mr_cuts {
+    size_t stride;
+    size_t unit;   /* of any stride */
+    bool settled;  /* else the stride shrinks until the driver accepts the first piece */
+    bool measured; /* it did shrink */
+} mr_cuts;
+
+/* Checks the caller's piece and object sizes, either of which may be 0. */
+moor_status mr_cuts_init(mr_cuts *cuts, const mr_backend *backend, size_t size, size_t piece_size,
+                         size_t object_size);
+
+/* A range on its way into the ledger. All of [base, taken) counts. */
+typedef struct mr_claim {
+    uintptr_t base;
+    size_t size;
+    uintptr_t taken;
+    uint64_t devices; /* all of them open */
+    mr_cuts cuts;
+    bool fresh;   /* our own mapping: nobody can rightly have pinned it, and pieces are whole */
+    bool reading; /* read-only pieces will do */
+    /* For new pieces. */
+    bool read_only;
+    bool tell_driver; /* that they are */
+} mr_claim;
+
+/* Takes the range up to at least `end`, registering what nobody has. After a failure, drop what was
+ * taken. */
+moor_status mr_pins_take(mr_pins *pins, mr_claim *claim, uintptr_t end);
+
+/* The same for a whole range that somebody else has mapped at `alias`, for the claim's one device.
+ */
+moor_status mr_pins_adopt(mr_pins *pins, mr_claim *claim, uintptr_t alias);
+
+/* Learns the aliases of a taken range on a further device, which must be open. */
+moor_status mr_pins_reach(mr_pins *pins, uintptr_t base, uintptr_t end, int device);
+
+/* The devices of the pieces that dropping [base, end) would undo. */
+uint64_t mr_pins_last_users(mr_pins *pins, uintptr_t base, uintptr_t end);
+
+/* Undoes a take, moving `base` up as it goes. If the driver fails, the rest stays taken. */
+moor_status mr_pins_drop(mr_pins *pins, uintptr_t *base, uintptr_t end);
+
+/* The same, but goes on past a failure and forgets that piece. */
+moor_status mr_pins_abandon(mr_pins *pins, uintptr_t base, uintptr_t end);
+
 #endif

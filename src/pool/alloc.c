@@ -61,6 +61,12 @@ static moor_status take_or_grow(mr_request *request)
     return request->block != 0 ? MOOR_OK : status;
 }
 
+static moor_status take_alone(mr_request *request)
+{
+    MR_TRY(request->pool->heap->policy->grow(request));
+    return mr_take_at(request, mr_align_up(request->own_space, request->alignment));
+}
+
 static moor_status take_required(mr_request *request, uintptr_t address)
 {
     mr_block **cursor = &request->arena->pending;
@@ -84,6 +90,8 @@ static moor_status attempt(mr_request *request, wish place, mr_effort effort)
     request->zone = &request->arena->zones[request->size >= request->pool->large_from];
     request->arena->grower = (uintptr_t)pthread_self();
     mr_pending_reclaim(request->pool->heap, mr_request_reach(request));
+    if (request->own_pages)
+        return take_alone(request);
     if (place.required)
         return take_required(request, place.address);
     if (place.address != 0 && effort == MR_EASY) {
@@ -104,7 +112,7 @@ static bool could_ever_fit(const mr_request *request)
 {
     const mr_heap *heap = request->pool->heap;
     if (heap->policy == &mr_fixed_policy)
-        return request->size <= heap->pool.reserved;
+        return mr_fixed_could_fit(request);
     if (heap->kind == MOOR_DEVICE && heap->source.type == MR_SOURCE_BACKEND &&
         request->size > heap->device->facts.capacity)
         return false;
@@ -195,8 +203,13 @@ static moor_status measure(mr_request *request, const moor_alloc_options *option
 {
     size_t padding = options->padding != 0 ? options->padding : request->pool->heap->padding;
     size_t size = request->asked;
-    if ((options->flags & ~(uint64_t)MOOR_ALLOC_REQUIRE_ADDRESS) != 0)
+    if ((options->flags & ~(uint64_t)(MOOR_ALLOC_REQUIRE_ADDRESS | MOOR_ALLOC_OWN_PAGES)) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown allocation flags %#" PRIx64, options->flags);
+    request->own_pages = (options->flags & MOOR_ALLOC_OWN_PAGES) != 0;
+    if (request->own_pages && (options->address != NULL || options->flags != MOOR_ALLOC_OWN_PAGES))
+        return mr_fail(MOOR_ERR_INVALID, "a block with its own pages cannot choose its address");
+    if (request->own_pages && request->pool->heap->policy != &mr_segmented_policy)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "only a segmented pool gives a block its own pages");
     if (options->alignment != 0 &&
         (!mr_is_power_of_two(options->alignment) || options->alignment > MOOR_MAX_ALIGNMENT))
         return mr_fail(MOOR_ERR_BAD_ALIGNMENT, "an alignment of %zu is no power of two up to %zu",
@@ -241,7 +254,7 @@ static moor_status route(mr_request *request)
 static moor_status serve(mr_request *request, wish place, moor_stream *argument)
 {
     MR_TRY(route(request));
-    if (place.address == 0 && !place.required) {
+    if (place.address == 0 && !place.required && !request->own_pages) {
         request->arena = mr_arena_find(request->pool, request->stream);
         if (request->arena != NULL)
             (void)mr_take(request,
@@ -258,7 +271,7 @@ moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,
     wish place = {(uintptr_t)options->address, (options->flags & MOOR_ALLOC_REQUIRE_ADDRESS) != 0};
     MR_TRY(measure(&request, options));
     if (size != 0) {
-        MR_TRY(mr_stream_enter(heap->commons, heap->device, argument, &request.stream));
+        MR_TRY(mr_stream_enter(heap->commons, MR_LOAD(heap->device), argument, &request.stream));
         moor_status status = serve(&request, place, argument);
         mr_stream_leave(request.stream);
         MR_TRY(status);

@@ -57,8 +57,9 @@ static void set_keys(mr_arena *arena)
 {
     mr_heap *heap = arena->heap;
     moor_stream *key = key_of(arena);
-    MR_STORE(arena->alloc_key, heap->pool.bias != 0 ? key : MR_NO_KEY);
-    arena->free_key = arena->finished_only && key != MOOR_STREAM_IDLE ? MR_NO_KEY : key;
+    MR_STORE(arena->alloc_key, heap->pool.bias != 0 && heap->guards == 0 ? key : MR_NO_KEY);
+    bool general = heap->cache_limit != 0 || (arena->finished_only && key != MOOR_STREAM_IDLE);
+    arena->free_key = general ? MR_NO_KEY : key;
     if (heap->exact && !arena->counted) {
         arena->counted = true;
         mr_heap_count_live(heap, (ptrdiff_t)arena->requested, (ptrdiff_t)arena->rounded);

@@ -16,21 +16,29 @@ moor_status mr_commons_init(mr_commons *commons, mr_backend *backend, const mr_s
         return MOOR_ERR_OUT_OF_MEMORY;
     for (int index = 0; index < backend->device_count; index++)
         mr_device_init(&commons->devices[index], backend, index);
-    moor_status status = mr_tracker_init(&commons->tracker);
+    moor_status status = mr_pins_open(&commons->pins, backend);
+    if (status == MOOR_OK && (status = mr_tracker_init(&commons->tracker)) != MOOR_OK)
+        mr_pins_close(&commons->pins);
     if (status != MOOR_OK)
         mr_meta_free(commons->devices);
+    return status;
+}
+
+moor_status mr_commons_quiesce(mr_commons *commons, uint64_t devices)
+{
+    moor_status status = MOOR_OK;
+    for (int index = 0; index < commons->backend->device_count; index++) {
+        mr_device *device = &commons->devices[index];
+        device->captures = 0; /* an announcement that was never ended */
+        if ((devices >> index & 1) || mr_device_involved(device))
+            status = mr_first_failure(status, mr_device_sync(device));
+    }
     return status;
 }
 
 moor_status mr_commons_destroy(mr_commons *commons)
 {
     moor_status status = MOOR_OK;
-    for (int index = 0; index < commons->backend->device_count; index++) {
-        mr_device *device = &commons->devices[index];
-        device->captures = 0; /* an announcement that was never ended */
-        if (mr_device_involved(device))
-            status = mr_first_failure(status, mr_device_sync(device));
-    }
     /* Inner pools go first, since their sources may free into the outer ones. */
     while (commons->heaps != NULL) {
         mr_heap *heap = commons->heaps;
@@ -43,6 +51,7 @@ moor_status mr_commons_destroy(mr_commons *commons)
     for (int index = 0; index < commons->backend->device_count; index++)
         mr_device_destroy(&commons->devices[index]);
     mr_meta_free(commons->devices);
+    mr_pins_close(&commons->pins);
     mr_tracker_destroy(&commons->tracker);
     return status;
 }
@@ -65,9 +74,14 @@ moor_status mr_commons_place(mr_commons *commons, moor_kind kind, int index, mr_
 
 moor_status mr_commons_sync(mr_commons *commons, mr_device *also)
 {
+    return mr_commons_sync_with(commons, also != NULL ? (uint64_t)1 << also->index : 0);
+}
+
+moor_status mr_commons_sync_with(mr_commons *commons, uint64_t devices)
+{
     for (int index = 0; index < commons->backend->device_count; index++) {
         mr_device *device = &commons->devices[index];
-        if (device == also || mr_device_involved(device))
+        if ((devices >> index & 1) || mr_device_involved(device))
             MR_TRY(mr_device_sync(device));
     }
     return MOOR_OK;

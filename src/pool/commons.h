@@ -29,7 +29,11 @@ typedef struct mr_commons {
 
 moor_status mr_commons_init(mr_commons *commons, mr_backend *backend, const mr_settings *settings);
 
-/* Waits for the devices, then destroys every heap and stream. Goes on past a failure. */
+/* Before the end: waits as mr_commons_sync_with does, whatever captures were announced. Goes on
+ * past a failure. */
+moor_status mr_commons_quiesce(mr_commons *commons, uint64_t devices);
+
+/* After that, destroys every heap and stream. Goes on past a failure. */
 moor_status mr_commons_destroy(mr_commons *commons);
 
 /* Checks a kind and a device. Sets `device` to NULL for host memory on MOOR_NO_DEVICE. */
@@ -37,6 +41,9 @@ moor_status mr_commons_place(mr_commons *commons, moor_kind kind, int index, mr_
 
 /* Waits for every device that this context has used, and for `also` if that is not NULL. */
 moor_status mr_commons_sync(mr_commons *commons, mr_device *also);
+
+/* The same, with a bit for each further device. */
+moor_status mr_commons_sync_with(mr_commons *commons, uint64_t devices);
 
 /* A stream argument is a constant, an attached stream, or a raw handle with this bit set. */
 #define MR_RAW_BIT ((uintptr_t)1 << 63)

@@ -6,6 +6,8 @@
 #include "base/bytes.h"
 #include "base/meta.h"
 #include "base/status.h"
+#include "pool/pinning.h"
+#include "pool/place.h"
 #include "pool/survey.h"
 
 #define LARGEST_STEP (2 * MR_MIB)
@@ -20,7 +22,8 @@ static moor_status start(mr_heap *heap, const moor_pool_options *options)
     heap->smallest_page = SIZE_MAX;
     heap->pool.large_from = SIZE_MAX;
     MR_TRY(mr_arena_bind(&heap->pool, &heap->commons->idle, &arena));
-    MR_TRY(mr_chunk_get(arena, &arena->zones[MR_SMALL], size, &heap->fixed.first_view, &refused));
+    MR_TRY(
+        mr_chunk_get(arena, &arena->zones[MR_SMALL], size, 0, &heap->fixed.first_view, &refused));
     heap->fixed.untouched = heap->fixed.first_view->region.base;
     return MOOR_OK;
 }
@@ -37,15 +40,31 @@ static moor_status ensure_view(mr_arena *arena)
     if (view_of(arena) != NULL)
         return MOOR_OK;
     MR_TRY(mr_space_create(arena, &arena->zones[MR_SMALL], first->base, first->size, &view));
+    view->seams = arena->heap->fixed.first_view->seams;
+    MR_STORE(view->region.pageable, first->pageable);
     MR_STORE(view->region.next_view, first->next_view);
     MR_STORE(first->next_view, &view->region);
     return MOOR_OK;
 }
 
+/* The end of the region, or of as much as its background pinning got done. */
+static uintptr_t usable_end(const mr_heap *heap)
+{
+    const mr_region *region = &heap->fixed.first_view->region;
+    const mr_pinned *ram = mr_heap_fixed_ram(heap);
+    return region->base +
+           (ram != NULL ? mr_align_down(mr_pinned_prospect(ram), MR_GRANULE) : region->size);
+}
+
+/* MOOR_ERR_BUSY if the pinning has just stopped short of `end`. It never takes the supply lock, so
+ * it can be waited for here. */
 static moor_status touch_up_to(mr_arena *arena, uintptr_t end)
 {
     mr_heap *heap = arena->heap;
+    mr_pinned *ram = mr_heap_fixed_ram(heap);
     mr_extent *gap;
+    if (ram != NULL && mr_pinned_await(ram, end - mr_pinned_base(ram), MOOR_FOREVER) != MOOR_OK)
+        return MOOR_ERR_BUSY;
     MR_TRY(mr_space_cut(view_of(arena), heap->fixed.untouched, end - heap->fixed.untouched, &gap));
     heap->fixed.untouched = end;
     mr_extent_fill(gap, 0);
@@ -57,7 +76,7 @@ static uintptr_t end_if_untouched(const mr_request *request)
 {
     const mr_space *view = view_of(request->arena);
     uintptr_t from = request->pool->heap->fixed.untouched;
-    uintptr_t limit = view->region.base + view->region.size;
+    uintptr_t limit = usable_end(request->pool->heap);
     if (from == limit)
         return 0;
     const mr_extent *gap = view->extents.items[view->extents.count - 1];
@@ -65,8 +84,8 @@ static uintptr_t end_if_untouched(const mr_request *request)
     if (gap->start == from && mr_range_is_free(gap->hole->before))
         from = gap->hole->before->start;
     mr_arena_unlock(request->arena);
-    uintptr_t end = mr_align_up(from, request->alignment) + request->size;
-    return end <= limit ? end : 0;
+    uintptr_t start = mr_place(request, view, from, limit);
+    return start != 0 ? start + request->size : 0;
 }
 
 /* Makes a range that is free in `view` a gap there, and gives the tick that covers its work. */
@@ -134,11 +153,12 @@ static moor_status take_fitting(mr_request *request, mr_arena *donor)
     uintptr_t start = 0;
     uintptr_t end = 0;
     mr_arena_lock(donor);
-    const mr_range *range =
-        mr_ranges_search(&donor->zones[MR_SMALL].ranges, request->size, request->alignment);
+    const mr_range *range = mr_place_search(request, donor, &donor->zones[MR_SMALL], &start);
     if (range != NULL) {
         end = mr_range_end(range);
-        start = mr_align_down(end - request->size, request->alignment);
+        uintptr_t highest = mr_align_down(end - request->size, request->alignment);
+        if (mr_place(request, view_of(donor), highest, end) != 0)
+            start = highest;
         if (!mr_serves_a_graph(request->pool, request->stream))
             start = mr_min(start, mr_align_down(end - range->size / 2, MR_GRANULE));
     }
@@ -185,6 +205,38 @@ static moor_status gather(mr_request *request, uintptr_t from, uintptr_t to, boo
     return MOOR_OK;
 }
 
+static bool between_seams(const mr_request *request)
+{
+    const mr_seams *seams = &request->pool->heap->fixed.first_view->seams;
+    return seams->stride == 0 || request->size <= seams->stride ||
+           request->size > seams->cross_above;
+}
+
+bool mr_fixed_could_fit(const mr_request *request)
+{
+    return request->size <= request->pool->heap->pool.reserved && between_seams(request);
+}
+
+static moor_status no_room(const mr_request *request)
+{
+    const mr_heap *heap = request->pool->heap;
+    const mr_space *view = heap->fixed.first_view;
+    mr_pinned *ram = mr_heap_fixed_ram(heap);
+    if (!between_seams(request))
+        return mr_fail(
+            MOOR_ERR_OUT_OF_MEMORY,
+            "the pool is pinned in pieces of %s, and the block would cross a seam; raise "
+            "piece_size",
+            MR_BYTES(view->seams.stride));
+    if (usable_end(heap) != view->region.base + view->region.size) {
+        (void)mr_pinned_await(ram, SIZE_MAX, 0); /* for its message */
+        return MOOR_ERR_OUT_OF_MEMORY;
+    }
+    return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
+                   "the pool's fixed region of %s has no free range that large",
+                   MR_BYTES(view->region.size));
+}
+
 static moor_status grow(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
@@ -193,7 +245,7 @@ static moor_status grow(mr_request *request)
     uintptr_t end = end_if_untouched(request);
     if (end != 0) {
         size_t step = mr_align_up(mr_min(LARGEST_STEP, region->size / 64), MR_GRANULE);
-        end = mr_max(end, mr_min(heap->fixed.untouched + step, region->base + region->size));
+        end = mr_max(end, mr_min(heap->fixed.untouched + step, usable_end(heap)));
         return touch_up_to(request->arena, end);
     }
     for (mr_arena *donor = heap->arenas; donor != NULL; donor = donor->next) {
@@ -210,16 +262,13 @@ static moor_status grow(mr_request *request)
         gatherer.stream = &heap->commons->idle;
         gatherer.arena = heap->fixed.first_view->arena;
         gatherer.zone = &gatherer.arena->zones[MR_SMALL];
-        moved = heap->fixed.untouched != region->base + region->size;
+        end = usable_end(heap);
+        moved = heap->fixed.untouched != end;
         if (moved)
-            MR_TRY(touch_up_to(gatherer.arena, region->base + region->size));
+            MR_TRY(touch_up_to(gatherer.arena, end));
     }
     MR_TRY(gather(&gatherer, 0, UINTPTR_MAX, &moved));
-    if (moved)
-        return MOOR_OK;
-    return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
-                   "the pool's fixed region of %s has no free range that large",
-                   MR_BYTES(region->size));
+    return moved ? MOOR_OK : no_room(request);
 }
 
 static moor_status uncover(mr_request *request, mr_space *space, uintptr_t address)

@@ -22,7 +22,8 @@ static moor_status not_a_pool_block(const moor_info *info)
 
 static moor_status encloses_pool(uintptr_t address)
 {
-    return mr_fail(MOOR_ERR_BUSY, "a pool lies inside the block at %p", (void *)address);
+    return mr_fail(MOOR_ERR_BUSY, "a pool or a registered range lies inside the block at %p",
+                   (void *)address);
 }
 
 /* Says why `address`, whose innermost region is `region`, is no base of a live block there. */
@@ -86,7 +87,7 @@ static size_t streams_to_await(const mr_arena *arena, moor_stream *given,
         own = pool->graphs;
     if ((own != arena->stream || arena->finished_only) && MR_LOAD(own->type) != MR_STREAM_IDLE)
         streams[count++] = own;
-    if (other != own)
+    if (other != own && MR_LOAD(other->type) != MR_STREAM_IDLE)
         streams[count++] = other;
     return count;
 }
@@ -164,14 +165,13 @@ static void defer(mr_arena *arena, mr_block *block, mr_note *note, moor_stream *
     mr_pending_add(arena, block, note, only);
 }
 
-/* Enters with the arena's lock held, and leaves without it. */
-static void release(mr_space *space, mr_block **link, moor_stream *given)
+/* Enters with the arena's lock held, and leaves without it. `idle`: the caller vouches for all. */
+static void release(mr_space *space, mr_block **link, moor_stream *given, bool idle)
 {
     mr_arena *arena = space->arena;
     mr_block *block = *link;
     mr_note *note = block->link;
     moor_stream *streams[MR_MARKS_OF_A_FREE];
-    bool idle = MR_LOAD(given->type) == MR_STREAM_IDLE;
     size_t count = idle ? 0 : streams_to_await(arena, given, streams);
     if (arena->counted)
         mr_heap_count_live(arena->heap, -(ptrdiff_t)mr_block_asked(block), -(ptrdiff_t)block->size);
@@ -207,12 +207,17 @@ static moor_status free_on(mr_commons *commons, mr_region *region, uintptr_t add
             mr_arena_unlock(arena);
             return encloses_pool(address);
         }
-        if (told || !mr_heap_observed(arena->heap)) {
-            release(space, link, given);
+        mr_heap *heap = arena->heap;
+        size_t size = mr_block_asked(*link);
+        if (told || !mr_heap_observed(heap)) {
+            release(space, link, given, argument == MOOR_STREAM_IDLE);
+            if (heap->cache_limit != 0) {
+                mr_heap_cap(heap, size);
+                mr_heap_announce(heap, argument);
+            }
             return MOOR_OK;
         }
         moor_pool *pool = arena->shelf.pool;
-        size_t size = mr_block_asked(*link);
         mr_arena_unlock(arena);
         mr_pool_emit(pool, MOOR_EVENT_FREE, address, size, argument);
     }

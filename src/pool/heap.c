@@ -4,6 +4,7 @@
 #include "base/bytes.h"
 #include "base/meta.h"
 #include "base/status.h"
+#include "pool/pinning.h"
 
 #include <assert.h>
 
@@ -19,6 +20,8 @@ static moor_status check_options(const moor_pool_options *options)
                        (int)options->policy, options->flags);
     if (fixed ? options->size == 0 : options->size != 0 || base != 0)
         return mr_fail(MOOR_ERR_INVALID, "a fixed pool needs a size, and no other takes one");
+    if (fixed && options->cache_limit != 0)
+        return mr_fail(MOOR_ERR_INVALID, "a fixed pool cannot cap its cache");
     if (options->size > MR_MAX_REQUEST || base > UINTPTR_MAX - MR_MAX_SIZE)
         return mr_fail(MOOR_ERR_TOO_LARGE, "a region of %zu bytes at %p is out of reach",
                        options->size, options->base);
@@ -64,10 +67,11 @@ static moor_status set_up(mr_heap *heap, const moor_pool_options *options)
 {
     MR_TRY(mr_commons_place(heap->commons, options->kind, options->device, &heap->device));
     MR_TRY(check_options(options));
-    MR_TRY(mr_source_init(&heap->source, options, heap->device));
+    MR_TRY(mr_source_init(&heap->source, heap->commons, options, heap->device));
     heap->kind = options->kind;
     heap->limit = options->limit;
     heap->padding = options->padding;
+    heap->cache_limit = options->cache_limit;
     heap->access = heap->device != NULL ? (uint64_t)1 << heap->device->index : 0;
     heap->pool.heap = heap;
     heap->pool.bias = bias_for(options->padding);
@@ -118,10 +122,11 @@ moor_status mr_heap_create(mr_commons *commons, const moor_pool_options *options
 
 bool mr_heap_encloses_pool(mr_heap *heap)
 {
-    bool encloses = false;
+    const mr_space *fixed = heap->fixed.first_view;
+    bool encloses = fixed != NULL && MR_LOAD(fixed->region.holds) != 0;
     for (mr_arena *arena = MR_LOAD(heap->arenas); arena != NULL; arena = arena->next) {
         mr_arena_lock(arena);
-        encloses |= arena->shelf.children != 0;
+        encloses |= arena->shelf.children != 0 || arena->shelf.holds != 0;
         mr_arena_unlock(arena);
     }
     return encloses;
@@ -130,6 +135,9 @@ bool mr_heap_encloses_pool(mr_heap *heap)
 moor_status mr_heap_dismantle(mr_heap *heap)
 {
     mr_commons *commons = heap->commons;
+    /* Its progress callback may be reading the pool's figures. */
+    if (mr_heap_fixed_ram(heap) != NULL)
+        mr_pinned_cancel(mr_heap_fixed_ram(heap));
     mr_mutex_lock(&commons->lock);
     for (unsigned tries = 0; heap->visitors != 0; mr_mutex_lock(&commons->lock)) {
         mr_mutex_unlock(&commons->lock);
@@ -162,7 +170,7 @@ moor_status mr_heap_destroy(mr_heap *heap, bool force)
         return mr_fail(MOOR_ERR_BUSY, "the pool has %zu live blocks of %s", stats.blocks,
                        MR_BYTES(stats.requested));
     if (mr_heap_encloses_pool(heap))
-        return mr_fail(MOOR_ERR_BUSY, "another pool lies inside one of the pool's blocks");
+        return mr_fail(MOOR_ERR_BUSY, "another pool or a registered range lies inside the pool");
     if (mr_heap_serves_graphs(heap))
         return mr_fail(MOOR_ERR_BUSY, "a private pool or a graph still holds the pool's memory");
     MR_TRY(mr_commons_sync(heap->commons, heap->device));
@@ -177,6 +185,8 @@ moor_status mr_heap_grant(mr_heap *heap, int index)
     MR_TRY(mr_commons_place(heap->commons, MOOR_DEVICE, index, &peer));
     if (heap->kind == MOOR_HOST)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "no device can reach pageable host memory");
+    if (heap->source.type == MR_SOURCE_PINNED)
+        return mr_heap_bind(heap, peer);
     if (heap->kind == MOOR_PINNED || peer == heap->device) {
         MR_STORE(peer->granted, true);
         return MOOR_OK;

@@ -49,8 +49,10 @@ typedef struct mr_request {
     size_t size; /* rounded */
     size_t alignment;
     mr_effort effort;
+    bool own_pages;
     bool may_wait;       /* whether `stream` may be made to wait for another */
     bool source_refused; /* the last failure was the source's, not the limit's */
+    uintptr_t own_space; /* the base of the closed space that growth has added for it */
     uintptr_t block;     /* the result */
 } mr_request;
 
@@ -91,15 +93,17 @@ typedef struct mr_heap {
     /* Fixed once the heap is made. */
     mr_commons *commons;
     const mr_policy *policy;
-    mr_device *device; /* NULL for MOOR_NO_DEVICE */
+    mr_device *device; /* NULL for MOOR_NO_DEVICE; binding a pinned heap sets it, once */
     moor_kind kind;
     mr_source source;
     size_t padding;
+    size_t cache_limit;
     bool is_default;
     struct mr_heap *next; /* guarded by the commons' lock */
     size_t visitors;      /* likewise: other pools' calls that are trimming it */
     size_t limit;         /* written under the supply lock */
     size_t smallest_page; /* likewise */
+    size_t guards;        /* likewise; see place.h */
     mr_arena *arenas;     /* likewise; only grows */
 
     /* Guards the callbacks. Innermost. Changing `events` needs the supply lock too. */
@@ -134,6 +138,9 @@ typedef struct mr_heap {
         uint64_t windows;
     } paged;
     struct {
+        size_t last_size; /* of the request that last needed a segment */
+    } segmented;
+    struct {
         mr_space *first_view;
         uintptr_t untouched; /* from here to the end, nothing was ever handed to an arena */
     } fixed;
@@ -164,7 +171,8 @@ static inline bool mr_serves_a_graph(const moor_pool *pool, const moor_stream *s
 
 static inline int mr_heap_device_index(const mr_heap *heap)
 {
-    return heap->device != NULL ? heap->device->index : MOOR_NO_DEVICE;
+    const mr_device *device = MR_LOAD(heap->device);
+    return device != NULL ? device->index : MOOR_NO_DEVICE;
 }
 
 static inline void mr_count(uint64_t *counter)
@@ -183,10 +191,14 @@ moor_status mr_heap_create(mr_commons *commons, const moor_pool_options *options
 moor_status mr_heap_destroy(mr_heap *heap, bool force);
 /* Destroys a heap that no work uses, whatever is live in it. Goes on past a failure. */
 moor_status mr_heap_dismantle(mr_heap *heap);
+/* Whether a pool or a hold lies inside it. */
 bool mr_heap_encloses_pool(mr_heap *heap);
 moor_status mr_heap_grant(mr_heap *heap, int index);
 /* Says that the limit leaves no room for `size` more bytes. */
 moor_status mr_heap_over_limit(const mr_heap *heap, size_t size);
+
+/* fixed.c */
+bool mr_fixed_could_fit(const mr_request *request);
 
 /* private.c */
 moor_status mr_private_create(mr_heap *heap, moor_pool **pool);
@@ -219,6 +231,8 @@ static inline bool mr_heap_observed(const mr_heap *heap)
 
 /* trim.c */
 moor_status mr_heap_trim(mr_heap *heap, size_t keep, mr_reach reach);
+/* Keeps to the cap on the cache, after a free of `freed` bytes. */
+void mr_heap_cap(mr_heap *heap, size_t freed);
 moor_status mr_heap_set_limit(mr_heap *heap, size_t limit);
 /* Gives back up to `bytes` of idle pages, under the supply lock. */
 moor_status mr_heap_shed(mr_heap *heap, size_t bytes, mr_reach reach);

@@ -47,8 +47,7 @@ static moor_status try_space(mr_request *request, size_t size, mr_space **made)
         (void)backend->ops->unreserve(backend, heap->device->index, address, size + MR_DIRECT_UNIT);
         return status;
     }
-    space->source_base = address;
-    space->source_size = size + MR_DIRECT_UNIT;
+    space->lot = (mr_lot){.address = address, .size = size + MR_DIRECT_UNIT};
     *made = space;
     return MOOR_OK;
 }
@@ -183,9 +182,8 @@ static moor_status dismantle(mr_heap *heap, mr_space *space)
         if (page->mappings == NULL)
             status = mr_first_failure(status, mr_page_destroy(heap, page));
     }
-    return mr_first_failure(status,
-                            backend->ops->unreserve(backend, heap->device->index,
-                                                    space->source_base, space->source_size));
+    return mr_first_failure(status, backend->ops->unreserve(backend, heap->device->index,
+                                                            space->lot.address, space->lot.size));
 }
 
 const mr_policy mr_paged_policy = {

@@ -49,7 +49,7 @@ static moor_status obtain(mr_heap *heap, moor_pool **found)
 
 moor_status mr_private_create(mr_heap *heap, moor_pool **pool)
 {
-    if (heap->device == NULL)
+    if (MR_LOAD(heap->device) == NULL)
         return mr_fail(MOOR_ERR_BAD_DEVICE, "a private pool needs a parent with a device");
     mr_mutex_lock(&heap->supply);
     moor_status status = obtain(heap, pool);

@@ -32,9 +32,28 @@ static moor_status init_functions(mr_source *source, const moor_source *given)
     return MOOR_OK;
 }
 
-moor_status mr_source_init(mr_source *source, const moor_pool_options *options, mr_device *device)
+static moor_status init_pinned(mr_source *source, mr_commons *commons,
+                               const moor_pool_options *options)
+{
+    source->type = MR_SOURCE_PINNED;
+    source->devices = source->device != NULL ? (uint64_t)1 << options->device : 0;
+    MR_TRY(mr_plan_init(&source->plan, &commons->pins, options->host, options->device,
+                        commons->settings.huge_pages));
+    if (options->size == 0 &&
+        mr_plan_has(&source->plan, MOOR_HOST_BACKGROUND | MOOR_HOST_SHARED_FILE))
+        return mr_fail(MOOR_ERR_INVALID, "a pool in the background or on a file needs a size");
+    return MOOR_OK;
+}
+
+moor_status mr_source_init(mr_source *source, mr_commons *commons, const moor_pool_options *options,
+                           mr_device *device)
 {
     *source = (mr_source){.kind = options->kind, .device = device};
+    if (options->kind == MOOR_PINNED && options->base == NULL && options->source == NULL)
+        return init_pinned(source, commons, options);
+    if (options->host != NULL)
+        return mr_fail(MOOR_ERR_INVALID,
+                       "host options are for a MOOR_PINNED pool with no source or range");
     if (options->base != NULL && options->source != NULL)
         return mr_fail(MOOR_ERR_INVALID, "a pool takes a range or a source, not both");
     if (options->source != NULL)
@@ -44,8 +63,6 @@ moor_status mr_source_init(mr_source *source, const moor_pool_options *options, 
         source->range = (uintptr_t)options->base;
     } else if (options->kind == MOOR_HOST) {
         source->type = MR_SOURCE_OS;
-    } else if (device == NULL) {
-        return mr_fail(MOOR_ERR_BAD_DEVICE, "pinning memory needs a device");
     }
     return MOOR_OK;
 }
@@ -107,9 +124,22 @@ static moor_status get_from_os(size_t size, uintptr_t *address)
     return MOOR_OK;
 }
 
-moor_status mr_source_get(const mr_source *source, size_t size, uintptr_t *address)
+static moor_status get_pinned(mr_source *source, size_t alignment, mr_lot *lot)
 {
+    if (source->device != NULL)
+        MR_TRY(mr_device_open(source->device));
+    MR_TRY(mr_pinned_create(&source->plan, lot->size, alignment, source->devices, &lot->pinned));
+    lot->address = mr_pinned_base(lot->pinned);
+    return MOOR_OK;
+}
+
+moor_status mr_source_get(mr_source *source, size_t size, size_t alignment, mr_lot *lot)
+{
+    uintptr_t *address = &lot->address;
+    *lot = (mr_lot){.size = size};
     switch (source->type) {
+    case MR_SOURCE_PINNED:
+        return get_pinned(source, alignment, lot);
     case MR_SOURCE_FUNCTIONS:
         return get_from_functions(source, size, address);
     case MR_SOURCE_OS:
@@ -125,9 +155,13 @@ moor_status mr_source_get(const mr_source *source, size_t size, uintptr_t *addre
     return backend->ops->alloc(backend, source->device->index, source->kind, size, address);
 }
 
-moor_status mr_source_put(const mr_source *source, uintptr_t address, size_t size)
+moor_status mr_source_put(const mr_source *source, mr_lot lot)
 {
+    uintptr_t address = lot.address;
+    size_t size = lot.size;
     switch (source->type) {
+    case MR_SOURCE_PINNED:
+        return mr_pinned_destroy(lot.pinned);
     case MR_SOURCE_FUNCTIONS:
         return call_free(&source->functions, (void *)address, size);
     case MR_SOURCE_OS:

@@ -1,14 +1,14 @@
-/* Where segmented and fixed pools get memory: the backend, the OS, or the caller. */
+/* Where segmented and fixed pools get memory: the backend, the OS, pinned RAM or the caller. */
 #ifndef MR_POOL_SOURCE_H
 #define MR_POOL_SOURCE_H
 
-#include "pool/device.h"
-
-#include <moorage/pool.h>
+#include "pin/pinned.h"
+#include "pool/commons.h"
 
 typedef enum mr_source_type {
     MR_SOURCE_BACKEND,
     MR_SOURCE_OS,
+    MR_SOURCE_PINNED,
     MR_SOURCE_FUNCTIONS,
     MR_SOURCE_RANGE,
 } mr_source_type;
@@ -20,12 +20,23 @@ typedef struct mr_source {
     moor_source functions;
     uintptr_t range;
     size_t overhead; /* bytes to ask for beyond what is needed, so as to align inside them */
+    mr_plan plan;
+    uint64_t devices; /* to register pinned memory for; the supply lock guards it */
 } mr_source;
 
-/* Checks the caller's choice. `device` is NULL for MOOR_NO_DEVICE. */
-moor_status mr_source_init(mr_source *source, const moor_pool_options *options, mr_device *device);
+/* One allocation from a source. */
+typedef struct mr_lot {
+    uintptr_t address;
+    size_t size;
+    mr_pinned *pinned; /* if the source is that */
+} mr_lot;
 
-moor_status mr_source_get(const mr_source *source, size_t size, uintptr_t *address);
-moor_status mr_source_put(const mr_source *source, uintptr_t address, size_t size);
+/* Checks the caller's choice. `device` is NULL for MOOR_NO_DEVICE. */
+moor_status mr_source_init(mr_source *source, mr_commons *commons, const moor_pool_options *options,
+                           mr_device *device);
+
+/* Only pinned memory heeds `alignment`. */
+moor_status mr_source_get(mr_source *source, size_t size, size_t alignment, mr_lot *lot);
+moor_status mr_source_put(const mr_source *source, mr_lot lot);
 
 #endif

@@ -108,6 +108,11 @@ moor_status mr_space_create(mr_arena *arena, mr_zone *zone, uintptr_t base, size
         return MOOR_ERR_OUT_OF_MEMORY;
     MR_STORE(space->region.base, base);
     MR_STORE(space->region.size, size);
+    MR_STORE(space->region.pageable, false);
+    MR_STORE(space->region.whole, false);
+    space->region.lent = space->closed = false;
+    space->lot = (mr_lot){0};
+    space->seams = (mr_seams){0};
     mr_extent *gap = mr_meta_alloc(sizeof *gap);
     if (gap == NULL || mr_vector_reserve(&space->extents, 1) != MOOR_OK ||
         new_span(arena, zone, &space->region, &span) != MOOR_OK) {

@@ -14,7 +14,7 @@
 #define MR_POOL_SPACE_H
 
 #include "base/vector.h"
-#include "pool/commons.h"
+#include "pool/source.h"
 
 /* In a range's flags. A hole's `link` is its extent. */
 #define MR_RANGE_HOLE 1U
@@ -58,8 +58,9 @@ typedef struct mr_space {
     struct mr_arena *arena;
     struct mr_zone *zone;
     mr_vector extents;
-    uintptr_t source_base; /* what to give back to the source */
-    size_t source_size;
+    mr_lot lot; /* what to give back to the source */
+    mr_seams seams;
+    bool closed; /* it takes no further block; see place.h */
     struct mr_space *next;
 } mr_space;
 

@@ -67,6 +67,9 @@ void mr_pool_stats(moor_pool *pool, moor_stats *stats)
     stats->pages_moved = MR_LOAD(heap->pages_moved);
     stats->stream_waits = MR_LOAD(heap->stream_waits);
     stats->host_waits = MR_LOAD(heap->host_waits);
+    stats->locked = MR_LOAD(heap->source.plan.totals.locked);
+    stats->misplaced = MR_LOAD(heap->source.plan.totals.misplaced);
+    stats->pin_failures = MR_LOAD(heap->source.plan.totals.failures);
 }
 
 void mr_heap_bank_peaks(mr_heap *heap)

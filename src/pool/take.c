@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "pool/pending.h"
+#include "pool/place.h"
 #include "pool/survey.h"
 
 static moor_status reserve(mr_arena *arena, mr_zone *zone)
@@ -24,11 +25,11 @@ static moor_status take_locked(mr_request *request, mr_zone *zone)
 {
     if (!mr_arena_serves(request->arena, request->pool, request->stream))
         return MOOR_OK;
-    mr_range *range = mr_ranges_search(&zone->ranges, request->size, request->alignment);
+    uintptr_t start = 0;
+    mr_range *range = mr_place_search(request, request->arena, zone, &start);
     if (range == NULL)
         return MOOR_OK;
     MR_TRY(reserve(request->arena, zone));
-    uintptr_t start = mr_align_up(range->start, request->alignment);
     list(request, zone, mr_ranges_take_at(&zone->ranges, range, start, request->size), NULL);
     return MOOR_OK;
 }
@@ -147,8 +148,11 @@ moor_status mr_take_at(mr_request *request, uintptr_t address)
 {
     const mr_policy *policy = request->pool->heap->policy;
     mr_space *space = address % request->alignment == 0 ? space_for(request, address) : NULL;
-    if (space == NULL || (policy != &mr_fixed_policy && space->arena != request->arena &&
-                          !may_lodge(request, space->arena)))
+    if (space == NULL || (space->closed && !request->own_pages) ||
+        mr_place(request, space, address, address + request->size) == 0)
+        return MOOR_OK;
+    if (policy != &mr_fixed_policy && space->arena != request->arena &&
+        !may_lodge(request, space->arena))
         return MOOR_OK;
     mr_request there = *request;
     moor_status status = policy->uncover(&there, space, address);
@@ -169,11 +173,11 @@ static bool hard_to_fence(const moor_stream *stream)
 
 static moor_status lodge_in(mr_request *request, mr_arena *host, mr_zone *zone)
 {
+    uintptr_t address = 0;
     mr_arena_lock(host);
-    const mr_range *range = mr_ranges_search(&zone->ranges, request->size, request->alignment);
-    uintptr_t address = range != NULL ? mr_align_up(range->start, request->alignment) : 0;
+    const mr_range *range = mr_place_search(request, host, zone, &address);
     mr_arena_unlock(host);
-    if (address == 0)
+    if (range == NULL)
         return MOOR_OK;
     mr_request there = *request;
     there.arena = host;

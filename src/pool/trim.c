@@ -4,6 +4,11 @@
 #include "base/status.h"
 #include "pool/pending.h"
 
+/* An idle stream takes some microseconds to show that it is. Only a free that is large enough to
+ * take as long to give back waits for that. */
+#define CAP_PATIENCE_MS 2
+#define CAP_WORTH_WAITING (16 * MR_MIB)
+
 moor_status mr_heap_shed(mr_heap *heap, size_t bytes, mr_reach reach)
 {
     size_t offered;
@@ -33,11 +38,12 @@ static size_t excess(mr_heap *heap, size_t keep)
     return mr_max(over_limit, stats.cached - mr_min(stats.cached, keep));
 }
 
-moor_status mr_heap_trim(mr_heap *heap, size_t keep, mr_reach reach)
+static moor_status trim(mr_heap *heap, size_t keep, mr_reach reach, unsigned patience_ms)
 {
     if (heap->policy->release == NULL)
         return MOOR_OK;
-    bool capturing = heap->device != NULL && MR_LOAD(heap->device->captures) != 0;
+    const mr_device *device = MR_LOAD(heap->device);
+    bool hurried = patience_ms == 0 || (device != NULL && MR_LOAD(device->captures) != 0);
     mr_wait_result waited = MR_WAITED;
     for (size_t round = 0;; round++) {
         mr_mutex_lock(&heap->supply);
@@ -46,19 +52,33 @@ moor_status mr_heap_trim(mr_heap *heap, size_t keep, mr_reach reach)
             mr_pending_reclaim(heap, reach);
             status = mr_heap_shed(heap, excess(heap, keep), reach);
         }
-        if (status != MOOR_OK || excess(heap, keep) == 0 || capturing || waited != MR_WAITED ||
+        if (status != MOOR_OK || excess(heap, keep) == 0 || hurried || waited != MR_WAITED ||
             round == mr_heap_wait_rounds(heap)) {
             mr_mutex_unlock(&heap->supply);
             if (status == MOOR_OK && waited == MR_TIMED_OUT)
                 return mr_fail(MOOR_ERR_BUSY, "some cached memory is still in use by queued work");
             return status;
         }
-        waited = mr_awaited_unlock_and_wait(heap, MR_PATIENCE_MS);
+        waited = mr_awaited_unlock_and_wait(heap, patience_ms);
         if (waited == MR_WAIT_FAILED)
             return MOOR_ERR_DRIVER;
         if (waited == MR_NOTHING_AWAITED)
             return MOOR_OK;
     }
+}
+
+moor_status mr_heap_trim(mr_heap *heap, size_t keep, mr_reach reach)
+{
+    return trim(heap, keep, reach, MR_PATIENCE_MS);
+}
+
+void mr_heap_cap(mr_heap *heap, size_t freed)
+{
+    moor_stats stats;
+    mr_pool_stats(&heap->pool, &stats);
+    if (stats.cached > heap->cache_limit)
+        (void)trim(heap, heap->cache_limit, MR_REACH_STREAM,
+                   freed >= CAP_WORTH_WAITING ? CAP_PATIENCE_MS : 0);
 }
 
 moor_status mr_heap_set_limit(mr_heap *heap, size_t limit)
@@ -71,18 +91,21 @@ moor_status mr_heap_set_limit(mr_heap *heap, size_t limit)
     return mr_heap_trim(heap, SIZE_MAX, MR_REACH_VOUCHED);
 }
 
-/* A caller's source may itself allocate from a pool, with its own pool's supply lock held. Leaving
- * those out keeps the locks in order. */
+/* A caller's source or progress callback may itself allocate from a pool, with its own pool's
+ * supply lock held. Leaving those out keeps the locks in order. */
 static bool same_memory(const mr_heap *heap, const mr_heap *other)
 {
-    return other != heap && other->source.type == MR_SOURCE_BACKEND && other->kind == heap->kind &&
-           other->device == heap->device;
+    if (other == heap || other->source.type != heap->source.type)
+        return false;
+    if (heap->source.type == MR_SOURCE_PINNED)
+        return other->source.plan.options.progress == NULL;
+    return other->kind == heap->kind && other->device == heap->device;
 }
 
 bool mr_heap_trim_others(mr_heap *heap)
 {
     bool shrank = false;
-    if (heap->source.type != MR_SOURCE_BACKEND)
+    if (heap->source.type != MR_SOURCE_BACKEND && heap->source.type != MR_SOURCE_PINNED)
         return false;
     mr_mutex_lock(&heap->commons->lock);
     for (mr_heap *other = heap->commons->heaps; other != NULL; other = other->next) {

@@ -25,6 +25,7 @@ typedef struct {
     moor_pool *pool;
     moor_kind kind;
     int device;
+    bool pageable;
 } record;
 
 MR_INLINE bool unchanged(const record *found)
@@ -50,7 +51,7 @@ MR_INLINE outcome read_block(const mr_shelf *shelf, uintptr_t start, uintptr_t a
     found->asked = found->rounded - MR_LOAD(block->slack);
     found->label = MR_LOAD(block->link); /* a note begins with its label */
     found->pool = MR_LOAD(shelf->pool);
-    found->kind = MR_LOAD(shelf->kind);
+    found->kind = found->pageable ? MOOR_HOST : MR_LOAD(shelf->kind);
     found->device = MR_LOAD(shelf->device);
     if (MR_UNLIKELY((int64_t)found->sequence <= 0 || !unchanged(found)))
         return CHANGED;
@@ -65,6 +66,7 @@ MR_INLINE outcome read_view(const mr_region *view, uintptr_t address, record *fo
     if (MR_UNLIKELY(offset >= view->starts.capacity))
         return CHANGED;
     size_t start;
+    found->pageable = MR_LOAD(view->pageable);
     if (MR_LOAD(view->mostly_large)) {
         /* The table of small starts is all but empty here, and reading it faults pages in. */
         start = mr_starts_large(&view->starts, offset);

@@ -18,7 +18,8 @@ typedef mr_range mr_block;
 
 typedef struct mr_shelf {
     /* Read by lookups, and seldom written. `kind` and `device` change only while no block is
-     * live, and so does `pool`, but for passing from a released private pool to its parent.
+     * live, and so does `pool`, but for passing from a released private pool to its parent and
+     * for the binding of a pinned pool to a device.
      * Readers load `shift` before `buckets`, so they never index past the table. */
     mr_block **buckets;
     unsigned shift;
@@ -36,6 +37,7 @@ typedef struct mr_shelf {
     size_t room; /* blocks before the table must grow */
     uint64_t sequence;
     size_t children; /* regions inside its blocks */
+    size_t holds;    /* anchored in them */
     mr_note *spare_notes;
     mr_note *notes;
 } mr_shelf;

@@ -134,6 +134,22 @@ void mr_tracker_remove(mr_tracker *tracker, mr_region *region)
     mr_mutex_unlock(&tracker->lock);
 }
 
+static uint64_t next_sequence(mr_tracker *tracker)
+{
+    if (tracker->foreign_sequence % MR_SEQUENCE_RUN == 0)
+        tracker->foreign_sequence =
+            __atomic_fetch_add(&tracker->sequences, MR_SEQUENCE_RUN, __ATOMIC_RELAXED) + 1;
+    return tracker->foreign_sequence++;
+}
+
+uint64_t mr_tracker_sequence(mr_tracker *tracker)
+{
+    mr_mutex_lock(&tracker->lock);
+    uint64_t sequence = next_sequence(tracker);
+    mr_mutex_unlock(&tracker->lock);
+    return sequence;
+}
+
 static moor_status add_foreign(mr_tracker *tracker, const moor_foreign *range)
 {
     if (tracker->spare_foreign == NULL) {
@@ -151,10 +167,7 @@ static moor_status add_foreign(mr_tracker *tracker, const moor_foreign *range)
     mr_label_write(&foreign->label, &range->label, MOOR_LABEL_ALL);
     MR_TRY(insert(tracker, &foreign->region));
     tracker->spare_foreign = foreign->next_spare;
-    if (tracker->foreign_sequence % MR_SEQUENCE_RUN == 0)
-        tracker->foreign_sequence =
-            __atomic_fetch_add(&tracker->sequences, MR_SEQUENCE_RUN, __ATOMIC_RELAXED) + 1;
-    MR_STORE(foreign->sequence, tracker->foreign_sequence++);
+    MR_STORE(foreign->sequence, next_sequence(tracker));
     return MOOR_OK;
 }
 

@@ -27,7 +27,11 @@ typedef struct mr_region {
     /* Further views of the same addresses, each with the blocks of another shelf. */
     struct mr_region *next_view;
     bool mostly_large; /* which starts to search first */
+    bool pageable;     /* whatever kind its shelf has */
+    bool whole;        /* a fixed pool's, which may be used where no block is live */
+    bool lent;         /* and that pool lies on the caller's own range */
     unsigned depth;
+    size_t holds; /* anchored in the whole; changes under the tracker's lock */
 } mr_region;
 
 typedef struct mr_foreign {
@@ -70,6 +74,25 @@ moor_status mr_tracker_add_foreign(mr_tracker *tracker, const moor_foreign *rang
 moor_status mr_tracker_remove_foreign(mr_tracker *tracker, uintptr_t address);
 moor_status mr_tracker_annotate(mr_tracker *tracker, uintptr_t address, const moor_label *label,
                                 uint64_t fields);
+
+/* What a hold on host memory keeps from going away. */
+typedef struct mr_anchor {
+    enum {
+        MR_ANCHOR_NONE,
+        MR_ANCHOR_FOREIGN, /* it lies in a tracked range, and keeps nothing */
+        MR_ANCHOR_BLOCK,
+        MR_ANCHOR_REGION,
+    } type;
+    unsigned depth;
+    int device;
+} mr_anchor;
+
+/* Refuses device memory, and a pool's addresses unless they lie in one block or fixed region. */
+moor_status mr_tracker_anchor(mr_tracker *tracker, uintptr_t base, size_t size, mr_anchor *anchor);
+void mr_tracker_unanchor(mr_tracker *tracker, uintptr_t base, mr_anchor anchor);
+
+/* A sequence number for a record that is kept elsewhere. */
+uint64_t mr_tracker_sequence(mr_tracker *tracker);
 
 /* Bytes of the foreign ranges on `device`. */
 size_t mr_tracker_foreign_bytes(mr_tracker *tracker, int device);

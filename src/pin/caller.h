@@ -1,0 +1,10 @@
+/* Pinning memory that the caller mapped, which can be of any sort. */
+#ifndef MR_PIN_CALLER_H
+#define MR_PIN_CALLER_H
+
+#include "pin/ledger.h"
+
+/* Takes all of a claim. After a failure, drop what was taken. */
+moor_status mr_pins_take_callers(mr_pins *pins, mr_claim *claim);
+
+#endif

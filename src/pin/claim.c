@@ -1,0 +1,318 @@
+/* Taking ranges into the ledger and dropping them. Everything static runs under its lock. */
+#include "pin/piece.h"
+
+#include "base/bytes.h"
+#include "base/status.h"
+#include "base/system.h"
+
+/* A driver that refuses less than this has another reason than a limit for each call. */
+#define LEAST_STRIDE (16 * MR_MIB)
+
+moor_status mr_cuts_init(mr_cuts *cuts, const mr_backend *backend, size_t size, size_t piece_size,
+                         size_t object_size)
+{
+    size_t unit = object_size != 0 ? object_size : mr_system_page();
+    while (unit % backend->pin_unit != 0 && unit <= SIZE_MAX / 2)
+        unit *= 2;
+    if (piece_size != 0 && piece_size < unit)
+        return mr_fail(
+            MOOR_ERR_INVALID,
+            "a piece size of %zu is below the %zu bytes that a seam must be a multiple of",
+            piece_size, unit);
+    *cuts = (mr_cuts){.stride = size > piece_size ? piece_size / unit * unit : 0, .unit = unit};
+    return MOOR_OK;
+}
+
+static moor_status learn_aliases(const mr_pins *pins, mr_piece *piece, uint64_t devices)
+{
+    for (; devices != 0; devices &= devices - 1) {
+        int device = (int)mr_lowest_bit(devices);
+        uintptr_t alias = piece->aliases[device];
+        if (alias == 0)
+            MR_TRY(pins->backend->ops->host_alias(pins->backend, device, piece->base, &alias));
+        MR_STORE(piece->aliases[device], alias);
+    }
+    return MOOR_OK;
+}
+
+static void count_in(mr_claim *claim, mr_piece *piece)
+{
+    piece->takers++;
+    claim->taken = mr_piece_end(piece);
+}
+
+static moor_status stale(uintptr_t address)
+{
+    return mr_fail(MOOR_ERR_OVERLAP,
+                   "the pool's memory at %p is registered already: a block of it is held, or what "
+                   "lay there before was unmapped without being unregistered",
+                   (void *)address);
+}
+
+static moor_status check_usable(const mr_claim *claim, bool read_only)
+{
+    if (claim->fresh)
+        return stale(claim->taken);
+    if (read_only && !claim->reading)
+        return mr_fail(MOOR_ERR_BUSY, "the memory at %p is pinned for reading only",
+                       (void *)claim->taken);
+    return MOOR_OK;
+}
+
+static moor_status share(const mr_pins *pins, mr_claim *claim, mr_piece *piece)
+{
+    mr_device_facts facts;
+    MR_TRY(check_usable(claim, piece->read_only));
+    /* The context that made it may close first, and the registration would go with its device. */
+    if (piece->device != MOOR_NO_DEVICE)
+        MR_TRY(pins->backend->ops->device_open(pins->backend, piece->device, &facts));
+    count_in(claim, piece);
+    return learn_aliases(pins, piece, claim->devices);
+}
+
+static moor_status borrow(const mr_pins *pins, mr_claim *claim, const mr_pointer_facts *theirs,
+                          uintptr_t end)
+{
+    mr_piece *piece;
+    if (theirs->type != MR_MEMORY_PINNED)
+        return mr_fail(MOOR_ERR_INVALID, "%p is not host memory", (void *)claim->taken);
+    MR_TRY(check_usable(claim, theirs->read_only));
+    if (theirs->base + theirs->size > claim->taken)
+        end = mr_min(end, theirs->base + theirs->size);
+    mr_pin where = {claim->taken, end - claim->taken, .read_only = theirs->read_only};
+    MR_TRY(mr_piece_add(pins, where, MOOR_NO_DEVICE, &piece));
+    count_in(claim, piece);
+    return learn_aliases(pins, piece, claim->devices);
+}
+
+static moor_status try_register(const mr_pins *pins, const mr_claim *claim, uintptr_t start,
+                                uintptr_t end)
+{
+    return pins->backend->ops->host_register(pins->backend, (int)mr_lowest_bit(claim->devices),
+                                             start, end - start, claim->tell_driver);
+}
+
+/* Somebody has pinned a part of (start, end). Returns a lower end to try: where their pin begins,
+ * or halfway if it is too small for a look at each page to find. */
+static moor_status end_before_theirs(const mr_pins *pins, uintptr_t start, uintptr_t *end)
+{
+    mr_backend *backend = pins->backend;
+    size_t page = mr_system_page();
+    for (uintptr_t at = mr_align_up(start + 1, page); at < *end; at += page) {
+        mr_pointer_facts facts;
+        MR_TRY(backend->ops->pointer_facts(backend, at, &facts));
+        if (facts.type != MR_MEMORY_PAGEABLE) {
+            *end = facts.base > start ? mr_min(facts.base, at) : at;
+            return MOOR_OK;
+        }
+    }
+    size_t half = mr_align_down((*end - start) / 2, backend->pin_unit);
+    *end = start + half;
+    return half != 0 ? MOOR_OK : MOOR_ERR_OVERLAP;
+}
+
+static uintptr_t next_cut(const mr_pins *pins, const mr_claim *claim, uintptr_t start)
+{
+    uintptr_t origin = mr_align_down(claim->base, pins->backend->pin_unit);
+    size_t stride = claim->cuts.stride;
+    return stride != 0 ? start + stride - (start - origin) % stride : UINTPTR_MAX;
+}
+
+/* Drivers do not say what their limit is. Limits are mostly powers of two. */
+static bool shrink(mr_cuts *cuts, size_t refused)
+{
+    size_t lower = refused > LEAST_STRIDE ? (size_t)1 << mr_highest_bit(refused - 1) : 0;
+    if (lower < cuts->unit)
+        return false;
+    cuts->stride = lower / cuts->unit * cuts->unit;
+    cuts->measured = true;
+    return true;
+}
+
+static moor_status refused(const mr_pins *pins, const mr_claim *claim, moor_status status)
+{
+    size_t own = claim->taken - claim->base;
+    size_t others = pins->ledger->registered - mr_min(own, pins->ledger->registered);
+    return mr_fail(status,
+                   "%s, after %s of the %s (%zu bytes) asked, with %s already pinned by Moorage; "
+                   "pin less, or if the driver limits each call, set a lower piece_size",
+                   moor_error_message(), MR_BYTES(own), MR_BYTES(claim->size), claim->size,
+                   MR_BYTES(others));
+}
+
+/* Registers from `start` up to `end` or less, and says how far. */
+static moor_status register_some(const mr_pins *pins, mr_claim *claim, uintptr_t start,
+                                 uintptr_t *end)
+{
+    /* A seam is for good, so a passing failure must not make one: the first is tried again. */
+    for (bool doubted = false;;) {
+        *end = mr_min(*end, next_cut(pins, claim, start));
+        moor_status status = try_register(pins, claim, start, *end);
+        if (status == MOOR_OK)
+            return MOOR_OK;
+        if (status == MOOR_ERR_OVERLAP) {
+            if (claim->fresh)
+                return stale(start);
+            MR_TRY(end_before_theirs(pins, start, end));
+        } else if (!claim->cuts.settled && !doubted && *end - start > LEAST_STRIDE) {
+            doubted = true;
+        } else if (claim->cuts.settled || !shrink(&claim->cuts, *end - start)) {
+            return refused(pins, claim, status);
+        }
+    }
+}
+
+/* Fills the start of the gap from claim->taken to `end`, which `ceiling` bounds. */
+static moor_status register_gap(const mr_pins *pins, mr_claim *claim, uintptr_t end,
+                                uintptr_t ceiling)
+{
+    mr_backend *backend = pins->backend;
+    int device = (int)mr_lowest_bit(claim->devices);
+    const mr_piece *below = mr_range_map_floor(&pins->ledger->pieces, claim->taken);
+    uintptr_t start = mr_align_down(claim->taken, backend->pin_unit);
+    if (below != NULL)
+        start = mr_max(start, mr_piece_end(below));
+    end = mr_min(mr_align_up(end, backend->pin_unit), ceiling);
+    MR_TRY(register_some(pins, claim, start, &end));
+    claim->cuts.settled |= claim->cuts.stride != 0 && end - start == claim->cuts.stride;
+
+    mr_piece *piece;
+    mr_pin where = {start, end - start, .read_only = claim->read_only};
+    moor_status status = mr_piece_add(pins, where, device, &piece);
+    if (status != MOOR_OK) {
+        (void)backend->ops->host_unregister(backend, device, start, end - start);
+        return status;
+    }
+    count_in(claim, piece);
+    return learn_aliases(pins, piece, claim->devices);
+}
+
+static moor_status take_next(const mr_pins *pins, mr_claim *claim, uintptr_t end)
+{
+    mr_pointer_facts facts = {0};
+    mr_piece *piece = mr_piece_from(pins->ledger, claim->taken);
+    if (piece != NULL && piece->base <= claim->taken)
+        return share(pins, claim, piece);
+    uintptr_t ceiling = piece != NULL ? piece->base : UINTPTR_MAX;
+    if (!claim->fresh)
+        MR_TRY(pins->backend->ops->pointer_facts(pins->backend, claim->taken, &facts));
+    if (facts.type != MR_MEMORY_PAGEABLE)
+        return borrow(pins, claim, &facts, mr_min(end, ceiling));
+    if (claim->fresh)
+        end = mr_min(claim->base + claim->size, next_cut(pins, claim, claim->taken));
+    if (claim->fresh && ceiling < end)
+        return stale(ceiling);
+    return register_gap(pins, claim, end, ceiling);
+}
+
+moor_status mr_pins_take(mr_pins *pins, mr_claim *claim, uintptr_t end)
+{
+    mr_mutex_lock(&pins->ledger->lock);
+    moor_status status = MOOR_OK;
+    while (status == MOOR_OK && claim->taken < end)
+        status = take_next(pins, claim, end);
+    mr_mutex_unlock(&pins->ledger->lock);
+    return status;
+}
+
+/* The pieces that overlap [base, end). The body must not remove them. */
+#define EACH_PIECE(piece, pins, from, end)                                                         \
+    for (mr_piece * (piece) = mr_piece_from((pins)->ledger, from);                                 \
+         (piece) != NULL && (piece)->base < (end);                                                 \
+         (piece) = mr_piece_from((pins)->ledger, mr_piece_end(piece)))
+
+static moor_status adopt(const mr_pins *pins, mr_claim *claim, uintptr_t alias)
+{
+    unsigned device = mr_lowest_bit(claim->devices);
+    uintptr_t end = claim->base + claim->size;
+    uintptr_t shift = alias - claim->base;
+    EACH_PIECE(piece, pins, claim->base, end)
+    {
+        if (piece->device != MOOR_NO_DEVICE)
+            return mr_fail(MOOR_ERR_OVERLAP,
+                           "Moorage has registered the %zu bytes at %p; unregister them first",
+                           piece->size, (void *)piece->base);
+        if (piece->aliases[device] != 0 && piece->aliases[device] != piece->base + shift)
+            return mr_fail(MOOR_ERR_OVERLAP, "device %u has %p at %p already", device,
+                           (void *)piece->base, (void *)piece->aliases[device]);
+    }
+    while (claim->taken < end) {
+        mr_piece *piece = mr_piece_from(pins->ledger, claim->taken);
+        if (piece == NULL || piece->base > claim->taken) {
+            uintptr_t stop = piece != NULL ? mr_min(end, piece->base) : end;
+            MR_TRY(mr_piece_add(pins, (mr_pin){.base = claim->taken, .size = stop - claim->taken},
+                                MOOR_NO_DEVICE, &piece));
+        }
+        count_in(claim, piece);
+    }
+    EACH_PIECE(piece, pins, claim->base, end)
+    {
+        MR_STORE(piece->aliases[device], piece->base + shift);
+    }
+    return MOOR_OK;
+}
+
+moor_status mr_pins_adopt(mr_pins *pins, mr_claim *claim, uintptr_t alias)
+{
+    mr_mutex_lock(&pins->ledger->lock);
+    moor_status status = adopt(pins, claim, alias);
+    mr_mutex_unlock(&pins->ledger->lock);
+    return status;
+}
+
+moor_status mr_pins_reach(mr_pins *pins, uintptr_t base, uintptr_t end, int device)
+{
+    moor_status status = MOOR_OK;
+    mr_mutex_lock(&pins->ledger->lock);
+    EACH_PIECE(piece, pins, base, end)
+    {
+        if (status == MOOR_OK)
+            status = learn_aliases(pins, piece, (uint64_t)1 << device);
+    }
+    mr_mutex_unlock(&pins->ledger->lock);
+    return status;
+}
+
+uint64_t mr_pins_last_users(mr_pins *pins, uintptr_t base, uintptr_t end)
+{
+    uint64_t devices = 0;
+    mr_mutex_lock(&pins->ledger->lock);
+    EACH_PIECE(piece, pins, base, end)
+    {
+        for (int device = 0; piece->takers == 1 && device < pins->backend->device_count; device++)
+            devices |= (uint64_t)(piece->aliases[device] != 0) << device;
+    }
+    mr_mutex_unlock(&pins->ledger->lock);
+    return devices;
+}
+
+static moor_status drop(const mr_pins *pins, uintptr_t *base, uintptr_t end, bool regardless)
+{
+    mr_backend *backend = pins->backend;
+    moor_status status = MOOR_OK;
+    mr_mutex_lock(&pins->ledger->lock);
+    while (*base < end) {
+        mr_piece *piece = mr_piece_from(pins->ledger, *base);
+        if (piece->takers == 1 && piece->device != MOOR_NO_DEVICE)
+            status =
+                mr_first_failure(status, backend->ops->host_unregister(backend, piece->device,
+                                                                       piece->base, piece->size));
+        if (status != MOOR_OK && !regardless)
+            break;
+        *base = mr_piece_end(piece);
+        if (--piece->takers == 0)
+            mr_piece_remove(pins->ledger, piece);
+    }
+    mr_mutex_unlock(&pins->ledger->lock);
+    return status;
+}
+
+moor_status mr_pins_drop(mr_pins *pins, uintptr_t *base, uintptr_t end)
+{
+    return drop(pins, base, end, false);
+}
+
+moor_status mr_pins_abandon(mr_pins *pins, uintptr_t base, uintptr_t end)
+{
+    return drop(pins, &base, end, true);
+}

@@ -1,0 +1,351 @@
+#include "pin/pinned.h"
+
+#include "base/bytes.h"
+#include "base/crew.h"
+#include "base/lock.h"
+#include "base/meta.h"
+#include "base/status.h"
+#include "pin/budget.h"
+#include "pin/mapping.h"
+
+#include <sys/mman.h>
+
+/* The driver holds up other calls while it registers, for about 10 ms with this much. */
+#define BACKGROUND_PIECE (256 * MR_MIB)
+
+struct mr_pinned {
+    mr_plan *plan;
+    mr_plan buffer_plan;
+    size_t size;
+    mr_seams seams;
+    mr_mapping mapping; /* the pinning thread's, like the next three */
+    size_t counted_misplaced;
+    size_t told;
+    bool refused; /* pinning failed, and not for lack of RAM */
+
+    /* Guards the next four, and is held across the driver's calls. */
+    mr_mutex lock;
+    mr_claim claim;
+    size_t locked; /* from the start, by mlock or by registration */
+    bool pageable;
+    moor_status stuck; /* the driver failed to unregister some of it */
+
+    /* Written by the pinning thread, but for `cancelled`. `outcome` and its message come before
+     * `ended`. */
+    size_t ready;
+    bool cancelled;
+    bool ended;
+    uint32_t news; /* rises after `ready` and `ended` do */
+    moor_status outcome;
+    char message[MR_MESSAGE_SIZE];
+    bool threaded;
+    pthread_t thread;
+};
+
+static void count(size_t *total, size_t *own, size_t now)
+{
+    __atomic_fetch_add(total, now - *own, __ATOMIC_RELAXED);
+    *own = now;
+}
+
+static moor_status cancelled(const mr_pinned *ram)
+{
+    return mr_fail(MOOR_ERR_CANCELLED, "pinning %s was cancelled", MR_BYTES(ram->size));
+}
+
+/* Faulting and registering take about as long as each other. */
+static moor_status tell(void *user, size_t present)
+{
+    mr_pinned *ram = user;
+    const moor_host_options *options = &ram->plan->options;
+    ram->told = mr_max(ram->told, (mr_min(present, ram->size) + ram->ready) / 2);
+    if (MR_LOAD(ram->cancelled) ||
+        (options->progress != NULL && options->progress(options->user, ram->told, ram->size) != 0))
+        return cancelled(ram);
+    return MOOR_OK;
+}
+
+/* The next three need the lock. */
+
+static moor_status drop_claim(mr_pinned *ram)
+{
+    moor_status status = mr_pins_abandon(ram->plan->pins, ram->claim.base, ram->claim.taken);
+    ram->claim.taken = ram->claim.base;
+    ram->stuck = mr_first_failure(ram->stuck, status);
+    return status;
+}
+
+static void become_pageable(mr_pinned *ram)
+{
+    (void)munlock((void *)ram->mapping.base, ram->mapping.size);
+    count(&ram->plan->totals.locked, &ram->locked, 0);
+    MR_STORE(ram->pageable, true);
+}
+
+/* Pins the piece that follows what is ready. */
+static moor_status lock_next(mr_pinned *ram, size_t *end)
+{
+    mr_claim *claim = &ram->claim;
+    if (claim->devices != 0) {
+        MR_TRY(mr_pins_take(ram->plan->pins, claim, claim->taken + 1));
+        *end = mr_min(claim->taken - claim->base, ram->size);
+    } else if (!ram->plan->reserved &&
+               mlock((void *)(claim->base + ram->locked), *end - ram->locked) != 0) {
+        return mr_over_memlock(ram->size - ram->locked);
+    }
+    claim->cuts.settled = true;
+    count(&ram->plan->totals.locked, &ram->locked, *end);
+    return MOOR_OK;
+}
+
+static moor_status fault_up_to(mr_pinned *ram, size_t size)
+{
+    MR_TRY(mr_mapping_fault(&ram->mapping, size, tell, ram));
+    count(&ram->plan->totals.misplaced, &ram->counted_misplaced, ram->mapping.misplaced);
+    return tell(ram, ram->mapping.present);
+}
+
+static moor_status pin_piece(mr_pinned *ram)
+{
+    size_t stride = ram->claim.cuts.stride;
+    size_t end = stride != 0 ? mr_min(ram->ready + stride, ram->size) : ram->size;
+    MR_TRY(fault_up_to(ram, end));
+    mr_mutex_lock(&ram->lock);
+    moor_status status = lock_next(ram, &end);
+    mr_mutex_unlock(&ram->lock);
+    ram->refused = status != MOOR_OK;
+    MR_TRY(status);
+    MR_STORE(ram->ready, end);
+    mr_news_post(&ram->news);
+    return MOOR_OK;
+}
+
+static moor_status pin_rest(mr_pinned *ram)
+{
+    while (ram->ready < ram->size)
+        MR_TRY(pin_piece(ram));
+    return tell(ram, ram->size);
+}
+
+static void *pin_in_background(void *argument)
+{
+    mr_pinned *ram = argument;
+    ram->outcome = pin_rest(ram);
+    (void)snprintf(ram->message, sizeof ram->message, "%s", moor_error_message());
+    MR_STORE(ram->ended, true);
+    mr_news_post(&ram->news);
+    return NULL;
+}
+
+static moor_status plan_cuts(mr_pinned *ram)
+{
+    const moor_host_options *options = &ram->plan->options;
+    const mr_backend *backend = ram->plan->pins->backend;
+    mr_cuts *cuts = &ram->claim.cuts;
+    MR_TRY(mr_cuts_init(cuts, backend, ram->size, options->piece_size, options->object_size));
+    ram->seams =
+        (mr_seams){.cross_above = options->piece_size, .objects = options->object_size != 0};
+    if (options->piece_size != 0 || !mr_plan_has(ram->plan, MOOR_HOST_BACKGROUND))
+        return MOOR_OK;
+    ram->seams.cross_above = SIZE_MAX;
+    return mr_cuts_init(cuts, backend, ram->size, mr_max(BACKGROUND_PIECE, cuts->unit),
+                        options->object_size);
+}
+
+/* The first piece shows whether the driver wants them smaller. */
+static moor_status pin(mr_pinned *ram)
+{
+    bool background = mr_plan_has(ram->plan, MOOR_HOST_BACKGROUND);
+    if (!background)
+        MR_TRY(fault_up_to(ram, ram->size));
+    MR_TRY(pin_piece(ram));
+    ram->seams.stride = ram->claim.cuts.stride;
+    if (ram->claim.cuts.measured)
+        ram->seams.cross_above = ram->seams.stride;
+    if (!background || ram->ready == ram->size)
+        return pin_rest(ram);
+    ram->threaded = mr_thread_start(&ram->thread, pin_in_background, ram);
+    if (!ram->threaded)
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
+                       "no thread could be started to pin in the background; raise ulimit -u");
+    return MOOR_OK;
+}
+
+static moor_status settle_for_pageable(mr_pinned *ram)
+{
+    MR_TRY(drop_claim(ram));
+    become_pageable(ram);
+    __atomic_fetch_add(&ram->plan->totals.failures, 1, __ATOMIC_RELAXED);
+    ram->seams.stride = 0;
+    ram->ready = ram->size;
+    return tell(ram, ram->size);
+}
+
+static moor_status fill(mr_pinned *ram, size_t alignment)
+{
+    mr_plan *plan = ram->plan;
+    bool optional = mr_plan_has(plan, MOOR_HOST_PREFER_PINNED);
+    MR_TRY(plan_cuts(ram));
+    moor_status status = MOOR_OK;
+    if (ram->claim.devices == 0 && !plan->reserved)
+        status = mr_budget_memlock(ram->size);
+    if (!optional)
+        MR_TRY(status);
+    MR_TRY(mr_mapping_open(&ram->mapping, plan, ram->size, alignment));
+    ram->claim.base = ram->claim.taken = ram->mapping.base;
+    ram->refused = status != MOOR_OK;
+    if (status == MOOR_OK)
+        status = pin(ram);
+    return optional && ram->refused ? settle_for_pageable(ram) : status;
+}
+
+static moor_status finish_creating(mr_pinned *ram, size_t size, size_t alignment, uint64_t devices,
+                                   mr_pinned **made)
+{
+    char cause[MR_MESSAGE_SIZE];
+    ram->size = size;
+    ram->claim = (mr_claim){.size = size, .devices = devices, .fresh = true};
+    moor_status status = fill(ram, alignment);
+    if (status == MOOR_OK) {
+        *made = ram;
+        return MOOR_OK;
+    }
+    (void)snprintf(cause, sizeof cause, "%s", moor_error_message());
+    (void)mr_pinned_destroy(ram);
+    return mr_fail(status, "%s", cause);
+}
+
+moor_status mr_pinned_create(mr_plan *plan, size_t size, size_t alignment, uint64_t devices,
+                             mr_pinned **made)
+{
+    mr_pinned *ram = mr_meta_alloc(sizeof *ram);
+    if (ram == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    ram->plan = plan;
+    return finish_creating(ram, size, alignment, devices, made);
+}
+
+moor_status mr_pinned_buffer(mr_pins *pins, int device, size_t size, mr_pinned **made)
+{
+    mr_plan plan;
+    MR_TRY(mr_plan_init(&plan, pins, NULL, device, MOOR_HUGE_TRANSPARENT));
+    mr_pinned *ram = mr_meta_alloc(sizeof *ram);
+    if (ram == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    ram->buffer_plan = plan;
+    ram->plan = &ram->buffer_plan;
+    return finish_creating(ram, size, 0, (uint64_t)1 << device, made);
+}
+
+moor_status mr_pinned_destroy(mr_pinned *ram)
+{
+    mr_pin_totals *totals = &ram->plan->totals;
+    mr_pin left;
+    mr_pinned_cancel(ram);
+    if (ram->threaded)
+        (void)pthread_join(ram->thread, NULL);
+    bool taken = ram->claim.taken != ram->claim.base;
+    moor_status status = drop_claim(ram);
+    /* Whatever came to lie at a registered address would be copied to and from the old pages. */
+    if (status == MOOR_OK && taken &&
+        mr_pins_from(ram->plan->pins, ram->claim.base, MOOR_NO_DEVICE, &left) &&
+        left.base < ram->claim.base + ram->size)
+        status =
+            mr_fail(MOOR_ERR_BUSY, "another context holds the memory at %p, so it stays mapped",
+                    (void *)left.base);
+    if (ram->mapping.plan != NULL)
+        mr_mapping_close(&ram->mapping, status == MOOR_OK && ram->stuck == MOOR_OK);
+    count(&totals->locked, &ram->locked, 0);
+    count(&totals->misplaced, &ram->counted_misplaced, 0);
+    mr_meta_free(ram);
+    return status;
+}
+
+uintptr_t mr_pinned_base(const mr_pinned *ram)
+{
+    return ram->claim.base;
+}
+
+mr_seams mr_pinned_seams(const mr_pinned *ram)
+{
+    return ram->seams;
+}
+
+bool mr_pinned_pageable(const mr_pinned *ram)
+{
+    return MR_LOAD(ram->pageable);
+}
+
+static moor_status bind(mr_pinned *ram, int device)
+{
+    mr_claim *claim = &ram->claim;
+    uint64_t before = claim->devices;
+    claim->devices |= (uint64_t)1 << device;
+    moor_status status = before != 0
+                             ? mr_pins_reach(ram->plan->pins, claim->base, claim->taken, device)
+                             : mr_pins_take(ram->plan->pins, claim, claim->base + ram->locked);
+    if (status == MOOR_OK)
+        return MOOR_OK;
+    claim->devices = before;
+    if (before == 0)
+        (void)drop_claim(ram);
+    return status;
+}
+
+moor_status mr_pinned_bind(mr_pinned *ram, int device)
+{
+    mr_mutex_lock(&ram->lock);
+    moor_status status = ram->pageable ? MOOR_OK : bind(ram, device);
+    mr_mutex_unlock(&ram->lock);
+    return status;
+}
+
+void mr_pinned_unbind(mr_pinned *ram)
+{
+    mr_mutex_lock(&ram->lock);
+    (void)drop_claim(ram);
+    ram->claim.devices = 0;
+    mr_mutex_unlock(&ram->lock);
+}
+
+moor_status mr_pinned_unpin(mr_pinned *ram)
+{
+    mr_mutex_lock(&ram->lock);
+    moor_status status = drop_claim(ram);
+    become_pageable(ram);
+    mr_mutex_unlock(&ram->lock);
+    return status;
+}
+
+moor_status mr_pinned_await(mr_pinned *ram, size_t size, uint64_t timeout_ms)
+{
+    uint64_t now = mr_clock_ms();
+    uint64_t deadline = now + mr_min(timeout_ms, UINT64_MAX - now);
+    for (;;) {
+        uint32_t seen = MR_LOAD(ram->news);
+        bool ended = MR_LOAD(ram->ended);
+        size_t ready = MR_LOAD(ram->ready);
+        /* Past the end, the wait is for the last call of the progress callback too. */
+        if (ready >= size || (ready == ram->size && (ended || !ram->threaded)))
+            return MOOR_OK;
+        if (ended)
+            return mr_fail(ram->outcome, "background pinning stopped at %s of %s: %s",
+                           MR_BYTES(ready), MR_BYTES(ram->size), ram->message);
+        if (!mr_news_await(&ram->news, seen, deadline))
+            return mr_fail(MOOR_ERR_BUSY, "%s of %s are pinned so far", MR_BYTES(ready),
+                           MR_BYTES(ram->size));
+    }
+}
+
+size_t mr_pinned_prospect(const mr_pinned *ram)
+{
+    return MR_LOAD(ram->ended) ? MR_LOAD(ram->ready) : ram->size;
+}
+
+void mr_pinned_cancel(mr_pinned *ram)
+{
+    if (!ram->threaded)
+        return;
+    MR_STORE(ram->cancelled, true);
+    (void)mr_pinned_await(ram, SIZE_MAX, MOOR_FOREVER);
+}

@@ -1,0 +1,19 @@
+/* What only heaps that pin their own memory do. None of it may be called with a lock held. */
+#ifndef MR_POOL_PINNING_H
+#define MR_POOL_PINNING_H
+
+#include "pool/heap.h"
+
+/* Registers the heap's memory, present and future, for a device. */
+moor_status mr_heap_bind(mr_heap *heap, mr_device *device);
+
+/* Undoes the registration of the block or fixed region at `base`; a size of 0 matches any. */
+moor_status mr_pool_unpin(mr_commons *commons, uintptr_t base, size_t size);
+
+/* The memory of a fixed heap that pins its own, or NULL. */
+static inline mr_pinned *mr_heap_fixed_ram(const mr_heap *heap)
+{
+    return heap->fixed.first_view != NULL ? heap->fixed.first_view->lot.pinned : NULL;
+}
+
+#endif

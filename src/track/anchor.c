@@ -1,0 +1,93 @@
+/* Keeping a pool's memory in place while a hold on it lasts. Runs under the tracker's lock. */
+#include "track/tracker.h"
+
+#include "base/status.h"
+
+static moor_status count_in_block(mr_region *region, const moor_info *info, int change)
+{
+    mr_shelf *shelf;
+    mr_block *block = mr_region_lock_block(region, info, &shelf);
+    if (block == NULL)
+        return mr_tracker_unknown((uintptr_t)info->base);
+    mr_note *note = mr_shelf_note(shelf, block);
+    if (note != NULL) {
+        note->children += (size_t)change;
+        shelf->holds += (size_t)change;
+    }
+    mr_spin_unlock(&shelf->lock);
+    return note != NULL ? MOOR_OK : MOOR_ERR_OUT_OF_MEMORY;
+}
+
+/* Whether any of the range is memory that a pool may unmap. */
+static bool touches_pool(const mr_tracker *tracker, uintptr_t base, size_t size)
+{
+    for (const mr_region *region;
+         (region = mr_range_map_floor(&tracker->levels[0], base + size - 1));) {
+        if (region->base + region->size <= base)
+            break;
+        if (MR_LOAD(region->shelf) != NULL && !region->lent)
+            return true;
+        if (region->base <= base)
+            break;
+        size = region->base - base;
+    }
+    return false;
+}
+
+static moor_status device_memory(uintptr_t base)
+{
+    return mr_fail(MOOR_ERR_INVALID, "%p is device memory", (void *)base);
+}
+
+static moor_status anchor_in(mr_tracker *tracker, uintptr_t base, size_t size, mr_anchor *anchor)
+{
+    moor_info info;
+    mr_region *holder = mr_tracker_find(tracker, base, MR_MAX_DEPTH, &info);
+    mr_region *region = mr_tracker_region(tracker, base);
+    if (holder != NULL && info.kind == MOOR_DEVICE)
+        return device_memory(base);
+    if (holder != NULL && info.offset + size <= info.size) {
+        *anchor = (mr_anchor){info.pool != NULL ? MR_ANCHOR_BLOCK : MR_ANCHOR_FOREIGN,
+                              (unsigned)info.depth, info.device};
+        return info.pool != NULL ? count_in_block(holder, &info, 1) : MOOR_OK;
+    }
+    if (region != NULL && region->whole && mr_region_holds(region, base + size - 1)) {
+        const mr_shelf *shelf = MR_LOAD(region->shelf);
+        if (MR_LOAD(shelf->kind) == MOOR_DEVICE)
+            return device_memory(base);
+        *anchor = (mr_anchor){MR_ANCHOR_REGION, region->depth, MR_LOAD(shelf->device)};
+        MR_STORE(region->holds, region->holds + 1);
+        return MOOR_OK;
+    }
+    *anchor = (mr_anchor){.type = MR_ANCHOR_NONE};
+    if (holder != NULL && info.pool != NULL)
+        return mr_fail(MOOR_ERR_OUT_OF_RANGE, "%zu bytes at %p pass the end of the block at %p",
+                       size, (void *)base, info.base);
+    if (region != NULL && MR_LOAD(region->shelf) != NULL && !region->whole)
+        return mr_tracker_unknown(base);
+    if (touches_pool(tracker, base, size))
+        return mr_fail(MOOR_ERR_OVERLAP, "the %zu bytes at %p lie partly in a pool", size,
+                       (void *)base);
+    return MOOR_OK;
+}
+
+moor_status mr_tracker_anchor(mr_tracker *tracker, uintptr_t base, size_t size, mr_anchor *anchor)
+{
+    mr_mutex_lock(&tracker->lock);
+    moor_status status = anchor_in(tracker, base, size, anchor);
+    mr_mutex_unlock(&tracker->lock);
+    return status;
+}
+
+void mr_tracker_unanchor(mr_tracker *tracker, uintptr_t base, mr_anchor anchor)
+{
+    moor_info info;
+    mr_mutex_lock(&tracker->lock);
+    if (anchor.type == MR_ANCHOR_BLOCK) {
+        (void)count_in_block(mr_tracker_find(tracker, base, anchor.depth + 1, &info), &info, -1);
+    } else if (anchor.type == MR_ANCHOR_REGION) {
+        mr_region *region = mr_tracker_region_at(tracker, base, anchor.depth);
+        MR_STORE(region->holds, region->holds - 1);
+    }
+    mr_mutex_unlock(&tracker->lock);
+}
