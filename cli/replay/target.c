@@ -33,7 +33,8 @@ static moor_status open_backend(const replay_settings *settings, replay_target *
     target->no_driver = name == NULL && strcmp(opened->ops->name, "host") == 0;
     if (target->no_driver || mr_sim_of(opened) != NULL) {
         opened->ops->close(opened);
-        mr_sim_options options = {.devices = 1, .capacity = SIM_CAPACITY, .busy = settings->busy};
+        mr_sim_options options = {
+            .devices = 1, .capacity = SIM_CAPACITY, .busy = settings->busy, .hollow = true};
         MR_TRY(mr_sim_open(&options, &target->sim));
         target->backend = mr_sim_backend(target->sim);
         return MOOR_OK;

@@ -169,6 +169,7 @@ struct mr_backend {
     /* The same in all backends that see each other's registrations. Only compared. */
     const void *driver;
     size_t pin_unit; /* a power of two; 1 where registrations may share a page */
+    bool hollow;     /* a model whose pinned pools take RAM only where it is written */
 };
 
 /* Opens the backend of that name. NULL takes the installed vendor driver, and "host" only when

@@ -32,6 +32,8 @@ static size_t absent(const mr_mapping *ram, size_t present)
 static moor_status check_room(const mr_mapping *ram)
 {
     const mr_plan *plan = ram->plan;
+    if (plan->pins->backend->hollow)
+        return MOOR_OK;
     if (plan->reserved)
         return mr_budget_huge(absent(ram, 0), plan->page, strict_node(plan));
     return mr_budget_ram(absent(ram, 0), strict_node(plan), false);
@@ -73,6 +75,8 @@ static moor_status map_aligned(mr_mapping *ram, size_t alignment)
     int flags = ram->fd >= 0
                     ? MAP_SHARED
                     : MAP_PRIVATE | MAP_ANONYMOUS | (ram->plan->reserved ? MAP_HUGETLB : 0);
+    if (ram->plan->pins->backend->hollow && !ram->plan->reserved)
+        flags |= MAP_NORESERVE;
     char *room = mmap(NULL, span, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (room == MAP_FAILED)
         return mapping_refused(ram, errno);
@@ -174,6 +178,8 @@ moor_status mr_mapping_fault(mr_mapping *ram, size_t size, mr_mapping_watch *wat
     watcher outer = {ram, watch, user};
     size_t misplaced = 0;
     size = mr_min(mr_align_up(size, mr_max(plan->page, MR_TRANSPARENT_PAGE)), ram->size);
+    if (plan->pins->backend->hollow)
+        ram->present = size;
     if (size <= ram->present)
         return MOOR_OK;
     mr_prefault job = {.base = ram->base + ram->present,

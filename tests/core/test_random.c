@@ -37,7 +37,7 @@ static void run_seed(moor_kind kind, moor_policy policy)
     mr_sim_counters counted = mr_sim_count(world.sim);
     moor_stats stats = stats_of(world.pool);
     if (policy != MOOR_POLICY_FIXED)
-        assert_int_equal(counted.physical[0] + counted.pinned + counted.mappings, 0);
+        assert_int_equal(counted.physical[0] + counted.registered + counted.mappings, 0);
     if (options.world.limit != 0)
         assert_in_range(stats.peak_reserved, 1, options.world.limit);
     if (options.world.slack == MOOR_SLACK_NEVER_WAIT)

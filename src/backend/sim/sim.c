@@ -30,7 +30,8 @@ moor_status mr_sim_open(const mr_sim_options *options, mr_sim **sim)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "sim: no thread-specific key is left");
     }
     (void)pthread_mutex_init(&fresh->lock, NULL);
-    fresh->backend = (mr_backend){&mr_sim_ops, chosen.devices, fresh, chosen.pin_unit};
+    fresh->backend =
+        (mr_backend){&mr_sim_ops, chosen.devices, fresh, chosen.pin_unit, chosen.hollow};
     fresh->options = chosen;
     fresh->random = chosen.seed;
     fresh->streams.recycles = true;

@@ -43,6 +43,7 @@ typedef struct mr_sim_options {
     int nodes[MR_MAX_DEVICES]; /* the NUMA node of each device, or -1 */
 
     size_t pin_unit; /* default 1 */
+    bool hollow;     /* pinned pools need not fit the machine, and are not faulted in */
     /* Most bytes in one host_register, which else gives MOOR_ERR_DRIVER, and in all of them, which
      * else gives MOOR_ERR_OUT_OF_MEMORY. Default: no cap. */
     size_t register_call_cap;
