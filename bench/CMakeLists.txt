@@ -32,6 +32,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/EnableCuda.cmake)
 add_bench(bench_moorage allocators/moorage.cpp LINK moorage moorage_trace CUDA::cudart)
 add_bench(bench_malloc_async allocators/malloc_async.cpp LINK moorage_trace CUDA::cudart)
 add_bench(bench_slack slack/slack.cpp slack/work.cu LINK moorage moorage_trace CUDA::cudart)
+add_bench(bench_pinned pinned/pinned.cpp LINK moorage CUDA::cudart)
 
 if(MOORAGE_BENCH_TORCH)
   # The allocator lives in these two; libtorch_cuda would add seconds to each start.
@@ -40,6 +41,12 @@ if(MOORAGE_BENCH_TORCH)
   target_include_directories(bench_pytorch SYSTEM PRIVATE ${MOORAGE_BENCH_TORCH}/include)
   target_compile_definitions(bench_pytorch PRIVATE
     BENCH_TORCH_VERSION="${MOORAGE_BENCH_TORCH_VERSION}")
+  # The host allocator registers itself when libtorch_cuda is loaded.
+  add_bench(bench_pinned_pytorch pinned/pytorch.cpp LINK CUDA::cudart)
+  target_include_directories(bench_pinned_pytorch SYSTEM PRIVATE ${MOORAGE_BENCH_TORCH}/include)
+  target_link_directories(bench_pinned_pytorch PRIVATE ${MOORAGE_BENCH_TORCH}/lib)
+  target_link_options(bench_pinned_pytorch PRIVATE LINKER:--no-as-needed LINKER:--allow-shlib-undefined)
+  target_link_libraries(bench_pinned_pytorch PRIVATE torch_cuda torch_cpu c10_cuda c10)
 endif()
 
 if(MOORAGE_BENCH_RMM)

@@ -12,11 +12,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import allocators, build, machine, traces
+from harness import allocators, build, machine, peers, traces
 from harness.bench import Bench
 from harness.process import BenchError
 from harness.results import Results
-from harness.sections import busy, churn, footprint, lookup, replay, slack
+from harness.sections import busy, churn, footprint, lookup, pinned, replay, slack
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Section:
     needs_gpu: bool = False
     uses_allocators: bool = False
     uses_traces: bool = False
+    uses_torch: bool = False
     programs: tuple[str, ...] = ()
 
 
@@ -34,6 +35,7 @@ SECTIONS = {
     "churn": Section(churn.run, needs_gpu=True, uses_allocators=True),
     "footprint": Section(footprint.run, uses_allocators=True, programs=("bench_footprint",)),
     "slack": Section(slack.run, needs_gpu=True, uses_traces=True, programs=("bench_slack",)),
+    "pinned": Section(pinned.run, needs_gpu=True, uses_torch=True, programs=("bench_pinned",)),
     "busy": Section(busy.run, uses_traces=True, programs=(build.CLI,)),
     "lookup": Section(lookup.run, programs=("bench_lookup",)),
 }
@@ -82,6 +84,12 @@ def prepare(arguments: argparse.Namespace, sections: list[Section], results: Res
 
     programs = {program for section in sections for program in section.programs}
     programs.update(each.program for each in available)
+    if any(section.uses_torch for section in sections):
+        try:
+            definitions |= peers.pytorch()
+            programs.add(pinned.PYTORCH_PROGRAM)
+        except BenchError as reason:
+            results.skip("PyTorch's host allocator", str(reason))
     if uses_traces:
         programs.add("bench_describe")
     cuda = bool(available) or any(section.needs_gpu for section in sections)

@@ -11,6 +11,7 @@ namespace bench
 
 constexpr size_t KiB = 1024;
 constexpr size_t MiB = 1024 * KiB;
+constexpr size_t GiB = 1024 * MiB;
 
 using Random = std::mt19937_64;
 

@@ -2,7 +2,7 @@
 
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ CLI = "moorage_cli"
 @dataclass(frozen=True)
 class Programs:
     folder: Path
+    targets: Sequence[str]
     failures: Mapping[str, str]
 
     def path(self, target: str) -> Path:
@@ -59,4 +60,4 @@ def build(
                 _cmake(*command, target)
             except BenchError as failure:
                 failures[target] = str(failure)
-    return Programs(folder, failures)
+    return Programs(folder, targets, failures)

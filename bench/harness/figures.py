@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 MISSING = math.nan
 KIB = 1 << 10
 MIB = 1 << 20
+GIB = 1 << 30
 
 
 def _strict(function: Callable[[list[float]], float]) -> Callable[[Iterable[float]], float]:

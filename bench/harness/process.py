@@ -43,7 +43,9 @@ def _ending(status: int) -> str:
     return f"killed by signal {-status}" if status < 0 else f"exit status {status}"
 
 
-def output_of(command: Sequence[object], accepted: Sequence[int] = (0,)) -> str:
+def output_of(
+    command: Sequence[object], accepted: Sequence[int] = (0,), timeout: int = TIMEOUT_SECONDS
+) -> str:
     """Run a program to its end."""
     try:
         done = subprocess.run(
@@ -51,11 +53,11 @@ def output_of(command: Sequence[object], accepted: Sequence[int] = (0,)) -> str:
             capture_output=True,
             text=True,
             env=_environment({}),
-            timeout=TIMEOUT_SECONDS,
+            timeout=timeout,
             check=False,
         )
     except subprocess.TimeoutExpired:
-        raise HangError(f"not done after {TIMEOUT_SECONDS} s") from None
+        raise HangError(f"not done after {timeout} s") from None
     except OSError as failure:
         raise BenchError(str(failure)) from None
     if done.returncode not in accepted:
@@ -64,8 +66,10 @@ def output_of(command: Sequence[object], accepted: Sequence[int] = (0,)) -> str:
     return done.stdout
 
 
-def answer_of(command: Sequence[object], accepted: Sequence[int] = (0,)) -> Answer:
-    return _parse(output_of(command, accepted))
+def answer_of(
+    command: Sequence[object], accepted: Sequence[int] = (0,), timeout: int = TIMEOUT_SECONDS
+) -> Answer:
+    return _parse(output_of(command, accepted, timeout))
 
 
 def answers_of(command: Sequence[object]) -> list[Answer]:

@@ -4,26 +4,15 @@
 //   bench_footprint streams COUNT             bytes reserved for one 1 KiB block on each stream
 #include "common/heap.h"
 #include "common/report.h"
+#include "common/resident.h"
 #include "common/sizes.h"
 
 #include <moorage/stream.h>
-
-#include <fstream>
-#include <unistd.h>
 
 namespace
 {
 
 using namespace bench;
-
-double resident_bytes()
-{
-    double mapped_pages = 0;
-    double resident_pages = 0;
-    if (!(std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages))
-        throw std::runtime_error("cannot read /proc/self/statm");
-    return resident_pages * static_cast<double>(sysconf(_SC_PAGESIZE));
-}
 
 moor_stream *new_stream(const Heap &heap)
 {
