@@ -88,6 +88,13 @@ void Fixture::verify_and_free(const Block &block, Stream stream) const
     free(block, stream);
 }
 
+moor_pool *Fixture::device_pool() const
+{
+    moor_pool *found = nullptr;
+    CHECK_OK(moor_pool_default(context, MOOR_DEVICE, 0, &found));
+    return found;
+}
+
 moor_stats Fixture::stats() const
 {
     moor_stats stats = MOOR_STATS_INIT;

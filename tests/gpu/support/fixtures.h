@@ -49,6 +49,7 @@ class Fixture
     void free(const Block &block, Stream stream) const;
     void verify_and_free(const Block &block, Stream stream) const;
 
+    moor_pool *device_pool() const;
     moor_stats stats() const;
     size_t reserved_after_trim() const;
 
