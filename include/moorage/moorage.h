@@ -8,6 +8,8 @@
  * - It does not wait for the device.
  * - A struct begins with its own size; start from its _INIT macro. Zero is each field's default.
  * - Callbacks run on the calling thread with no library lock held, and may call the library.
+ * - In a child of fork, the parent's contexts call no driver. Whatever frees, releases or closes
+ *   there succeeds and does nothing, and the rest returns MOOR_ERR_FORKED.
  */
 #ifndef MOORAGE_MOORAGE_H
 #define MOORAGE_MOORAGE_H
@@ -61,6 +63,7 @@ typedef enum moor_status {
     MOOR_ERR_NO_DRIVER = 16,       /* the backend's driver is not installed */
     MOOR_ERR_DRIVER = 17,          /* the driver failed; the message has its code */
     MOOR_ERR_CANCELLED = 18,       /* at the caller's wish */
+    MOOR_ERR_FORKED = 19,          /* the context is a parent process's */
     MOOR_STATUS_FORCE_32_BITS = 0x7fffffff
 } moor_status;
 
@@ -213,6 +216,7 @@ typedef struct moor_stats {
     size_t locked;         /* the part of reserved that is pinned by now */
     size_t misplaced;      /* the part that is not on the NUMA node wanted, by samples */
     uint64_t pin_failures; /* times that pageable memory was taken instead */
+    size_t asleep;         /* not part of reserved: what moor_wake will take again (sleep.h) */
 } moor_stats;
 #define MOOR_STATS_INIT MOOR_STRUCT_INIT(moor_stats)
 

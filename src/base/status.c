@@ -46,6 +46,7 @@ const char *moor_status_name(moor_status status)
         NAME(MOOR_ERR_NO_DRIVER);
         NAME(MOOR_ERR_DRIVER);
         NAME(MOOR_ERR_CANCELLED);
+        NAME(MOOR_ERR_FORKED);
     case MOOR_STATUS_FORCE_32_BITS:
         break;
     }

@@ -1,0 +1,44 @@
+/* For libraries that share one heap: the process's own context, and who holds how much of it. The
+ * rules at the top of moorage.h apply. */
+#ifndef MOORAGE_CLIENT_H
+#define MOORAGE_CLIENT_H
+
+#include <moorage/moorage.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The context that all adapters in the process share, opened on first use with the default options.
+ * It lasts as long as the process, and moor_close refuses it. */
+MOOR_API moor_status moor_context_default(moor_context **context);
+
+typedef struct moor_client moor_client;
+
+/* The client of that name, such as "cupy", made on first use. It lasts as long as the context. */
+MOOR_API moor_status moor_client_get(moor_context *context, const char *name, moor_client **client);
+
+/* Adds to what the client holds of that kind of memory; a free is a negative `bytes`. Clients count
+ * for themselves, so that a block need not remember whose it is. Takes no lock. */
+MOOR_API moor_status moor_client_count(moor_client *client, moor_kind kind, int device,
+                                       ptrdiff_t bytes);
+
+typedef struct moor_client_use {
+    size_t struct_size;
+    const char *name;
+    moor_kind kind;
+    int device;
+    size_t bytes;
+    size_t peak;
+} moor_client_use;
+
+/* Return nonzero to stop the walk. */
+typedef int moor_client_fn(void *user, const moor_client_use *use);
+
+/* Visits each client once for every kind and device on which it has ever held something. */
+MOOR_API moor_status moor_client_walk(moor_context *context, moor_client_fn *visit, void *user);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

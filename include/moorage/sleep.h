@@ -1,0 +1,70 @@
+/* Giving physical memory back while the addresses stay: whole pools by tag, and parts of a sparse
+ * buffer. Both need a paged pool. The rules at the top of moorage.h apply. */
+#ifndef MOORAGE_SLEEP_H
+#define MOORAGE_SLEEP_H
+
+#include <moorage/moorage.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Names a pool, or a private pool, for moor_sleep; NULL removes the tag. Several may share one. A
+ * parent's tag does not reach its private pools. At most MOOR_NAME_SIZE - 1 bytes. */
+MOOR_API moor_status moor_pool_tag(moor_pool *pool, const char *tag);
+
+/* Do not keep the contents: after the wake they are undefined. */
+#define MOOR_SLEEP_DROP 0x1u
+
+/* Waits for the device, and gives back all the device memory of the pools with that tag, or with
+ * NULL of all tagged pools. Contents are kept in the device's default pinned pool. Until the wake
+ * no work may use their blocks; those can be freed, and allocating returns MOOR_ERR_BUSY. Pools
+ * that are asleep already stay as they are. After a failure the others are all still awake.
+ *
+ * Returns MOOR_ERR_BUSY during a capture, and while a block is exported or has a pool inside it;
+ * and MOOR_ERR_INVALID if no pool has that tag. No other call that allocates from those pools or
+ * copies their memory may be running. */
+MOOR_API moor_status moor_sleep(moor_context *context, const char *tag, uint64_t flags);
+
+/* Puts memory back at the same addresses, so that pointers and captured graphs work again, and
+ * waits until the contents are there. All or nothing: after a failure it holds no more device
+ * memory than before, and can be tried again. */
+MOOR_API moor_status moor_wake(moor_context *context, const char *tag);
+
+/* A range of device addresses of which only the committed parts take memory. That counts as the
+ * pool's, within its limit, and sleeps with it. Lookup finds the range, with no pool. */
+typedef struct moor_sparse moor_sparse;
+
+/* `page_size` is the unit of commitment, a multiple of the device's granularity; 0 means that,
+ * which is mostly 2 MiB. The driver charges by the page, so larger ones commit faster. A pool
+ * cannot be destroyed before its sparse buffers, unless by force. */
+MOOR_API moor_status moor_sparse_create(moor_pool *pool, size_t size, size_t page_size,
+                                        moor_sparse **sparse);
+
+/* Waits for the device first. */
+MOOR_API moor_status moor_sparse_destroy(moor_sparse *sparse);
+
+typedef struct moor_sparse_info {
+    size_t struct_size;
+    void *base;
+    size_t size;
+    size_t page_size;
+    size_t committed;
+} moor_sparse_info;
+#define MOOR_SPARSE_INFO_INIT MOOR_STRUCT_INIT(moor_sparse_info)
+
+MOOR_API moor_status moor_sparse_query(moor_sparse *sparse, moor_sparse_info *info);
+
+/* Commits every page that the range touches, all or nothing. Committed pages keep their contents,
+ * and new ones are ready for any stream. */
+MOOR_API moor_status moor_sparse_commit(moor_sparse *sparse, size_t offset, size_t size);
+
+/* Releases the pages that lie wholly in the range, after waiting for the work queued on `stream`:
+ * none with MOOR_STREAM_IDLE, and the whole device's with MOOR_STREAM_UNKNOWN. */
+MOOR_API moor_status moor_sparse_release(moor_sparse *sparse, size_t offset, size_t size,
+                                         moor_stream *stream);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
