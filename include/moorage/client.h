@@ -19,7 +19,8 @@ typedef struct moor_client moor_client;
 MOOR_API moor_status moor_client_get(moor_context *context, const char *name, moor_client **client);
 
 /* Adds to what the client holds of that kind of memory; a free is a negative `bytes`. Clients count
- * for themselves, so that a block need not remember whose it is. Takes no lock. */
+ * for themselves, so that a block need not remember whose it is. A count that would fall below
+ * zero is refused. Takes no lock. */
 MOOR_API moor_status moor_client_count(moor_client *client, moor_kind kind, int device,
                                        ptrdiff_t bytes);
 

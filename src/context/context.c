@@ -46,12 +46,16 @@ moor_status moor_close(moor_context *context)
 {
     if (context == NULL)
         return MOOR_OK;
+    MR_SKIP_FORKED(&context->commons);
+    if (context->is_default)
+        return mr_fail(MOOR_ERR_INVALID, "the default context lasts as long as the process");
     mr_backend *backend = context->commons.backend;
     moor_status status = mr_commons_quiesce(&context->commons, mr_context_held_devices(context));
     status = mr_first_failure(status, mr_context_abandon_holds(context));
     status = mr_first_failure(status, mr_commons_destroy(&context->commons));
     if (context->owns_backend)
         backend->ops->close(backend);
+    mr_context_forget_clients(context);
     mr_meta_free(context);
     return status;
 }

@@ -3,12 +3,14 @@
 #define MR_CONTEXT_CONTEXT_H
 
 #include "base/kind.h"
+#include "base/status.h"
 #include "pin/holds.h"
 #include "pool/heap.h"
 
 struct moor_context {
     mr_commons commons;
     bool owns_backend;
+    bool is_default;
     /* Guards the making of default pools, which are read without it. Outermost. */
     mr_mutex defaults_lock;
     moor_pool *defaults[MR_KINDS][MR_MAX_DEVICES + 1]; /* MOOR_NO_DEVICE first */
@@ -16,7 +18,32 @@ struct moor_context {
      * while the host waits for a device. */
     mr_mutex holds_lock;
     mr_holds holds;
+    /* Guards adding to the clients, which are read without it. Innermost. */
+    mr_mutex clients_lock;
+    struct moor_client *clients; /* oldest first */
 };
+
+/* In a child of fork, these return from a public call on the parent's commons: the first with
+ * MOOR_ERR_FORKED, and the second, for whatever frees, with MOOR_OK. They come before any lock. */
+#define MR_REFUSE_FORKED(commons)                                                                  \
+    do {                                                                                           \
+        if (MR_UNLIKELY((commons)->forked))                                                        \
+            return mr_context_forked();                                                            \
+    } while (0)
+#define MR_SKIP_FORKED(commons)                                                                    \
+    do {                                                                                           \
+        if (MR_UNLIKELY((commons)->forked))                                                        \
+            return MOOR_OK;                                                                        \
+    } while (0)
+
+static inline moor_status mr_context_forked(void)
+{
+    return mr_fail(MOOR_ERR_FORKED, "the context was opened before fork, and only the parent can "
+                                    "use it; start this process with spawn or exec instead");
+}
+
+/* clients.c */
+void mr_context_forget_clients(moor_context *context);
 
 /* host.c */
 

@@ -13,6 +13,7 @@ typedef struct mr_commons {
     mr_device *devices;
     mr_pins pins;
     mr_settings settings;
+    bool forked; /* this is a child's copy, in whatever state the parent's threads left it */
     moor_stream idle;
     moor_stream never; /* for the rare free whose order cannot be recorded for lack of memory */
 

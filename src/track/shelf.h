@@ -38,6 +38,7 @@ typedef struct mr_shelf {
     uint64_t sequence;
     size_t children; /* regions inside its blocks */
     size_t holds;    /* anchored in them */
+    size_t exported; /* live blocks that have a ticket (share.h) */
     mr_note *spare_notes;
     mr_note *notes;
 } mr_shelf;

@@ -1,0 +1,132 @@
+/* The public calls on clients. */
+#include "context/context.h"
+
+#include "base/args.h"
+#include "base/meta.h"
+
+#include <moorage/client.h>
+
+#include <string.h>
+
+/* A line to itself, since each device is mostly served by a thread of its own. */
+typedef struct {
+    _Alignas(MR_CACHE_LINE) size_t bytes;
+    size_t peak;
+} tally;
+
+struct moor_client {
+    mr_commons *commons;
+    moor_client *next;
+    unsigned places; /* the devices, and MOOR_NO_DEVICE */
+    char name[MOOR_NAME_SIZE];
+    tally tallies[]; /* by place, MOOR_NO_DEVICE first, then by kind */
+};
+
+static moor_status find_or_add(moor_context *context, const char *name, moor_client **found)
+{
+    moor_client **link = &context->clients;
+    while (*link != NULL && strcmp((*link)->name, name) != 0)
+        link = &(*link)->next;
+    if (*link == NULL) {
+        unsigned places = (unsigned)context->commons.backend->device_count + 1;
+        moor_client *client = mr_meta_alloc(sizeof *client + sizeof(tally) * places * MR_KINDS);
+        if (client == NULL)
+            return MOOR_ERR_OUT_OF_MEMORY;
+        client->commons = &context->commons;
+        client->places = places;
+        memcpy(client->name, name, strlen(name) + 1);
+        MR_STORE(*link, client);
+    }
+    *found = *link;
+    return MOOR_OK;
+}
+
+moor_status moor_client_get(moor_context *context, const char *name, moor_client **client)
+{
+    MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
+    MR_REQUIRE(name);
+    MR_REQUIRE(client);
+    if (name[0] == '\0' || strnlen(name, MOOR_NAME_SIZE) == MOOR_NAME_SIZE)
+        return mr_fail(MOOR_ERR_INVALID, "a client's name has 1 to %d bytes", MOOR_NAME_SIZE - 1);
+    mr_mutex_lock(&context->clients_lock);
+    moor_status status = find_or_add(context, name, client);
+    mr_mutex_unlock(&context->clients_lock);
+    return status;
+}
+
+static MR_NOINLINE moor_status refuse_count(const moor_client *client, moor_kind kind, int device,
+                                            ptrdiff_t bytes)
+{
+    mr_device *checked;
+    if (bytes < 0)
+        MR_SKIP_FORKED(client->commons);
+    MR_REFUSE_FORKED(client->commons);
+    MR_TRY(mr_commons_place(client->commons, kind, device, &checked));
+    return mr_fail(MOOR_ERR_INVALID, "%td bytes would take client %s's %s memory %s", bytes,
+                   client->name, mr_kind_name(kind), bytes < 0 ? "below zero" : "out of range");
+}
+
+static void raise_peak(tally *use, size_t bytes)
+{
+    size_t peak = __atomic_load_n(&use->peak, __ATOMIC_RELAXED);
+    while (peak < bytes && !__atomic_compare_exchange_n(&use->peak, &peak, bytes, true,
+                                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+    }
+}
+
+moor_status moor_client_count(moor_client *client, moor_kind kind, int device, ptrdiff_t bytes)
+{
+    MR_REQUIRE(client);
+    unsigned place = (unsigned)device + 1;
+    if (MR_UNLIKELY((unsigned)kind >= MR_KINDS || place >= client->places ||
+                    (place == 0 && kind == MOOR_DEVICE) || client->commons->forked))
+        return refuse_count(client, kind, device, bytes);
+    tally *use = &client->tallies[place * MR_KINDS + kind];
+    size_t before = __atomic_load_n(&use->bytes, __ATOMIC_RELAXED);
+    size_t after;
+    do {
+        after = before + (size_t)bytes;
+        if (MR_UNLIKELY(after > PTRDIFF_MAX))
+            return refuse_count(client, kind, device, bytes);
+    } while (!__atomic_compare_exchange_n(&use->bytes, &before, after, true, __ATOMIC_RELAXED,
+                                          __ATOMIC_RELAXED));
+    raise_peak(use, after);
+    return MOOR_OK;
+}
+
+static bool visit_tallies(const moor_client *client, moor_client_fn *visit, void *user)
+{
+    for (unsigned i = 0; i < client->places * MR_KINDS; i++) {
+        size_t bytes = MR_LOAD(client->tallies[i].bytes);
+        moor_client_use use = {.struct_size = sizeof use,
+                               .name = client->name,
+                               .kind = (moor_kind)(i % MR_KINDS),
+                               .device = (int)(i / MR_KINDS) - 1,
+                               .bytes = bytes,
+                               .peak = mr_max(bytes, MR_LOAD(client->tallies[i].peak))};
+        if (use.peak != 0 && visit(user, &use) != 0)
+            return false;
+    }
+    return true;
+}
+
+moor_status moor_client_walk(moor_context *context, moor_client_fn *visit, void *user)
+{
+    MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
+    MR_REQUIRE(visit);
+    const moor_client *client = MR_LOAD(context->clients);
+    while (client != NULL && visit_tallies(client, visit, user))
+        client = MR_LOAD(client->next);
+    return MOOR_OK;
+}
+
+void mr_context_forget_clients(moor_context *context)
+{
+    while (context->clients != NULL) {
+        moor_client *client = context->clients;
+        context->clients = client->next;
+        mr_meta_free(client);
+    }
+}
