@@ -9,28 +9,37 @@ MAKEFLAGS += --no-print-directory
 build = cmake -S . -B $(1) --log-level=NOTICE $(2) $(CMAKE_FLAGS) && cmake --build $(1) -j $(JOBS)
 check = ctest --test-dir $(1) -j $(2) --output-on-failure --no-tests=error
 
-.PHONY: all demo test test-gpu sanitize bench lint install clean
+# The tests of the Python package run in an environment that tools/setup.sh makes.
+PYTEST = -DMOORAGE_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.deps/test/bin/python"
+
+.PHONY: all python demo test test-gpu sanitize bench lint install clean
 .NOTPARALLEL:
 
 all:
 	@tools/setup.sh build
 	$(call build,$(BUILD),-DMOORAGE_TESTS=OFF)
 
+# The package without pip: PYTHONPATH=build/python finds it.
+python:
+	@tools/setup.sh build python-headers
+	$(call build,$(BUILD),-DMOORAGE_TESTS=OFF -DMOORAGE_PYTHON=ON)
+
 demo: all
 	$(BUILD)/moorage replay traces/llama_lora.csv.gz
 
 test:
-	@tools/setup.sh build test
-	$(call build,$(BUILD),-DMOORAGE_TESTS=ON)
+	@tools/setup.sh build test pytest
+	$(call build,$(BUILD),-DMOORAGE_TESTS=ON $(PYTEST))
 	$(call check,$(BUILD),$(JOBS))
 	@if lack=$$(tools/find_gpu.sh); then $(MAKE) test-gpu; \
 	else echo "Skipped the hardware tests (make test-gpu): $$lack."; fi
 
-# One test at a time, since they share the device.
+# One test at a time, since they share the device. Those in Python use your own python3, with its
+# pytest and whichever frameworks it has.
 test-gpu:
 	@lack=$$(tools/find_gpu.sh) || { echo "Cannot run the hardware tests: $$lack." >&2; exit 1; }
-	@tools/setup.sh build c++
-	$(call build,$(BUILD)-gpu,-DMOORAGE_GPU_TESTS=ON)
+	@tools/setup.sh build c++ python-headers
+	$(call build,$(BUILD)-gpu,-DMOORAGE_GPU_TESTS=ON -DMOORAGE_PYTHON=ON)
 	$(call check,$(BUILD)-gpu,1)
 
 # A comma cannot stand in an argument of call.

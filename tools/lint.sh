@@ -35,12 +35,12 @@ compiled_files() {
 cuda=OFF
 ! command -v nvcc >/dev/null || cuda=ON
 cmake -S . -B "$folder" --log-level=NOTICE -DMOORAGE_TESTS=ON -DMOORAGE_BENCH=ON \
-    -DMOORAGE_BENCH_CUDA=$cuda -DMOORAGE_GPU_TESTS=$cuda >/dev/null
+    -DMOORAGE_PYTHON=ON -DMOORAGE_BENCH_CUDA=$cuda -DMOORAGE_GPU_TESTS=$cuda >/dev/null
 
 check clang-format clang-format --dry-run --Werror < <(files '*.[ch]' '*.cpp' '*.cu' '*.cuh')
 check shellcheck shellcheck < <(files '*.sh' .ci/run)
-check "ruff format" .deps/lint/bin/ruff format --check < <(files '*.py')
-check "ruff check" .deps/lint/bin/ruff check < <(files '*.py')
+check "ruff format" .deps/lint/bin/ruff format --check < <(files '*.py' '*.pyi')
+check "ruff check" .deps/lint/bin/ruff check < <(files '*.py' '*.pyi')
 check mypy .deps/lint/bin/mypy --strict < <(files '*.py' ':!tests/')
 # The analyzer learns invariants from assertions. Even a quiet clang-tidy counts what it hid.
 # shellcheck disable=SC2016 # the inner shell expands these

@@ -23,6 +23,10 @@ links() {
     return "$status"
 }
 
+has_python_headers() {
+    test -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h"
+}
+
 find_missing() {
     case $1 in
     build)
@@ -37,15 +41,21 @@ find_missing() {
         ;;
     c++) need g++ command -v "${CXX:-c++}" ;;
     python) need python3-venv python3 -c 'import ensurepip, venv' ;;
+    python-headers) need python3-dev has_python_headers ;;
+    pytest)
+        find_missing python
+        find_missing python-headers
+        ;;
     lint)
         find_missing python
+        find_missing python-headers
         need git command -v git
         need clang-format command -v clang-format
         need clang-tidy command -v clang-tidy
         need shellcheck command -v shellcheck
         ;;
     *)
-        echo "usage: tools/setup.sh {build|test|c++|python|lint}..." >&2
+        echo "usage: tools/setup.sh {build|test|c++|python|python-headers|pytest|lint}..." >&2
         exit 2
         ;;
     esac
@@ -69,11 +79,11 @@ install_missing() {
     "${apt[@]}" install -y --no-install-recommends "${missing[@]}" || give_up
 }
 
-# The copy of the list marks a finished installation of those versions.
-install_python_linters() {
-    local list=tools/requirements-lint.txt folder=.deps/lint
+# make_environment NAME: the copy of the list marks a finished installation of those versions.
+make_environment() {
+    local list=tools/requirements-$1.txt folder=.deps/$1
     cmp -s "$list" "$folder/installed.txt" && return
-    echo "Installing the Python linters in $folder"
+    echo "Installing $list in $folder"
     python3 -m venv --clear "$folder"
     "$folder/bin/pip" install --quiet --disable-pip-version-check -r "$list"
     cp "$list" "$folder/installed.txt"
@@ -83,4 +93,5 @@ for purpose in "${@:-}"; do
     find_missing "$purpose"
 done
 ((${#missing[@]} == 0)) || install_missing
-[[ " $* " != *" lint "* ]] || install_python_linters
+[[ " $* " != *" lint "* ]] || make_environment lint
+[[ " $* " != *" pytest "* ]] || make_environment test
