@@ -199,7 +199,7 @@ typedef struct moor_stats {
     size_t blocks;    /* live */
     size_t requested; /* bytes of live blocks, as asked */
     size_t rounded;   /* the same with padding and rounding */
-    size_t cached;    /* reserved less rounded */
+    size_t cached;    /* the part of reserved that no block or sparse buffer uses */
     size_t pending;   /* the part of cached that is freed and waits for queued work */
     size_t reserved;  /* physical bytes held from the source */
     /* Exact on one stream or after moor_pool_exact_peaks; otherwise an upper bound. */

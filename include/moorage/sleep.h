@@ -19,11 +19,12 @@ MOOR_API moor_status moor_pool_tag(moor_pool *pool, const char *tag);
 /* Waits for the device, and gives back all the device memory of the pools with that tag, or with
  * NULL of all tagged pools. Contents are kept in the device's default pinned pool. Until the wake
  * no work may use their blocks; those can be freed, and allocating returns MOOR_ERR_BUSY. Pools
- * that are asleep already stay as they are. After a failure the others are all still awake.
+ * that are asleep already stay as they are. After a failure the others are all still awake. The
+ * free pages of their parents and siblings go too, as in a trim.
  *
- * Returns MOOR_ERR_BUSY during a capture, and while a block is exported or has a pool inside it;
- * and MOOR_ERR_INVALID if no pool has that tag. No other call that allocates from those pools or
- * copies their memory may be running. */
+ * Returns MOOR_ERR_BUSY during a capture or another sleep or wake, and while a block is exported or
+ * has a pool inside it; and MOOR_ERR_INVALID if no pool has that tag. No other call that allocates
+ * from those pools or copies their memory may be running. */
 MOOR_API moor_status moor_sleep(moor_context *context, const char *tag, uint64_t flags);
 
 /* Puts memory back at the same addresses, so that pointers and captured graphs work again, and

@@ -18,6 +18,7 @@ struct moor_context {
      * while the host waits for a device. */
     mr_mutex holds_lock;
     mr_holds holds;
+    bool changing_sleep; /* a sleep or wake is under way */
     /* Guards adding to the clients, which are read without it. Innermost. */
     mr_mutex clients_lock;
     struct moor_client *clients; /* oldest first */

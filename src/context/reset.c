@@ -40,6 +40,9 @@ static moor_status reset_device(sweep *reset, mr_device *device, mr_vector *heap
     if (mr_tracker_has_nested(&commons->tracker, reset->device))
         return mr_fail(MOOR_ERR_BUSY, "a pool lies inside the memory of device %d", reset->device);
     for (size_t i = 0; i < heaps->count; i++) {
+        if (mr_heap_sleeps(heaps->items[i]) || mr_heap_has_sparse(heaps->items[i]))
+            return mr_fail(MOOR_ERR_BUSY, "a pool of device %d is asleep, or has a sparse buffer",
+                           reset->device);
         if (mr_heap_serves_graphs(heaps->items[i]))
             return mr_fail(MOOR_ERR_BUSY, "a private pool or a graph holds memory of device %d",
                            reset->device);

@@ -20,6 +20,11 @@ static int strict_node(const mr_plan *plan)
     return mr_plan_has(plan, MOOR_HOST_STRICT_PLACEMENT) ? plan->node : MR_NO_NODE;
 }
 
+static bool shared(const mr_mapping *ram)
+{
+    return mr_plan_has(ram->plan, MOOR_HOST_SHARED_FILE | MOOR_HOST_INHERITED);
+}
+
 /* What the kernel has yet to find. Another process may be filling a shared file too. */
 static size_t absent(const mr_mapping *ram, size_t present)
 {
@@ -72,9 +77,9 @@ static moor_status mapping_refused(const mr_mapping *ram, int error)
 static moor_status map_aligned(mr_mapping *ram, size_t alignment)
 {
     size_t span = ram->size + alignment - mr_system_page();
-    int flags = ram->fd >= 0
-                    ? MAP_SHARED
-                    : MAP_PRIVATE | MAP_ANONYMOUS | (ram->plan->reserved ? MAP_HUGETLB : 0);
+    int flags = shared(ram) ? MAP_SHARED : MAP_PRIVATE;
+    if (ram->fd < 0)
+        flags |= MAP_ANONYMOUS | (ram->plan->reserved ? MAP_HUGETLB : 0);
     if (ram->plan->pins->backend->hollow && !ram->plan->reserved)
         flags |= MAP_NORESERVE;
     char *room = mmap(NULL, span, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -105,8 +110,9 @@ static moor_status advise(const mr_mapping *ram)
 {
     const mr_plan *plan = ram->plan;
     bool strict = mr_plan_has(plan, MOOR_HOST_STRICT_PLACEMENT);
-    /* A fork would copy every pinned page, or on older kernels let the parent lose it. */
-    (void)madvise((void *)ram->base, ram->size, MADV_DONTFORK);
+    /* A fork would copy every private pinned page, or on older kernels let the parent lose it. */
+    if (!shared(ram))
+        (void)madvise((void *)ram->base, ram->size, MADV_DONTFORK);
     if (!plan->reserved)
         (void)madvise((void *)ram->base, ram->size,
                       wants_transparent(ram) ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
@@ -167,7 +173,7 @@ static moor_status look_again(void *user, size_t done)
 
 static mr_touch touch_for(const mr_mapping *ram)
 {
-    if (ram->fd < 0 && !ram->plan->reserved)
+    if (!shared(ram) && !ram->plan->reserved)
         return MR_TOUCH_STORE;
     return wants_transparent(ram) ? MR_TOUCH_COLLAPSING : MR_TOUCH_FOR_WRITING;
 }

@@ -8,7 +8,7 @@
 
 #define ALL_FLAGS                                                                                  \
     (MOOR_HOST_STRICT_PLACEMENT | MOOR_HOST_PREFER_PINNED | MOOR_HOST_BACKGROUND |                 \
-     MOOR_HOST_SHARED_FILE)
+     MOOR_HOST_SHARED_FILE | MOOR_HOST_INHERITED)
 
 static moor_status choose_pages(mr_plan *plan, moor_huge_pages fallback)
 {

@@ -12,6 +12,7 @@
 #include "base/kind.h"
 #include "base/status.h"
 #include "pool/pending.h"
+#include "pool/slumber.h"
 #include "pool/survey.h"
 
 #include <inttypes.h>
@@ -254,6 +255,7 @@ static moor_status route(mr_request *request)
 static moor_status serve(mr_request *request, wish place, moor_stream *argument)
 {
     MR_TRY(route(request));
+    MR_TRY(mr_pool_check_awake(request->pool));
     if (place.address == 0 && !place.required && !request->own_pages) {
         request->arena = mr_arena_find(request->pool, request->stream);
         if (request->arena != NULL)

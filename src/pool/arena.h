@@ -160,7 +160,7 @@ moor_status mr_arena_bind(moor_pool *pool, moor_stream *stream, mr_arena **bound
 /* Opens or closes the shortest paths after a change of the heap's callbacks or counting. */
 void mr_arena_rekey(mr_arena *arena);
 
-/* Whether a graph may still use the arena's free ranges. */
+/* Whether a graph may still use the arena's free ranges, or its pool is asleep. */
 bool mr_arena_sealed(mr_arena *arena, mr_reach reach);
 
 /* Hands an unsealed arena of a private pool to the parent, live blocks and all. */

@@ -39,7 +39,7 @@ static moor_stream *key_of(const mr_arena *arena)
 {
     const mr_heap *heap = arena->heap;
     if (heap->events.callback != NULL || heap->exact || arena->vacated ||
-        mr_pool_is_private(arena->shelf.pool))
+        arena->shelf.pool->slumber != NULL || mr_pool_is_private(arena->shelf.pool))
         return MR_NO_KEY;
     switch (MR_LOAD(arena->stream->type)) {
     case MR_STREAM_ATTACHED:
@@ -78,6 +78,8 @@ void mr_arena_rekey(mr_arena *arena)
 bool mr_arena_sealed(mr_arena *arena, mr_reach reach)
 {
     const moor_pool *pool = arena->shelf.pool;
+    if (pool->slumber != NULL)
+        return true;
     if (mr_pool_is_private(pool) && !mr_stream_poll(pool->graphs, pool->seal, reach))
         return true;
     return MR_LOAD(arena->stream->type) == MR_STREAM_GRAPH &&

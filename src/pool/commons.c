@@ -3,7 +3,7 @@
 #include "base/kind.h"
 #include "base/meta.h"
 #include "base/status.h"
-#include "pool/heap.h"
+#include "pool/slumber.h"
 
 moor_status mr_commons_init(mr_commons *commons, mr_backend *backend, const mr_settings *settings)
 {
@@ -39,6 +39,8 @@ moor_status mr_commons_quiesce(mr_commons *commons, uint64_t devices)
 moor_status mr_commons_destroy(mr_commons *commons)
 {
     moor_status status = MOOR_OK;
+    for (mr_heap *heap = commons->heaps; heap != NULL; heap = heap->next)
+        mr_slumber_end_all(heap);
     /* Inner pools go first, since their sources may free into the outer ones. */
     while (commons->heaps != NULL) {
         mr_heap *heap = commons->heaps;

@@ -5,6 +5,8 @@
 #include "base/meta.h"
 #include "base/status.h"
 #include "pool/pinning.h"
+#include "pool/slumber.h"
+#include "pool/sparse.h"
 
 #include <assert.h>
 
@@ -149,7 +151,8 @@ moor_status mr_heap_dismantle(mr_heap *heap)
     *link = heap->next;
     mr_mutex_unlock(&commons->lock);
 
-    moor_status status = MOOR_OK;
+    mr_slumber_end_all(heap);
+    moor_status status = mr_sparse_destroy_all(heap);
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
         mr_arena_abandon(arena);
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
@@ -169,6 +172,8 @@ moor_status mr_heap_destroy(mr_heap *heap, bool force)
     if (stats.blocks != 0 && !force)
         return mr_fail(MOOR_ERR_BUSY, "the pool has %zu live blocks of %s", stats.blocks,
                        MR_BYTES(stats.requested));
+    if (!force && mr_heap_has_sparse(heap))
+        return mr_fail(MOOR_ERR_BUSY, "the pool has a sparse buffer");
     if (mr_heap_encloses_pool(heap))
         return mr_fail(MOOR_ERR_BUSY, "another pool or a registered range lies inside the pool");
     if (mr_heap_serves_graphs(heap))

@@ -26,6 +26,11 @@ struct moor_pool {
     /* Written under the supply lock. */
     _Alignas(MR_CACHE_LINE) size_t reserved;
     size_t peak_reserved;
+    size_t committed; /* the part of reserved that is in sparse buffers */
+    size_t asleep;
+    struct moor_sparse *sparse;
+    struct mr_slumber *slumber; /* while it is asleep */
+    char tag[MOOR_NAME_SIZE];
 
     /* Only private pools have these. They are type-stable until the heap is destroyed. */
     moor_stream *graphs; /* reaches `seal` when the pool is released and its graphs have finished */
@@ -162,6 +167,12 @@ static inline bool mr_pool_is_private(const moor_pool *pool)
     return pool != &pool->heap->pool;
 }
 
+/* Iterates over a heap's pools, from the parent to NULL. Needs the supply lock. */
+static inline moor_pool *mr_pool_next(const moor_pool *pool)
+{
+    return mr_pool_is_private(pool) ? pool->next_private : pool->heap->private_pools;
+}
+
 /* Whether the arena of that pool and stream is one to be sealed: what it takes is lent to nobody.
  */
 static inline bool mr_serves_a_graph(const moor_pool *pool, const moor_stream *stream)
@@ -203,6 +214,8 @@ bool mr_fixed_could_fit(const mr_request *request);
 /* private.c */
 moor_status mr_private_create(mr_heap *heap, moor_pool **pool);
 moor_status mr_private_hold(moor_pool *pool, int change);
+bool mr_heap_sleeps(mr_heap *heap);
+bool mr_heap_has_sparse(mr_heap *heap);
 bool mr_heap_serves_graphs(mr_heap *heap);
 
 /* stats.c */
@@ -210,6 +223,9 @@ void mr_pool_stats(moor_pool *pool, moor_stats *stats);
 void mr_pool_reset_peaks(moor_pool *pool);
 void mr_heap_exact_peaks(mr_heap *heap);
 void mr_pool_count_reserved(moor_pool *pool, ptrdiff_t change);
+/* These two count in a private pool's parent too. */
+void mr_pool_count_committed(moor_pool *pool, ptrdiff_t change);
+void mr_pool_count_asleep(moor_pool *pool, ptrdiff_t change);
 void mr_heap_count_live(mr_heap *heap, ptrdiff_t requested, ptrdiff_t rounded);
 /* Keeps the present peaks, before an arena's share in them is forgotten. */
 void mr_heap_bank_peaks(mr_heap *heap);
@@ -238,6 +254,8 @@ moor_status mr_heap_set_limit(mr_heap *heap, size_t limit);
 moor_status mr_heap_shed(mr_heap *heap, size_t bytes, mr_reach reach);
 /* Trims the context's other heaps on the same memory. Returns whether any gave some back. */
 bool mr_heap_trim_others(mr_heap *heap);
+/* Trims it and those, for memory that is to be had from the driver and not from an arena. */
+void mr_heap_make_room(mr_heap *heap);
 
 /* alloc.c and free.c; hit.h has the shortest paths. */
 moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,

@@ -33,10 +33,25 @@ moor_status mr_page_create(mr_heap *heap, size_t size, mr_page **made)
 moor_status mr_page_destroy(mr_heap *heap, mr_page *page)
 {
     mr_backend *backend = heap->commons->backend;
-    moor_status status = backend->ops->page_release(backend, heap->device->index, page->handle);
+    moor_status status = MOOR_OK;
+    if (!page->absent) {
+        status = backend->ops->page_release(backend, heap->device->index, page->handle);
+        mr_pool_count_reserved(&heap->pool, -(ptrdiff_t)page->size);
+    }
     heap->paged.pages--;
-    mr_pool_count_reserved(&heap->pool, -(ptrdiff_t)page->size);
     mr_meta_free(page);
+    return status;
+}
+
+moor_status mr_page_map(mr_heap *heap, const mr_page *page, uintptr_t address)
+{
+    mr_backend *backend = heap->commons->backend;
+    int device = heap->device->index;
+    MR_TRY(backend->ops->map(backend, device, address, page->size, page->handle));
+    moor_status status =
+        backend->ops->set_access(backend, device, address, page->size, heap->access);
+    if (status != MOOR_OK)
+        (void)backend->ops->unmap(backend, device, address, page->size);
     return status;
 }
 
@@ -91,8 +106,21 @@ void mr_extent_forget(mr_heap *heap, mr_extent *extent)
 moor_status mr_extent_unmap(mr_heap *heap, mr_extent *extent)
 {
     mr_backend *backend = heap->commons->backend;
-    MR_TRY(backend->ops->unmap(backend, heap->device->index, extent->start, extent->size));
+    if (!extent->page->absent)
+        MR_TRY(backend->ops->unmap(backend, heap->device->index, extent->start, extent->size));
     mr_extent_forget(heap, extent);
+    return MOOR_OK;
+}
+
+moor_status mr_page_unmap_dormant(mr_heap *heap, mr_page *page)
+{
+    for (mr_extent *extent = page->mappings, *next; extent != NULL; extent = next) {
+        next = extent->next_mapping;
+        if (extent == page->active)
+            continue;
+        MR_TRY(mr_extent_unmap(heap, extent));
+        mr_space_mend(extent);
+    }
     return MOOR_OK;
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/status.h"
+#include "pool/sparse.h"
 
 /* A zone's first space. Pages that move use up addresses, which cost nothing until there are many
  * arenas; each further space of a zone is twice the last. */
@@ -128,17 +129,15 @@ static moor_status uncover(mr_request *request, mr_space *space, uintptr_t addre
 static moor_status release(mr_heap *heap, mr_page *page)
 {
     /* The work at its former addresses came before that at the active one, which has finished. */
-    while (page->mappings != NULL) {
-        mr_extent *extent = page->mappings;
-        if (extent == page->active && extent->next_mapping != NULL)
-            extent = extent->next_mapping;
-        moor_status status = mr_extent_unmap(heap, extent);
-        if (status != MOOR_OK) {
-            mr_page_put_back(page);
-            return status;
-        }
-        mr_space_mend(extent);
+    mr_extent *active = page->active;
+    moor_status status = mr_page_unmap_dormant(heap, page);
+    if (status == MOOR_OK)
+        status = mr_extent_unmap(heap, active);
+    if (status != MOOR_OK) {
+        mr_page_put_back(page);
+        return status;
     }
+    mr_space_mend(active);
     return mr_page_destroy(heap, page);
 }
 
@@ -147,7 +146,7 @@ static moor_status grant_space(mr_heap *heap, const mr_space *space, uint64_t de
     mr_backend *backend = heap->commons->backend;
     for (size_t i = 0; i < space->extents.count; i++) {
         const mr_extent *extent = space->extents.items[i];
-        if (extent->page != NULL)
+        if (extent->page != NULL && !extent->page->absent)
             MR_TRY(backend->ops->set_access(backend, heap->device->index, extent->start,
                                             extent->size, devices));
     }
@@ -162,7 +161,7 @@ static moor_status grant(mr_heap *heap, mr_device *peer)
                 MR_TRY(grant_space(heap, space, heap->access | (uint64_t)1 << peer->index));
         }
     }
-    return MOOR_OK;
+    return mr_sparse_grant(heap, heap->access | (uint64_t)1 << peer->index);
 }
 
 static moor_status dismantle(mr_heap *heap, mr_space *space)

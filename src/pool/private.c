@@ -24,8 +24,8 @@ static void withhold(moor_stream *graphs, bool withheld)
 static moor_status obtain(mr_heap *heap, moor_pool **found)
 {
     moor_pool *pool = heap->private_pools;
-    while (pool != NULL &&
-           (pool->holds != 0 || has_arenas(pool) || !mr_stream_fenced(pool->graphs, pool->seal)))
+    while (pool != NULL && (pool->holds != 0 || has_arenas(pool) || pool->sparse != NULL ||
+                            pool->slumber != NULL || !mr_stream_fenced(pool->graphs, pool->seal)))
         pool = pool->next_private;
     if (pool == NULL) {
         pool = mr_meta_alloc(sizeof *pool);
@@ -40,6 +40,7 @@ static moor_status obtain(mr_heap *heap, moor_pool **found)
         heap->private_pools = pool;
     }
     withhold(pool->graphs, true);
+    pool->tag[0] = '\0';
     MR_STORE(pool->seal, mr_stream_now(pool->graphs));
     MR_STORE(pool->peak_reserved, 0);
     MR_STORE(pool->holds, 1);
@@ -87,4 +88,24 @@ bool mr_heap_serves_graphs(mr_heap *heap)
                   mr_arena_sealed(arena, MR_REACH_STREAM);
     mr_mutex_unlock(&heap->supply);
     return serves;
+}
+
+static bool any_pool(mr_heap *heap, bool asleep)
+{
+    bool found = false;
+    mr_mutex_lock(&heap->supply);
+    for (const moor_pool *pool = &heap->pool; pool != NULL; pool = mr_pool_next(pool))
+        found |= asleep ? pool->slumber != NULL : pool->sparse != NULL;
+    mr_mutex_unlock(&heap->supply);
+    return found;
+}
+
+bool mr_heap_sleeps(mr_heap *heap)
+{
+    return any_pool(heap, true);
+}
+
+bool mr_heap_has_sparse(mr_heap *heap)
+{
+    return any_pool(heap, false);
 }

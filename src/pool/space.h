@@ -29,6 +29,7 @@ typedef enum mr_readiness {
 typedef struct mr_page {
     mr_page_handle handle;
     size_t size;
+    bool absent; /* its pool is asleep: it has no memory, and is mapped nowhere */
     struct mr_extent *active;
     struct mr_extent *mappings; /* the active one too */
     /* Scratch of the survey, and valid while `offered` is the heap's round. */

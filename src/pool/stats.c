@@ -15,6 +15,22 @@ void mr_pool_count_reserved(moor_pool *pool, ptrdiff_t change)
     raise_to(&pool->peak_reserved, pool->reserved);
 }
 
+void mr_pool_count_committed(moor_pool *pool, ptrdiff_t change)
+{
+    moor_pool *parent = &pool->heap->pool;
+    MR_STORE(parent->committed, parent->committed + (size_t)change);
+    if (pool != parent)
+        MR_STORE(pool->committed, pool->committed + (size_t)change);
+}
+
+void mr_pool_count_asleep(moor_pool *pool, ptrdiff_t change)
+{
+    moor_pool *parent = &pool->heap->pool;
+    MR_STORE(parent->asleep, parent->asleep + (size_t)change);
+    if (pool != parent)
+        MR_STORE(pool->asleep, pool->asleep + (size_t)change);
+}
+
 void mr_heap_count_live(mr_heap *heap, ptrdiff_t requested, ptrdiff_t rounded)
 {
     raise_to(&heap->peak_requested,
@@ -28,8 +44,10 @@ static bool counts_in(const mr_arena *arena, const moor_pool *pool)
     return !mr_pool_is_private(pool) || arena->shelf.pool == pool;
 }
 
-static void add_arenas(const moor_pool *pool, moor_stats *stats)
+/* Returns the part of `rounded` that is asleep. */
+static size_t add_arenas(const moor_pool *pool, moor_stats *stats)
 {
+    size_t asleep = 0;
     for (mr_arena *arena = MR_LOAD(pool->heap->arenas); arena != NULL; arena = arena->next) {
         mr_arena_lock(arena);
         if (counts_in(arena, pool)) {
@@ -40,22 +58,26 @@ static void add_arenas(const moor_pool *pool, moor_stats *stats)
             stats->peak_requested += arena->peak_requested;
             stats->peak_rounded += arena->peak_rounded;
             stats->allocations += arena->allocations;
+            asleep += MR_LOAD(arena->shelf.pool->slumber) != NULL ? arena->rounded : 0;
         }
         mr_arena_unlock(arena);
     }
+    return asleep;
 }
 
 void mr_pool_stats(moor_pool *pool, moor_stats *stats)
 {
     mr_heap *heap = pool->heap;
     *stats = (moor_stats)MOOR_STATS_INIT;
-    add_arenas(pool, stats);
+    size_t asleep = add_arenas(pool, stats);
+    stats->asleep = MR_LOAD(pool->asleep);
     stats->reserved = MR_LOAD(pool->reserved);
     stats->peak_reserved = mr_max(MR_LOAD(pool->peak_reserved), stats->reserved);
-    stats->cached = stats->reserved - mr_min(stats->reserved, stats->rounded);
+    stats->cached = stats->reserved -
+                    mr_min(stats->reserved, stats->rounded - asleep + MR_LOAD(pool->committed));
     stats->limit = MR_LOAD(heap->limit);
-    stats->peak_requested = mr_min(stats->peak_requested, stats->peak_reserved);
-    stats->peak_rounded = mr_min(stats->peak_rounded, stats->peak_reserved);
+    stats->peak_requested = mr_min(stats->peak_requested, stats->peak_reserved + stats->asleep);
+    stats->peak_rounded = mr_min(stats->peak_rounded, stats->peak_reserved + stats->asleep);
     if (mr_pool_is_private(pool))
         return;
     bool exact = MR_LOAD(heap->exact);

@@ -123,3 +123,9 @@ bool mr_heap_trim_others(mr_heap *heap)
     mr_mutex_unlock(&heap->commons->lock);
     return shrank;
 }
+
+void mr_heap_make_room(mr_heap *heap)
+{
+    (void)mr_heap_trim(heap, 0, MR_REACH_DEVICE);
+    (void)mr_heap_trim_others(heap);
+}

@@ -150,7 +150,7 @@ uint64_t mr_tracker_sequence(mr_tracker *tracker)
     return sequence;
 }
 
-static moor_status add_foreign(mr_tracker *tracker, const moor_foreign *range)
+static moor_status add_foreign(mr_tracker *tracker, const moor_foreign *range, bool own)
 {
     if (tracker->spare_foreign == NULL) {
         mr_foreign *made = mr_meta_alloc(sizeof *made);
@@ -162,6 +162,7 @@ static moor_status add_foreign(mr_tracker *tracker, const moor_foreign *range)
     mr_foreign *foreign = tracker->spare_foreign;
     MR_STORE(foreign->region.base, (uintptr_t)range->base);
     MR_STORE(foreign->region.size, range->size);
+    foreign->own = own;
     MR_STORE(foreign->kind, range->kind);
     MR_STORE(foreign->device, range->device);
     mr_label_write(&foreign->label, &range->label, MOOR_LABEL_ALL);
@@ -174,20 +175,32 @@ static moor_status add_foreign(mr_tracker *tracker, const moor_foreign *range)
 moor_status mr_tracker_add_foreign(mr_tracker *tracker, const moor_foreign *range)
 {
     mr_mutex_lock(&tracker->lock);
-    moor_status status = add_foreign(tracker, range);
+    moor_status status = add_foreign(tracker, range, false);
     mr_mutex_unlock(&tracker->lock);
     return status;
 }
 
-static moor_status remove_foreign(mr_tracker *tracker, uintptr_t address)
+moor_status mr_tracker_add_own(mr_tracker *tracker, const moor_foreign *range)
+{
+    mr_mutex_lock(&tracker->lock);
+    moor_status status = add_foreign(tracker, range, true);
+    mr_mutex_unlock(&tracker->lock);
+    return status;
+}
+
+static moor_status remove_foreign(mr_tracker *tracker, uintptr_t address, bool own)
 {
     moor_info info;
-    mr_foreign *foreign = (mr_foreign *)mr_tracker_find(tracker, address, MR_MAX_DEPTH, &info);
+    mr_foreign *foreign =
+        (mr_foreign *)mr_tracker_find(tracker, address, own ? 1 : MR_MAX_DEPTH, &info);
     if (foreign == NULL)
         return mr_tracker_unknown(address);
     if (info.pool != NULL)
         return mr_fail(MOOR_ERR_WRONG_ORIGIN, "%p is in a pool's block; use moor_free",
                        (void *)address);
+    if (foreign->own != own)
+        return mr_fail(MOOR_ERR_WRONG_ORIGIN, "the range at %p was not added with moor_track",
+                       info.base);
     if (foreign->children != 0)
         return mr_fail(MOOR_ERR_BUSY, "a pool lies inside the range at %p", info.base);
     mr_range_map_remove(&tracker->levels[0], foreign->region.base);
@@ -200,7 +213,15 @@ static moor_status remove_foreign(mr_tracker *tracker, uintptr_t address)
 moor_status mr_tracker_remove_foreign(mr_tracker *tracker, uintptr_t address)
 {
     mr_mutex_lock(&tracker->lock);
-    moor_status status = remove_foreign(tracker, address);
+    moor_status status = remove_foreign(tracker, address, false);
+    mr_mutex_unlock(&tracker->lock);
+    return status;
+}
+
+moor_status mr_tracker_remove_own(mr_tracker *tracker, uintptr_t address)
+{
+    mr_mutex_lock(&tracker->lock);
+    moor_status status = remove_foreign(tracker, address, true);
     mr_mutex_unlock(&tracker->lock);
     return status;
 }

@@ -1,0 +1,219 @@
+/* The public calls for sleep and wake. */
+#include "context/context.h"
+
+#include "base/args.h"
+#include "pool/slumber.h"
+
+#include <moorage/sleep.h>
+
+#include <string.h>
+
+moor_status moor_pool_tag(moor_pool *pool, const char *tag)
+{
+    MR_REQUIRE(pool);
+    if (tag != NULL && (*tag == '\0' || strnlen(tag, MOOR_NAME_SIZE) == MOOR_NAME_SIZE))
+        return mr_fail(MOOR_ERR_INVALID, "a tag has 1 to %d bytes", MOOR_NAME_SIZE - 1);
+    if (pool->heap->policy != &mr_paged_policy)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "only a paged pool can sleep");
+    mr_mutex_lock(&pool->heap->supply);
+    moor_status status = mr_pool_check_awake(pool);
+    if (status == MOOR_OK)
+        (void)snprintf(pool->tag, sizeof pool->tag, "%s", tag != NULL ? tag : "");
+    mr_mutex_unlock(&pool->heap->supply);
+    return status;
+}
+
+/* The pools that one call acts on. Their heaps are visited, so none is destroyed meanwhile. */
+typedef struct {
+    moor_context *context;
+    mr_vector heaps;
+    mr_vector pools;
+} party;
+
+static moor_status invite(party *all, mr_heap *heap, const char *tag, bool asleep, bool *known)
+{
+    moor_status status = MOOR_OK;
+    mr_mutex_lock(&heap->supply);
+    for (moor_pool *pool = &heap->pool; pool != NULL && status == MOOR_OK;
+         pool = mr_pool_next(pool)) {
+        if (tag != NULL ? strcmp(pool->tag, tag) != 0 : pool->tag[0] == '\0')
+            continue;
+        *known = true;
+        if ((pool->slumber != NULL) == asleep)
+            status = mr_vector_push(&all->pools, pool);
+    }
+    mr_mutex_unlock(&heap->supply);
+    return status;
+}
+
+static moor_status gather(party *all, const char *tag, bool asleep)
+{
+    mr_commons *commons = &all->context->commons;
+    moor_status status = MOOR_OK;
+    bool known = tag == NULL;
+    mr_mutex_lock(&commons->lock);
+    for (mr_heap *heap = commons->heaps; heap != NULL && status == MOOR_OK; heap = heap->next) {
+        if (heap->policy == &mr_paged_policy &&
+            (status = mr_vector_push(&all->heaps, heap)) == MOOR_OK)
+            heap->visitors++;
+    }
+    mr_mutex_unlock(&commons->lock);
+    MR_TRY(status);
+    for (size_t i = 0; i < all->heaps.count && (tag == NULL || *tag != '\0'); i++)
+        MR_TRY(invite(all, all->heaps.items[i], tag, asleep, &known));
+    return known ? MOOR_OK : mr_fail(MOOR_ERR_INVALID, "no pool has the tag \"%.80s\"", tag);
+}
+
+/* Event callbacks run here, with no lock held. */
+static moor_status disperse(party *all, moor_status status)
+{
+    mr_commons *commons = &all->context->commons;
+    char cause[MR_MESSAGE_SIZE];
+    (void)snprintf(cause, sizeof cause, "%s", moor_error_message());
+    for (size_t i = 0; i < all->heaps.count; i++) {
+        mr_heap *heap = all->heaps.items[i];
+        mr_heap_announce(heap, NULL);
+        mr_mutex_lock(&commons->lock);
+        heap->visitors--;
+        mr_mutex_unlock(&commons->lock);
+    }
+    mr_vector_destroy(&all->heaps);
+    mr_vector_destroy(&all->pools);
+    return status != MOOR_OK ? mr_fail(status, "%s", cause) : MOOR_OK;
+}
+
+static moor_status each(const party *all, moor_status (*step)(moor_pool *))
+{
+    for (size_t i = 0; i < all->pools.count; i++)
+        MR_TRY(step(all->pools.items[i]));
+    return MOOR_OK;
+}
+
+static moor_status each_regardless(const party *all, moor_status (*step)(moor_pool *))
+{
+    moor_status status = MOOR_OK;
+    for (size_t i = 0; i < all->pools.count; i++)
+        status = mr_first_failure(status, step(all->pools.items[i]));
+    return status;
+}
+
+/* Copies are waited for even after a failure, since their memory is about to go. */
+static moor_status settle(const party *all, moor_status status)
+{
+    moor_status settled = each_regardless(all, mr_slumber_settle);
+    if (settled != MOOR_OK)
+        (void)mr_commons_sync(&all->context->commons, NULL);
+    return mr_first_failure(status, settled);
+}
+
+static void end_all(const party *all)
+{
+    for (size_t i = 0; i < all->pools.count; i++) {
+        moor_pool *pool = all->pools.items[i];
+        if (pool->slumber != NULL)
+            mr_slumber_end(pool);
+    }
+}
+
+static moor_status try_waking(const party *all)
+{
+    moor_status status = settle(all, each(all, mr_slumber_restore));
+    if (status == MOOR_OK)
+        end_all(all);
+    else
+        (void)each_regardless(all, mr_slumber_evict);
+    return status;
+}
+
+static moor_status shed_cache(moor_pool *pool)
+{
+    return mr_heap_trim(pool->heap, 0, MR_REACH_VOUCHED);
+}
+
+static moor_status save(const party *all)
+{
+    for (size_t i = 0; i < all->pools.count; i++) {
+        moor_pool *pool = all->pools.items[i];
+        moor_pool *pinned;
+        MR_TRY(moor_pool_default(all->context, MOOR_PINNED, pool->heap->device->index, &pinned));
+        MR_TRY(mr_slumber_save(pool, pinned));
+    }
+    return MOOR_OK;
+}
+
+static moor_status fall_asleep(const party *all, bool keep)
+{
+    if (all->pools.count == 0)
+        return MOOR_OK;
+    MR_TRY(mr_commons_sync(&all->context->commons, NULL));
+    MR_TRY(each(all, shed_cache));
+    moor_status status = each(all, mr_slumber_begin);
+    if (status == MOOR_OK && keep)
+        status = settle(all, save(all));
+    if (status != MOOR_OK) {
+        end_all(all);
+        return status;
+    }
+    status = each(all, mr_slumber_evict);
+    if (status != MOOR_OK)
+        (void)try_waking(all);
+    return status;
+}
+
+static moor_status check_no_capture(moor_pool *pool)
+{
+    if (MR_LOAD(pool->heap->device->captures) != 0)
+        return mr_fail(MOOR_ERR_BUSY, "a pool cannot wake during a capture");
+    return MOOR_OK;
+}
+
+static moor_status make_room(moor_pool *pool)
+{
+    mr_heap_make_room(pool->heap);
+    return MOOR_OK;
+}
+
+static moor_status wake_up(const party *all)
+{
+    MR_TRY(each(all, check_no_capture));
+    moor_status status = try_waking(all);
+    if (status != MOOR_ERR_OUT_OF_MEMORY)
+        return status;
+    (void)each(all, make_room);
+    return try_waking(all);
+}
+
+/* Callbacks can run inside these calls, so one that finds another under way does not wait for it.
+ */
+static moor_status take_turn(moor_context *context)
+{
+    if (__atomic_exchange_n(&context->changing_sleep, true, __ATOMIC_ACQUIRE))
+        return mr_fail(MOOR_ERR_BUSY, "another sleep or wake is under way");
+    return MOOR_OK;
+}
+
+moor_status moor_sleep(moor_context *context, const char *tag, uint64_t flags)
+{
+    party all = {.context = context};
+    MR_REQUIRE(context);
+    if ((flags & ~(uint64_t)MOOR_SLEEP_DROP) != 0)
+        return mr_fail(MOOR_ERR_INVALID, "unknown flags for moor_sleep");
+    MR_TRY(take_turn(context));
+    moor_status status = gather(&all, tag, false);
+    if (status == MOOR_OK)
+        status = fall_asleep(&all, flags == 0);
+    MR_STORE(context->changing_sleep, false);
+    return disperse(&all, status);
+}
+
+moor_status moor_wake(moor_context *context, const char *tag)
+{
+    party all = {.context = context};
+    MR_REQUIRE(context);
+    MR_TRY(take_turn(context));
+    moor_status status = gather(&all, tag, true);
+    if (status == MOOR_OK)
+        status = wake_up(&all);
+    MR_STORE(context->changing_sleep, false);
+    return disperse(&all, status);
+}

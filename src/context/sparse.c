@@ -1,0 +1,83 @@
+/* The public calls on sparse buffers. */
+#include "context/context.h"
+
+#include "base/args.h"
+#include "pool/sparse.h"
+
+moor_status moor_sparse_create(moor_pool *pool, size_t size, size_t page_size, moor_sparse **sparse)
+{
+    MR_REQUIRE(pool);
+    MR_REQUIRE(sparse);
+    if (pool->heap->policy != &mr_paged_policy)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "a sparse buffer needs a paged pool");
+    if (mr_pool_is_private(pool) && MR_LOAD(pool->holds) == 0)
+        return mr_fail(MOOR_ERR_INVALID, "the private pool has been released");
+    return mr_sparse_create(pool, size, page_size, sparse);
+}
+
+moor_status moor_sparse_destroy(moor_sparse *sparse)
+{
+    if (sparse == NULL)
+        return MOOR_OK;
+    mr_heap *heap = sparse->pool->heap;
+    MR_TRY(mr_commons_sync(heap->commons, NULL));
+    moor_status status = mr_sparse_destroy(sparse);
+    mr_heap_announce(heap, NULL);
+    return status;
+}
+
+moor_status moor_sparse_query(moor_sparse *sparse, moor_sparse_info *info)
+{
+    MR_REQUIRE(sparse);
+    MR_REQUIRE(info);
+    moor_sparse_info own = {.base = (void *)sparse->base,
+                            .size = sparse->slots * sparse->page_size,
+                            .page_size = sparse->page_size,
+                            .committed = MR_LOAD(sparse->committed)};
+    return mr_struct_write(info, &own, sizeof own);
+}
+
+static moor_status check_range(const moor_sparse *sparse, size_t offset, size_t size)
+{
+    size_t whole = sparse->slots * sparse->page_size;
+    if (offset > whole || size > whole - offset)
+        return mr_fail(MOOR_ERR_OUT_OF_RANGE,
+                       "%zu bytes at offset %zu pass the end of a sparse buffer of %zu", size,
+                       offset, whole);
+    return MOOR_OK;
+}
+
+moor_status moor_sparse_commit(moor_sparse *sparse, size_t offset, size_t size)
+{
+    MR_REQUIRE(sparse);
+    MR_TRY(check_range(sparse, offset, size));
+    moor_status status = size != 0 ? mr_sparse_commit(sparse, offset, size) : MOOR_OK;
+    if (status == MOOR_OK)
+        mr_heap_announce(sparse->pool->heap, NULL);
+    return status;
+}
+
+static moor_status wait_for(mr_heap *heap, moor_stream *argument)
+{
+    mr_backend *backend = heap->commons->backend;
+    moor_stream *stream;
+    if (argument == MOOR_STREAM_IDLE)
+        return MOOR_OK;
+    if (argument == MOOR_STREAM_UNKNOWN)
+        return mr_commons_sync(heap->commons, NULL);
+    MR_TRY(mr_stream_enter(heap->commons, heap->device, argument, &stream));
+    moor_status status = backend->ops->stream_sync(backend, stream->device->index, stream->native);
+    mr_stream_leave(stream);
+    return status;
+}
+
+moor_status moor_sparse_release(moor_sparse *sparse, size_t offset, size_t size,
+                                moor_stream *stream)
+{
+    MR_REQUIRE(sparse);
+    MR_TRY(check_range(sparse, offset, size));
+    MR_TRY(wait_for(sparse->pool->heap, stream));
+    MR_TRY(mr_sparse_release(sparse, offset, size));
+    mr_heap_announce(sparse->pool->heap, NULL);
+    return MOOR_OK;
+}

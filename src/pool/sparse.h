@@ -1,0 +1,38 @@
+/* Sparse buffers: reserved addresses with a page, or none, in each slot. */
+#ifndef MR_POOL_SPARSE_H
+#define MR_POOL_SPARSE_H
+
+#include "pool/heap.h"
+
+#include <moorage/sleep.h>
+
+/* The supply lock guards `pages`, `committed` and `next`. */
+struct moor_sparse {
+    moor_pool *pool;
+    uintptr_t base;
+    size_t page_size;
+    size_t slots;
+    mr_page **pages;
+    size_t committed; /* bytes, asleep or not */
+    moor_sparse *next;
+};
+
+static inline uintptr_t mr_sparse_address(const moor_sparse *sparse, size_t slot)
+{
+    return sparse->base + slot * sparse->page_size;
+}
+
+moor_status mr_sparse_create(moor_pool *pool, size_t size, size_t page_size, moor_sparse **made);
+moor_status mr_sparse_commit(moor_sparse *sparse, size_t offset, size_t size);
+
+/* No queued work may use the memory that these give back. */
+moor_status mr_sparse_release(moor_sparse *sparse, size_t offset, size_t size);
+moor_status mr_sparse_destroy(moor_sparse *sparse);
+
+/* For a heap that is being dismantled. Goes on past a failure. */
+moor_status mr_sparse_destroy_all(mr_heap *heap);
+
+/* Lets `devices` reach the pages of all the heap's buffers. Needs the supply lock. */
+moor_status mr_sparse_grant(mr_heap *heap, uint64_t devices);
+
+#endif

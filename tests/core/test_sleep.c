@@ -1,0 +1,400 @@
+/* Sleep and wake by tag, and sparse buffers. */
+#include "core/fixture.h"
+
+#include "base/meta.h"
+
+#include <moorage/copy.h>
+#include <moorage/sleep.h>
+#include <moorage/tracker.h>
+
+#include <string.h>
+
+enum {
+    SAMPLE = 512
+};
+
+static size_t physical(void)
+{
+    return mr_sim_count(world.sim).physical[0];
+}
+
+/* Real bytes, at both ends and at each MiB, so that a page put back in the wrong place shows. */
+static void visit_samples(block held, bool writing)
+{
+    unsigned char wanted[SAMPLE];
+    unsigned char found[SAMPLE];
+    for (size_t at = 0; at < held.size + MR_MIB - SAMPLE; at += MR_MIB) {
+        size_t offset = mr_min(at, held.size - SAMPLE);
+        char *place = (char *)held.pointer + offset;
+        for (size_t i = 0; i < SAMPLE; i++)
+            wanted[i] = (unsigned char)((held.tag + offset + i) * 0x9e3779b97f4a7c15U >> 56);
+        if (writing) {
+            assert_ok(moor_copy(world.context, place, wanted, SAMPLE));
+        } else {
+            assert_ok(moor_copy(world.context, found, place, SAMPLE));
+            assert_memory_equal(found, wanted, SAMPLE);
+        }
+    }
+}
+
+static block with_bytes(moor_pool *pool, size_t size, uint64_t seed)
+{
+    block made = {.size = size, .tag = seed << 40};
+    assert_ok(moor_alloc(pool, size, NULL, &made.pointer));
+    visit_samples(made, true);
+    return made;
+}
+
+static void check_bytes(block held)
+{
+    visit_samples(held, false);
+}
+
+static moor_pool *tagged(const char *tag)
+{
+    moor_pool *pool;
+    assert_ok(moor_private_pool_create(world.pool, &pool));
+    assert_ok(moor_pool_tag(pool, tag));
+    return pool;
+}
+
+static moor_pool *pinned_pool(void)
+{
+    moor_pool *pool;
+    assert_ok(moor_pool_default(world.context, MOOR_PINNED, 0, &pool));
+    return pool;
+}
+
+static void a_tag_sleeps_and_wakes_with_its_contents_while_others_work(void **state)
+{
+    (void)state;
+    void *refused;
+    world_open((world_options){0});
+    moor_pool *weights = tagged("weights");
+    moor_pool *cache = tagged("cache");
+    block awake = with_bytes(world.pool, 3 * MR_MIB, 1);
+    size_t untagged = physical();
+    block kept[] = {with_bytes(weights, 9 * MR_MIB + 256, 2), with_bytes(weights, 1024, 3)};
+    block dropped = with_bytes(cache, 6 * MR_MIB, 4);
+    size_t all = physical();
+
+    assert_ok(moor_sleep(world.context, "weights", 0));
+    assert_ok(moor_sleep(world.context, "cache", MOOR_SLEEP_DROP));
+    assert_ok(moor_sleep(world.context, NULL, MOOR_SLEEP_DROP));
+    assert_int_equal(physical(), untagged);
+    assert_int_equal(stats_of(world.pool).reserved, untagged);
+    assert_int_equal(stats_of(world.pool).asleep, all - untagged);
+    assert_int_equal(stats_of(world.pool).cached, untagged - awake.size);
+    assert_int_equal(stats_of(weights).reserved, 0);
+    assert_int_equal(stats_of(pinned_pool()).requested, stats_of(weights).asleep);
+    assert_status(moor_alloc(weights, 256, NULL, &refused), MOOR_ERR_BUSY);
+    block meanwhile = with_bytes(world.pool, 20 * MR_MIB, 5);
+    assert_ok(moor_pool_trim(world.pool, 0));
+
+    assert_ok(moor_wake(world.context, "weights"));
+    assert_status(moor_alloc(cache, 256, NULL, &refused), MOOR_ERR_BUSY);
+    assert_ok(moor_wake(world.context, NULL));
+    visit_samples(dropped, true);
+    block each[] = {awake, meanwhile, kept[0], kept[1], dropped, with_bytes(weights, MR_MIB, 6)};
+    for (size_t i = 0; i < MR_COUNT(each); i++)
+        check_bytes(each[i]);
+    assert_int_equal(stats_of(world.pool).asleep, 0);
+    assert_int_equal(stats_of(world.pool).reserved, physical());
+    assert_int_equal(stats_of(pinned_pool()).blocks, 0);
+    world_finish();
+}
+
+static void a_graph_replays_after_the_wake(void **state)
+{
+    (void)state;
+    world_open((world_options){.sim = {.busy = true}});
+    moor_pool *pool = tagged("graphs");
+    lane on = lane_attached(0);
+    capture_begin(on, pool);
+    block_free(block_new(5 * MR_MIB, on), on);
+    mr_sim_graph *graph = capture_end(on);
+    graph_launch(graph, on);
+    assert_ok(moor_sleep(world.context, "graphs", MOOR_SLEEP_DROP));
+    assert_int_equal(physical(), 0);
+    assert_ok(moor_wake(world.context, "graphs"));
+    graph_launch(graph, on);
+    mr_sim_graph_destroy(world.sim, graph);
+    world_finish();
+}
+
+static void pages_that_have_moved_leave_no_mapping_behind(void **state)
+{
+    (void)state;
+    block blocks[12];
+    uint64_t random = 1;
+    world_open((world_options){0});
+    assert_ok(moor_pool_tag(world.pool, "all"));
+    for (size_t round = 0; round < 6; round++) {
+        for (size_t i = 0; i < MR_COUNT(blocks); i++) {
+            if (round != 0 && test_below(&random, 2) == 0)
+                continue;
+            if (round != 0)
+                assert_ok(moor_free(world.context, blocks[i].pointer, NULL));
+            blocks[i] = with_bytes(world.pool, (1 + test_below(&random, 4 + 4 * round)) * MR_MIB,
+                                   round * 100 + i);
+        }
+        assert_ok(moor_sleep(world.context, "all", 0));
+        assert_int_equal(physical() + mr_sim_count(world.sim).mappings, 0);
+        assert_ok(moor_wake(world.context, "all"));
+        for (size_t i = 0; i < MR_COUNT(blocks); i++)
+            check_bytes(blocks[i]);
+    }
+    assert_true(stats_of(world.pool).pages_moved > 0);
+    world_finish();
+}
+
+static void a_wake_that_fails_halfway_holds_nothing_and_can_be_tried_again(void **state)
+{
+    (void)state;
+    block regions[4];
+    world_open((world_options){0});
+    for (size_t i = 0; i < MR_COUNT(regions); i++)
+        regions[i] = with_bytes(tagged("model"), 4 * MR_MIB, i);
+    assert_ok(moor_sleep(world.context, "model", 0));
+
+    assert_ok(moor_pool_set_limit(world.pool, 10 * MR_MIB));
+    assert_status(moor_wake(world.context, "model"), MOOR_ERR_OUT_OF_MEMORY);
+    assert_non_null(strstr(moor_error_message(), "limit"));
+    assert_int_equal(physical(), 0);
+    assert_ok(moor_pool_set_limit(world.pool, 0));
+    mr_sim_fail_nth(world.sim, MR_SIM_ONLY(MR_SIM_OP_MAP), 3, MOOR_ERR_DRIVER);
+    assert_status(moor_wake(world.context, "model"), MOOR_ERR_DRIVER);
+    assert_int_equal(physical(), 0);
+
+    assert_ok(moor_wake(world.context, "model"));
+    for (size_t i = 0; i < MR_COUNT(regions); i++)
+        check_bytes(regions[i]);
+    world_finish();
+}
+
+static void a_wake_takes_back_what_the_pool_has_cached_meanwhile(void **state)
+{
+    (void)state;
+    world_open((world_options){.limit = 16 * MR_MIB});
+    block kept = with_bytes(tagged("weights"), 12 * MR_MIB, 1);
+    assert_ok(moor_sleep(world.context, "weights", 0));
+    block_free(block_new(16 * MR_MIB, LEGACY_LANE), LEGACY_LANE);
+    assert_ok(moor_wake(world.context, "weights"));
+    check_bytes(kept);
+    world_finish();
+}
+
+static uint64_t allocations_left;
+
+static bool fail_in_turn(size_t size)
+{
+    (void)size;
+    return allocations_left-- != 1;
+}
+
+/* Returns whether the fault was reached. */
+static bool sleep_and_wake_with_fault(bool driver, uint64_t nth)
+{
+    /* A page that the driver does not take back is lost, whatever Moorage does. */
+    uint64_t ops = MR_SIM_ANY & ~MR_SIM_ONLY(MR_SIM_OP_PAGE_RELEASE);
+    world_open((world_options){0});
+    block kept[] = {with_bytes(tagged("a"), 3 * MR_MIB, 1), with_bytes(tagged("a"), MR_MIB, 2)};
+    size_t awake = physical();
+    if (driver)
+        mr_sim_fail_nth(world.sim, ops, nth, MOOR_ERR_DRIVER);
+    allocations_left = driver ? 0 : nth;
+    mr_meta_gate = fail_in_turn;
+    if (moor_sleep(world.context, "a", 0) != MOOR_OK)
+        assert_int_equal(physical(), awake);
+    else if (moor_wake(world.context, "a") != MOOR_OK)
+        assert_int_equal(physical(), 0);
+    bool reached = driver ? mr_sim_count(world.sim).faults != 0 : allocations_left - 1 >= nth;
+    mr_meta_gate = NULL;
+    mr_sim_fail_nth(world.sim, ops, 0, MOOR_ERR_DRIVER);
+    assert_ok(moor_wake(world.context, "a"));
+    check_bytes(kept[0]);
+    check_bytes(kept[1]);
+    assert_int_equal(stats_of(world.pool).reserved, awake);
+    assert_int_equal(stats_of(pinned_pool()).blocks, 0);
+    world_finish();
+    return reached;
+}
+
+static void any_driver_call_may_fail(void **state)
+{
+    (void)state;
+    uint64_t nth = 1;
+    while (sleep_and_wake_with_fault(true, nth))
+        nth++;
+    assert_true(nth > 15);
+}
+
+static void a_sleeping_pool_takes_frees_and_grants_and_can_be_destroyed(void **state)
+{
+    (void)state;
+    world_open((world_options){0});
+    assert_ok(moor_pool_tag(world.pool, "all"));
+    block freed = with_bytes(world.pool, 4 * MR_MIB, 1);
+    block kept = with_bytes(world.pool, 4 * MR_MIB, 2);
+    assert_ok(moor_sleep(world.context, "all", 0));
+    assert_ok(moor_free(world.context, freed.pointer, NULL));
+    assert_ok(moor_pool_trim(world.pool, 0));
+    assert_ok(moor_pool_grant(world.pool, 1));
+    assert_status(moor_device_reset(world.context, 0, NULL), MOOR_ERR_BUSY);
+    assert_ok(moor_wake(world.context, "all"));
+    check_bytes(kept);
+    lane peer = lane_attached(1);
+    block_write(&kept, peer);
+
+    assert_ok(moor_sleep(world.context, "all", 0));
+    assert_ok(moor_pool_destroy(world.pool, MOOR_DESTROY_FORCE));
+    assert_int_equal(stats_of(pinned_pool()).blocks, 0);
+    world_finish();
+}
+
+static void what_cannot_sleep_is_refused(void **state)
+{
+    (void)state;
+    moor_pool *inner;
+    moor_pool_options options = MOOR_POOL_OPTIONS_INIT;
+    world_open((world_options){0});
+    moor_pool *pool = tagged("a");
+    lane on = lane_attached(0);
+    block outer = with_bytes(pool, 4 * MR_MIB, 1);
+    assert_status(moor_sleep(world.context, "b", 0), MOOR_ERR_INVALID);
+    assert_status(moor_sleep(world.context, "", 0), MOOR_ERR_INVALID);
+    assert_status(moor_wake(world.context, "b"), MOOR_ERR_INVALID);
+    assert_status(moor_sleep(world.context, "a", 2), MOOR_ERR_INVALID);
+    assert_status(moor_pool_tag(pinned_pool(), "a"), MOOR_ERR_UNSUPPORTED);
+
+    capture_begin(on, pool);
+    assert_status(moor_sleep(world.context, "a", 0), MOOR_ERR_BUSY);
+    mr_sim_graph_destroy(world.sim, capture_end(on));
+
+    options.base = outer.pointer;
+    options.size = MR_MIB;
+    assert_ok(moor_pool_create(world.context, &options, &inner));
+    assert_status(moor_sleep(world.context, "a", 0), MOOR_ERR_BUSY);
+    check_bytes(outer);
+    assert_ok(moor_pool_destroy(inner, 0));
+    assert_ok(moor_sleep(world.context, "a", 0));
+    world_finish();
+}
+
+static moor_sparse_info info_of(moor_sparse *sparse)
+{
+    moor_sparse_info info = MOOR_SPARSE_INFO_INIT;
+    assert_ok(moor_sparse_query(sparse, &info));
+    return info;
+}
+
+static void a_sparse_buffer_grows_and_shrinks_in_place(void **state)
+{
+    (void)state;
+    moor_sparse *sparse;
+    moor_info found = MOOR_INFO_INIT;
+    world_open((world_options){.sim = {.busy = true}});
+    lane on = lane_attached(0);
+    assert_ok(moor_sparse_create(world.pool, 100 * MR_GIB, 0, &sparse));
+    char *base = info_of(sparse).base;
+    assert_int_equal(physical(), 0);
+    assert_ok(moor_lookup(world.context, base + MR_GIB, 1, &found));
+    assert_ptr_equal(found.base, base);
+    assert_status(moor_untrack(world.context, base), MOOR_ERR_WRONG_ORIGIN);
+
+    block first = {base + MR_MIB, 2 * MR_MIB, 0};
+    assert_ok(moor_sparse_commit(sparse, MR_MIB, first.size));
+    assert_int_equal(info_of(sparse).committed, 4 * MR_MIB);
+    block_write(&first, on);
+    block second = {base + 3 * MR_MIB, 7 * MR_MIB, 0};
+    assert_ok(moor_sparse_commit(sparse, 0, 10 * MR_MIB));
+    block_write(&second, on);
+    assert_int_equal(stats_of(world.pool).reserved, 10 * MR_MIB);
+    assert_int_equal(stats_of(world.pool).cached, 0);
+
+    assert_ok(moor_sparse_release(sparse, 3 * MR_MIB, 7 * MR_MIB, on.stream));
+    assert_int_equal(physical(), 4 * MR_MIB);
+    block_check(first, on);
+    assert_status(moor_sparse_commit(sparse, 100 * MR_GIB - 1, 2), MOOR_ERR_OUT_OF_RANGE);
+    assert_status(moor_sparse_commit(sparse, 1, SIZE_MAX), MOOR_ERR_OUT_OF_RANGE);
+    assert_status(moor_pool_destroy(world.pool, 0), MOOR_ERR_BUSY);
+    assert_ok(moor_sparse_destroy(sparse));
+    assert_int_equal(physical() + stats_of(world.pool).reserved, 0);
+    assert_status(moor_sparse_create(world.pool, MR_GIB, 3 * MR_MIB, &sparse), MOOR_ERR_INVALID);
+    world_finish();
+}
+
+static void a_commit_is_all_or_nothing_and_within_the_limit(void **state)
+{
+    (void)state;
+    moor_sparse *sparse;
+    world_open((world_options){.limit = 16 * MR_MIB});
+    block_free(block_new(16 * MR_MIB, LEGACY_LANE), LEGACY_LANE);
+    assert_ok(moor_sparse_create(world.pool, MR_GIB, 4 * MR_MIB, &sparse));
+    assert_ok(moor_sparse_commit(sparse, 4 * MR_MIB, 1));
+    block old = {(char *)info_of(sparse).base + 4 * MR_MIB, 4 * MR_MIB, 1};
+    visit_samples(old, true);
+    assert_status(moor_sparse_commit(sparse, 0, 17 * MR_MIB), MOOR_ERR_OUT_OF_MEMORY);
+    mr_sim_fail_nth(world.sim, MR_SIM_ONLY(MR_SIM_OP_SET_ACCESS), 3, MOOR_ERR_DRIVER);
+    assert_status(moor_sparse_commit(sparse, 0, 16 * MR_MIB), MOOR_ERR_DRIVER);
+    assert_int_equal(physical(), 4 * MR_MIB);
+    check_bytes(old);
+    assert_ok(moor_sparse_commit(sparse, 0, 16 * MR_MIB));
+    world_finish();
+}
+
+static void a_sparse_buffer_sleeps_with_its_pool(void **state)
+{
+    (void)state;
+    moor_sparse *kept;
+    moor_sparse *destroyed;
+    world_open((world_options){0});
+    moor_pool *pool = tagged("cache");
+    assert_ok(moor_sparse_create(pool, MR_GIB, 0, &destroyed));
+    assert_ok(moor_sparse_create(pool, MR_GIB, 0, &kept));
+    assert_ok(moor_sparse_commit(destroyed, 0, 6 * MR_MIB));
+    assert_ok(moor_sparse_commit(kept, 512 * MR_MIB, 4 * MR_MIB));
+    block part = {(char *)info_of(kept).base + 512 * MR_MIB, 4 * MR_MIB, 1};
+    visit_samples(part, true);
+
+    assert_ok(moor_sleep(world.context, "cache", 0));
+    assert_int_equal(physical(), 0);
+    assert_status(moor_sparse_commit(kept, 0, 1), MOOR_ERR_BUSY);
+    assert_ok(moor_sparse_destroy(destroyed));
+    assert_int_equal(stats_of(world.pool).asleep, 4 * MR_MIB);
+    assert_ok(moor_wake(world.context, "cache"));
+    check_bytes(part);
+    assert_int_equal(physical(), 4 * MR_MIB);
+    assert_int_equal(stats_of(pool).reserved, 4 * MR_MIB);
+    assert_int_equal(stats_of(world.pool).cached, 0);
+    assert_ok(moor_sleep(world.context, "cache", 0));
+    world_finish();
+}
+
+static void any_allocation_of_bookkeeping_may_fail(void **state)
+{
+    (void)state;
+    uint64_t nth = 1;
+    while (sleep_and_wake_with_fault(false, nth))
+        nth++;
+    assert_true(nth > 5);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        WORLD_TEST(a_tag_sleeps_and_wakes_with_its_contents_while_others_work),
+        WORLD_TEST(a_graph_replays_after_the_wake),
+        WORLD_TEST(pages_that_have_moved_leave_no_mapping_behind),
+        WORLD_TEST(a_wake_that_fails_halfway_holds_nothing_and_can_be_tried_again),
+        WORLD_TEST(a_wake_takes_back_what_the_pool_has_cached_meanwhile),
+        WORLD_TEST(any_driver_call_may_fail),
+        WORLD_TEST(any_allocation_of_bookkeeping_may_fail),
+        WORLD_TEST(a_sleeping_pool_takes_frees_and_grants_and_can_be_destroyed),
+        WORLD_TEST(what_cannot_sleep_is_refused),
+        WORLD_TEST(a_sparse_buffer_grows_and_shrinks_in_place),
+        WORLD_TEST(a_commit_is_all_or_nothing_and_within_the_limit),
+        WORLD_TEST(a_sparse_buffer_sleeps_with_its_pool),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
