@@ -37,7 +37,8 @@ typedef enum moor_placement {
 
 /* Fail where the placement cannot be had. Without it, moor_stats.misplaced counts such bytes. */
 #define MOOR_HOST_STRICT_PLACEMENT 0x1u
-/* Where pinning fails, hand out pageable memory. Lookup gives such blocks the kind MOOR_HOST. */
+/* Where pinning fails, hand out pageable memory. Lookup gives such blocks the kind MOOR_HOST.
+ * A background pool does so only if its first piece fails. */
 #define MOOR_HOST_PREFER_PINNED 0x2u
 /* For a fixed pool: return after the first piece, and pin the rest in order on a further thread.
  * An allocation waits for the pieces that it needs. Unless `piece_size` says otherwise, pieces are

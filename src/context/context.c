@@ -47,6 +47,9 @@ moor_status moor_close(moor_context *context)
     if (context == NULL)
         return MOOR_OK;
     mr_backend *backend = context->commons.backend;
+    size_t count = 0;
+    /* Other contexts may be letting go of the same pieces. What fails here is abandoned below. */
+    (void)mr_context_release_holds(context, NULL, &count);
     moor_status status = mr_commons_quiesce(&context->commons, mr_context_held_devices(context));
     status = mr_first_failure(status, mr_context_abandon_holds(context));
     status = mr_first_failure(status, mr_commons_destroy(&context->commons));

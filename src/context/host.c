@@ -84,6 +84,7 @@ moor_status moor_host_adopt(moor_context *context, const void *base, size_t size
     MR_REQUIRE(context);
     MR_REQUIRE(device_pointer);
     MR_TRY(check_range(base, size));
+    MR_TRY(check_range(device_pointer, size));
     MR_TRY(check_devices(&context->commons, device, 0));
     claim.devices = (uint64_t)1 << device;
     return add_hold(context, &claim, device, (uintptr_t)device_pointer);
@@ -100,28 +101,20 @@ static void forget(moor_context *context, mr_hold *hold)
     mr_holds_remove(&context->holds, hold);
 }
 
-/* The devices whose work is known to be over, within one call. */
-typedef struct {
-    bool own; /* those that the context uses */
-    uint64_t others;
-} quiet;
-
 /* Releases a hold, with the holds' lock held. If that needs a wait for devices first, it lets go of
  * the lock for that and leaves `released` false: the hold must then be looked for again. */
-static moor_status release(moor_context *context, mr_hold *hold, quiet *waited, bool *released)
+static moor_status release(moor_context *context, mr_hold *hold, mr_quiet *waited, bool *released)
 {
     mr_commons *commons = &context->commons;
-    uint64_t users = mr_pins_last_users(&commons->pins, hold->kept_from, end_of(hold));
-    *released = users == 0 || (waited->own && (users & ~waited->others) == 0);
-    if (*released) {
-        MR_TRY(mr_pins_drop(&commons->pins, &hold->kept_from, end_of(hold)));
+    moor_status status = mr_pins_drop(&commons->pins, &hold->kept_from, end_of(hold), waited);
+    *released = status == MOOR_OK;
+    if (*released)
         forget(context, hold);
-        return MOOR_OK;
-    }
+    if (status != MOOR_ERR_BUSY)
+        return status;
     mr_mutex_unlock(&context->holds_lock);
-    moor_status status = mr_commons_sync_with(commons, users);
+    status = mr_commons_sync_with(commons, waited->devices);
     mr_mutex_lock(&context->holds_lock);
-    *waited = (quiet){true, waited->others | users};
     return status;
 }
 
@@ -129,7 +122,7 @@ moor_status moor_host_unregister(moor_context *context, const void *base, size_t
 {
     MR_REQUIRE(context);
     MR_REQUIRE(base);
-    quiet waited = {0};
+    mr_quiet waited = {0};
     bool released = false;
     moor_status status = MOOR_OK;
     mr_mutex_lock(&context->holds_lock);
@@ -139,7 +132,7 @@ moor_status moor_host_unregister(moor_context *context, const void *base, size_t
     mr_mutex_unlock(&context->holds_lock);
     if (status != MOOR_OK || released)
         return status;
-    if (waited.own)
+    if (waited.devices != 0)
         return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "another thread has just unregistered %p", base);
     return mr_pool_unpin(&context->commons, (uintptr_t)base, size);
 }
@@ -152,7 +145,7 @@ static bool belongs_to(const mr_hold *hold, int device)
 
 moor_status mr_context_release_holds(moor_context *context, const int *device, size_t *count)
 {
-    quiet waited = {0};
+    mr_quiet waited = {0};
     moor_status status = MOOR_OK;
     mr_mutex_lock(&context->holds_lock);
     for (mr_hold *hold = mr_holds_next(&context->holds, NULL); status == MOOR_OK && hold != NULL;) {

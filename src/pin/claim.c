@@ -70,16 +70,27 @@ static moor_status share(const mr_pins *pins, mr_claim *claim, mr_piece *piece)
     return learn_aliases(pins, piece, claim->devices);
 }
 
+/* `start`, or the end of the piece before claim->taken if that is higher. */
+static uintptr_t within_gap(const mr_pins *pins, const mr_claim *claim, uintptr_t start)
+{
+    const mr_piece *below = mr_range_map_floor(&pins->ledger->pieces, claim->taken);
+    return below != NULL ? mr_max(start, mr_piece_end(below)) : start;
+}
+
+/* Takes all of their registration that is in the gap, so that it shows no seam that it lacks. */
 static moor_status borrow(const mr_pins *pins, mr_claim *claim, const mr_pointer_facts *theirs,
-                          uintptr_t end)
+                          uintptr_t end, uintptr_t ceiling)
 {
     mr_piece *piece;
     if (theirs->type != MR_MEMORY_PINNED)
         return mr_fail(MOOR_ERR_INVALID, "%p is not host memory", (void *)claim->taken);
     MR_TRY(check_usable(claim, theirs->read_only));
-    if (theirs->base + theirs->size > claim->taken)
-        end = mr_min(end, theirs->base + theirs->size);
-    mr_pin where = {claim->taken, end - claim->taken, .read_only = theirs->read_only};
+    uintptr_t start = claim->taken;
+    if (start - theirs->base < theirs->size) {
+        start = within_gap(pins, claim, theirs->base);
+        end = theirs->base + theirs->size;
+    }
+    mr_pin where = {start, mr_min(end, ceiling) - start, .read_only = theirs->read_only};
     MR_TRY(mr_piece_add(pins, where, MOOR_NO_DEVICE, &piece));
     count_in(claim, piece);
     return learn_aliases(pins, piece, claim->devices);
@@ -168,10 +179,10 @@ static moor_status register_gap(const mr_pins *pins, mr_claim *claim, uintptr_t 
 {
     mr_backend *backend = pins->backend;
     int device = (int)mr_lowest_bit(claim->devices);
-    const mr_piece *below = mr_range_map_floor(&pins->ledger->pieces, claim->taken);
-    uintptr_t start = mr_align_down(claim->taken, backend->pin_unit);
-    if (below != NULL)
-        start = mr_max(start, mr_piece_end(below));
+    uintptr_t start = within_gap(pins, claim, mr_align_down(claim->taken, backend->pin_unit));
+    /* An adopted piece may begin inside a unit. Its owner has pinned all of that. */
+    if (mr_align_down(ceiling, backend->pin_unit) > claim->taken)
+        ceiling = mr_align_down(ceiling, backend->pin_unit);
     end = mr_min(mr_align_up(end, backend->pin_unit), ceiling);
     MR_TRY(register_some(pins, claim, start, &end));
     claim->cuts.settled |= claim->cuts.stride != 0 && end - start == claim->cuts.stride;
@@ -197,7 +208,7 @@ static moor_status take_next(const mr_pins *pins, mr_claim *claim, uintptr_t end
     if (!claim->fresh)
         MR_TRY(pins->backend->ops->pointer_facts(pins->backend, claim->taken, &facts));
     if (facts.type != MR_MEMORY_PAGEABLE)
-        return borrow(pins, claim, &facts, mr_min(end, ceiling));
+        return borrow(pins, claim, &facts, end, ceiling);
     if (claim->fresh)
         end = mr_min(claim->base + claim->size, next_cut(pins, claim, claim->taken));
     if (claim->fresh && ceiling < end)
@@ -273,46 +284,75 @@ moor_status mr_pins_reach(mr_pins *pins, uintptr_t base, uintptr_t end, int devi
     return status;
 }
 
-uint64_t mr_pins_last_users(mr_pins *pins, uintptr_t base, uintptr_t end)
+static uint64_t users_of(const mr_pins *pins, const mr_piece *piece)
 {
     uint64_t devices = 0;
-    mr_mutex_lock(&pins->ledger->lock);
+    for (int device = 0; device < pins->backend->device_count; device++)
+        devices |= (uint64_t)(piece->aliases[device] != 0) << device;
+    return devices;
+}
+
+/* The least wait that covers the pieces which dropping [base, end) would undo. */
+static mr_quiet wait_needed(const mr_pins *pins, uintptr_t base, uintptr_t end)
+{
+    mr_quiet needed = {0};
     EACH_PIECE(piece, pins, base, end)
     {
-        for (int device = 0; piece->takers == 1 && device < pins->backend->device_count; device++)
-            devices |= (uint64_t)(piece->aliases[device] != 0) << device;
+        if (piece->takers == 1) {
+            needed.devices |= users_of(pins, piece);
+            needed.departures = mr_max(needed.departures, piece->left_at);
+        }
     }
+    return needed;
+}
+
+uint64_t mr_pins_last_users(mr_pins *pins, uintptr_t base, uintptr_t end)
+{
+    mr_mutex_lock(&pins->ledger->lock);
+    uint64_t devices = wait_needed(pins, base, end).devices;
     mr_mutex_unlock(&pins->ledger->lock);
     return devices;
 }
 
-static moor_status drop(const mr_pins *pins, uintptr_t *base, uintptr_t end, bool regardless)
+/* With no `quiet`, it goes on past a failure. */
+static moor_status drop(const mr_pins *pins, uintptr_t *base, uintptr_t end, const mr_quiet *quiet)
 {
     mr_backend *backend = pins->backend;
     moor_status status = MOOR_OK;
-    mr_mutex_lock(&pins->ledger->lock);
     while (*base < end) {
         mr_piece *piece = mr_piece_from(pins->ledger, *base);
         if (piece->takers == 1 && piece->device != MOOR_NO_DEVICE)
             status =
                 mr_first_failure(status, backend->ops->host_unregister(backend, piece->device,
                                                                        piece->base, piece->size));
-        if (status != MOOR_OK && !regardless)
+        if (status != MOOR_OK && quiet != NULL)
             break;
         *base = mr_piece_end(piece);
         if (--piece->takers == 0)
             mr_piece_remove(pins->ledger, piece);
+        else if (quiet != NULL && (users_of(pins, piece) & ~quiet->devices) != 0)
+            piece->left_at = ++pins->ledger->departures;
     }
+    return status;
+}
+
+moor_status mr_pins_drop(mr_pins *pins, uintptr_t *base, uintptr_t end, mr_quiet *quiet)
+{
+    moor_status status = MOOR_ERR_BUSY;
+    mr_mutex_lock(&pins->ledger->lock);
+    mr_quiet needed = wait_needed(pins, *base, end);
+    if ((needed.devices & ~quiet->devices) == 0 && needed.departures <= quiet->departures)
+        status = drop(pins, base, end, quiet);
+    else
+        *quiet = (mr_quiet){quiet->devices | needed.devices, pins->ledger->departures};
     mr_mutex_unlock(&pins->ledger->lock);
     return status;
 }
 
-moor_status mr_pins_drop(mr_pins *pins, uintptr_t *base, uintptr_t end)
-{
-    return drop(pins, base, end, false);
-}
-
 moor_status mr_pins_abandon(mr_pins *pins, uintptr_t base, uintptr_t end)
 {
-    return drop(pins, &base, end, true);
+    mr_mutex_lock(&pins->ledger->lock);
+    moor_status status = drop(pins, &base, end, NULL);
+    mr_mutex_unlock(&pins->ledger->lock);
+    return status;
 }

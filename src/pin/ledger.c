@@ -89,6 +89,7 @@ moor_status mr_piece_add(const mr_pins *pins, mr_pin where, int device, mr_piece
         MR_STORE(piece->aliases[i], 0);
     piece->device = device;
     piece->takers = 0;
+    piece->left_at = 0;
     MR_TRY(mr_range_map_insert(&ledger->pieces, where.base, piece));
     ledger->spare = piece->next_spare;
     if (device != MOOR_NO_DEVICE)

@@ -70,10 +70,18 @@ moor_status mr_pins_reach(mr_pins *pins, uintptr_t base, uintptr_t end, int devi
 /* The devices of the pieces that dropping [base, end) would undo. */
 uint64_t mr_pins_last_users(mr_pins *pins, uintptr_t base, uintptr_t end);
 
-/* Undoes a take, moving `base` up as it goes. If the driver fails, the rest stays taken. */
-moor_status mr_pins_drop(mr_pins *pins, uintptr_t *base, uintptr_t end);
+/* A wait for some devices. All zero is none. */
+typedef struct mr_quiet {
+    uint64_t devices;
+    uint64_t departures; /* the ledger's count when it began */
+} mr_quiet;
 
-/* The same, but goes on past a failure and forgets that piece. */
+/* Undoes a take, moving `base` up as it goes. If the driver fails, the rest stays taken. Where a
+ * piece would go whose work `quiet` does not cover, it does nothing but set that to the wait that
+ * is needed, and returns MOOR_ERR_BUSY with no message. */
+moor_status mr_pins_drop(mr_pins *pins, uintptr_t *base, uintptr_t end, mr_quiet *quiet);
+
+/* The same, but needs no wait, goes on past a failure and forgets that piece. */
 moor_status mr_pins_abandon(mr_pins *pins, uintptr_t base, uintptr_t end);
 
 #endif

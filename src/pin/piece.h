@@ -13,6 +13,7 @@ typedef struct mr_piece {
     bool read_only;
     int device; /* through which Moorage registered it; MOOR_NO_DEVICE if somebody else did */
     size_t takers;
+    uint64_t left_at; /* the last departure from it of a taker whose work may be running */
     struct mr_piece *next_spare;
     uintptr_t aliases[]; /* by device */
 } mr_piece;
@@ -25,6 +26,7 @@ typedef struct mr_ledger {
     _Alignas(MR_CACHE_LINE) mr_mutex lock;
     mr_piece *spare;
     size_t registered; /* bytes, by Moorage */
+    uint64_t departures;
 
     /* Guarded by the lock of the list of ledgers. */
     const void *driver;

@@ -65,14 +65,19 @@ static moor_status tell(void *user, size_t present)
     return MOOR_OK;
 }
 
-/* The next three need the lock. */
+/* The next four need the lock. */
+
+static moor_status drop_from(mr_pinned *ram, uintptr_t start)
+{
+    moor_status status = mr_pins_abandon(ram->plan->pins, start, ram->claim.taken);
+    ram->claim.taken = start;
+    ram->stuck = mr_first_failure(ram->stuck, status);
+    return status;
+}
 
 static moor_status drop_claim(mr_pinned *ram)
 {
-    moor_status status = mr_pins_abandon(ram->plan->pins, ram->claim.base, ram->claim.taken);
-    ram->claim.taken = ram->claim.base;
-    ram->stuck = mr_first_failure(ram->stuck, status);
-    return status;
+    return drop_from(ram, ram->claim.base);
 }
 
 static void become_pageable(mr_pinned *ram)
@@ -87,7 +92,10 @@ static moor_status lock_next(mr_pinned *ram, size_t *end)
 {
     mr_claim *claim = &ram->claim;
     if (claim->devices != 0) {
-        MR_TRY(mr_pins_take(ram->plan->pins, claim, claim->taken + 1));
+        uintptr_t start = claim->taken;
+        moor_status status = mr_pins_take(ram->plan->pins, claim, start + 1);
+        if (status != MOOR_OK)
+            return mr_first_failure(status, drop_from(ram, start));
         *end = mr_min(claim->taken - claim->base, ram->size);
     } else if (!ram->plan->reserved &&
                mlock((void *)(claim->base + ram->locked), *end - ram->locked) != 0) {
