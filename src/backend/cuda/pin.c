@@ -1,5 +1,6 @@
 /* Registrations of host memory, and what the driver knows of an address. */
 #include "backend/cuda/driver.h"
+#include "base/system.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -7,10 +8,10 @@
 
 static int node_of_bus(const char *bus)
 {
-    char path[128];
+    char folder[64];
     char text[16];
-    (void)snprintf(path, sizeof path, "/sys/bus/pci/devices/%s/numa_node", bus);
-    FILE *file = fopen(path, "re");
+    (void)snprintf(folder, sizeof folder, "/sys/bus/pci/devices/%s", bus);
+    FILE *file = mr_system_open(folder, "numa_node");
     if (file == NULL)
         return -1;
     bool known = fgets(text, sizeof text, file) != NULL && isdigit((unsigned char)text[0]);
