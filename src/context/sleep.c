@@ -11,6 +11,7 @@
 moor_status moor_pool_tag(moor_pool *pool, const char *tag)
 {
     MR_REQUIRE(pool);
+    MR_REFUSE_FORKED(pool->heap->commons);
     if (tag != NULL && (*tag == '\0' || strnlen(tag, MOOR_NAME_SIZE) == MOOR_NAME_SIZE))
         return mr_fail(MOOR_ERR_INVALID, "a tag has 1 to %d bytes", MOOR_NAME_SIZE - 1);
     if (pool->heap->policy != &mr_paged_policy)
@@ -196,6 +197,7 @@ moor_status moor_sleep(moor_context *context, const char *tag, uint64_t flags)
 {
     party all = {.context = context};
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     if ((flags & ~(uint64_t)MOOR_SLEEP_DROP) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown flags for moor_sleep");
     MR_TRY(take_turn(context));
@@ -210,6 +212,7 @@ moor_status moor_wake(moor_context *context, const char *tag)
 {
     party all = {.context = context};
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     MR_TRY(take_turn(context));
     moor_status status = gather(&all, tag, true);
     if (status == MOOR_OK)

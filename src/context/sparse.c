@@ -7,6 +7,7 @@
 moor_status moor_sparse_create(moor_pool *pool, size_t size, size_t page_size, moor_sparse **sparse)
 {
     MR_REQUIRE(pool);
+    MR_REFUSE_FORKED(pool->heap->commons);
     MR_REQUIRE(sparse);
     if (pool->heap->policy != &mr_paged_policy)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "a sparse buffer needs a paged pool");
@@ -20,6 +21,7 @@ moor_status moor_sparse_destroy(moor_sparse *sparse)
     if (sparse == NULL)
         return MOOR_OK;
     mr_heap *heap = sparse->pool->heap;
+    MR_SKIP_FORKED(heap->commons);
     MR_TRY(mr_commons_sync(heap->commons, NULL));
     moor_status status = mr_sparse_destroy(sparse);
     mr_heap_announce(heap, NULL);
@@ -30,6 +32,7 @@ moor_status moor_sparse_query(moor_sparse *sparse, moor_sparse_info *info)
 {
     MR_REQUIRE(sparse);
     MR_REQUIRE(info);
+    MR_REFUSE_FORKED(sparse->pool->heap->commons);
     moor_sparse_info own = {.base = (void *)sparse->base,
                             .size = sparse->slots * sparse->page_size,
                             .page_size = sparse->page_size,
@@ -50,6 +53,7 @@ static moor_status check_range(const moor_sparse *sparse, size_t offset, size_t 
 moor_status moor_sparse_commit(moor_sparse *sparse, size_t offset, size_t size)
 {
     MR_REQUIRE(sparse);
+    MR_REFUSE_FORKED(sparse->pool->heap->commons);
     MR_TRY(check_range(sparse, offset, size));
     moor_status status = size != 0 ? mr_sparse_commit(sparse, offset, size) : MOOR_OK;
     if (status == MOOR_OK)
@@ -75,6 +79,7 @@ moor_status moor_sparse_release(moor_sparse *sparse, size_t offset, size_t size,
                                 moor_stream *stream)
 {
     MR_REQUIRE(sparse);
+    MR_SKIP_FORKED(sparse->pool->heap->commons);
     MR_TRY(check_range(sparse, offset, size));
     MR_TRY(wait_for(sparse->pool->heap, stream));
     MR_TRY(mr_sparse_release(sparse, offset, size));
