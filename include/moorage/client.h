@@ -10,7 +10,8 @@ extern "C" {
 #endif
 
 /* The context that all adapters in the process share, opened on first use with the default options.
- * It lasts as long as the process, and moor_close refuses it. */
+ * It lasts as long as the process, and moor_close refuses it. If it was open at a fork, the
+ * child gets the parent's, which refuses work there. */
 MOOR_API moor_status moor_context_default(moor_context **context);
 
 typedef struct moor_client moor_client;

@@ -9,6 +9,7 @@ moor_status moor_alloc_with(moor_pool *pool, size_t size, moor_stream *stream,
 {
     moor_alloc_options given = {0};
     MR_REQUIRE(pool);
+    MR_REFUSE_FORKED(pool->heap->commons);
     MR_REQUIRE(pointer);
     if (options != NULL)
         MR_TRY(mr_struct_read(&given, sizeof given, options));
@@ -40,6 +41,7 @@ moor_status moor_free(moor_context *context, void *pointer, moor_stream *stream)
 moor_status moor_use(moor_context *context, const void *pointer, moor_stream *stream)
 {
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     return pointer != NULL ? mr_use(&context->commons, (uintptr_t)pointer, stream) : MOOR_OK;
 }
 

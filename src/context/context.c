@@ -8,6 +8,7 @@
 static moor_status open_with(mr_backend *backend, const mr_settings *settings,
                              moor_context **opened)
 {
+    MR_TRY(mr_process_ready());
     moor_context *context = mr_meta_alloc(sizeof *context);
     if (context == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
@@ -16,6 +17,7 @@ static moor_status open_with(mr_backend *backend, const mr_settings *settings,
         mr_meta_free(context);
         return status;
     }
+    mr_process_list(context);
     *opened = context;
     return MOOR_OK;
 }
@@ -49,6 +51,7 @@ moor_status moor_close(moor_context *context)
     MR_SKIP_FORKED(&context->commons);
     if (context->is_default)
         return mr_fail(MOOR_ERR_INVALID, "the default context lasts as long as the process");
+    mr_process_unlist(context);
     mr_backend *backend = context->commons.backend;
     moor_status status = mr_commons_quiesce(&context->commons, mr_context_held_devices(context));
     status = mr_first_failure(status, mr_context_abandon_holds(context));
@@ -82,6 +85,7 @@ moor_status moor_pool_default(moor_context *context, moor_kind kind, int device,
 {
     mr_device *checked;
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     MR_REQUIRE(pool);
     MR_TRY(mr_commons_place(&context->commons, kind, device, &checked));
     moor_pool **slot = &context->defaults[kind][device + 1];

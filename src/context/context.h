@@ -11,6 +11,7 @@ struct moor_context {
     mr_commons commons;
     bool owns_backend;
     bool is_default;
+    moor_context *next; /* in the process; see process.c */
     /* Guards the making of default pools, which are read without it. Outermost. */
     mr_mutex defaults_lock;
     moor_pool *defaults[MR_KINDS][MR_MAX_DEVICES + 1]; /* MOOR_NO_DEVICE first */
@@ -41,6 +42,11 @@ static inline moor_status mr_context_forked(void)
     return mr_fail(MOOR_ERR_FORKED, "the context was opened before fork, and only the parent can "
                                     "use it; start this process with spawn or exec instead");
 }
+
+/* process.c. A context is listed while it is whole, so that a child of fork can mark it. */
+moor_status mr_process_ready(void);
+void mr_process_list(moor_context *context);
+void mr_process_unlist(moor_context *context);
 
 /* clients.c */
 void mr_context_forget_clients(moor_context *context);

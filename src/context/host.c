@@ -65,6 +65,7 @@ moor_status moor_host_register(moor_context *context, const void *base, size_t s
     moor_register_options given;
     mr_claim claim = {.base = (uintptr_t)base, .size = size, .taken = (uintptr_t)base};
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     MR_TRY(mr_struct_read(&given, sizeof given, options));
     if ((given.flags & ~(uint64_t)MOOR_REGISTER_READ_ONLY) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown registration flags %#" PRIx64, given.flags);
@@ -82,6 +83,7 @@ moor_status moor_host_adopt(moor_context *context, const void *base, size_t size
 {
     mr_claim claim = {.base = (uintptr_t)base, .size = size, .taken = (uintptr_t)base};
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     MR_REQUIRE(device_pointer);
     MR_TRY(check_range(base, size));
     MR_TRY(check_devices(&context->commons, device, 0));
@@ -128,6 +130,7 @@ static moor_status release(moor_context *context, mr_hold *hold, quiet *waited, 
 moor_status moor_host_unregister(moor_context *context, const void *base, size_t size)
 {
     MR_REQUIRE(context);
+    MR_SKIP_FORKED(&context->commons);
     MR_REQUIRE(base);
     quiet waited = {0};
     bool released = false;
@@ -172,7 +175,8 @@ moor_status moor_host_unregister_all(moor_context *context, size_t *count)
 {
     size_t released = 0;
     MR_REQUIRE(context);
-    MR_TRY(mr_context_release_holds(context, NULL, &released));
+    if (!context->commons.forked)
+        MR_TRY(mr_context_release_holds(context, NULL, &released));
     if (count != NULL)
         *count = released;
     return MOOR_OK;

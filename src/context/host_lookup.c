@@ -13,6 +13,7 @@ moor_status mr_context_lookup_held(moor_context *context, uintptr_t address, siz
                                    moor_info *info)
 {
     mr_held held;
+    MR_REFUSE_FORKED(&context->commons);
     if (!mr_holds_find(&context->holds, address, &held))
         return MOOR_ERR_UNKNOWN_POINTER;
     if (length > held.base + held.size - address)
@@ -59,6 +60,7 @@ moor_status moor_host_device_pointer(moor_context *context, const void *pointer,
     mr_device *checked;
     mr_pin pin;
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     MR_REQUIRE(device_pointer);
     const mr_pins *pins = &context->commons.pins;
     MR_TRY(mr_commons_place(&context->commons, MOOR_DEVICE, device, &checked));
@@ -87,6 +89,7 @@ moor_status moor_host_pieces(moor_context *context, const void *pointer, size_t 
     size_t found = 0;
     mr_pin pin;
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     MR_REQUIRE(count);
     if (room != 0)
         MR_REQUIRE(pieces);

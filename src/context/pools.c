@@ -18,6 +18,7 @@ moor_status moor_pool_create(moor_context *context, const moor_pool_options *opt
     moor_pool_options given;
     mr_heap *heap;
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     MR_REQUIRE(pool);
     MR_TRY(mr_struct_read(&given, sizeof given, options));
     MR_TRY(mr_heap_create(&context->commons, &given, &heap));
@@ -28,6 +29,7 @@ moor_status moor_pool_create(moor_context *context, const moor_pool_options *opt
 moor_status moor_pool_destroy(moor_pool *pool, uint64_t flags)
 {
     REQUIRE_PARENT(pool);
+    MR_SKIP_FORKED(pool->heap->commons);
     if ((flags & ~(uint64_t)MOOR_DESTROY_FORCE) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown flags for moor_pool_destroy");
     if (pool->heap->is_default)
@@ -38,6 +40,7 @@ moor_status moor_pool_destroy(moor_pool *pool, uint64_t flags)
 moor_status moor_pool_region(moor_pool *pool, void **base, size_t *size)
 {
     REQUIRE_PARENT(pool);
+    MR_REFUSE_FORKED(pool->heap->commons);
     MR_REQUIRE(base);
     MR_REQUIRE(size);
     const mr_space *view = pool->heap->fixed.first_view;
@@ -51,6 +54,7 @@ moor_status moor_pool_region(moor_pool *pool, void **base, size_t *size)
 moor_status moor_pool_wait(moor_pool *pool, uint64_t timeout_ms)
 {
     REQUIRE_PARENT(pool);
+    MR_REFUSE_FORKED(pool->heap->commons);
     mr_pinned *ram = mr_heap_fixed_ram(pool->heap);
     return ram != NULL ? mr_pinned_await(ram, SIZE_MAX, timeout_ms) : MOOR_OK;
 }
@@ -58,6 +62,7 @@ moor_status moor_pool_wait(moor_pool *pool, uint64_t timeout_ms)
 moor_status moor_pool_cancel(moor_pool *pool)
 {
     REQUIRE_PARENT(pool);
+    MR_SKIP_FORKED(pool->heap->commons);
     mr_pinned *ram = mr_heap_fixed_ram(pool->heap);
     if (ram != NULL)
         mr_pinned_cancel(ram);
@@ -67,6 +72,7 @@ moor_status moor_pool_cancel(moor_pool *pool)
 moor_status moor_pool_grant(moor_pool *pool, int device)
 {
     REQUIRE_PARENT(pool);
+    MR_REFUSE_FORKED(pool->heap->commons);
     return mr_heap_grant(pool->heap, device);
 }
 
@@ -74,6 +80,7 @@ moor_status moor_pool_stats(moor_pool *pool, moor_stats *stats)
 {
     moor_stats own;
     MR_REQUIRE(pool);
+    MR_REFUSE_FORKED(pool->heap->commons);
     MR_REQUIRE(stats);
     mr_pool_stats(pool, &own);
     return mr_struct_write(stats, &own, sizeof own);
@@ -82,6 +89,7 @@ moor_status moor_pool_stats(moor_pool *pool, moor_stats *stats)
 moor_status moor_pool_reset_peaks(moor_pool *pool)
 {
     MR_REQUIRE(pool);
+    MR_REFUSE_FORKED(pool->heap->commons);
     mr_pool_reset_peaks(pool);
     return MOOR_OK;
 }
@@ -89,6 +97,7 @@ moor_status moor_pool_reset_peaks(moor_pool *pool)
 moor_status moor_pool_exact_peaks(moor_pool *pool)
 {
     REQUIRE_PARENT(pool);
+    MR_REFUSE_FORKED(pool->heap->commons);
     mr_heap_exact_peaks(pool->heap);
     return MOOR_OK;
 }
@@ -96,6 +105,7 @@ moor_status moor_pool_exact_peaks(moor_pool *pool)
 moor_status moor_pool_set_limit(moor_pool *pool, size_t limit)
 {
     REQUIRE_PARENT(pool);
+    MR_REFUSE_FORKED(pool->heap->commons);
     moor_status status = mr_heap_set_limit(pool->heap, limit);
     mr_heap_announce(pool->heap, NULL);
     return status;
@@ -104,6 +114,7 @@ moor_status moor_pool_set_limit(moor_pool *pool, size_t limit)
 moor_status moor_pool_trim(moor_pool *pool, size_t keep)
 {
     REQUIRE_PARENT(pool);
+    MR_SKIP_FORKED(pool->heap->commons);
     moor_status status = mr_heap_trim(pool->heap, keep, MR_REACH_VOUCHED);
     mr_heap_announce(pool->heap, NULL);
     return status;
@@ -112,6 +123,7 @@ moor_status moor_pool_trim(moor_pool *pool, size_t keep)
 moor_status moor_pool_on_pressure(moor_pool *pool, moor_pressure_fn *callback, void *user)
 {
     REQUIRE_PARENT(pool);
+    MR_REFUSE_FORKED(pool->heap->commons);
     mr_heap_on_pressure(pool->heap, callback, user);
     return MOOR_OK;
 }
@@ -119,6 +131,7 @@ moor_status moor_pool_on_pressure(moor_pool *pool, moor_pressure_fn *callback, v
 moor_status moor_pool_on_event(moor_pool *pool, moor_event_fn *callback, void *user)
 {
     REQUIRE_PARENT(pool);
+    MR_REFUSE_FORKED(pool->heap->commons);
     mr_heap_on_event(pool->heap, callback, user);
     return MOOR_OK;
 }
@@ -126,6 +139,7 @@ moor_status moor_pool_on_event(moor_pool *pool, moor_event_fn *callback, void *u
 moor_status moor_private_pool_create(moor_pool *parent, moor_pool **pool)
 {
     REQUIRE_PARENT(parent);
+    MR_REFUSE_FORKED(parent->heap->commons);
     MR_REQUIRE(pool);
     return mr_private_create(parent->heap, pool);
 }
@@ -133,11 +147,13 @@ moor_status moor_private_pool_create(moor_pool *parent, moor_pool **pool)
 moor_status moor_private_pool_retain(moor_pool *pool)
 {
     MR_REQUIRE(pool);
+    MR_REFUSE_FORKED(pool->heap->commons);
     return mr_private_hold(pool, 1);
 }
 
 moor_status moor_private_pool_release(moor_pool *pool)
 {
     MR_REQUIRE(pool);
+    MR_SKIP_FORKED(pool->heap->commons);
     return mr_private_hold(pool, -1);
 }

@@ -1,13 +1,73 @@
-/* What the whole process has one of. */
+/* What the whole process has one of: the default context, and the handling of fork. */
 #include "context/context.h"
 
 #include "base/args.h"
 
 #include <moorage/client.h>
 
+#include <pthread.h>
+
 /* Guards the opening of the default context, which is read without it. Outermost. */
 static mr_mutex default_lock;
 static moor_context *default_context;
+
+/* Guards the list, and is held across a fork. */
+static mr_mutex contexts_lock;
+static moor_context *contexts;
+
+static bool blind_to_forks;
+
+static void before_fork(void)
+{
+    mr_mutex_lock(&contexts_lock);
+}
+
+static void in_parent(void)
+{
+    mr_mutex_unlock(&contexts_lock);
+}
+
+/* No lock of a context is taken for a fork, since some are held across driver calls that last for
+ * seconds. So the child's copy may be in any state, and all that it may do is refuse. */
+static void in_child(void)
+{
+    for (moor_context *context = contexts; context != NULL; context = context->next)
+        mr_commons_forsake(&context->commons);
+    mr_pins_forsake_all();
+    default_lock = (mr_mutex){0};
+    mr_mutex_unlock(&contexts_lock);
+}
+
+/* At load, so that in a child this comes before the application's handlers, which may free. */
+__attribute__((constructor)) static void watch_forks(void)
+{
+    blind_to_forks = pthread_atfork(before_fork, in_parent, in_child) != 0;
+}
+
+moor_status mr_process_ready(void)
+{
+    if (blind_to_forks)
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "pthread_atfork failed when the library was loaded");
+    return MOOR_OK;
+}
+
+void mr_process_list(moor_context *context)
+{
+    mr_mutex_lock(&contexts_lock);
+    context->next = contexts;
+    contexts = context;
+    mr_mutex_unlock(&contexts_lock);
+}
+
+void mr_process_unlist(moor_context *context)
+{
+    mr_mutex_lock(&contexts_lock);
+    moor_context **link = &contexts;
+    while (*link != context)
+        link = &(*link)->next;
+    *link = context->next;
+    mr_mutex_unlock(&contexts_lock);
+}
 
 static moor_status open_default(void)
 {

@@ -61,7 +61,7 @@ moor_status moor_device_reset(moor_context *context, int device, size_t *count)
     mr_device *checked;
     MR_REQUIRE(context);
     MR_TRY(mr_commons_place(&context->commons, MOOR_HOST, device, &checked));
-    moor_status status = reset_device(&reset, checked, &heaps);
+    moor_status status = context->commons.forked ? MOOR_OK : reset_device(&reset, checked, &heaps);
     mr_vector_destroy(&heaps);
     if (status == MOOR_OK && count != NULL)
         *count = reset.removed;

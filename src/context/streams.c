@@ -21,6 +21,7 @@ moor_status moor_stream_attach(moor_context *context, int device, void *native,
 {
     mr_device *opened;
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     MR_REQUIRE(stream);
     if ((uintptr_t)native <= (uintptr_t)MR_NATIVE_PER_THREAD)
         return mr_fail(MOOR_ERR_INVALID,
@@ -34,6 +35,7 @@ moor_status moor_stream_create(moor_context *context, int device, moor_stream **
     mr_device *opened;
     void *native;
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     MR_REQUIRE(stream);
     MR_TRY(open_device(context, device, &opened));
     mr_backend *backend = opened->backend;
@@ -47,6 +49,7 @@ moor_status moor_stream_create(moor_context *context, int device, moor_stream **
 moor_status moor_stream_detach(moor_stream *stream)
 {
     MR_TRY(require_attached(stream));
+    MR_SKIP_FORKED(stream->device);
     return mr_device_detach(stream);
 }
 
@@ -72,6 +75,7 @@ moor_status moor_capture_begin(moor_stream *stream, moor_pool *private_pool)
 {
     moor_pool *none;
     MR_TRY(require_attached(stream));
+    MR_REFUSE_FORKED(stream->device);
     MR_REQUIRE(private_pool);
     if (MR_LOAD(private_pool->heap->device) != stream->device)
         return mr_fail(MOOR_ERR_BAD_DEVICE,
@@ -87,6 +91,7 @@ moor_status moor_capture_end(moor_stream *stream)
 {
     moor_pool *private_pool;
     MR_TRY(require_attached(stream));
+    MR_SKIP_FORKED(stream->device);
     MR_TRY(mr_device_capture(stream, NULL, &private_pool));
     return mr_private_hold(private_pool, -1);
 }

@@ -8,6 +8,7 @@ moor_status moor_track(moor_context *context, const moor_foreign *range)
     moor_foreign given;
     mr_device *device;
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     MR_REQUIRE(range);
     MR_TRY(mr_struct_read(&given, sizeof given, range));
     MR_TRY(mr_commons_place(&context->commons, given.kind, given.device, &device));
@@ -23,6 +24,7 @@ moor_status moor_track(moor_context *context, const moor_foreign *range)
 moor_status moor_untrack(moor_context *context, const void *pointer)
 {
     MR_REQUIRE(context);
+    MR_SKIP_FORKED(&context->commons);
     return mr_tracker_remove_foreign(&context->commons.tracker, (uintptr_t)pointer);
 }
 
@@ -30,6 +32,7 @@ moor_status moor_annotate(moor_context *context, const void *pointer, const moor
                           uint64_t fields)
 {
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     MR_REQUIRE(label);
     if ((fields & ~(uint64_t)MOOR_LABEL_ALL) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown label fields");
@@ -42,6 +45,7 @@ moor_status moor_lookup_parent(moor_context *context, const moor_info *child, mo
 {
     moor_info found;
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     MR_REQUIRE(child);
     MR_REQUIRE(parent);
     uintptr_t address = (uintptr_t)child->base + child->offset;
@@ -56,6 +60,7 @@ moor_status moor_device_usage(moor_context *context, int device, moor_usage *usa
     moor_usage own = MOOR_USAGE_INIT;
     mr_device *checked;
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     MR_REQUIRE(usage);
     mr_commons *commons = &context->commons;
     MR_TRY(mr_commons_place(commons, MOOR_HOST, device, &checked));
@@ -76,6 +81,7 @@ moor_status moor_device_usage(moor_context *context, int device, moor_usage *usa
 moor_status moor_walk(moor_context *context, moor_walk_fn *visit, void *user)
 {
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     MR_REQUIRE(visit);
     return mr_tracker_walk(&context->commons.tracker, visit, user);
 }
@@ -83,6 +89,7 @@ moor_status moor_walk(moor_context *context, moor_walk_fn *visit, void *user)
 moor_status moor_print(moor_context *context, const void *address, FILE *out)
 {
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     MR_REQUIRE(out);
     return mr_tracker_print(&context->commons.tracker, address, out);
 }

@@ -48,6 +48,12 @@ void mr_pins_close(mr_pins *pins)
     mr_meta_free(ledger);
 }
 
+void mr_pins_forsake_all(void)
+{
+    ledgers_lock = (mr_mutex){0};
+    ledgers = NULL;
+}
+
 mr_piece *mr_piece_from(const mr_ledger *ledger, uintptr_t address)
 {
     mr_piece *piece = mr_range_map_floor(&ledger->pieces, address);

@@ -18,6 +18,9 @@ typedef struct mr_pins {
 moor_status mr_pins_open(mr_pins *pins, mr_backend *backend);
 void mr_pins_close(mr_pins *pins);
 
+/* In a child of fork, which has none of the parent's registrations: later opens get new ledgers. */
+void mr_pins_forsake_all(void);
+
 /* A copy of one piece. */
 typedef struct mr_pin {
     uintptr_t base;

@@ -56,6 +56,14 @@ moor_status mr_commons_destroy(mr_commons *commons)
     return status;
 }
 
+void mr_commons_forsake(mr_commons *commons)
+{
+    commons->forked = true;
+    for (int index = 0; index < commons->backend->device_count; index++)
+        commons->devices[index].forked = true;
+    mr_tracker_forsake(&commons->tracker);
+}
+
 moor_status mr_commons_place(mr_commons *commons, moor_kind kind, int index, mr_device **device)
 {
     int count = commons->backend->device_count;

@@ -37,6 +37,9 @@ moor_status mr_commons_quiesce(mr_commons *commons, uint64_t devices);
 /* After that, destroys every heap and stream. Goes on past a failure. */
 moor_status mr_commons_destroy(mr_commons *commons);
 
+/* In a child of fork: marks the commons, and sends every call off the shortest paths. */
+void mr_commons_forsake(mr_commons *commons);
+
 /* Checks a kind and a device. Sets `device` to NULL for host memory on MOOR_NO_DEVICE. */
 moor_status mr_commons_place(mr_commons *commons, moor_kind kind, int index, mr_device **device);
 

@@ -16,6 +16,7 @@ typedef struct mr_device {
     int index;
     bool opened;
     bool legacy_used;
+    bool forked;                      /* as in the commons, for calls that have only a stream */
     bool granted;                     /* it was granted a pool */
     mr_device_facts facts;            /* set before `opened` */
     moor_stream *by_id[MR_RAW_SLOTS]; /* a cache of raw streams */

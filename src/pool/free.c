@@ -230,6 +230,8 @@ static mr_device *device_at(mr_commons *commons, int index)
 
 moor_status mr_free(mr_commons *commons, uintptr_t address, moor_stream *argument)
 {
+    if (MR_UNLIKELY(commons->forked))
+        return MOOR_OK;
     mr_region *region = mr_tracker_region(&commons->tracker, address);
     const mr_arena *arena = region != NULL ? mr_arena_of(region) : NULL;
     if (arena == NULL)

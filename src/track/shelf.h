@@ -29,6 +29,7 @@ typedef struct mr_shelf {
     mr_slab *tables; /* the one in use first */
     struct mr_shelf *next;
     uint64_t *sequences; /* the tracker's counter of runs */
+    size_t exported;     /* live blocks that have a ticket (share.h); under the lock */
 
     /* Guards all writing to the shelf, its blocks, their notes and their regions' starts, and the
      * arena around it. Innermost of all locks; nobody holds two. */
@@ -38,7 +39,6 @@ typedef struct mr_shelf {
     uint64_t sequence;
     size_t children; /* regions inside its blocks */
     size_t holds;    /* anchored in them */
-    size_t exported; /* live blocks that have a ticket (share.h) */
     mr_note *spare_notes;
     mr_note *notes;
 } mr_shelf;

@@ -25,6 +25,14 @@ void mr_tracker_destroy(mr_tracker *tracker)
     mr_meta_unmap(tracker->direct, DIRECT_BYTES);
 }
 
+void mr_tracker_forsake(mr_tracker *tracker)
+{
+    mr_meta_discard(tracker->direct, DIRECT_BYTES);
+    MR_STORE(tracker->depths, 0);
+    for (mr_shelf *shelf = tracker->shelves; shelf != NULL; shelf = shelf->next)
+        (void)mr_spin_try(&shelf->lock);
+}
+
 moor_status mr_tracker_add_shelf(mr_tracker *tracker, mr_shelf *shelf)
 {
     shelf->sequences = &tracker->sequences;

@@ -62,6 +62,10 @@ typedef struct mr_tracker {
 moor_status mr_tracker_init(mr_tracker *tracker);
 void mr_tracker_destroy(mr_tracker *tracker);
 
+/* In a child of fork, where a record may be half written for ever: makes every reader find nothing
+ * without looking at one, and leaves every shelf locked. */
+void mr_tracker_forsake(mr_tracker *tracker);
+
 /* Readies an all-zero shelf. It must outlive the tracker's readers. */
 moor_status mr_tracker_add_shelf(mr_tracker *tracker, mr_shelf *shelf);
 
