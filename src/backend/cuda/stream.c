@@ -49,6 +49,10 @@ moor_status mr_cuda_stream_identify(mr_backend *backend, int device, void *strea
     } else if (MR_CUDA_CALL(&visit, cuStreamGetId, stream, &unique)) {
         *id = unique;
         *capture = 0;
+    } else if (mr_cuda_forgive(&visit, MR_CU_DEINITIALIZED)) {
+        /* For a free from an exit handler. Nothing runs any more, so all streams are alike. */
+        *id = UINT64_MAX;
+        *capture = 0;
     }
     return mr_cuda_leave(&visit);
 }
