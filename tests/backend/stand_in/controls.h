@@ -19,10 +19,10 @@
 /* A device's PCI address, from its number. No real machine has this domain. */
 #define STAND_IN_BUS_FORMAT "FFFE:%02X:00.0"
 
-/* Change these only while no other thread is in the driver. */
+/* Change these only while no other thread is in the driver, but for `shut_down`. */
 typedef struct stand_in_quirks {
     mr_cu_result init_result;  /* of cuInit */
-    bool shut_down;            /* every call gives CUDA_ERROR_DEINITIALIZED, as at exit */
+    atomic_bool shut_down;     /* every call gives CUDA_ERROR_DEINITIALIZED, as at exit */
     bool plain_pages;          /* the attributes offer neither descriptors nor RDMA */
     bool refuse_descriptors;   /* offered, but cuMemCreate refuses */
     bool refuse_rdma;          /* likewise */

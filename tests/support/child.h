@@ -1,0 +1,58 @@
+/* Child processes for tests. A child must not use cmocka's checks, which would carry on with the
+ * remaining tests in it. */
+#ifndef TESTS_SUPPORT_CHILD_H
+#define TESTS_SUPPORT_CHILD_H
+
+#include "support/test.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED 1
+#else
+#define SANITIZED 0
+#endif
+
+/* After this long a child counts as hung. */
+#define CHILD_SECONDS 120
+
+#define must(condition) child_must(condition, #condition, __LINE__)
+#define must_give(call, expected) must((call) == (expected))
+#define must_do(call) must_give(call, MOOR_OK)
+
+static inline void child_must(int holds, const char *text, int line)
+{
+    if (holds)
+        return;
+    (void)fprintf(stderr, "line %d: %s: %s\n", line, text, moor_error_message());
+    _exit(1);
+}
+
+/* The child ends with status 0 if `body` returns. */
+static inline pid_t child_start(void (*body)(void))
+{
+    static const int caught_by_cmocka[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS};
+    assert_int_equal(fflush(NULL), 0);
+    pid_t child = fork();
+    assert_true(child >= 0);
+    if (child != 0)
+        return child;
+    for (size_t i = 0; i < sizeof caught_by_cmocka / sizeof(int); i++)
+        (void)signal(caught_by_cmocka[i], SIG_DFL);
+    (void)alarm(CHILD_SECONDS);
+    body();
+    _exit(0);
+}
+
+/* Its wait status: 0 if all went well. */
+static inline int child_finish(pid_t child)
+{
+    int status = -1;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    return status;
+}
+
+#endif
