@@ -7,6 +7,10 @@
 #include "pool/device.h"
 #include "track/tracker.h"
 
+enum {
+    MR_HINTS = 4096
+};
+
 typedef struct mr_commons {
     mr_tracker tracker;
     mr_backend *backend;
@@ -25,6 +29,9 @@ typedef struct mr_commons {
     mr_mutex spare_lock;
     struct mr_arena *spare_arenas;
     struct mr_space *spare_spaces;
+
+    /* By address, the space in which a block was last freed. Any entry may be stale. */
+    struct mr_space *hints[MR_HINTS];
 } mr_commons;
 
 moor_status mr_commons_init(mr_commons *commons, mr_backend *backend, const mr_settings *settings);

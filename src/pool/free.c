@@ -14,6 +14,20 @@ void mr_free_fencing(mr_arena *arena, mr_space *space, mr_range *range)
         mr_stream_fence(stream, true);
 }
 
+/* The hint may be of a space that has since moved, or been given other addresses. While it is the
+ * arena's and that is locked, it does neither. */
+bool mr_free_hinted(mr_commons *commons, uintptr_t address, moor_stream *argument)
+{
+    mr_space *space = MR_LOAD(*mr_hint_for(commons, address));
+    mr_arena *arena = space != NULL ? MR_LOAD(space->home) : NULL;
+    if (arena == NULL || !mr_spin_try(&arena->shelf.lock))
+        return false;
+    if (MR_LIKELY(MR_LOAD(space->home) == arena && mr_region_holds(&space->region, address)))
+        return mr_free_locked(arena, space, address, argument);
+    mr_arena_unlock(arena);
+    return false;
+}
+
 static moor_status not_a_pool_block(const moor_info *info)
 {
     return mr_fail(MOOR_ERR_WRONG_ORIGIN, "the range at %p was made elsewhere and only tracked",
@@ -203,6 +217,8 @@ static moor_status free_on(mr_commons *commons, mr_region *region, uintptr_t add
             return refuse(&commons->tracker, region, address);
         mr_arena *arena = space->arena;
         const mr_note *note = (*link)->link;
+        if (arena->free_key == argument && arena->heap->policy != &mr_paged_policy)
+            MR_STORE(*mr_hint_for(commons, address), space);
         if (note != NULL && note->children != 0) {
             mr_arena_unlock(arena);
             return encloses_pool(address);

@@ -38,14 +38,10 @@ MR_INLINE bool mr_alloc_hit(moor_pool *pool, size_t size, moor_stream *argument,
  * pages, unlocks, and records a fence if one is due. */
 void mr_free_fencing(mr_arena *arena, mr_space *space, mr_range *range);
 
-MR_INLINE bool mr_free_hit(mr_commons *commons, uintptr_t address, moor_stream *argument)
+/* Enters with the arena's lock held, and leaves without it. */
+MR_INLINE bool mr_free_locked(mr_arena *arena, mr_space *space, uintptr_t address,
+                              moor_stream *argument)
 {
-    mr_space *space = (mr_space *)mr_tracker_direct(&commons->tracker, address);
-    if (MR_UNLIKELY(space == NULL))
-        return false;
-    mr_arena *arena = mr_arena_of(&space->region);
-    if (MR_UNLIKELY(!mr_spin_try(&arena->shelf.lock)))
-        return false;
     mr_block **link = mr_shelf_find(&arena->shelf, address);
     mr_block *block = *link;
     if (MR_UNLIKELY(block == NULL || block->link != NULL || arena->free_key != argument ||
@@ -63,6 +59,24 @@ MR_INLINE bool mr_free_hit(mr_commons *commons, uintptr_t address, moor_stream *
     (void)mr_ranges_give(&space->zone->ranges, block);
     mr_arena_unlock(arena);
     return true;
+}
+
+MR_INLINE mr_space **mr_hint_for(mr_commons *commons, uintptr_t address)
+{
+    return &commons->hints[address / (2 * MR_MIB) % MR_HINTS];
+}
+
+/* For segments and fixed pools, which the tracker does not find with one load. */
+bool mr_free_hinted(mr_commons *commons, uintptr_t address, moor_stream *argument);
+
+MR_INLINE bool mr_free_hit(mr_commons *commons, uintptr_t address, moor_stream *argument)
+{
+    mr_space *space = (mr_space *)mr_tracker_direct(&commons->tracker, address);
+    if (MR_UNLIKELY(space == NULL))
+        return mr_free_hinted(commons, address, argument);
+    mr_arena *arena = mr_arena_of(&space->region);
+    return MR_LIKELY(mr_spin_try(&arena->shelf.lock)) &&
+           mr_free_locked(arena, space, address, argument);
 }
 
 #endif

@@ -74,6 +74,7 @@ static void enter_zone(mr_space *space, mr_arena *arena, mr_zone *zone, mr_range
     mr_arena_lock(arena);
     set_hole(first, span);
     space->arena = arena;
+    MR_STORE(space->home, arena);
     space->zone = zone;
     space->next = zone->spaces;
     zone->spaces = space;
@@ -95,6 +96,7 @@ static void leave_zone(mr_space *space)
         link = &(*link)->next;
     *link = space->next;
     zone->recent_size = 0;
+    MR_STORE(space->home, NULL);
     mr_arena_unlock(space->arena);
 }
 

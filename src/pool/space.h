@@ -56,6 +56,7 @@ typedef struct mr_extent {
 typedef struct mr_space {
     mr_region region;
     struct mr_arena *arena;
+    struct mr_arena *home; /* the same while it is in a zone, else NULL; read without a lock */
     struct mr_zone *zone;
     mr_vector extents;
     mr_lot lot; /* what to give back to the source */
