@@ -20,6 +20,7 @@ typedef struct mr_cuda_device {
     /* NULL until gather_load sets them, under `opening`. `kernel` uses MR_LOAD and MR_STORE. */
     mr_cu_module module;
     mr_cu_function kernel;
+    mr_cu_result compile_refusal; /* likewise under `opening` */
 } mr_cuda_device;
 
 #define MR_CUDA_PAGE_SHAREABLE 0x1U

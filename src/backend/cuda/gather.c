@@ -1,18 +1,66 @@
-/* The gather kernel. */
+/* Loading and launching the kernel of gather.cu. */
 #include "backend/cuda/driver.h"
+
+#include "backend/cuda/gather_ptx.inc"
+
+#define WARPS (GATHER_THREADS / 32)
+
+/* Four blocks fill a PCIe 5 link on an H200. The rest is for memory that is further away. */
+#define DEFAULT_WIDTH 8
+
+/* No later try would change these. */
+static bool cannot_compile(mr_cu_result result)
+{
+    return result == MR_CU_INVALID_PTX || result == MR_CU_NO_COMPILER ||
+           result == MR_CU_UNSUPPORTED_PTX || result == MR_CU_COMPILER_DISABLED ||
+           result == MR_CU_NO_BINARY || result == MR_CU_NOT_SUPPORTED;
+}
+
+static moor_status load(mr_cuda *cuda, int index)
+{
+    mr_cuda_device *device = &cuda->devices[index];
+    mr_cu_module module = device->module;
+    mr_cu_function kernel = NULL;
+    if (device->kernel != NULL)
+        return MOOR_OK;
+    if (device->compile_refusal == MR_CU_SUCCESS) {
+        mr_cuda_visit visit = mr_cuda_enter_relaxed(&cuda->backend, index);
+        if (module == NULL && MR_CUDA_CALL(&visit, cuModuleLoadData, &module, gather_ptx))
+            device->module = module;
+        if (MR_CUDA_CALL(&visit, cuModuleGetFunction, &kernel, module, "moor_gather"))
+            MR_STORE(device->kernel, kernel);
+        moor_status status = mr_cuda_leave(&visit);
+        if (!cannot_compile(visit.result))
+            return status;
+        device->compile_refusal = visit.result;
+    }
+    (void)mr_cuda_failure(cuda, "compiling the gather kernel", device->compile_refusal);
+    return MOOR_ERR_UNSUPPORTED;
+}
 
 moor_status mr_cuda_gather_load(mr_backend *backend, int device)
 {
-    (void)backend;
-    return mr_fail(MOOR_ERR_UNSUPPORTED, "there is no gather kernel for device %d", device);
+    mr_cuda *cuda = (mr_cuda *)backend;
+    if (MR_LIKELY(MR_LOAD(cuda->devices[device].kernel) != NULL))
+        return MOOR_OK;
+    (void)pthread_mutex_lock(&cuda->opening);
+    moor_status status = load(cuda, device);
+    (void)pthread_mutex_unlock(&cuda->opening);
+    return status;
 }
 
 moor_status mr_cuda_gather(mr_backend *backend, int device, void *stream, uintptr_t table,
                            size_t count, unsigned width)
 {
-    (void)stream;
-    (void)table;
-    (void)count;
-    (void)width;
-    return mr_cuda_gather_load(backend, device);
+    if (count == 0)
+        return MOOR_OK;
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    if (mr_cuda_would_ruin(&visit, stream))
+        return mr_cuda_leave_busy(&visit, "a kernel on the legacy stream");
+    unsigned blocks = (unsigned)mr_min(width != 0 ? width : DEFAULT_WIDTH, (count - 1) / WARPS + 1);
+    uint64_t values[] = {table, count};
+    void *parameters[] = {&values[0], &values[1]};
+    MR_CUDA_DO(&visit, cuLaunchKernel, MR_LOAD(visit.cuda->devices[device].kernel), blocks, 1, 1,
+               GATHER_THREADS, 1, 1, 0, stream, parameters, NULL);
+    return mr_cuda_leave(&visit);
 }
