@@ -61,6 +61,7 @@ target_link_libraries(moorage_internal INTERFACE moorage_static)
 
 enable_testing()
 add_subdirectory(cli)
+add_subdirectory(examples)
 include(cmake/Install.cmake)
 if(MOORAGE_TESTS)
   add_subdirectory(tests)

@@ -1,12 +1,15 @@
 /* Copies and fills between any pointers. The rules at the top of moorage.h apply.
  *
  * What a pointer is comes from the tracker, else from the driver. Bytes that pass the end of their
- * block or tracked range are refused with MOOR_ERR_OUT_OF_RANGE, and a source that overlaps its
- * destination with MOOR_ERR_OVERLAP. A size of 0 succeeds.
+ * block or tracked range are refused with MOOR_ERR_OUT_OF_RANGE, a source that overlaps its
+ * destination with MOOR_ERR_OVERLAP, and a read-only destination with MOOR_ERR_INVALID. A size of 0
+ * succeeds. Memory must stay registered until the copies on it have finished.
  *
  * A stream is an attached one, or else a constant or raw handle on the device of the destination,
- * or failing that of the source. Work on a stream declares that use of the pools' blocks, as
- * moor_use does. MOOR_STREAM_IDLE and MOOR_STREAM_UNKNOWN are no streams to queue on. */
+ * or failing that of the source; in a batch, the first transfer with device memory decides. Only a
+ * copy between devices may be on another device's stream. Work on a stream declares that use of the
+ * pools' blocks, as moor_use does. MOOR_STREAM_IDLE and MOOR_STREAM_UNKNOWN are no streams to queue
+ * on. Under graph capture, what the host itself would have to do returns MOOR_ERR_BUSY. */
 #ifndef MOORAGE_COPY_H
 #define MOORAGE_COPY_H
 
@@ -51,8 +54,10 @@ typedef struct moor_batch_options {
  * write what another reads or writes. The list is read before the call returns. `options` may be
  * NULL. If a transfer is refused, the message names it, and others may have been queued.
  *
- * A device's first batch loads the kernel, for which the driver may wait for the device. An empty
- * batch on an attached stream does just that. */
+ * A device's first use of the kernel loads it, for which the driver may wait for the device. An
+ * empty batch on an attached stream does just that. With hundreds of batches unfinished, the host
+ * may wait for one. Under capture the driver does all copies. If it cannot compile the kernel,
+ * MOOR_BATCH_KERNEL returns MOOR_ERR_UNSUPPORTED. */
 MOOR_API moor_status moor_copy_batch(moor_context *context, const moor_transfer *transfers,
                                      size_t count, moor_stream *stream,
                                      const moor_batch_options *options);

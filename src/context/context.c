@@ -16,6 +16,7 @@ static moor_status open_with(mr_backend *backend, const mr_settings *settings,
         mr_meta_free(context);
         return status;
     }
+    mr_copier_init(&context->copier, &context->commons);
     *opened = context;
     return MOOR_OK;
 }
@@ -52,6 +53,7 @@ moor_status moor_close(moor_context *context)
     (void)mr_context_release_holds(context, NULL, &count);
     moor_status status = mr_commons_quiesce(&context->commons, mr_context_held_devices(context));
     status = mr_first_failure(status, mr_context_abandon_holds(context));
+    status = mr_first_failure(status, mr_copier_destroy(&context->copier));
     status = mr_first_failure(status, mr_commons_destroy(&context->commons));
     if (context->owns_backend)
         backend->ops->close(backend);

@@ -4,6 +4,7 @@
 
 #include "base/kind.h"
 #include "pin/holds.h"
+#include "copy/copier.h"
 #include "pool/heap.h"
 
 struct moor_context {
@@ -16,6 +17,7 @@ struct moor_context {
      * while the host waits for a device. */
     mr_mutex holds_lock;
     mr_holds holds;
+    mr_copier copier;
 };
 
 /* host.c */

@@ -261,11 +261,12 @@ moor_status mr_free(mr_commons *commons, uintptr_t address, moor_stream *argumen
     return status;
 }
 
-static moor_status add_use(mr_arena *arena, mr_block *block, moor_stream *stream)
+moor_status mr_use_locked(mr_shelf *shelf, mr_block *block, moor_stream *stream)
 {
+    const mr_arena *arena = (const mr_arena *)shelf;
     if (stream == arena->stream || MR_LOAD(stream->type) == MR_STREAM_IDLE)
         return MOOR_OK;
-    mr_note *note = mr_shelf_note(&arena->shelf, block);
+    mr_note *note = mr_shelf_note(shelf, block);
     if (note == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     if (!mr_note_has(note, stream)) {
@@ -275,22 +276,28 @@ static moor_status add_use(mr_arena *arena, mr_block *block, moor_stream *stream
     return MOOR_OK;
 }
 
+moor_status mr_use_found(mr_region *region, const moor_info *info, moor_stream *stream)
+{
+    mr_shelf *shelf = NULL;
+    mr_block *block = mr_region_lock_block(region, info, &shelf);
+    if (block == NULL)
+        return mr_tracker_unknown((uintptr_t)info->base + info->offset);
+    moor_status status = mr_use_locked(shelf, block, stream);
+    mr_spin_unlock(&shelf->lock);
+    return status;
+}
+
 moor_status mr_use(mr_commons *commons, uintptr_t address, moor_stream *argument)
 {
     moor_info info;
     moor_stream *stream = NULL;
-    mr_shelf *shelf = NULL;
     mr_region *region = mr_tracker_find(&commons->tracker, address, MR_MAX_DEPTH, &info);
     if (region == NULL)
         return mr_tracker_unknown(address);
     if (info.pool == NULL)
         return not_a_pool_block(&info);
     MR_TRY(mr_stream_enter(commons, device_at(commons, info.device), argument, &stream));
-    mr_block *block = mr_region_lock_block(region, &info, &shelf);
-    moor_status status =
-        block != NULL ? add_use((mr_arena *)shelf, block, stream) : mr_tracker_unknown(address);
-    if (block != NULL)
-        mr_spin_unlock(&shelf->lock);
+    moor_status status = mr_use_found(region, &info, stream);
     mr_stream_leave(stream);
     return status;
 }

@@ -244,5 +244,9 @@ moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,
                      const moor_alloc_options *options, void **pointer);
 moor_status mr_free(mr_commons *commons, uintptr_t address, moor_stream *argument);
 moor_status mr_use(mr_commons *commons, uintptr_t address, moor_stream *argument);
+/* The same for a pool's block that mr_tracker_find gave, and a stream that has been entered. */
+moor_status mr_use_found(mr_region *region, const moor_info *info, moor_stream *stream);
+/* And for a live block whose shelf is locked. */
+moor_status mr_use_locked(mr_shelf *shelf, mr_block *block, moor_stream *stream);
 
 #endif

@@ -1,0 +1,51 @@
+/* The public calls that copy and fill. */
+#include "context/context.h"
+
+#include "base/args.h"
+#include "copy/copy.h"
+
+static moor_status copy_one(moor_context *context, moor_transfer transfer, moor_stream *stream,
+                            bool blocking)
+{
+    const moor_batch_options by_driver = {.method = MOOR_BATCH_DRIVER};
+    return mr_copy(&context->copier, &transfer, 1, stream, &by_driver, blocking);
+}
+
+moor_status moor_copy(moor_context *context, void *to, const void *from, size_t size)
+{
+    MR_REQUIRE(context);
+    return copy_one(context, (moor_transfer){to, from, size}, NULL, true);
+}
+
+moor_status moor_copy_async(moor_context *context, void *to, const void *from, size_t size,
+                            moor_stream *stream)
+{
+    MR_REQUIRE(context);
+    return copy_one(context, (moor_transfer){to, from, size}, stream, false);
+}
+
+moor_status moor_fill(moor_context *context, void *to, int byte, size_t size)
+{
+    MR_REQUIRE(context);
+    return mr_fill(&context->copier, to, (uint8_t)byte, size, NULL, true);
+}
+
+moor_status moor_fill_async(moor_context *context, void *to, int byte, size_t size,
+                            moor_stream *stream)
+{
+    MR_REQUIRE(context);
+    return mr_fill(&context->copier, to, (uint8_t)byte, size, stream, false);
+}
+
+moor_status moor_copy_batch(moor_context *context, const moor_transfer *transfers, size_t count,
+                            moor_stream *stream, const moor_batch_options *options)
+{
+    moor_batch_options given;
+    MR_REQUIRE(context);
+    if (count != 0)
+        MR_REQUIRE(transfers);
+    MR_TRY(mr_struct_read(&given, sizeof given, options));
+    if ((unsigned)given.method > MOOR_BATCH_DRIVER)
+        return mr_fail(MOOR_ERR_INVALID, "%d is no method for a batch", (int)given.method);
+    return mr_copy(&context->copier, transfers, count, stream, &given, false);
+}

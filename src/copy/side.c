@@ -1,0 +1,190 @@
+#include "copy/side.h"
+
+#include "base/status.h"
+#include "pool/heap.h"
+
+#include <string.h>
+
+void mr_side_init(mr_side *side, mr_commons *commons)
+{
+    side->commons = commons;
+    side->block.base = NULL;
+    side->block.size = 0;
+    side->undeclared = false;
+    side->kept_count = 0;
+}
+
+static moor_status check_end(uintptr_t base, size_t size, uintptr_t address, size_t length)
+{
+    if (mr_covers(base, size, address, length))
+        return MOOR_OK;
+    return mr_fail(MOOR_ERR_OUT_OF_RANGE,
+                   "%zu bytes at offset %zu pass the end of the %zu bytes at %p", length,
+                   (size_t)(address - base), size, (void *)base);
+}
+
+/* ---- Blocks ---- */
+
+/* A fixed pool's region is memory throughout. Another pool's free addresses need not be. */
+static moor_status check_vacant(const mr_region *region, uintptr_t address, size_t size)
+{
+    const mr_shelf *shelf = region != NULL ? MR_LOAD(region->shelf) : NULL;
+    if (shelf == NULL)
+        return MOOR_OK;
+    const moor_pool *pool = MR_LOAD(shelf->pool);
+    if (pool == NULL || pool->heap->policy != &mr_fixed_policy)
+        return mr_tracker_unknown(address);
+    return check_end(MR_LOAD(region->base), MR_LOAD(region->size), address, size);
+}
+
+static bool in_same_block(const mr_side *side, uintptr_t address)
+{
+    const mr_tracker *tracker = &side->commons->tracker;
+    const moor_info *block = &side->block;
+    return address - (uintptr_t)block->base < block->size &&
+           (block->depth + 1 >= MR_LOAD(tracker->depths) ||
+            mr_tracker_region_at(tracker, address, (unsigned)block->depth + 1) == NULL);
+}
+
+static moor_status find_block(mr_side *side, uintptr_t address, size_t size)
+{
+    const mr_tracker *tracker = &side->commons->tracker;
+    moor_info *block = &side->block;
+    if (!in_same_block(side, address)) {
+        side->region = mr_tracker_find(tracker, address, MR_MAX_DEPTH, block);
+        side->undeclared = side->region != NULL && block->pool != NULL;
+        if (side->region == NULL) {
+            block->size = 0;
+            side->region = mr_tracker_region(tracker, address);
+            return check_vacant(side->region, address, size);
+        }
+    }
+    return check_end((uintptr_t)block->base, block->size, address, size);
+}
+
+/* ---- Stretches ---- */
+
+/* How many of those kept begin at or below `address`. */
+static size_t rank(const mr_side *side, uintptr_t address)
+{
+    size_t low = 0;
+    for (size_t high = side->kept_count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (side->kept[middle].base <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* With no room, it takes a neighbour's place, which leaves them in order. */
+static void keep(mr_side *side, mr_stretch stretch)
+{
+    size_t index = rank(side, stretch.base);
+    if (side->kept_count < MR_STRETCHES_KEPT)
+        memmove(&side->kept[index + 1], &side->kept[index],
+                (side->kept_count++ - index) * sizeof stretch);
+    else if (index != 0)
+        index--;
+    side->kept[index] = stretch;
+    side->stretch = &side->kept[index];
+}
+
+static void pass(mr_side *side, mr_stretch stretch)
+{
+    side->passing = stretch;
+    side->stretch = &side->passing;
+}
+
+static moor_status ask(mr_side *side, uintptr_t address)
+{
+    mr_backend *backend = side->commons->backend;
+    mr_pointer_facts facts;
+    mr_pin pin;
+    bool any = mr_pins_from(&side->commons->pins, address, MOOR_NO_DEVICE, &pin);
+    if (any && pin.base <= address)
+        facts = (mr_pointer_facts){MR_MEMORY_PINNED, 0, pin.base, pin.size, pin.read_only};
+    else
+        MR_TRY(backend->ops->pointer_facts(backend, address, &facts));
+    /* Nothing says where the next of somebody else's registrations begins, so this answer holds
+     * only for a transfer that starts here. */
+    if (facts.type == MR_MEMORY_PAGEABLE)
+        pass(side, (mr_stretch){.base = address, .size = (any ? pin.base : UINTPTR_MAX) - address});
+    else if (address - facts.base < facts.size)
+        keep(side, (mr_stretch){.base = facts.base,
+                                .size = facts.size,
+                                .type = facts.type,
+                                .device = facts.device,
+                                .read_only = facts.read_only});
+    else
+        return mr_fail(MOOR_ERR_DRIVER, "the driver knows %p but not its extent", (void *)address);
+    return MOOR_OK;
+}
+
+static moor_status find_stretch(mr_side *side, uintptr_t address)
+{
+    const moor_info *block = &side->block;
+    if (block->size != 0 && block->kind == MOOR_DEVICE) {
+        pass(side, (mr_stretch){.base = (uintptr_t)block->base,
+                                .size = block->size,
+                                .type = MR_MEMORY_DEVICE,
+                                .device = block->device});
+        return MOOR_OK;
+    }
+    size_t below = rank(side, address);
+    if (below == 0 || address - side->kept[below - 1].base >= side->kept[below - 1].size)
+        return ask(side, address);
+    side->stretch = &side->kept[below - 1];
+    return MOOR_OK;
+}
+
+moor_status mr_side_begin(mr_side *side, uintptr_t address, size_t size)
+{
+    if (address == 0)
+        return mr_fail(MOOR_ERR_INVALID, "%zu bytes at NULL", size);
+    if (size > MR_MAX_REQUEST || size > UINTPTR_MAX - address)
+        return mr_fail(MOOR_ERR_TOO_LARGE, "%zu bytes at %p are out of reach", size,
+                       (void *)address);
+    MR_TRY(find_block(side, address, size));
+    MR_TRY(find_stretch(side, address));
+    if (!mr_side_on_device(side))
+        return MOOR_OK;
+    return check_end(side->stretch->base, side->stretch->size, address, size);
+}
+
+moor_status mr_side_seek(mr_side *side, uintptr_t address)
+{
+    if (address - side->stretch->base < side->stretch->size)
+        return MOOR_OK;
+    MR_TRY(find_stretch(side, address));
+    if (mr_side_on_device(side))
+        return mr_fail(MOOR_ERR_OUT_OF_RANGE, "host memory ends at %p", (void *)address);
+    return MOOR_OK;
+}
+
+static void seek_alias(mr_side *side, int device)
+{
+    mr_backend *backend = side->commons->backend;
+    mr_stretch *stretch = side->stretch;
+    mr_pin pin;
+    stretch->alias_sought = true;
+    if (stretch->type != MR_MEMORY_PINNED)
+        return;
+    if (mr_pins_from(&side->commons->pins, stretch->base, device, &pin) &&
+        pin.base == stretch->base && pin.size == stretch->size)
+        stretch->alias = pin.alias;
+    if (stretch->alias == 0 &&
+        backend->ops->host_alias(backend, device, stretch->base, &stretch->alias) != MOOR_OK)
+        stretch->alias = 0;
+}
+
+uintptr_t mr_side_alias(mr_side *side, uintptr_t address, int device)
+{
+    const mr_stretch *stretch = side->stretch;
+    if (mr_side_on_device(side))
+        return stretch->device == device ? address : 0;
+    if (!stretch->alias_sought)
+        seek_alias(side, device);
+    return stretch->alias != 0 ? stretch->alias + (address - stretch->base) : 0;
+}
