@@ -33,6 +33,10 @@ add_bench(bench_moorage allocators/moorage.cpp LINK moorage moorage_trace CUDA::
 add_bench(bench_malloc_async allocators/malloc_async.cpp LINK moorage_trace CUDA::cudart)
 add_bench(bench_slack slack/slack.cpp slack/work.cu LINK moorage moorage_trace CUDA::cudart)
 add_bench(bench_pinned pinned/pinned.cpp LINK moorage CUDA::cudart)
+add_bench(bench_copy copy/rates.cpp LINK moorage CUDA::cudart)
+if(TARGET CUDA::cublas)
+  add_bench(bench_copy_beside copy/beside.cpp LINK moorage CUDA::cudart CUDA::cublas)
+endif()
 
 if(MOORAGE_BENCH_TORCH)
   # The allocator lives in these two; libtorch_cuda would add seconds to each start.

@@ -16,7 +16,7 @@ from harness import allocators, build, machine, peers, traces
 from harness.bench import Bench
 from harness.process import BenchError
 from harness.results import Results
-from harness.sections import busy, churn, footprint, lookup, pinned, replay, slack
+from harness.sections import busy, churn, copy, footprint, lookup, pinned, replay, slack
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ SECTIONS = {
     "footprint": Section(footprint.run, uses_allocators=True, programs=("bench_footprint",)),
     "slack": Section(slack.run, needs_gpu=True, uses_traces=True, programs=("bench_slack",)),
     "pinned": Section(pinned.run, needs_gpu=True, uses_torch=True, programs=("bench_pinned",)),
+    "copy": Section(copy.run, needs_gpu=True, programs=("bench_copy", "bench_copy_beside")),
     "busy": Section(busy.run, uses_traces=True, programs=(build.CLI,)),
     "lookup": Section(lookup.run, programs=("bench_lookup",)),
 }
