@@ -68,3 +68,14 @@ void mr_arena_count_held(mr_arena *arena, mr_zone *zone, ptrdiff_t change)
     if (mr_pool_is_private(pool))
         mr_pool_count_reserved(pool, change);
 }
+
+void mr_arena_unpark(mr_arena *arena)
+{
+    for (; arena->parked != 0; arena->parked &= arena->parked - 1) {
+        mr_block *block = arena->bays[mr_lowest_bit(arena->parked)];
+        mr_space *space = block->link;
+        mr_starts_remove(&space->region.starts, block->start - space->region.base, block->size);
+        mr_shelf_remove(&arena->shelf, mr_shelf_find(&arena->shelf, block->start));
+        (void)mr_arena_give(arena, space, block);
+    }
+}

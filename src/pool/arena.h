@@ -22,6 +22,10 @@ enum {
     MR_ZONES
 };
 
+enum {
+    MR_BAYS = 16
+};
+
 /* Equal to no stream argument. */
 #define MR_NO_KEY ((moor_stream *)MR_RAW_BIT)
 
@@ -49,6 +53,9 @@ typedef struct mr_arena {
     uint64_t last_tick;  /* covers all work on the free ranges */
     uint64_t floor_tick; /* covers the frees that stamped no page */
     mr_zone zones[MR_ZONES];
+    bool parks;      /* see parking.h */
+    unsigned parked; /* a bit for each bay in use */
+    mr_block *bays[MR_BAYS];
 
     struct mr_heap *heap;
     bool finished_only;
@@ -69,9 +76,14 @@ typedef struct mr_arena {
     uint64_t allocations_seen;
 } mr_arena;
 
+/* Finishes the frees of all parked blocks. */
+void mr_arena_unpark(mr_arena *arena);
+
 MR_INLINE void mr_arena_lock(mr_arena *arena)
 {
     mr_spin_lock(&arena->shelf.lock);
+    if (MR_UNLIKELY(arena->parked != 0))
+        mr_arena_unpark(arena);
 }
 
 MR_INLINE void mr_arena_unlock(mr_arena *arena)
@@ -96,6 +108,15 @@ mr_space *mr_arena_space(const mr_arena *arena, uintptr_t address);
 
 void mr_zone_remember(mr_arena *arena, mr_zone *zone, uintptr_t address);
 
+MR_INLINE void mr_arena_count_block(mr_arena *arena, size_t asked, size_t size)
+{
+    arena->allocations++;
+    arena->requested += asked;
+    arena->rounded += size;
+    arena->peak_requested = mr_max(arena->peak_requested, arena->requested);
+    arena->peak_rounded = mr_max(arena->peak_rounded, arena->rounded);
+}
+
 /* Makes a taken range a live block. The shelf must have room. */
 MR_INLINE void mr_arena_list(mr_arena *arena, mr_zone *zone, mr_block *block, size_t asked,
                              mr_note *note)
@@ -106,11 +127,7 @@ MR_INLINE void mr_arena_list(mr_arena *arena, mr_zone *zone, mr_block *block, si
         mr_zone_remember(arena, zone, start);
     mr_shelf_add(&arena->shelf, block, asked, note);
     mr_starts_add(zone->recent_starts, start - zone->recent_base, size);
-    arena->allocations++;
-    arena->requested += asked;
-    arena->rounded += size;
-    arena->peak_requested = mr_max(arena->peak_requested, arena->requested);
-    arena->peak_rounded = mr_max(arena->peak_rounded, arena->rounded);
+    mr_arena_count_block(arena, asked, size);
 }
 
 /* Makes a live block a taken range again. */

@@ -60,6 +60,9 @@ static void set_keys(mr_arena *arena)
     MR_STORE(arena->alloc_key, heap->pool.bias != 0 && heap->guards == 0 ? key : MR_NO_KEY);
     bool general = heap->cache_limit != 0 || (arena->finished_only && key != MOOR_STREAM_IDLE);
     arena->free_key = general ? MR_NO_KEY : key;
+    /* Not in a fixed pool, whose offsets would then depend on who else takes the lock. */
+    arena->parks = key == MOOR_STREAM_IDLE && heap->kind != MOOR_DEVICE &&
+                   heap->policy == &mr_segmented_policy;
     if (heap->exact && !arena->counted) {
         arena->counted = true;
         mr_heap_count_live(heap, (ptrdiff_t)arena->requested, (ptrdiff_t)arena->rounded);

@@ -23,7 +23,7 @@ bool mr_free_hinted(mr_commons *commons, uintptr_t address, moor_stream *argumen
     if (arena == NULL || !mr_spin_try(&arena->shelf.lock))
         return false;
     if (MR_LIKELY(MR_LOAD(space->home) == arena && mr_region_holds(&space->region, address)))
-        return mr_free_locked(arena, space, address, argument);
+        return mr_free_locked(arena, space, address, argument, arena->parks);
     mr_arena_unlock(arena);
     return false;
 }

@@ -4,6 +4,7 @@
 #define MR_POOL_HIT_H
 
 #include "pool/heap.h"
+#include "pool/parking.h"
 
 MR_INLINE bool mr_alloc_hit(moor_pool *pool, size_t size, moor_stream *argument, void **pointer)
 {
@@ -22,8 +23,16 @@ MR_INLINE bool mr_alloc_hit(moor_pool *pool, size_t size, moor_stream *argument,
         return false;
     mr_range *range = NULL;
     if (MR_LIKELY(arena->alloc_key == argument && arena->shelf.pool == pool &&
-                  zone->ranges.spare != NULL && mr_shelf_has_room(&arena->shelf)))
-        range = mr_ranges_find(&zone->ranges, rounded);
+                  mr_shelf_has_room(&arena->shelf))) {
+        if (argument == MOOR_STREAM_IDLE &&
+            (range = mr_take_parked(arena, size, rounded)) != NULL) {
+            *pointer = (void *)range->start;
+            mr_arena_unlock(arena);
+            return true;
+        }
+        if (MR_LIKELY(zone->ranges.spare != NULL))
+            range = mr_ranges_find(&zone->ranges, rounded);
+    }
     if (MR_UNLIKELY(range == NULL)) {
         mr_arena_unlock(arena);
         return false;
@@ -40,7 +49,7 @@ void mr_free_fencing(mr_arena *arena, mr_space *space, mr_range *range);
 
 /* Enters with the arena's lock held, and leaves without it. */
 MR_INLINE bool mr_free_locked(mr_arena *arena, mr_space *space, uintptr_t address,
-                              moor_stream *argument)
+                              moor_stream *argument, bool may_park)
 {
     mr_block **link = mr_shelf_find(&arena->shelf, address);
     mr_block *block = *link;
@@ -48,6 +57,10 @@ MR_INLINE bool mr_free_locked(mr_arena *arena, mr_space *space, uintptr_t addres
                     MR_LOAD(arena->stream->care) > MR_CARE_FENCING)) {
         mr_arena_unlock(arena);
         return false;
+    }
+    if (may_park && mr_park(arena, space, block)) {
+        mr_arena_unlock(arena);
+        return true;
     }
     mr_arena_unlist(arena, space, link);
     arena->last_tick = mr_stream_now(arena->stream);
@@ -76,7 +89,7 @@ MR_INLINE bool mr_free_hit(mr_commons *commons, uintptr_t address, moor_stream *
         return mr_free_hinted(commons, address, argument);
     mr_arena *arena = mr_arena_of(&space->region);
     return MR_LIKELY(mr_spin_try(&arena->shelf.lock)) &&
-           mr_free_locked(arena, space, address, argument);
+           mr_free_locked(arena, space, address, argument, false);
 }
 
 #endif

@@ -54,7 +54,7 @@ MR_INLINE outcome read_block(const mr_shelf *shelf, uintptr_t start, uintptr_t a
     found->kind = found->pageable ? MOOR_HOST : MR_LOAD(shelf->kind);
     found->device = MR_LOAD(shelf->device);
     if (MR_UNLIKELY((int64_t)found->sequence <= 0 || !unchanged(found)))
-        return CHANGED;
+        return found->sequence == MR_PARKED && unchanged(found) ? ABSENT : CHANGED;
     return address - start < found->rounded ? FOUND : ABSENT;
 }
 

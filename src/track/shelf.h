@@ -16,6 +16,9 @@ typedef mr_range mr_block;
 /* Shelves draw sequence numbers in runs of this many, so that they share no counter. */
 #define MR_SEQUENCE_RUN ((uint64_t)1 << 20)
 
+/* The sequence of a block that is freed but still on the shelf; see pool/parking.h. */
+#define MR_PARKED UINT64_MAX
+
 typedef struct mr_shelf {
     /* Read by lookups, and seldom written. `kind` and `device` change only while no block is
      * live, and so does `pool`, but for passing from a released private pool to its parent and

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from harness.bench import Bench
-from harness.figures import GIB, MIB, MISSING, least, median, most, show, spread
+from harness.figures import GIB, KIB, MIB, MISSING, least, median, most, show, spread
 from harness.process import Answer, answer_of, answers_of
 
 PYTORCH_PROGRAM = "bench_pinned_pytorch"
@@ -108,27 +108,32 @@ def _locked(bench: Bench) -> None:
 
 
 def _warm(bench: Bench) -> None:
-    ours = answers_of([bench.programs.path("bench_pinned"), "warm"])
-    theirs: list[Answer] = [{"unused": MISSING, "used": MISSING}] * len(ours)
+    programs = {"moorage": ["bench_pinned", "warm"]}
     if PYTORCH_PROGRAM in bench.programs.targets:
-        with bench.results.guard("PyTorch's host allocator"):
-            theirs = answers_of([bench.programs.path(PYTORCH_PROGRAM)])
-    bench.results.samples["pinned warm"] = {"moorage": ours, "pytorch": theirs}
-    pairs = list(zip(ours, theirs, strict=True))
+        programs["pytorch"] = [PYTORCH_PROGRAM]
+    runs: dict[str, list[Answer]] = {"moorage": [], "pytorch": []}
+    for _ in range(bench.repeats):
+        for name, (program, *words) in programs.items():
+            with bench.results.guard(f"warm pinned blocks, {name}"):
+                runs[name] += answers_of([bench.programs.path(program), *words])
+    bench.results.samples["pinned warm"] = runs
+    sizes = sorted({each["size"] for each in runs["moorage"]})
+
+    def figure(name: str, key: str, size: int) -> float:
+        return median(each[key] for each in runs[name] if each["size"] == size)
+
+    columns = [(name, key) for key in ("unused", "used") for name in runs]
     bench.results.table(
-        "A warm pinned allocation and free: ns",
-        ["KiB", "moorage, unused", "pytorch, unused", "moorage, used", "pytorch, used"],
+        f"A warm pinned allocation and free: ns (median of {bench.repeats})",
+        ["KiB", *(f"{name}, {key}" for name, key in columns)],
         [
-            [
-                str(pair[0]["size"] // 1024),
-                *(show(each[key], ".0f") for key in ("unused", "used") for each in pair),
-            ]
-            for pair in pairs
+            [str(size // KIB), *(show(figure(name, key, size), ".0f") for name, key in columns)]
+            for size in sizes
         ],
     )
     for key, bound in (("unused", 3), ("used", 1)):
         bench.results.at_least(
             f"pinned: times faster than PyTorch, {key} block, worst size",
             bound,
-            least(peer[key] / own[key] for own, peer in pairs),
+            least(figure("pytorch", key, size) / figure("moorage", key, size) for size in sizes),
         )
