@@ -4,6 +4,7 @@
 
 #include "base/kind.h"
 #include "base/status.h"
+#include "copy/copier.h"
 #include "pin/holds.h"
 #include "pool/heap.h"
 
@@ -19,6 +20,7 @@ struct moor_context {
      * while the host waits for a device. */
     mr_mutex holds_lock;
     mr_holds holds;
+    mr_copier copier;
     bool changing_sleep; /* a sleep or wake is under way */
     /* Guards adding to the clients, which are read without it. Innermost. */
     mr_mutex clients_lock;
