@@ -68,25 +68,34 @@ static moor_status meter_free(mr_backend *backend, int device, moor_kind kind, u
     return status;
 }
 
-static moor_status meter_page_create(mr_backend *backend, int device, size_t size,
-                                     mr_page_handle *page)
+/* Notes a new handle for `size` bytes, or else releases it. */
+static moor_status keep_page(mr_backend *backend, int device, size_t size, mr_page_handle page)
 {
     meter *m = meter_of(backend);
     page_record *record = mr_meta_alloc(sizeof *record);
-    if (record == NULL)
-        return MOOR_ERR_OUT_OF_MEMORY;
-    *record = (page_record){.size = size, .holds = 1};
-    moor_status status = PASS(backend, page_create, device, size, page);
-    if (status == MOOR_OK) {
-        status = mr_range_map_insert(&m->handles, *page, record);
-        if (status != MOOR_OK)
-            (void)PASS(backend, page_release, device, *page);
-    }
-    if (status == MOOR_OK)
-        add_physical(m, size);
-    else
+    if (record == NULL || mr_range_map_insert(&m->handles, page, record) != MOOR_OK) {
+        (void)PASS(backend, page_release, device, page);
         mr_meta_free(record);
-    return status;
+        return MOOR_ERR_OUT_OF_MEMORY;
+    }
+    *record = (page_record){.size = size, .holds = 1};
+    add_physical(m, size);
+    return MOOR_OK;
+}
+
+static moor_status meter_page_create(mr_backend *backend, int device, size_t size,
+                                     mr_page_handle *page)
+{
+    moor_status status = PASS(backend, page_create, device, size, page);
+    return status == MOOR_OK ? keep_page(backend, device, size, *page) : status;
+}
+
+/* The memory is the exporter's. */
+static moor_status meter_page_import(mr_backend *backend, int device, mr_page_file file,
+                                     size_t size, mr_page_handle *page)
+{
+    moor_status status = PASS(backend, page_import, device, file, size, page);
+    return status == MOOR_OK ? keep_page(backend, device, 0, *page) : status;
 }
 
 static moor_status meter_page_release(mr_backend *backend, int device, mr_page_handle page)
@@ -187,6 +196,29 @@ static moor_status meter_set_access(mr_backend *backend, int device, uintptr_t a
                                     uint64_t devices)
 {
     return PASS(backend, set_access, device, address, size, devices);
+}
+
+static moor_status meter_page_export(mr_backend *backend, int device, mr_page_handle page,
+                                     mr_page_file *file)
+{
+    return PASS(backend, page_export, device, page, file);
+}
+
+static moor_status meter_ipc_export(mr_backend *backend, int device, uintptr_t address,
+                                    mr_ipc_handle *handle)
+{
+    return PASS(backend, ipc_export, device, address, handle);
+}
+
+static moor_status meter_ipc_open(mr_backend *backend, int device, const mr_ipc_handle *handle,
+                                  uintptr_t *address)
+{
+    return PASS(backend, ipc_open, device, handle, address);
+}
+
+static moor_status meter_ipc_close(mr_backend *backend, int device, uintptr_t address)
+{
+    return PASS(backend, ipc_close, device, address);
 }
 
 static int meter_device_node(mr_backend *backend, int device)
@@ -316,6 +348,11 @@ static const mr_backend_ops metered = {
     .map = meter_map,
     .unmap = meter_unmap,
     .set_access = meter_set_access,
+    .page_export = meter_page_export,
+    .page_import = meter_page_import,
+    .ipc_export = meter_ipc_export,
+    .ipc_open = meter_ipc_open,
+    .ipc_close = meter_ipc_close,
     .device_node = meter_device_node,
     .pointer_facts = meter_pointer_facts,
     .host_register = meter_host_register,

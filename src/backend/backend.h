@@ -29,6 +29,16 @@ typedef struct mr_device_facts {
     size_t granularity; /* of pages and mappings, a power of two; 0 if the device cannot map */
 } mr_device_facts;
 
+/* A page as another process can get it: a descriptor, and where in that the page lies. */
+typedef struct mr_page_file {
+    int fd;
+    uint64_t offset;
+} mr_page_file;
+
+typedef struct mr_ipc_handle {
+    unsigned char bytes[64];
+} mr_ipc_handle;
+
 typedef enum mr_memory_type {
     MR_MEMORY_PAGEABLE, /* or unknown to the driver */
     MR_MEMORY_PINNED,
@@ -95,6 +105,20 @@ typedef struct mr_backend_ops {
     /* Lets each device whose bit is set in `devices` read and write. */
     moor_status (*set_access)(mr_backend *backend, int device, uintptr_t address, size_t size,
                               uint64_t devices);
+
+    /* Sharing; MOOR_ERR_UNSUPPORTED where the device cannot. A descriptor is the caller's to close
+     * on both sides. An imported page is mapped and released like any other. */
+    moor_status (*page_export)(mr_backend *backend, int device, mr_page_handle page,
+                               mr_page_file *file);
+    moor_status (*page_import)(mr_backend *backend, int device, mr_page_file file, size_t size,
+                               mr_page_handle *page);
+    /* The same for a whole `alloc` of device memory, which must outlast every open. Opening it
+     * again may give the same address, counted. The exporting process may be unable to open it. */
+    moor_status (*ipc_export)(mr_backend *backend, int device, uintptr_t address,
+                              mr_ipc_handle *handle);
+    moor_status (*ipc_open)(mr_backend *backend, int device, const mr_ipc_handle *handle,
+                            uintptr_t *address);
+    moor_status (*ipc_close)(mr_backend *backend, int device, uintptr_t address);
 
     /* The NUMA node nearest to a device, or -1 if unknown. Any device; creates no context. */
     int (*device_node)(mr_backend *backend, int device);

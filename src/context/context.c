@@ -17,6 +17,7 @@ static moor_status open_with(mr_backend *backend, const mr_settings *settings,
         mr_meta_free(context);
         return status;
     }
+    mr_imports_init(&context->imports, &context->commons);
     mr_process_list(context);
     *opened = context;
     return MOOR_OK;
@@ -51,10 +52,13 @@ moor_status moor_close(moor_context *context)
     MR_SKIP_FORKED(&context->commons);
     if (context->is_default)
         return mr_fail(MOOR_ERR_INVALID, "the default context lasts as long as the process");
+    mr_broker_stop(&context->broker);
     mr_process_unlist(context);
     mr_backend *backend = context->commons.backend;
     moor_status status = mr_commons_quiesce(&context->commons, mr_context_held_devices(context));
     status = mr_first_failure(status, mr_context_abandon_holds(context));
+    size_t imports = 0;
+    status = mr_first_failure(status, mr_imports_clear(&context->imports, NULL, &imports));
     status = mr_first_failure(status, mr_commons_destroy(&context->commons));
     if (context->owns_backend)
         backend->ops->close(backend);

@@ -6,6 +6,8 @@
 #include "base/status.h"
 #include "pin/holds.h"
 #include "pool/heap.h"
+#include "share/broker.h"
+#include "share/imports.h"
 
 struct moor_context {
     mr_commons commons;
@@ -22,6 +24,8 @@ struct moor_context {
     /* Guards adding to the clients, which are read without it. Innermost. */
     mr_mutex clients_lock;
     struct moor_client *clients; /* oldest first */
+    mr_broker broker;
+    mr_imports imports;
 };
 
 /* In a child of fork, these return from a public call on the parent's commons: the first with

@@ -20,19 +20,25 @@ static bool blind_to_forks;
 static void before_fork(void)
 {
     mr_mutex_lock(&contexts_lock);
+    for (moor_context *context = contexts; context != NULL; context = context->next)
+        mr_broker_before_fork(&context->broker);
 }
 
 static void in_parent(void)
 {
+    for (moor_context *context = contexts; context != NULL; context = context->next)
+        mr_broker_after_fork(&context->broker, false);
     mr_mutex_unlock(&contexts_lock);
 }
 
-/* No lock of a context is taken for a fork, since some are held across driver calls that last for
+/* No lock of a pool is taken for a fork, since some are held across driver calls that last for
  * seconds. So the child's copy may be in any state, and all that it may do is refuse. */
 static void in_child(void)
 {
-    for (moor_context *context = contexts; context != NULL; context = context->next)
+    for (moor_context *context = contexts; context != NULL; context = context->next) {
         mr_commons_forsake(&context->commons);
+        mr_broker_after_fork(&context->broker, true);
+    }
     mr_pins_forsake_all();
     default_lock = (mr_mutex){0};
     mr_mutex_unlock(&contexts_lock);

@@ -249,6 +249,7 @@ void mr_arena_abandon(mr_arena *arena)
         if (block->link != NULL)
             mr_note_release(shelf, block->link);
     }
+    shelf->exported = 0;
     mr_pending_abandon(arena);
     mr_arena_unlock(arena);
 }

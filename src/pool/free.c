@@ -75,7 +75,7 @@ static moor_stream *timeline_for(moor_stream *stream, const mr_arena *arena)
 }
 
 /* What a free must wait for beyond its declared uses. Returns how many. */
-static size_t streams_to_await(const mr_arena *arena, moor_stream *given,
+static size_t streams_to_await(const mr_arena *arena, moor_stream *given, bool exported,
                                moor_stream *streams[MR_MARKS_OF_A_FREE])
 {
     const moor_pool *pool = arena->shelf.pool;
@@ -85,7 +85,8 @@ static size_t streams_to_await(const mr_arena *arena, moor_stream *given,
     /* The host writes to such memory at once, so a later capture may not have it either. */
     if (arena->heap->kind != MOOR_DEVICE && mr_pool_is_private(pool) && MR_LOAD(pool->holds) != 0)
         own = pool->graphs;
-    if ((own != arena->stream || arena->finished_only) && MR_LOAD(own->type) != MR_STREAM_IDLE)
+    if ((own != arena->stream || arena->finished_only || exported) &&
+        MR_LOAD(own->type) != MR_STREAM_IDLE)
         streams[count++] = own;
     if (other != own && MR_LOAD(other->type) != MR_STREAM_IDLE)
         streams[count++] = other;
@@ -172,11 +173,13 @@ static void release(mr_space *space, mr_block **link, moor_stream *given, bool i
     mr_block *block = *link;
     mr_note *note = block->link;
     moor_stream *streams[MR_MARKS_OF_A_FREE];
-    size_t count = idle ? 0 : streams_to_await(arena, given, streams);
+    bool exported = mr_note_exported(note);
+    size_t count = idle ? 0 : streams_to_await(arena, given, exported, streams);
+    arena->shelf.exported -= exported;
     if (arena->counted)
         mr_heap_count_live(arena->heap, -(ptrdiff_t)mr_block_asked(block), -(ptrdiff_t)block->size);
     mr_arena_unlist(arena, space, link);
-    if (note != NULL && (idle || note->mark_count == 0)) {
+    if (note != NULL && (idle || (note->mark_count == 0 && !exported))) {
         mr_note_release(&arena->shelf, note);
         note = NULL;
     }

@@ -128,6 +128,12 @@ void mr_pending_reclaim(mr_heap *heap, mr_reach reach)
     (void)sweep(heap);
 }
 
+/* Another process is in no stream's order, so what it could reach waits for the work to finish. */
+static bool was_exported(const mr_block *block)
+{
+    return (block->flags & NOTED) != 0 && mr_note_exported(block->link);
+}
+
 /* Notes in `passed` how far the request's stream now comes after each of the block's. */
 static bool wait_for_marks(mr_request *request, const mr_block *block, mr_awaited *passed)
 {
@@ -167,7 +173,7 @@ bool mr_pending_wait(mr_request *request, mr_block ***cursor)
     mr_arena_lock(arena);
     mr_block **link = *cursor;
     while (*link != NULL &&
-           !(all_marks(*link, mr_stream_waitable) &&
+           !(!was_exported(*link) && all_marks(*link, mr_stream_waitable) &&
              (hard || mr_arena_space(arena, (*link)->start)->zone == request->zone)))
         link = &(*link)->next;
     const mr_block *block = *link;
@@ -180,7 +186,7 @@ bool mr_pending_wait(mr_request *request, mr_block ***cursor)
     finish(arena, unqueue(arena, link));
     /* Within the same hold of the lock, so that no mark is of a later life of those streams. */
     for (mr_block **later = link; *later != NULL;) {
-        if (comes_after(request, &passed, *later))
+        if (!was_exported(*later) && comes_after(request, &passed, *later))
             finish(arena, unqueue(arena, later));
         else
             later = &(*later)->next;

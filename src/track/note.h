@@ -21,7 +21,8 @@ typedef struct mr_label {
 
 typedef struct mr_note {
     mr_label label;
-    size_t children; /* regions that lie inside the block */
+    size_t children;    /* regions that lie inside the block */
+    uint64_t secret[2]; /* of its ticket (share.h), or zero; it stays while the block is pending */
     /* While the block is live, the further streams that use it. Once it is freed, all that it
      * waits for. The array stays with the note when that is recycled. */
     mr_mark *marks;
@@ -30,6 +31,12 @@ typedef struct mr_note {
     struct mr_note *next_spare;
     struct mr_note *next_made;
 } mr_note;
+
+/* `note` may be NULL. */
+static inline bool mr_note_exported(const mr_note *note)
+{
+    return note != NULL && note->secret[0] != 0;
+}
 
 /* Refuses a name that does not end within its array. */
 moor_status mr_label_check(const moor_label *label);

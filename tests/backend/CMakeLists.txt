@@ -1,7 +1,7 @@
 # A libcuda.so.1 in a folder of its own. A function given after the name is left out of it.
 function(add_stand_in name)
   add_library(${name} SHARED stand_in/context.c stand_in/copy.c stand_in/memory.c
-    stand_in/pin.c stand_in/stream.c)
+    stand_in/pin.c stand_in/share.c stand_in/stream.c)
   set_target_properties(${name} PROPERTIES OUTPUT_NAME cuda SOVERSION 1
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${name})
   target_link_libraries(${name} PRIVATE moorage_internal)

@@ -15,6 +15,8 @@
     X(mr_cu_capture_status, unsigned, CUstreamCaptureStatus)                                       \
     X(mr_cu_capture_mode, unsigned, CUstreamCaptureMode)                                           \
     X(mr_cu_granularity_kind, unsigned, CUmemAllocationGranularity_flags)                          \
+    X(mr_cu_handle_type, unsigned, CUmemAllocationHandleType)                                      \
+    X(mr_cu_ipc_handle, struct mr_cu_ipc_handle, CUipcMemHandle)                                   \
     X(mr_cu_address, unsigned long long, CUdeviceptr)                                              \
     X(mr_cu_page, unsigned long long, CUmemGenericAllocationHandle)                                \
     X(mr_cu_context, struct mr_cu_context_tag *, CUcontext)                                        \
@@ -55,6 +57,10 @@ struct mr_cu_page_properties {
     unsigned char compression;
     unsigned char rdma_capable;
     unsigned char unused[6];
+};
+
+struct mr_cu_ipc_handle {
+    char bytes[64];
 };
 
 struct mr_cu_access {
@@ -103,6 +109,7 @@ struct mr_cu_copy_attributes {
     X(MR_CU_MODE_RELAXED, 2, CU_STREAM_CAPTURE_MODE_RELAXED)                                       \
     X(MR_CU_PAGE_RESIDENT, 1, CU_MEM_ALLOCATION_TYPE_PINNED)                                       \
     X(MR_CU_HANDLE_FD, 1, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)                                \
+    X(MR_CU_IPC_LAZY_PEER, 1, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)                                  \
     X(MR_CU_ON_DEVICE, 1, CU_MEM_LOCATION_TYPE_DEVICE)                                             \
     X(MR_CU_READ_WRITE, 3, CU_MEM_ACCESS_FLAGS_PROT_READWRITE)                                     \
     X(MR_CU_LEAST_GRANULARITY, 0, CU_MEM_ALLOC_GRANULARITY_MINIMUM)                                \
@@ -172,6 +179,11 @@ enum {
     X(cuMemMap, (mr_cu_address, size_t, size_t, mr_cu_page, unsigned long long)) \
     X(cuMemUnmap, (mr_cu_address, size_t)) \
     X(cuMemSetAccess, (mr_cu_address, size_t, const mr_cu_access *, size_t)) \
+    X(cuMemExportToShareableHandle, (void *, mr_cu_page, mr_cu_handle_type, unsigned long long)) \
+    X(cuMemImportFromShareableHandle, (mr_cu_page *, void *, mr_cu_handle_type)) \
+    X(cuIpcGetMemHandle, (mr_cu_ipc_handle *, mr_cu_address)) \
+    X(cuIpcOpenMemHandle_v2, (mr_cu_address *, mr_cu_ipc_handle, unsigned)) \
+    X(cuIpcCloseMemHandle, (mr_cu_address)) \
     X(cuMemcpyHtoDAsync_v2, (mr_cu_address, const void *, size_t, mr_cu_stream)) \
     X(cuMemcpyDtoHAsync_v2, (void *, mr_cu_address, size_t, mr_cu_stream)) \
     X(cuMemcpyDtoDAsync_v2, (mr_cu_address, mr_cu_address, size_t, mr_cu_stream)) \

@@ -184,6 +184,18 @@ moor_status mr_cuda_unmap(mr_backend *backend, int device, uintptr_t address, si
 moor_status mr_cuda_set_access(mr_backend *backend, int device, uintptr_t address, size_t size,
                                uint64_t devices);
 
+/* ---- share.c ---- */
+
+moor_status mr_cuda_page_export(mr_backend *backend, int device, mr_page_handle page,
+                                mr_page_file *file);
+moor_status mr_cuda_page_import(mr_backend *backend, int device, mr_page_file file, size_t size,
+                                mr_page_handle *page);
+moor_status mr_cuda_ipc_export(mr_backend *backend, int device, uintptr_t address,
+                               mr_ipc_handle *handle);
+moor_status mr_cuda_ipc_open(mr_backend *backend, int device, const mr_ipc_handle *handle,
+                             uintptr_t *address);
+moor_status mr_cuda_ipc_close(mr_backend *backend, int device, uintptr_t address);
+
 /* ---- pin.c ---- */
 
 int mr_cuda_device_node(mr_backend *backend, int device);

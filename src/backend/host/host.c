@@ -111,6 +111,40 @@ static moor_status host_set_access(mr_backend *backend, int device, uintptr_t ad
     return mr_ram_set_access(address, size);
 }
 
+static moor_status no_ipc(void)
+{
+    return mr_fail(MOOR_ERR_UNSUPPORTED, "host: only a paged pool's blocks can be shared");
+}
+
+static moor_status host_page_export(mr_backend *backend, int device, mr_page_handle page,
+                                    mr_page_file *file)
+{
+    return mr_ram_page_export(ram_of(backend), page, file);
+}
+
+static moor_status host_page_import(mr_backend *backend, int device, mr_page_file file, size_t size,
+                                    mr_page_handle *page)
+{
+    return mr_ram_page_import(ram_of(backend), file, size, page);
+}
+
+static moor_status host_ipc_export(mr_backend *backend, int device, uintptr_t address,
+                                   mr_ipc_handle *handle)
+{
+    return no_ipc();
+}
+
+static moor_status host_ipc_open(mr_backend *backend, int device, const mr_ipc_handle *handle,
+                                 uintptr_t *address)
+{
+    return no_ipc();
+}
+
+static moor_status host_ipc_close(mr_backend *backend, int device, uintptr_t address)
+{
+    return no_ipc();
+}
+
 static int host_device_node(mr_backend *backend, int device)
 {
     return -1;
@@ -264,6 +298,11 @@ static const mr_backend_ops ops = {
     .map = host_map,
     .unmap = host_unmap,
     .set_access = host_set_access,
+    .page_export = host_page_export,
+    .page_import = host_page_import,
+    .ipc_export = host_ipc_export,
+    .ipc_open = host_ipc_open,
+    .ipc_close = host_ipc_close,
     .device_node = host_device_node,
     .pointer_facts = host_pointer_facts,
     .host_register = host_register,

@@ -12,15 +12,21 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* A GPU's, so that pools behave here as they do there. */
 #define GRANULARITY (2 * MR_MIB)
 #define PLACEHOLDER (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
-/* Its handle is its offset plus 1. */
+/* Imported pages are numbered from here, far above any offset. */
+#define FIRST_IMPORT ((uint64_t)1 << 63)
+
+/* Its handle is the start of its span plus 1. That is its offset, unless it is imported. */
 typedef struct page {
     mr_span span;
+    size_t size;
+    mr_page_file file; /* an imported page owns its descriptor, until it is released */
     size_t mappings;
     bool released;
 } page;
@@ -34,7 +40,7 @@ static moor_status os_failure(const char *call, size_t size)
 {
     char text[64];
     int error = errno;
-    bool exhausted = error == ENOMEM || error == ENOSPC || error == EFBIG;
+    bool exhausted = error == ENOMEM || error == ENOSPC || error == EFBIG || error == EMFILE;
     return mr_fail(exhausted ? MOOR_ERR_OUT_OF_MEMORY : MOOR_ERR_DRIVER,
                    "host: %s of %s failed: %s (errno %d)", call, MR_BYTES(size),
                    strerror_r(error, text, sizeof text), error);
@@ -178,6 +184,8 @@ static moor_status create_locked(mr_ram *ram, size_t size, mr_page_handle *handl
         return MOOR_ERR_OUT_OF_MEMORY;
     fresh->span.start = ram->file_end - size;
     fresh->span.end = ram->file_end;
+    fresh->size = size;
+    fresh->file = (mr_page_file){ram->file, fresh->span.start};
     mr_span_insert(&ram->pages, &fresh->span);
     ram->used += size;
     *handle = fresh->span.start + 1;
@@ -200,14 +208,20 @@ static moor_status find_page(const mr_ram *ram, mr_page_handle handle, page **fo
     return MOOR_OK;
 }
 
+static bool is_imported(const page *some)
+{
+    return some->span.start >= FIRST_IMPORT;
+}
+
 static void drop_if_unused(mr_ram *ram, page *old)
 {
     if (!old->released || old->mappings > 0)
         return;
-    size_t size = old->span.end - old->span.start;
+    size_t size = old->size;
     /* RAM that the kernel does not take back stays counted. */
-    if (getpid() == ram->owner && fallocate(ram->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                                            (off_t)old->span.start, (off_t)size) == 0)
+    if (!is_imported(old) && getpid() == ram->owner &&
+        fallocate(ram->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)old->span.start,
+                  (off_t)size) == 0)
         ram->used -= size;
     mr_span_remove(&ram->pages, &old->span);
     mr_meta_free(old);
@@ -220,9 +234,51 @@ moor_status mr_ram_page_release(mr_ram *ram, mr_page_handle handle)
     moor_status status = find_page(ram, handle, &found);
     if (status == MOOR_OK) {
         found->released = true;
+        if (is_imported(found))
+            (void)close(found->file.fd);
         drop_if_unused(ram, found);
     }
     return unlock(ram, status);
+}
+
+static moor_status duplicate(mr_page_file file, size_t size, mr_page_file *copy)
+{
+    int fd = fcntl(file.fd, F_DUPFD_CLOEXEC, 0);
+    if (fd < 0)
+        return os_failure("dup for a page", size);
+    *copy = (mr_page_file){fd, file.offset};
+    return MOOR_OK;
+}
+
+moor_status mr_ram_page_export(mr_ram *ram, mr_page_handle handle, mr_page_file *file)
+{
+    page *found;
+    (void)pthread_mutex_lock(&ram->lock);
+    moor_status status = find_page(ram, handle, &found);
+    return unlock(ram, status == MOOR_OK ? duplicate(found->file, found->size, file) : status);
+}
+
+moor_status mr_ram_page_import(mr_ram *ram, mr_page_file file, size_t size, mr_page_handle *handle)
+{
+    /* Touching a mapping past the end of its file would raise SIGBUS. */
+    struct stat facts;
+    if (fstat(file.fd, &facts) != 0 || file.offset > (uint64_t)facts.st_size ||
+        size > (uint64_t)facts.st_size - file.offset)
+        return mr_fail(MOOR_ERR_DRIVER, "host: descriptor %d holds no such page", file.fd);
+    page *fresh = mr_meta_alloc(sizeof *fresh);
+    moor_status status =
+        fresh != NULL ? duplicate(file, size, &fresh->file) : MOOR_ERR_OUT_OF_MEMORY;
+    if (status != MOOR_OK) {
+        mr_meta_free(fresh);
+        return status;
+    }
+    (void)pthread_mutex_lock(&ram->lock);
+    fresh->size = size;
+    fresh->span.start = FIRST_IMPORT + ram->imports++;
+    fresh->span.end = fresh->span.start + 1;
+    mr_span_insert(&ram->pages, &fresh->span);
+    *handle = fresh->span.start + 1;
+    return unlock(ram, MOOR_OK);
 }
 
 /* ---- Mappings ---- */
@@ -231,15 +287,14 @@ static moor_status map_locked(mr_ram *ram, uintptr_t address, size_t size, mr_pa
 {
     page *found;
     MR_TRY(find_page(ram, handle, &found));
-    if (size != found->span.end - found->span.start ||
-        mr_span_first(ram->mappings, address, address + size) != NULL)
+    if (size != found->size || mr_span_first(ram->mappings, address, address + size) != NULL)
         return mr_fail(MOOR_ERR_DRIVER,
                        "host: map at %#" PRIxPTR " of part of a page, or over a mapping", address);
     mapping *fresh = mr_meta_alloc(sizeof *fresh);
     if (fresh == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    if (mmap((void *)address, size, PROT_NONE, MAP_SHARED | MAP_FIXED, ram->file,
-             (off_t)found->span.start) == MAP_FAILED) {
+    if (mmap((void *)address, size, PROT_NONE, MAP_SHARED | MAP_FIXED, found->file.fd,
+             (off_t)found->file.offset) == MAP_FAILED) {
         moor_status status = os_failure("mmap", size);
         mr_meta_free(fresh);
         return status;

@@ -2,7 +2,7 @@
  *
  * Every page is a range of one sparse in-memory file, so that it can be mapped at several addresses
  * and thousands of pages take one descriptor. Offsets are never used twice: a page that goes leaves
- * a hole. */
+ * a hole. So an importer gets the whole file, and reads zeros where its exporter has let go. */
 #ifndef MR_BACKEND_HOST_RAM_H
 #define MR_BACKEND_HOST_RAM_H
 
@@ -21,6 +21,7 @@ typedef struct mr_ram {
     pthread_mutex_t lock;
     size_t used; /* by pages and allocations */
     uint64_t file_end;
+    uint64_t imports;  /* ever made */
     mr_span *pages;    /* by offset */
     mr_span *mappings; /* by address */
 } mr_ram;
@@ -35,6 +36,8 @@ moor_status mr_ram_reserve(size_t size, uintptr_t *address);
 moor_status mr_ram_unreserve(uintptr_t address, size_t size);
 moor_status mr_ram_page_create(mr_ram *ram, size_t size, mr_page_handle *handle);
 moor_status mr_ram_page_release(mr_ram *ram, mr_page_handle handle);
+moor_status mr_ram_page_export(mr_ram *ram, mr_page_handle handle, mr_page_file *file);
+moor_status mr_ram_page_import(mr_ram *ram, mr_page_file file, size_t size, mr_page_handle *handle);
 moor_status mr_ram_map(mr_ram *ram, uintptr_t address, size_t size, mr_page_handle handle);
 moor_status mr_ram_unmap(mr_ram *ram, uintptr_t address, size_t size);
 moor_status mr_ram_set_access(uintptr_t address, size_t size);

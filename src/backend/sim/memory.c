@@ -161,18 +161,41 @@ moor_status mr_sim_alloc(mr_sim *sim, int device, moor_kind kind, size_t size, u
 moor_status mr_sim_free(mr_sim *sim, int device, moor_kind kind, uintptr_t address, size_t size)
 {
     mr_sim_region *region = (mr_sim_region *)mr_span_exact(sim->regions, address, size);
-    if (region == NULL || region->is_mapping || region->registrant != MR_SIM_NO_REGISTRATION ||
+    if (region == NULL || region->is_mapping || region->opens != 0 ||
+        region->registrant != MR_SIM_NO_REGISTRATION ||
         kind != (region->page != NULL ? MOOR_DEVICE : MOOR_PINNED) ||
         (region->page != NULL && region->page->device != device))
         return mr_sim_refuse(sim, MR_SIM_RULE,
                              "free of %zu bytes at %#" PRIxPTR
                              ", which is no allocation of kind %d on device %d",
                              size, address, (int)kind, device);
+    if (region->page != NULL && region->page->opened != NULL)
+        mr_sim_flag(sim, MR_SIM_UNMAPPED, "free of %#" PRIxPTR " while it is open by IPC", address);
     mr_sim_expect_unused(sim, region, "free");
     drop_region(sim, region);
     if (kind == MOOR_DEVICE)
         mr_sim_return_addresses(sim, address, size);
     return MOOR_OK;
+}
+
+moor_status mr_sim_add_view(mr_sim *sim, mr_sim_page *page, mr_sim_region **view)
+{
+    uintptr_t address = 0;
+    MR_TRY(mr_sim_take_addresses(sim, page->size, &address));
+    *view = mr_sim_new(sim, sizeof **view);
+    if (*view == NULL)
+        return mr_sim_no_memory();
+    (*view)->page = page;
+    page->holders++;
+    add_region(sim, *view, address, page->size);
+    return MOOR_OK;
+}
+
+void mr_sim_drop_view(mr_sim *sim, mr_sim_region *view)
+{
+    mr_sim_expect_unused(sim, view, "ipc_close");
+    mr_sim_return_addresses(sim, view->span.start, view->page->size);
+    drop_region(sim, view);
 }
 
 /* ---- Mapping ---- */

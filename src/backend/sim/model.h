@@ -302,6 +302,15 @@ moor_status mr_sim_unmap(mr_sim *sim, uintptr_t address, size_t size);
 moor_status mr_sim_set_access(mr_sim *sim, uintptr_t address, size_t size, uint64_t devices);
 void mr_sim_memory_destroy(mr_sim *sim);
 
+/* ---- share.c: the backend's operations of the same names ---- */
+
+moor_status mr_sim_page_export(mr_sim *sim, mr_page_handle page, mr_page_file *file);
+moor_status mr_sim_page_import(mr_sim *sim, mr_page_file file, mr_page_handle *page);
+moor_status mr_sim_ipc_export(mr_sim *sim, uintptr_t address, mr_ipc_handle *handle);
+moor_status mr_sim_ipc_open(mr_sim *sim, int device, const mr_ipc_handle *handle,
+                            uintptr_t *address);
+moor_status mr_sim_ipc_close(mr_sim *sim, uintptr_t address);
+
 /* ---- pin.c. `ours` is false for another library's registration. ---- */
 
 moor_status mr_sim_register(mr_sim *sim, int device, uintptr_t address, size_t size, bool read_only,

@@ -19,6 +19,11 @@ const char *mr_sim_op_name(mr_sim_op op)
         [MR_SIM_OP_MAP] = "map",
         [MR_SIM_OP_UNMAP] = "unmap",
         [MR_SIM_OP_SET_ACCESS] = "set_access",
+        [MR_SIM_OP_PAGE_EXPORT] = "page_export",
+        [MR_SIM_OP_PAGE_IMPORT] = "page_import",
+        [MR_SIM_OP_IPC_EXPORT] = "ipc_export",
+        [MR_SIM_OP_IPC_OPEN] = "ipc_open",
+        [MR_SIM_OP_IPC_CLOSE] = "ipc_close",
         [MR_SIM_OP_DEVICE_NODE] = "device_node",
         [MR_SIM_OP_POINTER_FACTS] = "pointer_facts",
         [MR_SIM_OP_HOST_REGISTER] = "host_register",
@@ -218,6 +223,36 @@ static moor_status sim_set_access(mr_backend *backend, int device, uintptr_t add
     OPERATION(MR_SIM_OP_SET_ACCESS, device, mr_sim_set_access(sim, address, size, devices));
 }
 
+static moor_status sim_page_export(mr_backend *backend, int device, mr_page_handle page,
+                                   mr_page_file *file)
+{
+    OPERATION(MR_SIM_OP_PAGE_EXPORT, device, mr_sim_page_export(sim, page, file));
+}
+
+static moor_status sim_page_import(mr_backend *backend, int device, mr_page_file file, size_t size,
+                                   mr_page_handle *page)
+{
+    (void)size;
+    OPERATION(MR_SIM_OP_PAGE_IMPORT, device, mr_sim_page_import(sim, file, page));
+}
+
+static moor_status sim_ipc_export(mr_backend *backend, int device, uintptr_t address,
+                                  mr_ipc_handle *handle)
+{
+    OPERATION(MR_SIM_OP_IPC_EXPORT, device, mr_sim_ipc_export(sim, address, handle));
+}
+
+static moor_status sim_ipc_open(mr_backend *backend, int device, const mr_ipc_handle *handle,
+                                uintptr_t *address)
+{
+    OPERATION(MR_SIM_OP_IPC_OPEN, device, mr_sim_ipc_open(sim, device, handle, address));
+}
+
+static moor_status sim_ipc_close(mr_backend *backend, int device, uintptr_t address)
+{
+    OPERATION(MR_SIM_OP_IPC_CLOSE, device, mr_sim_ipc_close(sim, address));
+}
+
 static int sim_device_node(mr_backend *backend, int device)
 {
     mr_sim *sim = (mr_sim *)backend;
@@ -361,6 +396,11 @@ const mr_backend_ops mr_sim_ops = {
     .map = sim_map,
     .unmap = sim_unmap,
     .set_access = sim_set_access,
+    .page_export = sim_page_export,
+    .page_import = sim_page_import,
+    .ipc_export = sim_ipc_export,
+    .ipc_open = sim_ipc_open,
+    .ipc_close = sim_ipc_close,
     .device_node = sim_device_node,
     .pointer_facts = sim_pointer_facts,
     .host_register = sim_host_register,

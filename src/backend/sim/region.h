@@ -10,7 +10,8 @@ typedef struct mr_sim_page {
     size_t size;
     size_t holders; /* its handle, and each region */
     mr_sim_shadow shadow;
-    mr_span *chunks; /* its bytes */
+    mr_span *chunks;              /* its bytes */
+    struct mr_sim_region *opened; /* where ipc_open has put it, or NULL */
 } mr_sim_page;
 
 /* A physical byte: an offset in a page or, with no page, a host address. */
@@ -30,6 +31,7 @@ typedef struct mr_sim_region {
     mr_span span;
     mr_sim_page *page; /* NULL for pinned memory */
     bool is_mapping;
+    size_t opens;       /* if it is what ipc_open gave */
     uint64_t access;    /* of a mapping: the devices that may use it */
     mr_sim_clock users; /* the work that has used these addresses */
 
@@ -52,6 +54,9 @@ typedef struct mr_sim_alias {
 
 moor_status mr_sim_take_addresses(mr_sim *sim, size_t size, uintptr_t *address);
 void mr_sim_return_addresses(mr_sim *sim, uintptr_t address, size_t size);
+/* All of an allocation's page, at addresses of its own. */
+moor_status mr_sim_add_view(mr_sim *sim, mr_sim_page *page, mr_sim_region **view);
+void mr_sim_drop_view(mr_sim *sim, mr_sim_region *view);
 /* Counts a violation unless the host has seen all of the region's users finish. */
 void mr_sim_expect_unused(mr_sim *sim, const mr_sim_region *region, const char *call);
 

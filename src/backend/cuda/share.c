@@ -1,0 +1,65 @@
+/* Pages and allocations across processes. Relaxed, like the rest of memory's calls. */
+#include "backend/cuda/driver.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+_Static_assert(sizeof(mr_cu_ipc_handle) == sizeof(mr_ipc_handle), "the handle is kept whole");
+
+moor_status mr_cuda_page_export(mr_backend *backend, int device, mr_page_handle page,
+                                mr_page_file *file)
+{
+    const mr_cuda_device *state = &((mr_cuda *)backend)->devices[device];
+    int fd = -1;
+    if ((MR_LOAD(state->granted) & MR_CUDA_PAGE_SHAREABLE) == 0)
+        return mr_fail(MOOR_ERR_UNSUPPORTED,
+                       "the driver gives device %d no pages to share; use a segmented pool",
+                       device);
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    if (MR_CUDA_CALL(&visit, cuMemExportToShareableHandle, &fd, page, MR_CU_HANDLE_FD, 0)) {
+        (void)fcntl(fd, F_SETFD, FD_CLOEXEC);
+        *file = (mr_page_file){.fd = fd};
+    }
+    return mr_cuda_leave(&visit);
+}
+
+moor_status mr_cuda_page_import(mr_backend *backend, int device, mr_page_file file, size_t size,
+                                mr_page_handle *page)
+{
+    (void)size;
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    mr_cu_page imported = 0;
+    if (MR_CUDA_CALL(&visit, cuMemImportFromShareableHandle, &imported, (void *)(intptr_t)file.fd,
+                     MR_CU_HANDLE_FD))
+        *page = imported;
+    return mr_cuda_leave(&visit);
+}
+
+moor_status mr_cuda_ipc_export(mr_backend *backend, int device, uintptr_t address,
+                               mr_ipc_handle *handle)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    mr_cu_ipc_handle theirs = {0};
+    if (MR_CUDA_CALL(&visit, cuIpcGetMemHandle, &theirs, address))
+        memcpy(handle, &theirs, sizeof theirs);
+    return mr_cuda_leave(&visit);
+}
+
+moor_status mr_cuda_ipc_open(mr_backend *backend, int device, const mr_ipc_handle *handle,
+                             uintptr_t *address)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    mr_cu_ipc_handle theirs;
+    mr_cu_address start = 0;
+    memcpy(&theirs, handle, sizeof theirs);
+    if (MR_CUDA_CALL(&visit, cuIpcOpenMemHandle_v2, &start, theirs, MR_CU_IPC_LAZY_PEER))
+        *address = start;
+    return mr_cuda_leave(&visit);
+}
+
+moor_status mr_cuda_ipc_close(mr_backend *backend, int device, uintptr_t address)
+{
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    MR_CUDA_DO(&visit, cuIpcCloseMemHandle, address);
+    return mr_cuda_leave_teardown(&visit);
+}

@@ -1,0 +1,195 @@
+#include "share/export.h"
+
+#include "base/kind.h"
+#include "base/status.h"
+#include "pool/pending.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+/* A block that was live once its heap's supply lock was held. Until that is let go, its pages stay
+ * where they are even if it is freed. */
+typedef struct {
+    moor_info info;
+    mr_region *region;
+    mr_heap *heap;
+    const mr_space *space;
+    uint64_t secret[2];
+} visit;
+
+/* Keeps the heap from being destroyed, if it is still there. */
+static bool hold_heap(mr_commons *commons, const mr_heap *wanted)
+{
+    mr_mutex_lock(&commons->lock);
+    mr_heap *heap = commons->heaps;
+    while (heap != NULL && heap != wanted)
+        heap = heap->next;
+    if (heap != NULL)
+        heap->visitors++;
+    mr_mutex_unlock(&commons->lock);
+    return heap != NULL;
+}
+
+static void leave(const visit *block)
+{
+    mr_commons *commons = block->heap->commons;
+    mr_mutex_unlock(&block->heap->supply);
+    mr_mutex_lock(&commons->lock);
+    block->heap->visitors--;
+    mr_mutex_unlock(&commons->lock);
+}
+
+static bool still_live(visit *block)
+{
+    mr_shelf *shelf;
+    const mr_block *live = mr_region_lock_block(block->region, &block->info, &shelf);
+    if (live == NULL)
+        return false;
+    const mr_note *note = live->link;
+    for (size_t i = 0; i < MR_COUNT(block->secret); i++)
+        block->secret[i] = note != NULL ? note->secret[i] : 0;
+    block->space = mr_arena_space((mr_arena *)shelf, live->start);
+    mr_spin_unlock(&shelf->lock);
+    return true;
+}
+
+static moor_status enter(mr_commons *commons, uintptr_t address, unsigned below, visit *block)
+{
+    block->region = mr_tracker_find(&commons->tracker, address, below, &block->info);
+    if (block->region == NULL)
+        return mr_tracker_unknown(address);
+    if (block->info.pool == NULL)
+        return mr_fail(MOOR_ERR_WRONG_ORIGIN,
+                       "only a pool's block can be exported, and %p is in none", (void *)address);
+    block->heap = MR_LOAD(mr_arena_of(block->region)->heap);
+    if (!hold_heap(commons, block->heap))
+        return mr_tracker_unknown(address);
+    mr_mutex_lock(&block->heap->supply);
+    if (still_live(block))
+        return MOOR_OK;
+    leave(block);
+    return mr_tracker_unknown(address);
+}
+
+/* Packs as many as it has descriptors for; the importer asks again for the rest. */
+static moor_status pack_pages(const visit *block, size_t first, size_t most, mr_parcel *parcel)
+{
+    mr_backend *backend = block->heap->commons->backend;
+    mr_extent *const *extents = (mr_extent *const *)block->space->extents.items;
+    uintptr_t base = (uintptr_t)block->info.base;
+    size_t low = mr_space_index(block->space, base);
+    size_t high = mr_space_index(block->space, base + block->info.rounded - 1);
+    mr_wire_reply *reply = &parcel->reply;
+    reply->layout.way = MR_WAY_PAGES;
+    reply->layout.span = mr_extent_end(extents[high]) - extents[low]->start;
+    reply->layout.offset = base - extents[low]->start;
+    for (size_t i = low + first; i <= high && reply->count < mr_min(most, MR_WIRE_PAGES); i++) {
+        mr_page_file file;
+        moor_status status =
+            backend->ops->page_export(backend, block->info.device, extents[i]->page->handle, &file);
+        if (status != MOOR_OK)
+            return reply->count != 0 ? MOOR_OK : status;
+        reply->pages[reply->count].size = extents[i]->size;
+        reply->pages[reply->count++].offset = file.offset;
+        parcel->fds[parcel->fd_count++] = file.fd;
+    }
+    return MOOR_OK;
+}
+
+static moor_status pack_allocation(const visit *block, mr_wire_reply *reply)
+{
+    const mr_heap *heap = block->heap;
+    mr_backend *backend = heap->commons->backend;
+    mr_lot lot = (heap->fixed.first_view != NULL ? heap->fixed.first_view : block->space)->lot;
+    reply->layout.way = MR_WAY_IPC;
+    reply->layout.span = lot.size;
+    reply->layout.offset = (uintptr_t)block->info.base - lot.address;
+    return backend->ops->ipc_export(backend, block->info.device, lot.address, &reply->handle);
+}
+
+static moor_status pack(const visit *block, size_t first, size_t most, mr_parcel *parcel)
+{
+    const mr_heap *heap = block->heap;
+    mr_wire_layout *layout = &parcel->reply.layout;
+    if (heap->kind != MOOR_DEVICE)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "%s memory cannot be exported",
+                       mr_kind_name(heap->kind));
+    if (heap->source.type != MR_SOURCE_BACKEND)
+        return mr_fail(MOOR_ERR_UNSUPPORTED,
+                       "a pool on your own source or range cannot export its blocks");
+    (void)snprintf(layout->backend, sizeof layout->backend, "%s",
+                   heap->commons->backend->ops->name);
+    layout->size = block->info.size;
+    return heap->policy == &mr_paged_policy ? pack_pages(block, first, most, parcel)
+                                            : pack_allocation(block, &parcel->reply);
+}
+
+moor_status mr_export_check(mr_commons *commons, uintptr_t address)
+{
+    visit block;
+    mr_parcel trial = {0};
+    MR_TRY(enter(commons, address, MR_MAX_DEPTH, &block));
+    moor_status status = block.secret[0] != 0 ? MOOR_OK : pack(&block, 0, 1, &trial);
+    leave(&block);
+    mr_parcel_empty(&trial);
+    return status;
+}
+
+/* Replaces `secret` if the block has one already. */
+static moor_status mark(mr_shelf *shelf, mr_block *block, uint64_t secret[2])
+{
+    mr_note *note = mr_shelf_note(shelf, block);
+    if (note == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    if (!mr_note_exported(note)) {
+        /* Its free will keep the note, and must need no memory. */
+        MR_TRY(mr_note_reserve(note, MR_MARKS_OF_A_FREE));
+        note->secret[0] = secret[0];
+        note->secret[1] = secret[1];
+        shelf->exported++;
+    }
+    secret[0] = note->secret[0];
+    secret[1] = note->secret[1];
+    return MOOR_OK;
+}
+
+moor_status mr_export_mark(mr_commons *commons, uintptr_t address, mr_ticket *ticket)
+{
+    visit block;
+    mr_shelf *shelf;
+    *ticket = (mr_ticket){.head = MR_WIRE_HEAD, .process = (uint32_t)getpid()};
+    MR_TRY(mr_wire_random(ticket->secret));
+    MR_TRY(enter(commons, address, MR_MAX_DEPTH, &block));
+    ticket->base = (uintptr_t)block.info.base;
+    ticket->depth = (uint32_t)block.info.depth;
+    mr_block *live = mr_region_lock_block(block.region, &block.info, &shelf);
+    moor_status status =
+        live != NULL ? mark(shelf, live, ticket->secret) : mr_tracker_unknown(address);
+    if (live != NULL)
+        mr_spin_unlock(&shelf->lock);
+    leave(&block);
+    return status;
+}
+
+/* Without the secret, a client learns nothing about what is at an address. */
+static moor_status no_such_block(void)
+{
+    return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "the ticket's block has been freed");
+}
+
+moor_status mr_export_answer(mr_commons *commons, const mr_wire_request *request, mr_parcel *parcel)
+{
+    const mr_ticket *ticket = &request->ticket;
+    visit block;
+    MR_TRY(mr_wire_check(ticket->head, "the ticket"));
+    if (ticket->depth >= MR_MAX_DEPTH ||
+        enter(commons, ticket->base, ticket->depth + 1, &block) != MOOR_OK)
+        return no_such_block();
+    /* In one step, so that the time taken tells nothing either. */
+    uint64_t wrong = (block.secret[0] ^ ticket->secret[0]) | (block.secret[1] ^ ticket->secret[1]);
+    moor_status status = wrong == 0 && block.secret[0] != 0
+                             ? pack(&block, request->first, request->most, parcel)
+                             : no_such_block();
+    leave(&block);
+    return status;
+}

@@ -1,0 +1,20 @@
+/* The exporter's side, apart from any socket. A block's note keeps its secret, so a free ends the
+ * ticket with no further bookkeeping. */
+#ifndef MR_SHARE_EXPORT_H
+#define MR_SHARE_EXPORT_H
+
+#include "pool/commons.h"
+#include "share/wire.h"
+
+/* Whether the block that holds `address` can be exported, as far as the driver will say. */
+moor_status mr_export_check(mr_commons *commons, uintptr_t address);
+
+/* Marks that block, unless it is marked, and fills in all of its ticket but the broker. */
+moor_status mr_export_mark(mr_commons *commons, uintptr_t address, mr_ticket *ticket);
+
+/* Fills in an empty parcel, but for its head and status. Trusts nothing in the request. Any other
+ * call but moor_close may be running. */
+moor_status mr_export_answer(mr_commons *commons, const mr_wire_request *request,
+                             mr_parcel *parcel);
+
+#endif

@@ -1,0 +1,166 @@
+#include "share/imports.h"
+
+#include "base/meta.h"
+#include "base/status.h"
+#include "share/view.h"
+
+#include <string.h>
+
+/* An exporter answers between the misses of its pool, and a large one lasts seconds. */
+#define PATIENCE_MS 30000
+
+typedef struct mr_import {
+    mr_view view;
+    size_t count;
+    struct mr_import *next;
+} import;
+
+void mr_imports_init(mr_imports *imports, mr_commons *commons)
+{
+    *imports = (mr_imports){.commons = commons, .patience_ms = PATIENCE_MS};
+}
+
+static moor_status discard(import *old)
+{
+    moor_status status = mr_view_unmap(&old->view);
+    mr_meta_free(old);
+    return status;
+}
+
+static moor_status list(mr_imports *imports, import *fresh)
+{
+    moor_foreign range = {.base = (void *)mr_view_block(&fresh->view),
+                          .size = fresh->view.layout.size,
+                          .kind = MOOR_DEVICE,
+                          .device = fresh->view.device->index};
+    MR_TRY(mr_tracker_add_foreign(&imports->commons->tracker, &range));
+    fresh->next = imports->list;
+    imports->list = fresh;
+    return MOOR_OK;
+}
+
+/* Counts one more use of an import like `fresh` or else, if that is mapped, of `fresh` itself.
+ * Leaves `taken` NULL if neither. */
+static moor_status take(mr_imports *imports, import *fresh, import **taken)
+{
+    moor_status status = MOOR_OK;
+    mr_mutex_lock(&imports->lock);
+    import *found = imports->list;
+    while (found != NULL &&
+           (found->view.device != fresh->view.device ||
+            memcmp(&found->view.ticket, &fresh->view.ticket, sizeof(mr_ticket)) != 0))
+        found = found->next;
+    if (found == NULL && fresh->view.start != 0 && (status = list(imports, fresh)) == MOOR_OK)
+        found = fresh;
+    if (found != NULL)
+        found->count++;
+    mr_mutex_unlock(&imports->lock);
+    *taken = found;
+    return status;
+}
+
+static moor_status obtain(mr_imports *imports, import *fresh, import **taken)
+{
+    /* Even for a ticket that is known here, since its block may have been freed. */
+    MR_TRY(mr_view_describe(&fresh->view));
+    MR_TRY(take(imports, fresh, taken));
+    if (*taken != NULL)
+        return MOOR_OK;
+    MR_TRY(mr_view_map(&fresh->view));
+    return take(imports, fresh, taken);
+}
+
+moor_status mr_imports_add(mr_imports *imports, const moor_ticket *ticket, mr_device *device,
+                           void **pointer, size_t *size)
+{
+    import *taken = NULL;
+    import *fresh = mr_meta_alloc(sizeof *fresh);
+    if (fresh == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    fresh->view = (mr_view){.device = device, .patience_ms = imports->patience_ms};
+    memcpy(&fresh->view.ticket, ticket, sizeof *ticket);
+    moor_status status = obtain(imports, fresh, &taken);
+    if (taken != NULL) {
+        *pointer = (void *)mr_view_block(&taken->view);
+        *size = taken->view.layout.size;
+    }
+    if (taken != fresh)
+        (void)discard(fresh);
+    return status;
+}
+
+/* The link to the import that holds `address`; it points to NULL if there is none. */
+static import **find(mr_imports *imports, uintptr_t address)
+{
+    import **link = &imports->list;
+    while (*link != NULL && address - mr_view_block(&(*link)->view) >= (*link)->view.layout.size)
+        link = &(*link)->next;
+    return link;
+}
+
+bool mr_imports_hold(mr_imports *imports, uintptr_t address)
+{
+    mr_mutex_lock(&imports->lock);
+    bool held = *find(imports, address) != NULL;
+    mr_mutex_unlock(&imports->lock);
+    return held;
+}
+
+static moor_status not_imported(uintptr_t address)
+{
+    return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "%p is in no imported block", (void *)address);
+}
+
+/* Sets `gone` after the last use. */
+static moor_status drop(mr_imports *imports, uintptr_t address, import **gone)
+{
+    import **link = find(imports, address);
+    import *found = *link;
+    if (found == NULL)
+        return not_imported(address);
+    if (mr_view_block(&found->view) != address)
+        return mr_fail(MOOR_ERR_INTERIOR_POINTER, "%p is inside the block imported at %p",
+                       (void *)address, (void *)mr_view_block(&found->view));
+    if (found->count == 1) {
+        MR_TRY(mr_tracker_remove_foreign(&imports->commons->tracker, address));
+        *link = found->next;
+        *gone = found;
+    }
+    found->count--;
+    return MOOR_OK;
+}
+
+moor_status mr_imports_remove(mr_imports *imports, uintptr_t address)
+{
+    import *gone = NULL;
+    if (!mr_imports_hold(imports, address))
+        return not_imported(address);
+    MR_TRY(mr_commons_sync(imports->commons, NULL));
+    mr_mutex_lock(&imports->lock);
+    moor_status status = drop(imports, address, &gone);
+    mr_mutex_unlock(&imports->lock);
+    return gone != NULL ? discard(gone) : status;
+}
+
+moor_status mr_imports_clear(mr_imports *imports, const mr_device *device, size_t *count)
+{
+    import *gone = NULL;
+    moor_status status = MOOR_OK;
+    mr_mutex_lock(&imports->lock);
+    for (import **link = &imports->list, *each; (each = *link) != NULL;) {
+        if (device != NULL && each->view.device != device) {
+            link = &each->next;
+            continue;
+        }
+        (void)mr_tracker_remove_foreign(&imports->commons->tracker, mr_view_block(&each->view));
+        *link = each->next;
+        each->next = gone;
+        gone = each;
+    }
+    mr_mutex_unlock(&imports->lock);
+    for (import *next; gone != NULL; gone = next, ++*count) {
+        next = gone->next;
+        status = mr_first_failure(status, discard(gone));
+    }
+    return status;
+}

@@ -1,0 +1,107 @@
+/* What passes between an exporter and an importer. Tickets and messages outlive releases: a change
+ * to any of these layouts needs a new version. Both ends are on one machine, so numbers are native.
+ *
+ * A connection carries one request and one reply, each a single packet. So a broker keeps no state
+ * for a client, and a client that reads nothing cannot make descriptors pile up. */
+#ifndef MR_SHARE_WIRE_H
+#define MR_SHARE_WIRE_H
+
+#include "backend/backend.h"
+
+#include <moorage/share.h>
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+enum {
+    MR_WIRE_MAGIC = 0x524f4f4d, /* "MOOR" */
+    MR_WIRE_VERSION = 1,
+    /* Few, since they count against the descriptor limits of both applications for a moment. */
+    MR_WIRE_PAGES = 16
+};
+
+/* Begins tickets, requests and replies of every version. */
+typedef struct mr_wire_head {
+    uint32_t magic;
+    uint32_t version;
+} mr_wire_head;
+#define MR_WIRE_HEAD ((mr_wire_head){MR_WIRE_MAGIC, MR_WIRE_VERSION})
+
+typedef struct mr_ticket {
+    mr_wire_head head;
+    uint64_t broker[2]; /* its socket's name, which any user can list */
+    uint64_t secret[2]; /* this block's alone */
+    uint64_t base;
+    uint32_t depth;
+    uint32_t process; /* only for messages: it may be of another PID namespace */
+    uint64_t unused[5];
+} mr_ticket;
+_Static_assert(sizeof(mr_ticket) == sizeof(moor_ticket), "a ticket is plain bytes");
+
+typedef struct mr_wire_request {
+    mr_wire_head head;
+    mr_ticket ticket;
+    uint32_t first; /* of the block's pages */
+    uint32_t most;
+} mr_wire_request;
+
+enum {
+    MR_WAY_PAGES = 1,
+    MR_WAY_IPC = 2
+};
+
+typedef struct mr_wire_layout {
+    char backend[16];
+    uint64_t way;
+    uint64_t span;   /* of all the pages that the block touches, or of its allocation */
+    uint64_t offset; /* of the block in that */
+    uint64_t size;
+} mr_wire_layout;
+
+typedef struct mr_wire_reply {
+    mr_wire_head head;
+    uint32_t status; /* unless MOOR_OK, only the message follows */
+    uint32_t count;  /* of pages, each with a descriptor beside the packet */
+    char message[256];
+    mr_wire_layout layout;
+    mr_ipc_handle handle;
+    struct {
+        uint64_t size;
+        uint64_t offset;
+    } pages[MR_WIRE_PAGES];
+} mr_wire_reply;
+_Static_assert(sizeof(mr_wire_request) == 112 && sizeof(mr_wire_reply) == 640, "no padding");
+
+/* A reply with its descriptors. */
+typedef struct mr_parcel {
+    mr_wire_reply reply;
+    size_t fd_count;
+    int fds[MR_WIRE_PAGES];
+} mr_parcel;
+
+/* Closes the descriptors. */
+void mr_parcel_empty(mr_parcel *parcel);
+
+/* Neither of these blocks. */
+bool mr_parcel_send(int socket, const mr_parcel *parcel);
+/* Gives the packet's whole length, or -1. Sets `cut` if descriptors were lost for lack of room. */
+ssize_t mr_parcel_receive(int socket, mr_parcel *parcel, bool *cut);
+
+/* `what` names the thing that has this head. */
+moor_status mr_wire_check(mr_wire_head head, const char *what);
+
+/* Fills both words, never with zero. */
+moor_status mr_wire_random(uint64_t words[2]);
+
+/* One that never blocks, or -1. */
+int mr_wire_socket(void);
+
+/* In the abstract namespace, so that no file is left. Returns the length. */
+socklen_t mr_wire_address(const uint64_t broker[2], struct sockaddr_un *address);
+
+bool mr_wire_same_user(int socket);
+
+/* Puts errno into words. */
+moor_status mr_wire_failure(const char *call);
+
+#endif
