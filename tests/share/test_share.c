@@ -1,0 +1,276 @@
+/* Export and import between two contexts on one model, which judges order and leaks. */
+#include "sharing.h"
+
+#include "backend/stand_in/controls.h"
+#include "base/meta.h"
+#include "pool/heap.h"
+
+#include <pthread.h>
+
+static moor_context *other;
+static size_t descriptors_before;
+
+static void open_both(const mr_sim_options *model)
+{
+    assert_ok(moor_close(other));
+    scene_open(model, NULL);
+    assert_ok(mr_open_on(rig.backend, NULL, &other));
+}
+
+static int set_up(void **state)
+{
+    descriptors_before = descriptors();
+    scene_set_up(state);
+    open_both(NULL);
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    moor_status closed = moor_close(other);
+    other = NULL;
+    scene_tear_down(state);
+    assert_ok(closed);
+    assert_int_equal(descriptors(), descriptors_before);
+    return 0;
+}
+
+static size_t exported_in(moor_pool *pool)
+{
+    size_t count = 0;
+    for (const mr_arena *arena = pool->heap->arenas; arena != NULL; arena = arena->next)
+        count += arena->shelf.exported;
+    return count;
+}
+
+/* A block that begins in the middle of a page or segment. */
+static char *interior_block(moor_pool *pool, size_t size)
+{
+    give(take(pool, size + 3 * PAGE));
+    take(pool, PAGE + PAGE / 2 + 256);
+    return take(pool, size);
+}
+
+TEST(both_sides_see_each_others_writes)
+{
+    char *block = interior_block(pool_bounded(SMALL_PAGES_LIMIT), LARGE);
+    assert_int_not_equal((uintptr_t)block % PAGE, 0);
+    for (size_t at = 0; at < LARGE; at += MR_MIB)
+        stamp(NULL, block + at, mr_min(MR_MIB, LARGE - at), at + 1);
+    size_t before = physical(0);
+    moor_ticket ticket = ticket_for(block + LARGE / 2);
+    char *view = imported(other, &ticket, LARGE);
+    assert_ptr_not_equal(view, block);
+    assert_int_equal(physical(0), before);
+    for (size_t at = 0; at < LARGE; at += MR_MIB)
+        expect(NULL, view + at, mr_min(MR_MIB, LARGE - at), at + 1);
+    stamp(NULL, view, LARGE, 9);
+    assert_ok(moor_unimport(other, view));
+    expect(NULL, block, LARGE, 9);
+}
+
+TEST(imports_are_counted_and_tracked)
+{
+    moor_info info = MOOR_INFO_INIT;
+    moor_pool *pool = pool_of(policy);
+    char *blocks[] = {take(pool, 1000), take(pool, 1000)};
+    moor_ticket tickets[] = {ticket_for(blocks[0]), ticket_for(blocks[0] + 9),
+                             ticket_for(blocks[1])};
+    assert_memory_equal(&tickets[0], &tickets[1], sizeof *tickets);
+    assert_int_equal(exported_in(pool), 2);
+    char *view = imported(other, &tickets[0], 1000);
+    char *neighbour = imported(other, &tickets[2], 1000);
+    assert_ptr_equal(imported(other, &tickets[1], 1000), view);
+    assert_ok(moor_lookup(other, view + 10, 990, &info));
+    assert_true(info.base == view && info.pool == NULL && info.kind == MOOR_DEVICE);
+    assert_status(moor_unimport(other, view + 1), MOOR_ERR_INTERIOR_POINTER);
+    assert_status(moor_untrack(other, view), MOOR_ERR_WRONG_ORIGIN);
+    assert_status(moor_free(other, view, NULL), MOOR_ERR_WRONG_ORIGIN);
+    assert_status(moor_export(other, view, &tickets[1]), MOOR_ERR_WRONG_ORIGIN);
+    assert_ok(moor_unimport(other, view));
+    stamp(NULL, view, 1000, 1);
+    assert_ok(moor_unimport(other, view));
+    assert_status(moor_unimport(other, view), MOOR_ERR_UNKNOWN_POINTER);
+    assert_status(moor_lookup(other, view, 1, &info), MOOR_ERR_UNKNOWN_POINTER);
+    stamp(NULL, neighbour, 1000, 2);
+    expect(NULL, blocks[1], 1000, 2);
+    size_t removed = 0;
+    assert_ok(moor_device_reset(other, 0, &removed));
+    assert_int_equal(removed, 1);
+    assert_status(moor_unimport(other, neighbour), MOOR_ERR_UNKNOWN_POINTER);
+}
+
+TEST(a_peer_imports)
+{
+    char *block = take(pool_of(policy), 1000);
+    moor_ticket ticket = ticket_for(block);
+    void *view;
+    assert_status(moor_import(other, &ticket, 2, &view, NULL), MOOR_ERR_BAD_DEVICE);
+    assert_ok(moor_import(other, &ticket, 1, &view, NULL));
+    assert_ok(mr_sim_write(rig.sim, 1, NULL, (uintptr_t)view, 1000, 3));
+    assert_ok(moor_unimport(other, view));
+    expect(NULL, block, 1000, 3);
+}
+
+TEST(a_ticket_ends_with_its_block)
+{
+    moor_pool *pool = pool_of(policy);
+    char *block = take(pool, 1000);
+    moor_ticket old = ticket_for(block);
+    give_on(block, MOOR_STREAM_IDLE);
+    assert_int_equal(exported_in(pool), 0);
+    assert_refused(other, &old, MOOR_ERR_UNKNOWN_POINTER, "freed");
+    assert_ptr_equal(take(pool, 1000), block);
+    assert_refused(other, &old, MOOR_ERR_UNKNOWN_POINTER, "freed");
+    moor_ticket fresh = ticket_for(block);
+    assert_refused(other, &old, MOOR_ERR_UNKNOWN_POINTER, "freed");
+    assert_ok(moor_unimport(other, imported(other, &fresh, 1000)));
+    assert_ok(moor_pool_destroy(pool, MOOR_DESTROY_FORCE));
+    assert_refused(other, &fresh, MOOR_ERR_UNKNOWN_POINTER, "freed");
+    pool = pool_of(policy);
+    take(pool, 1000);
+    assert_int_equal(exported_in(pool), 0);
+}
+
+TEST(a_freed_block_is_reused_only_after_its_work_has_finished)
+{
+    moor_pool *pool = pool_bounded(4 * PAGE);
+    moor_stream *stream = new_stream(0);
+    void *next;
+    char *block = take_on(pool, 4 * PAGE, stream);
+    ticket_for(block);
+    assert_ok(mr_sim_stall(rig.sim, 0, moor_stream_native(stream)));
+    stamp(stream, block, 4 * PAGE, 1);
+    give_on(block, stream);
+    assert_int_equal(exported_in(pool), 0);
+    assert_int_equal(stats_of(pool).pending, 4 * PAGE);
+    assert_status(moor_alloc(pool, 4 * PAGE, stream, &next), MOOR_ERR_OUT_OF_MEMORY);
+    mr_sim_resume_all(rig.sim);
+    block = take_on(pool, 4 * PAGE, stream);
+    mr_sim_host_write(rig.sim, (uintptr_t)block, 4 * PAGE, 2);
+    give_on(block, stream);
+    assert_int_equal(stats_of(pool).pending, 0);
+}
+
+TEST(what_cannot_be_shared_says_so_and_starts_no_broker)
+{
+    moor_ticket ticket = {0};
+    char *outer = take(default_pool(MOOR_DEVICE, 0), PAGE);
+    moor_pool *inner = pool_with((moor_pool_options){.base = outer, .size = PAGE});
+    assert_status(moor_export(ctx, take(inner, 10), &ticket), MOOR_ERR_UNSUPPORTED);
+    assert_status(moor_export(ctx, take(default_pool(MOOR_PINNED, 0), 10), &ticket),
+                  MOOR_ERR_UNSUPPORTED);
+    assert_status(moor_export(ctx, NULL, &ticket), MOOR_ERR_UNKNOWN_POINTER);
+    assert_status(moor_export(ctx, outer, NULL), MOOR_ERR_INVALID);
+    assert_refused(other, NULL, MOOR_ERR_INVALID, "NULL");
+    assert_refused(other, &ticket, MOOR_ERR_INVALID, "not made by Moorage");
+    assert_ok(moor_unimport(other, NULL));
+    if (rig.stand_in != NULL) {
+        open_both(NULL);
+        rig.stand_in->quirks.refuse_descriptors = true;
+        assert_status(moor_export(ctx, take(default_pool(MOOR_DEVICE, 0), 10), &ticket),
+                      MOOR_ERR_UNSUPPORTED);
+        assert_contains(moor_error_message(), "segmented");
+    }
+    assert_int_equal(descriptors(), descriptors_before);
+}
+
+TEST(another_backend_is_refused)
+{
+    moor_ticket ticket = ticket_for(take(default_pool(MOOR_DEVICE, 0), 10));
+    assert_ok(moor_close(other));
+    assert_ok(moor_open(&(moor_options){sizeof(moor_options), .backend = "host"}, &other));
+    assert_refused(other, &ticket, MOOR_ERR_UNSUPPORTED, "this context of host");
+}
+
+static uint64_t countdown;
+
+static bool fail_once(size_t size)
+{
+    (void)size;
+    return --countdown != 0;
+}
+
+TEST(an_import_that_fails_at_any_step_holds_nothing)
+{
+    uint64_t ops = MR_SIM_ANY & ~MR_SIM_ONLY(MR_SIM_OP_PAGE_RELEASE);
+    moor_ticket ticket = ticket_for(interior_block(pool_bounded(SMALL_PAGES_LIMIT), LARGE / 2));
+    size_t held = mr_sim_leaks(rig.sim).total;
+    size_t failures = 0;
+    for (int of_driver = 0; of_driver < 2; of_driver++) {
+        for (uint64_t nth = 1, struck = true; struck; nth++) {
+            void *view = NULL;
+            uint64_t faults = mr_sim_count(rig.sim).faults;
+            countdown = of_driver ? UINT64_MAX : nth;
+            mr_meta_gate = fail_once;
+            mr_sim_fail_nth(rig.sim, ops, of_driver ? nth : 0, MOOR_ERR_DRIVER);
+            failures += moor_import(other, &ticket, 0, &view, NULL) != MOOR_OK;
+            mr_sim_fail_nth(rig.sim, ops, 0, MOOR_ERR_DRIVER);
+            mr_meta_gate = NULL;
+            struck = of_driver ? mr_sim_count(rig.sim).faults != faults : (int64_t)countdown <= 0;
+            assert_ok(moor_unimport(other, view));
+            assert_int_equal(mr_sim_leaks(rig.sim).total, held);
+        }
+    }
+    assert_true(failures >= (policy == MOOR_POLICY_PAGED ? 40 : 4));
+}
+
+static moor_ticket contested;
+static atomic_bool imported_once;
+static atomic_bool over;
+
+static void *import_until_over(void *context)
+{
+    while (!over) {
+        void *view = NULL;
+        moor_status status = moor_import(context, &contested, 0, &view, NULL);
+        /* The last: the model's descriptors keep no page alive. */
+        must(status == MOOR_OK || status == MOOR_ERR_UNKNOWN_POINTER || status == MOOR_ERR_DRIVER);
+        must_do(moor_unimport(context, view));
+        if (status == MOOR_OK)
+            imported_once = true;
+    }
+    return NULL;
+}
+
+TEST(imports_race_with_each_other_and_with_the_end_of_the_pool)
+{
+    for (int round = 0; round < 20; round++) {
+        pthread_t threads[3];
+        moor_pool *pool = pool_bounded(SMALL_PAGES_LIMIT);
+        char *block = take(pool, LARGE / 2);
+        contested = ticket_for(block);
+        imported_once = over = false;
+        for (size_t i = 0; i < MR_COUNT(threads); i++)
+            assert_int_equal(pthread_create(&threads[i], NULL, import_until_over, other), 0);
+        for (unsigned tries = 0; !imported_once;)
+            mr_backoff(&tries);
+        if (round % 2 == 0)
+            give(block);
+        assert_ok(moor_pool_destroy(pool, MOOR_DESTROY_FORCE));
+        over = true;
+        for (size_t i = 0; i < MR_COUNT(threads); i++)
+            assert_int_equal(pthread_join(threads[i], NULL), 0);
+        assert_int_equal(physical(0), 0);
+    }
+}
+
+#define ON(test, name)                                                                             \
+    ((struct CMUnitTest){#test " " #name, test, set_up, tear_down, (void *)MOOR_POLICY_##name})
+#define ON_EACH(test) ON(test, PAGED), ON(test, SEGMENTED), ON(test, FIXED)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        ON_EACH(both_sides_see_each_others_writes),
+        ON_EACH(imports_are_counted_and_tracked),
+        ON_EACH(a_peer_imports),
+        ON_EACH(a_ticket_ends_with_its_block),
+        ON_EACH(a_freed_block_is_reused_only_after_its_work_has_finished),
+        ON_EACH(an_import_that_fails_at_any_step_holds_nothing),
+        ON(what_cannot_be_shared_says_so_and_starts_no_broker, PAGED),
+        ON(another_backend_is_refused, PAGED),
+        ON(imports_race_with_each_other_and_with_the_end_of_the_pool, PAGED),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
