@@ -7,6 +7,8 @@
 #include "copy/copier.h"
 #include "pin/holds.h"
 #include "pool/heap.h"
+#include "share/broker.h"
+#include "share/imports.h"
 
 struct moor_context {
     mr_commons commons;
@@ -25,6 +27,8 @@ struct moor_context {
     /* Guards adding to the clients, which are read without it. Innermost. */
     mr_mutex clients_lock;
     struct moor_client *clients; /* oldest first */
+    mr_broker broker;
+    mr_imports imports;
 };
 
 /* In a child of fork, these return from a public call on the parent's commons: the first with
