@@ -112,6 +112,9 @@ MOOR_API moor_status moor_open(const moor_options *options, moor_context **conte
  * on this context may be running, and no capture. The context is gone whatever the result. */
 MOOR_API moor_status moor_close(moor_context *context);
 
+/* Changes moor_options.slack from now on; 0 is the built-in default. */
+MOOR_API moor_status moor_set_slack(moor_context *context, size_t slack);
+
 /* The context's own pool of that kind on that device, made on first use. */
 MOOR_API moor_status moor_pool_default(moor_context *context, moor_kind kind, int device,
                                        moor_pool **pool);

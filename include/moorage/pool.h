@@ -75,6 +75,29 @@ MOOR_API moor_status moor_pool_destroy(moor_pool *pool, uint64_t flags);
 /* The region that a fixed pool hands out. Other pools return MOOR_ERR_UNSUPPORTED. */
 MOOR_API moor_status moor_pool_region(moor_pool *pool, void **base, size_t *size);
 
+/* It is a mapped page, so a block may run on into a page right after it. Else it is a segment. */
+#define MOOR_PAGE_MAPPED 0x1u
+/* It is set aside for small blocks. */
+#define MOOR_PAGE_SMALL 0x2u
+
+/* One piece of a pool's physical memory, where it lies just now. */
+typedef struct moor_page {
+    size_t struct_size;
+    void *base;
+    size_t size;
+    moor_pool *pool; /* the pool asked about, or the private pool that has it */
+    void *
+        native_stream; /* whose blocks it holds; NULL for the default stream or none. May be gone */
+    uint64_t flags;    /* MOOR_PAGE_* */
+} moor_page;
+
+/* Return nonzero to stop the walk. */
+typedef int moor_page_fn(void *user, const moor_page *page);
+
+/* Visits, in no order, the pages or segments that a pool and its private pools had at one moment.
+ * A fixed pool returns MOOR_ERR_UNSUPPORTED. */
+MOOR_API moor_status moor_pool_walk_pages(moor_pool *pool, moor_page_fn *visit, void *user);
+
 /* Lets `device` read and write all of the pool's memory, present and future. A pinned pool on
  * MOOR_NO_DEVICE is registered, all or nothing, and is that device's from then on. */
 MOOR_API moor_status moor_pool_grant(moor_pool *pool, int device);

@@ -60,6 +60,13 @@ MOOR_API moor_status moor_capture_begin(moor_stream *stream, moor_pool *private_
 /* Call after the driver's end, whether or not the capture succeeded. */
 MOOR_API moor_status moor_capture_end(moor_stream *stream);
 
+/* Announces a capture that any of the device's streams may join, for a caller who cannot name them.
+ * It routes nothing: allocate the graph's memory from a private pool yourself, and keep older
+ * blocks for as long as the graph uses them. Until the end, the attached and default streams get no
+ * events or waits, so memory that they free meanwhile serves no other stream. Calls are counted. */
+MOOR_API moor_status moor_device_capture_begin(moor_context *context, int device);
+MOOR_API moor_status moor_device_capture_end(moor_context *context, int device);
+
 #ifdef __cplusplus
 }
 #endif

@@ -95,3 +95,30 @@ moor_status moor_capture_end(moor_stream *stream)
     MR_TRY(mr_device_capture(stream, NULL, &private_pool));
     return mr_private_hold(private_pool, -1);
 }
+
+moor_status moor_device_capture_begin(moor_context *context, int device)
+{
+    mr_device *found;
+    MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
+    MR_TRY(mr_commons_place(&context->commons, MOOR_DEVICE, device, &found));
+    mr_device_capture_begin(found);
+    return MOOR_OK;
+}
+
+moor_status moor_device_capture_end(moor_context *context, int device)
+{
+    mr_device *found;
+    MR_REQUIRE(context);
+    MR_SKIP_FORKED(&context->commons);
+    MR_TRY(mr_commons_place(&context->commons, MOOR_DEVICE, device, &found));
+    return mr_device_capture_end(found);
+}
+
+moor_status moor_set_slack(moor_context *context, size_t slack)
+{
+    MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
+    MR_STORE(context->commons.settings.slack, slack);
+    return MOOR_OK;
+}

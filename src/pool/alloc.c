@@ -245,7 +245,8 @@ static moor_status route(mr_request *request)
     } else {
         mr_stream_type type = MR_LOAD(stream->type);
         request->may_wait =
-            heap->kind == MOOR_DEVICE && heap->commons->settings.slack != MOOR_SLACK_NEVER_WAIT &&
+            heap->kind == MOOR_DEVICE && MR_LOAD(heap->device->unnamed_captures) == 0 &&
+            MR_LOAD(heap->commons->settings.slack) != MOOR_SLACK_NEVER_WAIT &&
             (type == MR_STREAM_ATTACHED || type == MR_STREAM_LEGACY || type == MR_STREAM_RAW);
     }
     return MOOR_OK;

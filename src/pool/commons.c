@@ -29,7 +29,7 @@ moor_status mr_commons_quiesce(mr_commons *commons, uint64_t devices)
     moor_status status = MOOR_OK;
     for (int index = 0; index < commons->backend->device_count; index++) {
         mr_device *device = &commons->devices[index];
-        device->captures = 0; /* an announcement that was never ended */
+        device->captures = device->unnamed_captures = 0; /* an announcement that was never ended */
         if ((devices >> index & 1) || mr_device_involved(device))
             status = mr_first_failure(status, mr_device_sync(device));
     }

@@ -267,6 +267,13 @@ moor_status mr_device_detach(moor_stream *stream)
     return status;
 }
 
+static void count_capture(mr_device *device, int change)
+{
+    mr_mutex_lock(&device->gate);
+    MR_STORE(device->captures, device->captures + (size_t)change);
+    mr_mutex_unlock(&device->gate);
+}
+
 static moor_status set_capture(moor_stream *stream, moor_pool *pool, moor_pool **previous)
 {
     if (stream->type != MR_STREAM_ATTACHED)
@@ -275,10 +282,7 @@ static moor_status set_capture(moor_stream *stream, moor_pool *pool, moor_pool *
         return mr_fail(MOOR_ERR_BUSY, "a capture is already announced on this stream");
     if (pool == NULL && stream->capture == NULL)
         return mr_fail(MOOR_ERR_INVALID, "no capture is announced on this stream");
-    mr_device *device = stream->device;
-    mr_mutex_lock(&device->gate);
-    MR_STORE(device->captures, pool != NULL ? device->captures + 1 : device->captures - 1);
-    mr_mutex_unlock(&device->gate);
+    count_capture(stream->device, pool != NULL ? 1 : -1);
     *previous = stream->capture;
     MR_STORE(stream->capture, pool);
     __atomic_fetch_xor(&stream->care, MR_CARE_OTHER, __ATOMIC_RELEASE);
@@ -299,4 +303,39 @@ moor_status mr_device_capture(moor_stream *stream, moor_pool *pool, moor_pool **
     moor_status status = set_capture(stream, pool, previous);
     mr_mutex_unlock(&stream->lock);
     return status;
+}
+
+static void fence_before_capture(mr_device *device)
+{
+    mr_mutex_lock(&device->lock);
+    moor_stream *first = device->streams;
+    mr_mutex_unlock(&device->lock);
+    bool capturing = false;
+    for (moor_stream *stream = first; stream != NULL; stream = stream->next)
+        capturing |= !mr_stream_last_fence(stream, true);
+    (void)mr_stream_last_fence(&device->legacy, !capturing && MR_LOAD(device->legacy_used));
+}
+
+void mr_device_capture_begin(mr_device *device)
+{
+    mr_mutex_lock(&device->announcing);
+    MR_STORE(device->unnamed_captures, device->unnamed_captures + 1);
+    if (device->unnamed_captures == 1)
+        fence_before_capture(device);
+    count_capture(device, 1);
+    mr_mutex_unlock(&device->announcing);
+}
+
+moor_status mr_device_capture_end(mr_device *device)
+{
+    mr_mutex_lock(&device->announcing);
+    bool announced = device->unnamed_captures != 0;
+    if (announced) {
+        count_capture(device, -1);
+        MR_STORE(device->unnamed_captures, device->unnamed_captures - 1);
+    }
+    mr_mutex_unlock(&device->announcing);
+    if (!announced)
+        return mr_fail(MOOR_ERR_INVALID, "no capture is announced on device %d", device->index);
+    return MOOR_OK;
 }

@@ -24,6 +24,10 @@ typedef struct mr_device {
     /* Guards the first use. Innermost of the three. */
     mr_mutex open_lock;
 
+    /* Guards changes of `unnamed_captures`. Outermost. */
+    mr_mutex announcing;
+    size_t unnamed_captures; /* the part of `captures` that any stream may have joined */
+
     /* Guards `captures`, and is held across the records that would ruin one. Taken under a
      * stream's lock. */
     mr_mutex gate;
@@ -81,5 +85,9 @@ moor_status mr_device_detach(moor_stream *stream);
 
 /* Begins an announced capture, or with NULL ends it and returns its pool through `previous`. */
 moor_status mr_device_capture(moor_stream *stream, moor_pool *pool, moor_pool **previous);
+
+/* The same for a capture whose streams are not named. */
+void mr_device_capture_begin(mr_device *device);
+moor_status mr_device_capture_end(mr_device *device);
 
 #endif

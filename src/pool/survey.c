@@ -19,7 +19,7 @@ static size_t default_slack(const mr_heap *heap)
 
 size_t mr_heap_slack(const mr_heap *heap)
 {
-    size_t slack = heap->commons->settings.slack;
+    size_t slack = MR_LOAD(heap->commons->settings.slack);
     return slack != 0 ? slack : default_slack(heap);
 }
 

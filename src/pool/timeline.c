@@ -100,20 +100,49 @@ static void record_unless_capturing(moor_stream *stream, bool timely, mr_reach r
     mr_mutex_unlock(&device->gate);
 }
 
+static bool may_be_capturing(const moor_stream *stream)
+{
+    return stream->capture != NULL || MR_LOAD(stream->device->unnamed_captures) != 0;
+}
+
+bool mr_stream_last_fence(moor_stream *stream, bool wanted)
+{
+    mr_backend *backend = stream->device->backend;
+    uint64_t id = 0;
+    uint64_t capture = 0;
+    bool clear = true;
+    mr_mutex_lock(&stream->lock);
+    if (wanted && stream->type == MR_STREAM_LEGACY) {
+        record_unless_capturing(stream, false, MR_REACH_STREAM);
+    } else if (wanted && stream->type == MR_STREAM_ATTACHED) {
+        clear = stream->capture == NULL &&
+                backend->ops->stream_identify(backend, stream->device->index, stream->native, &id,
+                                              &capture) == MOOR_OK &&
+                capture == 0;
+        if (clear)
+            (void)record(stream, false, false);
+    }
+    mr_mutex_unlock(&stream->lock);
+    return clear;
+}
+
 void mr_stream_fence(moor_stream *stream, bool given)
 {
     mr_mutex_lock(&stream->lock);
     switch (stream->type) {
     case MR_STREAM_ATTACHED:
-        if (stream->capture == NULL)
+        if (!may_be_capturing(stream))
             (void)record(stream, true, false);
         break;
     case MR_STREAM_LEGACY:
+        if (given && !may_be_capturing(stream))
+            (void)record(stream, true, false);
+        else
+            record_unless_capturing(stream, true, MR_REACH_STREAM);
+        break;
     case MR_STREAM_RAW:
         if (given)
             (void)record(stream, true, false);
-        else if (stream->type == MR_STREAM_LEGACY)
-            record_unless_capturing(stream, true, MR_REACH_STREAM);
         break;
     case MR_STREAM_DEVICE:
         if (!stream->withheld)
@@ -138,7 +167,7 @@ void mr_stream_catch_up(moor_stream *stream)
 void mr_stream_close(moor_stream *stream)
 {
     mr_mutex_lock(&stream->lock);
-    if (record(stream, false, false) && stream->fence_count != 0) {
+    if (!may_be_capturing(stream) && record(stream, false, false) && stream->fence_count != 0) {
         stream->fences[stream->fence_count - 1].tick = EVERY_TICK;
         find_waitable(stream);
     }
@@ -151,7 +180,7 @@ static void record_late(moor_stream *stream, uint64_t tick, mr_reach reach)
 {
     switch (stream->type) {
     case MR_STREAM_ATTACHED:
-        if (stream->capture == NULL)
+        if (!may_be_capturing(stream))
             (void)record(stream, false, false);
         break;
     case MR_STREAM_LEGACY:

@@ -130,6 +130,10 @@ static inline bool mr_stream_try_hold(moor_stream *stream)
 /* Records a timely fence if the stream may be touched. `given` says that this call was given it. */
 void mr_stream_fence(moor_stream *stream, bool given);
 
+/* At the start of a capture whose streams are not named: waits out any record under way and, if
+ * `wanted`, records a late fence. Returns false if the stream is capturing already. */
+bool mr_stream_last_fence(moor_stream *stream, bool wanted);
+
 /* For a call that was given this raw stream: records the late fence that a poll asked for. */
 void mr_stream_catch_up(moor_stream *stream);
 

@@ -1,5 +1,5 @@
 foreach(name address bad_input callbacks clients exit first_screen fixed fork hits layout lazy limits peers
-    pool_life silence sources stats)
+    frameworks pool_life silence sources stats)
   moorage_test(test_${name} test_rig)
   moorage_test_on_stand_in(test_${name})
 endforeach()
