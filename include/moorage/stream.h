@@ -39,6 +39,14 @@ MOOR_API void *moor_stream_native(const moor_stream *stream);
  * Otherwise announce it. */
 MOOR_API moor_stream *moor_stream_raw(void *native);
 
+/* For callers with no vendor runtime. The first waits for the work queued so far on a stream of
+ * `device`. The second makes later work on `stream` come after that queued so far on `leader`.
+ * Neither takes MOOR_STREAM_UNKNOWN, and both return MOOR_ERR_BUSY where they would touch a
+ * capture. */
+MOOR_API moor_status moor_stream_sync(moor_context *context, int device, moor_stream *stream);
+MOOR_API moor_status moor_stream_follow(moor_context *context, int device, moor_stream *stream,
+                                        moor_stream *leader);
+
 /* Makes a private pool: memory for graphs, drawn from `parent` and counted in its limit. Its pages
  * never move and are lent to nobody until its count, which starts at 1, falls to 0. Graphs that
  * share one must be replayed one at a time. You may also allocate from it directly; such a block

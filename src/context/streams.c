@@ -71,6 +71,58 @@ moor_stream *moor_stream_raw(void *native)
     return (moor_stream *)((uintptr_t)native | MR_RAW_BIT);
 }
 
+/* The driver's handle for a stream argument; NULL for MOOR_STREAM_IDLE, which has no work. */
+static moor_status native_on(const mr_device *device, const moor_stream *stream, void **native)
+{
+    if (stream == MOOR_STREAM_UNKNOWN)
+        return mr_fail(MOOR_ERR_INVALID, "MOOR_STREAM_UNKNOWN is no stream to order");
+    if (mr_is_stream_object(stream) && stream->device != device)
+        return mr_fail(MOOR_ERR_BAD_DEVICE, "the stream is another device's or context's");
+    if (mr_is_stream_object(stream) && MR_LOAD(stream->type) != MR_STREAM_ATTACHED)
+        return mr_fail(MOOR_ERR_INVALID, "the stream is detached");
+    *native = stream == NULL ? MR_NATIVE_LEGACY : moor_stream_native(stream);
+    return MOOR_OK;
+}
+
+moor_status moor_stream_sync(moor_context *context, int device, moor_stream *stream)
+{
+    mr_device *opened;
+    void *native = NULL;
+    MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
+    MR_TRY(open_device(context, device, &opened));
+    MR_TRY(native_on(opened, stream, &native));
+    if (native == NULL)
+        return MOOR_OK;
+    return opened->backend->ops->stream_sync(opened->backend, device, native);
+}
+
+static moor_status follow(mr_backend *backend, int device, void *stream, void *leader)
+{
+    mr_event event;
+    MR_TRY(backend->ops->event_create(backend, device, &event));
+    moor_status status = backend->ops->event_record(backend, device, event, leader);
+    if (status == MOOR_OK)
+        status = backend->ops->stream_wait(backend, device, stream, event);
+    return mr_first_failure(status, backend->ops->event_destroy(backend, device, event));
+}
+
+moor_status moor_stream_follow(moor_context *context, int device, moor_stream *stream,
+                               moor_stream *leader)
+{
+    mr_device *opened;
+    void *behind = NULL;
+    void *ahead = NULL;
+    MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
+    MR_TRY(open_device(context, device, &opened));
+    MR_TRY(native_on(opened, stream, &behind));
+    MR_TRY(native_on(opened, leader, &ahead));
+    if (behind == NULL || ahead == NULL || behind == ahead)
+        return MOOR_OK;
+    return follow(opened->backend, device, behind, ahead);
+}
+
 moor_status moor_capture_begin(moor_stream *stream, moor_pool *private_pool)
 {
     moor_pool *none;
