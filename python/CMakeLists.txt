@@ -43,19 +43,6 @@ if(SKBUILD)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION moorage COMPONENT python)
 endif()
 
-# moorage_pytest(NAME PATH...): one pytest run on the package in the build folder.
-function(moorage_pytest name)
-  add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -m pytest -q ${ARGN}
-    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES
-    TIMEOUT 600 ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR})
-endfunction()
-
-if(MOORAGE_TESTS)
-  moorage_pytest(test_python tests/python)
-endif()
-if(MOORAGE_GPU_TESTS)
-  moorage_pytest(gpu_python tests/gpu/python)
-  # Status 5 means that every file was skipped for a missing package.
-  set_tests_properties(gpu_python PROPERTIES LABELS gpu RESOURCE_LOCK gpu SKIP_RETURN_CODE 5)
+if(MOORAGE_TESTS OR MOORAGE_GPU_TESTS)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/python ${PROJECT_BINARY_DIR}/tests/python)
 endif()

@@ -1,5 +1,62 @@
 """Stream-ordered accelerator memory. Importing this starts no driver and no thread."""
 
+from . import _native
+from ._buffer import Buffer, SparseBuffer
+from ._context import Context, Registration, default_context
+from ._errors import (
+    BadAlignmentError,
+    BadDeviceError,
+    BusyError,
+    CancelledError,
+    DriverError,
+    Error,
+    ForkedError,
+    InvalidError,
+    NoDriverError,
+    NotPeerError,
+    OutOfMemoryError,
+    OutOfRangeError,
+    OverlapError,
+    TooLargeError,
+    UnknownPointerError,
+    UnsupportedError,
+)
+from ._facts import ClientUse, Info, Kind, Stats
 from ._paths import include_path, library_path
+from ._pool import Pinning, Pool
+from ._stream import Stream
 
-__all__ = ["include_path", "library_path"]
+__version__ = _native.version
+
+__all__ = [
+    "BadAlignmentError",
+    "BadDeviceError",
+    "Buffer",
+    "BusyError",
+    "CancelledError",
+    "ClientUse",
+    "Context",
+    "DriverError",
+    "Error",
+    "ForkedError",
+    "Info",
+    "InvalidError",
+    "Kind",
+    "NoDriverError",
+    "NotPeerError",
+    "OutOfMemoryError",
+    "OutOfRangeError",
+    "OverlapError",
+    "Pinning",
+    "Pool",
+    "Registration",
+    "SparseBuffer",
+    "Stats",
+    "Stream",
+    "TooLargeError",
+    "UnknownPointerError",
+    "UnsupportedError",
+    "default_context",
+    "include_path",
+    "library_path",
+]

@@ -1,0 +1,183 @@
+"""Bytes of a pool, and the protocols by which other libraries use them."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from . import _native
+from ._errors import ForkedError, InvalidError
+from ._facts import Kind
+from ._resource import Resource
+from ._stream import ANY, LEGACY, StreamLike, argument
+
+DLPACK_CPU = 1
+DLPACK_CUDA = 2
+
+_Self = TypeVar("_Self", bound="Buffer")
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where memory is, and so who can reach it."""
+
+    backend: str
+    kind: Kind
+    device: int | None
+    only_in: int | None  # the process, if a child of fork lacks the pages
+
+    @property
+    def on_host(self) -> bool:
+        return self.kind != "device" or self.backend == "host"
+
+
+class Buffer(Resource, _native.Viewable):
+    """Bytes that other libraries use in place. `buffer[a:b]` is a part of the same memory."""
+
+    _address: int
+    _size: int
+    _place: Place
+    _parent: Resource
+
+    @classmethod
+    def _at(
+        cls: type[_Self],
+        handle: _native.Handle | None,
+        parent: Resource,
+        address: int,
+        size: int,
+        place: Place,
+    ) -> _Self:
+        made = cls._around(handle, parent)
+        made._parent, made._address, made._size, made._place = parent, address, size, place
+        return made
+
+    @property
+    def address(self) -> int:
+        self._open()
+        return self._address
+
+    @property
+    def kind(self) -> Kind:
+        return self._place.kind
+
+    @property
+    def device(self) -> int | None:
+        return self._place.device
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, part: slice) -> Buffer:
+        if not isinstance(part, slice) or part.step not in (None, 1):
+            raise TypeError("a Buffer takes only slices with no step")
+        span = range(self._size)[part]
+        whole = self._parent if isinstance(self._parent, Buffer) else self
+        return Buffer._at(self._open(), whole, self._address + span.start, len(span), self._place)
+
+    def __repr__(self) -> str:
+        where = "closed" if self.closed else f"at {self._address:#x}"
+        return f"<moorage.{type(self).__name__} of {self._size} {self.kind} bytes, {where}>"
+
+    def use_on(self, stream: StreamLike | None) -> None:
+        """Declares work on a further stream, so that the memory is not reused before that ends."""
+        _native.use(self._handle, argument(stream))
+
+    def export(self) -> bytes:
+        """A ticket for Context.import_buffer in another process, good until this is freed."""
+        if isinstance(self._parent, Buffer):
+            raise InvalidError("a ticket is for a whole buffer; slice it after the import")
+        return _native.export_block(self._handle, self._address)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        # Pinned memory is the CPU's too, since not every consumer takes DLPack's name for it.
+        if self._place.on_host:
+            return DLPACK_CPU, 0
+        if self._place.backend != "cuda" or self.device is None:
+            raise BufferError(f"no library can use the {self._place.backend} backend's memory")
+        return DLPACK_CUDA, self.device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        device = self.__dlpack_device__()
+        if copy or (dl_device is not None and tuple(dl_device) != device):
+            raise BufferError("a Buffer is only lent in place; use Context.copy")
+        if device[0] == DLPACK_CUDA:
+            if stream != ANY:
+                _native.stream_follow(self._handle, device[1], stream or LEGACY, self._handle)
+            _native.use(self._handle, stream or LEGACY)
+        elif stream in (None, ANY):
+            self._admit_host()
+        else:
+            raise BufferError("host memory is lent with no stream")
+        versioned = max_version is not None and max_version[0] >= 1
+        return _native.to_dlpack(self._handle, self._address, self._size, device, versioned)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self._place.on_host or self._place.backend != "cuda":
+            raise AttributeError("only CUDA device memory has __cuda_array_interface__")
+        # The consumer names no stream, and holds this object instead of telling us when it is done.
+        _native.use(self._handle, ANY)
+        self._lent = self._open()
+        return {
+            "version": 3,
+            "shape": (self._size,),
+            "typestr": "|u1",
+            "strides": None,
+            "data": (self._address if self._size else 0, False),
+            "stream": self._lent.stream or LEGACY,
+        }
+
+    def _open(self) -> _native.Handle:
+        if (handle := self._handle) is None:
+            raise InvalidError("the buffer is closed")
+        return handle
+
+    def _lend_to_host(self) -> tuple[_native.Handle, int, int]:
+        """The extension calls this for the buffer protocol."""
+        self._admit_host()
+        # NumPy releases its view at once, and goes on using the bytes while it holds this object.
+        self._lent = self._open()
+        return self._lent, self._address, self._size
+
+    def _admit_host(self) -> None:
+        if not self._place.on_host:
+            raise BufferError("the host cannot reach device memory; use Context.copy")
+        if self._place.only_in not in (None, os.getpid()):
+            raise ForkedError("a child of fork does not inherit this memory")
+        if self.kind == "pinned" and self.device is not None:
+            # The borrower may queue copies on any stream, unless it is a child of fork.
+            with suppress(ForkedError):
+                _native.use(self._handle, ANY)
+
+
+class SparseBuffer(Buffer):
+    """Device addresses of which only the committed pages take memory, or may be touched."""
+
+    @property
+    def page_size(self) -> int:
+        return _native.sparse_query(self._handle)[2]
+
+    @property
+    def committed(self) -> int:
+        """In bytes."""
+        return _native.sparse_query(self._handle)[3]
+
+    def commit(self, offset: int, size: int) -> None:
+        """Commits every page that the range touches, all or nothing. Contents stay."""
+        _native.sparse_commit(self._handle, offset, size)
+
+    def release(self, offset: int, size: int, *, stream: StreamLike | None = None) -> None:
+        """Releases the pages wholly in the range, after the work on `stream` or else the device."""
+        _native.sparse_release(
+            self._handle, offset, size, ANY if stream is None else argument(stream)
+        )

@@ -1,0 +1,212 @@
+"""Contexts: what pools, streams and registrations are made from."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Literal
+
+from . import _native
+from ._buffer import Buffer, Place
+from ._errors import InvalidError
+from ._facts import KINDS, ClientUse, Info, Kind, bound, device_number, device_of, number_of
+from ._memory import Extent, Memory, extent_of, transfer, writable
+from ._pool import Pinning, Pool
+from ._resource import Resource
+from ._stream import ANY, LEGACY, Stream, StreamLike, argument, native
+
+
+class Registration(Resource):
+    """One hold on pinned memory of your own, which cannot move or be freed meanwhile."""
+
+    _device: int
+
+    @property
+    def device_address(self) -> int:
+        """Where kernels find the first byte."""
+        return _native.device_address(self._handle, self._device)
+
+
+class Context(Resource):
+    """A heap of your own. Frameworks share `default_context()` instead.
+
+    What is left None takes its MOORAGE_* environment variable, then the default.
+    """
+
+    backend: str
+    device_count: int
+
+    def __init__(
+        self,
+        backend: str | None = None,
+        *,
+        limit: int | None = None,
+        slack: int | Literal["never-wait"] | None = None,
+    ) -> None:
+        if slack == "never-wait":
+            self._start(_native.open(backend, bound(limit), 0, True))
+        else:
+            self._start(_native.open(backend, bound(limit), bound(slack), False))
+
+    def _start(self, handle: _native.Handle) -> None:
+        self._handle = handle
+        self._key = handle.context
+        self._defaults: dict[tuple[int, int], Pool] = {}
+        self.backend, self.device_count = _native.describe(handle)
+
+    def close(self) -> None:
+        if _default_contexts.get(self._key) is self:
+            raise InvalidError("the default context lasts as long as the process")
+        super().close()
+
+    def pool(self, kind: Kind = "device", device: int | None = 0) -> Pool:
+        """The context's own pool of that kind. Host memory may belong to the device None."""
+        where = number_of("kind", kind, KINDS), device_number(device)
+        if self.closed or where not in self._defaults:
+            pool = self._pool_around(_native.pool_default(self._handle, *where), kind, device)
+            pool._is_default = True
+            self._defaults.setdefault(where, pool)
+        return self._defaults[where]
+
+    def create_pool(
+        self,
+        kind: Kind = "device",
+        device: int | None = 0,
+        *,
+        size: int | None = None,
+        limit: int | None = None,
+        cache_limit: int | None = None,
+        policy: Literal["paged", "segmented"] | None = None,
+        pinning: Pinning | None = None,
+    ) -> Pool:
+        """A further pool. With a size it is one region, which never grows or moves."""
+        if pinning is not None and kind != "pinned":
+            raise InvalidError("only a pinned pool takes `pinning`")
+        pinning = pinning or Pinning()
+        if size == 0 or (size is None and pinning.progress is not None):
+            raise InvalidError("a fixed pool, and so `progress`, needs a size above 0")
+        made = _native.pool_create(
+            self._handle,
+            number_of("kind", kind, KINDS),
+            device_number(device),
+            number_of("policy", policy, (None, "paged", "segmented")),
+            size or 0,
+            bound(limit),
+            bound(cache_limit),
+            pinning._numbers(),
+            None if pinning.background else pinning.progress,
+        )
+        pool = self._pool_around(made, kind, device, pinning.inherited or pinning.fd is not None)
+        if pinning.background:
+            pool._progress, pool._size = pinning.progress, size or 0
+        return pool
+
+    def create_stream(self, device: int = 0) -> Stream:
+        stream = Stream._around(_native.stream_create(self._handle, device_number(device)), self)
+        stream.device = device
+        return stream
+
+    def lookup(self, address: int, length: int = 0) -> Info:
+        """The block or range around `address`, which must hold `length` bytes from there."""
+        base, size, offset, kind, device = _native.lookup(self._handle, address, length)
+        return Info(
+            address=base, size=size, offset=offset, kind=KINDS[kind], device=device_of(device)
+        )
+
+    def clients(self) -> list[ClientUse]:
+        """Who holds how much. Buffers made with Pool.alloc count as "python"."""
+        rows: list[tuple[str, int, int, int, int]] = []
+        _native.client_uses(self._handle, rows)
+        return [
+            ClientUse(name=name, kind=KINDS[kind], device=device_of(device), size=size, peak=peak)
+            for name, kind, device, size, peak in rows
+        ]
+
+    def register(self, memory: Memory, device: int = 0, *, read_only: bool = False) -> Registration:
+        """Pins host memory until the result is closed. Read-only memory is pinned as such."""
+        address, size, fixed, owner = self._extent(memory, ANY)
+        hold = _native.register(
+            self._handle, address, size, device_number(device), read_only or fixed, owner
+        )
+        registration = Registration._around(hold, self)
+        registration._device = device
+        return registration
+
+    def copy(self, to: Memory, source: Memory, *, stream: StreamLike | None = None) -> None:
+        """Queues a copy on `stream`. With none, copies after each side's own work and waits."""
+        if stream is None:
+            sides = self._settled(to), self._settled(source)
+            _native.copy(self._handle, transfer(*sides))
+        else:
+            sides = self._extent(to, native(stream)), self._extent(source, native(stream))
+            _native.copy(self._handle, transfer(*sides), argument(stream))
+
+    def fill(self, to: Memory, byte: int, *, stream: StreamLike | None = None) -> None:
+        """Sets every byte, with `stream` as for a copy."""
+        if not 0 <= byte <= 255:
+            raise InvalidError(f"{byte} is not a byte")
+        if stream is None:
+            side = writable(self._settled(to))
+            _native.fill(self._handle, side.address, byte, side.size)
+        else:
+            side = writable(self._extent(to, native(stream)))
+            _native.fill(self._handle, side.address, byte, side.size, argument(stream))
+
+    def copy_batch(self, pairs: Iterable[tuple[Memory, Memory]], *, stream: StreamLike) -> None:
+        """Queues many (to, source) copies, of which none may write what another touches."""
+        number = native(stream)
+        sides = [(self._extent(to, number), self._extent(source, number)) for to, source in pairs]
+        _native.copy_batch(self._handle, tuple(transfer(*two) for two in sides), argument(stream))
+
+    def import_buffer(self, ticket: bytes, device: int = 0) -> Buffer:
+        """Maps what Buffer.export named. The exporter must keep it until this is closed."""
+        mapped, size = _native.import_block(self._handle, ticket, device_number(device))
+        place = Place(self.backend, "device", device, os.getpid())
+        return Buffer._at(mapped, self, mapped.address, size, place)
+
+    def sleep(self, tag: str | None = None, *, drop: bool = False) -> None:
+        """Gives back the device memory of the pools with that tag, or of all that have one.
+
+        Contents wait in pinned memory unless dropped. Nothing may touch the buffers until the wake.
+        """
+        _native.sleep(self._handle, tag, drop)
+
+    def wake(self, tag: str | None = None) -> None:
+        """Puts the memory back at the same addresses, all or nothing."""
+        _native.wake(self._handle, tag)
+
+    def _pool_around(
+        self, handle: _native.Handle, kind: Kind, device: int | None, inherited: bool = False
+    ) -> Pool:
+        pool = Pool._around(handle, self)
+        only_in = None if kind == "host" or inherited else os.getpid()
+        pool._place = Place(self.backend, kind, device, only_in)
+        pool._client = _native.client(self._handle, "python")
+        return pool
+
+    def _extent(self, memory: Memory, stream: int) -> Extent:
+        # This context could not tell the other that the memory is still in use.
+        if isinstance(memory, Buffer) and memory._open().context != self._key:
+            raise InvalidError("the buffer is another context's")
+        return extent_of(memory, stream)
+
+    def _settled(self, memory: Memory) -> Extent:
+        """The library orders a blocking copy only after the default stream."""
+        extent = self._extent(memory, LEGACY)
+        if isinstance(memory, Buffer) and memory.device is not None and memory._open().stream:
+            _native.stream_sync(self._handle, memory.device, memory._handle)
+        return extent
+
+
+# By address. It has one entry at most; setdefault lets threads agree on it without a lock.
+_default_contexts: dict[int, Context] = {}
+
+
+def default_context() -> Context:
+    """The context that every adapter in the process draws on, opened on first use."""
+    handle = _native.default_context()
+    if handle.context not in _default_contexts:
+        context = Context.__new__(Context)
+        context._start(handle)
+        _default_contexts.setdefault(handle.context, context)
+    return _default_contexts[handle.context]

@@ -1,0 +1,81 @@
+"""Plain records, and the library's numbers for names."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, TypeVar, get_args
+
+from ._errors import BadDeviceError, InvalidError
+
+Kind: TypeAlias = Literal["device", "pinned", "host"]
+
+# In the order of moor_kind.
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+_Choice = TypeVar("_Choice")
+
+
+def number_of(what: str, choice: _Choice, choices: tuple[_Choice, ...]) -> int:
+    if choice not in choices:
+        raise InvalidError(f"{what} is {choice!r}, which is none of {choices}")
+    return choices.index(choice)
+
+
+def device_number(device: int | None) -> int:
+    if device is not None and not 0 <= device < 1 << 31:
+        raise BadDeviceError(f"there is no device {device}")
+    return -1 if device is None else device
+
+
+def device_of(number: int) -> int | None:
+    return None if number < 0 else number
+
+
+def bound(size: int | None) -> int:
+    """To the library 0 means no bound, so a bound of nothing is its least one."""
+    return 0 if size is None else size or 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Info:
+    """The block or range around an address."""
+
+    address: int
+    size: int
+    offset: int
+    kind: Kind
+    device: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClientUse:
+    """What one library holds of one kind of memory on one device, in bytes."""
+
+    name: str
+    kind: Kind
+    device: int | None
+    size: int
+    peak: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stats:
+    """A pool's figures, as moor_stats in moorage.h describes them. A limit of 0 is none."""
+
+    blocks: int
+    requested: int
+    rounded: int
+    cached: int
+    pending: int
+    reserved: int
+    peak_requested: int
+    peak_rounded: int
+    peak_reserved: int
+    limit: int
+    allocations: int
+    failed_allocations: int
+    pages_moved: int
+    stream_waits: int
+    host_waits: int
+    locked: int
+    misplaced: int
+    pin_failures: int
+    asleep: int

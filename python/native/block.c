@@ -1,0 +1,223 @@
+/* Memory: blocks, sparse buffers, imports and registrations. */
+#include "native.h"
+
+#include <moorage/host.h>
+#include <moorage/share.h>
+#include <moorage/sleep.h>
+
+#include <string.h>
+
+static moor_status free_block(const holding *held)
+{
+    /* Freeing on every stream would ruin a capture; the block's own is waited for in any case. */
+    moor_stream *stream = held->stream != MOOR_STREAM_UNKNOWN ? held->stream : NULL;
+    moor_status status = moor_free(held->context, held->object, stream);
+    if (status != MOOR_OK)
+        return status;
+    return moor_client_count(held->client, held->kind, held->device, -(ptrdiff_t)held->size);
+}
+
+static moor_status take_block(moor_pool *pool, size_t alignment, holding *held)
+{
+    moor_alloc_options options = {.struct_size = sizeof options, .alignment = alignment};
+    moor_info info = MOOR_INFO_INIT;
+    moor_status status =
+        alignment == 0 ? moor_alloc(pool, held->size, held->stream, &held->object)
+                       : moor_alloc_with(pool, held->size, held->stream, &options, &held->object);
+    if (status != MOOR_OK || held->size == 0)
+        return status;
+    /* A pool that prefers pinned memory may have given pageable. */
+    if (held->kind == MOOR_PINNED && moor_lookup(held->context, held->object, 0, &info) == MOOR_OK)
+        held->kind = info.kind;
+    held->release = free_block;
+    /* Live blocks cannot overflow a count, and the allocation has checked the rest. */
+    return moor_client_count(held->client, held->kind, held->device, (ptrdiff_t)held->size);
+}
+
+FUNCTION(alloc)
+{
+    handle *pool, *client;
+    holding held = {0};
+    size_t alignment;
+    int kind;
+    PyObject *stream, *owner;
+    moor_status status;
+    if (!PyArg_ParseTuple(args, "O&O&iiO&O&OO", as_handle, &pool, as_handle, &client, &kind,
+                          &held.device, as_size, &held.size, as_size, &alignment, &stream,
+                          &owner) ||
+        !as_stream(stream, &held.stream))
+        return NULL;
+    held.context = pool->held.context;
+    held.client = client->held.client;
+    held.kind = (moor_kind)kind;
+    caller_is_python = true;
+    WITHOUT_GIL(status, take_block(pool->held.object, alignment, &held));
+    caller_is_python = false;
+    if (status != MOOR_OK)
+        return fail(status);
+    PyObject *block = handle_new(held, pool, PyLong_Check(stream) ? owner : stream);
+    if (PyErr_Occurred())
+        Py_CLEAR(block);
+    return block;
+}
+
+FUNCTION(use)
+{
+    handle *block;
+    moor_stream *stream;
+    if (!PyArg_ParseTuple(args, "O&O&", as_handle, &block, as_stream, &stream))
+        return NULL;
+    /* Other memory waits for the whole device before it goes. */
+    if (block->held.release != free_block)
+        Py_RETURN_NONE;
+    RETURN_WITHOUT_GIL(moor_use(block->held.context, block->held.object, stream));
+}
+
+static moor_status destroy_sparse(const holding *held)
+{
+    return moor_sparse_destroy(held->object);
+}
+
+FUNCTION(sparse_create)
+{
+    handle *pool;
+    size_t size, page_size;
+    moor_sparse *sparse;
+    moor_status status;
+    if (!PyArg_ParseTuple(args, "O&O&O&", as_handle, &pool, as_size, &size, as_size, &page_size))
+        return NULL;
+    WITHOUT_GIL(status, moor_sparse_create(pool->held.object, size, page_size, &sparse));
+    if (status != MOOR_OK)
+        return fail(status);
+    holding held = {.release = destroy_sparse, .context = pool->held.context, .object = sparse};
+    return handle_new(held, pool, NULL);
+}
+
+FUNCTION(sparse_query)
+{
+    handle *sparse;
+    moor_sparse_info info = MOOR_SPARSE_INFO_INIT;
+    moor_status status;
+    if (!PyArg_ParseTuple(args, "O&", as_handle, &sparse))
+        return NULL;
+    WITHOUT_GIL(status, moor_sparse_query(sparse->held.object, &info));
+    if (status != MOOR_OK)
+        return fail(status);
+    return Py_BuildValue("nnnn", (Py_ssize_t)info.base, (Py_ssize_t)info.size,
+                         (Py_ssize_t)info.page_size, (Py_ssize_t)info.committed);
+}
+
+FUNCTION(sparse_commit)
+{
+    handle *sparse;
+    size_t offset, size;
+    moor_status status;
+    if (!PyArg_ParseTuple(args, "O&O&O&", as_handle, &sparse, as_size, &offset, as_size, &size))
+        return NULL;
+    caller_is_python = true;
+    WITHOUT_GIL(status, moor_sparse_commit(sparse->held.object, offset, size));
+    caller_is_python = false;
+    return none_or_fail(status);
+}
+
+FUNCTION(sparse_release)
+{
+    handle *sparse;
+    size_t offset, size;
+    moor_stream *stream;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&", as_handle, &sparse, as_size, &offset, as_size, &size,
+                          as_stream, &stream))
+        return NULL;
+    RETURN_WITHOUT_GIL(moor_sparse_release(sparse->held.object, offset, size, stream));
+}
+
+FUNCTION(export_block)
+{
+    handle *any;
+    size_t address;
+    moor_ticket ticket;
+    moor_status status;
+    if (!PyArg_ParseTuple(args, "O&O&", as_handle, &any, as_size, &address))
+        return NULL;
+    WITHOUT_GIL(status, moor_export(any->held.context, (void *)address, &ticket));
+    if (status != MOOR_OK)
+        return fail(status);
+    return PyBytes_FromStringAndSize((const char *)ticket.bytes, sizeof ticket.bytes);
+}
+
+static moor_status unimport(const holding *held)
+{
+    return moor_unimport(held->context, held->object);
+}
+
+FUNCTION(import_block)
+{
+    handle *context;
+    const char *bytes;
+    Py_ssize_t length;
+    int device;
+    moor_ticket ticket;
+    moor_status status;
+    if (!PyArg_ParseTuple(args, "O&y#i", as_handle, &context, &bytes, &length, &device))
+        return NULL;
+    if ((size_t)length != sizeof ticket.bytes)
+        return fail_as("InvalidError", "these bytes are not as long as a ticket");
+    memcpy(ticket.bytes, bytes, sizeof ticket.bytes);
+    holding held = {.release = unimport, .context = context->held.context};
+    WITHOUT_GIL(status, moor_import(held.context, &ticket, device, &held.object, &held.size));
+    if (status != MOOR_OK)
+        return fail(status);
+    return Py_BuildValue("Nn", handle_new(held, context, NULL), (Py_ssize_t)held.size);
+}
+
+static moor_status unregister(const holding *held)
+{
+    return moor_host_unregister(held->context, held->object, held->size);
+}
+
+FUNCTION(register)
+{
+    handle *context;
+    size_t address, size;
+    int device, read_only;
+    PyObject *owner;
+    moor_register_options options = MOOR_REGISTER_OPTIONS_INIT;
+    moor_status status;
+    if (!PyArg_ParseTuple(args, "O&O&O&ipO", as_handle, &context, as_size, &address, as_size, &size,
+                          &device, &read_only, &owner))
+        return NULL;
+    options.flags = read_only ? MOOR_REGISTER_READ_ONLY : 0;
+    holding held = {.release = unregister,
+                    .context = context->held.context,
+                    .object = (void *)address,
+                    .size = size};
+    WITHOUT_GIL(status, moor_host_register(held.context, held.object, size, device, &options));
+    return status == MOOR_OK ? handle_new(held, context, owner) : fail(status);
+}
+
+FUNCTION(device_address)
+{
+    handle *hold;
+    int device;
+    void *alias;
+    if (!PyArg_ParseTuple(args, "O&i", as_handle, &hold, &device))
+        return NULL;
+    const holding *held = &hold->held;
+    moor_status status =
+        moor_host_device_pointer(held->context, held->object, held->size, device, &alias);
+    return status == MOOR_OK ? PyLong_FromVoidPtr(alias) : fail(status);
+}
+
+PyMethodDef block_functions[] = {
+    ENTRY(alloc),
+    ENTRY(device_address),
+    ENTRY(export_block),
+    ENTRY(import_block),
+    ENTRY(register),
+    ENTRY(sparse_commit),
+    ENTRY(sparse_create),
+    ENTRY(sparse_query),
+    ENTRY(sparse_release),
+    ENTRY(use),
+    {0},
+};

@@ -1,0 +1,149 @@
+/* Contexts, their streams and their clients. Any handle stands for its context. */
+#include "native.h"
+
+#include <moorage/sleep.h>
+
+static moor_status close_context(const holding *held)
+{
+    return moor_close(held->context);
+}
+
+FUNCTION(open)
+{
+    moor_options options = MOOR_OPTIONS_INIT;
+    holding held = {.release = close_context};
+    moor_status status;
+    int never_wait;
+    if (!PyArg_ParseTuple(args, "zO&O&p", &options.backend, as_size, &options.limit, as_size,
+                          &options.slack, &never_wait))
+        return NULL;
+    if (never_wait)
+        options.slack = MOOR_SLACK_NEVER_WAIT;
+    WITHOUT_GIL(status, moor_open(&options, &held.context));
+    return status == MOOR_OK ? handle_new(held, NULL, NULL) : fail(status);
+}
+
+FUNCTION(default_context)
+{
+    holding held = {0};
+    moor_status status;
+    WITHOUT_GIL(status, moor_context_default(&held.context));
+    return status == MOOR_OK ? handle_new(held, NULL, NULL) : fail(status);
+}
+
+FUNCTION(describe)
+{
+    handle *any;
+    if (!PyArg_ParseTuple(args, "O&", as_handle, &any))
+        return NULL;
+    return Py_BuildValue("si", moor_backend_name(any->held.context),
+                         moor_device_count(any->held.context));
+}
+
+FUNCTION(lookup)
+{
+    handle *any;
+    size_t address, length;
+    moor_info info = MOOR_INFO_INIT;
+    if (!PyArg_ParseTuple(args, "O&O&O&", as_handle, &any, as_size, &address, as_size, &length))
+        return NULL;
+    moor_status status = moor_lookup(any->held.context, (void *)address, length, &info);
+    if (status != MOOR_OK)
+        return fail(status);
+    return Py_BuildValue("nnnii", (Py_ssize_t)info.base, (Py_ssize_t)info.size,
+                         (Py_ssize_t)info.offset, (int)info.kind, info.device);
+}
+
+FUNCTION(sleep)
+{
+    handle *any;
+    const char *tag;
+    int drop;
+    if (!PyArg_ParseTuple(args, "O&zp", as_handle, &any, &tag, &drop))
+        return NULL;
+    RETURN_WITHOUT_GIL(moor_sleep(any->held.context, tag, drop ? MOOR_SLEEP_DROP : 0));
+}
+
+FUNCTION(wake)
+{
+    handle *any;
+    const char *tag;
+    if (!PyArg_ParseTuple(args, "O&z", as_handle, &any, &tag))
+        return NULL;
+    RETURN_WITHOUT_GIL(moor_wake(any->held.context, tag));
+}
+
+static moor_status detach_stream(const holding *held)
+{
+    return moor_stream_detach(held->stream);
+}
+
+FUNCTION(stream_create)
+{
+    handle *context;
+    int device;
+    moor_status status;
+    if (!PyArg_ParseTuple(args, "O&i", as_handle, &context, &device))
+        return NULL;
+    holding held = {.release = detach_stream, .context = context->held.context};
+    WITHOUT_GIL(status, moor_stream_create(held.context, device, &held.stream));
+    return status == MOOR_OK ? handle_new(held, context, NULL) : fail(status);
+}
+
+FUNCTION(stream_sync)
+{
+    handle *any;
+    int device;
+    moor_stream *stream;
+    if (!PyArg_ParseTuple(args, "O&iO&", as_handle, &any, &device, as_stream, &stream))
+        return NULL;
+    RETURN_WITHOUT_GIL(moor_stream_sync(any->held.context, device, stream));
+}
+
+FUNCTION(stream_follow)
+{
+    handle *any;
+    int device;
+    moor_stream *stream, *leader;
+    if (!PyArg_ParseTuple(args, "O&iO&O&", as_handle, &any, &device, as_stream, &stream, as_stream,
+                          &leader))
+        return NULL;
+    RETURN_WITHOUT_GIL(moor_stream_follow(any->held.context, device, stream, leader));
+}
+
+FUNCTION(client)
+{
+    handle *context;
+    const char *name;
+    moor_status status;
+    if (!PyArg_ParseTuple(args, "O&s", as_handle, &context, &name))
+        return NULL;
+    holding held = {.context = context->held.context};
+    WITHOUT_GIL(status, moor_client_get(held.context, name, &held.client));
+    return status == MOOR_OK ? handle_new(held, context, NULL) : fail(status);
+}
+
+static int append_use(void *list, const moor_client_use *use)
+{
+    PyObject *row = Py_BuildValue("siinn", use->name, (int)use->kind, use->device,
+                                  (Py_ssize_t)use->bytes, (Py_ssize_t)use->peak);
+    int result = row != NULL ? PyList_Append(list, row) : -1;
+    Py_XDECREF(row);
+    return result;
+}
+
+FUNCTION(client_uses)
+{
+    handle *any;
+    PyObject *list;
+    if (!PyArg_ParseTuple(args, "O&O!", as_handle, &any, &PyList_Type, &list))
+        return NULL;
+    return none_or_fail(moor_client_walk(any->held.context, append_use, list));
+}
+
+PyMethodDef context_functions[] = {
+    ENTRY(client),      ENTRY(client_uses),   ENTRY(default_context),
+    ENTRY(describe),    ENTRY(lookup),        ENTRY(open),
+    ENTRY(sleep),       ENTRY(stream_create), ENTRY(stream_follow),
+    ENTRY(stream_sync), ENTRY(wake),          {0},
+};

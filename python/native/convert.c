@@ -1,0 +1,80 @@
+/* Arguments on their way in, and failures on their way out. */
+#include "native.h"
+
+#include <string.h>
+
+int as_size(PyObject *object, void *out)
+{
+    Py_ssize_t size = PyNumber_AsSsize_t(object, NULL); /* clipped, so the library refuses it */
+    if (size == -1 && PyErr_Occurred())
+        return 0;
+    if (size < 0) {
+        fail_as("InvalidError", "a size, offset or address is negative");
+        return 0;
+    }
+    *(size_t *)out = (size_t)size;
+    return 1;
+}
+
+int as_stream(PyObject *object, void *out)
+{
+    handle *owner;
+    size_t native;
+    if (!PyLong_Check(object)) {
+        if (!as_handle(object, &owner))
+            return 0;
+        *(moor_stream **)out = owner->held.stream;
+    } else if (PyNumber_AsSsize_t(object, NULL) == -1) {
+        *(moor_stream **)out = MOOR_STREAM_UNKNOWN;
+    } else {
+        if (!as_size(object, &native))
+            return 0;
+        *(moor_stream **)out = moor_stream_raw((void *)native);
+    }
+    return 1;
+}
+
+PyObject *fail_as(const char *name, const char *message)
+{
+    /* Decoded first: a collection during the import could call the library, whose text this is. */
+    PyObject *text = PyUnicode_DecodeUTF8(message, (Py_ssize_t)strlen(message), "replace");
+    PyObject *errors = text != NULL ? PyImport_ImportModule("moorage._errors") : NULL;
+    PyObject *type = errors != NULL ? PyObject_GetAttrString(errors, name) : NULL;
+    if (type != NULL)
+        PyErr_SetObject(type, text);
+    Py_XDECREF(type);
+    Py_XDECREF(errors);
+    Py_XDECREF(text);
+    return NULL;
+}
+
+PyObject *fail(moor_status status)
+{
+    /* The package never passes a pointer to free, so the statuses for that have no class. */
+    static const char *const names[] = {
+        [MOOR_ERR_INVALID] = "InvalidError",
+        [MOOR_ERR_OUT_OF_MEMORY] = "OutOfMemoryError",
+        [MOOR_ERR_BAD_DEVICE] = "BadDeviceError",
+        [MOOR_ERR_BAD_ALIGNMENT] = "BadAlignmentError",
+        [MOOR_ERR_TOO_LARGE] = "TooLargeError",
+        [MOOR_ERR_UNKNOWN_POINTER] = "UnknownPointerError",
+        [MOOR_ERR_OUT_OF_RANGE] = "OutOfRangeError",
+        [MOOR_ERR_OVERLAP] = "OverlapError",
+        [MOOR_ERR_BUSY] = "BusyError",
+        [MOOR_ERR_NOT_PEER] = "NotPeerError",
+        [MOOR_ERR_UNSUPPORTED] = "UnsupportedError",
+        [MOOR_ERR_NO_DRIVER] = "NoDriverError",
+        [MOOR_ERR_DRIVER] = "DriverError",
+        [MOOR_ERR_CANCELLED] = "CancelledError",
+        [MOOR_ERR_FORKED] = "ForkedError",
+    };
+    if (PyErr_Occurred())
+        return NULL;
+    bool named = (size_t)status < sizeof names / sizeof *names && names[status] != NULL;
+    return fail_as(named ? names[status] : "Error", moor_error_message());
+}
+
+PyObject *none_or_fail(moor_status status)
+{
+    return status == MOOR_OK && !PyErr_Occurred() ? Py_NewRef(Py_None) : fail(status);
+}

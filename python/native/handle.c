@@ -1,0 +1,99 @@
+/* The type that owns a library object. */
+#include "native.h"
+
+static PyTypeObject *handle_type;
+
+/* Nobody is there to catch a failure, and another exception may be on its way up. */
+static void release(const holding *held)
+{
+    PyObject *type, *value, *trace;
+    moor_status status;
+    if (held->release == NULL)
+        return;
+    WITHOUT_GIL(status, held->release(held));
+    if (status == MOOR_OK)
+        return;
+    PyErr_Fetch(&type, &value, &trace);
+    fail(status);
+    PyErr_WriteUnraisable((PyObject *)handle_type);
+    PyErr_Restore(type, value, trace);
+}
+
+static void destroy(PyObject *object)
+{
+    handle *self = (handle *)object;
+    /* While the interpreter ends, the driver may be gone and other threads stopped at any point.
+     * The process's end returns everything. */
+    if (Py_IsInitialized()) {
+        release(&self->held);
+        Py_XDECREF(self->kept);
+        Py_XDECREF(self->parent);
+    }
+    PyObject_Free(object);
+    Py_DECREF(handle_type);
+}
+
+PyObject *handle_new(holding held, handle *parent, PyObject *kept)
+{
+    handle *self = PyObject_New(handle, handle_type);
+    if (self == NULL) {
+        release(&held);
+        return NULL;
+    }
+    self->held = held;
+    self->parent = Py_XNewRef((PyObject *)parent);
+    self->kept = Py_XNewRef(kept);
+    return &self->base;
+}
+
+int as_handle(PyObject *object, void *out)
+{
+    if (object == Py_None) {
+        fail_as("InvalidError", "the object is closed");
+        return 0;
+    }
+    if (Py_TYPE(object) != handle_type) {
+        PyErr_Format(PyExc_TypeError, "%R is not one of Moorage's objects", object);
+        return 0;
+    }
+    *(handle **)out = (handle *)object;
+    return 1;
+}
+
+static PyObject *get_address(PyObject *self, void *unused)
+{
+    (void)unused;
+    return PyLong_FromVoidPtr(((handle *)self)->held.object);
+}
+
+static PyObject *get_context(PyObject *self, void *unused)
+{
+    (void)unused;
+    return PyLong_FromVoidPtr(((handle *)self)->held.context);
+}
+
+static PyObject *get_stream(PyObject *self, void *unused)
+{
+    (void)unused;
+    const moor_stream *stream = ((handle *)self)->held.stream;
+    if (stream == MOOR_STREAM_UNKNOWN)
+        return PyLong_FromLong(-1);
+    return PyLong_FromVoidPtr(moor_stream_native(stream));
+}
+
+int handle_start(PyObject *module)
+{
+    static PyGetSetDef fields[] = {
+        {.name = "address", .get = get_address},
+        {.name = "context", .get = get_context},
+        {.name = "stream", .get = get_stream},
+        {0},
+    };
+    static PyType_Slot slots[] = {{Py_tp_dealloc, destroy}, {Py_tp_getset, fields}, {0}};
+    static PyType_Spec spec = {.name = "moorage._native.Handle",
+                               .basicsize = sizeof(handle),
+                               .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                               .slots = slots};
+    handle_type = (PyTypeObject *)PyType_FromSpec(&spec);
+    return handle_type != NULL ? PyModule_AddType(module, handle_type) : -1;
+}

@@ -1,0 +1,101 @@
+/* The part of the Python package that Python cannot do alone. Private to the package.
+ *
+ * Every library object belongs to one handle, and is released when that handle is destroyed. A
+ * handle holds the handles that its object depends on, and a call holds those among its arguments.
+ * So Python's reference counts alone keep the order right, and closing only drops a reference.
+ *
+ * A library call that may take a lock runs without the GIL, since a callback may be waiting for the
+ * GIL under that lock. */
+#ifndef MOORAGE_NATIVE_H
+#define MOORAGE_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <moorage/client.h>
+#include <moorage/stream.h>
+
+#include <stdbool.h>
+
+/* ---- handle.c ---- */
+
+typedef struct holding holding;
+struct holding {
+    moor_status (*release)(const holding *held); /* NULL if the object is not ours to release */
+    moor_context *context;
+    void *object; /* the pool or sparse buffer, or the address of memory */
+    size_t size;
+    moor_stream *stream; /* a stream itself, or a block's own */
+    moor_client *client; /* which counts a block, as the next two say */
+    moor_kind kind;
+    int device;
+};
+
+/* The collector does not see into handles, so it never finalises what a release still needs. */
+typedef struct {
+    PyObject base;
+    holding held;
+    PyObject *parent;
+    PyObject *kept; /* the owner of a block's stream, or of registered memory */
+} handle;
+
+/* Releases the object if it fails. `parent` and `kept` may be NULL. */
+PyObject *handle_new(holding held, handle *parent, PyObject *kept);
+int as_handle(PyObject *object, void *out); /* for "O&"; borrowed */
+int handle_start(PyObject *module);
+
+/* ---- convert.c ---- */
+
+/* Converters for "O&". */
+int as_size(PyObject *object, void *out);   /* size_t, also for addresses */
+int as_stream(PyObject *object, void *out); /* moor_stream *; see _native.pyi */
+
+/* Raises the class `name` of moorage._errors, and returns NULL. */
+PyObject *fail_as(const char *name, const char *message);
+/* Likewise for a library call's failure, unless a callback has raised something already. */
+PyObject *fail(moor_status status);
+PyObject *none_or_fail(moor_status status);
+
+#define WITHOUT_GIL(status, call)                                                                  \
+    do {                                                                                           \
+        PyThreadState *saved = PyEval_SaveThread();                                                \
+        (status) = (call);                                                                         \
+        PyEval_RestoreThread(saved);                                                               \
+    } while (0)
+
+#define RETURN_WITHOUT_GIL(call)                                                                   \
+    do {                                                                                           \
+        moor_status result;                                                                        \
+        WITHOUT_GIL(result, call);                                                                 \
+        return none_or_fail(result);                                                               \
+    } while (0)
+
+/* A function of the module, and its line in a table. */
+#define FUNCTION(name)                                                                             \
+    static PyObject *py_##name(__attribute__((unused)) PyObject *module,                           \
+                               __attribute__((unused)) PyObject *args)
+#define ENTRY(name)                                                                                \
+    {                                                                                              \
+        .ml_name = #name, .ml_meth = py_##name, .ml_flags = METH_VARARGS                           \
+    }
+
+/* ---- visit.c ---- */
+
+/* Takes the GIL on any thread, unless the interpreter is ending. */
+bool visit_begin(PyGILState_STATE *state);
+void visit_end(PyGILState_STATE state);
+int visit_start(void);
+
+/* ---- pool.c ---- */
+
+/* Whether a Python caller on this thread will take what the pressure callback raises. */
+extern _Thread_local bool caller_is_python;
+
+/* ---- view.c ---- */
+
+int view_start(PyObject *module);
+
+extern PyMethodDef block_functions[], context_functions[], copy_functions[], dlpack_functions[],
+    pool_functions[];
+
+#endif

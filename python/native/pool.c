@@ -1,0 +1,184 @@
+/* Pools and their callbacks. */
+#include "native.h"
+
+#include <moorage/host.h>
+#include <moorage/sleep.h>
+
+_Thread_local bool caller_is_python;
+
+/* Set, to None at least, only while this thread makes a pool. No Python code may run when an
+ * existing pool pins: a collection could free one of its blocks under its own lock. */
+static _Thread_local PyObject *progress_callback;
+
+static int report_progress(void *user, size_t done, size_t total)
+{
+    (void)user;
+    PyGILState_STATE state;
+    PyObject *callback = progress_callback;
+    if (callback == NULL || !visit_begin(&state))
+        return 0;
+    progress_callback = NULL;
+    if (!PyErr_Occurred() && PyErr_CheckSignals() == 0 && callback != Py_None)
+        Py_XDECREF(PyObject_CallFunction(callback, "nn", (Py_ssize_t)done, (Py_ssize_t)total));
+    progress_callback = callback;
+    bool cancel = PyErr_Occurred() != NULL;
+    visit_end(state);
+    return cancel;
+}
+
+/* No block of the package's is left, since each holds its pool's handle. */
+static moor_status destroy_pool(const holding *held)
+{
+    return moor_pool_destroy(held->object, MOOR_DESTROY_FORCE);
+}
+
+static int as_host_options(PyObject *tuple, void *out)
+{
+    moor_host_options *host = out;
+    int flags, huge_pages, node;
+    if (!PyArg_ParseTuple(tuple, "iiiiO&O&O&", &flags, &huge_pages, &node, &host->fd, as_size,
+                          &host->threads, as_size, &host->piece_size, as_size, &host->object_size))
+        return 0;
+    host->flags = (uint64_t)flags;
+    host->huge_pages = (moor_huge_pages)huge_pages;
+    host->placement = node >= 0 ? MOOR_PLACE_ON_NODE : MOOR_PLACE_DEFAULT;
+    host->place = node >= 0 ? node : 0;
+    return 1;
+}
+
+FUNCTION(pool_create)
+{
+    handle *context;
+    int kind, policy;
+    PyObject *progress;
+    moor_pool *pool;
+    moor_status status;
+    moor_pool_options options = MOOR_POOL_OPTIONS_INIT;
+    moor_host_options host = MOOR_HOST_OPTIONS_INIT;
+    if (!PyArg_ParseTuple(args, "O&iiiO&O&O&O&O", as_handle, &context, &kind, &options.device,
+                          &policy, as_size, &options.size, as_size, &options.limit, as_size,
+                          &options.cache_limit, as_host_options, &host, &progress))
+        return NULL;
+    options.kind = (moor_kind)kind;
+    options.policy = (moor_policy)policy;
+    options.host = kind == MOOR_PINNED ? &host : NULL;
+    host.progress = report_progress;
+    progress_callback = progress;
+    WITHOUT_GIL(status, moor_pool_create(context->held.context, &options, &pool));
+    progress_callback = NULL;
+    if (status != MOOR_OK)
+        return fail(status);
+    holding held = {.release = destroy_pool, .context = context->held.context, .object = pool};
+    PyObject *made = handle_new(held, context, NULL);
+    /* The last report may have come too late to cancel. */
+    if (PyErr_Occurred())
+        Py_CLEAR(made);
+    return made;
+}
+
+FUNCTION(pool_default)
+{
+    handle *context;
+    int kind, device;
+    moor_pool *pool;
+    moor_status status;
+    if (!PyArg_ParseTuple(args, "O&ii", as_handle, &context, &kind, &device))
+        return NULL;
+    WITHOUT_GIL(status, moor_pool_default(context->held.context, (moor_kind)kind, device, &pool));
+    if (status != MOOR_OK)
+        return fail(status);
+    return handle_new((holding){.context = context->held.context, .object = pool}, context, NULL);
+}
+
+/* Python finds the callback by the pool's address, so the library holds no reference. */
+static bool ask_for_relief(void *pool, const moor_pressure *pressure)
+{
+    PyObject *pools = PyImport_ImportModule("moorage._pool");
+    if (pools == NULL)
+        return false;
+    PyObject *answer =
+        PyObject_CallMethod(pools, "relieve", "nnn", (Py_ssize_t)pool, (Py_ssize_t)pressure->size,
+                            (Py_ssize_t)pressure->attempt);
+    bool retry = answer == Py_True;
+    Py_XDECREF(answer);
+    Py_DECREF(pools);
+    return retry;
+}
+
+static int report_pressure(void *pool, const moor_pressure *pressure)
+{
+    PyGILState_STATE state;
+    bool has_catcher = caller_is_python;
+    if (!visit_begin(&state))
+        return 0;
+    caller_is_python = false;
+    bool retry = !PyErr_Occurred() && ask_for_relief(pool, pressure);
+    caller_is_python = has_catcher;
+    if (!has_catcher && PyErr_Occurred())
+        PyErr_WriteUnraisable(NULL);
+    visit_end(state);
+    return retry;
+}
+
+FUNCTION(pool_on_pressure)
+{
+    handle *pool;
+    int wanted;
+    if (!PyArg_ParseTuple(args, "O&p", as_handle, &pool, &wanted))
+        return NULL;
+    void *object = pool->held.object;
+    RETURN_WITHOUT_GIL(moor_pool_on_pressure(object, wanted ? report_pressure : NULL, object));
+}
+
+#define FIGURE(name) #name, (unsigned long long)stats.name
+
+FUNCTION(pool_stats)
+{
+    handle *pool;
+    moor_stats stats = MOOR_STATS_INIT;
+    moor_status status;
+    if (!PyArg_ParseTuple(args, "O&", as_handle, &pool))
+        return NULL;
+    WITHOUT_GIL(status, moor_pool_stats(pool->held.object, &stats));
+    if (status != MOOR_OK)
+        return fail(status);
+    return Py_BuildValue(
+        "{sKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsK}", FIGURE(blocks), FIGURE(requested),
+        FIGURE(rounded), FIGURE(cached), FIGURE(pending), FIGURE(reserved), FIGURE(peak_requested),
+        FIGURE(peak_rounded), FIGURE(peak_reserved), FIGURE(limit), FIGURE(allocations),
+        FIGURE(failed_allocations), FIGURE(pages_moved), FIGURE(stream_waits), FIGURE(host_waits),
+        FIGURE(locked), FIGURE(misplaced), FIGURE(pin_failures), FIGURE(asleep));
+}
+
+/* The calls that take a pool alone, or with one number. */
+#define ON_POOL(name)                                                                              \
+    FUNCTION(name)                                                                                 \
+    {                                                                                              \
+        handle *pool;                                                                              \
+        if (!PyArg_ParseTuple(args, "O&", as_handle, &pool))                                       \
+            return NULL;                                                                           \
+        RETURN_WITHOUT_GIL(moor_##name(pool->held.object));                                        \
+    }
+#define ON_POOL_WITH(name, type, format, ...)                                                      \
+    FUNCTION(name)                                                                                 \
+    {                                                                                              \
+        handle *pool;                                                                              \
+        type value;                                                                                \
+        if (!PyArg_ParseTuple(args, "O&" format, as_handle, &pool, __VA_ARGS__))                   \
+            return NULL;                                                                           \
+        RETURN_WITHOUT_GIL(moor_##name(pool->held.object, value));                                 \
+    }
+
+ON_POOL(pool_cancel)
+ON_POOL(pool_reset_peaks)
+ON_POOL_WITH(pool_grant, int, "i", &value)
+ON_POOL_WITH(pool_set_limit, size_t, "O&", as_size, &value)
+ON_POOL_WITH(pool_tag, const char *, "z", &value)
+ON_POOL_WITH(pool_trim, size_t, "O&", as_size, &value)
+ON_POOL_WITH(pool_wait, size_t, "O&", as_size, &value)
+
+PyMethodDef pool_functions[] = {
+    ENTRY(pool_cancel),      ENTRY(pool_create),      ENTRY(pool_default),   ENTRY(pool_grant),
+    ENTRY(pool_on_pressure), ENTRY(pool_reset_peaks), ENTRY(pool_set_limit), ENTRY(pool_stats),
+    ENTRY(pool_tag),         ENTRY(pool_trim),        ENTRY(pool_wait),      {0},
+};

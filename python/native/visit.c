@@ -1,0 +1,69 @@
+/* Entering Python from a thread that may not be Python's.
+ *
+ * Once the interpreter is ending, a thread that asks for the GIL is ended on the spot, which aborts
+ * the process if C++ frames lie above. So an exit handler turns other threads away from then on,
+ * and waits for those that are inside. */
+#include "native.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+/* A daemon thread may never leave its callback. */
+#define PATIENCE_MS 5000
+
+static atomic_bool closed;
+static atomic_int visits;
+static _Thread_local int own_visits;
+static _Thread_local bool is_closer;
+
+bool visit_begin(PyGILState_STATE *state)
+{
+    atomic_fetch_add(&visits, 1);
+    if ((atomic_load(&closed) && !is_closer) || !Py_IsInitialized()) {
+        atomic_fetch_sub(&visits, 1);
+        return false;
+    }
+    own_visits++;
+    *state = PyGILState_Ensure();
+    return true;
+}
+
+void visit_end(PyGILState_STATE state)
+{
+    PyGILState_Release(state);
+    own_visits--;
+    atomic_fetch_sub(&visits, 1);
+}
+
+FUNCTION(close_to_visits)
+{
+    is_closer = true;
+    atomic_store(&closed, true);
+    PyThreadState *saved = PyEval_SaveThread();
+    for (int waited = 0; atomic_load(&visits) > own_visits && waited < PATIENCE_MS; waited++)
+        (void)usleep(1000);
+    PyEval_RestoreThread(saved);
+    Py_RETURN_NONE;
+}
+
+static void forget_other_threads(void)
+{
+    atomic_store(&visits, own_visits);
+}
+
+int visit_start(void)
+{
+    static PyMethodDef closing = ENTRY(close_to_visits);
+    if (pthread_atfork(NULL, NULL, forget_other_threads) != 0) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    PyObject *atexit = PyImport_ImportModule("atexit");
+    if (atexit == NULL)
+        return -1;
+    PyObject *done = PyObject_CallMethod(atexit, "register", "N", PyCFunction_New(&closing, NULL));
+    Py_DECREF(atexit);
+    Py_XDECREF(done);
+    return done != NULL ? 0 : -1;
+}

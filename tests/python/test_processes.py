@@ -1,0 +1,127 @@
+"""Import, fork and exit."""
+
+import pytest
+from rig import run
+
+
+def test_import_starts_no_driver_or_thread():
+    said = run("""
+        import os, pathlib
+        before = os.listdir("/proc/self/task")
+        import moorage
+        print(os.listdir("/proc/self/task") == before)
+        print("libcuda" in pathlib.Path("/proc/self/maps").read_text())
+    """)
+    assert said.split() == ["True", "False"]
+
+
+def test_no_driver_is_needed():
+    said = run("""
+        import ctypes, contextlib, sys
+        with contextlib.suppress(OSError):
+            ctypes.CDLL("libcuda.so.1")
+            sys.exit()
+        import moorage
+        print(moorage.default_context().backend)
+        try:
+            moorage.Context("cuda")
+        except moorage.NoDriverError:
+            print("refused")
+    """)
+    if not said:
+        pytest.skip("a driver is installed")
+    assert said.split() == ["host", "refused"]
+
+
+def test_forks_beside_allocating_threads():
+    said = run("""
+        import os, sys, threading
+        import moorage, rig
+
+        context = moorage.default_context()
+        pool, stop = context.pool(), threading.Event()
+        stream = context.create_stream()
+        kept = [pool.alloc(4, stream=stream), context.pool("pinned").alloc(4)]
+        capsule, hold = kept[0].__dlpack__(), context.register(bytearray(64))
+        plain = context.pool("host").alloc(4)
+        context.copy(kept[0], b"kept")
+        context.copy(plain, b"host")
+
+        def churn():
+            own = context.create_stream()
+            while not stop.is_set():
+                pool.alloc(3 << 20, stream=own).__dlpack__()
+
+        def refused(call):
+            try:
+                call()
+            except moorage.ForkedError:
+                return True
+
+        sys.setswitchinterval(1e-4)
+        threads = [threading.Thread(target=churn) for _ in range(3)]
+        for thread in threads:
+            thread.start()
+        for turn in range(200):
+            if (child := os.fork()) == 0:
+                calls = rig.model.rig_driver_calls()
+                assert refused(lambda: pool.alloc(1)) and refused(stream.synchronize)
+                assert refused(lambda: memoryview(kept[1]))
+                assert bytes(plain) == b"host"
+                del capsule, hold
+                kept.clear()
+                stream.close()
+                assert rig.model.rig_driver_calls() == calls
+                (sys.exit if turn % 10 == 0 else os._exit)(0)
+            assert os.waitpid(child, 0)[1] == 0
+        stop.set()
+        for thread in threads:
+            thread.join()
+        context.copy(plain, kept[0])
+        print(bytes(plain).decode(), rig.verdict())
+    """)
+    assert said.split() == ["kept"]
+
+
+def test_exits_with_everything_under_way():
+    # Each child is forked after the import alone, so it also shows that such a child has a driver.
+    said = run("""
+        import atexit, ctypes, os, sys, threading
+        atexit.register(lambda: late and late.pop().close())  # runs after the package's own
+        late = []
+        import moorage, rig
+
+        for turn in range(200):
+            if (child := os.fork()) == 0:
+                break
+            assert os.waitpid(child, 0)[1] == 0, turn
+        else:
+            print("done")
+            sys.exit()
+
+        context = moorage.default_context() if turn % 2 else moorage.Context("cuda")
+        pool, stream = context.pool(), context.create_stream()
+        pinning = moorage.Pinning(background=True, piece_size=2 << 20, threads=1)
+        pinned = context.create_pool("pinned", size=64 << 20, pinning=pinning)
+        live, view = pool.alloc(64, stream=stream), memoryview(pinned.alloc(64))
+        context.fill(live, 1, stream=stream)
+        pool.alloc(64).use_on(stream)
+        late.append(pool.alloc(64))
+        atexit.register(pool.alloc(64).close)
+
+        # A consumer in C that calls the deleter once the interpreter is gone.
+        capsule, api = ctypes.py_object(live.__dlpack__()), ctypes.pythonapi
+        api.PyCapsule_GetPointer.restype = ctypes.c_void_p
+        tensor = api.PyCapsule_GetPointer(capsule, b"dltensor")
+        api.PyCapsule_SetName(capsule, None)
+        deleter = ctypes.c_void_p.from_address(tensor + 56)
+        getattr(ctypes.CDLL(None), "__cxa_atexit")(deleter, ctypes.c_void_p(tensor), None)
+
+        def churn():
+            while True:
+                pool.alloc(64, stream=stream).__dlpack__()
+
+        sys.setswitchinterval(1e-4)
+        threading.Thread(target=churn, daemon=True).start()
+    """)
+    assert said == "done\n"

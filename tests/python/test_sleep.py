@@ -1,0 +1,63 @@
+"""Sleep, sparse buffers and tickets."""
+
+import moorage
+import pytest
+from rig import MIB
+
+
+def test_contents_survive_a_sleep(ctx):
+    weights, other = ctx.create_pool(), ctx.create_pool()
+    weights.set_tag("weights")
+    other.set_tag("other")
+    buffer, awake, result = weights.alloc(5), other.alloc(5), bytearray(5)
+    ctx.copy(buffer, b"dream")
+    ctx.sleep("weights")
+    assert (weights.stats().reserved, other.stats().asleep) == (0, 0)
+    assert weights.stats().asleep > 0
+    with pytest.raises(moorage.BusyError):
+        weights.alloc(1)
+    ctx.wake("weights")
+    ctx.copy(awake, buffer)
+    ctx.copy(result, awake)
+    assert result == b"dream"
+    with pytest.raises(moorage.InvalidError):
+        ctx.sleep("nobody")
+
+
+def test_a_drop_takes_no_pinned_memory(ctx):
+    pool = ctx.create_pool()
+    pool.set_tag("cache")
+    buffer = pool.alloc(4 * MIB)
+    ctx.sleep(drop=True)
+    assert (pool.stats().reserved, ctx.pool("pinned").stats().reserved) == (0, 0)
+    ctx.wake()
+    ctx.fill(buffer, 1)
+
+
+def test_a_sparse_buffer_grows_in_place(ctx):
+    pool = ctx.create_pool(limit=8 * MIB)
+    cache, result = pool.reserve(1024 * MIB), bytearray(4)
+    assert (len(cache), cache.page_size, cache.committed) == (1024 * MIB, 2 * MIB, 0)
+    cache.commit(0, 4)
+    ctx.copy(cache[:4], b"keys")
+    cache.commit(0, 6 * MIB)
+    with pytest.raises(moorage.OutOfMemoryError):
+        cache.commit(0, 10 * MIB)
+    assert cache.committed == pool.stats().reserved == 6 * MIB
+    cache.release(2 * MIB, 4 * MIB)
+    assert cache.committed == 2 * MIB
+    ctx.copy(result, cache[:4])
+    assert result == b"keys"
+
+
+def test_a_ticket_maps_the_same_bytes(ctx):
+    buffer, result = ctx.pool().alloc(6), bytearray(6)
+    ctx.copy(buffer, b"shared")
+    with moorage.Context("cuda") as importer:
+        mapped = importer.import_buffer(buffer.export())
+        importer.copy(result, mapped)
+        assert result == b"shared"
+        with pytest.raises(moorage.InvalidError):
+            importer.import_buffer(b"too short")
+    with pytest.raises(moorage.InvalidError, match="whole buffer"):
+        buffer[1:].export()
