@@ -42,7 +42,7 @@ find_missing() {
     c++) need g++ command -v "${CXX:-c++}" ;;
     python) need python3-venv python3 -c 'import ensurepip, venv' ;;
     python-headers) need python3-dev has_python_headers ;;
-    pytest)
+    pytest | adapters)
         find_missing python
         find_missing python-headers
         ;;
@@ -55,7 +55,7 @@ find_missing() {
         need shellcheck command -v shellcheck
         ;;
     *)
-        echo "usage: tools/setup.sh {build|test|c++|python|python-headers|pytest|lint}..." >&2
+        echo "usage: tools/setup.sh {build|test|c++|python|python-headers|pytest|adapters|lint}..." >&2
         exit 2
         ;;
     esac
@@ -89,9 +89,20 @@ make_environment() {
     cp "$list" "$folder/installed.txt"
 }
 
+# CuPy, Numba and RMM take 600 MB, so their tests run only where somebody has asked for them.
+add_adapted_packages() {
+    local list=tools/requirements-adapters.txt mark=.deps/test/adapters.txt
+    make_environment test
+    cmp -s "$list" "$mark" && return
+    echo "Installing $list in .deps/test"
+    .deps/test/bin/pip install --quiet --disable-pip-version-check --no-compile -r "$list"
+    cp "$list" "$mark"
+}
+
 for purpose in "${@:-}"; do
     find_missing "$purpose"
 done
 ((${#missing[@]} == 0)) || install_missing
 [[ " $* " != *" lint "* ]] || make_environment lint
 [[ " $* " != *" pytest "* ]] || make_environment test
+[[ " $* " != *" adapters "* ]] || add_adapted_packages

@@ -1,0 +1,49 @@
+"""What the adapters share: counted blocks from the default context's default pools."""
+
+import gc
+from contextlib import suppress
+
+from . import _native
+from ._context import default_context
+from ._errors import NotPeerError, OutOfMemoryError, UnsupportedError
+from ._facts import KINDS, Kind
+from ._pool import Pool
+
+
+class Client:
+    """Starts no driver before its first block, so that a process may still fork until then."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._places: dict[tuple[Kind, int], tuple[Pool, _native.Handle, int]] = {}
+
+    def pool(self, kind: Kind, device: int) -> Pool:
+        return (self._places.get((kind, device)) or self._join(kind, device))[0]
+
+    def alloc(
+        self, kind: Kind, device: int, size: int, stream: int, owner: object = None
+    ) -> _native.Handle:
+        """The block is freed on `stream` when the handle goes, and keeps `owner` until then."""
+        pool, client, number = self._places.get((kind, device)) or self._join(kind, device)
+        try:
+            return _native.alloc(pool._handle, client, number, device, size, 0, stream, owner)
+        except OutOfMemoryError:
+            pass
+        # Arrays in dead cycles may hold the memory.
+        gc.collect()
+        return _native.alloc(pool._handle, client, number, device, size, 0, stream, owner)
+
+    def _join(self, kind: Kind, device: int) -> tuple[Pool, _native.Handle, int]:
+        context = default_context()
+        if context.backend != "cuda":
+            raise UnsupportedError(f"{self._name} needs the cuda backend, not {context.backend}")
+        pool = context.pool(kind, device)
+        place = pool, _native.client(context._handle, self._name), KINDS.index(kind)
+        self._places[kind, device] = place
+        # A framework enables peer access without telling us, and that leaves mapped pages out.
+        for other_kind, other in list(self._places):
+            if kind == other_kind == "device" and other != device:
+                for owner, peer in (device, other), (other, device):
+                    with suppress(NotPeerError):
+                        context.pool(kind, owner).grant(peer)
+        return place

@@ -1,0 +1,81 @@
+"""Numba's device arrays on Moorage's heap. Its pinned and managed memory stay its own."""
+
+import ctypes
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from cuda.bindings.driver import CUresult
+from numba import cuda
+from numba.cuda.cudadrv import driver
+
+from . import _native
+from ._client import Client
+from ._errors import BusyError, OutOfMemoryError, UnsupportedError
+from ._stream import ANY
+
+__all__ = ["install"]
+
+_client = Client("numba")
+
+
+def install() -> None:
+    """Call before Numba first uses a device, or set NUMBA_CUDA_MEMORY_MANAGER=moorage.numba."""
+    # Numba settles on a manager when it makes its first context.
+    if driver._memory_manager not in (None, _Manager):
+        raise BusyError(f"too late: Numba already uses {driver._memory_manager.__name__}")
+    cuda.set_memory_manager(_Manager)
+
+
+class _Manager(driver.NumbaCUDAMemoryManager):  # type: ignore[misc]
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._deferrals: list[list[_native.Handle]] = []
+
+    def memalloc(self, size: int) -> Any:
+        try:
+            # Numba names no stream, and has no null pointer.
+            block = _client.alloc("device", int(self.context.device.id), max(size, 1), ANY)
+        except OutOfMemoryError as error:
+            raise driver.CudaAPIError(CUresult.CUDA_ERROR_OUT_OF_MEMORY, str(error)) from error
+        return driver.MemoryPointer(
+            weakref.proxy(self.context),
+            ctypes.c_void_p(block.address),
+            size,
+            finalizer=partial(self._free, block),
+        )
+
+    def _free(self, block: _native.Handle) -> None:
+        """The block goes with its last reference, which is the finalizer's unless it is kept."""
+        for kept in self._deferrals[:]:
+            kept.append(block)
+
+    @contextmanager
+    def defer_cleanup(self) -> Iterator[None]:
+        kept: list[_native.Handle] = []
+        self._deferrals.append(kept)
+        try:
+            with super().defer_cleanup():
+                yield
+        finally:
+            self._deferrals = [other for other in self._deferrals if other is not kept]
+            kept.clear()
+
+    def get_memory_info(self) -> Any:
+        free, total = super().get_memory_info()
+        stats = _client.pool("device", int(self.context.device.id)).stats()
+        if stats.limit:
+            free, total = min(free, max(stats.limit - stats.reserved, 0)), min(total, stats.limit)
+        return driver.MemoryInfo(free=free + stats.cached, total=total)
+
+    def get_ipc_handle(self, memory: Any) -> Any:
+        try:
+            return super().get_ipc_handle(memory)
+        except driver.CudaAPIError as error:
+            raise UnsupportedError("get_ipc_handle needs MOORAGE_POLICY=segmented") from error
+
+
+# The name that NUMBA_CUDA_MEMORY_MANAGER looks for.
+_numba_memory_manager = _Manager

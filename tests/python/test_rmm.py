@@ -1,0 +1,36 @@
+"""The RMM resource, in each release of RMM that the build found."""
+
+import pytest
+import rig
+from rig import MIB, held_by, run
+
+
+@pytest.mark.parametrize(
+    "client", sorted(rig.BUILD.glob("tests/python/librmm_client_*.so")), ids=lambda path: path.stem
+)
+def test_rmm_shares_the_heap_and_its_limit(client):
+    # A process of its own, since one holds only one librmm.
+    run("import sys, test_rmm; test_rmm.take_turns(sys.argv[1])", str(client))
+
+
+def take_turns(path):
+    from ctypes import CDLL, byref, c_bool, c_size_t, c_void_p
+
+    import moorage
+
+    client, pool = CDLL(path), moorage.default_context().pool()
+    client.client_equals_device.restype = c_bool
+    assert [client.client_equals_device(device) for device in (0, 1)] == [True, False]
+    pool.set_limit(8 * MIB)
+    size, pointer = c_size_t(6 * MIB), c_void_p()
+    for tag in range(10):
+        stream = rig.ForeignStream()
+        with pool.alloc(6 * MIB) as ours:
+            rig.write(1, ours.address, 6 * MIB, tag)
+            assert client.client_alloc(c_void_p(stream.ptr), size, byref(pointer)) == 1
+        assert client.client_alloc(c_void_p(stream.ptr), size, byref(pointer)) == 0
+        rig.write(stream.ptr, pointer.value, 6 * MIB, tag)
+        assert (held_by("rmm"), held_by("python")) == (6 * MIB, 0)
+        client.client_free(c_void_p(stream.ptr), size, pointer)
+        assert held_by("rmm") == 0
+    assert rig.verdict() == ""
