@@ -12,7 +12,7 @@ check = ctest --test-dir $(1) -j $(2) --output-on-failure --no-tests=error
 # The tests of the Python package run in an environment that tools/setup.sh makes.
 PYTEST = -DMOORAGE_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.deps/test/bin/python"
 
-.PHONY: all python demo test test-gpu sanitize bench lint install clean
+.PHONY: all python demo test test-wheel test-gpu sanitize bench lint install clean
 .NOTPARALLEL:
 
 all:
@@ -33,6 +33,10 @@ test:
 	$(call check,$(BUILD),$(JOBS))
 	@if lack=$$(tools/find_gpu.sh); then $(MAKE) test-gpu; \
 	else echo "Skipped the hardware tests (make test-gpu): $$lack."; fi
+
+test-wheel:
+	@tools/setup.sh build pytest
+	tests/install/test_wheel.sh .deps/test/bin/python
 
 # One test at a time, since they share the device. Those in Python use your own python3, with its
 # pytest and whichever frameworks it has.
