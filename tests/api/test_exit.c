@@ -14,14 +14,19 @@ enum {
 
 static int errors[2]; /* a pipe for the child's stderr */
 static int run;
+static moor_pool *filling;
 static moor_stream *streams[STREAMS];
 static void *blocks[2 * STREAMS];
 
 static void free_late(void)
 {
     /* The driver's own exit handler may have run already. */
-    if (rig.stand_in != NULL && run % 2 == 0)
+    if (rig.stand_in != NULL && run % 2 == 0) {
         rig.stand_in->quirks.shut_down = true;
+        /* That ends the pinning, and TSan reports a thread that has ended and was never joined. */
+        if (SANITIZED)
+            must_do(moor_pool_cancel(filling));
+    }
     for (size_t i = 0; i < MR_COUNT(blocks); i++)
         must_do(moor_free(ctx, blocks[i], streams[i % STREAMS]));
     if (run % 3 == 0)
@@ -72,7 +77,7 @@ static void exit_in_the_middle(void)
     take_blocks(MOOR_PINNED, blocks + STREAMS);
     must_do(moor_pool_default(ctx, MOOR_DEVICE, 0, &pool));
     must(moor_pool_stats(pool, &stats) == MOOR_OK && stats.pending != 0);
-    must_do(moor_pool_create(ctx, &options, &pool));
+    must_do(moor_pool_create(ctx, &options, &filling));
     must(atexit(free_late) == 0);
     (void)usleep((unsigned)run * 10);
     exit(0);
@@ -87,7 +92,8 @@ TEST(every_exit_is_silent_and_has_status_0)
         assert_int_equal(pipe(errors), 0);
         pid_t child = child_start(exit_in_the_middle);
         assert_int_equal(close(errors[1]), 0);
-        assert_true(read(errors[0], text, sizeof text - 1) >= 0);
+        for (size_t got = 0; got < sizeof text - 1 && read(errors[0], text + got, 1) == 1;)
+            got++;
         assert_int_equal(close(errors[0]), 0);
         int status = child_finish(child);
         assert_string_equal(text, "");

@@ -67,6 +67,8 @@ static void ask_the_context(void)
     REFUSED(moor_host_adopt(ctx, kept.held, 1, 0, ELSEWHERE));
     REFUSED(moor_host_device_pointer(ctx, kept.held, 1, 0, &pointer));
     REFUSED(moor_host_pieces(ctx, kept.held, 1, NULL, 0, &count));
+    REFUSED(moor_set_slack(ctx, 0));
+    REFUSED(moor_device_capture_begin(ctx, 0));
     REFUSED(moor_client_get(ctx, "another", &kept.client));
     REFUSED(moor_client_walk(ctx, NULL, NULL));
     REFUSED(moor_client_count(kept.client, MOOR_DEVICE, 0, 1));
@@ -87,6 +89,7 @@ static void ask_the_pools(void)
     REFUSED(moor_pool_set_limit(kept.pool, 1));
     REFUSED(moor_pool_grant(kept.pool, 1));
     REFUSED(moor_pool_region(kept.fixed, &pointer, &size));
+    REFUSED(moor_pool_walk_pages(kept.pool, NULL, NULL));
     REFUSED(moor_pool_wait(kept.fixed, MOOR_FOREVER));
     REFUSED(moor_pool_on_event(kept.pool, NULL, NULL));
     REFUSED(moor_pool_on_pressure(kept.pool, NULL, NULL));
@@ -107,6 +110,7 @@ static void drop_everything(void)
     must_do(moor_host_unregister_all(ctx, &counts[0]));
     must_do(moor_device_reset(ctx, 0, &counts[1]));
     must(counts[0] == 0 && counts[1] == 0);
+    must_do(moor_device_capture_end(ctx, 0));
     must_do(moor_capture_end(kept.stream));
     must_do(moor_private_pool_release(kept.graphs));
     must_do(moor_stream_detach(kept.stream));

@@ -20,23 +20,25 @@ static pid_t exporter;
 static moor_ticket ticket;
 static size_t descriptors_before;
 
-static void write_pattern(char *block, uint64_t seed)
+/* Whether the block had the pattern of `seed`; or else writes that. */
+static bool pattern(char *block, uint64_t seed, bool write)
 {
-    for (size_t at = 0; at < LARGE; at += sizeof seed) {
-        uint64_t word = test_random(&seed);
-        memcpy(block + at, &word, mr_min(sizeof word, LARGE - at));
-    }
-}
-
-static bool has_pattern(const char *block, uint64_t seed)
-{
-    for (size_t at = 0; at < LARGE; at += sizeof seed) {
-        uint64_t word = test_random(&seed);
-        if (memcmp(block + at, &word, mr_min(sizeof word, LARGE - at)) != 0)
+    static uint64_t words[8192];
+    for (size_t i = 0; i < MR_COUNT(words); i++)
+        words[i] = test_random(&seed);
+    for (size_t at = 0; at < LARGE; at += sizeof words) {
+        size_t size = mr_min(sizeof words, LARGE - at);
+        words[0] = test_random(&seed); /* so that no two parts are alike */
+        if (write)
+            memcpy(block + at, words, size);
+        else if (memcmp(block + at, words, size) != 0)
             return false;
     }
     return true;
 }
+
+#define write_pattern(block, seed) ((void)pattern(block, seed, true))
+#define has_pattern(block, seed) pattern(block, seed, false)
 
 /* Lets the process open only so many more descriptors. Gives the former limit. */
 static struct rlimit ration(int more)
