@@ -15,7 +15,7 @@ typedef struct moor_ticket {
 } moor_ticket;
 
 /* A ticket for the whole block that holds `pointer`, good until that is freed; each export of a
- * block gives the same. It must be device memory from the backend itself. The context's first
+ * block gives the same. It must be device memory from the backend itself, and awake. The first
  * export starts a thread that answers importers over a Unix socket. An importer can reach all of
  * each page, segment or fixed pool that the block touches, so its neighbours too.
  *

@@ -3,12 +3,13 @@
 #include "base/kind.h"
 #include "base/status.h"
 #include "pool/pending.h"
+#include "pool/slumber.h"
 
 #include <stdio.h>
 #include <unistd.h>
 
-/* A block that was live once its heap's supply lock was held. Until that is let go, its pages stay
- * where they are even if it is freed. */
+/* A block that was live and awake once its heap's supply lock was held. Until that is let go, its
+ * pages stay where they are even if it is freed. */
 typedef struct {
     moor_info info;
     mr_region *region;
@@ -39,18 +40,19 @@ static void leave(const visit *block)
     mr_mutex_unlock(&commons->lock);
 }
 
-static bool still_live(visit *block)
+static moor_status check_live(visit *block)
 {
     mr_shelf *shelf;
     const mr_block *live = mr_region_lock_block(block->region, &block->info, &shelf);
     if (live == NULL)
-        return false;
+        return mr_tracker_unknown((uintptr_t)block->info.base);
+    const moor_pool *pool = shelf->pool;
     const mr_note *note = live->link;
     for (size_t i = 0; i < MR_COUNT(block->secret); i++)
         block->secret[i] = note != NULL ? note->secret[i] : 0;
     block->space = mr_arena_space((mr_arena *)shelf, live->start);
     mr_spin_unlock(&shelf->lock);
-    return true;
+    return mr_pool_check_awake(pool);
 }
 
 static moor_status enter(mr_commons *commons, uintptr_t address, unsigned below, visit *block)
@@ -65,10 +67,10 @@ static moor_status enter(mr_commons *commons, uintptr_t address, unsigned below,
     if (!hold_heap(commons, block->heap))
         return mr_tracker_unknown(address);
     mr_mutex_lock(&block->heap->supply);
-    if (still_live(block))
-        return MOOR_OK;
-    leave(block);
-    return mr_tracker_unknown(address);
+    moor_status status = check_live(block);
+    if (status != MOOR_OK)
+        leave(block);
+    return status;
 }
 
 /* Packs as many as it has descriptors for; the importer asks again for the rest. */

@@ -10,9 +10,9 @@
 #include <dirent.h>
 
 /* Such a limit keeps every page to the smallest size, so that this block has more pages than fit in
- * two messages. */
+ * one message. */
 #define SMALL_PAGES_LIMIT (128 * PAGE)
-#define LARGE (40 * PAGE + 1001)
+#define LARGE (18 * PAGE + 1001)
 
 static inline size_t entries_of(const char *path)
 {

@@ -5,6 +5,8 @@
 #include "base/meta.h"
 #include "pool/heap.h"
 
+#include <moorage/sleep.h>
+
 #include <pthread.h>
 
 static moor_context *other;
@@ -175,6 +177,26 @@ TEST(what_cannot_be_shared_says_so_and_starts_no_broker)
     assert_int_equal(descriptors(), descriptors_before);
 }
 
+TEST(export_and_sleep_exclude_each_other)
+{
+    moor_ticket ticket;
+    moor_pool *pool = pool_of(policy);
+    char *block = take(pool, 1000);
+    stamp(NULL, block, 1000, 1);
+    assert_ok(moor_pool_tag(pool, "weights"));
+    assert_ok(moor_sleep(ctx, NULL, 0));
+    assert_status(moor_export(ctx, block, &ticket), MOOR_ERR_BUSY);
+    assert_ok(moor_wake(ctx, NULL));
+    ticket = ticket_for(block);
+    assert_status(moor_sleep(ctx, NULL, 0), MOOR_ERR_BUSY);
+    char *view = imported(other, &ticket, 1000);
+    expect(NULL, view, 1000, 1);
+    assert_ok(moor_unimport(other, view));
+    give(block);
+    assert_ok(moor_sleep(ctx, NULL, 0));
+    assert_int_equal(physical(0), 0);
+}
+
 TEST(another_backend_is_refused)
 {
     moor_ticket ticket = ticket_for(take(default_pool(MOOR_DEVICE, 0), 10));
@@ -194,7 +216,7 @@ static bool fail_once(size_t size)
 TEST(an_import_that_fails_at_any_step_holds_nothing)
 {
     uint64_t ops = MR_SIM_ANY & ~MR_SIM_ONLY(MR_SIM_OP_PAGE_RELEASE);
-    moor_ticket ticket = ticket_for(interior_block(pool_bounded(SMALL_PAGES_LIMIT), LARGE / 2));
+    moor_ticket ticket = ticket_for(interior_block(pool_bounded(SMALL_PAGES_LIMIT), LARGE));
     size_t held = mr_sim_leaks(rig.sim).total;
     size_t failures = 0;
     for (int of_driver = 0; of_driver < 2; of_driver++) {
@@ -238,7 +260,7 @@ TEST(imports_race_with_each_other_and_with_the_end_of_the_pool)
     for (int round = 0; round < 20; round++) {
         pthread_t threads[3];
         moor_pool *pool = pool_bounded(SMALL_PAGES_LIMIT);
-        char *block = take(pool, LARGE / 2);
+        char *block = take(pool, LARGE);
         contested = ticket_for(block);
         imported_once = over = false;
         for (size_t i = 0; i < MR_COUNT(threads); i++)
@@ -269,6 +291,7 @@ int main(void)
         ON_EACH(a_freed_block_is_reused_only_after_its_work_has_finished),
         ON_EACH(an_import_that_fails_at_any_step_holds_nothing),
         ON(what_cannot_be_shared_says_so_and_starts_no_broker, PAGED),
+        ON(export_and_sleep_exclude_each_other, PAGED),
         ON(another_backend_is_refused, PAGED),
         ON(imports_race_with_each_other_and_with_the_end_of_the_pool, PAGED),
     };
