@@ -4,7 +4,9 @@
 
 #include "backend/stand_in/controls.h"
 
+#include <moorage/copy.h>
 #include <moorage/host.h>
+#include <moorage/share.h>
 
 #define EXITS (SANITIZED ? 3 : 200)
 
@@ -25,7 +27,7 @@ static void free_late(void)
         rig.stand_in->quirks.shut_down = true;
         /* That ends the pinning, and TSan reports a thread that has ended and was never joined. */
         if (SANITIZED)
-            must_do(moor_pool_cancel(filling));
+            must_do(moor_pool_destroy(filling, 0));
     }
     for (size_t i = 0; i < MR_COUNT(blocks); i++)
         must_do(moor_free(ctx, blocks[i], streams[i % STREAMS]));
@@ -63,6 +65,17 @@ static void take_blocks(moor_kind kind, void **late)
     must_do(moor_free(ctx, block, NULL));
 }
 
+/* Leaves the threads that move pageable memory, and the broker, waiting for more. */
+static void copy_and_export(moor_pool *pool)
+{
+    static char pageable[5 * MR_MIB];
+    moor_ticket ticket;
+    void *block;
+    must_do(moor_alloc(pool, sizeof pageable, NULL, &block));
+    must_do(moor_copy_async(ctx, block, pageable, sizeof pageable, NULL));
+    must_do(moor_export(ctx, blocks[1], &ticket));
+}
+
 static void exit_in_the_middle(void)
 {
     moor_host_options host = {sizeof host, MOOR_HOST_BACKGROUND, .piece_size = 2 * MR_MIB,
@@ -77,6 +90,8 @@ static void exit_in_the_middle(void)
     take_blocks(MOOR_PINNED, blocks + STREAMS);
     must_do(moor_pool_default(ctx, MOOR_DEVICE, 0, &pool));
     must(moor_pool_stats(pool, &stats) == MOOR_OK && stats.pending != 0);
+    if (run % 5 < 2)
+        copy_and_export(pool);
     must_do(moor_pool_create(ctx, &options, &filling));
     must(atexit(free_late) == 0);
     (void)usleep((unsigned)run * 10);

@@ -3,13 +3,18 @@
 #include "support/scene.h"
 
 #include <moorage/client.h>
+#include <moorage/copy.h>
 #include <moorage/host.h>
+#include <moorage/sleep.h>
 
 #include <pthread.h>
 #include <semaphore.h>
 
 #define FORKS (SANITIZED ? 20 : 200)
 #define REFUSED(call) must_give(call, MOOR_ERR_FORKED)
+
+/* Enough for the threads that move pageable memory to take part. */
+#define COPIED (5 * MR_MIB)
 
 /* What the child inherits. */
 static struct {
@@ -18,7 +23,9 @@ static struct {
     moor_pool *graphs;
     moor_stream *stream;
     moor_client *client;
+    moor_sparse *sparse;
     char *blocks[2];
+    char *target; /* of copies */
     char *pinned;
     char held[4096];
 } kept;
@@ -32,12 +39,14 @@ static void keep_things(void)
     kept.stream = new_stream(0);
     kept.blocks[0] = take(kept.pool, 1000);
     kept.blocks[1] = take_on(kept.pool, 5 * MR_MIB, kept.stream);
+    kept.target = take(kept.fixed, COPIED);
     kept.pinned = take(default_pool(MOOR_PINNED, 0), 1000);
     give(take(kept.pool, 1000));
     give_on(take_on(kept.pool, 1000, kept.stream), kept.stream);
     track(ELSEWHERE, 100, 0);
     assert_ok(moor_private_pool_create(kept.pool, &kept.graphs));
     assert_ok(moor_host_register(ctx, kept.held, sizeof kept.held, 0, NULL));
+    assert_ok(moor_sparse_create(kept.pool, PAGE, 0, &kept.sparse));
     assert_ok(moor_client_get(ctx, "loader", &kept.client));
 }
 
@@ -98,6 +107,22 @@ static void ask_the_pools(void)
     REFUSED(moor_capture_begin(kept.stream, kept.graphs));
 }
 
+static void ask_for_copies_and_sleep(void)
+{
+    moor_sparse_info info = MOOR_SPARSE_INFO_INIT;
+    REFUSED(moor_copy(ctx, kept.target, kept.held, 1));
+    REFUSED(moor_copy_async(ctx, kept.target, kept.held, 1, kept.stream));
+    REFUSED(moor_fill(ctx, kept.target, 0, 1));
+    REFUSED(moor_fill_async(ctx, kept.target, 0, 1, kept.stream));
+    REFUSED(moor_copy_batch(ctx, NULL, 0, kept.stream, NULL));
+    REFUSED(moor_pool_tag(kept.pool, "tag"));
+    REFUSED(moor_sleep(ctx, NULL, 0));
+    REFUSED(moor_wake(ctx, NULL));
+    REFUSED(moor_sparse_create(kept.pool, PAGE, 0, &kept.sparse));
+    REFUSED(moor_sparse_query(kept.sparse, &info));
+    REFUSED(moor_sparse_commit(kept.sparse, 0, 1));
+}
+
 static void drop_everything(void)
 {
     size_t counts[] = {1, 1};
@@ -105,6 +130,8 @@ static void drop_everything(void)
     must_do(moor_free(ctx, kept.blocks[1], kept.stream));
     must_do(moor_free(ctx, kept.pinned, MOOR_STREAM_UNKNOWN));
     must_do(moor_client_count(kept.client, MOOR_DEVICE, 0, -1));
+    must_do(moor_sparse_release(kept.sparse, 0, PAGE, NULL));
+    must_do(moor_sparse_destroy(kept.sparse));
     must_do(moor_untrack(ctx, ELSEWHERE));
     must_do(moor_host_unregister(ctx, kept.held, 0));
     must_do(moor_host_unregister_all(ctx, &counts[0]));
@@ -127,6 +154,7 @@ static void worker(void)
     rig.backend->ops = &none;
     ask_the_context();
     ask_the_pools();
+    ask_for_copies_and_sleep();
     drop_everything();
 }
 
@@ -148,6 +176,12 @@ static void hold(uint64_t *seed)
     must_do(moor_track(ctx, &range));
     must_do(moor_untrack(ctx, range.base));
     must_do(moor_host_unregister(ctx, memory, 0));
+}
+
+static void copy(uint64_t *seed)
+{
+    static char pageable[COPIED];
+    must_do(moor_copy(ctx, kept.target, pageable, COPIED - test_below(seed, 100)));
 }
 
 static void pin_in_the_background(uint64_t *seed)
@@ -196,6 +230,7 @@ TEST(children_neither_hang_nor_call_the_driver_while_the_parent_works)
     chore chores[] = {{.step = allocate, .seed = 1},
                       {.step = allocate, .seed = 2},
                       {.step = hold},
+                      {.step = copy},
                       {.step = pin_in_the_background},
                       {.step = open_and_close}};
     int status = 0;

@@ -2,6 +2,7 @@
 #include "support/fixtures.h"
 #include "support/process.h"
 
+#include <moorage/copy.h>
 #include <moorage/host.h>
 
 #include <atomic>
@@ -46,6 +47,8 @@ void forks_while_other_threads_work()
     Stream stream = fixture.attached_stream();
     Stream busy = fixture.attached_stream();
     Block kept = fixture.filled(64 * MiB, stream);
+    void *target = nullptr;
+    CHECK_OK(moor_alloc(fixture.pool, 16 * MiB, nullptr, &target));
     std::atomic<bool> stop{false};
     auto allocating = std::async(std::launch::async, [&] {
         for (size_t i = 0; !stop; i++) {
@@ -54,9 +57,10 @@ void forks_while_other_threads_work()
         }
     });
     auto pinning = std::async(std::launch::async, [&] {
-        std::vector<char> memory(MiB);
+        std::vector<char> memory(16 * MiB);
         while (!stop) {
             moor_pool *pool = pin_in_the_background(fixture.context, 32 * MiB);
+            CHECK_OK(moor_copy(fixture.context, target, memory.data(), memory.size()));
             CHECK_OK(moor_host_register(fixture.context, memory.data(), MiB, 0, nullptr));
             CHECK_OK(moor_host_unregister(fixture.context, memory.data(), MiB));
             CHECK_OK(moor_pool_destroy(pool, 0));
@@ -111,6 +115,8 @@ void exit_in_the_middle()
         (void)never_closed->filled(8 * MiB, streams[i]);
     }
     Block pending = never_closed->filled(8 * MiB, LEGACY);
+    std::vector<char> pageable(8 * MiB);
+    CHECK_OK(moor_copy(never_closed->context, pending.pointer, pageable.data(), pageable.size()));
     pin_in_the_background(never_closed->context, 2 * GiB);
     queue_spin(streams[0].native, 50000);
     never_closed->free(pending, streams[0]);
