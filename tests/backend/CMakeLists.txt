@@ -33,9 +33,16 @@ function(moorage_test_on_stand_in name)
   moorage_test_with_driver(${name}_cuda $<TARGET_FILE_DIR:cuda_stand_in> ${name})
 endfunction()
 
-moorage_test(test_conformance test_rig)
-moorage_test_on_stand_in(test_conformance)
-add_test(NAME test_conformance_host COMMAND test_conformance host)
+foreach(name test_conformance test_registrations test_transfers)
+  moorage_test(${name} test_rig)
+  moorage_test_on_stand_in(${name})
+  add_test(NAME ${name}_host COMMAND ${name} host)
+endforeach()
+add_dependencies(test_transfers cuda_stand_in_12_8 cuda_stand_in_12_0)
+moorage_test_with_driver(test_transfers_cuda_12_8 $<TARGET_FILE_DIR:cuda_stand_in_12_8>
+  test_transfers)
+moorage_test_with_driver(test_transfers_cuda_12_0 $<TARGET_FILE_DIR:cuda_stand_in_12_0>
+  test_transfers no_batches)
 
 moorage_test(test_sim_verdict)
 moorage_test(test_sim_model)
