@@ -127,15 +127,15 @@ static moor_status open_mapping(mr_mapping *ram, size_t alignment)
     /* Mapping a file reserves its huge pages, unless another process's mapping already has. */
     if (ram->fd < 0 || !plan->reserved)
         MR_TRY(check_room(ram));
-    if (ram->fd >= 0 && !plan->reserved)
-        MR_TRY(lengthen(ram));
     alignment =
         mr_max(mr_max(alignment, plan->page), wants_transparent(ram) ? MR_TRANSPARENT_PAGE : 0);
     moor_status status = MOOR_ERR_BUSY;
     for (unsigned tries = 0; status == MOOR_ERR_BUSY; tries++)
         status = tries < PLACE_TRIES ? map_aligned(ram, alignment) : mapping_refused(ram, ENOMEM);
     MR_TRY(status);
-    return advise(ram);
+    MR_TRY(advise(ram));
+    /* This makes the last page, so it has to come after the choice of node. */
+    return ram->fd >= 0 && !plan->reserved ? lengthen(ram) : MOOR_OK;
 }
 
 moor_status mr_mapping_open(mr_mapping *ram, const mr_plan *plan, size_t size, size_t alignment)
