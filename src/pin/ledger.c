@@ -4,18 +4,22 @@
 #include "base/meta.h"
 #include "base/status.h"
 
+#include <unistd.h>
+
 /* Guards the list, and each ledger's count of users. */
 static mr_mutex ledgers_lock;
 static mr_ledger *ledgers;
 
 moor_status mr_pins_open(mr_pins *pins, mr_backend *backend)
 {
+    pid_t process = getpid();
     mr_mutex_lock(&ledgers_lock);
     mr_ledger *ledger = ledgers;
-    while (ledger != NULL && ledger->driver != backend->driver)
+    while (ledger != NULL && (ledger->driver != backend->driver || ledger->process != process))
         ledger = ledger->next;
     if (ledger == NULL && (ledger = mr_meta_alloc(sizeof *ledger)) != NULL) {
         ledger->driver = backend->driver;
+        ledger->process = process;
         ledger->next = ledgers;
         ledgers = ledger;
     }

@@ -6,6 +6,8 @@
 #include "pin/ledger.h"
 #include "track/range_map.h"
 
+#include <sys/types.h>
+
 /* Recycled, but not freed before the ledger is. */
 typedef struct mr_piece {
     uintptr_t base;
@@ -30,6 +32,7 @@ typedef struct mr_ledger {
 
     /* Guarded by the lock of the list of ledgers. */
     const void *driver;
+    pid_t process; /* a child of fork inherits the list, but none of the pins */
     size_t users;
     struct mr_ledger *next;
 } mr_ledger;
