@@ -204,7 +204,8 @@ static moor_status fill(mr_pinned *ram, size_t alignment)
     ram->refused = status != MOOR_OK;
     if (status == MOOR_OK)
         status = pin(ram);
-    return optional && ram->refused ? settle_for_pageable(ram) : status;
+    /* After a success, `refused` may be the background thread's. */
+    return status != MOOR_OK && optional && ram->refused ? settle_for_pageable(ram) : status;
 }
 
 static moor_status finish_creating(mr_pinned *ram, size_t size, size_t alignment, uint64_t devices,
