@@ -132,7 +132,9 @@ static uintptr_t next_cut(const mr_pins *pins, const mr_claim *claim, uintptr_t 
 /* Drivers do not say what their limit is. Limits are mostly powers of two. */
 static bool shrink(mr_cuts *cuts, size_t refused)
 {
-    size_t lower = refused > LEAST_STRIDE ? (size_t)1 << mr_highest_bit(refused - 1) : 0;
+    if (refused <= LEAST_STRIDE)
+        return false;
+    size_t lower = (size_t)1 << mr_highest_bit(refused - 1);
     if (lower < cuts->unit)
         return false;
     cuts->stride = lower / cuts->unit * cuts->unit;
