@@ -1,0 +1,12 @@
+add_library(test_machine STATIC machine.c)
+target_link_libraries(test_machine PUBLIC test_rig)
+foreach(function mmap munmap pthread_create)
+  target_link_options(test_machine INTERFACE LINKER:--wrap=${function})
+endforeach()
+
+foreach(name background faults files holds holds_model limits pools seams sizes threads)
+  moorage_test(test_pin_${name} test_machine)
+endforeach()
+foreach(name background faults files holds limits pools)
+  moorage_test_on_stand_in(test_pin_${name})
+endforeach()
