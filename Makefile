@@ -9,7 +9,7 @@ MAKEFLAGS += --no-print-directory
 build = cmake -S . -B $(1) --log-level=NOTICE $(2) $(CMAKE_FLAGS) && cmake --build $(1) -j $(JOBS)
 check = ctest --test-dir $(1) -j $(2) --output-on-failure --no-tests=error
 
-.PHONY: all demo test test-gpu sanitize bench lint install clean
+.PHONY: all demo test test-gpu test-vm sanitize bench lint install clean
 .NOTPARALLEL:
 
 all:
@@ -32,6 +32,12 @@ test-gpu:
 	@tools/setup.sh build c++
 	$(call build,$(BUILD)-gpu,-DMOORAGE_GPU_TESTS=ON)
 	$(call check,$(BUILD)-gpu,1)
+
+# Under a real kernel with two NUMA nodes, in QEMU. The first run downloads that kernel.
+test-vm:
+	@tools/setup.sh build test vm
+	$(call build,$(BUILD),-DMOORAGE_TESTS=ON) --target test_pin_kernel
+	tests/pin/run_in_guest.sh $(BUILD)/tests/pin/test_pin_kernel
 
 # A comma cannot stand in an argument of call.
 ASAN = address,undefined

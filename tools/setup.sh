@@ -35,6 +35,14 @@ find_missing() {
         need libcmocka-dev links cmocka.h cmocka
         need pkg-config command -v pkg-config
         ;;
+    vm)
+        need qemu-system-x86 command -v qemu-system-x86_64
+        need busybox-static dpkg -s busybox-static
+        need cpio command -v cpio
+        need kmod command -v kmod
+        need iproute2 env PATH="$PATH:/usr/sbin:/sbin" which rdma
+        need ibverbs-providers dpkg -s ibverbs-providers
+        ;;
     c++) need g++ command -v "${CXX:-c++}" ;;
     python) need python3-venv python3 -c 'import ensurepip, venv' ;;
     lint)
@@ -45,7 +53,7 @@ find_missing() {
         need shellcheck command -v shellcheck
         ;;
     *)
-        echo "usage: tools/setup.sh {build|test|c++|python|lint}..." >&2
+        echo "usage: tools/setup.sh {build|test|vm|c++|python|lint}..." >&2
         exit 2
         ;;
     esac
