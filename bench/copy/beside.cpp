@@ -90,7 +90,7 @@ struct Setting {
 
 constexpr Setting SETTINGS[] = {
     {"width 1", MOOR_BATCH_KERNEL, 1},   {"width 2", MOOR_BATCH_KERNEL, 2},
-    {"width 4", MOOR_BATCH_KERNEL, 4},   {"default", MOOR_BATCH_DEFAULT, 0},
+    {"default", MOOR_BATCH_DEFAULT, 0},  {"width 8", MOOR_BATCH_KERNEL, 8},
     {"width 32", MOOR_BATCH_KERNEL, 32}, {"width 128", MOOR_BATCH_KERNEL, 128},
     {"driver", MOOR_BATCH_DRIVER, 0},
 };

@@ -5,8 +5,9 @@
 
 #define WARPS (GATHER_THREADS / 32)
 
-/* Four blocks fill a PCIe 5 link on an H200. The rest is for memory that is further away. */
-#define DEFAULT_WIDTH 8
+/* On an H200, three blocks fill a PCIe 5 link, and eight slow a matrix product three times as much
+ * as four. */
+#define DEFAULT_WIDTH 4
 
 /* No later try would change these. */
 static bool cannot_compile(mr_cu_result result)
