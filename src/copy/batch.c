@@ -132,7 +132,7 @@ static moor_status launch(mr_batch *batch, mr_copy_table *table)
 {
     const mr_job *job = batch->job;
     mr_buffer *buffer = table->buffer;
-    if (table->count == 0)
+    if (buffer == NULL || table->count == 0)
         return MOOR_OK;
     MR_TRY(job->backend->ops->gather(job->backend, job->device, job->native, buffer->alias,
                                      table->count, table->width));

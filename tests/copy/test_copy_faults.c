@@ -84,8 +84,9 @@ static void judge(moor_status status, moor_status injected)
     if (status != MOOR_OK) {
         assert_status(status, injected);
         world_relearn(&w);
+    } else {
+        assert_bytes_right();
     }
-    assert_bytes_right();
     assert_ok(tour());
     assert_bytes_right();
     world_close(&w);

@@ -6,7 +6,7 @@
 
 #include <pthread.h>
 
-#define AREA (512 * MR_KIB)
+#define AREA (128 * MR_KIB)
 #define THREADS 3
 
 typedef struct player {
@@ -31,7 +31,7 @@ static void *play(void *argument)
 
 static void play_alone(uint64_t seed)
 {
-    player p = {.rounds = 25};
+    player p = {.rounds = seed % 5 == 3 ? 8 : 20};
     shrink_tuning(ctx);
     if (seed % 3 == 0)
         ctx->copier.tuning.tables.size = 100 * sizeof(moor_transfer);

@@ -7,6 +7,7 @@
 #include <moorage/host.h>
 #include <moorage/tracker.h>
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -184,6 +185,7 @@ typedef struct turn {
 
 static area *any_area(world *w)
 {
+    assert(w->count != 0);
     return &w->areas[test_below(&w->seed, w->count)];
 }
 
