@@ -96,14 +96,6 @@ static void allocate(cache *kv)
     check(moor_copy_batch(kv->context, NULL, 0, kv->stream, NULL));
 }
 
-/* A server would use its runtime's events. Without one: a copy or fill of host memory alone comes
- * after the stream's work, and is done when it returns. */
-static void wait_for_stream(const cache *kv)
-{
-    char byte;
-    check(moor_fill_async(kv->context, &byte, 0, 1, kv->stream));
-}
-
 typedef enum direction {
     TO_HOST,
     TO_DEVICE
@@ -122,10 +114,10 @@ static double move_pages(const cache *kv, const size_t *table, direction way)
                                                 : (moor_transfer){device, host, kv->page_size};
         }
     }
-    wait_for_stream(kv);
+    check(moor_stream_sync(kv->stream));
     double start = seconds();
     check(moor_copy_batch(kv->context, transfers, count, kv->stream, NULL));
-    wait_for_stream(kv);
+    check(moor_stream_sync(kv->stream));
     double took = seconds() - start;
     free(transfers);
     return (double)(count * kv->page_size) / took / 1e9;

@@ -39,7 +39,7 @@ typedef struct moor_transfer {
 typedef enum moor_batch_method {
     MOOR_BATCH_DEFAULT = 0, /* whichever is faster for each transfer */
     MOOR_BATCH_KERNEL = 1,  /* the kernel wherever it can reach both sides */
-    MOOR_BATCH_DRIVER = 2,  /* the driver's copies, which take no compute units */
+    MOOR_BATCH_DRIVER = 2,  /* the driver's own copies */
     MOOR_BATCH_FORCE_32_BITS = 0x7fffffff
 } moor_batch_method;
 

@@ -65,8 +65,8 @@ typedef struct moor_host_options {
     int place;
     int fd;
     size_t threads; /* most that fault pages in. Default, and bound: the process's CPU allowance */
-    /* Most bytes in one piece. Default: all there are, halved until the driver accepts it. Only a
-     * block larger than this crosses a seam. */
+    /* Most bytes in one piece. Default: all there are, halved (to 16 MiB at least) until the driver
+     * accepts it. Only a block larger than this crosses a seam. */
     size_t piece_size;
     /* Seams in such a block, and in a fixed pool's region, lie at multiples of this from its start.
      */

@@ -22,6 +22,9 @@ MOOR_API moor_status moor_stream_create(moor_context *context, int device, moor_
  * it uses those blocks, declare that with moor_use. Returns MOOR_ERR_BUSY during a capture. */
 MOOR_API moor_status moor_stream_detach(moor_stream *stream);
 
+/* Waits for the work queued so far on an attached stream. MOOR_ERR_BUSY during its capture. */
+MOOR_API moor_status moor_stream_sync(moor_stream *stream);
+
 /* The native handle of an attached stream. */
 MOOR_API void *moor_stream_native(const moor_stream *stream);
 

@@ -50,6 +50,15 @@ moor_status moor_stream_detach(moor_stream *stream)
     return mr_device_detach(stream);
 }
 
+moor_status moor_stream_sync(moor_stream *stream)
+{
+    MR_TRY(require_attached(stream));
+    if (MR_LOAD(stream->type) != MR_STREAM_ATTACHED)
+        return mr_fail(MOOR_ERR_INVALID, "the stream is detached");
+    mr_backend *backend = stream->device->backend;
+    return backend->ops->stream_sync(backend, stream->device->index, stream->native);
+}
+
 void *moor_stream_native(const moor_stream *stream)
 {
     if (mr_is_stream_object(stream))

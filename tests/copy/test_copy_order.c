@@ -19,6 +19,22 @@ static uint64_t host_waits(void)
     return mr_sim_count(rig.sim).host_waits;
 }
 
+TEST(a_stream_can_be_waited_for)
+{
+    scene_open(&late, NULL);
+    moor_stream *stream = new_stream(0);
+    char *block = take_on(default_pool(MOOR_DEVICE, 0), SIZE, stream);
+    char *host = take_on(default_pool(MOOR_PINNED, 0), SIZE, stream);
+    assert_ok(moor_fill_async(ctx, block, 7, SIZE, stream));
+    assert_ok(moor_copy_async(ctx, host, block, SIZE, stream));
+    assert_int_equal(host[SIZE - 1], 0);
+    assert_ok(moor_stream_sync(stream));
+    assert_int_equal(host[SIZE - 1], 7);
+    assert_status(moor_stream_sync(NULL), MOOR_ERR_INVALID);
+    assert_ok(moor_stream_detach(stream));
+    assert_status(moor_stream_sync(stream), MOOR_ERR_INVALID);
+}
+
 TEST(freed_blocks_wait_for_the_copies_on_them)
 {
     for (int way = 0; way < 4; way++) {
@@ -247,6 +263,7 @@ TEST(a_graph_keeps_the_blocks_that_it_copies)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        SCENE(a_stream_can_be_waited_for),
         SCENE(freed_blocks_wait_for_the_copies_on_them),
         SCENE(a_batch_declares_each_of_many_blocks),
         SCENE(a_use_is_declared_on_the_device_that_copies),

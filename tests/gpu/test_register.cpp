@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <future>
 #include <memory>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -146,6 +147,25 @@ void device_memory_and_unmapped_addresses_are_refused()
     CHECK_OK(cudaFree(device));
 }
 
+void a_thread_with_no_context_is_told_what_pointers_are()
+{
+    Fixture fixture;
+    Block host = {nullptr, MiB, 9};
+    Block device = host;
+    CHECK_OK(cudaHostAlloc(&host.pointer, host.size, cudaHostAllocDefault));
+    CHECK_OK(cudaMalloc(&device.pointer, device.size));
+    write_pattern(host);
+    std::async(std::launch::async, [&] {
+        CHECK_OK(moor_copy(fixture.context, device.pointer, host.pointer, host.size));
+        CHECK_OK(moor_host_register(fixture.context, host.pointer, host.size, 0, nullptr));
+        CHECK_OK(moor_host_unregister(fixture.context, host.pointer, host.size));
+    }).get();
+    queue_verify(nullptr, device);
+    CHECK_THAT(take_wrong_words(), ==, 0U);
+    CHECK_OK(cudaFree(device.pointer));
+    CHECK_OK(cudaFreeHost(host.pointer));
+}
+
 void unregistering_waits_for_the_kernel_that_reads_it()
 {
     Mapping memory(8 * MiB);
@@ -172,6 +192,7 @@ int main(int argc, char **argv)
                           CASE(what_somebody_else_pinned_is_used_and_left_alone),
                           CASE(files_and_read_only_mappings_are_registered),
                           CASE(device_memory_and_unmapped_addresses_are_refused),
+                          CASE(a_thread_with_no_context_is_told_what_pointers_are),
                           CASE(unregistering_waits_for_the_kernel_that_reads_it),
                       });
 }
