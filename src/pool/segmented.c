@@ -23,6 +23,9 @@
 #define PINNED_SHARE 128
 #define PINNED_SHARED_SEGMENT (256 * MR_MIB)
 
+/* The most headroom that a single outgrown segment earns. */
+#define PINNED_FIRST_HEADROOM (256 * MR_MIB)
+
 static moor_status start(mr_heap *heap, const moor_pool_options *options)
 {
     (void)options;
@@ -35,6 +38,23 @@ static size_t or_no_limit(size_t limit)
     return limit != 0 ? limit : SIZE_MAX;
 }
 
+/* Were all segments cut to fit, each new largest size would strand one, without end; and giving
+ * those back would make an allocation wait for the device. So the free segments that the request
+ * has just outgrown earn its own some headroom, of no more than they waste. Needs a survey. */
+static size_t headroom(const mr_request *request)
+{
+    const mr_heap *heap = request->pool->heap;
+    size_t outgrown = 0;
+    for (size_t i = 0; i < heap->offers.count; i++) {
+        const mr_page *page = heap->offers.items[i];
+        if (page->size < request->size && page->size > request->size / 2)
+            outgrown += page->size;
+    }
+    size_t earned = mr_max(mr_min(outgrown, PINNED_FIRST_HEADROOM),
+                           (outgrown - mr_min(outgrown, request->size)) / 2);
+    return mr_min(mr_min(earned, request->size), or_no_limit(heap->cache_limit));
+}
+
 static size_t pinned_segment_size(const mr_request *request)
 {
     const mr_heap *heap = request->pool->heap;
@@ -44,9 +64,13 @@ static size_t pinned_segment_size(const mr_request *request)
         mr_max(SEGMENT_UNIT, mr_min(heap->pool.reserved / PINNED_SHARE, PINNED_SHARED_SEGMENT));
     size_t step = mr_align_up(request->size, request->alignment);
     size_t blocks = mr_min(mr_min(wanted, bound), or_no_limit(heap->cache_limit)) / step;
-    bool shared = request->effort == MR_EASY && !request->own_pages && blocks > 1 &&
+    bool generous = request->effort == MR_EASY && !request->own_pages;
+    bool shared = generous && blocks > 1 &&
                   (blocks >= PINNED_LEAST_BLOCKS || request->size == heap->segmented.last_size);
     size_t size = shared ? blocks * step : request->size;
+    if (generous)
+        size = mr_max(size,
+                      mr_min(request->size + headroom(request), mr_align_down(bound, plan->page)));
     size_t whole_pages = mr_align_up(size, plan->page);
     /* The rest of the last page is not worth a seam, or a failure. */
     return whole_pages <= bound || (size > bound && whole_pages <= mr_heap_room(heap)) ? whole_pages
@@ -167,10 +191,10 @@ static moor_status grow(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
     size_t needed = request->size + request->alignment - MR_GRANULE;
-    size_t size = segment_size(request, needed);
     size_t offered;
     MR_TRY(mr_survey(heap, request, mr_request_reach(request), &offered));
     MR_TRY(discard_unpinned(heap));
+    size_t size = segment_size(request, needed);
     size_t most = request->own_pages           ? size
                   : request->effort == MR_HARD ? SIZE_MAX
                                                : OVERSIZE * mr_max(size, SEGMENT_UNIT);

@@ -38,6 +38,31 @@ TEST(many_awkward_blocks_waste_under_three_percent)
     }
 }
 
+/* A loader with a few batches in flight, whose sizes go from `least` to `most`. */
+static void expect_bounded_cache(size_t least, size_t most, bool rising)
+{
+    char *batches[2] = {0};
+    const size_t rounds = 200;
+    uint64_t seed = 7;
+    moor_pool *pool = pinned_pool(0, 0, PLAIN);
+    for (size_t i = 0; i < rounds; i++) {
+        char **batch = &batches[i % MR_COUNT(batches)];
+        size_t step = rising ? i : test_below(&seed, rounds);
+        give_on(*batch, MOOR_STREAM_IDLE);
+        *batch = take_on(pool, least + (most - least) / rounds * step, MOOR_STREAM_IDLE);
+    }
+    assert_in_range(registered(), 0, 4 * MR_COUNT(batches) * most);
+    destroy(pool);
+}
+
+TEST(changing_sizes_do_not_bloat_the_cache)
+{
+    spare_the_ram();
+    expect_bounded_cache(MIB, 8 * MIB, true);
+    expect_bounded_cache(4 * MIB, 100 * MIB, true);
+    expect_bounded_cache(30 * MIB, 34 * MIB, false);
+}
+
 /* ThreadSanitizer takes as much RAM again for what is touched. */
 #ifdef __SANITIZE_THREAD__
 #define CAP (64 * MIB)
@@ -67,6 +92,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         PINS(sizes_are_not_rounded_to_powers_of_two),
         PINS(many_awkward_blocks_waste_under_three_percent),
+        PINS(changing_sizes_do_not_bloat_the_cache),
         PINS(freed_memory_goes_back_to_the_system),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
