@@ -137,7 +137,8 @@ static bool shrink(mr_cuts *cuts, size_t refused)
     size_t lower = (size_t)1 << mr_highest_bit(refused - 1);
     if (lower < cuts->unit)
         return false;
-    cuts->stride = lower / cuts->unit * cuts->unit;
+    size_t whole = (cuts->block + cuts->unit - 1) / cuts->unit * cuts->unit;
+    cuts->stride = mr_max(lower / cuts->unit * cuts->unit, whole < refused ? whole : 0);
     cuts->measured = true;
     return true;
 }

@@ -34,6 +34,7 @@ bool mr_pins_from(const mr_pins *pins, uintptr_t address, int device, mr_pin *pi
 typedef struct mr_cuts {
     size_t stride;
     size_t unit;   /* of any stride */
+    size_t block;  /* is tried as a stride before any lower one is */
     bool settled;  /* else the stride shrinks until the driver accepts the first piece */
     bool measured; /* it did shrink */
 } mr_cuts;

@@ -189,17 +189,18 @@ static moor_status settle_for_pageable(mr_pinned *ram)
     return tell(ram, ram->size);
 }
 
-static moor_status fill(mr_pinned *ram, size_t alignment)
+static moor_status fill(mr_pinned *ram, mr_shape shape)
 {
     mr_plan *plan = ram->plan;
     bool optional = mr_plan_has(plan, MOOR_HOST_PREFER_PINNED);
     MR_TRY(plan_cuts(ram));
+    ram->claim.cuts.block = shape.block;
     moor_status status = MOOR_OK;
     if (ram->claim.devices == 0 && !plan->reserved)
         status = mr_budget_memlock(ram->size);
     if (!optional)
         MR_TRY(status);
-    MR_TRY(mr_mapping_open(&ram->mapping, plan, ram->size, alignment));
+    MR_TRY(mr_mapping_open(&ram->mapping, plan, ram->size, shape.alignment));
     ram->claim.base = ram->claim.taken = ram->mapping.base;
     ram->refused = status != MOOR_OK;
     if (status == MOOR_OK)
@@ -208,13 +209,13 @@ static moor_status fill(mr_pinned *ram, size_t alignment)
     return status != MOOR_OK && optional && ram->refused ? settle_for_pageable(ram) : status;
 }
 
-static moor_status finish_creating(mr_pinned *ram, size_t size, size_t alignment, uint64_t devices,
+static moor_status finish_creating(mr_pinned *ram, mr_shape shape, uint64_t devices,
                                    mr_pinned **made)
 {
     char cause[MR_MESSAGE_SIZE];
-    ram->size = size;
-    ram->claim = (mr_claim){.size = size, .devices = devices, .fresh = true};
-    moor_status status = fill(ram, alignment);
+    ram->size = shape.size;
+    ram->claim = (mr_claim){.size = shape.size, .devices = devices, .fresh = true};
+    moor_status status = fill(ram, shape);
     if (status == MOOR_OK) {
         *made = ram;
         return MOOR_OK;
@@ -224,14 +225,13 @@ static moor_status finish_creating(mr_pinned *ram, size_t size, size_t alignment
     return mr_fail(status, "%s", cause);
 }
 
-moor_status mr_pinned_create(mr_plan *plan, size_t size, size_t alignment, uint64_t devices,
-                             mr_pinned **made)
+moor_status mr_pinned_create(mr_plan *plan, mr_shape shape, uint64_t devices, mr_pinned **made)
 {
     mr_pinned *ram = mr_meta_alloc(sizeof *ram);
     if (ram == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     ram->plan = plan;
-    return finish_creating(ram, size, alignment, devices, made);
+    return finish_creating(ram, shape, devices, made);
 }
 
 moor_status mr_pinned_buffer(mr_pins *pins, int device, size_t size, mr_pinned **made)
@@ -243,7 +243,7 @@ moor_status mr_pinned_buffer(mr_pins *pins, int device, size_t size, mr_pinned *
         return MOOR_ERR_OUT_OF_MEMORY;
     ram->buffer_plan = plan;
     ram->plan = &ram->buffer_plan;
-    return finish_creating(ram, size, 0, (uint64_t)1 << device, made);
+    return finish_creating(ram, (mr_shape){.size = size}, (uint64_t)1 << device, made);
 }
 
 moor_status mr_pinned_destroy(mr_pinned *ram)

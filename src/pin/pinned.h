@@ -13,10 +13,16 @@ typedef struct mr_seams {
     bool objects;       /* and must then start at one */
 } mr_seams;
 
+/* The memory that is wanted. Only the size is needed. */
+typedef struct mr_shape {
+    size_t size;
+    size_t alignment;
+    size_t block; /* what it is for: this much gets no seam that the driver does not force */
+} mr_shape;
+
 /* All or nothing, but for what the plan leaves to the background. `devices` must be open, and the
  * plan outlive the memory. */
-moor_status mr_pinned_create(mr_plan *plan, size_t size, size_t alignment, uint64_t devices,
-                             mr_pinned **made);
+moor_status mr_pinned_create(mr_plan *plan, mr_shape shape, uint64_t devices, mr_pinned **made);
 
 /* A buffer for the library's own use, near `device`, which must be open. It is in the ledger, and
  * in several pieces only if the driver refuses it whole. */

@@ -3,15 +3,16 @@
 #include "base/status.h"
 #include "pool/place.h"
 
-moor_status mr_chunk_get(mr_arena *arena, mr_zone *zone, size_t size, size_t alignment,
-                         mr_space **made, bool *refused)
+moor_status mr_chunk_get(mr_arena *arena, mr_zone *zone, mr_shape shape, mr_space **made,
+                         bool *refused)
 {
     mr_heap *heap = arena->heap;
+    size_t size = shape.size;
     mr_lot lot;
     mr_space *space = NULL;
     if (size > mr_heap_room(heap))
         return mr_heap_over_limit(heap, size);
-    moor_status status = mr_source_get(&heap->source, size, alignment, &lot);
+    moor_status status = mr_source_get(&heap->source, shape, &lot);
     *refused = status == MOOR_ERR_OUT_OF_MEMORY;
     MR_TRY(status);
 

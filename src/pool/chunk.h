@@ -5,10 +5,10 @@
 
 #include "pool/heap.h"
 
-/* Asks the source for `size` bytes, and adds their aligned part to a zone and to the tracker as
+/* Asks the source for memory, and adds its aligned part to a zone and to the tracker as
  * one gap. Sets `refused` if it was the source that failed. */
-moor_status mr_chunk_get(mr_arena *arena, mr_zone *zone, size_t size, size_t alignment,
-                         mr_space **made, bool *refused);
+moor_status mr_chunk_get(mr_arena *arena, mr_zone *zone, mr_shape shape, mr_space **made,
+                         bool *refused);
 
 /* Takes it out of the tracker and gives it back. The space is left to be retired. */
 moor_status mr_chunk_put(mr_heap *heap, mr_space *space);

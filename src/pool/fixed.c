@@ -22,8 +22,8 @@ static moor_status start(mr_heap *heap, const moor_pool_options *options)
     heap->smallest_page = SIZE_MAX;
     heap->pool.large_from = SIZE_MAX;
     MR_TRY(mr_arena_bind(&heap->pool, &heap->commons->idle, &arena));
-    MR_TRY(
-        mr_chunk_get(arena, &arena->zones[MR_SMALL], size, 0, &heap->fixed.first_view, &refused));
+    MR_TRY(mr_chunk_get(arena, &arena->zones[MR_SMALL], (mr_shape){.size = size},
+                        &heap->fixed.first_view, &refused));
     heap->fixed.untouched = heap->fixed.first_view->region.base;
     return MOOR_OK;
 }

@@ -138,8 +138,9 @@ static moor_status add_segment(mr_request *request, size_t size)
     mr_page *page = mr_meta_alloc(sizeof *page);
     if (page == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    moor_status status = mr_chunk_get(request->arena, request->zone, size + heap->source.overhead,
-                                      request->alignment, &space, &request->source_refused);
+    mr_shape shape = {size + heap->source.overhead, request->alignment, request->size};
+    moor_status status =
+        mr_chunk_get(request->arena, request->zone, shape, &space, &request->source_refused);
     if (status != MOOR_OK) {
         mr_meta_free(page);
         return status;

@@ -124,22 +124,23 @@ static moor_status get_from_os(size_t size, uintptr_t *address)
     return MOOR_OK;
 }
 
-static moor_status get_pinned(mr_source *source, size_t alignment, mr_lot *lot)
+static moor_status get_pinned(mr_source *source, mr_shape shape, mr_lot *lot)
 {
     if (source->device != NULL)
         MR_TRY(mr_device_open(source->device));
-    MR_TRY(mr_pinned_create(&source->plan, lot->size, alignment, source->devices, &lot->pinned));
+    MR_TRY(mr_pinned_create(&source->plan, shape, source->devices, &lot->pinned));
     lot->address = mr_pinned_base(lot->pinned);
     return MOOR_OK;
 }
 
-moor_status mr_source_get(mr_source *source, size_t size, size_t alignment, mr_lot *lot)
+moor_status mr_source_get(mr_source *source, mr_shape shape, mr_lot *lot)
 {
+    size_t size = shape.size;
     uintptr_t *address = &lot->address;
     *lot = (mr_lot){.size = size};
     switch (source->type) {
     case MR_SOURCE_PINNED:
-        return get_pinned(source, alignment, lot);
+        return get_pinned(source, shape, lot);
     case MR_SOURCE_FUNCTIONS:
         return get_from_functions(source, size, address);
     case MR_SOURCE_OS:

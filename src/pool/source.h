@@ -35,8 +35,8 @@ typedef struct mr_lot {
 moor_status mr_source_init(mr_source *source, mr_commons *commons, const moor_pool_options *options,
                            mr_device *device);
 
-/* Only pinned memory heeds `alignment`. */
-moor_status mr_source_get(mr_source *source, size_t size, size_t alignment, mr_lot *lot);
+/* Only pinned memory heeds more of the shape than its size. */
+moor_status mr_source_get(mr_source *source, mr_shape shape, mr_lot *lot);
 moor_status mr_source_put(const mr_source *source, mr_lot lot);
 
 #endif

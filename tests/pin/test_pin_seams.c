@@ -95,6 +95,17 @@ TEST(a_block_above_the_drivers_cap_is_pinned_in_pieces_or_not_at_all)
     assert_int_equal(stats_of(pool).reserved, 0);
 }
 
+TEST(a_larger_segment_puts_no_seam_in_a_block_that_the_driver_accepts)
+{
+    model_with(.register_call_cap = 25 * MIB);
+    spare_the_ram();
+    moor_pool *pool = pinned_pool(0, 0, PLAIN);
+    give_on(take_on(pool, 19 * MIB, MOOR_STREAM_IDLE), MOOR_STREAM_IDLE);
+    char *block = take_on(pool, 20 * MIB, MOOR_STREAM_IDLE);
+    assert_true(registered() > 19 * MIB + 25 * MIB);
+    assert_in_one_piece(block, 20 * MIB);
+}
+
 TEST(a_passing_failure_puts_no_seam_in_a_block_for_good)
 {
     moor_pool *pool = default_pool(MOOR_PINNED, 0);
@@ -229,6 +240,7 @@ int main(void)
         PINS(no_declared_object_crosses_a_seam),
         PINS(objects_of_any_size_stay_whole_under_any_cap),
         PINS(a_block_above_the_drivers_cap_is_pinned_in_pieces_or_not_at_all),
+        PINS(a_larger_segment_puts_no_seam_in_a_block_that_the_driver_accepts),
         PINS(a_passing_failure_puts_no_seam_in_a_block_for_good),
         PINS(a_device_pointer_stops_where_the_addresses_jump),
         PINS(a_fixed_pool_serves_a_block_larger_than_its_pieces),
