@@ -41,8 +41,9 @@ typedef enum moor_placement {
  * A background pool does so only if its first piece fails. */
 #define MOOR_HOST_PREFER_PINNED 0x2u
 /* For a fixed pool: return after the first piece, and pin the rest in order on a further thread.
- * An allocation waits for the pieces that it needs. Unless `piece_size` says otherwise, pieces are
- * 256 MiB, so that other driver calls are held up briefly, and larger blocks are refused. */
+ * An allocation or a hold waits for the pieces that it needs. Unless `piece_size` says otherwise,
+ * pieces are 256 MiB, so that other driver calls are held up briefly, and larger blocks are
+ * refused. */
 #define MOOR_HOST_BACKGROUND 0x4u
 /* For a fixed pool: its memory is the start of `fd`, a memfd or a file on tmpfs or hugetlbfs, which
  * is made longer if need be. Its contents are kept. You may close `fd` afterwards. Pools on one

@@ -41,6 +41,8 @@ static moor_status add_hold(moor_context *context, mr_claim *claim, int device, 
     mr_anchor anchor;
     mr_hold *hold = NULL;
     MR_TRY(mr_tracker_anchor(&commons->tracker, claim->base, claim->size, &anchor));
+    /* A pool that found its memory registered already would stop pinning for good. */
+    mr_pool_await_pinned(commons, claim->base, claim->size, anchor);
     mr_mutex_lock(&context->holds_lock);
     moor_status status = take(context, claim, alias);
     if (status == MOOR_OK) {

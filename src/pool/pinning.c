@@ -159,3 +159,14 @@ moor_status mr_pool_unpin(mr_commons *commons, uintptr_t base, size_t size)
     mr_mutex_unlock(&heap->supply);
     return status;
 }
+
+void mr_pool_await_pinned(mr_commons *commons, uintptr_t base, size_t size, mr_anchor anchor)
+{
+    /* A block is handed out only once it is pinned. */
+    if (anchor.type != MR_ANCHOR_REGION)
+        return;
+    const mr_region *region = mr_tracker_region_at(&commons->tracker, base, anchor.depth);
+    mr_pinned *ram = mr_heap_fixed_ram(mr_arena_of(region)->heap);
+    if (ram != NULL)
+        (void)mr_pinned_await(ram, base + size - mr_pinned_base(ram), MOOR_FOREVER);
+}

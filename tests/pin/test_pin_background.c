@@ -232,6 +232,28 @@ TEST(a_pool_with_no_device_can_be_bound_while_it_fills)
     assert_int_equal(mr_sim_count(rig.sim).opened, 2);
 }
 
+/* Unlike the turnstile, this holds the thread up outside the ledger's lock. */
+static int pause_midway(void *user, size_t done, size_t total)
+{
+    (void)user;
+    while (done > total / 2 && allowed == 0)
+        nap();
+    return 0;
+}
+
+TEST(a_hold_on_the_region_waits_for_the_fill_and_does_not_stop_it)
+{
+    allowed = 0;
+    moor_pool *pool = pinned_pool(0, SIZE, BACKGROUND(.progress = pause_midway));
+    hold(base_of(pool), PIECE);
+    pthread_t thread = allow_soon(SIZE_MAX);
+    hold(base_of(pool), SIZE);
+    join(thread);
+    assert_ok(moor_pool_wait(pool, MOOR_FOREVER));
+    assert_ok(moor_host_unregister_all(ctx, NULL));
+    assert_pinned(base_of(pool), SIZE);
+}
+
 TEST(destroying_or_closing_during_the_fill_leaves_nothing)
 {
     for (size_t pieces = 0; pieces < 4; pieces++) {
@@ -266,6 +288,7 @@ int main(void)
         PINS(a_pool_that_prefers_pinned_is_pageable_only_if_its_first_piece_fails),
         PINS(a_grant_during_the_fill_covers_every_piece),
         PINS(a_pool_with_no_device_can_be_bound_while_it_fills),
+        PINS(a_hold_on_the_region_waits_for_the_fill_and_does_not_stop_it),
         PINS(destroying_or_closing_during_the_fill_leaves_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
