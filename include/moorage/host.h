@@ -63,8 +63,8 @@ typedef struct moor_host_options {
     uint64_t flags; /* MOOR_HOST_* */
     moor_huge_pages huge_pages;
     moor_placement placement;
-    int place;
-    int fd;
+    int place;      /* a node or a device, for the placements that name it */
+    int fd;         /* for MOOR_HOST_SHARED_FILE */
     size_t threads; /* most that fault pages in. Default, and bound: the process's CPU allowance */
     /* Most bytes in one piece. Default: all there are, halved (to 16 MiB at least) until the driver
      * accepts it. Only a block larger than this crosses a seam. */

@@ -80,6 +80,19 @@ static moor_status choose_node(mr_plan *plan, int device)
     return MOOR_OK;
 }
 
+/* Ignoring these would give ranks that share nothing, or memory on another node, with no sign. */
+static moor_status check_unheeded(const mr_plan *plan)
+{
+    const moor_host_options *options = &plan->options;
+    if (options->fd > 0 && !mr_plan_has(plan, MOOR_HOST_SHARED_FILE))
+        return mr_fail(MOOR_ERR_INVALID, "fd is set without MOOR_HOST_SHARED_FILE");
+    if (options->place > 0 && options->placement != MOOR_PLACE_ON_NODE &&
+        options->placement != MOOR_PLACE_NEAR_DEVICE)
+        return mr_fail(MOOR_ERR_INVALID,
+                       "place is set without MOOR_PLACE_ON_NODE or MOOR_PLACE_NEAR_DEVICE");
+    return MOOR_OK;
+}
+
 moor_status mr_plan_init(mr_plan *plan, mr_pins *pins, const moor_host_options *options, int device,
                          moor_huge_pages huge_pages)
 {
@@ -90,6 +103,7 @@ moor_status mr_plan_init(mr_plan *plan, mr_pins *pins, const moor_host_options *
     if ((own->flags & ~(uint64_t)ALL_FLAGS) != 0 || (unsigned)own->huge_pages > MOOR_HUGE_NONE ||
         (unsigned)own->placement > MOOR_PLACE_ANYWHERE)
         return mr_fail(MOOR_ERR_INVALID, "unknown flags, huge pages or placement in host options");
+    MR_TRY(check_unheeded(plan));
     MR_TRY(mr_cuts_init(&checked, pins->backend, 0, own->piece_size, own->object_size));
     MR_TRY(choose_pages(plan, huge_pages));
     return choose_node(plan, device);

@@ -351,6 +351,9 @@ TEST(bad_options_are_refused)
         HOST(.placement = MOOR_PLACE_ON_NODE, .place = -1),
         HOST(.flags = MOOR_HOST_SHARED_FILE, .fd = -1),
         HOST(.piece_size = 2 * MIB, .object_size = 3 * MIB),
+        HOST(.fd = 5),
+        HOST(.place = 1),
+        HOST(.placement = MOOR_PLACE_ANYWHERE, .place = 1),
         {.struct_size = 0},
     };
     for (size_t i = 0; i < MR_COUNT(invalid); i++)
