@@ -1,6 +1,8 @@
 // Registering the caller's memory with the real driver.
 #include "support/host.h"
 
+#include <moorage/copy.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <future>
