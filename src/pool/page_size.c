@@ -40,6 +40,9 @@ static const page_sizes several_streams = {
  * this share of the limit, or of the device. */
 #define BOUND_SHARE 128
 
+/* A block's last page is cut in two if it would be more than this many of the highest floor. */
+#define LAST_PAGE_FLOORS 4
+
 static bool shares_large_pages(const mr_request *request)
 {
     for (const mr_arena *arena = request->pool->heap->arenas; arena != NULL; arena = arena->next) {
@@ -56,21 +59,31 @@ static size_t size_within(const page_sizes *sizes, size_t reserved, size_t wante
     return mr_max(floor, mr_min(wanted, mr_max(ceiling, sizes->lowest_ceiling)));
 }
 
+/* The next block begins in what is left of this one's last page, and keeps all of that page in
+ * place once this one is freed. So a large page stops short, and a small one follows it. */
+static size_t leave_a_small_end(const page_sizes *sizes, size_t size, size_t wanted)
+{
+    bool large_end = size >= wanted && wanted > LAST_PAGE_FLOORS * sizes->highest_floor;
+    return large_end ? wanted - sizes->highest_floor : size;
+}
+
 size_t mr_new_page_size(const mr_request *request, size_t wanted)
 {
     const mr_heap *heap = request->pool->heap;
+    const page_sizes *sizes = shares_large_pages(request) ? &several_streams : &one_stream;
     size_t size = size_within(&one_stream, heap->pool.reserved, wanted);
     if (request->zone == &request->arena->zones[MR_SMALL])
         size = mr_max(mr_min(size, wanted),
                       mr_min(request->zone->held / SMALL_SHARE, one_stream.highest_ceiling));
-    else if (shares_large_pages(request))
-        size = mr_max(size, size_within(&several_streams, heap->pool.reserved, wanted));
+    else
+        size = mr_max(size, size_within(sizes, heap->pool.reserved, wanted));
     size_t own =
         mr_min(request->size / HUGE_BLOCK_PAGES, (heap->pool.reserved + wanted) / HUGE_BLOCK_SHARE);
     size = mr_max(size, mr_min(own, wanted));
     size = mr_min(size, heap->device->facts.capacity / BOUND_SHARE);
     if (heap->limit != 0)
         size = mr_min(size, heap->limit / BOUND_SHARE);
+    size = leave_a_small_end(sizes, size, wanted);
     if (request->effort == MR_HARD)
         size = mr_min(size, wanted);
     return mr_max(mr_align_down(size, mr_granularity(heap)), mr_granularity(heap));

@@ -1,4 +1,4 @@
-/* Alignment and tail padding. */
+/* Alignment, tail padding, and the pages that neighbours share. */
 #include "support/scene.h"
 
 TEST(every_alignment_up_to_the_maximum_is_met)
@@ -20,6 +20,25 @@ TEST(a_paged_pool_holds_no_memory_for_the_gap_before_an_aligned_block)
     for (int i = 0; i < 8; i++)
         take_with(pool, 1, NULL, (moor_alloc_options){.alignment = MOOR_MAX_ALIGNMENT});
     assert_int_equal(physical(0), 8 * PAGE);
+}
+
+/* The heap is large enough for pages of 128 MiB, and the sizes end at all depths of one. */
+TEST(a_block_that_begins_in_a_huge_blocks_last_page_keeps_little_of_it)
+{
+    for (size_t extra = MR_MIB; extra < 128 * MR_MIB; extra += 14 * MR_MIB) {
+        moor_pool *pool = pool_of(MOOR_POLICY_PAGED);
+        char *ballast = take(pool, 16 * MR_GIB);
+        size_t size = MR_GIB + extra;
+        char *huge = take(pool, size);
+        char *neighbour = take(pool, MR_MIB);
+        assert_ptr_equal(neighbour, huge + size);
+        give(ballast);
+        give(huge);
+        assert_ok(moor_pool_trim(pool, 0));
+        assert_in_range(physical(0), PAGE, 64 * MR_MIB);
+        give(neighbour);
+        assert_ok(moor_pool_trim(pool, 0));
+    }
 }
 
 /* Counted out, so as to share no formula with the library. */
@@ -105,6 +124,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ON_EACH_POLICY(every_alignment_up_to_the_maximum_is_met),
         SCENE(a_paged_pool_holds_no_memory_for_the_gap_before_an_aligned_block),
+        SCENE(a_block_that_begins_in_a_huge_blocks_last_page_keeps_little_of_it),
         SCENE(the_size_is_rounded_up_to_the_padding_which_is_then_added),
         SCENE(any_padding_works_as_a_pools_default_and_for_one_block),
         SCENE(a_huge_padding_keeps_the_size_as_asked),
