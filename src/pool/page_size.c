@@ -33,7 +33,7 @@ static const page_sizes several_streams = {
 
 /* A block that is much of the heap is the kind that needs pages moved, and its pages tend to serve
  * its like again. It gets about this many, each at most this share of the heap. */
-#define HUGE_BLOCK_PAGES 24
+#define HUGE_BLOCK_PAGES 32
 #define HUGE_BLOCK_SHARE 64
 
 /* Where the memory can run out, what partly used pages lose is the margin. So no page is more than
