@@ -140,8 +140,9 @@ bool mr_windows_enter_crowd(mr_windows *windows, mr_shelf *crowd, const moor_tra
     if (ahead >= 4 * STEP)
         fetch_ahead(crowd, next, to);
     mr_block *block = *mr_shelf_find(crowd, address);
-    const mr_note *note = block != NULL ? block->link : NULL;
-    bool found = block != NULL && next->size <= mr_block_asked(block) &&
+    bool live = block != NULL && block->sequence != MR_PARKED;
+    const mr_note *note = live ? block->link : NULL;
+    bool found = live && next->size <= mr_block_asked(block) &&
                  (note == NULL || note->children == 0) &&
                  mr_use_locked(crowd, block, stream) == MOOR_OK;
     if (found) {

@@ -2,9 +2,9 @@
  * that is freed with MOOR_STREAM_IDLE keeps its range and its place on the shelf, dead, for the
  * next request of that size. There is one bay for each hash of the size.
  *
- * Only the shortest paths and lookups ever see a parked block: mr_arena_lock empties the bays. Its
- * link is not NULL, which sends a second free of it to the general path. Everything here needs the
- * arena's lock. */
+ * mr_arena_lock empties the bays; whoever takes the shelf's lock directly must look at a block's
+ * sequence before its link. A parked block's link is not NULL, which sends a second free of it to
+ * the general path. Everything here needs the arena's lock. */
 #ifndef MR_POOL_PARKING_H
 #define MR_POOL_PARKING_H
 

@@ -135,6 +135,19 @@ TEST(a_long_batch_still_makes_the_other_checks)
     assert_int_equal(other[0], 1);
 }
 
+/* A freed host block may stay on its shelf, parked, until the arena is next locked. */
+TEST(a_long_batch_refuses_a_host_block_that_was_just_freed)
+{
+    char *block = device_block(0, 1000);
+    char *host = pinned_block(1000, 1);
+    for (int i = 0; i < 3; i++) {
+        char *freed = pinned_block(1000, 2);
+        give_on(freed, MOOR_STREAM_IDLE);
+        assert_status(after_many(block, host, (moor_transfer){block + 500, freed, 1}),
+                      MOOR_ERR_UNKNOWN_POINTER);
+    }
+}
+
 TEST(read_only_pieces_are_read_and_never_written)
 {
     char *block = device_block(0, 2 * SIZE);
@@ -305,6 +318,7 @@ int main(void)
         SCENE(memory_with_no_block_has_an_end_too),
         SCENE(a_long_batch_still_finds_where_each_block_ends),
         SCENE(a_long_batch_still_makes_the_other_checks),
+        SCENE(a_long_batch_refuses_a_host_block_that_was_just_freed),
         SCENE(read_only_pieces_are_read_and_never_written),
         SCENE(the_kernel_takes_many_small_transfers_that_it_can_reach),
         SCENE(without_a_kernel_only_a_demand_for_it_fails),
