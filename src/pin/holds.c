@@ -29,14 +29,20 @@ static void refresh(const mr_holds *holds, uintptr_t base)
     mr_hold *furthest = below != NULL ? below->furthest : NULL;
     for (start *at; (at = mr_range_map_ceiling(&holds->starts, base)) != NULL;
          base = at->base + 1) {
-        for (mr_hold *hold = at->holds; hold != NULL; hold = hold->next) {
-            if (end_of(hold) >= end_of(furthest))
-                furthest = hold;
-        }
+        if (at->holds != NULL && end_of(at->holds->longest) >= end_of(furthest))
+            furthest = at->holds->longest;
         if (at->furthest == furthest)
             break;
         MR_STORE(at->furthest, furthest);
     }
+}
+
+static void push(start *at, mr_hold *hold)
+{
+    mr_hold *longest = at->holds != NULL ? at->holds->longest : NULL;
+    hold->longest = end_of(longest) >= end_of(hold) ? longest : hold;
+    hold->next = at->holds;
+    at->holds = hold;
 }
 
 static moor_status add_start(mr_holds *holds, uintptr_t base, start **added)
@@ -70,8 +76,7 @@ moor_status mr_holds_add(mr_holds *holds, mr_held held, mr_hold **added)
     MR_STORE(hold->held.size, held.size);
     MR_STORE(hold->held.device, held.device);
     MR_STORE(hold->held.sequence, held.sequence);
-    hold->next = at->holds;
-    at->holds = hold;
+    push(at, hold);
     refresh(holds, held.base);
     *added = hold;
     return MOOR_OK;
@@ -80,10 +85,17 @@ moor_status mr_holds_add(mr_holds *holds, mr_held held, mr_hold **added)
 void mr_holds_remove(mr_holds *holds, mr_hold *hold)
 {
     start *at = start_at(holds, hold->held.base);
-    mr_hold **link = &at->holds;
-    while (*link != hold)
-        link = &(*link)->next;
-    *link = hold->next;
+    /* The later ones are pushed again, since their `longest` may be this one. */
+    mr_hold *later = NULL;
+    for (mr_hold *top; (top = at->holds) != hold; later = top) {
+        at->holds = top->next;
+        top->next = later;
+    }
+    at->holds = hold->next;
+    for (mr_hold *next; later != NULL; later = next) {
+        next = later->next;
+        push(at, later);
+    }
     refresh(holds, at->base);
     if (at->holds == NULL) {
         mr_range_map_remove(&holds->starts, at->base);

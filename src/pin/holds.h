@@ -16,7 +16,8 @@ typedef struct mr_held {
 /* Recycled, but not freed before the index is destroyed. */
 typedef struct mr_hold {
     mr_held held;
-    struct mr_hold *next; /* an earlier one with the same base, or a spare one */
+    struct mr_hold *next;    /* an earlier one with the same base, or a spare one */
+    struct mr_hold *longest; /* of this and those earlier ones; the earliest of equals */
     /* The rest is the caller's. */
     uint64_t devices;
     uintptr_t kept_from; /* the ledger still counts it from here on */
