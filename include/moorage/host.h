@@ -53,8 +53,8 @@ typedef enum moor_placement {
 
 /* Called now and then while memory is pinned, with `done` rising to `total` bytes. Return nonzero
  * to cancel: the call that was pinning returns MOOR_ERR_CANCELLED and keeps nothing. It runs on the
- * calling thread, or the background one, and may call nothing on its own pool but moor_pool_stats.
- */
+ * calling thread, or the background one. Other calls on the pool may be waiting for it, so it must
+ * not wait for their threads, nor use the pool or its blocks in any call but moor_pool_stats. */
 typedef int moor_progress_fn(void *user, size_t done, size_t total);
 
 /* For moor_pool_options.host. */

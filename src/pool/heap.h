@@ -119,7 +119,8 @@ typedef struct mr_heap {
     } pressure;
 
     /* Guards all pages and extents, the arenas' bindings, and what follows. Held through a miss,
-     * driver calls included, but never while the host waits for the device or a callback runs. */
+     * driver calls included, but never while the host waits for queued work, or a callback runs
+     * other than a source's or a progress one. */
     _Alignas(MR_CACHE_LINE) mr_mutex supply;
     bool exact;
     size_t arena_count;
