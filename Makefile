@@ -12,7 +12,7 @@ check = ctest --test-dir $(1) -j $(2) --output-on-failure --no-tests=error
 # The tests of the Python package run in an environment that tools/setup.sh makes.
 PYTEST = -DMOORAGE_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.deps/test/bin/python"
 
-.PHONY: all python demo test test-wheel test-gpu sanitize bench lint install clean
+.PHONY: all python demo test test-wheel test-gpu test-vm sanitize bench lint install clean
 .NOTPARALLEL:
 
 all:
@@ -45,6 +45,12 @@ test-gpu:
 	@tools/setup.sh build c++ python-headers
 	$(call build,$(BUILD)-gpu,-DMOORAGE_GPU_TESTS=ON -DMOORAGE_PYTHON=ON)
 	$(call check,$(BUILD)-gpu,1)
+
+# Under a real kernel with two NUMA nodes, in QEMU. The first run downloads that kernel.
+test-vm:
+	@tools/setup.sh build test vm
+	$(call build,$(BUILD),-DMOORAGE_TESTS=ON) --target test_pin_kernel
+	tests/pin/run_in_guest.sh $(BUILD)/tests/pin/test_pin_kernel
 
 # A comma cannot stand in an argument of call.
 ASAN = address,undefined

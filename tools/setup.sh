@@ -39,6 +39,14 @@ find_missing() {
         need libcmocka-dev links cmocka.h cmocka
         need pkg-config command -v pkg-config
         ;;
+    vm)
+        need qemu-system-x86 command -v qemu-system-x86_64
+        need busybox-static dpkg -s busybox-static
+        need cpio command -v cpio
+        need kmod command -v kmod
+        need iproute2 env PATH="$PATH:/usr/sbin:/sbin" which rdma
+        need ibverbs-providers dpkg -s ibverbs-providers
+        ;;
     c++) need g++ command -v "${CXX:-c++}" ;;
     python) need python3-venv python3 -c 'import ensurepip, venv' ;;
     python-headers) need python3-dev has_python_headers ;;
@@ -55,7 +63,7 @@ find_missing() {
         need shellcheck command -v shellcheck
         ;;
     *)
-        echo "usage: tools/setup.sh {build|test|c++|python|python-headers|pytest|adapters|lint}..." >&2
+        echo "usage: tools/setup.sh {build|test|vm|c++|python|python-headers|pytest|adapters|lint}..." >&2
         exit 2
         ;;
     esac

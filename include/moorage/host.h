@@ -41,8 +41,9 @@ typedef enum moor_placement {
  * A background pool does so only if its first piece fails. */
 #define MOOR_HOST_PREFER_PINNED 0x2u
 /* For a fixed pool: return after the first piece, and pin the rest in order on a further thread.
- * An allocation waits for the pieces that it needs. Unless `piece_size` says otherwise, pieces are
- * 256 MiB, so that other driver calls are held up briefly, and larger blocks are refused. */
+ * An allocation or a hold waits for the pieces that it needs. Unless `piece_size` says otherwise,
+ * pieces are 256 MiB, so that other driver calls are held up briefly, and larger blocks are
+ * refused. */
 #define MOOR_HOST_BACKGROUND 0x4u
 /* For a fixed pool: its memory is the start of `fd`, a memfd or a file on tmpfs or hugetlbfs, which
  * is made longer if need be. Its contents are kept. You may close `fd` afterwards. Pools on one
@@ -54,8 +55,8 @@ typedef enum moor_placement {
 
 /* Called now and then while memory is pinned, with `done` rising to `total` bytes. Return nonzero
  * to cancel: the call that was pinning returns MOOR_ERR_CANCELLED and keeps nothing. It runs on the
- * calling thread, or the background one, and may call nothing on its own pool but moor_pool_stats.
- */
+ * calling thread, or the background one. Other calls on the pool may be waiting for it, so it must
+ * not wait for their threads, nor use the pool or its blocks in any call but moor_pool_stats. */
 typedef int moor_progress_fn(void *user, size_t done, size_t total);
 
 /* For moor_pool_options.host. */
@@ -64,11 +65,11 @@ typedef struct moor_host_options {
     uint64_t flags; /* MOOR_HOST_* */
     moor_huge_pages huge_pages;
     moor_placement placement;
-    int place;
-    int fd;
+    int place;      /* a node or a device, for the placements that name it */
+    int fd;         /* for MOOR_HOST_SHARED_FILE */
     size_t threads; /* most that fault pages in. Default, and bound: the process's CPU allowance */
-    /* Most bytes in one piece. Default: all there are, halved until the driver accepts it. Only a
-     * block larger than this crosses a seam. */
+    /* Most bytes in one piece. Default: all there are, halved (to 16 MiB at least) until the driver
+     * accepts it. Only a block larger than this crosses a seam. */
     size_t piece_size;
     /* Seams in such a block, and in a fixed pool's region, lie at multiples of this from its start.
      */
