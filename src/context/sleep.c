@@ -47,6 +47,13 @@ static moor_status invite(party *all, mr_heap *heap, const char *tag, bool aslee
     return status;
 }
 
+static void leave(mr_heap *heap)
+{
+    mr_mutex_lock(&heap->commons->lock);
+    heap->visitors--;
+    mr_mutex_unlock(&heap->commons->lock);
+}
+
 static moor_status gather(party *all, const char *tag, bool asleep)
 {
     mr_commons *commons = &all->context->commons;
@@ -60,23 +67,29 @@ static moor_status gather(party *all, const char *tag, bool asleep)
     }
     mr_mutex_unlock(&commons->lock);
     MR_TRY(status);
-    for (size_t i = 0; i < all->heaps.count && (tag == NULL || *tag != '\0'); i++)
+    for (size_t i = 0; i < all->heaps.count && (tag == NULL || *tag != '\0');) {
+        size_t before = all->pools.count;
         MR_TRY(invite(all, all->heaps.items[i], tag, asleep, &known));
+        if (all->pools.count != before) {
+            i++;
+            continue;
+        }
+        /* A callback that destroyed this one would wait for its own thread's visit. */
+        leave(all->heaps.items[i]);
+        mr_vector_remove(&all->heaps, i);
+    }
     return known ? MOOR_OK : mr_fail(MOOR_ERR_INVALID, "no pool has the tag \"%.80s\"", tag);
 }
 
 /* Event callbacks run here, with no lock held. */
 static moor_status disperse(party *all, moor_status status)
 {
-    mr_commons *commons = &all->context->commons;
     char cause[MR_MESSAGE_SIZE];
     (void)snprintf(cause, sizeof cause, "%s", moor_error_message());
     for (size_t i = 0; i < all->heaps.count; i++) {
         mr_heap *heap = all->heaps.items[i];
         mr_heap_announce(heap, NULL);
-        mr_mutex_lock(&commons->lock);
-        heap->visitors--;
-        mr_mutex_unlock(&commons->lock);
+        leave(heap);
     }
     mr_vector_destroy(&all->heaps);
     mr_vector_destroy(&all->pools);

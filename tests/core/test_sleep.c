@@ -104,6 +104,32 @@ static void a_tag_sleeps_and_wakes_with_its_contents_while_others_work(void **st
     world_finish();
 }
 
+static void destroy_other_pool(void *user, const moor_event *event)
+{
+    moor_pool **other = user;
+    (void)event;
+    if (*other != NULL)
+        assert_ok(moor_pool_destroy(*other, 0));
+    *other = NULL;
+}
+
+/* As a garbage collector may, from any callback. */
+static void a_callback_may_destroy_a_pool_that_takes_no_part(void **state)
+{
+    (void)state;
+    moor_pool *other;
+    moor_pool_options options = MOOR_POOL_OPTIONS_INIT;
+    world_open((world_options){0});
+    block kept = with_bytes(tagged("weights"), MR_MIB, 1);
+    assert_ok(moor_pool_create(world.context, &options, &other));
+    assert_ok(moor_pool_on_event(pinned_pool(), destroy_other_pool, (void *)&other));
+    assert_ok(moor_sleep(world.context, "weights", 0));
+    assert_null(other);
+    assert_ok(moor_wake(world.context, "weights"));
+    check_bytes(kept);
+    world_finish();
+}
+
 static void a_graph_replays_after_the_wake(void **state)
 {
     (void)state;
@@ -384,6 +410,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         WORLD_TEST(a_tag_sleeps_and_wakes_with_its_contents_while_others_work),
+        WORLD_TEST(a_callback_may_destroy_a_pool_that_takes_no_part),
         WORLD_TEST(a_graph_replays_after_the_wake),
         WORLD_TEST(pages_that_have_moved_leave_no_mapping_behind),
         WORLD_TEST(a_wake_that_fails_halfway_holds_nothing_and_can_be_tried_again),
