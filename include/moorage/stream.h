@@ -42,11 +42,9 @@ MOOR_API void *moor_stream_native(const moor_stream *stream);
  * Otherwise announce it. */
 MOOR_API moor_stream *moor_stream_raw(void *native);
 
-/* For callers with no vendor runtime. The first waits for the work queued so far on a stream of
- * `device`. The second makes later work on `stream` come after that queued so far on `leader`.
- * Neither takes MOOR_STREAM_UNKNOWN, and both return MOOR_ERR_BUSY where they would touch a
- * capture. */
-MOOR_API moor_status moor_stream_sync(moor_context *context, int device, moor_stream *stream);
+/* Makes later work on `stream` come after that queued so far on `leader`. Both are of `device`. If
+ * `stream` is MOOR_STREAM_IDLE the host waits, so all streams come after. MOOR_STREAM_UNKNOWN is
+ * refused. Returns MOOR_ERR_BUSY where it would touch a capture. */
 MOOR_API moor_status moor_stream_follow(moor_context *context, int device, moor_stream *stream,
                                         moor_stream *leader);
 

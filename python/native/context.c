@@ -97,7 +97,7 @@ FUNCTION(stream_sync)
     moor_stream *stream;
     if (!PyArg_ParseTuple(args, "O&iO&", as_handle, &any, &device, as_stream, &stream))
         return NULL;
-    RETURN_WITHOUT_GIL(moor_stream_sync(any->held.context, device, stream));
+    RETURN_WITHOUT_GIL(moor_stream_follow(any->held.context, device, MOOR_STREAM_IDLE, stream));
 }
 
 FUNCTION(stream_follow)

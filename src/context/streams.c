@@ -94,19 +94,6 @@ static moor_status native_on(const mr_device *device, const moor_stream *stream,
     return MOOR_OK;
 }
 
-moor_status moor_stream_sync(moor_context *context, int device, moor_stream *stream)
-{
-    mr_device *opened;
-    void *native = NULL;
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
-    MR_TRY(open_device(context, device, &opened));
-    MR_TRY(native_on(opened, stream, &native));
-    if (native == NULL)
-        return MOOR_OK;
-    return opened->backend->ops->stream_sync(opened->backend, device, native);
-}
-
 static moor_status follow(mr_backend *backend, int device, void *stream, void *leader)
 {
     mr_event event;
@@ -128,8 +115,10 @@ moor_status moor_stream_follow(moor_context *context, int device, moor_stream *s
     MR_TRY(open_device(context, device, &opened));
     MR_TRY(native_on(opened, stream, &behind));
     MR_TRY(native_on(opened, leader, &ahead));
-    if (behind == NULL || ahead == NULL || behind == ahead)
+    if (ahead == NULL || behind == ahead)
         return MOOR_OK;
+    if (behind == NULL)
+        return opened->backend->ops->stream_sync(opened->backend, device, ahead);
     return follow(opened->backend, device, behind, ahead);
 }
 

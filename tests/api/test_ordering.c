@@ -15,16 +15,17 @@ TEST(a_follower_sees_its_leaders_work)
         leader = follower;
     }
     assert_int_equal(mr_sim_count(rig.sim).host_waits, 0);
-    assert_ok(moor_stream_sync(ctx, 0, moor_stream_raw(moor_stream_native(leader))));
+    assert_ok(
+        moor_stream_follow(ctx, 0, MOOR_STREAM_IDLE, moor_stream_raw(moor_stream_native(leader))));
     mr_sim_host_check(rig.sim, (uintptr_t)block, 64, 10);
 }
 
 TEST(what_is_no_stream_of_the_device_is_refused)
 {
     moor_stream *other = new_stream(1);
-    assert_int_equal(moor_stream_sync(NULL, 0, NULL), MOOR_ERR_INVALID);
-    assert_int_equal(moor_stream_sync(ctx, 2, NULL), MOOR_ERR_BAD_DEVICE);
-    assert_int_equal(moor_stream_sync(ctx, 0, other), MOOR_ERR_BAD_DEVICE);
+    assert_int_equal(moor_stream_follow(NULL, 0, MOOR_STREAM_IDLE, NULL), MOOR_ERR_INVALID);
+    assert_int_equal(moor_stream_follow(ctx, 2, MOOR_STREAM_IDLE, NULL), MOOR_ERR_BAD_DEVICE);
+    assert_int_equal(moor_stream_follow(ctx, 0, MOOR_STREAM_IDLE, other), MOOR_ERR_BAD_DEVICE);
     assert_int_equal(moor_stream_follow(ctx, 0, NULL, other), MOOR_ERR_BAD_DEVICE);
     assert_int_equal(moor_stream_follow(ctx, 0, MOOR_STREAM_UNKNOWN, NULL), MOOR_ERR_INVALID);
     assert_ok(moor_stream_follow(ctx, 0, NULL, MOOR_STREAM_IDLE));
@@ -37,7 +38,7 @@ TEST(a_capture_is_left_alone)
     assert_ok(mr_sim_stream_create(rig.sim, 0, &native));
     moor_stream *capturing = moor_stream_raw(native);
     assert_ok(mr_sim_capture_begin(rig.sim, 0, native));
-    assert_int_equal(moor_stream_sync(ctx, 0, capturing), MOOR_ERR_BUSY);
+    assert_int_equal(moor_stream_follow(ctx, 0, MOOR_STREAM_IDLE, capturing), MOOR_ERR_BUSY);
     assert_int_equal(moor_stream_follow(ctx, 0, capturing, NULL), MOOR_ERR_BUSY);
     assert_int_equal(moor_stream_follow(ctx, 0, NULL, capturing), MOOR_ERR_BUSY);
     assert_ok(moor_stream_follow(ctx, 0, capturing, capturing));
