@@ -6,6 +6,8 @@ from . import _native
 from ._buffer import DLPACK_CUDA, Buffer
 from ._errors import InvalidError
 
+_DLPACK_MANAGED = 13
+
 
 class _HasBuffer(Protocol):
     def __buffer__(self, flags: int, /) -> memoryview: ...
@@ -30,7 +32,7 @@ def extent_of(memory: Any, stream: int) -> Extent:
     if isinstance(memory, Buffer):
         return Extent(memory._address, memory._size, False, memory._open())
     lends = hasattr(memory, "__dlpack__")
-    if lends and memory.__dlpack_device__()[0] == DLPACK_CUDA:
+    if lends and memory.__dlpack_device__()[0] in (DLPACK_CUDA, _DLPACK_MANAGED):
         return _through_dlpack(memory, stream=stream)
     try:
         view = memoryview(memory)

@@ -89,8 +89,8 @@ class Pool(Resource):
         block = _native.alloc(
             self._handle, self._client, kind, device, size, alignment or 0, argument(stream), stream
         )
-        if place.kind == "pinned" and size:
-            place = replace(place, kind=KINDS[_native.lookup(block, block.address, 0)[3]])
+        if place.kind == "pinned" and size and _native.lookup(block, block.address, 0)[3] != kind:
+            place = replace(place, kind="host")
         return Buffer._at(block, self, block.address, size, place)
 
     def reserve(self, size: int, *, page_size: int | None = None) -> SparseBuffer:

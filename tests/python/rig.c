@@ -52,6 +52,11 @@ FOR_PYTHON(const char *rig_verdict(void))
     return verdict.first;
 }
 
+FOR_PYTHON(void rig_refuse_pinning(int refuse))
+{
+    mr_sim_fail_all(sim, refuse ? MR_SIM_ONLY(MR_SIM_OP_HOST_REGISTER) : 0, MOOR_ERR_OUT_OF_MEMORY);
+}
+
 FOR_PYTHON(void *rig_stream_create(void))
 {
     void *stream = NULL;

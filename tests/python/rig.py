@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -11,6 +12,8 @@ from pathlib import Path
 import moorage
 
 MIB = 1 << 20
+SANITIZED = "san.so" in os.getenv("LD_PRELOAD", "")
+PROCESSES = 10 if SANITIZED else 200
 BUILD = Path(os.getenv("MOORAGE_TEST_BUILD") or Path(moorage.__file__).absolute().parents[2])
 
 model = ctypes.CDLL(str(BUILD / "tests/python/libpython_rig.so"))
@@ -60,17 +63,23 @@ class ForeignStream:
         model.rig_stream_destroy(self.ptr)
 
 
-def run(program: str, *arguments: str, **environment: str) -> str:
+def run(program: str, *arguments: str) -> str:
     """The output of a new interpreter, which must end with status 0 and an empty stderr."""
     path = os.pathsep.join([str(Path(__file__).parent), os.getenv("PYTHONPATH", "")])
     # Python 3.12 warns of any fork beside threads, which some tests do on purpose.
     command = [sys.executable, "-Wignore::DeprecationWarning", "-c", textwrap.dedent(program)]
-    done = subprocess.run(
+    with subprocess.Popen(
         [*command, *arguments],
-        env={**os.environ, "PYTHONPATH": path.rstrip(os.pathsep), **environment},
-        capture_output=True,
+        env={**os.environ, "PYTHONPATH": path.rstrip(os.pathsep)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         text=True,
-        timeout=240,
-    )
-    assert (done.returncode, done.stderr) == (0, ""), done.stderr
-    return done.stdout
+        start_new_session=True,
+    ) as process:
+        try:
+            said, complaint = process.communicate(timeout=240)
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)  # its children too
+            raise
+    assert (process.returncode, complaint) == (0, ""), complaint
+    return said

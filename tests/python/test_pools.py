@@ -158,6 +158,28 @@ def test_raising_cancels_pinning(ctx, at):
     assert rig.model.rig_registered() == before
 
 
+def test_progress_may_release_other_pools(ctx):
+    other = ctx.create_pool("pinned", size=2 * MIB)
+    pinning = moorage.Pinning(progress=lambda done, total: other.close())
+    before = rig.model.rig_registered()
+    with ctx.create_pool("pinned", size=8 * MIB, pinning=pinning):
+        assert rig.model.rig_registered() == before + 6 * MIB
+
+
+def test_pageable_memory_is_taken_only_if_allowed(ctx):
+    pool = ctx.create_pool("pinned", pinning=moorage.Pinning(allow_pageable=True))
+    rig.model.rig_refuse_pinning(True)
+    try:
+        buffer = pool.alloc(100)
+        with pytest.raises(moorage.OutOfMemoryError):
+            ctx.pool("pinned").alloc(100)
+    finally:
+        rig.model.rig_refuse_pinning(False)
+    assert (
+        [(use.kind, use.size) for use in ctx.clients()] == [(buffer.kind, 100)] == [("host", 100)]
+    )
+
+
 def test_a_signal_cancels_pinning(ctx):
     def interrupt():
         rig.model.rig_await_held_call()

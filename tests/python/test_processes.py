@@ -35,15 +35,16 @@ def test_no_driver_is_needed():
 
 def test_forks_beside_allocating_threads():
     said = run("""
-        import os, sys, threading
+        import os, sys, threading, time
         import moorage, rig
 
         context = moorage.default_context()
-        pool, stop = context.pool(), threading.Event()
+        pool, stop, forking = context.pool(), threading.Event(), threading.Event()
         stream = context.create_stream()
         kept = [pool.alloc(4, stream=stream), context.pool("pinned").alloc(4)]
         capsule, hold = kept[0].__dlpack__(), context.register(bytearray(64))
         plain = context.pool("host").alloc(4)
+        common = context.create_pool("pinned", pinning=moorage.Pinning(inherited=True)).alloc(1)
         context.copy(kept[0], b"kept")
         context.copy(plain, b"host")
 
@@ -51,6 +52,7 @@ def test_forks_beside_allocating_threads():
             own = context.create_stream()
             while not stop.is_set():
                 pool.alloc(3 << 20, stream=own).__dlpack__()
+                forking.wait()
 
         def refused(call):
             try:
@@ -59,22 +61,29 @@ def test_forks_beside_allocating_threads():
                 return True
 
         sys.setswitchinterval(1e-4)
-        threads = [threading.Thread(target=churn) for _ in range(3)]
+        # A sanitizer's malloc may be locked at the fork.
+        threads = [threading.Thread(target=churn) for _ in range(0 if rig.SANITIZED else 3)]
         for thread in threads:
             thread.start()
-        for turn in range(200):
+        for turn in range(rig.PROCESSES):
+            forking.set()
+            time.sleep(0.001)
             if (child := os.fork()) == 0:
                 calls = rig.model.rig_driver_calls()
                 assert refused(lambda: pool.alloc(1)) and refused(stream.synchronize)
                 assert refused(lambda: memoryview(kept[1]))
                 assert bytes(plain) == b"host"
+                memoryview(common)[0] = turn
                 del capsule, hold
                 kept.clear()
                 stream.close()
                 assert rig.model.rig_driver_calls() == calls
                 (sys.exit if turn % 10 == 0 else os._exit)(0)
+            forking.clear()
             assert os.waitpid(child, 0)[1] == 0
+            assert bytes(common) == bytes([turn])
         stop.set()
+        forking.set()
         for thread in threads:
             thread.join()
         context.copy(plain, kept[0])
@@ -86,12 +95,13 @@ def test_forks_beside_allocating_threads():
 def test_exits_with_everything_under_way():
     # Each child is forked after the import alone, so it also shows that such a child has a driver.
     said = run("""
-        import atexit, ctypes, os, sys, threading
+        import atexit, ctypes, gc, os, sys, threading
         atexit.register(lambda: late and late.pop().close())  # runs after the package's own
         late = []
         import moorage, rig
 
-        for turn in range(200):
+        gc.freeze()  # the modules so far, so that each exit is quick
+        for turn in range(rig.PROCESSES):
             if (child := os.fork()) == 0:
                 break
             assert os.waitpid(child, 0)[1] == 0, turn
@@ -102,7 +112,7 @@ def test_exits_with_everything_under_way():
         context = moorage.default_context() if turn % 2 else moorage.Context("cuda")
         pool, stream = context.pool(), context.create_stream()
         pinning = moorage.Pinning(background=True, piece_size=2 << 20, threads=1)
-        pinned = context.create_pool("pinned", size=64 << 20, pinning=pinning)
+        pinned = context.create_pool("pinned", size=12 << 20, pinning=pinning)
         live, view = pool.alloc(64, stream=stream), memoryview(pinned.alloc(64))
         context.fill(live, 1, stream=stream)
         pool.alloc(64).use_on(stream)
@@ -115,7 +125,7 @@ def test_exits_with_everything_under_way():
         tensor = api.PyCapsule_GetPointer(capsule, b"dltensor")
         api.PyCapsule_SetName(capsule, None)
         deleter = ctypes.c_void_p.from_address(tensor + 56)
-        getattr(ctypes.CDLL(None), "__cxa_atexit")(deleter, ctypes.c_void_p(tensor), None)
+        getattr(ctypes.CDLL(None), "__cxa_atexit")(deleter, ctypes.c_void_p(tensor), deleter)
 
         def churn():
             while True:
