@@ -82,9 +82,10 @@ static moor_status still_held(uintptr_t base)
 
 static moor_status unpin(mr_space *space)
 {
+    mr_pinned *ram = space->lot.pinned;
     for (mr_region *view = &space->region; view != NULL; view = view->next_view)
         MR_STORE(view->pageable, true);
-    return mr_pinned_unpin(space->lot.pinned);
+    return mr_pinned_unpin(ram);
 }
 
 static bool reaches_edge(const mr_ranges *ranges, const mr_range *beside, const mr_range *beyond)
