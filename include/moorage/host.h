@@ -117,13 +117,14 @@ MOOR_API moor_status moor_host_adopt(moor_context *context, const void *base, si
                                      int device, void *device_pointer);
 
 /* Undoes the latest register or adopt of that range; a size of 0 matches any. Before a piece goes,
- * it waits for the devices, so it must not be called during a capture.
- *
- * Given a pinned pool's block with no such hold, or a fixed one's whole region, it undoes the
- * pool's own registration, so that another library can make one. The memory stays yours, as
- * MOOR_HOST. That returns MOOR_ERR_BUSY if other blocks share the registration: see
- * MOOR_ALLOC_OWN_PAGES. */
+ * it waits for the devices, so it must not be called during a capture. */
 MOOR_API moor_status moor_host_unregister(moor_context *context, const void *base, size_t size);
+
+/* Undoes a pinned pool's own registration of a block, or of a fixed pool's whole region, so that
+ * another library can make one. The memory stays yours, as MOOR_HOST. The size and the wait are as
+ * above. Returns MOOR_ERR_BUSY if it is held, or other blocks share the registration: see
+ * MOOR_ALLOC_OWN_PAGES. */
+MOOR_API moor_status moor_host_unpin(moor_context *context, const void *base, size_t size);
 
 /* Undoes all of the context's holds; pools keep their memory pinned. moor_close does this too.
  * `count`, if not NULL, gets their number. */

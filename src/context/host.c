@@ -134,8 +134,16 @@ moor_status moor_host_unregister(moor_context *context, const void *base, size_t
     mr_mutex_unlock(&context->holds_lock);
     if (status != MOOR_OK || released)
         return status;
-    if (waited.devices != 0)
-        return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "another thread has just unregistered %p", base);
+    return mr_fail(MOOR_ERR_UNKNOWN_POINTER,
+                   "no registered or adopted range of that size begins at %p; for a pinned pool's "
+                   "own registration, use moor_host_unpin",
+                   base);
+}
+
+moor_status moor_host_unpin(moor_context *context, const void *base, size_t size)
+{
+    MR_REQUIRE(context);
+    MR_REQUIRE(base);
     return mr_pool_unpin(&context->commons, (uintptr_t)base, size);
 }
 

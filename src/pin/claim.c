@@ -243,9 +243,10 @@ static moor_status adopt(const mr_pins *pins, mr_claim *claim, uintptr_t alias)
     EACH_PIECE(piece, pins, claim->base, end)
     {
         if (piece->device != MOOR_NO_DEVICE)
-            return mr_fail(MOOR_ERR_OVERLAP,
-                           "Moorage has registered the %zu bytes at %p; unregister them first",
-                           piece->size, (void *)piece->base);
+            return mr_fail(
+                MOOR_ERR_OVERLAP,
+                "Moorage has registered the %zu bytes at %p; unregister or unpin them first",
+                piece->size, (void *)piece->base);
         if (piece->aliases[device] != 0 && piece->aliases[device] != piece->base + shift)
             return mr_fail(MOOR_ERR_OVERLAP, "device %u has %p at %p already", device,
                            (void *)piece->base, (void *)piece->aliases[device]);

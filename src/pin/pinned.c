@@ -192,7 +192,7 @@ static moor_status settle_for_pageable(mr_pinned *ram)
 static moor_status fill(mr_pinned *ram, mr_shape shape)
 {
     mr_plan *plan = ram->plan;
-    bool optional = mr_plan_has(plan, MOOR_HOST_PREFER_PINNED);
+    bool optional = mr_plan_has(plan, MOOR_HOST_PREFER_PINNED) && !shape.insist;
     MR_TRY(plan_cuts(ram));
     ram->claim.cuts.block = shape.block;
     moor_status status = MOOR_OK;

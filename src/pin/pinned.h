@@ -18,6 +18,7 @@ typedef struct mr_shape {
     size_t size;
     size_t alignment;
     size_t block; /* what it is for: this much gets no seam that the driver does not force */
+    bool insist;  /* pageable memory will not do, whatever the plan prefers */
 } mr_shape;
 
 /* All or nothing, but for what the plan leaves to the background. `devices` must be open, and the

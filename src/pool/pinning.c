@@ -62,7 +62,8 @@ moor_status mr_heap_bind(mr_heap *heap, mr_device *device)
 
 static moor_status not_registered(uintptr_t base)
 {
-    return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "no registered range of that size begins at %p",
+    return mr_fail(MOOR_ERR_UNKNOWN_POINTER,
+                   "no registered block or region of that size, of a pinned pool, begins at %p",
                    (void *)base);
 }
 

@@ -131,14 +131,14 @@ static moor_status adopt(mr_request *request, mr_page *page)
     return status;
 }
 
-static moor_status add_segment(mr_request *request, size_t size)
+static moor_status add_segment(mr_request *request, size_t size, bool insist)
 {
     mr_heap *heap = request->pool->heap;
     mr_space *space = NULL;
     mr_page *page = mr_meta_alloc(sizeof *page);
     if (page == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    mr_shape shape = {size + heap->source.overhead, request->alignment, request->size};
+    mr_shape shape = {size + heap->source.overhead, request->alignment, request->size, insist};
     moor_status status =
         mr_chunk_get(request->arena, request->zone, shape, &space, &request->source_refused);
     if (status != MOOR_OK) {
@@ -188,6 +188,34 @@ static moor_status discard_unpinned(mr_heap *heap)
     return MOOR_OK;
 }
 
+/* Pageable memory is no answer while idle pinned segments may be what stands in the way. */
+static bool could_unpin(const mr_heap *heap)
+{
+    for (size_t i = 0; i < heap->offers.count; i++) {
+        const mr_page *page = heap->offers.items[i];
+        if (mr_plan_has(&heap->source.plan, MOOR_HOST_PREFER_PINNED) &&
+            !page->active->space->region.pageable)
+            return true;
+    }
+    return false;
+}
+
+static moor_status add_or_make_room(mr_request *request, size_t needed)
+{
+    mr_heap *heap = request->pool->heap;
+    bool insist = could_unpin(heap);
+    moor_status status = add_segment(request, segment_size(request, needed), insist);
+    size_t reserved = heap->pool.reserved;
+    bool short_of_memory = status == MOOR_ERR_OUT_OF_MEMORY;
+    if (insist ? short_of_memory || status == MOOR_ERR_DRIVER
+               : short_of_memory && request->effort == MR_HARD) {
+        MR_TRY(mr_heap_shed(heap, SIZE_MAX, mr_request_reach(request)));
+        if (insist || heap->pool.reserved < reserved)
+            return add_segment(request, segment_size(request, needed), false);
+    }
+    return status;
+}
+
 static moor_status grow(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
@@ -204,14 +232,7 @@ static moor_status grow(mr_request *request)
         if (status != MOOR_ERR_BUSY)
             return status;
     }
-    moor_status status = add_segment(request, size);
-    size_t reserved = heap->pool.reserved;
-    if (status == MOOR_ERR_OUT_OF_MEMORY && request->effort == MR_HARD) {
-        MR_TRY(mr_heap_shed(heap, SIZE_MAX, MR_REACH_DEVICE));
-        if (heap->pool.reserved < reserved)
-            return add_segment(request, size);
-    }
-    return status;
+    return add_or_make_room(request, needed);
 }
 
 static moor_status uncover(mr_request *request, mr_space *space, uintptr_t address)

@@ -159,7 +159,7 @@ void a_block_is_handed_to_another_library_and_adopted()
     void *alias = nullptr;
     CHECK_OK(moor_alloc_with(fixture.pool, block.size, nullptr, &options, &block.pointer));
     write_pattern(block);
-    CHECK_OK(moor_host_unregister(fixture.context, block.pointer, block.size));
+    CHECK_OK(moor_host_unpin(fixture.context, block.pointer, block.size));
     CHECK_OK(cudaHostRegister(block.pointer, block.size, cudaHostRegisterMapped));
     CHECK_OK(cudaHostGetDevicePointer(&alias, block.pointer, 0));
     CHECK_OK(moor_host_adopt(fixture.context, block.pointer, block.size, 0, alias));

@@ -71,7 +71,7 @@ static void growing_pool(void)
     expect_usable(small, 100, 1);
     expect_usable(large, 2 * PIECE + 1, 0);
     expect_usable(apart, 100, 1);
-    INSIST(moor_host_unregister(ctx, apart, 0));
+    INSIST(moor_host_unpin(ctx, apart, 0));
     assert_not_pinned(apart, 100);
     finish_work();
     give_on(large, MOOR_STREAM_IDLE);

@@ -365,19 +365,21 @@ TEST(a_block_with_its_own_pages_can_be_handed_to_another_library)
     size_t pages = mr_align_up(5000, SMALL_PAGE);
     size_t locked = stats_of(pool).locked;
     assert_int_equal((uintptr_t)block % SMALL_PAGE, 0);
-    assert_status(moor_host_unregister(ctx, before, 0), MOOR_ERR_BUSY);
+    assert_status(moor_host_unpin(ctx, before, 0), MOOR_ERR_BUSY);
     assert_message_has("MOOR_ALLOC_OWN_PAGES");
     block[9] = 9;
     stamp(new_stream(0), block, 5000, 1);
 
-    let_go(block, 5000);
+    assert_status(moor_host_unregister(ctx, block, 5000), MOOR_ERR_UNKNOWN_POINTER);
+    assert_pinned(block, 5000);
+    assert_ok(moor_host_unpin(ctx, block, 5000));
     assert_not_pinned(block, pages);
     assert_pinned(before, 100);
     assert_pinned(after, 100);
     assert_int_equal(info_of(block).kind, MOOR_HOST);
     assert_true(stats_of(pool).locked < locked && block[9] == 9);
     assert_status(try_alias(block, 1, 0), MOOR_ERR_UNKNOWN_POINTER);
-    assert_int_not_equal(moor_host_unregister(ctx, block, 5000), MOOR_OK);
+    assert_int_not_equal(moor_host_unpin(ctx, block, 5000), MOOR_OK);
 
     char *alias = (char *)pin_as_another_library(block, pages);
     assert_ok(moor_host_adopt(ctx, block, 5000, 0, alias));
@@ -401,7 +403,7 @@ TEST(no_later_block_joins_one_with_its_own_pages)
         char *block = take_own_pages(pool, size);
         char *other = take(pool, any_size(&seed, 16));
         if (i % 2 == 0) {
-            let_go(block, 0);
+            assert_ok(moor_host_unpin(ctx, block, 0));
             assert_not_pinned(block, size);
         }
         assert_pinned(other, 1);
@@ -415,8 +417,8 @@ TEST(a_fixed_pools_whole_region_can_be_handed_over)
     char *base = base_of(pool);
     char *first = take(pool, 100);
     char *second = take(pool, 100);
-    assert_status(moor_host_unregister(ctx, second, 100), MOOR_ERR_BUSY);
-    let_go(base, 8 * MIB);
+    assert_status(moor_host_unpin(ctx, second, 100), MOOR_ERR_BUSY);
+    assert_ok(moor_host_unpin(ctx, base, 8 * MIB));
     assert_int_equal(registered(), 0);
     assert_int_equal(stats_of(pool).locked, 0);
     assert_int_equal(info_of(first).kind, MOOR_HOST);

@@ -289,6 +289,16 @@ TEST(a_limit_bounds_what_is_pinned)
 
 /* ---- Pinning that fails ---- */
 
+TEST(idle_pinned_memory_is_given_up_before_pageable_is_taken)
+{
+    model_with(.register_total_cap = 12 * MIB);
+    moor_pool *pool = pinned_pool(0, 0, HOST(.flags = MOOR_HOST_PREFER_PINNED));
+    give_on(take(pool, 6 * MIB), MOOR_STREAM_IDLE);
+    assert_int_equal(info_of(take(pool, 8 * MIB)).kind, MOOR_PINNED);
+    assert_int_equal(stats_of(pool).pin_failures, 0);
+    assert_int_equal(info_of(take(pool, 8 * MIB)).kind, MOOR_HOST);
+}
+
 TEST(pageable_memory_goes_only_to_those_who_prefer_pinned)
 {
     mr_sim_fail_all(rig.sim, REGISTER, MOOR_ERR_OUT_OF_MEMORY);
@@ -417,6 +427,7 @@ int main(void)
         PINS(the_cache_limit_keeps_what_fits_and_spares_what_is_in_use),
         PINS(the_cache_limit_holds_for_every_kind_and_size),
         PINS(a_limit_bounds_what_is_pinned),
+        PINS(idle_pinned_memory_is_given_up_before_pageable_is_taken),
         PINS(pageable_memory_goes_only_to_those_who_prefer_pinned),
         PINS(each_block_of_a_mixed_pool_is_marked_truly),
         PINS(a_cap_on_all_pins_is_reported_in_full),
