@@ -62,7 +62,8 @@ moor_status mr_heap_bind(mr_heap *heap, mr_device *device)
 
 static moor_status not_registered(uintptr_t base)
 {
-    return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "no registered range of that size begins at %p",
+    return mr_fail(MOOR_ERR_UNKNOWN_POINTER,
+                   "no registered block or region of that size, of a pinned pool, begins at %p",
                    (void *)base);
 }
 
@@ -82,9 +83,10 @@ static moor_status still_held(uintptr_t base)
 
 static moor_status unpin(mr_space *space)
 {
+    mr_pinned *ram = space->lot.pinned;
     for (mr_region *view = &space->region; view != NULL; view = view->next_view)
         MR_STORE(view->pageable, true);
-    return mr_pinned_unpin(space->lot.pinned);
+    return mr_pinned_unpin(ram);
 }
 
 static bool reaches_edge(const mr_ranges *ranges, const mr_range *beside, const mr_range *beyond)
