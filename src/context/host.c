@@ -146,6 +146,7 @@ moor_status moor_host_unregister(moor_context *context, const void *base, size_t
 moor_status moor_host_unpin(moor_context *context, const void *base, size_t size)
 {
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     MR_REQUIRE(base);
     return mr_pool_unpin(&context->commons, (uintptr_t)base, size);
 }
