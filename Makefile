@@ -23,6 +23,7 @@ test:
 	@tools/setup.sh build test
 	$(call build,$(BUILD),-DMOORAGE_TESTS=ON)
 	$(call check,$(BUILD),$(JOBS))
+	@tests/support/with_readers.sh -c '' || true
 	@if lack=$$(tools/find_gpu.sh); then $(MAKE) test-gpu; \
 	else echo "Skipped the hardware tests (make test-gpu): $$lack."; fi
 

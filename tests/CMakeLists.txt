@@ -9,6 +9,16 @@ function(moorage_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
 endfunction()
 
+# A test with outside readers of our output, such as a browser. It is skipped until
+# `tools/setup.sh readers` has installed them.
+function(moorage_reader_test name)
+  add_test(NAME ${name}
+    COMMAND ${PROJECT_SOURCE_DIR}/tests/support/with_readers.sh
+      ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77
+    ENVIRONMENT "BUILD_FOLDER=${PROJECT_BINARY_DIR};SOURCE_FOLDER=${PROJECT_SOURCE_DIR}")
+endfunction()
+
 add_subdirectory(backend)
 add_subdirectory(base)
 add_subdirectory(track)

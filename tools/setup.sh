@@ -37,6 +37,12 @@ find_missing() {
         ;;
     c++) need g++ command -v "${CXX:-c++}" ;;
     python) need python3-venv python3 -c 'import ensurepip, venv' ;;
+    readers)
+        find_missing python
+        need chromium command -v chromium
+        need fonts-dejavu-core test -d /usr/share/fonts/truetype
+        need mandoc command -v mandoc
+        ;;
     lint)
         find_missing python
         need git command -v git
@@ -45,7 +51,7 @@ find_missing() {
         need shellcheck command -v shellcheck
         ;;
     *)
-        echo "usage: tools/setup.sh {build|test|c++|python|lint}..." >&2
+        echo "usage: tools/setup.sh {build|test|c++|python|readers|lint}..." >&2
         exit 2
         ;;
     esac
@@ -70,10 +76,10 @@ install_missing() {
 }
 
 # The copy of the list marks a finished installation of those versions.
-install_python_linters() {
-    local list=tools/requirements-lint.txt folder=.deps/lint
+install_python_packages() {
+    local list=tools/requirements-$1.txt folder=.deps/$1
     cmp -s "$list" "$folder/installed.txt" && return
-    echo "Installing the Python linters in $folder"
+    echo "Installing $list in $folder"
     python3 -m venv --clear "$folder"
     "$folder/bin/pip" install --quiet --disable-pip-version-check -r "$list"
     cp "$list" "$folder/installed.txt"
@@ -83,4 +89,5 @@ for purpose in "${@:-}"; do
     find_missing "$purpose"
 done
 ((${#missing[@]} == 0)) || install_missing
-[[ " $* " != *" lint "* ]] || install_python_linters
+[[ " $* " != *" lint "* ]] || install_python_packages lint
+[[ " $* " != *" readers "* ]] || install_python_packages readers

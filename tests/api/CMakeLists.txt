@@ -4,6 +4,12 @@ foreach(name address bad_input callbacks first_screen fixed hits layout lazy lim
   moorage_test_on_stand_in(test_${name})
 endforeach()
 
+moorage_test(test_metrics test_rig)
+# Python cannot load a sanitized library.
+if(NOT MOORAGE_SANITIZE)
+  moorage_reader_test(test_metrics_parsed)
+endif()
+
 foreach(function malloc calloc realloc aligned_alloc posix_memalign mmap)
   target_link_options(test_hits PRIVATE LINKER:--wrap=${function})
 endforeach()
