@@ -2,66 +2,69 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
-typedef struct trace_slot {
+#define LONGEST_NAME 256
+
+typedef struct slot {
     uint64_t size;
-    uint32_t next_vacant;
+    uint32_t block; /* or, in a vacant slot, the next vacant one plus 1 */
     uint16_t stream;
+    uint8_t place;
 } slot;
 
-/* Returns NULL, and leaves the array as it was, if memory ran out. */
-static void *enlarge(void *array, size_t *capacity, size_t item_size)
+static slot *slot_at(const trace_builder *builder, uint32_t number)
 {
-    size_t larger = *capacity + *capacity / 2 + 1024;
-    array = realloc(array, larger * item_size);
-    if (array != NULL)
-        *capacity = larger;
-    return array;
+    return TRACE_AT(&builder->slots, slot, number);
 }
 
-static bool find_stream(const trace_builder *builder, const trace_record *record, uint16_t *stream)
+/* Exact in space 0. Two spaces share a key by a chance of one in 2^64. */
+static uint64_t key_of(const trace_record *record)
 {
-    if (record->stream <= TRACE_HANDLE_LEGACY) {
-        *stream = 0;
+    return record->space == 0 ? record->pointer : record->pointer ^ trace_mix(record->space);
+}
+
+static bool has_room(trace_builder *builder, const trace_array *array)
+{
+    return array->count < TRACE_MAX_EVENTS ||
+           trace_refuse(builder->report, "more than the limit of %d events", TRACE_MAX_EVENTS);
+}
+
+/* Clocks get set back, and threads log a little out of turn. The order of the log is what counts.
+ */
+static bool append_time(trace_builder *builder, const trace_record *record)
+{
+    builder->untimed |= !record->timed;
+    if (builder->lean || builder->untimed)
         return true;
+    uint64_t *time = TRACE_PUSH(&builder->times, uint64_t, builder->report);
+    if (time == NULL)
+        return false;
+    if (builder->times.count == 1) {
+        builder->first_time = record->time;
+        *time = 0;
+    } else {
+        bool later = record->time > builder->first_time + time[-1];
+        *time = later ? record->time - builder->first_time : time[-1];
     }
-    const uint32_t *known = record->stream == TRACE_HANDLE_PER_THREAD
-                                ? trace_index_find(&builder->threads, record->thread)
-                                : trace_index_find(&builder->streams, record->stream);
-    if (known != NULL)
-        *stream = (uint16_t)*known;
-    return known != NULL;
-}
-
-static bool number_stream(trace_builder *builder, const trace_record *record, uint16_t *stream)
-{
-    if (find_stream(builder, record, stream))
-        return true;
-    size_t next = 1 + builder->streams.count + builder->threads.count;
-    if (next == TRACE_MAX_STREAMS)
-        return trace_refuse(builder->report, "more than the limit of %d streams",
-                            TRACE_MAX_STREAMS);
-    *stream = (uint16_t)next;
-    bool added = record->stream == TRACE_HANDLE_PER_THREAD
-                     ? trace_index_add(&builder->threads, record->thread, *stream)
-                     : trace_index_add(&builder->streams, record->stream, *stream);
-    return added || trace_refuse(builder->report, "out of memory");
-}
-
-static bool append(trace_builder *builder, trace_action action, uint32_t number, uint16_t stream)
-{
-    trace *built = &builder->built;
-    if (built->event_count == TRACE_MAX_EVENTS)
-        return trace_refuse(builder->report, "more than the limit of %d events", TRACE_MAX_EVENTS);
-    if (built->event_count == builder->event_capacity) {
-        trace_event *events = enlarge(built->events, &builder->event_capacity, sizeof *events);
-        if (events == NULL)
-            return trace_refuse(builder->report, "out of memory");
-        built->events = events;
-    }
-    built->events[built->event_count++] = (trace_event){
-        .size = builder->slots[number].size, .slot = number, .stream = stream, .action = action};
     return true;
+}
+
+static bool append(trace_builder *builder, const trace_record *record, trace_action action,
+                   uint32_t number, uint16_t stream)
+{
+    if (!has_room(builder, &builder->events))
+        return false;
+    trace_event *event = TRACE_PUSH(&builder->events, trace_event, builder->report);
+    if (event == NULL)
+        return false;
+    const slot *held = slot_at(builder, number);
+    *event = (trace_event){.size = held->size,
+                           .slot = number,
+                           .stream = stream,
+                           .action = action,
+                           .place = held->place};
+    return append_time(builder, record);
 }
 
 /* The slot vacated last is taken first, which keeps a replay's table of pointers in cache. */
@@ -69,56 +72,89 @@ static bool take_slot(trace_builder *builder, uint32_t *number)
 {
     if (builder->vacant != 0) {
         *number = builder->vacant - 1;
-        builder->vacant = builder->slots[*number].next_vacant;
+        builder->vacant = slot_at(builder, *number)->block;
         return true;
     }
-    if (builder->built.slot_count == builder->slot_capacity) {
-        slot *slots = enlarge(builder->slots, &builder->slot_capacity, sizeof *slots);
-        if (slots == NULL)
-            return trace_refuse(builder->report, "out of memory");
-        builder->slots = slots;
-    }
-    *number = builder->built.slot_count++;
-    return true;
+    *number = (uint32_t)builder->slots.count;
+    return TRACE_PUSH(&builder->slots, slot, builder->report) != NULL;
 }
 
-static bool release(trace_builder *builder, uint64_t pointer, uint32_t number, uint16_t stream)
+static bool release(trace_builder *builder, const trace_record *record, uint32_t number,
+                    uint16_t stream)
 {
-    trace_index_remove(&builder->live, pointer);
-    builder->live_bytes -= builder->slots[number].size;
-    builder->slots[number].next_vacant = builder->vacant;
+    slot *held = slot_at(builder, number);
+    trace_index_remove(&builder->live, key_of(record));
+    builder->live_bytes -= held->size;
+    builder->live_by_place[held->place] -= held->size;
+    held->block = builder->vacant;
     builder->vacant = number + 1;
-    return append(builder, TRACE_FREE, number, stream);
+    return append(builder, record, TRACE_FREE, number, stream);
 }
 
 /* A block of no bytes makes no event and may share its address with any other. It is counted only
  * so that its free is not taken for another block's. */
-static bool add_empty(trace_builder *builder, uint64_t pointer)
+static bool add_empty(trace_builder *builder, uint64_t key)
 {
-    uint32_t *count = trace_index_find(&builder->empty, pointer);
+    uint32_t *count = trace_index_find(&builder->empty, key);
     if (count != NULL) {
         *count += *count != UINT32_MAX;
         return true;
     }
-    return trace_index_add(&builder->empty, pointer, 1) ||
+    return trace_index_add(&builder->empty, key, 1) ||
            trace_refuse(builder->report, "out of memory");
 }
 
-static bool drop_empty(trace_builder *builder, uint64_t pointer)
+static bool drop_empty(trace_builder *builder, uint64_t key)
 {
-    uint32_t *count = trace_index_find(&builder->empty, pointer);
+    uint32_t *count = trace_index_find(&builder->empty, key);
     if (count == NULL)
         return false;
     if (--*count == 0)
-        trace_index_remove(&builder->empty, pointer);
+        trace_index_remove(&builder->empty, key);
     return true;
+}
+
+static bool number_place(trace_builder *builder, const trace_record *record, uint8_t *place)
+{
+    return trace_number_place(&builder->places, record->kind, record->device, place,
+                              builder->report);
+}
+
+static bool number_stream(trace_builder *builder, const trace_record *record, uint8_t place,
+                          uint16_t *stream)
+{
+    return trace_number_stream(&builder->places, place, &record->stream, stream, builder->report);
+}
+
+static bool count_live(trace_builder *builder, const slot *held)
+{
+    if (__builtin_add_overflow(builder->live_bytes, held->size, &builder->live_bytes))
+        return trace_refuse(builder->report, "the live blocks add up to more than 64 bits hold");
+    if (builder->live_bytes > builder->built.peak_live_bytes)
+        builder->built.peak_live_bytes = builder->live_bytes;
+    trace_place *place = TRACE_AT(&builder->places.places, trace_place, held->place);
+    uint64_t here = builder->live_by_place[held->place] += held->size;
+    if (here > place->peak_live_bytes)
+        place->peak_live_bytes = here;
+    return true;
+}
+
+static bool append_block(trace_builder *builder, const trace_record *record)
+{
+    if (builder->lean)
+        return true;
+    trace_block *block = TRACE_PUSH(&builder->blocks, trace_block, builder->report);
+    if (block != NULL)
+        *block =
+            (trace_block){.address = record->pointer, .name = record->name, .stack = record->stack};
+    return block != NULL;
 }
 
 static bool add_allocation(trace_builder *builder, const trace_record *record)
 {
     if (record->size == 0)
-        return add_empty(builder, record->pointer);
-    const uint32_t *live = trace_index_find(&builder->live, record->pointer);
+        return add_empty(builder, key_of(record));
+    const uint32_t *live = trace_index_find(&builder->live, key_of(record));
     if (live != NULL) {
         /* An allocator hands an address out again only after its free, so this is the latest
          * moment at which the earlier block can have ended. */
@@ -126,28 +162,26 @@ static bool add_allocation(trace_builder *builder, const trace_record *record)
                    "%#" PRIx64 " is allocated again without a free; the earlier block is taken "
                    "to end here",
                    record->pointer);
-        if (!release(builder, record->pointer, *live, builder->slots[*live].stream))
+        if (!release(builder, record, *live, slot_at(builder, *live)->stream))
             return false;
     }
-    uint16_t stream;
+    slot held = {.size = record->size, .block = (uint32_t)builder->blocks.count};
     uint32_t number;
-    if (!number_stream(builder, record, &stream) || !take_slot(builder, &number))
+    if (!number_place(builder, record, &held.place) ||
+        !number_stream(builder, record, held.place, &held.stream) || !take_slot(builder, &number))
         return false;
-    if (!trace_index_add(&builder->live, record->pointer, number))
+    if (!trace_index_add(&builder->live, key_of(record), number))
         return trace_refuse(builder->report, "out of memory");
-    if (__builtin_add_overflow(builder->live_bytes, record->size, &builder->live_bytes))
-        return trace_refuse(builder->report, "the live blocks add up to more than 64 bits hold");
-    if (builder->live_bytes > builder->built.peak_live_bytes)
-        builder->built.peak_live_bytes = builder->live_bytes;
-    builder->slots[number] = (slot){.size = record->size, .stream = stream};
-    return append(builder, TRACE_ALLOCATE, number, stream);
+    *slot_at(builder, number) = held;
+    return count_live(builder, &held) && append_block(builder, record) &&
+           append(builder, record, TRACE_ALLOCATE, number, held.stream);
 }
 
 static bool add_free(trace_builder *builder, const trace_record *record)
 {
-    const uint32_t *live = trace_index_find(&builder->live, record->pointer);
+    const uint32_t *live = trace_index_find(&builder->live, key_of(record));
     bool may_be_empty = record->sized ? record->size == 0 : live == NULL;
-    if (may_be_empty && drop_empty(builder, record->pointer))
+    if (may_be_empty && drop_empty(builder, key_of(record)))
         return true;
     if (live == NULL) {
         trace_warn(builder->report, TRACE_WARN_UNKNOWN_FREE,
@@ -156,20 +190,20 @@ static bool add_free(trace_builder *builder, const trace_record *record)
                    record->pointer);
         return true;
     }
-    uint64_t size = builder->slots[*live].size;
-    if (record->sized && record->size != size)
+    const slot *held = slot_at(builder, *live);
+    if (record->sized && record->size != held->size)
         trace_warn(builder->report, TRACE_WARN_OTHER_SIZE,
                    "%#" PRIx64 " is freed as %" PRIu64 " bytes but was allocated as %" PRIu64
                    "; the allocation's size is used",
-                   record->pointer, record->size, size);
+                   record->pointer, record->size, held->size);
     uint16_t stream;
-    return number_stream(builder, record, &stream) &&
-           release(builder, record->pointer, *live, stream);
+    return number_stream(builder, record, held->place, &stream) &&
+           release(builder, record, *live, stream);
 }
 
 bool trace_builder_add(trace_builder *builder, const trace_record *record)
 {
-    if (record->pointer != 0)
+    if (key_of(record) != 0)
         return record->action == TRACE_ALLOCATE ? add_allocation(builder, record)
                                                 : add_free(builder, record);
     if (record->action == TRACE_ALLOCATE && record->size != 0)
@@ -179,32 +213,125 @@ bool trace_builder_add(trace_builder *builder, const trace_record *record)
     return true;
 }
 
+bool trace_builder_use(trace_builder *builder, const trace_record *record)
+{
+    const uint32_t *live = trace_index_find(&builder->live, key_of(record));
+    if (live == NULL)
+        return true;
+    trace_use use = {.before = (uint32_t)builder->events.count, .slot = *live};
+    if (!has_room(builder, &builder->uses) ||
+        !number_stream(builder, record, slot_at(builder, *live)->place, &use.stream))
+        return false;
+    trace_use *added = TRACE_PUSH(&builder->uses, trace_use, builder->report);
+    if (added != NULL)
+        *added = use;
+    return added != NULL;
+}
+
+void trace_builder_rename(trace_builder *builder, const trace_record *record)
+{
+    const uint32_t *live = trace_index_find(&builder->live, key_of(record));
+    if (live != NULL && !builder->lean)
+        TRACE_AT(&builder->blocks, trace_block, slot_at(builder, *live)->block)->name =
+            record->name;
+}
+
+bool trace_builder_segment(trace_builder *builder, const trace_record *record)
+{
+    trace_segment segment = {.address = record->pointer,
+                             .size = record->size,
+                             .before = (uint32_t)builder->events.count,
+                             .released = record->action == TRACE_FREE};
+    if (!has_room(builder, &builder->segments) || !number_place(builder, record, &segment.place))
+        return false;
+    uint64_t *reserved = &builder->reserved_by_place[segment.place];
+    if (segment.released)
+        *reserved -= segment.size < *reserved ? segment.size : *reserved;
+    else if (__builtin_add_overflow(*reserved, segment.size, reserved))
+        return trace_refuse(builder->report, "the segments add up to more than 64 bits hold");
+    if (builder->lean)
+        return true;
+    segment.reserved = *reserved;
+    trace_segment *added = TRACE_PUSH(&builder->segments, trace_segment, builder->report);
+    if (added != NULL)
+        *added = segment;
+    return added != NULL;
+}
+
+bool trace_builder_failure(trace_builder *builder, const trace_record *record)
+{
+    trace_failure failure = {
+        .size = record->size, .before = (uint32_t)builder->events.count, .stack = record->stack};
+    if (!has_room(builder, &builder->failures) || !number_place(builder, record, &failure.place))
+        return false;
+    if (builder->lean)
+        return true;
+    trace_failure *added = TRACE_PUSH(&builder->failures, trace_failure, builder->report);
+    if (added != NULL)
+        *added = failure;
+    return added != NULL;
+}
+
+uint32_t trace_builder_name(trace_builder *builder, const char *text, size_t length)
+{
+    char name[LONGEST_NAME];
+    if (builder->lean)
+        return 0;
+    length = length < sizeof name ? length : sizeof name;
+    memcpy(name, text, length);
+    trace_clean_text(name, length);
+    return trace_strings_add(&builder->strings, name, length, builder->report);
+}
+
 bool trace_builder_confirms(const trace_builder *builder, const trace_record *record)
 {
-    const uint32_t *live = trace_index_find(&builder->live, record->pointer);
+    const uint32_t *live = trace_index_find(&builder->live, key_of(record));
+    if (record->action != TRACE_FREE || live == NULL)
+        return false;
+    const slot *held = slot_at(builder, *live);
     uint16_t stream;
-    return record->action == TRACE_FREE && live != NULL &&
-           builder->slots[*live].size == record->size && find_stream(builder, record, &stream) &&
-           builder->slots[*live].stream == stream;
+    return held->size == record->size &&
+           trace_find_stream(&builder->places, held->place, &record->stream, &stream) &&
+           held->stream == stream;
+}
+
+static void hand_over(trace_builder *builder)
+{
+    trace *built = &builder->built;
+    built->events = builder->events.items;
+    built->event_count = builder->events.count;
+    built->slot_count = (uint32_t)builder->slots.count;
+    built->uses = builder->uses.items;
+    built->use_count = builder->uses.count;
+    built->blocks = builder->blocks.items;
+    built->block_count = builder->blocks.count;
+    built->segments = builder->segments.items;
+    built->segment_count = builder->segments.count;
+    built->failures = builder->failures.items;
+    built->failure_count = builder->failures.count;
+    if (builder->untimed)
+        free(builder->times.items);
+    else
+        built->times = builder->times.items;
+    trace_places_hand_over(&builder->places, built);
+    trace_strings_hand_over(&builder->strings, built);
+    trace_copy_warnings(builder->report, built);
+    free(builder->slots.items);
+    trace_index_destroy(&builder->live);
+    trace_index_destroy(&builder->empty);
 }
 
 bool trace_builder_finish(trace_builder *builder, trace *out)
 {
     trace_report *report = builder->report;
     report->line = 0;
-    if (builder->built.event_count == 0)
+    if (builder->events.count == 0)
         trace_set_error(report, "it holds no allocation");
-    if (report->failed) {
-        free(builder->built.events);
-    } else {
+    (void)trace_builder_name(builder, "", 0);
+    hand_over(builder);
+    if (report->failed)
+        trace_destroy(&builder->built);
+    else
         *out = builder->built;
-        out->stream_count = (uint32_t)(1 + builder->streams.count + builder->threads.count);
-        trace_copy_warnings(report, out);
-    }
-    free(builder->slots);
-    trace_index_destroy(&builder->live);
-    trace_index_destroy(&builder->empty);
-    trace_index_destroy(&builder->streams);
-    trace_index_destroy(&builder->threads);
     return !report->failed;
 }

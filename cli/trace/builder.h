@@ -4,42 +4,59 @@
 #ifndef CLI_TRACE_BUILDER_H
 #define CLI_TRACE_BUILDER_H
 
-#include "trace/index.h"
-#include "trace/report.h"
+#include "trace/places.h"
+#include "trace/strings.h"
 
 #define TRACE_MAX_EVENTS 500000000
-#define TRACE_MAX_STREAMS 65536
 
-/* The vendor's handles for its default streams; a null handle is the legacy stream too. */
-#define TRACE_HANDLE_LEGACY 1
-#define TRACE_HANDLE_PER_THREAD 2
-
-/* One allocation or free as it was logged. */
+/* One thing that happened, as it was logged. Each call reads the fields that bear on it. */
 typedef struct trace_record {
     trace_action action;
     uint64_t pointer;
+    /* Tells apart blocks that are live at one address, as those of two simulated devices can be. */
+    uint32_t space;
     uint64_t size;
     bool sized; /* a free need not state its size */
-    uint64_t stream;
-    uint64_t thread; /* matters only with TRACE_HANDLE_PER_THREAD */
+    trace_kind kind;
+    int device;
+    trace_handle stream;
+    bool timed; /* if any event is not, the trace has no times */
+    uint64_t time;
+    uint32_t name;
+    uint32_t stack;
 } trace_record;
 
-/* Set `report` and leave the rest zero. */
+/* Set `report` and `lean`, and leave the rest zero. A reader sets built.origin. */
 typedef struct trace_builder {
     trace_report *report;
-    trace built;
-    size_t event_capacity;
+    bool lean;
+    bool untimed;
+    trace built; /* has the arrays only at the end */
+    trace_array events, times, blocks, uses, segments, failures, slots;
+    trace_strings strings;
+    trace_places places;
+    uint64_t first_time;
     uint64_t live_bytes;
-    struct trace_slot *slots;
-    size_t slot_capacity;
-    uint32_t vacant;     /* the first vacant slot plus 1, or 0 */
-    trace_index live;    /* pointer to slot */
-    trace_index empty;   /* pointer to how many blocks of no bytes are live there */
-    trace_index streams; /* handle to stream */
-    trace_index threads; /* thread to its default stream */
+    uint64_t live_by_place[TRACE_MAX_PLACES];
+    uint64_t reserved_by_place[TRACE_MAX_PLACES];
+    uint32_t vacant;   /* the first vacant slot plus 1, or 0 */
+    trace_index live;  /* block to slot */
+    trace_index empty; /* pointer to how many blocks of no bytes are live there */
 } trace_builder;
 
+/* An allocation or a free. */
 bool trace_builder_add(trace_builder *builder, const trace_record *record);
+
+/* These two pass over a block that is not live: its free earns the warning. */
+bool trace_builder_use(trace_builder *builder, const trace_record *record);
+void trace_builder_rename(trace_builder *builder, const trace_record *record);
+
+/* The traced allocator takes (TRACE_ALLOCATE) or gives back a range. */
+bool trace_builder_segment(trace_builder *builder, const trace_record *record);
+bool trace_builder_failure(trace_builder *builder, const trace_record *record);
+
+/* The number of a name, for a record. It is cut to a length that a person would read. */
+uint32_t trace_builder_name(trace_builder *builder, const char *text, size_t length);
 
 /* Whether `record` frees a live block with the very size and stream it was allocated with. */
 bool trace_builder_confirms(const trace_builder *builder, const trace_record *record);

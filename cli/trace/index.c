@@ -9,12 +9,9 @@ typedef struct trace_index_cell {
     bool used;
 } cell;
 
-/* Pointers differ mostly in their middle bits, so every bit has to reach the low ones. */
 static size_t home(const trace_index *index, uint64_t key)
 {
-    key = (key ^ key >> 32) * 0x9e3779b97f4a7c15U;
-    key = (key ^ key >> 32) * 0x9e3779b97f4a7c15U;
-    return (key >> 32) & (index->capacity - 1);
+    return (trace_mix(key) >> 32) & (index->capacity - 1);
 }
 
 /* The cell that holds `key`, or the empty one where it belongs. */

@@ -6,6 +6,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Pointers differ mostly in their middle bits, so every bit has to reach every other. No two keys
+ * give the same result. */
+static inline uint64_t trace_mix(uint64_t key)
+{
+    key = (key ^ key >> 32) * 0x9e3779b97f4a7c15U;
+    return (key ^ key >> 32) * 0x9e3779b97f4a7c15U;
+}
+
 /* All zero is an empty table. */
 typedef struct trace_index {
     struct trace_index_cell *cells;

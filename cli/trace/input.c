@@ -4,17 +4,23 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <zlib.h>
 
 /* zlib's gzread would do, but it ignores whatever follows a member unless that starts like gzip,
  * and so drops the rest of a file that is damaged there. */
 struct trace_input {
     trace_report *report;
+    trace_options options;
     FILE *file;
+    uint64_t file_size; /* 0 if unknown */
+    uint64_t file_done;
     bool gzip;
     bool in_member;
     uint64_t total;
     z_stream stream; /* next_in and avail_in describe `raw` for plain files too */
+    size_t peeked;   /* bytes of `head` that the next read returns */
+    unsigned char head[TRACE_PEEK_SIZE];
     unsigned char raw[1 << 16];
 };
 
@@ -26,11 +32,28 @@ static bool fill(trace_input *input)
         input->stream.avail_in = (uInt)fread(input->raw, 1, sizeof input->raw, input->file);
         if (ferror(input->file))
             return trace_refuse(input->report, "cannot read it: %s", strerror(errno));
+        input->file_done += input->stream.avail_in;
+        if (input->options.progress != NULL)
+            input->options.progress(input->options.user, input->file_done, input->file_size);
     }
     return input->stream.avail_in != 0;
 }
 
-trace_input *trace_input_open(const char *path, trace_report *report)
+static bool open_file(trace_input *input, const char *path)
+{
+    input->file = input->options.file;
+    if (input->file == NULL)
+        input->file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rbe");
+    if (input->file == NULL)
+        return trace_refuse(input->report, "cannot open it: %s", strerror(errno));
+    struct stat facts;
+    int descriptor = fileno(input->file);
+    if (descriptor >= 0 && fstat(descriptor, &facts) == 0 && S_ISREG(facts.st_mode))
+        input->file_size = (uint64_t)facts.st_size;
+    return true;
+}
+
+trace_input *trace_input_open(const char *path, const trace_options *options, trace_report *report)
 {
     trace_input *input = calloc(1, sizeof *input);
     if (input == NULL) {
@@ -38,10 +61,8 @@ trace_input *trace_input_open(const char *path, trace_report *report)
         return NULL;
     }
     input->report = report;
-    input->file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rbe");
-    if (input->file == NULL) {
-        trace_set_error(report, "cannot open it: %s", strerror(errno));
-    } else if (fill(input) && input->raw[0] == 0x1f && input->raw[1] == 0x8b) {
+    input->options = *options;
+    if (open_file(input, path) && fill(input) && input->raw[0] == 0x1f && input->raw[1] == 0x8b) {
         input->gzip = inflateInit2(&input->stream, MAX_WBITS + 16) == Z_OK;
         if (!input->gzip)
             trace_set_error(report, "out of memory");
@@ -56,7 +77,7 @@ void trace_input_close(trace_input *input)
 {
     if (input->gzip)
         (void)inflateEnd(&input->stream);
-    if (input->file != NULL && input->file != stdin)
+    if (input->file != NULL && input->file != stdin && input->options.file == NULL)
         (void)fclose(input->file);
     free(input);
 }
@@ -96,8 +117,10 @@ size_t trace_input_read(trace_input *input, void *buffer, unsigned size)
     /* Reading runs ahead of parsing, so the line being parsed is not where a fault lies. */
     size_t line = report->line;
     report->line = 0;
-    stream->next_out = buffer;
-    stream->avail_out = size;
+    memcpy(buffer, input->head, input->peeked);
+    stream->next_out = (unsigned char *)buffer + input->peeked;
+    stream->avail_out = size - (unsigned)input->peeked;
+    input->peeked = 0;
     while (stream->avail_out != 0 && !report->failed && fill(input)) {
         if (input->gzip)
             inflate_some(input);
@@ -112,4 +135,13 @@ size_t trace_input_read(trace_input *input, void *buffer, unsigned size)
         trace_set_error(report, "it holds more than the limit of %d GiB", TRACE_MAX_UNPACKED_GIB);
     report->line = line;
     return report->failed ? 0 : size - stream->avail_out;
+}
+
+size_t trace_input_peek(trace_input *input, const unsigned char **bytes)
+{
+    unsigned char head[TRACE_PEEK_SIZE];
+    input->peeked = trace_input_read(input, head, sizeof head);
+    memcpy(input->head, head, input->peeked);
+    *bytes = input->head;
+    return input->peeked;
 }

@@ -10,11 +10,16 @@
 typedef struct trace_input trace_input;
 
 /* "-" is standard input. Returns NULL after a refusal. */
-trace_input *trace_input_open(const char *path, trace_report *report);
+trace_input *trace_input_open(const char *path, const trace_options *options, trace_report *report);
 void trace_input_close(trace_input *input);
 
-/* Fills `buffer`. Fewer bytes come only at the end, or with report->failed set. The end of a gzip
- * stream is reported only once its checksum has matched. */
+/* The first bytes, which are still to be read. Fewer come only from a shorter input. */
+#define TRACE_PEEK_SIZE 16
+size_t trace_input_peek(trace_input *input, const unsigned char **bytes);
+
+/* Fills `buffer`, which has room for TRACE_PEEK_SIZE bytes or more. Fewer bytes come only at the
+ * end, or with report->failed set. The end of a gzip stream is reported only once its checksum has
+ * matched. */
 size_t trace_input_read(trace_input *input, void *buffer, unsigned size);
 
 #endif

@@ -47,12 +47,12 @@ static trace_fault read_stream(const trace_cells *cells, trace_report *report, t
                    "there is no Stream column, so this event goes to the default stream");
         return (trace_fault){0};
     }
-    const char *why = trace_parse_handle(cells->text[STREAM], &record->stream);
-    if (why != NULL || record->stream != TRACE_HANDLE_PER_THREAD)
+    const char *why = trace_parse_handle(cells->text[STREAM], &record->stream.value);
+    if (why != NULL || record->stream.value != TRACE_HANDLE_PER_THREAD)
         return (trace_fault){STREAM, why};
     if (cells->text[THREAD] != NULL)
-        return (trace_fault){
-            THREAD, trace_parse_whole(cells->text[THREAD], cells->separator, &record->thread)};
+        return (trace_fault){THREAD, trace_parse_whole(cells->text[THREAD], cells->separator,
+                                                       &record->stream.thread)};
     trace_warn(report, TRACE_WARN_MISSING_COLUMN,
                "stream 0x2 is one stream for each thread, but there is no Thread column; all of "
                "them are taken as one");

@@ -1,7 +1,11 @@
 /* Allocation traces in memory, in a form that can be replayed with two array lookups an event.
  *
  * A loaded trace is consistent whatever the file held: each allocation goes to an empty slot, each
- * free names a full one, and no size is 0. Slots may still be full after the last event.
+ * free or use names a full one, and no size is 0. Slots may still be full after the last event.
+ *
+ * What is rare or only for people lies in arrays beside the events. Those with a `before` field are
+ * sorted by it: the entry happened just before events[before], or at the end if that is
+ * event_count.
  */
 #ifndef CLI_TRACE_TRACE_H
 #define CLI_TRACE_TRACE_H
@@ -9,10 +13,21 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+typedef enum trace_origin {
+    TRACE_FROM_RMM,
+    TRACE_FROM_MOORAGE,
+    TRACE_FROM_PYTORCH,
+    TRACE_FROM_MINIMALLOC
+} trace_origin;
+
+/* For people, such as "PyTorch snapshot". */
+const char *trace_origin_name(trace_origin origin);
 
 typedef enum trace_action {
     TRACE_ALLOCATE = 0,
@@ -22,11 +37,71 @@ typedef enum trace_action {
 typedef struct trace_event {
     uint64_t size;   /* as allocated, in a free too */
     uint32_t slot;   /* below slot_count; used again after the block's free */
-    uint16_t stream; /* below stream_count; 0 is the legacy default stream */
+    uint16_t stream; /* below stream_count; 0 is the legacy default stream of the block's device */
     uint8_t action;  /* a trace_action */
+    uint8_t place;   /* below place_count */
 } trace_event;
 
-#define TRACE_MAX_WARNINGS 8
+/* The numbers are those of moor_kind. */
+typedef enum trace_kind {
+    TRACE_DEVICE = 0,
+    TRACE_PINNED = 1,
+    TRACE_HOST = 2
+} trace_kind;
+
+#define TRACE_NO_DEVICE (-1)
+#define TRACE_MAX_PLACES 256
+
+/* One kind of memory of one device. A format that says nothing has device memory of device 0. */
+typedef struct trace_place {
+    trace_kind kind;
+    int device;
+    uint64_t peak_live_bytes;
+} trace_place;
+
+typedef enum trace_role {
+    TRACE_STREAM_ORDINARY,
+    TRACE_STREAM_IDLE,   /* stands for MOOR_STREAM_IDLE */
+    TRACE_STREAM_UNKNOWN /* stands for MOOR_STREAM_UNKNOWN */
+} trace_role;
+
+typedef struct trace_stream {
+    trace_role role;
+    int device; /* of an ordinary stream other than number 0 */
+} trace_stream;
+
+typedef struct trace_block {
+    uint64_t address; /* in the traced program; 0 if the format has none */
+    uint32_t name;    /* in `strings` */
+    uint32_t stack;   /* in `strings`: a line for each frame, innermost first */
+} trace_block;
+
+/* Work on a further stream uses a live block. */
+typedef struct trace_use {
+    uint32_t before;
+    uint32_t slot;
+    uint16_t stream;
+} trace_use;
+
+/* The traced allocator took a range from the driver, or gave it back. */
+typedef struct trace_segment {
+    uint64_t address;
+    uint64_t size;
+    uint64_t reserved; /* all that it holds in this place afterwards */
+    uint32_t before;
+    uint8_t place;
+    bool released;
+} trace_segment;
+
+/* The traced program asked for memory and got none. */
+typedef struct trace_failure {
+    uint64_t size;
+    uint32_t before;
+    uint32_t stack; /* in `strings` */
+    uint8_t place;
+} trace_failure;
+
+#define TRACE_MAX_WARNINGS 12
 
 /* One line without its newline. It begins with the file's name. */
 typedef struct trace_message {
@@ -34,19 +109,52 @@ typedef struct trace_message {
 } trace_message;
 
 typedef struct trace {
+    trace_origin origin;
     trace_event *events;
     size_t event_count;
-    uint32_t slot_count;   /* the most blocks live at once */
+    /* The first so many events allocate what was alive before the history began. */
+    size_t earlier_count;
+    uint32_t slot_count;      /* the most blocks live at once */
+    uint64_t peak_live_bytes; /* of all places together */
+    trace_place *places;
+    uint32_t place_count;
+    trace_stream *streams;
     uint32_t stream_count; /* stream 0 counts even if no event uses it */
-    uint64_t peak_live_bytes;
+    trace_use *uses;
+    size_t use_count;
+
+    /* From here to the warnings, a lean trace has nothing. */
+    trace_block *blocks; /* one for each allocation, in their order */
+    size_t block_count;
+    /* For each event, nanoseconds since the first; never falling. NULL if the file has no times. */
+    uint64_t *times;
+    /* No two are equal, and number 0 is "". Valid UTF-8, with no control character but the line
+     * ends between frames; otherwise they are whatever the file said. */
+    char **strings;
+    uint32_t string_count;
+    trace_segment *segments; /* none if the trace does not show them */
+    size_t segment_count;
+    trace_failure *failures;
+    size_t failure_count;
+
     /* What was left out or repaired: one warning for each kind, with its count and first line. */
     size_t warning_count;
     trace_message warnings[TRACE_MAX_WARNINGS];
 } trace;
 
+typedef struct trace_options {
+    bool lean;  /* keep only what a replay needs */
+    FILE *file; /* read this, and use the path only in messages; it is left open */
+    /* Called for every 64 KiB of the file. `total` is 0 for a pipe. */
+    void (*progress)(void *user, uint64_t done, uint64_t total);
+    void *user;
+} trace_options;
+
 /* Reads a file or pipe, plain or gzipped, in any known format; "-" is standard input. On failure
  * `error` names the cause and, where there is one, the line, and there is nothing to destroy. */
 bool trace_load(const char *path, trace *out, trace_message *error);
+bool trace_load_with(const char *path, const trace_options *options, trace *out,
+                     trace_message *error);
 
 void trace_destroy(trace *loaded);
 
