@@ -3,6 +3,7 @@
 
 #include "base/args.h"
 #include "pool/hit.h"
+#include "record/record.h"
 
 moor_status moor_alloc_with(moor_pool *pool, size_t size, moor_stream *stream,
                             const moor_alloc_options *options, void **pointer)
@@ -12,7 +13,8 @@ moor_status moor_alloc_with(moor_pool *pool, size_t size, moor_stream *stream,
     MR_REQUIRE(pointer);
     if (options != NULL)
         MR_TRY(mr_struct_read(&given, sizeof given, options));
-    return mr_alloc(pool, size, stream, &given, pointer);
+    moor_status status = mr_alloc(pool, size, stream, &given, pointer);
+    return mr_recording() ? mr_record_alloc(status, pool, size, stream, pointer) : status;
 }
 
 /* Out of line, so that the hit path needs no stack frame for it. */
@@ -22,25 +24,56 @@ static MR_NOINLINE moor_status alloc_general(moor_pool *pool, size_t size, moor_
     return moor_alloc_with(pool, size, stream, NULL, pointer);
 }
 
+static MR_NOINLINE moor_status alloc_recorded(moor_pool *pool, size_t size, moor_stream *stream,
+                                              void **pointer)
+{
+    if (MR_LIKELY(pool != NULL && pointer != NULL && mr_alloc_hit(pool, size, stream, pointer)))
+        return mr_record_alloc(MOOR_OK, pool, size, stream, pointer);
+    return alloc_general(pool, size, stream, pointer);
+}
+
 moor_status moor_alloc(moor_pool *pool, size_t size, moor_stream *stream, void **pointer)
 {
+    if (mr_recording())
+        return alloc_recorded(pool, size, stream, pointer);
     if (MR_LIKELY(pool != NULL && pointer != NULL && mr_alloc_hit(pool, size, stream, pointer)))
         return MOOR_OK;
     return alloc_general(pool, size, stream, pointer);
 }
 
-moor_status moor_free(moor_context *context, void *pointer, moor_stream *stream)
+MR_INLINE moor_status free_block(moor_context *context, void *pointer, moor_stream *stream)
 {
-    MR_REQUIRE(context);
     if (MR_LIKELY(mr_free_hit(&context->commons, (uintptr_t)pointer, stream)) || pointer == NULL)
         return MOOR_OK;
     return mr_free(&context->commons, (uintptr_t)pointer, stream);
 }
 
+static MR_NOINLINE moor_status free_recorded(moor_context *context, void *pointer,
+                                             moor_stream *stream)
+{
+    bool recorded = mr_record_free(&context->commons, pointer, stream);
+    moor_status status = free_block(context, pointer, stream);
+    if (status != MOOR_OK && recorded)
+        mr_record_revive(&context->commons, pointer);
+    return status;
+}
+
+moor_status moor_free(moor_context *context, void *pointer, moor_stream *stream)
+{
+    MR_REQUIRE(context);
+    return mr_recording() ? free_recorded(context, pointer, stream)
+                          : free_block(context, pointer, stream);
+}
+
 moor_status moor_use(moor_context *context, const void *pointer, moor_stream *stream)
 {
     MR_REQUIRE(context);
-    return pointer != NULL ? mr_use(&context->commons, (uintptr_t)pointer, stream) : MOOR_OK;
+    if (pointer == NULL)
+        return MOOR_OK;
+    MR_TRY(mr_use(&context->commons, (uintptr_t)pointer, stream));
+    if (mr_recording())
+        mr_record_use(&context->commons, pointer, stream);
+    return MOOR_OK;
 }
 
 moor_status moor_lookup(moor_context *context, const void *pointer, size_t length, moor_info *info)

@@ -4,6 +4,7 @@
 #include "base/args.h"
 #include "base/meta.h"
 #include "context/open.h"
+#include "record/record.h"
 
 static moor_status open_with(mr_backend *backend, const mr_settings *settings,
                              moor_context **opened)
@@ -35,10 +36,12 @@ moor_status moor_open(const moor_options *options, moor_context **context)
     MR_TRY(mr_settings_read(options, &settings));
     MR_TRY(mr_backend_open(settings.backend, &backend));
     moor_status status = open_with(backend, &settings, context);
-    if (status == MOOR_OK)
+    if (status == MOOR_OK) {
         (*context)->owns_backend = true;
-    else
+        (*context)->commons.recorded_as = mr_log_join();
+    } else {
         backend->ops->close(backend);
+    }
     return status;
 }
 
@@ -47,6 +50,8 @@ moor_status moor_close(moor_context *context)
     if (context == NULL)
         return MOOR_OK;
     mr_backend *backend = context->commons.backend;
+    if (mr_recording())
+        mr_record_close(&context->commons);
     moor_status status = mr_commons_destroy(&context->commons);
     if (context->owns_backend)
         backend->ops->close(backend);

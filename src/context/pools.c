@@ -2,6 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
+#include "record/record.h"
 
 /* For the calls that act on a whole heap, which a private pool only shares. */
 #define REQUIRE_PARENT(pool)                                                                       \
@@ -31,6 +32,8 @@ moor_status moor_pool_destroy(moor_pool *pool, uint64_t flags)
         return mr_fail(MOOR_ERR_INVALID, "unknown flags for moor_pool_destroy");
     if (pool->heap->is_default)
         return mr_fail(MOOR_ERR_INVALID, "a default pool lasts as long as its context");
+    if (mr_recording() && flags != 0)
+        mr_record_destroy(pool->heap);
     return mr_heap_destroy(pool->heap, flags != 0);
 }
 

@@ -2,6 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
+#include "record/record.h"
 
 moor_status moor_track(moor_context *context, const moor_foreign *range)
 {
@@ -35,7 +36,10 @@ moor_status moor_annotate(moor_context *context, const void *pointer, const moor
         return mr_fail(MOOR_ERR_INVALID, "unknown label fields");
     if (fields & MOOR_LABEL_NAME)
         MR_TRY(mr_label_check(label));
-    return mr_tracker_annotate(&context->commons.tracker, (uintptr_t)pointer, label, fields);
+    MR_TRY(mr_tracker_annotate(&context->commons.tracker, (uintptr_t)pointer, label, fields));
+    if (mr_recording() && (fields & MOOR_LABEL_NAME))
+        mr_record_name(&context->commons, pointer);
+    return MOOR_OK;
 }
 
 moor_status moor_lookup_parent(moor_context *context, const moor_info *child, moor_info *parent)

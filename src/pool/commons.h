@@ -13,6 +13,7 @@ typedef struct mr_commons {
     mr_device *devices;
     mr_pins pins;
     mr_settings settings;
+    uint64_t recorded_as; /* the context's number in the recording, or 0 */
     moor_stream idle;
     moor_stream never; /* for the rare free whose order cannot be recorded for lack of memory */
 

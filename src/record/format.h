@@ -1,0 +1,80 @@
+/* The bytes of a recording; docs/recording.md explains them. Files outlive releases, so no number
+ * or offset here ever changes. New fields go at the end of a struct, and new types get new numbers.
+ */
+#ifndef MR_RECORD_FORMAT_H
+#define MR_RECORD_FORMAT_H
+
+#include <assert.h>
+#include <stdint.h>
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "these structs are the file's bytes");
+
+#define MR_RECORD_MAGIC "\x89MOOR\r\n\x1a"
+#define MR_RECORD_VERSION 1
+
+/* Everything is a whole number of these, in bytes. */
+#define MR_RECORD_WORD 8
+
+typedef struct mr_record_header {
+    char magic[MR_RECORD_WORD];
+    uint16_t version;
+    uint16_t words;
+    uint32_t process;
+    uint64_t began; /* nanoseconds since 1970 */
+} mr_record_header;
+
+typedef enum mr_record_type {
+    MR_RECORD_NOTHING = 0, /* room that was never written */
+    MR_RECORD_CALLER = 1,
+    MR_RECORD_TIME = 2,
+    MR_RECORD_END = 3,
+    MR_RECORD_ALLOCATE = 4,
+    MR_RECORD_FREE = 5,
+    MR_RECORD_USE = 6,
+    MR_RECORD_NAME = 7,
+    MR_RECORD_DROP = 8,
+    MR_RECORD_FAILURE = 9,
+    /* A reader skips an unknown type below this, and refuses the file for any other. */
+    MR_RECORD_FIRST_ESSENTIAL = 128
+} mr_record_type;
+
+typedef struct mr_record_caller {
+    uint8_t type, words;
+    uint16_t unused;
+    uint32_t thread;
+    uint64_t context;
+} mr_record_caller;
+
+typedef struct mr_record_time {
+    uint8_t type, words;
+    uint8_t unused[6];
+    uint64_t elapsed; /* nanoseconds since `began` */
+} mr_record_time;
+
+typedef struct mr_record_end {
+    uint8_t type, words;
+    uint16_t unused;
+    uint32_t error; /* 0, or the errno that stopped the recording */
+} mr_record_end;
+
+typedef enum mr_record_role {
+    MR_RECORD_NATIVE = 0,
+    MR_RECORD_IDLE = 1,
+    MR_RECORD_UNKNOWN = 2
+} mr_record_role;
+
+/* The types from ALLOCATE on. Only ALLOCATE and FAILURE have the size. */
+typedef struct mr_record_block {
+    uint8_t type, words;
+    uint8_t kind;
+    int8_t device;
+    uint8_t depth; /* how many pools' blocks enclose it */
+    uint8_t role;
+    int8_t stream_device;
+    uint8_t unused;
+    uint64_t address;
+    uint64_t stream; /* in a NAME, the name's length; its bytes follow in place of the size */
+    uint64_t size;
+} mr_record_block;
+
+#endif

@@ -1,0 +1,36 @@
+/* What the public calls tell the log. An allocation is recorded after it has happened and a free
+ * before, so an address is never live twice, whichever threads handle it.
+ *
+ * Check mr_recording first. Each call then passes over a context that is not recorded. */
+#ifndef MR_RECORD_RECORD_H
+#define MR_RECORD_RECORD_H
+
+#include "pool/commons.h"
+#include "record/log.h"
+
+MR_INLINE bool mr_recording(void)
+{
+    return MR_UNLIKELY(__atomic_load_n(&mr_log_on, __ATOMIC_RELAXED));
+}
+
+/* After an allocation that gave `status`, which it returns. */
+moor_status mr_record_alloc(moor_status status, const moor_pool *pool, size_t size,
+                            const moor_stream *stream, void *const *pointer);
+
+/* Before a free. False if `pointer` is no block's base, and then it records nothing. */
+bool mr_record_free(const mr_commons *commons, const void *pointer, const moor_stream *stream);
+
+/* After a free that was recorded, but then refused: the block is recorded as allocated again. */
+void mr_record_revive(const mr_commons *commons, const void *pointer);
+
+/* After a use has been declared, or a name set, on the block that holds `pointer`. */
+void mr_record_use(const mr_commons *commons, const void *pointer, const moor_stream *stream);
+void mr_record_name(const mr_commons *commons, const void *pointer);
+
+/* Before a pool is destroyed by force. It records nothing if that is going to be refused. */
+void mr_record_destroy(struct mr_heap *heap);
+
+/* Before the context is closed. */
+void mr_record_close(mr_commons *commons);
+
+#endif
