@@ -283,6 +283,11 @@ uint32_t trace_builder_name(trace_builder *builder, const char *text, size_t len
     return trace_strings_add(&builder->strings, name, length, builder->report);
 }
 
+bool trace_builder_is_live(const trace_builder *builder, const trace_record *record)
+{
+    return trace_index_find(&builder->live, key_of(record)) != NULL;
+}
+
 bool trace_builder_confirms(const trace_builder *builder, const trace_record *record)
 {
     const uint32_t *live = trace_index_find(&builder->live, key_of(record));

@@ -58,6 +58,8 @@ bool trace_builder_failure(trace_builder *builder, const trace_record *record);
 /* The number of a name, for a record. It is cut to a length that a person would read. */
 uint32_t trace_builder_name(trace_builder *builder, const char *text, size_t length);
 
+bool trace_builder_is_live(const trace_builder *builder, const trace_record *record);
+
 /* Whether `record` frees a live block with the very size and stream it was allocated with. */
 bool trace_builder_confirms(const trace_builder *builder, const trace_record *record);
 

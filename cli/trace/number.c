@@ -1,6 +1,7 @@
 #include "trace/number.h"
 
-#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -92,4 +93,39 @@ const char *trace_parse_handle(const char *text, uint64_t *value)
         return has_exponent(text) ? rounded : "is not a hexadecimal number";
     *value = sum;
     return NULL;
+}
+
+bool trace_parse_time_of_day(const char *text, uint64_t *nanoseconds)
+{
+    uint64_t time = 0;
+    for (int part = 0; part < 3; part++) {
+        uint64_t value = 0;
+        bool overflow = false;
+        const char *end = add_digits(text, &value, &overflow);
+        if (end == text || end - text > 2 || value > 60 || (part < 2 && *end != ':'))
+            return false;
+        time = time * 60 + value;
+        text = end + (part < 2);
+    }
+    text += *text == '.' || *text == ',' || *text == ':';
+    for (int place = 0; place < 9; place++)
+        time = time * 10 + (*text >= '0' && *text <= '9' ? (uint64_t)(*text++ - '0') : 0);
+    *nanoseconds = time;
+    return *text == '\0';
+}
+
+bool trace_parse_seconds(const char *text, uint64_t *nanoseconds)
+{
+    char copy[32];
+    char *end;
+    if (snprintf(copy, sizeof copy, "%s", text) >= (int)sizeof copy)
+        return false;
+    char *comma = strchr(copy, ',');
+    if (comma != NULL)
+        *comma = '.';
+    double seconds = strtod(copy, &end);
+    if (end == copy || *end != '\0' || !(seconds >= 0 && seconds < 1e10))
+        return false;
+    *nanoseconds = (uint64_t)(seconds * 1e9 + 1e-3);
+    return true;
 }

@@ -3,6 +3,7 @@
 #ifndef CLI_TRACE_NUMBER_H
 #define CLI_TRACE_NUMBER_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* A whole number. Digit grouping and a zero fraction are taken where they have only one reading;
@@ -12,5 +13,13 @@ const char *trace_parse_whole(const char *text, char separator, uint64_t *value)
 /* A pointer or handle: hexadecimal, with or without 0x, or "(nil)". Only identity matters in these,
  * so a column that was turned into decimal still reads consistently. */
 const char *trace_parse_handle(const char *text, uint64_t *value);
+
+/* Times only label events, so these two say no more than whether they gave nanoseconds. */
+
+/* H:MM:SS, with a fraction after a dot, comma or colon. */
+bool trace_parse_time_of_day(const char *text, uint64_t *nanoseconds);
+
+/* Seconds, with a fraction after a dot or comma, and perhaps an exponent. */
+bool trace_parse_seconds(const char *text, uint64_t *nanoseconds);
 
 #endif

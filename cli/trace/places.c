@@ -36,8 +36,10 @@ bool trace_number_place(trace_places *all, trace_kind kind, int device, uint8_t 
     return true;
 }
 
-static int device_of(const trace_places *all, uint8_t place)
+static int device_of(const trace_places *all, uint8_t place, const trace_handle *handle)
 {
+    if (handle->placed && handle->device >= 0 && handle->device < TRACE_MAX_DEVICES)
+        return handle->device;
     return TRACE_AT(&all->places, trace_place, place)->device;
 }
 
@@ -61,7 +63,7 @@ bool trace_find_stream(const trace_places *all, uint8_t place, const trace_handl
         return true;
     }
     uint64_t key;
-    const trace_index *index = index_for(all, device_of(all, place), handle, &key);
+    const trace_index *index = index_for(all, device_of(all, place, handle), handle, &key);
     const uint32_t *known = trace_index_find(index, key);
     if (known != NULL)
         *stream = (uint16_t)*known;
@@ -74,7 +76,7 @@ bool trace_number_stream(trace_places *all, uint8_t place, const trace_handle *h
     if (trace_find_stream(all, place, handle, stream))
         return true;
     uint64_t key;
-    int device = device_of(all, place);
+    int device = device_of(all, place, handle);
     trace_index *index = (trace_index *)index_for(all, device, handle, &key);
     *stream = (uint16_t)all->streams.count;
     return add_stream(all, handle->role, device, report) &&

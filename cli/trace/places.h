@@ -17,6 +17,8 @@
 typedef struct trace_handle {
     trace_role role;
     uint64_t value;
+    bool placed; /* whether `device` is known; otherwise it is the block's */
+    int device;
     uint64_t thread; /* matters only with TRACE_HANDLE_PER_THREAD */
 } trace_handle;
 

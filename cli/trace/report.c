@@ -16,10 +16,11 @@ compose(const trace_report *report, trace_message *message, const char *format, 
     size_t length = strlen(report->name);
     const char *dots = length > LONGEST_NAME ? "..." : "";
     const char *name = report->name + (length > LONGEST_NAME ? length - LONGEST_NAME : 0);
+    const char *unit = report->unit != NULL ? report->unit : "line";
     char *text = message->text;
     size_t room = sizeof message->text;
     int used = report->line != 0
-                   ? snprintf(text, room, "%s%s: line %zu: ", dots, name, report->line)
+                   ? snprintf(text, room, "%s%s: %s %zu: ", dots, name, unit, report->line)
                    : snprintf(text, room, "%s%s: ", dots, name);
     (void)vsnprintf(text + used, room - (size_t)used, format, args);
     /* Messages quote the file, which must not get to steer a terminal. */

@@ -12,12 +12,15 @@ typedef enum trace_warning {
     TRACE_WARN_NULL_BLOCK,
     TRACE_WARN_MISSING_COLUMN,
     TRACE_WARN_SECOND_HEADER,
+    TRACE_WARN_NOT_MODELLED,
+    TRACE_WARN_NO_HISTORY,
     TRACE_WARNING_KINDS
 } trace_warning;
 
 typedef struct trace_report {
     const char *name;
-    size_t line; /* being read, from 1; messages leave it out while it is 0 */
+    size_t line;      /* being read, from 1; messages leave it out while it is 0 */
+    const char *unit; /* what `line` counts, if not lines */
     bool failed;
     trace_message error;
     size_t counts[TRACE_WARNING_KINDS];

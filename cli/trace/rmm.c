@@ -1,5 +1,5 @@
-/* The CSV of RMM's logging adaptor. Rows are in the order in which they took effect; the Time
- * column wraps at midnight and is never read. */
+/* The CSV of RMM's logging adaptor. Rows are in the order in which they took effect. The Time
+ * column only labels them, so one that a spreadsheet has spoilt is dropped and not refused. */
 #include "trace/number.h"
 #include "trace/table.h"
 
@@ -10,8 +10,18 @@ enum {
     POINTER,
     SIZE,
     STREAM,
-    THREAD
+    THREAD,
+    TIME
 };
+
+#define MINUTE (UINT64_C(60) * 1000000000)
+#define DAY (1440 * MINUTE)
+
+/* The column has no date. */
+typedef struct calendar {
+    uint64_t midnight;
+    uint64_t last;
+} calendar;
 
 typedef enum verb {
     ALLOCATE,
@@ -59,14 +69,37 @@ static trace_fault read_stream(const trace_cells *cells, trace_report *report, t
     return (trace_fault){0};
 }
 
+static void read_time(const trace_cells *cells, trace_record *record)
+{
+    calendar *days = cells->state;
+    uint64_t time;
+    record->timed = cells->text[TIME] != NULL && trace_parse_time_of_day(cells->text[TIME], &time);
+    if (!record->timed)
+        return;
+    if (time + DAY / 2 < days->last)
+        days->midnight += DAY;
+    /* A thread that logs late may still be in the day before. */
+    if (days->midnight == 0 || time < days->last + DAY - MINUTE)
+        days->last = time;
+    record->time = days->midnight + days->last;
+}
+
+/* The program got no memory, so there is nothing to replay, and nothing to refuse the file for. */
+static trace_fault read_failure(const trace_cells *cells, trace_builder *builder)
+{
+    trace_record record = {0};
+    if (trace_parse_whole(cells->text[SIZE], cells->separator, &record.size) == NULL)
+        (void)trace_builder_failure(builder, &record);
+    return (trace_fault){0};
+}
+
 static trace_fault read_row(const trace_cells *cells, trace_builder *builder)
 {
     verb action = parse_verb(cells->text[ACTION]);
     if (action == UNKNOWN)
         return (trace_fault){ACTION, "is none of allocate, free and allocate failure"};
-    /* The program got no memory, so there is nothing to replay. */
     if (action == FAILURE)
-        return (trace_fault){0};
+        return read_failure(cells, builder);
 
     trace_record record = {.action = action == FREE ? TRACE_FREE : TRACE_ALLOCATE,
                            .sized = action == ALLOCATE || *cells->text[SIZE] != '\0'};
@@ -79,21 +112,24 @@ static trace_fault read_row(const trace_cells *cells, trace_builder *builder)
     if (fault.why != NULL)
         return fault;
 
-    if (cells->maybe_cut != SIZE_MAX && !trace_builder_confirms(builder, &record))
-        trace_warn(builder->report, TRACE_WARN_LAST_LINE,
-                   "the last line has no line end, so its %s may be cut short; it is read as it "
-                   "stands",
-                   trace_format_rmm.columns[cells->maybe_cut].name);
+    if (cells->maybe_cut != SIZE_MAX && cells->maybe_cut != TIME &&
+        !trace_builder_confirms(builder, &record))
+        trace_warn_maybe_cut(&trace_format_rmm, cells, builder->report);
+    if (!builder->lean)
+        read_time(cells, &record);
     (void)trace_builder_add(builder, &record);
     return fault;
 }
 
 const trace_format trace_format_rmm = {
-    .columns = {[ACTION] = {"Action", true},
-                [POINTER] = {"Pointer", true},
-                [SIZE] = {"Size", true},
-                [STREAM] = {"Stream", false},
-                [THREAD] = {"Thread", false}},
+    .origin = TRACE_FROM_RMM,
+    .columns = {[ACTION] = {.name = "Action", .required = true},
+                [POINTER] = {.name = "Pointer", .required = true},
+                [SIZE] = {.name = "Size", .required = true},
+                [STREAM] = {.name = "Stream"},
+                [THREAD] = {.name = "Thread"},
+                [TIME] = {.name = "Time"}},
     .is_event = is_event,
     .read_row = read_row,
+    .state_size = sizeof(calendar),
 };

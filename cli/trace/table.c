@@ -1,14 +1,15 @@
 #include "trace/table.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #define MAX_TITLE_LINES 1000
 #define ABSENT SIZE_MAX
-#define EXPECTED_HEADER "Thread,Time,Action,Pointer,Size,Stream"
+#define EXPECTED_HEADER "Thread,Time,Action,Pointer,Size,Stream or id,lower,upper,size"
 
-static const trace_format *const formats[] = {&trace_format_rmm, NULL};
+static const trace_format *const formats[] = {&trace_format_rmm, &trace_format_early_rmm,
+                                              &trace_format_minimalloc, NULL};
 static const char separators[] = ",;\t|";
 
 /* How well a row serves as a format's header. */
@@ -27,8 +28,32 @@ typedef struct table {
     trace_builder *builder;
     trace_report *report;
     layout layout;
+    void *state;
     trace_row row;
 } table;
+
+/* Spreadsheets and data frames turn "Event Type" into event_type or Event.Type, and some writers
+ * turn the header into a comment, so only letters and digits count. */
+static bool is_named(const char *field, const char *name)
+{
+    for (; name != NULL; field++, name++) {
+        while (*field != '\0' && !isalnum((unsigned char)*field))
+            field++;
+        while (*name != '\0' && !isalnum((unsigned char)*name))
+            name++;
+        if (tolower((unsigned char)*field) != tolower((unsigned char)*name))
+            return false;
+        if (*name == '\0')
+            return true;
+    }
+    return false;
+}
+
+static bool names_column(const char *field, const trace_column *column)
+{
+    return is_named(field, column->name) || is_named(field, column->aliases[0]) ||
+           is_named(field, column->aliases[1]);
+}
 
 static layout match_header(const trace_format *format, const trace_row *row)
 {
@@ -37,8 +62,7 @@ static layout match_header(const trace_format *format, const trace_row *row)
         const trace_column *column = &format->columns[c];
         match.fields[c] = ABSENT;
         for (size_t f = 0; column->name != NULL && f < row->count; f++) {
-            /* Some writers turn the header into a comment. */
-            if (strcasecmp(row->fields[f] + strspn(row->fields[f], "# "), column->name) != 0)
+            if (!names_column(row->fields[f], column))
                 continue;
             if (match.fields[c] != ABSENT)
                 match.repeated = column->name;
@@ -46,26 +70,42 @@ static layout match_header(const trace_format *format, const trace_row *row)
             match.needed = f + 1 > match.needed ? f + 1 : match.needed;
         }
         match.found += match.fields[c] != ABSENT;
-        if (column->required && match.fields[c] == ABSENT)
-            match.missing = column->name;
+    }
+    for (size_t c = 0; c < TRACE_MAX_COLUMNS; c++) {
+        bool replaced = c + 1 < TRACE_MAX_COLUMNS && format->columns[c + 1].replaces_previous &&
+                        match.fields[c + 1] != ABSENT;
+        if (replaced && match.fields[c] != ABSENT)
+            match.repeated = format->columns[c].name;
+        if (format->columns[c].required && match.fields[c] == ABSENT && !replaced)
+            match.missing = format->columns[c].name;
     }
     return match;
 }
 
 /* True if the row just split is the header. Otherwise it is a title, or a refusal is set. */
-static bool take_header(table *t, const trace_format *format)
+static bool take_header(table *t)
 {
-    layout match = match_header(format, &t->row);
-    if (match.missing == NULL && match.repeated != NULL)
-        return trace_refuse(t->report, "the header has two columns named %s", match.repeated);
-    if (match.missing == NULL) {
-        t->layout = match;
+    layout best = {0};
+    for (const trace_format *const *format = formats; *format != NULL; format++) {
+        layout match = match_header(*format, &t->row);
+        bool whole = match.missing == NULL;
+        if (format == formats ||
+            (whole == (best.missing == NULL) ? match.found > best.found : whole))
+            best = match;
+    }
+    if (best.missing == NULL && best.repeated != NULL)
+        return trace_refuse(t->report, "the header has two columns for %s", best.repeated);
+    if (best.missing == NULL) {
+        t->layout = best;
         return true;
     }
-    if (match.found >= 3)
-        return trace_refuse(t->report, "the header has no column named %s", match.missing);
-    if (format->is_event(&t->row))
-        return trace_refuse(t->report, "an event comes before any header such as " EXPECTED_HEADER);
+    if (best.found >= 3)
+        return trace_refuse(t->report, "the header has no column named %s", best.missing);
+    for (const trace_format *const *format = formats; *format != NULL; format++) {
+        if ((*format)->is_event(&t->row))
+            return trace_refuse(t->report,
+                                "an event comes before any header such as " EXPECTED_HEADER);
+    }
     return false;
 }
 
@@ -75,12 +115,8 @@ static bool find_header(table *t)
     while (t->report->line < MAX_TITLE_LINES && trace_text_next(t->text, &line)) {
         for (const char *separator = separators; *separator != '\0'; separator++) {
             t->row.separator = *separator;
-            if (trace_row_split(&t->row, line, NULL) != TRACE_SPLIT_OK)
-                continue;
-            for (const trace_format *const *format = formats; *format != NULL; format++) {
-                if (take_header(t, *format))
-                    return true;
-            }
+            if (trace_row_split(&t->row, line, NULL) == TRACE_SPLIT_OK && take_header(t))
+                return true;
         }
     }
     size_t lines = t->report->line;
@@ -95,6 +131,14 @@ static bool find_header(table *t)
 static void leave_out_cut_line(table *t)
 {
     trace_warn(t->report, TRACE_WARN_LAST_LINE, "left out the last line, which is cut short");
+}
+
+void trace_warn_maybe_cut(const trace_format *format, const trace_cells *cells,
+                          trace_report *report)
+{
+    trace_warn(report, TRACE_WARN_LAST_LINE,
+               "the last line has no line end, so its %s may be cut short; it is read as it stands",
+               format->columns[cells->maybe_cut].name);
 }
 
 static void handle_fault(table *t, const trace_cells *cells, trace_fault fault)
@@ -129,7 +173,7 @@ static void read_row(table *t)
         leave_out_cut_line(t);
         return;
     }
-    trace_cells cells = {.separator = row->separator, .maybe_cut = SIZE_MAX};
+    trace_cells cells = {.separator = row->separator, .maybe_cut = SIZE_MAX, .state = t->state};
     bool blank = true;
     for (size_t c = 0; c < TRACE_MAX_COLUMNS; c++) {
         if (expected->fields[c] == ABSENT)
@@ -180,19 +224,34 @@ static void read_line(table *t, trace_line line)
     }
 }
 
-void trace_read_table(trace_text *text, trace_builder *builder)
+static void read_rows(table *t)
+{
+    const trace_format *format = t->layout.format;
+    t->builder->built.origin = format->origin;
+    t->state = calloc(1, format->state_size);
+    if (t->state == NULL) {
+        trace_set_error(t->report, "out of memory");
+        return;
+    }
+    for (trace_line line; trace_text_next(t->text, &line);)
+        read_line(t, line);
+    if (format->finish != NULL)
+        format->finish(t->state, t->builder);
+    free(t->state);
+}
+
+void trace_read_table(trace_input *input, trace_builder *builder)
 {
     table *t = calloc(1, sizeof *t);
     if (t == NULL) {
         trace_set_error(builder->report, "out of memory");
         return;
     }
-    t->text = text;
     t->builder = builder;
     t->report = builder->report;
-    if (find_header(t)) {
-        for (trace_line line; trace_text_next(text, &line);)
-            read_line(t, line);
-    }
+    t->text = trace_text_open(input, t->report);
+    if (t->text != NULL && find_header(t))
+        read_rows(t);
+    trace_text_close(t->text);
     free(t);
 }

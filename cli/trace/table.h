@@ -6,11 +6,13 @@
 #include "trace/builder.h"
 #include "trace/csv.h"
 
-#define TRACE_MAX_COLUMNS 8
+#define TRACE_MAX_COLUMNS 7
 
 typedef struct trace_column {
     const char *name; /* matched in any letter case */
     bool required;
+    const char *aliases[2];
+    bool replaces_previous; /* a header may have this column instead of the one before it */
 } trace_column;
 
 /* One row, in the order of the format's columns. */
@@ -19,6 +21,7 @@ typedef struct trace_cells {
     char separator;
     /* The column in which the file stops without a line end, or SIZE_MAX. */
     size_t maybe_cut;
+    void *state; /* the format's own, zero at first */
 } trace_cells;
 
 /* A cell that a format cannot read. `why` follows the quoted text in a sentence. */
@@ -28,16 +31,26 @@ typedef struct trace_fault {
 } trace_fault;
 
 typedef struct trace_format {
+    trace_origin origin;
     trace_column columns[TRACE_MAX_COLUMNS]; /* the unused ones have no name */
     /* Whether a row above any header is one of this format's events rather than a title. */
     bool (*is_event)(const trace_row *row);
     /* Gives the builder nothing if it returns a fault. */
     trace_fault (*read_row)(const trace_cells *cells, trace_builder *builder);
+    size_t state_size;
+    /* If not NULL, called after the last row, and after a refusal too. */
+    void (*finish)(void *state, trace_builder *builder);
 } trace_format;
 
 extern const trace_format trace_format_rmm;
+extern const trace_format trace_format_early_rmm;
+extern const trace_format trace_format_minimalloc;
+
+/* Warns that the file may have been cut inside the row's `maybe_cut` column. */
+void trace_warn_maybe_cut(const trace_format *format, const trace_cells *cells,
+                          trace_report *report);
 
 /* Reads to the end, or to a refusal in the builder's report. */
-void trace_read_table(trace_text *text, trace_builder *builder);
+void trace_read_table(trace_input *input, trace_builder *builder);
 
 #endif

@@ -122,8 +122,9 @@ bool trace_text_next(trace_text *text, trace_line *line)
         return trace_refuse(text->report, "it is longer than the limit of %zu bytes",
                             TRACE_MAX_LINE);
     if (ended && first[length] == '\0')
-        return trace_refuse(text->report, "it holds a zero byte; a trace is CSV text, plain or "
-                                          "packed with gzip");
+        return trace_refuse(text->report,
+                            "it holds a zero byte, but is neither a Moorage recording nor "
+                            "a pickle");
     text->after_cr = first[length] == '\r';
     text->start += length + ended;
     first[length] = '\0';

@@ -179,10 +179,10 @@ static void refusals_name_line_and_cause(void **state)
     static const char *const cases[][2] = {
         {"", "it is empty"},
         {HEADER, "it holds no allocation"},
-        {"id,lower,upper\n0,1,2\n", "not a known kind of trace"},
+        {"name,age\nAda,36\n", "not a known kind of trace"},
         {ROW_A HEADER ROW_B, "line 1: an event comes before any header"},
         {"Thread,Action,Pointer,Stream\n", "line 1: the header has no column named Size"},
-        {"Action,Pointer,Size,size\n", "line 1: the header has two columns named Size"},
+        {"Action,Pointer,Size,size\n", "line 1: the header has two columns for Size"},
         {PLAIN "Size,Pointer,Action\n", "line 5: a second header has other columns"},
         {PLAIN "7,t,resize,0xb0,1,0\n", "line 5: Action \"resize\""},
         {PLAIN "7,t,\033[2J,0xb0,1,0\n", "Action \"?[2J\""},
