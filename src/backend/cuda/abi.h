@@ -11,6 +11,7 @@
     X(mr_cu_result, unsigned, CUresult)                                                            \
     X(mr_cu_device, int, CUdevice)                                                                 \
     X(mr_cu_attribute, unsigned, CUdevice_attribute)                                               \
+    X(mr_cu_pointer_attribute, unsigned, CUpointer_attribute)                                      \
     X(mr_cu_capture_status, unsigned, CUstreamCaptureStatus)                                       \
     X(mr_cu_capture_mode, unsigned, CUstreamCaptureMode)                                           \
     X(mr_cu_granularity_kind, unsigned, CUmemAllocationGranularity_flags)                          \
@@ -19,17 +20,27 @@
     X(mr_cu_context, struct mr_cu_context_tag *, CUcontext)                                        \
     X(mr_cu_stream, struct mr_cu_stream_tag *, CUstream)                                           \
     X(mr_cu_event, struct mr_cu_event_tag *, CUevent)                                              \
+    X(mr_cu_module, struct mr_cu_module_tag *, CUmodule)                                           \
+    X(mr_cu_function, struct mr_cu_function_tag *, CUfunction)                                     \
     X(mr_cu_graph, struct mr_cu_graph_tag *, CUgraph)                                              \
     X(mr_cu_node, struct mr_cu_node_tag *, CUgraphNode)                                            \
     X(mr_cu_user_object, struct mr_cu_user_object_tag *, CUuserObject)                             \
     X(mr_cu_page_properties, struct mr_cu_page_properties, CUmemAllocationProp)                    \
     X(mr_cu_access, struct mr_cu_access, CUmemAccessDesc)
 
+/* What belongs to batches of copies is listed apart, since older headers lack it. */
+#define MR_CU_BATCH_TYPES(X)                                                                       \
+    X(mr_cu_copy_attributes, struct mr_cu_copy_attributes, CUmemcpyAttributes)
+#define MR_CU_BATCH_CONSTANTS(X)                                                                   \
+    X(MR_CU_NEEDS_NEWER_DRIVER, 36, CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER)                         \
+    X(MR_CU_IN_STREAM_ORDER, 1, CU_MEMCPY_SRC_ACCESS_ORDER_STREAM)
+
 /* That test puts the vendor's types behind our names, to compare the functions below. */
 #ifndef MR_CU_TYPEDEF
 #define MR_CU_TYPEDEF(name, definition, vendor) typedef definition name;
 #endif
 MR_CU_TYPES(MR_CU_TYPEDEF)
+MR_CU_BATCH_TYPES(MR_CU_TYPEDEF)
 
 struct mr_cu_location {
     unsigned type;
@@ -51,6 +62,12 @@ struct mr_cu_access {
     unsigned flags;
 };
 
+struct mr_cu_copy_attributes {
+    unsigned source_order;
+    struct mr_cu_location hints[2];
+    unsigned flags;
+};
+
 /* Likewise. The stand-in for the driver uses some that the backend does not. */
 #define MR_CU_CONSTANTS(X)                                                                         \
     X(MR_CU_SUCCESS, 0, CUDA_SUCCESS)                                                              \
@@ -61,13 +78,21 @@ struct mr_cu_access {
     X(MR_CU_NO_DEVICE, 100, CUDA_ERROR_NO_DEVICE)                                                  \
     X(MR_CU_INVALID_DEVICE, 101, CUDA_ERROR_INVALID_DEVICE)                                        \
     X(MR_CU_INVALID_CONTEXT, 201, CUDA_ERROR_INVALID_CONTEXT)                                      \
+    X(MR_CU_NO_BINARY, 209, CUDA_ERROR_NO_BINARY_FOR_GPU)                                          \
+    X(MR_CU_INVALID_PTX, 218, CUDA_ERROR_INVALID_PTX)                                              \
+    X(MR_CU_NO_COMPILER, 221, CUDA_ERROR_JIT_COMPILER_NOT_FOUND)                                   \
+    X(MR_CU_UNSUPPORTED_PTX, 222, CUDA_ERROR_UNSUPPORTED_PTX_VERSION)                              \
+    X(MR_CU_COMPILER_DISABLED, 223, CUDA_ERROR_JIT_COMPILATION_DISABLED)                           \
     X(MR_CU_NOT_READY, 600, CUDA_ERROR_NOT_READY)                                                  \
     X(MR_CU_PEER_ALREADY_ENABLED, 704, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)                     \
+    X(MR_CU_ALREADY_REGISTERED, 712, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)                    \
+    X(MR_CU_NOT_REGISTERED, 713, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED)                            \
     X(MR_CU_NOT_PERMITTED, 800, CUDA_ERROR_NOT_PERMITTED)                                          \
     X(MR_CU_NOT_SUPPORTED, 801, CUDA_ERROR_NOT_SUPPORTED)                                          \
     X(MR_CU_CAPTURE_UNSUPPORTED, 900, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)                       \
     X(MR_CU_CAPTURE_IMPLICIT, 906, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)                             \
     X(MR_CU_UNKNOWN, 999, CUDA_ERROR_UNKNOWN)                                                      \
+    X(MR_CU_MULTIPROCESSORS, 16, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)                         \
     X(MR_CU_HAS_MAPPING, 102, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)             \
     X(MR_CU_HAS_FD_HANDLES, 103, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)  \
     X(MR_CU_HAS_RDMA_PAGES, 110, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)      \
@@ -83,13 +108,25 @@ struct mr_cu_access {
     X(MR_CU_LEAST_GRANULARITY, 0, CU_MEM_ALLOC_GRANULARITY_MINIMUM)                                \
     X(MR_CU_HOST_PORTABLE, 1, CU_MEMHOSTALLOC_PORTABLE)                                            \
     X(MR_CU_HOST_MAPPED, 2, CU_MEMHOSTALLOC_DEVICEMAP)                                             \
+    X(MR_CU_REGISTER_PORTABLE, 1, CU_MEMHOSTREGISTER_PORTABLE)                                     \
+    X(MR_CU_REGISTER_MAPPED, 2, CU_MEMHOSTREGISTER_DEVICEMAP)                                      \
+    X(MR_CU_REGISTER_READ_ONLY, 8, CU_MEMHOSTREGISTER_READ_ONLY)                                   \
+    X(MR_CU_POINTER_CONTEXT, 1, CU_POINTER_ATTRIBUTE_CONTEXT)                                      \
+    X(MR_CU_POINTER_TYPE, 2, CU_POINTER_ATTRIBUTE_MEMORY_TYPE)                                     \
+    X(MR_CU_POINTER_DEVICE, 9, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)                                \
+    X(MR_CU_POINTER_BASE, 11, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)                               \
+    X(MR_CU_POINTER_SIZE, 12, CU_POINTER_ATTRIBUTE_RANGE_SIZE)                                     \
+    X(MR_CU_POINTER_ACCESS, 16, CU_POINTER_ATTRIBUTE_ACCESS_FLAGS)                                 \
+    X(MR_CU_POINTER_READ_ONLY, 1, CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ)                           \
+    X(MR_CU_MEMORY_HOST, 1, CU_MEMORYTYPE_HOST)                                                    \
+    X(MR_CU_MEMORY_DEVICE, 2, CU_MEMORYTYPE_DEVICE)                                                \
     X(MR_CU_STREAM_NON_BLOCKING, 1, CU_STREAM_NON_BLOCKING)                                        \
     X(MR_CU_EVENT_NO_TIMING, 2, CU_EVENT_DISABLE_TIMING)                                           \
     X(MR_CU_OBJECT_NO_SYNC, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
 
 #define MR_CU_ENUMERATOR(name, value, vendor) name = (value),
 enum {
-    MR_CU_CONSTANTS(MR_CU_ENUMERATOR)
+    MR_CU_CONSTANTS(MR_CU_ENUMERATOR) MR_CU_BATCH_CONSTANTS(MR_CU_ENUMERATOR)
 };
 #undef MR_CU_ENUMERATOR
 
@@ -107,6 +144,7 @@ enum {
     X(cuDeviceGet, (mr_cu_device *, int)) \
     X(cuDeviceGetAttribute, (int *, mr_cu_attribute, mr_cu_device)) \
     X(cuDeviceTotalMem_v2, (size_t *, mr_cu_device)) \
+    X(cuDeviceGetPCIBusId, (char *, int, mr_cu_device)) \
     X(cuDeviceCanAccessPeer, (int *, mr_cu_device, mr_cu_device)) \
     X(cuDevicePrimaryCtxRetain, (mr_cu_context *, mr_cu_device)) \
     X(cuDevicePrimaryCtxRelease_v2, (mr_cu_device)) \
@@ -121,6 +159,10 @@ enum {
     X(cuMemFree_v2, (mr_cu_address)) \
     X(cuMemHostAlloc, (void **, size_t, unsigned)) \
     X(cuMemFreeHost, (void *)) \
+    X(cuMemHostRegister_v2, (void *, size_t, unsigned)) \
+    X(cuMemHostUnregister, (void *)) \
+    X(cuMemHostGetDevicePointer_v2, (mr_cu_address *, void *, unsigned)) \
+    X(cuPointerGetAttributes, (unsigned, mr_cu_pointer_attribute *, void **, mr_cu_address)) \
     X(cuMemGetAllocationGranularity, \
       (size_t *, const mr_cu_page_properties *, mr_cu_granularity_kind)) \
     X(cuMemAddressReserve, (mr_cu_address *, size_t, size_t, mr_cu_address, unsigned long long)) \
@@ -130,8 +172,21 @@ enum {
     X(cuMemMap, (mr_cu_address, size_t, size_t, mr_cu_page, unsigned long long)) \
     X(cuMemUnmap, (mr_cu_address, size_t)) \
     X(cuMemSetAccess, (mr_cu_address, size_t, const mr_cu_access *, size_t)) \
+    X(cuMemcpyHtoDAsync_v2, (mr_cu_address, const void *, size_t, mr_cu_stream)) \
+    X(cuMemcpyDtoHAsync_v2, (void *, mr_cu_address, size_t, mr_cu_stream)) \
+    X(cuMemcpyDtoDAsync_v2, (mr_cu_address, mr_cu_address, size_t, mr_cu_stream)) \
+    X(cuMemcpyPeerAsync, \
+      (mr_cu_address, mr_cu_context, mr_cu_address, mr_cu_context, size_t, mr_cu_stream)) \
+    X(cuMemsetD8Async, (mr_cu_address, unsigned char, size_t, mr_cu_stream)) \
+    X(cuModuleLoadData, (mr_cu_module *, const void *)) \
+    X(cuModuleGetFunction, (mr_cu_function *, mr_cu_module, const char *)) \
+    X(cuModuleUnload, (mr_cu_module)) \
+    X(cuLaunchKernel, \
+      (mr_cu_function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+       mr_cu_stream, void **, void **)) \
     X(cuStreamCreate, (mr_cu_stream *, unsigned)) \
     X(cuStreamDestroy_v2, (mr_cu_stream)) \
+    X(cuStreamSynchronize, (mr_cu_stream)) \
     X(cuStreamGetId, (mr_cu_stream, unsigned long long *)) \
     X(cuStreamIsCapturing, (mr_cu_stream, mr_cu_capture_status *)) \
     X(cuStreamGetCaptureInfo_v2, \
@@ -146,9 +201,15 @@ enum {
     X(cuUserObjectRelease, (mr_cu_user_object, unsigned)) \
     X(cuGraphRetainUserObject, (mr_cu_graph, mr_cu_user_object, unsigned, unsigned))
 
-/* From CUDA 12.5. */
+/* From CUDA 12.5, 12.8 and 13.0. */
 #define MR_CU_OPTIONAL(X) \
-    X(cuCtxRecordEvent, (mr_cu_context, mr_cu_event))
+    X(cuCtxRecordEvent, (mr_cu_context, mr_cu_event)) \
+    X(cuMemcpyBatchAsync, \
+      (mr_cu_address *, mr_cu_address *, size_t *, size_t, mr_cu_copy_attributes *, size_t *, \
+       size_t, size_t *, mr_cu_stream)) \
+    X(cuMemcpyBatchAsync_v2, \
+      (mr_cu_address *, mr_cu_address *, size_t *, size_t, mr_cu_copy_attributes *, size_t *, \
+       size_t, mr_cu_stream))
 /* clang-format on */
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are parts of a declarator. */
