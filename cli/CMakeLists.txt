@@ -7,10 +7,12 @@ target_include_directories(moorage_trace PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(moorage_trace PRIVATE ZLIB::ZLIB)
 
 # Apart from the command's own files, so that tests can link it.
-add_library(moorage_replay STATIC replay/meter.c replay/passes.c replay/target.c)
+add_library(moorage_replay STATIC
+  replay/kernels.c replay/layout.c replay/meter.c replay/passes.c replay/target.c)
 target_link_libraries(moorage_replay PUBLIC moorage_trace moorage_internal)
 
 add_executable(moorage_cli main.c command.c replay/replay.c replay/summary.c)
 target_link_libraries(moorage_cli PRIVATE moorage_replay)
+target_sources(moorage_cli PRIVATE run/run.c)
 set_target_properties(moorage_cli PROPERTIES
   OUTPUT_NAME moorage RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

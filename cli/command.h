@@ -13,5 +13,6 @@ void cli_complain(const char *format, ...) __attribute__((format(printf, 1, 2)))
 
 /* argv[0] is the command's own name. */
 cli_exit cli_replay(int argc, char **argv);
+cli_exit cli_run(int argc, char **argv);
 
 #endif

@@ -12,6 +12,7 @@ static const struct command {
     cli_exit (*run)(int argc, char **argv);
 } commands[] = {
     {"replay", "serve an allocation trace and show the memory and time it took", cli_replay},
+    {"run", "start a program, and record its allocations", cli_run},
     {NULL, NULL, NULL},
 };
 

@@ -2,23 +2,20 @@
 
 #include "base/meta.h"
 #include "base/util.h"
-
-#include <moorage/stream.h>
+#include "replay/kernels.h"
 
 #include <stdio.h>
 #include <time.h>
 
-typedef struct block {
-    void *pointer; /* NULL while the slot is empty, or if its allocation failed */
-    const trace_event *allocation;
-} block;
-
 typedef struct player {
     const replay_target *target;
     const trace *traces;
+    replay_layout *layouts;
     size_t trace_count;
-    block *blocks;
-    uint64_t *tags; /* by slot; NULL unless kernels are being queued */
+    const trace *playing;
+    const replay_layout *layout; /* of that one */
+    replay_block *blocks;
+    mr_sim *checker; /* NULL unless kernels are being queued */
     uint64_t last_tag;
     uint64_t failures;
     replay_result *result;
@@ -31,27 +28,9 @@ static double now(void)
     return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
-static void *native(const player *p, uint16_t stream)
+MR_INLINE bool is_checked(const player *p, const replay_block *b)
 {
-    return stream != 0 ? moor_stream_native(p->target->streams[stream]) : MR_NATIVE_LEGACY;
-}
-
-static moor_status queue_write(player *p, const trace_event *event)
-{
-    p->tags[event->slot] = ++p->last_tag;
-    return mr_sim_write(p->target->sim, 0, native(p, event->stream),
-                        (uintptr_t)p->blocks[event->slot].pointer, event->size, p->last_tag);
-}
-
-static moor_status queue_check(const player *p, uint32_t slot, uint16_t stream)
-{
-    mr_sim *sim = p->target->sim;
-    const trace_event *allocation = p->blocks[slot].allocation;
-    /* An application that reads on another stream orders that after its write itself. */
-    if (stream != allocation->stream)
-        MR_TRY(mr_sim_wait(sim, 0, native(p, stream), 0, native(p, allocation->stream)));
-    return mr_sim_check(sim, 0, native(p, stream), (uintptr_t)p->blocks[slot].pointer,
-                        allocation->size, p->tags[slot]);
+    return p->checker != NULL && p->playing->places[b->allocation->place].kind == TRACE_DEVICE;
 }
 
 static MR_NOINLINE moor_status count_failure(player *p, moor_status status)
@@ -67,32 +46,54 @@ static MR_NOINLINE moor_status count_failure(player *p, moor_status status)
 
 MR_INLINE moor_status allocate(player *p, const trace_event *event)
 {
-    block *b = &p->blocks[event->slot];
-    moor_status status =
-        moor_alloc(p->target->pool, event->size, p->target->streams[event->stream], &b->pointer);
+    replay_block *b = &p->blocks[event->slot];
+    moor_status status = moor_alloc(p->layout->pools[event->place], event->size,
+                                    p->layout->streams[event->stream], &b->pointer);
     if (MR_UNLIKELY(status != MOOR_OK))
         return count_failure(p, status);
     b->allocation = event;
-    return p->tags != NULL ? queue_write(p, event) : MOOR_OK;
+    if (!is_checked(p, b))
+        return MOOR_OK;
+    b->tag = ++p->last_tag;
+    b->shared = false;
+    return replay_queue_write(p->checker, p->layout, b);
 }
 
 MR_INLINE moor_status release(player *p, uint32_t slot, uint16_t stream)
 {
-    void *pointer = p->blocks[slot].pointer;
+    replay_block *b = &p->blocks[slot];
+    void *pointer = b->pointer;
     if (pointer == NULL)
         return MOOR_OK;
-    if (p->tags != NULL)
-        MR_TRY(queue_check(p, slot, stream));
-    p->blocks[slot].pointer = NULL;
-    return moor_free(p->target->context, pointer, p->target->streams[stream]);
+    if (is_checked(p, b))
+        MR_TRY(replay_queue_last(p->checker, p->layout, b, stream));
+    b->pointer = NULL;
+    return moor_free(p->target->context, pointer, p->layout->streams[stream]);
+}
+
+static moor_status declare(player *p, const trace_use *use)
+{
+    replay_block *b = &p->blocks[use->slot];
+    if (b->pointer == NULL)
+        return MOOR_OK;
+    if (is_checked(p, b))
+        MR_TRY(replay_queue_use(p->checker, p->layout, b, use->stream));
+    return moor_use(p->target->context, b->pointer, p->layout->streams[use->stream]);
 }
 
 static moor_status play(player *p, const trace *played)
 {
-    const trace_event *end = played->events + played->event_count;
-    for (const trace_event *event = played->events; event != end; event++)
-        MR_TRY(event->action == TRACE_ALLOCATE ? allocate(p, event)
-                                               : release(p, event->slot, event->stream));
+    const trace_event *event = played->events;
+    for (size_t i = 0; i <= played->use_count; i++) {
+        bool last = i == played->use_count;
+        const trace_event *end =
+            played->events + (last ? played->event_count : played->uses[i].before);
+        for (; event != end; event++)
+            MR_TRY(event->action == TRACE_ALLOCATE ? allocate(p, event)
+                                                   : release(p, event->slot, event->stream));
+        if (!last)
+            MR_TRY(declare(p, &played->uses[i]));
+    }
     return MOOR_OK;
 }
 
@@ -110,6 +111,8 @@ static moor_status run_pass(player *p, double *seconds)
 {
     *seconds = 0;
     for (size_t i = 0; i < p->trace_count; i++) {
+        p->playing = &p->traces[i];
+        p->layout = &p->layouts[i];
         double start = now();
         MR_TRY(play(p, &p->traces[i]));
         *seconds += now() - start;
@@ -118,18 +121,49 @@ static moor_status run_pass(player *p, double *seconds)
     return MOOR_OK;
 }
 
-static moor_status run_cold(player *p)
+/* Several traces may share a pool. Its row has the largest of their peaks. */
+static moor_status count_place(player *p, moor_pool **pools, moor_pool *pool,
+                               const trace_place *place)
 {
     replay_result *result = p->result;
     moor_stats stats = MOOR_STATS_INIT;
+    size_t at = 0;
+    while (at < result->place_count && pools[at] != pool)
+        at++;
+    replay_place *row = &result->places[at];
+    row->place.peak_live_bytes = mr_max(row->place.peak_live_bytes, place->peak_live_bytes);
+    if (at < result->place_count)
+        return MOOR_OK;
+    MR_TRY(moor_pool_stats(pool, &stats));
+    pools[result->place_count++] = pool;
+    *row = (replay_place){.place = *place, .peak_reserved = stats.peak_reserved};
+    result->pages_moved += stats.pages_moved;
+    result->limit = mr_max(result->limit, stats.limit);
+    /* The backend counts only device memory. */
+    if (place->kind != TRACE_DEVICE)
+        result->driver.peak_physical += stats.peak_reserved;
+    return MOOR_OK;
+}
+
+static moor_status count_places(player *p)
+{
+    moor_pool *pools[TRACE_MAX_PLACES];
+    for (size_t i = 0; i < p->trace_count; i++) {
+        for (uint32_t place = 0; place < p->traces[i].place_count; place++)
+            MR_TRY(count_place(p, pools, p->layouts[i].pools[place], &p->traces[i].places[place]));
+    }
+    return MOOR_OK;
+}
+
+static moor_status run_cold(player *p)
+{
+    replay_result *result = p->result;
     uint64_t setup_calls = replay_target_read(p->target).calls;
     MR_TRY(run_pass(p, &result->cold_seconds));
     result->driver = replay_target_read(p->target);
     result->driver.calls -= setup_calls;
     result->failed_allocations = p->failures;
-    MR_TRY(moor_pool_stats(p->target->pool, &stats));
-    result->pages_moved = stats.pages_moved;
-    result->limit = stats.limit;
+    MR_TRY(count_places(p));
     /* A check that is still queued has found nothing yet. */
     return p->target->sim != NULL ? mr_sim_sync_all(p->target->sim) : MOOR_OK;
 }
@@ -143,18 +177,30 @@ static double median(double a, double b, double c)
     return c > high ? high : c;
 }
 
-/* The second pass still settles the heap, so the figure comes from the three after it. */
+/* The second pass still settles the heap, so the figure comes from the three after it. In a long
+ * trace, that is lost in the rest of one pass. */
 static moor_status run_warm(player *p)
 {
     double seconds[4];
-    p->tags = NULL;
+    bool once = p->result->events > REPLAY_LONG;
+    p->checker = NULL;
     p->failures = 0;
-    for (size_t i = 0; i < MR_COUNT(seconds); i++)
+    for (size_t i = 0; i < (once ? 1 : MR_COUNT(seconds)); i++)
         MR_TRY(run_pass(p, &seconds[i]));
-    p->result->warm_ns_per_op =
-        median(seconds[1], seconds[2], seconds[3]) * 1e9 / (double)p->result->events;
+    double typical = once ? seconds[0] : median(seconds[1], seconds[2], seconds[3]);
+    p->result->warm_ns_per_op = typical * 1e9 / (double)p->result->events;
     p->result->warm_failed_allocations = p->failures;
     return MOOR_OK;
+}
+
+static moor_status run_all(player *p)
+{
+    if (p->blocks == NULL || p->layouts == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    for (size_t i = 0; i < p->trace_count; i++)
+        MR_TRY(replay_layout_make(p->target, &p->traces[i], &p->layouts[i]));
+    MR_TRY(run_cold(p));
+    return run_warm(p);
 }
 
 moor_status replay_passes(const replay_target *target, const trace *traces, size_t count,
@@ -167,18 +213,17 @@ moor_status replay_passes(const replay_target *target, const trace *traces, size
         result->events += traces[i].event_count;
         result->peak_live_bytes = mr_max(result->peak_live_bytes, traces[i].peak_live_bytes);
     }
-    block *blocks = mr_meta_alloc(slots * sizeof *blocks);
-    uint64_t *tags = mr_meta_alloc(slots * sizeof *tags);
     player p = {.target = target,
                 .traces = traces,
+                .layouts = mr_meta_alloc(count * sizeof(replay_layout)),
                 .trace_count = count,
-                .blocks = blocks,
-                .tags = target->sim != NULL ? tags : NULL,
+                .blocks = mr_meta_alloc(slots * sizeof(replay_block)),
+                .checker = target->sim,
                 .result = result};
-    moor_status status = blocks != NULL && tags != NULL ? run_cold(&p) : MOOR_ERR_OUT_OF_MEMORY;
-    if (status == MOOR_OK)
-        status = run_warm(&p);
-    mr_meta_free(tags);
-    mr_meta_free(blocks);
+    moor_status status = run_all(&p);
+    for (size_t i = 0; p.layouts != NULL && i < count; i++)
+        replay_layout_destroy(&p.layouts[i]);
+    mr_meta_free(p.layouts);
+    mr_meta_free(p.blocks);
     return status;
 }

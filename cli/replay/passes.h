@@ -1,11 +1,19 @@
-/* Plays traces against a pool: one cold pass that is measured in every way, then warm ones that
- * are only timed. A pass plays each trace in turn and frees what it leaves live. */
+/* Plays traces against the default pools: one cold pass that is measured in every way, then warm
+ * ones that are only timed. A pass plays each trace in turn and frees what it leaves live. */
 #ifndef CLI_REPLAY_PASSES_H
 #define CLI_REPLAY_PASSES_H
 
 #include "base/status.h"
 #include "replay/target.h"
 #include "trace/trace.h"
+
+/* More events than this get one warm pass. */
+#define REPLAY_LONG 1000000
+
+typedef struct replay_place {
+    trace_place place; /* with the trace's own number for the device */
+    size_t peak_reserved;
+} replay_place;
 
 typedef struct replay_result {
     /* Of the first pass. */
@@ -14,7 +22,9 @@ typedef struct replay_result {
     uint64_t failed_allocations;
     uint64_t pages_moved;
     size_t limit;
-    meter_reading driver;
+    meter_reading driver; /* its peak includes those of pools of host memory */
+    size_t place_count;
+    replay_place places[TRACE_MAX_PLACES];
     double cold_seconds;
 
     double warm_ns_per_op;

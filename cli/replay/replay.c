@@ -2,6 +2,7 @@
 #include "base/bytes.h"
 #include "base/util.h"
 #include "command.h"
+#include "replay/layout.h"
 #include "replay/summary.h"
 
 #include <getopt.h>
@@ -12,19 +13,20 @@
 static const char help[] =
     "Usage: moorage replay TRACE... [--backend B] [--limit BYTES] [--busy] [--json]\n"
     "\n"
-    "Serves the allocations in TRACE from a pool on device 0, and shows the memory\n"
-    "and time that took. TRACE is a log in RMM's CSV columns, plain or gzipped; - is\n"
-    "standard input. Several are played in turn on the same pool, and what one leaves\n"
-    "live is freed before the next.\n"
+    "Serves the allocations in TRACE, and shows the memory and time that took. TRACE\n"
+    "is a Moorage recording, a PyTorch memory snapshot, an RMM log or minimalloc's\n"
+    "CSV, plain or gzipped; - is standard input. Several are played in turn on the\n"
+    "same pools, and what one leaves live is freed before the next.\n"
     "\n"
     "Memory and counts are those of the first pass. The warm time is the median of\n"
-    "passes 3 to 5. On sim, the first pass also queues a write after each allocation\n"
-    "and a check before each free, and the model reports any unsafe reuse.\n"
+    "passes 3 to 5, or pass 2 above a million events. On sim, the first pass also\n"
+    "queues a write after each allocation and a check before each free, and the model\n"
+    "reports any unsafe reuse.\n"
     "\n"
     "Options:\n"
     "  --backend B    cuda, host or sim (a model of a GPU). Default: MOORAGE_BACKEND,\n"
     "                 else the installed GPU driver, else sim\n"
-    "  --limit BYTES  the most the pool may reserve, such as 1.5GiB or 800MB\n"
+    "  --limit BYTES  the most to reserve on each device, such as 1.5GiB or 800MB\n"
     "  --busy         on sim, which it makes the default: queued work finishes only\n"
     "                 when the host waits for it\n"
     "  --json         print one JSON object instead of a table\n"
@@ -35,6 +37,7 @@ static const char help[] =
     "\n"
     "Examples:\n"
     "  moorage replay traces/gpt2_train.csv.gz\n"
+    "  moorage replay snapshot.pickle\n"
     "  moorage replay rmm_log.dev0.csv --backend sim --limit 16GiB\n"
     "  moorage replay traces/llama_lora.csv.gz traces/llama_lora.b.csv.gz --json\n"
     "  zstd -dc log.csv.zst | moorage replay - --busy\n";
@@ -110,7 +113,7 @@ static bool load_traces(const request *asked, trace *traces)
 {
     for (size_t i = 0; i < asked->path_count; i++) {
         trace_message error;
-        if (!trace_load(asked->paths[i], &traces[i], &error)) {
+        if (!trace_load_with(asked->paths[i], &(trace_options){.lean = true}, &traces[i], &error)) {
             cli_complain("%s", error.text);
             return false;
         }
@@ -138,10 +141,14 @@ static cli_exit judge(const replay_summary *summary)
 static cli_exit run(const request *asked, const trace *traces)
 {
     size_t stream_count = 1;
-    for (size_t i = 0; i < asked->path_count; i++)
+    replay_settings settings = asked->settings;
+    for (size_t i = 0; i < asked->path_count; i++) {
+        int devices = replay_devices_needed(&traces[i]);
+        settings.devices = devices > settings.devices ? devices : settings.devices;
         stream_count = mr_max(stream_count, traces[i].stream_count);
+    }
     replay_target target;
-    if (replay_target_open(&asked->settings, stream_count, &target) != MOOR_OK) {
+    if (replay_target_open(&settings, stream_count, &target) != MOOR_OK) {
         cli_complain("%s", moor_error_message());
         return CLI_UNUSABLE;
     }

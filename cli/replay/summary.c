@@ -1,6 +1,7 @@
 #include "replay/summary.h"
 
 #include "base/bytes.h"
+#include "base/kind.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -35,6 +36,29 @@ static void row_count(const char *label, uint64_t value)
     printf(LABEL "%" PRIu64 "\n", label, value);
 }
 
+/* Each pool has to be ready for its own peak, whenever that comes. */
+static double sum_of_live_peaks(const replay_result *result)
+{
+    double sum = 0;
+    for (size_t i = 0; i < result->place_count; i++)
+        sum += (double)result->places[i].place.peak_live_bytes;
+    return sum;
+}
+
+static void row_place(const replay_place *row)
+{
+    char label[32] = "  ";
+    const char *kind = mr_kind_name((moor_kind)row->place.kind);
+    if (row->place.kind == TRACE_DEVICE)
+        (void)snprintf(label, sizeof label, "  device %d", row->place.device);
+    else if (row->place.device == TRACE_NO_DEVICE)
+        (void)snprintf(label, sizeof label, "  %s", kind);
+    else
+        (void)snprintf(label, sizeof label, "  %s, device %d", kind, row->place.device);
+    printf(LABEL "%s for %s live\n", label, MR_BYTES(row->peak_reserved),
+           MR_BYTES(row->place.peak_live_bytes));
+}
+
 void replay_print_table(const replay_summary *summary, char *const *paths, size_t path_count)
 {
     const replay_result *result = &summary->result;
@@ -47,10 +71,13 @@ void replay_print_table(const replay_summary *summary, char *const *paths, size_
         printf(LABEL "%s\n", "limit", MR_BYTES(result->limit));
     printf(LABEL "%s\n", "peak live", MR_BYTES(result->peak_live_bytes));
     printf(LABEL "%s\n", "peak reserved", MR_BYTES(result->driver.peak_physical));
+    for (size_t i = 0; result->place_count > 1 && i < result->place_count; i++)
+        row_place(&result->places[i]);
     /* After a failure the ratio would flatter: part of what was live was never held. */
     if (result->failed_allocations == 0)
-        printf(LABEL "%.3f (peak reserved / peak live)\n", "held",
-               (double)result->driver.peak_physical / (double)result->peak_live_bytes);
+        printf(LABEL "%.3f (peak reserved / %s)\n", "held",
+               (double)result->driver.peak_physical / sum_of_live_peaks(result),
+               result->place_count > 1 ? "sum of the live peaks" : "peak live");
     row_count("failed allocations", result->failed_allocations);
     row_count("driver calls", result->driver.calls);
     row_count("pages moved", result->pages_moved);

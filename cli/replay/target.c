@@ -24,6 +24,11 @@ static const char *backend_name(const replay_settings *settings)
     return settings->busy ? "sim" : NULL;
 }
 
+static int devices_of(const replay_settings *settings)
+{
+    return settings->devices != 0 ? settings->devices : 1;
+}
+
 static moor_status open_backend(const replay_settings *settings, replay_target *target)
 {
     const char *name = backend_name(settings);
@@ -33,7 +38,8 @@ static moor_status open_backend(const replay_settings *settings, replay_target *
     target->no_driver = name == NULL && strcmp(opened->ops->name, "host") == 0;
     if (target->no_driver || mr_sim_of(opened) != NULL) {
         opened->ops->close(opened);
-        mr_sim_options options = {.devices = 1, .capacity = SIM_CAPACITY, .busy = settings->busy};
+        mr_sim_options options = {
+            .devices = devices_of(settings), .capacity = SIM_CAPACITY, .busy = settings->busy};
         MR_TRY(mr_sim_open(&options, &target->sim));
         target->backend = mr_sim_backend(target->sim);
         return MOOR_OK;
@@ -53,11 +59,16 @@ static moor_status open_pool(const replay_settings *settings, size_t stream_coun
     moor_options options = MOOR_OPTIONS_INIT;
     options.backend = target->backend->ops->name;
     options.limit = settings->limit;
+    if (devices_of(settings) > 1 && devices_of(settings) > target->backend->device_count)
+        return mr_fail(MOOR_ERR_BAD_DEVICE,
+                       "the trace uses %d devices, and the %s backend has %d; use --backend sim",
+                       settings->devices, options.backend, target->backend->device_count);
     MR_TRY(mr_open_on(target->backend, &options, &target->context));
     MR_TRY(moor_pool_default(target->context, MOOR_DEVICE, 0, &target->pool));
     /* Making the driver's context takes far longer than a pass, and must not be timed with one. */
     mr_device_facts facts;
-    MR_TRY(target->backend->ops->device_open(target->backend, 0, &facts));
+    for (int device = 0; device < devices_of(settings); device++)
+        MR_TRY(target->backend->ops->device_open(target->backend, device, &facts));
     target->streams = mr_meta_alloc(stream_count * sizeof(moor_stream *));
     if (target->streams == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
@@ -87,11 +98,14 @@ meter_reading replay_target_read(const replay_target *target)
     if (target->sim == NULL)
         return meter_read(target->backend);
     mr_sim_counters counters = mr_sim_count(target->sim);
-    return (meter_reading){.calls = counters.calls,
-                           .host_waits = counters.host_waits,
-                           .stream_waits = counters.stream_waits,
-                           .physical = counters.physical[0],
-                           .peak_physical = counters.peak_physical[0]};
+    meter_reading reading = {.calls = counters.calls,
+                             .host_waits = counters.host_waits,
+                             .stream_waits = counters.stream_waits};
+    for (int device = 0; device < target->backend->device_count; device++) {
+        reading.physical += counters.physical[device];
+        reading.peak_physical += counters.peak_physical[device];
+    }
+    return reading;
 }
 
 moor_status replay_target_close(replay_target *target, mr_sim_verdict *verdict)

@@ -9,6 +9,7 @@ typedef struct replay_settings {
     const char *backend; /* NULL: MOORAGE_BACKEND, else the vendor's driver, else sim */
     size_t limit;        /* 0: the library's default */
     bool busy;
+    int devices; /* needed; 0 means 1 */
 } replay_settings;
 
 typedef struct replay_target {

@@ -1,5 +1,7 @@
 #include "trace/csv.h"
 
+#include <string.h>
+
 typedef struct cursor {
     trace_line line;
     const char *in;
@@ -55,8 +57,33 @@ static trace_split copy_quoted(trace_row *row, cursor *at, trace_text *more)
     return *at->in == '\0' || *at->in == row->separator ? TRACE_SPLIT_OK : TRACE_SPLIT_STRAY_QUOTE;
 }
 
+/* Nearly every line has nothing to unquote or trim, and only needs cutting. */
+static bool split_plain(trace_row *row, trace_line line)
+{
+    char *const first = memcpy(row->storage, line.text, line.length + 1);
+    char *const end = first + line.length;
+    if (!line.ended ||
+        strcspn(first, row->separator == '\t' ? "\" \xc2" : "\" \xc2\t") != line.length)
+        return false;
+    row->count = 0;
+    row->last_of_file = SIZE_MAX;
+    char *field = first;
+    for (size_t index = 0; index < TRACE_MAX_FIELDS; index++) {
+        char *stop = strchrnul(field, row->separator);
+        *stop = '\0';
+        row->fields[index] = field;
+        row->count = stop != field ? index + 1 : row->count;
+        if (stop == end)
+            return true;
+        field = stop + 1;
+    }
+    return false;
+}
+
 trace_split trace_row_split(trace_row *row, trace_line line, trace_text *more)
 {
+    if (split_plain(row, line))
+        return TRACE_SPLIT_OK;
     const char separator = row->separator;
     cursor at = {.line = line, .in = line.text, .out = row->storage};
     row->count = 0;

@@ -14,9 +14,14 @@ static trace_event events[] = {
     {.action = TRACE_FREE, .size = MR_MIB, .slot = 0, .stream = 2},
     {.action = TRACE_ALLOCATE, .size = MR_MIB, .slot = 0, .stream = 2},
 };
+static trace_place places[1];
+static trace_stream streams[3];
 static const trace handover = {.events = events,
                                .event_count = MR_COUNT(events),
                                .slot_count = 1,
+                               .places = places,
+                               .place_count = 1,
+                               .streams = streams,
                                .stream_count = 3,
                                .peak_live_bytes = MR_MIB};
 

@@ -1,0 +1,76 @@
+#include "replay/layout.h"
+
+#include "base/meta.h"
+#include "base/status.h"
+
+#include <moorage/stream.h>
+
+static uint64_t bit_of(int device)
+{
+    return device >= 0 ? UINT64_C(1) << device : 0;
+}
+
+static uint64_t devices_used(const trace *played)
+{
+    uint64_t used = 0;
+    for (uint32_t i = 0; i < played->place_count; i++)
+        used |= bit_of(played->places[i].device);
+    for (uint32_t i = 1; i < played->stream_count; i++) {
+        if (played->streams[i].role == TRACE_STREAM_ORDINARY)
+            used |= bit_of(played->streams[i].device);
+    }
+    return used;
+}
+
+int replay_devices_needed(const trace *played)
+{
+    uint64_t used = devices_used(played);
+    return used != 0 ? __builtin_popcountll(used) : 1;
+}
+
+static int rank_of(uint64_t used, int device)
+{
+    return device >= 0 ? __builtin_popcountll(used & (bit_of(device) - 1)) : MOOR_NO_DEVICE;
+}
+
+static moor_status make_stream(const replay_target *target, const trace_stream *traced,
+                               uint64_t used, uint32_t number, replay_layout *layout)
+{
+    int device = traced->device >= 0 ? rank_of(used, traced->device) : 0;
+    layout->stream_devices[number] = device;
+    if (traced->role == TRACE_STREAM_IDLE)
+        layout->streams[number] = MOOR_STREAM_IDLE;
+    else if (traced->role == TRACE_STREAM_UNKNOWN)
+        layout->streams[number] = MOOR_STREAM_UNKNOWN;
+    else if (device == 0)
+        layout->streams[number] = target->streams[number];
+    else
+        return moor_stream_create(target->context, device, &layout->streams[number]);
+    return MOOR_OK;
+}
+
+moor_status replay_layout_make(const replay_target *target, const trace *played,
+                               replay_layout *layout)
+{
+    uint64_t used = devices_used(played);
+    *layout =
+        (replay_layout){.streams = mr_meta_alloc(played->stream_count * sizeof(moor_stream *)),
+                        .stream_devices = mr_meta_alloc(played->stream_count * sizeof(int))};
+    if (layout->streams == NULL || layout->stream_devices == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    for (uint32_t i = 0; i < played->place_count; i++) {
+        const trace_place *place = &played->places[i];
+        layout->place_devices[i] = rank_of(used, place->device);
+        MR_TRY(moor_pool_default(target->context, (moor_kind)place->kind, layout->place_devices[i],
+                                 &layout->pools[i]));
+    }
+    for (uint32_t i = 1; i < played->stream_count; i++)
+        MR_TRY(make_stream(target, &played->streams[i], used, i, layout));
+    return MOOR_OK;
+}
+
+void replay_layout_destroy(replay_layout *layout)
+{
+    mr_meta_free(layout->streams);
+    mr_meta_free(layout->stream_devices);
+}

@@ -1,0 +1,109 @@
+/* `moorage run`: becomes another program, with Moorage's settings in its environment. */
+#include "command.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* As a shell reports them. */
+#define CANNOT_EXECUTE 126
+#define NOT_FOUND 127
+
+static const char help[] =
+    "Usage: moorage run [--trace FILE] -- COMMAND [ARGUMENT...]\n"
+    "\n"
+    "Runs COMMAND with Moorage's settings in its environment. They act on a program\n"
+    "that allocates through Moorage.\n"
+    "\n"
+    "Options:\n"
+    "  --trace FILE  record every allocation, for moorage report and moorage replay.\n"
+    "                %p in FILE stands for the process id. Without it, FILE is\n"
+    "                replaced, and a process that finds it in use writes FILE.PID\n"
+    "  -h, --help    show this text\n"
+    "\n"
+    "Exit status: that of COMMAND; 2 if an argument is unusable; 126 if COMMAND cannot\n"
+    "be started, and 127 if it is not found.\n"
+    "\n"
+    "Examples:\n"
+    "  moorage run --trace train.trace -- ./train --epochs 1\n"
+    "  moorage run --trace rank-%p.trace -- mpirun -n 8 ./solver\n";
+
+/* Better now than from a warning lost in the program's output. A name with %p or %% is left to the
+ * library, which knows what they become. */
+static bool may_write(const char *file)
+{
+    char copy[PATH_MAX];
+    struct stat facts;
+    (void)snprintf(copy, sizeof copy, "%s", file);
+    bool exists = stat(file, &facts) == 0;
+    const char *needed = exists ? file : dirname(copy);
+    if (exists && !S_ISREG(facts.st_mode))
+        cli_complain("cannot record to %s: it is not a regular file", file);
+    else if (strchr(needed, '%') == NULL && access(needed, W_OK) != 0)
+        cli_complain("cannot record to %s: %s", file, strerror(errno));
+    else
+        return true;
+    return false;
+}
+
+/* The name is made absolute, since the program or its children may change directory. */
+static bool set_trace(const char *file)
+{
+    char folder[PATH_MAX];
+    char pattern[3 * PATH_MAX];
+    char *to = pattern;
+    if (*file == '\0' || strlen(file) >= PATH_MAX) {
+        cli_complain("--trace takes the name of a file");
+        return false;
+    }
+    if (*file != '/' && getcwd(folder, sizeof folder) != NULL) {
+        for (const char *at = folder; *at != '\0'; at++)
+            to = *at == '%' ? stpcpy(to, "%%") : mempcpy(to, at, 1);
+        *to++ = '/';
+    }
+    (void)stpcpy(to, file);
+    if (!may_write(file))
+        return false;
+    if (setenv("MOORAGE_TRACE", pattern, 1) == 0)
+        return true;
+    cli_complain("out of memory");
+    return false;
+}
+
+cli_exit cli_run(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"trace", required_argument, NULL, 't'},
+        {"help", no_argument, NULL, 'h'},
+        {NULL, 0, NULL, 0},
+    };
+    /* getopt starts its own complaints with this. */
+    static char name[] = "moorage run";
+    argv[0] = name;
+    /* The + leaves all after the command's name to the command. */
+    for (int option; (option = getopt_long(argc, argv, "+h", options, NULL)) != -1;) {
+        if (option == 'h') {
+            (void)fputs(help, stdout);
+            return CLI_OK;
+        }
+        if (option != 't')
+            cli_complain("see moorage run --help");
+        if (option != 't' || !set_trace(optarg))
+            return CLI_UNUSABLE;
+    }
+    if (optind == argc) {
+        cli_complain("run needs a command; see moorage run --help");
+        return CLI_UNUSABLE;
+    }
+    (void)execvp(argv[optind], argv + optind);
+    int error = errno;
+    cli_complain("cannot run %s: %s", argv[optind], strerror(error));
+    exit(error == ENOENT ? NOT_FOUND : CANNOT_EXECUTE);
+}
