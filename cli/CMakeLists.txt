@@ -11,8 +11,10 @@ add_library(moorage_replay STATIC
   replay/kernels.c replay/layout.c replay/meter.c replay/passes.c replay/target.c)
 target_link_libraries(moorage_replay PUBLIC moorage_trace moorage_internal)
 
-add_executable(moorage_cli main.c command.c replay/replay.c replay/summary.c)
+add_executable(moorage_cli main.c command.c progress.c replay/replay.c replay/summary.c)
 target_link_libraries(moorage_cli PRIVATE moorage_replay)
 target_sources(moorage_cli PRIVATE run/run.c)
 set_target_properties(moorage_cli PROPERTIES
   OUTPUT_NAME moorage RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_subdirectory(report)

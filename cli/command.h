@@ -2,6 +2,10 @@
 #ifndef CLI_COMMAND_H
 #define CLI_COMMAND_H
 
+#include "trace/trace.h"
+
+#include <getopt.h>
+
 typedef enum cli_exit {
     CLI_OK = 0,
     CLI_FAILED = 1,  /* the work ran into a failure */
@@ -11,8 +15,15 @@ typedef enum cli_exit {
 /* One line on standard error, after the program's name. */
 void cli_complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* getopt_long, which after a complaint also points to the command's --help. */
+int cli_next_option(int argc, char **argv, const char *letters, const struct option *options);
+
+/* Shows progress, and prints the warnings or the error. */
+bool cli_load_trace(const char *path, bool lean, trace *out);
+
 /* argv[0] is the command's own name. */
 cli_exit cli_replay(int argc, char **argv);
 cli_exit cli_run(int argc, char **argv);
+cli_exit cli_report(int argc, char **argv);
 
 #endif

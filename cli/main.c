@@ -11,8 +11,9 @@ static const struct command {
     const char *summary;
     cli_exit (*run)(int argc, char **argv);
 } commands[] = {
-    {"replay", "serve an allocation trace and show the memory and time it took", cli_replay},
     {"run", "start a program, and record its allocations", cli_run},
+    {"report", "write a web page that shows where a trace's memory went", cli_report},
+    {"replay", "serve a trace's allocations, and show the memory and time it took", cli_replay},
     {NULL, NULL, NULL},
 };
 
@@ -27,8 +28,11 @@ static void print_help(FILE *out)
         (void)fprintf(out, "  %-8s %s\n", command->name, command->summary);
     (void)fputs("\n"
                 "Examples:\n"
-                "  moorage replay traces/gpt2_train.csv.gz\n"
-                "  moorage replay --help\n",
+                "  moorage run --trace train.trace -- ./train\n"
+                "  moorage report snapshot.pickle -o memory.html\n"
+                "  moorage replay traces/gpt2_train.csv.gz --limit 40GiB\n"
+                "\n"
+                "See moorage COMMAND --help, or man moorage.\n",
                 out);
 }
 
@@ -37,6 +41,11 @@ static cli_exit dispatch(int argc, char **argv)
     if (argc < 2) {
         print_help(stderr);
         return CLI_UNUSABLE;
+    }
+    /* `moorage help COMMAND` is `moorage COMMAND --help`. */
+    if (argc == 3 && strcmp(argv[1], "help") == 0) {
+        argv[1] = argv[2];
+        argv[2] = "--help";
     }
     const char *word = argv[1];
     if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {

@@ -37,7 +37,7 @@ cuda=OFF
 cmake -S . -B "$folder" --log-level=NOTICE -DMOORAGE_TESTS=ON -DMOORAGE_BENCH=ON \
     -DMOORAGE_BENCH_CUDA=$cuda -DMOORAGE_GPU_TESTS=$cuda >/dev/null
 
-check clang-format clang-format --dry-run --Werror < <(files '*.[ch]' '*.cpp' '*.cu' '*.cuh')
+check clang-format clang-format --dry-run --Werror < <(files '*.[ch]' '*.cpp' '*.cu' '*.cuh' '*.js')
 check shellcheck shellcheck < <(files '*.sh' .ci/run)
 check "ruff format" .deps/lint/bin/ruff format --check < <(files '*.py')
 check "ruff check" .deps/lint/bin/ruff check < <(files '*.py')

@@ -2,7 +2,6 @@
 
 #include "base/meta.h"
 #include "base/util.h"
-#include "replay/kernels.h"
 
 #include <stdio.h>
 #include <time.h>
@@ -18,6 +17,8 @@ typedef struct player {
     mr_sim *checker; /* NULL unless kernels are being queued */
     uint64_t last_tag;
     uint64_t failures;
+    unsigned pass;
+    const replay_watcher *watcher;
     replay_result *result;
 } player;
 
@@ -81,16 +82,33 @@ static moor_status declare(player *p, const trace_use *use)
     return moor_use(p->target->context, b->pointer, p->layout->streams[use->stream]);
 }
 
-static moor_status play(player *p, const trace *played)
+/* In stretches, so that a watcher costs the events between its looks nothing. */
+static moor_status play_events(player *p, size_t from, size_t to)
 {
-    const trace_event *event = played->events;
-    for (size_t i = 0; i <= played->use_count; i++) {
-        bool last = i == played->use_count;
-        const trace_event *end =
-            played->events + (last ? played->event_count : played->uses[i].before);
-        for (; event != end; event++)
+    const replay_watcher *watcher = p->watcher;
+    const trace_event *events = p->playing->events;
+    while (from != to) {
+        size_t look = watcher != NULL ? (from / watcher->every + 1) * watcher->every : SIZE_MAX;
+        size_t stop = mr_min(look, to);
+        for (const trace_event *event = events + from; event != events + stop; event++)
             MR_TRY(event->action == TRACE_ALLOCATE ? allocate(p, event)
                                                    : release(p, event->slot, event->stream));
+        if (watcher != NULL && stop == look)
+            watcher->look(watcher->user,
+                          &(replay_view){p->playing, p->layout, p->blocks, stop, p->pass});
+        from = stop;
+    }
+    return MOOR_OK;
+}
+
+static moor_status play(player *p, const trace *played)
+{
+    size_t from = 0;
+    for (size_t i = 0; i <= played->use_count; i++) {
+        bool last = i == played->use_count;
+        size_t to = last ? played->event_count : played->uses[i].before;
+        MR_TRY(play_events(p, from, to));
+        from = to;
         if (!last)
             MR_TRY(declare(p, &played->uses[i]));
     }
@@ -110,6 +128,7 @@ static moor_status release_leftovers(player *p, const trace *played)
 static moor_status run_pass(player *p, double *seconds)
 {
     *seconds = 0;
+    p->pass++;
     for (size_t i = 0; i < p->trace_count; i++) {
         p->playing = &p->traces[i];
         p->layout = &p->layouts[i];
@@ -200,11 +219,17 @@ static moor_status run_all(player *p)
     for (size_t i = 0; i < p->trace_count; i++)
         MR_TRY(replay_layout_make(p->target, &p->traces[i], &p->layouts[i]));
     MR_TRY(run_cold(p));
-    return run_warm(p);
+    return p->watcher != NULL && p->watcher->one_pass ? MOOR_OK : run_warm(p);
 }
 
 moor_status replay_passes(const replay_target *target, const trace *traces, size_t count,
                           replay_result *result)
+{
+    return replay_watched(target, traces, count, NULL, result);
+}
+
+moor_status replay_watched(const replay_target *target, const trace *traces, size_t count,
+                           const replay_watcher *watcher, replay_result *result)
 {
     size_t slots = 0;
     *result = (replay_result){0};
@@ -219,6 +244,7 @@ moor_status replay_passes(const replay_target *target, const trace *traces, size
                 .trace_count = count,
                 .blocks = mr_meta_alloc(slots * sizeof(replay_block)),
                 .checker = target->sim,
+                .watcher = watcher,
                 .result = result};
     moor_status status = run_all(&p);
     for (size_t i = 0; p.layouts != NULL && i < count; i++)

@@ -4,8 +4,7 @@
 #define CLI_REPLAY_PASSES_H
 
 #include "base/status.h"
-#include "replay/target.h"
-#include "trace/trace.h"
+#include "replay/kernels.h"
 
 /* More events than this get one warm pass. */
 #define REPLAY_LONG 1000000
@@ -36,5 +35,24 @@ typedef struct replay_result {
  * replay, and the library's message says why. */
 moor_status replay_passes(const replay_target *target, const trace *traces, size_t count,
                           replay_result *result);
+
+typedef struct replay_view {
+    const trace *played;
+    const replay_layout *layout;
+    const replay_block *blocks; /* by slot */
+    size_t done;                /* events of `played` */
+    unsigned pass;              /* from 1 */
+} replay_view;
+
+typedef struct replay_watcher {
+    size_t every; /* events between looks, which are timed with them */
+    bool one_pass;
+    void (*look)(void *user, const replay_view *view);
+    void *user;
+} replay_watcher;
+
+/* replay_passes with a watcher, which may be NULL. */
+moor_status replay_watched(const replay_target *target, const trace *traces, size_t count,
+                           const replay_watcher *watcher, replay_result *result);
 
 #endif

@@ -2,6 +2,7 @@
 #include "base/bytes.h"
 #include "base/util.h"
 #include "command.h"
+#include "progress.h"
 #include "replay/layout.h"
 #include "replay/summary.h"
 
@@ -75,10 +76,7 @@ static bool parse_arguments(int argc, char **argv, request *asked)
         {"help", no_argument, NULL, HELP},
         {NULL, 0, NULL, 0},
     };
-    /* getopt starts its own complaints with this. */
-    static char name[] = "moorage replay";
-    argv[0] = name;
-    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+    for (int option; (option = cli_next_option(argc, argv, "h", options)) != -1;) {
         switch (option) {
         case BACKEND:
             asked->settings.backend = optarg;
@@ -98,7 +96,6 @@ static bool parse_arguments(int argc, char **argv, request *asked)
             asked->help = true;
             return true;
         default:
-            cli_complain("see moorage replay --help");
             return false;
         }
     }
@@ -112,15 +109,17 @@ static bool parse_arguments(int argc, char **argv, request *asked)
 static bool load_traces(const request *asked, trace *traces)
 {
     for (size_t i = 0; i < asked->path_count; i++) {
-        trace_message error;
-        if (!trace_load_with(asked->paths[i], &(trace_options){.lean = true}, &traces[i], &error)) {
-            cli_complain("%s", error.text);
+        if (!cli_load_trace(asked->paths[i], true, &traces[i]))
             return false;
-        }
-        for (size_t w = 0; w < traces[i].warning_count; w++)
-            cli_complain("warning: %s", traces[i].warnings[w].text);
     }
     return true;
+}
+
+static void show_progress(void *user, const replay_view *view)
+{
+    (void)user;
+    cli_progress(view->pass == 1 ? "first pass" : "warm pass", view->done,
+                 view->played->event_count);
 }
 
 static cli_exit judge(const replay_summary *summary)
@@ -156,7 +155,10 @@ static cli_exit run(const request *asked, const trace *traces)
                               .modelled = target.sim != NULL,
                               .no_driver = target.no_driver,
                               .busy = asked->settings.busy};
-    bool finished = replay_passes(&target, traces, asked->path_count, &summary.result) == MOOR_OK;
+    replay_watcher watcher = {.every = 1 << 15, .look = show_progress};
+    bool finished =
+        replay_watched(&target, traces, asked->path_count, &watcher, &summary.result) == MOOR_OK;
+    cli_progress_clear();
     if (!finished)
         cli_complain("the replay stopped: %s", moor_error_message());
     bool closed = replay_target_close(&target, &summary.verdict) == MOOR_OK;

@@ -84,17 +84,12 @@ cli_exit cli_run(int argc, char **argv)
         {"help", no_argument, NULL, 'h'},
         {NULL, 0, NULL, 0},
     };
-    /* getopt starts its own complaints with this. */
-    static char name[] = "moorage run";
-    argv[0] = name;
     /* The + leaves all after the command's name to the command. */
-    for (int option; (option = getopt_long(argc, argv, "+h", options, NULL)) != -1;) {
+    for (int option; (option = cli_next_option(argc, argv, "+h", options)) != -1;) {
         if (option == 'h') {
             (void)fputs(help, stdout);
             return CLI_OK;
         }
-        if (option != 't')
-            cli_complain("see moorage run --help");
         if (option != 't' || !set_trace(optarg))
             return CLI_UNUSABLE;
     }

@@ -9,3 +9,8 @@ moorage_test(test_command)
 add_dependencies(test_command moorage_cli cuda_stand_in)
 target_compile_definitions(test_command PRIVATE
   COMMAND_PATH="$<TARGET_FILE:moorage_cli>" STAND_IN_FOLDER="$<TARGET_FILE_DIR:cuda_stand_in>")
+
+# The report has one thread.
+if(NOT MOORAGE_SANITIZE STREQUAL "thread")
+  moorage_reader_test(test_report_page)
+endif()

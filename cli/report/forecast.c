@@ -1,0 +1,68 @@
+#include "report/forecast.h"
+
+#include "pool/heap.h"
+#include "progress.h"
+#include "replay/passes.h"
+
+#include <stdlib.h>
+
+typedef struct notebook {
+    forecast *made;
+    size_t blocks;
+} notebook;
+
+static void note_event(void *user, const replay_view *view)
+{
+    notebook *notes = user;
+    const trace_event *event = &view->played->events[view->done - 1];
+    notes->made->reserved[view->done - 1] = view->layout->pools[event->place]->reserved;
+    if (event->action == TRACE_ALLOCATE && notes->made->addresses != NULL)
+        notes->made->addresses[notes->blocks++] = (uintptr_t)view->blocks[event->slot].pointer;
+    if (view->done % 4096 == 0)
+        cli_progress("replaying", view->done, view->played->event_count);
+}
+
+static moor_status replay_into(const trace *source, uint8_t place, forecast *made)
+{
+    replay_settings settings = {.backend = "sim", .devices = replay_devices_needed(source)};
+    replay_watcher watcher = {
+        .every = 1, .one_pass = true, .look = note_event, .user = &(notebook){.made = made}};
+    replay_target target;
+    replay_result result;
+    mr_sim_verdict verdict;
+    /* They are meant for the traced program, and the recording may be the very input. */
+    (void)unsetenv("MOORAGE_LIMIT");
+    (void)unsetenv("MOORAGE_TRACE");
+    MR_TRY(replay_target_open(&settings, source->stream_count, &target));
+    moor_status status = replay_watched(&target, source, 1, &watcher, &result);
+    if (status != MOOR_OK)
+        (void)snprintf(result.first_failure, sizeof result.first_failure, "%s",
+                       moor_error_message());
+    (void)replay_target_close(&target, &verdict);
+    if (result.first_failure[0] != '\0')
+        return mr_fail(mr_first_failure(status, MOOR_ERR_OUT_OF_MEMORY), "%s",
+                       result.first_failure);
+    made->peak_reserved = result.places[place].peak_reserved;
+    return MOOR_OK;
+}
+
+moor_status forecast_make(const trace *source, uint8_t place, forecast *made)
+{
+    bool addressed = source->block_count == 0 || source->blocks[0].address != 0;
+    *made = (forecast){.reserved = calloc(source->event_count + 1, sizeof *made->reserved),
+                       .addresses =
+                           addressed ? NULL : calloc(source->block_count, sizeof *made->addresses)};
+    moor_status status = made->reserved != NULL && (addressed || made->addresses != NULL)
+                             ? replay_into(source, place, made)
+                             : mr_fail(MOOR_ERR_OUT_OF_MEMORY, "out of memory");
+    if (status != MOOR_OK)
+        forecast_destroy(made);
+    return status;
+}
+
+void forecast_destroy(forecast *made)
+{
+    free(made->reserved);
+    free(made->addresses);
+    *made = (forecast){0};
+}

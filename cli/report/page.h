@@ -1,0 +1,25 @@
+/* A history as one HTML file of under 10 MB. */
+#ifndef CLI_REPORT_PAGE_H
+#define CLI_REPORT_PAGE_H
+
+#include "report/history.h"
+#include "report/pack.h"
+
+typedef struct page_heading {
+    const char *file;
+    const char *place;
+    const char *const *notes;
+    size_t note_count;
+} page_heading;
+
+/* Packs as much as fits, for which it may coarsen the history. Fails only for lack of memory, with
+ * nothing to destroy. */
+bool page_pack(history *past, const page_heading *heading, pack *out);
+
+void page_write(const pack *data, FILE *file);
+
+/* The files of page/ as one, cut where the data goes. The build makes these. */
+extern const unsigned char page_before_data[];
+extern const unsigned char page_after_data[];
+
+#endif

@@ -1,0 +1,262 @@
+/* `moorage report`: its arguments, the place that it shows, and its files. */
+#include "base/bytes.h"
+#include "base/kind.h"
+#include "base/status.h"
+#include "command.h"
+#include "progress.h"
+#include "report/narrow.h"
+#include "report/page.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const char help[] =
+    "Usage: moorage report TRACE -o FILE.html [--device N] [--kind K]\n"
+    "\n"
+    "Writes a page that shows where the memory in TRACE went, and what Moorage would\n"
+    "have reserved. It needs no GPU, and the page no network. TRACE is a Moorage\n"
+    "recording, a PyTorch memory snapshot, an RMM log or minimalloc's CSV, plain or\n"
+    "gzipped; - is standard input.\n"
+    "\n"
+    "A page shows one kind of memory on one device: where an allocation last failed,\n"
+    "or else the device memory with the highest peak.\n"
+    "\n"
+    "Options:\n"
+    "  -o, --output FILE  where the page goes; - is standard output\n"
+    "  --device N         show this device; -1 is host memory that belongs to none\n"
+    "  --kind K           show device, pinned or host memory\n"
+    "  -h, --help         show this text\n"
+    "\n"
+    "Exit status: 0; 1 if the page could not be written; 2 if an argument or the\n"
+    "trace is unusable.\n"
+    "\n"
+    "Examples:\n"
+    "  moorage report snapshot.pickle -o memory.html\n"
+    "  moorage report snapshot.pickle --device 3 -o gpu3.html\n"
+    "  zstd -dc rmm_log.csv.zst | moorage report - -o memory.html\n";
+
+#define ANY INT_MIN
+
+typedef struct request {
+    const char *input;
+    const char *output;
+    int device;
+    int kind;
+    bool help;
+} request;
+
+static bool parse_device(const char *text, int *device)
+{
+    char *end;
+    long number = strtol(text, &end, 10);
+    *device = (int)number;
+    if (end != text && *end == '\0' && number >= MOOR_NO_DEVICE && number <= INT_MAX)
+        return true;
+    cli_complain("--device takes a device's number, not \"%s\"", text);
+    return false;
+}
+
+static bool parse_kind(const char *text, int *kind)
+{
+    for (*kind = 0; *kind < MR_KINDS; ++*kind) {
+        if (strcmp(text, mr_kind_name((moor_kind)*kind)) == 0)
+            return true;
+    }
+    cli_complain("--kind takes device, pinned or host, not \"%s\"", text);
+    return false;
+}
+
+static bool is_same_file(const char *input, const char *output)
+{
+    struct stat in;
+    struct stat out;
+    int failed = strcmp(input, "-") == 0 ? fstat(STDIN_FILENO, &in) : stat(input, &in);
+    return failed == 0 && stat(output, &out) == 0 && S_ISREG(in.st_mode) &&
+           in.st_dev == out.st_dev && in.st_ino == out.st_ino;
+}
+
+static bool parse_arguments(int argc, char **argv, request *asked)
+{
+    static const struct option options[] = {
+        {"output", required_argument, NULL, 'o'},
+        {"device", required_argument, NULL, 'd'},
+        {"kind", required_argument, NULL, 'k'},
+        {"help", no_argument, NULL, 'h'},
+        {NULL, 0, NULL, 0},
+    };
+    for (int option; (option = cli_next_option(argc, argv, "o:h", options)) != -1;) {
+        asked->help = option == 'h';
+        if (asked->help || option == '?')
+            return asked->help;
+        if (option == 'o')
+            asked->output = optarg;
+        else if (option == 'd' ? !parse_device(optarg, &asked->device)
+                               : !parse_kind(optarg, &asked->kind))
+            return false;
+    }
+    asked->input = argv[optind];
+    if (argc - optind != 1 || asked->output == NULL)
+        cli_complain("report needs one trace and -o FILE.html; see moorage report --help");
+    else if (is_same_file(asked->input, asked->output))
+        cli_complain("%s is the trace itself; the page needs another name", asked->output);
+    else
+        return true;
+    return false;
+}
+
+static bool is_wanted(const request *asked, const trace_place *place)
+{
+    return (asked->device == ANY || asked->device == place->device) &&
+           (asked->kind == ANY || asked->kind == (int)place->kind);
+}
+
+static bool matters_more(const trace_place *a, const trace_place *b)
+{
+    if ((a->kind == TRACE_DEVICE) != (b->kind == TRACE_DEVICE))
+        return a->kind == TRACE_DEVICE;
+    return a->peak_live_bytes > b->peak_live_bytes;
+}
+
+static const trace_place *choose_place(const request *asked, const trace *source)
+{
+    const trace_place *best = NULL;
+    for (size_t i = source->failure_count; i-- != 0;) {
+        if (is_wanted(asked, &source->places[source->failures[i].place]))
+            return &source->places[source->failures[i].place];
+    }
+    for (size_t i = 0; i < source->place_count; i++) {
+        const trace_place *place = &source->places[i];
+        if (is_wanted(asked, place) && (best == NULL || matters_more(place, best)))
+            best = place;
+    }
+    return best;
+}
+
+typedef struct place_name {
+    char text[48];
+} place_name;
+
+static place_name name_of(const trace_place *place)
+{
+    place_name name;
+    const char *kind = mr_kind_name((moor_kind)place->kind);
+    if (place->kind == TRACE_DEVICE)
+        (void)snprintf(name.text, sizeof name.text, "device %d", place->device);
+    else if (place->device == TRACE_NO_DEVICE)
+        (void)snprintf(name.text, sizeof name.text, "%s memory", kind);
+    else
+        (void)snprintf(name.text, sizeof name.text, "%s memory of device %d", kind, place->device);
+    return name;
+}
+
+enum {
+    PLACE_LIST_SIZE = 128 + TRACE_MAX_PLACES * 80
+};
+
+/* Appends all places but `skipped` to `text`, of PLACE_LIST_SIZE bytes. */
+static void list_places(const trace *source, const trace_place *skipped, char *text)
+{
+    const char *separator = "";
+    for (size_t i = 0; i < source->place_count; i++) {
+        const trace_place *place = &source->places[i];
+        size_t used = strlen(text);
+        if (place == skipped)
+            continue;
+        (void)snprintf(text + used, PLACE_LIST_SIZE - used, "%s%s (peak %s)", separator,
+                       name_of(place).text, MR_BYTES(place->peak_live_bytes));
+        separator = ", ";
+    }
+}
+
+static bool save(const pack *data, const char *path)
+{
+    cli_progress_clear();
+    if (strcmp(path, "-") == 0) {
+        page_write(data, stdout);
+        return true;
+    }
+    FILE *file = fopen(path, "wbe");
+    bool written = file != NULL;
+    if (written) {
+        page_write(data, file);
+        written = !ferror(file);
+        written &= fclose(file) == 0;
+    }
+    if (!written)
+        cli_complain("cannot write %s: %s", path, strerror(errno));
+    return written;
+}
+
+static cli_exit write_report(const request *asked, trace *source, const trace_place *place)
+{
+    uint8_t index = (uint8_t)(place - source->places);
+    place_name name = name_of(place);
+    const char *notes[TRACE_MAX_WARNINGS + 2];
+    page_heading heading = {.file = asked->input, .place = name.text, .notes = notes};
+    if (strcmp(asked->input, "-") == 0)
+        heading.file = "standard input";
+    for (size_t i = 0; i < source->warning_count; i++)
+        notes[heading.note_count++] = source->warnings[i].text;
+
+    char others[PLACE_LIST_SIZE] = "Not in this page, but in one made with --device or --kind: ";
+    list_places(source, place, others);
+    if (source->place_count > 1)
+        notes[heading.note_count++] = others;
+
+    if (!narrow_trace(source, index)) {
+        cli_complain("out of memory");
+        return CLI_FAILED;
+    }
+    forecast ahead;
+    char no_forecast[MR_MESSAGE_SIZE + 64];
+    if (forecast_make(source, index, &ahead) != MOOR_OK) {
+        (void)snprintf(no_forecast, sizeof no_forecast, "The replay on Moorage stopped: %s",
+                       moor_error_message());
+        cli_complain("warning: %s", no_forecast);
+        notes[heading.note_count++] = no_forecast;
+    }
+
+    history past;
+    pack data;
+    bool ready = history_make(source, &ahead, &past);
+    forecast_destroy(&ahead);
+    ready = ready && page_pack(&past, &heading, &data);
+    history_destroy(&past);
+    if (!ready) {
+        cli_complain("out of memory");
+        return CLI_FAILED;
+    }
+    bool saved = save(&data, asked->output);
+    pack_destroy(&data);
+    return saved ? CLI_OK : CLI_FAILED;
+}
+
+cli_exit cli_report(int argc, char **argv)
+{
+    request asked = {.device = ANY, .kind = ANY};
+    trace source;
+    if (!parse_arguments(argc, argv, &asked))
+        return CLI_UNUSABLE;
+    if (asked.help) {
+        (void)fputs(help, stdout);
+        return CLI_OK;
+    }
+    if (!cli_load_trace(asked.input, false, &source))
+        return CLI_UNUSABLE;
+    cli_exit result = CLI_UNUSABLE;
+    const trace_place *place = choose_place(&asked, &source);
+    if (place != NULL) {
+        result = write_report(&asked, &source, place);
+    } else {
+        char places[PLACE_LIST_SIZE] = "";
+        list_places(&source, NULL, places);
+        cli_complain("%s has no such memory, only: %s", asked.input, places);
+    }
+    trace_destroy(&source);
+    return result;
+}
