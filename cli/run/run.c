@@ -1,11 +1,11 @@
 /* `moorage run`: becomes another program, with Moorage's settings in its environment. */
 #include "command.h"
+#include "record/file.h"
 
 #include <errno.h>
 #include <getopt.h>
 #include <libgen.h>
 #include <limits.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -56,19 +56,12 @@ static bool may_write(const char *file)
 /* The name is made absolute, since the program or its children may change directory. */
 static bool set_trace(const char *file)
 {
-    char folder[PATH_MAX];
-    char pattern[3 * PATH_MAX];
-    char *to = pattern;
+    char pattern[MR_RECORD_PATTERN_SIZE];
     if (*file == '\0' || strlen(file) >= PATH_MAX) {
         cli_complain("--trace takes the name of a file");
         return false;
     }
-    if (*file != '/' && getcwd(folder, sizeof folder) != NULL) {
-        for (const char *at = folder; *at != '\0'; at++)
-            to = *at == '%' ? stpcpy(to, "%%") : mempcpy(to, at, 1);
-        *to++ = '/';
-    }
-    (void)stpcpy(to, file);
+    mr_record_anchor(file, pattern);
     if (!may_write(file))
         return false;
     if (setenv("MOORAGE_TRACE", pattern, 1) == 0)

@@ -14,6 +14,7 @@ typedef enum trace_warning {
     TRACE_WARN_SECOND_HEADER,
     TRACE_WARN_NOT_MODELLED,
     TRACE_WARN_NO_HISTORY,
+    TRACE_WARN_GAP,
     TRACE_WARNING_KINDS
 } trace_warning;
 

@@ -51,9 +51,9 @@ MR_INLINE moor_status free_block(moor_context *context, void *pointer, moor_stre
 static MR_NOINLINE moor_status free_recorded(moor_context *context, void *pointer,
                                              moor_stream *stream)
 {
-    bool recorded = mr_record_free(&context->commons, pointer, stream);
+    mr_record_free(&context->commons, pointer, stream);
     moor_status status = free_block(context, pointer, stream);
-    if (status != MOOR_OK && recorded)
+    if (status != MOOR_OK)
         mr_record_revive(&context->commons, pointer);
     return status;
 }

@@ -12,11 +12,24 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-/* A multiple of every page size, and more than one page. */
-#define WINDOW (256 * MR_KIB)
 #define NAME_TRIES 1000
 
 bool mr_record_never_map;
+
+void mr_record_anchor(const char *pattern, char absolute[MR_RECORD_PATTERN_SIZE])
+{
+    char folder[PATH_MAX];
+    char *to = absolute;
+    if (*pattern != '/' && getcwd(folder, sizeof folder) != NULL) {
+        for (const char *at = folder; *at != '\0'; at++) {
+            if (*at == '%')
+                *to++ = '%';
+            *to++ = *at;
+        }
+        *to++ = '/';
+    }
+    (void)snprintf(to, MR_RECORD_PATTERN_SIZE - (size_t)(to - absolute), "%s", pattern);
+}
 
 /* False if the name is too long. */
 static bool expand(const char *pattern, char *path, bool *numbered)
@@ -118,123 +131,95 @@ static bool still_ours(const mr_record_file *file, struct stat *facts)
            facts->st_ino == file->inode;
 }
 
-static int may_grow(const mr_record_file *file, uint64_t length)
+static int may_write(const mr_record_file *file, uint64_t offset, size_t size)
 {
     struct stat facts;
     struct rlimit limit;
     if (!still_ours(file, &facts))
         return EBADF;
-    if ((uint64_t)facts.st_size < file->offset)
+    if ((uint64_t)facts.st_size < offset)
         return ESTALE;
     /* Going past this limit would raise SIGXFSZ. */
-    return getrlimit(RLIMIT_FSIZE, &limit) == 0 && length > limit.rlim_cur ? EFBIG : 0;
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur ? EFBIG : 0;
 }
 
-static int write_at(const mr_record_file *file, const char *bytes, size_t size, uint64_t offset)
+int mr_record_file_patch(const mr_record_file *file, const void *bytes, size_t size,
+                         uint64_t offset)
 {
-    for (size_t done = 0; done < size;) {
-        ssize_t wrote = pwrite(file->descriptor, bytes + done, size - done, (off_t)(offset + done));
+    int error = may_write(file, offset, size);
+    for (size_t done = 0; error == 0 && done < size;) {
+        ssize_t wrote = pwrite(file->descriptor, (const char *)bytes + done, size - done,
+                               (off_t)(offset + done));
         if (wrote > 0)
             done += (size_t)wrote;
         else if (wrote == 0 || errno != EINTR)
-            return wrote == 0 ? ENOSPC : errno;
-    }
-    return 0;
-}
-
-static uint64_t length_of(const mr_record_file *file)
-{
-    return file->offset + ((uintptr_t)file->at - (uintptr_t)file->window);
-}
-
-static void drop_window(mr_record_file *file)
-{
-    file->offset = length_of(file);
-    if (file->window != NULL)
-        (void)munmap(file->window, WINDOW);
-    file->window = file->at = file->end = NULL;
-}
-
-/* Writing zeros takes the room on the disk, and fills the page cache faster than faults do. */
-static int take_room(const mr_record_file *file, uint64_t from, uint64_t to)
-{
-    static char zeros[WINDOW];
-    int error = may_grow(file, to);
-    return error != 0 ? error : write_at(file, zeros, to - from, from);
-}
-
-static int map_next(mr_record_file *file)
-{
-    uint64_t length = length_of(file);
-    uint64_t offset = mr_align_down(length, (size_t)getpagesize());
-    int error = take_room(file, length, offset + WINDOW);
-    if (error != 0)
-        return error;
-    char *window =
-        mmap(NULL, WINDOW, PROT_READ | PROT_WRITE, MAP_SHARED, file->descriptor, (off_t)offset);
-    if (window == MAP_FAILED)
-        return errno;
-#ifdef MADV_POPULATE_WRITE
-    /* One call for all the faults, which also reports what would be a SIGBUS. */
-    if (madvise(window, WINDOW, MADV_POPULATE_WRITE) != 0 && errno == EFAULT) {
-        (void)munmap(window, WINDOW);
-        return ENOSPC;
-    }
-#endif
-    drop_window(file);
-    file->offset = offset;
-    file->window = window;
-    file->at = window + (length - offset);
-    file->end = window + WINDOW;
-    return 0;
-}
-
-static int make_buffer(mr_record_file *file)
-{
-    char *window = mmap(NULL, WINDOW, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (window == MAP_FAILED)
-        return errno;
-    file->window = file->at = window;
-    file->end = window + WINDOW;
-    return 0;
-}
-
-int mr_record_file_flush(mr_record_file *file)
-{
-    if (file->mapped || file->at == file->window)
-        return 0;
-    uint64_t length = length_of(file);
-    int error = may_grow(file, length);
-    if (error == 0)
-        error = write_at(file, file->window, length - file->offset, file->offset);
-    if (error == 0) {
-        file->offset = length;
-        file->at = file->window;
+            error = wrote == 0 ? ENOSPC : errno;
     }
     return error;
 }
 
-int mr_record_file_advance(mr_record_file *file)
+int mr_record_file_append(mr_record_file *file, const void *bytes, size_t size)
 {
-    if (file->mapped)
-        return map_next(file);
-    return file->window == NULL ? make_buffer(file) : mr_record_file_flush(file);
+    int error = mr_record_file_patch(file, bytes, size, file->length);
+    if (error == 0)
+        file->length += size;
+    return error;
 }
 
-int mr_record_file_settle(mr_record_file *file)
+/* One call takes all the faults, and reports what would be a SIGBUS. Older kernels lack it. */
+static bool is_writable(char *base, size_t size)
 {
-    int error = mr_record_file_flush(file);
-    drop_window(file);
-    if (error != 0 || !file->mapped)
+#ifdef MADV_POPULATE_WRITE
+    return madvise(base, size, MADV_POPULATE_WRITE) == 0 || errno != EFAULT;
+#else
+    return base != NULL && size != 0;
+#endif
+}
+
+int mr_record_window_open(mr_record_file *file, size_t size, mr_record_window *window)
+{
+    /* Writing these takes the room on the disk, and fills the page cache faster than faults do. */
+    static char zeros[MR_RECORD_LARGEST_WINDOW];
+    uint64_t offset = mr_align_down(file->length, (size_t)getpagesize());
+    size_t span = file->length - offset + size;
+    int error = mr_record_file_append(file, zeros, size);
+    if (error != 0)
         return error;
-    error = may_grow(file, 0);
-    return error != 0 || ftruncate(file->descriptor, (off_t)file->offset) == 0 ? error : errno;
+    int access = PROT_READ | PROT_WRITE;
+    char *base = file->mapped
+                     ? mmap(NULL, span, access, MAP_SHARED, file->descriptor, (off_t)offset)
+                     : mmap(NULL, span, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (base == MAP_FAILED)
+        return errno;
+    if (!is_writable(base, span)) {
+        (void)munmap(base, span);
+        return ENOSPC;
+    }
+    char *start = base + span - size;
+    *window = (mr_record_window){start, base + span, start, base, offset};
+    return 0;
+}
+
+int mr_record_window_flush(const mr_record_file *file, mr_record_window *window)
+{
+    char *from = window->flushed;
+    if (window->at == from || file->mapped)
+        return 0;
+    window->flushed = window->at;
+    return mr_record_file_patch(file, from, (size_t)(window->at - from),
+                                window->offset + (uint64_t)(from - window->base));
+}
+
+void mr_record_window_drop(mr_record_window *window)
+{
+    if (window->base != NULL)
+        (void)munmap(window->base, (size_t)(window->end - window->base));
+    *window = (mr_record_window){0};
 }
 
 void mr_record_file_close(mr_record_file *file)
 {
     struct stat facts;
-    drop_window(file);
     if (still_ours(file, &facts))
         (void)close(file->descriptor);
     file->descriptor = -1;

@@ -15,19 +15,30 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "these structs are the 
 /* Everything is a whole number of these, in bytes. */
 #define MR_RECORD_WORD 8
 
+typedef struct mr_record_ending {
+    uint64_t length; /* of the file when the recording was complete; 0 until then */
+    uint32_t error;  /* the errno that stopped it early, or 0 */
+    uint32_t unused;
+} mr_record_ending;
+
 typedef struct mr_record_header {
     char magic[MR_RECORD_WORD];
     uint16_t version;
     uint16_t words;
     uint32_t process;
     uint64_t began; /* nanoseconds since 1970 */
+    mr_record_ending ending;
 } mr_record_header;
+
+/* After the header, the file is sections of records. Several may be filling at once. */
+#define MR_RECORD_LARGEST_SECTION (1U << 20)
+#define MR_RECORD_MOST_FILLING 256
 
 typedef enum mr_record_type {
     MR_RECORD_NOTHING = 0, /* room that was never written */
-    MR_RECORD_CALLER = 1,
+    MR_RECORD_SECTION = 1,
     MR_RECORD_TIME = 2,
-    MR_RECORD_END = 3,
+    MR_RECORD_CALLER = 3,
     MR_RECORD_ALLOCATE = 4,
     MR_RECORD_FREE = 5,
     MR_RECORD_USE = 6,
@@ -37,6 +48,13 @@ typedef enum mr_record_type {
     /* A reader skips an unknown type below this, and refuses the file for any other. */
     MR_RECORD_FIRST_ESSENTIAL = 128
 } mr_record_type;
+
+typedef struct mr_record_section {
+    uint8_t type, words;
+    uint16_t unused;
+    uint32_t size; /* in bytes, with this record */
+    uint64_t elapsed;
+} mr_record_section;
 
 typedef struct mr_record_caller {
     uint8_t type, words;
@@ -51,26 +69,20 @@ typedef struct mr_record_time {
     uint64_t elapsed; /* nanoseconds since `began` */
 } mr_record_time;
 
-typedef struct mr_record_end {
-    uint8_t type, words;
-    uint16_t unused;
-    uint32_t error; /* 0, or the errno that stopped the recording */
-} mr_record_end;
-
 typedef enum mr_record_role {
     MR_RECORD_NATIVE = 0,
     MR_RECORD_IDLE = 1,
     MR_RECORD_UNKNOWN = 2
 } mr_record_role;
 
-/* The types from ALLOCATE on. Only ALLOCATE and FAILURE have the size. */
+/* The types from ALLOCATE on. Only ALLOCATE and FAILURE have a kind, a device and the size. */
 typedef struct mr_record_block {
     uint8_t type, words;
     uint8_t kind;
     int8_t device;
     uint8_t depth; /* how many pools' blocks enclose it */
     uint8_t role;
-    int8_t stream_device;
+    int8_t stream_device; /* -1: the block's */
     uint8_t unused;
     uint64_t address;
     uint64_t stream; /* in a NAME, the name's length; its bytes follow in place of the size */

@@ -1,3 +1,9 @@
+/* Records go into lanes, each with a window of the file and a lock.
+ *
+ * At first all threads share one lane, whose order is then exact with no more than the coarse
+ * clock. Once threads take turns so often that the lane's cache lines cost more than the exact
+ * clock would, each gets a lane of its own and stamps every record, and the reader merges by time.
+ */
 #include "record/log.h"
 
 #include "base/lock.h"
@@ -12,8 +18,31 @@
 #include <time.h>
 #include <unistd.h>
 
-#define WORDS(record) (sizeof(record) / MR_RECORD_WORD)
+#define WORDS(type) (sizeof(type) / MR_RECORD_WORD)
+#define LANES 32
+#define FIRST_WINDOW (2 * MR_KIB)
+/* For the longest record, with a time and a caller before it. */
+#define ROOM (MR_LOG_LONGEST * MR_RECORD_WORD + sizeof(mr_record_time) + sizeof(mr_record_caller))
+#define CHORE_NS 4000000
+/* Changes of thread between two rounds of chores, past which the threads part. */
+#define MOST_TURNS 128
 #define EXIT_PATIENCE_MS 1000
+
+static_assert(LANES <= MR_RECORD_MOST_FILLING &&
+                  MR_RECORD_LARGEST_WINDOW <= MR_RECORD_LARGEST_SECTION,
+              "readers hold no more");
+
+typedef struct lane {
+    /* Guards the lane. Only fork holds two, and takes them in order. */
+    _Alignas(MR_CACHE_LINE) mr_spin lock;
+    uint32_t thread; /* these three as the window last stated them */
+    uint64_t context;
+    uint64_t time;
+    uint64_t chores_due;
+    unsigned turns;
+    size_t window_size;
+    mr_record_window window;
+} lane;
 
 typedef enum phase {
     UNUSED,
@@ -24,23 +53,29 @@ typedef enum phase {
 
 bool mr_log_on;
 
-/* Guards all that follows. Innermost. It is held while the window moves on, a fraction of a
- * millisecond in every few thousand records. */
-static _Alignas(MR_CACHE_LINE) struct {
-    mr_spin lock;
-    uint32_t thread; /* these three as the file last stated them */
-    uint64_t context;
-    uint64_t time;
-    phase phase;
-    bool settled; /* the last record is an end */
-    bool exiting; /* so nobody will flush the buffer later */
-    mr_record_file file;
-    uint64_t began;
-    uint64_t contexts;
-    char pattern[2 * PATH_MAX];
-} state;
+static lane lanes[LANES];
 
-static _Thread_local uint32_t own_thread;
+/* Read for every record, and written about once. */
+static _Alignas(MR_CACHE_LINE) struct {
+    bool apart;   /* set under the first lane's lock */
+    bool exiting; /* so nobody will flush a buffer later */
+    uint64_t began;
+} mode;
+
+/* Guards all of this. Taken after a lane's lock. A lane with a window may write to the file. */
+static _Alignas(MR_CACHE_LINE) struct {
+    mr_mutex lock;
+    phase phase;
+    uint64_t contexts;
+    size_t open_contexts;
+    mr_record_file file;
+    char pattern[MR_RECORD_PATTERN_SIZE];
+} shared;
+
+static _Thread_local struct own {
+    uint32_t thread;
+    uint32_t lane;
+} own;
 
 static uint64_t nanoseconds(clockid_t clock)
 {
@@ -49,47 +84,7 @@ static uint64_t nanoseconds(clockid_t clock)
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
-/* The first word goes last, so a process that dies here leaves no half of a record. */
-MR_INLINE void put(const void *record, size_t words)
-{
-    uint64_t *to = (uint64_t *)(void *)state.file.at;
-    uint64_t word;
-    for (size_t i = words; i-- > 0;) {
-        memcpy(&word, (const char *)record + i * sizeof word, sizeof word);
-        MR_STORE(to[i], word);
-    }
-    state.file.at += words * sizeof word;
-}
-
-MR_INLINE size_t room(void)
-{
-    return (uintptr_t)state.file.end - (uintptr_t)state.file.at;
-}
-
-MR_INLINE void put_event(uint64_t context, const uint8_t *record)
-{
-    if (state.thread != own_thread || state.context != context) {
-        mr_record_caller caller = {MR_RECORD_CALLER, WORDS(caller), 0, own_thread, context};
-        put(&caller, WORDS(caller));
-        state.thread = own_thread;
-        state.context = context;
-    }
-    put(record, record[1]);
-}
-
-/* A program often dies of a failed allocation, so that does not wait in a buffer. */
-MR_INLINE bool is_urgent(const uint8_t *record)
-{
-    return record[0] == MR_RECORD_FAILURE;
-}
-
-/* Every append leaves room for this one. */
-static void put_end(int error)
-{
-    mr_record_end end = {.type = MR_RECORD_END, .words = WORDS(end), .error = (uint32_t)error};
-    if (room() >= sizeof end)
-        put(&end, WORDS(end));
-}
+/* ---- The file's life. All of it needs the shared lock. ---- */
 
 static void warn(int error)
 {
@@ -101,164 +96,246 @@ static void warn(int error)
     int length = snprintf(text, sizeof text,
                           "moorage: warning: cannot record to %s: %s; the program goes on without "
                           "recording\n",
-                          state.file.path, cause);
+                          shared.file.path, cause);
     /* Not through stdio, whose lock another thread may hold while it waits for ours. */
     (void)!write(STDERR_FILENO, text, (size_t)length);
 }
 
-static void stop(int error)
+static void state_ending(bool complete, int error)
 {
-    /* After ESTALE, a store to the window would raise SIGBUS. */
-    if (error != ESTALE && state.file.mapped) {
-        put_end(error);
-        (void)mr_record_file_settle(&state.file);
-    }
-    mr_record_file_close(&state.file);
-    state.phase = STOPPED;
-    MR_STORE(mr_log_on, false);
-    warn(error);
+    mr_record_ending ending = {complete ? shared.file.length : 0, .error = (uint32_t)error};
+    if (shared.phase == WRITING)
+        (void)mr_record_file_patch(&shared.file, &ending, sizeof ending,
+                                   offsetof(mr_record_header, ending));
 }
 
 static bool check(int error)
 {
-    if (error != 0)
-        stop(error);
+    if (error != 0 && shared.phase != STOPPED) {
+        MR_STORE(mr_log_on, false);
+        state_ending(true, error);
+        shared.phase = STOPPED;
+        warn(error);
+    }
     return error == 0;
 }
 
-static bool begin(void)
+static void begin(void)
 {
-    if (!check(mr_record_file_open(&state.file, state.pattern, state.phase == FORKED)) ||
-        !check(mr_record_file_advance(&state.file)))
-        return false;
     mr_record_header header = {.version = MR_RECORD_VERSION,
                                .words = WORDS(header),
                                .process = (uint32_t)getpid(),
                                .began = nanoseconds(CLOCK_REALTIME)};
     memcpy(header.magic, MR_RECORD_MAGIC, sizeof header.magic);
-    put(&header, WORDS(header));
-    state.began = state.time = nanoseconds(CLOCK_MONOTONIC_COARSE);
-    state.thread = 0;
-    state.settled = false;
-    state.phase = WRITING;
-    return check(mr_record_file_flush(&state.file));
+    mode.began = nanoseconds(CLOCK_MONOTONIC);
+    if (check(mr_record_file_open(&shared.file, shared.pattern, shared.phase == FORKED)) &&
+        check(mr_record_file_append(&shared.file, &header, sizeof header)))
+        shared.phase = WRITING;
 }
 
-static bool make_room(void)
+/* ---- Lanes ---- */
+
+/* The first word goes last, so a process that dies here leaves no half of a record. */
+MR_INLINE void put_pair(lane *l, mr_record_type type, uint32_t half, uint64_t word)
 {
-    if (state.phase == STOPPED || (state.phase == FORKED && !begin()))
-        return false;
-    state.settled = false;
-    return room() >= MR_RECORD_ROOM || check(mr_record_file_advance(&state.file));
+    uint64_t *to = (uint64_t *)(void *)l->window.at;
+    to[1] = word;
+    MR_STORE(to[0], type | 2 << 8 | (uint64_t)half << 32);
+    l->window.at += 2 * MR_RECORD_WORD;
 }
 
-static void settle(void)
+MR_INLINE void put_event(lane *l, uint64_t now, uint32_t thread, uint64_t context,
+                         const uint64_t *record)
 {
-    if (state.phase != WRITING || state.settled)
-        return;
-    put_end(0);
-    state.settled = true;
-    (void)check(mr_record_file_settle(&state.file));
-}
-
-/* Everything but the plain case. The file's calls are cancellation points, and set errno. */
-static MR_NOINLINE void append_with_care(uint64_t context, const uint8_t *record, uint64_t now)
-{
-    int saved_errno = errno;
-    int cancellation;
-    (void)pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-    if (make_room()) {
-        bool later = now > state.time;
-        if (later) {
-            mr_record_time time = {MR_RECORD_TIME, WORDS(time), .elapsed = now - state.began};
-            put(&time, WORDS(time));
-            state.time = now;
-        }
-        put_event(context, record);
-        if (state.exiting)
-            settle();
-        else if (later || is_urgent(record))
-            (void)check(mr_record_file_flush(&state.file));
+    if (now > l->time) {
+        put_pair(l, MR_RECORD_TIME, 0, now - mode.began);
+        l->time = now;
     }
-    (void)pthread_setcancelstate(cancellation, NULL);
-    errno = saved_errno;
+    if (MR_UNLIKELY(l->thread != thread || l->context != context)) {
+        put_pair(l, MR_RECORD_CALLER, thread, context);
+        l->turns += l->thread != thread;
+        l->thread = thread;
+        l->context = context;
+    }
+    uint64_t *to = (uint64_t *)(void *)l->window.at;
+    size_t words = record[0] >> 8 & 0xff;
+    for (size_t i = words; i-- > 0;)
+        MR_STORE(to[i], record[i]);
+    l->window.at += words * MR_RECORD_WORD;
 }
 
-void mr_log_append(uint64_t context, const void *record)
+MR_INLINE bool has_room(const lane *l)
 {
-    if (MR_UNLIKELY(own_thread == 0))
-        own_thread = (uint32_t)syscall(SYS_gettid);
-    /* The exact clock alone would cost more than all the rest. */
-    uint64_t now = nanoseconds(CLOCK_MONOTONIC_COARSE);
-    mr_spin_lock(&state.lock);
-    if (MR_LIKELY(room() >= MR_RECORD_ROOM && now <= state.time && !is_urgent(record)))
-        put_event(context, record);
-    else
-        append_with_care(context, record, now);
-    mr_spin_unlock(&state.lock);
+    return (uintptr_t)l->window.end - (uintptr_t)l->window.at >= ROOM;
 }
 
-void mr_log_settle(void)
+static void flush(lane *l)
 {
+    int error = mr_record_window_flush(&shared.file, &l->window);
+    if (error != 0) {
+        mr_mutex_lock(&shared.lock);
+        (void)check(error);
+        mr_mutex_unlock(&shared.lock);
+    }
+}
+
+/* Sections get their times under the lock, so they lie in the file in the order of those. */
+static void next_window(lane *l)
+{
+    flush(l);
+    mr_record_window_drop(&l->window);
+    l->window_size = mr_min(mr_max(2 * l->window_size, FIRST_WINDOW), MR_RECORD_LARGEST_WINDOW);
+    mr_mutex_lock(&shared.lock);
+    if (shared.phase == FORKED)
+        begin();
+    if (shared.phase == WRITING &&
+        check(mr_record_window_open(&shared.file, l->window_size, &l->window))) {
+        l->time = nanoseconds(CLOCK_MONOTONIC);
+        l->thread = 0;
+        put_pair(l, MR_RECORD_SECTION, (uint32_t)l->window_size, l->time - mode.began);
+        (void)check(mr_record_window_flush(&shared.file, &l->window));
+    }
+    mr_mutex_unlock(&shared.lock);
+}
+
+/* On a clock that moves in steps, records of two lanes could not be put in order. */
+static bool clock_is_exact(void)
+{
+    struct timespec step;
+    return clock_getres(CLOCK_MONOTONIC, &step) == 0 && step.tv_sec == 0 && step.tv_nsec == 1;
+}
+
+/* The file's calls are cancellation points, and set errno. */
+typedef struct caller_state {
+    int error;
     int cancellation;
-    (void)pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-    mr_spin_lock(&state.lock);
-    settle();
-    mr_spin_unlock(&state.lock);
-    (void)pthread_setcancelstate(cancellation, NULL);
+} caller_state;
+
+static caller_state shield(void)
+{
+    caller_state saved = {.error = errno};
+    (void)pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved.cancellation);
+    return saved;
 }
 
-/* A signal handler may call exit while its own thread holds the lock. */
+static void unshield(caller_state saved)
+{
+    (void)pthread_setcancelstate(saved.cancellation, NULL);
+    errno = saved.error;
+}
+
+static MR_NOINLINE void put_with_chores(lane *l, uint64_t now, uint64_t context,
+                                        const uint64_t *record)
+{
+    caller_state saved = shield();
+    if (!has_room(l))
+        next_window(l);
+    if (has_room(l))
+        put_event(l, now, own.thread, context, record);
+    flush(l);
+    if (l->turns > MOST_TURNS && !MR_LOAD(mode.apart) && clock_is_exact())
+        MR_STORE(mode.apart, true);
+    if (now >= l->chores_due || l->turns > MOST_TURNS) {
+        l->turns = 0;
+        l->chores_due = now + CHORE_NS;
+    }
+    unshield(saved);
+}
+
+static MR_NOINLINE struct own enrol(void)
+{
+    static uint32_t threads;
+    own.thread = (uint32_t)syscall(SYS_gettid);
+    own.lane = __atomic_fetch_add(&threads, 1, __ATOMIC_RELAXED) % LANES;
+    return own;
+}
+
+void mr_log_append(uint64_t context, const uint64_t *record)
+{
+    struct own me = own;
+    if (MR_UNLIKELY(me.thread == 0))
+        me = enrol();
+    lane *l = &lanes[MR_LOAD(mode.apart) ? me.lane : 0];
+    mr_spin_lock(&l->lock);
+    /* The threads may have parted while this one waited. */
+    uint64_t now = nanoseconds(MR_LOAD(mode.apart) ? CLOCK_MONOTONIC : CLOCK_MONOTONIC_COARSE);
+    /* A program often dies of a failed allocation, so that does not wait in a buffer. */
+    bool urgent = (uint8_t)record[0] == MR_RECORD_FAILURE || MR_LOAD(mode.exiting);
+    if (MR_LIKELY(has_room(l) && now < l->chores_due && l->turns <= MOST_TURNS && !urgent))
+        put_event(l, now, me.thread, context, record);
+    else
+        put_with_chores(l, now, context, record);
+    mr_spin_unlock(&l->lock);
+}
+
+/* ---- Contexts, exit and fork ---- */
+
+/* A signal handler may call exit while its own thread is in a lane, so that wait is bounded. */
+static bool flush_all(void)
+{
+    for (lane *l = lanes; l != lanes + LANES; l++) {
+        uint64_t deadline = mr_clock_ms() + EXIT_PATIENCE_MS;
+        for (unsigned tries = 0; !mr_spin_try(&l->lock); mr_backoff(&tries)) {
+            if (MR_LOAD(mode.exiting) && mr_clock_ms() > deadline)
+                return false;
+        }
+        flush(l);
+        mr_spin_unlock(&l->lock);
+    }
+    return true;
+}
+
+void mr_log_leave(void)
+{
+    caller_state saved = shield();
+    (void)flush_all();
+    mr_mutex_lock(&shared.lock);
+    if (--shared.open_contexts == 0)
+        state_ending(true, 0);
+    mr_mutex_unlock(&shared.lock);
+    unshield(saved);
+}
+
+/* Other destructors may still free after this one. */
 __attribute__((destructor)) static void at_exit(void)
 {
     if (!MR_LOAD(mr_log_on))
         return;
-    uint64_t deadline = mr_clock_ms() + EXIT_PATIENCE_MS;
-    for (unsigned tries = 0; !mr_spin_try(&state.lock); mr_backoff(&tries)) {
-        if (mr_clock_ms() > deadline)
-            return;
-    }
-    settle();
-    /* Other destructors may still free. A window for each such record would be slow. */
-    state.exiting = true;
-    state.file.mapped = false;
-    mr_spin_unlock(&state.lock);
+    MR_STORE(mode.exiting, true);
+    if (!flush_all())
+        return;
+    mr_mutex_lock(&shared.lock);
+    state_ending(true, 0);
+    mr_mutex_unlock(&shared.lock);
 }
 
 static void before_fork(void)
 {
-    mr_spin_lock(&state.lock);
+    for (lane *l = lanes; l != lanes + LANES; l++)
+        mr_spin_lock(&l->lock);
+    mr_mutex_lock(&shared.lock);
 }
 
 static void after_fork(void)
 {
-    mr_spin_unlock(&state.lock);
+    mr_mutex_unlock(&shared.lock);
+    for (lane *l = lanes; l != lanes + LANES; l++)
+        mr_spin_unlock(&l->lock);
 }
 
 static void in_child(void)
 {
-    if (state.phase == WRITING) {
-        mr_record_file_close(&state.file);
-        state.phase = FORKED;
+    for (lane *l = lanes; l != lanes + LANES; l++) {
+        mr_record_window_drop(&l->window);
+        l->window_size = 0;
     }
-    own_thread = 0;
+    if (shared.phase != UNUSED)
+        mr_record_file_close(&shared.file);
+    if (shared.phase == WRITING)
+        shared.phase = FORKED;
+    mode.apart = false;
+    own.thread = 0;
     after_fork();
-}
-
-/* A child may make its file after the program has changed its directory. */
-static void keep_pattern(const char *pattern)
-{
-    char folder[PATH_MAX];
-    char *to = state.pattern;
-    if (*pattern != '/' && getcwd(folder, sizeof folder - 1) != NULL) {
-        for (const char *at = folder; *at != '\0'; at++) {
-            if (*at == '%')
-                *to++ = '%';
-            *to++ = *at;
-        }
-        *to++ = '/';
-    }
-    (void)snprintf(to, sizeof state.pattern - (size_t)(to - state.pattern), "%s", pattern);
 }
 
 static void watch_forks(void)
@@ -274,15 +351,19 @@ uint64_t mr_log_join(void)
     if (pattern == NULL || *pattern == '\0')
         return 0;
     (void)pthread_once(&once, watch_forks);
-    int cancellation;
-    (void)pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-    mr_spin_lock(&state.lock);
-    if (state.phase == UNUSED) {
-        keep_pattern(pattern);
-        MR_STORE(mr_log_on, begin());
+    caller_state saved = shield();
+    mr_mutex_lock(&shared.lock);
+    if (shared.phase == UNUSED) {
+        /* A child may make its file after the program has changed its directory. */
+        mr_record_anchor(pattern, shared.pattern);
+        begin();
+        MR_STORE(mr_log_on, shared.phase == WRITING);
+    } else if (shared.open_contexts == 0) {
+        state_ending(false, 0);
     }
-    uint64_t number = ++state.contexts;
-    mr_spin_unlock(&state.lock);
-    (void)pthread_setcancelstate(cancellation, NULL);
+    shared.open_contexts++;
+    uint64_t number = ++shared.contexts;
+    mr_mutex_unlock(&shared.lock);
+    unshield(saved);
     return number;
 }

@@ -1,5 +1,5 @@
-/* The process's one log. Records enter it under one lock, so its order is one in which they
- * happened. Trouble with the file never fails a call: it ends the recording with one warning. */
+/* The process's one log. Its order is one in which the calls that made its records happened.
+ * Trouble with the file never fails a call: it ends the recording with one warning. */
 #ifndef MR_RECORD_LOG_H
 #define MR_RECORD_LOG_H
 
@@ -12,10 +12,12 @@ extern __attribute__((visibility("hidden"))) bool mr_log_on;
  * want it. Returns the context's number in the log, or 0 if it is not recorded. */
 uint64_t mr_log_join(void);
 
-/* `record` has its type and length set, and is at most half of MR_RECORD_ROOM long. */
-void mr_log_append(uint64_t context, const void *record);
+/* Ends a context that has a number. The file is complete whenever none is open. */
+void mr_log_leave(void);
 
-/* Makes the file complete as it stands. Later records continue it. */
-void mr_log_settle(void);
+#define MR_LOG_LONGEST 16
+
+/* `record` has its type and length set, and is at most MR_LOG_LONGEST words. */
+void mr_log_append(uint64_t context, const uint64_t *record);
 
 #endif

@@ -7,6 +7,18 @@
 #define WORDS_WITH_SIZE (sizeof(mr_record_block) / MR_RECORD_WORD)
 #define WORDS_WITHOUT_SIZE (offsetof(mr_record_block, size) / MR_RECORD_WORD)
 
+/* A byte of a block record's first word. The word is put together in a register, since loading it
+ * just after its bytes were stored would stall. */
+#define FIELD(name, value) ((uint64_t)(uint8_t)(value) << 8 * offsetof(mr_record_block, name))
+
+enum {
+    HEAD,
+    ADDRESS,
+    STREAM,
+    SIZE
+};
+
+static_assert(WORDS_WITHOUT_SIZE + MOOR_NAME_SIZE / MR_RECORD_WORD <= MR_LOG_LONGEST, "for names");
 static_assert(MR_MAX_DEVICES <= INT8_MAX, "a record has a byte for the device");
 
 /* A foreign range is nobody's allocation, so it does not count. */
@@ -19,33 +31,33 @@ static MR_NOINLINE uint8_t blocks_around(const mr_tracker *tracker, const moor_i
     return count;
 }
 
-MR_INLINE mr_record_block describe(mr_record_type type, moor_kind kind, int device,
-                                   const void *base, const moor_stream *stream)
+MR_INLINE void describe(uint64_t *record, mr_record_type type, size_t words, const void *base,
+                        const moor_stream *stream)
 {
-    mr_record_block record = {.type = (uint8_t)type,
-                              .words = WORDS_WITHOUT_SIZE,
-                              .kind = (uint8_t)kind,
-                              .device = (int8_t)device,
-                              .stream_device = (int8_t)device,
-                              .address = (uintptr_t)base};
+    uint64_t head = FIELD(type, type) | FIELD(words, words);
+    uint64_t native = 0;
     if (mr_is_stream_object(stream)) {
-        record.stream = (uintptr_t)stream->native;
-        record.stream_device = (int8_t)stream->device->index;
-    } else if (stream == MOOR_STREAM_IDLE || stream == MOOR_STREAM_UNKNOWN) {
-        record.role = stream == MOOR_STREAM_IDLE ? MR_RECORD_IDLE : MR_RECORD_UNKNOWN;
-    } else if (stream != NULL) {
-        record.stream = (uintptr_t)moor_stream_native(stream);
+        native = (uintptr_t)stream->native;
+        head |= FIELD(stream_device, stream->device->index);
+    } else {
+        head |= FIELD(stream_device, -1);
+        if (stream == MOOR_STREAM_IDLE || stream == MOOR_STREAM_UNKNOWN)
+            head |= FIELD(role, stream == MOOR_STREAM_IDLE ? MR_RECORD_IDLE : MR_RECORD_UNKNOWN);
+        else if (stream != NULL)
+            native = (uintptr_t)moor_stream_native(stream);
     }
-    return record;
+    record[HEAD] = head;
+    record[ADDRESS] = (uintptr_t)base;
+    record[STREAM] = native;
 }
 
-MR_INLINE mr_record_block describe_found(const mr_commons *commons, mr_record_type type,
-                                         const moor_info *info, const moor_stream *stream)
+static void put_found(const mr_commons *commons, mr_record_type type, const moor_info *info,
+                      const moor_stream *stream)
 {
-    mr_record_block record = describe(type, info->kind, info->device, info->base, stream);
-    if (MR_UNLIKELY(info->depth != 0))
-        record.depth = blocks_around(&commons->tracker, info);
-    return record;
+    uint64_t record[WORDS_WITHOUT_SIZE];
+    describe(record, type, WORDS_WITHOUT_SIZE, info->base, stream);
+    record[HEAD] |= FIELD(depth, blocks_around(&commons->tracker, info));
+    mr_log_append(commons->recorded_as, record);
 }
 
 /* False unless the context is recorded and a pool's block holds `pointer`. */
@@ -56,50 +68,59 @@ static bool find_block(const mr_commons *commons, const void *pointer, moor_info
            info->pool != NULL;
 }
 
+static MR_NOINLINE uint8_t depth_of(const mr_commons *commons, const void *base)
+{
+    moor_info info;
+    return find_block(commons, base, &info) ? blocks_around(&commons->tracker, &info) : 0;
+}
+
+/* Most programs nest no pool, and their events need no lookup. */
+MR_INLINE void put_block(const mr_commons *commons, uint64_t *record)
+{
+    if (MR_UNLIKELY(MR_LOAD(commons->tracker.depths) > 1))
+        record[HEAD] |= FIELD(depth, depth_of(commons, (const void *)record[ADDRESS]));
+    mr_log_append(commons->recorded_as, record);
+}
+
+MR_INLINE void put_request(const mr_commons *commons, mr_record_type type, moor_kind kind,
+                           int device, const void *base, size_t size, const moor_stream *stream)
+{
+    uint64_t record[WORDS_WITH_SIZE];
+    describe(record, type, WORDS_WITH_SIZE, base, stream);
+    record[HEAD] |= FIELD(kind, kind) | FIELD(device, device);
+    record[SIZE] = size;
+    put_block(commons, record);
+}
+
 moor_status mr_record_alloc(moor_status status, const moor_pool *pool, size_t size,
                             const moor_stream *stream, void *const *pointer)
 {
     const mr_heap *heap = pool->heap;
-    const mr_commons *commons = heap->commons;
     bool failed = status == MOOR_ERR_OUT_OF_MEMORY;
-    if (commons->recorded_as == 0 || size == 0 || (status != MOOR_OK && !failed))
-        return status;
-    mr_record_block record = describe(failed ? MR_RECORD_FAILURE : MR_RECORD_ALLOCATE, heap->kind,
-                                      mr_heap_device_index(heap), failed ? NULL : *pointer, stream);
-    moor_info info;
-    if (MR_UNLIKELY(MR_LOAD(commons->tracker.depths) > 1) && !failed &&
-        find_block(commons, *pointer, &info))
-        record.depth = blocks_around(&commons->tracker, &info);
-    record.words = WORDS_WITH_SIZE;
-    record.size = size;
-    mr_log_append(commons->recorded_as, &record);
+    if (heap->commons->recorded_as != 0 && size != 0 && (status == MOOR_OK || failed))
+        put_request(heap->commons, failed ? MR_RECORD_FAILURE : MR_RECORD_ALLOCATE, heap->kind,
+                    mr_heap_device_index(heap), failed ? NULL : *pointer, size, stream);
     return status;
 }
 
-bool mr_record_free(const mr_commons *commons, const void *pointer, const moor_stream *stream)
+void mr_record_free(const mr_commons *commons, const void *pointer, const moor_stream *stream)
 {
-    moor_info info;
-    info.struct_size = sizeof info;
-    /* This lookup is the fast one. It sets a message where it fails, but so will the free. */
-    if (commons->recorded_as == 0 || pointer == NULL ||
-        mr_tracker_lookup(&commons->tracker, (uintptr_t)pointer, 0, &info) != MOOR_OK ||
-        info.pool == NULL || info.offset != 0)
-        return false;
-    mr_record_block record = describe_found(commons, MR_RECORD_FREE, &info, stream);
-    mr_log_append(commons->recorded_as, &record);
-    return true;
+    uint64_t record[WORDS_WITHOUT_SIZE];
+    if (commons->recorded_as == 0 || pointer == NULL)
+        return;
+    describe(record, MR_RECORD_FREE, WORDS_WITHOUT_SIZE, pointer, stream);
+    put_block(commons, record);
 }
 
 static void put_name(const mr_commons *commons, const moor_info *info)
 {
-    uint8_t bytes[offsetof(mr_record_block, size) + MOOR_NAME_SIZE] = {0};
-    mr_record_block record = describe_found(commons, MR_RECORD_NAME, info, NULL);
+    uint64_t record[MR_LOG_LONGEST] = {0};
     size_t length = strnlen(info->label.name, MOOR_NAME_SIZE);
-    record.stream = length;
-    record.words += (length + MR_RECORD_WORD - 1) / MR_RECORD_WORD;
-    memcpy(bytes, &record, offsetof(mr_record_block, size));
-    memcpy(bytes + offsetof(mr_record_block, size), info->label.name, length);
-    mr_log_append(commons->recorded_as, bytes);
+    size_t words = WORDS_WITHOUT_SIZE + mr_align_up(length, MR_RECORD_WORD) / MR_RECORD_WORD;
+    describe(record, MR_RECORD_NAME, words, info->base, NULL);
+    record[STREAM] = length;
+    memcpy(&record[SIZE], info->label.name, length);
+    put_block(commons, record);
 }
 
 void mr_record_revive(const mr_commons *commons, const void *pointer)
@@ -107,10 +128,7 @@ void mr_record_revive(const mr_commons *commons, const void *pointer)
     moor_info info;
     if (!find_block(commons, pointer, &info) || info.offset != 0)
         return;
-    mr_record_block record = describe_found(commons, MR_RECORD_ALLOCATE, &info, NULL);
-    record.words = WORDS_WITH_SIZE;
-    record.size = info.size;
-    mr_log_append(commons->recorded_as, &record);
+    put_request(commons, MR_RECORD_ALLOCATE, info.kind, info.device, pointer, info.size, NULL);
     if (info.label.name[0] != '\0')
         put_name(commons, &info);
 }
@@ -118,10 +136,8 @@ void mr_record_revive(const mr_commons *commons, const void *pointer)
 void mr_record_use(const mr_commons *commons, const void *pointer, const moor_stream *stream)
 {
     moor_info info;
-    if (!find_block(commons, pointer, &info))
-        return;
-    mr_record_block record = describe_found(commons, MR_RECORD_USE, &info, stream);
-    mr_log_append(commons->recorded_as, &record);
+    if (find_block(commons, pointer, &info))
+        put_found(commons, MR_RECORD_USE, &info, stream);
 }
 
 void mr_record_name(const mr_commons *commons, const void *pointer)
@@ -149,10 +165,8 @@ static bool belongs(const mr_heap *heap, const moor_pool *pool)
 static int drop_block(void *user, const moor_info *info)
 {
     const sweep *s = user;
-    if (info->pool != NULL && (s->heap == NULL || belongs(s->heap, info->pool))) {
-        mr_record_block record = describe_found(s->commons, MR_RECORD_DROP, info, MOOR_STREAM_IDLE);
-        mr_log_append(s->commons->recorded_as, &record);
-    }
+    if (info->pool != NULL && (s->heap == NULL || belongs(s->heap, info->pool)))
+        put_found(s->commons, MR_RECORD_DROP, info, MOOR_STREAM_IDLE);
     return 0;
 }
 
@@ -168,5 +182,5 @@ void mr_record_close(mr_commons *commons)
     if (commons->recorded_as == 0)
         return;
     (void)mr_tracker_walk(&commons->tracker, drop_block, &(sweep){commons, NULL});
-    mr_log_settle();
+    mr_log_leave();
 }

@@ -17,10 +17,10 @@ MR_INLINE bool mr_recording(void)
 moor_status mr_record_alloc(moor_status status, const moor_pool *pool, size_t size,
                             const moor_stream *stream, void *const *pointer);
 
-/* Before a free. False if `pointer` is no block's base, and then it records nothing. */
-bool mr_record_free(const mr_commons *commons, const void *pointer, const moor_stream *stream);
+/* Before a free, which may yet be refused. */
+void mr_record_free(const mr_commons *commons, const void *pointer, const moor_stream *stream);
 
-/* After a free that was recorded, but then refused: the block is recorded as allocated again. */
+/* After a free was refused: if there is such a block, it is recorded as allocated again. */
 void mr_record_revive(const mr_commons *commons, const void *pointer);
 
 /* After a use has been declared, or a name set, on the block that holds `pointer`. */

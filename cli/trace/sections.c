@@ -1,0 +1,287 @@
+/* Sections lie in the order of their times, and no record is earlier than its section. So all that
+ * is due before the next section can be given out before that is read, and a pipe will do. */
+#include "trace/sections.h"
+
+#include "trace/bytes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define DAMAGED "the file is damaged"
+
+typedef struct section {
+    unsigned char *bytes;
+    size_t size; /* as much as the file has of it */
+    size_t at;
+    uint64_t offset;
+    trace_logged next; /* its record is NULL when the section is spent */
+} section;
+
+struct trace_sections {
+    trace_bytes *bytes;
+    trace_report *report;
+    mr_record_header header;
+    mr_record_section coming; /* of type MR_RECORD_NOTHING when there is no more */
+    bool cut;
+    section *given; /* whose record was given last */
+    size_t count;
+    section open[MR_RECORD_MOST_FILLING]; /* in the file's order */
+};
+
+static size_t least_size(uint8_t type)
+{
+    static const size_t sizes[] = {[MR_RECORD_SECTION] = sizeof(mr_record_section),
+                                   [MR_RECORD_TIME] = sizeof(mr_record_time),
+                                   [MR_RECORD_CALLER] = sizeof(mr_record_caller),
+                                   [MR_RECORD_ALLOCATE] = sizeof(mr_record_block),
+                                   [MR_RECORD_FREE] = offsetof(mr_record_block, size),
+                                   [MR_RECORD_USE] = offsetof(mr_record_block, size),
+                                   [MR_RECORD_NAME] = offsetof(mr_record_block, size),
+                                   [MR_RECORD_DROP] = offsetof(mr_record_block, size),
+                                   [MR_RECORD_FAILURE] = sizeof(mr_record_block)};
+    return type < sizeof sizes / sizeof sizes[0] ? sizes[type] : MR_RECORD_WORD;
+}
+
+static bool is_zero(const unsigned char *bytes, size_t size)
+{
+    return size == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0);
+}
+
+/* A process that dies can leave the body of one record in the unwritten room, but nothing more. */
+static void check_rest(trace_sections *all, const section *s)
+{
+    size_t body = all->header.ending.length != 0 ? 0 : UINT8_MAX * MR_RECORD_WORD;
+    if (s->size - s->at > body && !is_zero(s->bytes + s->at + body, s->size - s->at - body))
+        trace_warn(all->report, TRACE_WARN_GAP,
+                   "left out what follows a gap; " DAMAGED ", or was still being written");
+}
+
+static void note(trace_sections *all, section *s, const void *record, uint8_t type)
+{
+    if (type == MR_RECORD_TIME) {
+        const mr_record_time *time = record;
+        if (time->elapsed < s->next.time)
+            trace_set_error(all->report, "time runs backwards; " DAMAGED);
+        s->next.time = time->elapsed;
+    } else if (type == MR_RECORD_CALLER) {
+        const mr_record_caller *caller = record;
+        s->next.context = caller->context;
+        s->next.thread = caller->thread;
+    } else if (type == MR_RECORD_SECTION) {
+        trace_set_error(all->report, "a section begins inside another; " DAMAGED);
+    } else if (type <= MR_RECORD_FAILURE) {
+        s->next.record = record;
+    } else if (type >= MR_RECORD_FIRST_ESSENTIAL) {
+        trace_set_error(all->report,
+                        "record type %u is unknown; " DAMAGED ", or needs a newer Moorage", type);
+    }
+}
+
+static void advance(trace_sections *all, section *s)
+{
+    s->next.record = NULL;
+    while (s->next.record == NULL && s->at < s->size && !all->report->failed) {
+        const unsigned char *record = s->bytes + s->at;
+        size_t size = (size_t)record[1] * MR_RECORD_WORD;
+        all->report->line = s->offset + s->at;
+        if (record[0] == MR_RECORD_NOTHING) {
+            check_rest(all, s);
+            return;
+        }
+        if (size > s->size - s->at && all->cut)
+            return;
+        if (size < least_size(record[0]) || size > s->size - s->at) {
+            trace_set_error(all->report, "a record has a wrong length; " DAMAGED);
+            return;
+        }
+        note(all, s, record, record[0]);
+        s->at += size;
+    }
+}
+
+/* Reads on to the end, where a gzip file has its checksum. */
+static void read_tail(trace_sections *all)
+{
+    bool zero = true;
+    for (const unsigned char *byte; (byte = trace_bytes_take(all->bytes, 1)) != NULL;)
+        zero &= *byte == 0;
+    if (!zero)
+        trace_warn(all->report, TRACE_WARN_GAP,
+                   "left out what follows a gap; " DAMAGED ", or is cut short");
+}
+
+static void read_coming(trace_sections *all)
+{
+    mr_record_section *coming = &all->coming;
+    uint64_t earlier = coming->elapsed;
+    all->report->line = all->bytes->taken;
+    const unsigned char *bytes = all->cut ? NULL : trace_bytes_take(all->bytes, sizeof *coming);
+    *coming = (mr_record_section){0};
+    if (bytes == NULL) {
+        all->cut |= all->bytes->start != all->bytes->end;
+        return;
+    }
+    if (memcmp(bytes, MR_RECORD_MAGIC, MR_RECORD_WORD) == 0) {
+        trace_set_error(all->report, "a second recording begins; give each file on its own");
+        return;
+    }
+    memcpy(coming, bytes, sizeof *coming);
+    size_t own = (size_t)coming->words * MR_RECORD_WORD;
+    if (coming->type == MR_RECORD_NOTHING)
+        read_tail(all);
+    else if (coming->type != MR_RECORD_SECTION || own < sizeof *coming || coming->size < own ||
+             coming->size % MR_RECORD_WORD != 0 || coming->size > MR_RECORD_LARGEST_SECTION ||
+             coming->elapsed < earlier)
+        trace_set_error(all->report, "no proper section begins here; " DAMAGED);
+}
+
+static void read_body(trace_sections *all, section *s, size_t size)
+{
+    while (s->size < size && !all->cut) {
+        size_t piece = size - s->size < TRACE_MAX_TAKE ? size - s->size : TRACE_MAX_TAKE;
+        const unsigned char *bytes = trace_bytes_take(all->bytes, piece);
+        if (bytes == NULL) {
+            all->cut = true;
+            piece = (all->bytes->end - all->bytes->start) / MR_RECORD_WORD * MR_RECORD_WORD;
+            bytes = all->bytes->buffer + all->bytes->start;
+        }
+        memcpy(s->bytes + s->size, bytes, piece);
+        s->size += piece;
+    }
+}
+
+static void close_if_spent(trace_sections *all, section *s)
+{
+    if (s->next.record != NULL)
+        return;
+    free(s->bytes);
+    all->count--;
+    memmove(s, s + 1, (size_t)(all->open + all->count - s) * sizeof *s);
+}
+
+static void open_coming(trace_sections *all)
+{
+    const mr_record_section *coming = &all->coming;
+    if (all->count == MR_RECORD_MOST_FILLING) {
+        trace_set_error(all->report, "more than the limit of %d sections overlap in time",
+                        MR_RECORD_MOST_FILLING);
+        return;
+    }
+    /* A short record at the end is still looked at as a whole struct. */
+    unsigned char *bytes = malloc(coming->size + sizeof(mr_record_block));
+    if (bytes == NULL) {
+        trace_set_error(all->report, "out of memory");
+        return;
+    }
+    section *s = &all->open[all->count++];
+    *s = (section){.bytes = bytes,
+                   .at = (size_t)coming->words * MR_RECORD_WORD - sizeof *coming,
+                   .offset = all->bytes->taken,
+                   .next = {.time = coming->elapsed, .context = 1}};
+    read_body(all, s, coming->size - sizeof *coming);
+    advance(all, s);
+    close_if_spent(all, s);
+    read_coming(all);
+}
+
+static void judge_ending(trace_sections *all)
+{
+    const mr_record_ending *ending = &all->header.ending;
+    trace_report *report = all->report;
+    report->line = 0;
+    if (all->cut || all->bytes->taken < ending->length)
+        trace_warn(report, TRACE_WARN_LAST_LINE, "the file is cut short");
+    else if (ending->error != 0)
+        trace_warn(report, TRACE_WARN_LAST_LINE, "the recording stopped before the program did: %s",
+                   strerror((int)ending->error));
+    else if (ending->length == 0)
+        trace_warn(report, TRACE_WARN_LAST_LINE,
+                   "the recording has no end: the process was killed, is still running, or left "
+                   "without exit() or moor_close");
+}
+
+static section *earliest(trace_sections *all)
+{
+    section *first = NULL;
+    for (section *s = all->open; s != all->open + all->count; s++) {
+        if (first == NULL || s->next.time < first->next.time)
+            first = s;
+    }
+    return first;
+}
+
+bool trace_sections_next(trace_sections *all, trace_logged *logged)
+{
+    if (all->given != NULL) {
+        advance(all, all->given);
+        close_if_spent(all, all->given);
+        all->given = NULL;
+    }
+    while (!all->report->failed) {
+        section *first = earliest(all);
+        bool more = all->coming.type != MR_RECORD_NOTHING;
+        if (first != NULL && (!more || first->next.time <= all->coming.elapsed)) {
+            *logged = first->next;
+            all->given = first;
+            all->report->line =
+                first->offset + (uint64_t)((const unsigned char *)logged->record - first->bytes);
+            return true;
+        }
+        if (!more) {
+            judge_ending(all);
+            break;
+        }
+        open_coming(all);
+    }
+    return false;
+}
+
+static bool read_header(trace_sections *all)
+{
+    mr_record_header *header = &all->header;
+    size_t fixed = offsetof(mr_record_header, began);
+    const unsigned char *bytes = trace_bytes_take(all->bytes, fixed);
+    if (bytes == NULL)
+        return trace_refuse(all->report, "the recording's header is cut short");
+    memcpy(header, bytes, fixed);
+    size_t size = (size_t)header->words * MR_RECORD_WORD;
+    if (header->version > MR_RECORD_VERSION)
+        return trace_refuse(all->report,
+                            "it is a recording of version %u, which needs a newer Moorage",
+                            header->version);
+    if (header->version == 0 || size < sizeof *header || size > TRACE_MAX_TAKE)
+        return trace_refuse(all->report, "the recording's header is damaged");
+    bytes = trace_bytes_take(all->bytes, size - fixed);
+    if (bytes == NULL)
+        return trace_refuse(all->report, "the recording's header is cut short");
+    memcpy((char *)header + fixed, bytes, sizeof *header - fixed);
+    return true;
+}
+
+trace_sections *trace_sections_open(trace_input *input, trace_report *report)
+{
+    trace_sections *all = calloc(1, sizeof *all);
+    if (all == NULL) {
+        trace_set_error(report, "out of memory");
+        return NULL;
+    }
+    all->report = report;
+    all->bytes = trace_bytes_open(input, report);
+    report->unit = "offset";
+    if (all->bytes == NULL || !read_header(all)) {
+        trace_sections_close(all);
+        return NULL;
+    }
+    read_coming(all);
+    return all;
+}
+
+void trace_sections_close(trace_sections *all)
+{
+    if (all == NULL)
+        return;
+    for (size_t i = 0; i < all->count; i++)
+        free(all->open[i].bytes);
+    free(all->bytes);
+    free(all);
+}
