@@ -18,3 +18,4 @@ set_target_properties(moorage_cli PROPERTIES
   OUTPUT_NAME moorage RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 add_subdirectory(report)
+add_subdirectory(doctor)

@@ -22,6 +22,7 @@ int cli_next_option(int argc, char **argv, const char *letters, const struct opt
 bool cli_load_trace(const char *path, bool lean, trace *out);
 
 /* argv[0] is the command's own name. */
+cli_exit cli_doctor(int argc, char **argv);
 cli_exit cli_replay(int argc, char **argv);
 cli_exit cli_run(int argc, char **argv);
 cli_exit cli_report(int argc, char **argv);

@@ -7,6 +7,8 @@ set_target_properties(moorage_shared PROPERTIES EXPORT_NAME moorage)
 set_target_properties(moorage_static PROPERTIES EXPORT_NAME static)
 install(TARGETS moorage_shared moorage_static EXPORT moorage-targets)
 install(TARGETS moorage_cli)
+configure_file(cli/moorage.1.in moorage.1 @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/moorage.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(DIRECTORY include/moorage TYPE INCLUDE)
 
 install(EXPORT moorage-targets NAMESPACE moorage:: DESTINATION ${package_folder})

@@ -166,7 +166,7 @@ static moor_status count_place(player *p, moor_pool **pools, moor_pool *pool,
 
 static moor_status count_places(player *p)
 {
-    moor_pool *pools[TRACE_MAX_PLACES];
+    moor_pool *pools[TRACE_MAX_PLACES] = {0};
     for (size_t i = 0; i < p->trace_count; i++) {
         for (uint32_t place = 0; place < p->traces[i].place_count; place++)
             MR_TRY(count_place(p, pools, p->layouts[i].pools[place], &p->traces[i].places[place]));

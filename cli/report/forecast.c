@@ -30,9 +30,8 @@ static moor_status replay_into(const trace *source, uint8_t place, forecast *mad
     replay_target target;
     replay_result result;
     mr_sim_verdict verdict;
-    /* They are meant for the traced program, and the recording may be the very input. */
+    /* It is meant for the traced program. */
     (void)unsetenv("MOORAGE_LIMIT");
-    (void)unsetenv("MOORAGE_TRACE");
     MR_TRY(replay_target_open(&settings, source->stream_count, &target));
     moor_status status = replay_watched(&target, source, 1, &watcher, &result);
     if (status != MOOR_OK)

@@ -86,7 +86,7 @@ static void apply(sweep *s, size_t index)
     s->owners[event->slot] = (uint32_t)allocation;
     past->blocks[past->block_count++] = (history_block){
         .size = event->size,
-        .address = past->model_addresses ? s->ahead->addresses[allocation] : facts->address,
+        .address = s->ahead->addresses != NULL ? s->ahead->addresses[allocation] : facts->address,
         .birth = s->now.moment,
         .name = facts->name,
         .stack = facts->stack,

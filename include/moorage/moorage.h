@@ -1,6 +1,6 @@
 /* Moorage: stream-ordered accelerator memory. This header has the everyday calls; see also
- * stream.h (streams and graph capture), pool.h (your own pools), host.h (pinned memory), copy.h
- * and tracker.h (the pointer index).
+ * stream.h (streams and graph capture), pool.h (your own pools), host.h (pinned memory), copy.h,
+ * tracker.h (the pointer index) and metrics.h (statistics as text).
  *
  * Rules for every call, unless it says otherwise:
  * - Any thread may make it at any time. It leaves the thread's current device unchanged.

@@ -10,7 +10,13 @@ add_dependencies(test_command moorage_cli cuda_stand_in)
 target_compile_definitions(test_command PRIVATE
   COMMAND_PATH="$<TARGET_FILE:moorage_cli>" STAND_IN_FOLDER="$<TARGET_FILE_DIR:cuda_stand_in>")
 
-# The report has one thread.
+moorage_test(test_doctor moorage_doctor test_rig)
+moorage_test_on_stand_in(test_doctor)
+
+# These commands have one thread.
 if(NOT MOORAGE_SANITIZE STREQUAL "thread")
+  add_executable(hungry hungry.c)
+  target_link_libraries(hungry PRIVATE moorage)
+  moorage_reader_test(test_habits)
   moorage_reader_test(test_report_page)
 endif()

@@ -1,5 +1,6 @@
 """The pages of `moorage report`, used in a real browser that has no network."""
 
+import base64
 import json
 import os
 import pickle
@@ -264,6 +265,37 @@ class Report(unittest.TestCase):
         self.assertIn(f"At event {chosen + 1:,}", self.text("#moment"))
         self.page.click("#zoom-all")
         self.assertEqual(self.text("#view"), "Events 0 to 30,154.")
+        self.point("#timeline", 0.5, 0.5)
+        by_event = self.text("#tip")
+        self.page.select_option("#axis", "time")
+        self.point("#timeline", 0.5, 0.6)
+        self.assertRegex(self.text("#tip"), r"^Event [\d,]+, at [\d.]+ s Live: ")
+        self.assertNotEqual(self.text("#tip"), by_event)
+
+    def test_text_that_does_not_fit_goes_from_the_smallest_holders(self) -> None:
+        source = random.Random(1)
+        entries = [entry("segment_alloc", 0, 200 * MIB), entry("alloc", 0, 100 * MIB, "weights")]
+        for i in range(60_000):
+            noise = base64.b85encode(source.randbytes(140)).decode().replace("N", "n")
+            entries.append(entry("alloc", 100 * MIB + i * 512, 512, noise))
+        self.open(snapshot(entries))
+        self.assertIn("names and stacks of the smallest holders are left out", self.text("#notes"))
+        self.assertRegex(self.text("#holders"), r"^100\.00 MiB 77% weights .* left out of this")
+
+    def test_a_recording_of_a_failure(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "recording"
+            hungry = MOORAGE.parent / "tests/cli/hungry"
+            subprocess.run([MOORAGE, "run", "--trace", path, "--", hungry], check=True)
+            self.open(path.read_bytes())
+        self.assertIn("request for 100.00 MiB failed with 200.00 MiB live", self.text("h1"))
+        self.assertRegex(self.text("#findings"), "needed 300.00 MiB.* from <b>cache</b>")
+
+    def test_a_trace_that_the_model_cannot_hold_is_still_shown(self) -> None:
+        self.open(rmm_log([("allocate", BASE, 1 << 60)]))
+        self.assertEqual(self.text("h1"), "Live memory peaks at 1.00 EiB")
+        self.assertIn("The replay on Moorage stopped", self.text("#notes"))
+        self.assertNotIn("Moorage", self.text("#bars"))
 
     def test_a_long_trace_keeps_its_peak_and_says_what_it_lacks(self) -> None:
         # More small blocks stay than a page holds. Two spikes each last for one event.

@@ -23,6 +23,8 @@ library=$(find "$prefix" -name libmoorage.so)
 libdir=$(dirname "$library")
 
 expect "the command" "$("$prefix/bin/moorage" --version)" "moorage $version"
+expect "the manual" "$(grep -o "Moorage $version" "$prefix/share/man/man1/moorage.1")" \
+    "Moorage $version"
 
 expect "exported symbols" \
     "$(nm -D --defined-only "$library" | awk '$2 != "A" { sub(/@.*/, ""); print $3 }' | sort)" \

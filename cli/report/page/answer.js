@@ -3,7 +3,11 @@
 function causeOfFailure(data, state, size) {
   const who = data.about.allocator;
   if (state.reserved === undefined) {
-    return ['The trace does not show what the allocator had reserved, only what was live.'];
+    return [
+      strong(`Any allocator would have needed ${bytes(state.live + size)}. `),
+      'If the device and any limit allow much more, the cause is fragmentation or another ',
+      'process. The trace does not show what was reserved, so it cannot tell which.',
+    ];
   }
   const unused = Math.max(state.reserved - state.live, 0);
   if (unused < size) {
