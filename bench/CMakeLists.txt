@@ -20,6 +20,7 @@ endfunction()
 add_bench(bench_describe host/describe.cpp LINK moorage_trace)
 add_bench(bench_footprint host/footprint.cpp LINK moorage)
 add_bench(bench_lookup host/lookup.cpp LINK moorage)
+add_bench(bench_recording host/recording.cpp LINK moorage)
 
 if(NOT MOORAGE_BENCH_CUDA)
   return()

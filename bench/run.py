@@ -16,7 +16,7 @@ from harness import allocators, build, machine, traces
 from harness.bench import Bench
 from harness.process import BenchError
 from harness.results import Results
-from harness.sections import busy, churn, footprint, lookup, replay, slack
+from harness.sections import busy, churn, footprint, lookup, recording, replay, scale, slack
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ SECTIONS = {
     "slack": Section(slack.run, needs_gpu=True, uses_traces=True, programs=("bench_slack",)),
     "busy": Section(busy.run, uses_traces=True, programs=(build.CLI,)),
     "lookup": Section(lookup.run, programs=("bench_lookup",)),
+    "recording": Section(recording.run, programs=("bench_recording",)),
+    "scale": Section(scale.run, uses_traces=True, programs=(build.CLI,)),
 }
 
 

@@ -5,7 +5,9 @@ import json
 import os
 import select
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 Answer = dict[str, Any]
@@ -62,6 +64,29 @@ def output_of(command: Sequence[object], accepted: Sequence[int] = (0,)) -> str:
         last_words = (done.stdout + done.stderr).strip().splitlines()[-1:]
         raise BenchError(": ".join([_ending(done.returncode), *last_words]))
     return done.stdout
+
+
+@dataclass(frozen=True)
+class Usage:
+    output: str
+    seconds: float  # of CPU time, with that of its children
+    peak_bytes: int
+
+
+def usage_of(command: Sequence[object]) -> Usage:
+    """Run a program to its end, however long that takes."""
+    with tempfile.TemporaryFile("w+") as output:
+        words = [str(word) for word in command]
+        try:
+            process = subprocess.Popen(words, stdout=output, env=_environment({}))
+        except OSError as failure:
+            raise BenchError(str(failure)) from None
+        _, status, used = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            raise BenchError(_ending(process.returncode))
+        output.seek(0)
+        return Usage(output.read(), used.ru_utime + used.ru_stime, used.ru_maxrss * 1024)
 
 
 def answer_of(command: Sequence[object], accepted: Sequence[int] = (0,)) -> Answer:
