@@ -9,7 +9,7 @@ MAKEFLAGS += --no-print-directory
 build = cmake -S . -B $(1) --log-level=NOTICE $(2) $(CMAKE_FLAGS) && cmake --build $(1) -j $(JOBS)
 check = ctest --test-dir $(1) -j $(2) --output-on-failure --no-tests=error
 
-.PHONY: all demo test test-gpu sanitize bench lint install clean
+.PHONY: all demo test test-gpu sanitize fuzz bench lint install clean
 .NOTPARALLEL:
 
 all:
@@ -43,6 +43,11 @@ sanitize:
 	$(call build,$(BUILD)-tsan,-DMOORAGE_TESTS=ON -DMOORAGE_SANITIZE=thread)
 	$(call check,$(BUILD)-tsan,$(JOBS))
 
+# FUZZ_SECONDS=300 runs each reader that long, in place of the short run.
+fuzz:
+	@tools/setup.sh build test fuzz
+	tools/fuzz.sh $(BUILD)-fuzz $(JOBS) $(FUZZ_SECONDS)
+
 bench:
 	@tools/setup.sh build c++ python
 	python3 bench/run.py $(BENCH_FLAGS)
@@ -55,4 +60,4 @@ install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"
 
 clean:
-	rm -rf $(addprefix $(or $(BUILD),build),/ -gpu -asan -tsan -lint -bench)
+	rm -rf $(addprefix $(or $(BUILD),build),/ -gpu -asan -tsan -fuzz -lint -bench)

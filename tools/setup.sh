@@ -23,6 +23,11 @@ links() {
     return "$status"
 }
 
+has_libfuzzer() {
+    echo 'int LLVMFuzzerTestOneInput(void) { return 0; }' |
+        clang -fsanitize=fuzzer,address -x c - -o /dev/null
+}
+
 find_missing() {
     case $1 in
     build)
@@ -43,6 +48,10 @@ find_missing() {
         need fonts-dejavu-core test -d /usr/share/fonts/truetype
         need mandoc command -v mandoc
         ;;
+    fuzz)
+        need clang command -v clang
+        need libclang-rt-dev has_libfuzzer
+        ;;
     lint)
         find_missing python
         need git command -v git
@@ -51,7 +60,7 @@ find_missing() {
         need shellcheck command -v shellcheck
         ;;
     *)
-        echo "usage: tools/setup.sh {build|test|c++|python|readers|lint}..." >&2
+        echo "usage: tools/setup.sh {build|test|c++|python|readers|fuzz|lint}..." >&2
         exit 2
         ;;
     esac

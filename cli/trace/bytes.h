@@ -5,7 +5,7 @@
 #include "trace/input.h"
 
 /* The most that can be taken at once. */
-#define TRACE_MAX_TAKE ((size_t)1 << 16)
+#define TRACE_MAX_TAKE TRACE_CHUNK
 
 typedef struct trace_bytes {
     trace_input *input;

@@ -21,7 +21,7 @@ struct trace_input {
     z_stream stream; /* next_in and avail_in describe `raw` for plain files too */
     size_t peeked;   /* bytes of `head` that the next read returns */
     unsigned char head[TRACE_PEEK_SIZE];
-    unsigned char raw[1 << 16];
+    unsigned char raw[TRACE_CHUNK];
 };
 
 /* Whether any raw bytes are at hand. */

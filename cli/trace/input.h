@@ -7,6 +7,16 @@
 /* Bounds the time that a small gzip file can ask for. */
 #define TRACE_MAX_UNPACKED_GIB 64
 
+/* How much each stage reads at a time. A fuzzer's inputs are short, yet must cross these bounds and
+ * reach the limit on lines. */
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+#define TRACE_CHUNK ((size_t)1 << 10)
+#define TRACE_MAX_LINE ((size_t)1 << 11)
+#else
+#define TRACE_CHUNK ((size_t)1 << 16)
+#define TRACE_MAX_LINE ((size_t)1 << 20)
+#endif
+
 typedef struct trace_input trace_input;
 
 /* "-" is standard input. Returns NULL after a refusal. */

@@ -32,6 +32,10 @@ typedef struct moment {
 typedef struct schedule {
     trace_array buffers;
     trace_array moments;
+    uint64_t rows;
+    uint64_t sum_of_sizes;
+    uint64_t sum_of_lowers;
+    uint64_t sum_of_uppers;
 } schedule;
 
 static bool is_event(const trace_row *row)
@@ -88,6 +92,28 @@ static void keep(schedule *all, const buffer *read, int64_t lower, int64_t upper
     ends[1] = (moment){upper, number, false};
 }
 
+/* A spreadsheet's row of totals reads as a fine buffer, and is known only by its numbers. A row
+ * with a number in its name may be a buffer all the same. */
+static bool leave_out_total(const trace_cells *cells, uint64_t size, int64_t lower, int64_t upper,
+                            trace_report *report)
+{
+    schedule *all = cells->state;
+    uint64_t stated_upper = (uint64_t)upper - (cells->text[UPPER] == NULL);
+    bool sums = all->rows >= 2 && size == all->sum_of_sizes &&
+                (uint64_t)lower == all->sum_of_lowers && stated_upper == all->sum_of_uppers;
+    bool numbered = has(cells, ID) && strpbrk(cells->text[ID], "0123456789") != NULL;
+    if (sums)
+        trace_warn(report, TRACE_WARN_TOTALS, "the row holds the totals of those above; it is %s",
+                   numbered ? "read as a buffer all the same" : "left out");
+    if (sums && !numbered)
+        return true;
+    all->rows++;
+    all->sum_of_sizes += size;
+    all->sum_of_lowers += (uint64_t)lower;
+    all->sum_of_uppers += stated_upper;
+    return false;
+}
+
 static trace_fault read_row(const trace_cells *cells, trace_builder *builder)
 {
     trace_report *report = builder->report;
@@ -101,7 +127,7 @@ static trace_fault read_row(const trace_cells *cells, trace_builder *builder)
     if (fault.why == NULL && has(cells, OFFSET))
         fault = (trace_fault){
             OFFSET, trace_parse_whole(cells->text[OFFSET], cells->separator, &read.offset)};
-    if (fault.why != NULL)
+    if (fault.why != NULL || leave_out_total(cells, read.size, lower, upper, report))
         return fault;
 
     if (cells->maybe_cut >= LOWER && cells->maybe_cut <= SIZE)

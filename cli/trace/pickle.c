@@ -3,6 +3,7 @@
 
 #include "trace/bytes.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,6 +12,8 @@
 /* Python puts 1,000 items in a list at a time, but PyTorch's own writer all of them. */
 #define MAX_STACK 50000000
 #define UNSET UINT32_MAX
+
+static_assert(PICKLE_KEPT_TEXT <= TRACE_MAX_TAKE, "a text is taken in one piece");
 
 /* The names are those of Python's pickletools. */
 enum {

@@ -15,6 +15,7 @@ typedef enum trace_warning {
     TRACE_WARN_NOT_MODELLED,
     TRACE_WARN_NO_HISTORY,
     TRACE_WARN_GAP,
+    TRACE_WARN_TOTALS,
     TRACE_WARNING_KINDS
 } trace_warning;
 

@@ -194,7 +194,8 @@ static void read_row(table *t)
 static void read_line(table *t, trace_line line)
 {
     size_t number = t->report->line;
-    bool comment = line.text[0] == '#';
+    /* A log pasted from a web page brings its fence along. */
+    bool comment = line.text[0] == '#' || strcmp(line.text, "```") == 0;
     trace_split split = trace_row_split(&t->row, line, comment ? NULL : t->text);
     if (comment) {
         /* An event may be commented out, or start with a spreadsheet's error such as #N/A. */

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CHUNK ((size_t)1 << 16)
-
 typedef enum encoding {
     UNDECIDED,
     BYTES,
@@ -20,8 +18,8 @@ struct trace_text {
     bool after_cr;
     size_t start; /* buffer[start, end) is unread, and buffer[end] is NUL */
     size_t end;
-    unsigned char chunk[CHUNK];
-    char buffer[TRACE_MAX_LINE + 2 * CHUNK];
+    unsigned char chunk[TRACE_CHUNK];
+    char buffer[TRACE_MAX_LINE + 2 * TRACE_CHUNK];
 };
 
 trace_text *trace_text_open(trace_input *input, trace_report *report)
@@ -83,8 +81,8 @@ static void refill(trace_text *text)
     text->end -= text->start;
     memmove(text->buffer, text->buffer + text->start, text->end);
     text->start = 0;
-    size_t size = trace_input_read(text->input, text->chunk, CHUNK);
-    text->drained = size < CHUNK;
+    size_t size = trace_input_read(text->input, text->chunk, TRACE_CHUNK);
+    text->drained = size < TRACE_CHUNK;
     if (text->encoding == UNDECIDED)
         text->encoding = detect(text->chunk, size);
     if (text->encoding == BYTES)

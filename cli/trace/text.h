@@ -4,8 +4,6 @@
 
 #include "trace/input.h"
 
-#define TRACE_MAX_LINE ((size_t)1 << 20)
-
 typedef struct trace_line {
     const char *text; /* NUL-terminated, without the line end; valid until the next line is read */
     size_t length;

@@ -1,7 +1,15 @@
 add_compile_definitions(SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 find_package(ZLIB REQUIRED)
 
-moorage_test(test_trace moorage_trace ZLIB::ZLIB)
+add_library(trace_promises STATIC promises.c)
+target_include_directories(trace_promises PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(trace_promises PUBLIC moorage_trace)
+
+moorage_test(test_trace trace_promises ZLIB::ZLIB)
+moorage_test(test_tables trace_promises)
+moorage_test(test_snapshot trace_promises)
+moorage_test(test_sections trace_promises)
+moorage_test(test_recording trace_promises moorage_replay)
 moorage_test(test_meter moorage_replay)
 moorage_test(test_verdict moorage_replay)
 

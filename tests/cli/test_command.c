@@ -217,6 +217,61 @@ static void failed_allocations_are_counted_and_exit_with_1(void **state)
     }
 }
 
+#define SAMPLE(name) QUOTED(SOURCE_FOLDER "/tests/cli/samples/" name)
+#define SNAPSHOT QUOTED(SOURCE_FOLDER "/traces/mlp_snapshot.pickle")
+
+static void every_format_replays_gzipped_from_a_pipe(void **state)
+{
+    (void)state;
+#define PIPED(path) "gzip -c " path "|" MOORAGE "replay - --busy --json"
+    run(PIPED(SNAPSHOT), 0);
+    expect_success(123, 105054376);
+    run(PIPED(SAMPLE("two_devices.pickle")), 0);
+    expect_success(6, 5400);
+    run(PIPED(SAMPLE("version1.trace")), 0);
+    expect_success(9, 3000500);
+    run(PIPED(SAMPLE("minimalloc.csv")), 0);
+    expect_success(8, 1051076);
+    run(PIPED(SAMPLE("early_rmm.csv")), 0);
+    expect_success(6, 1051576);
+}
+
+static void a_trace_needs_as_many_devices_as_it_uses(void **state)
+{
+    (void)state;
+    run(MOORAGE "replay --backend sim " SAMPLE("version1.trace"), 0);
+    assert_contains(out, "  device 1 ");
+    assert_contains(out, "  pinned, device 0 ");
+    run(STAND_IN MOORAGE "replay --backend cuda --json " SAMPLE("version1.trace"), 0);
+    expect_success(9, 3000500);
+    run(MOORAGE "replay --backend host " SAMPLE("version1.trace"), 2);
+    assert_contains(err, "uses 2 devices");
+    run_on("Event Type,Device ID,Address,Stream,Size (bytes)\nAlloc,7,0x10,0x70,5\n",
+           MOORAGE "replay - --backend host --json", 0);
+    expect_success(1, 5);
+}
+
+static void run_becomes_the_command_with_the_trace_set(void **state)
+{
+    (void)state;
+    run("cd /tmp && " MOORAGE "run --trace a-%p sh -c 'echo $MOORAGE_TRACE; exit 7' --help", 7);
+    assert_string_equal(out, "/tmp/a-%p\n");
+    run(MOORAGE "run -- no-such-program", 127);
+    assert_contains(err, "cannot run no-such-program");
+    run(MOORAGE "run --trace /absent/folder/a -- true", 2);
+    assert_contains(err, "No such file");
+    run(MOORAGE "run --trace /tmp -- true", 2);
+    run(MOORAGE "run", 2);
+}
+
+static void a_replay_does_not_record_over_its_trace(void **state)
+{
+    (void)state;
+    run_on(HEADER "1,t,allocate,0x10,1,0\n",
+           "MOORAGE_TRACE=/dev/stdin " MOORAGE "replay /dev/stdin --backend sim >&2; cat", 0);
+    assert_contains(out, HEADER);
+}
+
 static void output_that_cannot_be_written_is_a_failure(void **state)
 {
     (void)state;
@@ -246,6 +301,10 @@ int main(void)
         cmocka_unit_test(leftovers_are_freed_before_the_next_trace),
         cmocka_unit_test(the_model_is_larger_than_any_card),
         cmocka_unit_test(failed_allocations_are_counted_and_exit_with_1),
+        cmocka_unit_test(every_format_replays_gzipped_from_a_pipe),
+        cmocka_unit_test(a_trace_needs_as_many_devices_as_it_uses),
+        cmocka_unit_test(run_becomes_the_command_with_the_trace_set),
+        cmocka_unit_test(a_replay_does_not_record_over_its_trace),
         cmocka_unit_test(output_that_cannot_be_written_is_a_failure),
     };
     (void)unsetenv("MOORAGE_BACKEND");

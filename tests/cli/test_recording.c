@@ -1,0 +1,450 @@
+/* MOORAGE_TRACE, from the program to the loaded trace. A process has one recording, so each program
+ * runs in a child. Every test runs with the mapping, and again with the buffer. */
+#include "cli/loading.h"
+
+#include "base/util.h"
+#include "record/file.h"
+#include "replay/layout.h"
+#include "replay/passes.h"
+
+#include <moorage/pool.h>
+#include <moorage/stream.h>
+#include <moorage/tracker.h>
+
+#include <fcntl.h>
+#include <glob.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#define FILE_NAME "run.trace"
+
+/* cmocka's failures would unwind into the parent's test. */
+#define MUST(condition)                                                                            \
+    do {                                                                                           \
+        if (!(condition)) {                                                                        \
+            (void)fprintf(stderr, "not so: %s (%s)\n", #condition, moor_error_message());          \
+            _exit(3);                                                                              \
+        }                                                                                          \
+    } while (0)
+#define OK(call) MUST((call) == MOOR_OK)
+
+static char folder[] = "/tmp/moorage-test-XXXXXX";
+static char printed[1024];
+static pid_t last_child;
+static moor_context *ctx;
+static moor_pool *pool;
+
+static void open_sim(void)
+{
+    OK(moor_open(&(moor_options){sizeof(moor_options), .backend = "sim"}, &ctx));
+    OK(moor_pool_default(ctx, MOOR_DEVICE, 0, &pool));
+}
+
+static void *take_from(moor_pool *from, size_t size, moor_stream *stream)
+{
+    void *block = NULL;
+    OK(moor_alloc(from, size, stream, &block));
+    return block;
+}
+
+static void *take(size_t size)
+{
+    return take_from(pool, size, NULL);
+}
+
+static void churn(size_t pairs)
+{
+    for (size_t i = 0; i < pairs; i++)
+        OK(moor_free(ctx, take(1 + i % 1000), NULL));
+}
+
+static int wait_for(pid_t child)
+{
+    int status = -1;
+    return waitpid(child, &status, 0) == child ? status : -1;
+}
+
+/* The program starts with a context open. `ending` is the signal that it should die of, or 0. */
+static void record(const char *pattern, void (*program)(void), int ending)
+{
+    scratch errors = scratch_of("", 0);
+    assert_int_equal(fflush(NULL), 0);
+    last_child = fork();
+    if (last_child == 0) {
+        MUST(dup2(errors.fd, STDERR_FILENO) >= 0 && setenv("MOORAGE_TRACE", pattern, 1) == 0);
+        open_sim();
+        program();
+        exit(0);
+    }
+    int status = wait_for(last_child);
+    ssize_t size = pread(errors.fd, printed, sizeof printed - 1, 0);
+    printed[size > 0 ? size : 0] = '\0';
+    scratch_close(&errors);
+    if (status != ending)
+        fail_msg("the program ended with status %#x:\n%s", status, printed);
+}
+
+static void expect_one_warning(const char *cause)
+{
+    assert_contains(printed, "moorage: warning: cannot record to ");
+    assert_contains(printed, cause);
+    assert_string_equal(strchr(printed, '\n'), "\n");
+}
+
+/* Loads the last of them. */
+static size_t load_matching(const char *pattern)
+{
+    glob_t found;
+    size_t count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
+    if (count != 0)
+        load_path(found.gl_pathv[count - 1]);
+    globfree(&found);
+    return count;
+}
+
+static void *on_own_default_stream(void *block)
+{
+    OK(moor_use(ctx, block, MOOR_STREAM_PER_THREAD));
+    return NULL;
+}
+
+static void everything(void)
+{
+    moor_stream *near;
+    moor_stream *far;
+    moor_pool *second;
+    moor_pool *pinned;
+    pthread_t thread;
+    void *none;
+    OK(moor_stream_create(ctx, 0, &near));
+    OK(moor_stream_create(ctx, 1, &far));
+    OK(moor_pool_default(ctx, MOOR_DEVICE, 1, &second));
+    OK(moor_pool_default(ctx, MOOR_PINNED, 0, &pinned));
+    char *weights = take_from(pool, 3000000, near);
+    OK(moor_annotate(ctx, weights + 9, &(moor_label){.name = "layer.0.weight"}, MOOR_LABEL_NAME));
+    void *other = take_from(second, 200, far);
+    void *staging = take_from(pinned, 300, MOOR_STREAM_IDLE);
+    OK(moor_use(ctx, weights + 5, far));
+    (void)on_own_default_stream(weights);
+    MUST(pthread_create(&thread, NULL, on_own_default_stream, weights) == 0);
+    MUST(pthread_join(thread, NULL) == 0);
+    MUST(moor_alloc(pool, (size_t)1 << 40, NULL, &none) == MOOR_ERR_OUT_OF_MEMORY);
+    MUST(take(0) == NULL);
+    OK(moor_free(ctx, weights, moor_stream_raw(moor_stream_native(near))));
+    OK(moor_free(ctx, other, MOOR_STREAM_UNKNOWN));
+    OK(moor_free(ctx, staging, NULL));
+    OK(moor_alloc_with(pool, 3000000, MOOR_STREAM_IDLE, NULL, &other));
+    OK(moor_use(ctx, other, near));
+    OK(moor_free(ctx, other, MOOR_STREAM_IDLE));
+    (void)take(3000000);
+    OK(moor_close(ctx));
+}
+
+static void replay_loaded(size_t pools)
+{
+    replay_settings settings = {"sim", .busy = true, .devices = replay_devices_needed(&loaded)};
+    replay_target target;
+    replay_result result;
+    mr_sim_verdict verdict;
+    assert_ok(replay_target_open(&settings, loaded.stream_count, &target));
+    assert_ok(replay_passes(&target, &loaded, 1, &result));
+    assert_ok(replay_target_close(&target, &verdict));
+    assert_string_equal(verdict.first, "");
+    assert_string_equal(result.first_failure, "");
+    assert_int_equal(result.place_count, pools);
+    uint64_t reserved = 0;
+    for (size_t i = 0; i < pools; i++) {
+        assert_true(result.places[i].peak_reserved >= loaded.places[i].peak_live_bytes);
+        reserved += result.places[i].peak_reserved;
+    }
+    assert_int_equal(result.driver.peak_physical, reserved);
+}
+
+static void expect_everything(void)
+{
+    expect("+3000000/0@1 +200/1@2#1 +300/2@3#2 -3000000/0@1 -200/1@6#1 -300/2@0#2 "
+           "+3000000/2@3 -3000000/2@3 +3000000/2@0",
+           NULL);
+    assert_int_equal(loaded.origin, TRACE_FROM_MOORAGE);
+    assert_string_equal(name_of(0), "layer.0.weight");
+    assert_true(loaded.places[1].kind == TRACE_DEVICE && loaded.places[1].device == 1);
+    assert_true(loaded.places[2].kind == TRACE_PINNED && loaded.places[2].device == 0);
+    assert_int_equal(loaded.streams[2].device, 1);
+    assert_int_equal(loaded.streams[3].role, TRACE_STREAM_IDLE);
+    assert_int_equal(loaded.streams[6].role, TRACE_STREAM_UNKNOWN);
+    static const uint16_t uses[] = {2, 4, 5, 1};
+    assert_int_equal(loaded.use_count, MR_COUNT(uses));
+    for (size_t i = 0; i < MR_COUNT(uses); i++)
+        assert_int_equal(loaded.uses[i].stream, uses[i]);
+    assert_int_equal(loaded.failure_count, 1);
+    assert_int_equal(loaded.failures[0].size, (size_t)1 << 40);
+    replay_loaded(3);
+}
+
+static void every_sort_of_event_comes_back(void **state)
+{
+    (void)state;
+    record(FILE_NAME, everything, 0);
+    assert_string_equal(printed, "");
+    load_path(FILE_NAME);
+    expect_everything();
+}
+
+/* That program under release 0.1. Never record it anew. */
+static void a_file_of_version_1_still_opens(void **state)
+{
+    (void)state;
+    load_path(SAMPLE("version1.trace"));
+    expect_everything();
+}
+
+static void several_lives(void)
+{
+    moor_pool *own;
+    moor_pool *inner;
+    moor_context *first = ctx;
+    (void)take(1);
+    open_sim();
+    void *outer = take(4096);
+    moor_pool_options options = {sizeof options, .size = 4096, .base = outer};
+    OK(moor_pool_create(ctx, &options, &inner));
+    OK(moor_free(ctx, take_from(inner, 7, NULL), NULL));
+    (void)take_from(inner, 8, NULL);
+    OK(moor_pool_destroy(inner, MOOR_DESTROY_FORCE));
+    OK(moor_close(first));
+    OK(moor_pool_create(ctx, NULL, &own));
+    (void)take_from(own, 3, NULL);
+    OK(moor_pool_destroy(own, MOOR_DESTROY_FORCE));
+    (void)take(5);
+    OK(moor_close(ctx));
+}
+
+static void blocks_end_with_their_pool_if_the_program_goes_on(void **state)
+{
+    (void)state;
+    record(FILE_NAME, several_lives, 0);
+    load_path(FILE_NAME);
+    expect("+1/0@0 +4096/1@0 -1/0@1 +3/0@0 -3/0@1 +5/0@0", "lies inside another block");
+    assert_int_equal(loaded.blocks[0].address, loaded.blocks[1].address);
+}
+
+static void refused_free(void)
+{
+    moor_stream *gone;
+    OK(moor_stream_create(ctx, 0, &gone));
+    OK(moor_stream_detach(gone));
+    void *block = take(1);
+    MUST(moor_free(ctx, block, gone) != MOOR_OK);
+    OK(moor_free(ctx, block, NULL));
+}
+
+static void a_refused_free_leaves_its_block_live(void **state)
+{
+    (void)state;
+    record(FILE_NAME, refused_free, 0);
+    load_path(FILE_NAME);
+    expect("+1/0@0 -1/0@1 +1/0@0 -1/0@0", NULL);
+}
+
+enum {
+    THREADS = 4,
+    ROUNDS = 5000
+};
+
+/* Blocks pass from thread to thread, and all on one stream, so their addresses do too. Yielding
+ * makes the threads take turns on any number of cores. */
+static void *trade(void *counter)
+{
+    for (size_t round = 0; round < ROUNDS; round++) {
+        OK(moor_free(ctx, __atomic_exchange_n((void **)counter, take(256), __ATOMIC_ACQ_REL),
+                     NULL));
+        if (round % 4 == 0)
+            (void)sched_yield();
+    }
+    return NULL;
+}
+
+static void trading(void)
+{
+    void *counter = NULL;
+    pthread_t threads[THREADS];
+    for (size_t i = 0; i < THREADS; i++)
+        MUST(pthread_create(&threads[i], NULL, trade, &counter) == 0);
+    for (size_t i = 0; i < THREADS; i++)
+        MUST(pthread_join(threads[i], NULL) == 0);
+}
+
+static void threads_are_recorded_in_a_valid_order(void **state)
+{
+    (void)state;
+    record(FILE_NAME, trading, 0);
+    load_path(FILE_NAME);
+    expect_warning(NULL);
+    assert_int_equal(loaded.event_count, 2 * THREADS * ROUNDS - 1);
+    assert_in_range(loaded.slot_count, 2, THREADS + 1);
+}
+
+static void killed(void)
+{
+    churn(20000);
+    (void)raise(SIGKILL);
+}
+
+static void a_killed_process_leaves_a_readable_file(void **state)
+{
+    (void)state;
+    record(FILE_NAME, killed, SIGKILL);
+    load_path(FILE_NAME);
+    expect_warning("has no end");
+    mr_record_file probe;
+    assert_int_equal(mr_record_file_open(&probe, "probe", false), 0);
+    assert_in_range(loaded.event_count, probe.mapped ? 40000 : 25000, 40000);
+    mr_record_file_close(&probe);
+}
+
+static void cramped(void)
+{
+    struct rlimit limit = {100000, 100000};
+    MUST(setrlimit(RLIMIT_FSIZE, &limit) == 0);
+    churn(20000);
+    OK(moor_close(ctx));
+    open_sim();
+    churn(1);
+}
+
+static void no_room_stops_the_recording_and_not_the_program(void **state)
+{
+    (void)state;
+    record(FILE_NAME, cramped, 0);
+    expect_one_warning("File too large");
+    load_path(FILE_NAME);
+    expect_warning("stopped before the program did: File too large");
+    assert_in_range(loaded.event_count, 1000, 100000 / 24);
+}
+
+static void one_block(void)
+{
+    (void)take(1);
+}
+
+static void a_name_that_cannot_be_written_earns_one_warning(void **state)
+{
+    (void)state;
+    record("absent/" FILE_NAME, several_lives, 0);
+    expect_one_warning("No such file");
+    assert_int_equal(mkfifo("pipe", 0600), 0);
+    record("pipe", one_block, 0);
+    expect_one_warning("not a regular file");
+}
+
+/* As a daemon does. */
+static void closing_all_files(void)
+{
+    struct stat facts;
+    int other = open("other", O_RDWR | O_CREAT, 0600);
+    for (int descriptor = STDERR_FILENO + 1; descriptor < other; descriptor++)
+        MUST(dup2(other, descriptor) == descriptor);
+    churn(1000);
+    MUST(fstat(other, &facts) == 0 && facts.st_size == 0);
+}
+
+static void a_file_that_takes_the_descriptor_is_left_alone(void **state)
+{
+    (void)state;
+    record(FILE_NAME, closing_all_files, 0);
+    expect_one_warning("Bad file descriptor");
+}
+
+static void forking(void)
+{
+    (void)take(1);
+    for (size_t size = 0; size <= 2; size += 2) {
+        pid_t child = fork();
+        if (child == 0) {
+            MUST(chdir("/") == 0);
+            (void)take(size);
+            exit(0);
+        }
+        MUST(wait_for(child) == 0);
+    }
+    (void)take(3);
+}
+
+static void a_child_that_allocates_gets_its_own_file(void **state)
+{
+    (void)state;
+    record(FILE_NAME, forking, 0);
+    load_path(FILE_NAME);
+    expect("+1/0@0 +3/1@0", NULL);
+    assert_int_equal(load_matching(FILE_NAME ".*"), 1);
+    expect("+2/0@0", NULL);
+    record("%p-100%%", forking, 0);
+    assert_int_equal(load_matching("[1-9]*-100%"), 2);
+}
+
+static void a_file_in_use_is_left_alone_and_any_other_replaced(void **state)
+{
+    (void)state;
+    char name[64];
+    mr_record_file held;
+    mr_record_file again;
+    record(FILE_NAME, everything, 0);
+    record(FILE_NAME, one_block, 0);
+    load_path(FILE_NAME);
+    expect("+1/0@0", NULL);
+
+    assert_int_equal(mr_record_file_open(&held, FILE_NAME, false), 0);
+    record(FILE_NAME, one_block, 0);
+    mr_record_file_close(&held);
+    assert_false(load_path(FILE_NAME));
+    (void)snprintf(name, sizeof name, FILE_NAME ".%d", last_child);
+    load_path(name);
+    expect("+1/0@0", NULL);
+
+    /* As after an exec. */
+    assert_int_equal(mr_record_file_open(&held, "%p", false), 0);
+    mr_record_file_close(&held);
+    assert_int_equal(mr_record_file_open(&again, "%p", false), 0);
+    mr_record_file_close(&again);
+    assert_string_equal(again.path + strlen(held.path), ".1");
+}
+
+static int empty_folder(void **state)
+{
+    (void)state;
+    glob_t found;
+    int failed = 0;
+    for (size_t i = glob("*", 0, NULL, &found) == 0 ? found.gl_pathc : 0; i-- > 0;)
+        failed |= unlink(found.gl_pathv[i]);
+    globfree(&found);
+    return failed | unload(state);
+}
+
+int main(void)
+{
+#define CASE(name) cmocka_unit_test_teardown(name, empty_folder)
+    const struct CMUnitTest tests[] = {
+        CASE(every_sort_of_event_comes_back),
+        CASE(a_file_of_version_1_still_opens),
+        CASE(blocks_end_with_their_pool_if_the_program_goes_on),
+        CASE(a_refused_free_leaves_its_block_live),
+        CASE(threads_are_recorded_in_a_valid_order),
+        CASE(a_killed_process_leaves_a_readable_file),
+        CASE(no_room_stops_the_recording_and_not_the_program),
+        CASE(a_name_that_cannot_be_written_earns_one_warning),
+        CASE(a_file_that_takes_the_descriptor_is_left_alone),
+        CASE(a_child_that_allocates_gets_its_own_file),
+        CASE(a_file_in_use_is_left_alone_and_any_other_replaced),
+    };
+    if (mkdtemp(folder) == NULL || chdir(folder) != 0)
+        return 1;
+    int failures = cmocka_run_group_tests_name("mapped", tests, NULL, NULL);
+    mr_record_never_map = true;
+    failures += cmocka_run_group_tests_name("buffered", tests, NULL, NULL);
+    return rmdir(folder) == 0 ? failures : 1;
+}

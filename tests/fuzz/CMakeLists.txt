@@ -1,0 +1,13 @@
+# tools/fuzz.sh builds and runs these. Without libFuzzer they are still compiled, to keep them alive.
+foreach(reader any rmm early_rmm minimalloc recording snapshot)
+  if(MOORAGE_SANITIZE MATCHES "fuzzer-no-link")
+    add_executable(fuzz_${reader} fuzz_reader.c)
+    target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
+  elseif(reader STREQUAL "rmm")
+    add_library(fuzz_${reader} OBJECT fuzz_reader.c)
+  else()
+    continue()
+  endif()
+  target_compile_definitions(fuzz_${reader} PRIVATE PREFIX=PREFIX_${reader})
+  target_link_libraries(fuzz_${reader} PRIVATE trace_promises)
+endforeach()
