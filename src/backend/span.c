@@ -2,10 +2,10 @@
 
 #include <stddef.h>
 
-/* A hash of the key serves as the priority, so the shape depends on the contents alone. */
+/* A hash of the node's own address serves as the priority, so its key may change in place. */
 static uint64_t priority(const mr_span *span)
 {
-    uint64_t bits = span->start * 0x9e3779b97f4a7c15U;
+    uint64_t bits = (uintptr_t)span * 0x9e3779b97f4a7c15U;
     bits = (bits ^ bits >> 32) * 0xd6e8feb86659fd93U;
     return bits ^ bits >> 32;
 }
@@ -58,7 +58,7 @@ void mr_span_remove(mr_span **tree, const mr_span *span)
 mr_span *mr_span_first(mr_span *tree, uint64_t start, uint64_t end)
 {
     mr_span *found = NULL;
-    while (tree != NULL) {
+    while (tree != NULL && start < end) {
         if (tree->end > start) {
             found = tree;
             tree = tree->start > start ? tree->left : NULL;
@@ -66,7 +66,7 @@ mr_span *mr_span_first(mr_span *tree, uint64_t start, uint64_t end)
             tree = tree->right;
         }
     }
-    return found != NULL && found->start < end && start < end ? found : NULL;
+    return found != NULL && found->start < end ? found : NULL;
 }
 
 mr_span *mr_span_at(mr_span *tree, uint64_t at)

@@ -6,8 +6,9 @@
 #include <stdint.h>
 
 typedef struct mr_span {
+    /* Both may be changed in place, so long as ranges stay in order, disjoint and not empty. */
     uint64_t start;
-    uint64_t end; /* may be changed in place, so long as ranges stay disjoint and not empty */
+    uint64_t end;
     struct mr_span *left;
     struct mr_span *right;
 } mr_span;

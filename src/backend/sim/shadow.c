@@ -44,33 +44,57 @@ static void cut(mr_sim *sim, mr_span **tree, uint64_t at)
     }
 }
 
+static void discard(mr_span **tree, cell *old)
+{
+    mr_span_remove(tree, &old->span);
+    mr_sim_clock_free(&old->readers);
+    free(old);
+}
+
+/* Empties a range whose lowest cell is `old`, but for one cell that lay wholly in it, which is
+ * returned. Walks of the tree are most of a long replay's time, so cells are reused and trimmed. */
+static cell *clear(mr_sim *sim, mr_span **tree, cell *old, uint64_t start, uint64_t end)
+{
+    cell *spared = NULL;
+    if (old != NULL && old->span.start < start && old->span.end > end)
+        cut(sim, tree, end);
+    for (uint64_t next; old != NULL; old = first(*tree, next, end)) {
+        next = old->span.end;
+        if (old->span.start < start)
+            old->span.end = start;
+        else if (old->span.end > end)
+            old->span.start = end;
+        else if (spared == NULL)
+            spared = old;
+        else
+            discard(tree, old);
+    }
+    return spared;
+}
+
 static void erase(mr_sim *sim, mr_span **tree, uint64_t start, uint64_t end)
 {
-    cut(sim, tree, start);
-    cut(sim, tree, end);
-    for (cell *old; (old = first(*tree, start, end)) != NULL;) {
-        mr_span_remove(tree, &old->span);
-        mr_sim_clock_free(&old->readers);
-        free(old);
-    }
+    cell *spared = clear(sim, tree, first(*tree, start, end), start, end);
+    if (spared != NULL)
+        discard(tree, spared);
 }
 
-/* One cell for exactly this range, with no readers. */
-static cell *overwrite(mr_sim *sim, mr_span **tree, uint64_t start, uint64_t end)
+/* One cell for exactly this range, with no readers. `lowest` is the first that is there now. */
+static cell *overwrite(mr_sim *sim, mr_span **tree, cell *lowest, uint64_t start, uint64_t end)
 {
-    cell *same = (cell *)mr_span_exact(*tree, start, end - start);
-    if (same != NULL) {
-        same->readers.count = 0;
-        return same;
-    }
-    erase(sim, tree, start, end);
-    return add(sim, tree, start, end);
+    cell *whole = clear(sim, tree, lowest, start, end);
+    if (whole == NULL)
+        return add(sim, tree, start, end);
+    whole->span.start = start;
+    whole->span.end = end;
+    whole->readers.count = 0;
+    return whole;
 }
 
-static mr_sim_mark conflict(mr_span *tree, uint64_t start, uint64_t end, const mr_sim_clock *clock,
+static mr_sim_mark conflict(mr_span *tree, const cell *old, uint64_t end, const mr_sim_clock *clock,
                             bool write)
 {
-    for (const cell *old; (old = first(tree, start, end)) != NULL; start = old->span.end) {
+    for (; old != NULL; old = first(tree, old->span.end, end)) {
         if (!mr_sim_clock_covers(clock, old->writer))
             return old->writer;
         const mr_sim_mark *reader = write ? mr_sim_clock_lacks(clock, &old->readers) : NULL;
@@ -98,16 +122,19 @@ static void add_reader(mr_sim *sim, mr_span **tree, uint64_t start, uint64_t end
 mr_sim_mark mr_sim_shadow_order(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end,
                                 mr_sim_lane *lane, bool write)
 {
+    cell *lowest = first(shadow->order, start, end);
     mr_sim_mark rival =
-        conflict(shadow->order, start, end, lane != NULL ? &lane->clock : NULL, write);
+        conflict(shadow->order, lowest, end, lane != NULL ? &lane->clock : NULL, write);
     /* All later work comes after an access by the host, which therefore leaves no trace. */
     if (lane == NULL)
         return rival;
     mr_sim_mark mark = {lane, lane->queued};
     if (write) {
-        cell *whole = overwrite(sim, &shadow->order, start, end);
+        cell *whole = overwrite(sim, &shadow->order, lowest, start, end);
         if (whole != NULL)
             whole->writer = mark;
+    } else if (lowest != NULL && lowest->span.start == start && lowest->span.end == end) {
+        mr_sim_clock_add(sim, &lowest->readers, mark);
     } else {
         add_reader(sim, &shadow->order, start, end, mark);
     }
@@ -117,7 +144,7 @@ mr_sim_mark mr_sim_shadow_order(mr_sim *sim, mr_sim_shadow *shadow, uint64_t sta
 void mr_sim_shadow_write(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end,
                          uint64_t tag)
 {
-    cell *whole = overwrite(sim, &shadow->tags, start, end);
+    cell *whole = overwrite(sim, &shadow->tags, first(shadow->tags, start, end), start, end);
     if (whole != NULL)
         whole->tag = tag;
 }
