@@ -133,6 +133,12 @@ size_t trace_input_read(trace_input *input, void *buffer, unsigned size)
     input->total += size - stream->avail_out;
     if (input->total > (uint64_t)TRACE_MAX_UNPACKED_GIB << 30)
         trace_set_error(report, "it holds more than the limit of %d GiB", TRACE_MAX_UNPACKED_GIB);
+    if (input->total > (uint64_t)TRACE_RATIO_FROM_GIB << 30 &&
+        input->total / TRACE_MAX_RATIO > input->file_done)
+        trace_set_error(report,
+                        "it unpacks to over %d GiB and more than the limit of %d times its size; "
+                        "if it is real, pipe it through `gzip -dc` and give -",
+                        TRACE_RATIO_FROM_GIB, TRACE_MAX_RATIO);
     report->line = line;
     return report->failed ? 0 : size - stream->avail_out;
 }

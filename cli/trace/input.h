@@ -4,8 +4,10 @@
 
 #include "trace/report.h"
 
-/* Bounds the time that a small gzip file can ask for. */
+/* These bound the time that a small gzip file can ask for. Real logs pack to about a tenth. */
 #define TRACE_MAX_UNPACKED_GIB 64
+#define TRACE_MAX_RATIO 200
+#define TRACE_RATIO_FROM_GIB 1
 
 /* How much each stage reads at a time. A fuzzer's inputs are short, yet must cross these bounds and
  * reach the limit on lines. */

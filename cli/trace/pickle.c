@@ -10,7 +10,7 @@
 #define HIGHEST_PROTOCOL 5
 #define MOST_INDICES ((size_t)1 << (32 - PICKLE_TYPE_BITS))
 /* Python puts 1,000 items in a list at a time, but PyTorch's own writer all of them. */
-#define MAX_STACK 50000000
+#define MAX_STACK 20000000
 #define UNSET UINT32_MAX
 
 static_assert(PICKLE_KEPT_TEXT <= TRACE_MAX_TAKE, "a text is taken in one piece");

@@ -5,6 +5,8 @@
 #include <string.h>
 
 #define MAX_TITLE_LINES 1000
+/* Twice the rows of a worksheet. */
+#define MAX_IDLE_LINES 2100000
 #define ABSENT SIZE_MAX
 #define EXPECTED_HEADER "Thread,Time,Action,Pointer,Size,Stream or id,lower,upper,size"
 
@@ -29,6 +31,7 @@ typedef struct table {
     trace_report *report;
     layout layout;
     void *state;
+    size_t last_row; /* the line of the header, or of the last row that the format took */
     trace_row row;
 } table;
 
@@ -189,6 +192,8 @@ static void read_row(table *t)
     trace_fault fault = expected->format->read_row(&cells, t->builder);
     if (fault.why != NULL)
         handle_fault(t, &cells, fault);
+    else
+        t->last_row = t->report->line;
 }
 
 static void read_line(table *t, trace_line line)
@@ -234,8 +239,13 @@ static void read_rows(table *t)
         trace_set_error(t->report, "out of memory");
         return;
     }
-    for (trace_line line; trace_text_next(t->text, &line);)
+    t->last_row = t->report->line;
+    for (trace_line line; trace_text_next(t->text, &line);) {
         read_line(t, line);
+        if (t->report->line - t->last_row > MAX_IDLE_LINES)
+            trace_set_error(t->report, "more than the limit of %d lines in a row hold no event",
+                            MAX_IDLE_LINES);
+    }
     if (format->finish != NULL)
         format->finish(t->state, t->builder);
     free(t->state);

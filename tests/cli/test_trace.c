@@ -192,6 +192,10 @@ static void overlong_input_is_refused(void **state)
     memset(text + sizeof HEADER - 1, ',', 1010);
     assert_false(load_bytes(text, sizeof text));
     assert_contains(error.text, "line 2: it has more than the limit of 256 fields");
+
+    memset(text + sizeof HEADER - 1, '\n', sizeof text - sizeof HEADER);
+    assert_false(load_bytes(text, sizeof text));
+    assert_contains(error.text, "lines in a row hold no event");
 }
 
 static size_t pack(const char *text, unsigned char *out, size_t room)
