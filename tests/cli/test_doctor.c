@@ -244,6 +244,8 @@ int main(void)
 {
 #define FAKED(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
     const struct CMUnitTest tests[] = {
+        /* First, since a rig would strand the model that the stand-in makes without one. */
+        FAKED(devices_are_described_without_a_context),
         FAKED(ram_is_measured),
         FAKED(transparent_huge_pages_come_with_their_switch),
         FAKED(reserved_huge_pages_matter_when_asked_for),
@@ -253,7 +255,6 @@ int main(void)
         FAKED(other_cards_are_found_and_not_used),
         FAKED(a_setting_that_would_be_refused_is_a_problem),
         FAKED(a_missing_driver_matters_more_beside_a_card),
-        FAKED(devices_are_described_without_a_context),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
