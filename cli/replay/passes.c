@@ -243,7 +243,7 @@ moor_status replay_watched(const replay_target *target, const trace *traces, siz
                 .layouts = mr_meta_alloc(count * sizeof(replay_layout)),
                 .trace_count = count,
                 .blocks = mr_meta_alloc(slots * sizeof(replay_block)),
-                .checker = target->sim,
+                .checker = watcher != NULL && watcher->no_kernels ? NULL : target->sim,
                 .watcher = watcher,
                 .result = result};
     moor_status status = run_all(&p);

@@ -47,6 +47,7 @@ typedef struct replay_view {
 typedef struct replay_watcher {
     size_t every; /* events between looks, which are timed with them */
     bool one_pass;
+    bool no_kernels; /* the model then judges nothing, and is much faster */
     void (*look)(void *user, const replay_view *view);
     void *user;
 } replay_watcher;

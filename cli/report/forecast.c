@@ -25,8 +25,12 @@ static void note_event(void *user, const replay_view *view)
 static moor_status replay_into(const trace *source, uint8_t place, forecast *made)
 {
     replay_settings settings = {.backend = "sim", .devices = replay_devices_needed(source)};
-    replay_watcher watcher = {
-        .every = 1, .one_pass = true, .look = note_event, .user = &(notebook){.made = made}};
+    /* Queued work changes what is held only where one stream could wait for another. */
+    replay_watcher watcher = {.no_kernels = source->stream_count == 1,
+                              .every = 1,
+                              .one_pass = true,
+                              .look = note_event,
+                              .user = &(notebook){.made = made}};
     replay_target target;
     replay_result result;
     mr_sim_verdict verdict;
