@@ -88,12 +88,11 @@ static layout match_header(const trace_format *format, const trace_row *row)
 /* True if the row just split is the header. Otherwise it is a title, or a refusal is set. */
 static bool take_header(table *t)
 {
-    layout best = {0};
-    for (const trace_format *const *format = formats; *format != NULL; format++) {
+    layout best = match_header(formats[0], &t->row);
+    for (const trace_format *const *format = formats + 1; *format != NULL; format++) {
         layout match = match_header(*format, &t->row);
         bool whole = match.missing == NULL;
-        if (format == formats ||
-            (whole == (best.missing == NULL) ? match.found > best.found : whole))
+        if (whole == (best.missing == NULL) ? match.found > best.found : whole)
             best = match;
     }
     if (best.missing == NULL && best.repeated != NULL)
