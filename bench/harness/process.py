@@ -70,7 +70,7 @@ def output_of(command: Sequence[object], accepted: Sequence[int] = (0,)) -> str:
 class Usage:
     output: str
     seconds: float  # of CPU time, with that of its children
-    peak_bytes: int
+    peak_bytes: int  # never less than this process held when it forked
 
 
 def usage_of(command: Sequence[object]) -> Usage:

@@ -8,7 +8,9 @@
 
 #include <moorage/stream.h>
 
+#include <atomic>
 #include <cstdlib>
+#include <ctime>
 
 namespace
 {
@@ -46,19 +48,34 @@ class Churn
     std::vector<void *> blocks_ = std::vector<void *>(LIVE);
 };
 
-double nanoseconds_a_call(unsigned threads)
+double thread_seconds()
 {
+    timespec now{};
+    (void)clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) * 1e-9;
+}
+
+Report measure(unsigned threads)
+{
+    constexpr double to_ns_a_call = 1e9 / (2 * PAIRS);
     Heap heap("sim");
     std::vector<Churn> churns;
     for (unsigned index = 0; index < threads; index++)
         churns.emplace_back(heap, index + 1);
-    return mean_over_threads(
+    std::atomic<double> cpu_seconds = 0;
+    double seconds = mean_over_threads(
         threads, [&](unsigned index) { churns[index].run(PAIRS / 10); },
         [&](unsigned index) {
             Stopwatch watch;
+            double before = thread_seconds();
             churns[index].run(PAIRS);
-            return watch.seconds() * 1e9 / (2 * PAIRS);
+            cpu_seconds += thread_seconds() - before;
+            return watch.seconds();
         });
+    return Report()
+        .add("ns", seconds * to_ns_a_call)
+        .add("cpu_ns", cpu_seconds / threads * to_ns_a_call)
+        .add("calls", 2 * PAIRS);
 }
 
 } // namespace
@@ -70,7 +87,6 @@ int main(int argc, char **argv)
             throw std::invalid_argument("expected THREADS [FILE]");
         if (argc == 3 && setenv("MOORAGE_TRACE", argv[2], 1) != 0)
             throw std::runtime_error("cannot set MOORAGE_TRACE");
-        double time = nanoseconds_a_call(static_cast<unsigned>(std::stoul(argv[1])));
-        Report().add("ns", time).add("calls", 2 * PAIRS).print();
+        measure(static_cast<unsigned>(std::stoul(argv[1]))).print();
     });
 }

@@ -1,7 +1,7 @@
 """What MOORAGE_TRACE adds to a call, with the file in the build folder.
 
-The threads do nothing but allocate and free, which is the worst case for the one lock that gives
-the log its order.
+The threads do nothing but allocate and free. Two of them record with the exact clock, and one with
+the coarse one. CPU time, which includes the kernel's, is the steadier figure on a busy machine.
 """
 
 import tempfile
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness.bench import Bench
 from harness.figures import median, show
-from harness.process import BenchError, answer_of
+from harness.process import Answer, BenchError, answer_of
 
 THREADS = (1, 2)
 # Runs are short, and the figure is a difference.
@@ -22,26 +22,27 @@ def run(bench: Bench) -> None:
         for threads in THREADS
     }
     bench.results.samples["recording"] = samples
-    added = {threads: median(on - off for off, on in pairs) for threads, pairs in samples.items()}
+
+    def added(threads: int, clock: str) -> float:
+        return median(on[clock] - off[clock] for off, on in samples[threads])
+
+    def row(threads: int, clock: str) -> list[str]:
+        sides = zip(*samples[threads], strict=True)
+        times = [*(median(each[clock] for each in side) for side in sides), added(threads, clock)]
+        return [show(time, ".1f") for time in times]
+
     bench.results.table(
         "Recording: ns a call as each thread sees them, on sim",
-        ["threads", "off", "on", "added"],
-        [
-            [
-                str(threads),
-                *(show(median(column), ".1f") for column in zip(*pairs, strict=True)),
-                show(added[threads], ".1f"),
-            ]
-            for threads, pairs in samples.items()
-        ],
+        ["threads", "off", "on", "added", "CPU, off", "on", "added"],
+        [[str(threads), *row(threads, "ns"), *row(threads, "cpu_ns")] for threads in THREADS],
     )
     for threads in THREADS:
         bench.results.at_most(
-            f"recording: ns added to a call, {threads} at a time", 50, added[threads]
+            f"recording: ns added to a call, {threads} at a time", 50, added(threads, "ns")
         )
 
 
-def _pair(bench: Bench, threads: int) -> tuple[float, float]:
+def _pair(bench: Bench, threads: int) -> tuple[Answer, Answer]:
     program = bench.programs.path("bench_recording")
     with tempfile.TemporaryDirectory(dir=bench.programs.folder) as folder:
         file = Path(folder) / "churn.trace"
@@ -50,4 +51,4 @@ def _pair(bench: Bench, threads: int) -> tuple[float, float]:
         # A recording that stopped early would look cheap. No record is under 24 bytes.
         if not file.exists() or file.stat().st_size < 24 * threads * on["calls"]:
             raise BenchError(f"the recording is incomplete; is {folder} full?")
-    return off["ns"], on["ns"]
+    return off, on
