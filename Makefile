@@ -12,7 +12,7 @@ check = ctest --test-dir $(1) -j $(2) --output-on-failure --no-tests=error
 # The tests of the Python package run in an environment that tools/setup.sh makes.
 PYTEST = -DMOORAGE_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.deps/test/bin/python"
 
-.PHONY: all python demo test test-wheel test-gpu test-vm sanitize bench lint install clean
+.PHONY: all python demo test test-wheel test-gpu test-vm sanitize fuzz bench lint install clean
 .NOTPARALLEL:
 
 all:
@@ -31,6 +31,7 @@ test:
 	@tools/setup.sh build test pytest
 	$(call build,$(BUILD),-DMOORAGE_TESTS=ON $(PYTEST))
 	$(call check,$(BUILD),$(JOBS))
+	@tests/support/with_readers.sh -c '' || true
 	@if lack=$$(tools/find_gpu.sh); then $(MAKE) test-gpu; \
 	else echo "Skipped the hardware tests (make test-gpu): $$lack."; fi
 
@@ -61,6 +62,11 @@ sanitize:
 	$(call build,$(BUILD)-tsan,-DMOORAGE_TESTS=ON -DMOORAGE_SANITIZE=thread)
 	$(call check,$(BUILD)-tsan,$(JOBS))
 
+# FUZZ_SECONDS=300 runs each reader that long, in place of the short run.
+fuzz:
+	@tools/setup.sh build test fuzz
+	tools/fuzz.sh $(BUILD)-fuzz $(JOBS) $(FUZZ_SECONDS)
+
 bench:
 	@tools/setup.sh build c++ python
 	python3 bench/run.py $(BENCH_FLAGS)
@@ -73,4 +79,4 @@ install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"
 
 clean:
-	rm -rf $(addprefix $(or $(BUILD),build),/ -gpu -asan -tsan -lint -bench)
+	rm -rf $(addprefix $(or $(BUILD),build),/ -gpu -asan -tsan -fuzz -lint -bench)

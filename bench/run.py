@@ -16,7 +16,19 @@ from harness import allocators, build, machine, peers, traces
 from harness.bench import Bench
 from harness.process import BenchError
 from harness.results import Results
-from harness.sections import busy, churn, copy, footprint, lookup, pinned, replay, slack, sleep
+from harness.sections import (
+    busy,
+    churn,
+    copy,
+    footprint,
+    lookup,
+    pinned,
+    recording,
+    replay,
+    scale,
+    slack,
+    sleep,
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,8 @@ SECTIONS = {
     "sleep": Section(sleep.run, needs_gpu=True, programs=("bench_sleep",)),
     "busy": Section(busy.run, uses_traces=True, programs=(build.CLI,)),
     "lookup": Section(lookup.run, programs=("bench_lookup",)),
+    "recording": Section(recording.run, programs=("bench_recording",)),
+    "scale": Section(scale.run, uses_traces=True, programs=(build.CLI,)),
 }
 
 

@@ -27,6 +27,11 @@ has_python_headers() {
     test -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h"
 }
 
+has_libfuzzer() {
+    echo 'int LLVMFuzzerTestOneInput(void) { return 0; }' |
+        clang -fsanitize=fuzzer,address -x c - -o /dev/null
+}
+
 find_missing() {
     case $1 in
     build)
@@ -54,6 +59,16 @@ find_missing() {
         find_missing python
         find_missing python-headers
         ;;
+    readers)
+        find_missing python
+        need chromium command -v chromium
+        need fonts-dejavu-core test -d /usr/share/fonts/truetype
+        need mandoc command -v mandoc
+        ;;
+    fuzz)
+        need clang command -v clang
+        need libclang-rt-dev has_libfuzzer
+        ;;
     lint)
         find_missing python
         find_missing python-headers
@@ -63,7 +78,7 @@ find_missing() {
         need shellcheck command -v shellcheck
         ;;
     *)
-        echo "usage: tools/setup.sh {build|test|vm|c++|python|python-headers|pytest|adapters|lint}..." >&2
+        echo "usage: tools/setup.sh {build|test|vm|c++|python|python-headers|pytest|adapters|readers|fuzz|lint}..." >&2
         exit 2
         ;;
     esac
@@ -114,3 +129,4 @@ done
 [[ " $* " != *" lint "* ]] || make_environment lint
 [[ " $* " != *" pytest "* ]] || make_environment test
 [[ " $* " != *" adapters "* ]] || add_adapted_packages
+[[ " $* " != *" readers "* ]] || make_environment readers

@@ -1,11 +1,18 @@
-/* Plays traces against a pool: one cold pass that is measured in every way, then warm ones that
- * are only timed. A pass plays each trace in turn and frees what it leaves live. */
+/* Plays traces against the default pools: one cold pass that is measured in every way, then warm
+ * ones that are only timed. A pass plays each trace in turn and frees what it leaves live. */
 #ifndef CLI_REPLAY_PASSES_H
 #define CLI_REPLAY_PASSES_H
 
 #include "base/status.h"
-#include "replay/target.h"
-#include "trace/trace.h"
+#include "replay/kernels.h"
+
+/* More events than this get one warm pass. */
+#define REPLAY_LONG 1000000
+
+typedef struct replay_place {
+    trace_place place; /* with the trace's own number for the device */
+    size_t peak_reserved;
+} replay_place;
 
 typedef struct replay_result {
     /* Of the first pass. */
@@ -14,7 +21,9 @@ typedef struct replay_result {
     uint64_t failed_allocations;
     uint64_t pages_moved;
     size_t limit;
-    meter_reading driver;
+    meter_reading driver; /* its peak includes those of pools of host memory */
+    size_t place_count;
+    replay_place places[TRACE_MAX_PLACES];
     double cold_seconds;
 
     double warm_ns_per_op;
@@ -26,5 +35,25 @@ typedef struct replay_result {
  * replay, and the library's message says why. */
 moor_status replay_passes(const replay_target *target, const trace *traces, size_t count,
                           replay_result *result);
+
+typedef struct replay_view {
+    const trace *played;
+    const replay_layout *layout;
+    const replay_block *blocks; /* by slot */
+    size_t done;                /* events of `played` */
+    unsigned pass;              /* from 1 */
+} replay_view;
+
+typedef struct replay_watcher {
+    size_t every; /* events between looks, which are timed with them */
+    bool one_pass;
+    bool no_kernels; /* the model then judges nothing, and is much faster */
+    void (*look)(void *user, const replay_view *view);
+    void *user;
+} replay_watcher;
+
+/* replay_passes with a watcher, which may be NULL. */
+moor_status replay_watched(const replay_target *target, const trace *traces, size_t count,
+                           const replay_watcher *watcher, replay_result *result);
 
 #endif

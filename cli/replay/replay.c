@@ -2,6 +2,8 @@
 #include "base/bytes.h"
 #include "base/util.h"
 #include "command.h"
+#include "progress.h"
+#include "replay/layout.h"
 #include "replay/summary.h"
 
 #include <getopt.h>
@@ -12,19 +14,20 @@
 static const char help[] =
     "Usage: moorage replay TRACE... [--backend B] [--limit BYTES] [--busy] [--json]\n"
     "\n"
-    "Serves the allocations in TRACE from a pool on device 0, and shows the memory\n"
-    "and time that took. TRACE is a log in RMM's CSV columns, plain or gzipped; - is\n"
-    "standard input. Several are played in turn on the same pool, and what one leaves\n"
-    "live is freed before the next.\n"
+    "Serves the allocations in TRACE, and shows the memory and time that took. TRACE\n"
+    "is a Moorage recording, a PyTorch memory snapshot, an RMM log or minimalloc's\n"
+    "CSV, plain or gzipped; - is standard input. Several are played in turn on the\n"
+    "same pools, and what one leaves live is freed before the next.\n"
     "\n"
     "Memory and counts are those of the first pass. The warm time is the median of\n"
-    "passes 3 to 5. On sim, the first pass also queues a write after each allocation\n"
-    "and a check before each free, and the model reports any unsafe reuse.\n"
+    "passes 3 to 5, or pass 2 above a million events. On sim, the first pass also\n"
+    "queues a write after each allocation and a check before each free, and the model\n"
+    "reports any unsafe reuse.\n"
     "\n"
     "Options:\n"
     "  --backend B    cuda, host or sim (a model of a GPU). Default: MOORAGE_BACKEND,\n"
     "                 else the installed GPU driver, else sim\n"
-    "  --limit BYTES  the most the pool may reserve, such as 1.5GiB or 800MB\n"
+    "  --limit BYTES  the most to reserve on each device, such as 1.5GiB or 800MB\n"
     "  --busy         on sim, which it makes the default: queued work finishes only\n"
     "                 when the host waits for it\n"
     "  --json         print one JSON object instead of a table\n"
@@ -35,6 +38,7 @@ static const char help[] =
     "\n"
     "Examples:\n"
     "  moorage replay traces/gpt2_train.csv.gz\n"
+    "  moorage replay snapshot.pickle\n"
     "  moorage replay rmm_log.dev0.csv --backend sim --limit 16GiB\n"
     "  moorage replay traces/llama_lora.csv.gz traces/llama_lora.b.csv.gz --json\n"
     "  zstd -dc log.csv.zst | moorage replay - --busy\n";
@@ -72,10 +76,7 @@ static bool parse_arguments(int argc, char **argv, request *asked)
         {"help", no_argument, NULL, HELP},
         {NULL, 0, NULL, 0},
     };
-    /* getopt starts its own complaints with this. */
-    static char name[] = "moorage replay";
-    argv[0] = name;
-    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+    for (int option; (option = cli_next_option(argc, argv, "h", options)) != -1;) {
         switch (option) {
         case BACKEND:
             asked->settings.backend = optarg;
@@ -95,7 +96,6 @@ static bool parse_arguments(int argc, char **argv, request *asked)
             asked->help = true;
             return true;
         default:
-            cli_complain("see moorage replay --help");
             return false;
         }
     }
@@ -109,15 +109,17 @@ static bool parse_arguments(int argc, char **argv, request *asked)
 static bool load_traces(const request *asked, trace *traces)
 {
     for (size_t i = 0; i < asked->path_count; i++) {
-        trace_message error;
-        if (!trace_load(asked->paths[i], &traces[i], &error)) {
-            cli_complain("%s", error.text);
+        if (!cli_load_trace(asked->paths[i], true, &traces[i]))
             return false;
-        }
-        for (size_t w = 0; w < traces[i].warning_count; w++)
-            cli_complain("warning: %s", traces[i].warnings[w].text);
     }
     return true;
+}
+
+static void show_progress(void *user, const replay_view *view)
+{
+    (void)user;
+    cli_progress(view->pass == 1 ? "first pass" : "warm pass", view->done,
+                 view->played->event_count);
 }
 
 static cli_exit judge(const replay_summary *summary)
@@ -138,10 +140,14 @@ static cli_exit judge(const replay_summary *summary)
 static cli_exit run(const request *asked, const trace *traces)
 {
     size_t stream_count = 1;
-    for (size_t i = 0; i < asked->path_count; i++)
+    replay_settings settings = asked->settings;
+    for (size_t i = 0; i < asked->path_count; i++) {
+        int devices = replay_devices_needed(&traces[i]);
+        settings.devices = devices > settings.devices ? devices : settings.devices;
         stream_count = mr_max(stream_count, traces[i].stream_count);
+    }
     replay_target target;
-    if (replay_target_open(&asked->settings, stream_count, &target) != MOOR_OK) {
+    if (replay_target_open(&settings, stream_count, &target) != MOOR_OK) {
         cli_complain("%s", moor_error_message());
         return CLI_UNUSABLE;
     }
@@ -149,7 +155,10 @@ static cli_exit run(const request *asked, const trace *traces)
                               .modelled = target.sim != NULL,
                               .no_driver = target.no_driver,
                               .busy = asked->settings.busy};
-    bool finished = replay_passes(&target, traces, asked->path_count, &summary.result) == MOOR_OK;
+    replay_watcher watcher = {.every = 1 << 15, .look = show_progress};
+    bool finished =
+        replay_watched(&target, traces, asked->path_count, &watcher, &summary.result) == MOOR_OK;
+    cli_progress_clear();
     if (!finished)
         cli_complain("the replay stopped: %s", moor_error_message());
     bool closed = replay_target_close(&target, &summary.verdict) == MOOR_OK;

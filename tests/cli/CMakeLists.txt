@@ -1,7 +1,15 @@
 add_compile_definitions(SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 find_package(ZLIB REQUIRED)
 
-moorage_test(test_trace moorage_trace ZLIB::ZLIB)
+add_library(trace_promises STATIC promises.c)
+target_include_directories(trace_promises PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(trace_promises PUBLIC moorage_trace)
+
+moorage_test(test_trace trace_promises ZLIB::ZLIB)
+moorage_test(test_tables trace_promises)
+moorage_test(test_snapshot trace_promises)
+moorage_test(test_sections trace_promises)
+moorage_test(test_recording trace_promises moorage_replay)
 moorage_test(test_meter moorage_replay)
 moorage_test(test_verdict moorage_replay)
 
@@ -9,3 +17,14 @@ moorage_test(test_command)
 add_dependencies(test_command moorage_cli cuda_stand_in)
 target_compile_definitions(test_command PRIVATE
   COMMAND_PATH="$<TARGET_FILE:moorage_cli>" STAND_IN_FOLDER="$<TARGET_FILE_DIR:cuda_stand_in>")
+
+moorage_test(test_doctor moorage_doctor test_rig)
+moorage_test_on_stand_in(test_doctor)
+
+# These commands have one thread.
+if(NOT MOORAGE_SANITIZE STREQUAL "thread")
+  add_executable(hungry hungry.c)
+  target_link_libraries(hungry PRIVATE moorage)
+  moorage_reader_test(test_habits)
+  moorage_reader_test(test_report_page)
+endif()

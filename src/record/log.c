@@ -1,0 +1,369 @@
+/* Records go into lanes, each with a window of the file and a lock.
+ *
+ * At first all threads share one lane, whose order is then exact with no more than the coarse
+ * clock. Once threads take turns so often that the lane's cache lines cost more than the exact
+ * clock would, each gets a lane of its own and stamps every record, and the reader merges by time.
+ */
+#include "record/log.h"
+
+#include "base/lock.h"
+#include "record/file.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#define WORDS(type) (sizeof(type) / MR_RECORD_WORD)
+#define LANES 32
+#define FIRST_WINDOW (2 * MR_KIB)
+/* For the longest record, with a time and a caller before it. */
+#define ROOM (MR_LOG_LONGEST * MR_RECORD_WORD + sizeof(mr_record_time) + sizeof(mr_record_caller))
+#define CHORE_NS 4000000
+/* Changes of thread between two rounds of chores, past which the threads part. */
+#define MOST_TURNS 128
+#define EXIT_PATIENCE_MS 1000
+
+static_assert(LANES <= MR_RECORD_MOST_FILLING &&
+                  MR_RECORD_LARGEST_WINDOW <= MR_RECORD_LARGEST_SECTION,
+              "readers hold no more");
+
+typedef struct lane {
+    /* Guards the lane. Only fork holds two, and takes them in order. */
+    _Alignas(MR_CACHE_LINE) mr_spin lock;
+    uint32_t thread; /* these three as the window last stated them */
+    uint64_t context;
+    uint64_t time;
+    uint64_t chores_due;
+    unsigned turns;
+    size_t window_size;
+    mr_record_window window;
+} lane;
+
+typedef enum phase {
+    UNUSED,
+    FORKED, /* most children never allocate, so a child's file is made at its first record */
+    WRITING,
+    STOPPED
+} phase;
+
+bool mr_log_on;
+
+static lane lanes[LANES];
+
+/* Read for every record, and written about once. */
+static _Alignas(MR_CACHE_LINE) struct {
+    bool apart;   /* set under the first lane's lock */
+    bool exiting; /* so nobody will flush a buffer later */
+    uint64_t began;
+} mode;
+
+/* Guards all of this. Taken after a lane's lock. A lane with a window may write to the file. */
+static _Alignas(MR_CACHE_LINE) struct {
+    mr_mutex lock;
+    phase phase;
+    uint64_t contexts;
+    size_t open_contexts;
+    mr_record_file file;
+    char pattern[MR_RECORD_PATTERN_SIZE];
+} shared;
+
+static _Thread_local struct own {
+    uint32_t thread;
+    uint32_t lane;
+} own;
+
+static uint64_t nanoseconds(clockid_t clock)
+{
+    struct timespec now;
+    (void)clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+/* ---- The file's life. All of it needs the shared lock. ---- */
+
+static void warn(int error)
+{
+    char text[PATH_MAX + 256];
+    char buffer[128];
+    const char *cause = error == ESPIPE   ? "it is not a regular file"
+                        : error == ESTALE ? "something else has shortened it"
+                                          : strerror_r(error, buffer, sizeof buffer);
+    int length = snprintf(text, sizeof text,
+                          "moorage: warning: cannot record to %s: %s; the program goes on without "
+                          "recording\n",
+                          shared.file.path, cause);
+    /* Not through stdio, whose lock another thread may hold while it waits for ours. */
+    (void)!write(STDERR_FILENO, text, (size_t)length);
+}
+
+static void state_ending(bool complete, int error)
+{
+    mr_record_ending ending = {complete ? shared.file.length : 0, .error = (uint32_t)error};
+    if (shared.phase == WRITING)
+        (void)mr_record_file_patch(&shared.file, &ending, sizeof ending,
+                                   offsetof(mr_record_header, ending));
+}
+
+static bool check(int error)
+{
+    if (error != 0 && shared.phase != STOPPED) {
+        MR_STORE(mr_log_on, false);
+        state_ending(true, error);
+        shared.phase = STOPPED;
+        warn(error);
+    }
+    return error == 0;
+}
+
+static void begin(void)
+{
+    mr_record_header header = {.version = MR_RECORD_VERSION,
+                               .words = WORDS(header),
+                               .process = (uint32_t)getpid(),
+                               .began = nanoseconds(CLOCK_REALTIME)};
+    memcpy(header.magic, MR_RECORD_MAGIC, sizeof header.magic);
+    mode.began = nanoseconds(CLOCK_MONOTONIC);
+    if (check(mr_record_file_open(&shared.file, shared.pattern, shared.phase == FORKED)) &&
+        check(mr_record_file_append(&shared.file, &header, sizeof header)))
+        shared.phase = WRITING;
+}
+
+/* ---- Lanes ---- */
+
+/* The first word goes last, so a process that dies here leaves no half of a record. */
+MR_INLINE void put_pair(lane *l, mr_record_type type, uint32_t half, uint64_t word)
+{
+    uint64_t *to = (uint64_t *)(void *)l->window.at;
+    to[1] = word;
+    MR_STORE(to[0], type | 2 << 8 | (uint64_t)half << 32);
+    l->window.at += 2 * MR_RECORD_WORD;
+}
+
+MR_INLINE void put_event(lane *l, uint64_t now, uint32_t thread, uint64_t context,
+                         const uint64_t *record)
+{
+    if (now > l->time) {
+        put_pair(l, MR_RECORD_TIME, 0, now - mode.began);
+        l->time = now;
+    }
+    if (MR_UNLIKELY(l->thread != thread || l->context != context)) {
+        put_pair(l, MR_RECORD_CALLER, thread, context);
+        l->turns += l->thread != thread;
+        l->thread = thread;
+        l->context = context;
+    }
+    uint64_t *to = (uint64_t *)(void *)l->window.at;
+    size_t words = record[0] >> 8 & 0xff;
+    for (size_t i = words; i-- > 0;)
+        MR_STORE(to[i], record[i]);
+    l->window.at += words * MR_RECORD_WORD;
+}
+
+MR_INLINE bool has_room(const lane *l)
+{
+    return (uintptr_t)l->window.end - (uintptr_t)l->window.at >= ROOM;
+}
+
+static void flush(lane *l)
+{
+    int error = mr_record_window_flush(&shared.file, &l->window);
+    if (error != 0) {
+        mr_mutex_lock(&shared.lock);
+        (void)check(error);
+        mr_mutex_unlock(&shared.lock);
+    }
+}
+
+/* Sections get their times under the lock, so they lie in the file in the order of those. */
+static void next_window(lane *l)
+{
+    flush(l);
+    mr_record_window_drop(&l->window);
+    l->window_size = mr_min(mr_max(2 * l->window_size, FIRST_WINDOW), MR_RECORD_LARGEST_WINDOW);
+    mr_mutex_lock(&shared.lock);
+    if (shared.phase == FORKED)
+        begin();
+    if (shared.phase == WRITING &&
+        check(mr_record_window_open(&shared.file, l->window_size, &l->window))) {
+        l->time = nanoseconds(CLOCK_MONOTONIC);
+        l->thread = 0;
+        put_pair(l, MR_RECORD_SECTION, (uint32_t)l->window_size, l->time - mode.began);
+        (void)check(mr_record_window_flush(&shared.file, &l->window));
+    }
+    mr_mutex_unlock(&shared.lock);
+}
+
+/* On a clock that moves in steps, records of two lanes could not be put in order. */
+static bool clock_is_exact(void)
+{
+    struct timespec step;
+    return clock_getres(CLOCK_MONOTONIC, &step) == 0 && step.tv_sec == 0 && step.tv_nsec == 1;
+}
+
+/* The file's calls are cancellation points, and set errno. */
+typedef struct caller_state {
+    int error;
+    int cancellation;
+} caller_state;
+
+static caller_state shield(void)
+{
+    caller_state saved = {.error = errno};
+    (void)pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved.cancellation);
+    return saved;
+}
+
+static void unshield(caller_state saved)
+{
+    (void)pthread_setcancelstate(saved.cancellation, NULL);
+    errno = saved.error;
+}
+
+static MR_NOINLINE void put_with_chores(lane *l, uint64_t now, uint64_t context,
+                                        const uint64_t *record)
+{
+    caller_state saved = shield();
+    if (!has_room(l))
+        next_window(l);
+    if (has_room(l))
+        put_event(l, now, own.thread, context, record);
+    flush(l);
+    if (l->turns > MOST_TURNS && !MR_LOAD(mode.apart) && clock_is_exact())
+        MR_STORE(mode.apart, true);
+    if (now >= l->chores_due || l->turns > MOST_TURNS) {
+        l->turns = 0;
+        l->chores_due = now + CHORE_NS;
+    }
+    unshield(saved);
+}
+
+static MR_NOINLINE struct own enrol(void)
+{
+    static uint32_t threads;
+    own.thread = (uint32_t)syscall(SYS_gettid);
+    own.lane = __atomic_fetch_add(&threads, 1, __ATOMIC_RELAXED) % LANES;
+    return own;
+}
+
+void mr_log_append(uint64_t context, const uint64_t *record)
+{
+    struct own me = own;
+    if (MR_UNLIKELY(me.thread == 0))
+        me = enrol();
+    lane *l = &lanes[MR_LOAD(mode.apart) ? me.lane : 0];
+    mr_spin_lock(&l->lock);
+    /* The threads may have parted while this one waited. */
+    uint64_t now = nanoseconds(MR_LOAD(mode.apart) ? CLOCK_MONOTONIC : CLOCK_MONOTONIC_COARSE);
+    /* A program often dies of a failed allocation, so that does not wait in a buffer. */
+    bool urgent = (uint8_t)record[0] == MR_RECORD_FAILURE || MR_LOAD(mode.exiting);
+    if (MR_LIKELY(has_room(l) && now < l->chores_due && l->turns <= MOST_TURNS && !urgent))
+        put_event(l, now, me.thread, context, record);
+    else
+        put_with_chores(l, now, context, record);
+    mr_spin_unlock(&l->lock);
+}
+
+/* ---- Contexts, exit and fork ---- */
+
+/* A signal handler may call exit while its own thread is in a lane, so that wait is bounded. */
+static bool flush_all(void)
+{
+    for (lane *l = lanes; l != lanes + LANES; l++) {
+        uint64_t deadline = mr_clock_ms() + EXIT_PATIENCE_MS;
+        for (unsigned tries = 0; !mr_spin_try(&l->lock); mr_backoff(&tries)) {
+            if (MR_LOAD(mode.exiting) && mr_clock_ms() > deadline)
+                return false;
+        }
+        flush(l);
+        mr_spin_unlock(&l->lock);
+    }
+    return true;
+}
+
+void mr_log_leave(void)
+{
+    caller_state saved = shield();
+    (void)flush_all();
+    mr_mutex_lock(&shared.lock);
+    if (--shared.open_contexts == 0)
+        state_ending(true, 0);
+    mr_mutex_unlock(&shared.lock);
+    unshield(saved);
+}
+
+/* Other destructors may still free after this one. */
+__attribute__((destructor)) static void at_exit(void)
+{
+    if (!MR_LOAD(mr_log_on))
+        return;
+    MR_STORE(mode.exiting, true);
+    if (!flush_all())
+        return;
+    mr_mutex_lock(&shared.lock);
+    state_ending(true, 0);
+    mr_mutex_unlock(&shared.lock);
+}
+
+static void before_fork(void)
+{
+    for (lane *l = lanes; l != lanes + LANES; l++)
+        mr_spin_lock(&l->lock);
+    mr_mutex_lock(&shared.lock);
+}
+
+static void after_fork(void)
+{
+    mr_mutex_unlock(&shared.lock);
+    for (lane *l = lanes; l != lanes + LANES; l++)
+        mr_spin_unlock(&l->lock);
+}
+
+static void in_child(void)
+{
+    for (lane *l = lanes; l != lanes + LANES; l++) {
+        mr_record_window_drop(&l->window);
+        l->window_size = 0;
+    }
+    if (shared.phase != UNUSED)
+        mr_record_file_close(&shared.file);
+    if (shared.phase == WRITING)
+        shared.phase = FORKED;
+    mode.apart = false;
+    own.thread = 0;
+    after_fork();
+}
+
+static void watch_forks(void)
+{
+    (void)pthread_atfork(before_fork, after_fork, in_child);
+}
+
+uint64_t mr_log_join(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    /* A set-user-ID program must not be told which file to overwrite. */
+    const char *pattern = secure_getenv("MOORAGE_TRACE");
+    if (pattern == NULL || *pattern == '\0')
+        return 0;
+    (void)pthread_once(&once, watch_forks);
+    caller_state saved = shield();
+    mr_mutex_lock(&shared.lock);
+    if (shared.phase == UNUSED) {
+        /* A child may make its file after the program has changed its directory. */
+        mr_record_anchor(pattern, shared.pattern);
+        begin();
+        MR_STORE(mr_log_on, shared.phase == WRITING);
+    } else if (shared.open_contexts == 0) {
+        state_ending(false, 0);
+    }
+    shared.open_contexts++;
+    uint64_t number = ++shared.contexts;
+    mr_mutex_unlock(&shared.lock);
+    unshield(saved);
+    return number;
+}

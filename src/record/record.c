@@ -1,0 +1,186 @@
+#include "record/record.h"
+
+#include "pool/heap.h"
+
+#include <string.h>
+
+#define WORDS_WITH_SIZE (sizeof(mr_record_block) / MR_RECORD_WORD)
+#define WORDS_WITHOUT_SIZE (offsetof(mr_record_block, size) / MR_RECORD_WORD)
+
+/* A byte of a block record's first word. The word is put together in a register, since loading it
+ * just after its bytes were stored would stall. */
+#define FIELD(name, value) ((uint64_t)(uint8_t)(value) << 8 * offsetof(mr_record_block, name))
+
+enum {
+    HEAD,
+    ADDRESS,
+    STREAM,
+    SIZE
+};
+
+static_assert(WORDS_WITHOUT_SIZE + MOOR_NAME_SIZE / MR_RECORD_WORD <= MR_LOG_LONGEST, "for names");
+static_assert(MR_MAX_DEVICES <= INT8_MAX, "a record has a byte for the device");
+
+/* A foreign range is nobody's allocation, so it does not count. */
+static MR_NOINLINE uint8_t blocks_around(const mr_tracker *tracker, const moor_info *block)
+{
+    moor_info info = *block;
+    uint8_t count = 0;
+    while (mr_tracker_find(tracker, (uintptr_t)block->base, (unsigned)info.depth, &info) != NULL)
+        count += info.pool != NULL;
+    return count;
+}
+
+MR_INLINE void describe(uint64_t *record, mr_record_type type, size_t words, const void *base,
+                        const moor_stream *stream)
+{
+    uint64_t head = FIELD(type, type) | FIELD(words, words);
+    uint64_t native = 0;
+    if (mr_is_stream_object(stream)) {
+        native = (uintptr_t)stream->native;
+        head |= FIELD(stream_device, stream->device->index);
+    } else {
+        head |= FIELD(stream_device, -1);
+        if (stream == MOOR_STREAM_IDLE || stream == MOOR_STREAM_UNKNOWN)
+            head |= FIELD(role, stream == MOOR_STREAM_IDLE ? MR_RECORD_IDLE : MR_RECORD_UNKNOWN);
+        else if (stream != NULL)
+            native = (uintptr_t)moor_stream_native(stream);
+    }
+    record[HEAD] = head;
+    record[ADDRESS] = (uintptr_t)base;
+    record[STREAM] = native;
+}
+
+static void put_found(const mr_commons *commons, mr_record_type type, const moor_info *info,
+                      const moor_stream *stream)
+{
+    uint64_t record[WORDS_WITHOUT_SIZE];
+    describe(record, type, WORDS_WITHOUT_SIZE, info->base, stream);
+    record[HEAD] |= FIELD(depth, blocks_around(&commons->tracker, info));
+    mr_log_append(commons->recorded_as, record);
+}
+
+/* False unless the context is recorded and a pool's block holds `pointer`. */
+static bool find_block(const mr_commons *commons, const void *pointer, moor_info *info)
+{
+    return commons->recorded_as != 0 &&
+           mr_tracker_find(&commons->tracker, (uintptr_t)pointer, MR_MAX_DEPTH, info) != NULL &&
+           info->pool != NULL;
+}
+
+static MR_NOINLINE uint8_t depth_of(const mr_commons *commons, const void *base)
+{
+    moor_info info;
+    return find_block(commons, base, &info) ? blocks_around(&commons->tracker, &info) : 0;
+}
+
+/* Most programs nest no pool, and their events need no lookup. */
+MR_INLINE void put_block(const mr_commons *commons, uint64_t *record)
+{
+    if (MR_UNLIKELY(MR_LOAD(commons->tracker.depths) > 1))
+        record[HEAD] |= FIELD(depth, depth_of(commons, (const void *)record[ADDRESS]));
+    mr_log_append(commons->recorded_as, record);
+}
+
+MR_INLINE void put_request(const mr_commons *commons, mr_record_type type, moor_kind kind,
+                           int device, const void *base, size_t size, const moor_stream *stream)
+{
+    uint64_t record[WORDS_WITH_SIZE];
+    describe(record, type, WORDS_WITH_SIZE, base, stream);
+    record[HEAD] |= FIELD(kind, kind) | FIELD(device, device);
+    record[SIZE] = size;
+    put_block(commons, record);
+}
+
+moor_status mr_record_alloc(moor_status status, const moor_pool *pool, size_t size,
+                            const moor_stream *stream, void *const *pointer)
+{
+    const mr_heap *heap = pool->heap;
+    bool failed = status == MOOR_ERR_OUT_OF_MEMORY;
+    if (heap->commons->recorded_as != 0 && size != 0 && (status == MOOR_OK || failed))
+        put_request(heap->commons, failed ? MR_RECORD_FAILURE : MR_RECORD_ALLOCATE, heap->kind,
+                    mr_heap_device_index(heap), failed ? NULL : *pointer, size, stream);
+    return status;
+}
+
+void mr_record_free(const mr_commons *commons, const void *pointer, const moor_stream *stream)
+{
+    uint64_t record[WORDS_WITHOUT_SIZE];
+    if (commons->recorded_as == 0 || pointer == NULL)
+        return;
+    describe(record, MR_RECORD_FREE, WORDS_WITHOUT_SIZE, pointer, stream);
+    put_block(commons, record);
+}
+
+static void put_name(const mr_commons *commons, const moor_info *info)
+{
+    uint64_t record[MR_LOG_LONGEST] = {0};
+    size_t length = strnlen(info->label.name, MOOR_NAME_SIZE);
+    size_t words = WORDS_WITHOUT_SIZE + mr_align_up(length, MR_RECORD_WORD) / MR_RECORD_WORD;
+    describe(record, MR_RECORD_NAME, words, info->base, NULL);
+    record[STREAM] = length;
+    memcpy(&record[SIZE], info->label.name, length);
+    put_block(commons, record);
+}
+
+void mr_record_revive(const mr_commons *commons, const void *pointer)
+{
+    moor_info info;
+    if (!find_block(commons, pointer, &info) || info.offset != 0)
+        return;
+    put_request(commons, MR_RECORD_ALLOCATE, info.kind, info.device, pointer, info.size, NULL);
+    if (info.label.name[0] != '\0')
+        put_name(commons, &info);
+}
+
+void mr_record_use(const mr_commons *commons, const void *pointer, const moor_stream *stream)
+{
+    moor_info info;
+    if (find_block(commons, pointer, &info))
+        put_found(commons, MR_RECORD_USE, &info, stream);
+}
+
+void mr_record_name(const mr_commons *commons, const void *pointer)
+{
+    moor_info info;
+    if (find_block(commons, pointer, &info))
+        put_name(commons, &info);
+}
+
+typedef struct {
+    const mr_commons *commons;
+    const mr_heap *heap; /* NULL: all */
+} sweep;
+
+/* Only the heap being destroyed is sure to outlast the walk, so no other's pool is followed. */
+static bool belongs(const mr_heap *heap, const moor_pool *pool)
+{
+    for (const moor_pool *own = heap->private_pools; own != NULL; own = own->next_private) {
+        if (own == pool)
+            return true;
+    }
+    return pool == &heap->pool;
+}
+
+static int drop_block(void *user, const moor_info *info)
+{
+    const sweep *s = user;
+    if (info->pool != NULL && (s->heap == NULL || belongs(s->heap, info->pool)))
+        put_found(s->commons, MR_RECORD_DROP, info, MOOR_STREAM_IDLE);
+    return 0;
+}
+
+void mr_record_destroy(mr_heap *heap)
+{
+    mr_commons *commons = heap->commons;
+    if (commons->recorded_as != 0 && !mr_heap_encloses_pool(heap) && !mr_heap_serves_graphs(heap))
+        (void)mr_tracker_walk(&commons->tracker, drop_block, &(sweep){commons, heap});
+}
+
+void mr_record_close(mr_commons *commons)
+{
+    if (commons->recorded_as == 0)
+        return;
+    (void)mr_tracker_walk(&commons->tracker, drop_block, &(sweep){commons, NULL});
+    mr_log_leave();
+}
