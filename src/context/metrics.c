@@ -37,6 +37,7 @@ static const struct figure {
     {FIELD(locked), "locked_bytes", false, "Reserved memory that the pool has pinned."},
     {FIELD(misplaced), "misplaced_bytes", false, "Reserved memory off the NUMA node wanted."},
     {FIELD(pin_failures), "pin_failures", true, "Times that pageable memory was taken instead."},
+    {FIELD(asleep), "asleep_bytes", false, "Memory given back until the next wake."},
 #undef FIELD
 };
 
@@ -142,6 +143,7 @@ moor_status moor_metrics(moor_context *context, moor_metrics_format format, char
     output out = {.text = text, .room = room};
     size_t count;
     MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
     MR_REQUIRE(length);
     if (room != 0)
         MR_REQUIRE(text);

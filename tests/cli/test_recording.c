@@ -367,6 +367,7 @@ static void forking(void)
         pid_t child = fork();
         if (child == 0) {
             MUST(chdir("/") == 0);
+            open_sim();
             (void)take(size);
             exit(0);
         }

@@ -208,6 +208,7 @@ static void as_an_ordinary_user(void)
     assert_int_equal(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
     if (geteuid() == 0)
         assert_int_equal(setuid(NOBODY), 0);
+    scene_open(NULL, NULL);
 
     expect_refusal(MOOR_NO_DEVICE, 16 * MIB, PLAIN, MOOR_ERR_OUT_OF_MEMORY);
     assert_message_has("ulimit -l");

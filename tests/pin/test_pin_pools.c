@@ -51,6 +51,21 @@ static void expect_not_inherited(void)
     assert_false(is_mapped(inherited, 1));
 }
 
+static void write_inherited(void)
+{
+    assert_int_equal(inherited[3 * MIB], 1);
+    inherited[3 * MIB] = 2;
+}
+
+TEST(a_child_of_fork_shares_the_memory_on_request)
+{
+    inherited = take(pinned_pool(0, 0, HOST(.flags = MOOR_HOST_INHERITED)), 4 * MIB);
+    inherited[3 * MIB] = 1;
+    machine_join(machine_fork(write_inherited));
+    assert_int_equal(inherited[3 * MIB], 2);
+    assert_pinned(inherited, 4 * MIB);
+}
+
 TEST(a_child_of_fork_does_not_inherit_the_memory)
 {
     inherited = take(default_pool(MOOR_PINNED, 0), 100);
@@ -355,7 +370,7 @@ TEST(a_cap_on_all_pins_is_reported_in_full)
 TEST(bad_options_are_refused)
 {
     const moor_host_options invalid[] = {
-        HOST(.flags = 0x10),
+        HOST(.flags = (uint64_t)1 << 40),
         HOST(.huge_pages = (moor_huge_pages)4),
         HOST(.placement = (moor_placement)4),
         HOST(.placement = MOOR_PLACE_ON_NODE, .place = -1),
@@ -414,6 +429,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         PINS(blocks_are_resident_pinned_and_known),
         PINS(huge_pages_follow_the_option_then_the_variable),
+        PINS(a_child_of_fork_shares_the_memory_on_request),
         PINS(a_child_of_fork_does_not_inherit_the_memory),
         PINS(progress_rises_to_the_total_on_the_calling_thread),
         PINS(a_cancelled_call_keeps_nothing),
