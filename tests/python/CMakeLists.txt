@@ -44,7 +44,8 @@ foreach(rmm ${releases})
     continue()
   endif()
   add_library(${name} MODULE rmm_client.cpp)
-  set_target_properties(${name} PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
+  # No compile command for the linter, since clang-tidy 14 cannot parse RMM's headers.
+  set_target_properties(${name} PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF)
   target_compile_definitions(${name} PRIVATE LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE)
   # The CCCL that librmm was built with comes before the toolkit's.
   target_include_directories(${name} SYSTEM BEFORE PRIVATE

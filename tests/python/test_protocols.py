@@ -119,8 +119,9 @@ def test_a_consumer_on_another_stream_races_with_nobody(ctx, producer_kind, prot
 
 def test_a_borrower_of_pinned_memory_may_use_any_stream(ctx):
     streams = [ForeignStream(), ForeignStream()]
+    pool = ctx.create_pool("pinned", size=4096)
     for tag in range(40):
-        array = np.frombuffer(ctx.pool("pinned").alloc(4096), np.uint8)
+        array = np.frombuffer(pool.alloc(4096), np.uint8)
         rig.write(streams[tag % 2].ptr, array.ctypes.data, 4096, tag)
         del array
     assert rig.verdict() == ""
