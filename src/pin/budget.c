@@ -64,7 +64,7 @@ bool mr_cgroup_memory(mr_cgroup_room *tightest)
 {
     mr_cgroup cgroup;
     bool limited = false;
-    tightest->room = SIZE_MAX;
+    tightest->limit = tightest->room = SIZE_MAX;
     for (bool more = mr_cgroup_find("memory", &cgroup); more; more = mr_cgroup_parent(&cgroup)) {
         limited |=
             tighten(&cgroup, cgroup.unified ? "memory.max" : "memory.limit_in_bytes", tightest);
