@@ -28,7 +28,7 @@ demo: all
 	$(BUILD)/moorage replay traces/llama_lora.csv.gz
 
 test:
-	@tools/setup.sh build test pytest
+	@tools/setup.sh build test c++ pytest
 	$(call build,$(BUILD),-DMOORAGE_TESTS=ON $(PYTEST))
 	$(call check,$(BUILD),$(JOBS))
 	@if lack=$$(tools/find_gpu.sh); then $(MAKE) test-gpu; \
@@ -55,7 +55,7 @@ test-vm:
 # A comma cannot stand in an argument of call.
 ASAN = address,undefined
 sanitize:
-	@tools/setup.sh build test
+	@tools/setup.sh build test c++
 	$(call build,$(BUILD)-asan,-DMOORAGE_TESTS=ON -DMOORAGE_SANITIZE=$(ASAN))
 	$(call check,$(BUILD)-asan,$(JOBS))
 	$(call build,$(BUILD)-tsan,-DMOORAGE_TESTS=ON -DMOORAGE_SANITIZE=thread)

@@ -1,0 +1,167 @@
+"""Checking that Moorage can take over, and doing so."""
+
+import contextlib
+import ctypes
+import functools
+import multiprocessing
+import os
+import re
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from . import _build
+from ._build import InstallError
+
+# The allocator's interface changes with each release, and is compiled against each of these.
+OLDEST = (2, 11)
+NEWEST = (2, 16)
+
+# Of PyTorch's settings, only these mean something under Moorage.
+_HONOURED_SETTINGS = {"backend", "per_process_memory_fraction"}
+
+_lock = threading.Lock()  # guards the installation
+_adapter: ctypes.CDLL | None = None
+_thread = threading.local()
+
+
+def release_of(version: str) -> tuple[int, int]:
+    match = re.match(r"(\d+)\.(\d+)", version)
+    return (int(match[1]), int(match[2])) if match else (0, 0)
+
+
+def _target(torch: Any) -> _build.Target:
+    version = str(torch.__version__)
+    if not OLDEST <= release_of(version) <= NEWEST:
+        known = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
+        raise InstallError(f"PyTorch {version} is unknown to this Moorage, which knows {known}")
+    if not torch.version.cuda:
+        raise InstallError(f"PyTorch {version} was built without CUDA")
+    return _build.Target(
+        Path(torch.__file__).parent,
+        release_of(version),
+        f"{version} {torch.version.git_version} {torch.version.cuda}",
+        torch.compiled_with_cxx11_abi(),
+    )
+
+
+def _check_settings() -> None:
+    for name in ("TORCH_NCCL_", "NCCL_"):
+        name += "USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
+        if os.environ.get(name, "0").lower() not in ("", "0", "n", "no", "f", "false"):
+            raise InstallError(
+                f"{name} is not supported, since free pages move; use register_mem_pool instead"
+            )
+    text = os.environ.get("PYTORCH_CUDA_ALLOC_CONF") or os.environ.get("PYTORCH_ALLOC_CONF", "")
+    if idle := sorted(set(re.findall(r"([a-z]\w*)\s*:", text)) - _HONOURED_SETTINGS):
+        warnings.warn(f"no effect under Moorage: {', '.join(idle)}", stacklevel=3)
+
+
+def _call(adapter: ctypes.CDLL, name: str, *arguments: bytes | None) -> None:
+    function = getattr(adapter, f"moorage_torch_{name}")
+    function.restype = ctypes.c_char_p
+    if message := function(*arguments):
+        raise InstallError(message.decode(errors="replace"))
+
+
+def _forbid_waits_among_ranks(torch: Any, adapter: ctypes.CDLL) -> None:
+    """A stream that Moorage makes wait for another may come to wait for a receive that was posted
+    early, whose sender in turn waits for this stream. So a process group ends all such waits."""
+    if "MOORAGE_SLACK" in os.environ or not torch.distributed.is_available():
+        return
+    groups = torch.distributed.distributed_c10d
+    update = getattr(groups, "_update_default_pg", None)
+    if update is None or torch.distributed.is_initialized() or "WORLD_SIZE" in os.environ:
+        _call(adapter, "forbid_waits")
+        return
+
+    @functools.wraps(update)
+    def forbid_and_update(*arguments: object, **keywords: object) -> object:
+        _call(adapter, "forbid_waits")
+        return update(*arguments, **keywords)
+
+    groups._update_default_pg = forbid_and_update
+
+
+class _Heirloom:
+    """Installs Moorage in the process that unpickles it."""
+
+    def __reduce__(self) -> tuple[Callable[[], "_Heirloom"], tuple[()]]:
+        return _inherit, ()
+
+
+def _inherit() -> _Heirloom:
+    install_or_say()
+    return _Heirloom()
+
+
+def _pass_on_to_children() -> None:
+    """Only a process with Moorage can open a tensor that it is sent. A spawned one unpickles its
+    parent's configuration before its arguments."""
+    process: Any = multiprocessing.current_process()
+    process._config["moorage"] = _Heirloom()
+
+
+def install() -> None:
+    """Replace PyTorch's device and pinned allocators, here and in multiprocessing's children.
+
+    Call it before anything uses CUDA. Calling it again does nothing. The first call with each
+    build of PyTorch compiles the adapter.
+    """
+    global _adapter
+    try:
+        import torch
+    except ImportError as failure:
+        raise InstallError(f"cannot import PyTorch: {failure}") from failure
+
+    with _lock:
+        if _adapter is not None:
+            return
+        target = _target(torch)
+        if torch.cuda.is_initialized():
+            raise InstallError("it is too late: PyTorch has already started CUDA")
+        _check_settings()
+        library = _build.adapter(target)
+        try:
+            adapter = ctypes.CDLL(str(library))
+        except OSError as failure:
+            raise InstallError(f"cannot load the adapter: {failure}") from None
+        _call(adapter, "install")
+        _adapter = adapter
+        _forbid_waits_among_ranks(torch, adapter)
+        _pass_on_to_children()
+
+
+def install_or_say() -> None:
+    """For a program that has not asked for Moorage itself, and so goes on without."""
+    try:
+        install()
+    except InstallError as failure:
+        print(f"moorage: PyTorch keeps its own allocator: {failure}", file=sys.stderr)
+
+
+def installed() -> bool:
+    """Whether PyTorch's memory is Moorage's in this process."""
+    return _adapter is not None
+
+
+@contextlib.contextmanager
+def tag(name: str) -> Iterator[None]:
+    """Tensors that this thread allocates, and graphs that it captures, sleep with this tag."""
+    if _adapter is None:
+        raise RuntimeError("a tag needs moorage.torch.install() first")
+    text = name.encode()
+    if not 0 < len(text) < 64 or b"\0" in text:
+        raise ValueError(f"a tag has 1 to 63 bytes, none of them NUL: {name!r}")
+    # The adapter keeps only a pointer to the text.
+    outer = getattr(_thread, "tag", None)
+    _call(_adapter, "set_tag", text)
+    _thread.tag = text
+    try:
+        yield
+    finally:
+        _call(_adapter, "set_tag", outer)
+        _thread.tag = outer

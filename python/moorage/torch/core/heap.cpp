@@ -1,0 +1,269 @@
+#include "heap.h"
+
+#include <tuple>
+
+namespace moorage_torch
+{
+namespace
+{
+
+// The library refuses more, and a block's record holds no more.
+constexpr size_t LARGEST_REQUEST = size_t{1} << 46;
+
+moor_status take(moor_pool *parent, const Pool *pool, Block &block)
+{
+    size_t size = rounded(block.requested);
+    if (pool == nullptr)
+        return moor_alloc(parent, size, block.stream, &block.address);
+    moor_alloc_options options = MOOR_ALLOC_OPTIONS_INIT;
+    options.flags = pool->unsplit ? MOOR_ALLOC_OWN_PAGES : 0;
+    return moor_alloc_with(pool->memory, size, block.stream, &options, &block.address);
+}
+
+Event event_of(Action action, const Block &block)
+{
+    return {action,
+            static_cast<int>(block.device),
+            reinterpret_cast<uintptr_t>(block.address),
+            block.requested,
+            moor_stream_native(block.stream),
+            block.pool != nullptr ? block.pool->id : PoolId{}};
+}
+
+} // namespace
+
+Heap::Heap(moor_context *context, const Runtime &runtime)
+    : context_(context), runtime_(runtime), devices_(moor_device_count(context)),
+      blocks_(devices_.size()), streams_(context, runtime), history_(devices_.size())
+{
+    check(moor_client_get(context, "torch", &client_));
+}
+
+Heap::Device &Heap::open_first(int index)
+{
+    moor_pool *pool = nullptr;
+    check(moor_pool_default(context_, MOOR_DEVICE, index, &pool));
+    std::lock_guard<std::mutex> hold(open_lock_);
+    Slot &slot = devices_[index];
+    if (!slot.device) {
+        slot.device = std::make_unique<Device>(context_, index, pool, history_);
+        slot.opened.store(slot.device.get(), std::memory_order_release);
+    }
+    return *slot.device;
+}
+
+void *Heap::allocate(size_t size, const Stream &stream)
+{
+    if (size > LARGEST_REQUEST)
+        throw Error(MOOR_ERR_OUT_OF_MEMORY, "no device has that much");
+    Device &device = open(stream.device);
+    Block block{nullptr, streams_.resolve(stream), nullptr, size, size_t(stream.device), 0, 0};
+    block.borrowed = !stream.pooled && Streams::is_borrowed(block.stream);
+    PoolHold pool = device.pools.choose(stream.native);
+    if (moor_status status = take(device.pool, pool.get(), block); status != MOOR_OK)
+        recover(device, block, pool, status);
+    admit(device, block, std::move(pool));
+    return block.address;
+}
+
+// The library has already waited, and tried all that is cached.
+void Heap::recover(Device &device, Block &block, PoolHold &pool, moor_status status)
+{
+    if (status != MOOR_ERR_OUT_OF_MEMORY)
+        fail(status);
+    std::string cause = moor_error_message();
+    if (!pool) {
+        for (PoolHold &spare : device.pools.overflow()) {
+            if (take(device.pool, spare.get(), block) == MOOR_OK) {
+                pool = std::move(spare);
+                return;
+            }
+        }
+    }
+    device.retries++;
+    size_t before = device.layout.reserved();
+    bool collected = runtime_.collect();
+    device.pools.sweep({});
+    if ((collected || device.layout.reserved() < before) &&
+        take(device.pool, pool.get(), block) == MOOR_OK)
+        return;
+    device.failures++;
+    throw Error(status, cause);
+}
+
+// From here on the block has the hold on its pool.
+inline void Heap::admit(Device &device, Block block, PoolHold pool)
+{
+    block.pool = pool.get();
+    try {
+        if (history_.wanted() || (pool && pool->own != nullptr))
+            record_allocation(device, block, history_.gather(Detail::LIVE_BLOCKS));
+        blocks_.add(block);
+    } catch (...) {
+        history_.forget(block.address);
+        (void)moor_free(context_, block.address, block.stream);
+        throw;
+    }
+    std::ignore = pool.release();
+    (void)moor_client_count(client_, MOOR_DEVICE, block.device, ptrdiff_t(block.requested));
+}
+
+void Heap::record_allocation(Device &device, Block &block, const Context &context)
+{
+    device.layout.update(context);
+    if (context) {
+        history_.remember(block.address, context);
+        block.noted = true;
+    }
+    history_.record(event_of(Action::ALLOC, block), context);
+}
+
+void Heap::revive(Block block, PoolHold pool)
+{
+    moor_alloc_options options = MOOR_ALLOC_OPTIONS_INIT;
+    options.address = block.address;
+    options.flags = MOOR_ALLOC_REQUIRE_ADDRESS;
+    check(moor_alloc_with(pool->memory, rounded(block.requested), block.stream, &options,
+                          &block.address));
+    block.noted = false;
+    admit(open(block.device), block, std::move(pool));
+}
+
+Block Heap::free(void *address)
+{
+    Block block = blocks_.remove(address);
+    if (block.address == nullptr)
+        return block;
+    PoolHold pool(block.pool);
+    (void)moor_client_count(client_, MOOR_DEVICE, block.device, -ptrdiff_t(block.requested));
+    if (block.noted || history_.wanted())
+        before_free(block);
+    // A free on any stream also comes after the allocating one, whose handle it leaves alone.
+    bool touchable = !block.borrowed ||
+                     runtime_.current_stream(block.device) == moor_stream_native(block.stream);
+    check(moor_free(context_, address, touchable ? block.stream : nullptr));
+    return block;
+}
+
+void Heap::before_free(const Block &block)
+{
+    std::unique_lock<std::mutex> hold(foreign_lock_);
+    auto uses = foreign_uses_.extract(block.address);
+    hold.unlock();
+    if (uses) {
+        for (const Stream &stream : uses.mapped())
+            check(moor_use(context_, block.address, streams_.stand_in(stream)));
+    }
+
+    Context allocated = history_.forget(block.address);
+    Context freed = history_.gather(Detail::FREES);
+    for (Action action : {Action::FREE_REQUESTED, Action::FREE_COMPLETED})
+        history_.record(event_of(action, block), freed ? freed : allocated);
+}
+
+void Heap::use(void *address, const Stream &stream)
+{
+    Block block = blocks_.get(address);
+    if (block.address == nullptr)
+        throw Error(MOOR_ERR_UNKNOWN_POINTER, "record_stream on memory that is not allocated");
+    if (!streams_.needs_stand_in(stream, block.device)) {
+        if (moor_stream *resolved = streams_.resolve(stream); resolved != block.stream)
+            check(moor_use(context_, address, resolved));
+        return;
+    }
+    blocks_.note(address);
+    std::lock_guard<std::mutex> hold(foreign_lock_);
+    add_once(foreign_uses_[address], stream);
+}
+
+void Heap::empty_cache(PoolId id)
+{
+    for (int index = 0; index < device_count(); index++) {
+        Device *device = opened(index);
+        if (device == nullptr)
+            continue;
+        device->layout.update();
+        size_t left = device->pools.sweep(id);
+        size_t cached = stats_of(device->pool).cached;
+        if (id == PoolId{} || left != 0)
+            check_trim(
+                moor_pool_trim(device->pool, id == PoolId{} ? 0 : cached - std::min(cached, left)));
+        device->layout.update();
+    }
+}
+
+void Heap::set_limit(int index, std::optional<size_t> bytes)
+{
+    Device &device = open(index);
+    size_t limit = bytes ? std::max<size_t>(*bytes, 1) : device.first_limit;
+    if (device.first_limit != 0)
+        limit = std::min(limit, device.first_limit);
+    device.layout.update();
+    check_trim(moor_pool_set_limit(device.pool, limit));
+}
+
+void Heap::grant(int device, int peer)
+{
+    check(moor_pool_grant(open(device).pool, peer));
+}
+
+Statistics Heap::statistics(int index)
+{
+    Statistics statistics;
+    if (Device *device = opened(index)) {
+        statistics.live = blocks_.counts(index);
+        device->layout.fill(statistics);
+        statistics.retries = device->retries;
+        statistics.failures = device->failures;
+    }
+    return statistics;
+}
+
+void Heap::reset_statistics(int index, Reset what)
+{
+    Device *device = opened(index);
+    if (device == nullptr)
+        return;
+    blocks_.reset_counts(index, what);
+    device->layout.reset_counts(what);
+    if (what == Reset::TOTALS)
+        device->retries = device->failures = 0;
+}
+
+size_t Heap::allocated(int device)
+{
+    return static_cast<size_t>(blocks_.counts(device)[ALL].rounded.current);
+}
+
+size_t Heap::reserved(int device)
+{
+    return open(device).layout.reserved();
+}
+
+moor_stats Heap::pool_stats(int device)
+{
+    return stats_of(open(device).pool);
+}
+
+// So that the pages that were there before do not pass for new ones.
+void Heap::update_layouts()
+{
+    for (int index = 0; index < device_count(); index++) {
+        if (Device *device = opened(index))
+            device->layout.update();
+    }
+}
+
+void Heap::configure_history(const History::Settings &settings, bool clear)
+{
+    update_layouts();
+    history_.configure(settings, clear);
+}
+
+void Heap::attach_tracker(History::Tracker tracker)
+{
+    update_layouts();
+    history_.attach(std::move(tracker));
+}
+
+} // namespace moorage_torch

@@ -1,0 +1,158 @@
+// PyTorch's device memory on a context's default pools. Nothing here knows PyTorch's types, so it
+// is tested against the model of a device.
+#ifndef MOORAGE_TORCH_CORE_HEAP_H
+#define MOORAGE_TORCH_CORE_HEAP_H
+
+#include "blocks.h"
+#include "error.h"
+#include "layout.h"
+#include "streams.h"
+
+#include <moorage/client.h>
+
+namespace moorage_torch
+{
+
+// In a snapshot, these follow each other without a gap through their segment.
+struct Span {
+    size_t size;
+    size_t requested; // 0 unless it is a block of PyTorch's
+    Context context;
+};
+
+struct TiledSegment : Segment {
+    std::vector<Span> spans;
+};
+
+struct Checkpoint {
+    PoolId pool;
+    std::vector<Block> blocks;
+};
+
+class Heap
+{
+  public:
+    Heap(moor_context *context, const Runtime &runtime);
+
+    // Throws an Error whose status is MOOR_ERR_OUT_OF_MEMORY once nothing helps.
+    void *allocate(size_t size, const Stream &stream);
+    // Returns the block, whose address is NULL if it is none of PyTorch's.
+    Block free(void *address);
+    void use(void *address, const Stream &stream);
+
+    Block find(const void *address)
+    {
+        return blocks_.get(address);
+    }
+
+    // With {0, 0} all that is cached, and otherwise what that released pool had.
+    void empty_cache(PoolId id);
+    // MOORAGE_LIMIT stays a bound. Returns to that for no `bytes`.
+    void set_limit(int device, std::optional<size_t> bytes);
+    void grant(int device, int peer);
+
+    Statistics statistics(int device);
+    void reset_statistics(int device, Reset what);
+    size_t allocated(int device);
+    size_t reserved(int device);
+    moor_stats pool_stats(int device);
+
+    void configure_history(const History::Settings &settings, bool clear);
+    void attach_tracker(History::Tracker tracker);
+
+    // snapshot.cpp. With {0, 0} all pools.
+    std::vector<TiledSegment> snapshot(int device, PoolId id);
+    Segment segment_of(const Block &block);
+
+    // checkpoint.cpp
+    Checkpoint checkpoint(int device, PoolId id);
+    // Makes the pool's blocks those of the checkpoint. Returns the ones that it had.
+    std::vector<Block> restore(int device, const Checkpoint &saved);
+
+    Pools &pools(int device)
+    {
+        return open(device).pools;
+    }
+
+    History &history()
+    {
+        return history_;
+    }
+
+    Streams &streams()
+    {
+        return streams_;
+    }
+
+    moor_context *context() const
+    {
+        return context_;
+    }
+
+    moor_client *client() const
+    {
+        return client_;
+    }
+
+    int device_count() const
+    {
+        return static_cast<int>(devices_.size());
+    }
+
+  private:
+    struct Device {
+        Device(moor_context *context, int index, moor_pool *parent, History &history)
+            : pool(parent), first_limit(stats_of(parent).limit),
+              pools(context, index, parent, history), layout(index, parent, pools, history)
+        {
+        }
+
+        moor_pool *pool;
+        size_t first_limit;
+        Pools pools;
+        Layout layout;
+        std::atomic<int64_t> retries{0};
+        std::atomic<int64_t> failures{0};
+    };
+
+    struct Slot {
+        std::atomic<Device *> opened{nullptr};
+        std::unique_ptr<Device> device;
+    };
+
+    Device &open(int index)
+    {
+        Device *device = opened(index);
+        return device != nullptr ? *device : open_first(index);
+    }
+
+    // NULL until PyTorch has used it, so that questions about a device do not start it.
+    Device *opened(int index)
+    {
+        bool known = static_cast<size_t>(index) < devices_.size();
+        return known ? devices_[index].opened.load(std::memory_order_acquire) : nullptr;
+    }
+
+    Device &open_first(int index);
+    void recover(Device &device, Block &block, PoolHold &pool, moor_status status);
+    void admit(Device &device, Block block, PoolHold pool);
+    void record_allocation(Device &device, Block &block, const Context &context);
+    void revive(Block block, PoolHold pool);
+    void before_free(const Block &block);
+    void update_layouts();
+
+    moor_context *context_;
+    Runtime runtime_;
+    moor_client *client_ = nullptr;
+    std::mutex open_lock_; // guards the making of devices
+    std::vector<Slot> devices_;
+    Blocks blocks_;
+    Streams streams_;
+    History history_;
+    std::mutex foreign_lock_; // guards the uses that will need a stand-in; innermost
+    std::unordered_map<void *, std::vector<Stream>> foreign_uses_;
+};
+
+} // namespace moorage_torch
+
+#endif

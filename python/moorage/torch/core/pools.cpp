@@ -1,0 +1,306 @@
+#include "pools.h"
+
+#include "error.h"
+
+#include <moorage/sleep.h>
+#include <moorage/stream.h>
+
+#include <algorithm>
+
+namespace moorage_torch
+{
+namespace
+{
+
+using Hold = std::lock_guard<std::mutex>;
+
+thread_local const char *thread_tag;
+
+PoolHold held(Pool &pool)
+{
+    pool.holds++;
+    return PoolHold(&pool);
+}
+
+// NCCL registers a pool's segments as it hears of them, and must hear before one goes.
+void announce(Pool &pool, Action action, void *base, size_t size)
+{
+    pool.history->record(
+        {action, pool.device, reinterpret_cast<uintptr_t>(base), size, nullptr, pool.id}, nullptr);
+}
+
+int take_segment(void *user, void **base, size_t size) noexcept
+{
+    Pool &pool = *static_cast<Pool *>(user);
+    *base = pool.source.alloc(size);
+    if (*base == nullptr)
+        return 1;
+    try {
+        {
+            Hold hold(pool.segments_lock);
+            pool.segment_order[*base] = pool.segments_made++;
+        }
+        announce(pool, Action::SEGMENT_ALLOC, *base, size);
+    } catch (const std::exception &) {
+        pool.source.free(*base);
+        return 1;
+    }
+    return 0;
+}
+
+int return_segment(void *user, void *base, size_t size) noexcept
+{
+    Pool &pool = *static_cast<Pool *>(user);
+    try {
+        announce(pool, Action::SEGMENT_FREE, base, size);
+    } catch (const std::exception &) {
+        return 1;
+    }
+    pool.source.free(base);
+    Hold hold(pool.segments_lock);
+    pool.segment_order.erase(base);
+    return 0;
+}
+
+void apply_thread_tag(Pool &pool)
+{
+    if (thread_tag == nullptr || pool.tag == thread_tag)
+        return;
+    if (!pool.tag.empty())
+        throw Error(MOOR_ERR_INVALID, "a pool that sleeps with the tag " + pool.tag +
+                                          " cannot be used under the tag " + thread_tag);
+    check(moor_pool_tag(pool.memory, thread_tag));
+    pool.tag = thread_tag;
+}
+
+std::string describe(PoolId id)
+{
+    return "memory pool (" + std::to_string(id.first) + ", " + std::to_string(id.second) + ")";
+}
+
+} // namespace
+
+Pool *Pools::find(PoolId id)
+{
+    for (const auto &pool : pools_) {
+        if (pool->id == id && id != PoolId{} && pool->uses != 0)
+            return pool.get();
+    }
+    return nullptr;
+}
+
+Pool &Pools::require(PoolId id)
+{
+    Pool *pool = find(id);
+    if (pool == nullptr)
+        throw Error(MOOR_ERR_INVALID, "there is no " + describe(id) + " on this device");
+    return *pool;
+}
+
+void Pools::give_memory(Pool &pool, std::optional<Source> source)
+{
+    moor_pool *own = nullptr;
+    if (source) {
+        moor_source functions = MOOR_SOURCE_INIT;
+        functions.alloc_user = take_segment;
+        functions.free_user = return_segment;
+        functions.user = &pool;
+        functions.alignment = MOOR_MIN_ALIGNMENT;
+        moor_pool_options options = MOOR_POOL_OPTIONS_INIT;
+        options.device = device_;
+        options.policy = MOOR_POLICY_SEGMENTED;
+        options.source = &functions;
+        check(moor_pool_create(context_, &options, &own));
+        pool.source = std::move(*source);
+    }
+    check(moor_private_pool_create(own != nullptr ? own : parent_, &pool.memory));
+    pool.own = own;
+}
+
+Pool &Pools::make(PoolId id, std::optional<Source> source)
+{
+    auto pool = std::make_unique<Pool>();
+    pool->id = id;
+    pool->device = device_;
+    pool->history = &history_;
+    Pool &made = *pools_.emplace_back(std::move(pool));
+    give_memory(made, std::move(source));
+    return made;
+}
+
+Pool &Pools::acquire_locked(PoolId id, std::optional<Source> source)
+{
+    Pool *pool = find(id);
+    if (pool == nullptr)
+        pool = &make(id, std::move(source));
+    pool->uses++;
+    return *pool;
+}
+
+void Pools::acquire(PoolId id, std::optional<Source> source)
+{
+    Hold hold(lock_);
+    acquire_locked(id, std::move(source));
+}
+
+void Pools::release(PoolId id)
+{
+    Hold hold(lock_);
+    Pool &pool = require(id);
+    if (--pool.uses == 0) {
+        pool.reserved_at_release = stats_of(pool.memory).reserved;
+        check(moor_private_pool_release(pool.memory));
+    }
+}
+
+int Pools::uses(PoolId id)
+{
+    Hold hold(lock_);
+    Pool *pool = find(id);
+    return pool != nullptr ? pool->uses : 0;
+}
+
+void Pools::set_overflow(PoolId id, bool overflow)
+{
+    Hold hold(lock_);
+    require(id).overflow = overflow;
+}
+
+void Pools::set_unsplit(PoolId id, Source source)
+{
+    Hold hold(lock_);
+    Pool &pool = require(id);
+    if (pool.own == nullptr) {
+        if (pool.holds != 0 || stats_of(pool.memory).reserved != 0)
+            throw Error(MOOR_ERR_BUSY, "no_split must be set before " + describe(id) + " is used");
+        moor_pool *former = pool.memory;
+        give_memory(pool, std::move(source));
+        check(moor_private_pool_release(former));
+    }
+    pool.unsplit = true;
+}
+
+void Pools::begin_route(PoolId id, Filter filter)
+{
+    Hold hold(lock_);
+    for (const Route &route : routes_) {
+        if (route.pool->id == id)
+            throw Error(MOOR_ERR_BUSY, "already recording to " + describe(id));
+    }
+    routes_.reserve(routes_.size() + 1);
+    Pool &pool = acquire_locked(id, std::nullopt);
+    try {
+        apply_thread_tag(pool);
+        check(moor_device_capture_begin(context_, device_));
+    } catch (...) {
+        if (--pool.uses == 0)
+            (void)moor_private_pool_release(pool.memory);
+        throw;
+    }
+    pool.holds++;
+    routes_.push_back({&pool, std::move(filter)});
+    routed_ = true;
+}
+
+void Pools::end_route(PoolId id)
+{
+    Hold hold(lock_);
+    auto route = std::find_if(routes_.begin(), routes_.end(),
+                              [&](const Route &each) { return each.pool->id == id; });
+    if (route == routes_.end())
+        throw Error(MOOR_ERR_INVALID, "not currently recording to " + describe(id));
+    route->pool->holds--;
+    routes_.erase(route);
+    routed_ = !routes_.empty();
+    check(moor_device_capture_end(context_, device_));
+}
+
+void Pools::set_thread_tag(const char *tag)
+{
+    tagged_threads_ += (tag != nullptr) - (thread_tag != nullptr);
+    thread_tag = tag;
+}
+
+PoolHold Pools::divert(void *stream)
+{
+    Hold hold(lock_);
+    for (auto route = routes_.rbegin(); route != routes_.rend(); ++route) {
+        if (route->filter(stream))
+            return held(*route->pool);
+    }
+    if (thread_tag == nullptr)
+        return nullptr;
+    for (const auto &pool : pools_) {
+        if (pool->id == PoolId{} && pool->tag == thread_tag)
+            return held(*pool);
+    }
+    Pool &pool = make({}, std::nullopt);
+    try {
+        apply_thread_tag(pool);
+    } catch (...) {
+        (void)moor_private_pool_release(pool.memory);
+        throw;
+    }
+    pool.uses = 1;
+    return held(pool);
+}
+
+PoolHold Pools::get(PoolId id)
+{
+    Hold hold(lock_);
+    return held(require(id));
+}
+
+std::vector<PoolHold> Pools::list()
+{
+    std::vector<PoolHold> pools;
+    Hold hold(lock_);
+    for (auto pool = pools_.rbegin(); pool != pools_.rend(); ++pool)
+        pools.push_back(held(**pool));
+    return pools;
+}
+
+std::vector<PoolHold> Pools::overflow()
+{
+    std::vector<PoolHold> pools;
+    Hold hold(lock_);
+    for (const auto &pool : pools_) {
+        if (pool->overflow && pool->uses != 0)
+            pools.push_back(held(*pool));
+    }
+    return pools;
+}
+
+size_t Pools::sweep(PoolId id)
+{
+    size_t left = 0;
+    std::vector<std::unique_ptr<Pool>> gone;
+    std::vector<PoolHold> trimmed;
+    {
+        Hold hold(lock_);
+        for (auto &pool : pools_) {
+            if (pool->uses != 0 || (id != PoolId{} && id != pool->id))
+                continue;
+            if (pool->own == nullptr)
+                left += pool->reserved_at_release;
+            // Destroying waits for the device, which a capture forbids.
+            if (pool->holds == 0 && (pool->own == nullptr || routes_.empty()))
+                gone.push_back(std::move(pool));
+            else if (pool->own != nullptr)
+                trimmed.push_back(held(*pool));
+        }
+        pools_.erase(std::remove(pools_.begin(), pools_.end(), nullptr), pools_.end());
+    }
+    for (const PoolHold &pool : trimmed)
+        check_trim(moor_pool_trim(pool->own, 0));
+    for (auto &pool : gone) {
+        // A capture has begun meanwhile. The library may still call the source.
+        if (pool->own != nullptr && moor_pool_destroy(pool->own, 0) == MOOR_ERR_BUSY) {
+            Hold hold(lock_);
+            pools_.insert(pools_.begin(), std::move(pool));
+        }
+    }
+    return left;
+}
+
+} // namespace moorage_torch

@@ -1,0 +1,121 @@
+// One device's graph pools, MemPools and tags, and which of them an allocation goes to.
+#ifndef MOORAGE_TORCH_CORE_POOLS_H
+#define MOORAGE_TORCH_CORE_POOLS_H
+
+#include "history.h"
+
+#include <moorage/pool.h>
+
+#include <map>
+#include <optional>
+
+namespace moorage_torch
+{
+
+// A user's own allocator. `alloc` returns NULL when it is out of memory, and neither throws.
+struct Source {
+    std::function<void *(size_t)> alloc;
+    std::function<void(void *)> free;
+};
+
+struct Pool {
+    PoolId id;                  // {0, 0} for a tag's
+    moor_pool *memory{nullptr}; // a private pool, of `own` if there is one
+    int uses = 0;
+    std::string tag;
+    bool overflow = false; // it helps out when the device's own pool has no more
+    bool unsplit = false;
+    size_t reserved_at_release = 0;
+    // Its live blocks, and the calls that are using it without the lock.
+    std::atomic<size_t> holds{0};
+
+    // Only with a source.
+    moor_pool *own = nullptr;
+    Source source;
+    int device = 0;
+    History *history = nullptr;
+    std::mutex segments_lock; // guards these two; innermost
+    std::map<void *, int> segment_order;
+    int segments_made = 0;
+};
+
+// Keeps a pool from being swept away. An empty one stands for the device's own pool.
+struct Unhold {
+    void operator()(Pool *pool) const
+    {
+        pool->holds--;
+    }
+};
+using PoolHold = std::unique_ptr<Pool, Unhold>;
+
+class Pools
+{
+  public:
+    using Filter = std::function<bool(void *stream)>;
+
+    Pools(moor_context *context, int device, moor_pool *parent, History &history)
+        : context_(context), device_(device), parent_(parent), history_(history)
+    {
+    }
+
+    // Makes the pool, or counts a further use.
+    void acquire(PoolId id, std::optional<Source> source = std::nullopt);
+    void release(PoolId id);
+    int uses(PoolId id);
+    void set_overflow(PoolId id, bool overflow);
+    // A pool that has no source yet takes this one, since pages are always shared.
+    void set_unsplit(PoolId id, Source source);
+
+    // A route is one more use. PyTorch does not say whether it is a capture, so any may be.
+    void begin_route(PoolId id, Filter filter);
+    void end_route(PoolId id);
+
+    // Until it is set back, the calling thread's blocks and graphs sleep with `tag`, unless NULL.
+    // The text must last that long.
+    static void set_thread_tag(const char *tag);
+
+    PoolHold choose(void *stream)
+    {
+        bool diverted = routed_.load(std::memory_order_relaxed) ||
+                        tagged_threads_.load(std::memory_order_relaxed) != 0;
+        return diverted ? divert(stream) : nullptr;
+    }
+
+    PoolHold get(PoolId id);
+    // Newest first. Released ones too, until they are swept.
+    std::vector<PoolHold> list();
+    std::vector<PoolHold> overflow();
+
+    // Forgets the released pools, of that id or with {0, 0} any, that have no block left, and gives
+    // their sources' memory back. Returns what they left to the device's own pool.
+    size_t sweep(PoolId id);
+
+  private:
+    struct Route {
+        Pool *pool;
+        Filter filter;
+    };
+
+    Pool *find(PoolId id);
+    Pool &require(PoolId id);
+    Pool &make(PoolId id, std::optional<Source> source);
+    void give_memory(Pool &pool, std::optional<Source> source);
+    Pool &acquire_locked(PoolId id, std::optional<Source> source);
+    PoolHold divert(void *stream);
+
+    moor_context *context_;
+    int device_;
+    moor_pool *parent_;
+    History &history_;
+    std::atomic<bool> routed_{false};
+    static inline std::atomic<int> tagged_threads_{0};
+
+    // Guards the rest, and the pools' plain fields. Filters run under it, and sources never do.
+    std::mutex lock_;
+    std::vector<std::unique_ptr<Pool>> pools_; // oldest first
+    std::vector<Route> routes_;                // likewise
+};
+
+} // namespace moorage_torch
+
+#endif

@@ -1,0 +1,53 @@
+#include "streams.h"
+
+#include "error.h"
+
+namespace moorage_torch
+{
+
+Streams::Streams(moor_context *context, const Runtime &runtime)
+    : context_(context), runtime_(runtime), devices_(moor_device_count(context))
+{
+}
+
+Streams::Slot &Streams::find(const Stream &stream)
+{
+    size_t index = reinterpret_cast<uintptr_t>(stream.native) * 0x9e3779b97f4a7c15U >> 32;
+    for (;; index++) {
+        Slot &slot = devices_[stream.device].slots[index % SLOTS];
+        void *native = slot.native.load(std::memory_order_acquire);
+        if (native == nullptr || native == stream.native)
+            return slot;
+    }
+}
+
+moor_stream *Streams::look_up(const Stream &stream)
+{
+    if (Slot &slot = find(stream); slot.native.load(std::memory_order_acquire) == stream.native)
+        return slot.attached;
+    if (!stream.pooled)
+        return moor_stream_raw(stream.native);
+
+    std::lock_guard<std::mutex> hold(lock_);
+    Slot &slot = find(stream);
+    if (slot.native.load() == nullptr) {
+        if (2 * devices_[stream.device].count >= SLOTS)
+            return moor_stream_raw(stream.native);
+        check(moor_stream_attach(context_, stream.device, stream.native, &slot.attached));
+        devices_[stream.device].count++;
+        slot.native.store(stream.native, std::memory_order_release);
+    }
+    return slot.attached;
+}
+
+moor_stream *Streams::stand_in(const Stream &stream)
+{
+    std::lock_guard<std::mutex> hold(lock_);
+    moor_stream *&stand_in = devices_[stream.device].stand_in;
+    if (stand_in == nullptr)
+        check(moor_stream_create(context_, stream.device, &stand_in));
+    runtime_.wait(stream.device, moor_stream_native(stand_in), stream.native);
+    return stand_in;
+}
+
+} // namespace moorage_torch

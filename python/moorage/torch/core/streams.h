@@ -1,0 +1,92 @@
+// From the streams that PyTorch names to those that Moorage takes.
+#ifndef MOORAGE_TORCH_CORE_STREAMS_H
+#define MOORAGE_TORCH_CORE_STREAMS_H
+
+#include <moorage/stream.h>
+
+#include <array>
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+namespace moorage_torch
+{
+
+struct Stream {
+    int device;
+    void *native;
+    bool pooled; // known to be one of PyTorch's own, which are never destroyed
+};
+
+inline void add_once(std::vector<Stream> &streams, const Stream &stream)
+{
+    for (const Stream &each : streams) {
+        if (each.device == stream.device && each.native == stream.native)
+            return;
+    }
+    streams.push_back(stream);
+}
+
+// What the core needs of the runtime.
+struct Runtime {
+    // The handle of this thread's current stream.
+    void *(*current_stream)(int device);
+    // Makes `waiter` wait for what is queued on `stream`. Both are of that device.
+    void (*wait)(int device, void *waiter, void *stream);
+    // Lets PyTorch free what it can. Returns whether it did.
+    bool (*collect)();
+};
+
+class Streams
+{
+  public:
+    Streams(moor_context *context, const Runtime &runtime);
+
+    // Attached if it is pooled now or ever was, and otherwise raw.
+    moor_stream *resolve(const Stream &stream)
+    {
+        return stream.native == nullptr ? nullptr : look_up(stream);
+    }
+
+    static bool is_borrowed(moor_stream *stream)
+    {
+        return stream != nullptr && stream == moor_stream_raw(moor_stream_native(stream));
+    }
+
+    // To the library, a default or raw stream is of the block's own device. For another's, this
+    // gives an attached stream that comes after all that is queued on it so far.
+    moor_stream *stand_in(const Stream &stream);
+
+    bool needs_stand_in(const Stream &stream, int block_device)
+    {
+        moor_stream *resolved = resolve(stream);
+        return stream.device != block_device && (resolved == nullptr || is_borrowed(resolved));
+    }
+
+  private:
+    // PyTorch has up to 128 streams on a device. Past half of this, further ones stay raw.
+    static constexpr size_t SLOTS = 512;
+
+    struct Slot {
+        std::atomic<void *> native{nullptr}; // set last, and once
+        moor_stream *attached = nullptr;
+    };
+
+    struct Device {
+        std::array<Slot, SLOTS> slots;
+        size_t count = 0;
+        moor_stream *stand_in = nullptr;
+    };
+
+    Slot &find(const Stream &stream);
+    moor_stream *look_up(const Stream &stream);
+
+    moor_context *context_;
+    Runtime runtime_;
+    std::mutex lock_; // guards changes of the devices; slots are read without it
+    std::vector<Device> devices_;
+};
+
+} // namespace moorage_torch
+
+#endif

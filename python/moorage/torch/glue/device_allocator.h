@@ -1,0 +1,107 @@
+// PyTorch's CUDA allocator interface. Its methods are spread by subject over device_allocator.cpp,
+// reports.cpp, pools.cpp and sharing.cpp.
+#ifndef MOORAGE_TORCH_GLUE_DEVICE_ALLOCATOR_H
+#define MOORAGE_TORCH_GLUE_DEVICE_ALLOCATOR_H
+
+#include "process.h"
+
+#include <c10/cuda/CUDACachingAllocator.h>
+
+namespace moorage_torch
+{
+
+namespace caching = c10::cuda::CUDACachingAllocator;
+using c10::DeviceIndex;
+using c10::MempoolId_t;
+
+class DeviceAllocator final : public caching::CUDAAllocator
+{
+  public:
+    explicit DeviceAllocator(caching::CUDAAllocator *native);
+
+    std::string name() override;
+    void init(int device_count) override;
+    bool initialized() override;
+    void enable(bool value) override;
+    bool isEnabled() const override;
+    c10::DataPtr allocate(size_t size) override;
+    void *raw_alloc(size_t size) override;
+    void *raw_alloc_with_stream(size_t size, cudaStream_t stream) override;
+    void raw_delete(void *pointer) override;
+    c10::DeleterFnPtr raw_deleter() const override;
+    void copy_data(void *to, const void *from, size_t size) const override;
+    using caching::CUDAAllocator::recordStream;
+    void recordStream(const c10::DataPtr &pointer, c10::cuda::CUDAStream stream) override;
+    void emptyCache(MempoolId_t id) override;
+    double getMemoryFraction(DeviceIndex device) override;
+    void setMemoryFraction(double fraction, DeviceIndex device) override;
+    void cacheInfo(DeviceIndex device, size_t *largest) override;
+    void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override;
+
+    caching::DeviceStats getDeviceStats(DeviceIndex device) override;
+    void resetAccumulatedStats(DeviceIndex device) override;
+    void resetPeakStats(DeviceIndex device) override;
+    caching::SnapshotInfo snapshot(MempoolId_t id, bool include_traces) override;
+    std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex device) override;
+    bool isHistoryEnabled() override;
+    void recordHistory(bool enabled, caching::CreateContextFn recorder, size_t most_entries,
+                       caching::RecordContext when, bool clear,
+                       const std::vector<std::string> &skipped) override;
+    void recordAnnotation(const std::vector<std::pair<std::string, std::string>> &fields) override;
+    void pushCompileContext(std::string &context) override;
+    void popCompileContext() override;
+    void setUserMetadata(const std::string &metadata) override;
+    std::string getUserMetadata() override;
+    void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override;
+
+    void createOrIncrefPool(DeviceIndex device, MempoolId_t id,
+                            std::shared_ptr<caching::CUDAAllocator> allocator) override;
+    void releasePool(DeviceIndex device, MempoolId_t id) override;
+    int getPoolUseCount(DeviceIndex device, MempoolId_t id) override;
+    void setUseOnOOM(DeviceIndex device, MempoolId_t id, bool use) override;
+    void setNoSplit(DeviceIndex device, MempoolId_t id) override;
+    void beginAllocateToPool(DeviceIndex device, MempoolId_t id,
+                             std::function<bool(cudaStream_t)> filter) override;
+    void endAllocateToPool(DeviceIndex device, MempoolId_t id) override;
+    bool checkPoolLiveAllocations(DeviceIndex device, MempoolId_t id,
+                                  const std::unordered_set<void *> &expected) override;
+    std::shared_ptr<caching::AllocatorState> getCheckpointState(DeviceIndex device,
+                                                                MempoolId_t id) override;
+    caching::CheckpointDelta
+    setCheckpointPoolState(DeviceIndex device,
+                           std::shared_ptr<caching::AllocatorState> state) override;
+
+    void *getBaseAllocation(void *pointer, size_t *size) override;
+    caching::ShareableHandle shareIpcHandle(void *pointer) override;
+    std::shared_ptr<void> getIpcDevPtr(std::string handle) override;
+    void enablePeerAccess(DeviceIndex device, DeviceIndex reached) override;
+    cudaError_t memcpyAsync(void *to, int to_device, const void *from, int from_device, size_t size,
+                            cudaStream_t stream, bool peers) override;
+
+    // These override what releases after 2.11 have added, each from its own release on.
+    // NOLINTBEGIN(bugprone-virtual-near-miss)
+    bool supportsUserMetadata();
+    std::shared_ptr<c10::GatheredContext> getContextForPointer(const void *pointer);
+    void attachOomRejectionObserver(std::function<void(int64_t, size_t, size_t, size_t)> observer);
+    // NOLINTEND(bugprone-virtual-near-miss)
+
+  private:
+    DeviceIndex current_device() const;
+    void check_device(DeviceIndex device) const;
+    void *take(size_t size, const Stream &stream);
+    [[noreturn]] void out_of_memory(size_t size, const Stream &stream, const char *cause);
+
+    caching::CUDAAllocator *native_; // opens the tensors that processes without Moorage send
+    std::atomic<int> device_count_{0};
+    std::atomic<bool> caching_;
+
+    std::mutex lock_; // guards the rest; nothing is called under it
+    std::vector<caching::OutOfMemoryObserver> observers_;
+    std::map<DeviceIndex, double> fractions_;
+};
+
+void delete_block(void *pointer) noexcept;
+
+} // namespace moorage_torch
+
+#endif

@@ -1,0 +1,50 @@
+// What moorage.torch calls. Each returns NULL, or a message that lasts until the thread's next
+// call.
+#include "process.h"
+
+#include <c10/cuda/CUDACachingAllocator.h>
+
+namespace
+{
+
+template <class Call>
+const char *attempt(Call call) noexcept
+{
+    thread_local std::string message;
+    try {
+        call();
+        return nullptr;
+    } catch (const c10::Error &failure) {
+        message = failure.what_without_backtrace();
+    } catch (const std::exception &failure) {
+        message = failure.what();
+    }
+    return message.c_str();
+}
+
+} // namespace
+
+extern "C" {
+
+MOOR_API const char *moorage_torch_install()
+{
+    return attempt([] {
+        auto *present = c10::cuda::CUDACachingAllocator::get();
+        TORCH_CHECK(present->name() == "native",
+                    "PyTorch's allocator has already been replaced, by ", present->name());
+        TORCH_CHECK(!present->initialized(), "it is too late: PyTorch has already started CUDA");
+        moorage_torch::install_device_allocator();
+        moorage_torch::install_host_allocator();
+    });
+}
+
+MOOR_API const char *moorage_torch_forbid_waits()
+{
+    return attempt(moorage_torch::forbid_waits);
+}
+
+MOOR_API const char *moorage_torch_set_tag(const char *tag)
+{
+    return attempt([=] { moorage_torch::Pools::set_thread_tag(tag); });
+}
+}

@@ -1,0 +1,95 @@
+#include "process.h"
+
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAGuard.h>
+
+#include <pthread.h>
+
+#include <cstring>
+
+namespace moorage_torch
+{
+namespace
+{
+
+std::mutex start_lock; // guards the start, and the flag
+bool waits_forbidden = false;
+
+void *current_stream(int device)
+{
+    return c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(device)).stream();
+}
+
+void wait(int device, void *waiter, void *stream)
+{
+    c10::cuda::CUDAGuard guard(static_cast<c10::DeviceIndex>(device));
+    cudaEvent_t made = nullptr;
+    C10_CUDA_CHECK(cudaEventCreateWithFlags(&made, cudaEventDisableTiming));
+    std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)> event(made, cudaEventDestroy);
+    C10_CUDA_CHECK(cudaEventRecord(made, static_cast<cudaStream_t>(stream)));
+    C10_CUDA_CHECK(cudaStreamWaitEvent(static_cast<cudaStream_t>(waiter), made, 0));
+}
+
+// These free the tensors that other processes have finished with.
+bool collect()
+{
+    bool freed = false;
+    auto *registry = c10::FreeCudaMemoryCallbacksRegistry();
+    for (const auto &name : registry->Keys())
+        freed |= registry->Create(name)->Execute();
+    return freed;
+}
+
+void after_fork()
+{
+    forked = true;
+    started_process = nullptr;
+}
+
+} // namespace
+
+std::atomic<Process *> started_process{nullptr};
+bool forked = false;
+
+Process::Process(moor_context *context)
+    : heap(context, {current_stream, wait, collect}), pinned(heap)
+{
+}
+
+Process &start_process()
+{
+    TORCH_CHECK(!forked, "Cannot use CUDA in a subprocess that was forked after CUDA started. ",
+                "Use the 'spawn' start method.");
+    std::lock_guard<std::mutex> hold(start_lock);
+    if (started_process == nullptr) {
+        moor_context *context = nullptr;
+        check(moor_context_default(&context));
+        const char *backend = moor_backend_name(context);
+        TORCH_CHECK(std::strcmp(backend, "cuda") == 0,
+                    "PyTorch needs Moorage's cuda backend, but this process has ", backend);
+        if (waits_forbidden)
+            check(moor_set_slack(context, MOOR_SLACK_NEVER_WAIT));
+        TORCH_CHECK(pthread_atfork(nullptr, nullptr, after_fork) == 0, "out of host memory");
+        started_process = new Process(context);
+    }
+    return *started_process;
+}
+
+void forbid_waits()
+{
+    if (forked)
+        return;
+    std::lock_guard<std::mutex> hold(start_lock);
+    waits_forbidden = true;
+    if (Process *started = started_process)
+        check(moor_set_slack(started->heap.context(), MOOR_SLACK_NEVER_WAIT));
+}
+
+void warn_of_failed_free(const std::exception &failure) noexcept
+{
+    static std::atomic<bool> warned{false};
+    if (!warned.exchange(true))
+        (void)std::fprintf(stderr, "moorage: a tensor was not freed: %s\n", failure.what());
+}
+
+} // namespace moorage_torch

@@ -1,0 +1,68 @@
+// What the process has one of, and the way from PyTorch's types to the core's.
+#ifndef MOORAGE_TORCH_GLUE_PROCESS_H
+#define MOORAGE_TORCH_GLUE_PROCESS_H
+
+#include "../core/pinned.h"
+
+#include <c10/cuda/CUDAStream.h>
+
+namespace moorage_torch
+{
+
+// Made when CUDA starts, so a process may still fork before. Never destroyed: tensors are freed
+// until the very end.
+struct Process {
+    explicit Process(moor_context *context);
+
+    Heap heap;
+    Pinned pinned;
+};
+
+extern std::atomic<Process *> started_process;
+// In a child of fork, any lock may be held by a thread that is not there. Frees do nothing.
+extern bool forked;
+
+Process &start_process();
+
+inline Process &process()
+{
+    Process *started = started_process.load(std::memory_order_acquire);
+    return started != nullptr ? *started : start_process();
+}
+
+inline Heap &heap()
+{
+    return process().heap;
+}
+
+// An external stream's id is its handle, and so even.
+inline Stream describe(const c10::cuda::CUDAStream &stream)
+{
+    return {stream.device_index(), stream.id() != 0 ? stream.stream() : nullptr,
+            (stream.id() & 1) != 0};
+}
+
+template <class Stat>
+Stat convert(const Count &count)
+{
+    Stat stat;
+    stat.current = count.current;
+    stat.peak = count.peak;
+    stat.allocated = count.added;
+    stat.freed = count.removed;
+    return stat;
+}
+
+// For destructors, which must not throw. A sticky CUDA error will surface at the next call anyway.
+void warn_of_failed_free(const std::exception &failure) noexcept;
+
+// No stream waits on Moorage's account from now on, or from the start of CUDA.
+void forbid_waits();
+
+// device_allocator.cpp and host_allocator.cpp
+void install_device_allocator();
+void install_host_allocator();
+
+} // namespace moorage_torch
+
+#endif

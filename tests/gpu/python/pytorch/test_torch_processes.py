@@ -1,0 +1,133 @@
+"""Other processes: tensors that are sent, ranks, and starting on Moorage with no change."""
+
+import ctypes
+import os
+from pathlib import Path
+
+import moorage.torch
+import pytest
+from isolated import MIB, both, holds, on_moorage, run, take, torch, under
+
+
+def add_one(inbox, outbox):
+    while (block := inbox.get()) is not None:
+        block += 1
+        torch.cuda.synchronize()
+        del block
+        outbox.put(torch.cuda.get_allocator_backend())
+
+
+def send_tensors():
+    spawn = torch.multiprocessing.get_context("spawn")
+    inbox, outbox = spawn.SimpleQueue(), spawn.Queue()
+    child = spawn.Process(target=add_one, args=(inbox, outbox), daemon=True)
+    child.start()
+    neighbour = take(1000, 9)
+    for byte, size in enumerate((1000, 3 * MIB, 100 * MIB, 100 * MIB)):
+        block = take(size, byte)
+        inbox.put(block[100:])
+        assert outbox.get(timeout=60) == torch.cuda.get_allocator_backend()
+        assert holds(block[:100], byte) and holds(block[100:], byte + 1)
+    inbox.put(None)
+    child.join()
+    assert child.exitcode == 0 and holds(neighbour, 9)
+    del block, neighbour
+    torch.cuda.ipc_collect()
+    assert torch.cuda.memory_allocated() == 0
+
+
+@both
+def test_tensors_through_multiprocessing():
+    send_tensors()
+
+
+@under("native", "moorage", MOORAGE_POLICY="segmented")
+def test_classic_ipc():
+    block = take(64 * MIB, 1)
+    handle = ctypes.create_string_buffer(64)
+    driver = ctypes.CDLL("libcuda.so.1")
+    assert driver.cuIpcGetMemHandle(handle, ctypes.c_void_p(block.data_ptr())) == 0
+    del block
+    send_tensors()
+
+
+def join_one_rank():
+    store = torch.distributed.HashStore()
+    device = torch.device("cuda", 0)
+    torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1, device_id=device)
+
+
+@under("native", "moorage", NCCL_SOCKET_IFNAME="lo")
+def test_distributed_data_parallel():
+    join_one_rank()
+    models = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        models.append(torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(4))).cuda())
+    runners = [models[0], torch.nn.parallel.DistributedDataParallel(models[1], bucket_cap_mb=1)]
+    optimizers = [torch.optim.SGD(model.parameters(), lr=0.1) for model in models]
+    for rows in (8, 64, 512, 16):
+        batch = torch.randn(rows, 512, device="cuda")
+        for runner, optimizer in zip(runners, optimizers, strict=True):
+            optimizer.zero_grad()
+            runner(batch).square().mean().backward()
+            optimizer.step()
+    torch.testing.assert_close(models[0].state_dict(), models[1].state_dict())
+
+    for stream in [torch.cuda.Stream() for _ in range(2)]:
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(1 << 28)
+            take(512 * MIB, 0)
+    if on_moorage():
+        assert moorage.default_context().pool().stats().stream_waits == 0
+    torch.distributed.destroy_process_group()
+
+
+@under("native", "moorage", NCCL_SOCKET_IFNAME="lo")
+def test_nccl_registers_a_pool():
+    join_one_rank()
+    backend = torch.distributed.group.WORLD._get_backend(torch.device("cuda"))
+    pool = torch.cuda.MemPool(backend.mem_allocator)
+    with torch.cuda.use_mem_pool(pool):
+        before = take(4 * MIB, 1)
+    backend.register_mem_pool(pool)
+    with torch.cuda.use_mem_pool(pool):
+        after = take(64 * MIB, 2)
+    for block in (before, after):
+        torch.distributed.all_reduce(block)
+    assert holds(before, 1) and holds(after, 2)
+    # This raises for a segment that was never registered.
+    backend.deregister_mem_pool(pool)
+    torch.distributed.destroy_process_group()
+
+
+@under("native")
+def test_too_late_changes_nothing():
+    block = take(MIB, 1)
+    with pytest.raises(moorage.torch.InstallError, match="too late"):
+        moorage.torch.install()
+    assert not on_moorage() and not moorage.torch.installed() and holds(block, 1)
+
+
+@under("moorage")
+def test_a_child_forked_before_cuda_starts_can_use_it():
+    child = os.fork()
+    if child == 0:
+        os._exit(0 if holds(take(MIB, 1), 1) and on_moorage() else 1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_torchrun_with_no_change_to_the_program(tmp_path):
+    program = tmp_path / "train.py"
+    program.write_text(
+        "import torch\n"
+        "kept = torch.ones(9).pin_memory().cuda(non_blocking=True)\n"
+        "print(f'{torch.cuda.get_allocator_backend()} has {kept.sum().item()}')\n"
+    )
+    site = Path(moorage.torch.__file__).parent / "site"
+    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    said = run(
+        [*launch, "--nproc-per-node=2", str(program)],
+        PYTHONPATH=os.pathsep.join([str(site), os.environ.get("PYTHONPATH", "")]),
+    )
+    assert said.count("moorage has 9.0") == 2

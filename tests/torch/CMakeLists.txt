@@ -1,0 +1,11 @@
+# The part of the PyTorch adapter that needs no PyTorch. tools/check_torch.py compiles the rest.
+enable_language(CXX)
+set(adapter ${PROJECT_SOURCE_DIR}/python/moorage/torch)
+file(GLOB core_sources CONFIGURE_DEPENDS ${adapter}/core/*.cpp)
+add_executable(test_torch_core test_torch_core.cpp ${core_sources})
+set_target_properties(test_torch_core PROPERTIES CXX_STANDARD 17)
+target_compile_options(test_torch_core PRIVATE -O1)
+target_include_directories(test_torch_core PRIVATE ${adapter})
+target_link_libraries(test_torch_core PRIVATE test_rig)
+add_test(NAME test_torch_core COMMAND test_torch_core)
+set_tests_properties(test_torch_core PROPERTIES TIMEOUT 300)

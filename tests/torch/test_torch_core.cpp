@@ -1,0 +1,457 @@
+// The adapter's core on the model, whose work finishes only when the host waits for it.
+#include "core/pinned.h"
+
+#include <moorage/sleep.h>
+
+#include <set>
+
+extern "C" {
+#include "context/open.h"
+#include "support/rig.h"
+#include "support/test.h"
+}
+
+using namespace moorage_torch;
+
+namespace
+{
+
+constexpr size_t MIB = size_t{1} << 20;
+constexpr size_t BIG = 64 * MIB;
+constexpr PoolId GRAPHS{1, 0};
+constexpr Stream DEFAULT{0, nullptr, false};
+
+test_rig rig;
+moor_context *context;
+std::unique_ptr<Heap> heap;
+void *current;     // the thread's stream
+void *collectable; // what PyTorch could free when asked
+
+int set_up(void ** /*state*/)
+{
+    mr_sim_options model{};
+    model.busy = true;
+    rig = rig_open(&model);
+    assert_ok(mr_open_on(rig.backend, nullptr, &context));
+    current = collectable = nullptr;
+    heap = std::make_unique<Heap>(
+        context, Runtime{[](int) { return current; },
+                         [](int device, void *waiter, void *stream) {
+                             assert_ok(mr_sim_wait(rig.sim, device, waiter, device, stream));
+                         },
+                         [] { return heap->free(collectable).address != nullptr; }});
+    return 0;
+}
+
+// The model has the last word.
+int tear_down(void ** /*state*/)
+{
+    assert_ok(moor_close(context));
+    heap.reset();
+    rig_finish(&rig);
+    return 0;
+}
+
+Stream new_stream(bool pooled = true)
+{
+    void *native = nullptr;
+    assert_ok(mr_sim_stream_create(rig.sim, 0, &native));
+    return {0, native, pooled};
+}
+
+uintptr_t number(const void *pointer)
+{
+    return reinterpret_cast<uintptr_t>(pointer);
+}
+
+void *written(size_t size, const Stream &stream, uint64_t tag)
+{
+    void *block = heap->allocate(size, stream);
+    assert_ok(mr_sim_write(rig.sim, stream.device, stream.native, number(block), size, tag));
+    return block;
+}
+
+void expect(const Stream &stream, const void *block, size_t size, uint64_t tag)
+{
+    assert_ok(mr_sim_check(rig.sim, stream.device, stream.native, number(block), size, tag));
+}
+
+void follow(const Stream &waiter, const Stream &stream)
+{
+    assert_ok(mr_sim_wait(rig.sim, waiter.device, waiter.native, stream.device, stream.native));
+}
+
+template <class Call>
+moor_status status_of(Call call)
+{
+    try {
+        call();
+    } catch (const Error &failure) {
+        return failure.status();
+    }
+    return MOOR_OK;
+}
+
+size_t physical()
+{
+    return mr_sim_count(rig.sim).physical[0];
+}
+
+// In the order of PyTorch's calls.
+template <class Work>
+mr_sim_graph *capture(const std::vector<Stream> &streams, Work work)
+{
+    mr_sim_graph *graph = nullptr;
+    heap->pools(0).begin_route(GRAPHS, [&](void *native) {
+        return std::any_of(streams.begin(), streams.end(),
+                           [&](const Stream &each) { return each.native == native; });
+    });
+    assert_ok(mr_sim_capture_begin(rig.sim, 0, streams[0].native));
+    work();
+    assert_ok(mr_sim_capture_end(rig.sim, 0, streams[0].native, &graph));
+    heap->pools(0).end_route(GRAPHS);
+    return graph;
+}
+
+void check_snapshot(const std::map<void *, size_t> &live)
+{
+    std::map<void *, size_t> shown;
+    size_t total = 0;
+    for (const TiledSegment &segment : heap->snapshot(0, {})) {
+        uintptr_t at = segment.address;
+        for (const Span &span : segment.spans) {
+            if (span.requested != 0)
+                shown[reinterpret_cast<void *>(at)] = span.requested;
+            at += span.size;
+        }
+        assert_int_equal(at, segment.address + segment.size);
+        total += segment.size;
+    }
+    assert_true(shown == live);
+    assert_int_equal(total, physical());
+}
+
+// Played forwards, the history must put every block into memory that is mapped by then.
+void check_history()
+{
+    std::set<uintptr_t> mapped;
+    for (const Entry &entry : heap->history().entries(0)) {
+        uintptr_t last = (entry.address + entry.size - 1) / MIB;
+        for (uintptr_t unit = entry.address / MIB; unit <= last; unit++) {
+            if (entry.action == Action::SEGMENT_MAP)
+                assert_true(mapped.insert(unit).second);
+            else if (entry.action == Action::SEGMENT_UNMAP)
+                assert_int_equal(mapped.erase(unit), 1);
+            else
+                assert_int_equal(mapped.count(unit), 1);
+        }
+    }
+    assert_int_equal(mapped.size() * MIB, physical());
+}
+
+void statistics_snapshots_and_history_follow_a_random_program(void ** /*state*/)
+{
+    uint64_t seed = 1;
+    Stream streams[] = {DEFAULT, new_stream(), new_stream(), new_stream(false)};
+    std::map<void *, size_t> live;
+    int64_t bytes = 0;
+    int64_t peak = 0;
+    int64_t small = 0;
+    heap->configure_history({true, nullptr, Detail::NONE, SIZE_MAX, 0}, true);
+    for (size_t step = 1; step <= 6000; step++) {
+        const Stream &stream = streams[test_below(&seed, 4)];
+        current = stream.native;
+        if (test_below(&seed, 1200) >= live.size()) {
+            size_t size = 1 + test_below(&seed, size_t{2} << test_below(&seed, 25));
+            live[written(size, stream, step)] = size;
+            bytes += int64_t(rounded(size));
+            small += size <= MIB;
+        } else {
+            auto victim = std::next(live.begin(), ptrdiff_t(test_below(&seed, live.size())));
+            assert_int_equal(heap->free(victim->first).requested, victim->second);
+            assert_null(heap->free(victim->first).address);
+            bytes -= int64_t(rounded(victim->second));
+            small -= victim->second <= MIB;
+            live.erase(victim);
+        }
+        peak = std::max(peak, bytes);
+        if (step % 200 != 0)
+            continue;
+        if (step % 600 == 0)
+            heap->empty_cache({});
+        Statistics counted = heap->statistics(0);
+        assert_int_equal(counted.live[ALL].rounded.current, bytes);
+        assert_int_equal(counted.live[ALL].rounded.peak, peak);
+        assert_int_equal(counted.live[SMALL].blocks.current, small);
+        assert_int_equal(counted.held[ALL].reserved.current, physical());
+        assert_int_equal(counted.held[ALL].reserved.peak, mr_sim_count(rig.sim).peak_physical[0]);
+        check_snapshot(live);
+        if (step % 1000 == 0) {
+            heap->reset_statistics(0, Reset::PEAKS);
+            mr_sim_reset_peaks(rig.sim);
+            peak = bytes;
+        }
+    }
+    check_history();
+    assert_int_equal(mr_sim_count(rig.sim).opened, 1);
+}
+
+void recorded_streams_delay_reuse(void ** /*state*/)
+{
+    heap->grant(0, 1);
+    for (const Stream &reader : {new_stream(), new_stream(false), Stream{1, nullptr, false}}) {
+        void *block = written(BIG, DEFAULT, 1);
+        follow(reader, DEFAULT);
+        heap->use(block, reader);
+        expect(reader, block, BIG, 1);
+        heap->free(block);
+        heap->free(written(BIG, DEFAULT, 2));
+    }
+}
+
+void a_block_outlives_an_external_stream(void ** /*state*/)
+{
+    Stream external = new_stream(false);
+    void *block = written(BIG, external, 1);
+    assert_ok(mr_sim_stream_destroy(rig.sim, 0, external.native));
+    heap->free(block);
+    heap->empty_cache({});
+    assert_int_equal(physical(), 0);
+}
+
+void running_out_tries_spare_pools_and_collection(void ** /*state*/)
+{
+    PoolId spare{0, 1};
+    heap->set_limit(0, 2 * BIG);
+    heap->pools(0).acquire(spare);
+    heap->pools(0).begin_route(spare, [](void *) { return true; });
+    heap->free(heap->allocate(BIG, DEFAULT));
+    heap->pools(0).end_route(spare);
+    void *own = heap->allocate(BIG, DEFAULT);
+    auto more = [] { return heap->allocate(BIG, DEFAULT); };
+    assert_int_equal(status_of(more), MOOR_ERR_OUT_OF_MEMORY);
+    heap->pools(0).set_overflow(spare, true);
+    assert_true(heap->find(more()).pool->id == spare);
+    collectable = own;
+    assert_ptr_equal(more(), own);
+    assert_int_equal(heap->statistics(0).failures, 1);
+    heap->set_limit(0, std::nullopt);
+    assert_int_equal(status_of(more), MOOR_OK);
+}
+
+void a_graph_has_its_memory_to_itself(void ** /*state*/)
+{
+    Stream origin = new_stream();
+    Stream joiner = new_stream();
+    Stream bystander = new_stream();
+    heap->set_limit(0, 6 * BIG);
+    heap->free(written(BIG, joiner, 9));
+    void *result = nullptr;
+    mr_sim_graph *graph = capture({origin, joiner}, [&] {
+        void *early = written(BIG, origin, 1);
+        follow(joiner, origin);
+        expect(joiner, early, BIG, 1);
+        heap->use(early, joiner);
+        heap->free(early);
+        heap->free(written(BIG, joiner, 2));
+        result = written(BIG, origin, 3);
+        assert_null(heap->free(written(BIG, bystander, 4)).pool);
+        assert_int_equal(status_of([&] { heap->allocate(5 * BIG, origin); }),
+                         MOOR_ERR_OUT_OF_MEMORY);
+        heap->empty_cache({});
+        follow(origin, joiner);
+    });
+    heap->empty_cache({});
+    void *other = written(2 * BIG, origin, 5);
+    assert_ok(mr_sim_graph_launch(rig.sim, graph, 0, nullptr));
+    expect(DEFAULT, result, BIG, 3);
+    expect(origin, other, 2 * BIG, 5);
+    assert_int_equal(heap->checkpoint(0, GRAPHS).blocks.size(), 1);
+
+    heap->free(result);
+    heap->pools(0).release(GRAPHS);
+    mr_sim_graph_destroy(rig.sim, graph);
+    heap->empty_cache(GRAPHS);
+    assert_int_equal(physical(), 2 * BIG);
+    assert_true(heap->pools(0).list().empty());
+}
+
+void a_checkpoint_brings_blocks_back_to_their_addresses(void ** /*state*/)
+{
+    Stream stream = new_stream();
+    Stream side = new_stream();
+    std::map<void *, size_t> first;
+    mr_sim_graph_destroy(rig.sim, capture({stream}, [&] {
+                             for (size_t size : {size_t{100}, size_t{700}, 3 * MIB, BIG})
+                                 first[written(size, stream, 1)] = size;
+                         }));
+    Checkpoint saved = heap->checkpoint(0, GRAPHS);
+    for (const auto &[block, size] : first) {
+        heap->use(block, side);
+        if (size != 100)
+            heap->free(block);
+    }
+    mr_sim_graph_destroy(rig.sim, capture({stream}, [&] { written(2 * BIG, stream, 2); }));
+    heap->empty_cache({});
+    assert_int_equal(heap->restore(0, saved).size(), 2);
+    check_snapshot(first);
+    assert_int_equal(heap->pools(0).uses(GRAPHS), 2);
+}
+
+void trackers_hear_of_a_sources_segments_while_they_exist(void ** /*state*/)
+{
+    static std::map<uintptr_t, size_t> given;
+    static std::map<uintptr_t, size_t> registered;
+    PoolId id{0, 1};
+    auto alloc = [](size_t size) {
+        uintptr_t base = 0;
+        assert_ok(rig.backend->ops->alloc(rig.backend, 0, MOOR_DEVICE, size, &base));
+        given[base] = size;
+        return reinterpret_cast<void *>(base);
+    };
+    auto free = [](void *base) {
+        size_t size = given.extract(number(base)).mapped();
+        assert_int_equal(registered.count(number(base)), 0);
+        assert_ok(rig.backend->ops->free(rig.backend, 0, MOOR_DEVICE, number(base), size));
+    };
+    heap->attach_tracker([](const Entry &entry) {
+        if (entry.action == Action::SEGMENT_ALLOC)
+            assert_true(registered.emplace(entry.address, entry.size).second);
+        if (entry.action == Action::SEGMENT_FREE)
+            assert_int_equal(registered.erase(entry.address), 1);
+    });
+    heap->pools(0).acquire(id, Source{alloc, free});
+    heap->pools(0).set_unsplit(id, {});
+    heap->pools(0).begin_route(id, [](void *) { return true; });
+    void *blocks[] = {written(100, DEFAULT, 1), written(100, DEFAULT, 2)};
+    heap->pools(0).end_route(id);
+    assert_true(given == registered && given.size() == 2);
+    assert_int_equal(heap->segment_of(heap->find(blocks[1])).order, 1);
+    assert_int_equal(heap->reserved(0), physical());
+
+    heap->pools(0).release(id);
+    heap->pools(0).release(id);
+    for (size_t i = 0; i < 2; i++) {
+        heap->free(blocks[i]);
+        heap->empty_cache(id);
+        assert_int_equal(given.size(), 1 - i);
+    }
+}
+
+void blocks_and_graphs_sleep_with_the_threads_tag(void ** /*state*/)
+{
+    Stream stream = new_stream();
+    Pools::set_thread_tag("weights");
+    void *weights = written(2 * MIB, stream, 1);
+    std::thread([] { written(4 * MIB, DEFAULT, 2); }).join();
+    mr_sim_graph *graph = capture({stream}, [&] {
+        expect(stream, weights, 2 * MIB, 1);
+        heap->free(written(2 * MIB, stream, 3));
+    });
+    Pools::set_thread_tag("other");
+    assert_int_equal(status_of([] { heap->pools(0).begin_route(GRAPHS, nullptr); }),
+                     MOOR_ERR_INVALID);
+    Pools::set_thread_tag(nullptr);
+    assert_ok(moor_sleep(context, "weights", 0));
+    assert_int_equal(physical(), 4 * MIB);
+    assert_int_equal(heap->statistics(0).held[ALL].reserved.current, 4 * MIB);
+    assert_ok(moor_wake(context, "weights"));
+    assert_ok(mr_sim_graph_launch(rig.sim, graph, 0, nullptr));
+    mr_sim_graph_destroy(rig.sim, graph);
+}
+
+void *filled(Pinned &pinned, uint64_t tag)
+{
+    void *block = pinned.allocate(MIB, DEFAULT);
+    mr_sim_host_write(rig.sim, number(block), MIB, tag);
+    return block;
+}
+
+void pinned_blocks_wait_for_their_streams(void ** /*state*/)
+{
+    Pinned pinned(*heap);
+    int elsewhere = 0;
+    assert_false(pinned.use(&elsewhere, DEFAULT));
+    for (const Stream &reader :
+         {DEFAULT, new_stream(), new_stream(false), Stream{1, nullptr, false}}) {
+        void *block = filled(pinned, 1);
+        expect(reader, block, MIB, 1);
+        assert_true(pinned.use(static_cast<char *>(block) + 100, reader));
+        pinned.free(block);
+        void *others[] = {filled(pinned, 2), filled(pinned, 2), filled(pinned, 2)};
+        for (void *other : others)
+            pinned.free(other);
+    }
+    assert_int_equal(pinned.statistics().blocks.removed, 16);
+    pinned.empty_cache();
+    assert_int_equal(pinned.statistics().reserved.current, 0);
+}
+
+void a_graph_keeps_the_pinned_blocks_that_it_uses(void ** /*state*/)
+{
+    Pinned pinned(*heap);
+    Stream stream = new_stream();
+    void *block = filled(pinned, 1);
+    pinned.begin_capture(GRAPHS, [&](const Stream &each) { return each.native == stream.native; });
+    mr_sim_graph *graph = capture({stream}, [&] {
+        expect(stream, block, MIB, 1);
+        assert_true(pinned.use(block, stream));
+    });
+    pinned.end_capture(GRAPHS);
+    pinned.free(block);
+    pinned.empty_cache();
+    pinned.free(filled(pinned, 2));
+    assert_ok(mr_sim_graph_launch(rig.sim, graph, 0, new_stream().native));
+    pinned.release_graph(GRAPHS);
+    mr_sim_graph_destroy(rig.sim, graph);
+    pinned.free(filled(pinned, 3));
+    pinned.empty_cache();
+    assert_int_equal(pinned.statistics().reserved.current, 0);
+}
+
+void threads_allocate_while_another_looks(void ** /*state*/)
+{
+    std::vector<std::thread> threads;
+    auto gather = []() -> Context { return std::make_shared<int>(); };
+    for (uint64_t each = 1; each <= 3; each++) {
+        threads.emplace_back([seed = each, stream = new_stream()]() mutable {
+            for (size_t step = 0; step < 1000; step++)
+                heap->free(written(1 + test_below(&seed, 8 * MIB), stream, step));
+        });
+    }
+    for (size_t step = 0; step < 50; step++) {
+        heap->configure_history({step % 2 == 0, gather, Detail::FREES, 10, 0}, false);
+        heap->pools(0).begin_route(GRAPHS, [](void *) { return false; });
+        heap->snapshot(0, {});
+        heap->pools(0).end_route(GRAPHS);
+        heap->pools(0).release(GRAPHS);
+        heap->empty_cache({});
+        assert_true(heap->history().entries(0).size() <= 10);
+    }
+    for (std::thread &thread : threads)
+        thread.join();
+    assert_int_equal(heap->statistics(0).live[ALL].blocks.removed, 3000);
+    assert_int_equal(heap->allocated(0), 0);
+}
+
+} // namespace
+
+#define CASE(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main()
+{
+    const CMUnitTest tests[] = {
+        CASE(statistics_snapshots_and_history_follow_a_random_program),
+        CASE(recorded_streams_delay_reuse),
+        CASE(a_block_outlives_an_external_stream),
+        CASE(running_out_tries_spare_pools_and_collection),
+        CASE(a_graph_has_its_memory_to_itself),
+        CASE(a_checkpoint_brings_blocks_back_to_their_addresses),
+        CASE(trackers_hear_of_a_sources_segments_while_they_exist),
+        CASE(blocks_and_graphs_sleep_with_the_threads_tag),
+        CASE(pinned_blocks_wait_for_their_streams),
+        CASE(a_graph_keeps_the_pinned_blocks_that_it_uses),
+        CASE(threads_allocate_while_another_looks),
+    };
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
+}
