@@ -41,11 +41,26 @@ add_bench(bench_sleep sleep/sleep.cpp LINK moorage CUDA::cudart)
 
 if(MOORAGE_BENCH_TORCH)
   # The allocator lives in these two; libtorch_cuda would add seconds to each start.
-  add_bench(bench_pytorch allocators/pytorch.cpp LINK moorage_trace CUDA::cudart
+  add_library(bench_c10 INTERFACE)
+  target_link_libraries(bench_c10 INTERFACE CUDA::cudart
     ${MOORAGE_BENCH_TORCH}/lib/libc10_cuda.so ${MOORAGE_BENCH_TORCH}/lib/libc10.so)
-  target_include_directories(bench_pytorch SYSTEM PRIVATE ${MOORAGE_BENCH_TORCH}/include)
-  target_compile_definitions(bench_pytorch PRIVATE
+  target_include_directories(bench_c10 SYSTEM INTERFACE ${MOORAGE_BENCH_TORCH}/include)
+  target_compile_definitions(bench_c10 INTERFACE
     BENCH_TORCH_VERSION="${MOORAGE_BENCH_TORCH_VERSION}")
+  add_bench(bench_pytorch allocators/pytorch.cpp LINK moorage_trace bench_c10)
+
+  set(adapter ${PROJECT_SOURCE_DIR}/python/moorage/torch)
+  file(GLOB adapter_sources CONFIGURE_DEPENDS ${adapter}/*/*.cpp)
+  list(FILTER adapter_sources EXCLUDE REGEX "/(entry|host_allocator)\\.cpp$")
+  add_library(bench_adapter SHARED allocators/pytorch_adapter.cpp ${adapter_sources})
+  set_target_properties(bench_adapter PROPERTIES
+    POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+  target_compile_options(bench_adapter PRIVATE -O2)
+  target_include_directories(bench_adapter PRIVATE . ${adapter})
+  target_link_libraries(bench_adapter PRIVATE moorage bench_c10)
+  add_bench(bench_moorage_torch allocators/pytorch.cpp LINK moorage_trace bench_c10 bench_adapter)
+  target_compile_definitions(bench_moorage_torch PRIVATE BENCH_ADAPTER)
+
   # The host allocator registers itself when libtorch_cuda is loaded.
   add_bench(bench_pinned_pytorch pinned/pytorch.cpp LINK CUDA::cudart)
   target_include_directories(bench_pinned_pytorch SYSTEM PRIVATE ${MOORAGE_BENCH_TORCH}/include)

@@ -16,7 +16,7 @@ from harness import allocators, build, machine, peers, traces
 from harness.bench import Bench
 from harness.process import BenchError
 from harness.results import Results
-from harness.sections import busy, churn, copy, footprint, lookup, pinned, replay, slack, sleep
+from harness.sections import busy, churn, copy, footprint, lookup, models, pinned, replay, slack, sleep
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ SECTIONS = {
     "pinned": Section(pinned.run, needs_gpu=True, uses_torch=True, programs=("bench_pinned",)),
     "copy": Section(copy.run, needs_gpu=True, programs=("bench_copy", "bench_copy_beside")),
     "sleep": Section(sleep.run, needs_gpu=True, programs=("bench_sleep",)),
+    "models": Section(models.run, needs_gpu=True, programs=(models.PACKAGE,)),
+    "torch-moves": Section(models.moves, needs_gpu=True, programs=(models.PACKAGE,)),
     "busy": Section(busy.run, uses_traces=True, programs=(build.CLI,)),
     "lookup": Section(lookup.run, programs=("bench_lookup",)),
 }
@@ -94,6 +96,8 @@ def prepare(arguments: argparse.Namespace, sections: list[Section], results: Res
             results.skip("PyTorch's host allocator", str(reason))
     if uses_traces:
         programs.add("bench_describe")
+    definitions["MOORAGE_PYTHON"] = "ON" if models.PACKAGE in programs else "OFF"
+    definitions["Python_EXECUTABLE"] = sys.executable
     cuda = bool(available) or any(section.needs_gpu for section in sections)
     definitions["MOORAGE_BENCH_CUDA"] = "ON" if cuda else "OFF"
     built = build.build(arguments.build_dir.resolve(), definitions, programs, arguments.jobs)

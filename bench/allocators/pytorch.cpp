@@ -1,4 +1,6 @@
 // PyTorch's caching allocator. PYTORCH_CUDA_ALLOC_CONF chooses between its two modes.
+// With BENCH_ADAPTER, the same calls reach Moorage.
+#include "allocators/pytorch_adapter.h"
 #include "common/worker.h"
 
 #include <c10/core/AllocatorConfig.h>
@@ -16,6 +18,9 @@ class PyTorch
     explicit PyTorch(bench::Streams streams) : streams_(std::move(streams))
     {
         caching::init(c10::cuda::device_count());
+#ifdef BENCH_ADAPTER
+        bench::treat_as_pooled(streams_);
+#endif
         if (usage().reserved != 0)
             throw std::runtime_error("PyTorch kept memory from the previous run");
         caching::resetPeakStats(0);
@@ -63,5 +68,8 @@ class PyTorch
 
 int main()
 {
+#ifdef BENCH_ADAPTER
+    bench::install_adapter();
+#endif
     return bench::Worker<PyTorch>::serve();
 }

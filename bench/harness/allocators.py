@@ -10,6 +10,8 @@ from harness.results import Results
 
 MOORAGE = "moorage"
 MOORAGE_RAW = "moorage-raw"
+MOORAGE_TORCH = "moorage-torch"
+PYTORCH = "pytorch"
 MALLOC_ASYNC = "cudaMallocAsync"
 
 
@@ -27,7 +29,8 @@ ALL = {
     for allocator in (
         Allocator(MOORAGE, "bench_moorage"),
         Allocator(MOORAGE_RAW, "bench_moorage", arguments=("--raw",)),
-        Allocator("pytorch", "bench_pytorch", locate=peers.pytorch),
+        Allocator(MOORAGE_TORCH, "bench_moorage_torch", locate=peers.pytorch),
+        Allocator(PYTORCH, "bench_pytorch", locate=peers.pytorch),
         Allocator(
             "pytorch-expandable",
             "bench_pytorch",
@@ -38,7 +41,7 @@ ALL = {
         Allocator("rmm-pool", "bench_rmm_pool", locate=peers.rmm),
     )
 }
-PEERS = [name for name in ALL if name not in (MOORAGE, MOORAGE_RAW)]
+PEERS = [name for name in ALL if name not in (MOORAGE, MOORAGE_RAW, MOORAGE_TORCH)]
 
 
 def locate(wanted: list[Allocator], results: Results) -> tuple[list[Allocator], dict[str, str]]:

@@ -44,7 +44,10 @@ def _ending(status: int) -> str:
 
 
 def output_of(
-    command: Sequence[object], accepted: Sequence[int] = (0,), timeout: int = TIMEOUT_SECONDS
+    command: Sequence[object],
+    accepted: Sequence[int] = (0,),
+    timeout: int = TIMEOUT_SECONDS,
+    settings: Mapping[str, str] | None = None,
 ) -> str:
     """Run a program to its end."""
     try:
@@ -52,7 +55,7 @@ def output_of(
             [str(word) for word in command],
             capture_output=True,
             text=True,
-            env=_environment({}),
+            env=_environment(settings or {}),
             timeout=timeout,
             check=False,
         )

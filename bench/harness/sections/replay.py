@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from harness.allocators import MALLOC_ASYNC, MOORAGE, MOORAGE_RAW, PEERS
+from harness.allocators import MALLOC_ASYNC, MOORAGE, MOORAGE_RAW, MOORAGE_TORCH, PEERS, PYTORCH
 from harness.bench import Bench
 from harness.figures import MIB, geometric_mean, least, median, most, show, spread
 from harness.process import Answer
@@ -143,6 +143,11 @@ def _report_fresh_shapes(runs: Runs) -> None:
         held(MEAN, MALLOC_ASYNC) / held(MEAN, MOORAGE),
     )
     results.above("FLOOR, fresh shapes: times faster than any peer, mean", 1, lead, absent)
+    results.at_least(
+        "fresh shapes: times faster through PyTorch's interface than its allocator, mean",
+        3,
+        time(MEAN, PYTORCH) / time(MEAN, MOORAGE_TORCH),
+    )
     results.at_most("fresh shapes: held, mean", 1.02, held(MEAN, MOORAGE))
     results.at_most(
         "fresh shapes: held, two streams", 1.10, most(held(trace, MOORAGE) for trace in runs.multi)

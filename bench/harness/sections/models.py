@@ -1,0 +1,169 @@
+"""Whole PyTorch programs on Moorage and on PyTorch's three modes. Each run starts with an empty
+cache, in a process that has run the model before."""
+
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+
+from harness import peers
+from harness.bench import Bench
+from harness.build import ROOT
+from harness.figures import GIB, MIB, least, median, most, show, spread
+from harness.process import Answer, BenchError, Conversation, output_of
+
+PACKAGE = "moorage_python"
+MOORAGE = "moorage"
+NATIVE = "pytorch"
+MODES = {
+    MOORAGE: "",
+    NATIVE: "",
+    "expandable": "expandable_segments:True",
+    "cudaMallocAsync": "backend:cudaMallocAsync",
+}
+PEERS = [mode for mode in MODES if mode != MOORAGE]
+SINGLE_STREAM = ["gpt2_train", "llama_generate", "llama_lora", "mixtral_train", "resnet_train"]
+TWO_STREAMS = "bert_two_streams"
+PINNED = 9 * GIB // 2
+ASLEEP = 16 * GIB
+BUILD_SECONDS = 600
+
+Runs = dict[str, list[Answer]]
+
+
+@contextlib.contextmanager
+def _servers(bench: Bench, modes: Sequence[str]) -> Iterator[dict[str, Conversation]]:
+    bench.programs.path(PACKAGE)
+    package = bench.programs.folder / "python"
+    settings = {"PYTHONPATH": str(package), "MOORAGE_CACHE_DIR": str(package / "cache")}
+    install = [sys.executable, "-c", "import moorage.torch; moorage.torch.install()"]
+    output_of(install, timeout=BUILD_SECONDS, settings=settings)
+    with contextlib.ExitStack() as running:
+        servers = {}
+        for mode in modes:
+            command = [sys.executable, ROOT / "bench/models/serve.py"]
+            command += ["--moorage"] if mode == MOORAGE else []
+            servers[mode] = Conversation(command, settings | {"PYTORCH_ALLOC_CONF": MODES[mode]})
+            running.callback(servers[mode].close)
+        for mode, server in servers.items():
+            bench.results.versions[f"models, {mode}"] = server.listen()["version"]
+        yield servers
+
+
+def _alternate(servers: dict[str, Conversation], repeats: int, *request: object) -> Runs:
+    """The first round is a warm-up. Each round starts with another mode."""
+    modes = list(servers)
+    runs: Runs = {mode: [] for mode in modes}
+    for turn in range(repeats + 1):
+        for mode in modes[turn % len(modes) :] + modes[: turn % len(modes)]:
+            runs[mode].append(servers[mode].ask(request))
+    return {mode: answers[1:] for mode, answers in runs.items()}
+
+
+def _has_pytorch(bench: Bench) -> bool:
+    try:
+        peers.pytorch()
+    except BenchError as reason:
+        bench.results.skip("PyTorch programs", str(reason))
+        return False
+    return True
+
+
+def _of(runs: Runs, mode: str, key: str) -> list[float]:
+    return [run[key] for run in runs[mode]]
+
+
+def run(bench: Bench) -> None:
+    if not _has_pytorch(bench):
+        return
+    models: dict[str, Runs] = {}
+    bench.results.samples["models"] = models
+    with _servers(bench, list(MODES)) as servers:
+        for name in (*SINGLE_STREAM, TWO_STREAMS):
+            models[name] = _alternate(servers, bench.repeats, "model", name)
+    _report(bench, models)
+
+
+def _report(bench: Bench, models: dict[str, Runs]) -> None:
+    def figure(name: str, mode: str, key: str) -> float:
+        return median(_of(models[name], mode, key))
+
+    def held(name: str, mode: str) -> float:
+        # PyTorch does not count requested bytes under cudaMallocAsync.
+        return figure(name, mode, "peak_reserved") / figure(name, NATIVE, "peak_requested")
+
+    def cell(name: str, mode: str) -> str:
+        noise = show(spread(_of(models[name], mode, "seconds")), ".0%")
+        return f"{held(name, mode):.3f} / {figure(name, mode, 'seconds'):.3f} ({noise})"
+
+    def stray(name: str) -> float:
+        """How much further Moorage's checksum is from PyTorch's than those are from each other."""
+        native = _of(models[name], NATIVE, "checksum")
+        distance = abs(figure(name, MOORAGE, "checksum") - median(native))
+        return max(0.0, distance - (most(native) - least(native)))
+
+    def slowness(name: str) -> float:
+        fastest = least(figure(name, peer, "seconds") for peer in PEERS)
+        return figure(name, MOORAGE, "seconds") / fastest
+
+    results = bench.results
+    results.table(
+        f"Models: held / seconds (median of {bench.repeats}; range over median)",
+        ["", *MODES],
+        [[name, *(cell(name, mode) for mode in MODES)] for name in models],
+    )
+    results.at_most("models: checksum beyond PyTorch's own spread", 0, most(map(stray, models)))
+    results.at_most(
+        "models: held, worst single-stream", 1.03, most(held(n, MOORAGE) for n in SINGLE_STREAM)
+    )
+    results.at_most(
+        "models: held on two streams, over the tightest mode",
+        1,
+        held(TWO_STREAMS, MOORAGE) / least(held(TWO_STREAMS, peer) for peer in PEERS),
+    )
+    results.at_most(
+        "models: MiB between memory_reserved and the driver's count",
+        64,
+        most(
+            abs(figure(name, MOORAGE, "driver_reserved") - figure(name, MOORAGE, "reserved")) / MIB
+            for name in models
+        ),
+    )
+    results.at_most("models: time over the fastest mode, worst", 1.01, most(map(slowness, models)))
+
+
+def moves(bench: Bench) -> None:
+    """Pinning a tensor, and sleeping."""
+    if not _has_pytorch(bench):
+        return
+    with _servers(bench, [MOORAGE, NATIVE]) as servers:
+        pins = _alternate(servers, bench.repeats, "pin", PINNED)
+        sleeps = _alternate({MOORAGE: servers[MOORAGE]}, bench.repeats, "sleep", ASLEEP)
+    results = bench.results
+    results.samples["torch-moves"] = {"pin": pins, "sleep": sleeps}
+
+    def pin(mode: str, key: str) -> float:
+        return median(_of(pins, mode, key))
+
+    def rate(key: str) -> float:
+        return ASLEEP / 1e9 / median(_of(sleeps, MOORAGE, key))
+
+    results.table(
+        "Pinning 4.5 GiB in PyTorch",
+        ["", "pin_memory(), s", "empty(pin_memory=True), s", "GiB locked"],
+        [
+            [mode, *(f"{pin(mode, key):.3f}" for key in ("copying", "empty"))]
+            + [f"{pin(mode, 'locked') / GIB:.2f}"]
+            for mode in pins
+        ],
+    )
+    results.table(
+        "Sleep and wake of 16 GiB with contents, GB/s",
+        ["sleep", "copy to the host", "wake", "copy to the device"],
+        [[f"{rate(key):.1f}" for key in ("sleep", "to_host", "wake", "to_device")]],
+    )
+    results.at_least(
+        "pin_memory() of 4.5 GiB: times faster", 8, pin(NATIVE, "copying") / pin(MOORAGE, "copying")
+    )
+    results.at_most("pin_memory() of 4.5 GiB: GiB locked", 4.51, pin(MOORAGE, "locked") / GIB)
+    results.at_least("sleep: share of the link's rate", 0.8, rate("sleep") / rate("to_host"))
+    results.at_least("wake: share of the link's rate", 0.8, rate("wake") / rate("to_device"))

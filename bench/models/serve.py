@@ -1,0 +1,98 @@
+"""One PyTorch process that answers requests in JSON. With --moorage, Moorage is its allocator.
+
+model NAME   run that function of workloads.py
+pin BYTES    pin a tensor
+sleep BYTES  sleep and wake so much, and copy it over the link for comparison
+"""
+
+import gc
+import importlib
+import json
+import random
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+
+Figures = dict[str, float]
+
+
+def timed(work: Callable[[], object]) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    work()
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def empty_caches() -> None:
+    gc.collect()
+    torch.cuda.synchronize()
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
+    torch._C._host_emptyCache()
+
+
+def model(name: str) -> Figures:
+    workload = getattr(importlib.import_module("workloads"), name)
+    random.seed(name)
+    torch.manual_seed(0)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
+    checksums = []
+    seconds = timed(lambda: checksums.append(workload()))
+    stats = torch.cuda.memory_stats()
+    return {
+        "seconds": seconds,
+        "checksum": checksums[0],
+        "peak_requested": stats["requested_bytes.all.peak"],
+        "peak_reserved": stats["reserved_bytes.all.peak"],
+        "reserved": stats["reserved_bytes.all.current"],
+        "driver_reserved": before - torch.cuda.mem_get_info()[0],
+    }
+
+
+def pin(size: str) -> Figures:
+    pageable = torch.ones(int(size), dtype=torch.uint8)
+    figures = {"copying": timed(pageable.pin_memory)}
+    empty_caches()
+    figures["empty"] = timed(lambda: torch.empty(int(size), dtype=torch.uint8, pin_memory=True))
+    return figures | {"locked": torch.cuda.host_memory_stats()["allocated_bytes.current"]}
+
+
+def sleep(size: str) -> Figures:
+    import moorage.torch
+
+    context = moorage.default_context()
+    with moorage.torch.tag("weights"):
+        weights = torch.ones(int(size), dtype=torch.uint8, device="cuda")
+    # The first round warms the pinned pool.
+    for _ in range(2):
+        figures = {"sleep": timed(context.sleep), "wake": timed(context.wake)}
+    if weights.min().item() != 1:
+        raise RuntimeError("the contents were lost")
+    pinned = torch.empty(int(size), dtype=torch.uint8, pin_memory=True)
+    for _ in range(2):
+        figures["to_host"] = timed(lambda: pinned.copy_(weights, non_blocking=True))
+        figures["to_device"] = timed(lambda: weights.copy_(pinned, non_blocking=True))
+    return figures
+
+
+def main() -> None:
+    # Libraries print too.
+    answers, sys.stdout = sys.stdout, sys.stderr
+    if "--moorage" in sys.argv:
+        importlib.import_module("moorage.torch").install()
+    torch.cuda.synchronize()
+    version = f"PyTorch {torch.__version__}, {torch.cuda.get_allocator_backend()} allocator"
+    print(json.dumps({"version": version}), file=answers, flush=True)
+    for line in sys.stdin:
+        request, argument = line.split()
+        figures = {"model": model, "pin": pin, "sleep": sleep}[request](argument)
+        empty_caches()
+        print(json.dumps(figures), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""Real models with random weights and seeded, varying input shapes. Each returns a checksum."""
+
+import random
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers as hf
+
+
+def _build(make: Callable[[], Any]) -> Any:
+    with torch.device("cuda"):
+        return make().to(torch.bfloat16)
+
+
+def _tokens(batch: int, length: int, vocabulary: int = 32000) -> Any:
+    return torch.randint(vocabulary, (batch, length), device="cuda")
+
+
+def _train(model: Any, steps: int, loss_of_batch: Callable[[], Any]) -> float:
+    model.train()
+    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=1e-5)
+    for _ in range(steps):
+        loss = loss_of_batch()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return float(loss.item())
+
+
+def _train_on_text(model: Any, steps: int, batch: int, shortest: int, longest: int) -> float:
+    def loss() -> Any:
+        ids = _tokens(batch, random.randint(shortest, longest))
+        return model(input_ids=ids, labels=ids, use_cache=False).loss
+
+    return _train(model, steps, loss)
+
+
+def _llama() -> Any:
+    config = hf.LlamaConfig(
+        hidden_size=2048,
+        intermediate_size=8192,
+        num_hidden_layers=16,
+        num_attention_heads=32,
+        num_key_value_heads=8,
+        vocab_size=128256,
+    )
+    return _build(lambda: hf.LlamaForCausalLM(config))
+
+
+def gpt2_train() -> float:
+    config = hf.GPT2Config(n_embd=1024, n_layer=24, n_head=16)
+    return _train_on_text(_build(lambda: hf.GPT2LMHeadModel(config)), 12, 16, 128, 1024)
+
+
+def llama_lora() -> float:
+    import peft
+
+    model = _llama()
+    model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
+    lora = peft.LoraConfig(r=16, target_modules=["q_proj", "v_proj"])
+    return _train_on_text(peft.get_peft_model(model, lora), 12, 4, 256, 2048)
+
+
+def llama_generate() -> float:
+    model = _llama().eval()
+    total = 0.0
+    for _ in range(8):
+        ids = _tokens(random.randint(1, 32), random.randint(64, 3000))
+        total += (
+            model.generate(
+                ids,
+                attention_mask=torch.ones_like(ids),
+                min_new_tokens=12,
+                max_new_tokens=12,
+                do_sample=False,
+                pad_token_id=0,
+            )
+            .sum()
+            .item()
+        )
+    return total
+
+
+def mixtral_train() -> float:
+    config = hf.MixtralConfig(
+        hidden_size=1024,
+        intermediate_size=3584,
+        num_hidden_layers=8,
+        num_attention_heads=16,
+        num_key_value_heads=4,
+        experts_implementation="eager",
+    )
+    return _train_on_text(_build(lambda: hf.MixtralForCausalLM(config)), 10, 8, 256, 2048)
+
+
+def resnet_train() -> float:
+    import torchvision
+
+    model = _build(torchvision.models.resnet50)
+
+    def loss() -> Any:
+        height, width = (random.randrange(160, 448, 32) for _ in range(2))
+        images = torch.randn(96, 3, height, width, device="cuda", dtype=torch.bfloat16)
+        return model(images).float().square().mean()
+
+    return _train(model, 8, loss)
+
+
+def bert_two_streams() -> float:
+    config = hf.BertConfig(
+        hidden_size=1024, intermediate_size=4096, num_hidden_layers=12, num_attention_heads=16
+    )
+    model = _build(lambda: hf.BertModel(config)).eval()
+    streams = [torch.cuda.Stream() for _ in range(2)]
+    torch.cuda.synchronize()
+    sums = []
+    with torch.no_grad():
+        for step in range(60):
+            with torch.cuda.stream(streams[step % 2]):
+                ids = _tokens(random.randint(8, 512), random.randint(32, 512), 30000)
+                sums.append(model(input_ids=ids).pooler_output.float().sum())
+    torch.cuda.synchronize()
+    return float(sum(each.item() for each in sums))
