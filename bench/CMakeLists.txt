@@ -55,7 +55,7 @@ if(MOORAGE_BENCH_TORCH)
   add_library(bench_adapter SHARED allocators/pytorch_adapter.cpp ${adapter_sources})
   set_target_properties(bench_adapter PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
-  target_compile_options(bench_adapter PRIVATE -O2)
+  target_compile_options(bench_adapter PRIVATE -O2 -fno-plt)
   target_include_directories(bench_adapter PRIVATE . ${adapter})
   target_link_libraries(bench_adapter PRIVATE moorage bench_c10)
   add_bench(bench_moorage_torch allocators/pytorch.cpp LINK moorage_trace bench_c10 bench_adapter)

@@ -25,6 +25,13 @@ MOOR_API moor_status moor_client_get(moor_context *context, const char *name, mo
 MOOR_API moor_status moor_client_count(moor_client *client, moor_kind kind, int device,
                                        ptrdiff_t bytes);
 
+typedef void moor_client_update_fn(void *user);
+
+/* For a client that keeps counts of its own: `update` is called before each walk reads the client,
+ * to pass on what has changed with moor_client_count. A client has at most one, and keeps it. */
+MOOR_API moor_status moor_client_on_walk(moor_client *client, moor_client_update_fn *update,
+                                         void *user);
+
 typedef struct moor_client_use {
     size_t struct_size;
     const char *name;

@@ -17,6 +17,9 @@ typedef struct {
 struct moor_client {
     mr_commons *commons;
     moor_client *next;
+    bool has_update;               /* claimed by the one call that may set these: */
+    moor_client_update_fn *update; /* set last */
+    void *user;
     unsigned places; /* the devices, and MOOR_NO_DEVICE */
     char name[MOOR_NAME_SIZE];
     tally tallies[]; /* by place, MOOR_NO_DEVICE first, then by kind */
@@ -95,8 +98,23 @@ moor_status moor_client_count(moor_client *client, moor_kind kind, int device, p
     return MOOR_OK;
 }
 
+moor_status moor_client_on_walk(moor_client *client, moor_client_update_fn *update, void *user)
+{
+    MR_REQUIRE(client);
+    MR_REFUSE_FORKED(client->commons);
+    MR_REQUIRE(update);
+    if (__atomic_exchange_n(&client->has_update, true, __ATOMIC_RELAXED))
+        return mr_fail(MOOR_ERR_BUSY, "client %s has its callback already", client->name);
+    client->user = user;
+    MR_STORE(client->update, update);
+    return MOOR_OK;
+}
+
 static bool visit_tallies(const moor_client *client, moor_client_fn *visit, void *user)
 {
+    moor_client_update_fn *update = MR_LOAD(client->update);
+    if (update != NULL)
+        update(client->user);
     for (unsigned i = 0; i < client->places * MR_KINDS; i++) {
         size_t bytes = MR_LOAD(client->tallies[i].bytes);
         moor_client_use use = {.struct_size = sizeof use,

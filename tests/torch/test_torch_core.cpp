@@ -4,6 +4,7 @@
 #include <moorage/sleep.h>
 
 #include <set>
+#include <thread>
 
 extern "C" {
 #include "context/open.h"
@@ -131,6 +132,18 @@ void check_snapshot(const std::map<void *, size_t> &live)
     assert_int_equal(total, physical());
 }
 
+moor_client_use client_use()
+{
+    moor_client_use only{};
+    auto visit = [](void *user, const moor_client_use *use) {
+        *static_cast<moor_client_use *>(user) = *use;
+        return 0;
+    };
+    assert_ok(moor_client_walk(context, visit, &only));
+    assert_string_equal(only.name, "torch");
+    return only;
+}
+
 // Played forwards, the history must put every block into memory that is mapped by then.
 void check_history()
 {
@@ -149,7 +162,8 @@ void check_history()
     assert_int_equal(mapped.size() * MIB, physical());
 }
 
-void statistics_snapshots_and_history_follow_a_random_program(void ** /*state*/)
+// A history closes the shortest paths.
+void follow_a_random_program(bool with_history)
 {
     uint64_t seed = 1;
     Stream streams[] = {DEFAULT, new_stream(), new_stream(), new_stream(false)};
@@ -157,7 +171,9 @@ void statistics_snapshots_and_history_follow_a_random_program(void ** /*state*/)
     int64_t bytes = 0;
     int64_t peak = 0;
     int64_t small = 0;
-    heap->configure_history({true, nullptr, Detail::NONE, SIZE_MAX, 0}, true);
+    int64_t frees = 0;
+    Count requested;
+    heap->configure_history({with_history, nullptr, Detail::NONE, SIZE_MAX, 0}, true);
     for (size_t step = 1; step <= 6000; step++) {
         const Stream &stream = streams[test_below(&seed, 4)];
         current = stream.native;
@@ -166,12 +182,15 @@ void statistics_snapshots_and_history_follow_a_random_program(void ** /*state*/)
             live[written(size, stream, step)] = size;
             bytes += int64_t(rounded(size));
             small += size <= MIB;
+            requested.add(size);
         } else {
             auto victim = std::next(live.begin(), ptrdiff_t(test_below(&seed, live.size())));
             assert_int_equal(heap->free(victim->first).requested, victim->second);
             assert_null(heap->free(victim->first).address);
             bytes -= int64_t(rounded(victim->second));
             small -= victim->second <= MIB;
+            requested.remove(victim->second);
+            frees++;
             live.erase(victim);
         }
         peak = std::max(peak, bytes);
@@ -185,15 +204,35 @@ void statistics_snapshots_and_history_follow_a_random_program(void ** /*state*/)
         assert_int_equal(counted.live[SMALL].blocks.current, small);
         assert_int_equal(counted.held[ALL].reserved.current, physical());
         assert_int_equal(counted.held[ALL].reserved.peak, mr_sim_count(rig.sim).peak_physical[0]);
+        assert_int_equal(counted.live[ALL].blocks.removed, frees);
+        assert_int_equal(client_use().bytes, requested.current);
+        assert_int_equal(client_use().peak, requested.peak);
         check_snapshot(live);
+        if (step % 1400 == 0) {
+            heap->reset_statistics(0, Reset::TOTALS);
+            frees = 0;
+        }
         if (step % 1000 == 0) {
             heap->reset_statistics(0, Reset::PEAKS);
             mr_sim_reset_peaks(rig.sim);
             peak = bytes;
         }
     }
-    check_history();
     assert_int_equal(mr_sim_count(rig.sim).opened, 1);
+}
+
+void statistics_and_snapshots_follow_a_random_program(void ** /*state*/)
+{
+    follow_a_random_program(false);
+    assert_status(moor_client_on_walk(
+                      heap->client(), [](void *) {}, nullptr),
+                  MOOR_ERR_BUSY);
+}
+
+void so_does_the_history(void ** /*state*/)
+{
+    follow_a_random_program(true);
+    check_history();
 }
 
 void recorded_streams_delay_reuse(void ** /*state*/)
@@ -441,7 +480,8 @@ void threads_allocate_while_another_looks(void ** /*state*/)
 int main()
 {
     const CMUnitTest tests[] = {
-        CASE(statistics_snapshots_and_history_follow_a_random_program),
+        CASE(statistics_and_snapshots_follow_a_random_program),
+        CASE(so_does_the_history),
         CASE(recorded_streams_delay_reuse),
         CASE(a_block_outlives_an_external_stream),
         CASE(running_out_tries_spare_pools_and_collection),

@@ -45,7 +45,7 @@ def _flags(target: Target) -> list[str]:
     return [
         "-std=c++17" if target.release < (2, 12) else "-std=c++20",
         f"-D_GLIBCXX_USE_CXX11_ABI={target.new_abi:d}",
-        *("-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-pthread"),
+        *("-O2", "-DNDEBUG", "-fPIC", "-fno-plt", "-fvisibility=hidden", "-pthread"),
     ]
 
 

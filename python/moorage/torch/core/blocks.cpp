@@ -1,13 +1,27 @@
 #include "blocks.h"
 
+#include <thread>
+
 namespace moorage_torch
 {
+
+void SpinLock::contend()
+{
+    constexpr unsigned SPINS = 200;
+    do {
+        for (unsigned tries = 0; held_.load(std::memory_order_relaxed); tries++) {
+            if (tries > SPINS)
+                std::this_thread::yield();
+        }
+    } while (held_.exchange(true, std::memory_order_acquire));
+}
 
 void Blocks::grow()
 {
     std::vector<Block> former(2 * slots_.size());
     former.swap(slots_);
-    bits_++;
+    shift_--;
+    mask_ = slots_.size() - 1;
     for (const Block &block : former) {
         if (block.address != nullptr)
             slots_[find(block.address)] = block;
@@ -30,19 +44,16 @@ std::vector<Block> Blocks::list(int device)
     return blocks;
 }
 
-std::array<LiveCounts, CLASSES> Blocks::counts(int device)
+Tally Blocks::tally(int device)
 {
     std::lock_guard<SpinLock> hold(lock_);
-    return counts_[device];
+    return tallies_[device];
 }
 
 void Blocks::reset_counts(int device, Reset what)
 {
     std::lock_guard<SpinLock> hold(lock_);
-    for (LiveCounts &counts : counts_[device]) {
-        for (Count *count : {&counts.blocks, &counts.rounded, &counts.requested})
-            reset(*count, what);
-    }
+    tallies_[device].reset(what);
 }
 
 } // namespace moorage_torch

@@ -2,13 +2,12 @@
 #ifndef MOORAGE_TORCH_CORE_BLOCKS_H
 #define MOORAGE_TORCH_CORE_BLOCKS_H
 
-#include "counts.h"
+#include "tally.h"
 
 #include <moorage/moorage.h>
 
 #include <atomic>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 namespace moorage_torch
@@ -21,7 +20,7 @@ struct Block {
     moor_stream *stream;
     Pool *pool; // NULL for the device's own
     size_t requested : 48;
-    size_t device : 8;
+    size_t device : 14;
     size_t borrowed : 1; // its stream is not PyTorch's, and may be gone by the free
     size_t noted : 1;    // there is more about it in the history, or among the foreign uses
 };
@@ -32,12 +31,8 @@ class SpinLock
   public:
     void lock()
     {
-        while (held_.exchange(true, std::memory_order_acquire)) {
-            for (unsigned tries = 0; held_.load(std::memory_order_relaxed); tries++) {
-                if (tries > SPINS)
-                    std::this_thread::yield();
-            }
-        }
+        if (held_.exchange(true, std::memory_order_acquire))
+            contend();
     }
 
     void unlock()
@@ -46,7 +41,8 @@ class SpinLock
     }
 
   private:
-    static constexpr unsigned SPINS = 200;
+    void contend();
+
     std::atomic<bool> held_{false};
 };
 
@@ -54,22 +50,22 @@ class SpinLock
 class Blocks
 {
   public:
-    explicit Blocks(size_t devices) : slots_(size_t{1} << bits_), counts_(devices)
+    explicit Blocks(size_t devices) : slots_(mask_ + 1), tallies_(devices)
     {
     }
 
-    void add(const Block &block)
+    [[gnu::always_inline]] void add(Block block)
     {
         std::lock_guard<SpinLock> hold(lock_);
-        if (4 * size_ >= slots_.size())
+        if (size_ > mask_ / 4)
             grow();
         slots_[find(block.address)] = block;
         size_++;
-        count(block, [](Count &each, size_t amount) { each.add(amount); });
+        tallies_[block.device].add(block.requested);
     }
 
     // A block whose address is NULL means that there is none.
-    Block remove(const void *address)
+    [[gnu::always_inline]] Block remove(const void *address)
     {
         std::lock_guard<SpinLock> hold(lock_);
         size_t slot = find(address);
@@ -77,7 +73,7 @@ class Blocks
         if (block.address != nullptr) {
             vacate(slot);
             size_--;
-            count(block, [](Count &each, size_t amount) { each.remove(amount); });
+            tallies_[block.device].remove(block.requested);
         }
         return block;
     }
@@ -97,18 +93,18 @@ class Blocks
 
     // By address.
     std::vector<Block> list(int device);
-    std::array<LiveCounts, CLASSES> counts(int device);
+    Tally tally(int device);
     void reset_counts(int device, Reset what);
 
   private:
     size_t home(const void *address) const
     {
-        return reinterpret_cast<uintptr_t>(address) * 0x9e3779b97f4a7c15U >> (64 - bits_);
+        return reinterpret_cast<uintptr_t>(address) * 0x9e3779b97f4a7c15U >> shift_;
     }
 
     size_t after(size_t slot) const
     {
-        return (slot + 1) & (slots_.size() - 1);
+        return (slot + 1) & mask_;
     }
 
     // The address's slot, or the empty one that it would take.
@@ -123,36 +119,23 @@ class Blocks
     // Moves up each later entry that a search would otherwise no longer reach.
     void vacate(size_t hole)
     {
-        size_t mask = slots_.size() - 1;
         for (size_t slot = after(hole); slots_[slot].address != nullptr; slot = after(slot)) {
-            if (((slot - home(slots_[slot].address)) & mask) >= ((slot - hole) & mask)) {
+            if (((slot - home(slots_[slot].address)) & mask_) >= ((slot - hole) & mask_)) {
                 slots_[hole] = slots_[slot];
                 hole = slot;
             }
         }
-        slots_[hole] = Block{};
-    }
-
-    template <class Change>
-    void count(const Block &block, Change change)
-    {
-        size_t size = rounded(block.requested);
-        auto apply = [&](LiveCounts &counts) {
-            change(counts.blocks, 1);
-            change(counts.rounded, size);
-            change(counts.requested, block.requested);
-        };
-        apply(counts_[block.device][ALL]);
-        apply(counts_[block.device][SMALL + (size > LARGEST_SMALL)]);
+        slots_[hole].address = nullptr;
     }
 
     void grow();
 
     SpinLock lock_; // guards the rest; innermost
-    unsigned bits_ = 10;
+    unsigned shift_ = 64 - 10;
+    size_t mask_ = (1 << 10) - 1;
     size_t size_ = 0;
     std::vector<Block> slots_;
-    std::vector<std::array<LiveCounts, CLASSES>> counts_;
+    std::vector<Tally> tallies_;
 };
 
 } // namespace moorage_torch

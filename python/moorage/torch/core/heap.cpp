@@ -7,9 +7,6 @@ namespace moorage_torch
 namespace
 {
 
-// The library refuses more, and a block's record holds no more.
-constexpr size_t LARGEST_REQUEST = size_t{1} << 46;
-
 moor_status take(moor_pool *parent, const Pool *pool, Block &block)
 {
     size_t size = rounded(block.requested);
@@ -37,6 +34,24 @@ Heap::Heap(moor_context *context, const Runtime &runtime)
       blocks_(devices_.size()), streams_(context, runtime), history_(devices_.size())
 {
     check(moor_client_get(context, "torch", &client_));
+    check(moor_client_on_walk(
+        client_, [](void *heap) { static_cast<Heap *>(heap)->update_client(); }, this));
+}
+
+// A rise to the peak and a fall from there leave the library with both figures.
+void Heap::update_client()
+{
+    std::lock_guard<std::mutex> hold(open_lock_);
+    for (int index = 0; index < device_count(); index++) {
+        Device *device = opened(index);
+        if (device == nullptr)
+            continue;
+        Count now = blocks_.tally(index).lifetime();
+        int64_t top = now.peak > device->told.peak ? now.peak : now.current;
+        (void)moor_client_count(client_, MOOR_DEVICE, index, top - device->told.current);
+        (void)moor_client_count(client_, MOOR_DEVICE, index, now.current - top);
+        device->told = now;
+    }
 }
 
 Heap::Device &Heap::open_first(int index)
@@ -52,15 +67,16 @@ Heap::Device &Heap::open_first(int index)
     return *slot.device;
 }
 
-void *Heap::allocate(size_t size, const Stream &stream)
+void *Heap::allocate_in_general(size_t size, Stream stream, moor_status tried)
 {
     if (size > LARGEST_REQUEST)
         throw Error(MOOR_ERR_OUT_OF_MEMORY, "no device has that much");
     Device &device = open(stream.device);
     Block block{nullptr, streams_.resolve(stream), nullptr, size, size_t(stream.device), 0, 0};
     block.borrowed = !stream.pooled && Streams::is_borrowed(block.stream);
-    PoolHold pool = device.pools.choose(stream.native);
-    if (moor_status status = take(device.pool, pool.get(), block); status != MOOR_OK)
+    PoolHold pool = tried == MOOR_OK ? device.pools.choose(stream.native) : nullptr;
+    moor_status status = tried == MOOR_OK ? take(device.pool, pool.get(), block) : tried;
+    if (status != MOOR_OK)
         recover(device, block, pool, status);
     admit(device, block, std::move(pool));
     return block.address;
@@ -92,7 +108,7 @@ void Heap::recover(Device &device, Block &block, PoolHold &pool, moor_status sta
 }
 
 // From here on the block has the hold on its pool.
-inline void Heap::admit(Device &device, Block block, PoolHold pool)
+void Heap::admit(Device &device, Block block, PoolHold pool)
 {
     block.pool = pool.get();
     try {
@@ -105,7 +121,6 @@ inline void Heap::admit(Device &device, Block block, PoolHold pool)
         throw;
     }
     std::ignore = pool.release();
-    (void)moor_client_count(client_, MOOR_DEVICE, block.device, ptrdiff_t(block.requested));
 }
 
 void Heap::record_allocation(Device &device, Block &block, const Context &context)
@@ -129,20 +144,15 @@ void Heap::revive(Block block, PoolHold pool)
     admit(open(block.device), block, std::move(pool));
 }
 
-Block Heap::free(void *address)
+void Heap::free_in_general(Block block)
 {
-    Block block = blocks_.remove(address);
-    if (block.address == nullptr)
-        return block;
     PoolHold pool(block.pool);
-    (void)moor_client_count(client_, MOOR_DEVICE, block.device, -ptrdiff_t(block.requested));
     if (block.noted || history_.wanted())
         before_free(block);
     // A free on any stream also comes after the allocating one, whose handle it leaves alone.
     bool touchable = !block.borrowed ||
                      runtime_.current_stream(block.device) == moor_stream_native(block.stream);
-    check(moor_free(context_, address, touchable ? block.stream : nullptr));
-    return block;
+    check(moor_free(context_, block.address, touchable ? block.stream : nullptr));
 }
 
 void Heap::before_free(const Block &block)
@@ -211,7 +221,7 @@ Statistics Heap::statistics(int index)
 {
     Statistics statistics;
     if (Device *device = opened(index)) {
-        statistics.live = blocks_.counts(index);
+        statistics.live = blocks_.tally(index).counts();
         device->layout.fill(statistics);
         statistics.retries = device->retries;
         statistics.failures = device->failures;
@@ -232,7 +242,7 @@ void Heap::reset_statistics(int index, Reset what)
 
 size_t Heap::allocated(int device)
 {
-    return static_cast<size_t>(blocks_.counts(device)[ALL].rounded.current);
+    return static_cast<size_t>(blocks_.tally(device).counts()[ALL].rounded.current);
 }
 
 size_t Heap::reserved(int device)

@@ -35,9 +35,33 @@ class Heap
     Heap(moor_context *context, const Runtime &runtime);
 
     // Throws an Error whose status is MOOR_ERR_OUT_OF_MEMORY once nothing helps.
-    void *allocate(size_t size, const Stream &stream);
+    [[gnu::always_inline]] void *allocate(size_t size, const Stream &stream)
+    {
+        Device *device = opened(stream.device);
+        moor_stream *known = nullptr;
+        if (device == nullptr || size > LARGEST_REQUEST || device->pools.diverting() ||
+            history_.wanted() || !streams_.is_known(stream, known))
+            return allocate_in_general(size, stream, MOOR_OK);
+        void *address = nullptr;
+        if (moor_status status = moor_alloc(device->pool, rounded(size), known, &address))
+            return allocate_in_general(size, stream, status);
+        blocks_.add({address, known, nullptr, size, size_t(stream.device), 0, 0});
+        return address;
+    }
+
     // Returns the block, whose address is NULL if it is none of PyTorch's.
-    Block free(void *address);
+    [[gnu::always_inline]] Block free(void *address)
+    {
+        Block block = blocks_.remove(address);
+        if (block.address == nullptr)
+            return Block{};
+        if (block.pool != nullptr || block.borrowed || block.noted || history_.wanted())
+            free_in_general(block);
+        else
+            check(moor_free(context_, address, block.stream));
+        return block;
+    }
+
     void use(void *address, const Stream &stream);
 
     Block find(const void *address)
@@ -100,6 +124,9 @@ class Heap
     }
 
   private:
+    // The library refuses more, and a block's record holds no more.
+    static constexpr size_t LARGEST_REQUEST = size_t{1} << 46;
+
     struct Device {
         Device(moor_context *context, int index, moor_pool *parent, History &history)
             : pool(parent), first_limit(stats_of(parent).limit),
@@ -113,6 +140,7 @@ class Heap
         Layout layout;
         std::atomic<int64_t> retries{0};
         std::atomic<int64_t> failures{0};
+        Count told; // what the library knows of; guarded by open_lock_
     };
 
     struct Slot {
@@ -134,6 +162,10 @@ class Heap
     }
 
     Device &open_first(int index);
+    // `tried` is how an attempt on the device's own pool has just failed, if there was one.
+    void *allocate_in_general(size_t size, Stream stream, moor_status tried);
+    void free_in_general(Block block);
+    void update_client();
     void recover(Device &device, Block &block, PoolHold &pool, moor_status status);
     void admit(Device &device, Block block, PoolHold pool);
     void record_allocation(Device &device, Block &block, const Context &context);
@@ -144,7 +176,7 @@ class Heap
     moor_context *context_;
     Runtime runtime_;
     moor_client *client_ = nullptr;
-    std::mutex open_lock_; // guards the making of devices
+    std::mutex open_lock_; // guards the making of devices; taken before the blocks' lock
     std::vector<Slot> devices_;
     Blocks blocks_;
     Streams streams_;

@@ -74,11 +74,16 @@ class Pools
     // The text must last that long.
     static void set_thread_tag(const char *tag);
 
+    // Unless this is so, every allocation is from the device's own pool.
+    bool diverting() const
+    {
+        return routed_.load(std::memory_order_relaxed) ||
+               tagged_threads_.load(std::memory_order_relaxed) != 0;
+    }
+
     PoolHold choose(void *stream)
     {
-        bool diverted = routed_.load(std::memory_order_relaxed) ||
-                        tagged_threads_.load(std::memory_order_relaxed) != 0;
-        return diverted ? divert(stream) : nullptr;
+        return diverting() ? divert(stream) : nullptr;
     }
 
     PoolHold get(PoolId id);

@@ -10,21 +10,8 @@ Streams::Streams(moor_context *context, const Runtime &runtime)
 {
 }
 
-Streams::Slot &Streams::find(const Stream &stream)
+moor_stream *Streams::meet(const Stream &stream)
 {
-    size_t index = reinterpret_cast<uintptr_t>(stream.native) * 0x9e3779b97f4a7c15U >> 32;
-    for (;; index++) {
-        Slot &slot = devices_[stream.device].slots[index % SLOTS];
-        void *native = slot.native.load(std::memory_order_acquire);
-        if (native == nullptr || native == stream.native)
-            return slot;
-    }
-}
-
-moor_stream *Streams::look_up(const Stream &stream)
-{
-    if (Slot &slot = find(stream); slot.native.load(std::memory_order_acquire) == stream.native)
-        return slot.attached;
     if (!stream.pooled)
         return moor_stream_raw(stream.native);
 

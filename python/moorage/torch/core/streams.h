@@ -45,7 +45,21 @@ class Streams
     // Attached if it is pooled now or ever was, and otherwise raw.
     moor_stream *resolve(const Stream &stream)
     {
-        return stream.native == nullptr ? nullptr : look_up(stream);
+        moor_stream *known = nullptr;
+        return is_known(stream, known) ? known : meet(stream);
+    }
+
+    // Whether it is the default stream or an attached one, which is then set.
+    [[gnu::always_inline]] bool is_known(const Stream &stream, moor_stream *&known)
+    {
+        known = nullptr;
+        if (stream.native == nullptr)
+            return true;
+        Slot &slot = find(stream);
+        if (slot.native.load(std::memory_order_acquire) != stream.native)
+            return false;
+        known = slot.attached;
+        return true;
     }
 
     static bool is_borrowed(moor_stream *stream)
@@ -78,8 +92,18 @@ class Streams
         moor_stream *stand_in = nullptr;
     };
 
-    Slot &find(const Stream &stream);
-    moor_stream *look_up(const Stream &stream);
+    Slot &find(const Stream &stream)
+    {
+        size_t index = reinterpret_cast<uintptr_t>(stream.native) * 0x9e3779b97f4a7c15U >> 32;
+        for (;; index++) {
+            Slot &slot = devices_[stream.device].slots[index % SLOTS];
+            void *native = slot.native.load(std::memory_order_acquire);
+            if (native == nullptr || native == stream.native)
+                return slot;
+        }
+    }
+
+    moor_stream *meet(const Stream &stream);
 
     moor_context *context_;
     Runtime runtime_;

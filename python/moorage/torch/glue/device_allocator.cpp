@@ -11,12 +11,12 @@ namespace
 {
 
 // For torch.cuda._sanitizer and the profiler.
-bool watched()
+[[gnu::always_inline]] inline bool watched()
 {
     return c10::impl::GPUTrace::get_trace() != nullptr || c10::memoryProfilingEnabled();
 }
 
-void report(void *pointer, int64_t change, int device)
+[[gnu::noinline]] void report(void *pointer, int64_t change, int device)
 {
     if (const c10::impl::PyInterpreter *interpreter = c10::impl::GPUTrace::get_trace()) {
         auto address = reinterpret_cast<uintptr_t>(pointer);
@@ -30,7 +30,7 @@ void report(void *pointer, int64_t change, int device)
                                      c10::Device(c10::kCUDA, static_cast<DeviceIndex>(device)));
 }
 
-bool free_if_known(void *pointer)
+[[gnu::always_inline]] inline bool free_if_known(void *pointer)
 {
     Block block = heap().free(pointer);
     if (block.address != nullptr && watched())
@@ -129,7 +129,7 @@ void DeviceAllocator::check_device(DeviceIndex device) const
                 ": did you call init?");
 }
 
-void *DeviceAllocator::take(size_t size, const Stream &stream)
+[[gnu::always_inline]] inline void *DeviceAllocator::take(size_t size, const Stream &stream)
 {
     void *pointer = nullptr;
     if (size == 0)
@@ -138,7 +138,6 @@ void *DeviceAllocator::take(size_t size, const Stream &stream)
         C10_CUDA_CHECK(cudaMalloc(&pointer, size));
         return pointer;
     }
-    make_context_current(stream.device);
     try {
         pointer = heap().allocate(size, stream);
     } catch (const Error &failure) {
@@ -151,26 +150,34 @@ void *DeviceAllocator::take(size_t size, const Stream &stream)
     return pointer;
 }
 
+void *DeviceAllocator::take_on_current_stream(size_t size, DeviceIndex device)
+{
+    if (size != 0)
+        make_context_current(device);
+    return take(size, describe(c10::cuda::getCurrentCUDAStream(device)));
+}
+
 c10::DataPtr DeviceAllocator::allocate(size_t size)
 {
     DeviceIndex device = current_device();
-    void *pointer = take(size, describe(c10::cuda::getCurrentCUDAStream(device)));
+    void *pointer = take_on_current_stream(size, device);
     return {pointer, pointer, raw_deleter(), c10::Device(c10::kCUDA, device)};
 }
 
 void *DeviceAllocator::raw_alloc(size_t size)
 {
-    return take(size, describe(c10::cuda::getCurrentCUDAStream(current_device())));
+    return take_on_current_stream(size, current_device());
 }
 
 void *DeviceAllocator::raw_alloc_with_stream(size_t size, cudaStream_t stream)
 {
     DeviceIndex device = current_device();
     Stream given{device, stream, false};
-    if (Streams::is_borrowed(heap().streams().resolve(given))) {
-        Stream current = describe(c10::cuda::getCurrentCUDAStream(device));
-        given.pooled = current.pooled && current.native == stream;
-    }
+    moor_stream *known = nullptr;
+    // Only as the current stream is one of PyTorch's own told from any other handle.
+    if (!heap().streams().is_known(given, known) &&
+        c10::cuda::getCurrentCUDAStream(device).stream() == stream)
+        return take_on_current_stream(size, device);
     return take(size, given);
 }
 
@@ -248,7 +255,7 @@ void DeviceAllocator::attachOomRejectionObserver(
     TORCH_CHECK_NOT_IMPLEMENTED(false, "Moorage has no observers of out-of-memory rejections");
 }
 
-void DeviceAllocator::out_of_memory(size_t size, const Stream &stream, const char *cause)
+void DeviceAllocator::out_of_memory(size_t size, Stream stream, const char *cause)
 {
     using c10::CachingAllocator::format_size;
     auto device = static_cast<DeviceIndex>(stream.device);

@@ -89,7 +89,8 @@ class DeviceAllocator final : public caching::CUDAAllocator
     DeviceIndex current_device() const;
     void check_device(DeviceIndex device) const;
     void *take(size_t size, const Stream &stream);
-    [[noreturn]] void out_of_memory(size_t size, const Stream &stream, const char *cause);
+    void *take_on_current_stream(size_t size, DeviceIndex device);
+    [[noreturn]] void out_of_memory(size_t size, Stream stream, const char *cause);
 
     caching::CUDAAllocator *native_; // opens the tensors that processes without Moorage send
     std::atomic<int> device_count_{0};
