@@ -12,7 +12,7 @@ check = ctest --test-dir $(1) -j $(2) --output-on-failure --no-tests=error
 # The tests of the Python package run in an environment that tools/setup.sh makes.
 PYTEST = -DMOORAGE_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.deps/test/bin/python"
 
-.PHONY: all python demo test test-wheel test-gpu test-vm sanitize bench lint install clean
+.PHONY: all python demo test test-torch test-wheel test-gpu test-vm sanitize bench lint install clean
 .NOTPARALLEL:
 
 all:
@@ -33,6 +33,12 @@ test:
 	$(call check,$(BUILD),$(JOBS))
 	@if lack=$$(tools/find_gpu.sh); then $(MAKE) test-gpu; \
 	else echo "Skipped the hardware tests (make test-gpu): $$lack."; fi
+
+# Compiles the adapter against PyTorch's oldest known and newest releases, which it downloads.
+test-torch:
+	@tools/setup.sh build test c++ pytest
+	$(call build,$(BUILD),-DMOORAGE_TESTS=ON $(PYTEST)) --target moorage_python
+	PYTHONPATH=$(BUILD)/python .deps/test/bin/python tools/check_torch.py
 
 test-wheel:
 	@tools/setup.sh build pytest

@@ -41,7 +41,7 @@ def sources() -> list[Path]:
     return [*sorted(FOLDER.glob("glue/*.cpp")), *sorted(FOLDER.glob("core/*.cpp"))]
 
 
-def _flags(target: Target) -> list[str]:
+def flags(target: Target) -> list[str]:
     return [
         "-std=c++17" if target.release < (2, 12) else "-std=c++20",
         f"-D_GLIBCXX_USE_CXX11_ABI={target.new_abi:d}",
@@ -73,7 +73,7 @@ def _compiler() -> list[str]:
 
 
 def compile_command(target: Target) -> list[str]:
-    command = [*_compiler(), *_flags(target), f"-I{include_path()}"]
+    command = [*_compiler(), *flags(target), f"-I{include_path()}"]
     for folder in (target.folder / "include", *_cuda_headers(target)):
         command += ["-isystem", str(folder)]
     return command
@@ -109,7 +109,7 @@ def _cache_folder() -> Path:
 
 def _name(target: Target) -> str:
     """All that the result depends on. Machines may share a home folder, hence the C library."""
-    facts = [target.identity, platform.machine(), os.confstr("CS_GNU_LIBC_VERSION"), _flags(target)]
+    facts = [target.identity, platform.machine(), os.confstr("CS_GNU_LIBC_VERSION"), flags(target)]
     digest = hashlib.sha256(repr(facts).encode())
     headers = [*sorted(FOLDER.glob("*/*.h")), *sorted(include_path().glob("moorage/*.h"))]
     for file in (*sources(), *headers):

@@ -18,10 +18,13 @@ void SpinLock::contend()
 
 void Blocks::grow()
 {
+    constexpr size_t SPARSE_UP_TO = size_t{1} << 16;
     std::vector<Block> former(2 * slots_.size());
     former.swap(slots_);
     shift_--;
     mask_ = slots_.size() - 1;
+    // A collision costs a mispredicted branch, so the table is very sparse while that is cheap.
+    room_ = slots_.size() / (slots_.size() <= SPARSE_UP_TO ? 16 : 4);
     for (const Block &block : former) {
         if (block.address != nullptr)
             slots_[find(block.address)] = block;

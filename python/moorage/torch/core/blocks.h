@@ -57,7 +57,7 @@ class Blocks
     [[gnu::always_inline]] void add(Block block)
     {
         std::lock_guard<SpinLock> hold(lock_);
-        if (size_ > mask_ / 4)
+        if (size_ == room_)
             grow();
         slots_[find(block.address)] = block;
         size_++;
@@ -134,6 +134,7 @@ class Blocks
     unsigned shift_ = 64 - 10;
     size_t mask_ = (1 << 10) - 1;
     size_t size_ = 0;
+    size_t room_ = 0;
     std::vector<Block> slots_;
     std::vector<Tally> tallies_;
 };

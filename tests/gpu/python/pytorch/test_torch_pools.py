@@ -5,9 +5,7 @@ import gc
 
 import pytest
 from isolated import GIB, MIB, both, holds, limit_to, moorage_only, take, torch
-
-ALLOC = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
-FREE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
+from users_allocator import UsersAllocator
 
 
 def lies_in(block, segments):
@@ -33,24 +31,10 @@ def test_mem_pool():
 @both
 def test_mem_pool_on_an_allocator_of_the_users():
     driver = ctypes.CDLL("libcuda.so.1")
-    given = {}
-
-    @ALLOC
-    def alloc(size, device, stream):
-        pointer = ctypes.c_void_p()
-        if driver.cuMemAlloc_v2(ctypes.byref(pointer), ctypes.c_size_t(size)) == 0:
-            given[pointer.value] = size
-        return pointer.value
-
-    @FREE
-    def free(pointer, size, device, stream):
-        assert given.pop(pointer) == size
-        driver.cuMemFree_v2(ctypes.c_void_p(pointer))
-
+    allocator = UsersAllocator(driver.cuMemAlloc_v2, driver.cuMemFree_v2)
+    given = allocator.given
     take(1, 0)
-    functions = (ctypes.cast(function, ctypes.c_void_p).value for function in (alloc, free))
-    allocator = torch._C._cuda_customAllocator(*functions)
-    pool = torch.cuda.MemPool(allocator)
+    pool = torch.cuda.MemPool(allocator.plugged)
     with torch.cuda.use_mem_pool(pool):
         blocks = [take(size, 3) for size in (100, 200, 30 * MIB)]
         with pytest.raises(torch.OutOfMemoryError):

@@ -7,6 +7,7 @@ from pathlib import Path
 import moorage.torch
 import pytest
 from isolated import MIB, both, holds, on_moorage, run, take, torch, under
+from users_allocator import UsersAllocator
 
 
 def add_one(inbox, outbox):
@@ -87,7 +88,9 @@ def test_distributed_data_parallel():
 def test_nccl_registers_a_pool():
     join_one_rank()
     backend = torch.distributed.group.WORLD._get_backend(torch.device("cuda"))
-    pool = torch.cuda.MemPool(backend.mem_allocator)
+    nccl = ctypes.CDLL("libnccl.so.2")
+    allocator = UsersAllocator(nccl.ncclMemAlloc, nccl.ncclMemFree)
+    pool = torch.cuda.MemPool(allocator.plugged)
     with torch.cuda.use_mem_pool(pool):
         before = take(4 * MIB, 1)
     backend.register_mem_pool(pool)
@@ -98,6 +101,9 @@ def test_nccl_registers_a_pool():
     assert holds(before, 1) and holds(after, 2)
     # This raises for a segment that was never registered.
     backend.deregister_mem_pool(pool)
+    del pool, before, after, block
+    torch.cuda.empty_cache()
+    assert not allocator.given
     torch.distributed.destroy_process_group()
 
 
