@@ -16,7 +16,18 @@ from harness import allocators, build, machine, peers, traces
 from harness.bench import Bench
 from harness.process import BenchError
 from harness.results import Results
-from harness.sections import busy, churn, copy, footprint, lookup, models, pinned, replay, slack, sleep
+from harness.sections import (
+    busy,
+    churn,
+    copy,
+    footprint,
+    lookup,
+    models,
+    pinned,
+    replay,
+    slack,
+    sleep,
+)
 
 
 @dataclass(frozen=True)

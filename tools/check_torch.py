@@ -39,7 +39,8 @@ def fetch(version: str) -> Path:
             subprocess.run([*PIP, "download", *options, f"--dest={scratch}", *wanted], check=True)
             for wheel in Path(scratch).glob("*.whl"):
                 with zipfile.ZipFile(wheel) as archive:
-                    archive.extractall(f"{scratch}/whole", filter(HEADERS.match, archive.namelist()))
+                    headers = [name for name in archive.namelist() if HEADERS.match(name)]
+                    archive.extractall(Path(scratch, "whole"), headers)
             Path(scratch, "whole").rename(folder)
     return folder / "torch"
 

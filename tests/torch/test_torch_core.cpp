@@ -37,6 +37,14 @@ int set_up(void ** /*state*/)
     current = collectable = nullptr;
     heap = std::make_unique<Heap>(
         context, Runtime{[](int) { return current; },
+                         [](void *stream) {
+                             uint64_t id = 0;
+                             uint64_t capture = 0;
+                             if (stream != nullptr)
+                                 assert_ok(rig.backend->ops->stream_identify(rig.backend, 0, stream,
+                                                                             &id, &capture));
+                             return capture != 0;
+                         },
                          [](int device, void *waiter, void *stream) {
                              assert_ok(mr_sim_wait(rig.sim, device, waiter, device, stream));
                          },
@@ -426,6 +434,27 @@ void pinned_blocks_wait_for_their_streams(void ** /*state*/)
     assert_int_equal(pinned.statistics().reserved.current, 0);
 }
 
+void a_threads_pool_counts_as_a_capture_only_once_it_is_one(void ** /*state*/)
+{
+    Pinned pinned(*heap);
+    Stream stream = new_stream();
+    mr_sim_graph *graph = nullptr;
+    heap->pools(0).begin_route(GRAPHS, [](void *) { return true; });
+    void *block = filled(pinned, 1);
+    assert_true(pinned.use(block, stream));
+    pinned.free(block);
+    pinned.empty_cache();
+    assert_int_equal(pinned.statistics().reserved.current, 0);
+
+    heap->free(written(BIG, DEFAULT, 1));
+    assert_ok(mr_sim_capture_begin(rig.sim, 0, stream.native));
+    heap->free(written(BIG, stream, 2));
+    heap->empty_cache({});
+    assert_ok(mr_sim_capture_end(rig.sim, 0, stream.native, &graph));
+    assert_status(moor_device_capture_end(context, 0), MOOR_OK);
+    mr_sim_graph_destroy(rig.sim, graph);
+}
+
 void a_graph_keeps_the_pinned_blocks_that_it_uses(void ** /*state*/)
 {
     Pinned pinned(*heap);
@@ -490,6 +519,7 @@ int main()
         CASE(trackers_hear_of_a_sources_segments_while_they_exist),
         CASE(blocks_and_graphs_sleep_with_the_threads_tag),
         CASE(pinned_blocks_wait_for_their_streams),
+        CASE(a_threads_pool_counts_as_a_capture_only_once_it_is_one),
         CASE(a_graph_keeps_the_pinned_blocks_that_it_uses),
         CASE(threads_allocate_while_another_looks),
     };

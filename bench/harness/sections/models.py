@@ -144,6 +144,12 @@ def moves(bench: Bench) -> None:
     def pin(mode: str, key: str) -> float:
         return median(_of(pins, mode, key))
 
+    def seconds(mode: str, key: str) -> str:
+        return f"{pin(mode, key):.3f}"
+
+    def locked(mode: str) -> float:
+        return pin(mode, "locked") / GIB
+
     def rate(key: str) -> float:
         return ASLEEP / 1e9 / median(_of(sleeps, MOORAGE, key))
 
@@ -151,8 +157,7 @@ def moves(bench: Bench) -> None:
         "Pinning 4.5 GiB in PyTorch",
         ["", "pin_memory(), s", "empty(pin_memory=True), s", "GiB locked"],
         [
-            [mode, *(f"{pin(mode, key):.3f}" for key in ("copying", "empty"))]
-            + [f"{pin(mode, 'locked') / GIB:.2f}"]
+            [mode, seconds(mode, "copying"), seconds(mode, "empty"), f"{locked(mode):.2f}"]
             for mode in pins
         ],
     )
@@ -164,6 +169,6 @@ def moves(bench: Bench) -> None:
     results.at_least(
         "pin_memory() of 4.5 GiB: times faster", 8, pin(NATIVE, "copying") / pin(MOORAGE, "copying")
     )
-    results.at_most("pin_memory() of 4.5 GiB: GiB locked", 4.51, pin(MOORAGE, "locked") / GIB)
+    results.at_most("pin_memory() of 4.5 GiB: GiB locked", 4.51, locked(MOORAGE))
     results.at_least("sleep: share of the link's rate", 0.8, rate("sleep") / rate("to_host"))
     results.at_least("wake: share of the link's rate", 0.8, rate("wake") / rate("to_device"))

@@ -23,8 +23,8 @@ void Blocks::grow()
     former.swap(slots_);
     shift_--;
     mask_ = slots_.size() - 1;
-    // A collision costs a mispredicted branch, so the table is very sparse while that is cheap.
-    room_ = slots_.size() / (slots_.size() <= SPARSE_UP_TO ? 16 : 4);
+    // A collision costs a mispredicted branch, so the table is sparser while that is cheap.
+    room_ = slots_.size() / (slots_.size() <= SPARSE_UP_TO ? 8 : 4);
     for (const Block &block : former) {
         if (block.address != nullptr)
             slots_[find(block.address)] = block;

@@ -61,7 +61,7 @@ Heap::Device &Heap::open_first(int index)
     std::lock_guard<std::mutex> hold(open_lock_);
     Slot &slot = devices_[index];
     if (!slot.device) {
-        slot.device = std::make_unique<Device>(context_, index, pool, history_);
+        slot.device = std::make_unique<Device>(context_, runtime_, index, pool, history_);
         slot.opened.store(slot.device.get(), std::memory_order_release);
     }
     return *slot.device;

@@ -128,9 +128,10 @@ class Heap
     static constexpr size_t LARGEST_REQUEST = size_t{1} << 46;
 
     struct Device {
-        Device(moor_context *context, int index, moor_pool *parent, History &history)
+        Device(moor_context *context, const Runtime &runtime, int index, moor_pool *parent,
+               History &history)
             : pool(parent), first_limit(stats_of(parent).limit),
-              pools(context, index, parent, history), layout(index, parent, pools, history)
+              pools(context, runtime, index, parent, history), layout(index, parent, pools, history)
         {
         }
 

@@ -180,6 +180,13 @@ void Pools::set_unsplit(PoolId id, Source source)
     pool.unsplit = true;
 }
 
+// Meanwhile nothing is fenced, so no freed memory changes streams, and no pinned block is reused.
+void Pools::announce_capture(Route &route)
+{
+    check(moor_device_capture_begin(context_, device_));
+    route.announced = true;
+}
+
 void Pools::begin_route(PoolId id, Filter filter)
 {
     Hold hold(lock_);
@@ -189,16 +196,20 @@ void Pools::begin_route(PoolId id, Filter filter)
     }
     routes_.reserve(routes_.size() + 1);
     Pool &pool = acquire_locked(id, std::nullopt);
+    Route route{&pool, std::move(filter), false};
     try {
         apply_thread_tag(pool);
-        check(moor_device_capture_begin(context_, device_));
+        // PyTorch does not say which it is, but a graph's filter takes nothing before its capture.
+        void *current = runtime_.current_stream(device_);
+        if (!route.filter(current) || runtime_.capturing(current))
+            announce_capture(route);
     } catch (...) {
         if (--pool.uses == 0)
             (void)moor_private_pool_release(pool.memory);
         throw;
     }
     pool.holds++;
-    routes_.push_back({&pool, std::move(filter)});
+    routes_.push_back(std::move(route));
     routed_ = true;
 }
 
@@ -209,10 +220,12 @@ void Pools::end_route(PoolId id)
                               [&](const Route &each) { return each.pool->id == id; });
     if (route == routes_.end())
         throw Error(MOOR_ERR_INVALID, "not currently recording to " + describe(id));
+    bool announced = route->announced;
     route->pool->holds--;
     routes_.erase(route);
     routed_ = !routes_.empty();
-    check(moor_device_capture_end(context_, device_));
+    if (announced)
+        check(moor_device_capture_end(context_, device_));
 }
 
 void Pools::set_thread_tag(const char *tag)
@@ -225,8 +238,11 @@ PoolHold Pools::divert(void *stream)
 {
     Hold hold(lock_);
     for (auto route = routes_.rbegin(); route != routes_.rend(); ++route) {
-        if (route->filter(stream))
-            return held(*route->pool);
+        if (!route->filter(stream))
+            continue;
+        if (!route->announced && runtime_.capturing(stream))
+            announce_capture(*route);
+        return held(*route->pool);
     }
     if (thread_tag == nullptr)
         return nullptr;

@@ -3,6 +3,7 @@
 #define MOORAGE_TORCH_CORE_POOLS_H
 
 #include "history.h"
+#include "runtime.h"
 
 #include <moorage/pool.h>
 
@@ -53,8 +54,9 @@ class Pools
   public:
     using Filter = std::function<bool(void *stream)>;
 
-    Pools(moor_context *context, int device, moor_pool *parent, History &history)
-        : context_(context), device_(device), parent_(parent), history_(history)
+    Pools(moor_context *context, const Runtime &runtime, int device, moor_pool *parent,
+          History &history)
+        : context_(context), runtime_(runtime), device_(device), parent_(parent), history_(history)
     {
     }
 
@@ -66,7 +68,7 @@ class Pools
     // A pool that has no source yet takes this one, since pages are always shared.
     void set_unsplit(PoolId id, Source source);
 
-    // A route is one more use. PyTorch does not say whether it is a capture, so any may be.
+    // A route is one more use. It serves a capture, or a thread that uses a MemPool.
     void begin_route(PoolId id, Filter filter);
     void end_route(PoolId id);
 
@@ -99,6 +101,7 @@ class Pools
     struct Route {
         Pool *pool;
         Filter filter;
+        bool announced; // as a capture
     };
 
     Pool *find(PoolId id);
@@ -106,9 +109,11 @@ class Pools
     Pool &make(PoolId id, std::optional<Source> source);
     void give_memory(Pool &pool, std::optional<Source> source);
     Pool &acquire_locked(PoolId id, std::optional<Source> source);
+    void announce_capture(Route &route);
     PoolHold divert(void *stream);
 
     moor_context *context_;
+    Runtime runtime_;
     int device_;
     moor_pool *parent_;
     History &history_;

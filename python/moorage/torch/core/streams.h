@@ -2,6 +2,8 @@
 #ifndef MOORAGE_TORCH_CORE_STREAMS_H
 #define MOORAGE_TORCH_CORE_STREAMS_H
 
+#include "runtime.h"
+
 #include <moorage/stream.h>
 
 #include <array>
@@ -26,16 +28,6 @@ inline void add_once(std::vector<Stream> &streams, const Stream &stream)
     }
     streams.push_back(stream);
 }
-
-// What the core needs of the runtime.
-struct Runtime {
-    // The handle of this thread's current stream.
-    void *(*current_stream)(int device);
-    // Makes `waiter` wait for what is queued on `stream`. Both are of that device.
-    void (*wait)(int device, void *waiter, void *stream);
-    // Lets PyTorch free what it can. Returns whether it did.
-    bool (*collect)();
-};
 
 class Streams
 {

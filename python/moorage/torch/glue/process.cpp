@@ -20,6 +20,15 @@ void *current_stream(int device)
     return c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(device)).stream();
 }
 
+bool capturing(void *stream)
+{
+    // The default stream cannot, and asking about it may ruin another's capture.
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    if (stream != nullptr)
+        C10_CUDA_CHECK(cudaStreamIsCapturing(static_cast<cudaStream_t>(stream), &status));
+    return status != cudaStreamCaptureStatusNone;
+}
+
 void wait(int device, void *waiter, void *stream)
 {
     c10::cuda::CUDAGuard guard(static_cast<c10::DeviceIndex>(device));
@@ -52,7 +61,7 @@ std::atomic<Process *> started_process{nullptr};
 bool forked = false;
 
 Process::Process(moor_context *context)
-    : heap(context, {current_stream, wait, collect}), pinned(heap)
+    : heap(context, {current_stream, capturing, wait, collect}), pinned(heap)
 {
 }
 

@@ -1,4 +1,4 @@
-"""A process has one allocator, so each test's body runs in a new one, as `isolated.py FILE NAME`."""
+"""A process has one allocator, so each test's body runs in a new one."""
 
 import faulthandler
 import importlib
@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
-from pathlib import Path
 
 import pytest
 

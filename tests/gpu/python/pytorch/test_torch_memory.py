@@ -185,9 +185,8 @@ def test_the_first_block_makes_the_context_current():
 
 @moorage_only
 def test_one_budget_with_cupy():
-    import moorage.cupy
-
     import cupy
+    import moorage.cupy
 
     assert on_moorage()
     moorage.cupy.install()

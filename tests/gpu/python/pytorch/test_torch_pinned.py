@@ -68,3 +68,11 @@ def test_a_loader_with_forked_workers():
             assert batch.is_pinned()
             total += batch.to("cuda", non_blocking=True).double().sum()
     assert total.item() == 2 * rows.double().sum().item()
+
+
+@both
+def test_pinned_blocks_are_reused_inside_a_mem_pool():
+    with torch.cuda.use_mem_pool(torch.cuda.MemPool()):
+        for byte in range(20):
+            assert holds(pinned(8 * MIB, byte).to("cuda", non_blocking=True), byte)
+    assert torch.cuda.host_memory_stats()["allocated_bytes.peak"] <= 32 * MIB

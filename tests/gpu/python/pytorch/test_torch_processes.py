@@ -55,7 +55,9 @@ def test_classic_ipc():
 def join_one_rank():
     store = torch.distributed.HashStore()
     device = torch.device("cuda", 0)
-    torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1, device_id=device)
+    torch.distributed.init_process_group(
+        "nccl", store=store, rank=0, world_size=1, device_id=device
+    )
 
 
 @under("native", "moorage", NCCL_SOCKET_IFNAME="lo")

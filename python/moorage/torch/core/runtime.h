@@ -1,0 +1,20 @@
+// What the core needs of PyTorch and of CUDA's runtime.
+#ifndef MOORAGE_TORCH_CORE_RUNTIME_H
+#define MOORAGE_TORCH_CORE_RUNTIME_H
+
+namespace moorage_torch
+{
+
+struct Runtime {
+    // The handle of this thread's current stream.
+    void *(*current_stream)(int device);
+    bool (*capturing)(void *stream);
+    // Makes `waiter` wait for what is queued on `stream`. Both are of that device.
+    void (*wait)(int device, void *waiter, void *stream);
+    // Lets PyTorch free what it can. Returns whether it did.
+    bool (*collect)();
+};
+
+} // namespace moorage_torch
+
+#endif
