@@ -17,10 +17,10 @@ class PyTorch
   public:
     explicit PyTorch(bench::Streams streams) : streams_(std::move(streams))
     {
-        caching::init(c10::cuda::device_count());
 #ifdef BENCH_ADAPTER
-        bench::treat_as_pooled(streams_);
+        bench::restart_adapter(streams_);
 #endif
+        caching::init(c10::cuda::device_count());
         if (usage().reserved != 0)
             throw std::runtime_error("PyTorch kept memory from the previous run");
         caching::resetPeakStats(0);

@@ -9,8 +9,9 @@ namespace bench
 
 [[gnu::visibility("default")]] void install_adapter();
 
-// The benchmark's streams stand for PyTorch's own, and like those are never destroyed.
-[[gnu::visibility("default")]] void treat_as_pooled(const Streams &streams);
+// Starts it afresh, as a program whose pooled streams are these. An earlier run's would stay
+// attached, and with a second stream frees record fences.
+[[gnu::visibility("default")]] void restart_adapter(const Streams &streams);
 
 } // namespace bench
 

@@ -84,6 +84,9 @@ def main() -> None:
     answers, sys.stdout = sys.stdout, sys.stderr
     if "--moorage" in sys.argv:
         importlib.import_module("moorage.torch").install()
+    # Now, while all modes start side by side: it takes many seconds.
+    if "--models" in sys.argv:
+        importlib.import_module("workloads")
     torch.cuda.synchronize()
     version = f"PyTorch {torch.__version__}, {torch.cuda.get_allocator_backend()} allocator"
     print(json.dumps({"version": version}), file=answers, flush=True)

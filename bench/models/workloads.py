@@ -4,7 +4,9 @@ import random
 from collections.abc import Callable
 from typing import Any
 
+import peft
 import torch
+import torchvision
 import transformers as hf
 
 
@@ -54,8 +56,6 @@ def gpt2_train() -> float:
 
 
 def llama_lora() -> float:
-    import peft
-
     model = _llama()
     model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
     lora = peft.LoraConfig(r=16, target_modules=["q_proj", "v_proj"])
@@ -95,8 +95,6 @@ def mixtral_train() -> float:
 
 
 def resnet_train() -> float:
-    import torchvision
-
     model = _build(torchvision.models.resnet50)
 
     def loss() -> Any:

@@ -31,7 +31,9 @@ Runs = dict[str, list[Answer]]
 
 
 @contextlib.contextmanager
-def _servers(bench: Bench, modes: Sequence[str]) -> Iterator[dict[str, Conversation]]:
+def _servers(
+    bench: Bench, modes: Sequence[str], *options: str
+) -> Iterator[dict[str, Conversation]]:
     bench.programs.path(PACKAGE)
     package = bench.programs.folder / "python"
     settings = {"PYTHONPATH": str(package), "MOORAGE_CACHE_DIR": str(package / "cache")}
@@ -40,7 +42,7 @@ def _servers(bench: Bench, modes: Sequence[str]) -> Iterator[dict[str, Conversat
     with contextlib.ExitStack() as running:
         servers = {}
         for mode in modes:
-            command = [sys.executable, ROOT / "bench/models/serve.py"]
+            command = [sys.executable, ROOT / "bench/models/serve.py", *options]
             command += ["--moorage"] if mode == MOORAGE else []
             servers[mode] = Conversation(command, settings | {"PYTORCH_ALLOC_CONF": MODES[mode]})
             running.callback(servers[mode].close)
@@ -77,7 +79,7 @@ def run(bench: Bench) -> None:
         return
     models: dict[str, Runs] = {}
     bench.results.samples["models"] = models
-    with _servers(bench, list(MODES)) as servers:
+    with _servers(bench, list(MODES), "--models") as servers:
         for name in (*SINGLE_STREAM, TWO_STREAMS):
             models[name] = _alternate(servers, bench.repeats, "model", name)
     _report(bench, models)

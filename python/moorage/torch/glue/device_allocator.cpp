@@ -248,8 +248,8 @@ void DeviceAllocator::attachOutOfMemoryObserver(caching::OutOfMemoryObserver obs
     observers_.push_back(std::move(observer));
 }
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is PyTorch's
 void DeviceAllocator::attachOomRejectionObserver(
+    // NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is PyTorch's
     std::function<void(int64_t, size_t, size_t, size_t)> /*observer*/)
 {
     TORCH_CHECK_NOT_IMPLEMENTED(false, "Moorage has no observers of out-of-memory rejections");

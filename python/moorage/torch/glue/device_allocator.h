@@ -79,11 +79,9 @@ class DeviceAllocator final : public caching::CUDAAllocator
                             cudaStream_t stream, bool peers) override;
 
     // These override what releases after 2.11 have added, each from its own release on.
-    // NOLINTBEGIN(bugprone-virtual-near-miss)
     bool supportsUserMetadata();
     std::shared_ptr<c10::GatheredContext> getContextForPointer(const void *pointer);
     void attachOomRejectionObserver(std::function<void(int64_t, size_t, size_t, size_t)> observer);
-    // NOLINTEND(bugprone-virtual-near-miss)
 
   private:
     DeviceIndex current_device() const;
