@@ -12,7 +12,8 @@ check = ctest --test-dir $(1) -j $(2) --output-on-failure --no-tests=error
 # The tests of the Python package run in an environment that tools/setup.sh makes.
 PYTEST = -DMOORAGE_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.deps/test/bin/python"
 
-.PHONY: all python demo test test-wheel test-gpu test-vm sanitize fuzz bench lint install clean
+.PHONY: all python demo test test-torch test-wheel test-gpu test-vm sanitize \
+	fuzz bench lint install clean
 .NOTPARALLEL:
 
 all:
@@ -28,12 +29,18 @@ demo: all
 	$(BUILD)/moorage replay traces/llama_lora.csv.gz
 
 test:
-	@tools/setup.sh build test pytest
+	@tools/setup.sh build test c++ pytest
 	$(call build,$(BUILD),-DMOORAGE_TESTS=ON $(PYTEST))
 	$(call check,$(BUILD),$(JOBS))
 	@tests/support/with_readers.sh -c '' || true
 	@if lack=$$(tools/find_gpu.sh); then $(MAKE) test-gpu; \
 	else echo "Skipped the hardware tests (make test-gpu): $$lack."; fi
+
+# Compiles the adapter against PyTorch's oldest known and newest releases, which it downloads.
+test-torch:
+	@tools/setup.sh build test c++ pytest
+	$(call build,$(BUILD),-DMOORAGE_TESTS=ON $(PYTEST)) --target moorage_python
+	PYTHONPATH=$(BUILD)/python .deps/test/bin/python tools/check_torch.py
 
 test-wheel:
 	@tools/setup.sh build pytest
@@ -56,7 +63,7 @@ test-vm:
 # A comma cannot stand in an argument of call.
 ASAN = address,undefined
 sanitize:
-	@tools/setup.sh build test
+	@tools/setup.sh build test c++
 	$(call build,$(BUILD)-asan,-DMOORAGE_TESTS=ON -DMOORAGE_SANITIZE=$(ASAN))
 	$(call check,$(BUILD)-asan,$(JOBS))
 	$(call build,$(BUILD)-tsan,-DMOORAGE_TESTS=ON -DMOORAGE_SANITIZE=thread)

@@ -22,6 +22,7 @@ from harness.sections import (
     copy,
     footprint,
     lookup,
+    models,
     pinned,
     recording,
     replay,
@@ -50,6 +51,8 @@ SECTIONS = {
     "pinned": Section(pinned.run, needs_gpu=True, uses_torch=True, programs=("bench_pinned",)),
     "copy": Section(copy.run, needs_gpu=True, programs=("bench_copy", "bench_copy_beside")),
     "sleep": Section(sleep.run, needs_gpu=True, programs=("bench_sleep",)),
+    "models": Section(models.run, needs_gpu=True, programs=(models.PACKAGE,)),
+    "torch-moves": Section(models.moves, needs_gpu=True, programs=(models.PACKAGE,)),
     "busy": Section(busy.run, uses_traces=True, programs=(build.CLI,)),
     "lookup": Section(lookup.run, programs=("bench_lookup",)),
     "recording": Section(recording.run, programs=("bench_recording",)),
@@ -108,6 +111,8 @@ def prepare(arguments: argparse.Namespace, sections: list[Section], results: Res
             results.skip("PyTorch's host allocator", str(reason))
     if uses_traces:
         programs.add("bench_describe")
+    definitions["MOORAGE_PYTHON"] = "ON" if models.PACKAGE in programs else "OFF"
+    definitions["Python_EXECUTABLE"] = sys.executable
     cuda = bool(available) or any(section.needs_gpu for section in sections)
     definitions["MOORAGE_BENCH_CUDA"] = "ON" if cuda else "OFF"
     built = build.build(arguments.build_dir.resolve(), definitions, programs, arguments.jobs)
