@@ -92,7 +92,7 @@ static moor_status map_aligned(mr_mapping *ram, size_t alignment)
     char *got = mmap(base, ram->size, PROT_READ | PROT_WRITE, flags, ram->fd, 0);
     if (got == MAP_FAILED)
         return mapping_refused(ram, errno);
-    if ((uintptr_t)got % alignment != 0) {
+    if (((uintptr_t)got & (alignment - 1)) != 0) {
         (void)munmap(got, ram->size);
         return MOOR_ERR_BUSY;
     }

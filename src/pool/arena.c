@@ -75,7 +75,9 @@ void mr_arena_unpark(mr_arena *arena)
         mr_block *block = arena->bays[mr_lowest_bit(arena->parked)];
         mr_space *space = block->link;
         mr_starts_remove(&space->region.starts, block->start - space->region.base, block->size);
-        mr_shelf_remove(&arena->shelf, mr_shelf_find(&arena->shelf, block->start));
+        mr_block **link = mr_shelf_find(&arena->shelf, block->start);
+        assert(*link != NULL);
+        mr_shelf_remove(&arena->shelf, link);
         (void)mr_arena_give(arena, space, block);
     }
 }
