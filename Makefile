@@ -61,8 +61,8 @@ test-vm:
 # A comma cannot stand in an argument of call.
 ASAN = address,undefined
 sanitize:
-	@tools/setup.sh build test c++
-	$(call build,$(BUILD)-asan,-DMOORAGE_TESTS=ON -DMOORAGE_SANITIZE=$(ASAN))
+	@tools/setup.sh build test c++ pytest
+	$(call build,$(BUILD)-asan,-DMOORAGE_TESTS=ON -DMOORAGE_SANITIZE=$(ASAN) $(PYTEST))
 	$(call check,$(BUILD)-asan,$(JOBS))
 	$(call build,$(BUILD)-tsan,-DMOORAGE_TESTS=ON -DMOORAGE_SANITIZE=thread)
 	$(call check,$(BUILD)-tsan,$(JOBS))
