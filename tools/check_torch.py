@@ -52,7 +52,17 @@ def check(version: str, tidy: bool) -> bool:
     glue = [source for source in _build.sources() if source.parent.name == "glue"]
     unit.write_text("".join(f'#include "{source.resolve()}" // NOLINT\n' for source in glue))
     command = _build.compile_command(target)
-    commands = [[*command, "-fsyntax-only", "-Wall", "-Wextra", "-Werror", str(unit)]]
+    commands = [
+        [
+            *command,
+            "-fsyntax-only",
+            "-Wall",
+            "-Wextra",
+            "-Woverloaded-virtual",
+            "-Werror",
+            str(unit),
+        ]
+    ]
     if tidy:
         flags = command[command.index(_build.flags(target)[0]) :]
         commands.append(["clang-tidy", "--quiet", str(unit), "--", *flags])

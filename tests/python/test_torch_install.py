@@ -1,10 +1,12 @@
 """Building and installing the PyTorch adapter, with stand-ins for PyTorch and the compiler."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import moorage.__main__
 import moorage.torch
 import pytest
 
@@ -13,6 +15,7 @@ INSTALL = "import moorage.torch; moorage.torch.install(); moorage.torch.install(
 
 TORCH = """
 import os
+import signal
 from types import SimpleNamespace as Names
 
 __version__ = os.environ.get("VERSION", "2.11.0+cu130")
@@ -165,3 +168,12 @@ def test_a_program_that_did_not_ask_goes_on_without(start):
     lines = said(start("import torch; print('on')", path=(SITE,), VERSION="2.4.0"))
     assert lines[0].startswith("moorage: PyTorch keeps its own allocator: PyTorch 2.4.0")
     assert lines[1:] == ["on"]
+
+
+def test_moorage_run_puts_that_folder_first(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["moorage", "run", "--", "python"])
+    monkeypatch.setenv("PYTHONPATH", "own")
+    monkeypatch.setattr(os, "execv", lambda *_: None)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    moorage.__main__.main()
+    assert os.environ["PYTHONPATH"].split(os.pathsep) == [str(SITE), "own"]

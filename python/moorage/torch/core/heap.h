@@ -72,11 +72,11 @@ class Heap
     // With {0, 0} all that is cached, and otherwise what that released pool had.
     void empty_cache(PoolId id);
     // MOORAGE_LIMIT stays a bound. Returns to that for no `bytes`.
-    void set_limit(int device, std::optional<size_t> bytes);
+    void set_limit(int index, std::optional<size_t> bytes);
     void grant(int device, int peer);
 
-    Statistics statistics(int device);
-    void reset_statistics(int device, Reset what);
+    Statistics statistics(int index);
+    void reset_statistics(int index, Reset what);
     size_t allocated(int device);
     size_t reserved(int device);
     moor_stats pool_stats(int device);
@@ -85,7 +85,7 @@ class Heap
     void attach_tracker(History::Tracker tracker);
 
     // snapshot.cpp. With {0, 0} all pools.
-    std::vector<TiledSegment> snapshot(int device, PoolId id);
+    std::vector<TiledSegment> snapshot(int index, PoolId id);
     Segment segment_of(const Block &block);
 
     // checkpoint.cpp
