@@ -136,8 +136,11 @@ def test_buffers_are_lent_in_stream_order(ctx, cupy, late_fill):
     assert set(result) == {9}
 
 
-def test_numba_computes_in_our_memory(ctx, numba):
+def test_numba_computes_in_our_memory(ctx, numba, monkeypatch):
     import numpy
+
+    # numba-cuda's compiler still refers to this, which NumPy 2.5 has dropped.
+    monkeypatch.setattr(numpy, "row_stack", numpy.vstack, raising=False)
 
     @numba.jit
     def double(values):
