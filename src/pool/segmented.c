@@ -6,91 +6,17 @@
 #include "base/meta.h"
 #include "base/status.h"
 #include "pool/place.h"
+#include "pool/segment_size.h"
 #include "pool/survey.h"
-
-#define SEGMENT_UNIT (2 * MR_MIB)
-
-/* Blocks below this share segments, which grow with the zone up to this size. */
-#define SHARED_SEGMENT (32 * MR_MIB)
 
 /* A small block in a free segment this many times its own would keep that from the source. */
 #define OVERSIZE 4
 
-/* Pinned RAM is lost to the whole machine, so those segments are cut to fit. One holds a whole
- * number of blocks, and is shared only if what its end may lose is small: it has room for this
- * many, or the blocks seem to be all alike. It is about this share of the pool, within a bound. */
-#define PINNED_LEAST_BLOCKS 32
-#define PINNED_SHARE 128
-#define PINNED_SHARED_SEGMENT (256 * MR_MIB)
-
-/* The most headroom that a single outgrown segment earns. */
-#define PINNED_FIRST_HEADROOM (256 * MR_MIB)
-
 static moor_status start(mr_heap *heap, const moor_pool_options *options)
 {
     (void)options;
-    heap->smallest_page = SEGMENT_UNIT;
+    heap->smallest_page = MR_SEGMENT_UNIT;
     return MOOR_OK;
-}
-
-static size_t or_no_limit(size_t limit)
-{
-    return limit != 0 ? limit : SIZE_MAX;
-}
-
-/* Were all segments cut to fit, each new largest size would strand one, without end; and giving
- * those back would make an allocation wait for the device. So the free segments that the request
- * has just outgrown earn its own some headroom, of no more than they waste. Needs a survey. */
-static size_t headroom(const mr_request *request)
-{
-    const mr_heap *heap = request->pool->heap;
-    size_t outgrown = 0;
-    for (size_t i = 0; i < heap->offers.count; i++) {
-        const mr_page *page = heap->offers.items[i];
-        if (page->size < request->size && page->size > request->size / 2)
-            outgrown += page->size;
-    }
-    size_t earned = mr_max(mr_min(outgrown, PINNED_FIRST_HEADROOM),
-                           (outgrown - mr_min(outgrown, request->size)) / 2);
-    return mr_min(mr_min(earned, request->size), or_no_limit(heap->cache_limit));
-}
-
-static size_t pinned_segment_size(const mr_request *request)
-{
-    const mr_heap *heap = request->pool->heap;
-    const mr_plan *plan = &heap->source.plan;
-    size_t bound = mr_min(mr_heap_room(heap), or_no_limit(plan->options.piece_size));
-    size_t wanted =
-        mr_max(SEGMENT_UNIT, mr_min(heap->pool.reserved / PINNED_SHARE, PINNED_SHARED_SEGMENT));
-    size_t step = mr_align_up(request->size, request->alignment);
-    size_t blocks = mr_min(mr_min(wanted, bound), or_no_limit(heap->cache_limit)) / step;
-    bool generous = request->effort == MR_EASY && !request->own_pages;
-    bool shared = generous && blocks > 1 &&
-                  (blocks >= PINNED_LEAST_BLOCKS || request->size == heap->segmented.last_size);
-    size_t size = shared ? blocks * step : request->size;
-    if (generous)
-        size = mr_max(size,
-                      mr_min(request->size + headroom(request), mr_align_down(bound, plan->page)));
-    size_t whole_pages = mr_align_up(size, plan->page);
-    /* The rest of the last page is not worth a seam, or a failure. */
-    return whole_pages <= bound || (size > bound && whole_pages <= mr_heap_room(heap)) ? whole_pages
-                                                                                       : size;
-}
-
-static size_t segment_size(const mr_request *request, size_t needed)
-{
-    const mr_heap *heap = request->pool->heap;
-    if (heap->source.type == MR_SOURCE_PINNED)
-        return pinned_segment_size(request);
-    if (request->own_pages && mr_align_up(needed, SEGMENT_UNIT) <= mr_heap_room(heap))
-        return mr_align_up(needed, SEGMENT_UNIT);
-    if (request->effort == MR_HARD || request->own_pages)
-        return needed;
-    size_t share = request->zone == &request->arena->zones[MR_LARGE] ? 4 : 32;
-    size_t size = mr_align_up(mr_max(needed, mr_min(request->zone->held / share, SHARED_SEGMENT)),
-                              SEGMENT_UNIT);
-    size_t room = mr_heap_room(heap) - mr_min(mr_heap_room(heap), heap->source.overhead);
-    return mr_max(needed, mr_min(size, mr_align_down(room, MR_GRANULE)));
 }
 
 static bool has_room(const mr_request *request, const mr_page *page)
@@ -200,18 +126,18 @@ static bool could_unpin(const mr_heap *heap)
     return false;
 }
 
-static moor_status add_or_make_room(mr_request *request, size_t needed)
+static moor_status add_or_make_room(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
     bool insist = could_unpin(heap);
-    moor_status status = add_segment(request, segment_size(request, needed), insist);
+    moor_status status = add_segment(request, mr_new_segment_size(request), insist);
     size_t reserved = heap->pool.reserved;
     bool short_of_memory = status == MOOR_ERR_OUT_OF_MEMORY;
     if (insist ? short_of_memory || status == MOOR_ERR_DRIVER
                : short_of_memory && request->effort == MR_HARD) {
         MR_TRY(mr_heap_shed(heap, SIZE_MAX, mr_request_reach(request)));
         if (insist || heap->pool.reserved < reserved)
-            return add_segment(request, segment_size(request, needed), false);
+            return add_segment(request, mr_new_segment_size(request), false);
     }
     return status;
 }
@@ -219,20 +145,19 @@ static moor_status add_or_make_room(mr_request *request, size_t needed)
 static moor_status grow(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
-    size_t needed = request->size + request->alignment - MR_GRANULE;
     size_t offered;
     MR_TRY(mr_survey(heap, request, mr_request_reach(request), &offered));
     MR_TRY(discard_unpinned(heap));
-    size_t size = segment_size(request, needed);
+    size_t size = mr_new_segment_size(request);
     size_t most = request->own_pages           ? size
                   : request->effort == MR_HARD ? SIZE_MAX
-                                               : OVERSIZE * mr_max(size, SEGMENT_UNIT);
+                                               : OVERSIZE * mr_max(size, MR_SEGMENT_UNIT);
     for (mr_page *page; (page = smallest_offer(request, most)) != NULL;) {
         moor_status status = adopt(request, page);
         if (status != MOOR_ERR_BUSY)
             return status;
     }
-    return add_or_make_room(request, needed);
+    return add_or_make_room(request);
 }
 
 static moor_status uncover(mr_request *request, mr_space *space, uintptr_t address)

@@ -3,21 +3,6 @@
 
 #include "base/status.h"
 
-static moor_status count_in_block(mr_region *region, const moor_info *info, int change)
-{
-    mr_shelf *shelf;
-    mr_block *block = mr_region_lock_block(region, info, &shelf);
-    if (block == NULL)
-        return mr_tracker_unknown((uintptr_t)info->base);
-    mr_note *note = mr_shelf_note(shelf, block);
-    if (note != NULL) {
-        note->children += (size_t)change;
-        shelf->holds += (size_t)change;
-    }
-    mr_spin_unlock(&shelf->lock);
-    return note != NULL ? MOOR_OK : MOOR_ERR_OUT_OF_MEMORY;
-}
-
 /* Whether any of the range is memory that a pool may unmap. */
 static bool touches_pool(const mr_tracker *tracker, uintptr_t base, size_t size)
 {
@@ -49,7 +34,7 @@ static moor_status anchor_in(mr_tracker *tracker, uintptr_t base, size_t size, m
     if (holder != NULL && info.offset + size <= info.size) {
         *anchor = (mr_anchor){info.pool != NULL ? MR_ANCHOR_BLOCK : MR_ANCHOR_FOREIGN,
                               (unsigned)info.depth, info.device};
-        return info.pool != NULL ? count_in_block(holder, &info, 1) : MOOR_OK;
+        return info.pool != NULL ? mr_block_count_child(holder, &info, 1, true) : MOOR_OK;
     }
     if (region != NULL && region->whole && mr_region_holds(region, base + size - 1)) {
         const mr_shelf *shelf = MR_LOAD(region->shelf);
@@ -84,7 +69,8 @@ void mr_tracker_unanchor(mr_tracker *tracker, uintptr_t base, mr_anchor anchor)
     moor_info info;
     mr_mutex_lock(&tracker->lock);
     if (anchor.type == MR_ANCHOR_BLOCK) {
-        (void)count_in_block(mr_tracker_find(tracker, base, anchor.depth + 1, &info), &info, -1);
+        (void)mr_block_count_child(mr_tracker_find(tracker, base, anchor.depth + 1, &info), &info,
+                                   -1, true);
     } else if (anchor.type == MR_ANCHOR_REGION) {
         mr_region *region = mr_tracker_region_at(tracker, base, anchor.depth);
         MR_STORE(region->holds, region->holds - 1);

@@ -55,6 +55,21 @@ mr_block *mr_region_lock_block(mr_region *region, const moor_info *info, mr_shel
     return NULL;
 }
 
+moor_status mr_block_count_child(mr_region *region, const moor_info *info, int change, bool hold)
+{
+    mr_shelf *shelf;
+    mr_block *block = mr_region_lock_block(region, info, &shelf);
+    if (block == NULL)
+        return mr_tracker_unknown((uintptr_t)info->base);
+    mr_note *note = mr_shelf_note(shelf, block);
+    if (note != NULL) {
+        note->children += (size_t)change;
+        *(hold ? &shelf->holds : &shelf->children) += (size_t)change;
+    }
+    mr_spin_unlock(&shelf->lock);
+    return note != NULL ? MOOR_OK : MOOR_ERR_OUT_OF_MEMORY;
+}
+
 /* Adds `change` to the number of regions inside the record that `info` describes. */
 static moor_status count_child(mr_region *parent, const moor_info *info, int change)
 {
@@ -62,17 +77,7 @@ static moor_status count_child(mr_region *parent, const moor_info *info, int cha
         ((mr_foreign *)parent)->children += (size_t)change;
         return MOOR_OK;
     }
-    mr_shelf *shelf;
-    mr_block *block = mr_region_lock_block(parent, info, &shelf);
-    if (block == NULL)
-        return mr_tracker_unknown((uintptr_t)info->base);
-    mr_note *note = mr_shelf_note(shelf, block);
-    if (note != NULL) {
-        note->children += (size_t)change;
-        shelf->children += (size_t)change;
-    }
-    mr_spin_unlock(&shelf->lock);
-    return note != NULL ? MOOR_OK : MOOR_ERR_OUT_OF_MEMORY;
+    return mr_block_count_child(parent, info, change, false);
 }
 
 static moor_status insert(mr_tracker *tracker, mr_region *region)

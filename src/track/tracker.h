@@ -140,6 +140,9 @@ moor_status mr_tracker_lookup(const mr_tracker *tracker, uintptr_t address, size
  * with nothing locked if it has been freed since. */
 mr_block *mr_region_lock_block(mr_region *region, const moor_info *info, mr_shelf **shelf);
 
+/* Counts a region inside that block, or a hold on it, in or out. Needs the tracker's lock. */
+moor_status mr_block_count_child(mr_region *region, const moor_info *info, int change, bool hold);
+
 /* Says that no live block or range holds `address`. */
 moor_status mr_tracker_unknown(uintptr_t address);
 
