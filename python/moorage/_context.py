@@ -122,6 +122,10 @@ class Context(Resource):
             for name, kind, device, size, peak in rows
         ]
 
+    def metrics(self, format: Literal["json", "prometheus"] = "json") -> str:
+        """The statistics of all pools, as one line of JSON or in Prometheus's text format."""
+        return _native.metrics(self._handle, number_of("format", format, ("json", "prometheus")))
+
     def register(self, memory: Memory, device: int = 0, *, read_only: bool = False) -> Registration:
         """Pins host memory until the result is closed. Read-only memory is pinned as such."""
         address, size, fixed, owner = self._extent(memory, ANY)

@@ -1,6 +1,7 @@
 /* Contexts, their streams and their clients. Any handle stands for its context. */
 #include "native.h"
 
+#include <moorage/metrics.h>
 #include <moorage/sleep.h>
 
 static moor_status close_context(const holding *held)
@@ -52,6 +53,29 @@ FUNCTION(lookup)
         return fail(status);
     return Py_BuildValue("nnnii", (Py_ssize_t)info.base, (Py_ssize_t)info.size,
                          (Py_ssize_t)info.offset, (int)info.kind, info.device);
+}
+
+/* Other threads may add pools and digits between two tries. */
+FUNCTION(metrics)
+{
+    handle *any;
+    int format;
+    if (!PyArg_ParseTuple(args, "O&i", as_handle, &any, &format))
+        return NULL;
+    for (size_t room = 4096, length = 0;; room = 2 * length) {
+        moor_status status;
+        char *text = PyMem_Malloc(room);
+        if (text == NULL)
+            return PyErr_NoMemory();
+        WITHOUT_GIL(status, moor_metrics(any->held.context, (moor_metrics_format)format, text, room,
+                                         &length));
+        if (status != MOOR_OK || length < room) {
+            PyObject *result = status == MOOR_OK ? PyUnicode_FromString(text) : fail(status);
+            PyMem_Free(text);
+            return result;
+        }
+        PyMem_Free(text);
+    }
 }
 
 FUNCTION(sleep)
@@ -142,8 +166,17 @@ FUNCTION(client_uses)
 }
 
 PyMethodDef context_functions[] = {
-    ENTRY(client),      ENTRY(client_uses),   ENTRY(default_context),
-    ENTRY(describe),    ENTRY(lookup),        ENTRY(open),
-    ENTRY(sleep),       ENTRY(stream_create), ENTRY(stream_follow),
-    ENTRY(stream_sync), ENTRY(wake),          {0},
+    ENTRY(client),
+    ENTRY(client_uses),
+    ENTRY(default_context),
+    ENTRY(describe),
+    ENTRY(lookup),
+    ENTRY(metrics),
+    ENTRY(open),
+    ENTRY(sleep),
+    ENTRY(stream_create),
+    ENTRY(stream_follow),
+    ENTRY(stream_sync),
+    ENTRY(wake),
+    {0},
 };
