@@ -2,6 +2,7 @@
 #include "copy/batch.h"
 
 #include "base/meta.h"
+#include "record/record.h"
 
 /* The kernel takes 5 us longer to start than a copy engine, which needs up to 2 us a copy. */
 #define FEW 4
@@ -232,9 +233,11 @@ MR_INLINE const mr_window *admit(mr_batch *batch, bool to, const moor_transfer *
     if (window->crowd == NULL ||
         mr_covers(windows->block, windows->block_size, address, next->size))
         return window;
-    return mr_windows_enter_crowd(windows, window->crowd, next, ahead, to, batch->job->stream)
-               ? window
-               : NULL;
+    if (!mr_windows_enter_crowd(windows, window->crowd, next, ahead, to, batch->job->stream))
+        return NULL;
+    if (mr_recording())
+        mr_record_use(batch->job->copier->commons, (const void *)address, batch->job->stream);
+    return window;
 }
 
 MR_INLINE bool add_known(mr_batch *batch, const moor_transfer *next, size_t ahead)

@@ -1,6 +1,7 @@
 #include "copy/job.h"
 
 #include "pool/heap.h"
+#include "record/record.h"
 
 void mr_job_open(mr_job *job, mr_copier *copier, moor_stream *argument, bool blocking)
 {
@@ -172,6 +173,8 @@ moor_status mr_job_declare(mr_job *job, mr_side *side)
         if (job->stream == NULL)
             MR_TRY(enter(job, &job->copier->commons->devices[job->device]));
         MR_TRY(mr_use_found(side->region, &side->block, job->stream));
+        if (mr_recording())
+            mr_record_use_found(job->copier->commons, &side->block, job->stream);
     }
     side->undeclared = false;
     return MOOR_OK;

@@ -140,6 +140,13 @@ void mr_record_use(const mr_commons *commons, const void *pointer, const moor_st
         put_found(commons, MR_RECORD_USE, &info, stream);
 }
 
+void mr_record_use_found(const mr_commons *commons, const moor_info *block,
+                         const moor_stream *stream)
+{
+    if (commons->recorded_as != 0)
+        put_found(commons, MR_RECORD_USE, block, stream);
+}
+
 void mr_record_name(const mr_commons *commons, const void *pointer)
 {
     moor_info info;

@@ -27,6 +27,10 @@ void mr_record_revive(const mr_commons *commons, const void *pointer);
 void mr_record_use(const mr_commons *commons, const void *pointer, const moor_stream *stream);
 void mr_record_name(const mr_commons *commons, const void *pointer);
 
+/* Likewise for a pool's block that has been looked up. */
+void mr_record_use_found(const mr_commons *commons, const moor_info *block,
+                         const moor_stream *stream);
+
 /* Before a pool is destroyed by force. It records nothing if that is going to be refused. */
 void mr_record_destroy(struct mr_heap *heap);
 

@@ -7,6 +7,7 @@
 #include "replay/layout.h"
 #include "replay/passes.h"
 
+#include <moorage/copy.h>
 #include <moorage/pool.h>
 #include <moorage/stream.h>
 #include <moorage/tracker.h>
@@ -201,6 +202,72 @@ static void a_file_of_version_1_still_opens(void **state)
     (void)state;
     load_path(SAMPLE("version1.trace"));
     expect_everything();
+}
+
+static void copy_in_every_way(void)
+{
+    moor_stream *own;
+    moor_stream *other;
+    OK(moor_stream_create(ctx, 0, &own));
+    OK(moor_stream_create(ctx, 0, &other));
+    char *to = take_from(pool, 100, own);
+    char *from = take_from(pool, 200, own);
+    OK(moor_stream_follow(ctx, 0, MOOR_STREAM_IDLE, own));
+    OK(moor_copy(ctx, to, from, 50));
+    OK(moor_copy_async(ctx, to + 1, from + 1, 50, other));
+    OK(moor_fill_async(ctx, to, 0, 1, moor_stream_raw(moor_stream_native(other))));
+    OK(moor_fill_async(ctx, to + 60, 0, 1, NULL));
+    OK(moor_use(ctx, to, NULL));
+    OK(moor_fill_async(ctx, from + 60, 0, 1, MOOR_STREAM_PER_THREAD));
+    OK(moor_use(ctx, from, MOOR_STREAM_PER_THREAD));
+    OK(moor_close(ctx));
+}
+
+/* The blocking copy is none, and each stream has the number that moor_use gives it. */
+static void queued_copies_are_uses(void **state)
+{
+    static const trace_use uses[] = {{.slot = 0, .stream = 2}, {.slot = 1, .stream = 2},
+                                     {.slot = 0, .stream = 2}, {.slot = 0, .stream = 0},
+                                     {.slot = 0, .stream = 0}, {.slot = 1, .stream = 3},
+                                     {.slot = 1, .stream = 3}};
+    (void)state;
+    record(FILE_NAME, copy_in_every_way, 0);
+    load_path(FILE_NAME);
+    assert_int_equal(loaded.use_count, MR_COUNT(uses));
+    for (size_t i = 0; i < MR_COUNT(uses); i++) {
+        assert_int_equal(loaded.uses[i].slot, uses[i].slot);
+        assert_int_equal(loaded.uses[i].stream, uses[i].stream);
+    }
+    replay_loaded(1);
+}
+
+/* Enough that most take the short way through a batch. */
+#define TRANSFERS ((size_t)64)
+
+static void copy_a_batch(void)
+{
+    moor_stream *other;
+    moor_transfer transfers[TRANSFERS];
+    OK(moor_stream_create(ctx, 0, &other));
+    for (size_t i = 0; i < TRANSFERS; i++)
+        transfers[i] = (moor_transfer){take(512), take(512), 512};
+    OK(moor_copy_batch(ctx, transfers, TRANSFERS, other, NULL));
+    OK(moor_close(ctx));
+}
+
+static void a_batch_uses_each_of_its_blocks(void **state)
+{
+    bool used[2 * TRANSFERS] = {0};
+    (void)state;
+    record(FILE_NAME, copy_a_batch, 0);
+    load_path(FILE_NAME);
+    for (size_t i = 0; i < loaded.use_count; i++) {
+        assert_int_equal(loaded.uses[i].stream, 1);
+        assert_in_range(loaded.uses[i].slot, 0, MR_COUNT(used) - 1);
+        used[loaded.uses[i].slot] = true;
+    }
+    for (size_t i = 0; i < MR_COUNT(used); i++)
+        assert_true(used[i]);
 }
 
 static void several_lives(void)
@@ -432,6 +499,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CASE(every_sort_of_event_comes_back),
         CASE(a_file_of_version_1_still_opens),
+        CASE(queued_copies_are_uses),
+        CASE(a_batch_uses_each_of_its_blocks),
         CASE(blocks_end_with_their_pool_if_the_program_goes_on),
         CASE(a_refused_free_leaves_its_block_live),
         CASE(threads_are_recorded_in_a_valid_order),
