@@ -1,6 +1,7 @@
 """What the package carries beside its Python code."""
 
 import ctypes
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -23,3 +24,13 @@ def test_the_headers_are_there() -> None:
 def test_the_command_runs() -> None:
     said = subprocess.check_output([sys.executable, "-m", "moorage", "--version"], text=True)
     assert said.startswith("moorage 0.")
+
+
+def test_the_command_records_a_program(tmp_path: Path) -> None:
+    command = [sys.executable, "-m", "moorage"]
+    program = "import moorage; moorage.Context('host').pool().alloc(12345).close()"
+    trace = str(tmp_path / "run.trace")
+    subprocess.check_call([*command, "run", "--trace", trace, "--", sys.executable, "-c", program])
+    said = subprocess.check_output([*command, "replay", trace, "--backend", "sim", "--json"])
+    figures = json.loads(said)
+    assert (figures["events"], figures["peak_live_bytes"]) == (2, 12345)
