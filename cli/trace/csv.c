@@ -40,9 +40,9 @@ static const char *trim(const char *first, char *end)
 
 static trace_split copy_quoted(trace_row *row, cursor *at, trace_text *more)
 {
-    for (at->in++; at->in[0] != '"' || at->in[1] == '"';) {
+    for (at->in++; at->in[0] != row->quote || at->in[1] == row->quote;) {
         if (*at->in != '\0') {
-            at->in += *at->in == '"';
+            at->in += *at->in == row->quote;
             *at->out++ = *at->in++;
             continue;
         }
@@ -53,7 +53,7 @@ static trace_split copy_quoted(trace_row *row, cursor *at, trace_text *more)
         *at->out++ = ' ';
         at->in = at->line.text;
     }
-    at->in = skip_blanks(at->in + 1, row->separator);
+    at->in = row->separator == ' ' ? at->in + 1 : skip_blanks(at->in + 1, row->separator);
     return *at->in == '\0' || *at->in == row->separator ? TRACE_SPLIT_OK : TRACE_SPLIT_STRAY_QUOTE;
 }
 
@@ -62,7 +62,7 @@ static bool split_plain(trace_row *row, trace_line line)
 {
     char *const first = memcpy(row->storage, line.text, line.length + 1);
     char *const end = first + line.length;
-    if (!line.ended ||
+    if (!line.ended || row->quote != '"' ||
         strcspn(first, row->separator == '\t' ? "\" \xc2" : "\" \xc2\t") != line.length)
         return false;
     row->count = 0;
@@ -90,7 +90,7 @@ trace_split trace_row_split(trace_row *row, trace_line line, trace_text *more)
     for (size_t index = 0;; index++, at.in++) {
         const char *field = at.out;
         at.in = skip_blanks(at.in, separator);
-        if (*at.in == '"') {
+        if (*at.in == row->quote) {
             trace_split result = copy_quoted(row, &at, more);
             if (result != TRACE_SPLIT_OK)
                 return result;

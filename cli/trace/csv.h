@@ -7,7 +7,8 @@
 #define TRACE_MAX_FIELDS 256
 
 typedef struct trace_row {
-    char separator;
+    char separator; /* a space stands for any number of them */
+    char quote;
     size_t count; /* empty fields at the end are not counted */
     /* Unquoted, with the blanks around them removed. */
     const char *fields[TRACE_MAX_FIELDS];

@@ -12,7 +12,7 @@
 
 static const trace_format *const formats[] = {&trace_format_rmm, &trace_format_early_rmm,
                                               &trace_format_minimalloc, NULL};
-static const char separators[] = ",;\t|";
+static const char separators[] = ",;\t| ";
 
 /* How well a row serves as a format's header. */
 typedef struct layout {
@@ -95,6 +95,9 @@ static bool take_header(table *t)
         if (whole == (best.missing == NULL) ? match.found > best.found : whole)
             best = match;
     }
+    /* Any title splits at spaces, so that separator needs a header with nothing else in it. */
+    if (t->row.separator == ' ' && (best.missing != NULL || best.found != best.width))
+        return false;
     if (best.missing == NULL && best.repeated != NULL)
         return trace_refuse(t->report, "the header has two columns for %s", best.repeated);
     if (best.missing == NULL) {
@@ -111,20 +114,34 @@ static bool take_header(table *t)
     return false;
 }
 
+/* Elsewhere an apostrophe is only a character, so it quotes only where the header shows that. */
+static char quote_of(const trace_row *header)
+{
+    const char *last = header->fields[header->count - 1];
+    size_t length = strlen(last);
+    return length > 2 && last[0] == '\'' && last[length - 1] == '\'' ? '\'' : '"';
+}
+
 static bool find_header(table *t)
 {
     trace_line line;
+    t->row.quote = '"';
     while (t->report->line < MAX_TITLE_LINES && trace_text_next(t->text, &line)) {
         for (const char *separator = separators; *separator != '\0'; separator++) {
             t->row.separator = *separator;
-            if (trace_row_split(&t->row, line, NULL) == TRACE_SPLIT_OK && take_header(t))
+            if (trace_row_split(&t->row, line, NULL) == TRACE_SPLIT_OK && take_header(t)) {
+                t->row.quote = quote_of(&t->row);
                 return true;
+            }
         }
     }
     size_t lines = t->report->line;
     t->report->line = 0;
     if (lines == 0)
         return trace_refuse(t->report, "it is empty");
+    if (lines == 1)
+        return trace_refuse(t->report, "not a known kind of trace: its one line is no header such "
+                                       "as " EXPECTED_HEADER);
     return trace_refuse(t->report,
                         "not a known kind of trace: lines 1 to %zu hold no header such as %s",
                         lines, EXPECTED_HEADER);
@@ -173,6 +190,13 @@ static void read_row(table *t)
     }
     if (row->last_of_file < expected->needed - 1) {
         leave_out_cut_line(t);
+        return;
+    }
+    if (row->separator == ' ' && row->count < expected->width) {
+        trace_set_error(t->report,
+                        "it has %zu of the header's %zu fields, and spaces do not show "
+                        "which is missing",
+                        row->count, expected->width);
         return;
     }
     trace_cells cells = {.separator = row->separator, .maybe_cut = SIZE_MAX, .state = t->state};

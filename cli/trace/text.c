@@ -3,11 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef enum encoding {
-    UNDECIDED,
-    BYTES,
-    UTF16_LITTLE,
-    UTF16_BIG
+typedef struct encoding {
+    size_t width; /* of a unit, in bytes; 0 until the first chunk is seen */
+    bool big;
 } encoding;
 
 struct trace_text {
@@ -39,30 +37,38 @@ void trace_text_close(trace_text *text)
     free(text);
 }
 
-/* Without a byte-order mark, UTF-16 shows in the zero half of its first character. */
-static encoding detect(const unsigned char *bytes, size_t size)
+static uint32_t unit_at(const unsigned char *bytes, encoding code)
 {
-    if (size < 2)
-        return BYTES;
-    if ((bytes[0] == 0xff && bytes[1] == 0xfe) || (bytes[0] != 0 && bytes[1] == 0))
-        return UTF16_LITTLE;
-    if ((bytes[0] == 0xfe && bytes[1] == 0xff) || (bytes[0] == 0 && bytes[1] != 0))
-        return UTF16_BIG;
-    return BYTES;
+    uint32_t unit = 0;
+    for (size_t i = 0; i < code.width; i++)
+        unit = unit << 8 | bytes[code.big ? i : code.width - 1 - i];
+    return unit;
 }
 
-/* To UTF-8. Surrogates occur only in text that no format looks at, so they are not paired up. */
-static size_t narrow(const unsigned char *bytes, size_t size, bool big, char *out)
+/* Without a byte-order mark, a wide encoding shows in the zero bytes of its first character. */
+static encoding detect(const unsigned char *bytes, size_t size)
+{
+    static const encoding wide[] = {{4, false}, {4, true}, {2, false}, {2, true}};
+    for (size_t i = 0; i < sizeof wide / sizeof wide[0]; i++) {
+        uint32_t first = size >= wide[i].width ? unit_at(bytes, wide[i]) : 0;
+        if (first == 0xfeff || (first != 0 && first <= 0xff))
+            return wide[i];
+    }
+    return (encoding){1, false};
+}
+
+/* To UTF-8. Characters past 16 bits occur only in text that no format looks at, and become '?'. */
+static size_t narrow(const unsigned char *bytes, size_t size, encoding code, char *out)
 {
     size_t used = 0;
-    for (size_t i = 0; i + 1 < size; i += 2) {
-        unsigned unit = (unsigned)bytes[i + !big] << 8 | bytes[i + big];
+    for (size_t i = 0; i + code.width <= size; i += code.width) {
+        uint32_t unit = unit_at(bytes + i, code);
         if (unit < 0x80) {
             out[used++] = (char)unit;
         } else if (unit < 0x800) {
             out[used++] = (char)(0xc0 | unit >> 6);
             out[used++] = (char)(0x80 | (unit & 0x3f));
-        } else if (unit < 0xd800 || unit > 0xdfff) {
+        } else if (unit < 0xd800 || (unit > 0xdfff && unit <= 0xffff)) {
             out[used++] = (char)(0xe0 | unit >> 12);
             out[used++] = (char)(0x80 | (unit >> 6 & 0x3f));
             out[used++] = (char)(0x80 | (unit & 0x3f));
@@ -70,8 +76,8 @@ static size_t narrow(const unsigned char *bytes, size_t size, bool big, char *ou
             out[used++] = '?';
         }
     }
-    /* Half a character: leave a mark, so that the line is not taken for whole. */
-    if (size % 2 != 0 && bytes[size - 1] != '\n')
+    /* Part of a character: leave a mark, so that the line is not taken for whole. */
+    if (size % code.width != 0 && bytes[size - 1] != '\n')
         out[used++] = '?';
     return used;
 }
@@ -83,12 +89,12 @@ static void refill(trace_text *text)
     text->start = 0;
     size_t size = trace_input_read(text->input, text->chunk, TRACE_CHUNK);
     text->drained = size < TRACE_CHUNK;
-    if (text->encoding == UNDECIDED)
+    if (text->encoding.width == 0)
         text->encoding = detect(text->chunk, size);
-    if (text->encoding == BYTES)
+    if (text->encoding.width == 1)
         memcpy(text->buffer + text->end, text->chunk, size);
     else
-        size = narrow(text->chunk, size, text->encoding == UTF16_BIG, text->buffer + text->end);
+        size = narrow(text->chunk, size, text->encoding, text->buffer + text->end);
     text->end += size;
     text->buffer[text->end] = '\0';
 }

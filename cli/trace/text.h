@@ -1,4 +1,4 @@
-/* Lines of text from UTF-16 or any encoding that extends ASCII, ended by LF, CR LF or CR. */
+/* Lines of text in UTF-16, UTF-32 or a superset of ASCII, ended by LF, CR LF or CR. */
 #ifndef CLI_TRACE_TEXT_H
 #define CLI_TRACE_TEXT_H
 

@@ -29,8 +29,6 @@ static const char *explain_other(const unsigned char *head, size_t size)
         {MARK("\x89MOOR"), "it is a Moorage recording that was cut short, or copied as text"},
         {MARK("(dp0\n"), "it is a pickle of protocol 0; write it with protocol 2 to 5"},
         {MARK("}q\0"), "it is a pickle of protocol 1; write it with protocol 2 to 5"},
-        {MARK("\xff\xfe\0\0"), "it is UTF-32 text; save it as UTF-8"},
-        {MARK("\0\0\xfe\xff"), "it is UTF-32 text; save it as UTF-8"},
     };
     for (size_t i = 0; i < sizeof others / sizeof others[0]; i++) {
         if (size >= others[i].size && memcmp(head, others[i].mark, others[i].size) == 0)

@@ -54,6 +54,14 @@ static void other_spellings_give_the_same_events(void **state)
         ",,,,the end\n",
         "Action;Pointer;Size;Stream\nallocate;0xa0;1.048.576;0\nallocate;0xb0;3\xc2\xa0"
         "000,00;0x55aa10\nfree\xc2\xa0;0xa0;1048576.0;0\n",
+        "The action pointer size log\n" PLAIN,
+        "  Action   Pointer  Size     Stream \nallocate 0xa0     1048576  0x0  \n"
+        "\"allocate failure\"  (nil) 5 0\n\n allocate 0xb0 3000 0x55aa10\nfree 0xa0 1048576 "
+        "\"0\"\n",
+        "'Action','Pointer','Size','Stream','Note'\n'allocate','0xa0','1,048,576','0','it''s'\n"
+        "'allocate','0xb0',3000,'0x55aa10',\"\n'free','0xa0','1048576','0',''\n",
+        "Action,Pointer,Size,Stream,Note\nallocate,0xa0,1048576,0,'tis\n"
+        "allocate,0xb0,3000,0x55aa10,ours'\nfree,0xa0,1048576,0\n",
     };
     for (size_t i = 0; i < MR_COUNT(cases); i++) {
         load(cases[i]);
@@ -61,18 +69,20 @@ static void other_spellings_give_the_same_events(void **state)
     }
 }
 
-static void utf16_is_known_in_either_order_with_or_without_a_mark(void **state)
+static void wide_text_is_known_in_either_order_with_or_without_a_mark(void **state)
 {
     (void)state;
     static const char text[] = PLAIN;
-    for (size_t big = 0; big < 2; big++) {
-        unsigned char wide[2 * sizeof text] = {0};
-        wide[big] = 0xff;
-        wide[1 - big] = 0xfe;
+    for (size_t form = 0; form < 4; form++) {
+        size_t width = form < 2 ? 2 : 4;
+        size_t low = form % 2 != 0 ? width - 1 : 0;
+        unsigned char wide[4 * sizeof text] = {0};
+        wide[low] = 0xff;
+        wide[low ^ 1] = 0xfe;
         for (size_t i = 0; text[i] != '\0'; i++)
-            wide[2 + 2 * i + big] = (unsigned char)text[i];
-        for (size_t skip = 0; skip <= 2; skip += 2) {
-            load_bytes(wide + skip, sizeof wide - skip);
+            wide[width * (i + 1) + low] = (unsigned char)text[i];
+        for (size_t skip = 0; skip <= width; skip += width) {
+            load_bytes(wide + skip, width * sizeof text - skip);
             expect(plain_events, NULL);
         }
     }
@@ -134,6 +144,9 @@ static void refusals_name_line_and_cause(void **state)
         {"", "it is empty"},
         {HEADER, "it holds no allocation"},
         {"name,age\nAda,36\n", "not a known kind of trace"},
+        {"{\"segments\": []}", "its one line is no header"},
+        {"Action Pointer Size Stream\nallocate 0x10   7\n", "line 2: it has 3 of the header's 4"},
+        {"Action Pointer Size Stream\nallocate 0x10 3 000 0\n", "line 2: it has 5 fields"},
         {ROW_A HEADER ROW_B, "line 1: an event comes before any header"},
         {"Thread,Action,Pointer,Stream\n", "line 1: the header has no column named Size"},
         {"Action,Pointer,Size,size\n", "line 1: the header has two columns for Size"},
@@ -313,7 +326,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(messy_files_read_like_the_clean_one),
         cmocka_unit_test(other_spellings_give_the_same_events),
-        cmocka_unit_test(utf16_is_known_in_either_order_with_or_without_a_mark),
+        cmocka_unit_test(wide_text_is_known_in_either_order_with_or_without_a_mark),
         cmocka_unit_test(default_streams_are_told_apart),
         cmocka_unit_test(an_empty_block_does_not_end_one_at_its_address),
         cmocka_unit_test(every_repair_earns_a_warning),
