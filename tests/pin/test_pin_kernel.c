@@ -99,6 +99,7 @@ TEST(a_block_freed_on_one_node_is_not_reused_near_another)
 
 static void under_numactl(void)
 {
+    scene_open(NULL, NULL);
     unsigned long only_node_1 = 2;
     assert_int_equal(syscall(SYS_set_mempolicy, MPOL_BIND, &only_node_1, 8UL), 0);
     expect_on(1, default_pool(MOOR_PINNED, 0), 32 * MIB);
@@ -124,6 +125,7 @@ TEST(a_full_node_fails_strict_placement_and_spills_the_preferred)
 /* As a container's default filter does. */
 static void without_mbind(void)
 {
+    scene_open(NULL, NULL);
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mbind, 0, 1),
@@ -185,6 +187,7 @@ static moor_host_options shared;
 
 static void second_rank(void)
 {
+    scene_open(NULL, NULL);
     char *base = base_of(pinned_pool(0, ALL_HUGE, shared));
     assert_string_equal(base + ALL_HUGE - 100, "first");
     memcpy(base, "second", 7);
@@ -198,7 +201,6 @@ TEST(ranks_share_all_the_huge_pages_through_a_memfd)
     moor_pool *pool = pinned_pool(1, ALL_HUGE, shared);
     assert_int_equal(free_huge(), 0);
     memcpy(base_of(pool) + ALL_HUGE - 100, "first", 6);
-    /* The child inherits the model, with the parent's registration in it, but not the memory. */
     destroy(pool);
     machine_join(machine_fork(second_rank));
     pool = pinned_pool(1, ALL_HUGE, shared);
@@ -230,6 +232,7 @@ static void run_limited(void (*body)(void), size_t ranks)
 
 static void join_group(void)
 {
+    scene_open(NULL, NULL);
     write_to(GROUP "/cgroup.procs", "0");
 }
 
