@@ -62,12 +62,14 @@ test-vm:
 
 # A comma cannot stand in an argument of call.
 ASAN = address,undefined
+# These are slow under TSan, and have one thread.
+LONE = ^test_(command|endurance|faults|random|ranges|trace|tracker_model)(_cuda)?$$
 sanitize:
 	@tools/setup.sh build test c++ pytest
 	$(call build,$(BUILD)-asan,-DMOORAGE_TESTS=ON -DMOORAGE_SANITIZE=$(ASAN) $(PYTEST))
 	$(call check,$(BUILD)-asan,$(JOBS))
 	$(call build,$(BUILD)-tsan,-DMOORAGE_TESTS=ON -DMOORAGE_SANITIZE=thread)
-	$(call check,$(BUILD)-tsan,$(JOBS))
+	$(call check,$(BUILD)-tsan,$(JOBS)) -E '$(LONE)'
 
 # FUZZ_SECONDS=300 runs each reader that long, in place of the short run.
 fuzz:
