@@ -34,7 +34,7 @@ moor_status moor_sparse_query(moor_sparse *sparse, moor_sparse_info *info)
     MR_REQUIRE(info);
     MR_REFUSE_FORKED(sparse->pool->heap->commons);
     moor_sparse_info own = {.base = (void *)sparse->base,
-                            .size = sparse->slots * sparse->page_size,
+                            .size = mr_sparse_size(sparse),
                             .page_size = sparse->page_size,
                             .committed = MR_LOAD(sparse->committed)};
     return mr_struct_write(info, &own, sizeof own);
@@ -42,7 +42,7 @@ moor_status moor_sparse_query(moor_sparse *sparse, moor_sparse_info *info)
 
 static moor_status check_range(const moor_sparse *sparse, size_t offset, size_t size)
 {
-    size_t whole = sparse->slots * sparse->page_size;
+    size_t whole = mr_sparse_size(sparse);
     if (offset > whole || size > whole - offset)
         return mr_fail(MOOR_ERR_OUT_OF_RANGE,
                        "%zu bytes at offset %zu pass the end of a sparse buffer of %zu", size,

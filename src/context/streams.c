@@ -57,8 +57,7 @@ moor_status moor_stream_sync(moor_stream *stream)
 {
     MR_TRY(require_attached(stream));
     MR_REFUSE_FORKED(stream->device);
-    if (MR_LOAD(stream->type) != MR_STREAM_ATTACHED)
-        return mr_fail(MOOR_ERR_INVALID, "the stream is detached");
+    MR_TRY(mr_stream_check_attached(stream));
     mr_backend *backend = stream->device->backend;
     return backend->ops->stream_sync(backend, stream->device->index, stream->native);
 }
@@ -88,8 +87,8 @@ static moor_status native_on(const mr_device *device, const moor_stream *stream,
         return mr_fail(MOOR_ERR_INVALID, "MOOR_STREAM_UNKNOWN is no stream to order");
     if (mr_is_stream_object(stream) && stream->device != device)
         return mr_fail(MOOR_ERR_BAD_DEVICE, "the stream is another device's or context's");
-    if (mr_is_stream_object(stream) && MR_LOAD(stream->type) != MR_STREAM_ATTACHED)
-        return mr_fail(MOOR_ERR_INVALID, "the stream is detached");
+    if (mr_is_stream_object(stream))
+        MR_TRY(mr_stream_check_attached(stream));
     *native = stream == NULL ? MR_NATIVE_LEGACY : moor_stream_native(stream);
     return MOOR_OK;
 }

@@ -28,11 +28,9 @@ static moor_status check_end(uintptr_t base, size_t size, uintptr_t address, siz
 /* A fixed pool's region is memory throughout. Another pool's free addresses need not be. */
 static moor_status check_vacant(const mr_region *region, uintptr_t address, size_t size)
 {
-    const mr_shelf *shelf = region != NULL ? MR_LOAD(region->shelf) : NULL;
-    if (shelf == NULL)
+    if (region == NULL || MR_LOAD(region->shelf) == NULL)
         return MOOR_OK;
-    const moor_pool *pool = MR_LOAD(shelf->pool);
-    if (pool == NULL || pool->heap->policy != &mr_fixed_policy)
+    if (!MR_LOAD(region->whole))
         return mr_tracker_unknown(address);
     return check_end(MR_LOAD(region->base), MR_LOAD(region->size), address, size);
 }

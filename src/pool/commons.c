@@ -97,14 +97,19 @@ moor_status mr_commons_sync_with(mr_commons *commons, uint64_t devices)
     return MOOR_OK;
 }
 
+moor_status mr_stream_check_attached(const moor_stream *stream)
+{
+    if (MR_LOAD(stream->type) != MR_STREAM_ATTACHED)
+        return mr_fail(MOOR_ERR_INVALID, "the stream is detached");
+    return MOOR_OK;
+}
+
 static moor_status check_attached(const mr_commons *commons, const moor_stream *stream)
 {
     uintptr_t offset = (uintptr_t)stream->device - (uintptr_t)commons->devices;
     if (offset >= (size_t)commons->backend->device_count * sizeof(mr_device))
         return mr_fail(MOOR_ERR_INVALID, "the stream belongs to another context");
-    if (MR_LOAD(stream->type) != MR_STREAM_ATTACHED)
-        return mr_fail(MOOR_ERR_INVALID, "the stream is detached");
-    return MOOR_OK;
+    return mr_stream_check_attached(stream);
 }
 
 moor_status mr_stream_enter(mr_commons *commons, mr_device *device, moor_stream *argument,

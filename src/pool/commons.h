@@ -68,6 +68,9 @@ MR_INLINE bool mr_is_stream_object(const moor_stream *argument)
     return (intptr_t)argument >= MR_STREAM_CONSTANTS;
 }
 
+/* Refuses a stream object whose last attachment has gone. */
+moor_status mr_stream_check_attached(const moor_stream *stream);
+
 /* The stream that `argument` stands for beside memory of `device`. Pair with mr_stream_leave.
  * When it fails for lack of memory, `stream` is one that finishes no sooner, and needs no leave. */
 moor_status mr_stream_enter(mr_commons *commons, mr_device *device, moor_stream *argument,

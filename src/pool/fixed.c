@@ -205,16 +205,11 @@ static moor_status gather(mr_request *request, uintptr_t from, uintptr_t to, boo
     return MOOR_OK;
 }
 
-static bool between_seams(const mr_request *request)
-{
-    const mr_seams *seams = &request->pool->heap->fixed.first_view->seams;
-    return seams->stride == 0 || request->size <= seams->stride ||
-           request->size > seams->cross_above;
-}
-
 bool mr_fixed_could_fit(const mr_request *request)
 {
-    return request->size <= request->pool->heap->pool.reserved && between_seams(request);
+    const mr_heap *heap = request->pool->heap;
+    return request->size <= heap->pool.reserved &&
+           mr_seams_admit(&heap->fixed.first_view->seams, request->size);
 }
 
 static moor_status no_room(const mr_request *request)
@@ -222,7 +217,7 @@ static moor_status no_room(const mr_request *request)
     const mr_heap *heap = request->pool->heap;
     const mr_space *view = heap->fixed.first_view;
     mr_pinned *ram = mr_heap_fixed_ram(heap);
-    if (!between_seams(request))
+    if (!mr_seams_admit(&view->seams, request->size))
         return mr_fail(
             MOOR_ERR_OUT_OF_MEMORY,
             "the pool is pinned in pieces of %s, and the block would cross a seam; raise "

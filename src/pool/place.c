@@ -4,7 +4,7 @@ uintptr_t mr_place(const mr_request *request, const mr_space *space, uintptr_t f
 {
     const mr_seams *seams = &space->seams;
     bool crosses = request->size > seams->cross_above;
-    if (seams->stride != 0 && !crosses && request->size > seams->stride)
+    if (!mr_seams_admit(seams, request->size))
         return 0;
     for (;;) {
         uintptr_t start = mr_align_up(from, request->alignment);

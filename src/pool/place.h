@@ -6,6 +6,12 @@
 
 #include "pool/heap.h"
 
+/* Whether a block of that size can lie anywhere: between two seams, or rightly across them. */
+static inline bool mr_seams_admit(const mr_seams *seams, size_t size)
+{
+    return seams->stride == 0 || size <= seams->stride || size > seams->cross_above;
+}
+
 /* The lowest start for the request within [from, to) that the seams allow, or 0. */
 uintptr_t mr_place(const mr_request *request, const mr_space *space, uintptr_t from, uintptr_t to);
 

@@ -5,11 +5,6 @@
 #include "pool/paged.h"
 #include "pool/slumber.h"
 
-static size_t size_of(const moor_sparse *sparse)
-{
-    return sparse->slots * sparse->page_size;
-}
-
 static size_t table_size(const moor_sparse *sparse)
 {
     return sparse->slots * sizeof(void *);
@@ -19,7 +14,7 @@ static moor_status track(const moor_sparse *sparse)
 {
     mr_heap *heap = sparse->pool->heap;
     moor_foreign range = {.base = (void *)sparse->base,
-                          .size = size_of(sparse),
+                          .size = mr_sparse_size(sparse),
                           .device = heap->device->index,
                           .label.name = "sparse buffer"};
     return mr_tracker_add_own(&heap->commons->tracker, &range);
@@ -29,14 +24,16 @@ static moor_status reserve(moor_sparse *sparse)
 {
     mr_heap *heap = sparse->pool->heap;
     mr_backend *backend = heap->commons->backend;
-    MR_TRY(backend->ops->reserve(backend, heap->device->index, size_of(sparse), &sparse->base));
+    MR_TRY(
+        backend->ops->reserve(backend, heap->device->index, mr_sparse_size(sparse), &sparse->base));
     sparse->pages = mr_meta_map(table_size(sparse));
     moor_status status = sparse->pages != NULL ? track(sparse) : MOOR_ERR_OUT_OF_MEMORY;
     if (status == MOOR_OK)
         return MOOR_OK;
     if (sparse->pages != NULL)
         mr_meta_unmap((void *)sparse->pages, table_size(sparse));
-    (void)backend->ops->unreserve(backend, heap->device->index, sparse->base, size_of(sparse));
+    (void)backend->ops->unreserve(backend, heap->device->index, sparse->base,
+                                  mr_sparse_size(sparse));
     return status;
 }
 
@@ -174,11 +171,12 @@ static moor_status dismantle(moor_sparse *sparse)
     mr_heap *heap = sparse->pool->heap;
     mr_backend *backend = heap->commons->backend;
     moor_status status = MOOR_OK;
-    mr_slumber_leave_out(sparse->pool->slumber, sparse->base, size_of(sparse));
+    mr_slumber_leave_out(sparse->pool->slumber, sparse->base, mr_sparse_size(sparse));
     for (size_t slot = 0; sparse->committed != 0; slot++)
         status = mr_first_failure(status, empty_slot(sparse, slot, true));
-    status = mr_first_failure(status, backend->ops->unreserve(backend, heap->device->index,
-                                                              sparse->base, size_of(sparse)));
+    status =
+        mr_first_failure(status, backend->ops->unreserve(backend, heap->device->index, sparse->base,
+                                                         mr_sparse_size(sparse)));
     moor_sparse **link = &sparse->pool->sparse;
     while (*link != sparse)
         link = &(*link)->next;

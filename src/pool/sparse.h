@@ -17,6 +17,11 @@ struct moor_sparse {
     moor_sparse *next;
 };
 
+static inline size_t mr_sparse_size(const moor_sparse *sparse)
+{
+    return sparse->slots * sparse->page_size;
+}
+
 static inline uintptr_t mr_sparse_address(const moor_sparse *sparse, size_t slot)
 {
     return sparse->base + slot * sparse->page_size;
