@@ -50,11 +50,11 @@ static void drop_hold(meter *m, mr_range_map *holds, uintptr_t key)
     }
 }
 
-static moor_status meter_alloc(mr_backend *backend, int device, moor_kind kind, size_t size,
+static moor_status meter_alloc(mr_backend *backend, int device, mr_memory memory, size_t size,
                                uintptr_t *address)
 {
-    moor_status status = PASS(backend, alloc, device, kind, size, address);
-    if (status == MOOR_OK && kind == MOOR_DEVICE)
+    moor_status status = PASS(backend, alloc, device, memory, size, address);
+    if (status == MOOR_OK && memory.kind == MOOR_DEVICE)
         add_physical(meter_of(backend), size);
     return status;
 }

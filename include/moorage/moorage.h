@@ -71,6 +71,14 @@ typedef enum moor_kind {
     MOOR_DEVICE = 0, /* device memory, reused in stream order */
     MOOR_PINNED = 1, /* page-locked host memory, reused once the work on it has finished */
     MOOR_HOST = 2,   /* pageable host memory, likewise */
+    /* Only some backends have the rest; see moor_backend_kinds. The host can touch managed memory,
+     * so that is reused like pinned memory. */
+    MOOR_MANAGED = 3,            /* migrates between the host and the devices */
+    MOOR_FINE_GRAINED = 4,       /* device memory that is coherent while a kernel runs */
+    MOOR_UNCACHED = 5,           /* the same, and the device does not cache it */
+    MOOR_PINNED_COHERENT = 6,    /* pinned, and coherent while a kernel runs */
+    MOOR_PINNED_NONCOHERENT = 7, /* pinned, and coherent only where work synchronises */
+    MOOR_WRITE_COMBINED = 8,     /* pinned, and slow for the host to read */
     MOOR_KIND_FORCE_32_BITS = 0x7fffffff
 } moor_kind;
 
@@ -92,7 +100,8 @@ typedef enum moor_kind {
 /* A field left zero takes its MOORAGE_* environment variable, then the default. */
 typedef struct moor_options {
     size_t struct_size;
-    /* "cuda", "host" or "sim". Default: the installed vendor driver, and "host" without one. */
+    /* "cuda", "hip", "ascend", "host" or "sim". Default: the installed vendor driver, and "host"
+     * without one. */
     const char *backend;
     /* Most bytes that each default device pool may reserve. Default: no limit. */
     size_t limit;

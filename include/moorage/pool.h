@@ -38,12 +38,25 @@ typedef struct moor_source {
 } moor_source;
 #define MOOR_SOURCE_INIT MOOR_STRUCT_INIT(moor_source)
 
+/* Which of its pages the driver backs device memory with. Only Ascend offers a choice. */
+typedef enum moor_driver_pages {
+    MOOR_PAGES_DEFAULT = 0,
+    MOOR_PAGES_HUGE_FIRST = 1, /* huge while there are any */
+    MOOR_PAGES_HUGE_ONLY = 2,
+    MOOR_PAGES_NORMAL_ONLY = 3,
+    MOOR_PAGES_GIGABYTE_ONLY = 4,
+    MOOR_PAGES_FORCE_32_BITS = 0x7fffffff
+} moor_driver_pages;
+
+/* For a fixed pool: memory that a network card can reach, such as Ascend's peer-to-peer HBM. */
+#define MOOR_POOL_RDMA 0x1u
+
 typedef struct moor_pool_options {
     size_t struct_size;
     moor_kind kind; /* with your own source or range: what that memory is */
     int device;
     moor_policy policy;
-    uint32_t flags; /* none yet; must be 0 */
+    uint32_t flags; /* MOOR_POOL_* */
     size_t size;    /* of a fixed pool */
     /* Your own range of `size` bytes, with no work queued on it. It is never read, written or
      * freed. It may lie inside a live block or a tracked range, which then cannot be freed or
@@ -57,6 +70,9 @@ typedef struct moor_pool_options {
      * Default: no cap. */
     size_t cache_limit;
     const struct moor_host_options *host; /* for MOOR_PINNED; see host.h. Copied. */
+    /* Any but the default needs the backend's own memory, and rules out a paged pool. */
+    moor_driver_pages driver_pages;
+    uint32_t reserved; /* must be 0 */
 } moor_pool_options;
 #define MOOR_POOL_OPTIONS_INIT MOOR_STRUCT_INIT(moor_pool_options)
 

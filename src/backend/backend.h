@@ -10,7 +10,10 @@
 #ifndef MR_BACKEND_BACKEND_H
 #define MR_BACKEND_BACKEND_H
 
+#include "base/kind.h"
+
 #include <moorage/copy.h>
+#include <moorage/pool.h>
 
 #include <stdbool.h>
 
@@ -29,6 +32,13 @@ typedef struct mr_device_facts {
     size_t granularity; /* of pages and mappings, a power of two; 0 if the device cannot map */
 } mr_device_facts;
 
+/* What `alloc` is asked for. */
+typedef struct mr_memory {
+    moor_kind kind;          /* one of the backend's, and not MOOR_HOST */
+    moor_driver_pages pages; /* the default unless the backend `chooses_pages` */
+    bool rdma;               /* a network card is to reach it */
+} mr_memory;
+
 /* A page as another process can get it: a descriptor, and where in that the page lies. */
 typedef struct mr_page_file {
     int fd;
@@ -43,6 +53,7 @@ typedef enum mr_memory_type {
     MR_MEMORY_PAGEABLE, /* or unknown to the driver */
     MR_MEMORY_PINNED,
     MR_MEMORY_DEVICE,
+    MR_MEMORY_MANAGED,
 } mr_memory_type;
 
 /* What the driver knows of an address. The rest is zero for pageable memory. */
@@ -73,6 +84,11 @@ typedef struct mr_backend_ops {
     /* Undoes the open and every device_open. */
     void (*close)(mr_backend *backend);
 
+    /* The driver's version as its vendor writes it, NUL-terminated. Needs no open device. */
+    moor_status (*driver_version)(mr_backend *backend, char *text, size_t room);
+    /* The calling thread's current device, or 0 if it has chosen none. Creates no context. */
+    moor_status (*current_device)(mr_backend *backend, int *device);
+
     /* Joins the device's primary context, creating it if need be. May be repeated. */
     moor_status (*device_open)(mr_backend *backend, int device, mr_device_facts *facts);
     /* Whether anybody in the process may have queued work. Any device; creates no context. */
@@ -83,10 +99,12 @@ typedef struct mr_backend_ops {
     moor_status (*can_reach)(mr_backend *backend, int from, int owner, bool *can);
     /* Lets `from` use all that `alloc` gives on `owner`. May be repeated. */
     moor_status (*enable_peer)(mr_backend *backend, int from, int owner);
+    /* Undoes that, unless somebody other than this backend had enabled it first. */
+    moor_status (*disable_peer)(mr_backend *backend, int from, int owner);
 
-    /* Unmappable memory of MOOR_DEVICE or MOOR_PINNED, aligned to 256 bytes. `free` may wait for
-     * the device, but cannot be trusted to. */
-    moor_status (*alloc)(mr_backend *backend, int device, moor_kind kind, size_t size,
+    /* Unmappable memory, aligned to 256 bytes. `free` may wait for the device, but cannot be
+     * trusted to. */
+    moor_status (*alloc)(mr_backend *backend, int device, mr_memory memory, size_t size,
                          uintptr_t *address);
     moor_status (*free)(mr_backend *backend, int device, moor_kind kind, uintptr_t address,
                         size_t size);
@@ -105,6 +123,9 @@ typedef struct mr_backend_ops {
     /* Lets each device whose bit is set in `devices` read and write. */
     moor_status (*set_access)(mr_backend *backend, int device, uintptr_t address, size_t size,
                               uint64_t devices);
+    /* Takes that from them. The mappings' own device is never among them. */
+    moor_status (*clear_access)(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                uint64_t devices);
 
     /* Sharing; MOOR_ERR_UNSUPPORTED where the device cannot. A descriptor is the caller's to close
      * on both sides. An imported page is mapped and released like any other. */
@@ -119,6 +140,11 @@ typedef struct mr_backend_ops {
     moor_status (*ipc_open)(mr_backend *backend, int device, const mr_ipc_handle *handle,
                             uintptr_t *address);
     moor_status (*ipc_close)(mr_backend *backend, int device, uintptr_t address);
+    /* A dma-buf of device memory that is all mapped, or within one `alloc`. The range is in whole
+     * host pages. The descriptor is the caller's to close. MOOR_ERR_UNSUPPORTED if there is none.
+     */
+    moor_status (*dmabuf_export)(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                 mr_page_file *file);
 
     /* The NUMA node nearest to a device, or -1 if unknown. Any device; creates no context. */
     int (*device_node)(mr_backend *backend, int device);
@@ -192,8 +218,11 @@ struct mr_backend {
     int device_count; /* 1 to MR_MAX_DEVICES */
     /* The same in all backends that see each other's registrations. Only compared. */
     const void *driver;
-    size_t pin_unit; /* a power of two; 1 where registrations may share a page */
-    bool hollow;     /* a model whose pinned pools take RAM only where it is written */
+    size_t pin_unit;    /* a power of two; 1 where registrations may share a page */
+    uint32_t kinds;     /* MR_KIND_BIT of each that it has */
+    size_t tail;        /* the least padding of a block of device memory, a power of two; or 0 */
+    bool chooses_pages; /* whether `alloc` heeds moor_driver_pages */
+    bool hollow;        /* a model whose pinned pools take RAM only where it is written */
 };
 
 /* Opens the backend of that name. NULL takes the installed vendor driver, and "host" only when

@@ -4,12 +4,39 @@
 
 #include <moorage/moorage.h>
 
-#define MR_KINDS 3
+#include <stdbool.h>
+
+#define MR_KINDS 9
+
+#define MR_KIND_BIT(kind) ((uint32_t)1 << (kind))
+/* Every backend has these. */
+#define MR_COMMON_KINDS                                                                            \
+    (MR_KIND_BIT(MOOR_DEVICE) | MR_KIND_BIT(MOOR_PINNED) | MR_KIND_BIT(MOOR_HOST))
 
 static inline const char *mr_kind_name(moor_kind kind)
 {
-    static const char *const names[MR_KINDS] = {"device", "pinned", "host"};
+    static const char *const names[MR_KINDS] = {"device",
+                                                "pinned",
+                                                "host",
+                                                "managed",
+                                                "fine_grained",
+                                                "uncached",
+                                                "pinned_coherent",
+                                                "pinned_noncoherent",
+                                                "write_combined"};
     return names[kind];
+}
+
+/* Only queued work touches it, so stream order is enough to reuse it. */
+static inline bool mr_kind_on_device(moor_kind kind)
+{
+    return kind == MOOR_DEVICE || kind == MOOR_FINE_GRAINED || kind == MOOR_UNCACHED;
+}
+
+static inline bool mr_kind_pinned(moor_kind kind)
+{
+    return kind == MOOR_PINNED || kind == MOOR_PINNED_COHERENT || kind == MOOR_PINNED_NONCOHERENT ||
+           kind == MOOR_WRITE_COMBINED;
 }
 
 #endif

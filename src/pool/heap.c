@@ -17,11 +17,13 @@ static moor_status check_options(const moor_pool_options *options)
     bool fixed = options->policy == MOOR_POLICY_FIXED ||
                  (options->policy == MOOR_POLICY_DEFAULT && options->size != 0);
     uintptr_t base = (uintptr_t)options->base;
-    if ((unsigned)options->policy > MOOR_POLICY_FIXED || options->flags != 0)
+    if ((unsigned)options->policy > MOOR_POLICY_FIXED || (options->flags & ~MOOR_POOL_RDMA) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown pool policy %d or flags %#x",
                        (int)options->policy, options->flags);
     if (fixed ? options->size == 0 : options->size != 0 || base != 0)
         return mr_fail(MOOR_ERR_INVALID, "a fixed pool needs a size, and no other takes one");
+    if (!fixed && (options->flags & MOOR_POOL_RDMA))
+        return mr_fail(MOOR_ERR_INVALID, "MOOR_POOL_RDMA is for a fixed pool");
     if (fixed && options->cache_limit != 0)
         return mr_fail(MOOR_ERR_INVALID, "a fixed pool cannot cap its cache");
     if (options->size > MR_MAX_REQUEST || base > UINTPTR_MAX - MR_MAX_SIZE)

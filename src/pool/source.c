@@ -48,7 +48,10 @@ static moor_status init_pinned(mr_source *source, mr_commons *commons,
 moor_status mr_source_init(mr_source *source, mr_commons *commons, const moor_pool_options *options,
                            mr_device *device)
 {
-    *source = (mr_source){.kind = options->kind, .device = device};
+    *source = (mr_source){.device = device};
+    source->memory = (mr_memory){.kind = options->kind,
+                                 .pages = options->driver_pages,
+                                 .rdma = (options->flags & MOOR_POOL_RDMA) != 0};
     if (options->kind == MOOR_PINNED && options->base == NULL && options->source == NULL)
         return init_pinned(source, commons, options);
     if (options->host != NULL)
@@ -153,7 +156,7 @@ moor_status mr_source_get(mr_source *source, mr_shape shape, mr_lot *lot)
     }
     mr_backend *backend = source->device->backend;
     MR_TRY(mr_device_open(source->device));
-    return backend->ops->alloc(backend, source->device->index, source->kind, size, address);
+    return backend->ops->alloc(backend, source->device->index, source->memory, size, address);
 }
 
 moor_status mr_source_put(const mr_source *source, mr_lot lot)
@@ -175,5 +178,5 @@ moor_status mr_source_put(const mr_source *source, mr_lot lot)
         break;
     }
     mr_backend *backend = source->device->backend;
-    return backend->ops->free(backend, source->device->index, source->kind, address, size);
+    return backend->ops->free(backend, source->device->index, source->memory.kind, address, size);
 }

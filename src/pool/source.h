@@ -15,7 +15,7 @@ typedef enum mr_source_type {
 
 typedef struct mr_source {
     mr_source_type type;
-    moor_kind kind;
+    mr_memory memory;
     mr_device *device;
     moor_source functions;
     uintptr_t range;

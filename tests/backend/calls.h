@@ -54,7 +54,7 @@ static inline bool is_idle_on(mr_backend *backend, int device, void *stream)
 static inline uintptr_t new_memory(mr_backend *backend, moor_kind kind, size_t size)
 {
     uintptr_t address = 0;
-    assert_ok(OP(backend, alloc, 0, kind, size, &address));
+    assert_ok(OP(backend, alloc, 0, (mr_memory){.kind = kind}, size, &address));
     return address;
 }
 

@@ -94,7 +94,8 @@ static void exhaustion_has_its_own_status(void **state)
     size_t size = mr_align_up(facts.capacity + 1, facts.granularity);
     uintptr_t address = 7;
     mr_page_handle page = 7;
-    assert_status(OP(backend, alloc, 0, MOOR_DEVICE, size, &address), MOOR_ERR_OUT_OF_MEMORY);
+    assert_status(OP(backend, alloc, 0, (mr_memory){.kind = MOOR_DEVICE}, size, &address),
+                  MOOR_ERR_OUT_OF_MEMORY);
     assert_status(OP(backend, page_create, 0, size, &page), MOOR_ERR_OUT_OF_MEMORY);
     assert_status(OP(backend, reserve, 0, (size_t)1 << 62, &address), MOOR_ERR_OUT_OF_MEMORY);
     assert_true(address == 7 && page == 7);

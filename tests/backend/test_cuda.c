@@ -80,7 +80,7 @@ static void exercise_device_0(mr_cu_context expected)
     assert_ok(OP(backend, device_sync, 0));
     assert_int_not_equal(id_of(backend, MR_NATIVE_PER_THREAD), 0);
     assert_thread_has(expected);
-    assert_status(OP(backend, alloc, 0, MOOR_DEVICE, 81 * MR_GIB, &address),
+    assert_status(OP(backend, alloc, 0, (mr_memory){.kind = MOOR_DEVICE}, 81 * MR_GIB, &address),
                   MOOR_ERR_OUT_OF_MEMORY);
     assert_message_has("cuMemAlloc_v2 failed with CUDA_ERROR_OUT_OF_MEMORY (2)");
     assert_thread_has(expected);
@@ -221,7 +221,8 @@ static void teardown_after_the_driver_has_gone_succeeds(void **state)
     map_usable(backend, base, PAGE, page);
 
     driver->quirks.shut_down = true;
-    assert_status(OP(backend, alloc, 0, MOOR_DEVICE, 8, &block), MOOR_ERR_DRIVER);
+    assert_status(OP(backend, alloc, 0, (mr_memory){.kind = MOOR_DEVICE}, 8, &block),
+                  MOOR_ERR_DRIVER);
     assert_message_has("CUDA_ERROR_DEINITIALIZED");
     assert_ok(OP(backend, event_record, 0, event, stream));
     assert_true(is_done(backend, event, 0));

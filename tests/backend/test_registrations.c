@@ -95,7 +95,7 @@ static void the_drivers_own_memory_is_known_and_not_registered(void **state)
     mr_page_handle page = new_page(backend, PAGE);
     uintptr_t other = 0;
     open_device(backend, 1);
-    assert_ok(OP(backend, alloc, 1, MOOR_DEVICE, 300, &other));
+    assert_ok(OP(backend, alloc, 1, (mr_memory){.kind = MOOR_DEVICE}, 300, &other));
     map_usable(backend, reserved + PAGE, PAGE, page);
     expect_facts(pinned + 5, (mr_pointer_facts){MR_MEMORY_PINNED, .base = pinned, .size = PAGE});
     expect_facts(other + 5, (mr_pointer_facts){MR_MEMORY_DEVICE, 1, other, 300, false});

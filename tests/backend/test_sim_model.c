@@ -230,7 +230,7 @@ static void hold_in_alloc(void *user, mr_sim_op op, int device)
 
 static void *allocate(void *address)
 {
-    (void)OP(backend, alloc, 0, MOOR_DEVICE, 256, address);
+    (void)OP(backend, alloc, 0, (mr_memory){.kind = MOOR_DEVICE}, 256, address);
     return NULL;
 }
 

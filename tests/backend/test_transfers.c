@@ -281,7 +281,7 @@ static void a_kernel_reaches_only_what_its_device_may_use(void **state)
 
     reopen_with((mr_sim_options){.distinct_aliases = true});
     open_device(backend, 1);
-    assert_ok(OP(backend, alloc, 1, MOOR_DEVICE, 8, &far));
+    assert_ok(OP(backend, alloc, 1, (mr_memory){.kind = MOOR_DEVICE}, 8, &far));
     expect_fault((moor_transfer){device, in, 1});
     expect_fault((moor_transfer){device, alias(out - 1), 2});
     expect_fault((moor_transfer){device, (void *)alias_on(1, (uintptr_t)in), 1});
@@ -310,7 +310,7 @@ static void devices_that_are_no_peers_can_still_copy(void **state)
     uintptr_t far = 0;
     reopen_with((mr_sim_options){.isolated = 2});
     open_device(backend, 1);
-    assert_ok(OP(backend, alloc, 1, MOOR_DEVICE, SIZE, &far));
+    assert_ok(OP(backend, alloc, 1, (mr_memory){.kind = MOOR_DEVICE}, SIZE, &far));
     moor_transfer back[] = {{device, (void *)far, 1}, {device + 1, (void *)(far + 1), SIZE - 1}};
     do_copy(TO_DEVICE, device, in, SIZE);
     do_copy((mr_route){MR_DEVICE_TO_DEVICE, 1, 0}, (void *)far, device, SIZE);

@@ -82,8 +82,8 @@ static void only_device_memory_counts(void **state)
     mr_backend *b = f->backend;
     uintptr_t device;
     uintptr_t pinned;
-    assert_ok(b->ops->alloc(b, 0, MOOR_DEVICE, size, &device));
-    assert_ok(b->ops->alloc(b, 0, MOOR_PINNED, size, &pinned));
+    assert_ok(b->ops->alloc(b, 0, (mr_memory){.kind = MOOR_DEVICE}, size, &device));
+    assert_ok(b->ops->alloc(b, 0, (mr_memory){.kind = MOOR_PINNED}, size, &pinned));
     expect_physical(f, size);
     assert_ok(b->ops->free(b, 0, MOOR_PINNED, pinned, size));
     assert_ok(b->ops->free(b, 0, MOOR_DEVICE, device, size));

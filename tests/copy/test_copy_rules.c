@@ -55,7 +55,8 @@ TEST(memory_with_no_block_has_an_end_too)
     uintptr_t plain;
     void *region;
     size_t size;
-    assert_ok(rig.backend->ops->alloc(rig.backend, 0, MOOR_DEVICE, SIZE, &plain));
+    assert_ok(
+        rig.backend->ops->alloc(rig.backend, 0, (mr_memory){.kind = MOOR_DEVICE}, SIZE, &plain));
     assert_status(moor_copy(ctx, (char *)plain + 1, host, SIZE), MOOR_ERR_OUT_OF_RANGE);
     assert_ok(rig.backend->ops->free(rig.backend, 0, MOOR_DEVICE, plain, SIZE));
     assert_ok(moor_pool_region(pool_with((moor_pool_options){.size = SIZE}), &region, &size));
@@ -102,7 +103,8 @@ TEST(a_long_batch_still_finds_where_each_block_ends)
     assert_ends_at(device_block(0, 100), block_in_pool_at(outer), 200);
 
     uintptr_t plain;
-    assert_ok(rig.backend->ops->alloc(rig.backend, 0, MOOR_DEVICE, SIZE, &plain));
+    assert_ok(
+        rig.backend->ops->alloc(rig.backend, 0, (mr_memory){.kind = MOOR_DEVICE}, SIZE, &plain));
     track((char *)plain + 1000, 100, 0);
     assert_ends_at((char *)plain, (char *)plain + 1000, 100);
     assert_ends_at((char *)plain + 2000, (char *)plain + 1000, 100);
@@ -224,7 +226,8 @@ TEST(a_batch_asks_the_driver_once_about_each_allocation)
     moor_transfer list[2 * TENSORS];
     char *host = pinned_block(SIZE, 6);
     for (size_t i = 0; i < TENSORS; i++)
-        assert_ok(rig.backend->ops->alloc(rig.backend, 0, MOOR_DEVICE, 1024, &tensors[i]));
+        assert_ok(rig.backend->ops->alloc(rig.backend, 0, (mr_memory){.kind = MOOR_DEVICE}, 1024,
+                                          &tensors[i]));
     for (size_t i = 0; i < MR_COUNT(list); i++)
         list[i] = (moor_transfer){(char *)tensors[i * 7 % LAYERS] + i / LAYERS * ROW, host, ROW};
     assert_int_equal(questions_for(list, MR_COUNT(list)), LAYERS);

@@ -73,7 +73,8 @@ static void *vacant_region(world *w, moor_kind kind)
 
 static void *plain(world *w, size_t index, moor_kind kind)
 {
-    assert_ok(w->backend->ops->alloc(w->backend, 0, kind, w->area_size, &w->plain[index]));
+    assert_ok(w->backend->ops->alloc(w->backend, 0, (mr_memory){.kind = kind}, w->area_size,
+                                     &w->plain[index]));
     return (void *)w->plain[index];
 }
 

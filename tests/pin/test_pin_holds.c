@@ -269,7 +269,8 @@ TEST(the_drivers_own_pinned_memory_can_be_held)
 {
     uintptr_t address = 0;
     hold(own, 1);
-    assert_ok(rig.backend->ops->alloc(rig.backend, 0, MOOR_PINNED, MIB, &address));
+    assert_ok(
+        rig.backend->ops->alloc(rig.backend, 0, (mr_memory){.kind = MOOR_PINNED}, MIB, &address));
     hold((char *)address + 5, 100);
     assert_int_equal(alias_of((char *)address + 5, 100, 0), address + 5);
     let_go((char *)address + 5, 100);

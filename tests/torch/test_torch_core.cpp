@@ -352,7 +352,8 @@ void trackers_hear_of_a_sources_segments_while_they_exist(void ** /*state*/)
     PoolId id{0, 1};
     auto alloc = [](size_t size) {
         uintptr_t base = 0;
-        assert_ok(rig.backend->ops->alloc(rig.backend, 0, MOOR_DEVICE, size, &base));
+        assert_ok(rig.backend->ops->alloc(
+            rig.backend, 0, mr_memory{MOOR_DEVICE, MOOR_PAGES_DEFAULT, false}, size, &base));
         given[base] = size;
         return reinterpret_cast<void *>(base);
     };

@@ -171,7 +171,7 @@ MR_INLINE bool mr_cuda_would_ruin(mr_cuda_visit *visit, void *stream)
 /* Fills in the device's granularity and what its pages may be. */
 void mr_cuda_probe_pages(mr_cuda_visit *visit, mr_cu_device handle, mr_cuda_device *device);
 
-moor_status mr_cuda_alloc(mr_backend *backend, int device, moor_kind kind, size_t size,
+moor_status mr_cuda_alloc(mr_backend *backend, int device, mr_memory memory, size_t size,
                           uintptr_t *address);
 moor_status mr_cuda_free(mr_backend *backend, int device, moor_kind kind, uintptr_t address,
                          size_t size);

@@ -2,11 +2,11 @@
  * particular driver forbids the call under capture. */
 #include "backend/cuda/driver.h"
 
-moor_status mr_cuda_alloc(mr_backend *backend, int device, moor_kind kind, size_t size,
+moor_status mr_cuda_alloc(mr_backend *backend, int device, mr_memory memory, size_t size,
                           uintptr_t *address)
 {
     mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
-    if (kind == MOOR_PINNED) {
+    if (memory.kind == MOOR_PINNED) {
         void *pointer = NULL;
         if (MR_CUDA_CALL(&visit, cuMemHostAlloc, &pointer, size,
                          MR_CU_HOST_PORTABLE | MR_CU_HOST_MAPPED))

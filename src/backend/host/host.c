@@ -61,7 +61,7 @@ static moor_status host_enable_peer(mr_backend *backend, int from, int owner)
     return MOOR_OK;
 }
 
-static moor_status host_alloc(mr_backend *backend, int device, moor_kind kind, size_t size,
+static moor_status host_alloc(mr_backend *backend, int device, mr_memory memory, size_t size,
                               uintptr_t *address)
 {
     return mr_ram_alloc(ram_of(backend), size, address);
@@ -331,7 +331,7 @@ moor_status mr_host_open(mr_backend **backend)
     host *fresh = mr_meta_alloc(sizeof *fresh);
     if (fresh == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    fresh->backend = (mr_backend){&ops, 1, .driver = &ops, .pin_unit = 1};
+    fresh->backend = (mr_backend){&ops, 1, .driver = &ops, .pin_unit = 1, .kinds = MR_COMMON_KINDS};
     mr_ram_init(&fresh->ram);
     *backend = &fresh->backend;
     return MOOR_OK;

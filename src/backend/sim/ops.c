@@ -173,10 +173,10 @@ static moor_status sim_enable_peer(mr_backend *backend, int from, int owner)
     OPERATION(MR_SIM_OP_ENABLE_PEER, from, grant_peer(sim, from, owner));
 }
 
-static moor_status sim_alloc(mr_backend *backend, int device, moor_kind kind, size_t size,
+static moor_status sim_alloc(mr_backend *backend, int device, mr_memory memory, size_t size,
                              uintptr_t *address)
 {
-    OPERATION(MR_SIM_OP_ALLOC, device, mr_sim_alloc(sim, device, kind, size, address));
+    OPERATION(MR_SIM_OP_ALLOC, device, mr_sim_alloc(sim, device, memory.kind, size, address));
 }
 
 static moor_status sim_free(mr_backend *backend, int device, moor_kind kind, uintptr_t address,

@@ -31,7 +31,8 @@ moor_status mr_sim_open(const mr_sim_options *options, mr_sim **sim)
     }
     (void)pthread_mutex_init(&fresh->lock, NULL);
     fresh->backend =
-        (mr_backend){&mr_sim_ops, chosen.devices, fresh, chosen.pin_unit, chosen.hollow};
+        (mr_backend){&mr_sim_ops,     chosen.devices,           fresh,
+                     chosen.pin_unit, .kinds = MR_COMMON_KINDS, .hollow = chosen.hollow};
     fresh->options = chosen;
     fresh->random = chosen.seed;
     fresh->streams.recycles = true;

@@ -6,7 +6,7 @@ mr_cu_result cuMemAlloc_v2(mr_cu_address *pointer, size_t size)
     int device;
     uintptr_t address;
     REQUIRE(stand_in_enter_unsafe(__func__, &device));
-    REQUIRE(FORWARD(alloc, device, MOOR_DEVICE, size, &address));
+    REQUIRE(FORWARD(alloc, device, (mr_memory){.kind = MOOR_DEVICE}, size, &address));
     *pointer = address;
     return MR_CU_SUCCESS;
 }
@@ -26,7 +26,7 @@ mr_cu_result cuMemHostAlloc(void **pointer, size_t size, unsigned flags)
     /* The model lets every device use pinned memory, which only this flag promises. */
     if ((flags & MR_CU_HOST_PORTABLE) == 0)
         return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "that is not portable");
-    REQUIRE(FORWARD(alloc, device, MOOR_PINNED, size, &address));
+    REQUIRE(FORWARD(alloc, device, (mr_memory){.kind = MOOR_PINNED}, size, &address));
     *pointer = (void *)address;
     return MR_CU_SUCCESS;
 }
