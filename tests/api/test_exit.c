@@ -2,8 +2,6 @@
 #include "support/child.h"
 #include "support/scene.h"
 
-#include "backend/stand_in/controls.h"
-
 #include <moorage/copy.h>
 #include <moorage/host.h>
 #include <moorage/share.h>
@@ -23,8 +21,8 @@ static void *blocks[2 * STREAMS];
 static void free_late(void)
 {
     /* The driver's own exit handler may have run already. */
-    if (rig.stand_in != NULL && run % 2 == 0) {
-        rig.stand_in->quirks.shut_down = true;
+    if (rig.driver != NULL && run % 2 == 0) {
+        rig.driver->shut_down = true;
         /* That ends the pinning, and TSan reports a thread that has ended and was never joined. */
         if (SANITIZED)
             must_do(moor_pool_destroy(filling, 0));

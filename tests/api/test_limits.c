@@ -51,7 +51,7 @@ TEST(the_message_names_the_driver_when_the_device_is_full)
 {
     scene_open(&(mr_sim_options){.capacity = 4 * UNIT}, NULL);
     run_out_and_go_on(pool_with((moor_pool_options){.policy = policy, .limit = MR_GIB}),
-                      rig.stand_in != NULL ? "CUDA_ERROR_OUT_OF_MEMORY" : "sim");
+                      rig.driver != NULL ? rig.driver->vendor->out_of_memory : "sim");
 }
 
 TEST(a_request_beyond_any_device_fails_without_harm)

@@ -1,14 +1,10 @@
-# A libcuda.so.1 in a folder of its own. A function given after the name is left out of it.
+include(../support/StandIns.cmake)
+
+# A libcuda.so.1. A function given after the name is left out of it.
 function(add_stand_in name)
-  add_library(${name} SHARED stand_in/context.c stand_in/copy.c stand_in/memory.c
-    stand_in/pin.c stand_in/share.c stand_in/stream.c)
-  set_target_properties(${name} PROPERTIES OUTPUT_NAME cuda SOVERSION 1
-    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${name})
-  target_link_libraries(${name} PRIVATE moorage_internal)
-  target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL)
-  foreach(function ${ARGN})
-    target_compile_definitions(${name} PRIVATE ${function}=absent_${function})
-  endforeach()
+  moorage_stand_in(${name} BACKEND cuda LIBRARY libcuda.so.1 WITHOUT ${ARGN}
+    SOURCES stand_in/context.c stand_in/copy.c stand_in/memory.c stand_in/pin.c stand_in/share.c
+      stand_in/stream.c)
 endfunction()
 
 add_stand_in(cuda_stand_in)
@@ -30,7 +26,7 @@ endfunction()
 
 # Runs the test program NAME, which links test_rig, a second time as NAME_cuda.
 function(moorage_test_on_stand_in name)
-  moorage_test_with_driver(${name}_cuda $<TARGET_FILE_DIR:cuda_stand_in> ${name})
+  moorage_test_through(cuda_stand_in ${name})
 endfunction()
 
 foreach(name test_conformance test_registrations test_transfers)
@@ -38,11 +34,8 @@ foreach(name test_conformance test_registrations test_transfers)
   moorage_test_on_stand_in(${name})
   add_test(NAME ${name}_host COMMAND ${name} host)
 endforeach()
-add_dependencies(test_transfers cuda_stand_in_12_8 cuda_stand_in_12_0)
-moorage_test_with_driver(test_transfers_cuda_12_8 $<TARGET_FILE_DIR:cuda_stand_in_12_8>
-  test_transfers)
-moorage_test_with_driver(test_transfers_cuda_12_0 $<TARGET_FILE_DIR:cuda_stand_in_12_0>
-  test_transfers no_batches)
+moorage_test_through(cuda_stand_in_12_8 test_transfers)
+moorage_test_through(cuda_stand_in_12_0 test_transfers no_batches)
 
 moorage_test(test_sim_verdict)
 moorage_test(test_sim_model)

@@ -109,13 +109,13 @@ static void the_hot_calls_are_few(void **state)
     void *stream = new_stream(backend, 0);
     mr_event event = new_event(backend, 0);
     (void)push_context(0);
-    driver->calls = 0;
+    rig.driver->calls = 0;
     (void)id_of(backend, MR_NATIVE_LEGACY);
-    assert_int_equal(driver->calls, 0);
+    assert_int_equal(rig.driver->calls, 0);
     (void)id_of(backend, stream);
-    assert_int_equal(driver->calls, 3);
+    assert_int_equal(rig.driver->calls, 3);
     assert_ok(OP(backend, event_record, 0, event, stream));
-    assert_int_equal(driver->calls, 6);
+    assert_int_equal(rig.driver->calls, 6);
     pop_context(0);
     assert_ok(OP(backend, event_destroy, 0, event));
     assert_ok(OP(backend, stream_destroy, 0, stream));
@@ -220,7 +220,7 @@ static void teardown_after_the_driver_has_gone_succeeds(void **state)
     mr_page_handle page = new_page(backend, PAGE);
     map_usable(backend, base, PAGE, page);
 
-    driver->quirks.shut_down = true;
+    rig.driver->shut_down = true;
     assert_status(OP(backend, alloc, 0, (mr_memory){.kind = MOOR_DEVICE}, 8, &block),
                   MOOR_ERR_DRIVER);
     assert_message_has("CUDA_ERROR_DEINITIALIZED");

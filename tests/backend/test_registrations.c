@@ -121,7 +121,7 @@ static void questions_open_no_device(void **state)
     expect_facts(ram, (mr_pointer_facts){0});
     assert_int_equal(OP(backend, device_node, 0), -1);
     /* The cuda backend asks sysfs, which does not know the stand-in's devices. */
-    assert_int_equal(OP(backend, device_node, 1), rig.stand_in != NULL ? -1 : 3);
+    assert_int_equal(OP(backend, device_node, 1), rig.driver != NULL ? -1 : 3);
     assert_false(OP(backend, device_started, 0) || OP(backend, device_started, 1));
 }
 

@@ -2,8 +2,6 @@
  * limit it met and how to raise it. */
 #include "pin/pins.h"
 
-#include "backend/stand_in/controls.h"
-
 #include <sched.h>
 #include <sys/resource.h>
 

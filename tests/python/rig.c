@@ -1,5 +1,5 @@
 /* The device model behind the stand-in for libcuda.so.1, for Python to drive through ctypes. */
-#include "backend/stand_in/controls.h"
+#include "support/stand_in.h"
 
 #include <dlfcn.h>
 #include <semaphore.h>
@@ -9,7 +9,7 @@
     MOOR_API declaration;                                                                          \
     declaration
 
-static stand_in_controls *controls;
+static stand_in_driver *controls;
 static mr_sim *sim;
 
 FOR_PYTHON(int rig_start(const char *stand_in))

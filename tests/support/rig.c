@@ -1,6 +1,5 @@
 #include "support/rig.h"
 
-#include "backend/stand_in/controls.h"
 #include "support/test.h"
 
 #include <dlfcn.h>
@@ -8,8 +7,8 @@
 #include <string.h>
 
 /* Of the rig that is open through the stand-in. */
-static stand_in_controls *controls;
-static const mr_backend_ops *cuda_ops;
+static stand_in_driver *driver;
+static const mr_backend_ops *vendor_ops;
 static mr_backend_ops rigged_ops;
 
 /* To a driver a wait with patience is only a row of queries, which a busy model would never answer
@@ -17,16 +16,19 @@ static mr_backend_ops rigged_ops;
 static moor_status event_done(mr_backend *backend, int device, mr_event event, unsigned patience_ms,
                               bool *done)
 {
-    controls->set_patience(patience_ms);
-    return cuda_ops->event_done(backend, device, event, 0, done);
+    driver->set_patience(patience_ms);
+    return vendor_ops->event_done(backend, device, event, 0, done);
 }
 
-stand_in_controls *rig_load_stand_in(void)
+stand_in_driver *rig_load_stand_in(void)
 {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NODELETE);
-    stand_in_controls *found = library != NULL ? dlsym(library, STAND_IN_SYMBOL) : NULL;
+    const char *name = getenv("MOORAGE_TEST_LIBRARY");
+    if (name == NULL)
+        name = "libcuda.so.1";
+    void *library = dlopen(name, RTLD_NOW | RTLD_NODELETE);
+    stand_in_driver *found = library != NULL ? dlsym(library, STAND_IN_SYMBOL) : NULL;
     if (found == NULL)
-        fail_msg("LD_LIBRARY_PATH does not lead to the stand-in for libcuda.so.1: %s", dlerror());
+        fail_msg("LD_LIBRARY_PATH does not lead to the stand-in for %s: %s", name, dlerror());
     return found;
 }
 
@@ -38,32 +40,31 @@ test_rig rig_open(const mr_sim_options *options)
     rig.backend = mr_sim_backend(rig.sim);
     if (name == NULL || strcmp(name, "sim") == 0)
         return rig;
-    assert_string_equal(name, "cuda");
 
-    rig.stand_in = controls = rig_load_stand_in();
-    controls->attach(rig.sim);
-    assert_ok(mr_backend_open("cuda", &rig.backend));
-    cuda_ops = rig.backend->ops;
-    rigged_ops = *cuda_ops;
+    rig.driver = driver = rig_load_stand_in();
+    if (strcmp(name, "cuda") == 0)
+        rig.stand_in = driver->vendor->controls;
+    driver->attach(rig.sim);
+    assert_ok(mr_backend_open(name, &rig.backend));
+    vendor_ops = rig.backend->ops;
+    rigged_ops = *vendor_ops;
     rigged_ops.event_done = event_done;
     rig.backend->ops = &rigged_ops;
     return rig;
 }
 
-/* Gives the number of primary contexts left retained and modules left loaded. */
+/* Gives the number of things that the stand-in still holds. */
 static int shut(test_rig *rig)
 {
-    int retains = 0;
-    if (rig->stand_in != NULL) {
+    int held = 0;
+    if (rig->driver != NULL) {
         rig->backend->ops->close(rig->backend);
-        for (int device = 0; device < MR_MAX_DEVICES; device++)
-            retains += rig->stand_in->retains[device];
-        retains += rig->stand_in->modules;
-        rig->stand_in->attach(NULL);
+        held = rig->driver->vendor->held();
+        rig->driver->attach(NULL);
     }
     mr_sim_close(rig->sim);
     *rig = (test_rig){0};
-    return retains;
+    return held;
 }
 
 void rig_close(test_rig *rig)

@@ -1,8 +1,9 @@
 /* A device model and a backend on it, for tests that run both ways: on the model itself or, when
- * MOORAGE_TEST_BACKEND=cuda, through the real cuda backend and the stand-in for its driver.
+ * MOORAGE_TEST_BACKEND names a vendor's backend, through that and the stand-in for its library.
+ * MOORAGE_TEST_LIBRARY is the library's name, by default libcuda.so.1.
  *
- * Verdict, faults, hook and counters act alike both ways, but for calls that the cuda backend
- * answers without the driver's doing the work: a repeated device_open or enable_peer,
+ * Verdict, faults, hook and counters act alike both ways, but for calls that the backend answers
+ * without the driver's doing the work. On cuda these are a repeated device_open or enable_peer,
  * stream_identify of a legacy or capturing stream, and whatever gives MOOR_ERR_BUSY. The model
  * never sees those.
  *
@@ -11,12 +12,13 @@
 #ifndef TESTS_SUPPORT_RIG_H
 #define TESTS_SUPPORT_RIG_H
 
-#include "backend/sim/sim.h"
+#include "support/stand_in.h"
 
 typedef struct test_rig {
     mr_sim *sim;
     mr_backend *backend;
-    struct stand_in_controls *stand_in; /* NULL on the model itself */
+    stand_in_driver *driver;            /* NULL on the model itself */
+    struct stand_in_controls *stand_in; /* the controls of libcuda's; NULL on any other */
 } test_rig;
 
 /* `options` may be NULL. */
@@ -32,6 +34,6 @@ void rig_assert_clean(test_rig *rig);
 void rig_finish(test_rig *rig);
 
 /* The stand-in that LD_LIBRARY_PATH leads to. */
-struct stand_in_controls *rig_load_stand_in(void);
+stand_in_driver *rig_load_stand_in(void);
 
 #endif

@@ -1,23 +1,6 @@
 /* Registrations of host memory, and what the driver knows of an address. */
 #include "backend/cuda/driver.h"
-#include "base/system.h"
-
-#include <ctype.h>
-#include <stdio.h>
-#include <stdlib.h>
-
-static int node_of_bus(const char *bus)
-{
-    char folder[64];
-    char text[16];
-    (void)snprintf(folder, sizeof folder, "/sys/bus/pci/devices/%s", bus);
-    FILE *file = mr_system_open(folder, "numa_node");
-    if (file == NULL)
-        return -1;
-    bool known = fgets(text, sizeof text, file) != NULL && isdigit((unsigned char)text[0]);
-    (void)fclose(file);
-    return known ? (int)strtol(text, NULL, 10) : -1;
-}
+#include "backend/vendor.h"
 
 int mr_cuda_device_node(mr_backend *backend, int device)
 {
@@ -25,12 +8,7 @@ int mr_cuda_device_node(mr_backend *backend, int device)
     char bus[32] = "";
     if (cuda->api.cuDeviceGetPCIBusId(bus, sizeof bus - 1, cuda->handles[device]) != MR_CU_SUCCESS)
         return -1;
-    /* The driver writes its hex digits in capitals, and sysfs does not. */
-    for (char *at = bus; *at != '\0'; at++) {
-        if (*at >= 'A' && *at <= 'F')
-            *at += 'a' - 'A';
-    }
-    return node_of_bus(bus);
+    return mr_node_of_bus(bus);
 }
 
 /* The driver answers this for the current context's device. The owner's is one that exists. */

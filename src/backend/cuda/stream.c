@@ -1,9 +1,8 @@
 /* Streams, events and the watching of graphs. The contract's handles of the default streams are
  * CUDA's own, so handles pass through as they are. */
 #include "backend/cuda/driver.h"
+#include "backend/vendor.h"
 #include "base/meta.h"
-
-#include <time.h>
 
 /* The driver counts its ids up from the bottom, and ours come down from the top. */
 #define LEGACY_ID(device) (UINT64_MAX - (uint64_t)(device))
@@ -115,33 +114,14 @@ moor_status mr_cuda_event_destroy(mr_backend *backend, int device, mr_event even
     return mr_cuda_leave_teardown(&visit);
 }
 
-static uint64_t now_ns(void)
-{
-    struct timespec now;
-    (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
-}
-
-/* The driver has no wait with a time limit. Naps start short, since most waits are, and grow so
- * that a long one does not hold a core. */
-static void poll_event(mr_cuda_visit *visit, mr_cu_event event, unsigned patience_ms)
-{
-    uint64_t deadline = now_ns() + (uint64_t)patience_ms * 1000000U;
-    struct timespec nap = {.tv_nsec = 10000};
-    while (visit->result == MR_CU_NOT_READY && now_ns() < deadline) {
-        (void)nanosleep(&nap, NULL);
-        if (nap.tv_nsec < 500000)
-            nap.tv_nsec += nap.tv_nsec / 4;
-        visit->result = visit->cuda->api.cuEventQuery(event);
-    }
-}
-
 moor_status mr_cuda_event_done(mr_backend *backend, int device, mr_event event,
                                unsigned patience_ms, bool *done)
 {
     mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
-    if (!MR_CUDA_CALL(&visit, cuEventQuery, (mr_cu_event)event) && patience_ms != 0)
-        poll_event(&visit, (mr_cu_event)event, patience_ms);
+    mr_patience patience = {.ms = patience_ms};
+    MR_CUDA_DO(&visit, cuEventQuery, (mr_cu_event)event);
+    while (visit.result == MR_CU_NOT_READY && mr_nap(&patience))
+        visit.result = visit.cuda->api.cuEventQuery((mr_cu_event)event);
     bool running = mr_cuda_forgive(&visit, MR_CU_NOT_READY);
     /* Once the driver has shut down, nothing is running. */
     MR_TRY(mr_cuda_leave_teardown(&visit));

@@ -3,7 +3,6 @@
 
 #include "base/util.h"
 
-#include <pthread.h>
 #include <string.h>
 
 #define MAX_DEPTH 16
@@ -14,7 +13,6 @@ struct mr_cu_context_tag {
 
 static struct mr_cu_context_tag contexts[MR_MAX_DEVICES];
 static atomic_bool initialised;
-static unsigned machine; /* rises with each attach, which leaves every thread's state behind */
 
 typedef struct thread_state {
     unsigned machine;
@@ -26,8 +24,8 @@ typedef struct thread_state {
 static thread_state *this_thread(void)
 {
     static _Thread_local thread_state state;
-    if (state.machine != machine)
-        state = (thread_state){.machine = machine};
+    if (state.machine != stand_in_machine)
+        state = (thread_state){.machine = stand_in_machine};
     return &state;
 }
 
@@ -37,13 +35,10 @@ static mr_cu_context current_context(void)
     return state->depth > 0 ? state->stack[state->depth - 1] : NULL;
 }
 
-static void attach(mr_sim *sim)
+static void reset(void)
 {
-    machine++;
     initialised = false;
-    moorage_stand_in.sim = sim;
     moorage_stand_in.quirks = (stand_in_quirks){0};
-    moorage_stand_in.calls = 0;
     moorage_stand_in.modules = 0;
     moorage_stand_in.peer_copies = 0;
     for (int device = 0; device < MR_MAX_DEVICES; device++) {
@@ -52,7 +47,16 @@ static void attach(mr_sim *sim)
     }
 }
 
-stand_in_controls moorage_stand_in = {.attach = attach, .set_patience = stand_in_set_patience};
+static int held(void)
+{
+    int count = moorage_stand_in.modules;
+    for (int device = 0; device < MR_MAX_DEVICES; device++)
+        count += moorage_stand_in.retains[device];
+    return count;
+}
+
+stand_in_controls moorage_stand_in;
+const stand_in_vendor stand_in_self = {&moorage_stand_in, reset, held, "CUDA_ERROR_OUT_OF_MEMORY"};
 
 /* ---- The rules common to all calls ---- */
 
@@ -65,16 +69,9 @@ mr_cu_result stand_in_result(moor_status status)
     return status == MOOR_ERR_OUT_OF_MEMORY ? MR_CU_OUT_OF_MEMORY : MR_CU_UNKNOWN;
 }
 
-mr_cu_result stand_in_breach(mr_cu_result result, const char *call, const char *text)
-{
-    mr_sim_report(MODEL, MR_SIM_RULE, call, text);
-    return result;
-}
-
 mr_cu_result stand_in_enter(void)
 {
-    atomic_fetch_add_explicit(&moorage_stand_in.calls, 1, memory_order_relaxed);
-    if (moorage_stand_in.quirks.shut_down)
+    if (!stand_in_count_call())
         return MR_CU_DEINITIALIZED;
     return initialised ? MR_CU_SUCCESS : MR_CU_NOT_INITIALIZED;
 }
@@ -122,15 +119,12 @@ static mr_cu_result enter_device(const char *call, mr_cu_device device)
 
 mr_cu_result cuInit(unsigned flags)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards making the default model */
     if (flags != 0)
         return MR_CU_INVALID_VALUE;
     REQUIRE(moorage_stand_in.quirks.init_result);
-    (void)pthread_mutex_lock(&lock);
-    moor_status status = MODEL != NULL ? MOOR_OK : mr_sim_open(NULL, &MODEL);
-    initialised = status == MOOR_OK;
-    (void)pthread_mutex_unlock(&lock);
-    return stand_in_result(status);
+    REQUIRE(stand_in_result(stand_in_start()));
+    initialised = true;
+    return MR_CU_SUCCESS;
 }
 
 mr_cu_result cuGetErrorName(mr_cu_result result, const char **name)

@@ -25,17 +25,6 @@ static mr_cu_result enter_stream(const char *call, mr_cu_stream stream, int *dev
     return MR_CU_SUCCESS;
 }
 
-static mr_route route_between(mr_cu_address to, mr_cu_address from)
-{
-    mr_pointer_facts target = mr_sim_peek_pointer(MODEL, to).facts;
-    mr_pointer_facts source = mr_sim_peek_pointer(MODEL, from).facts;
-    if (target.type != MR_MEMORY_DEVICE)
-        return (mr_route){.direction = MR_TO_HOST};
-    if (source.type != MR_MEMORY_DEVICE)
-        return (mr_route){.direction = MR_TO_DEVICE};
-    return (mr_route){MR_DEVICE_TO_DEVICE, target.device, source.device};
-}
-
 static moor_transfer transfer_of(mr_cu_address to, mr_cu_address from, size_t size)
 {
     return (moor_transfer){(void *)(uintptr_t)to, (void *)(uintptr_t)from, size};
@@ -66,7 +55,7 @@ mr_cu_result cuMemcpyDtoHAsync_v2(void *to, mr_cu_address from, size_t size, mr_
 mr_cu_result cuMemcpyDtoDAsync_v2(mr_cu_address to, mr_cu_address from, size_t size,
                                   mr_cu_stream stream)
 {
-    mr_route route = route_between(to, from);
+    mr_route route = stand_in_route(to, from);
     route.direction = MR_DEVICE_TO_DEVICE;
     return copy(__func__, stream, route, transfer_of(to, from, size));
 }
@@ -111,7 +100,7 @@ mr_cu_result cuMemcpyBatchAsync_v2(mr_cu_address *to, mr_cu_address *from, size_
     for (size_t i = 0; i < count; i++)
         transfers[i] = transfer_of(to[i], from[i], sizes[i]);
     mr_cu_result result =
-        FORWARD(copy_many, device, stream, route_between(to[0], from[0]), transfers, count);
+        FORWARD(copy_many, device, stream, stand_in_route(to[0], from[0]), transfers, count);
     free(transfers);
     return stand_in_invalid(result);
 }

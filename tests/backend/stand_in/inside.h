@@ -2,39 +2,21 @@
 #ifndef TESTS_BACKEND_STAND_IN_INSIDE_H
 #define TESTS_BACKEND_STAND_IN_INSIDE_H
 
-#include "backend/sim/stand_in.h"
 #include "controls.h"
+#include "support/stand_in_frame.h"
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are parts of a declarator. */
 #define EXPORT(name, parameters) MOOR_API mr_cu_result name parameters;
 MR_CU_REQUIRED(EXPORT)
 MR_CU_OPTIONAL(EXPORT)
 
-extern MOOR_API stand_in_controls moorage_stand_in;
-
-#define MODEL (moorage_stand_in.sim)
-
-/* Calls the model's backend table and gives the result as the driver would. */
-#define FORWARD(op, ...)                                                                           \
-    stand_in_result(mr_sim_backend(MODEL)->ops->op(mr_sim_backend(MODEL), __VA_ARGS__))
-
-#define REQUIRE(call)                                                                              \
-    do {                                                                                           \
-        mr_cu_result required_ = (call);                                                           \
-        if (required_ != MR_CU_SUCCESS)                                                            \
-            return required_;                                                                      \
-    } while (0)
-
-mr_cu_result stand_in_result(moor_status status);
+extern stand_in_controls moorage_stand_in;
 
 /* For calls whose every refusal the driver words as CUDA_ERROR_INVALID_VALUE. */
 static inline mr_cu_result stand_in_invalid(mr_cu_result result)
 {
     return result == MR_CU_UNKNOWN ? MR_CU_INVALID_VALUE : result;
 }
-
-/* Counts a breach of CUDA's rules and gives `result`. */
-mr_cu_result stand_in_breach(mr_cu_result result, const char *call, const char *text);
 
 /* Each entry point begins with one of these. The first needs only a running driver; the second
  * also a current context, whose device it gives; the third is for calls that a global capture
@@ -47,7 +29,5 @@ mr_cu_result stand_in_enter_unsafe(const char *call, int *device);
 int stand_in_device_of(mr_cu_context context);
 /* The other way round, or NULL. */
 mr_cu_context stand_in_context_of(int device);
-
-void stand_in_set_patience(unsigned patience_ms);
 
 #endif

@@ -1,8 +1,6 @@
 /* Streams, events, and what may be asked of a capture. */
 #include "inside.h"
 
-#include <stdlib.h>
-
 /* A driver would take a record or a wait on a capturing stream into the graph. That is as bad as
  * ruining it, and counts as such. */
 static mr_cu_result leave_captures_alone(const char *call, int device, mr_cu_stream stream)
@@ -101,19 +99,11 @@ mr_cu_result cuCtxRecordEvent(mr_cu_context context, mr_cu_event event)
     return FORWARD(event_record_device, device, (mr_event)event);
 }
 
-static _Thread_local unsigned next_patience_ms;
-
-void stand_in_set_patience(unsigned patience_ms)
-{
-    next_patience_ms = patience_ms;
-}
-
 mr_cu_result cuEventQuery(mr_cu_event event)
 {
     int device;
     bool done;
-    unsigned patience_ms = next_patience_ms;
-    next_patience_ms = 0;
+    unsigned patience_ms = stand_in_take_patience();
     REQUIRE(stand_in_enter_unsafe(__func__, &device));
     REQUIRE(FORWARD(event_done, device, (mr_event)event, patience_ms, &done));
     return done ? MR_CU_SUCCESS : MR_CU_NOT_READY;
@@ -126,12 +116,6 @@ mr_cu_result cuEventQuery(mr_cu_event event)
 struct mr_cu_graph_tag {
     int device;
     mr_cu_stream stream;
-};
-
-struct mr_cu_user_object_tag {
-    atomic_uint references;
-    void (*destroy)(void *);
-    void *pointer;
 };
 
 static mr_cu_result peek(const char *call, mr_cu_stream stream, mr_cu_capture_status *status,
@@ -180,33 +164,14 @@ mr_cu_result cuUserObjectCreate(mr_cu_user_object *object, void *pointer, void (
     REQUIRE(stand_in_enter());
     if (references == 0 || flags != MR_CU_OBJECT_NO_SYNC)
         return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "with a bad count or flags");
-    mr_cu_user_object fresh = malloc(sizeof *fresh);
-    if (fresh == NULL)
-        return MR_CU_OUT_OF_MEMORY;
-    atomic_init(&fresh->references, references);
-    fresh->destroy = destroy;
-    fresh->pointer = pointer;
-    *object = fresh;
-    return MR_CU_SUCCESS;
-}
-
-static void release(mr_cu_user_object object, unsigned count)
-{
-    if (atomic_fetch_sub(&object->references, count) == count) {
-        object->destroy(object->pointer);
-        free(object);
-    }
-}
-
-static void release_for_graph(void *object)
-{
-    release(object, 1);
+    *object = (mr_cu_user_object)stand_in_object_create(pointer, destroy, references);
+    return *object != NULL ? MR_CU_SUCCESS : MR_CU_OUT_OF_MEMORY;
 }
 
 mr_cu_result cuUserObjectRelease(mr_cu_user_object object, unsigned count)
 {
     REQUIRE(stand_in_enter());
-    release(object, count);
+    stand_in_object_release((stand_in_object *)object, count);
     return MR_CU_SUCCESS;
 }
 
@@ -216,10 +181,6 @@ mr_cu_result cuGraphRetainUserObject(mr_cu_graph graph, mr_cu_user_object object
     REQUIRE(stand_in_enter());
     if (count != 1 || flags != 0)
         return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "with options not modelled");
-    object->references++;
-    mr_cu_result result =
-        FORWARD(watch_graph, graph->device, graph->stream, release_for_graph, object);
-    if (result != MR_CU_SUCCESS)
-        object->references--;
-    return result;
+    return stand_in_result(
+        stand_in_object_give((stand_in_object *)object, graph->device, graph->stream));
 }

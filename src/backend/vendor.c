@@ -1,0 +1,99 @@
+#include "backend/vendor.h"
+
+#include "base/status.h"
+#include "base/system.h"
+
+#include <ctype.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define OPEN_FLAGS (RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE)
+
+void *mr_library_loaded(const char *const *names)
+{
+    void *library = NULL;
+    for (; library == NULL && *names != NULL; names++)
+        library = dlopen(*names, OPEN_FLAGS | RTLD_NOLOAD);
+    return library;
+}
+
+/* dlerror's text is the only way to tell an absent library from a broken one. It begins with the
+ * bare name only if no file was found, and ends with the reason in the present locale. */
+static bool says_absent(const char *error, const char *name)
+{
+    char text[128];
+    size_t length = strlen(name);
+    return strncmp(error, name, length) == 0 && error[length] == ':' &&
+           strstr(error, strerror_r(ENOENT, text, sizeof text)) != NULL;
+}
+
+moor_status mr_library_open(const char *what, const char *const *names, void **library)
+{
+    void *found = mr_library_loaded(names);
+    for (; found == NULL && *names != NULL; names++) {
+        found = dlopen(*names, OPEN_FLAGS);
+        if (found != NULL)
+            break;
+        const char *error = dlerror();
+        /* Copied first: translating the reason may itself call the loader, which frees its text. */
+        mr_set_message("%s", error != NULL ? error : "no reason given");
+        if (!says_absent(moor_error_message(), *names))
+            return mr_fail(MOOR_ERR_DRIVER, "%s cannot be loaded (%s)", what, moor_error_message());
+    }
+    if (found == NULL)
+        return mr_fail(MOOR_ERR_NO_DRIVER, "%s is not installed (%s)", what, moor_error_message());
+    *library = found;
+    return MOOR_OK;
+}
+
+const char *mr_library_bind(void *library, const mr_symbol *symbols, size_t count, void *table)
+{
+    const char *missing = NULL;
+    for (size_t i = 0; i < count; i++) {
+        void *function = dlsym(library, symbols[i].name);
+        if (function == NULL && symbols[i].required && missing == NULL)
+            missing = symbols[i].name;
+        memcpy((char *)table + symbols[i].offset, &function, sizeof function);
+    }
+    return missing;
+}
+
+int mr_node_of_bus(const char *bus)
+{
+    char folder[64];
+    char text[16];
+    (void)snprintf(folder, sizeof folder, "/sys/bus/pci/devices/%s", bus);
+    for (char *at = folder; *at != '\0'; at++) {
+        if (*at >= 'A' && *at <= 'F')
+            *at += 'a' - 'A';
+    }
+    FILE *file = mr_system_open(folder, "numa_node");
+    if (file == NULL)
+        return -1;
+    bool known = fgets(text, sizeof text, file) != NULL && isdigit((unsigned char)text[0]);
+    (void)fclose(file);
+    return known ? (int)strtol(text, NULL, 10) : -1;
+}
+
+/* Naps start short, since most waits are, and grow so that a long one does not hold a core. */
+bool mr_nap(mr_patience *patience)
+{
+    struct timespec now;
+    if (patience->ms == 0)
+        return false;
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    uint64_t now_ns = (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
+    if (patience->nap_ns == 0) {
+        patience->nap_ns = 10000;
+        patience->deadline_ns = now_ns + (uint64_t)patience->ms * 1000000U;
+    }
+    if (now_ns >= patience->deadline_ns)
+        return false;
+    (void)nanosleep(&(struct timespec){.tv_nsec = patience->nap_ns}, NULL);
+    if (patience->nap_ns < 500000)
+        patience->nap_ns += patience->nap_ns / 4;
+    return true;
+}

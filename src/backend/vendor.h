@@ -1,0 +1,42 @@
+/* What the backends of all vendors share. */
+#ifndef MR_BACKEND_VENDOR_H
+#define MR_BACKEND_VENDOR_H
+
+#include "backend/backend.h"
+
+/* ---- Libraries. `names` ends with NULL, and is in order of preference. None is ever closed:
+ * drivers start threads and register exit handlers. ---- */
+
+/* The first that the process has loaded already, or NULL. */
+void *mr_library_loaded(const char *const *names);
+
+/* That one, or else the first that is installed. MOOR_ERR_NO_DRIVER if there is none, and
+ * MOOR_ERR_DRIVER if it cannot be loaded. `what` is for the message: "the NVIDIA driver". */
+moor_status mr_library_open(const char *what, const char *const *names, void **library);
+
+typedef struct mr_symbol {
+    const char *name;
+    size_t offset; /* of its pointer in the table of functions */
+    bool required;
+} mr_symbol;
+
+/* Fills `table`, with NULL for what is absent. Gives the first required name that is, or NULL. */
+const char *mr_library_bind(void *library, const mr_symbol *symbols, size_t count, void *table);
+
+/* ---- The rest ---- */
+
+/* The NUMA node of a PCI address such as "0000:C1:00.0", in either case; -1 if unknown. */
+int mr_node_of_bus(const char *bus);
+
+/* For drivers that have no wait with a time limit: `while (pending() && mr_nap(&patience))`. */
+typedef struct mr_patience {
+    unsigned ms;
+    /* Zero at first. */
+    long nap_ns;
+    uint64_t deadline_ns;
+} mr_patience;
+
+/* Sleeps a little, or gives false once the time is up. */
+bool mr_nap(mr_patience *patience);
+
+#endif

@@ -1,0 +1,102 @@
+#include "support/stand_in_frame.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+unsigned stand_in_machine;
+static _Thread_local unsigned next_patience_ms;
+
+static void attach(mr_sim *sim)
+{
+    stand_in_machine++;
+    moorage_driver.sim = sim;
+    moorage_driver.calls = 0;
+    moorage_driver.shut_down = false;
+    stand_in_self.reset();
+}
+
+static void set_patience(unsigned patience_ms)
+{
+    next_patience_ms = patience_ms;
+}
+
+stand_in_driver moorage_driver = {
+    .attach = attach, .set_patience = set_patience, .vendor = &stand_in_self};
+
+moor_status stand_in_start(void)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards making the default model */
+    (void)pthread_mutex_lock(&lock);
+    moor_status status = MODEL != NULL ? MOOR_OK : mr_sim_open(NULL, &MODEL);
+    (void)pthread_mutex_unlock(&lock);
+    return status;
+}
+
+bool stand_in_count_call(void)
+{
+    atomic_fetch_add_explicit(&moorage_driver.calls, 1, memory_order_relaxed);
+    return !moorage_driver.shut_down;
+}
+
+unsigned stand_in_breach(unsigned result, const char *call, const char *text)
+{
+    mr_sim_report(MODEL, MR_SIM_RULE, call, text);
+    return result;
+}
+
+unsigned stand_in_take_patience(void)
+{
+    unsigned patience_ms = next_patience_ms;
+    next_patience_ms = 0;
+    return patience_ms;
+}
+
+mr_route stand_in_route(uintptr_t to, uintptr_t from)
+{
+    mr_pointer_facts target = mr_sim_peek_pointer(MODEL, to).facts;
+    mr_pointer_facts source = mr_sim_peek_pointer(MODEL, from).facts;
+    if (target.type != MR_MEMORY_DEVICE)
+        return (mr_route){.direction = MR_TO_HOST};
+    if (source.type != MR_MEMORY_DEVICE)
+        return (mr_route){.direction = MR_TO_DEVICE};
+    return (mr_route){MR_DEVICE_TO_DEVICE, target.device, source.device};
+}
+
+struct stand_in_object {
+    atomic_uint references;
+    void (*destroy)(void *);
+    void *pointer;
+};
+
+stand_in_object *stand_in_object_create(void *pointer, void (*destroy)(void *), unsigned references)
+{
+    stand_in_object *fresh = malloc(sizeof *fresh);
+    if (fresh != NULL) {
+        atomic_init(&fresh->references, references);
+        fresh->destroy = destroy;
+        fresh->pointer = pointer;
+    }
+    return fresh;
+}
+
+void stand_in_object_release(stand_in_object *object, unsigned count)
+{
+    if (atomic_fetch_sub(&object->references, count) == count) {
+        object->destroy(object->pointer);
+        free(object);
+    }
+}
+
+static void release_for_graph(void *object)
+{
+    stand_in_object_release(object, 1);
+}
+
+moor_status stand_in_object_give(stand_in_object *object, int device, void *stream)
+{
+    object->references++;
+    moor_status status = MODEL_OP(watch_graph, device, stream, release_for_graph, object);
+    if (status != MOOR_OK)
+        object->references--;
+    return status;
+}
