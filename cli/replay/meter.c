@@ -221,6 +221,12 @@ static moor_status meter_ipc_close(mr_backend *backend, int device, uintptr_t ad
     return PASS(backend, ipc_close, device, address);
 }
 
+static moor_status meter_dmabuf_export(mr_backend *backend, int device, uintptr_t address,
+                                       size_t size, mr_page_file *file)
+{
+    return PASS(backend, dmabuf_export, device, address, size, file);
+}
+
 static int meter_device_node(mr_backend *backend, int device)
 {
     return PASS(backend, device_node, device);
@@ -353,6 +359,7 @@ static const mr_backend_ops metered = {
     .ipc_export = meter_ipc_export,
     .ipc_open = meter_ipc_open,
     .ipc_close = meter_ipc_close,
+    .dmabuf_export = meter_dmabuf_export,
     .device_node = meter_device_node,
     .pointer_facts = meter_pointer_facts,
     .host_register = meter_host_register,

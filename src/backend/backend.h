@@ -27,6 +27,11 @@ typedef struct mr_backend mr_backend;
 typedef uint64_t mr_page_handle;
 typedef struct mr_native_event *mr_event;
 
+/* The ways in which device memory can leave the process. */
+#define MR_SHARES_PAGES 0x1U  /* page_export */
+#define MR_SHARES_IPC 0x2U    /* ipc_export */
+#define MR_SHARES_DMABUF 0x4U /* dmabuf_export */
+
 typedef struct mr_device_facts {
     size_t capacity;    /* bytes of device memory */
     size_t granularity; /* of pages and mappings, a power of two; 0 if the device cannot map */
@@ -63,6 +68,7 @@ typedef struct mr_pointer_facts {
     uintptr_t base; /* of the registration, allocation or reservation */
     size_t size;
     bool read_only;
+    bool ipc; /* the vendor's classic IPC takes its allocation */
 } mr_pointer_facts;
 
 typedef enum mr_direction {
@@ -223,6 +229,9 @@ struct mr_backend {
     size_t tail;        /* the least padding of a block of device memory, a power of two; or 0 */
     bool chooses_pages; /* whether `alloc` heeds moor_driver_pages */
     bool hollow;        /* a model whose pinned pools take RAM only where it is written */
+    /* MR_SHARES_* of each device, open or not. The first page_create may clear a bit, so this uses
+     * MR_LOAD and MR_STORE. */
+    uint8_t shares[MR_MAX_DEVICES];
 };
 
 /* Opens the backend of that name. NULL takes the installed vendor driver, and "host" only when

@@ -102,7 +102,8 @@ static moor_status ask(mr_side *side, uintptr_t address)
     mr_pin pin;
     bool any = mr_pins_from(&side->commons->pins, address, MOOR_NO_DEVICE, &pin);
     if (any && pin.base <= address)
-        facts = (mr_pointer_facts){MR_MEMORY_PINNED, 0, pin.base, pin.size, pin.read_only};
+        facts =
+            (mr_pointer_facts){MR_MEMORY_PINNED, 0, pin.base, pin.size, .read_only = pin.read_only};
     else
         MR_TRY(backend->ops->pointer_facts(backend, address, &facts));
     /* Nothing says where the next of somebody else's registrations begins, so this answer holds

@@ -2,7 +2,9 @@
  * otherwise on a rig, where it also covers what needs queued work, several devices or faults. */
 #include "backend/calls.h"
 
+#include <fcntl.h>
 #include <pthread.h>
+#include <unistd.h>
 
 static bool on_host;
 static test_rig rig;
@@ -143,6 +145,43 @@ static void a_page_keeps_its_bytes_as_it_moves(void **state)
     assert_ok(OP(backend, unmap, 0, base + 5 * PAGE, 2 * PAGE));
     assert_ok(OP(backend, page_release, 0, small));
     assert_ok(OP(backend, unreserve, 0, base, 8 * PAGE));
+}
+
+static void expect_dmabuf(uintptr_t address, size_t size)
+{
+    mr_page_file file = {.fd = -1};
+    uintptr_t start = 0;
+    size_t length = 0;
+    bool promised = (backend->shares[0] & MR_SHARES_DMABUF) != 0;
+    assert_status(OP(backend, dmabuf_export, 0, address, size, &file),
+                  promised ? MOOR_OK : MOOR_ERR_UNSUPPORTED);
+    if (!promised) {
+        assert_int_equal(file.fd, -1);
+        return;
+    }
+    assert_true(mr_sim_dmabuf_range(sim, file.fd, &start, &length));
+    assert_true(start + file.offset == address && length >= file.offset + size);
+    assert_int_equal(fcntl(file.fd, F_GETFD), FD_CLOEXEC);
+    assert_int_equal(close(file.fd), 0);
+}
+
+static void a_dmabuf_covers_its_range_exactly_where_one_is_promised(void **state)
+{
+    (void)state;
+    uintptr_t block = new_memory(backend, MOOR_DEVICE, PAGE);
+    uintptr_t base = new_reservation(backend, 2 * PAGE);
+    for (uintptr_t at = base; at < base + 2 * PAGE; at += PAGE) {
+        mr_page_handle page = new_page(backend, PAGE);
+        map_usable(backend, at, PAGE, page);
+        assert_ok(OP(backend, page_release, 0, page));
+    }
+    expect_dmabuf(block, PAGE);
+    expect_dmabuf(block + PAGE / 4, PAGE / 2);
+    expect_dmabuf(base + PAGE / 2, PAGE);
+    assert_ok(OP(backend, unmap, 0, base, PAGE));
+    assert_ok(OP(backend, unmap, 0, base + PAGE, PAGE));
+    assert_ok(OP(backend, unreserve, 0, base, 2 * PAGE));
+    assert_ok(OP(backend, free, 0, MOOR_DEVICE, block, PAGE));
 }
 
 static void *identify_own_stream(void *id)
@@ -456,6 +495,7 @@ int main(int argc, char **argv)
         TEST(exhaustion_has_its_own_status),
         TEST(a_released_page_counts_until_its_last_mapping_goes),
         TEST(a_page_keeps_its_bytes_as_it_moves),
+        TEST(a_dmabuf_covers_its_range_exactly_where_one_is_promised),
         TEST(stream_ids_are_never_reused),
         TEST(nothing_queued_means_finished),
         TEST(threads_share_a_backend),

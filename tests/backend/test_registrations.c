@@ -40,6 +40,7 @@ static void expect_facts(uintptr_t address, mr_pointer_facts expected)
     assert_int_equal(facts.base, expected.base);
     assert_int_equal(facts.size, expected.size);
     assert_int_equal(facts.read_only, expected.read_only);
+    assert_int_equal(facts.ipc, expected.ipc);
 }
 
 /* ---- Every backend ---- */
@@ -98,9 +99,9 @@ static void the_drivers_own_memory_is_known_and_not_registered(void **state)
     assert_ok(OP(backend, alloc, 1, (mr_memory){.kind = MOOR_DEVICE}, 300, &other));
     map_usable(backend, reserved + PAGE, PAGE, page);
     expect_facts(pinned + 5, (mr_pointer_facts){MR_MEMORY_PINNED, .base = pinned, .size = PAGE});
-    expect_facts(other + 5, (mr_pointer_facts){MR_MEMORY_DEVICE, 1, other, 300, false});
+    expect_facts(other + 5, (mr_pointer_facts){MR_MEMORY_DEVICE, 1, other, 300, .ipc = true});
     expect_facts(reserved + PAGE,
-                 (mr_pointer_facts){MR_MEMORY_DEVICE, 0, reserved, 4 * PAGE, false});
+                 (mr_pointer_facts){MR_MEMORY_DEVICE, 0, reserved, 4 * PAGE, .ipc = false});
     assert_status(try_pin(pinned + 5, 10, false), MOOR_ERR_OVERLAP);
     assert_status(try_pin(other, 10, false), MOOR_ERR_DRIVER);
     assert_status(OP(backend, host_unregister, 0, pinned, PAGE), MOOR_ERR_DRIVER);
@@ -152,7 +153,7 @@ static void a_shared_file_on_disk_is_pinned_only_for_reading(void **state)
     if (system.f_type != TMPFS_MAGIC)
         assert_status(try_pin(shared, PAGE, false), MOOR_ERR_DRIVER);
     assert_ok(try_pin(shared, PAGE, true));
-    expect_facts(shared, (mr_pointer_facts){MR_MEMORY_PINNED, 0, shared, PAGE, true});
+    expect_facts(shared, (mr_pointer_facts){MR_MEMORY_PINNED, 0, shared, PAGE, .read_only = true});
     pin(private, PAGE);
     unpin(private, PAGE);
     unpin(shared, PAGE);
@@ -262,7 +263,7 @@ static void pinning_leaves_a_capture_alone(void **state)
     mr_sim_graph *graph = NULL;
     assert_ok(mr_sim_capture_begin(sim, 0, MR_NATIVE_PER_THREAD));
     pin(ram, PAGE);
-    expect_facts(alias_on(0, ram), (mr_pointer_facts){MR_MEMORY_PINNED, 0, ram, PAGE, false});
+    expect_facts(alias_on(0, ram), (mr_pointer_facts){MR_MEMORY_PINNED, 0, ram, .size = PAGE});
     unpin(ram, PAGE);
     assert_ok(mr_sim_capture_end(sim, 0, MR_NATIVE_PER_THREAD, &graph));
 }

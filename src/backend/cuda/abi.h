@@ -16,6 +16,7 @@
     X(mr_cu_capture_mode, unsigned, CUstreamCaptureMode)                                           \
     X(mr_cu_granularity_kind, unsigned, CUmemAllocationGranularity_flags)                          \
     X(mr_cu_handle_type, unsigned, CUmemAllocationHandleType)                                      \
+    X(mr_cu_range_handle_type, unsigned, CUmemRangeHandleType)                                     \
     X(mr_cu_ipc_handle, struct mr_cu_ipc_handle, CUipcMemHandle)                                   \
     X(mr_cu_address, unsigned long long, CUdeviceptr)                                              \
     X(mr_cu_page, unsigned long long, CUmemGenericAllocationHandle)                                \
@@ -102,6 +103,8 @@ struct mr_cu_copy_attributes {
     X(MR_CU_HAS_MAPPING, 102, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)             \
     X(MR_CU_HAS_FD_HANDLES, 103, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)  \
     X(MR_CU_HAS_RDMA_PAGES, 110, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)      \
+    X(MR_CU_HAS_DMABUF, 124, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)                                \
+    X(MR_CU_HAS_IPC, 125, CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED)                                 \
     X(MR_CU_STATUS_NONE, 0, CU_STREAM_CAPTURE_STATUS_NONE)                                         \
     X(MR_CU_STATUS_ACTIVE, 1, CU_STREAM_CAPTURE_STATUS_ACTIVE)                                     \
     X(MR_CU_STATUS_INVALIDATED, 2, CU_STREAM_CAPTURE_STATUS_INVALIDATED)                           \
@@ -109,6 +112,7 @@ struct mr_cu_copy_attributes {
     X(MR_CU_MODE_RELAXED, 2, CU_STREAM_CAPTURE_MODE_RELAXED)                                       \
     X(MR_CU_PAGE_RESIDENT, 1, CU_MEM_ALLOCATION_TYPE_PINNED)                                       \
     X(MR_CU_HANDLE_FD, 1, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)                                \
+    X(MR_CU_RANGE_DMABUF, 1, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD)                                  \
     X(MR_CU_IPC_LAZY_PEER, 1, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)                                  \
     X(MR_CU_ON_DEVICE, 1, CU_MEM_LOCATION_TYPE_DEVICE)                                             \
     X(MR_CU_READ_WRITE, 3, CU_MEM_ACCESS_FLAGS_PROT_READWRITE)                                     \
@@ -121,6 +125,7 @@ struct mr_cu_copy_attributes {
     X(MR_CU_POINTER_CONTEXT, 1, CU_POINTER_ATTRIBUTE_CONTEXT)                                      \
     X(MR_CU_POINTER_TYPE, 2, CU_POINTER_ATTRIBUTE_MEMORY_TYPE)                                     \
     X(MR_CU_POINTER_DEVICE, 9, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)                                \
+    X(MR_CU_POINTER_IPC, 10, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE)                      \
     X(MR_CU_POINTER_BASE, 11, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)                               \
     X(MR_CU_POINTER_SIZE, 12, CU_POINTER_ATTRIBUTE_RANGE_SIZE)                                     \
     X(MR_CU_POINTER_ACCESS, 16, CU_POINTER_ATTRIBUTE_ACCESS_FLAGS)                                 \
@@ -184,6 +189,8 @@ enum {
     X(cuIpcGetMemHandle, (mr_cu_ipc_handle *, mr_cu_address)) \
     X(cuIpcOpenMemHandle_v2, (mr_cu_address *, mr_cu_ipc_handle, unsigned)) \
     X(cuIpcCloseMemHandle, (mr_cu_address)) \
+    X(cuMemGetHandleForAddressRange, \
+      (void *, mr_cu_address, size_t, mr_cu_range_handle_type, unsigned long long)) \
     X(cuMemcpyHtoDAsync_v2, (mr_cu_address, const void *, size_t, mr_cu_stream)) \
     X(cuMemcpyDtoHAsync_v2, (void *, mr_cu_address, size_t, mr_cu_stream)) \
     X(cuMemcpyDtoDAsync_v2, (mr_cu_address, mr_cu_address, size_t, mr_cu_stream)) \

@@ -121,6 +121,7 @@ static const mr_backend_ops ops = {
     .ipc_export = mr_cuda_ipc_export,
     .ipc_open = mr_cuda_ipc_open,
     .ipc_close = mr_cuda_ipc_close,
+    .dmabuf_export = mr_cuda_dmabuf_export,
     .device_node = mr_cuda_device_node,
     .pointer_facts = mr_cuda_pointer_facts,
     .host_register = mr_cuda_host_register,
@@ -157,6 +158,8 @@ static moor_status start(mr_cuda *cuda)
         MR_CUDA_DO(&visit, cuDeviceGet, &cuda->handles[device], device);
     cuda->backend =
         (mr_backend){&ops, count, .driver = &ops, .pin_unit = 1, .kinds = MR_COMMON_KINDS};
+    for (int device = 0; device < count; device++)
+        cuda->backend.shares[device] = mr_cuda_probe_shares(&visit, cuda->handles[device]);
     return mr_cuda_leave(&visit);
 }
 

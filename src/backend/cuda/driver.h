@@ -138,6 +138,12 @@ MR_INLINE moor_status mr_cuda_leave_teardown(mr_cuda_visit *visit)
     return mr_cuda_leave(visit);
 }
 
+static inline bool mr_cuda_has(mr_cuda_visit *visit, mr_cu_device handle, mr_cu_attribute attribute)
+{
+    int value = 0;
+    return MR_CUDA_CALL(visit, cuDeviceGetAttribute, &value, attribute, handle) && value != 0;
+}
+
 /* ---- Captures ---- */
 
 MR_INLINE bool mr_cuda_is_legacy(const void *stream)
@@ -187,6 +193,9 @@ moor_status mr_cuda_set_access(mr_backend *backend, int device, uintptr_t addres
 
 /* ---- share.c ---- */
 
+/* The device's MR_SHARES_*, as its attributes promise them. Needs no context. */
+uint8_t mr_cuda_probe_shares(mr_cuda_visit *visit, mr_cu_device handle);
+
 moor_status mr_cuda_page_export(mr_backend *backend, int device, mr_page_handle page,
                                 mr_page_file *file);
 moor_status mr_cuda_page_import(mr_backend *backend, int device, mr_page_file file, size_t size,
@@ -196,6 +205,8 @@ moor_status mr_cuda_ipc_export(mr_backend *backend, int device, uintptr_t addres
 moor_status mr_cuda_ipc_open(mr_backend *backend, int device, const mr_ipc_handle *handle,
                              uintptr_t *address);
 moor_status mr_cuda_ipc_close(mr_backend *backend, int device, uintptr_t address);
+moor_status mr_cuda_dmabuf_export(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                  mr_page_file *file);
 
 /* ---- pin.c ---- */
 

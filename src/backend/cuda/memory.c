@@ -56,19 +56,13 @@ static bool ask_for_less(mr_cuda_visit *visit, unsigned offered, unsigned *featu
     return true;
 }
 
-static bool has(mr_cuda_visit *visit, mr_cu_device handle, mr_cu_attribute attribute)
-{
-    int value = 0;
-    return MR_CUDA_CALL(visit, cuDeviceGetAttribute, &value, attribute, handle) && value != 0;
-}
-
 void mr_cuda_probe_pages(mr_cuda_visit *visit, mr_cu_device handle, mr_cuda_device *device)
 {
-    if (!has(visit, handle, MR_CU_HAS_MAPPING))
+    if (!mr_cuda_has(visit, handle, MR_CU_HAS_MAPPING))
         return;
-    if (has(visit, handle, MR_CU_HAS_FD_HANDLES))
+    if (mr_cuda_has(visit, handle, MR_CU_HAS_FD_HANDLES))
         device->offered |= MR_CUDA_PAGE_SHAREABLE;
-    if (has(visit, handle, MR_CU_HAS_RDMA_PAGES))
+    if (mr_cuda_has(visit, handle, MR_CU_HAS_RDMA_PAGES))
         device->offered |= MR_CUDA_PAGE_RDMA;
     unsigned features = device->offered;
     while (visit->result == MR_CU_SUCCESS) {
@@ -94,6 +88,9 @@ moor_status mr_cuda_page_create(mr_backend *backend, int device, size_t size, mr
         mr_cu_page fresh = 0;
         if (MR_CUDA_CALL(&visit, cuMemCreate, &fresh, size, &properties, 0)) {
             MR_STORE(state->granted, features | MR_CUDA_PAGE_SETTLED);
+            if ((features & MR_CUDA_PAGE_SHAREABLE) == 0)
+                MR_STORE(backend->shares[device],
+                         (uint8_t)(MR_LOAD(backend->shares[device]) & ~MR_SHARES_PAGES));
             *page = fresh;
             break;
         }

@@ -31,19 +31,20 @@ moor_status mr_cuda_pointer_facts(mr_backend *backend, uintptr_t address, mr_poi
     mr_cu_address base = 0;
     size_t size = 0;
     mr_cu_context owner = NULL;
-    mr_cu_pointer_attribute attributes[] = {MR_CU_POINTER_TYPE, MR_CU_POINTER_DEVICE,
-                                            MR_CU_POINTER_BASE, MR_CU_POINTER_SIZE,
-                                            MR_CU_POINTER_CONTEXT};
-    void *answers[] = {&type, &device, &base, &size, &owner};
+    unsigned ipc = 0;
+    mr_cu_pointer_attribute attributes[] = {MR_CU_POINTER_TYPE,    MR_CU_POINTER_DEVICE,
+                                            MR_CU_POINTER_BASE,    MR_CU_POINTER_SIZE,
+                                            MR_CU_POINTER_CONTEXT, MR_CU_POINTER_IPC};
+    void *answers[] = {&type, &device, &base, &size, &owner, &ipc};
     mr_pointer_facts found = {0};
     mr_cuda_visit visit = mr_cuda_begin(backend);
     /* Unlike the call for one attribute, this one succeeds on an address it does not know. */
     MR_CUDA_DO(&visit, cuPointerGetAttributes, MR_COUNT(attributes), attributes, answers, address);
     if (type == MR_CU_MEMORY_HOST)
         found = (mr_pointer_facts){MR_MEMORY_PINNED, 0, base, size,
-                                   is_read_only(&visit, owner, address)};
+                                   .read_only = is_read_only(&visit, owner, address)};
     else if (type != 0)
-        found = (mr_pointer_facts){MR_MEMORY_DEVICE, device, base, size, false};
+        found = (mr_pointer_facts){MR_MEMORY_DEVICE, device, base, size, .ipc = ipc != 0};
     MR_TRY(mr_cuda_leave(&visit));
     *facts = found;
     return MOOR_OK;

@@ -6,6 +6,13 @@
 
 _Static_assert(sizeof(mr_cu_ipc_handle) == sizeof(mr_ipc_handle), "the handle is kept whole");
 
+uint8_t mr_cuda_probe_shares(mr_cuda_visit *visit, mr_cu_device handle)
+{
+    return (uint8_t)((mr_cuda_has(visit, handle, MR_CU_HAS_FD_HANDLES) ? MR_SHARES_PAGES : 0) |
+                     (mr_cuda_has(visit, handle, MR_CU_HAS_IPC) ? MR_SHARES_IPC : 0) |
+                     (mr_cuda_has(visit, handle, MR_CU_HAS_DMABUF) ? MR_SHARES_DMABUF : 0));
+}
+
 moor_status mr_cuda_page_export(mr_backend *backend, int device, mr_page_handle page,
                                 mr_page_file *file)
 {
@@ -62,4 +69,24 @@ moor_status mr_cuda_ipc_close(mr_backend *backend, int device, uintptr_t address
     mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
     MR_CUDA_DO(&visit, cuIpcCloseMemHandle, address);
     return mr_cuda_leave_teardown(&visit);
+}
+
+moor_status mr_cuda_dmabuf_export(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                  mr_page_file *file)
+{
+    int fd = -1;
+    if ((MR_LOAD(backend->shares[device]) & MR_SHARES_DMABUF) == 0)
+        return mr_fail(
+            MOOR_ERR_UNSUPPORTED,
+            "the driver has no dma-buf for device %d; that needs its open kernel modules", device);
+    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    if (MR_CUDA_CALL(&visit, cuMemGetHandleForAddressRange, &fd, address, size, MR_CU_RANGE_DMABUF,
+                     0)) {
+        (void)fcntl(fd, F_SETFD, FD_CLOEXEC);
+        *file = (mr_page_file){.fd = fd};
+    }
+    /* In a container, the attribute can promise what the driver then refuses. */
+    bool refused = visit.result == MR_CU_NOT_SUPPORTED || visit.result == MR_CU_NOT_PERMITTED;
+    moor_status status = mr_cuda_leave(&visit);
+    return refused ? MOOR_ERR_UNSUPPORTED : status;
 }

@@ -145,6 +145,12 @@ static moor_status host_ipc_close(mr_backend *backend, int device, uintptr_t add
     return no_ipc();
 }
 
+static moor_status host_dmabuf_export(mr_backend *backend, int device, uintptr_t address,
+                                      size_t size, mr_page_file *file)
+{
+    return mr_fail(MOOR_ERR_UNSUPPORTED, "host: a card reaches this memory without a dma-buf");
+}
+
 static int host_device_node(mr_backend *backend, int device)
 {
     return -1;
@@ -303,6 +309,7 @@ static const mr_backend_ops ops = {
     .ipc_export = host_ipc_export,
     .ipc_open = host_ipc_open,
     .ipc_close = host_ipc_close,
+    .dmabuf_export = host_dmabuf_export,
     .device_node = host_device_node,
     .pointer_facts = host_pointer_facts,
     .host_register = host_register,
@@ -333,6 +340,7 @@ moor_status mr_host_open(mr_backend **backend)
         return MOOR_ERR_OUT_OF_MEMORY;
     fresh->backend = (mr_backend){&ops, 1, .driver = &ops, .pin_unit = 1, .kinds = MR_COMMON_KINDS};
     mr_ram_init(&fresh->ram);
+    fresh->backend.shares[0] = MR_SHARES_PAGES;
     *backend = &fresh->backend;
     return MOOR_OK;
 }

@@ -310,6 +310,8 @@ moor_status mr_sim_ipc_export(mr_sim *sim, uintptr_t address, mr_ipc_handle *han
 moor_status mr_sim_ipc_open(mr_sim *sim, int device, const mr_ipc_handle *handle,
                             uintptr_t *address);
 moor_status mr_sim_ipc_close(mr_sim *sim, uintptr_t address);
+moor_status mr_sim_dmabuf_export(mr_sim *sim, int device, uintptr_t address, size_t size,
+                                 mr_page_file *file);
 
 /* ---- pin.c. `ours` is false for another library's registration. ---- */
 

@@ -24,6 +24,7 @@ const char *mr_sim_op_name(mr_sim_op op)
         [MR_SIM_OP_IPC_EXPORT] = "ipc_export",
         [MR_SIM_OP_IPC_OPEN] = "ipc_open",
         [MR_SIM_OP_IPC_CLOSE] = "ipc_close",
+        [MR_SIM_OP_DMABUF_EXPORT] = "dmabuf_export",
         [MR_SIM_OP_DEVICE_NODE] = "device_node",
         [MR_SIM_OP_POINTER_FACTS] = "pointer_facts",
         [MR_SIM_OP_HOST_REGISTER] = "host_register",
@@ -253,6 +254,13 @@ static moor_status sim_ipc_close(mr_backend *backend, int device, uintptr_t addr
     OPERATION(MR_SIM_OP_IPC_CLOSE, device, mr_sim_ipc_close(sim, address));
 }
 
+static moor_status sim_dmabuf_export(mr_backend *backend, int device, uintptr_t address,
+                                     size_t size, mr_page_file *file)
+{
+    OPERATION(MR_SIM_OP_DMABUF_EXPORT, device,
+              mr_sim_dmabuf_export(sim, device, address, size, file));
+}
+
 static int sim_device_node(mr_backend *backend, int device)
 {
     mr_sim *sim = (mr_sim *)backend;
@@ -401,6 +409,7 @@ const mr_backend_ops mr_sim_ops = {
     .ipc_export = sim_ipc_export,
     .ipc_open = sim_ipc_open,
     .ipc_close = sim_ipc_close,
+    .dmabuf_export = sim_dmabuf_export,
     .device_node = sim_device_node,
     .pointer_facts = sim_pointer_facts,
     .host_register = sim_host_register,

@@ -173,6 +173,8 @@ moor_status mr_sim_pointer_facts(mr_sim *sim, uintptr_t address, mr_pointer_fact
         .base = whole->start,
         .size = whole->end - whole->start,
         .read_only = region->read_only,
+        .ipc = region->page != NULL && !region->is_mapping && region->opens == 0 &&
+               !sim->options.no_ipc,
     };
     return MOOR_OK;
 }

@@ -51,6 +51,8 @@ typedef struct mr_sim_options {
     /* Each device finds each registration or pinned allocation at addresses of its own. */
     bool distinct_aliases;
     bool no_gather; /* gather_load gives MOOR_ERR_UNSUPPORTED */
+    bool no_dmabuf; /* so does dmabuf_export, */
+    bool no_ipc;    /* and ipc_export */
 } mr_sim_options;
 
 /* `options` may be NULL. */
@@ -95,6 +97,10 @@ typedef struct mr_sim_pins {
 } mr_sim_pins;
 
 mr_sim_pins mr_sim_pins_in(mr_sim *sim, uintptr_t address, size_t size);
+
+/* What a descriptor from dmabuf_export stands for, as a network card would find out. False if it is
+ * none of this model's. */
+bool mr_sim_dmabuf_range(mr_sim *sim, int fd, uintptr_t *address, size_t *size);
 
 /* Queues a kernel that spins until the stream is resumed. A host wait with patience gives up on
  * stalled work at once; one without is a MR_SIM_DEADLOCK and returns MOOR_ERR_DRIVER. */
@@ -185,6 +191,7 @@ typedef enum mr_sim_op {
     MR_SIM_OP_IPC_EXPORT,
     MR_SIM_OP_IPC_OPEN,
     MR_SIM_OP_IPC_CLOSE,
+    MR_SIM_OP_DMABUF_EXPORT,
     MR_SIM_OP_DEVICE_NODE, /* cannot fail either */
     MR_SIM_OP_POINTER_FACTS,
     MR_SIM_OP_HOST_REGISTER,

@@ -167,6 +167,10 @@ mr_cu_result cuDeviceGetAttribute(int *value, mr_cu_attribute attribute, mr_cu_d
         *value = 132;
     else if (attribute == MR_CU_HAS_FD_HANDLES || attribute == MR_CU_HAS_RDMA_PAGES)
         *value = !moorage_stand_in.quirks.plain_pages;
+    else if (attribute == MR_CU_HAS_DMABUF)
+        *value = (mr_sim_backend(MODEL)->shares[device] & MR_SHARES_DMABUF) != 0;
+    else if (attribute == MR_CU_HAS_IPC)
+        *value = (mr_sim_backend(MODEL)->shares[device] & MR_SHARES_IPC) != 0;
     else
         return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "of an attribute not modelled");
     return MR_CU_SUCCESS;

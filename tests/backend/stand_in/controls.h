@@ -12,6 +12,7 @@ typedef struct stand_in_quirks {
     bool plain_pages;          /* the attributes offer neither descriptors nor RDMA */
     bool refuse_descriptors;   /* offered, but cuMemCreate refuses */
     bool refuse_rdma;          /* likewise */
+    bool refuse_dmabuf;        /* offered, but the export is refused */
     mr_cu_result batch_result; /* of a batch of copies */
 } stand_in_quirks;
 

@@ -56,6 +56,9 @@ static mr_cu_result answer(const mr_pointer_facts *facts, int owner,
     case MR_CU_POINTER_DEVICE:
         *(int *)value = known ? owner : -2;
         return MR_CU_SUCCESS;
+    case MR_CU_POINTER_IPC:
+        *(unsigned *)value = facts->ipc;
+        return MR_CU_SUCCESS;
     case MR_CU_POINTER_BASE:
         *(mr_cu_address *)value = facts->base;
         return MR_CU_SUCCESS;

@@ -59,3 +59,18 @@ mr_cu_result cuIpcCloseMemHandle(mr_cu_address pointer)
     REQUIRE(stand_in_enter_unsafe(__func__, &device));
     return FORWARD(ipc_close, device, pointer);
 }
+
+mr_cu_result cuMemGetHandleForAddressRange(void *fd, mr_cu_address start, size_t size,
+                                           mr_cu_range_handle_type type, unsigned long long flags)
+{
+    int device;
+    mr_page_file file;
+    REQUIRE(stand_in_enter_unsafe(__func__, &device));
+    if (type != MR_CU_RANGE_DMABUF || flags != 0)
+        return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "with options not modelled");
+    if (moorage_stand_in.quirks.refuse_dmabuf)
+        return MR_CU_NOT_SUPPORTED;
+    REQUIRE(FORWARD(dmabuf_export, device, start, size, &file));
+    *(int *)fd = file.fd;
+    return MR_CU_SUCCESS;
+}
