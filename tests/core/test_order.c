@@ -1,6 +1,7 @@
 /* Reuse in stream order: the ways in which applications have been hurt by other pools. */
 #include "core/fixture.h"
 
+#include "backend/stand_in/controls.h"
 #include "base/meta.h"
 
 #include <dlfcn.h>
@@ -236,7 +237,7 @@ typedef struct contexts {
 
 static void free_with_current(int device, block held, lane on)
 {
-    if (world.rig.driver == NULL) {
+    if (world.rig.stand_in == NULL) {
         block_free(held, on);
         return;
     }
