@@ -54,7 +54,7 @@ static moor_status meter_alloc(mr_backend *backend, int device, mr_memory memory
                                uintptr_t *address)
 {
     moor_status status = PASS(backend, alloc, device, memory, size, address);
-    if (status == MOOR_OK && memory.kind == MOOR_DEVICE)
+    if (status == MOOR_OK && mr_kind_on_device(memory.kind))
         add_physical(meter_of(backend), size);
     return status;
 }
@@ -63,7 +63,7 @@ static moor_status meter_free(mr_backend *backend, int device, moor_kind kind, u
                               size_t size)
 {
     moor_status status = PASS(backend, free, device, kind, address, size);
-    if (status == MOOR_OK && kind == MOOR_DEVICE)
+    if (status == MOOR_OK && mr_kind_on_device(kind))
         meter_of(backend)->reading.physical -= size;
     return status;
 }
@@ -162,6 +162,16 @@ static moor_status meter_stream_wait(mr_backend *backend, int device, void *stre
 
 /* ---- Operations that are only counted ---- */
 
+static moor_status meter_driver_version(mr_backend *backend, char *text, size_t room)
+{
+    return PASS(backend, driver_version, text, room);
+}
+
+static moor_status meter_current_device(mr_backend *backend, int *device)
+{
+    return PASS(backend, current_device, device);
+}
+
 static moor_status meter_device_open(mr_backend *backend, int device, mr_device_facts *facts)
 {
     return PASS(backend, device_open, device, facts);
@@ -182,6 +192,11 @@ static moor_status meter_enable_peer(mr_backend *backend, int from, int owner)
     return PASS(backend, enable_peer, from, owner);
 }
 
+static moor_status meter_disable_peer(mr_backend *backend, int from, int owner)
+{
+    return PASS(backend, disable_peer, from, owner);
+}
+
 static moor_status meter_reserve(mr_backend *backend, int device, size_t size, uintptr_t *address)
 {
     return PASS(backend, reserve, device, size, address);
@@ -196,6 +211,12 @@ static moor_status meter_set_access(mr_backend *backend, int device, uintptr_t a
                                     uint64_t devices)
 {
     return PASS(backend, set_access, device, address, size, devices);
+}
+
+static moor_status meter_clear_access(mr_backend *backend, int device, uintptr_t address,
+                                      size_t size, uint64_t devices)
+{
+    return PASS(backend, clear_access, device, address, size, devices);
 }
 
 static moor_status meter_page_export(mr_backend *backend, int device, mr_page_handle page,
@@ -340,11 +361,14 @@ static void meter_close(mr_backend *backend)
 
 static const mr_backend_ops metered = {
     .close = meter_close,
+    .driver_version = meter_driver_version,
+    .current_device = meter_current_device,
     .device_open = meter_device_open,
     .device_started = meter_device_started,
     .device_sync = meter_device_sync,
     .can_reach = meter_can_reach,
     .enable_peer = meter_enable_peer,
+    .disable_peer = meter_disable_peer,
     .alloc = meter_alloc,
     .free = meter_free,
     .reserve = meter_reserve,
@@ -354,6 +378,7 @@ static const mr_backend_ops metered = {
     .map = meter_map,
     .unmap = meter_unmap,
     .set_access = meter_set_access,
+    .clear_access = meter_clear_access,
     .page_export = meter_page_export,
     .page_import = meter_page_import,
     .ipc_export = meter_ipc_export,

@@ -64,7 +64,7 @@ typedef enum mr_memory_type {
 /* What the driver knows of an address. The rest is zero for pageable memory. */
 typedef struct mr_pointer_facts {
     mr_memory_type type;
-    int device;     /* of device memory */
+    int device;     /* of device memory, or that managed memory was made on */
     uintptr_t base; /* of the registration, allocation or reservation */
     size_t size;
     bool read_only;
@@ -78,7 +78,8 @@ typedef enum mr_direction {
 } mr_direction;
 
 /* Copies between the host and the stream's device, or between any two devices. The host's side is
- * by its host address, and either pageable or within one registration. */
+ * by its host address, and either pageable or within one registration. Managed memory counts as
+ * device memory, of whichever device the route names. */
 typedef struct mr_route {
     mr_direction direction;
     int to_device; /* these two for MR_DEVICE_TO_DEVICE only */
@@ -90,7 +91,8 @@ typedef struct mr_backend_ops {
     /* Undoes the open and every device_open. */
     void (*close)(mr_backend *backend);
 
-    /* The driver's version as its vendor writes it, NUL-terminated. Needs no open device. */
+    /* The driver's version as its vendor writes it, NUL-terminated and cut to `room`, which is
+     * not 0. Needs no open device. */
     moor_status (*driver_version)(mr_backend *backend, char *text, size_t room);
     /* The calling thread's current device, or 0 if it has chosen none. Creates no context. */
     moor_status (*current_device)(mr_backend *backend, int *device);
@@ -105,7 +107,8 @@ typedef struct mr_backend_ops {
     moor_status (*can_reach)(mr_backend *backend, int from, int owner, bool *can);
     /* Lets `from` use all that `alloc` gives on `owner`. May be repeated. */
     moor_status (*enable_peer)(mr_backend *backend, int from, int owner);
-    /* Undoes that, unless somebody other than this backend had enabled it first. */
+    /* Undoes that, unless somebody other than this backend had enabled it first. May be
+     * repeated. Like `clear_access`, it does not wait for work that still needs the access. */
     moor_status (*disable_peer)(mr_backend *backend, int from, int owner);
 
     /* Unmappable memory, aligned to 256 bytes. `free` may wait for the device, but cannot be
@@ -169,8 +172,8 @@ typedef struct mr_backend_ops {
 
     /* These queue work on a stream of `device`, and may be captured. With pageable memory, `copy`
      * is done with that when it returns, and may wait for the stream; that cannot be captured.
-     * `fill` takes device memory. MOOR_ERR_BUSY, and no harm, on the legacy stream while a blocking
-     * one is capturing. Both devices of a route are open. */
+     * `fill` takes device or managed memory. MOOR_ERR_BUSY, and no harm, on the legacy stream while
+     * a blocking one is capturing. Both devices of a route are open. */
     moor_status (*copy)(mr_backend *backend, int device, void *stream, mr_route route,
                         moor_transfer transfer);
     moor_status (*fill)(mr_backend *backend, int device, void *stream, uintptr_t address,

@@ -9,6 +9,7 @@
 #define MR_KINDS 9
 
 #define MR_KIND_BIT(kind) ((uint32_t)1 << (kind))
+#define MR_ALL_KINDS (MR_KIND_BIT(MR_KINDS) - 1)
 /* Every backend has these. */
 #define MR_COMMON_KINDS                                                                            \
     (MR_KIND_BIT(MOOR_DEVICE) | MR_KIND_BIT(MOOR_PINNED) | MR_KIND_BIT(MOOR_HOST))

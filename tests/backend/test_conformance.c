@@ -1,6 +1,7 @@
 /* The contract of backend.h, on every backend. With the argument "host" it runs on real RAM;
  * otherwise on a rig, where it also covers what needs queued work, several devices or faults. */
 #include "backend/calls.h"
+#include "backend/sim/stand_in.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -56,7 +57,26 @@ static void expect(uintptr_t address, size_t size, unsigned char value)
     assert_ok(OP(backend, device_sync, 0));
 }
 
+static bool allocates(moor_kind kind)
+{
+    return kind != MOOR_HOST && (backend->kinds & MR_KIND_BIT(kind)) != 0;
+}
+
 /* ---- Every backend ---- */
+
+static void the_driver_tells_its_version_and_the_current_device(void **state)
+{
+    (void)state;
+    char whole[128];
+    char cut[] = "xxx";
+    int device = -1;
+    assert_ok(OP(backend, driver_version, whole, sizeof whole));
+    assert_in_range(whole[0], '0', '9');
+    assert_ok(OP(backend, driver_version, cut, 2));
+    assert_true(cut[0] == whole[0] && cut[1] == '\0' && cut[2] == 'x');
+    assert_ok(OP(backend, current_device, &device));
+    assert_int_equal(device, 0);
+}
 
 static void a_device_opens_twice_alike(void **state)
 {
@@ -68,6 +88,7 @@ static void a_device_opens_twice_alike(void **state)
     assert_ok(OP(backend, can_reach, 0, 0, &can));
     assert_true(can);
     assert_ok(OP(backend, enable_peer, 0, 0));
+    assert_ok(OP(backend, disable_peer, 0, 0));
 }
 
 static void allocations_are_aligned_and_apart(void **state)
@@ -75,7 +96,10 @@ static void allocations_are_aligned_and_apart(void **state)
     (void)state;
     static const size_t sizes[] = {1, 255, 257, 4096, 3 * MR_MIB + 1};
     uintptr_t blocks[MR_COUNT(sizes)];
-    for (moor_kind kind = MOOR_DEVICE; kind <= MOOR_PINNED; kind++) {
+    assert_int_equal(backend->kinds & MR_COMMON_KINDS, MR_COMMON_KINDS);
+    for (moor_kind kind = MOOR_DEVICE; kind < MR_KINDS; kind++) {
+        if (!allocates(kind))
+            continue;
         for (size_t i = 0; i < MR_COUNT(sizes); i++) {
             blocks[i] = new_memory(backend, kind, sizes[i]);
             assert_int_equal(blocks[i] % 256, 0);
@@ -83,7 +107,7 @@ static void allocations_are_aligned_and_apart(void **state)
         }
         for (size_t i = 0; i < MR_COUNT(sizes); i++) {
             expect(blocks[i], sizes[i], (unsigned char)(i + 1));
-            if (kind == MOOR_PINNED)
+            if (!mr_kind_on_device(kind))
                 memset((void *)blocks[i], 0, sizes[i]);
             assert_ok(OP(backend, free, 0, kind, blocks[i], sizes[i]));
         }
@@ -349,6 +373,50 @@ static void peers_are_known_before_devices_open(void **state)
     assert_true(OP(backend, device_started, 2));
 }
 
+static void the_driver_knows_each_kind(void **state)
+{
+    (void)state;
+    for (moor_kind kind = MOOR_DEVICE; kind < MR_KINDS; kind++) {
+        if (!allocates(kind))
+            continue;
+        mr_pointer_facts found;
+        mr_memory_type type = mr_kind_pinned(kind) ? MR_MEMORY_PINNED : MR_MEMORY_DEVICE;
+        uintptr_t block = new_memory(backend, kind, 4096);
+        assert_int_equal(mr_sim_peek_pointer(sim, block).kind, kind);
+        assert_ok(OP(backend, pointer_facts, block + 9, &found));
+        assert_int_equal(found.type, kind == MOOR_MANAGED ? MR_MEMORY_MANAGED : type);
+        assert_ok(OP(backend, free, 0, kind, block, 4096));
+    }
+}
+
+static void a_peer_loses_its_access_again(void **state)
+{
+    (void)state;
+    open_device(backend, 1);
+    uintptr_t block = new_memory(backend, MOOR_DEVICE, 512);
+    uintptr_t base = new_reservation(backend, PAGE);
+    mr_page_handle page = new_page(backend, PAGE);
+    map_usable(backend, base, PAGE, page);
+    for (int round = 0; round < 2; round++) {
+        assert_ok(OP(backend, disable_peer, 1, 0));
+        assert_ok(OP(backend, enable_peer, 1, 0));
+        assert_ok(OP(backend, enable_peer, 1, 0));
+        assert_true(mr_sim_may_use(sim, 1, block));
+        assert_ok(OP(backend, disable_peer, 1, 0));
+        assert_false(mr_sim_may_use(sim, 1, block));
+
+        assert_ok(OP(backend, set_access, 0, base, PAGE, 2));
+        assert_true(mr_sim_may_use(sim, 1, base));
+        assert_ok(OP(backend, clear_access, 0, base, PAGE, 2));
+        assert_false(mr_sim_may_use(sim, 1, base));
+        assert_true(mr_sim_may_use(sim, 0, base) && mr_sim_may_use(sim, 0, block));
+    }
+    assert_ok(OP(backend, unmap, 0, base, PAGE));
+    assert_ok(OP(backend, page_release, 0, page));
+    assert_ok(OP(backend, unreserve, 0, base, PAGE));
+    assert_ok(OP(backend, free, 0, MOOR_DEVICE, block, 512));
+}
+
 static void assert_busy(void *stream, mr_event event)
 {
     assert_status(OP(backend, stream_wait, 0, stream, event), MOOR_ERR_BUSY);
@@ -375,10 +443,13 @@ static void a_capture_survives_every_legal_call(void **state)
     assert_ok(OP(backend, stream_wait, 0, other, event));
     assert_true(is_idle(backend, other) && is_done(backend, event, 0) &&
                 is_done(backend, event, 9));
-    for (moor_kind kind = MOOR_DEVICE; kind <= MOOR_PINNED; kind++)
-        assert_ok(OP(backend, free, 0, kind, new_memory(backend, kind, 64), 64));
+    for (moor_kind kind = MOOR_DEVICE; kind < MR_KINDS; kind++) {
+        if (allocates(kind))
+            assert_ok(OP(backend, free, 0, kind, new_memory(backend, kind, 64), 64));
+    }
     open_device(backend, 1);
     assert_ok(OP(backend, enable_peer, 1, 0));
+    assert_ok(OP(backend, disable_peer, 1, 0));
     assert_ok(OP(backend, device_sync, 1));
     assert_ok(OP(backend, event_destroy, 0, event));
     assert_ok(OP(backend, stream_destroy, 0, other));
@@ -490,6 +561,7 @@ static void faults_reach_the_caller_and_change_nothing(void **state)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest everywhere[] = {
+        TEST(the_driver_tells_its_version_and_the_current_device),
         TEST(a_device_opens_twice_alike),
         TEST(allocations_are_aligned_and_apart),
         TEST(exhaustion_has_its_own_status),
@@ -504,6 +576,8 @@ int main(int argc, char **argv)
         TEST(events_follow_work_across_streams_and_devices),
         TEST(a_device_event_covers_destroyed_streams),
         TEST(peers_are_known_before_devices_open),
+        TEST(the_driver_knows_each_kind),
+        TEST(a_peer_loses_its_access_again),
         TEST(a_capture_survives_every_legal_call),
         TEST(streams_in_one_capture_share_its_id),
         TEST(device_wide_calls_ruin_a_capture),

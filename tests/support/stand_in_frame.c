@@ -51,13 +51,18 @@ unsigned stand_in_take_patience(void)
     return patience_ms;
 }
 
+static bool on_host(mr_pointer_facts facts)
+{
+    return facts.type == MR_MEMORY_PAGEABLE || facts.type == MR_MEMORY_PINNED;
+}
+
 mr_route stand_in_route(uintptr_t to, uintptr_t from)
 {
     mr_pointer_facts target = mr_sim_peek_pointer(MODEL, to).facts;
     mr_pointer_facts source = mr_sim_peek_pointer(MODEL, from).facts;
-    if (target.type != MR_MEMORY_DEVICE)
+    if (on_host(target))
         return (mr_route){.direction = MR_TO_HOST};
-    if (source.type != MR_MEMORY_DEVICE)
+    if (on_host(source))
         return (mr_route){.direction = MR_TO_DEVICE};
     return (mr_route){MR_DEVICE_TO_DEVICE, target.device, source.device};
 }

@@ -92,6 +92,7 @@ struct mr_cu_copy_attributes {
     X(MR_CU_COMPILER_DISABLED, 223, CUDA_ERROR_JIT_COMPILATION_DISABLED)                           \
     X(MR_CU_NOT_READY, 600, CUDA_ERROR_NOT_READY)                                                  \
     X(MR_CU_PEER_ALREADY_ENABLED, 704, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)                     \
+    X(MR_CU_PEER_NOT_ENABLED, 705, CUDA_ERROR_PEER_ACCESS_NOT_ENABLED)                             \
     X(MR_CU_ALREADY_REGISTERED, 712, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)                    \
     X(MR_CU_NOT_REGISTERED, 713, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED)                            \
     X(MR_CU_NOT_PERMITTED, 800, CUDA_ERROR_NOT_PERMITTED)                                          \
@@ -115,15 +116,19 @@ struct mr_cu_copy_attributes {
     X(MR_CU_RANGE_DMABUF, 1, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD)                                  \
     X(MR_CU_IPC_LAZY_PEER, 1, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)                                  \
     X(MR_CU_ON_DEVICE, 1, CU_MEM_LOCATION_TYPE_DEVICE)                                             \
+    X(MR_CU_NO_ACCESS, 0, CU_MEM_ACCESS_FLAGS_PROT_NONE)                                           \
     X(MR_CU_READ_WRITE, 3, CU_MEM_ACCESS_FLAGS_PROT_READWRITE)                                     \
     X(MR_CU_LEAST_GRANULARITY, 0, CU_MEM_ALLOC_GRANULARITY_MINIMUM)                                \
     X(MR_CU_HOST_PORTABLE, 1, CU_MEMHOSTALLOC_PORTABLE)                                            \
     X(MR_CU_HOST_MAPPED, 2, CU_MEMHOSTALLOC_DEVICEMAP)                                             \
+    X(MR_CU_HOST_WRITE_COMBINED, 4, CU_MEMHOSTALLOC_WRITECOMBINED)                                 \
+    X(MR_CU_ATTACH_GLOBAL, 1, CU_MEM_ATTACH_GLOBAL)                                                \
     X(MR_CU_REGISTER_PORTABLE, 1, CU_MEMHOSTREGISTER_PORTABLE)                                     \
     X(MR_CU_REGISTER_MAPPED, 2, CU_MEMHOSTREGISTER_DEVICEMAP)                                      \
     X(MR_CU_REGISTER_READ_ONLY, 8, CU_MEMHOSTREGISTER_READ_ONLY)                                   \
     X(MR_CU_POINTER_CONTEXT, 1, CU_POINTER_ATTRIBUTE_CONTEXT)                                      \
     X(MR_CU_POINTER_TYPE, 2, CU_POINTER_ATTRIBUTE_MEMORY_TYPE)                                     \
+    X(MR_CU_POINTER_MANAGED, 8, CU_POINTER_ATTRIBUTE_IS_MANAGED)                                   \
     X(MR_CU_POINTER_DEVICE, 9, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)                                \
     X(MR_CU_POINTER_IPC, 10, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE)                      \
     X(MR_CU_POINTER_BASE, 11, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)                               \
@@ -151,6 +156,7 @@ enum {
 /* clang-format off */
 #define MR_CU_REQUIRED(X) \
     X(cuInit, (unsigned)) \
+    X(cuDriverGetVersion, (int *)) \
     X(cuGetErrorName, (mr_cu_result, const char **)) \
     X(cuDeviceGetCount, (int *)) \
     X(cuDeviceGet, (mr_cu_device *, int)) \
@@ -162,12 +168,15 @@ enum {
     X(cuDevicePrimaryCtxRelease_v2, (mr_cu_device)) \
     X(cuDevicePrimaryCtxGetState, (mr_cu_device, unsigned *, int *)) \
     X(cuCtxGetCurrent, (mr_cu_context *)) \
+    X(cuCtxGetDevice, (mr_cu_device *)) \
     X(cuCtxPushCurrent_v2, (mr_cu_context)) \
     X(cuCtxPopCurrent_v2, (mr_cu_context *)) \
     X(cuCtxSynchronize, (void)) \
     X(cuCtxEnablePeerAccess, (mr_cu_context, unsigned)) \
+    X(cuCtxDisablePeerAccess, (mr_cu_context)) \
     X(cuThreadExchangeStreamCaptureMode, (mr_cu_capture_mode *)) \
     X(cuMemAlloc_v2, (mr_cu_address *, size_t)) \
+    X(cuMemAllocManaged, (mr_cu_address *, size_t, unsigned)) \
     X(cuMemFree_v2, (mr_cu_address)) \
     X(cuMemHostAlloc, (void **, size_t, unsigned)) \
     X(cuMemFreeHost, (void *)) \

@@ -3,6 +3,10 @@
 #include "backend/cuda/driver.h"
 #include "base/meta.h"
 
+#include <stdio.h>
+
+#define KINDS (MR_COMMON_KINDS | MR_KIND_BIT(MOOR_MANAGED) | MR_KIND_BIT(MOOR_WRITE_COMBINED))
+
 static moor_status join_device(mr_cuda *cuda, int device)
 {
     mr_cu_device handle = cuda->handles[device];
@@ -55,27 +59,32 @@ static moor_status device_sync(mr_backend *backend, int device)
     return mr_cuda_leave_teardown(&visit);
 }
 
-static moor_status can_reach(mr_backend *backend, int from, int owner, bool *can)
+/* The driver knows only which CUDA it supports; its own number is another library's to tell. */
+static moor_status driver_version(mr_backend *backend, char *text, size_t room)
 {
     mr_cuda_visit visit = mr_cuda_begin(backend);
-    const mr_cu_device *handles = visit.cuda->handles;
-    int answer = 1;
-    /* The driver says that a device is not its own peer. */
-    if (from == owner ||
-        MR_CUDA_CALL(&visit, cuDeviceCanAccessPeer, &answer, handles[from], handles[owner]))
-        *can = answer != 0;
+    int version = 0;
+    if (MR_CUDA_CALL(&visit, cuDriverGetVersion, &version))
+        (void)snprintf(text, room, "%d.%d", version / 1000, version % 1000 / 10);
     return mr_cuda_leave(&visit);
 }
 
-/* Never undone: the contexts are shared, and the application may have come to rely on it. */
-static moor_status enable_peer(mr_backend *backend, int from, int owner)
+static moor_status current_device(mr_backend *backend, int *device)
 {
-    if (from == owner)
-        return MOOR_OK;
-    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, from);
-    MR_CUDA_DO(&visit, cuCtxEnablePeerAccess, visit.cuda->devices[owner].context, 0);
-    (void)mr_cuda_forgive(&visit, MR_CU_PEER_ALREADY_ENABLED);
-    return mr_cuda_leave(&visit);
+    mr_cuda_visit visit = mr_cuda_begin(backend);
+    mr_cu_context context = NULL;
+    mr_cu_device handle = visit.cuda->handles[0];
+    if (MR_CUDA_CALL(&visit, cuCtxGetCurrent, &context) && context != NULL)
+        MR_CUDA_DO(&visit, cuCtxGetDevice, &handle);
+    MR_TRY(mr_cuda_leave(&visit));
+    for (int index = 0; index < backend->device_count; index++) {
+        if (visit.cuda->handles[index] == handle) {
+            *device = index;
+            return MOOR_OK;
+        }
+    }
+    return mr_fail(MOOR_ERR_BAD_DEVICE, "the current device is not among the first %d",
+                   backend->device_count);
 }
 
 static void leave_device(mr_cuda *cuda, int device)
@@ -102,11 +111,14 @@ static void close_backend(mr_backend *backend)
 static const mr_backend_ops ops = {
     .name = "cuda",
     .close = close_backend,
+    .driver_version = driver_version,
+    .current_device = current_device,
     .device_open = device_open,
     .device_started = device_started,
     .device_sync = device_sync,
-    .can_reach = can_reach,
-    .enable_peer = enable_peer,
+    .can_reach = mr_cuda_can_reach,
+    .enable_peer = mr_cuda_enable_peer,
+    .disable_peer = mr_cuda_disable_peer,
     .alloc = mr_cuda_alloc,
     .free = mr_cuda_free,
     .reserve = mr_cuda_reserve,
@@ -116,6 +128,7 @@ static const mr_backend_ops ops = {
     .map = mr_cuda_map,
     .unmap = mr_cuda_unmap,
     .set_access = mr_cuda_set_access,
+    .clear_access = mr_cuda_clear_access,
     .page_export = mr_cuda_page_export,
     .page_import = mr_cuda_page_import,
     .ipc_export = mr_cuda_ipc_export,
@@ -156,8 +169,7 @@ static moor_status start(mr_cuda *cuda)
     count = count < MR_MAX_DEVICES ? count : MR_MAX_DEVICES;
     for (int device = 0; device < count; device++)
         MR_CUDA_DO(&visit, cuDeviceGet, &cuda->handles[device], device);
-    cuda->backend =
-        (mr_backend){&ops, count, .driver = &ops, .pin_unit = 1, .kinds = MR_COMMON_KINDS};
+    cuda->backend = (mr_backend){&ops, count, .driver = &ops, .pin_unit = 1, .kinds = KINDS};
     for (int device = 0; device < count; device++)
         cuda->backend.shares[device] = mr_cuda_probe_shares(&visit, cuda->handles[device]);
     return mr_cuda_leave(&visit);

@@ -21,6 +21,7 @@ typedef struct mr_cuda_device {
     mr_cu_module module;
     mr_cu_function kernel;
     mr_cu_result compile_refusal; /* likewise under `opening` */
+    uint64_t enabled;             /* owners that this backend enabled it for; under `opening` */
 } mr_cuda_device;
 
 #define MR_CUDA_PAGE_SHAREABLE 0x1U
@@ -190,6 +191,14 @@ moor_status mr_cuda_map(mr_backend *backend, int device, uintptr_t address, size
 moor_status mr_cuda_unmap(mr_backend *backend, int device, uintptr_t address, size_t size);
 moor_status mr_cuda_set_access(mr_backend *backend, int device, uintptr_t address, size_t size,
                                uint64_t devices);
+moor_status mr_cuda_clear_access(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                 uint64_t devices);
+
+/* ---- peer.c ---- */
+
+moor_status mr_cuda_can_reach(mr_backend *backend, int from, int owner, bool *can);
+moor_status mr_cuda_enable_peer(mr_backend *backend, int from, int owner);
+moor_status mr_cuda_disable_peer(mr_backend *backend, int from, int owner);
 
 /* ---- share.c ---- */
 

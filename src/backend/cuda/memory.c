@@ -6,14 +6,17 @@ moor_status mr_cuda_alloc(mr_backend *backend, int device, mr_memory memory, siz
                           uintptr_t *address)
 {
     mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
-    if (memory.kind == MOOR_PINNED) {
+    if (mr_kind_pinned(memory.kind)) {
         void *pointer = NULL;
+        unsigned caching = memory.kind == MOOR_WRITE_COMBINED ? MR_CU_HOST_WRITE_COMBINED : 0;
         if (MR_CUDA_CALL(&visit, cuMemHostAlloc, &pointer, size,
-                         MR_CU_HOST_PORTABLE | MR_CU_HOST_MAPPED))
+                         MR_CU_HOST_PORTABLE | MR_CU_HOST_MAPPED | caching))
             *address = (uintptr_t)pointer;
     } else {
         mr_cu_address pointer = 0;
-        if (MR_CUDA_CALL(&visit, cuMemAlloc_v2, &pointer, size))
+        if (memory.kind == MOOR_MANAGED
+                ? MR_CUDA_CALL(&visit, cuMemAllocManaged, &pointer, size, MR_CU_ATTACH_GLOBAL)
+                : MR_CUDA_CALL(&visit, cuMemAlloc_v2, &pointer, size))
             *address = pointer;
     }
     return mr_cuda_leave(&visit);
@@ -24,7 +27,7 @@ moor_status mr_cuda_free(mr_backend *backend, int device, moor_kind kind, uintpt
 {
     (void)size;
     mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
-    if (kind == MOOR_PINNED)
+    if (mr_kind_pinned(kind))
         MR_CUDA_DO(&visit, cuMemFreeHost, (void *)address);
     else
         MR_CUDA_DO(&visit, cuMemFree_v2, address);
@@ -141,16 +144,28 @@ moor_status mr_cuda_unmap(mr_backend *backend, int device, uintptr_t address, si
     return mr_cuda_leave_teardown(&visit);
 }
 
-moor_status mr_cuda_set_access(mr_backend *backend, int device, uintptr_t address, size_t size,
-                               uint64_t devices)
+static moor_status protect(mr_backend *backend, int device, uintptr_t address, size_t size,
+                           uint64_t devices, unsigned flags)
 {
     mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
     mr_cu_access grants[MR_MAX_DEVICES];
     size_t count = 0;
     for (; devices != 0; devices &= devices - 1) {
         mr_cu_device handle = visit.cuda->handles[mr_lowest_bit(devices)];
-        grants[count++] = (mr_cu_access){{MR_CU_ON_DEVICE, handle}, MR_CU_READ_WRITE};
+        grants[count++] = (mr_cu_access){{MR_CU_ON_DEVICE, handle}, flags};
     }
     MR_CUDA_DO(&visit, cuMemSetAccess, address, size, grants, count);
     return mr_cuda_leave(&visit);
+}
+
+moor_status mr_cuda_set_access(mr_backend *backend, int device, uintptr_t address, size_t size,
+                               uint64_t devices)
+{
+    return protect(backend, device, address, size, devices, MR_CU_READ_WRITE);
+}
+
+moor_status mr_cuda_clear_access(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                 uint64_t devices)
+{
+    return protect(backend, device, address, size, devices, MR_CU_NO_ACCESS);
 }

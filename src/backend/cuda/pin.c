@@ -27,20 +27,23 @@ static bool is_read_only(mr_cuda_visit *visit, mr_cu_context owner, uintptr_t ad
 moor_status mr_cuda_pointer_facts(mr_backend *backend, uintptr_t address, mr_pointer_facts *facts)
 {
     unsigned type = 0;
+    unsigned managed = 0;
     int device = 0;
     mr_cu_address base = 0;
     size_t size = 0;
     mr_cu_context owner = NULL;
     unsigned ipc = 0;
-    mr_cu_pointer_attribute attributes[] = {MR_CU_POINTER_TYPE,    MR_CU_POINTER_DEVICE,
-                                            MR_CU_POINTER_BASE,    MR_CU_POINTER_SIZE,
-                                            MR_CU_POINTER_CONTEXT, MR_CU_POINTER_IPC};
-    void *answers[] = {&type, &device, &base, &size, &owner, &ipc};
+    mr_cu_pointer_attribute attributes[] = {
+        MR_CU_POINTER_TYPE,    MR_CU_POINTER_DEVICE, MR_CU_POINTER_BASE,   MR_CU_POINTER_SIZE,
+        MR_CU_POINTER_CONTEXT, MR_CU_POINTER_IPC,    MR_CU_POINTER_MANAGED};
+    void *answers[] = {&type, &device, &base, &size, &owner, &ipc, &managed};
     mr_pointer_facts found = {0};
     mr_cuda_visit visit = mr_cuda_begin(backend);
     /* Unlike the call for one attribute, this one succeeds on an address it does not know. */
     MR_CUDA_DO(&visit, cuPointerGetAttributes, MR_COUNT(attributes), attributes, answers, address);
-    if (type == MR_CU_MEMORY_HOST)
+    if (managed != 0)
+        found = (mr_pointer_facts){MR_MEMORY_MANAGED, device > 0 ? device : 0, base, .size = size};
+    else if (type == MR_CU_MEMORY_HOST)
         found = (mr_pointer_facts){MR_MEMORY_PINNED, 0, base, size,
                                    .read_only = is_read_only(&visit, owner, address)};
     else if (type != 0)

@@ -5,7 +5,9 @@
 #include "base/status.h"
 #include "base/util.h"
 
+#include <stdio.h>
 #include <string.h>
+#include <sys/utsname.h>
 
 /* With one device and no queued work, most operations have no use for most of their arguments. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -34,6 +36,22 @@ static void host_close(mr_backend *backend)
     mr_meta_free(backend);
 }
 
+/* The kernel is all the driver there is. */
+static moor_status host_driver_version(mr_backend *backend, char *text, size_t room)
+{
+    struct utsname system;
+    if (uname(&system) != 0)
+        return mr_fail(MOOR_ERR_DRIVER, "host: uname failed");
+    (void)snprintf(text, room, "%s", system.release);
+    return MOOR_OK;
+}
+
+static moor_status host_current_device(mr_backend *backend, int *device)
+{
+    *device = 0;
+    return MOOR_OK;
+}
+
 static moor_status host_device_open(mr_backend *backend, int device, mr_device_facts *facts)
 {
     *facts = ram_of(backend)->facts;
@@ -56,7 +74,8 @@ static moor_status host_can_reach(mr_backend *backend, int from, int owner, bool
     return MOOR_OK;
 }
 
-static moor_status host_enable_peer(mr_backend *backend, int from, int owner)
+/* The one device always reaches its own memory. */
+static moor_status host_switch_peer(mr_backend *backend, int from, int owner)
 {
     return MOOR_OK;
 }
@@ -109,6 +128,12 @@ static moor_status host_set_access(mr_backend *backend, int device, uintptr_t ad
                                    uint64_t devices)
 {
     return mr_ram_set_access(address, size);
+}
+
+static moor_status host_clear_access(mr_backend *backend, int device, uintptr_t address,
+                                     size_t size, uint64_t devices)
+{
+    return mr_fail(MOOR_ERR_DRIVER, "host: there is no other device to take access from");
 }
 
 static moor_status no_ipc(void)
@@ -290,11 +315,14 @@ static moor_status host_event_done(mr_backend *backend, int device, mr_event eve
 static const mr_backend_ops ops = {
     .name = "host",
     .close = host_close,
+    .driver_version = host_driver_version,
+    .current_device = host_current_device,
     .device_open = host_device_open,
     .device_started = host_device_started,
     .device_sync = host_device_sync,
     .can_reach = host_can_reach,
-    .enable_peer = host_enable_peer,
+    .enable_peer = host_switch_peer,
+    .disable_peer = host_switch_peer,
     .alloc = host_alloc,
     .free = host_free,
     .reserve = host_reserve,
@@ -304,6 +332,7 @@ static const mr_backend_ops ops = {
     .map = host_map,
     .unmap = host_unmap,
     .set_access = host_set_access,
+    .clear_access = host_clear_access,
     .page_export = host_page_export,
     .page_import = host_page_import,
     .ipc_export = host_ipc_export,
@@ -338,7 +367,8 @@ moor_status mr_host_open(mr_backend **backend)
     host *fresh = mr_meta_alloc(sizeof *fresh);
     if (fresh == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    fresh->backend = (mr_backend){&ops, 1, .driver = &ops, .pin_unit = 1, .kinds = MR_COMMON_KINDS};
+    /* Plain RAM keeps the promises of every kind. */
+    fresh->backend = (mr_backend){&ops, 1, .driver = &ops, .pin_unit = 1, .kinds = MR_ALL_KINDS};
     mr_ram_init(&fresh->ram);
     fresh->backend.shares[0] = MR_SHARES_PAGES;
     *backend = &fresh->backend;

@@ -55,7 +55,8 @@ static bool may_touch_host(const mr_sim *sim, int device, const mr_sim_access *a
     if (part->alias != NULL)
         return part->alias->device == device;
     return access->reach != MR_SIM_ALIASES_ONLY ||
-           (part->region != NULL && !sim->options.distinct_aliases);
+           (part->region != NULL &&
+            (!sim->options.distinct_aliases || part->region->kind == MOOR_MANAGED));
 }
 
 static bool may_touch(const mr_sim *sim, const mr_sim_lane *lane, const mr_sim_access *access,
@@ -67,8 +68,7 @@ static bool may_touch(const mr_sim *sim, const mr_sim_lane *lane, const mr_sim_a
     if (region == NULL || region->page == NULL)
         return may_touch_host(sim, lane->device, access, part);
     int owner = region->page->device;
-    uint64_t allowed =
-        region->is_mapping ? region->access : sim->devices[owner].peers | (uint64_t)1 << owner;
+    uint64_t allowed = mr_sim_allowed(sim, region);
     return (allowed >> (access->reach == MR_SIM_AS_OWNER ? owner : lane->device) & 1) != 0;
 }
 

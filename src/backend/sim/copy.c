@@ -30,7 +30,8 @@ static moor_status side_of(mr_sim *sim, const void *pointer, size_t size, bool o
 {
     uintptr_t address = (uintptr_t)pointer;
     (void)mr_sim_pointer_facts(sim, address, facts);
-    if (on_device ? facts->type != MR_MEMORY_DEVICE : address == 0 || address >= MR_SIM_ADDRESS_LOW)
+    bool for_devices = facts->type == MR_MEMORY_DEVICE || facts->type == MR_MEMORY_MANAGED;
+    if (on_device ? !for_devices : for_devices || address == 0 || address >= MR_SIM_ADDRESS_LOW)
         return mr_sim_refuse(sim, MR_SIM_RULE, "a copy or fill takes %p for %s memory", pointer,
                              on_device ? "device" : "host");
     if (facts->type != MR_MEMORY_PAGEABLE && size > facts->base + facts->size - address)
@@ -53,7 +54,8 @@ static moor_status valid_transfer(mr_sim *sim, mr_route route, moor_transfer tra
     *pageable = to.type == MR_MEMORY_PAGEABLE || from.type == MR_MEMORY_PAGEABLE;
     if (route.direction != MR_DEVICE_TO_DEVICE)
         return MOOR_OK;
-    if (to.device != route.to_device || from.device != route.from_device)
+    if ((to.type == MR_MEMORY_DEVICE && to.device != route.to_device) ||
+        (from.type == MR_MEMORY_DEVICE && from.device != route.from_device))
         return mr_sim_refuse(sim, MR_SIM_RULE,
                              "a copy from device %d to device %d is routed from %d to %d",
                              from.device, to.device, route.from_device, route.to_device);

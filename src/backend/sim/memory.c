@@ -67,6 +67,11 @@ static void drop_page(mr_sim *sim, void *object)
     mr_sim_page_free(sim, page);
 }
 
+static size_t *host_bytes(mr_sim *sim, moor_kind kind)
+{
+    return kind == MOOR_MANAGED ? &sim->counters.managed : &sim->counters.pinned;
+}
+
 static void add_region(mr_sim *sim, mr_sim_region *region, uintptr_t address, size_t size)
 {
     region->span.start = address;
@@ -92,7 +97,7 @@ static void drop_region(mr_sim *sim, mr_sim_region *region)
     } else {
         mr_sim_drop_aliases(sim, region);
         mr_sim_shadow_forget(sim, &sim->host, address, address + size);
-        sim->counters.pinned -= size;
+        *host_bytes(sim, region->kind) -= size;
         (void)munmap((void *)address, size);
     }
     mr_sim_clock_free(&region->users);
@@ -111,13 +116,13 @@ void mr_sim_expect_unused(mr_sim *sim, const mr_sim_region *region, const char *
 
 /* ---- Allocations ---- */
 
-static moor_status take_pinned(mr_sim *sim, size_t size, uintptr_t *address)
+static moor_status take_host(mr_sim *sim, moor_kind kind, size_t size, uintptr_t *address)
 {
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (memory == MAP_FAILED)
-        return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "sim: no room for %s of pinned memory",
-                       MR_BYTES(size));
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "sim: no room for %s of %s memory", MR_BYTES(size),
+                       mr_kind_name(kind));
     if (mr_span_first(sim->regions, (uintptr_t)memory, (uintptr_t)memory + size) != NULL) {
         (void)munmap(memory, size);
         return mr_sim_refuse(sim, MR_SIM_UNMAPPED, "%p was unmapped while it was registered",
@@ -126,7 +131,7 @@ static moor_status take_pinned(mr_sim *sim, size_t size, uintptr_t *address)
     *address = (uintptr_t)memory;
     /* The caller's own memory may have been at these addresses before. */
     mr_sim_shadow_forget(sim, &sim->host, *address, *address + size);
-    sim->counters.pinned += size;
+    *host_bytes(sim, kind) += size;
     return MOOR_OK;
 }
 
@@ -142,15 +147,17 @@ static moor_status take_device(mr_sim *sim, int device, size_t size, mr_sim_page
 
 moor_status mr_sim_alloc(mr_sim *sim, int device, moor_kind kind, size_t size, uintptr_t *address)
 {
-    if (size == 0 || (kind != MOOR_DEVICE && kind != MOOR_PINNED))
+    if (size == 0 || kind == MOOR_HOST || (unsigned)kind >= MR_KINDS ||
+        (sim->backend.kinds & MR_KIND_BIT(kind)) == 0)
         return mr_sim_refuse(sim, MR_SIM_RULE, "alloc of %zu bytes of kind %d", size, (int)kind);
     mr_sim_region *region = mr_sim_new(sim, sizeof *region);
     if (region == NULL)
         return mr_sim_no_memory();
     region->device = device;
-    moor_status status = kind == MOOR_PINNED
-                             ? take_pinned(sim, size, address)
-                             : take_device(sim, device, size, &region->page, address);
+    region->kind = kind;
+    moor_status status = mr_kind_on_device(kind)
+                             ? take_device(sim, device, size, &region->page, address)
+                             : take_host(sim, kind, size, address);
     if (status == MOOR_OK)
         add_region(sim, region, *address, size);
     else
@@ -162,8 +169,7 @@ moor_status mr_sim_free(mr_sim *sim, int device, moor_kind kind, uintptr_t addre
 {
     mr_sim_region *region = (mr_sim_region *)mr_span_exact(sim->regions, address, size);
     if (region == NULL || region->is_mapping || region->opens != 0 ||
-        region->registrant != MR_SIM_NO_REGISTRATION ||
-        kind != (region->page != NULL ? MOOR_DEVICE : MOOR_PINNED) ||
+        region->registrant != MR_SIM_NO_REGISTRATION || kind != region->kind ||
         (region->page != NULL && region->page->device != device))
         return mr_sim_refuse(sim, MR_SIM_RULE,
                              "free of %zu bytes at %#" PRIxPTR
@@ -173,7 +179,7 @@ moor_status mr_sim_free(mr_sim *sim, int device, moor_kind kind, uintptr_t addre
         mr_sim_flag(sim, MR_SIM_UNMAPPED, "free of %#" PRIxPTR " while it is open by IPC", address);
     mr_sim_expect_unused(sim, region, "free");
     drop_region(sim, region);
-    if (kind == MOOR_DEVICE)
+    if (mr_kind_on_device(kind))
         mr_sim_return_addresses(sim, address, size);
     return MOOR_OK;
 }
@@ -317,40 +323,6 @@ moor_status mr_sim_unmap(mr_sim *sim, uintptr_t address, size_t size)
                              size, address);
     mr_sim_expect_unused(sim, region, "unmap");
     drop_region(sim, region);
-    return MOOR_OK;
-}
-
-static moor_status grantable(mr_sim *sim, const mr_sim_page *page, uint64_t devices)
-{
-    for (; devices != 0; devices &= devices - 1) {
-        int device = (int)mr_lowest_bit(devices);
-        MR_TRY(mr_sim_valid_device(sim, device, "set_access"));
-        if (!mr_sim_reaches(sim, device, page->device))
-            return mr_sim_refuse(sim, MR_SIM_RULE, "set_access: device %d cannot reach device %d",
-                                 device, page->device);
-    }
-    return MOOR_OK;
-}
-
-moor_status mr_sim_set_access(mr_sim *sim, uintptr_t address, size_t size, uint64_t devices)
-{
-    uintptr_t end = address + size;
-    mr_sim_region *region;
-    MR_TRY(mappable(sim, "set_access", address, size));
-    if (devices == 0)
-        return mr_sim_refuse(sim, MR_SIM_RULE, "set_access for no device");
-    for (uintptr_t at = address; at < end; at = region->span.end) {
-        region = (mr_sim_region *)mr_span_at(sim->regions, at);
-        if (region == NULL || !region->is_mapping || region->span.start != at ||
-            region->span.end > end)
-            return mr_sim_refuse(sim, MR_SIM_RULE,
-                                 "set_access at %#" PRIxPTR " is not on whole mappings", at);
-        MR_TRY(grantable(sim, region->page, devices));
-    }
-    for (uintptr_t at = address; at < end; at = region->span.end) {
-        region = (mr_sim_region *)mr_span_at(sim->regions, at);
-        region->access |= devices;
-    }
     return MOOR_OK;
 }
 

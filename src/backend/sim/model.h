@@ -123,6 +123,7 @@ struct mr_sim {
     mr_backend backend;
     mr_sim_options options;   /* defaults filled in; constant */
     pthread_key_t thread_key; /* each thread's serial */
+    pthread_key_t device_key; /* each thread's current device */
 
     /* Guards every field below and all they point to. Never held across a hook or a watcher. */
     pthread_mutex_t lock;
@@ -299,8 +300,13 @@ moor_status mr_sim_page_create(mr_sim *sim, int device, size_t size, mr_page_han
 moor_status mr_sim_page_release(mr_sim *sim, mr_page_handle page);
 moor_status mr_sim_map(mr_sim *sim, uintptr_t address, size_t size, mr_page_handle page);
 moor_status mr_sim_unmap(mr_sim *sim, uintptr_t address, size_t size);
-moor_status mr_sim_set_access(mr_sim *sim, uintptr_t address, size_t size, uint64_t devices);
 void mr_sim_memory_destroy(mr_sim *sim);
+
+/* ---- peer.c: the backend's operations of the same names ---- */
+
+moor_status mr_sim_set_access(mr_sim *sim, uintptr_t address, size_t size, uint64_t devices);
+moor_status mr_sim_clear_access(mr_sim *sim, uintptr_t address, size_t size, uint64_t devices);
+moor_status mr_sim_disable_peer(mr_sim *sim, int from, int owner);
 
 /* ---- share.c: the backend's operations of the same names ---- */
 

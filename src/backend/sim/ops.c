@@ -2,14 +2,19 @@
 #include "backend/sim/model.h"
 #include "backend/sim/stand_in.h"
 
+#include <stdio.h>
+
 const char *mr_sim_op_name(mr_sim_op op)
 {
     static const char *const names[MR_SIM_OPS] = {
+        [MR_SIM_OP_DRIVER_VERSION] = "driver_version",
+        [MR_SIM_OP_CURRENT_DEVICE] = "current_device",
         [MR_SIM_OP_DEVICE_OPEN] = "device_open",
         [MR_SIM_OP_DEVICE_STARTED] = "device_started",
         [MR_SIM_OP_DEVICE_SYNC] = "device_sync",
         [MR_SIM_OP_CAN_REACH] = "can_reach",
         [MR_SIM_OP_ENABLE_PEER] = "enable_peer",
+        [MR_SIM_OP_DISABLE_PEER] = "disable_peer",
         [MR_SIM_OP_ALLOC] = "alloc",
         [MR_SIM_OP_FREE] = "free",
         [MR_SIM_OP_RESERVE] = "reserve",
@@ -19,6 +24,7 @@ const char *mr_sim_op_name(mr_sim_op op)
         [MR_SIM_OP_MAP] = "map",
         [MR_SIM_OP_UNMAP] = "unmap",
         [MR_SIM_OP_SET_ACCESS] = "set_access",
+        [MR_SIM_OP_CLEAR_ACCESS] = "clear_access",
         [MR_SIM_OP_PAGE_EXPORT] = "page_export",
         [MR_SIM_OP_PAGE_IMPORT] = "page_import",
         [MR_SIM_OP_IPC_EXPORT] = "ipc_export",
@@ -86,7 +92,8 @@ static moor_status admit(mr_sim *sim, mr_sim_op op, int device)
     enter(sim, op, device);
     if (op == MR_SIM_OP_DEVICE_OPEN || op == MR_SIM_OP_CAN_REACH)
         MR_TRY(mr_sim_valid_device(sim, device, mr_sim_op_name(op)));
-    else if (op != MR_SIM_OP_POINTER_FACTS)
+    else if (op != MR_SIM_OP_POINTER_FACTS && op != MR_SIM_OP_DRIVER_VERSION &&
+             op != MR_SIM_OP_CURRENT_DEVICE)
         MR_TRY(mr_sim_opened_device(sim, device, mr_sim_op_name(op)));
     return fault(sim, op);
 }
@@ -101,6 +108,19 @@ static moor_status admit(mr_sim *sim, mr_sim_op op, int device)
         mr_sim_unlock(sim);                                                                        \
         return status;                                                                             \
     } while (0)
+
+static moor_status tell_version(char *text, size_t room)
+{
+    (void)snprintf(text, room, "%d.%d.%d", MOOR_VERSION_MAJOR, MOOR_VERSION_MINOR,
+                   MOOR_VERSION_PATCH);
+    return MOOR_OK;
+}
+
+static moor_status tell_device(const mr_sim *sim, int *device)
+{
+    *device = (int)(intptr_t)pthread_getspecific(sim->device_key);
+    return MOOR_OK;
+}
 
 static moor_status open_device(mr_sim *sim, int device, mr_device_facts *facts)
 {
@@ -145,6 +165,16 @@ static void sim_close(mr_backend *backend)
     mr_sim_close((mr_sim *)backend);
 }
 
+static moor_status sim_driver_version(mr_backend *backend, char *text, size_t room)
+{
+    OPERATION(MR_SIM_OP_DRIVER_VERSION, MOOR_NO_DEVICE, tell_version(text, room));
+}
+
+static moor_status sim_current_device(mr_backend *backend, int *device)
+{
+    OPERATION(MR_SIM_OP_CURRENT_DEVICE, MOOR_NO_DEVICE, tell_device(sim, device));
+}
+
 static bool sim_device_started(mr_backend *backend, int device)
 {
     mr_sim *sim = (mr_sim *)backend;
@@ -172,6 +202,11 @@ static moor_status sim_can_reach(mr_backend *backend, int from, int owner, bool 
 static moor_status sim_enable_peer(mr_backend *backend, int from, int owner)
 {
     OPERATION(MR_SIM_OP_ENABLE_PEER, from, grant_peer(sim, from, owner));
+}
+
+static moor_status sim_disable_peer(mr_backend *backend, int from, int owner)
+{
+    OPERATION(MR_SIM_OP_DISABLE_PEER, from, mr_sim_disable_peer(sim, from, owner));
 }
 
 static moor_status sim_alloc(mr_backend *backend, int device, mr_memory memory, size_t size,
@@ -222,6 +257,12 @@ static moor_status sim_set_access(mr_backend *backend, int device, uintptr_t add
                                   uint64_t devices)
 {
     OPERATION(MR_SIM_OP_SET_ACCESS, device, mr_sim_set_access(sim, address, size, devices));
+}
+
+static moor_status sim_clear_access(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                    uint64_t devices)
+{
+    OPERATION(MR_SIM_OP_CLEAR_ACCESS, device, mr_sim_clear_access(sim, address, size, devices));
 }
 
 static moor_status sim_page_export(mr_backend *backend, int device, mr_page_handle page,
@@ -390,11 +431,14 @@ static moor_status sim_event_done(mr_backend *backend, int device, mr_event even
 const mr_backend_ops mr_sim_ops = {
     .name = "sim",
     .close = sim_close,
+    .driver_version = sim_driver_version,
+    .current_device = sim_current_device,
     .device_open = sim_device_open,
     .device_started = sim_device_started,
     .device_sync = sim_device_sync,
     .can_reach = sim_can_reach,
     .enable_peer = sim_enable_peer,
+    .disable_peer = sim_disable_peer,
     .alloc = sim_alloc,
     .free = sim_free,
     .reserve = sim_reserve,
@@ -404,6 +448,7 @@ const mr_backend_ops mr_sim_ops = {
     .map = sim_map,
     .unmap = sim_unmap,
     .set_access = sim_set_access,
+    .clear_access = sim_clear_access,
     .page_export = sim_page_export,
     .page_import = sim_page_import,
     .ipc_export = sim_ipc_export,

@@ -11,10 +11,15 @@
 #define EXHAUSTED "sim: host_register failed with SIM_ERROR_OUT_OF_MEMORY (2): "
 #define TAKEN "sim: host_register failed with SIM_ERROR_ALREADY_REGISTERED (712)"
 
+static bool is_pinned(const mr_sim_region *region)
+{
+    return region->page == NULL && region->kind != MOOR_MANAGED;
+}
+
 mr_sim_region *mr_sim_pinned_at(mr_sim *sim, uintptr_t address)
 {
     mr_sim_region *region = (mr_sim_region *)mr_span_at(sim->regions, address);
-    return region != NULL && region->page == NULL ? region : NULL;
+    return region != NULL && is_pinned(region) ? region : NULL;
 }
 
 /* ---- Aliases ---- */
@@ -176,6 +181,10 @@ moor_status mr_sim_pointer_facts(mr_sim *sim, uintptr_t address, mr_pointer_fact
         .ipc = region->page != NULL && !region->is_mapping && region->opens == 0 &&
                !sim->options.no_ipc,
     };
+    if (region->kind == MOOR_MANAGED) {
+        facts->type = MR_MEMORY_MANAGED;
+        facts->device = region->device;
+    }
     return MOOR_OK;
 }
 
@@ -186,7 +195,7 @@ mr_sim_pins mr_sim_pins_in(mr_sim *sim, uintptr_t address, size_t size)
     mr_sim_lock(sim);
     for (const mr_span *span; (span = mr_span_first(sim->regions, address, end)) != NULL;
          address = span->end) {
-        if (((const mr_sim_region *)span)->page == NULL) {
+        if (is_pinned((const mr_sim_region *)span)) {
             pins.count++;
             pins.bytes += mr_min(span->end, end) - mr_max(span->start, address);
         }

@@ -29,7 +29,8 @@ typedef enum mr_sim_registrant {
 /* One mapping, allocation or registration. */
 typedef struct mr_sim_region {
     mr_span span;
-    mr_sim_page *page; /* NULL for pinned memory */
+    mr_sim_page *page; /* NULL for pinned and managed memory */
+    moor_kind kind;    /* of an allocation */
     bool is_mapping;
     size_t opens;       /* if it is what ipc_open gave */
     uint64_t access;    /* of a mapping: the devices that may use it */
@@ -59,6 +60,11 @@ moor_status mr_sim_add_view(mr_sim *sim, mr_sim_page *page, mr_sim_region **view
 void mr_sim_drop_view(mr_sim *sim, mr_sim_region *view);
 /* Counts a violation unless the host has seen all of the region's users finish. */
 void mr_sim_expect_unused(mr_sim *sim, const mr_sim_region *region, const char *call);
+
+/* ---- peer.c ---- */
+
+/* The devices that may use it. */
+uint64_t mr_sim_allowed(const mr_sim *sim, const mr_sim_region *region);
 
 /* ---- bytes.c ---- */
 

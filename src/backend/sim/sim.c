@@ -21,18 +21,21 @@ moor_status mr_sim_open(const mr_sim_options *options, mr_sim **sim)
         chosen.capacity = DEFAULT_CAPACITY;
     if (chosen.pin_unit == 0)
         chosen.pin_unit = 1;
+    chosen.kinds = chosen.kinds != 0 ? chosen.kinds | MR_COMMON_KINDS : MR_ALL_KINDS;
 
     mr_sim *fresh = calloc(1, sizeof *fresh);
     if (fresh == NULL)
         return mr_sim_no_memory();
-    if (pthread_key_create(&fresh->thread_key, NULL) != 0) {
+    bool has_key = pthread_key_create(&fresh->thread_key, NULL) == 0;
+    if (!has_key || pthread_key_create(&fresh->device_key, NULL) != 0) {
+        if (has_key)
+            (void)pthread_key_delete(fresh->thread_key);
         free(fresh);
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "sim: no thread-specific key is left");
     }
     (void)pthread_mutex_init(&fresh->lock, NULL);
-    fresh->backend =
-        (mr_backend){&mr_sim_ops,     chosen.devices,           fresh,
-                     chosen.pin_unit, .kinds = MR_COMMON_KINDS, .hollow = chosen.hollow};
+    fresh->backend = (mr_backend){&mr_sim_ops,     chosen.devices,        fresh,
+                                  chosen.pin_unit, .kinds = chosen.kinds, .hollow = chosen.hollow};
     fresh->options = chosen;
     for (int device = 0; device < chosen.devices; device++)
         fresh->backend.shares[device] = MR_SHARES_PAGES | (chosen.no_ipc ? 0 : MR_SHARES_IPC) |
@@ -54,6 +57,7 @@ void mr_sim_close(mr_sim *sim)
     mr_sim_streams_destroy(sim);
     mr_sim_work_destroy(sim);
     (void)pthread_key_delete(sim->thread_key);
+    (void)pthread_key_delete(sim->device_key);
     (void)pthread_mutex_destroy(&sim->lock);
     free(sim);
 }
@@ -94,6 +98,11 @@ moor_status mr_sim_opened_device(mr_sim *sim, int device, const char *call)
     if ((sim->counters.opened >> device & 1) == 0)
         return mr_sim_refuse(sim, MR_SIM_RULE, "%s on device %d, which is not open", call, device);
     return MOOR_OK;
+}
+
+void mr_sim_set_device(mr_sim *sim, int device)
+{
+    (void)pthread_setspecific(sim->device_key, (void *)(intptr_t)device);
 }
 
 bool mr_sim_reaches(const mr_sim *sim, int from, int owner)

@@ -53,6 +53,7 @@ typedef struct mr_sim_options {
     bool no_gather; /* gather_load gives MOOR_ERR_UNSUPPORTED */
     bool no_dmabuf; /* so does dmabuf_export, */
     bool no_ipc;    /* and ipc_export */
+    uint32_t kinds; /* MR_KIND_BIT of each that it has; default all */
 } mr_sim_options;
 
 /* `options` may be NULL. */
@@ -65,6 +66,9 @@ mr_backend *mr_sim_backend(mr_sim *sim);
 mr_sim *mr_sim_of(mr_backend *backend);
 
 /* ---- What an application does. None of this is counted, hooked or made to fail. ---- */
+
+/* Chooses the calling thread's current device. */
+void mr_sim_set_device(mr_sim *sim, int device);
 
 /* Like the backend's streams, these do not synchronise with the legacy stream. */
 moor_status mr_sim_stream_create(mr_sim *sim, int device, void **stream);
@@ -101,6 +105,9 @@ mr_sim_pins mr_sim_pins_in(mr_sim *sim, uintptr_t address, size_t size);
 /* What a descriptor from dmabuf_export stands for, as a network card would find out. False if it is
  * none of this model's. */
 bool mr_sim_dmabuf_range(mr_sim *sim, int fd, uintptr_t *address, size_t *size);
+
+/* Whether kernels on `device` may use the byte at `address`, if there is one. */
+bool mr_sim_may_use(mr_sim *sim, int device, uintptr_t address);
 
 /* Queues a kernel that spins until the stream is resumed. A host wait with patience gives up on
  * stalled work at once; one without is a MR_SIM_DEADLOCK and returns MOOR_ERR_DRIVER. */
@@ -172,11 +179,14 @@ mr_sim_held mr_sim_leaks(mr_sim *sim);
 
 /* The operations of mr_backend_ops. */
 typedef enum mr_sim_op {
+    MR_SIM_OP_DRIVER_VERSION,
+    MR_SIM_OP_CURRENT_DEVICE,
     MR_SIM_OP_DEVICE_OPEN,
     MR_SIM_OP_DEVICE_STARTED, /* cannot fail, so faults pass it by */
     MR_SIM_OP_DEVICE_SYNC,
     MR_SIM_OP_CAN_REACH,
     MR_SIM_OP_ENABLE_PEER,
+    MR_SIM_OP_DISABLE_PEER,
     MR_SIM_OP_ALLOC,
     MR_SIM_OP_FREE,
     MR_SIM_OP_RESERVE,
@@ -186,6 +196,7 @@ typedef enum mr_sim_op {
     MR_SIM_OP_MAP,
     MR_SIM_OP_UNMAP,
     MR_SIM_OP_SET_ACCESS,
+    MR_SIM_OP_CLEAR_ACCESS,
     MR_SIM_OP_PAGE_EXPORT,
     MR_SIM_OP_PAGE_IMPORT,
     MR_SIM_OP_IPC_EXPORT,
@@ -231,6 +242,7 @@ typedef struct mr_sim_counters {
     size_t physical[MR_MAX_DEVICES];
     size_t peak_physical[MR_MAX_DEVICES];
     size_t pinned;     /* bytes from alloc */
+    size_t managed;    /* likewise; they take none of a device's capacity */
     size_t registered; /* bytes from host_register */
     size_t registrations;
     size_t mappings;

@@ -72,6 +72,8 @@ mr_sim_pointer mr_sim_peek_pointer(mr_sim *sim, uintptr_t address)
     const mr_sim_region *pinned = mr_sim_pinned_at(sim, address);
     found.device = pinned != NULL ? pinned->device : found.facts.device;
     found.registered = pinned != NULL && pinned->registrant != MR_SIM_NO_REGISTRATION;
+    const mr_sim_region *region = (const mr_sim_region *)mr_span_at(sim->regions, address);
+    found.kind = region != NULL ? region->kind : MOOR_DEVICE;
     mr_sim_unlock(sim);
     return found;
 }

@@ -34,6 +34,7 @@ typedef struct mr_sim_pointer {
     mr_pointer_facts facts;
     int device;      /* that has the memory, or through which it was pinned */
     bool registered; /* and not allocated */
+    moor_kind kind;  /* of an allocation, as `free` wants it; else MOOR_DEVICE */
 } mr_sim_pointer;
 
 mr_sim_pointer mr_sim_peek_pointer(mr_sim *sim, uintptr_t address);

@@ -127,6 +127,13 @@ mr_cu_result cuInit(unsigned flags)
     return MR_CU_SUCCESS;
 }
 
+mr_cu_result cuDriverGetVersion(int *version)
+{
+    REQUIRE(stand_in_enter());
+    *version = 12080;
+    return MR_CU_SUCCESS;
+}
+
 mr_cu_result cuGetErrorName(mr_cu_result result, const char **name)
 {
 #define ROW(ours, value, vendor) {value, #vendor},
@@ -231,6 +238,11 @@ mr_cu_result cuCtxGetCurrent(mr_cu_context *context)
     return MR_CU_SUCCESS;
 }
 
+mr_cu_result cuCtxGetDevice(mr_cu_device *device)
+{
+    return stand_in_enter_context(__func__, device);
+}
+
 mr_cu_result cuCtxPushCurrent_v2(mr_cu_context context)
 {
     REQUIRE(stand_in_enter());
@@ -273,6 +285,20 @@ mr_cu_result cuCtxEnablePeerAccess(mr_cu_context peer, unsigned flags)
         return MR_CU_PEER_ALREADY_ENABLED;
     REQUIRE(FORWARD(enable_peer, device, owner));
     contexts[device].peers |= 1ULL << owner;
+    return MR_CU_SUCCESS;
+}
+
+mr_cu_result cuCtxDisablePeerAccess(mr_cu_context peer)
+{
+    int device;
+    REQUIRE(stand_in_enter_unsafe(__func__, &device));
+    int owner = stand_in_device_of(peer);
+    if (owner < 0)
+        return stand_in_breach(MR_CU_INVALID_CONTEXT, __func__, "of no live context");
+    if ((contexts[device].peers >> owner & 1) == 0)
+        return MR_CU_PEER_NOT_ENABLED;
+    REQUIRE(FORWARD(disable_peer, device, owner));
+    contexts[device].peers &= ~(1ULL << owner);
     return MR_CU_SUCCESS;
 }
 

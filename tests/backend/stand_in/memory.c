@@ -1,42 +1,58 @@
 /* Allocations, pages and mappings. A global capture forbids the first and allows the rest. */
 #include "inside.h"
 
-mr_cu_result cuMemAlloc_v2(mr_cu_address *pointer, size_t size)
+static mr_cu_result allocate(const char *call, moor_kind kind, size_t size, mr_cu_address *pointer)
 {
     int device;
     uintptr_t address;
-    REQUIRE(stand_in_enter_unsafe(__func__, &device));
-    REQUIRE(FORWARD(alloc, device, (mr_memory){.kind = MOOR_DEVICE}, size, &address));
+    REQUIRE(stand_in_enter_unsafe(call, &device));
+    REQUIRE(FORWARD(alloc, device, (mr_memory){.kind = kind}, size, &address));
     *pointer = address;
     return MR_CU_SUCCESS;
 }
 
-mr_cu_result cuMemFree_v2(mr_cu_address pointer)
+/* For a call that frees memory of two kinds. The model refuses any other. */
+static mr_cu_result release(const char *call, moor_kind usual, moor_kind other, uintptr_t address)
 {
     int device;
-    REQUIRE(stand_in_enter_unsafe(__func__, &device));
-    return FORWARD(free, device, MOOR_DEVICE, pointer, mr_sim_size_at(MODEL, pointer));
+    REQUIRE(stand_in_enter_unsafe(call, &device));
+    moor_kind kind = mr_sim_peek_pointer(MODEL, address).kind == other ? other : usual;
+    return FORWARD(free, device, kind, address, mr_sim_size_at(MODEL, address));
+}
+
+mr_cu_result cuMemAlloc_v2(mr_cu_address *pointer, size_t size)
+{
+    return allocate(__func__, MOOR_DEVICE, size, pointer);
+}
+
+mr_cu_result cuMemAllocManaged(mr_cu_address *pointer, size_t size, unsigned flags)
+{
+    /* The model lets every stream use managed memory, which only this flag promises. */
+    if (flags != MR_CU_ATTACH_GLOBAL)
+        return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "that is not attached globally");
+    return allocate(__func__, MOOR_MANAGED, size, pointer);
+}
+
+mr_cu_result cuMemFree_v2(mr_cu_address pointer)
+{
+    return release(__func__, MOOR_DEVICE, MOOR_MANAGED, pointer);
 }
 
 mr_cu_result cuMemHostAlloc(void **pointer, size_t size, unsigned flags)
 {
-    int device;
-    uintptr_t address;
-    REQUIRE(stand_in_enter_unsafe(__func__, &device));
+    mr_cu_address address;
+    moor_kind kind = (flags & MR_CU_HOST_WRITE_COMBINED) != 0 ? MOOR_WRITE_COMBINED : MOOR_PINNED;
     /* The model lets every device use pinned memory, which only this flag promises. */
     if ((flags & MR_CU_HOST_PORTABLE) == 0)
         return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "that is not portable");
-    REQUIRE(FORWARD(alloc, device, (mr_memory){.kind = MOOR_PINNED}, size, &address));
-    *pointer = (void *)address;
+    REQUIRE(allocate(__func__, kind, size, &address));
+    *pointer = (void *)(uintptr_t)address;
     return MR_CU_SUCCESS;
 }
 
 mr_cu_result cuMemFreeHost(void *pointer)
 {
-    int device;
-    uintptr_t address = (uintptr_t)pointer;
-    REQUIRE(stand_in_enter_unsafe(__func__, &device));
-    return FORWARD(free, device, MOOR_PINNED, address, mr_sim_size_at(MODEL, address));
+    return release(__func__, MOOR_PINNED, MOOR_WRITE_COMBINED, (uintptr_t)pointer);
 }
 
 static mr_cu_result valid_properties(const char *call, const mr_cu_page_properties *properties)
@@ -133,12 +149,16 @@ mr_cu_result cuMemSetAccess(mr_cu_address start, size_t size, const mr_cu_access
 {
     int device;
     uint64_t devices = 0;
+    unsigned flags =
+        count != 0 && grants[0].flags == MR_CU_NO_ACCESS ? MR_CU_NO_ACCESS : MR_CU_READ_WRITE;
     REQUIRE(stand_in_enter_context(__func__, &device));
     for (size_t i = 0; i < count; i++) {
-        if (grants[i].location.type != MR_CU_ON_DEVICE || grants[i].flags != MR_CU_READ_WRITE ||
+        if (grants[i].location.type != MR_CU_ON_DEVICE || grants[i].flags != flags ||
             (unsigned)grants[i].location.id >= MR_MAX_DEVICES)
             return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "with a grant not modelled");
         devices |= (uint64_t)1 << grants[i].location.id;
     }
+    if (flags == MR_CU_NO_ACCESS)
+        return FORWARD(clear_access, device, start, size, devices);
     return FORWARD(set_access, device, start, size, devices);
 }

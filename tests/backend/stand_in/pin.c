@@ -46,12 +46,16 @@ mr_cu_result cuMemHostGetDevicePointer_v2(mr_cu_address *alias, void *pointer, u
 static mr_cu_result answer(const mr_pointer_facts *facts, int owner,
                            mr_cu_pointer_attribute attribute, void *value)
 {
-    static const unsigned types[] = {
-        [MR_MEMORY_PINNED] = MR_CU_MEMORY_HOST, [MR_MEMORY_DEVICE] = MR_CU_MEMORY_DEVICE};
+    static const unsigned types[] = {[MR_MEMORY_PINNED] = MR_CU_MEMORY_HOST,
+                                     [MR_MEMORY_DEVICE] = MR_CU_MEMORY_DEVICE,
+                                     [MR_MEMORY_MANAGED] = MR_CU_MEMORY_DEVICE};
     bool known = facts->type != MR_MEMORY_PAGEABLE;
     switch (attribute) {
     case MR_CU_POINTER_TYPE:
         *(unsigned *)value = types[facts->type];
+        return MR_CU_SUCCESS;
+    case MR_CU_POINTER_MANAGED:
+        *(unsigned *)value = facts->type == MR_MEMORY_MANAGED;
         return MR_CU_SUCCESS;
     case MR_CU_POINTER_DEVICE:
         *(int *)value = known ? owner : -2;
