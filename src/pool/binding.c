@@ -207,9 +207,8 @@ static mr_arena *make(moor_pool *pool, moor_stream *stream)
     arena->pending_end = &arena->pending;
     MR_STORE(arena->shelf.kind, heap->kind);
     MR_STORE(arena->shelf.device, mr_heap_device_index(heap));
-    mr_ranges_reset(&arena->zones[MR_SMALL].ranges, SIZE_MAX);
-    mr_ranges_reset(&arena->zones[MR_LARGE].ranges,
-                    heap->policy->first_fit ? pool->large_from : SIZE_MAX);
+    for (size_t z = 0; z < MR_ZONES; z++)
+        mr_ranges_reset(&arena->zones[z].ranges, heap->policy->fit[z]);
     bind(arena, pool, stream);
     mr_arena_unlock(arena);
     arena->next = heap->arenas;

@@ -67,6 +67,9 @@ static moor_status touch_up_to(mr_arena *arena, uintptr_t end)
         return MOOR_ERR_BUSY;
     MR_TRY(mr_space_cut(view_of(arena), heap->fixed.untouched, end - heap->fixed.untouched, &gap));
     heap->fixed.untouched = end;
+    mr_arena_lock(arena);
+    mr_ranges_set_frontier(&arena->zones[MR_SMALL].ranges, end);
+    mr_arena_unlock(arena);
     mr_extent_fill(gap, 0);
     return MOOR_OK;
 }
@@ -283,6 +286,7 @@ static moor_status dismantle(mr_heap *heap, mr_space *view)
 }
 
 const mr_policy mr_fixed_policy = {
+    .fit = {MR_BEST_FIT, MR_BEST_FIT},
     .start = start,
     .grow = grow,
     .uncover = uncover,

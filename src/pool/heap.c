@@ -10,8 +10,6 @@
 
 #include <assert.h>
 
-#define LARGE_FROM (256 * MR_KIB)
-
 static moor_status check_options(const moor_pool_options *options)
 {
     bool fixed = options->policy == MOOR_POLICY_FIXED ||
@@ -79,7 +77,7 @@ static moor_status set_up(mr_heap *heap, const moor_pool_options *options)
     heap->access = heap->device != NULL ? (uint64_t)1 << heap->device->index : 0;
     heap->pool.heap = heap;
     heap->pool.bias = bias_for(options->padding);
-    heap->pool.large_from = LARGE_FROM;
+    heap->pool.large_from = MR_LARGE_FROM;
     heap->pool.slot =
         __atomic_fetch_add(&heap->commons->next_slot, 1, __ATOMIC_RELAXED) % MR_ARENA_SLOTS;
     MR_TRY(choose_policy(heap, options));

@@ -15,6 +15,9 @@
 #define MR_MAX_REQUEST (MR_MAX_SIZE / 2)
 #define MR_MAX_PADDING MR_GIB
 
+/* The smallest block of the large zone, in a pool that has two. */
+#define MR_LARGE_FROM (256 * MR_KIB)
+
 struct moor_pool {
     /* Read by the hit path. */
     mr_arena *by_constant[MR_STREAM_CONSTANTS];
@@ -63,7 +66,7 @@ typedef struct mr_request {
 
 /* How a pool gets and returns physical memory. All of it runs under the supply lock. */
 typedef struct mr_policy {
-    bool first_fit; /* for large blocks */
+    size_t fit[MR_ZONES]; /* each zone's `ordered_from`; see range.h */
     /* Readies a new heap. */
     moor_status (*start)(struct mr_heap *heap, const moor_pool_options *options);
     /* Adds free range to the request's zone. MOOR_OK means that it is worth searching again. */

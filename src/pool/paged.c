@@ -186,7 +186,7 @@ static moor_status dismantle(mr_heap *heap, mr_space *space)
 }
 
 const mr_policy mr_paged_policy = {
-    .first_fit = true,
+    .fit = {MR_GOOD_FIT, MR_LARGE_FROM},
     .start = start,
     .grow = grow,
     .uncover = uncover,

@@ -169,6 +169,7 @@ static moor_status uncover(mr_request *request, mr_space *space, uintptr_t addre
 }
 
 const mr_policy mr_segmented_policy = {
+    .fit = {MR_GOOD_FIT, MR_GOOD_FIT},
     .start = start,
     .grow = grow,
     .uncover = uncover,

@@ -20,6 +20,11 @@ MR_INLINE unsigned mr_bin_of(size_t size)
     return (shift << MR_SUB_BIN_BITS) + (unsigned)(granules >> shift);
 }
 
+MR_INLINE unsigned mr_bin_for(const mr_ranges *ranges, const mr_range *range)
+{
+    return mr_range_end(range) == ranges->frontier ? MR_FRONTIER_BIN : mr_bin_of(range->size);
+}
+
 /* Which ordered list is for a size of at least `ordered_from`. */
 MR_INLINE unsigned mr_list_of(const mr_ranges *ranges, size_t size)
 {
@@ -50,23 +55,39 @@ MR_INLINE void mr_list_insert(mr_range **link, mr_range *range)
     MR_STORE(*link, range);
 }
 
-MR_INLINE void mr_ranges_file(mr_ranges *ranges, mr_range *range)
+/* `link` is in that bin. */
+MR_INLINE void mr_bin_insert(mr_ranges *ranges, unsigned bin, mr_range **link, mr_range *range)
 {
-    if (range->size >= ranges->ordered_from && ranges->ordered_count < MR_ORDERED_MAX) {
-        unsigned list = mr_list_of(ranges, range->size);
-        mr_range **link = &ranges->ordered[list];
-        while ((*link)->start < range->start)
-            link = &(*link)->next;
-        range->bin = (uint16_t)(MR_ORDERED + list);
-        ranges->ordered_count++;
-        mr_list_insert(link, range);
-        return;
-    }
-    unsigned bin = mr_bin_of(range->size);
     range->bin = (uint16_t)bin;
     ranges->used_bins[bin / 64] |= (uint64_t)1 << bin % 64;
     ranges->used_words |= (uint64_t)1 << bin / 64;
-    mr_list_insert(&ranges->bins[bin], range);
+    mr_list_insert(link, range);
+}
+
+/* Best fit is out of line, and behind tests that the other policies' hits do not reach. */
+void mr_best_fit_file(mr_ranges *ranges, mr_range *range);
+mr_range *mr_best_fit_find(const mr_ranges *ranges, size_t size);
+
+MR_INLINE void mr_ranges_file(mr_ranges *ranges, mr_range *range)
+{
+    if (range->size >= ranges->ordered_from) {
+        if (MR_LIKELY(ranges->ordered_room != 0)) {
+            unsigned list = mr_list_of(ranges, range->size);
+            mr_range **link = &ranges->ordered[list];
+            while ((*link)->start < range->start)
+                link = &(*link)->next;
+            range->bin = (uint16_t)(MR_ORDERED + list);
+            ranges->ordered_room--;
+            mr_list_insert(link, range);
+            return;
+        }
+        if (ranges->ordered_from == MR_BEST_FIT) {
+            mr_best_fit_file(ranges, range);
+            return;
+        }
+    }
+    unsigned bin = mr_bin_of(range->size);
+    mr_bin_insert(ranges, bin, &ranges->bins[bin], range);
 }
 
 /* Leaves `range->bin` as it was. */
@@ -78,7 +99,7 @@ MR_INLINE void mr_ranges_unfile(mr_ranges *ranges, mr_range *range)
     MR_STORE(*link, next);
     MR_STORE(next->link, link);
     if (bin >= MR_ORDERED) {
-        ranges->ordered_count--;
+        ranges->ordered_room++;
         return;
     }
     uint64_t emptied = ranges->bins[bin] == &ranges->edge;
@@ -120,7 +141,7 @@ MR_INLINE void mr_ranges_drop(mr_ranges *ranges, mr_range *node)
     ranges->spare = node;
 }
 
-/* A free range of at least `size` bytes, or NULL. Within the bin of `size` only the head is tried,
+/* A free range of at least `size` bytes, or NULL. Within the bin of `size` not all are tried,
  * so a fit can be missed; mr_ranges_search misses none. */
 MR_INLINE mr_range *mr_ranges_find(const mr_ranges *ranges, size_t size)
 {
@@ -134,6 +155,8 @@ MR_INLINE mr_range *mr_ranges_find(const mr_ranges *ranges, size_t size)
         range = upper->start < range->start ? upper : range;
         if (MR_LIKELY(range != &ranges->last))
             return range;
+        if (ranges->ordered_from == MR_BEST_FIT)
+            return mr_best_fit_find(ranges, size);
     }
     unsigned bin = mr_bin_of(size);
     return mr_bins_from(ranges, bin + (ranges->bins[bin]->size < size));

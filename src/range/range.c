@@ -16,13 +16,19 @@ static void add_spares(mr_ranges *ranges, const mr_slab *slab)
     }
 }
 
+static size_t most_ordered(const mr_ranges *ranges)
+{
+    return ranges->ordered_from != MR_BEST_FIT ? MR_ORDERED_MAX : 0;
+}
+
 void mr_ranges_reset(mr_ranges *ranges, size_t ordered_from)
 {
     MR_STORE(ranges->last.start, UINTPTR_MAX);
     MR_STORE(ranges->last.size, SIZE_MAX);
     ranges->ordered[0] = ranges->ordered[1] = &ranges->last;
     ranges->ordered_from = ordered_from;
-    ranges->ordered_count = 0;
+    ranges->ordered_room = most_ordered(ranges);
+    ranges->frontier = 0;
     ranges->used_words = 0;
     memset(ranges->used_bins, 0, sizeof ranges->used_bins);
     for (size_t bin = 0; bin < MR_BINS; bin++)
@@ -146,7 +152,7 @@ static bool valid_free_range(const mr_ranges *ranges, const mr_range *range)
     if (range->bin >= MR_ORDERED ? range->size < ranges->ordered_from ||
                                        range->bin != MR_ORDERED + mr_list_of(ranges, range->size) ||
                                        range->next->start <= range->start
-                                 : range->bin != mr_bin_of(range->size))
+                                 : range->bin != mr_bin_for(ranges, range))
         return false;
     return !mr_range_is_free(before) && !mr_range_is_free(after) && range->sequence == 0 &&
            *(mr_range **)range->link == range && (range->start | range->size) % MR_GRANULE == 0;
@@ -166,5 +172,6 @@ bool mr_ranges_valid(const mr_ranges *ranges)
             return false;
         ordered += range->bin >= MR_ORDERED;
     }
-    return ordered == ranges->ordered_count && ordered <= MR_ORDERED_MAX;
+    return ordered <= most_ordered(ranges) &&
+           ordered + ranges->ordered_room == most_ordered(ranges);
 }

@@ -6,6 +6,9 @@
  *   address and searched first. So the policy is first fit for ranges of `ordered_from` bytes and
  *   more, and good fit for the rest. The lists are bounded, so both take constant time. There
  *   are two, so that a search for much need not step over the leftovers.
+ * - With MR_BEST_FIT there are no such lists. Each bin is sorted by size and then address, so the
+ *   smallest range that fits is taken, and the one that ends at the `frontier` only if no other
+ *   fits. A walk stops after MR_SORTED_MAX ranges, so in a fuller bin the fit is only good.
  * - Nodes are type-stable, and the tracker reads them without a lock: hence MR_STORE.
  * - There is no lock here. Cutting needs spare nodes (mr_ranges_reserve); merging never does.
  */
@@ -20,14 +23,20 @@
 #define MR_GRANULE ((size_t)1 << MR_GRANULE_SHIFT)
 #define MR_MAX_SIZE ((size_t)1 << 47)
 
+/* Two values of `ordered_from` that are policies of their own. */
+#define MR_GOOD_FIT SIZE_MAX
+#define MR_BEST_FIT ((size_t)0)
+
 enum {
     MR_SUB_BIN_BITS = 5,
     MR_BIN_WORDS = 19, /* covers MR_MAX_SIZE, and leaves an empty bin above it */
     MR_BINS = 64 * MR_BIN_WORDS,
     MR_ORDERED_MAX = 128,
-    MR_TAKEN = 0,         /* the bin of size 0, which no free range has */
-    MR_ORDERED = MR_BINS, /* and the next, for the upper list */
-    MR_UPPER_SHIFT = 4,   /* that holds ranges from ordered_from << this */
+    MR_SORTED_MAX = 64,
+    MR_FRONTIER_BIN = MR_BINS - 2, /* above that of any size */
+    MR_TAKEN = 0,                  /* the bin of size 0, which no free range has */
+    MR_ORDERED = MR_BINS,          /* and the next, for the upper list */
+    MR_UPPER_SHIFT = 4,            /* that holds ranges from ordered_from << this */
 };
 
 typedef struct mr_range {
@@ -50,7 +59,7 @@ typedef struct mr_ranges {
     mr_range *spare;
     mr_range *ordered[2];
     size_t ordered_from;
-    size_t ordered_count;
+    size_t ordered_room;
     uint64_t used_words; /* which words of used_bins are nonzero */
     uint64_t used_bins[MR_BIN_WORDS];
     mr_range *bins[MR_BINS];
@@ -59,12 +68,15 @@ typedef struct mr_ranges {
     mr_range edge;
     mr_range last;
     mr_slab *slabs;
+    uintptr_t frontier;
 } mr_ranges;
 
-/* Empties `ranges`, which is all zero or was in use, keeping its nodes. With `ordered_from` at
- * SIZE_MAX the policy is good fit alone. */
+/* Empties `ranges`, which is all zero or was in use, keeping its nodes. */
 void mr_ranges_reset(mr_ranges *ranges, size_t ordered_from);
 void mr_ranges_destroy(mr_ranges *ranges);
+
+/* For best fit: says where the memory could be extended. No free range may end there yet. */
+void mr_ranges_set_frontier(mr_ranges *ranges, uintptr_t frontier);
 
 /* Makes sure of two spare nodes, which is enough for any one call below. */
 moor_status mr_ranges_reserve(mr_ranges *ranges);

@@ -9,7 +9,8 @@
 enum {
     SPANS = 4,
     MOST_PIECES = 4096,
-    STEPS = 12000
+    STEPS = 12000,
+    FEW = 200 /* pieces that overfill no sorted bin */
 };
 
 typedef struct {
@@ -33,6 +34,7 @@ static struct {
     size_t count;
     size_t most_large; /* free ranges at once that belong in the ordered list */
     size_t first_fits;
+    size_t best_fits;
     size_t refusals;
     uint64_t seed;
 } m;
@@ -136,17 +138,38 @@ static size_t smallest_free(size_t least)
     return best;
 }
 
+static const piece *best_fit(size_t size)
+{
+    const piece *best = NULL;
+    const piece *at_frontier = NULL;
+    for (const piece *p = m.pieces; p < m.pieces + m.count; p++) {
+        if (p->taken != NULL || p->size < size)
+            continue;
+        if (p->start + p->size == m.ranges.frontier)
+            at_frontier = p;
+        else if (best == NULL || p->size < best->size)
+            best = p;
+    }
+    return best != NULL ? best : at_frontier;
+}
+
 static void find(size_t size)
 {
     mr_range *range = mr_ranges_find(&m.ranges, size);
-    if (size >= m.plan.ordered_from && m.most_large < MR_ORDERED_MAX) {
+    if (m.plan.ordered_from == MR_BEST_FIT) {
+        const piece *best = best_fit(size);
+        if (m.plan.crowd <= FEW) {
+            assert_int_equal(range != NULL ? range->start : 0, best != NULL ? best->start : 0);
+            m.best_fits += best != NULL;
+        }
+    } else if (size >= m.plan.ordered_from && m.most_large < MR_ORDERED_MAX) {
         const piece *first = first_fit(size, MR_GRANULE);
         assert_int_equal(range != NULL ? range->start : 0, first != NULL ? first->start : 0);
         m.first_fits += first != NULL;
     }
     /* Good fit may pass over the request's own bin, and over nothing else. */
     size_t sure = smallest_free(size + size / 32);
-    if (m.plan.ordered_from == SIZE_MAX && sure != SIZE_MAX)
+    if (m.plan.ordered_from == MR_GOOD_FIT && sure != SIZE_MAX)
         assert_in_range(range != NULL ? range->size : 0, size, sure + sure / 32);
     if (range != NULL)
         take_at(range, range->start, size);
@@ -225,7 +248,7 @@ static void run(plan chosen, uint64_t seed)
 {
     m.plan = chosen;
     m.seed = seed;
-    m.count = m.most_large = m.first_fits = m.refusals = 0;
+    m.count = m.most_large = m.first_fits = m.best_fits = m.refusals = 0;
     mr_ranges_reset(&m.ranges, chosen.ordered_from);
     /* The spans touch, and must not merge for all that. */
     for (size_t span = 0; span < SPANS; span++) {
@@ -233,6 +256,8 @@ static void run(plan chosen, uint64_t seed)
         assert_ok(mr_ranges_reserve(&m.ranges));
         insert(span, (piece){start, chosen.span_size, span,
                              mr_ranges_add_span(&m.ranges, start, chosen.span_size)});
+        if (chosen.ordered_from == MR_BEST_FIT)
+            mr_ranges_set_frontier(&m.ranges, start + chosen.span_size);
         give(span);
     }
     for (int i = 0; i < STEPS; i++) {
@@ -262,8 +287,8 @@ static void run(plan chosen, uint64_t seed)
 static void good_fit_matches_the_model(void **state)
 {
     (void)state;
-    run((plan){SIZE_MAX, 64 * MR_MIB, 14, 600}, 1);
-    run((plan){SIZE_MAX, 64 * MR_KIB, 6, 600}, 2);
+    run((plan){MR_GOOD_FIT, 64 * MR_MIB, 14, 600}, 1);
+    run((plan){MR_GOOD_FIT, 64 * MR_KIB, 6, 600}, 2);
 }
 
 static void first_fit_is_exact_while_the_list_has_room(void **state)
@@ -281,17 +306,30 @@ static void first_fit_overflows_into_the_bins(void **state)
     assert_true(m.most_large > 2 * MR_ORDERED_MAX);
 }
 
+static void best_fit_is_exact_and_leaves_the_frontier_for_last(void **state)
+{
+    (void)state;
+    run((plan){MR_BEST_FIT, 64 * MR_MIB, 16, FEW}, 7);
+    assert_true(m.best_fits > 500);
+}
+
+static void best_fit_misses_nothing_in_crowded_bins(void **state)
+{
+    (void)state;
+    run((plan){MR_BEST_FIT, 96 * MR_KIB, 2, 1200}, 8);
+}
+
 static void sizes_need_all_64_bits(void **state)
 {
     (void)state;
-    run((plan){SIZE_MAX, MR_MAX_SIZE, 40, 300}, 5);
+    run((plan){MR_GOOD_FIT, MR_MAX_SIZE, 40, 300}, 5);
     run((plan){8 * MR_GIB, MR_MAX_SIZE, 40, 300}, 6);
 }
 
 static void the_validity_check_sees_damage(void **state)
 {
     (void)state;
-    mr_ranges_reset(&m.ranges, SIZE_MAX);
+    mr_ranges_reset(&m.ranges, MR_GOOD_FIT);
     assert_ok(mr_ranges_reserve(&m.ranges));
     mr_range *range = mr_ranges_give(&m.ranges, mr_ranges_add_span(&m.ranges, MR_MIB, MR_MIB));
     assert_true(mr_ranges_valid(&m.ranges));
@@ -302,7 +340,7 @@ static void the_validity_check_sees_damage(void **state)
 static void reserving_reports_a_lack_of_memory(void **state)
 {
     (void)state;
-    mr_ranges_reset(&m.ranges, SIZE_MAX);
+    mr_ranges_reset(&m.ranges, MR_GOOD_FIT);
     mr_meta_gate = refuse;
     assert_status(mr_ranges_reserve(&m.ranges), MOOR_ERR_OUT_OF_MEMORY);
     mr_meta_gate = NULL;
@@ -321,9 +359,14 @@ int main(void)
 {
 #define TEST(name) cmocka_unit_test_teardown(name, tear_down)
     const struct CMUnitTest tests[] = {
-        TEST(good_fit_matches_the_model),        TEST(first_fit_is_exact_while_the_list_has_room),
-        TEST(first_fit_overflows_into_the_bins), TEST(sizes_need_all_64_bits),
-        TEST(the_validity_check_sees_damage),    TEST(reserving_reports_a_lack_of_memory),
+        TEST(good_fit_matches_the_model),
+        TEST(first_fit_is_exact_while_the_list_has_room),
+        TEST(first_fit_overflows_into_the_bins),
+        TEST(sizes_need_all_64_bits),
+        TEST(best_fit_is_exact_and_leaves_the_frontier_for_last),
+        TEST(best_fit_misses_nothing_in_crowded_bins),
+        TEST(the_validity_check_sees_damage),
+        TEST(reserving_reports_a_lack_of_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
