@@ -50,6 +50,11 @@ typedef enum moor_driver_pages {
 
 /* For a fixed pool: memory that a network card can reach, such as Ascend's peer-to-peer HBM. */
 #define MOOR_POOL_RDMA 0x1u
+/* For a fixed pool: offsets depend on the order of the calls alone, on any streams and whatever the
+ * pace of the device. An allocation waits for the work that still uses its bytes, on its stream or
+ * else on the host, and returns MOOR_ERR_BUSY after 30 seconds. An alignment that the region's base
+ * lacks is refused, and so are private pools. */
+#define MOOR_POOL_SYMMETRIC 0x2u
 
 typedef struct moor_pool_options {
     size_t struct_size;

@@ -14,6 +14,7 @@
 #include "pool/pending.h"
 #include "pool/slumber.h"
 #include "pool/survey.h"
+#include "pool/symmetric.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -68,17 +69,20 @@ static moor_status take_alone(mr_request *request)
     return mr_take_at(request, mr_align_up(request->own_space, request->alignment));
 }
 
+moor_status mr_address_taken(const mr_request *request, uintptr_t address)
+{
+    return mr_fail(MOOR_ERR_ADDRESS_TAKEN,
+                   "the %zu bytes at %p are not free, aligned memory of this pool", request->size,
+                   (void *)address);
+}
+
 static moor_status take_required(mr_request *request, uintptr_t address)
 {
     mr_block **cursor = &request->arena->pending;
     while (request->effort == MR_HARD && mr_pending_wait(request, &cursor))
         continue;
     moor_status status = mr_take_at(request, address);
-    if (unsettled(request, status))
-        return mr_fail(MOOR_ERR_ADDRESS_TAKEN,
-                       "the %zu bytes at %p are not free, aligned memory of this pool",
-                       request->size, (void *)address);
-    return status;
+    return unsettled(request, status) ? mr_address_taken(request, address) : status;
 }
 
 /* Needs the supply lock. */
@@ -169,6 +173,25 @@ static moor_status climb(mr_request *request, wish place)
     return status;
 }
 
+/* The layout's address is free, so only work stands in the way. A free by another thread can add to
+ * that just after the wait for it. */
+static moor_status climb_to_layout(mr_request *request, wish place)
+{
+    uint64_t began = mr_clock_ms();
+    for (unsigned tries = 0; tries < GROWTH_TRIES && mr_clock_ms() - began < MR_PATIENCE_MS;
+         tries++) {
+        wish claimed = {.required = true};
+        MR_TRY(mr_layout_claim(request, place.address, place.required, &claimed.address));
+        moor_status status = climb(request, claimed);
+        if (status != MOOR_OK)
+            mr_layout_release(request->pool->heap, claimed.address);
+        if (status != MOOR_ERR_ADDRESS_TAKEN)
+            return status;
+    }
+    return mr_fail(MOOR_ERR_BUSY, "the symmetric pool's next block lies where a graph, or work "
+                                  "that does not finish, uses a freed one");
+}
+
 static moor_status out_of_memory(const mr_request *request, const char *cause)
 {
     mr_heap *heap = request->pool->heap;
@@ -186,7 +209,9 @@ static MR_NOINLINE moor_status miss(mr_request *request, wish place, moor_stream
 {
     char cause[MR_MESSAGE_SIZE];
     for (unsigned tries = 0;; tries++) {
-        moor_status status = climb(request, place);
+        moor_status status = request->pool->heap->fixed.layout != NULL
+                                 ? climb_to_layout(request, place)
+                                 : climb(request, place);
         if (status != MOOR_ERR_OUT_OF_MEMORY)
             return status;
         /* Callbacks may make calls of their own that fail. */
@@ -257,7 +282,8 @@ static moor_status serve(mr_request *request, wish place, moor_stream *argument)
 {
     MR_TRY(route(request));
     MR_TRY(mr_pool_check_awake(request->pool));
-    if (place.address == 0 && !place.required && !request->own_pages) {
+    if (place.address == 0 && !place.required && !request->own_pages &&
+        request->pool->heap->fixed.layout == NULL) {
         request->arena = mr_arena_find(request->pool, request->stream);
         if (request->arena != NULL)
             (void)mr_take(request,

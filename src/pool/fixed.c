@@ -9,6 +9,7 @@
 #include "pool/pinning.h"
 #include "pool/place.h"
 #include "pool/survey.h"
+#include "pool/symmetric.h"
 
 #define LARGEST_STEP (2 * MR_MIB)
 
@@ -21,10 +22,14 @@ static moor_status start(mr_heap *heap, const moor_pool_options *options)
         size = mr_align_up(size, MR_GRANULE) + heap->source.overhead;
     heap->smallest_page = SIZE_MAX;
     heap->pool.large_from = SIZE_MAX;
+    if (options->flags & MOOR_POOL_SYMMETRIC)
+        MR_TRY(mr_layout_create(heap));
     MR_TRY(mr_arena_bind(&heap->pool, &heap->commons->idle, &arena));
     MR_TRY(mr_chunk_get(arena, &arena->zones[MR_SMALL], (mr_shape){.size = size},
                         &heap->fixed.first_view, &refused));
     heap->fixed.untouched = heap->fixed.first_view->region.base;
+    if (heap->fixed.layout != NULL)
+        mr_layout_cover(heap);
     return MOOR_OK;
 }
 
@@ -47,8 +52,7 @@ static moor_status ensure_view(mr_arena *arena)
     return MOOR_OK;
 }
 
-/* The end of the region, or of as much as its background pinning got done. */
-static uintptr_t usable_end(const mr_heap *heap)
+uintptr_t mr_fixed_usable_end(const mr_heap *heap)
 {
     const mr_region *region = &heap->fixed.first_view->region;
     const mr_pinned *ram = mr_heap_fixed_ram(heap);
@@ -79,7 +83,7 @@ static uintptr_t end_if_untouched(const mr_request *request)
 {
     const mr_space *view = view_of(request->arena);
     uintptr_t from = request->pool->heap->fixed.untouched;
-    uintptr_t limit = usable_end(request->pool->heap);
+    uintptr_t limit = mr_fixed_usable_end(request->pool->heap);
     if (from == limit)
         return 0;
     const mr_extent *gap = view->extents.items[view->extents.count - 1];
@@ -215,7 +219,7 @@ bool mr_fixed_could_fit(const mr_request *request)
            mr_seams_admit(&heap->fixed.first_view->seams, request->size);
 }
 
-static moor_status no_room(const mr_request *request)
+moor_status mr_fixed_no_room(const mr_request *request)
 {
     const mr_heap *heap = request->pool->heap;
     const mr_space *view = heap->fixed.first_view;
@@ -226,7 +230,7 @@ static moor_status no_room(const mr_request *request)
             "the pool is pinned in pieces of %s, and the block would cross a seam; raise "
             "piece_size",
             MR_BYTES(view->seams.stride));
-    if (usable_end(heap) != view->region.base + view->region.size) {
+    if (mr_fixed_usable_end(heap) != view->region.base + view->region.size) {
         (void)mr_pinned_await(ram, SIZE_MAX, 0); /* for its message */
         return MOOR_ERR_OUT_OF_MEMORY;
     }
@@ -243,7 +247,7 @@ static moor_status grow(mr_request *request)
     uintptr_t end = end_if_untouched(request);
     if (end != 0) {
         size_t step = mr_align_up(mr_min(LARGEST_STEP, region->size / 64), MR_GRANULE);
-        end = mr_max(end, mr_min(heap->fixed.untouched + step, usable_end(heap)));
+        end = mr_max(end, mr_min(heap->fixed.untouched + step, mr_fixed_usable_end(heap)));
         return touch_up_to(request->arena, end);
     }
     for (mr_arena *donor = heap->arenas; donor != NULL; donor = donor->next) {
@@ -260,13 +264,13 @@ static moor_status grow(mr_request *request)
         gatherer.stream = &heap->commons->idle;
         gatherer.arena = heap->fixed.first_view->arena;
         gatherer.zone = &gatherer.arena->zones[MR_SMALL];
-        end = usable_end(heap);
+        end = mr_fixed_usable_end(heap);
         moved = heap->fixed.untouched != end;
         if (moved)
             MR_TRY(touch_up_to(gatherer.arena, end));
     }
     MR_TRY(gather(&gatherer, 0, UINTPTR_MAX, &moved));
-    return moved ? MOOR_OK : no_room(request);
+    return moved ? MOOR_OK : mr_fixed_no_room(request);
 }
 
 static moor_status uncover(mr_request *request, mr_space *space, uintptr_t address)

@@ -3,6 +3,7 @@
 
 #include "base/status.h"
 #include "pool/pending.h"
+#include "pool/symmetric.h"
 
 void mr_free_fencing(mr_arena *arena, mr_space *space, mr_range *range)
 {
@@ -230,6 +231,8 @@ static moor_status free_on(mr_commons *commons, mr_region *region, uintptr_t add
         size_t size = mr_block_asked(*link);
         if (told || !mr_heap_observed(heap)) {
             release(space, link, given, argument == MOOR_STREAM_IDLE);
+            if (heap->fixed.layout != NULL)
+                mr_layout_release(heap, address);
             if (heap->cache_limit != 0) {
                 mr_heap_cap(heap, size);
                 mr_heap_announce(heap, argument);

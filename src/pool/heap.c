@@ -7,21 +7,25 @@
 #include "pool/pinning.h"
 #include "pool/slumber.h"
 #include "pool/sparse.h"
+#include "pool/symmetric.h"
 
 #include <assert.h>
+
+#define FIXED_FLAGS (MOOR_POOL_RDMA | MOOR_POOL_SYMMETRIC)
 
 static moor_status check_options(const moor_pool_options *options)
 {
     bool fixed = options->policy == MOOR_POLICY_FIXED ||
                  (options->policy == MOOR_POLICY_DEFAULT && options->size != 0);
     uintptr_t base = (uintptr_t)options->base;
-    if ((unsigned)options->policy > MOOR_POLICY_FIXED || (options->flags & ~MOOR_POOL_RDMA) != 0)
+    if ((unsigned)options->policy > MOOR_POLICY_FIXED || (options->flags & ~FIXED_FLAGS) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown pool policy %d or flags %#x",
                        (int)options->policy, options->flags);
     if (fixed ? options->size == 0 : options->size != 0 || base != 0)
         return mr_fail(MOOR_ERR_INVALID, "a fixed pool needs a size, and no other takes one");
-    if (!fixed && (options->flags & MOOR_POOL_RDMA))
-        return mr_fail(MOOR_ERR_INVALID, "MOOR_POOL_RDMA is for a fixed pool");
+    if (!fixed && (options->flags & FIXED_FLAGS))
+        return mr_fail(MOOR_ERR_INVALID,
+                       "MOOR_POOL_RDMA and MOOR_POOL_SYMMETRIC are for a fixed pool");
     if (fixed && options->cache_limit != 0)
         return mr_fail(MOOR_ERR_INVALID, "a fixed pool cannot cap its cache");
     if (options->size > MR_MAX_REQUEST || base > UINTPTR_MAX - MR_MAX_SIZE)
@@ -97,6 +101,7 @@ static void free_heap(mr_heap *heap)
         mr_stream_drop(pool->graphs);
         mr_meta_free(pool);
     }
+    mr_layout_destroy(heap);
     mr_vector_destroy(&heap->offers);
     mr_vector_destroy(&heap->paged.targets);
     mr_meta_free(heap);

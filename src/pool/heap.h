@@ -151,7 +151,8 @@ typedef struct mr_heap {
     } segmented;
     struct {
         mr_space *first_view;
-        uintptr_t untouched; /* from here to the end, nothing was ever handed to an arena */
+        uintptr_t untouched;      /* from here to the end, nothing was ever handed to an arena */
+        struct mr_layout *layout; /* of a symmetric pool; fixed once the heap is made */
     } fixed;
 
     /* Counters, updated atomically. */
@@ -214,6 +215,10 @@ moor_status mr_heap_over_limit(const mr_heap *heap, size_t size);
 
 /* fixed.c */
 bool mr_fixed_could_fit(const mr_request *request);
+/* The end of the region, or of as much as its background pinning got done. */
+uintptr_t mr_fixed_usable_end(const mr_heap *heap);
+/* Says why the request does not fit. */
+moor_status mr_fixed_no_room(const mr_request *request);
 
 /* private.c */
 moor_status mr_private_create(mr_heap *heap, moor_pool **pool);
@@ -264,6 +269,8 @@ void mr_heap_make_room(mr_heap *heap);
 /* alloc.c and free.c; hit.h has the shortest paths. */
 moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,
                      const moor_alloc_options *options, void **pointer);
+/* Says that the request cannot have that address. */
+moor_status mr_address_taken(const mr_request *request, uintptr_t address);
 moor_status mr_free(mr_commons *commons, uintptr_t address, moor_stream *argument);
 moor_status mr_use(mr_commons *commons, uintptr_t address, moor_stream *argument);
 /* The same for a pool's block that mr_tracker_find gave, and a stream that has been entered. */
