@@ -39,6 +39,7 @@ moorage_test_through(cuda_stand_in_12_0 test_transfers no_batches)
 
 moorage_test(test_sim_verdict)
 moorage_test(test_sim_model)
+moorage_test(test_sim_shadow)
 moorage_test(test_host)
 
 foreach(program test_cuda test_cuda_loading)

@@ -88,10 +88,11 @@ typedef struct mr_sim_move {
     struct mr_sim_page *staged; /* the pageable source, as it was when queued */
 } mr_sim_move;
 
-/* What is known of some physical bytes, by offset. */
+/* What is known of some physical bytes, by offset (steps.h). All zero is nothing. */
 typedef struct mr_sim_shadow {
-    mr_span *order; /* who last wrote and who has read since, as queued */
-    mr_span *tags;  /* as run */
+    struct mr_sim_twig *twigs;
+    uint32_t count;
+    uint32_t room;
 } mr_sim_shadow;
 
 typedef struct mr_sim_list {

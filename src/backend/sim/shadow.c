@@ -1,165 +1,127 @@
-/* Facts about physical bytes, kept on intervals. A write leaves one interval where there were many,
- * so their number follows the blocks that exist and not the length of the run. */
-#include "backend/sim/model.h"
+/* Facts about physical bytes. A write leaves one step where there were many, so their number
+ * follows the blocks that exist and not the length of the run. */
+#include "backend/sim/steps.h"
 
-#include <stdlib.h>
+typedef void change(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *news);
 
-/* The tree of tags uses only `tag`, and the tree of order only the rest. */
-typedef struct cell {
-    mr_span span;
-    uint64_t tag;
-    mr_sim_mark writer;
-    mr_sim_clock readers;
-} cell;
-
-static cell *first(mr_span *tree, uint64_t start, uint64_t end)
+/* Changes the facts of a range that is not empty, and whose first byte lies in the step `at`. */
+MR_INLINE void revise(mr_sim *sim, mr_sim_shadow *shadow, mr_sim_step at, uint64_t start,
+                      uint64_t end, change *apply, const mr_sim_facts *news)
 {
-    return (cell *)mr_span_first(tree, start, end);
-}
-
-static cell *add(mr_sim *sim, mr_span **tree, uint64_t start, uint64_t end)
-{
-    cell *fresh = mr_sim_new(sim, sizeof *fresh);
-    if (fresh != NULL) {
-        fresh->span.start = start;
-        fresh->span.end = end;
-        mr_span_insert(tree, &fresh->span);
-    }
-    return fresh;
-}
-
-/* Makes sure that no cell straddles `at`. */
-static void cut(mr_sim *sim, mr_span **tree, uint64_t at)
-{
-    cell *lower = (cell *)mr_span_at(*tree, at);
-    if (lower == NULL || lower->span.start == at)
+    if (!mr_sim_step_cut(sim, shadow, &at, start))
         return;
-    uint64_t end = lower->span.end;
-    lower->span.end = at;
-    cell *upper = add(sim, tree, at, end);
-    if (upper != NULL) {
-        upper->tag = lower->tag;
-        upper->writer = lower->writer;
-        mr_sim_clock_join(sim, &upper->readers, &lower->readers);
-    }
-}
-
-static void discard(mr_span **tree, cell *old)
-{
-    mr_span_remove(tree, &old->span);
-    mr_sim_clock_free(&old->readers);
-    free(old);
-}
-
-/* Empties a range whose lowest cell is `old`, but for one cell that lay wholly in it, which is
- * returned. Walks of the tree are most of a long replay's time, so cells are reused and trimmed. */
-static cell *clear(mr_sim *sim, mr_span **tree, cell *old, uint64_t start, uint64_t end)
-{
-    cell *spared = NULL;
-    if (old != NULL && old->span.start < start && old->span.end > end)
-        cut(sim, tree, end);
-    for (uint64_t next; old != NULL; old = first(*tree, next, end)) {
-        next = old->span.end;
-        if (old->span.start < start)
-            old->span.end = start;
-        else if (old->span.end > end)
-            old->span.start = end;
-        else if (spared == NULL)
-            spared = old;
-        else
-            discard(tree, old);
-    }
-    return spared;
-}
-
-static void erase(mr_sim *sim, mr_span **tree, uint64_t start, uint64_t end)
-{
-    cell *spared = clear(sim, tree, first(*tree, start, end), start, end);
-    if (spared != NULL)
-        discard(tree, spared);
-}
-
-/* One cell for exactly this range, with no readers. `lowest` is the first that is there now. */
-static cell *overwrite(mr_sim *sim, mr_span **tree, cell *lowest, uint64_t start, uint64_t end)
-{
-    cell *whole = clear(sim, tree, lowest, start, end);
-    if (whole == NULL)
-        return add(sim, tree, start, end);
-    whole->span.start = start;
-    whole->span.end = end;
-    whole->readers.count = 0;
-    return whole;
-}
-
-static mr_sim_mark conflict(mr_span *tree, const cell *old, uint64_t end, const mr_sim_clock *clock,
-                            bool write)
-{
-    for (; old != NULL; old = first(tree, old->span.end, end)) {
-        if (!mr_sim_clock_covers(clock, old->writer))
-            return old->writer;
-        const mr_sim_mark *reader = write ? mr_sim_clock_lacks(clock, &old->readers) : NULL;
-        if (reader != NULL)
-            return *reader;
-    }
-    return (mr_sim_mark){0};
-}
-
-static void add_reader(mr_sim *sim, mr_span **tree, uint64_t start, uint64_t end, mr_sim_mark mark)
-{
-    cut(sim, tree, start);
-    cut(sim, tree, end);
-    while (start < end) {
-        cell *part = first(*tree, start, end);
-        if (part == NULL || part->span.start > start)
-            part = add(sim, tree, start, part != NULL ? part->span.start : end);
-        if (part == NULL)
+    for (;;) {
+        uint64_t reach = mr_sim_step_end(shadow, at);
+        if (reach > end) {
+            if (!mr_sim_step_cut(sim, shadow, &at, end))
+                return;
+            at = mr_sim_step_before(shadow, at);
+            reach = end;
+        }
+        apply(sim, mr_sim_step_facts(shadow, at), news);
+        at = mr_sim_step_join(shadow, at);
+        if (reach == UINT64_MAX)
             return;
-        mr_sim_clock_add(sim, &part->readers, mark);
-        start = part->span.end;
+        at = mr_sim_step_after(shadow, at);
+        if (reach >= end)
+            break;
+    }
+    (void)mr_sim_step_join(shadow, at);
+}
+
+static void set_tag(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *news)
+{
+    (void)sim;
+    facts->tag = news->tag;
+}
+
+static void set_writer(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *news)
+{
+    (void)sim;
+    mr_sim_facts_drop_readers(facts);
+    facts->writer = news->writer;
+}
+
+static void set_all(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *news)
+{
+    (void)sim;
+    mr_sim_facts_drop_readers(facts);
+    *facts = *news;
+}
+
+static void add_reader(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *news)
+{
+    if (facts->reader.lane == news->reader.lane || mr_sim_mark_seen(facts->reader)) {
+        facts->reader = news->reader;
+        return;
+    }
+    if (facts->more_readers == NULL)
+        facts->more_readers = mr_sim_new(sim, sizeof *facts->more_readers);
+    if (facts->more_readers != NULL)
+        mr_sim_clock_add(sim, facts->more_readers, news->reader);
+}
+
+static const mr_sim_mark *rival_in(const mr_sim_facts *facts, const mr_sim_clock *clock, bool write)
+{
+    if (!mr_sim_clock_covers(clock, facts->writer))
+        return &facts->writer;
+    if (!write)
+        return NULL;
+    if (!mr_sim_clock_covers(clock, facts->reader))
+        return &facts->reader;
+    return facts->more_readers != NULL ? mr_sim_clock_lacks(clock, facts->more_readers) : NULL;
+}
+
+static mr_sim_mark conflict(const mr_sim_shadow *shadow, mr_sim_step at, uint64_t end,
+                            const mr_sim_clock *clock, bool write)
+{
+    for (;; at = mr_sim_step_after(shadow, at)) {
+        const mr_sim_mark *rival = rival_in(mr_sim_step_facts(shadow, at), clock, write);
+        if (rival != NULL)
+            return *rival;
+        if (mr_sim_step_end(shadow, at) >= end)
+            return (mr_sim_mark){0};
     }
 }
 
 mr_sim_mark mr_sim_shadow_order(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end,
                                 mr_sim_lane *lane, bool write)
 {
-    cell *lowest = first(shadow->order, start, end);
-    mr_sim_mark rival =
-        conflict(shadow->order, lowest, end, lane != NULL ? &lane->clock : NULL, write);
+    if (start >= end || (shadow->count == 0 && (lane == NULL || !mr_sim_steps_begin(sim, shadow))))
+        return (mr_sim_mark){0};
+    mr_sim_step at = mr_sim_step_find(shadow, start);
+    mr_sim_mark rival = conflict(shadow, at, end, lane != NULL ? &lane->clock : NULL, write);
     /* All later work comes after an access by the host, which therefore leaves no trace. */
     if (lane == NULL)
         return rival;
     mr_sim_mark mark = {lane, lane->queued};
-    if (write) {
-        cell *whole = overwrite(sim, &shadow->order, lowest, start, end);
-        if (whole != NULL)
-            whole->writer = mark;
-    } else if (lowest != NULL && lowest->span.start == start && lowest->span.end == end) {
-        mr_sim_clock_add(sim, &lowest->readers, mark);
-    } else {
-        add_reader(sim, &shadow->order, start, end, mark);
-    }
+    if (write)
+        revise(sim, shadow, at, start, end, set_writer, &(mr_sim_facts){.writer = mark});
+    else
+        revise(sim, shadow, at, start, end, add_reader, &(mr_sim_facts){.reader = mark});
     return rival;
 }
 
 void mr_sim_shadow_write(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end,
                          uint64_t tag)
 {
-    cell *whole = overwrite(sim, &shadow->tags, first(shadow->tags, start, end), start, end);
-    if (whole != NULL)
-        whole->tag = tag;
+    if (start < end && (shadow->count != 0 || (tag != 0 && mr_sim_steps_begin(sim, shadow))))
+        revise(sim, shadow, mr_sim_step_find(shadow, start), start, end, set_tag,
+               &(mr_sim_facts){.tag = tag});
 }
 
 uint64_t mr_sim_shadow_check(const mr_sim_shadow *shadow, uint64_t start, uint64_t end,
                              uint64_t tag)
 {
-    for (const cell *part; (part = first(shadow->tags, start, end)) != NULL;
-         start = part->span.end) {
-        if (part->span.start > start && tag != 0)
-            return 0;
-        if (part->tag != tag)
-            return part->tag;
+    if (start >= end)
+        return tag;
+    if (shadow->count == 0)
+        return 0;
+    for (mr_sim_step at = mr_sim_step_find(shadow, start);; at = mr_sim_step_after(shadow, at)) {
+        uint64_t found = mr_sim_step_facts(shadow, at)->tag;
+        if (found != tag || mr_sim_step_end(shadow, at) >= end)
+            return found;
     }
-    return start < end ? 0 : tag;
 }
 
 void mr_sim_shadow_copy(mr_sim *sim, mr_sim_shadow *to, uint64_t to_start,
@@ -167,16 +129,23 @@ void mr_sim_shadow_copy(mr_sim *sim, mr_sim_shadow *to, uint64_t to_start,
 {
     uint64_t shift = to_start - start;
     uint64_t end = start + size;
-    erase(sim, &to->tags, to_start, to_start + size);
-    for (const cell *part; (part = first(from->tags, start, end)) != NULL;) {
-        uint64_t low = mr_max(part->span.start, start);
-        start = mr_min(part->span.end, end);
-        mr_sim_shadow_write(sim, to, low + shift, start + shift, part->tag);
+    if (from->count == 0) {
+        mr_sim_shadow_write(sim, to, to_start, to_start + size, 0);
+        return;
+    }
+    /* The two may be one shadow, so no step is held across a write. */
+    for (uint64_t reach; start < end; start = reach) {
+        mr_sim_step at = mr_sim_step_find(from, start);
+        reach = mr_min(mr_sim_step_end(from, at), end);
+        mr_sim_shadow_write(sim, to, start + shift, reach + shift,
+                            mr_sim_step_facts(from, at)->tag);
     }
 }
 
 void mr_sim_shadow_forget(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end)
 {
-    erase(sim, &shadow->order, start, end);
-    erase(sim, &shadow->tags, start, end);
+    if (start >= end || shadow->count == 0)
+        return;
+    revise(sim, shadow, mr_sim_step_find(shadow, start), start, end, set_all, &(mr_sim_facts){0});
+    mr_sim_steps_end_if_blank(shadow);
 }
