@@ -10,10 +10,12 @@
 #define DAMAGED "the file is damaged"
 
 typedef struct section {
+    mr_record_block *patterns; /* the allocation, which has the bytes after them */
     unsigned char *bytes;
     size_t size; /* as much as the file has of it */
     size_t at;
     uint64_t offset;
+    uint64_t next_offset;
     trace_logged next; /* its record is NULL when the section is spent */
 } section;
 
@@ -56,9 +58,40 @@ static void check_rest(trace_sections *all, const section *s)
                    "left out what follows a gap; " DAMAGED ", or was still being written");
 }
 
+static void note_block(trace_sections *all, section *s, const mr_record_block *block)
+{
+    s->next.record = block;
+    if (all->header.version == 1 || block->pattern == 0)
+        return;
+    if (block->pattern > MR_RECORD_PATTERNS || block->type == MR_RECORD_NAME)
+        trace_set_error(all->report, "a record cannot be the pattern that it names; " DAMAGED);
+    else
+        memcpy(&s->patterns[block->pattern - 1], block, least_size(block->type));
+}
+
+static void note_repeat(trace_sections *all, section *s, const mr_record_repeat *repeat)
+{
+    mr_record_block *block = &s->patterns[repeat->type - MR_RECORD_FIRST_REPEAT];
+    bool sized = least_size(block->type) == sizeof *block;
+    if (block->type == MR_RECORD_NOTHING) {
+        trace_set_error(all->report, "a record repeats one that is not there; " DAMAGED);
+    } else if (sized && (size_t)repeat->words * MR_RECORD_WORD < sizeof *repeat) {
+        trace_set_error(all->report, "a record has a wrong length; " DAMAGED);
+    } else if (__builtin_add_overflow(s->next.time, repeat->delay, &s->next.time)) {
+        trace_set_error(all->report, "time runs backwards; " DAMAGED);
+    } else {
+        block->address += (uint64_t)repeat->strides * MR_RECORD_STRIDE;
+        block->size = sized ? repeat->size : 0;
+        s->next.record = block;
+    }
+}
+
 static void note(trace_sections *all, section *s, const void *record, uint8_t type)
 {
-    if (type == MR_RECORD_TIME) {
+    if (all->header.version > 1 && type >= MR_RECORD_FIRST_REPEAT &&
+        type < MR_RECORD_FIRST_REPEAT + MR_RECORD_PATTERNS) {
+        note_repeat(all, s, record);
+    } else if (type == MR_RECORD_TIME) {
         const mr_record_time *time = record;
         if (time->elapsed < s->next.time)
             trace_set_error(all->report, "time runs backwards; " DAMAGED);
@@ -70,7 +103,7 @@ static void note(trace_sections *all, section *s, const void *record, uint8_t ty
     } else if (type == MR_RECORD_SECTION) {
         trace_set_error(all->report, "a section begins inside another; " DAMAGED);
     } else if (type <= MR_RECORD_FAILURE) {
-        s->next.record = record;
+        note_block(all, s, record);
     } else if (type >= MR_RECORD_FIRST_ESSENTIAL) {
         trace_set_error(all->report,
                         "record type %u is unknown; " DAMAGED ", or needs a newer Moorage", type);
@@ -83,7 +116,8 @@ static void advance(trace_sections *all, section *s)
     while (s->next.record == NULL && s->at < s->size && !all->report->failed) {
         const unsigned char *record = s->bytes + s->at;
         size_t size = (size_t)record[1] * MR_RECORD_WORD;
-        all->report->line = s->offset + s->at;
+        s->next_offset = s->offset + s->at;
+        all->report->line = s->next_offset;
         if (record[0] == MR_RECORD_NOTHING) {
             check_rest(all, s);
             return;
@@ -154,7 +188,7 @@ static void close_if_spent(trace_sections *all, section *s)
 {
     if (s->next.record != NULL)
         return;
-    free(s->bytes);
+    free(s->patterns);
     all->count--;
     memmove(s, s + 1, (size_t)(all->open + all->count - s) * sizeof *s);
 }
@@ -168,13 +202,15 @@ static void open_coming(trace_sections *all)
         return;
     }
     /* A short record at the end is still looked at as a whole struct. */
-    unsigned char *bytes = malloc(coming->size + sizeof(mr_record_block));
-    if (bytes == NULL) {
+    mr_record_block *patterns = malloc((MR_RECORD_PATTERNS + 1) * sizeof *patterns + coming->size);
+    if (patterns == NULL) {
         trace_set_error(all->report, "out of memory");
         return;
     }
     section *s = &all->open[all->count++];
-    *s = (section){.bytes = bytes,
+    memset(patterns, 0, MR_RECORD_PATTERNS * sizeof *patterns);
+    *s = (section){.patterns = patterns,
+                   .bytes = (unsigned char *)(patterns + MR_RECORD_PATTERNS),
                    .at = (size_t)coming->words * MR_RECORD_WORD - sizeof *coming,
                    .offset = all->bytes->taken,
                    .next = {.time = coming->elapsed, .context = 1}};
@@ -223,8 +259,7 @@ bool trace_sections_next(trace_sections *all, trace_logged *logged)
         if (first != NULL && (!more || first->next.time <= all->coming.elapsed)) {
             *logged = first->next;
             all->given = first;
-            all->report->line =
-                first->offset + (uint64_t)((const unsigned char *)logged->record - first->bytes);
+            all->report->line = first->next_offset;
             return true;
         }
         if (!more) {
@@ -281,7 +316,7 @@ void trace_sections_close(trace_sections *all)
     if (all == NULL)
         return;
     for (size_t i = 0; i < all->count; i++)
-        free(all->open[i].bytes);
+        free(all->open[i].patterns);
     free(all->bytes);
     free(all);
 }

@@ -10,7 +10,7 @@
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "these structs are the file's bytes");
 
 #define MR_RECORD_MAGIC "\x89MOOR\r\n\x1a"
-#define MR_RECORD_VERSION 1
+#define MR_RECORD_VERSION 2
 
 /* Everything is a whole number of these, in bytes. */
 #define MR_RECORD_WORD 8
@@ -46,7 +46,8 @@ typedef enum mr_record_type {
     MR_RECORD_DROP = 8,
     MR_RECORD_FAILURE = 9,
     /* A reader skips an unknown type below this, and refuses the file for any other. */
-    MR_RECORD_FIRST_ESSENTIAL = 128
+    MR_RECORD_FIRST_ESSENTIAL = 128,
+    MR_RECORD_FIRST_REPEAT = 128 /* from version 2: one type for each pattern */
 } mr_record_type;
 
 typedef struct mr_record_section {
@@ -83,10 +84,21 @@ typedef struct mr_record_block {
     uint8_t depth; /* how many pools' blocks enclose it */
     uint8_t role;
     int8_t stream_device; /* -1: the block's */
-    uint8_t unused;
+    uint8_t pattern;      /* from version 2: 1 more than the pattern that this becomes, or 0 */
     uint64_t address;
     uint64_t stream; /* in a NAME, the name's length; its bytes follow in place of the size */
     uint64_t size;
 } mr_record_block;
+
+#define MR_RECORD_PATTERNS 64
+#define MR_RECORD_STRIDE 256
+
+/* A block record like the last one of its pattern in this section. */
+typedef struct mr_record_repeat {
+    uint8_t type, words;
+    uint16_t delay;  /* nanoseconds by which the section's time advances first */
+    int32_t strides; /* from the pattern's address, which moves too */
+    uint64_t size;   /* only if the pattern has one */
+} mr_record_repeat;
 
 #endif

@@ -3,10 +3,13 @@
  * At first all threads share one lane, whose order is then exact with no more than the coarse
  * clock. Once threads take turns so often that the lane's cache lines cost more than the exact
  * clock would, each gets a lane of its own and stamps every record, and the reader merges by time.
+ *
+ * The kernel charges for each byte of the file, so most events are written as repeats.
  */
 #include "record/log.h"
 
 #include "base/lock.h"
+#include "record/clock.h"
 #include "record/file.h"
 
 #include <errno.h>
@@ -15,7 +18,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 #define WORDS(type) (sizeof(type) / MR_RECORD_WORD)
@@ -32,16 +34,24 @@ static_assert(LANES <= MR_RECORD_MOST_FILLING &&
                   MR_RECORD_LARGEST_WINDOW <= MR_RECORD_LARGEST_SECTION,
               "readers hold no more");
 
+/* The first three words of a block record. */
+typedef struct precedent {
+    uint64_t head;
+    uint64_t address;
+    uint64_t stream;
+} precedent;
+
 typedef struct lane {
     /* Guards the lane. Only fork holds two, and takes them in order. */
     _Alignas(MR_CACHE_LINE) mr_spin lock;
     uint32_t thread; /* these three as the window last stated them */
     uint64_t context;
     uint64_t time;
-    uint64_t chores_due;
+    uint64_t chores_done;
     unsigned turns;
     size_t window_size;
     mr_record_window window;
+    precedent patterns[MR_RECORD_PATTERNS]; /* as the window last stated them */
 } lane;
 
 typedef enum phase {
@@ -59,7 +69,7 @@ static lane lanes[LANES];
 static _Alignas(MR_CACHE_LINE) struct {
     bool apart;   /* set under the first lane's lock */
     bool exiting; /* so nobody will flush a buffer later */
-    uint64_t began;
+    mr_record_clock clock;
 } mode;
 
 /* Guards all of this. Taken after a lane's lock. A lane with a window may write to the file. */
@@ -74,15 +84,11 @@ static _Alignas(MR_CACHE_LINE) struct {
 
 static _Thread_local struct own {
     uint32_t thread;
-    uint32_t lane;
+    lane *lane;
 } own;
 
-static uint64_t nanoseconds(clockid_t clock)
-{
-    struct timespec now;
-    (void)clock_gettime(clock, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
+/* Set once, before there is a record. */
+static bool counter_trusted;
 
 /* ---- The file's life. All of it needs the shared lock. ---- */
 
@@ -125,9 +131,9 @@ static void begin(void)
     mr_record_header header = {.version = MR_RECORD_VERSION,
                                .words = WORDS(header),
                                .process = (uint32_t)getpid(),
-                               .began = nanoseconds(CLOCK_REALTIME)};
+                               .began = mr_record_nanoseconds(CLOCK_REALTIME)};
     memcpy(header.magic, MR_RECORD_MAGIC, sizeof header.magic);
-    mode.began = nanoseconds(CLOCK_MONOTONIC);
+    mr_record_clock_start(&mode.clock);
     if (check(mr_record_file_open(&shared.file, shared.pattern, shared.phase == FORKED)) &&
         check(mr_record_file_append(&shared.file, &header, sizeof header)))
         shared.phase = WRITING;
@@ -144,24 +150,66 @@ MR_INLINE void put_pair(lane *l, mr_record_type type, uint32_t half, uint64_t wo
     l->window.at += 2 * MR_RECORD_WORD;
 }
 
+MR_INLINE void put_time(lane *l, uint64_t now)
+{
+    put_pair(l, MR_RECORD_TIME, 0, now);
+    l->time = now;
+}
+
+/* By hash, but so that allocations, frees and uses never displace each other. */
+MR_INLINE size_t pattern_for(uint64_t head, uint64_t stream)
+{
+    static_assert(MR_RECORD_PATTERNS == 16 * 4, "four bits of hash, and two of type");
+    return (size_t)(((head >> 16) * 0x9e3779b1U + stream) * 0x9e3779b97f4a7c15U >> 60) * 4 +
+           head % 4;
+}
+
+static MR_NOINLINE void put_in_full(lane *l, uint64_t now, size_t pattern, const uint64_t *record)
+{
+    uint64_t head = record[0];
+    if (now > l->time)
+        put_time(l, now);
+    if ((uint8_t)head != MR_RECORD_NAME) {
+        l->patterns[pattern] = (precedent){head, record[1], record[2]};
+        head |= (uint64_t)(pattern + 1) << 8 * offsetof(mr_record_block, pattern);
+    }
+    uint64_t *to = (uint64_t *)(void *)l->window.at;
+    size_t words = head >> 8 & 0xff;
+    memcpy(to + 1, record + 1, (words - 1) * MR_RECORD_WORD);
+    MR_STORE(to[0], head);
+    l->window.at += words * MR_RECORD_WORD;
+}
+
 MR_INLINE void put_event(lane *l, uint64_t now, uint32_t thread, uint64_t context,
                          const uint64_t *record)
 {
-    if (now > l->time) {
-        put_pair(l, MR_RECORD_TIME, 0, now - mode.began);
-        l->time = now;
-    }
     if (MR_UNLIKELY(l->thread != thread || l->context != context)) {
         put_pair(l, MR_RECORD_CALLER, thread, context);
         l->turns += l->thread != thread;
         l->thread = thread;
         l->context = context;
     }
+    size_t pattern = pattern_for(record[0], record[2]);
+    precedent *last = &l->patterns[pattern];
+    int32_t strides = (int32_t)((record[1] - last->address) / MR_RECORD_STRIDE);
+    if (MR_UNLIKELY(last->head != record[0] || last->stream != record[2] ||
+                    last->address + (uint64_t)strides * MR_RECORD_STRIDE != record[1])) {
+        put_in_full(l, now, pattern, record);
+        return;
+    }
+    if (MR_UNLIKELY(now > l->time + UINT16_MAX))
+        put_time(l, now);
+    uint64_t delay = now > l->time ? now - l->time : 0;
+    /* It lacks the address and the stream. */
+    uint64_t words = (record[0] >> 8 & 0xff) - 2;
     uint64_t *to = (uint64_t *)(void *)l->window.at;
-    size_t words = record[0] >> 8 & 0xff;
-    for (size_t i = words; i-- > 0;)
-        MR_STORE(to[i], record[i]);
+    if (words > 1)
+        to[1] = record[3];
+    MR_STORE(to[0], (MR_RECORD_FIRST_REPEAT + pattern) | words << 8 | delay << 16 |
+                        (uint64_t)strides << 32);
     l->window.at += words * MR_RECORD_WORD;
+    l->time += delay;
+    last->address = record[1];
 }
 
 MR_INLINE bool has_room(const lane *l)
@@ -190,19 +238,20 @@ static void next_window(lane *l)
         begin();
     if (shared.phase == WRITING &&
         check(mr_record_window_open(&shared.file, l->window_size, &l->window))) {
-        l->time = nanoseconds(CLOCK_MONOTONIC);
+        l->time = mr_record_clock_exact(&mode.clock);
         l->thread = 0;
-        put_pair(l, MR_RECORD_SECTION, (uint32_t)l->window_size, l->time - mode.began);
+        memset(l->patterns, 0, sizeof l->patterns);
+        put_pair(l, MR_RECORD_SECTION, (uint32_t)l->window_size, l->time);
         (void)check(mr_record_window_flush(&shared.file, &l->window));
     }
     mr_mutex_unlock(&shared.lock);
 }
 
-/* On a clock that moves in steps, records of two lanes could not be put in order. */
-static bool clock_is_exact(void)
+/* Under the lane's lock, since the threads may have parted while this one waited for that. */
+MR_INLINE uint64_t stamp(void)
 {
-    struct timespec step;
-    return clock_getres(CLOCK_MONOTONIC, &step) == 0 && step.tv_sec == 0 && step.tv_nsec == 1;
+    return MR_LOAD(mode.apart) ? mr_record_clock_exact(&mode.clock)
+                               : mr_record_clock_coarse(&mode.clock);
 }
 
 /* The file's calls are cancellation points, and set errno. */
@@ -224,20 +273,29 @@ static void unshield(caller_state saved)
     errno = saved.error;
 }
 
-static MR_NOINLINE void put_with_chores(lane *l, uint64_t now, uint64_t context,
-                                        const uint64_t *record)
+/* Also if the clock has jumped back. */
+MR_INLINE bool chores_are_due(const lane *l, uint64_t now)
+{
+    return now - l->chores_done >= CHORE_NS;
+}
+
+static MR_NOINLINE void put_with_chores(lane *l, uint64_t context, const uint64_t *record)
 {
     caller_state saved = shield();
+    mr_record_clock_audit(&mode.clock);
     if (!has_room(l))
         next_window(l);
+    uint64_t now = stamp();
     if (has_room(l))
         put_event(l, now, own.thread, context, record);
     flush(l);
-    if (l->turns > MOST_TURNS && !MR_LOAD(mode.apart) && clock_is_exact())
+    /* The counter's rate cannot be told from a shorter time. */
+    if (l->turns > MOST_TURNS && !MR_LOAD(mode.apart) && now >= CHORE_NS &&
+        mr_record_clock_refine(&mode.clock, counter_trusted))
         MR_STORE(mode.apart, true);
-    if (now >= l->chores_due || l->turns > MOST_TURNS) {
+    if (chores_are_due(l, now) || l->turns > MOST_TURNS) {
         l->turns = 0;
-        l->chores_due = now + CHORE_NS;
+        l->chores_done = now;
     }
     unshield(saved);
 }
@@ -246,7 +304,7 @@ static MR_NOINLINE struct own enrol(void)
 {
     static uint32_t threads;
     own.thread = (uint32_t)syscall(SYS_gettid);
-    own.lane = __atomic_fetch_add(&threads, 1, __ATOMIC_RELAXED) % LANES;
+    own.lane = &lanes[__atomic_fetch_add(&threads, 1, __ATOMIC_RELAXED) % LANES];
     return own;
 }
 
@@ -255,16 +313,15 @@ void mr_log_append(uint64_t context, const uint64_t *record)
     struct own me = own;
     if (MR_UNLIKELY(me.thread == 0))
         me = enrol();
-    lane *l = &lanes[MR_LOAD(mode.apart) ? me.lane : 0];
+    lane *l = MR_LOAD(mode.apart) ? me.lane : lanes;
     mr_spin_lock(&l->lock);
-    /* The threads may have parted while this one waited. */
-    uint64_t now = nanoseconds(MR_LOAD(mode.apart) ? CLOCK_MONOTONIC : CLOCK_MONOTONIC_COARSE);
+    uint64_t now = stamp();
     /* A program often dies of a failed allocation, so that does not wait in a buffer. */
     bool urgent = (uint8_t)record[0] == MR_RECORD_FAILURE || MR_LOAD(mode.exiting);
-    if (MR_LIKELY(has_room(l) && now < l->chores_due && l->turns <= MOST_TURNS && !urgent))
+    if (MR_LIKELY(has_room(l) && !chores_are_due(l, now) && l->turns <= MOST_TURNS && !urgent))
         put_event(l, now, me.thread, context, record);
     else
-        put_with_chores(l, now, context, record);
+        put_with_chores(l, context, record);
     mr_spin_unlock(&l->lock);
 }
 
@@ -338,8 +395,9 @@ static void in_child(void)
     after_fork();
 }
 
-static void watch_forks(void)
+static void prepare(void)
 {
+    counter_trusted = mr_record_counter_trusted();
     (void)pthread_atfork(before_fork, after_fork, in_child);
 }
 
@@ -350,8 +408,8 @@ uint64_t mr_log_join(void)
     const char *pattern = secure_getenv("MOORAGE_TRACE");
     if (pattern == NULL || *pattern == '\0')
         return 0;
-    (void)pthread_once(&once, watch_forks);
     caller_state saved = shield();
+    (void)pthread_once(&once, prepare);
     mr_mutex_lock(&shared.lock);
     if (shared.phase == UNUSED) {
         /* A child may make its file after the program has changed its directory. */

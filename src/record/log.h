@@ -17,7 +17,7 @@ void mr_log_leave(void);
 
 #define MR_LOG_LONGEST 16
 
-/* `record` has its type and length set, and is at most MR_LOG_LONGEST words. */
+/* `record` is a block record with no pattern, of at most MR_LOG_LONGEST words. */
 void mr_log_append(uint64_t context, const uint64_t *record);
 
 #endif

@@ -3,6 +3,7 @@
 #include "cli/loading.h"
 
 #include "base/util.h"
+#include "record/clock.h"
 #include "record/file.h"
 #include "replay/layout.h"
 #include "replay/passes.h"
@@ -196,11 +197,13 @@ static void every_sort_of_event_comes_back(void **state)
     expect_everything();
 }
 
-/* That program under release 0.1. Never record it anew. */
-static void a_file_of_version_1_still_opens(void **state)
+/* That program under the first writer of each version. Never record them anew. */
+static void files_of_each_version_still_open(void **state)
 {
     (void)state;
     load_path(SAMPLE("version1.trace"));
+    expect_everything();
+    load_path(SAMPLE("version2.trace"));
     expect_everything();
 }
 
@@ -356,6 +359,78 @@ static void threads_are_recorded_in_a_valid_order(void **state)
     assert_in_range(loaded.slot_count, 2, THREADS + 1);
 }
 
+static bool files_are_mapped(void)
+{
+    mr_record_file probe;
+    MUST(mr_record_file_open(&probe, "probe", false) == 0);
+    mr_record_file_close(&probe);
+    return probe.mapped;
+}
+
+/* Each block's size is its place in the relay, and a thread frees what the one before it took. */
+static void *relay(void *first)
+{
+    static size_t turn;
+    static void *baton;
+    for (size_t mine = (size_t)first; mine < ROUNDS; mine += THREADS) {
+        while (MR_LOAD(turn) != mine)
+            (void)sched_yield();
+        if (mine == ROUNDS / 2)
+            (void)usleep(20000);
+        OK(moor_free(ctx, baton, NULL));
+        baton = take(mine + 1);
+        MR_STORE(turn, mine + 1);
+    }
+    return NULL;
+}
+
+static void killed_after_a_relay(void)
+{
+    pthread_t threads[THREADS];
+    for (size_t i = 0; i < THREADS; i++)
+        MUST(pthread_create(&threads[i], NULL, relay, (void *)i) == 0);
+    for (size_t i = 0; i < THREADS; i++)
+        MUST(pthread_join(threads[i], NULL) == 0);
+    /* A buffer's end would be lost. */
+    if (!files_are_mapped())
+        OK(moor_close(ctx));
+    (void)raise(SIGKILL);
+}
+
+static void calls_that_follow_each_other_keep_their_order(void **state)
+{
+    (void)state;
+    record(FILE_NAME, killed_after_a_relay, SIGKILL);
+    load_path(FILE_NAME);
+    assert_int_equal(loaded.event_count, 2 * ROUNDS - 1);
+    for (size_t i = 0; i < loaded.event_count; i++) {
+        assert_int_equal(loaded.events[i].action, i % 2);
+        assert_int_equal(loaded.events[i].size, i / 2 + 1);
+    }
+    /* Only threads that have parted tell the time between two events. */
+    assert_true(loaded.times[2 * ROUNDS - 2] > loaded.times[2 * ROUNDS - 4]);
+}
+
+static void a_counter_that_jumps_is_given_up(void **state)
+{
+    (void)state;
+    for (int direction = -1; direction <= 1; direction += 2) {
+        mr_record_clock clock;
+        mr_record_clock_start(&clock);
+        (void)usleep(5000);
+        if (!mr_record_clock_refine(&clock, mr_record_counter_trusted()) || clock.rate == 0)
+            skip();
+        (void)usleep(5000);
+        mr_record_clock_audit(&clock);
+        assert_int_not_equal(clock.rate, 0);
+        uint64_t before = mr_record_clock_exact(&clock);
+        clock.ticks += (uint64_t)direction << 40;
+        mr_record_clock_audit(&clock);
+        assert_int_equal(clock.rate, 0);
+        assert_true(mr_record_clock_exact(&clock) > before);
+    }
+}
+
 static void killed(void)
 {
     churn(20000);
@@ -368,10 +443,7 @@ static void a_killed_process_leaves_a_readable_file(void **state)
     record(FILE_NAME, killed, SIGKILL);
     load_path(FILE_NAME);
     expect_warning("has no end");
-    mr_record_file probe;
-    assert_int_equal(mr_record_file_open(&probe, "probe", false), 0);
-    assert_in_range(loaded.event_count, probe.mapped ? 40000 : 25000, 40000);
-    mr_record_file_close(&probe);
+    assert_in_range(loaded.event_count, files_are_mapped() ? 40000 : 15000, 40000);
 }
 
 static void cramped(void)
@@ -391,7 +463,7 @@ static void no_room_stops_the_recording_and_not_the_program(void **state)
     expect_one_warning("File too large");
     load_path(FILE_NAME);
     expect_warning("stopped before the program did: File too large");
-    assert_in_range(loaded.event_count, 1000, 100000 / 24);
+    assert_in_range(loaded.event_count, 1000, 100000 / 8);
 }
 
 static void one_block(void)
@@ -498,12 +570,14 @@ int main(void)
 #define CASE(name) cmocka_unit_test_teardown(name, empty_folder)
     const struct CMUnitTest tests[] = {
         CASE(every_sort_of_event_comes_back),
-        CASE(a_file_of_version_1_still_opens),
+        CASE(files_of_each_version_still_open),
         CASE(queued_copies_are_uses),
         CASE(a_batch_uses_each_of_its_blocks),
         CASE(blocks_end_with_their_pool_if_the_program_goes_on),
         CASE(a_refused_free_leaves_its_block_live),
         CASE(threads_are_recorded_in_a_valid_order),
+        CASE(calls_that_follow_each_other_keep_their_order),
+        CASE(a_counter_that_jumps_is_given_up),
         CASE(a_killed_process_leaves_a_readable_file),
         CASE(no_room_stops_the_recording_and_not_the_program),
         CASE(a_name_that_cannot_be_written_earns_one_warning),

@@ -8,11 +8,15 @@
 #define MAGIC UINT64_C(0x1a0a0d524f4f4d89)
 #define START(version, words) MAGIC, (version) | (words) << 16, 0
 #define COMPLETE START(1, 5), 1, 0
+#define SECOND START(2, 5), 1, 0
 #define SECTION(words, time) HEAD(1, 2, (uint64_t)(words)*8 << 16), time
 #define TIME(time) HEAD(2, 2, 0), time
 #define CALLER(thread, context) HEAD(3, 2, (uint64_t)(thread) << 16), context
 #define ALLOCATE(address, size, stream) HEAD(4, 4, 0), address, stream, size
 #define FREE(address) HEAD(5, 3, 0), address, 0
+#define PATTERN(number) ((uint64_t)((number) + 1) << 40)
+#define REPEAT(pattern, words, delay, strides)                                                     \
+    HEAD(128 + (pattern), words, (delay) | (uint64_t)(uint32_t)(strides) << 16)
 
 #define WORDS(...) (const uint64_t[]){__VA_ARGS__}, sizeof((const uint64_t[]){__VA_ARGS__})
 
@@ -27,6 +31,18 @@ static void sections_are_merged_by_time(void **state)
     load_bytes(WORDS(COMPLETE, TWO_LANES, SECTION(5, 40), FREE(0x20)));
     expect("+1/0@0 +2/1@0 -2/1@0 +3/1@0 -3/1@0", NULL);
     assert_int_equal(loaded.times[2], 20);
+}
+
+static void repeats_move_on_from_their_pattern(void **state)
+{
+    (void)state;
+    load_bytes(WORDS(SECOND, SECTION(16, 0), HEAD(4, 4, PATTERN(63) | 1), 0x1010, 9, 1,
+                     REPEAT(63, 2, 5, 2), 2, REPEAT(63, 2, 0, -3), 3, HEAD(5, 3, PATTERN(0)), 0xf10,
+                     9, REPEAT(0, 1, 65535, 1), REPEAT(0, 2, 1, 2), 99));
+    expect("+1/0@1 +2/1@1 +3/2@1 -3/2@1 -1/0@1 -2/1@1", NULL);
+    assert_int_equal(loaded.places[0].kind, MOOR_PINNED);
+    assert_int_equal(loaded.blocks[2].address, 0xf10);
+    assert_int_equal(loaded.times[5], 65541);
 }
 
 static void callers_tell_contexts_and_default_streams_apart(void **state)
@@ -53,7 +69,7 @@ static void what_cannot_be_skipped_is_refused(void **state)
         size_t size;
         const char *why;
     } cases[] = {
-        {WORDS(START(2, 5), 1, 0), "version 2, which needs a newer Moorage"},
+        {WORDS(START(3, 5), 1, 0), "version 3, which needs a newer Moorage"},
         {WORDS(START(1, 4), 1, 0), "header is damaged"},
         {WORDS(COMPLETE, SECTION(3, 0), HEAD(128, 1, 0)), "offset 56: record type 128 is unknown"},
         {WORDS(COMPLETE, SECTION(6, 0), HEAD(4, 4, 3), 1, 0, 1), "kind of memory or stream"},
@@ -65,6 +81,14 @@ static void what_cannot_be_skipped_is_refused(void **state)
         {WORDS(COMPLETE, SECTION(4, 5), TIME(4)), "time runs backwards"},
         {WORDS(COMPLETE, SECTION(2, 5), SECTION(2, 4)), "offset 56: no proper section"},
         {WORDS(COMPLETE, SECTION(1 << 18, 0)), "no proper section"},
+        {WORDS(SECOND, SECTION(3, 0), HEAD(192, 1, 0)), "record type 192 is unknown"},
+        {WORDS(SECOND, SECTION(5, 0), HEAD(5, 3, PATTERN(0)), 1, 0, SECTION(3, 0),
+               REPEAT(0, 1, 0, 0)),
+         "offset 96: a record repeats one that is not there"},
+        {WORDS(SECOND, SECTION(5, 0), HEAD(5, 3, PATTERN(64)), 1, 0), "cannot be the pattern"},
+        {WORDS(SECOND, SECTION(5, 0), HEAD(7, 3, PATTERN(0)), 1, 0), "cannot be the pattern"},
+        {WORDS(SECOND, SECTION(7, 0), HEAD(4, 4, PATTERN(0)), 1, 0, 1, REPEAT(0, 1, 0, 1)),
+         "wrong length"},
         {WORDS(COMPLETE, TWO_LANES, COMPLETE), "a second recording"},
     };
     for (size_t i = 0; i < MR_COUNT(cases); i++) {
@@ -94,6 +118,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sections_are_merged_by_time),
+        cmocka_unit_test(repeats_move_on_from_their_pattern),
         cmocka_unit_test(callers_tell_contexts_and_default_streams_apart),
         cmocka_unit_test(what_later_releases_may_add_is_skipped),
         cmocka_unit_test(what_cannot_be_skipped_is_refused),

@@ -48,7 +48,7 @@ def _pair(bench: Bench, threads: int) -> tuple[Answer, Answer]:
         file = Path(folder) / "churn.trace"
         off = answer_of([program, threads])
         on = answer_of([program, threads, file])
-        # A recording that stopped early would look cheap. No record is under 24 bytes.
-        if not file.exists() or file.stat().st_size < 24 * threads * on["calls"]:
+        # A recording that stopped early would look cheap. No record is under 8 bytes.
+        if not file.exists() or file.stat().st_size < 8 * threads * on["calls"]:
             raise BenchError(f"the recording is incomplete; is {folder} full?")
     return off, on
