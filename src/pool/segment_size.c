@@ -2,7 +2,8 @@
 
 #include "pool/survey.h"
 
-/* Blocks below this share segments, which grow with the zone up to this size. */
+/* Blocks below this share segments, which grow with the zone up to this size. One holds a whole
+ * number of the block that asks for it, since more of that size are likely to follow. */
 #define SHARED_SEGMENT (32 * MR_MIB)
 
 /* Pinned RAM is lost to the whole machine, so those segments are cut to fit. One holds a whole
@@ -70,8 +71,8 @@ size_t mr_new_segment_size(const mr_request *request)
     if (request->effort == MR_HARD || request->own_pages)
         return needed;
     size_t share = request->zone == &request->arena->zones[MR_LARGE] ? 4 : 32;
-    size_t size = mr_align_up(mr_max(needed, mr_min(request->zone->held / share, SHARED_SEGMENT)),
-                              MR_SEGMENT_UNIT);
+    size_t wanted = mr_min(request->zone->held / share, SHARED_SEGMENT);
+    size_t size = mr_align_up(mr_max(needed, wanted - wanted % needed), MR_SEGMENT_UNIT);
     size_t room = mr_heap_room(heap) - mr_min(mr_heap_room(heap), heap->source.overhead);
     return mr_max(needed, mr_min(size, mr_align_down(room, MR_GRANULE)));
 }
