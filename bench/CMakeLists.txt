@@ -18,6 +18,7 @@ function(add_bench name)
 endfunction()
 
 add_bench(bench_describe host/describe.cpp LINK moorage_trace)
+add_bench(bench_fixed host/fixed.cpp LINK moorage moorage_trace)
 add_bench(bench_footprint host/footprint.cpp LINK moorage)
 add_bench(bench_lookup host/lookup.cpp LINK moorage)
 add_bench(bench_recording host/recording.cpp LINK moorage)

@@ -20,6 +20,7 @@ from harness.sections import (
     busy,
     churn,
     copy,
+    fixed,
     footprint,
     lookup,
     models,
@@ -54,6 +55,7 @@ SECTIONS = {
     "models": Section(models.run, needs_gpu=True, programs=(models.PACKAGE,)),
     "torch-moves": Section(models.moves, needs_gpu=True, programs=(models.PACKAGE,)),
     "busy": Section(busy.run, uses_traces=True, programs=(build.CLI,)),
+    "fixed": Section(fixed.run, uses_traces=True, programs=("bench_fixed",)),
     "lookup": Section(lookup.run, programs=("bench_lookup",)),
     "recording": Section(recording.run, programs=("bench_recording",)),
     "scale": Section(scale.run, uses_traces=True, programs=(build.CLI,)),
@@ -78,6 +80,14 @@ def parse_arguments() -> argparse.Namespace:
         metavar="TRACE",
         help="a bundled trace's name, a file NAME.csv[.gz] with its twin NAME.b.csv[.gz] beside "
         "it, or a folder of such files (default: all bundled traces)",
+    )
+    parser.add_argument(
+        "--lone-traces",
+        nargs="+",
+        type=Path,
+        default=[],
+        metavar="FILE",
+        help="further traces, of any format and with no twin, for the section fixed",
     )
     parser.add_argument("--repeats", type=int, default=3, help="runs to a median (default: 3)")
     parser.add_argument("--build-dir", type=Path, default=build.ROOT / "build-bench")
@@ -119,7 +129,7 @@ def prepare(arguments: argparse.Namespace, sections: list[Section], results: Res
 
     described = traces.describe(arguments.traces, built, results) if uses_traces else []
     workers = allocators.Workers(available, built, results)
-    return Bench(built, workers, described, arguments.repeats, results)
+    return Bench(built, workers, described, arguments.lone_traces, arguments.repeats, results)
 
 
 def main() -> int:

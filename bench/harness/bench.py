@@ -1,6 +1,7 @@
 """What a section has to work with."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from harness.allocators import Workers
 from harness.build import Programs
@@ -13,5 +14,6 @@ class Bench:
     programs: Programs
     workers: Workers
     traces: list[Trace]
+    lone_traces: list[Path]
     repeats: int
     results: Results
