@@ -48,8 +48,7 @@ typedef struct moor_registration {
     moor_kind kind; /* MOOR_HOST for memory that neither Moorage nor the driver knows */
     int device;
     uint64_t access; /* MOOR_ACCESS_* */
-    /* Yours to set on registering, as in moor_key. The remote address, of `base`, starts as that.
-     */
+    /* Yours to set on registering, as in moor_key. `remote_address` starts as `base`. */
     void *handle;
     void *descriptor;
     uint64_t local_key;
@@ -57,8 +56,9 @@ typedef struct moor_registration {
     uint64_t remote_address;
 } moor_registration;
 
-/* Return 0 or an errno value. ENOMEM and EAGAIN make the cache evict and try again. They may run
- * inside any call that gives memory back, with locks held, so they must not call Moorage. */
+/* Return 0 or an errno value. ENOMEM, EAGAIN and ENOSPC make the cache evict and try again. They
+ * may run inside any call that takes or gives back memory, on any thread that makes one, with locks
+ * held; so they must not call Moorage. One card's never run at the same time. */
 typedef int moor_register_fn(void *user, moor_registration *registration);
 typedef int moor_deregister_fn(void *user, const moor_registration *registration);
 
@@ -66,7 +66,8 @@ typedef int moor_deregister_fn(void *user, const moor_registration *registration
  * moor_rdma_invalidate before that memory is unmapped. */
 #define MOOR_NIC_KEEP_FOREIGN 0x1u
 /* The same, but a thread learns of unmapped host memory through userfaultfd. What it cannot watch
- * is not kept. MOOR_ERR_UNSUPPORTED if the system denies userfaultfd. */
+ * is not kept, and a hit on the rest makes one system call. MOOR_ERR_UNSUPPORTED if the system
+ * denies userfaultfd. */
 #define MOOR_NIC_WATCH_FOREIGN 0x2u
 
 /* Set exactly one of `verbs`, `fabric` and the pair of callbacks. It must outlive the card. */
@@ -97,12 +98,13 @@ typedef struct moor_nic_stats {
     size_t struct_size;
     size_t entries;    /* registrations in the cache */
     size_t bytes;      /* in them */
-    size_t held;       /* the entries that have a lease */
+    size_t held;       /* registrations that have a lease */
     size_t pool_bytes; /* registered for attached pools, and no part of the above */
     uint64_t hits;
     uint64_t misses;
     uint64_t evictions;
-    uint64_t invalidations; /* entries dropped because their memory went */
+    uint64_t invalidations;          /* entries dropped because their memory went */
+    uint64_t failed_deregistrations; /* their keys are handed out no more */
 } moor_nic_stats;
 #define MOOR_NIC_STATS_INIT MOOR_STRUCT_INIT(moor_nic_stats)
 
@@ -110,7 +112,7 @@ MOOR_API moor_status moor_nic_get_stats(moor_nic *nic, moor_nic_stats *stats);
 
 /* ---- RDMA pools ---- */
 
-/* Replace the pool's registrations, if it has any. Its old keys die. */
+/* Replace the pool's registrations, if it has any. Its old keys die, once the new ones are made. */
 #define MOOR_ATTACH_FORCE 0x1u
 
 /* Makes a fixed pool an RDMA pool: registers its whole region with each of the cards, all or
@@ -119,6 +121,10 @@ MOOR_API moor_status moor_nic_get_stats(moor_nic *nic, moor_nic_stats *stats);
  * cross. No other call on the pool may be running. moor_pool_destroy deregisters. */
 MOOR_API moor_status moor_rdma_attach(moor_pool *pool, moor_nic *const *nics, size_t count,
                                       uint64_t access, uint64_t flags);
+
+/* Deregisters the pool, or does nothing if it is not attached. A part that is leased goes at its
+ * last release. No other call on the pool may be running. */
+MOOR_API moor_status moor_rdma_detach(moor_pool *pool);
 
 /* The key for `length` bytes from `pointer`, anywhere in a pool that is attached to the card. It is
  * good while the pool stays so. Takes no lock and calls no driver. */
@@ -130,10 +136,12 @@ MOOR_API moor_status moor_rdma_key(moor_nic *nic, const void *pointer, size_t le
 typedef struct moor_lease moor_lease;
 
 /* A key for any range, with at least `access`, good until the lease is released. A pool's memory
- * must lie in one live block; while it is leased its pages are not moved, trimmed or put to sleep,
- * and once released it stays registered until they are. Other memory is deregistered at its last
- * release, unless a MOOR_NIC_* flag says otherwise. At a limit, entries with no lease are evicted,
- * and MOOR_ERR_OUT_OF_MEMORY names the limit if that is not enough. */
+ * must lie in one live block, fixed region or sparse buffer, which only a miss checks. While it is
+ * leased its pages stay, even if the block is freed: sleeping, or destroying the pool, gives
+ * MOOR_ERR_BUSY. Once released it stays registered until they move or go. Other memory is
+ * deregistered at its last release, unless a MOOR_NIC_* flag says otherwise. At a limit, entries
+ * with no lease are evicted, and MOOR_ERR_OUT_OF_MEMORY names the limit if that is not enough. A
+ * hit takes no lock. */
 MOOR_API moor_status moor_rdma_acquire(moor_nic *nic, const void *pointer, size_t length,
                                        uint64_t access, moor_key *key, moor_lease **lease);
 
@@ -141,7 +149,7 @@ MOOR_API moor_status moor_rdma_acquire(moor_nic *nic, const void *pointer, size_
 MOOR_API moor_status moor_rdma_release(moor_lease *lease);
 
 /* No later acquire gets a registration that overlaps the range and exists now. Those without a
- * lease are deregistered at once, and the others at their last release. */
+ * lease are deregistered at once, and the others at their last release. Attached pools stay so. */
 MOOR_API moor_status moor_rdma_invalidate(moor_nic *nic, const void *pointer, size_t length);
 
 #ifdef __cplusplus

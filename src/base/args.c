@@ -40,3 +40,9 @@ moor_status mr_struct_write(void *theirs, const void *ours, size_t size)
     memset((char *)theirs + shared, 0, their_size - shared);
     return MOOR_OK;
 }
+
+moor_status mr_struct_check(const void *theirs)
+{
+    size_t size;
+    return size_of(theirs, &size);
+}

@@ -19,4 +19,7 @@ moor_status mr_struct_read(void *ours, size_t size, const void *theirs);
 /* Writes ours into the caller's struct, as far as that reaches, and zeroes fields we lack. */
 moor_status mr_struct_write(void *theirs, const void *ours, size_t size);
 
+/* Whether that would succeed, for a call that has much to undo. */
+moor_status mr_struct_check(const void *theirs);
+
 #endif

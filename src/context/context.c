@@ -20,6 +20,7 @@ static moor_status open_with(mr_backend *backend, const mr_settings *settings,
     }
     mr_copier_init(&context->copier, &context->commons);
     mr_imports_init(&context->imports, &context->commons);
+    mr_cards_init(&context->cards, &context->commons);
     mr_process_list(context);
     *opened = context;
     return MOOR_OK;
@@ -65,6 +66,7 @@ moor_status moor_close(moor_context *context)
     /* Other contexts may be letting go of the same pieces. What fails here is abandoned below. */
     (void)mr_context_release_holds(context, NULL, &count);
     moor_status status = mr_commons_quiesce(&context->commons, mr_context_held_devices(context));
+    status = mr_first_failure(status, mr_cards_close(&context->cards));
     status = mr_first_failure(status, mr_context_abandon_holds(context));
     status = mr_first_failure(status, mr_copier_destroy(&context->copier));
     size_t imports = 0;

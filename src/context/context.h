@@ -7,6 +7,7 @@
 #include "copy/copier.h"
 #include "pin/holds.h"
 #include "pool/heap.h"
+#include "rdma/card.h"
 #include "share/broker.h"
 #include "share/imports.h"
 
@@ -29,6 +30,7 @@ struct moor_context {
     struct moor_client *clients; /* oldest first */
     mr_broker broker;
     mr_imports imports;
+    mr_cards cards;
 };
 
 /* In a child of fork, these return from a public call on the parent's commons: the first with

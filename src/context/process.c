@@ -2,6 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
+#include "rdma/monitor.h"
 
 #include <moorage/client.h>
 
@@ -22,10 +23,12 @@ static void before_fork(void)
     mr_mutex_lock(&contexts_lock);
     for (moor_context *context = contexts; context != NULL; context = context->next)
         mr_broker_before_fork(&context->broker);
+    mr_monitor_before_fork();
 }
 
 static void in_parent(void)
 {
+    mr_monitor_after_fork(false);
     for (moor_context *context = contexts; context != NULL; context = context->next)
         mr_broker_after_fork(&context->broker, false);
     mr_mutex_unlock(&contexts_lock);
@@ -35,6 +38,7 @@ static void in_parent(void)
  * seconds. So the child's copy may be in any state, and all that it may do is refuse. */
 static void in_child(void)
 {
+    mr_monitor_after_fork(true);
     for (moor_context *context = contexts; context != NULL; context = context->next) {
         mr_commons_forsake(&context->commons);
         mr_broker_after_fork(&context->broker, true);

@@ -2,6 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
+#include "pool/lessor.h"
 
 typedef struct {
     moor_context *context;
@@ -46,6 +47,7 @@ static moor_status reset_device(sweep *reset, mr_device *device, mr_vector *heap
         if (mr_heap_serves_graphs(heaps->items[i]))
             return mr_fail(MOOR_ERR_BUSY, "a private pool or a graph holds memory of device %d",
                            reset->device);
+        MR_TRY(mr_heap_recall_all(heaps->items[i]));
     }
     /* Streams of other devices may use its memory too. */
     MR_TRY(mr_commons_sync(commons, device));

@@ -47,8 +47,8 @@ static bool read_mapping(FILE *maps, run *mapping)
     return true;
 }
 
-/* The pages from `address` towards `end` that are alike. MOOR_ERR_UNSUPPORTED without /proc. */
-static moor_status run_at(uintptr_t address, uintptr_t end, run *found)
+/* The mappings from `address` towards `end` that are alike. MOOR_ERR_UNSUPPORTED without /proc. */
+static moor_status mappings_at(uintptr_t address, uintptr_t end, run *found)
 {
     FILE *maps = fopen("/proc/self/maps", "re");
     if (maps == NULL)
@@ -67,6 +67,23 @@ static moor_status run_at(uintptr_t address, uintptr_t end, run *found)
     if (!(found->protection & PROT_READ))
         return mr_fail(MOOR_ERR_INVALID, "no readable host memory is mapped at %p",
                        (void *)address);
+    return MOOR_OK;
+}
+
+bool mr_private_memory_around(uintptr_t start, uintptr_t end, uintptr_t *from, uintptr_t *to)
+{
+    run found;
+    if (mappings_at(start, end, &found) != MOOR_OK)
+        return false;
+    *from = found.start;
+    *to = found.end;
+    return found.end >= end && !found.shared && !found.file;
+}
+
+/* The same, cut to the pages of the range. */
+static moor_status run_at(uintptr_t address, uintptr_t end, run *found)
+{
+    MR_TRY(mappings_at(address, end, found));
     found->start = mr_align_down(address, mr_system_page());
     found->end = mr_min(found->end, mr_align_up(end, mr_system_page()));
     return MOOR_OK;

@@ -215,7 +215,8 @@ static moor_status gather(mr_request *request, uintptr_t from, uintptr_t to, boo
 bool mr_fixed_could_fit(const mr_request *request)
 {
     const mr_heap *heap = request->pool->heap;
-    return request->size <= heap->pool.reserved &&
+    size_t part = MR_LOAD(heap->fixed.part);
+    return request->size <= (part != 0 ? part : heap->pool.reserved) &&
            mr_seams_admit(&heap->fixed.first_view->seams, request->size);
 }
 
@@ -224,6 +225,12 @@ moor_status mr_fixed_no_room(const mr_request *request)
     const mr_heap *heap = request->pool->heap;
     const mr_space *view = heap->fixed.first_view;
     mr_pinned *ram = mr_heap_fixed_ram(heap);
+    size_t part = MR_LOAD(heap->fixed.part);
+    if (part != 0 && request->size > part)
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
+                       "the card's region size (max_region) makes parts of %s, and no block may "
+                       "cross from one to the next",
+                       MR_BYTES(part));
     if (!mr_seams_admit(&view->seams, request->size))
         return mr_fail(
             MOOR_ERR_OUT_OF_MEMORY,

@@ -4,6 +4,7 @@
 #include "base/bytes.h"
 #include "base/meta.h"
 #include "base/status.h"
+#include "pool/lessor.h"
 #include "pool/pinning.h"
 #include "pool/slumber.h"
 #include "pool/sparse.h"
@@ -157,7 +158,8 @@ moor_status mr_heap_dismantle(mr_heap *heap)
     mr_mutex_unlock(&commons->lock);
 
     mr_slumber_end_all(heap);
-    moor_status status = mr_sparse_destroy_all(heap);
+    moor_status status = mr_heap_detach(heap);
+    status = mr_first_failure(status, mr_sparse_destroy_all(heap));
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
         mr_arena_abandon(arena);
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
@@ -183,6 +185,7 @@ moor_status mr_heap_destroy(mr_heap *heap, bool force)
         return mr_fail(MOOR_ERR_BUSY, "another pool or a registered range lies inside the pool");
     if (mr_heap_serves_graphs(heap))
         return mr_fail(MOOR_ERR_BUSY, "a private pool or a graph still holds the pool's memory");
+    MR_TRY(mr_heap_recall_all(heap));
     MR_TRY(mr_commons_sync(heap->commons, heap->device));
     return mr_heap_dismantle(heap);
 }

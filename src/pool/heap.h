@@ -107,12 +107,13 @@ typedef struct mr_heap {
     size_t padding;
     size_t cache_limit;
     bool is_default;
-    struct mr_heap *next; /* guarded by the commons' lock */
-    size_t visitors;      /* likewise: other pools' calls that are trimming it */
-    size_t limit;         /* written under the supply lock */
-    size_t smallest_page; /* likewise */
-    size_t guards;        /* likewise; see place.h */
-    mr_arena *arenas;     /* likewise; only grows */
+    struct mr_heap *next;     /* guarded by the commons' lock */
+    size_t visitors;          /* likewise: other pools' calls that are trimming it */
+    size_t limit;             /* written under the supply lock */
+    size_t smallest_page;     /* likewise */
+    size_t guards;            /* likewise; see place.h */
+    mr_arena *arenas;         /* likewise; only grows */
+    struct mr_lessor *lessor; /* likewise; set once some of it is registered with a card */
 
     /* Guards the callbacks. Innermost. Changing `events` needs the supply lock too. */
     mr_spin callback_lock;
@@ -153,6 +154,9 @@ typedef struct mr_heap {
         mr_space *first_view;
         uintptr_t untouched;      /* from here to the end, nothing was ever handed to an arena */
         struct mr_layout *layout; /* of a symmetric pool; fixed once the heap is made */
+        /* Of an RDMA pool, else 0; see rdma/attach.c. */
+        unsigned attached;
+        size_t part; /* no block crosses a multiple of this from the base; written under the lock */
     } fixed;
 
     /* Counters, updated atomically. */

@@ -4,12 +4,18 @@ uintptr_t mr_place(const mr_request *request, const mr_space *space, uintptr_t f
 {
     const mr_seams *seams = &space->seams;
     bool crosses = request->size > seams->cross_above;
-    if (!mr_seams_admit(seams, request->size))
+    size_t part = MR_LOAD(request->pool->heap->fixed.part);
+    if (!mr_seams_admit(seams, request->size) || (part != 0 && request->size > part))
         return 0;
     for (;;) {
         uintptr_t start = mr_align_up(from, request->alignment);
         if (start + request->size > to)
             return 0;
+        size_t in_part = part != 0 ? (start - space->region.base) % part : 0;
+        if (in_part != 0 && in_part + request->size > part) {
+            from = start - in_part + part;
+            continue;
+        }
         if (seams->stride == 0)
             return start;
         size_t within = (start - space->region.base) % seams->stride;

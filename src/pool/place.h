@@ -1,6 +1,6 @@
 /* Where a block may lie, in a heap that has guarded spaces: those with seams between driver
- * registrations, and closed ones, which keep one block to themselves. While a heap has any, its
- * allocations leave the shortest path, which knows of neither. */
+ * registrations or an RDMA pool's parts, and closed ones, which keep one block to themselves. While
+ * a heap has any, its allocations leave the shortest path, which knows of neither. */
 #ifndef MR_POOL_PLACE_H
 #define MR_POOL_PLACE_H
 

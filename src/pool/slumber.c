@@ -2,6 +2,7 @@
 
 #include "base/meta.h"
 #include "base/status.h"
+#include "pool/lessor.h"
 #include "pool/paged.h"
 #include "pool/sparse.h"
 
@@ -101,7 +102,13 @@ static moor_status begin(moor_pool *pool)
         return MOOR_ERR_OUT_OF_MEMORY;
     list_pages(pool, slumber, slumber->beds);
     set_slumber(pool, slumber);
-    return MOOR_OK;
+    /* Only now that nothing more can be leased. */
+    moor_status status = mr_heap_recall_pool(pool->heap, pool);
+    if (status != MOOR_OK) {
+        set_slumber(pool, NULL);
+        mr_meta_free(slumber);
+    }
+    return status;
 }
 
 /* Runs a step under the supply lock. */

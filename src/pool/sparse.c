@@ -2,6 +2,7 @@
 
 #include "base/meta.h"
 #include "base/status.h"
+#include "pool/lessor.h"
 #include "pool/paged.h"
 #include "pool/slumber.h"
 
@@ -17,7 +18,7 @@ static moor_status track(const moor_sparse *sparse)
                           .size = mr_sparse_size(sparse),
                           .device = heap->device->index,
                           .label.name = "sparse buffer"};
-    return mr_tracker_add_own(&heap->commons->tracker, &range);
+    return mr_tracker_add_own(&heap->commons->tracker, &range, sparse);
 }
 
 static moor_status reserve(moor_sparse *sparse)
@@ -156,11 +157,14 @@ moor_status mr_sparse_commit(moor_sparse *sparse, size_t offset, size_t size)
 moor_status mr_sparse_release(moor_sparse *sparse, size_t offset, size_t size)
 {
     mr_heap *heap = sparse->pool->heap;
+    size_t first = (offset + sparse->page_size - 1) / sparse->page_size;
     size_t end = (offset + size) / sparse->page_size;
     mr_mutex_lock(&heap->supply);
     moor_status status = mr_pool_check_awake(sparse->pool);
-    for (size_t slot = (offset + sparse->page_size - 1) / sparse->page_size;
-         slot < end && status == MOOR_OK; slot++)
+    if (status == MOOR_OK && first < end)
+        status = mr_heap_recall(heap, mr_sparse_address(sparse, first),
+                                (end - first) * sparse->page_size);
+    for (size_t slot = first; slot < end && status == MOOR_OK; slot++)
         status = empty_slot(sparse, slot, false);
     mr_mutex_unlock(&heap->supply);
     return status;
@@ -189,6 +193,7 @@ static moor_status dismantle(moor_sparse *sparse)
 moor_status mr_sparse_destroy(moor_sparse *sparse)
 {
     mr_heap *heap = sparse->pool->heap;
+    MR_TRY(mr_heap_recall(heap, sparse->base, mr_sparse_size(sparse)));
     MR_TRY(mr_tracker_remove_own(&heap->commons->tracker, sparse->base));
     mr_mutex_lock(&heap->supply);
     moor_status status = dismantle(sparse);

@@ -1,6 +1,7 @@
 #include "pool/survey.h"
 
 #include "base/status.h"
+#include "pool/lessor.h"
 
 #include <pthread.h>
 
@@ -161,6 +162,24 @@ static moor_status list_pages(mr_heap *heap, mr_arena *arena, const mr_zone *zon
     return MOOR_OK;
 }
 
+/* A segment that goes to another arena keeps its address. `request` is NULL when trimming. */
+static bool displaces(const mr_heap *heap, const mr_request *request)
+{
+    return request == NULL || heap->policy == &mr_paged_policy;
+}
+
+/* A page that a card holds a key for stays where it is, even with no live block in it. */
+static void withdraw_leased(mr_heap *heap, size_t first)
+{
+    size_t kept = first;
+    for (size_t i = first; i < heap->offers.count; i++) {
+        mr_page *page = heap->offers.items[i];
+        if (!mr_heap_leased(heap, page->active->start, page->active->size))
+            heap->offers.items[kept++] = page;
+    }
+    heap->offers.count = kept;
+}
+
 /* Lists one arena's pages, and asks its stream about those that are not ready. */
 static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena *arena,
                               mr_reach reach, size_t *stranded)
@@ -171,6 +190,8 @@ static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena
     for (size_t z = 0; z < MR_ZONES && status == MOOR_OK; z++)
         status = list_pages(heap, arena, &arena->zones[z]);
     mr_arena_unlock(arena);
+    if (MR_UNLIKELY(heap->lessor != NULL) && displaces(heap, request))
+        withdraw_leased(heap, first);
 
     mr_mark latest = {arena->stream, 0};
     size_t behind = 0;
@@ -237,10 +258,13 @@ moor_status mr_page_claim(mr_request *request, mr_page *page)
         mr_extent_empty(extent, range);
     mr_arena_unlock(donor);
 
-    if (status == MOOR_OK && request != NULL &&
-        !mr_order_after(request, donor, tick, &page->tick)) {
+    MR_TRY(status);
+    /* Only now that no block can come to lie in it, and be leased. */
+    if ((displaces(donor->heap, request) &&
+         mr_heap_recall(donor->heap, extent->start, extent->size) != MOOR_OK) ||
+        (request != NULL && !mr_order_after(request, donor, tick, &page->tick))) {
         mr_page_put_back(page);
         return MOOR_ERR_BUSY;
     }
-    return status;
+    return MOOR_OK;
 }

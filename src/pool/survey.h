@@ -67,7 +67,7 @@ static inline bool mr_page_offered(const mr_heap *heap, const mr_page *page)
 }
 
 /* Takes a page off offer and out of its free range, leaving its extent a hole, and orders the
- * request after its work. MOOR_ERR_BUSY if it has been used since the survey. */
+ * request after its work. MOOR_ERR_BUSY if it has been used since the survey, or is leased. */
 moor_status mr_page_claim(mr_request *request, mr_page *page);
 
 /* Undoes that. */

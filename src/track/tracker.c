@@ -163,7 +163,7 @@ uint64_t mr_tracker_sequence(mr_tracker *tracker)
     return sequence;
 }
 
-static moor_status add_foreign(mr_tracker *tracker, const moor_foreign *range, bool own)
+static moor_status add_foreign(mr_tracker *tracker, const moor_foreign *range, const void *owner)
 {
     if (tracker->spare_foreign == NULL) {
         mr_foreign *made = mr_meta_alloc(sizeof *made);
@@ -175,7 +175,7 @@ static moor_status add_foreign(mr_tracker *tracker, const moor_foreign *range, b
     mr_foreign *foreign = tracker->spare_foreign;
     MR_STORE(foreign->region.base, (uintptr_t)range->base);
     MR_STORE(foreign->region.size, range->size);
-    foreign->own = own;
+    MR_STORE(foreign->owner, owner);
     MR_STORE(foreign->kind, range->kind);
     MR_STORE(foreign->device, range->device);
     mr_label_write(&foreign->label, &range->label, MOOR_LABEL_ALL);
@@ -188,15 +188,15 @@ static moor_status add_foreign(mr_tracker *tracker, const moor_foreign *range, b
 moor_status mr_tracker_add_foreign(mr_tracker *tracker, const moor_foreign *range)
 {
     mr_mutex_lock(&tracker->lock);
-    moor_status status = add_foreign(tracker, range, false);
+    moor_status status = add_foreign(tracker, range, NULL);
     mr_mutex_unlock(&tracker->lock);
     return status;
 }
 
-moor_status mr_tracker_add_own(mr_tracker *tracker, const moor_foreign *range)
+moor_status mr_tracker_add_own(mr_tracker *tracker, const moor_foreign *range, const void *owner)
 {
     mr_mutex_lock(&tracker->lock);
-    moor_status status = add_foreign(tracker, range, true);
+    moor_status status = add_foreign(tracker, range, owner);
     mr_mutex_unlock(&tracker->lock);
     return status;
 }
@@ -211,7 +211,7 @@ static moor_status remove_foreign(mr_tracker *tracker, uintptr_t address, bool o
     if (info.pool != NULL)
         return mr_fail(MOOR_ERR_WRONG_ORIGIN, "%p is in a pool's block; use moor_free",
                        (void *)address);
-    if (foreign->own != own)
+    if ((foreign->owner != NULL) != own)
         return mr_fail(MOOR_ERR_WRONG_ORIGIN, "the range at %p was not added with moor_track",
                        info.base);
     if (foreign->children != 0)

@@ -41,7 +41,7 @@ typedef struct mr_foreign {
     int device;
     mr_label label;
     size_t children;
-    bool own;
+    const void *owner; /* of a range that Moorage made, else NULL */
     struct mr_foreign *next_spare;
     struct mr_foreign *next_made;
 } mr_foreign;
@@ -78,7 +78,7 @@ void mr_tracker_remove(mr_tracker *tracker, mr_region *region);
 moor_status mr_tracker_add_foreign(mr_tracker *tracker, const moor_foreign *range);
 moor_status mr_tracker_remove_foreign(mr_tracker *tracker, uintptr_t address);
 /* The same for a range that Moorage made outside its pools' arenas, which only it may remove. */
-moor_status mr_tracker_add_own(mr_tracker *tracker, const moor_foreign *range);
+moor_status mr_tracker_add_own(mr_tracker *tracker, const moor_foreign *range, const void *owner);
 moor_status mr_tracker_remove_own(mr_tracker *tracker, uintptr_t address);
 
 moor_status mr_tracker_annotate(mr_tracker *tracker, uintptr_t address, const moor_label *label,

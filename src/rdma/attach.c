@@ -1,0 +1,161 @@
+/* RDMA pools. The cards keep a pool's parts; the heap knows only which index has them, and where
+ * they meet. */
+#include "rdma/card.h"
+
+#include "base/bytes.h"
+#include "base/status.h"
+#include "base/system.h"
+#include "pool/pinning.h"
+#include "pool/place.h"
+#include "rdma/origin.h"
+
+static const mr_region *region_of(const mr_heap *heap)
+{
+    return &heap->fixed.first_view->region;
+}
+
+/* Retires the heap's parts in that index, on every card. */
+static moor_status retire_parts(mr_cards *cards, const mr_heap *heap, unsigned index)
+{
+    uintptr_t base = region_of(heap)->base;
+    uintptr_t end = base + region_of(heap)->size;
+    moor_status status = MOOR_OK;
+    mr_mutex_lock(&cards->lock);
+    for (moor_nic *nic = cards->first; nic != NULL; nic = nic->next) {
+        mr_mutex_lock(&nic->lock);
+        uint64_t failures = nic->stats.failed_deregistrations;
+        for (mr_entry *part = NULL; (part = mr_nic_overlapping(nic, index, base, end, part));) {
+            if (part->origin == heap)
+                mr_entry_retire(part);
+        }
+        status = mr_first_failure(status, mr_nic_unlock_and_report(nic, failures));
+    }
+    mr_mutex_unlock(&cards->lock);
+    return status;
+}
+
+static void set_part_size(mr_heap *heap, size_t size)
+{
+    mr_mutex_lock(&heap->supply);
+    mr_heap_guard(heap, (size != 0) - (heap->fixed.part != 0));
+    MR_STORE(heap->fixed.part, size);
+    mr_mutex_unlock(&heap->supply);
+}
+
+moor_status mr_detach(mr_lessor *lessor, mr_heap *heap)
+{
+    unsigned index = heap->fixed.attached;
+    heap->fixed.attached = 0;
+    set_part_size(heap, 0);
+    return retire_parts(MR_CONTAINER(lessor, mr_cards, lessor), heap, index);
+}
+
+/* 0 if the region needs no cutting. */
+static size_t part_size(const mr_heap *heap, moor_nic *const *nics, size_t count)
+{
+    size_t most = SIZE_MAX;
+    size_t pieces = heap->fixed.first_view->seams.stride;
+    for (size_t i = 0; i < count; i++)
+        most = mr_min(most, nics[i]->max_region);
+    if (region_of(heap)->size <= most)
+        return 0;
+    /* Where the pool is pinned in smaller pieces, their seams serve for both. */
+    return pieces != 0 && pieces <= most ? most - most % pieces
+                                         : mr_align_down(most, mr_system_page());
+}
+
+static moor_status check_uncrossed(const mr_heap *heap, size_t part)
+{
+    uintptr_t base = region_of(heap)->base;
+    uintptr_t crossing = 0;
+    for (mr_arena *arena = heap->arenas; arena != NULL && part != 0; arena = arena->next) {
+        mr_arena_lock(arena);
+        for (const mr_block *block = NULL; (block = mr_shelf_next(&arena->shelf, block));) {
+            if ((block->start - base) % part + block->size > part)
+                crossing = block->start;
+        }
+        mr_arena_unlock(arena);
+    }
+    if (crossing != 0)
+        return mr_fail(MOOR_ERR_BUSY,
+                       "the card's region size (max_region) makes parts of %s, and the live block "
+                       "at %p would cross from one to the next",
+                       MR_BYTES(part), (void *)crossing);
+    return MOOR_OK;
+}
+
+static moor_status register_locked(moor_nic *nic, mr_draft draft, size_t part)
+{
+    uintptr_t end = draft.end;
+    for (unsigned index = MR_POOL_INDEX; index < MR_INDEXES; index++) {
+        for (const mr_entry *other = NULL;
+             (other = mr_nic_overlapping(nic, index, draft.start, end, other));) {
+            if (other->origin != draft.origin)
+                return mr_fail(MOOR_ERR_OVERLAP,
+                               "a pool around or inside this one is attached to the card");
+        }
+    }
+    for (mr_entry *made; draft.start < end; draft.start = draft.end) {
+        draft.end = part != 0 ? mr_min(draft.start + part, end) : end;
+        MR_TRY(mr_entry_create(nic, &draft, &made));
+    }
+    return MOOR_OK;
+}
+
+static moor_status register_all(moor_nic *const *nics, size_t count, const mr_draft *draft,
+                                size_t part)
+{
+    char cause[MR_MESSAGE_SIZE];
+    for (size_t i = 0; i < count; i++) {
+        mr_mutex_lock(&nics[i]->lock);
+        moor_status status = register_locked(nics[i], *draft, part);
+        mr_mutex_unlock(&nics[i]->lock);
+        if (status == MOOR_OK)
+            continue;
+        (void)snprintf(cause, sizeof cause, "%s", moor_error_message());
+        (void)retire_parts(nics[i]->cards, draft->origin, draft->index);
+        return mr_fail(status, "the pool of %s is not attached; on card %zu of %zu, %s",
+                       MR_BYTES(draft->end - draft->start), i + 1, count, cause);
+    }
+    return MOOR_OK;
+}
+
+static moor_status draw_up(mr_cards *cards, const mr_heap *heap, uint64_t rights, mr_draft *draft)
+{
+    const mr_region *region = region_of(heap);
+    mr_pinned *ram = mr_heap_fixed_ram(heap);
+    if (ram != NULL)
+        MR_TRY(mr_pinned_await(ram, SIZE_MAX, MOOR_FOREVER));
+    *draft = (mr_draft){.start = region->base,
+                        .end = region->base + region->size,
+                        .stamp = rights | MR_PART,
+                        .origin = heap,
+                        .index = MR_POOL_INDEX + (heap->fixed.attached == MR_POOL_INDEX),
+                        .kind = region->pageable ? MOOR_HOST : heap->kind,
+                        .device = mr_heap_device_index(heap)};
+    return mr_origin_prepare_region(cards, region);
+}
+
+moor_status mr_attach(mr_heap *heap, moor_nic *const *nics, size_t count, uint64_t rights,
+                      bool force)
+{
+    mr_cards *cards = nics[0]->cards;
+    unsigned former = heap->fixed.attached;
+    size_t part = part_size(heap, nics, count);
+    mr_draft draft;
+    if (former != 0 && !force)
+        return mr_fail(MOOR_ERR_BUSY, "the pool is attached already; MOOR_ATTACH_FORCE replaces "
+                                      "its registrations");
+    MR_TRY(check_uncrossed(heap, part));
+    MR_TRY(draw_up(cards, heap, rights, &draft));
+    moor_status status = register_all(nics, count, &draft, part);
+    if (status == MOOR_ERR_OUT_OF_MEMORY && mr_cards_make_room(cards, NULL))
+        status = register_all(nics, count, &draft, part);
+    MR_TRY(status);
+    heap->fixed.attached = draft.index;
+    set_part_size(heap, part);
+    /* The new keys are good whatever becomes of the old; the cards count a failure. */
+    if (former != 0)
+        (void)retire_parts(cards, heap, former);
+    return MOOR_OK;
+}

@@ -1,0 +1,196 @@
+/* A card and its entries. An entry is one registration: of the cache, or a part of an RDMA pool.
+ *
+ * A live entry is in one index. The cache has an index for each set of rights, so that merging
+ * never grants a right over bytes for which nobody asked it. Entries of an index may overlap, but
+ * none contains another; so the last that starts at or before an address reaches furthest from it.
+ * A retired entry is found by nobody, and is deregistered once it has no lease.
+ *
+ * Entries are type-stable until the card is closed. lease.h says how they are held with no lock.
+ * Lock order: a heap's supply lock, the list of cards, one card, the monitor. */
+#ifndef MR_RDMA_CARD_H
+#define MR_RDMA_CARD_H
+
+#include "base/slab.h"
+#include "pool/lessor.h"
+#include "rdma/hints.h"
+#include "rdma/transport.h"
+
+enum {
+    MR_RIGHTS = 0xf,
+    /* Pools' parts have two indexes, so that new ones can be made before the old ones go. */
+    MR_POOL_INDEX = MR_RIGHTS + 1,
+    MR_INDEXES = MR_POOL_INDEX + 2,
+    MR_POOL_INDEX_BITS = 3 << MR_POOL_INDEX,
+    MR_STRIPES = 128,
+    MR_SLOTS = 13
+};
+
+/* An entry's stamp: its rights, these, and its generation. */
+enum {
+    MR_LIVE = 0x10,
+    MR_USED = 0x20,    /* since eviction last passed it */
+    MR_WATCHED = 0x40, /* good only while the monitor has no news */
+    MR_PART = 0x80,
+    MR_GENERATION_SHIFT = 8
+};
+
+typedef enum mr_entry_state {
+    MR_ENTRY_SPARE,
+    MR_ENTRY_LIVE,
+    MR_ENTRY_RETIRED
+} mr_entry_state;
+
+typedef struct mr_entry {
+    /* All that a hit reads. But for the stamp, it changes only while the entry is spare. */
+    _Alignas(MR_CACHE_LINE) uint64_t stamp;
+    uintptr_t start;
+    uintptr_t end;
+    void *handle;
+    void *descriptor;
+    uint64_t local_key;
+    uint64_t remote_key;
+    uint64_t remote_address;
+
+    moor_nic *nic;
+    size_t count; /* leases that have no slot; atomic */
+    /* Entries merge only if this is the same: a pool's region, or for a part its heap. */
+    const void *origin;
+    struct mr_entry *older;
+    struct mr_entry *newer; /* also links the spare ones */
+    mr_entry_state state;
+    unsigned index;
+    moor_kind kind;
+    int device;
+    bool transient; /* its memory is vouched for only by the lease that it was made for */
+} mr_entry;
+
+typedef struct mr_entries {
+    mr_entry *oldest;
+    mr_entry *newest;
+} mr_entries;
+
+/* Where one thread, as a rule, notes the entries that it leases. Two cache lines, since processors
+ * fetch them in pairs. */
+typedef struct mr_stripe {
+    _Alignas(2 * MR_CACHE_LINE) const bool *forked; /* the commons' */
+    uint64_t hits;                                  /* written by its owner alone */
+    uint64_t guest_hits;                            /* atomic */
+    mr_entry *slots[MR_SLOTS];
+} mr_stripe;
+
+/* The cards of one context. */
+typedef struct mr_cards {
+    mr_lessor lessor;
+    mr_commons *commons;
+    mr_mutex lock; /* guards the list */
+    moor_nic *first;
+} mr_cards;
+
+struct moor_nic {
+    /* Read by hits, and seldom written. */
+    mr_commons *commons;
+    mr_stripe *stripes;
+    uint32_t occupied; /* a bit for each index that has an entry */
+    uint64_t news;     /* how many of the monitor's events it has acted on */
+    uintptr_t owners[MR_STRIPES];
+    mr_hints hints;
+    mr_range_map indexes[MR_INDEXES];
+
+    /* Guards all writing but to stripes, counts and MR_USED. Held across the transport's calls. */
+    _Alignas(MR_CACHE_LINE) mr_mutex lock;
+    mr_entries cached; /* in the order of eviction */
+    mr_entries parts;
+    mr_entries retired;
+    mr_entry *spare;
+    mr_slab *slabs;
+    uint64_t generation;
+    size_t part_count;
+    uint64_t refusals;    /* times that the transport had no room, with nothing left to evict */
+    moor_nic_stats stats; /* all but `held` and `hits` */
+
+    /* Fixed once it is open. */
+    mr_transport transport;
+    size_t max_region;
+    size_t max_entries;
+    size_t max_bytes;
+    mr_cards *cards;
+    moor_nic *next; /* guarded by the list's lock */
+};
+
+static inline size_t mr_entry_size(const mr_entry *entry)
+{
+    return entry->end - entry->start;
+}
+
+static inline bool mr_nic_watches(const moor_nic *nic)
+{
+    return (nic->transport.options.flags & MOOR_NIC_WATCH_FOREIGN) != 0;
+}
+
+/* ---- entry.c; all of it needs the card's lock ---- */
+
+/* What an entry is to be. */
+typedef struct mr_draft {
+    uintptr_t start;
+    uintptr_t end;
+    uint64_t stamp; /* rights, MR_WATCHED and MR_PART */
+    const void *origin;
+    unsigned index;
+    moor_kind kind;
+    int device;
+    bool transient;
+} mr_draft;
+
+/* Registers and lists an entry, evicting others while the card has no room. No entry of its index
+ * may start where it does. */
+moor_status mr_entry_create(moor_nic *nic, const mr_draft *draft, mr_entry **made);
+
+bool mr_entry_held(const mr_entry *entry);
+
+/* Deregisters it unless it is held. */
+bool mr_entry_try_drop(mr_entry *entry);
+
+/* Deregisters it now, or else at its last release. */
+void mr_entry_retire(mr_entry *entry);
+
+/* Deregisters it whoever holds it. */
+void mr_entry_drop(mr_entry *entry);
+
+/* Drops one entry of the cache that has no lease and has not been used lately, if there is any. */
+bool mr_nic_evict(moor_nic *nic);
+
+/* Iterates over the entries of an index that overlap [start, end), downwards from NULL to NULL.
+ * `last` may have been dropped meanwhile, but no entry made. */
+mr_entry *mr_nic_overlapping(const moor_nic *nic, unsigned index, uintptr_t start, uintptr_t end,
+                             const mr_entry *last);
+
+/* Retires the cache's entries in the range that have all of `stamp`. */
+void mr_nic_invalidate(moor_nic *nic, uintptr_t start, uintptr_t end, uint64_t stamp);
+
+/* Acts on what the monitor has seen. */
+void mr_nic_catch_up(moor_nic *nic);
+
+/* Unlocks. MOOR_ERR_DRIVER if `failures` is no longer the count of failed deregistrations. */
+moor_status mr_nic_unlock_and_report(moor_nic *nic, uint64_t failures);
+
+/* ---- cards.c ---- */
+
+void mr_cards_init(mr_cards *cards, mr_commons *commons);
+/* Closes them whatever is held. Goes on past a failure. */
+moor_status mr_cards_close(mr_cards *cards);
+
+/* Empties the caches of the other cards, which count against the same limits of the process.
+ * Returns whether anything went. */
+bool mr_cards_make_room(mr_cards *cards, const moor_nic *spared);
+
+moor_status mr_nic_open(mr_cards *cards, const moor_nic_options *options, moor_nic **made);
+moor_status mr_nic_close(moor_nic *nic);
+void mr_nic_read_stats(moor_nic *nic, moor_nic_stats *stats);
+
+/* ---- attach.c ---- */
+
+moor_status mr_attach(mr_heap *heap, moor_nic *const *nics, size_t count, uint64_t rights,
+                      bool force);
+moor_status mr_detach(mr_lessor *lessor, mr_heap *heap);
+
+#endif

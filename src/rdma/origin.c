@@ -1,0 +1,183 @@
+#include "rdma/origin.h"
+
+#include "base/status.h"
+#include "base/system.h"
+#include "pool/slumber.h"
+
+static void clamp(mr_origin *origin, uintptr_t base, size_t size)
+{
+    origin->start = mr_max(origin->start, base);
+    origin->end = mr_min(origin->end, base + size);
+}
+
+/* Under the supply lock, so that a sleep that has begun unawares is seen. */
+static void enlist(mr_cards *cards, mr_heap *heap)
+{
+    if (MR_LOAD(heap->lessor) != NULL)
+        return;
+    mr_mutex_lock(&heap->supply);
+    MR_STORE(heap->lessor, &cards->lessor);
+    mr_mutex_unlock(&heap->supply);
+}
+
+static moor_status passes_end(mr_want want, const char *what, uintptr_t base)
+{
+    return mr_fail(MOOR_ERR_OUT_OF_RANGE, "%zu bytes at %p pass the end of the %s at %p",
+                   want.end - want.start, (void *)want.start, what, (void *)base);
+}
+
+static moor_status in_pool(mr_cards *cards, const mr_region *region, mr_want want,
+                           mr_origin *origin)
+{
+    const mr_arena *arena = mr_arena_of(region);
+    mr_heap *heap = MR_LOAD(arena->heap);
+    moor_info block = {0};
+    if (!MR_LOAD(region->whole)) {
+        if (mr_tracker_find(&cards->commons->tracker, want.start, region->depth + 1, &block) !=
+            region)
+            return mr_tracker_unknown(want.start);
+        if (want.end - (uintptr_t)block.base > block.rounded)
+            return passes_end(want, "block", (uintptr_t)block.base);
+        heap = block.pool->heap;
+    }
+    enlist(cards, heap);
+    if (heap->policy == &mr_paged_policy)
+        origin->sleeper = block.pool;
+    if (origin->region == NULL) {
+        origin->kind = MR_LOAD(region->pageable) ? MOOR_HOST : heap->kind;
+        origin->device = mr_heap_device_index(heap);
+    }
+    return MOOR_OK;
+}
+
+static void in_sparse(mr_cards *cards, const moor_sparse *sparse, mr_origin *origin)
+{
+    enlist(cards, sparse->pool->heap);
+    origin->sparse = sparse;
+    origin->sleeper = sparse->pool;
+    if (origin->region == NULL) {
+        origin->kind = MOOR_DEVICE;
+        origin->device = mr_heap_device_index(sparse->pool->heap);
+    }
+}
+
+static const moor_sparse *sparse_of(const mr_region *region)
+{
+    return mr_arena_of(region) == NULL ? MR_LOAD(((const mr_foreign *)region)->owner) : NULL;
+}
+
+/* Whether a pool or a sparse buffer begins within [start, end), or reaches into it. */
+static bool touches_own(const mr_tracker *tracker, uintptr_t start, uintptr_t end)
+{
+    for (unsigned depth = 0; depth < MR_LOAD(tracker->depths); depth++) {
+        for (uintptr_t below = end; below > start;) {
+            const mr_region *region = mr_range_map_floor(&tracker->levels[depth], below - 1);
+            uintptr_t base = region != NULL ? MR_LOAD(region->base) : 0;
+            if (region == NULL || base + MR_LOAD(region->size) <= start)
+                break;
+            if (base < end && (mr_arena_of(region) != NULL || sparse_of(region) != NULL))
+                return true;
+            below = mr_min(base, below - 1);
+        }
+    }
+    return false;
+}
+
+static moor_status foreign(mr_commons *commons, mr_want want, mr_origin *origin)
+{
+    mr_backend *backend = commons->backend;
+    mr_pointer_facts facts;
+    moor_info tracked;
+    if (touches_own(&commons->tracker, want.start, want.end))
+        return mr_fail(MOOR_ERR_OVERLAP, "the %zu bytes at %p lie partly in a pool",
+                       want.end - want.start, (void *)want.start);
+    if (touches_own(&commons->tracker, origin->start, origin->end))
+        clamp(origin, want.start, want.end - want.start);
+    MR_TRY(backend->ops->pointer_facts(backend, want.start, &facts));
+    if (facts.type == MR_MEMORY_DEVICE) {
+        if (want.end - facts.base > facts.size)
+            return passes_end(want, "device allocation", facts.base);
+        clamp(origin, facts.base, facts.size);
+        origin->kind = MOOR_DEVICE;
+        origin->device = facts.device;
+    } else if (facts.type != MR_MEMORY_PAGEABLE) {
+        origin->kind = facts.type == MR_MEMORY_PINNED ? MOOR_PINNED : MOOR_MANAGED;
+    } else if (mr_tracker_find(&commons->tracker, want.start, MR_MAX_DEPTH, &tracked) != NULL) {
+        origin->kind = tracked.kind;
+        origin->device = tracked.device;
+    }
+    return MOOR_OK;
+}
+
+/* Among the regions above depth `below`. */
+static moor_status find(mr_cards *cards, mr_want want, unsigned below, mr_origin *origin)
+{
+    mr_commons *commons = cards->commons;
+    *origin = (mr_origin){.start = mr_align_down(want.start, mr_system_page()),
+                          .end = mr_align_up(want.end, mr_system_page()),
+                          .kind = MOOR_HOST,
+                          .device = MOOR_NO_DEVICE};
+    for (unsigned depth = below; depth-- > 0;) {
+        const mr_region *region = mr_tracker_region_at(&commons->tracker, want.start, depth);
+        const moor_sparse *sparse = region != NULL ? sparse_of(region) : NULL;
+        if (region == NULL || (sparse == NULL && mr_arena_of(region) == NULL))
+            continue;
+        if (!mr_region_holds(region, want.end - 1))
+            return passes_end(want, sparse != NULL ? "sparse buffer" : "pool", region->base);
+        if (sparse != NULL)
+            in_sparse(cards, sparse, origin);
+        else
+            MR_TRY(in_pool(cards, region, want, origin));
+        clamp(origin, region->base, region->size);
+        if (origin->region == NULL)
+            origin->region = region;
+    }
+    if (origin->region == NULL)
+        MR_TRY(foreign(commons, want, origin));
+    return mr_kind_on_device(origin->kind) ? mr_device_open(&commons->devices[origin->device])
+                                           : MOOR_OK;
+}
+
+moor_status mr_origin_find(mr_cards *cards, mr_want want, mr_origin *origin)
+{
+    return find(cards, want, MR_LOAD(cards->commons->tracker.depths), origin);
+}
+
+void mr_origin_lock(const mr_origin *origin)
+{
+    if (origin->sparse != NULL)
+        mr_mutex_lock(&origin->sparse->pool->heap->supply);
+}
+
+void mr_origin_unlock(const mr_origin *origin)
+{
+    if (origin->sparse != NULL)
+        mr_mutex_unlock(&origin->sparse->pool->heap->supply);
+}
+
+moor_status mr_origin_prepare_region(mr_cards *cards, const mr_region *region)
+{
+    mr_origin origin;
+    MR_TRY(find(cards, (mr_want){region->base, region->base + region->size, 0}, region->depth + 1,
+                &origin));
+    mr_origin_lock(&origin);
+    moor_status status = mr_origin_check_present(&origin);
+    mr_origin_unlock(&origin);
+    return status;
+}
+
+moor_status mr_origin_check_present(const mr_origin *origin)
+{
+    const moor_sparse *sparse = origin->sparse;
+    if (origin->sleeper != NULL)
+        MR_TRY(mr_pool_check_awake(origin->sleeper));
+    if (sparse == NULL)
+        return MOOR_OK;
+    for (size_t slot = (origin->start - sparse->base) / sparse->page_size;
+         mr_sparse_address(sparse, slot) < origin->end; slot++) {
+        if (sparse->pages[slot] == NULL)
+            return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "the sparse buffer has no memory at %p",
+                           (void *)mr_sparse_address(sparse, slot));
+    }
+    return MOOR_OK;
+}
