@@ -27,6 +27,7 @@ from harness.sections import (
     pinned,
     recording,
     replay,
+    report,
     scale,
     slack,
     sleep,
@@ -59,6 +60,7 @@ SECTIONS = {
     "lookup": Section(lookup.run, programs=("bench_lookup",)),
     "recording": Section(recording.run, programs=("bench_recording",)),
     "scale": Section(scale.run, uses_traces=True, programs=(build.CLI,)),
+    "report": Section(report.run, uses_traces=True, programs=(build.CLI,)),
 }
 
 

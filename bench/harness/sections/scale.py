@@ -1,24 +1,23 @@
 """`moorage replay` of ten million events on sim, beside `gzip -dc | wc -l` on the same file.
 
-The file is a real trace over and over, each time with what it leaves live freed. Times are CPU
-seconds, user and system, of the whole command.
+Times are CPU seconds, user and system, of the whole command. A run goes through its cycle of events
+many times and is an average in itself, so there is only one for every three repeats.
 """
 
-import gzip
 import json
 import math
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness import long_logs
 from harness.bench import Bench
 from harness.build import CLI
 from harness.figures import MIB, median, most, show
 from harness.process import BenchError, Usage, usage_of
-from harness.traces import Trace
 
-EVENTS = 10_000_000
-FEWER = EVENTS // 4
+FEWER = long_logs.EVENTS // 4
+REPEATS_A_RUN = 3
 # Two timings of equal work are never equal, and a heap's first steps differ from its later ones.
 NOISE = 1.25
 
@@ -32,15 +31,15 @@ class Run:
 
 
 def run(bench: Bench) -> None:
-    # The longest trace on one stream, and the longest on several.
-    chosen = [
-        max(group, key=lambda trace: trace.events)
+    # The longest trace on one stream, the longest on several, and one that no cache helps.
+    cycles = [
+        long_logs.of_trace(max(group, key=lambda trace: trace.events))
         for several in (False, True)
         if (group := [trace for trace in bench.traces if (trace.streams > 1) == several])
-    ]
+    ] + [long_logs.at_random(20_000, 500_000)]
     runs = {
-        trace.name: (_measure(bench, trace, FEWER), _measure(bench, trace, EVENTS))
-        for trace in chosen
+        cycle.name: (_measure(bench, cycle, FEWER), _measure(bench, cycle, long_logs.EVENTS))
+        for cycle in cycles
     }
     bench.results.samples["scale"] = runs
     bench.results.table(
@@ -61,7 +60,7 @@ def run(bench: Bench) -> None:
     )
     longs = [long for _, long in runs.values()]
     bench.results.at_most(
-        "scale: replay time over gzip's, worse trace",
+        "scale: replay time over gzip's, worst trace",
         10,
         most(each.seconds / each.gzip_seconds for each in longs),
     )
@@ -76,39 +75,21 @@ def run(bench: Bench) -> None:
     )
 
 
-def _measure(bench: Bench, trace: Trace, events: int) -> Run:
+def _measure(bench: Bench, cycle: long_logs.Cycle, events: int) -> Run:
     with tempfile.TemporaryDirectory(dir=bench.programs.folder) as folder:
         file = Path(folder) / "long.csv.gz"
-        written = _repeat(trace.first, events, file)
+        written = cycle.write(events, file)
         command = [bench.programs.path(CLI), "replay", file, "--backend", "sim", "--json"]
         counts: list[Usage] = []
         replays: list[Usage] = []
-        for _ in range(bench.repeats):
+        for _ in range(math.ceil(bench.repeats / REPEATS_A_RUN)):
             counts.append(usage_of(["sh", "-c", 'gzip -dc "$0" | wc -l', file]))
             replays.append(usage_of(command))
     if json.loads(replays[0].output)["events"] != written or int(counts[0].output) != written + 1:
-        raise BenchError(f"{trace.name}: not all of the {written} events were read")
+        raise BenchError(f"{cycle.name}: not all of the {written} events were read")
     return Run(
         written,
         median(each.seconds for each in counts),
         median(each.seconds for each in replays),
         most(each.peak_bytes / MIB for each in replays),
     )
-
-
-def _repeat(source: Path, events: int, target: Path) -> int:
-    """Write at least that many events, and say how many."""
-    text = source.read_bytes()
-    header, *rows = (gzip.decompress(text) if source.suffix == ".gz" else text).splitlines(True)
-    live: dict[bytes, bytes] = {}
-    pointer = header.split(b",").index(b"Pointer")
-    for row in rows:
-        if b",allocate," in row:
-            live[row.split(b",")[pointer]] = row
-        else:
-            live.pop(row.split(b",")[pointer], None)
-    rows += [row.replace(b",allocate,", b",free,") for row in live.values()]
-    times = math.ceil(events / len(rows))
-    # gzip looks back only 32 KiB, so members that are joined pack as well as one would.
-    target.write_bytes(gzip.compress(header) + gzip.compress(b"".join(rows), 6) * times)
-    return times * len(rows)
