@@ -4,8 +4,12 @@
 #include "base/system.h"
 
 #include <dirent.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <grp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 doctor_line doctor_read(const char *folder, const char *name, const char *key)
@@ -41,11 +45,69 @@ size_t doctor_list(const char *folder, doctor_visit *visit, void *user)
         return 0;
     for (int i = 0; i < count; i++) {
         (void)snprintf(path, sizeof path, "%s/%s", folder, entries[i]->d_name);
-        visit(user, path, entries[i]->d_name);
+        if (visit != NULL)
+            visit(user, path, entries[i]->d_name);
         free(entries[i]);
     }
     free(entries);
     return (size_t)count;
+}
+
+static void say_closed(doctor_chart *chart, const char *topic, const char *path, size_t more)
+{
+    struct stat facts = {0};
+    char fix[MR_PATH_SIZE + 64];
+    char others[48] = "";
+    const char *name = path + strlen(mr_system_root);
+    bool group_may = stat(path, &facts) == 0 && (facts.st_mode & 060) == 060 && facts.st_gid != 0;
+    const struct group *group = getgrgid(facts.st_gid);
+    if ((facts.st_mode & 06) == 06)
+        (void)snprintf(fix, sizeof fix, "docker run --device %s ...  # or ask the scheduler for it",
+                       name);
+    else if (group_may && group != NULL)
+        (void)snprintf(fix, sizeof fix, "sudo usermod -aG %s $USER  # and log in again",
+                       group->gr_name);
+    else if (group_may)
+        (void)snprintf(fix, sizeof fix, "docker run --group-add %u ...", facts.st_gid);
+    else
+        (void)snprintf(fix, sizeof fix, "sudo setfacl -m u:$USER:rw %s", name);
+    if (more != 0)
+        (void)snprintf(others, sizeof others, ", nor %zu more like it", more);
+    doctor_say(chart,
+               &(doctor_finding){.topic = topic,
+                                 .status = DOCTOR_WARNING,
+                                 .meaning = "The driver cannot use what lies behind it.",
+                                 .fix = fix},
+               "this user may not read and write %s%s", name, others);
+}
+
+void doctor_check_files(doctor_chart *chart, const char *topic, const doctor_files *files)
+{
+    doctor_finding absent = {.topic = topic, .status = DOCTOR_WARNING, .fix = files->if_absent};
+    char names[128] = "";
+    for (const char *const *pattern = files->patterns; *pattern != NULL; pattern++) {
+        char path[MR_PATH_SIZE];
+        glob_t found;
+        const char *closed = NULL;
+        size_t count = 0;
+        (void)snprintf(path, sizeof path, "%s%s", mr_system_root, *pattern);
+        if (glob(path, 0, NULL, &found) != 0) {
+            size_t used = strlen(names);
+            (void)snprintf(names + used, sizeof names - used, "%s%s", used != 0 ? ", " : "",
+                           *pattern);
+            continue;
+        }
+        for (size_t i = 0; i < found.gl_pathc; i++) {
+            if (faccessat(AT_FDCWD, found.gl_pathv[i], R_OK | W_OK, AT_EACCESS) != 0 &&
+                count++ == 0)
+                closed = found.gl_pathv[i];
+        }
+        if (closed != NULL)
+            say_closed(chart, topic, closed, count - 1);
+        globfree(&found);
+    }
+    if (names[0] != '\0' && files->if_absent != NULL)
+        doctor_say(chart, &absent, "there is no %s", names);
 }
 
 /* The driver has a check of its own. */
@@ -53,7 +115,7 @@ static moor_status read_settings(mr_settings *settings)
 {
     mr_backend *backend;
     moor_status status = mr_settings_read(NULL, settings);
-    if (status != MOOR_OK || settings->backend == NULL || strcmp(settings->backend, "cuda") == 0)
+    if (status != MOOR_OK || settings->backend == NULL || doctor_is_vendors(settings->backend))
         return status;
     status = mr_backend_open(settings->backend, &backend);
     if (status == MOOR_OK)
@@ -61,12 +123,18 @@ static moor_status read_settings(mr_settings *settings)
     return status;
 }
 
+static bool hides_devices(const char *variable)
+{
+    const char *ending = strstr(variable, "_VISIBLE_DEVICES=");
+    return (ending != NULL && ending < strchr(variable, '=')) ||
+           strncmp(variable, "GPU_DEVICE_ORDINAL=", 19) == 0;
+}
+
 static void check_settings(doctor_chart *chart, mr_settings *settings)
 {
     doctor_finding finding = {.topic = "settings", .status = DOCTOR_NOTE};
     for (char **variable = environ; *variable != NULL; variable++) {
-        if (strncmp(*variable, "MOORAGE_", 8) == 0 ||
-            strncmp(*variable, "CUDA_VISIBLE_DEVICES=", 21) == 0)
+        if (strncmp(*variable, "MOORAGE_", 8) == 0 || hides_devices(*variable))
             doctor_say(chart, &finding, "%s", *variable);
     }
     if (read_settings(settings) == MOOR_OK)
@@ -82,8 +150,8 @@ void doctor_examine(doctor_chart *chart)
     mr_settings settings = {0};
     doctor_begin(chart);
     check_settings(chart, &settings);
-    doctor_check_accelerators(chart, &settings);
+    doctor_devices devices = doctor_check_accelerators(chart, &settings);
     doctor_check_host(chart, &settings);
-    doctor_check_rdma(chart);
+    doctor_check_rdma(chart, &devices);
     doctor_end(chart);
 }

@@ -9,12 +9,35 @@
 /* All of the checks, with the chart's beginning and end. */
 void doctor_examine(doctor_chart *chart);
 
+/* What RDMA needs to know of the devices that Moorage would use. */
+typedef struct doctor_devices {
+    bool present;
+    bool export_dmabuf;
+    const char *peer_memory_fix; /* or NULL */
+} doctor_devices;
+
 /* hardware.c */
-void doctor_check_accelerators(doctor_chart *chart, const mr_settings *settings);
-void doctor_check_rdma(doctor_chart *chart);
+doctor_devices doctor_check_accelerators(doctor_chart *chart, const mr_settings *settings);
+bool doctor_is_vendors(const char *backend);
+
+/* rdma.c */
+void doctor_check_rdma(doctor_chart *chart, const doctor_devices *devices);
 
 /* host.c */
 void doctor_check_host(doctor_chart *chart, const mr_settings *settings);
+/* SIZE_MAX if no limit binds this process. */
+size_t doctor_memlock(void);
+#define DOCTOR_LIFT_MEMLOCK                                                                        \
+    "sudo prlimit --pid $$ --memlock=unlimited  # or docker run --ulimit memlock=-1"
+
+/* Device files that a driver's library opens. */
+typedef struct doctor_files {
+    const char *patterns[5]; /* up to the first NULL */
+    const char *if_absent;   /* the fix; NULL if they need not exist yet */
+} doctor_files;
+
+/* Warns of those that are absent, or closed to this user. It opens none. */
+void doctor_check_files(doctor_chart *chart, const char *topic, const doctor_files *files);
 
 typedef struct doctor_line {
     char text[128];
@@ -26,7 +49,7 @@ doctor_line doctor_read(const char *folder, const char *name, const char *key);
 
 typedef void doctor_visit(void *user, const char *path, const char *name);
 
-/* Visits a system folder's entries in order, and returns their number. */
+/* Visits a system folder's entries in order, and returns their number. `visit` may be NULL. */
 size_t doctor_list(const char *folder, doctor_visit *visit, void *user);
 
 #endif

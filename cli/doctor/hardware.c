@@ -1,7 +1,6 @@
-/* The driver, its devices, and cards that Moorage does not use. */
+/* Each vendor's driver, and its devices. */
 #include "doctor/checks.h"
 
-#include "backend/cuda/cuda_backend.h"
 #include "backend/cuda/driver.h"
 #include "base/bytes.h"
 #include "pin/numa.h"
@@ -10,30 +9,91 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const struct vendor {
-    unsigned long id;
-    bool displays; /* whether its display controllers compute; Huawei's belong to a server's BMC */
+#define WITHOUT_DEVICE "Moorage uses plain RAM for a device; replay and report use a model."
+
+typedef struct vendor {
     const char *name;
-    const char *lack;
-} vendors[] = {
-    {0x10de, true, "NVIDIA", NULL},
-    {0x1002, true, "AMD", "Not used: Moorage has no HIP backend."},
-    {0x19e5, false, "Huawei", "Not used: Moorage has no Ascend backend."},
+    const char *backend;
+    unsigned long pci;
+    bool displays; /* whether its display controllers compute; Huawei's belong to a server's BMC */
+    /* Where the kernel's part of the driver states its version. */
+    const char *folder;
+    const char *file;
+    const char *key;
+    const char *visible[5]; /* variables that hide devices */
+    doctor_files files;
+    /* Cures: with neither part of the driver, with only the kernel's, and with both. */
+    const char *install;
+    const char *find_library;
+    const char *inspect;
+    const char *peer_memory;
+} vendor;
+
+static const vendor vendors[] = {
+    {.name = "NVIDIA",
+     .backend = "cuda",
+     .pci = 0x10de,
+     .displays = true,
+     .folder = "/sys/module/nvidia",
+     .file = "version",
+     .key = "",
+     .visible = {"CUDA_VISIBLE_DEVICES"},
+     /* The driver makes them when they are first wanted. */
+     .files = {{"/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia[0-9]*"}, NULL},
+     .install = "sudo apt install nvidia-driver  # or your system's package, version 525 or later",
+     .find_library = "docker run --gpus all ...  # or add libcuda.so.1's folder to LD_LIBRARY_PATH",
+     .inspect = "nvidia-smi  # if that fails too, reboot after an upgrade, or reinstall the driver",
+     .peer_memory = "sudo modprobe nvidia-peermem  # or use the open kernel modules, for dma-buf"},
+    {.name = "AMD",
+     .backend = "hip",
+     .pci = 0x1002,
+     .displays = true,
+     .folder = "/sys/module/amdgpu",
+     .file = "version",
+     .key = "",
+     .visible = {"HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES",
+                 "GPU_DEVICE_ORDINAL"},
+     .files = {{"/dev/kfd", "/dev/dri/renderD*"},
+               "sudo modprobe amdgpu  # or docker run --device /dev/kfd --device /dev/dri ..."},
+     .install = "sudo amdgpu-install --usecase=hip  # or your system's package with libamdhip64",
+     .find_library = "export LD_LIBRARY_PATH=/opt/rocm/lib:$LD_LIBRARY_PATH  # once ROCm is there",
+     .inspect = "rocminfo  # if that fails too, reboot after an upgrade, or reinstall ROCm",
+     .peer_memory = "sudo amdgpu-install --usecase=dkms  # after the card's own driver"},
+    {.name = "Huawei",
+     .backend = "ascend",
+     .pci = 0x19e5,
+     .folder = "/usr/local/Ascend/driver",
+     .file = "version.info",
+     .key = "Version=",
+     .visible = {"ASCEND_RT_VISIBLE_DEVICES"},
+     .files = {{"/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc", "/dev/davinci[0-9]*"},
+               "docker run --device /dev/davinci0 --device /dev/davinci_manager --device "
+               "/dev/devmm_svm --device /dev/hisi_hdc ..."},
+     .install = "sudo ./Ascend-hdk-*-npu-driver_*.run --full  # from Huawei, and then CANN",
+     .find_library = "source /usr/local/Ascend/ascend-toolkit/set_env.sh  # once CANN is there",
+     .inspect = "npu-smi info  # if that fails too, reinstall the driver"},
 };
 
-static void count_card(void *counts, const char *path, const char *name)
+typedef struct census {
+    const vendor *maker;
+    size_t cards;
+} census;
+
+static void count_card(void *user, const char *path, const char *name)
 {
     enum {
         DISPLAY = 0x03,
         ACCELERATOR = 0x12
     };
-    unsigned long vendor = strtoul(doctor_read(path, "vendor", "").text, NULL, 16);
+    census *found = user;
+    unsigned long id = strtoul(doctor_read(path, "vendor", "").text, NULL, 16);
     unsigned long type = strtoul(doctor_read(path, "class", "").text, NULL, 16) >> 16;
     (void)name;
-    for (size_t i = 0; i < MR_COUNT(vendors); i++)
-        ((size_t *)counts)[i] += vendor == vendors[i].id &&
-                                 (type == ACCELERATOR || (type == DISPLAY && vendors[i].displays));
+    found->cards += id == found->maker->pci &&
+                    (type == ACCELERATOR || (type == DISPLAY && found->maker->displays));
 }
+
+/* ---- Devices ---- */
 
 static size_t count_peers(mr_backend *backend, int device)
 {
@@ -46,44 +106,57 @@ static size_t count_peers(mr_backend *backend, int device)
     return peers;
 }
 
-/* By the driver's own calls, since the backend's device_open makes a context. */
-static void check_device(doctor_chart *chart, mr_backend *backend, int device)
+/* By the driver's own calls, since a backend's device_open makes a context. */
+static bool describe_cuda(mr_backend *backend, int device, doctor_finding *finding, char *text,
+                          size_t room)
 {
     mr_cuda_visit visit = mr_cuda_begin(backend);
     mr_cu_device handle = visit.cuda->handles[device];
-    doctor_finding finding = {.topic = "device", .facts = {{"device", (uint64_t)device}}};
     size_t capacity = 0;
     int maps = 0;
     char bus[32] = "";
+    char folder[64];
     MR_CUDA_DO(&visit, cuDeviceTotalMem_v2, &capacity, handle);
     MR_CUDA_DO(&visit, cuDeviceGetAttribute, &maps, MR_CU_HAS_MAPPING, handle);
     MR_CUDA_DO(&visit, cuDeviceGetPCIBusId, bus, sizeof bus - 1, handle);
-    if (mr_cuda_leave(&visit) != MOOR_OK) {
+    if (mr_cuda_leave(&visit) != MOOR_OK)
+        return false;
+    for (char *at = bus; *at != '\0'; at++)
+        *at = (char)tolower((unsigned char)*at);
+    (void)snprintf(folder, sizeof folder, "/proc/driver/nvidia/gpus/%s", bus);
+    doctor_line model = doctor_read(folder, "information", "Model:");
+    (void)snprintf(text, room, "%s at %s, %s", model.text[0] != '\0' ? model.text : "a GPU", bus,
+                   MR_BYTES(capacity));
+    finding->facts[2] = (doctor_fact){"total_bytes", capacity};
+    if (!maps) {
+        finding->status = DOCTOR_WARNING;
+        finding->meaning = "It cannot map pages, so its pools are segmented, and hold more.";
+    }
+    return true;
+}
+
+static void check_device(doctor_chart *chart, const vendor *maker, mr_backend *backend, int device)
+{
+    size_t peers = count_peers(backend, device);
+    int node = backend->ops->device_node(backend, device);
+    doctor_finding finding = {.topic = "device",
+                              .facts = {{"device", (uint64_t)device}, {"peers", peers}}};
+    char model[256];
+    char place[32] = "";
+    (void)snprintf(model, sizeof model, "from %s", maker->name);
+    if (strcmp(maker->backend, "cuda") == 0 &&
+        !describe_cuda(backend, device, &finding, model, sizeof model)) {
         finding.status = DOCTOR_PROBLEM;
         finding.fix = "nvidia-smi -q  # shows the device's state";
         doctor_say(chart, &finding, "%d: %s", device, moor_error_message());
         return;
     }
-    char folder[64];
-    char place[32] = "";
-    for (char *at = bus; *at != '\0'; at++)
-        *at = (char)tolower((unsigned char)*at);
-    (void)snprintf(folder, sizeof folder, "/proc/driver/nvidia/gpus/%s", bus);
-    doctor_line model = doctor_read(folder, "information", "Model:");
-    size_t peers = count_peers(backend, device);
-    int node = backend->ops->device_node(backend, device);
-    finding.facts[1] = (doctor_fact){"total_bytes", capacity};
-    finding.facts[2] = (doctor_fact){"peers", peers};
     if (node >= 0) {
-        finding.facts[3] = (doctor_fact){"node", (uint64_t)node};
+        finding.facts[finding.facts[2].name != NULL ? 3 : 2] =
+            (doctor_fact){"node", (uint64_t)node};
         (void)snprintf(place, sizeof place, ", NUMA node %d", node);
     }
-    if (!maps) {
-        finding.status = DOCTOR_WARNING;
-        finding.meaning = "It cannot map pages, so its pools are segmented, and hold more.";
-    }
-    doctor_say(chart, &finding, "%d: %s at %s, %s%s, reaches %zu of %d others", device,
-               model.text[0] != '\0' ? model.text : "a GPU", bus, MR_BYTES(capacity), place, peers,
+    doctor_say(chart, &finding, "%d: %s%s, reaches %zu of %d others", device, model, place, peers,
                backend->device_count - 1);
     if (node < 0 && !mr_numa_single())
         doctor_say(chart,
@@ -91,101 +164,133 @@ static void check_device(doctor_chart *chart, mr_backend *backend, int device)
                        .topic = "numa",
                        .status = DOCTOR_WARNING,
                        .meaning = "Its pinned pools may lie far from it, and copy more slowly.",
-                       .fix = "numactl --preferred=NODE COMMAND  # nvidia-smi topo -m has a guess"},
+                       .fix = "numactl --preferred=NODE COMMAND  # lstopo may have a guess"},
                    "the system does not say which node is nearest to device %d", device);
 }
 
-static const char *cure_for_driver(moor_status status, bool module)
+/* ---- Drivers ---- */
+
+/* What moor_open would do. */
+typedef struct choice {
+    const char *demanded; /* or NULL */
+    const char *taken;    /* NULL if it fails */
+} choice;
+
+static bool is_named(const char *name, const char *backend)
 {
-    if (status == MOOR_ERR_NO_DRIVER && module)
-        return "docker run --gpus all ...  # or add libcuda.so.1's folder to LD_LIBRARY_PATH";
-    if (status == MOOR_ERR_NO_DRIVER || strstr(moor_error_message(), "12.0 or later") != NULL)
-        return "sudo apt install nvidia-driver  # or your system's package, version 525 or later";
-    if (getenv("CUDA_VISIBLE_DEVICES") != NULL && strstr(moor_error_message(), "NO_DEVICE") != NULL)
-        return "unset CUDA_VISIBLE_DEVICES";
-    return "nvidia-smi  # if that fails too, reboot after an upgrade, or reinstall the driver";
+    return name != NULL && strcmp(name, backend) == 0;
 }
 
-static void check_driver(doctor_chart *chart, const mr_settings *settings, size_t cards)
+static void show_driver(doctor_chart *chart, const vendor *maker, const choice *chosen,
+                        mr_backend *backend, doctor_devices *devices)
 {
-    doctor_line version = doctor_read("/sys/module/nvidia", "version", "");
-    bool module = version.text[0] != '\0';
-    bool demanded = settings->backend != NULL && strcmp(settings->backend, "cuda") == 0;
-    doctor_finding finding = {.topic = "driver"};
-    mr_backend *backend;
-    moor_status status = mr_cuda_open(&backend);
-    if (status == MOOR_OK) {
-        finding.meaning = "Moorage uses its cuda backend.";
-        finding.facts[0] = (doctor_fact){"devices", (uint64_t)backend->device_count};
-    } else if (status == MOOR_ERR_NO_DRIVER && !demanded) {
-        finding.status = module || cards != 0 ? DOCTOR_WARNING : DOCTOR_NOTE;
-        finding.meaning = "Moorage uses plain RAM for a device; replay and report use a model.";
-    } else {
+    char meaning[80];
+    char version[64] = "";
+    doctor_line kernel = doctor_read(maker->folder, maker->file, maker->key);
+    bool used = is_named(chosen->taken, maker->backend);
+    doctor_finding finding = {.topic = "driver",
+                              .status = used ? DOCTOR_OK : DOCTOR_NOTE,
+                              .meaning = meaning,
+                              .facts = {{"devices", (uint64_t)backend->device_count}}};
+    (void)snprintf(meaning, sizeof meaning,
+                   used ? "Moorage uses its %s backend."
+                        : "Not used, unless MOORAGE_BACKEND is %s.",
+                   maker->backend);
+    if (backend->ops->driver_version(backend, version, sizeof version) != MOOR_OK)
+        strcpy(version, "of unknown version");
+    doctor_say(chart, &finding, "%s%s%s, with %d device%s (%s %s)", maker->name,
+               kernel.text[0] != '\0' ? " " : "", kernel.text, backend->device_count,
+               backend->device_count == 1 ? "" : "s", maker->backend, version);
+    if (used)
+        *devices = (doctor_devices){
+            .present = true, .export_dmabuf = true, .peer_memory_fix = maker->peer_memory};
+    for (int device = 0; device < backend->device_count; device++) {
+        check_device(chart, maker, backend, device);
+        if (used && (backend->shares[device] & MR_SHARES_DMABUF) == 0)
+            devices->export_dmabuf = false;
+    }
+}
+
+/* `text` is room for one that has to be put together. */
+static const char *cure(const vendor *maker, moor_status status, bool kernel, doctor_line *text)
+{
+    if (status == MOOR_ERR_NO_DRIVER)
+        return kernel ? maker->find_library : maker->install;
+    if (strstr(moor_error_message(), " or later") != NULL)
+        return maker->install;
+    for (const char *const *name = maker->visible; *name != NULL; name++) {
+        if (getenv(*name) != NULL) {
+            (void)snprintf(text->text, sizeof text->text, "unset %s  # if it hides them all",
+                           *name);
+            return text->text;
+        }
+    }
+    return maker->inspect;
+}
+
+/* Just after the backend has failed to open. False if nothing hints at this vendor. */
+static bool show_failure(doctor_chart *chart, const vendor *maker, const choice *chosen,
+                         moor_status status)
+{
+    census found = {.maker = maker};
+    doctor_line fix;
+    doctor_line version = doctor_read(maker->folder, maker->file, maker->key);
+    bool kernel = doctor_list(maker->folder, NULL, NULL) != 0;
+    bool demanded = is_named(chosen->demanded, maker->backend);
+    bool installed = status != MOOR_ERR_NO_DRIVER && status != MOOR_ERR_INVALID;
+    (void)doctor_list("/sys/bus/pci/devices", count_card, &found);
+    if (!installed && !demanded && !kernel && found.cards == 0)
+        return false;
+    doctor_finding finding = {
+        .topic = "driver",
+        .status = DOCTOR_NOTE,
+        .meaning = "Not used: Moorage takes another backend.",
+        .fix = cure(maker, installed ? status : MOOR_ERR_NO_DRIVER, kernel, &fix)};
+    if (demanded || (chosen->demanded == NULL && chosen->taken == NULL && installed)) {
         finding.status = DOCTOR_PROBLEM;
         finding.meaning = "moor_open fails.";
+    } else if (chosen->demanded == NULL && is_named(chosen->taken, "host")) {
+        finding.status = DOCTOR_WARNING;
+        finding.meaning = WITHOUT_DEVICE;
     }
-    if (finding.status >= DOCTOR_WARNING)
-        finding.fix = cure_for_driver(status, module);
-    if (settings->backend != NULL && !demanded) {
-        finding.status = DOCTOR_NOTE;
-        finding.meaning = "Not used: MOORAGE_BACKEND names another backend.";
-    }
-    if (status != MOOR_OK) {
-        doctor_say(chart, &finding, "%s%s%s%s", moor_error_message(),
-                   cards != 0 ? "; there is an NVIDIA card" : "", module ? "; kernel module " : "",
-                   version.text);
-        return;
-    }
-    doctor_say(chart, &finding, "NVIDIA%s%s, with %d device%s", module ? " " : "", version.text,
-               backend->device_count, backend->device_count == 1 ? "" : "s");
-    for (int device = 0; device < backend->device_count; device++)
-        check_device(chart, backend, device);
-    backend->ops->close(backend);
+    doctor_say(chart, &finding, "%s; %zu %s card%s%s%s", moor_error_message(), found.cards,
+               maker->name, found.cards == 1 ? "" : "s",
+               version.text[0] != '\0' ? "; kernel module " : "", version.text);
+    doctor_check_files(chart, "driver", &maker->files);
+    return true;
 }
 
-void doctor_check_accelerators(doctor_chart *chart, const mr_settings *settings)
+doctor_devices doctor_check_accelerators(doctor_chart *chart, const mr_settings *settings)
 {
-    size_t cards[MR_COUNT(vendors)] = {0};
-    (void)doctor_list("/sys/bus/pci/devices", count_card, cards);
-    check_driver(chart, settings, cards[0]);
-    for (size_t i = 1; i < MR_COUNT(vendors); i++) {
-        doctor_finding finding = {
-            .topic = "device", .status = DOCTOR_NOTE, .meaning = vendors[i].lack};
-        if (cards[i] != 0)
-            doctor_say(chart, &finding, "%zu %s accelerator%s", cards[i], vendors[i].name,
-                       cards[i] == 1 ? "" : "s");
+    doctor_devices devices = {0};
+    choice chosen = {.demanded = settings->backend};
+    mr_backend *backend;
+    bool any = false;
+    if (mr_backend_open(chosen.demanded, &backend) == MOOR_OK) {
+        chosen.taken = backend->ops->name;
+        backend->ops->close(backend);
     }
-}
-
-typedef struct rdma_card {
-    doctor_chart *chart;
-    const char *name;
-} rdma_card;
-
-static void show_port(void *user, const char *path, const char *name)
-{
-    const rdma_card *card = user;
-    doctor_finding finding = {.topic = "rdma", .status = DOCTOR_NOTE};
-    doctor_line state = doctor_read(path, "state", "");
-    doctor_say(card->chart, &finding, "%s port %s: %s, %s, %s", card->name, name,
-               doctor_read(path, "link_layer", "").text, doctor_read(path, "rate", "").text,
-               state.text + strspn(state.text, "0123456789: "));
-}
-
-static void show_rdma_card(void *chart, const char *path, const char *name)
-{
-    char ports[MR_PATH_SIZE];
-    (void)snprintf(ports, sizeof ports, "%s/ports", path);
-    (void)doctor_list(ports, show_port, &(rdma_card){chart, name});
-}
-
-void doctor_check_rdma(doctor_chart *chart)
-{
-    size_t cards = doctor_list("/sys/class/infiniband", show_rdma_card, chart);
-    doctor_finding finding = {.topic = "rdma", .facts = {{"cards", cards}}};
-    if (cards != 0) {
-        finding.status = DOCTOR_NOTE;
-        finding.meaning = "Not used: Moorage registers no memory with RDMA cards.";
+    for (const vendor *maker = vendors; maker != vendors + MR_COUNT(vendors); maker++) {
+        moor_status status = mr_backend_open(maker->backend, &backend);
+        any |= status == MOOR_OK || show_failure(chart, maker, &chosen, status);
+        if (status == MOOR_OK) {
+            show_driver(chart, maker, &chosen, backend, &devices);
+            backend->ops->close(backend);
+        }
     }
-    doctor_say(chart, &finding, "%zu card%s", cards, cards == 1 ? "" : "s");
+    if (!any)
+        doctor_say(
+            chart,
+            &(doctor_finding){.topic = "driver", .status = DOCTOR_NOTE, .meaning = WITHOUT_DEVICE},
+            "no driver or card of NVIDIA, AMD or Huawei");
+    return devices;
+}
+
+bool doctor_is_vendors(const char *backend)
+{
+    for (size_t i = 0; i < MR_COUNT(vendors); i++) {
+        if (is_named(backend, vendors[i].backend))
+            return true;
+    }
+    return false;
 }

@@ -162,12 +162,19 @@ static size_t soft_limit(int resource)
     return getrlimit(resource, &limit) == 0 ? limit.rlim_cur : SIZE_MAX;
 }
 
-static void check_memlock(doctor_chart *chart)
+size_t doctor_memlock(void)
 {
     size_t limit = soft_limit(RLIMIT_MEMLOCK);
+    return limit == SIZE_MAX || mr_budget_memlock(limit + 1) == MOOR_OK ? SIZE_MAX : limit;
+}
+
+static void check_memlock(doctor_chart *chart)
+{
+    size_t limit = doctor_memlock();
     doctor_finding finding = {.topic = "memlock"};
-    if (limit == SIZE_MAX || mr_budget_memlock(limit + 1) == MOOR_OK) {
-        doctor_say(chart, &finding, "no limit%s", limit == SIZE_MAX ? "" : ", by CAP_IPC_LOCK");
+    if (limit == SIZE_MAX) {
+        doctor_say(chart, &finding, "no limit%s",
+                   soft_limit(RLIMIT_MEMLOCK) == SIZE_MAX ? "" : ", by CAP_IPC_LOCK");
         return;
     }
     finding.meaning = "Pinned pools on MOOR_NO_DEVICE can hold no more. Moorage does not hold a "
@@ -175,8 +182,7 @@ static void check_memlock(doctor_chart *chart)
     finding.facts[0] = (doctor_fact){"limit_bytes", limit};
     if (limit < AMPLE) {
         finding.status = DOCTOR_WARNING;
-        finding.fix =
-            "sudo prlimit --pid $$ --memlock=unlimited  # or docker run --ulimit memlock=-1";
+        finding.fix = DOCTOR_LIFT_MEMLOCK;
     }
     doctor_say(chart, &finding, "a limit of %s", MR_BYTES(limit));
 }

@@ -8,7 +8,6 @@
 #include "base/util.h"
 #include "doctor/checks.h"
 
-#include <dlfcn.h>
 #include <ftw.h>
 #include <linux/capability.h>
 #include <stdlib.h>
@@ -18,12 +17,14 @@
 
 #define HUGE "/sys/kernel/mm/transparent_hugepage/"
 #define NODES "/sys/devices/system/node/"
+#define PORT "/sys/class/infiniband/mlx5_0/ports/1/"
 #define PCI "/sys/bus/pci/devices/"
 #define MEMINFO "MemTotal: 67108864 kB\nMemAvailable: 33554432 kB\nHugepagesize: 2048 kB\n"
 
 static char root[64];
 static char *said;
 static doctor_chart chart;
+static const doctor_devices *posed; /* if set, only RDMA is examined, beside these */
 
 static void put(const char *name, const char *text)
 {
@@ -46,6 +47,7 @@ static int set_up(void **state)
     strcpy(root, "/tmp/moorage-doctor-XXXXXX");
     assert_non_null(mkdtemp(root));
     mr_system_root = root;
+    posed = NULL;
     (void)unsetenv("MOORAGE_BACKEND");
     (void)unsetenv("MOORAGE_HUGE_PAGES");
     (void)unsetenv("MOORAGE_LIMIT");
@@ -76,7 +78,10 @@ static void examine_as(bool json)
     free(said);
     chart = (doctor_chart){.out = open_memstream(&said, &size), .json = json};
     assert_non_null(chart.out);
-    doctor_examine(&chart);
+    if (posed != NULL)
+        doctor_check_rdma(&chart, posed);
+    else
+        doctor_examine(&chart);
     assert_int_equal(fclose(chart.out), 0);
 }
 
@@ -156,45 +161,125 @@ TEST(numa_nodes_are_listed_and_tried)
     assert_null(strstr(said, "node 7:"));
 }
 
-/* Both changes last, and harm no other test. */
-TEST(a_low_memlock_limit_is_a_warning)
+/* This lasts, and harms no other test. */
+static void give_up(int capability)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
-    struct rlimit limit;
     assert_int_equal(syscall(SYS_capget, &header, sets), 0);
-    sets[0].effective &= ~(1U << CAP_IPC_LOCK);
+    sets[0].effective &= ~(1U << capability);
+    sets[0].permitted &= ~(1U << capability);
     assert_int_equal(syscall(SYS_capset, &header, sets), 0);
+}
+
+static void put_closed(const char *name)
+{
+    char path[256];
+    give_up(CAP_DAC_OVERRIDE);
+    put(name, "");
+    (void)snprintf(path, sizeof path, "%s%s", root, name);
+    assert_int_equal(chmod(path, 0400), 0);
+}
+
+TEST(a_low_memlock_limit_is_a_warning)
+{
+    struct rlimit limit;
+    give_up(CAP_IPC_LOCK);
     assert_int_equal(getrlimit(RLIMIT_MEMLOCK, &limit), 0);
     limit.rlim_cur = 4096;
     assert_int_equal(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
     expect("memlock", "warning", "a limit of 4.00 KiB", "--memlock=unlimited");
+    put(PORT "state", "4: ACTIVE\n");
+    expect("rdma", "warning", "a memlock limit of 4.00 KiB", "--memlock=unlimited");
 }
 
-TEST(other_cards_are_found_and_not_used)
+TEST(rdma_cards_come_with_what_they_need)
 {
     expect("rdma", "ok", "0 cards", "");
-    put("/sys/class/infiniband/mlx5_0/ports/1/state", "4: ACTIVE\n");
-    put("/sys/class/infiniband/mlx5_0/ports/1/link_layer", "InfiniBand\n");
-    put("/sys/class/infiniband/mlx5_0/ports/1/rate", "200 Gb/sec (4X HDR)\n");
-    expect("rdma", "note", "mlx5_0 port 1: InfiniBand, 200 Gb/sec (4X HDR), ACTIVE", "");
-    expect("rdma", "note", "1 card", "Not used");
+    assert_null(strstr(said, "userfaultfd"));
+    put(PORT "state", "4: ACTIVE\n");
+    put(PORT "link_layer", "InfiniBand\n");
+    put(PORT "rate", "200 Gb/sec (4X HDR)\n");
+    expect("rdma", "ok", "mlx5_0 port 1: InfiniBand, 200 Gb/sec (4X HDR), ACTIVE", "");
+    expect("rdma", "ok", "1 card", "\"cards\": 1");
+    assert_contains(said, "\"userfaultfd is ");
+    assert_contains(said, "\"libibverbs.so.1 ");
+    expect("rdma", "warning", "there is no /dev/infiniband/uverbs*", "modprobe ib_uverbs");
+    put("/dev/infiniband/uverbs0", "");
+    put(PORT "state", "1: DOWN\n");
+    expect("rdma", "note", "mlx5_0 port 1", "rdma link");
+    assert_null(strstr(said, "uverbs"));
+    put_closed("/dev/infiniband/uverbs1");
+    expect("rdma", "warning", "this user may not read and write /dev/infiniband/uverbs1",
+           "setfacl");
+}
+
+TEST(device_memory_needs_dmabuf_or_the_peer_module)
+{
+    doctor_devices devices = {.present = true, .peer_memory_fix = "load it"};
+    posed = &devices;
+    put(PORT "state", "4: ACTIVE\n");
+    put("/proc/sys/kernel/osrelease", "5.4.0-150-generic\n");
+    expect("rdma", "warning", "device memory: no peer", "exports no dma-buf");
+    devices.export_dmabuf = true;
+    expect("rdma", "warning", "device memory: no peer-memory module is seen, and dma-buf needs",
+           "load it");
+    put("/proc/sys/kernel/osrelease", "5.12.0\n");
+    expect("rdma", "ok", "device memory: by dma-buf\"", "");
+    put("/sys/module/nvidia_peermem/version", "550\n");
+    expect("rdma", "ok", "device memory: by dma-buf, or the peer-memory module", "");
+}
+
+/* On a machine with no driver. */
+static void need_bare_machine(void)
+{
+    examine_as(true);
+    if (strstr(said, "no driver or card of") == NULL)
+        skip();
+}
+
+TEST(an_amd_card_needs_rocm_and_its_device_files)
+{
+    need_bare_machine();
     put(PCI "0000:01:00.0/vendor", "0x1002\n");
     put(PCI "0000:01:00.0/class", "0x120000\n");
     put(PCI "0000:01:00.1/vendor", "0x1002\n");
     put(PCI "0000:01:00.1/class", "0x040300\n");
+    expect("driver", "warning", "", "; 1 AMD card\"");
+    expect("driver", "warning", "", "amdgpu-install");
+    expect("driver", "warning", "there is no /dev/kfd, /dev/dri/renderD*", "--device /dev/kfd");
+    put("/sys/module/amdgpu/initstate", "live\n");
+    put_closed("/dev/kfd");
+    expect("driver", "warning", "", "/opt/rocm/lib");
+    expect("driver", "warning", "this user may not read and write /dev/kfd", "setfacl");
+    assert_int_equal(setenv("MOORAGE_BACKEND", "hip", 1), 0);
+    assert_int_equal(setenv("ROCR_VISIBLE_DEVICES", "3", 1), 0);
+    expect("settings", "note", "ROCR_VISIBLE_DEVICES=3", "");
+    expect("driver", "problem", "", "AMD card");
+    assert_int_equal(chart.counts[DOCTOR_PROBLEM], 1);
+}
+
+TEST(a_huawei_card_needs_cann_and_its_device_files)
+{
+    need_bare_machine();
     put(PCI "0000:02:00.0/vendor", "0x19e5\n");
     put(PCI "0000:02:00.0/class", "0x030000\n");
-    expect("device", "note", "1 AMD accelerator", "no HIP backend");
-    assert_null(strstr(said, "Huawei"));
+    expect("driver", "note", "no driver or card", "");
     put(PCI "0000:02:00.0/class", "0x120000\n");
-    expect("device", "note", "1 Huawei accelerator", "no Ascend backend");
+    put("/usr/local/Ascend/driver/version.info", "Version=24.1.0\n");
+    put("/dev/davinci_manager", "");
+    put_closed("/dev/davinci2");
+    put_closed("/dev/davinci3");
+    expect("driver", "warning", "", "1 Huawei card; kernel module 24.1.0");
+    expect("driver", "warning", "", "set_env.sh");
+    expect("driver", "warning", "there is no /dev/devmm_svm, /dev/hisi_hdc", "--device");
+    expect("driver", "warning", "this user may not read and write /dev/davinci2, nor 1 more", "");
 }
 
 TEST(a_setting_that_would_be_refused_is_a_problem)
 {
-    assert_int_equal(setenv("MOORAGE_BACKEND", "hip", 1), 0);
-    expect("settings", "problem", "no backend is named \\\"hip\\\"", "moor_open fails");
+    assert_int_equal(setenv("MOORAGE_BACKEND", "abacus", 1), 0);
+    expect("settings", "problem", "no backend is named \\\"abacus\\\"", "moor_open fails");
     assert_int_equal(setenv("MOORAGE_LIMIT", "lots", 1), 0);
     expect("settings", "problem", "MOORAGE_LIMIT is", "");
     assert_int_equal(chart.counts[DOCTOR_PROBLEM], 1);
@@ -202,9 +287,8 @@ TEST(a_setting_that_would_be_refused_is_a_problem)
 
 TEST(a_missing_driver_matters_more_beside_a_card)
 {
-    if (dlopen("libcuda.so.1", RTLD_LAZY) != NULL)
-        skip();
-    expect("driver", "note", "the NVIDIA driver is not installed", "\"fix\": null");
+    need_bare_machine();
+    expect("driver", "note", "no driver or card", "\"fix\": null");
     put(PCI "0000:01:00.0/vendor", "0x10de\n");
     put(PCI "0000:01:00.0/class", "0x030200\n");
     expect("driver", "warning", "the NVIDIA driver is not installed", "install nvidia-driver");
@@ -228,6 +312,9 @@ TEST(devices_are_described_without_a_context)
     put(NODES "online", "0-1\n");
     expect("numa", "warning", "the system does not say which node is nearest to device 0",
            "numactl");
+    put(PORT "state", "4: ACTIVE\n");
+    put("/proc/sys/kernel/osrelease", "6.1.0\n");
+    expect("rdma", "ok", "device memory: by dma-buf", "");
     assert_int_equal(mr_sim_count(rig.sim).opened, 0);
 
     rig.stand_in->quirks.init_result = MR_CU_NO_DEVICE;
@@ -235,7 +322,8 @@ TEST(devices_are_described_without_a_context)
     expect("driver", "problem", "cuInit failed", "unset CUDA_VISIBLE_DEVICES");
     rig_finish(&rig);
 
-    rig = rig_open(&(mr_sim_options){.no_mapping = true});
+    rig = rig_open(&(mr_sim_options){.no_mapping = true, .no_dmabuf = true});
+    expect("rdma", "warning", "device memory: no peer", "modprobe nvidia-peermem");
     expect("device", "warning", "0: ", "segmented");
     rig_finish(&rig);
 }
@@ -252,7 +340,10 @@ int main(void)
         FAKED(the_tightest_cgroup_is_named),
         FAKED(numa_nodes_are_listed_and_tried),
         FAKED(a_low_memlock_limit_is_a_warning),
-        FAKED(other_cards_are_found_and_not_used),
+        FAKED(rdma_cards_come_with_what_they_need),
+        FAKED(device_memory_needs_dmabuf_or_the_peer_module),
+        FAKED(an_amd_card_needs_rocm_and_its_device_files),
+        FAKED(a_huawei_card_needs_cann_and_its_device_files),
         FAKED(a_setting_that_would_be_refused_is_a_problem),
         FAKED(a_missing_driver_matters_more_beside_a_card),
     };
