@@ -60,8 +60,13 @@ moor_status replay_layout_make(const replay_target *target, const trace *played,
         return MOOR_ERR_OUT_OF_MEMORY;
     for (uint32_t i = 0; i < played->place_count; i++) {
         const trace_place *place = &played->places[i];
+        if ((target->backend->kinds & MR_KIND_BIT(place->kind)) == 0)
+            return mr_fail(
+                MOOR_ERR_UNSUPPORTED,
+                "the trace uses %s memory, and the %s backend has none; use --backend sim",
+                mr_kind_name(place->kind), target->backend->ops->name);
         layout->place_devices[i] = rank_of(used, place->device);
-        MR_TRY(moor_pool_default(target->context, (moor_kind)place->kind, layout->place_devices[i],
+        MR_TRY(moor_pool_default(target->context, place->kind, layout->place_devices[i],
                                  &layout->pools[i]));
     }
     for (uint32_t i = 1; i < played->stream_count; i++)

@@ -31,7 +31,7 @@ static double now(void)
 
 MR_INLINE bool is_checked(const player *p, const replay_block *b)
 {
-    return p->checker != NULL && p->playing->places[b->allocation->place].kind == TRACE_DEVICE;
+    return p->checker != NULL && mr_kind_on_device(p->playing->places[b->allocation->place].kind);
 }
 
 static MR_NOINLINE moor_status count_failure(player *p, moor_status status)
@@ -159,7 +159,7 @@ static moor_status count_place(player *p, moor_pool **pools, moor_pool *pool,
     result->pages_moved += stats.pages_moved;
     result->limit = mr_max(result->limit, stats.limit);
     /* The backend counts only device memory. */
-    if (place->kind != TRACE_DEVICE)
+    if (!mr_kind_on_device(place->kind))
         result->driver.peak_physical += stats.peak_reserved;
     return MOOR_OK;
 }

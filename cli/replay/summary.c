@@ -47,15 +47,16 @@ static double sum_of_live_peaks(const replay_result *result)
 
 static void row_place(const replay_place *row)
 {
-    char label[32] = "  ";
-    const char *kind = mr_kind_name((moor_kind)row->place.kind);
-    if (row->place.kind == TRACE_DEVICE)
+    char label[48] = "  ";
+    const char *kind = mr_kind_name(row->place.kind);
+    if (row->place.kind == MOOR_DEVICE)
         (void)snprintf(label, sizeof label, "  device %d", row->place.device);
     else if (row->place.device == TRACE_NO_DEVICE)
         (void)snprintf(label, sizeof label, "  %s", kind);
     else
         (void)snprintf(label, sizeof label, "  %s, device %d", kind, row->place.device);
-    printf(LABEL "%s for %s live\n", label, MR_BYTES(row->peak_reserved),
+    /* Some labels fill the column. */
+    printf("%-19s %s for %s live\n", label, MR_BYTES(row->peak_reserved),
            MR_BYTES(row->place.peak_live_bytes));
 }
 

@@ -29,7 +29,9 @@ static const char help[] =
     "Options:\n"
     "  -o, --output FILE  where the page goes; - is standard output\n"
     "  --device N         show this device; -1 is host memory that belongs to none\n"
-    "  --kind K           show device, pinned or host memory\n"
+    "  --kind K           show this kind of memory: device, pinned, host, managed,\n"
+    "                     fine_grained, uncached, pinned_coherent, pinned_noncoherent\n"
+    "                     or write_combined\n"
     "  -h, --help         show this text\n"
     "\n"
     "Exit status: 0; 1 if the page could not be written; 2 if an argument or the\n"
@@ -67,7 +69,9 @@ static bool parse_kind(const char *text, int *kind)
         if (strcmp(text, mr_kind_name((moor_kind)*kind)) == 0)
             return true;
     }
-    cli_complain("--kind takes device, pinned or host, not \"%s\"", text);
+    cli_complain(
+        "--kind takes device, pinned or host, or another kind in moorage report --help, not \"%s\"",
+        text);
     return false;
 }
 
@@ -117,8 +121,8 @@ static bool is_wanted(const request *asked, const trace_place *place)
 
 static bool matters_more(const trace_place *a, const trace_place *b)
 {
-    if ((a->kind == TRACE_DEVICE) != (b->kind == TRACE_DEVICE))
-        return a->kind == TRACE_DEVICE;
+    if (mr_kind_on_device(a->kind) != mr_kind_on_device(b->kind))
+        return mr_kind_on_device(a->kind);
     return a->peak_live_bytes > b->peak_live_bytes;
 }
 
@@ -144,8 +148,8 @@ typedef struct place_name {
 static place_name name_of(const trace_place *place)
 {
     place_name name;
-    const char *kind = mr_kind_name((moor_kind)place->kind);
-    if (place->kind == TRACE_DEVICE)
+    const char *kind = mr_kind_name(place->kind);
+    if (place->kind == MOOR_DEVICE)
         (void)snprintf(name.text, sizeof name.text, "device %d", place->device);
     else if (place->device == TRACE_NO_DEVICE)
         (void)snprintf(name.text, sizeof name.text, "%s memory", kind);

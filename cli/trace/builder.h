@@ -17,7 +17,7 @@ typedef struct trace_record {
     uint32_t space;
     uint64_t size;
     bool sized; /* a free need not state its size */
-    trace_kind kind;
+    moor_kind kind;
     int device;
     trace_handle stream;
     bool timed; /* if any event is not, the trace has no times */

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-static_assert((TRACE_MAX_DEVICES + 1) * (TRACE_HOST + 1) < TRACE_MAX_PLACES, "a place is a byte");
+static_assert(TRACE_MAX_PLACES <= UINT8_MAX, "a place plus 1 is a byte");
 
 static bool add_stream(trace_places *all, trace_role role, int device, trace_report *report)
 {
@@ -14,16 +14,20 @@ static bool add_stream(trace_places *all, trace_role role, int device, trace_rep
     return added != NULL;
 }
 
-bool trace_number_place(trace_places *all, trace_kind kind, int device, uint8_t *place,
+bool trace_number_place(trace_places *all, moor_kind kind, int device, uint8_t *place,
                         trace_report *report)
 {
     if (device >= TRACE_MAX_DEVICES)
         return trace_refuse(report, "device %d is past the limit of %d devices", device,
                             TRACE_MAX_DEVICES);
-    if (device < (kind == TRACE_DEVICE ? 0 : TRACE_NO_DEVICE))
+    if (device < (mr_kind_on_device(kind) ? 0 : TRACE_NO_DEVICE))
         return trace_refuse(report, "there is no device %d", device);
     uint8_t *known = &all->known[device + 1][kind];
     if (*known == 0) {
+        if (all->places.count == TRACE_MAX_PLACES)
+            return trace_refuse(report,
+                                "more than the limit of %d pairs of a device and a kind of memory",
+                                TRACE_MAX_PLACES);
         if (all->streams.count == 0 && !add_stream(all, TRACE_STREAM_ORDINARY, 0, report))
             return false;
         trace_place *added = TRACE_PUSH(&all->places, trace_place, report);

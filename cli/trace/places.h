@@ -3,6 +3,7 @@
 #ifndef CLI_TRACE_PLACES_H
 #define CLI_TRACE_PLACES_H
 
+#include "base/kind.h"
 #include "trace/array.h"
 #include "trace/index.h"
 
@@ -26,13 +27,13 @@ typedef struct trace_handle {
 typedef struct trace_places {
     trace_array places;
     trace_array streams;
-    uint8_t known[TRACE_MAX_DEVICES + 1][TRACE_HOST + 1]; /* the place plus 1, or 0 */
+    uint8_t known[TRACE_MAX_DEVICES + 1][MR_KINDS]; /* the place plus 1, or 0 */
     trace_index by_handle[TRACE_MAX_DEVICES + 1];
     trace_index by_thread[TRACE_MAX_DEVICES + 1];
     trace_index by_role;
 } trace_places;
 
-bool trace_number_place(trace_places *all, trace_kind kind, int device, uint8_t *place,
+bool trace_number_place(trace_places *all, moor_kind kind, int device, uint8_t *place,
                         trace_report *report);
 
 /* The stream of work on a block in `place`. */

@@ -26,7 +26,7 @@ static bool translate(reader *r, const trace_logged *read, trace_record *record)
     static const trace_role roles[] = {[MR_RECORD_NATIVE] = TRACE_STREAM_ORDINARY,
                                        [MR_RECORD_IDLE] = TRACE_STREAM_IDLE,
                                        [MR_RECORD_UNKNOWN] = TRACE_STREAM_UNKNOWN};
-    if (block->kind > TRACE_HOST || block->role > MR_RECORD_UNKNOWN)
+    if (block->kind >= MR_KINDS || block->role > MR_RECORD_UNKNOWN)
         return trace_refuse(r->report, "its kind of memory or stream is unknown; the file is "
                                        "damaged, or needs a newer Moorage");
     bool sized = block->type == MR_RECORD_ALLOCATE || block->type == MR_RECORD_FAILURE;
@@ -35,7 +35,7 @@ static bool translate(reader *r, const trace_logged *read, trace_record *record)
                              .space = (uint32_t)(read->context - 1),
                              .size = sized ? block->size : 0,
                              .sized = sized,
-                             .kind = (trace_kind)block->kind,
+                             .kind = (moor_kind)block->kind,
                              .device = block->device,
                              .stream = {.role = roles[block->role],
                                         .value = block->stream,

@@ -1,5 +1,7 @@
 #include "trace/report.h"
 
+#include "trace/strings.h"
+
 #include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -23,11 +25,9 @@ compose(const trace_report *report, trace_message *message, const char *format, 
                    ? snprintf(text, room, "%s%s: %s %zu: ", dots, name, unit, report->line)
                    : snprintf(text, room, "%s%s: ", dots, name);
     (void)vsnprintf(text + used, room - (size_t)used, format, args);
-    /* Messages quote the file, which must not get to steer a terminal. */
-    for (; *text != '\0'; text++) {
-        if ((unsigned char)*text < ' ' || *text == 0x7f)
-            *text = '?';
-    }
+    /* Messages quote the file, which must not get to steer a terminal, and may cut it within a
+     * character. */
+    trace_clean_text(text, strlen(text));
 }
 
 void trace_set_error(trace_report *report, const char *format, ...)

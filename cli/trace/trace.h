@@ -10,6 +10,8 @@
 #ifndef CLI_TRACE_TRACE_H
 #define CLI_TRACE_TRACE_H
 
+#include <moorage/moorage.h>
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -42,19 +44,12 @@ typedef struct trace_event {
     uint8_t place;   /* below place_count */
 } trace_event;
 
-/* The numbers are those of moor_kind. */
-typedef enum trace_kind {
-    TRACE_DEVICE = 0,
-    TRACE_PINNED = 1,
-    TRACE_HOST = 2
-} trace_kind;
-
 #define TRACE_NO_DEVICE (-1)
-#define TRACE_MAX_PLACES 256
+#define TRACE_MAX_PLACES 255
 
 /* One kind of memory of one device. A format that says nothing has device memory of device 0. */
 typedef struct trace_place {
-    trace_kind kind;
+    moor_kind kind;
     int device;
     uint64_t peak_live_bytes;
 } trace_place;

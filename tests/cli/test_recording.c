@@ -174,8 +174,8 @@ static void expect_everything(void)
            NULL);
     assert_int_equal(loaded.origin, TRACE_FROM_MOORAGE);
     assert_string_equal(name_of(0), "layer.0.weight");
-    assert_true(loaded.places[1].kind == TRACE_DEVICE && loaded.places[1].device == 1);
-    assert_true(loaded.places[2].kind == TRACE_PINNED && loaded.places[2].device == 0);
+    assert_true(loaded.places[1].kind == MOOR_DEVICE && loaded.places[1].device == 1);
+    assert_true(loaded.places[2].kind == MOOR_PINNED && loaded.places[2].device == 0);
     assert_int_equal(loaded.streams[2].device, 1);
     assert_int_equal(loaded.streams[3].role, TRACE_STREAM_IDLE);
     assert_int_equal(loaded.streams[6].role, TRACE_STREAM_UNKNOWN);
@@ -205,6 +205,29 @@ static void files_of_each_version_still_open(void **state)
     expect_everything();
     load_path(SAMPLE("version2.trace"));
     expect_everything();
+}
+
+static void each_kind(void)
+{
+    for (size_t kind = 0; kind < MR_KINDS; kind++) {
+        OK(moor_pool_default(ctx, (moor_kind)kind, 1, &pool));
+        OK(moor_free(ctx, take(100), NULL));
+        (void)take(1000 + kind);
+    }
+}
+
+static void every_kind_of_memory_comes_back(void **state)
+{
+    (void)state;
+    record(FILE_NAME, each_kind, 0);
+    load_path(FILE_NAME);
+    assert_int_equal(loaded.place_count, MR_KINDS);
+    for (size_t kind = 0; kind < MR_KINDS; kind++) {
+        assert_int_equal(loaded.places[kind].kind, kind);
+        assert_int_equal(loaded.places[kind].device, 1);
+        assert_int_equal(loaded.places[kind].peak_live_bytes, 1000 + kind);
+    }
+    replay_loaded(MR_KINDS);
 }
 
 static void copy_in_every_way(void)
@@ -571,6 +594,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CASE(every_sort_of_event_comes_back),
         CASE(files_of_each_version_still_open),
+        CASE(every_kind_of_memory_comes_back),
         CASE(queued_copies_are_uses),
         CASE(a_batch_uses_each_of_its_blocks),
         CASE(blocks_end_with_their_pool_if_the_program_goes_on),

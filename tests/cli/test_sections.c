@@ -72,7 +72,7 @@ static void what_cannot_be_skipped_is_refused(void **state)
         {WORDS(START(3, 5), 1, 0), "version 3, which needs a newer Moorage"},
         {WORDS(START(1, 4), 1, 0), "header is damaged"},
         {WORDS(COMPLETE, SECTION(3, 0), HEAD(128, 1, 0)), "offset 56: record type 128 is unknown"},
-        {WORDS(COMPLETE, SECTION(6, 0), HEAD(4, 4, 3), 1, 0, 1), "kind of memory or stream"},
+        {WORDS(COMPLETE, SECTION(6, 0), HEAD(4, 4, 9), 1, 0, 1), "kind of memory or stream"},
         {WORDS(COMPLETE, SECTION(6, 0), HEAD(4, 4, 64 << 8), 1, 0, 1), "limit of 64 devices"},
         {WORDS(COMPLETE, SECTION(5, 0), HEAD(4, 3, 0), 1, 0), "wrong length"},
         {WORDS(COMPLETE, SECTION(3, 0), HEAD(99, 0, 0)), "wrong length"},
@@ -95,6 +95,19 @@ static void what_cannot_be_skipped_is_refused(void **state)
         load_bytes(cases[i].words, cases[i].size);
         assert_contains(error.text, cases[i].why);
     }
+}
+
+static void devices_times_kinds_are_bounded(void **state)
+{
+    (void)state;
+    uint64_t file[7 + 4 * 256] = {SECOND, SECTION(2 + 4 * 256, 0)};
+    for (uint64_t i = 0; i < 256; i++)
+        memcpy(file + 7 + 4 * i, WORDS(HEAD(4, 4, i % 8 | i / 8 << 8), 1 + i, 0, 1));
+    assert_false(load_bytes(file, sizeof file));
+    assert_contains(error.text, "limit of 255 pairs");
+    memset(file + MR_COUNT(file) - 4, 0, 4 * sizeof *file);
+    assert_true(load_bytes(file, sizeof file));
+    assert_int_equal(loaded.events[254].place, 254);
 }
 
 static void a_cut_or_a_gap_is_never_silent(void **state)
@@ -122,6 +135,7 @@ int main(void)
         cmocka_unit_test(callers_tell_contexts_and_default_streams_apart),
         cmocka_unit_test(what_later_releases_may_add_is_skipped),
         cmocka_unit_test(what_cannot_be_skipped_is_refused),
+        cmocka_unit_test(devices_times_kinds_are_bounded),
         cmocka_unit_test(a_cut_or_a_gap_is_never_silent),
     };
     return cmocka_run_group_tests(tests, NULL, unload);

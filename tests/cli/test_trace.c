@@ -153,6 +153,7 @@ static void refusals_name_line_and_cause(void **state)
         {PLAIN "Size,Pointer,Action\n", "line 5: a second header has other columns"},
         {PLAIN "7,t,resize,0xb0,1,0\n", "line 5: Action \"resize\""},
         {PLAIN "7,t,\033[2J,0xb0,1,0\n", "Action \"?[2J\""},
+        {PLAIN "7,t,\xc2\x9b\xc3\xa9\xe5,0xb0,1,0\n", "Action \"??\xc3\xa9?\""},
         {PLAIN "#N/A,t,free,0xb0,3000,0\n", "line 5: it starts with #"},
         {HEADER "7,t,allocate,0x10\n" ROW_A, "line 2: Size is empty"},
         {HEADER "7,t,allocate,0x10,1\n" ROW_A, "line 2: Stream is empty"},
