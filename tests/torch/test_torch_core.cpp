@@ -284,6 +284,9 @@ void running_out_tries_spare_pools_and_collection(void ** /*state*/)
     assert_int_equal(heap->statistics(0).failures, 1);
     heap->set_limit(0, std::nullopt);
     assert_int_equal(status_of(more), MOOR_OK);
+    for (unsigned bits = 44; bits < 64; bits++)
+        assert_int_equal(status_of([&] { heap->allocate(size_t{1} << bits, DEFAULT); }),
+                         MOOR_ERR_OUT_OF_MEMORY);
 }
 
 void a_graph_has_its_memory_to_itself(void ** /*state*/)
@@ -503,6 +506,32 @@ void threads_allocate_while_another_looks(void ** /*state*/)
     assert_int_equal(heap->allocated(0), 0);
 }
 
+void pools_become_unsplit_while_another_thread_looks(void ** /*state*/)
+{
+    std::atomic<bool> done{false};
+    heap->free(written(MIB, DEFAULT, 1));
+    std::thread looking([&] {
+        while (!done)
+            heap->statistics(0);
+    });
+    size_t refusals = 0;
+    for (PoolId id{0, 1}; id.second <= 100; id.second++) {
+        heap->pools(0).acquire(id);
+        std::this_thread::sleep_for(std::chrono::microseconds(50));
+        refusals += status_of([&] { heap->pools(0).set_unsplit(id, {}); }) != MOOR_OK;
+    }
+    done = true;
+    looking.join();
+    assert_int_equal(refusals, 0);
+
+    auto unsplit = [] { heap->pools(0).set_unsplit(GRAPHS, {}); };
+    heap->pools(0).begin_route(GRAPHS, [](void *) { return true; });
+    assert_int_equal(status_of(unsplit), MOOR_ERR_BUSY);
+    heap->allocate(MIB, DEFAULT);
+    heap->pools(0).end_route(GRAPHS);
+    assert_int_equal(status_of(unsplit), MOOR_ERR_BUSY);
+}
+
 } // namespace
 
 #define CASE(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
@@ -523,6 +552,7 @@ int main()
         CASE(a_threads_pool_counts_as_a_capture_only_once_it_is_one),
         CASE(a_graph_keeps_the_pinned_blocks_that_it_uses),
         CASE(threads_allocate_while_another_looks),
+        CASE(pools_become_unsplit_while_another_thread_looks),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -4,16 +4,35 @@
 
 namespace moorage_torch
 {
+namespace
+{
 
+void relax()
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+} // namespace
+
+// Each change of owner moves the counts to another core, which costs more than the section. So
+// waiters stay away for longer and longer, and the owner gets several turns in a row.
 void SpinLock::contend()
 {
-    constexpr unsigned SPINS = 200;
-    do {
-        for (unsigned tries = 0; held_.load(std::memory_order_relaxed); tries++) {
-            if (tries > SPINS)
-                std::this_thread::yield();
-        }
-    } while (held_.exchange(true, std::memory_order_acquire));
+    constexpr unsigned FEWEST_PAUSES = 16;
+    constexpr unsigned MOST_PAUSES = 512;
+    for (unsigned pauses = FEWEST_PAUSES;; pauses = std::min(2 * pauses, MOST_PAUSES)) {
+        for (unsigned i = 0; i < pauses; i++)
+            relax();
+        if (!held_.load(std::memory_order_relaxed) &&
+            !held_.exchange(true, std::memory_order_acquire))
+            return;
+        if (pauses == MOST_PAUSES)
+            std::this_thread::yield();
+    }
 }
 
 void Blocks::grow()

@@ -6,6 +6,7 @@
 #include <moorage/stream.h>
 
 #include <algorithm>
+#include <thread>
 
 namespace moorage_torch
 {
@@ -71,6 +72,12 @@ void apply_thread_tag(Pool &pool)
                                           " cannot be used under the tag " + thread_tag);
     check(moor_pool_tag(pool.memory, thread_tag));
     pool.tag = thread_tag;
+}
+
+bool has_had_memory(const Pool &pool)
+{
+    moor_stats stats = stats_of(pool.memory);
+    return stats.reserved != 0 || stats.asleep != 0;
 }
 
 std::string describe(PoolId id)
@@ -166,13 +173,31 @@ void Pools::set_overflow(PoolId id, bool overflow)
     require(id).overflow = overflow;
 }
 
+// A thread that reads the statistics holds every pool for a moment. None can begin to meanwhile.
+void Pools::await_unused(const Pool &pool)
+{
+    for (;; std::this_thread::yield()) {
+        bool unheld = pool.holds == 0;
+        if (is_routed(pool.id) || has_had_memory(pool))
+            throw Error(MOOR_ERR_BUSY,
+                        "no_split must be set before " + describe(pool.id) + " is used");
+        if (unheld)
+            return;
+    }
+}
+
+bool Pools::is_routed(PoolId id) const
+{
+    return std::any_of(routes_.begin(), routes_.end(),
+                       [&](const Route &route) { return route.pool->id == id; });
+}
+
 void Pools::set_unsplit(PoolId id, Source source)
 {
     Hold hold(lock_);
     Pool &pool = require(id);
     if (pool.own == nullptr) {
-        if (pool.holds != 0 || stats_of(pool.memory).reserved != 0)
-            throw Error(MOOR_ERR_BUSY, "no_split must be set before " + describe(id) + " is used");
+        await_unused(pool);
         moor_pool *former = pool.memory;
         give_memory(pool, std::move(source));
         check(moor_private_pool_release(former));
@@ -190,10 +215,8 @@ void Pools::announce_capture(Route &route)
 void Pools::begin_route(PoolId id, Filter filter)
 {
     Hold hold(lock_);
-    for (const Route &route : routes_) {
-        if (route.pool->id == id)
-            throw Error(MOOR_ERR_BUSY, "already recording to " + describe(id));
-    }
+    if (is_routed(id))
+        throw Error(MOOR_ERR_BUSY, "already recording to " + describe(id));
     routes_.reserve(routes_.size() + 1);
     Pool &pool = acquire_locked(id, std::nullopt);
     Route route{&pool, std::move(filter), false};

@@ -109,6 +109,8 @@ class Pools
     Pool &make(PoolId id, std::optional<Source> source);
     void give_memory(Pool &pool, std::optional<Source> source);
     Pool &acquire_locked(PoolId id, std::optional<Source> source);
+    void await_unused(const Pool &pool);
+    bool is_routed(PoolId id) const;
     void announce_capture(Route &route);
     PoolHold divert(void *stream);
 
