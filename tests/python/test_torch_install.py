@@ -12,6 +12,7 @@ import pytest
 
 SITE = Path(moorage.torch.__file__).parent / "site"
 INSTALL = "import moorage.torch; moorage.torch.install(); moorage.torch.install()"
+NEW_GROUP = "import torch; torch.distributed.distributed_c10d._new_process_group_helper(1)"
 
 TORCH = """
 import os
@@ -20,11 +21,13 @@ from types import SimpleNamespace as Names
 
 __version__ = os.environ.get("VERSION", "2.11.0+cu130")
 version = Names(cuda=os.environ.get("CUDA", "13.0"), git_version="")
-cuda = Names(is_initialized=lambda: "STARTED" in os.environ)
+at_start = []
+cuda = Names(is_initialized=lambda: "STARTED" in os.environ, _lazy_call=at_start.append)
+_C = Names(_accelerator_setAllocatorSettings=lambda text: print("set", flush=True))
 distributed = Names(
     is_available=lambda: True,
     is_initialized=lambda: False,
-    distributed_c10d=Names(_update_default_pg=lambda group: print(group, flush=True)),
+    distributed_c10d=Names(_new_process_group_helper=lambda group: print(group, flush=True)),
 )
 
 def compiled_with_cxx11_abi():
@@ -120,8 +123,33 @@ def test_settings_with_no_effect_are_named(start):
     assert lines[0].endswith("no effect under Moorage: expandable_segments")
 
 
+def test_settings_that_come_late_are_named_once(start):
+    program = f"""{INSTALL}
+import os, torch
+os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+for call in torch.at_start:
+    call()
+torch._C._accelerator_setAllocatorSettings("expandable_segments:False,max_split_size_mb:64")
+"""
+    lines = said(start(program))
+    named = [line.split("Moorage: ")[1] for line in lines if "UserWarning" in line]
+    assert named == ["expandable_segments", "max_split_size_mb"] and lines[-1] == "set"
+
+
+def test_a_late_hook_of_nccl_stops_the_process_group(start):
+    hook = "import os; os.environ['TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK'] = '1'"
+    lines = said(start(f"{INSTALL}; {hook}; {NEW_GROUP}", MOORAGE_SLACK="1GiB"))
+    assert "ALLOCATOR_HOOK is not supported" in lines[-1] and "1" not in lines
+
+
+def test_a_user_with_no_home_is_told_what_to_set(start):
+    program = f"import pwd; pwd.getpwuid = {{}}.__getitem__; {INSTALL}"
+    last = said(start(program, MOORAGE_CACHE_DIR=""))[-1]
+    assert "InstallError" in last and "set MOORAGE_CACHE_DIR" in last
+
+
 def test_a_process_group_forbids_waits_unless_the_slack_is_set(start):
-    program = f"{INSTALL}; import torch; torch.distributed.distributed_c10d._update_default_pg(1)"
+    program = f"{INSTALL}; {NEW_GROUP}"
     assert said(start(program)) == ["installed", "no waits", "1"]
     assert said(start(INSTALL, WORLD_SIZE="2")) == ["installed", "no waits"]
     assert said(start(program, MOORAGE_SLACK="1GiB")) == ["installed", "1"]

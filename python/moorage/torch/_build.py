@@ -104,7 +104,11 @@ def _build(target: Target, scratch: Path) -> Path:
 def _cache_folder() -> Path:
     if chosen := os.environ.get("MOORAGE_CACHE_DIR"):
         return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "moorage")
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "moorage")
+    except RuntimeError:
+        # As in a container that runs under a user id of its own.
+        raise FileNotFoundError("this user has no home folder") from None
 
 
 def _name(target: Target) -> str:

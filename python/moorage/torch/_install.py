@@ -8,20 +8,16 @@ import os
 import re
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from . import _build
+from . import _build, _settings
 from ._build import InstallError
 
 # The allocator's interface changes with each release, and is compiled against each of these.
 OLDEST = (2, 11)
 NEWEST = (2, 16)
-
-# Of PyTorch's settings, only these mean something under Moorage.
-_HONOURED_SETTINGS = {"backend", "per_process_memory_fraction"}
 
 _lock = threading.Lock()  # guards the installation
 _adapter: ctypes.CDLL | None = None
@@ -48,18 +44,6 @@ def _target(torch: Any) -> _build.Target:
     )
 
 
-def _check_settings() -> None:
-    for name in ("TORCH_NCCL_", "NCCL_"):
-        name += "USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
-        if os.environ.get(name, "0").lower() not in ("", "0", "n", "no", "f", "false"):
-            raise InstallError(
-                f"{name} is not supported, since free pages move; use register_mem_pool instead"
-            )
-    text = os.environ.get("PYTORCH_CUDA_ALLOC_CONF") or os.environ.get("PYTORCH_ALLOC_CONF", "")
-    if idle := sorted(set(re.findall(r"([a-z]\w*)\s*:", text)) - _HONOURED_SETTINGS):
-        warnings.warn(f"no effect under Moorage: {', '.join(idle)}", stacklevel=3)
-
-
 def _call(adapter: ctypes.CDLL, name: str, *arguments: bytes | None) -> None:
     function = getattr(adapter, f"moorage_torch_{name}")
     function.restype = ctypes.c_char_p
@@ -67,23 +51,43 @@ def _call(adapter: ctypes.CDLL, name: str, *arguments: bytes | None) -> None:
         raise InstallError(message.decode(errors="replace"))
 
 
-def _forbid_waits_among_ranks(torch: Any, adapter: ctypes.CDLL) -> None:
+def _precede(module: object, name: str, first: Callable[..., None]) -> bool:
+    """Has `first` get the arguments of each call of that function. False if there is none."""
+    function = getattr(module, name, None)
+    if function is None:
+        return False
+
+    @functools.wraps(function)
+    def both(*arguments: object, **keywords: object) -> object:
+        first(*arguments, **keywords)
+        return function(*arguments, **keywords)
+
+    setattr(module, name, both)
+    return True
+
+
+def _watch_settings(torch: Any) -> None:
+    torch.cuda._lazy_call(_settings.warn_of_idle_variables)
+    _precede(torch._C, "_accelerator_setAllocatorSettings", _settings.warn_of_idle)
+
+
+def _watch_process_groups(torch: Any, adapter: ctypes.CDLL) -> None:
     """A stream that Moorage makes wait for another may come to wait for a receive that was posted
     early, whose sender in turn waits for this stream. So a process group ends all such waits."""
-    if "MOORAGE_SLACK" in os.environ or not torch.distributed.is_available():
-        return
-    groups = torch.distributed.distributed_c10d
-    update = getattr(groups, "_update_default_pg", None)
-    if update is None or torch.distributed.is_initialized() or "WORLD_SIZE" in os.environ:
-        _call(adapter, "forbid_waits")
+    if not torch.distributed.is_available():
         return
 
-    @functools.wraps(update)
-    def forbid_and_update(*arguments: object, **keywords: object) -> object:
-        _call(adapter, "forbid_waits")
-        return update(*arguments, **keywords)
+    def forbid_waits() -> None:
+        if "MOORAGE_SLACK" not in os.environ:
+            _call(adapter, "forbid_waits")
 
-    groups._update_default_pg = forbid_and_update
+    def prepare(*_arguments: object, **_keywords: object) -> None:
+        _settings.refuse_nccl_hook()
+        forbid_waits()
+
+    watched = _precede(torch.distributed.distributed_c10d, "_new_process_group_helper", prepare)
+    if not watched or torch.distributed.is_initialized() or "WORLD_SIZE" in os.environ:
+        forbid_waits()
 
 
 class _Heirloom:
@@ -123,7 +127,8 @@ def install() -> None:
         target = _target(torch)
         if torch.cuda.is_initialized():
             raise InstallError("it is too late: PyTorch has already started CUDA")
-        _check_settings()
+        _settings.refuse_nccl_hook()
+        _settings.warn_of_idle_variables()
         library = _build.adapter(target)
         try:
             adapter = ctypes.CDLL(str(library))
@@ -131,7 +136,8 @@ def install() -> None:
             raise InstallError(f"cannot load the adapter: {failure}") from None
         _call(adapter, "install")
         _adapter = adapter
-        _forbid_waits_among_ranks(torch, adapter)
+        _watch_settings(torch)
+        _watch_process_groups(torch, adapter)
         _pass_on_to_children()
 
 
