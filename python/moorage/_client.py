@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from . import _native
 from ._context import default_context
-from ._errors import NotPeerError, OutOfMemoryError, UnsupportedError
+from ._errors import BusyError, NotPeerError, OutOfMemoryError, UnsupportedError
 from ._facts import KINDS, Kind
 from ._pool import Pool
 
@@ -32,6 +32,23 @@ class Client:
         # Arrays in dead cycles may hold the memory.
         gc.collect()
         return _native.alloc(pool._handle, client, number, device, size, 0, stream, owner)
+
+    def held(self, kind: Kind, device: int) -> int:
+        wanted = self._name, kind, device
+        uses = default_context().clients()
+        return sum(use.size for use in uses if (use.name, use.kind, use.device) == wanted)
+
+    def fits(self, kind: Kind, device: int, size: int, limit: int) -> bool:
+        """Whether this client would hold at most `limit`, if need be without its garbage."""
+        if self.held(kind, device) + size <= limit:
+            return True
+        gc.collect()
+        return self.held(kind, device) + size <= limit
+
+    def trim(self, kind: Kind, device: int) -> None:
+        # A trim that ran out of patience has still given back what it could.
+        with suppress(BusyError):
+            self.pool(kind, device).trim()
 
     def _join(self, kind: Kind, device: int) -> tuple[Pool, _native.Handle, int]:
         context = default_context()

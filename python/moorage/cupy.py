@@ -1,52 +1,172 @@
 """CuPy on Moorage's heap."""
 
+import sys
+import threading
 from typing import Any
 
 import cupy
-from cupy.cuda import runtime
+from cupy.cuda import memory_hook, runtime
 
 from . import _native
 from ._client import Client
-from ._errors import OutOfMemoryError
+from ._errors import OutOfMemoryError, UnsupportedError
+from ._facts import Kind
 
 __all__ = ["install"]
 
 _CUDA_ERROR_MEMORY_ALLOCATION = 2
+# CuPy has deprecated it.
+_EXTERNAL_STREAM = getattr(cupy.cuda, "ExternalStream", ())
 
 _client = Client("cupy")
+
+# CuPy's own pools. They may hold older arrays, and the first keeps the limits, so that those count
+# however they were set: by the variable, before install(), or through an older reference.
+_former = cupy.get_default_memory_pool()
+_former_pinned = cupy.get_default_pinned_memory_pool()
+
+_limit_lock = threading.RLock()  # makes one step of checking a limit and allocating
 
 
 def install() -> None:
     """Makes CuPy's later arrays and pinned memory come from the default context."""
+    cupy._default_memory_pool, cupy._default_pinned_memory_pool = _Pool(), _PinnedPool()
     cupy.cuda.set_allocator(_alloc)
     cupy.cuda.set_pinned_memory_allocator(_alloc_pinned)
 
 
-def _alloc(size: int) -> Any:
-    device = runtime.getDevice()
+class _OnExternalStream:
+    """A block whose stream may be destroyed before it is freed, as CuPy's own pool allows."""
+
+    def __init__(self, block: _native.Handle, device: int) -> None:
+        self._block, self._device = block, device
+
+    def __del__(self) -> None:
+        if sys.is_finalizing():
+            return
+        if cupy.cuda.get_current_stream(self._device).ptr != self._block.stream:
+            _native.forget_stream(self._block)
+
+
+def _take(kind: Kind, device: int, size: int) -> tuple[int, object]:
+    """The address, and what keeps it."""
     stream = cupy.cuda.get_current_stream(device)
+    block = _client.alloc(kind, device, size, stream.ptr, stream)
+    if isinstance(stream, _EXTERNAL_STREAM):
+        return block.address, _OnExternalStream(block, device)
+    return block.address, block
+
+
+def _take_within(limit: int, device: int, size: int) -> tuple[int, object]:
+    with _limit_lock:
+        others = _former.used_bytes()
+        if size and not _client.fits("device", device, size, limit - others):
+            held = others + _client.held("device", device)
+            raise cupy.cuda.memory.OutOfMemoryError(size, held, limit)
+        return _take("device", device, size)
+
+
+def _take_device(device: int, size: int) -> tuple[int, object]:
+    limit = _former.get_limit()
     try:
-        block = _client.alloc("device", device, size, stream.ptr, stream)
+        return _take_within(limit, device, size) if limit else _take("device", device, size)
     except OutOfMemoryError as error:
         stats = _client.pool("device", device).stats()
         raise cupy.cuda.memory.OutOfMemoryError(size, stats.reserved, stats.limit) from error
-    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(block.address, size, block, device), 0)
+
+
+def _tell_hooks(event: str, **facts: int) -> None:
+    for hook in list(memory_hook.get_memory_hooks().values()):
+        getattr(hook, event)(**facts)
+
+
+class _Hooked:
+    """A block that CuPy's memory hooks hear of."""
+
+    _owner: object = None
+
+    def __init__(self, device: int, size: int) -> None:
+        _tell_hooks("malloc_preprocess", device_id=device, size=size, mem_size=size)
+        self._facts = {"device_id": device, "mem_size": size, "mem_ptr": 0, "pmem_id": 0}
+        try:
+            self.address, self._owner = _take_device(device, size)
+            self._facts.update(mem_ptr=self.address, pmem_id=id(self))
+        finally:
+            _tell_hooks("malloc_postprocess", size=size, **self._facts)
+
+    def __del__(self) -> None:
+        if self._owner is not None and not sys.is_finalizing():
+            _tell_hooks("free_preprocess", **self._facts)
+            self._owner = None
+            _tell_hooks("free_postprocess", **self._facts)
+
+
+def _alloc(size: int) -> Any:
+    device = runtime.getDevice()
+    owner: object
+    if memory_hook.get_memory_hooks():
+        owner = _Hooked(device, size)
+        address = owner.address
+    else:
+        address, owner = _take_device(device, size)
+    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, owner, device), 0)
 
 
 class _PinnedMemory:
-    def __init__(self, block: _native.Handle, size: int) -> None:
-        self._block, self.ptr, self.size = block, block.address, size
+    def __init__(self, size: int) -> None:
+        self.ptr, self._owner = _take("pinned", runtime.getDevice(), size)
+        self.size = size
 
     def __int__(self) -> int:
         return self.ptr
 
 
 def _alloc_pinned(size: int) -> Any:
-    device = runtime.getDevice()
-    stream = cupy.cuda.get_current_stream(device)
     try:
-        block = _client.alloc("pinned", device, size, stream.ptr, stream)
+        return cupy.cuda.PinnedMemoryPointer(_PinnedMemory(size), 0)
     except OutOfMemoryError as error:
         # On this one, CuPy falls back to a pageable copy.
         raise runtime.CUDARuntimeError(_CUDA_ERROR_MEMORY_ALLOCATION) from error
-    return cupy.cuda.PinnedMemoryPointer(_PinnedMemory(block, size), 0)
+
+
+def _refuse_counting(_pool: object) -> int:
+    raise UnsupportedError("Moorage has no n_free_blocks, since its free memory merges and moves")
+
+
+class _Pool(cupy.cuda.MemoryPool):  # type: ignore[misc]
+    """What cupy.get_default_memory_pool() gives. Each call is about the current device."""
+
+    malloc = staticmethod(_alloc)
+    n_free_blocks = _refuse_counting
+
+    def set_limit(self, size: int | None = None, fraction: float | None = None) -> None:
+        _former.set_limit(size, fraction)
+
+    def get_limit(self) -> int:
+        return int(_former.get_limit())
+
+    def used_bytes(self) -> int:
+        return int(_former.used_bytes()) + _client.held("device", runtime.getDevice())
+
+    def free_bytes(self) -> int:
+        cached = _client.pool("device", runtime.getDevice()).stats().cached
+        return int(_former.free_bytes()) + cached
+
+    def total_bytes(self) -> int:
+        return self.used_bytes() + self.free_bytes()
+
+    def free_all_blocks(self, stream: object = None) -> None:
+        _former.free_all_blocks(stream)
+        _client.trim("device", runtime.getDevice())
+
+    def free_all_free(self) -> None:
+        self.free_all_blocks()
+
+
+class _PinnedPool(cupy.cuda.PinnedMemoryPool):  # type: ignore[misc]
+    malloc = staticmethod(_alloc_pinned)
+    n_free_blocks = _refuse_counting
+
+    def free_all_blocks(self) -> None:
+        _former_pinned.free_all_blocks()
+        _client.trim("pinned", runtime.getDevice())

@@ -27,12 +27,28 @@ def install() -> None:
     if driver._memory_manager not in (None, _Manager):
         raise BusyError(f"too late: Numba already uses {driver._memory_manager.__name__}")
     cuda.set_memory_manager(_Manager)
+    driver.Device.reset = _refuse_reset
+
+
+def _refuse_reset(_device: object) -> None:
+    """In place of Numba's method, which resets the device even if its manager raises."""
+    raise UnsupportedError(
+        "cuda.close() and Device.reset() would reset the device under Moorage's heap, which other "
+        "libraries share; drop the arrays and call cuda.current_context().reset()"
+    )
 
 
 class _Manager(driver.NumbaCUDAMemoryManager):  # type: ignore[misc]
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         self._deferrals: list[list[_native.Handle]] = []
+        # NUMBA_CUDA_MEMORY_MANAGER does not go through install().
+        driver.Device.reset = _refuse_reset
+
+    def reset(self) -> None:
+        """Live arrays stay: one that dangled would write into another library's memory."""
+        super().reset()
+        _client.trim("device", int(self.context.device.id))
 
     def memalloc(self, size: int) -> Any:
         try:

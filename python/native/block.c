@@ -73,6 +73,16 @@ FUNCTION(use)
     RETURN_WITHOUT_GIL(moor_use(block->held.context, block->held.object, stream));
 }
 
+/* The block will be freed on the default stream, which comes after its own without touching it. */
+FUNCTION(forget_stream)
+{
+    handle *block;
+    if (!PyArg_ParseTuple(args, "O&", as_handle, &block))
+        return NULL;
+    block->held.stream = NULL;
+    Py_RETURN_NONE;
+}
+
 static moor_status destroy_sparse(const holding *held)
 {
     return moor_sparse_destroy(held->object);
@@ -209,15 +219,7 @@ FUNCTION(device_address)
 }
 
 PyMethodDef block_functions[] = {
-    ENTRY(alloc),
-    ENTRY(device_address),
-    ENTRY(export_block),
-    ENTRY(import_block),
-    ENTRY(register),
-    ENTRY(sparse_commit),
-    ENTRY(sparse_create),
-    ENTRY(sparse_query),
-    ENTRY(sparse_release),
-    ENTRY(use),
-    {0},
+    ENTRY(alloc),        ENTRY(device_address), ENTRY(export_block),  ENTRY(forget_stream),
+    ENTRY(import_block), ENTRY(register),       ENTRY(sparse_commit), ENTRY(sparse_create),
+    ENTRY(sparse_query), ENTRY(sparse_release), ENTRY(use),           {0},
 };

@@ -1,4 +1,7 @@
-"""The adapter on CuPy's real classes. Only its two questions to the runtime are answered here."""
+"""The adapter on CuPy's real classes. What needs CUDA's runtime is answered here."""
+
+import json
+import sys
 
 import moorage
 import pytest
@@ -8,6 +11,23 @@ from rig import MIB, held_by
 cupy = pytest.importorskip("cupy")
 
 
+class EmptyPool:
+    """CuPy's own, which asks the runtime for the device at each call."""
+
+    limit = 0
+
+    def set_limit(self, size, fraction):
+        self.limit = size
+
+    def get_limit(self):
+        return self.limit
+
+    def used_bytes(self, *_):
+        return 0
+
+    free_bytes = free_all_blocks = used_bytes
+
+
 @pytest.fixture
 def current(shared, monkeypatch):
     import moorage.cupy
@@ -15,6 +35,7 @@ def current(shared, monkeypatch):
     now = {"device": 0, "stream": cupy.cuda.Stream.null}
     monkeypatch.setattr(cupy.cuda.runtime, "getDevice", lambda: now["device"])
     monkeypatch.setattr(cupy.cuda, "get_current_stream", lambda device: now["stream"])
+    monkeypatch.setattr(moorage.cupy, "_former", EmptyPool())
     moorage.cupy.install()
     return now
 
@@ -50,6 +71,64 @@ def test_running_out_collects_garbage_and_then_raises_cupys_error(current, share
     assert cupy.cuda.alloc(6 * MIB).ptr
     with pytest.raises(cupy.cuda.runtime.CUDARuntimeError, match="cudaErrorMemoryAllocation"):
         cupy.cuda.alloc_pinned_memory(1 << 45)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_array_outlives_its_external_stream(current, shared):
+    shared.set_limit(8 * MIB)
+    for tag in range(4):
+        foreign = rig.ForeignStream()
+        current["stream"] = cupy.cuda.ExternalStream(foreign.ptr)
+        memory = cupy.cuda.alloc(6 * MIB)
+        rig.write(foreign.ptr, memory.ptr, 6 * MIB, tag)
+        if tag % 2:
+            current["stream"] = foreign = cupy.cuda.Stream.null
+        del memory
+    assert (held_by("cupy"), rig.verdict()) == (0, "")
+
+
+def test_cupys_limit_bounds_only_cupy(current, shared):
+    pool = cupy.get_default_memory_pool()
+    pool.set_limit(size=8 * MIB)
+    assert pool.get_limit() == 8 * MIB
+    with shared.alloc(16 * MIB):
+        garbage = [pool.malloc(6 * MIB)]
+        garbage.append(garbage)
+        with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="limit set to: 8,388,608"):
+            cupy.cuda.alloc(2 * MIB + 1)
+        del garbage
+        assert cupy.cuda.alloc(8 * MIB).ptr
+
+
+def test_the_default_pools_tell_of_the_heap_and_trim_it(current, shared):
+    pool, pinned = cupy.get_default_memory_pool(), cupy.get_default_pinned_memory_pool()
+    memory = pool.malloc(6 * MIB)
+    assert pool.used_bytes() == memory.mem.size
+    del memory
+    assert pool.total_bytes() == pool.free_bytes() == shared.stats().reserved >= 6 * MIB
+    pinned.malloc(MIB)
+    for each, kind in (pool, "device"), (pinned, "pinned"):
+        assert moorage.default_context().pool(kind).stats().reserved
+        each.free_all_blocks()
+        assert moorage.default_context().pool(kind).stats().reserved == 0
+        with pytest.raises(moorage.UnsupportedError, match="n_free_blocks"):
+            each.n_free_blocks()
+
+
+def test_memory_hooks_hear_of_blocks(current, shared, capsys):
+    from cupy.cuda.memory_hooks import DebugPrintHook
+
+    shared.set_limit(8 * MIB)
+    with DebugPrintHook(sys.stdout):
+        address = cupy.cuda.alloc(1000).ptr
+        with pytest.raises(cupy.cuda.memory.OutOfMemoryError):
+            cupy.cuda.alloc(9 * MIB)
+    heard = map(json.loads, capsys.readouterr().out.splitlines())
+    assert [(each["hook"], each["mem_size"], each["mem_ptr"]) for each in heard] == [
+        ("malloc", 1000, address),
+        ("free", 1000, address),
+        ("malloc", 9 * MIB, 0),
+    ]
 
 
 def test_devices_in_use_reach_each_other(current):

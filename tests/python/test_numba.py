@@ -60,6 +60,15 @@ def test_the_limit_shows_and_raises_numbas_error(context, shared, monkeypatch):
     del caught, kept
 
 
+def test_a_reset_trims_and_closing_is_refused(context, shared):
+    kept = context.memalloc(1000)
+    context.memalloc(6 * MIB)
+    context.memory_manager.reset()
+    assert shared.stats().reserved < 6 * MIB and held_by("numba") == kept.size
+    with pytest.raises(moorage.UnsupportedError, match=r"cuda\.close"):
+        driver.Device.reset(context.device)
+
+
 def test_installing_late_says_so(context, monkeypatch):
     monkeypatch.setattr(driver, "_memory_manager", driver.NumbaCUDAMemoryManager)
     with pytest.raises(moorage.BusyError, match="too late"):
