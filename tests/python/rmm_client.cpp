@@ -5,10 +5,12 @@
 #include <rmm/resource_ref.hpp>
 #include <rmm/version_config.hpp>
 
+#define OLD_NAMES (RMM_VERSION_MAJOR == 25 && RMM_VERSION_MINOR < 12)
+
 namespace
 {
 
-#if RMM_VERSION_MAJOR == 25
+#if OLD_NAMES
 using stream_type = rmm::cuda_stream_view;
 #else
 using stream_type = cuda::stream_ref;
@@ -47,7 +49,7 @@ outcome client_alloc(cudaStream_t stream, size_t size, void **pointer)
 {
     return attempt([=] {
         rmm::device_async_resource_ref any{resource()};
-#if RMM_VERSION_MAJOR == 25
+#if OLD_NAMES
         *pointer = any.allocate_async(size, stream);
 #else
         *pointer = any.allocate(stream_type{stream}, size, MOOR_MIN_ALIGNMENT);
@@ -58,7 +60,7 @@ outcome client_alloc(cudaStream_t stream, size_t size, void **pointer)
 void client_free(cudaStream_t stream, size_t size, void *pointer)
 {
     rmm::device_async_resource_ref any{resource()};
-#if RMM_VERSION_MAJOR == 25
+#if OLD_NAMES
     any.deallocate_async(pointer, size, stream);
 #else
     any.deallocate(stream_type{stream}, pointer, size, MOOR_MIN_ALIGNMENT);
