@@ -126,8 +126,17 @@ void exit_in_the_middle()
 void exits_are_silent()
 {
     const char *wanted = std::getenv("MOORAGE_TEST_EXITS");
-    for (long run = 0; run < (wanted ? std::strtol(wanted, nullptr, 10) : EXITS); run++)
-        run_self("--exit", {static_cast<char>(run % 100)});
+    long runs = wanted ? std::strtol(wanted, nullptr, 10) : EXITS;
+    std::atomic<long> next{0};
+    std::future<void> lanes[4];
+    for (auto &lane : lanes) {
+        lane = std::async(std::launch::async, [&] {
+            for (long run; (run = next++) < runs;)
+                run_self("--exit", {static_cast<char>(run % 100)});
+        });
+    }
+    for (auto &lane : lanes)
+        lane.get();
 }
 
 } // namespace

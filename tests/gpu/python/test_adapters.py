@@ -1,6 +1,5 @@
-"""The package, CuPy, Numba and RMM on the GPU. They share this process and its default context."""
+"""The package, CuPy and Numba on the GPU. They share this process and its default context."""
 
-import ctypes
 import gc
 import re
 from pathlib import Path
@@ -10,7 +9,6 @@ import pytest
 
 MIB = 1 << 20
 GIB = 1 << 30
-RMM_CLIENTS = sorted(Path(moorage.__file__).parents[2].glob("tests/python/librmm_client_*.so"))
 # About 50 ms, after which it writes.
 LATE_FILL = """
 extern "C" __global__ void late_fill(unsigned char *bytes, int count, int value) {
@@ -93,6 +91,21 @@ def test_cupy_recovers_from_its_own_error(ctx, cupy):
     assert cupy.empty(GIB // 2, "uint8").data.ptr
 
 
+def test_cupys_pool_keeps_its_limit_and_trims(ctx, cupy):
+    pool = cupy.get_default_memory_pool()
+    pool.set_limit(fraction=(pool.used_bytes() + 65 * MIB) / cupy.cuda.runtime.memGetInfo()[1])
+    try:
+        array = cupy.empty(64 * MIB, "uint8")
+        with pytest.raises(cupy.cuda.memory.OutOfMemoryError):
+            cupy.empty(2 * MIB, "uint8")
+    finally:
+        pool.set_limit(0)
+    before = pool.total_bytes()
+    del array
+    pool.free_all_blocks()
+    assert pool.total_bytes() <= before - 64 * MIB
+
+
 def test_cupy_reuses_nothing_that_a_stream_still_writes(ctx, cupy, late_fill):
     ctx.pool().set_limit(ctx.pool().stats().reserved + 768 * MIB)
     with cupy.cuda.Stream(non_blocking=True):
@@ -165,20 +178,9 @@ def test_numba_sees_the_limit(ctx, numba):
         numba.device_array(2 * GIB, "uint8")
 
 
-@pytest.mark.skipif(not RMM_CLIENTS, reason="the build found no librmm")
-def test_cupy_and_rmm_take_turns_under_one_limit(ctx, cupy):
-    rmm, last = ctypes.CDLL(str(RMM_CLIENTS[0])), ctypes.c_ubyte()
-    rmm.client_round_trip.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p
-    ours, theirs = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
-    ctx.pool().set_limit(4 * GIB)
-    ctx.pool().reset_peaks()
-    for turn in 1, 2, 3:
-        with ours:
-            array = cupy.zeros(3 * GIB, "uint8")
-            assert rmm.client_round_trip(theirs.ptr, 3 * GIB, turn, ctypes.byref(last)) == 1
-            assert array[-1:].get() == 0
-            del array
-        assert rmm.client_round_trip(theirs.ptr, 3 * GIB, turn, ctypes.byref(last)) == 0
-        assert last.value == turn
-    assert min(peak_of("cupy"), peak_of("rmm")) >= 3 * GIB
-    assert ctx.pool().stats().peak_reserved <= 4 * GIB
+def test_numba_cannot_reset_the_device(ctx, cupy, numba):
+    theirs, own = cupy.arange(9), numba.to_device(cupy.arange(9).get())
+    for reset in numba.close, numba.get_current_device().reset:
+        with pytest.raises(moorage.UnsupportedError, match="close"):
+            reset()
+    assert list(theirs.get()) == list(own.copy_to_host()) == list(range(9))

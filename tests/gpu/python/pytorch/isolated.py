@@ -29,6 +29,7 @@ def run(command: list[str], **settings: str) -> str:
     )
     print(done.stdout)
     assert done.returncode == 0
+    assert "Exception ignored" not in done.stdout
     assert "moorage: a tensor was not freed" not in done.stdout
     return done.stdout
 

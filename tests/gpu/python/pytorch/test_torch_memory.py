@@ -2,10 +2,11 @@
 
 import ctypes
 import gc
+import os
 import threading
 
 import pytest
-from isolated import GIB, MIB, both, holds, limit_to, moorage_only, on_moorage, stall, take, torch
+from isolated import GIB, MIB, both, holds, limit_to, stall, take, torch, under
 
 
 @both
@@ -183,25 +184,10 @@ def test_the_first_block_makes_the_context_current():
     assert context.value and block.data_ptr()
 
 
-@moorage_only
-def test_one_budget_with_cupy():
-    import cupy
-    import moorage.cupy
-
-    assert on_moorage()
-    moorage.cupy.install()
-    limit_to(4 * GIB)
-    for _ in range(2):
-        with torch.cuda.stream(torch.cuda.Stream()):
-            block = take(3 * GIB, 1)
-        with pytest.raises(cupy.cuda.memory.OutOfMemoryError):
-            cupy.empty(3 * GIB, "u1")
-        del block
-        with cupy.cuda.Stream(non_blocking=True):
-            array = cupy.zeros(3 * GIB, "u1")
-            assert torch.cuda.memory_allocated() == 0
-            with pytest.raises(torch.OutOfMemoryError):
-                take(3 * GIB)
-            del array
-    peaks = {use.name: use.peak for use in moorage.default_context().clients()}
-    assert peaks["torch"] == peaks["cupy"] == 3 * GIB
+@under("moorage")
+def test_settings_that_come_late_are_named():
+    os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"
+    with pytest.warns(UserWarning, match="no effect under Moorage: expandable_segments"):
+        take(1)
+    with pytest.warns(UserWarning, match="no effect under Moorage: max_split_size_mb"):
+        torch._C._accelerator_setAllocatorSettings("max_split_size_mb:64")

@@ -1,12 +1,15 @@
 """Other processes: tensors that are sent, ranks, and starting on Moorage with no change."""
 
+import atexit
 import ctypes
 import os
+import signal
+import threading
 from pathlib import Path
 
 import moorage.torch
 import pytest
-from isolated import MIB, both, holds, on_moorage, run, take, torch, under
+from isolated import MIB, both, holds, on_moorage, run, stall, take, torch, under
 from users_allocator import UsersAllocator
 
 
@@ -123,6 +126,56 @@ def test_a_child_forked_before_cuda_starts_can_use_it():
     if child == 0:
         os._exit(0 if holds(take(MIB, 1), 1) and on_moorage() else 1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def churn(stop):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        while not stop.is_set():
+            torch.empty(MIB, dtype=torch.uint8, pin_memory=True).cuda(non_blocking=True)
+            torch.cuda.current_stream().synchronize()
+
+
+@under("moorage")
+def test_children_drop_what_they_inherit_while_threads_allocate():
+    pool, stop = torch.cuda.MemPool(), threading.Event()
+    with torch.cuda.use_mem_pool(pool):
+        kept = [take(MIB, 1)]
+    kept += [take(MIB, 1), torch.ones(9, dtype=torch.uint8).pin_memory()]
+    threads = [threading.Thread(target=churn, args=(stop,), daemon=True) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    for _ in range(20):
+        if (child := os.fork()) == 0:
+            signal.alarm(30)
+            kept = pool = None
+            with pytest.raises(RuntimeError, match="fork"):
+                take(1)
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+    stop.set()
+    for thread in threads:
+        thread.join()
+    assert all(holds(block, 1) for block in kept)
+
+
+LEFT_AT_EXIT = []
+
+
+@both
+def test_an_exit_with_work_in_flight():
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.memory._record_memory_history(stacks="python")
+    with torch.cuda.graph(graph):
+        LEFT_AT_EXIT.extend([graph, take(64 * MIB, 1)])
+
+    def queue():
+        with torch.cuda.stream(side):
+            stall()
+            pinned = torch.ones(MIB).pin_memory()
+            LEFT_AT_EXIT.extend([pinned, pinned.cuda(non_blocking=True), take(64 * MIB)])
+        LEFT_AT_EXIT[-1].record_stream(torch.cuda.current_stream())
+
+    atexit.register(queue)
 
 
 def test_torchrun_with_no_change_to_the_program(tmp_path):

@@ -1,10 +1,12 @@
 """History, snapshots and the profiler."""
 
+import gc
 import pickle
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from isolated import MIB, both, take, torch
+from isolated import MIB, both, limit_to, take, torch
 
 
 def names(frames):
@@ -57,6 +59,29 @@ def test_history_and_snapshots():
     assert actions == ["free_completed", "alloc", "free_completed"]
     torch.cuda.memory._record_memory_history(None)
     assert not torch.cuda.memory._snapshot()["device_traces"][0]
+
+
+@both
+def test_threads_record_history_while_an_observer_collects():
+    def work(_):
+        for step in range(40):
+            cycle = [take(MIB)]
+            cycle.append(cycle)
+            torch.ones(9, device="cuda", requires_grad=True).square().sum().backward()
+            if step % 20 == 0:
+                with pytest.raises(torch.OutOfMemoryError):
+                    take(1024 * MIB)
+                torch.cuda.memory._snapshot()
+
+    limit_to(512 * MIB)
+    gc.freeze()
+    torch.cuda.memory._record_memory_history(stacks="python", max_entries=100)
+    torch._C._cuda_attach_out_of_memory_observer(lambda *_: gc.collect())
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(work, range(8)))
+    gc.collect()
+    assert torch.cuda.memory_stats()["num_ooms"] == 16
+    assert torch.cuda.memory_allocated() == 0
 
 
 @both
