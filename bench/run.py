@@ -54,6 +54,7 @@ SECTIONS = {
     "copy": Section(copy.run, needs_gpu=True, programs=("bench_copy", "bench_copy_beside")),
     "sleep": Section(sleep.run, needs_gpu=True, programs=("bench_sleep",)),
     "models": Section(models.run, needs_gpu=True, programs=(models.PACKAGE,)),
+    "model-bits": Section(models.bits, needs_gpu=True, programs=(models.PACKAGE,)),
     "torch-moves": Section(models.moves, needs_gpu=True, programs=(models.PACKAGE,)),
     "busy": Section(busy.run, uses_traces=True, programs=(build.CLI,)),
     "fixed": Section(fixed.run, uses_traces=True, programs=("bench_fixed",)),

@@ -1,6 +1,7 @@
 """One PyTorch process that answers requests in JSON. With --moorage, Moorage is its allocator.
 
 model NAME   run that function of workloads.py
+bits NAME    the same with deterministic kernels from now on, for a digest of its tensors
 pin BYTES    pin a tensor
 sleep BYTES  sleep and wake so much, and copy it over the link for comparison
 """
@@ -13,6 +14,7 @@ import sys
 import time
 from collections.abc import Callable
 
+import bits
 import torch
 
 Figures = dict[str, float]
@@ -50,7 +52,15 @@ def model(name: str) -> Figures:
         "peak_reserved": stats["reserved_bytes.all.peak"],
         "reserved": stats["reserved_bytes.all.current"],
         "driver_reserved": before - torch.cuda.mem_get_info()[0],
+        "room": before,
     }
+
+
+def model_bits(name: str) -> Figures:
+    bits.use_deterministic_kernels()
+    with bits.watched() as sums:
+        figures = model(name)
+    return figures | {"tensors": len(sums), "digest": bits.digest(sums)}
 
 
 def pin(size: str) -> Figures:
@@ -92,7 +102,9 @@ def main() -> None:
     print(json.dumps({"version": version}), file=answers, flush=True)
     for line in sys.stdin:
         request, argument = line.split()
-        figures = {"model": model, "pin": pin, "sleep": sleep}[request](argument)
+        figures = {"model": model, "bits": model_bits, "pin": pin, "sleep": sleep}[request](
+            argument
+        )
         empty_caches()
         print(json.dumps(figures), file=answers, flush=True)
 

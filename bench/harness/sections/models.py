@@ -4,6 +4,7 @@ cache, in a process that has run the model before."""
 import contextlib
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from harness import peers
 from harness.bench import Bench
@@ -26,6 +27,8 @@ TWO_STREAMS = "bert_two_streams"
 PINNED = 9 * GIB // 2
 ASLEEP = 16 * GIB
 BUILD_SECONDS = 600
+# What cuBLAS takes on Hopper anyway. It is deterministic on several streams only if this is said.
+CUBLAS = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
 
 Runs = dict[str, list[Answer]]
 
@@ -36,7 +39,7 @@ def _servers(
 ) -> Iterator[dict[str, Conversation]]:
     bench.programs.path(PACKAGE)
     package = bench.programs.folder / "python"
-    settings = {"PYTHONPATH": str(package), "MOORAGE_CACHE_DIR": str(package / "cache")}
+    settings = {"PYTHONPATH": str(package), "MOORAGE_CACHE_DIR": str(package / "cache")} | CUBLAS
     install = [sys.executable, "-c", "import moorage.torch; moorage.torch.install()"]
     output_of(install, timeout=BUILD_SECONDS, settings=settings)
     with contextlib.ExitStack() as running:
@@ -51,14 +54,22 @@ def _servers(
         yield servers
 
 
+def _warm_up(servers: dict[str, Conversation], name: str) -> None:
+    """PyTorch's default mode holds the most, and so shows how many others fit side by side."""
+    first = servers[NATIVE].ask(("model", name))
+    others = [server for mode, server in servers.items() if mode != NATIVE]
+    with ThreadPoolExecutor(max(1, int(0.9 * first["room"] / first["peak_reserved"]))) as jobs:
+        list(jobs.map(lambda server: server.ask(("model", name)), others))
+
+
 def _alternate(servers: dict[str, Conversation], repeats: int, *request: object) -> Runs:
-    """The first round is a warm-up. Each round starts with another mode."""
+    """Each round starts with another mode."""
     modes = list(servers)
     runs: Runs = {mode: [] for mode in modes}
-    for turn in range(repeats + 1):
+    for turn in range(repeats):
         for mode in modes[turn % len(modes) :] + modes[: turn % len(modes)]:
             runs[mode].append(servers[mode].ask(request))
-    return {mode: answers[1:] for mode, answers in runs.items()}
+    return runs
 
 
 def _has_pytorch(bench: Bench) -> bool:
@@ -81,6 +92,7 @@ def run(bench: Bench) -> None:
     bench.results.samples["models"] = models
     with _servers(bench, list(MODES), "--models") as servers:
         for name in (*SINGLE_STREAM, TWO_STREAMS):
+            _warm_up(servers, name)
             models[name] = _alternate(servers, bench.repeats, "model", name)
     _report(bench, models)
 
@@ -97,6 +109,10 @@ def _report(bench: Bench, models: dict[str, Runs]) -> None:
         noise = show(spread(_of(models[name], mode, "seconds")), ".0%")
         return f"{held(name, mode):.3f} / {figure(name, mode, 'seconds'):.3f} ({noise})"
 
+    def checksums(name: str, mode: str) -> str:
+        values = _of(models[name], mode, "checksum")
+        return " to ".join(dict.fromkeys(f"{end(values):.10g}" for end in (least, most)))
+
     def stray(name: str) -> float:
         """How much further Moorage's checksum is from PyTorch's than those are from each other."""
         native = _of(models[name], NATIVE, "checksum")
@@ -112,6 +128,11 @@ def _report(bench: Bench, models: dict[str, Runs]) -> None:
         f"Models: held / seconds (median of {bench.repeats}; range over median)",
         ["", *MODES],
         [[name, *(cell(name, mode) for mode in MODES)] for name in models],
+    )
+    results.table(
+        "Models: each mode's checksums",
+        ["", *MODES],
+        [[name, *(checksums(name, mode) for mode in MODES)] for name in models],
     )
     results.at_most("models: checksum beyond PyTorch's own spread", 0, most(map(stray, models)))
     results.at_most(
@@ -133,11 +154,31 @@ def _report(bench: Bench, models: dict[str, Runs]) -> None:
     results.at_most("models: time over the fastest mode, worst", 1.01, most(map(slowness, models)))
 
 
+def bits(bench: Bench) -> None:
+    """With deterministic kernels, any difference is the allocator's fault."""
+    if not _has_pytorch(bench):
+        return
+    with _servers(bench, [MOORAGE, NATIVE], "--models") as servers:
+        models = {
+            name: _alternate(servers, 1, "bits", name) for name in (*SINGLE_STREAM, TWO_STREAMS)
+        }
+    bench.results.samples["model-bits"] = models
+    rows = [
+        [name, f"{runs[NATIVE][0]['tensors']:,}", *(f"{runs[m][0]['digest']:08x}" for m in runs)]
+        for name, runs in models.items()
+    ]
+    bench.results.table("Models with deterministic kernels", ["", "tensors", *servers], rows)
+    bench.results.at_most(
+        "models that differ from PyTorch's in a bit", 0, sum(row[2] != row[3] for row in rows)
+    )
+
+
 def moves(bench: Bench) -> None:
     """Pinning a tensor, and sleeping."""
     if not _has_pytorch(bench):
         return
     with _servers(bench, [MOORAGE, NATIVE]) as servers:
+        _alternate(servers, 1, "pin", PINNED)
         pins = _alternate(servers, bench.repeats, "pin", PINNED)
         sleeps = _alternate({MOORAGE: servers[MOORAGE]}, bench.repeats, "sleep", ASLEEP)
     results = bench.results
