@@ -4,6 +4,8 @@
  *     kv_offload [MiB of cache [KiB in a page]]
  *
  * It uses the GPU if there is one. MOORAGE_BACKEND=host or sim chooses otherwise. */
+#include "check.h"
+
 #include <moorage/copy.h>
 #include <moorage/pool.h>
 #include <moorage/stream.h>
@@ -13,8 +15,6 @@
 #include <string.h>
 #include <time.h>
 
-#define KIB ((size_t)1024)
-#define MIB (1024 * KIB)
 #define LAYERS 8
 
 /* On the device, each layer has one tensor of pages. A request's tokens take the same page of every
@@ -28,37 +28,11 @@ typedef struct cache {
     void **slots;
 } cache;
 
-static void require(int holds, const char *problem)
-{
-    if (holds)
-        return;
-    (void)fprintf(stderr, "kv_offload: %s\n", problem);
-    exit(EXIT_FAILURE);
-}
-
-static void check(moor_status status)
-{
-    require(status == MOOR_OK, moor_error_message());
-}
-
-static void *checked_calloc(size_t count, size_t size)
-{
-    void *memory = calloc(count, size);
-    require(memory != NULL, "out of memory");
-    return memory;
-}
-
 static double seconds(void)
 {
     struct timespec now;
     (void)clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
-static uint64_t scramble(uint64_t number)
-{
-    number = (number + 1) * 0x9e3779b97f4a7c15U;
-    return (number ^ number >> 29) * 0xbf58476d1ce4e5b9U;
 }
 
 /* A page table: where each logical page lies. A server's is as scattered after a while. */
