@@ -4,31 +4,17 @@
 #include "common/heap.h"
 #include "common/report.h"
 #include "common/sizes.h"
-#include "common/timing.h"
 #include "host/locked_map.h"
+#include "host/probing.h"
 
 #include <moorage/tracker.h>
 
 #include <array>
-#include <functional>
-#include <sched.h>
-#include <system_error>
 
 namespace
 {
 
 using namespace bench;
-
-constexpr unsigned ROUNDS = 5;
-constexpr size_t PROBES = 250000;
-constexpr size_t BATCH = 5000; // lookups between two readings of the clock
-static_assert(PROBES % BATCH == 0);
-
-// A round ends by the clock, so two readers overlap throughout, and a slow machine takes no longer.
-struct Effort {
-    size_t warm_up_probes;
-    double seconds;
-};
 
 constexpr Effort MOORAGE_EFFORT = {PROBES, 0.06};
 constexpr Effort MAP_EFFORT = {PROBES / 5, 0.03};
@@ -45,31 +31,8 @@ struct Probe {
     uint32_t size;
 };
 
-// Each of these has one item for each reader.
+// One list for each reader.
 using Probes = std::array<std::vector<Probe>, 2>;
-using Cpus = std::array<int, 2>;
-
-Cpus first_and_middle_cpu()
-{
-    cpu_set_t set;
-    if (sched_getaffinity(0, sizeof set, &set) != 0)
-        throw std::system_error(errno, std::generic_category(), "sched_getaffinity");
-    std::vector<int> allowed;
-    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (CPU_ISSET(cpu, &set))
-            allowed.push_back(cpu);
-    }
-    return {allowed.front(), allowed[allowed.size() / 2]};
-}
-
-void pin_this_thread(int cpu)
-{
-    cpu_set_t set;
-    CPU_ZERO(&set);
-    CPU_SET(cpu, &set);
-    if (sched_setaffinity(0, sizeof set, &set) != 0)
-        throw std::system_error(errno, std::generic_category(), "sched_setaffinity");
-}
 
 std::vector<Range> allocate_blocks(Heap &heap, const std::vector<size_t> &sizes)
 {
@@ -125,72 +88,17 @@ struct Population {
 };
 
 template <class Lookup>
-void look_up(const Probe *probes, size_t count, Lookup lookup)
+Prober reader_of(int cpu, const std::vector<Probe> &probes, Effort effort, Lookup lookup)
 {
-    moor_info info = MOOR_INFO_INIT;
-    for (const Probe *probe = probes; probe != probes + count; probe++) {
-        if (!lookup(probe->pointer, &info) || info.base != probe->pointer - probe->offset ||
-            info.size != probe->size || info.offset != probe->offset)
-            throw std::runtime_error("a lookup gave a wrong answer");
-    }
-}
-
-template <class Lookup>
-struct Reader {
-    int cpu;
-    const Probe *probes;
-    Effort effort;
-    Lookup lookup;
-
-    void warm_up() const
-    {
-        pin_this_thread(cpu);
-        look_up(probes + (PROBES - effort.warm_up_probes), effort.warm_up_probes, lookup);
-    }
-
-    double nanoseconds_each() const
-    {
-        Stopwatch watch;
-        size_t count = 0;
-        for (; watch.seconds() < effort.seconds || count == 0; count += BATCH)
-            look_up(probes + count % PROBES, BATCH, lookup);
-        return watch.seconds() * 1e9 / static_cast<double>(count);
-    }
-};
-
-template <class Lookup>
-double together(const std::vector<Reader<Lookup>> &readers)
-{
-    return mean_over_threads(
-        readers.size(), [&](unsigned index) { readers[index].warm_up(); },
-        [&](unsigned index) { return readers[index].nanoseconds_each(); });
-}
-
-template <class Lookup>
-double each_alone(const std::vector<Reader<Lookup>> &readers)
-{
-    double sum = 0;
-    for (const Reader<Lookup> &reader : readers)
-        sum += together<Lookup>({reader});
-    return sum / static_cast<double>(readers.size());
-}
-
-struct Variant {
-    const char *name;
-    std::function<double()> measure;
-};
-
-// Each round starts one variant later, so that none always runs first.
-std::vector<Report> rotate_through(const std::vector<Variant> &variants)
-{
-    std::vector<Report> rounds(ROUNDS);
-    for (size_t round = 0; round < ROUNDS; round++) {
-        for (size_t turn = 0; turn < variants.size(); turn++) {
-            const Variant &variant = variants[(round + turn) % variants.size()];
-            rounds[round].add(variant.name, variant.measure());
+    auto look_up = [all = probes.data(), lookup](size_t first, size_t count) {
+        moor_info info = MOOR_INFO_INIT;
+        for (const Probe *probe = all + first; probe != all + first + count; probe++) {
+            if (!lookup(probe->pointer, &info) || info.base != probe->pointer - probe->offset ||
+                info.size != probe->size || info.offset != probe->offset)
+                throw std::runtime_error("a lookup gave a wrong answer");
         }
-    }
-    return rounds;
+    };
+    return {cpu, effort, look_up};
 }
 
 Report compare(bool foreign, size_t count, size_t least, size_t most)
@@ -214,15 +122,13 @@ Report compare(bool foreign, size_t count, size_t least, size_t most)
         auto lookup = [context = population.heap.context()](const void *pointer, moor_info *info) {
             return moor_lookup(context, pointer, 1, info) == MOOR_OK;
         };
-        return Reader<decltype(lookup)>{cpus[index], population.probes[index].data(),
-                                        MOORAGE_EFFORT, lookup};
+        return reader_of(cpus[index], population.probes[index], MOORAGE_EFFORT, lookup);
     };
     auto map_reader = [&](size_t index) {
         auto lookup = [&map](const void *pointer, moor_info *info) {
             return map.lookup(pointer, 1, info);
         };
-        return Reader<decltype(lookup)>{cpus[index], original.probes[index].data(), MAP_EFFORT,
-                                        lookup};
+        return reader_of(cpus[index], original.probes[index], MAP_EFFORT, lookup);
     };
     std::vector sharing{moorage_reader(0, original), moorage_reader(1, original)};
     // The control: these share nothing, so whatever they lose to each other is the machine's doing.
