@@ -12,7 +12,15 @@ check = ctest --test-dir $(1) -j $(2) --output-on-failure --no-tests=error
 # The tests of the Python package run in an environment that tools/setup.sh makes.
 PYTEST = -DMOORAGE_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.deps/test/bin/python"
 
-.PHONY: all python demo test test-torch test-wheel test-gpu test-vm sanitize \
+# Programs that need a real kernel, and examples that ctest runs if they could be built.
+GUEST_PIN = $(BUILD)/tests/pin/test_pin_kernel
+GUEST_RDMA = $(addprefix $(BUILD)/tests/transport/test_,keys_verbs stale pinning) \
+	$(BUILD)/examples/one_sided_verbs
+HOST_RDMA = $(addprefix $(BUILD)/examples/,one_sided_fabric mpi_window)
+# After a command whose status 77 means that it has said what it skipped. NO_SKIP=1 makes that fail.
+MAY_SKIP = $(if $(NO_SKIP),,|| [ $$? = 77 ])
+
+.PHONY: all python demo test test-torch test-wheel test-gpu test-vm test-rdma sanitize \
 	fuzz bench lint install clean
 .NOTPARALLEL:
 
@@ -30,8 +38,11 @@ demo: all
 
 test:
 	@tools/setup.sh build test c++ pytest
+	@tools/setup.sh vm transports || true
 	$(call build,$(BUILD),-DMOORAGE_TESTS=ON $(PYTEST))
 	$(call check,$(BUILD),$(JOBS))
+	@tests/guest/run.sh $(GUEST_PIN) $(GUEST_RDMA) $(MAY_SKIP)
+	@tests/support/built.sh $(GUEST_RDMA) $(HOST_RDMA) $(MAY_SKIP)
 	@tests/support/with_readers.sh -c '' || true
 	@if lack=$$(tools/find_gpu.sh); then $(MAKE) test-gpu; \
 	else echo "Skipped the hardware tests (make test-gpu): $$lack."; fi
@@ -58,7 +69,15 @@ test-gpu:
 test-vm:
 	@tools/setup.sh build test vm
 	$(call build,$(BUILD),-DMOORAGE_TESTS=ON) --target test_pin_kernel
-	tests/pin/run_in_guest.sh $(BUILD)/tests/pin/test_pin_kernel
+	tests/guest/run.sh $(GUEST_PIN)
+
+# libfabric and MPI on this machine, and verbs on soft-RoCE in that guest.
+test-rdma:
+	@tools/setup.sh build test vm transports
+	$(call build,$(BUILD),-DMOORAGE_TESTS=ON) --target transport
+	@tests/support/built.sh $(GUEST_RDMA) $(HOST_RDMA)
+	$(call check,$(BUILD),$(JOBS)) -L transport
+	tests/guest/run.sh $(GUEST_RDMA)
 
 # A comma cannot stand in an argument of call.
 ASAN = address,undefined
@@ -78,6 +97,7 @@ fuzz:
 
 bench:
 	@tools/setup.sh build c++ python
+	@tools/setup.sh ucx || true
 	python3 bench/run.py $(BENCH_FLAGS)
 
 lint:

@@ -52,6 +52,16 @@ find_missing() {
         need iproute2 env PATH="$PATH:/usr/sbin:/sbin" which rdma
         need ibverbs-providers dpkg -s ibverbs-providers
         ;;
+    transports)
+        need pkg-config command -v pkg-config
+        need libibverbs-dev pkg-config --exists libibverbs
+        need libfabric-dev pkg-config --exists libfabric
+        need libopenmpi-dev command -v mpicc
+        ;;
+    ucx)
+        need pkg-config command -v pkg-config
+        need libucx-dev pkg-config --exists ucx-ucs
+        ;;
     c++) need g++ command -v "${CXX:-c++}" ;;
     python) need python3-venv python3 -c 'import ensurepip, venv' ;;
     python-headers) need python3-dev has_python_headers ;;
@@ -78,7 +88,7 @@ find_missing() {
         need shellcheck command -v shellcheck
         ;;
     *)
-        echo "usage: tools/setup.sh {build|test|vm|c++|python|python-headers|pytest|adapters|readers|fuzz|lint}..." >&2
+        echo "usage: tools/setup.sh {build|test|vm|transports|ucx|c++|python|python-headers|pytest|adapters|readers|fuzz|lint}..." >&2
         exit 2
         ;;
     esac

@@ -8,7 +8,8 @@
 # -f FILE: also copy FILE (helper, dlopen'ed library, data) to its own absolute
 #          path in the guest, with what ldd finds; executables are put on PATH.
 # Guest:   device rxe0, port 1, GID index 1 = 192.0.2.1 (on a dummy interface).
-# Exit:    PROGRAM's status; 124 time-out; 125 set-up failed or the guest died.
+# Exit:    PROGRAM's status; 77 this machine lacks something; 124 time-out;
+#          125 set-up failed or the guest died.
 # Env:     SOFTROCE_CACHE, _TIMEOUT (120 s), _MEM (1024 MiB), _SMP (2), _APPEND
 #          (kernel arguments), _QEMU (qemu arguments), _ENV ("A=1 B=2"), _VERBOSE=1
 # Needs:   apt-get install --no-install-recommends qemu-system-x86 busybox-static \
@@ -16,15 +17,18 @@
 set -eEuo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 die() { echo "softroce: $*" >&2; exit 125; }
+lack() { echo "softroce: $*" >&2; exit 77; }
 trap 'die "set-up failed at line $LINENO"' ERR
 extra=()
 while [ "${1:-}" = -f ]; do extra+=("${2:?}"); shift 2; done
 [ $# -ge 1 ] || die "usage: $0 [-f FILE]... PROGRAM [ARG]..."
 find_file() { if [ -f "$1" ]; then realpath -s "$1"; else type -P "$1"; fi; }
 prog=$(find_file "$1") || die "no such program: $1"; shift
-for t in qemu-system-x86_64 busybox cpio depmod rdma; do
-  type -P $t >/dev/null || die "missing $t (see 'Needs' in this script)"
+[ "$(uname -m)" = x86_64 ] || lack "the guest runs x86-64 programs only"
+for t in qemu-system-x86_64 busybox cpio depmod rdma apt-cache; do
+  type -P $t >/dev/null || lack "missing $t (see 'Needs' in this script)"
 done
+provider=$(compgen -G '/usr/lib/x86_64-linux-gnu/libibverbs/librxe-rdmav*.so') || lack "missing ibverbs-providers"
 cache=${SOFTROCE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/softroce}
 mkdir -p "$cache"; cache=$(realpath "$cache")
 work=$(mktemp -d); trap 'rm -rf "$work"' EXIT
@@ -32,9 +36,10 @@ work=$(mktemp -d); trap 'rm -rf "$work"' EXIT
 # Once: unpack (never install) Debian's kernel; keep vmlinuz and a few modules.
 exec 9>"$cache/lock"; flock 9
 if [ ! -f "$cache/ready" ]; then
-  pkg=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ && !n++ {print $2}')
+  pkg=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ && !n++ {print $2}' || true)
+  [ -n "$pkg" ] || lack "apt does not know Debian's linux-image-amd64"
   ver=${pkg#linux-image-}
-  (cd "$work" && apt-get -qq download "$pkg") 2>"$work/apt.log" || { cat "$work/apt.log" >&2; die "cannot download $pkg"; }
+  (cd "$work" && apt-get -qq download "$pkg") 2>"$work/apt.log" || { cat "$work/apt.log" >&2; lack "cannot download $pkg"; }
   mkdir -p "$work/k" "$cache/mod"
   dpkg-deb -x "$work"/*.deb "$work/k"
   depmod -b "$work/k" "$ver"
@@ -61,7 +66,7 @@ cp "$(type -P busybox)" "$r/bin/busybox"
 cp -r "$cache/mod" "$r/mod"
 rdma=$(type -P rdma); add "$rdma"
 # Loaded by dlopen, so ldd shows neither: the rxe provider and libgcc_s (pthread_cancel).
-for f in /usr/lib/x86_64-linux-gnu/libibverbs/librxe-rdmav*.so /lib/x86_64-linux-gnu/libgcc_s.so.1; do add "$f"; done
+for f in $provider /lib/x86_64-linux-gnu/libgcc_s.so.1; do add "$f"; done
 echo 'driver rxe' >"$r/etc/libibverbs.d/rxe.driver"
 printf 'root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n' >"$r/etc/passwd"
 add "$prog"

@@ -11,6 +11,6 @@ foreach(name background faults files holds limits pools)
   moorage_test_on_stand_in(test_pin_${name})
 endforeach()
 
-# Only `make test-vm` runs this one.
+# The Makefile runs this one in the guest.
 add_executable(test_pin_kernel test_pin_kernel.c)
 target_link_libraries(test_pin_kernel PRIVATE test_machine)

@@ -1,5 +1,5 @@
 /* What only a real kernel shows: NUMA placement, reserved huge pages and cgroup limits. It changes
- * the machine's settings, so it runs only in the guest that run_in_guest.sh boots, which has two
+ * the machine's settings, so it runs only in the guest that guest/run.sh boots, which has two
  * nodes of 512 MiB, each with one CPU and half of the reserved huge pages. */
 #include "pin/pins.h"
 
