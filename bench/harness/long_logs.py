@@ -3,6 +3,7 @@
 import gzip
 import math
 import random
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,6 +52,12 @@ def of_trace(trace: Trace) -> Cycle:
 
 def at_random(live: int, events: int) -> Cycle:
     """Blocks of 256 B to 2 MiB on four streams, of which any may be the next to be replaced."""
+    # Apart, since a program's peak memory counts that of the process which started it.
+    with ProcessPoolExecutor(1) as child:
+        return child.submit(_at_random, live, events).result()
+
+
+def _at_random(live: int, events: int) -> Cycle:
     source = random.Random(1)
     blocks = [""] * live
     rows = []

@@ -82,6 +82,16 @@ static moor_status declare(player *p, const trace_use *use)
     return moor_use(p->target->context, b->pointer, p->layout->streams[use->stream]);
 }
 
+/* With many blocks live, the player's own cache misses would be a tenth of the time. */
+MR_INLINE void look_ahead(const player *p, const trace_event *event, const trace_event *end)
+{
+    if (end - event <= 8)
+        return;
+    __builtin_prefetch(&p->blocks[event[8].slot]);
+    if (p->checker != NULL)
+        __builtin_prefetch(p->blocks[event[4].slot].allocation);
+}
+
 /* In stretches, so that a watcher costs the events between its looks nothing. */
 static moor_status play_events(player *p, size_t from, size_t to)
 {
@@ -90,9 +100,11 @@ static moor_status play_events(player *p, size_t from, size_t to)
     while (from != to) {
         size_t look = watcher != NULL ? (from / watcher->every + 1) * watcher->every : SIZE_MAX;
         size_t stop = mr_min(look, to);
-        for (const trace_event *event = events + from; event != events + stop; event++)
+        for (const trace_event *event = events + from; event != events + stop; event++) {
+            look_ahead(p, event, events + to);
             MR_TRY(event->action == TRACE_ALLOCATE ? allocate(p, event)
                                                    : release(p, event->slot, event->stream));
+        }
         if (watcher != NULL && stop == look)
             watcher->look(watcher->user,
                           &(replay_view){p->playing, p->layout, p->blocks, stop, p->pass});
