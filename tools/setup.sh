@@ -43,6 +43,7 @@ find_missing() {
     test)
         need libcmocka-dev links cmocka.h cmocka
         need pkg-config command -v pkg-config
+        need valgrind command -v valgrind
         ;;
     vm)
         need qemu-system-x86 command -v qemu-system-x86_64

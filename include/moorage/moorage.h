@@ -64,6 +64,7 @@ typedef enum moor_status {
     MOOR_ERR_DRIVER = 17,          /* the driver failed; the message has its code */
     MOOR_ERR_CANCELLED = 18,       /* at the caller's wish */
     MOOR_ERR_FORKED = 19,          /* the context is a parent process's */
+    MOOR_ERR_OVERRUN = 20, /* MOORAGE_CHECK: the block is freed, but was written past its end */
     MOOR_STATUS_FORCE_32_BITS = 0x7fffffff
 } moor_status;
 

@@ -56,6 +56,12 @@ static bool parse_huge_pages(const char *text, mr_settings *settings)
     return settings->huge_pages != MOOR_HUGE_DEFAULT;
 }
 
+static bool parse_check(const char *text, mr_settings *settings)
+{
+    settings->check = strcmp(text, "1") == 0;
+    return settings->check || strcmp(text, "0") == 0;
+}
+
 static const struct {
     const char *name;
     bool (*parse)(const char *text, mr_settings *settings);
@@ -69,6 +75,7 @@ static const struct {
     {"MOORAGE_POLICY", parse_policy, "paged or segmented", 0},
     {"MOORAGE_PINNED_CACHE", parse_pinned_cache, "a size such as 4GiB", 0},
     {"MOORAGE_HUGE_PAGES", parse_huge_pages, "transparent, reserved or none", 0},
+    {"MOORAGE_CHECK", parse_check, "1 or 0", 0},
 };
 
 static bool overridden(const moor_options *options, size_t offset)

@@ -4,6 +4,8 @@
 
 #include <moorage/host.h>
 
+#include <stdbool.h>
+
 typedef struct mr_settings {
     const char *backend; /* NULL: the installed driver. Valid during moor_open only. */
     size_t limit;        /* of each default device pool; 0: none */
@@ -11,6 +13,7 @@ typedef struct mr_settings {
     moor_policy policy;  /* of the default device pools */
     size_t pinned_cache; /* cap of each default pinned pool; 0: none */
     moor_huge_pages huge_pages;
+    bool check;
 } mr_settings;
 
 moor_status mr_settings_read(const moor_options *options, mr_settings *settings);

@@ -47,6 +47,7 @@ const char *moor_status_name(moor_status status)
         NAME(MOOR_ERR_DRIVER);
         NAME(MOOR_ERR_CANCELLED);
         NAME(MOOR_ERR_FORKED);
+        NAME(MOOR_ERR_OVERRUN);
     case MOOR_STATUS_FORCE_32_BITS:
         break;
     }

@@ -55,7 +55,7 @@ static MR_NOINLINE moor_status free_recorded(moor_context *context, void *pointe
     MR_SKIP_FORKED(&context->commons);
     mr_record_free(&context->commons, pointer, stream);
     moor_status status = free_block(context, pointer, stream);
-    if (status != MOOR_OK)
+    if (status != MOOR_OK && status != MOOR_ERR_OVERRUN)
         mr_record_revive(&context->commons, pointer);
     return status;
 }

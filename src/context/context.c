@@ -71,6 +71,8 @@ moor_status moor_close(moor_context *context)
     status = mr_first_failure(status, mr_copier_destroy(&context->copier));
     size_t imports = 0;
     status = mr_first_failure(status, mr_imports_clear(&context->imports, NULL, &imports));
+    if (context->commons.settings.check)
+        mr_tracker_print_leaks(&context->commons.tracker, stderr);
     status = mr_first_failure(status, mr_commons_destroy(&context->commons));
     if (context->owns_backend)
         backend->ops->close(backend);

@@ -11,6 +11,7 @@
 #include "base/bytes.h"
 #include "base/kind.h"
 #include "base/status.h"
+#include "pool/check.h"
 #include "pool/pending.h"
 #include "pool/slumber.h"
 #include "pool/survey.h"
@@ -246,7 +247,8 @@ static moor_status measure(mr_request *request, const moor_alloc_options *option
                        MR_MAX_REQUEST, MR_MAX_PADDING);
     if (padding != 0)
         size = (size + padding - 1) / padding * padding + padding;
-    request->size = mr_align_up(size, MR_GRANULE);
+    request->padded = size;
+    request->size = mr_align_up(size, MR_GRANULE) + mr_check_guard_size(request->pool->heap);
     request->alignment = mr_max(options->alignment, MR_GRANULE);
     return MOOR_OK;
 }
@@ -302,6 +304,8 @@ moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,
     if (size != 0) {
         MR_TRY(mr_stream_enter(heap->commons, MR_LOAD(heap->device), argument, &request.stream));
         moor_status status = serve(&request, place, argument);
+        if (status == MOOR_OK && heap->checked)
+            mr_check_fresh(&request);
         mr_stream_leave(request.stream);
         MR_TRY(status);
         if (mr_heap_observed(heap)) {

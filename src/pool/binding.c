@@ -38,8 +38,8 @@ mr_arena *mr_arena_find(moor_pool *pool, moor_stream *stream)
 static moor_stream *key_of(const mr_arena *arena)
 {
     const mr_heap *heap = arena->heap;
-    if (heap->events.callback != NULL || heap->exact || heap->fixed.layout != NULL ||
-        arena->vacated || arena->shelf.pool->slumber != NULL ||
+    if (heap->events.callback != NULL || heap->exact || heap->checked ||
+        heap->fixed.layout != NULL || arena->vacated || arena->shelf.pool->slumber != NULL ||
         mr_pool_is_private(arena->shelf.pool))
         return MR_NO_KEY;
     switch (MR_LOAD(arena->stream->type)) {

@@ -1,6 +1,7 @@
 #include "pool/chunk.h"
 
 #include "base/status.h"
+#include "pool/check.h"
 #include "pool/place.h"
 
 moor_status mr_chunk_get(mr_arena *arena, mr_zone *zone, mr_shape shape, mr_space **made,
@@ -48,6 +49,7 @@ moor_status mr_chunk_put(mr_heap *heap, mr_space *space)
     /* Out of the tracker first: the source may hand the address to another thread at once. */
     mr_tracker_remove(&heap->commons->tracker, &space->region);
     mr_pool_count_reserved(&heap->pool, -(ptrdiff_t)space->lot.size);
+    mr_check_returned(heap, &space->region);
     mr_space_set_closed(space, false);
     if (space->seams.stride != 0)
         mr_heap_guard(heap, -1);

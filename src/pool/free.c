@@ -2,6 +2,7 @@
 #include "pool/hit.h"
 
 #include "base/status.h"
+#include "pool/check.h"
 #include "pool/pending.h"
 #include "pool/symmetric.h"
 
@@ -263,7 +264,11 @@ moor_status mr_free(mr_commons *commons, uintptr_t address, moor_stream *argumen
                                           argument, &given);
     if (entered != MOOR_OK && entered != MOOR_ERR_OUT_OF_MEMORY)
         return entered;
-    moor_status status = free_on(commons, region, address, argument, given);
+    moor_status guard = commons->settings.check
+                            ? mr_check_freed(commons, address, given, argument == MOOR_STREAM_IDLE)
+                            : MOOR_OK;
+    moor_status status =
+        mr_first_failure(free_on(commons, region, address, argument, given), guard);
     if (entered == MOOR_OK)
         mr_stream_leave(given);
     return status;

@@ -4,6 +4,7 @@
 #include "base/bytes.h"
 #include "base/meta.h"
 #include "base/status.h"
+#include "pool/check.h"
 #include "pool/lessor.h"
 #include "pool/pinning.h"
 #include "pool/slumber.h"
@@ -76,6 +77,7 @@ static moor_status set_up(mr_heap *heap, const moor_pool_options *options)
     MR_TRY(check_options(options));
     MR_TRY(mr_source_init(&heap->source, heap->commons, options, heap->device));
     heap->kind = options->kind;
+    heap->checked = mr_check_applies(heap);
     heap->limit = options->limit;
     heap->padding = options->padding;
     heap->cache_limit = options->cache_limit;

@@ -54,7 +54,8 @@ typedef struct mr_request {
     mr_arena *arena;     /* that is to receive memory; of another stream only for an address */
     mr_zone *zone;
     size_t asked;
-    size_t size; /* rounded */
+    size_t padded; /* all that work may touch */
+    size_t size;   /* rounded */
     size_t alignment;
     mr_effort effort;
     bool own_pages;
@@ -107,6 +108,7 @@ typedef struct mr_heap {
     size_t padding;
     size_t cache_limit;
     bool is_default;
+    bool checked;             /* see check.h */
     struct mr_heap *next;     /* guarded by the commons' lock */
     size_t visitors;          /* likewise: other pools' calls that are trimming it */
     size_t limit;             /* written under the supply lock */

@@ -2,6 +2,7 @@
 
 #include "base/meta.h"
 #include "base/status.h"
+#include "pool/check.h"
 #include "pool/lessor.h"
 #include "pool/paged.h"
 #include "pool/sparse.h"
@@ -200,6 +201,8 @@ static moor_status evict_page(moor_pool *pool, const bed *at)
 static moor_status evict(moor_pool *pool)
 {
     moor_status status = MOOR_OK;
+    if (pool->slumber->sheets.count == 0)
+        mr_check_forget(pool);
     for (size_t i = 0; i < pool->slumber->count; i++) {
         const bed *at = &pool->slumber->beds[i];
         if (at->page != NULL && !at->page->absent)

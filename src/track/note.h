@@ -21,6 +21,7 @@ typedef struct mr_label {
 
 typedef struct mr_note {
     mr_label label;
+    size_t guard;       /* the offset of its guard bytes (pool/check.h), or 0 */
     size_t children;    /* regions that lie inside the block */
     uint64_t secret[2]; /* of its ticket (share.h), or zero; it stays while the block is pending */
     /* While the block is live, the further streams that use it. Once it is freed, all that it

@@ -10,6 +10,7 @@ typedef struct {
     FILE *out;
     uintptr_t address;
     size_t rows;
+    size_t bytes;
     moor_info below; /* sequence 0: none */
     moor_info above;
 } printer;
@@ -40,6 +41,18 @@ static int print_each(void *user, const moor_info *info)
     printer *print = user;
     print_row(print->out, "", info);
     print->rows++;
+    return 0;
+}
+
+static int print_leak(void *user, const moor_info *info)
+{
+    printer *print = user;
+    if (info->pool == NULL)
+        return 0;
+    if (print->rows++ == 0)
+        print_heading(print->out);
+    print->bytes += info->size;
+    print_row(print->out, "leak", info);
     return 0;
 }
 
@@ -91,4 +104,14 @@ moor_status mr_tracker_print(mr_tracker *tracker, const void *address, FILE *out
     if (fflush(out) != 0 || ferror(out))
         return mr_fail(MOOR_ERR_INVALID, "the table could not be written to that file");
     return MOOR_OK;
+}
+
+void mr_tracker_print_leaks(mr_tracker *tracker, FILE *out)
+{
+    printer print = {.out = out};
+    if (mr_tracker_walk(tracker, print_leak, &print) != MOOR_OK)
+        (void)fprintf(out, "moorage: cannot list leaks: %s\n", moor_error_message());
+    else if (print.rows != 0)
+        (void)fprintf(out, "moorage: blocks never freed: %zu, of %zu bytes\n", print.rows,
+                      print.bytes);
 }

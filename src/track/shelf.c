@@ -85,7 +85,7 @@ void mr_shelf_drop_note(mr_shelf *shelf, mr_note *note)
 {
     mr_label_write(&note->label, &(moor_label){0}, MOOR_LABEL_ALL);
     note->mark_count = 0;
-    note->children = 0;
+    note->guard = note->children = 0;
     note->secret[0] = note->secret[1] = 0;
     note->next_spare = shelf->spare_notes;
     shelf->spare_notes = note;

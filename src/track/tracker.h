@@ -148,5 +148,7 @@ moor_status mr_tracker_unknown(uintptr_t address);
 
 moor_status mr_tracker_walk(mr_tracker *tracker, moor_walk_fn *visit, void *user);
 moor_status mr_tracker_print(mr_tracker *tracker, const void *address, FILE *out);
+/* The same table of the pools' live blocks alone, or nothing if there are none. */
+void mr_tracker_print_leaks(mr_tracker *tracker, FILE *out);
 
 #endif

@@ -1,4 +1,4 @@
-foreach(name address bad_input callbacks clients exit first_screen fixed fork frameworks hits layout
+foreach(name address bad_input callbacks checking clients exit first_screen fixed fork frameworks hits layout
     lazy limits ordering peers pool_life recurring silence sources stats symmetric)
   moorage_test(test_${name} test_rig)
   moorage_test_on_stand_in(test_${name})
@@ -33,3 +33,14 @@ endforeach()
 # Never built: it gives the linter a compile command.
 add_library(header_user_for_lint OBJECT EXCLUDE_FROM_ALL header_user.c)
 target_link_libraries(header_user_for_lint PRIVATE moorage)
+
+# A program that misuses host blocks, with the library as it is shipped: not instrumented.
+if(NOT MOORAGE_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  add_executable(misuse misuse.c)
+  add_executable(misuse_asan misuse.c)
+  target_link_libraries(misuse PRIVATE moorage)
+  target_link_libraries(misuse_asan PRIVATE moorage -fsanitize=address)
+  target_compile_options(misuse_asan PRIVATE -fsanitize=address)
+  add_test(NAME test_watchers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_watchers.sh
+    $<TARGET_FILE:misuse> $<TARGET_FILE:misuse_asan>)
+endif()
