@@ -12,7 +12,14 @@
 #ifndef TESTS_SUPPORT_RIG_H
 #define TESTS_SUPPORT_RIG_H
 
+#include "backend/sim/sim.h"
+
+/* C++ cannot read its atomics. */
+#ifdef __cplusplus
+typedef struct stand_in_driver stand_in_driver;
+#else
 #include "support/stand_in.h"
+#endif
 
 typedef struct test_rig {
     mr_sim *sim;
