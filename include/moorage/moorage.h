@@ -72,8 +72,8 @@ typedef enum moor_kind {
     MOOR_DEVICE = 0, /* device memory, reused in stream order */
     MOOR_PINNED = 1, /* page-locked host memory, reused once the work on it has finished */
     MOOR_HOST = 2,   /* pageable host memory, likewise */
-    /* Only some backends have the rest; see moor_backend_kinds. The host can touch managed memory,
-     * so that is reused like pinned memory. */
+    /* Only some backends have the rest; see moor_backend_kinds. They always belong to a device.
+     * The host can touch managed memory, so that is reused like pinned memory. */
     MOOR_MANAGED = 3,            /* migrates between the host and the devices */
     MOOR_FINE_GRAINED = 4,       /* device memory that is coherent while a kernel runs */
     MOOR_UNCACHED = 5,           /* the same, and the device does not cache it */
@@ -85,6 +85,9 @@ typedef enum moor_kind {
 
 /* For host memory that belongs to no device. Its NULL stream is one with no work. */
 #define MOOR_NO_DEVICE (-1)
+/* Where a pool is made or found, or host memory registered: the device that the calling thread has
+ * chosen with its vendor's runtime at the time of that call, or 0 if it has chosen none. */
+#define MOOR_CURRENT_DEVICE (-1000)
 
 /* Wherever a stream is taken: NULL is the legacy default stream of the block's device. */
 #define MOOR_STREAM_PER_THREAD ((moor_stream *)1) /* the calling thread's default stream */
@@ -104,7 +107,8 @@ typedef struct moor_options {
     /* "cuda", "hip", "ascend", "host" or "sim". Default: the installed vendor driver, and "host"
      * without one. */
     const char *backend;
-    /* Most bytes that each default device pool may reserve. Default: no limit. */
+    /* Most bytes that each default pool of device memory may reserve, fine-grained and uncached
+     * too. Managed memory is not bound by it. Default: no limit. */
     size_t limit;
     /* Bytes that may sit behind other streams' unfinished work before a stream is made to wait for
      * them. Default: 128 MiB, or 1/32 of the pool if that is more. A stream waits for another only
@@ -125,7 +129,8 @@ MOOR_API moor_status moor_close(moor_context *context);
 /* Changes moor_options.slack from now on; 0 is the built-in default. */
 MOOR_API moor_status moor_set_slack(moor_context *context, size_t slack);
 
-/* The context's own pool of that kind on that device, made on first use. */
+/* The context's own pool of that kind on that device, made on first use. A kind that the
+ * backend lacks is MOOR_ERR_UNSUPPORTED, here and elsewhere. */
 MOOR_API moor_status moor_pool_default(moor_context *context, moor_kind kind, int device,
                                        moor_pool **pool);
 
@@ -199,7 +204,9 @@ typedef struct moor_info {
 
 /* Finds the innermost live block or tracked range that holds `pointer`, or else the registered
  * range (host.h) that reaches furthest from it, and checks that `length` bytes from there lie
- * within its size. Takes no lock and calls no driver. */
+ * within its size. Takes no lock and calls no driver.
+ *
+ * A device's own address for pinned memory is found too. `base` is the host's all the same. */
 MOOR_API moor_status moor_lookup(moor_context *context, const void *pointer, size_t length,
                                  moor_info *info);
 
@@ -277,6 +284,26 @@ MOOR_API const char *moor_version(void);
 
 MOOR_API const char *moor_backend_name(const moor_context *context);
 MOOR_API int moor_device_count(const moor_context *context);
+
+/* Bit k is set if the backend has the moor_kind k. */
+MOOR_API uint64_t moor_backend_kinds(const moor_context *context);
+
+/* Such as "fine_grained", as in statistics and in Python. */
+MOOR_API const char *moor_kind_name(moor_kind kind);
+
+#define MOOR_VERSION_SIZE 256
+
+/* The driver's version as its vendor writes it, such as "24.1.rc2"; on cuda, the newest CUDA that
+ * it supports. MOOR_ERR_OUT_OF_RANGE if it does not fit, which in MOOR_VERSION_SIZE bytes it does.
+ */
+MOOR_API moor_status moor_driver_version(moor_context *context, char *text, size_t room);
+
+/* -1, 0 or 1 as `left` is older than, the same as or newer than `right`. Runs of digits and of
+ * letters are compared in turn, whatever their case, and what is missing counts as 0. A word marks
+ * a preview, of which "rc" is the last, except that "spc" marks a patch:
+ * 8.0.T13 < 8.0.RC1 < 8.0.RC1.1 < 8 = 8.0.0 < 8.0.0.SPC1 < 8.0.1. So "8.a" precedes all of these.
+ */
+MOOR_API int moor_version_compare(const char *left, const char *right);
 
 #ifdef __cplusplus
 }

@@ -93,6 +93,19 @@ MOOR_API moor_status moor_pool_create(moor_context *context, const moor_pool_opt
  * refused. Like moor_close, it emits no events. */
 MOOR_API moor_status moor_pool_destroy(moor_pool *pool, uint64_t flags);
 
+typedef struct moor_pool_info {
+    size_t struct_size;
+    moor_kind kind;
+    int device;
+    moor_policy policy; /* never the default */
+    uint32_t reserved;
+    uint64_t devices; /* a bit for its own, and for each that was granted the whole pool */
+} moor_pool_info;
+#define MOOR_POOL_INFO_INIT MOOR_STRUCT_INIT(moor_pool_info)
+
+/* A private pool answers as its parent does. Takes no lock and calls no driver. */
+MOOR_API moor_status moor_pool_query(moor_pool *pool, moor_pool_info *info);
+
 /* The region that a fixed pool hands out. Other pools return MOOR_ERR_UNSUPPORTED. */
 MOOR_API moor_status moor_pool_region(moor_pool *pool, void **base, size_t *size);
 
@@ -119,9 +132,34 @@ typedef int moor_page_fn(void *user, const moor_page *page);
  * A fixed pool returns MOOR_ERR_UNSUPPORTED. */
 MOOR_API moor_status moor_pool_walk_pages(moor_pool *pool, moor_page_fn *visit, void *user);
 
+/* ---- Peer access ----
+ * A grant or revoke is all or nothing, and need not be balanced by the other. A device that cannot
+ * reach the memory's device is MOOR_ERR_NOT_PEER; that device itself is passed over.
+ *
+ * Access is a permission, not a protection: a device may reach more than it was granted. In a paged
+ * pool it gets the pages that the block touches. For any other pool the driver has only one switch
+ * for all plain allocations of a device. Every device reaches pinned and managed memory, so that
+ * cannot be revoked (MOOR_ERR_UNSUPPORTED). Declare a peer's streams with moor_use, as any other.
+ */
+
 /* Lets `device` read and write all of the pool's memory, present and future. A pinned pool on
  * MOOR_NO_DEVICE is registered, all or nothing, and is that device's from then on. */
 MOOR_API moor_status moor_pool_grant(moor_pool *pool, int device);
+
+/* Takes that back, with the device's grants on the pool's blocks. Waits for `device` first, so it
+ * must not be called during a capture there. The driver's switch goes off when no pool in the
+ * process needs it, unless the application had it on before. */
+MOOR_API moor_status moor_pool_revoke(moor_pool *pool, int device);
+
+/* Lets `count` devices read and write the pool's block that holds `pointer`, until it is freed. */
+MOOR_API moor_status moor_grant(moor_context *context, const void *pointer, const int *devices,
+                                size_t count);
+
+/* Takes that back, waiting as moor_pool_revoke does. A grant of the whole pool stays. */
+MOOR_API moor_status moor_revoke(moor_context *context, const void *pointer, const int *devices,
+                                 size_t count);
+
+/* ---- Peaks and events ---- */
 
 /* Resets the peaks and keeps them exact across streams from now on. That costs each allocation
  * and free an update of counters that all threads share. */

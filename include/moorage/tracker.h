@@ -48,6 +48,7 @@ typedef struct moor_usage {
     size_t device;  /* live blocks of device memory */
     size_t host;    /* live blocks of pinned and pageable host memory */
     size_t foreign; /* ranges added with moor_track, and holds on your own memory (host.h) */
+    size_t managed; /* live blocks of managed memory, which are in none of the above */
 } moor_usage;
 #define MOOR_USAGE_INIT MOOR_STRUCT_INIT(moor_usage)
 

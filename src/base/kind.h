@@ -40,4 +40,16 @@ static inline bool mr_kind_pinned(moor_kind kind)
            kind == MOOR_WRITE_COMBINED;
 }
 
+/* It is in RAM for good. Managed memory is neither this nor on a device. */
+static inline bool mr_kind_on_host(moor_kind kind)
+{
+    return kind == MOOR_HOST || mr_kind_pinned(kind);
+}
+
+/* The others come only from a device's driver. */
+static inline bool mr_kind_needs_no_device(moor_kind kind)
+{
+    return kind == MOOR_HOST || kind == MOOR_PINNED;
+}
+
 #endif

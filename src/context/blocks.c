@@ -86,6 +86,6 @@ moor_status moor_lookup(moor_context *context, const void *pointer, size_t lengt
     moor_status status =
         mr_tracker_lookup(&context->commons.tracker, (uintptr_t)pointer, length, info);
     if (MR_UNLIKELY(status == MOOR_ERR_UNKNOWN_POINTER))
-        return mr_context_lookup_held(context, (uintptr_t)pointer, length, info);
+        return mr_context_lookup_host(context, pointer, length, info);
     return status;
 }

@@ -83,7 +83,8 @@ moor_status moor_client_count(moor_client *client, moor_kind kind, int device, p
     MR_REQUIRE(client);
     unsigned place = (unsigned)device + 1;
     if (MR_UNLIKELY((unsigned)kind >= MR_KINDS || place >= client->places ||
-                    (place == 0 && kind == MOOR_DEVICE) || client->commons->forked))
+                    (client->commons->backend->kinds & MR_KIND_BIT(kind)) == 0 ||
+                    (place == 0 && !mr_kind_needs_no_device(kind)) || client->commons->forked))
         return refuse_count(client, kind, device, bytes);
     tally *use = &client->tallies[place * MR_KINDS + kind];
     size_t before = __atomic_load_n(&use->bytes, __ATOMIC_RELAXED);

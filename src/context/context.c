@@ -87,12 +87,12 @@ static moor_status make_default(moor_context *context, moor_kind kind, int devic
     mr_heap *heap;
     if (*slot != NULL)
         return MOOR_OK;
-    if (kind == MOOR_DEVICE) {
-        options.limit = context->commons.settings.limit;
+    if (kind == MOOR_DEVICE)
         options.policy = context->commons.settings.policy;
-    } else if (kind == MOOR_PINNED) {
+    if (mr_kind_on_device(kind))
+        options.limit = context->commons.settings.limit;
+    else if (mr_kind_pinned(kind))
         options.cache_limit = context->commons.settings.pinned_cache;
-    }
     MR_TRY(mr_heap_create(&context->commons, &options, &heap));
     heap->is_default = true;
     MR_STORE(*slot, &heap->pool);
@@ -105,6 +105,7 @@ moor_status moor_pool_default(moor_context *context, moor_kind kind, int device,
     MR_REQUIRE(context);
     MR_REFUSE_FORKED(&context->commons);
     MR_REQUIRE(pool);
+    MR_TRY(mr_commons_resolve(&context->commons, &device));
     MR_TRY(mr_commons_place(&context->commons, kind, device, &checked));
     moor_pool **slot = &context->defaults[kind][device + 1];
     if (MR_LOAD(*slot) == NULL) {
@@ -115,22 +116,4 @@ moor_status moor_pool_default(moor_context *context, moor_kind kind, int device,
     }
     *pool = MR_LOAD(*slot);
     return MOOR_OK;
-}
-
-#define TEXT(number) #number
-#define VERSION(major, minor, patch) TEXT(major) "." TEXT(minor) "." TEXT(patch)
-
-const char *moor_version(void)
-{
-    return VERSION(MOOR_VERSION_MAJOR, MOOR_VERSION_MINOR, MOOR_VERSION_PATCH);
-}
-
-const char *moor_backend_name(const moor_context *context)
-{
-    return context != NULL ? context->commons.backend->ops->name : "";
-}
-
-int moor_device_count(const moor_context *context)
-{
-    return context != NULL ? context->commons.backend->device_count : 0;
 }

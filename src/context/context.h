@@ -46,6 +46,14 @@ struct moor_context {
             return MOOR_OK;                                                                        \
     } while (0)
 
+/* For the calls that act on a whole heap, which a private pool only shares. */
+#define MR_REQUIRE_PARENT(pool)                                                                    \
+    do {                                                                                           \
+        MR_REQUIRE(pool);                                                                          \
+        if (mr_pool_is_private(pool))                                                              \
+            return mr_fail(MOOR_ERR_INVALID, "%s takes a private pool's parent", __func__);        \
+    } while (0)
+
 static inline moor_status mr_context_forked(void)
 {
     return mr_fail(MOOR_ERR_FORKED, "the context was opened before fork, and only the parent can "
@@ -74,8 +82,13 @@ moor_status mr_context_abandon_holds(moor_context *context);
 /* Of the holds for `device` on memory that the tracker does not count. */
 size_t mr_context_held_bytes(moor_context *context, int device);
 
-/* host_lookup.c. Leaves the message alone if there is no hold. */
-moor_status mr_context_lookup_held(moor_context *context, uintptr_t address, size_t length,
+/* host_lookup.c */
+
+/* For what the tracker lacks: holds and aliases. Leaves the message alone if it is neither. */
+moor_status mr_context_lookup_host(moor_context *context, const void *pointer, size_t length,
                                    moor_info *info);
+
+/* If `pointer` is a device's own address for pinned memory, replaces it by the host's. */
+moor_status mr_context_unalias(moor_context *context, const void **pointer, size_t length);
 
 #endif

@@ -8,7 +8,21 @@ static moor_status copy_one(moor_context *context, moor_transfer transfer, moor_
                             bool blocking)
 {
     const moor_batch_options by_driver = {.method = MOOR_BATCH_DRIVER};
+    const void *to = transfer.to;
+    if (transfer.size != 0) {
+        MR_TRY(mr_context_unalias(context, &to, transfer.size));
+        MR_TRY(mr_context_unalias(context, &transfer.from, transfer.size));
+    }
+    transfer.to = (void *)to;
     return mr_copy(&context->copier, &transfer, 1, stream, &by_driver, blocking);
+}
+
+static moor_status fill(moor_context *context, const void *to, int byte, size_t size,
+                        moor_stream *stream, bool blocking)
+{
+    if (size != 0)
+        MR_TRY(mr_context_unalias(context, &to, size));
+    return mr_fill(&context->copier, (void *)to, (uint8_t)byte, size, stream, blocking);
 }
 
 moor_status moor_copy(moor_context *context, void *to, const void *from, size_t size)
@@ -30,7 +44,7 @@ moor_status moor_fill(moor_context *context, void *to, int byte, size_t size)
 {
     MR_REQUIRE(context);
     MR_REFUSE_FORKED(&context->commons);
-    return mr_fill(&context->copier, to, (uint8_t)byte, size, NULL, true);
+    return fill(context, to, byte, size, NULL, true);
 }
 
 moor_status moor_fill_async(moor_context *context, void *to, int byte, size_t size,
@@ -38,7 +52,7 @@ moor_status moor_fill_async(moor_context *context, void *to, int byte, size_t si
 {
     MR_REQUIRE(context);
     MR_REFUSE_FORKED(&context->commons);
-    return mr_fill(&context->copier, to, (uint8_t)byte, size, stream, false);
+    return fill(context, to, byte, size, stream, false);
 }
 
 moor_status moor_copy_batch(moor_context *context, const moor_transfer *transfers, size_t count,

@@ -16,10 +16,11 @@ static moor_status check_range(const void *base, size_t size)
     return MOOR_OK;
 }
 
-static moor_status check_devices(mr_commons *commons, int device, uint64_t more)
+static moor_status check_devices(mr_commons *commons, int *device, uint64_t more)
 {
     mr_device *checked;
-    MR_TRY(mr_commons_place(commons, MOOR_DEVICE, device, &checked));
+    MR_TRY(mr_commons_resolve(commons, device));
+    MR_TRY(mr_commons_place(commons, MOOR_DEVICE, *device, &checked));
     return more != 0 ? mr_commons_place(commons, MOOR_DEVICE, (int)mr_highest_bit(more), &checked)
                      : MOOR_OK;
 }
@@ -72,7 +73,7 @@ moor_status moor_host_register(moor_context *context, const void *base, size_t s
     if ((given.flags & ~(uint64_t)MOOR_REGISTER_READ_ONLY) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown registration flags %#" PRIx64, given.flags);
     MR_TRY(check_range(base, size));
-    MR_TRY(check_devices(&context->commons, device, given.more_devices));
+    MR_TRY(check_devices(&context->commons, &device, given.more_devices));
     MR_TRY(mr_cuts_init(&claim.cuts, context->commons.backend, size, given.piece_size,
                         given.object_size));
     claim.devices = given.more_devices | (uint64_t)1 << device;
@@ -89,7 +90,7 @@ moor_status moor_host_adopt(moor_context *context, const void *base, size_t size
     MR_REQUIRE(device_pointer);
     MR_TRY(check_range(base, size));
     MR_TRY(check_range(device_pointer, size));
-    MR_TRY(check_devices(&context->commons, device, 0));
+    MR_TRY(check_devices(&context->commons, &device, 0));
     claim.devices = (uint64_t)1 << device;
     return add_hold(context, &claim, device, (uintptr_t)device_pointer);
 }

@@ -9,11 +9,10 @@ static moor_status past_the_end(uintptr_t address, size_t length, uintptr_t end)
                    length, (void *)address, (void *)end);
 }
 
-moor_status mr_context_lookup_held(moor_context *context, uintptr_t address, size_t length,
-                                   moor_info *info)
+static moor_status lookup_held(moor_context *context, uintptr_t address, size_t length,
+                               moor_info *info)
 {
     mr_held held;
-    MR_REFUSE_FORKED(&context->commons);
     if (!mr_holds_find(&context->holds, address, &held))
         return MOOR_ERR_UNKNOWN_POINTER;
     if (length > held.base + held.size - address)
@@ -80,6 +79,37 @@ moor_status moor_host_device_pointer(moor_context *context, const void *pointer,
     }
     *device_pointer = (void *)(address + shift);
     return MOOR_OK;
+}
+
+moor_status mr_context_unalias(moor_context *context, const void **pointer, size_t length)
+{
+    const mr_commons *commons = &context->commons;
+    uintptr_t address;
+    int device;
+    void *alias;
+    if (!mr_pins_unalias(&commons->pins, (uintptr_t)*pointer, &address, &device) ||
+        mr_tracker_region(&commons->tracker, (uintptr_t)*pointer) != NULL)
+        return MOOR_OK;
+    /* The bytes must lie together for the device too. */
+    MR_TRY(moor_host_device_pointer(context, (const void *)address, length, device, &alias));
+    *pointer = (const void *)address;
+    return MOOR_OK;
+}
+
+moor_status mr_context_lookup_host(moor_context *context, const void *pointer, size_t length,
+                                   moor_info *info)
+{
+    const void *host = pointer;
+    MR_REFUSE_FORKED(&context->commons);
+    moor_status status = lookup_held(context, (uintptr_t)pointer, length, info);
+    if (status != MOOR_ERR_UNKNOWN_POINTER)
+        return status;
+    MR_TRY(mr_context_unalias(context, &host, length));
+    if (host == pointer)
+        return status;
+    status = mr_tracker_lookup(&context->commons.tracker, (uintptr_t)host, length, info);
+    return status == MOOR_ERR_UNKNOWN_POINTER ? lookup_held(context, (uintptr_t)host, length, info)
+                                              : status;
 }
 
 moor_status moor_host_pieces(moor_context *context, const void *pointer, size_t length,

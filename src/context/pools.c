@@ -5,14 +5,6 @@
 #include "pool/pinning.h"
 #include "record/record.h"
 
-/* For the calls that act on a whole heap, which a private pool only shares. */
-#define REQUIRE_PARENT(pool)                                                                       \
-    do {                                                                                           \
-        MR_REQUIRE(pool);                                                                          \
-        if (mr_pool_is_private(pool))                                                              \
-            return mr_fail(MOOR_ERR_INVALID, "%s takes a private pool's parent", __func__);        \
-    } while (0)
-
 moor_status moor_pool_create(moor_context *context, const moor_pool_options *options,
                              moor_pool **pool)
 {
@@ -22,6 +14,7 @@ moor_status moor_pool_create(moor_context *context, const moor_pool_options *opt
     MR_REFUSE_FORKED(&context->commons);
     MR_REQUIRE(pool);
     MR_TRY(mr_struct_read(&given, sizeof given, options));
+    MR_TRY(mr_commons_resolve(&context->commons, &given.device));
     MR_TRY(mr_heap_create(&context->commons, &given, &heap));
     *pool = &heap->pool;
     return MOOR_OK;
@@ -29,7 +22,7 @@ moor_status moor_pool_create(moor_context *context, const moor_pool_options *opt
 
 moor_status moor_pool_destroy(moor_pool *pool, uint64_t flags)
 {
-    REQUIRE_PARENT(pool);
+    MR_REQUIRE_PARENT(pool);
     MR_SKIP_FORKED(pool->heap->commons);
     if ((flags & ~(uint64_t)MOOR_DESTROY_FORCE) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown flags for moor_pool_destroy");
@@ -40,9 +33,24 @@ moor_status moor_pool_destroy(moor_pool *pool, uint64_t flags)
     return mr_heap_destroy(pool->heap, flags != 0);
 }
 
+moor_status moor_pool_query(moor_pool *pool, moor_pool_info *info)
+{
+    MR_REQUIRE(pool);
+    MR_REFUSE_FORKED(pool->heap->commons);
+    MR_REQUIRE(info);
+    const mr_heap *heap = pool->heap;
+    moor_pool_info own = {.kind = heap->kind,
+                          .device = mr_heap_device_index(heap),
+                          .policy = heap->policy == &mr_paged_policy   ? MOOR_POLICY_PAGED
+                                    : heap->policy == &mr_fixed_policy ? MOOR_POLICY_FIXED
+                                                                       : MOOR_POLICY_SEGMENTED,
+                          .devices = MR_LOAD(heap->access)};
+    return mr_struct_write(info, &own, sizeof own);
+}
+
 moor_status moor_pool_region(moor_pool *pool, void **base, size_t *size)
 {
-    REQUIRE_PARENT(pool);
+    MR_REQUIRE_PARENT(pool);
     MR_REFUSE_FORKED(pool->heap->commons);
     MR_REQUIRE(base);
     MR_REQUIRE(size);
@@ -56,7 +64,7 @@ moor_status moor_pool_region(moor_pool *pool, void **base, size_t *size)
 
 moor_status moor_pool_wait(moor_pool *pool, uint64_t timeout_ms)
 {
-    REQUIRE_PARENT(pool);
+    MR_REQUIRE_PARENT(pool);
     MR_REFUSE_FORKED(pool->heap->commons);
     mr_pinned *ram = mr_heap_fixed_ram(pool->heap);
     return ram != NULL ? mr_pinned_await(ram, SIZE_MAX, timeout_ms) : MOOR_OK;
@@ -64,19 +72,12 @@ moor_status moor_pool_wait(moor_pool *pool, uint64_t timeout_ms)
 
 moor_status moor_pool_cancel(moor_pool *pool)
 {
-    REQUIRE_PARENT(pool);
+    MR_REQUIRE_PARENT(pool);
     MR_SKIP_FORKED(pool->heap->commons);
     mr_pinned *ram = mr_heap_fixed_ram(pool->heap);
     if (ram != NULL)
         mr_pinned_cancel(ram);
     return MOOR_OK;
-}
-
-moor_status moor_pool_grant(moor_pool *pool, int device)
-{
-    REQUIRE_PARENT(pool);
-    MR_REFUSE_FORKED(pool->heap->commons);
-    return mr_heap_grant(pool->heap, device);
 }
 
 moor_status moor_pool_stats(moor_pool *pool, moor_stats *stats)
@@ -99,7 +100,7 @@ moor_status moor_pool_reset_peaks(moor_pool *pool)
 
 moor_status moor_pool_exact_peaks(moor_pool *pool)
 {
-    REQUIRE_PARENT(pool);
+    MR_REQUIRE_PARENT(pool);
     MR_REFUSE_FORKED(pool->heap->commons);
     mr_heap_exact_peaks(pool->heap);
     return MOOR_OK;
@@ -107,7 +108,7 @@ moor_status moor_pool_exact_peaks(moor_pool *pool)
 
 moor_status moor_pool_set_limit(moor_pool *pool, size_t limit)
 {
-    REQUIRE_PARENT(pool);
+    MR_REQUIRE_PARENT(pool);
     MR_REFUSE_FORKED(pool->heap->commons);
     moor_status status = mr_heap_set_limit(pool->heap, limit);
     mr_heap_announce(pool->heap, NULL);
@@ -116,7 +117,7 @@ moor_status moor_pool_set_limit(moor_pool *pool, size_t limit)
 
 moor_status moor_pool_trim(moor_pool *pool, size_t keep)
 {
-    REQUIRE_PARENT(pool);
+    MR_REQUIRE_PARENT(pool);
     MR_SKIP_FORKED(pool->heap->commons);
     moor_status status = mr_heap_trim(pool->heap, keep, MR_REACH_VOUCHED);
     mr_heap_announce(pool->heap, NULL);
@@ -125,7 +126,7 @@ moor_status moor_pool_trim(moor_pool *pool, size_t keep)
 
 moor_status moor_pool_on_pressure(moor_pool *pool, moor_pressure_fn *callback, void *user)
 {
-    REQUIRE_PARENT(pool);
+    MR_REQUIRE_PARENT(pool);
     MR_REFUSE_FORKED(pool->heap->commons);
     mr_heap_on_pressure(pool->heap, callback, user);
     return MOOR_OK;
@@ -133,7 +134,7 @@ moor_status moor_pool_on_pressure(moor_pool *pool, moor_pressure_fn *callback, v
 
 moor_status moor_pool_on_event(moor_pool *pool, moor_event_fn *callback, void *user)
 {
-    REQUIRE_PARENT(pool);
+    MR_REQUIRE_PARENT(pool);
     MR_REFUSE_FORKED(pool->heap->commons);
     mr_heap_on_event(pool->heap, callback, user);
     return MOOR_OK;
@@ -141,7 +142,7 @@ moor_status moor_pool_on_event(moor_pool *pool, moor_event_fn *callback, void *u
 
 moor_status moor_private_pool_create(moor_pool *parent, moor_pool **pool)
 {
-    REQUIRE_PARENT(parent);
+    MR_REQUIRE_PARENT(parent);
     MR_REFUSE_FORKED(parent->heap->commons);
     MR_REQUIRE(pool);
     return mr_private_create(parent->heap, pool);

@@ -2,6 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
+#include "pool/grant.h"
 #include "rdma/monitor.h"
 
 #include <moorage/client.h>
@@ -44,6 +45,7 @@ static void in_child(void)
         mr_broker_after_fork(&context->broker, true);
     }
     mr_pins_forsake_all();
+    mr_chunks_forsake_access();
     default_lock = (mr_mutex){0};
     mr_mutex_unlock(&contexts_lock);
 }

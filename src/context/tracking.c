@@ -76,7 +76,12 @@ moor_status moor_device_usage(moor_context *context, int device, moor_usage *usa
         if (MR_LOAD(heap->device) != checked)
             continue;
         mr_pool_stats(&heap->pool, &stats);
-        *(heap->kind == MOOR_DEVICE ? &own.device : &own.host) += stats.requested;
+        if (mr_kind_on_device(heap->kind))
+            own.device += stats.requested;
+        else if (mr_kind_on_host(heap->kind))
+            own.host += stats.requested;
+        else
+            own.managed += stats.requested;
     }
     mr_mutex_unlock(&commons->lock);
     own.foreign = mr_tracker_foreign_bytes(&commons->tracker, device) +

@@ -72,8 +72,8 @@ static moor_status add_to_list(mr_batch *batch, mr_direction direction, moor_tra
     mr_copy_list *list = &batch->lists[direction];
     mr_route route = {.direction = direction};
     if (direction == MR_DEVICE_TO_DEVICE) {
-        route.to_device = job->to.stretch->device;
-        route.from_device = job->from.stretch->device;
+        route.to_device = mr_side_device(&job->to, job->device);
+        route.from_device = mr_side_device(&job->from, job->device);
         MR_TRY(open_device(job, route.to_device));
         MR_TRY(open_device(job, route.from_device));
     }

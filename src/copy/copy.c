@@ -56,7 +56,7 @@ static moor_status copy_one(mr_batch *batch, moor_transfer transfer)
     mr_direction direction = !from_device ? MR_TO_DEVICE
                              : to_device  ? MR_DEVICE_TO_DEVICE
                                           : MR_TO_HOST;
-    if (near->stretch->device != job->device && direction != MR_DEVICE_TO_DEVICE)
+    if (mr_side_device(near, job->device) != job->device && direction != MR_DEVICE_TO_DEVICE)
         return mr_job_check_device(job, near);
     bool whole = in_one_piece(&job->to, to, size) && in_one_piece(&job->from, from, size);
     if (!whole || job->to.stretch->read_only)

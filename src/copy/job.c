@@ -143,7 +143,7 @@ moor_status mr_job_drain(mr_job *job)
 
 moor_status mr_job_check_device(const mr_job *job, const mr_side *side)
 {
-    if (side->stretch->device == job->device)
+    if (mr_side_device(side, job->device) == job->device)
         return MOOR_OK;
     return mr_fail(MOOR_ERR_BAD_DEVICE, "the memory is on device %d and the stream on device %d",
                    side->stretch->device, job->device);

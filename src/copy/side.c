@@ -124,10 +124,11 @@ static moor_status ask(mr_side *side, uintptr_t address)
 static moor_status find_stretch(mr_side *side, uintptr_t address)
 {
     const moor_info *block = &side->block;
-    if (block->size != 0 && block->kind == MOOR_DEVICE) {
+    if (block->size != 0 && !mr_kind_on_host(block->kind)) {
         pass(side, (mr_stretch){.base = (uintptr_t)block->base,
                                 .size = block->size,
-                                .type = MR_MEMORY_DEVICE,
+                                .type = block->kind == MOOR_MANAGED ? MR_MEMORY_MANAGED
+                                                                    : MR_MEMORY_DEVICE,
                                 .device = block->device});
         return MOOR_OK;
     }
@@ -182,7 +183,7 @@ uintptr_t mr_side_alias(mr_side *side, uintptr_t address, int device)
 {
     const mr_stretch *stretch = side->stretch;
     if (mr_side_on_device(side))
-        return stretch->device == device ? address : 0;
+        return mr_side_device(side, device) == device ? address : 0;
     if (!stretch->alias_sought)
         seek_alias(side, device);
     return stretch->alias != 0 ? stretch->alias + (address - stretch->base) : 0;

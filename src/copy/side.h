@@ -52,7 +52,13 @@ MR_INLINE size_t mr_side_reach(const mr_side *side, uintptr_t address)
 
 MR_INLINE bool mr_side_on_device(const mr_side *side)
 {
-    return side->stretch->type == MR_MEMORY_DEVICE;
+    return side->stretch->type == MR_MEMORY_DEVICE || side->stretch->type == MR_MEMORY_MANAGED;
+}
+
+/* The device of a side that is on one. Managed memory is wherever it is `wanted`. */
+MR_INLINE int mr_side_device(const mr_side *side, int wanted)
+{
+    return side->stretch->type == MR_MEMORY_MANAGED ? wanted : side->stretch->device;
 }
 
 /* Where a kernel finds the address last sought, or 0 if it cannot. `device` is open, and the same

@@ -57,7 +57,7 @@ static bounds find_bounds(mr_windows *windows, const mr_side *side, uintptr_t ad
     bounds range = {side->stretch->base, side->stretch->base + side->stretch->size};
     if (block->size != 0 && block->pool != NULL && block->size < LARGE_BLOCK) {
         *crowd = MR_LOAD(region->shelf);
-        if (mr_side_on_device(side) && block->kind == MOOR_DEVICE)
+        if (mr_side_on_device(side) && !mr_kind_on_host(block->kind))
             range = (bounds){0, UINTPTR_MAX};
         narrow(&range, MR_LOAD(region->base), end_of(region));
     } else if (block->size != 0) {

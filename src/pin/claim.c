@@ -30,7 +30,7 @@ static moor_status learn_aliases(const mr_pins *pins, mr_piece *piece, uint64_t 
         uintptr_t alias = piece->aliases[device];
         if (alias == 0)
             MR_TRY(pins->backend->ops->host_alias(pins->backend, device, piece->base, &alias));
-        MR_STORE(piece->aliases[device], alias);
+        MR_TRY(mr_piece_set_alias(pins->ledger, piece, device, alias));
     }
     return MOOR_OK;
 }
@@ -262,7 +262,7 @@ static moor_status adopt(const mr_pins *pins, mr_claim *claim, uintptr_t alias)
     }
     EACH_PIECE(piece, pins, claim->base, end)
     {
-        MR_STORE(piece->aliases[device], piece->base + shift);
+        MR_TRY(mr_piece_set_alias(pins->ledger, piece, (int)device, piece->base + shift));
     }
     return MOOR_OK;
 }

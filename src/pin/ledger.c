@@ -45,6 +45,8 @@ void mr_pins_close(mr_pins *pins)
         mr_meta_free(piece);
     }
     mr_range_map_destroy(&ledger->pieces);
+    for (int device = 0; device < MR_MAX_DEVICES; device++)
+        mr_range_map_destroy(&ledger->by_alias[device]);
     mr_meta_free(ledger);
 }
 
@@ -79,6 +81,55 @@ bool mr_pins_from(const mr_pins *pins, uintptr_t address, int device, mr_pin *pi
     }
 }
 
+static bool unalias_on(const mr_ledger *ledger, unsigned device, uintptr_t alias,
+                       uintptr_t *address)
+{
+    for (;;) {
+        uint64_t removals = MR_LOAD(ledger->removals);
+        const mr_piece *piece = mr_range_map_floor(&ledger->by_alias[device], alias);
+        if (piece == NULL)
+            return false;
+        size_t offset = alias - MR_LOAD(piece->aliases[device]);
+        bool holds = offset < MR_LOAD(piece->size);
+        *address = MR_LOAD(piece->base) + offset;
+        if (MR_LOAD(ledger->removals) == removals)
+            return holds;
+    }
+}
+
+bool mr_pins_unalias(const mr_pins *pins, uintptr_t alias, uintptr_t *address, int *device)
+{
+    for (uint64_t left = MR_LOAD(pins->ledger->aliasing); left != 0; left &= left - 1) {
+        if (unalias_on(pins->ledger, mr_lowest_bit(left), alias, address)) {
+            *device = (int)mr_lowest_bit(left);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Callers may adopt two ranges at one alias, and then only the first is listed. */
+static mr_piece *listed_at(const mr_ledger *ledger, unsigned device, uintptr_t alias)
+{
+    mr_piece *piece = mr_range_map_floor(&ledger->by_alias[device], alias);
+    return piece != NULL && piece->aliases[device] == alias ? piece : NULL;
+}
+
+moor_status mr_piece_set_alias(mr_ledger *ledger, mr_piece *piece, int device, uintptr_t alias)
+{
+    if (piece->aliases[device] != 0)
+        return MOOR_OK;
+    bool lists = alias != piece->base && listed_at(ledger, (unsigned)device, alias) == NULL;
+    MR_STORE(piece->aliases[device], alias);
+    if (!lists)
+        return MOOR_OK;
+    MR_STORE(ledger->aliasing, ledger->aliasing | (uint64_t)1 << device);
+    moor_status status = mr_range_map_insert(&ledger->by_alias[device], alias, piece);
+    if (status != MOOR_OK)
+        MR_STORE(piece->aliases[device], 0);
+    return status;
+}
+
 moor_status mr_piece_add(const mr_pins *pins, mr_pin where, int device, mr_piece **added)
 {
     mr_ledger *ledger = pins->ledger;
@@ -107,6 +158,11 @@ moor_status mr_piece_add(const mr_pins *pins, mr_pin where, int device, mr_piece
 void mr_piece_remove(mr_ledger *ledger, mr_piece *piece)
 {
     mr_range_map_remove(&ledger->pieces, piece->base);
+    for (uint64_t left = ledger->aliasing; left != 0; left &= left - 1) {
+        unsigned device = mr_lowest_bit(left);
+        if (listed_at(ledger, device, piece->aliases[device]) == piece)
+            mr_range_map_remove(&ledger->by_alias[device], piece->aliases[device]);
+    }
     MR_STORE(ledger->removals, ledger->removals + 1);
     if (piece->device != MOOR_NO_DEVICE)
         ledger->registered -= piece->size;

@@ -33,6 +33,9 @@ typedef struct mr_pin {
  */
 bool mr_pins_from(const mr_pins *pins, uintptr_t address, int device, mr_pin *pin);
 
+/* Finds the host's address of a byte that `device` has at `alias`, which is not that address. */
+bool mr_pins_unalias(const mr_pins *pins, uintptr_t alias, uintptr_t *address, int *device);
+
 /* Where a range is cut: at multiples of `stride` from its start, or with 0 nowhere. */
 typedef struct mr_cuts {
     size_t stride;

@@ -20,6 +20,9 @@ typedef struct mr_piece {
 
 typedef struct mr_ledger {
     mr_range_map pieces;
+    /* For each device, by its address for them, the pieces for which that is not the host's. */
+    mr_range_map by_alias[MR_MAX_DEVICES];
+    uint64_t aliasing; /* the devices that have ever had one */
     uint64_t removals; /* rises before a piece is recycled, which tells readers to look again */
 
     /* Guards all writing, and is held across the driver's calls. Innermost but for the driver. */
@@ -42,10 +45,13 @@ static inline uintptr_t mr_piece_end(const mr_piece *piece)
 /* The piece that holds `address`, or else the first above it. */
 mr_piece *mr_piece_from(const mr_ledger *ledger, uintptr_t address);
 
-/* The next two need the lock. */
+/* The rest needs the lock. */
 
 /* Adds a piece with no taker and no alias, where there is none. */
 moor_status mr_piece_add(const mr_pins *pins, mr_pin where, int device, mr_piece **added);
 void mr_piece_remove(mr_ledger *ledger, mr_piece *piece);
+
+/* Notes where a device finds it, unless that is known. */
+moor_status mr_piece_set_alias(mr_ledger *ledger, mr_piece *piece, int device, uintptr_t alias);
 
 #endif

@@ -119,7 +119,7 @@ static bool could_ever_fit(const mr_request *request)
     const mr_heap *heap = request->pool->heap;
     if (heap->policy == &mr_fixed_policy)
         return mr_fixed_could_fit(request);
-    if (heap->kind == MOOR_DEVICE && heap->source.type == MR_SOURCE_BACKEND &&
+    if (mr_kind_on_device(heap->kind) && heap->source.type == MR_SOURCE_BACKEND &&
         request->size > heap->device->facts.capacity)
         return false;
     return heap->limit == 0 || request->size <= heap->limit;
@@ -259,7 +259,7 @@ static moor_status route(mr_request *request)
     const mr_heap *heap = request->pool->heap;
     const moor_stream *stream = request->stream;
     moor_pool *capture = MR_LOAD(stream->capture);
-    if (heap->kind == MOOR_DEVICE && stream->device != NULL && stream->device != heap->device)
+    if (mr_kind_on_device(heap->kind) && stream->device != NULL && stream->device != heap->device)
         return mr_fail(MOOR_ERR_BAD_DEVICE, "the stream is on device %d, the pool on device %d",
                        stream->device->index, heap->device->index);
     if (mr_pool_is_private(request->pool)) {
@@ -273,7 +273,7 @@ static moor_status route(mr_request *request)
     } else {
         mr_stream_type type = MR_LOAD(stream->type);
         request->may_wait =
-            heap->kind == MOOR_DEVICE && MR_LOAD(heap->device->unnamed_captures) == 0 &&
+            mr_kind_on_device(heap->kind) && MR_LOAD(heap->device->unnamed_captures) == 0 &&
             MR_LOAD(heap->commons->settings.slack) != MOOR_SLACK_NEVER_WAIT &&
             (type == MR_STREAM_ATTACHED || type == MR_STREAM_LEGACY || type == MR_STREAM_RAW);
     }

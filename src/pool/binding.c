@@ -62,7 +62,7 @@ static void set_keys(mr_arena *arena)
     bool general = heap->cache_limit != 0 || (arena->finished_only && key != MOOR_STREAM_IDLE);
     arena->free_key = general ? MR_NO_KEY : key;
     /* Not in a fixed pool, whose offsets would then depend on who else takes the lock. */
-    arena->parks = key == MOOR_STREAM_IDLE && heap->kind != MOOR_DEVICE &&
+    arena->parks = key == MOOR_STREAM_IDLE && !mr_kind_on_device(heap->kind) &&
                    heap->policy == &mr_segmented_policy;
     if (heap->exact && !arena->counted) {
         arena->counted = true;
@@ -93,7 +93,7 @@ bool mr_arena_sealed(mr_arena *arena, mr_reach reach)
 static bool needs_finished_work(const mr_heap *heap, const moor_stream *stream)
 {
     mr_stream_type type = MR_LOAD(stream->type);
-    return heap->kind != MOOR_DEVICE || type == MR_STREAM_IDLE || type == MR_STREAM_DEVICE;
+    return !mr_kind_on_device(heap->kind) || type == MR_STREAM_IDLE || type == MR_STREAM_DEVICE;
 }
 
 /* Needs the arena's lock. No work of its former stream may be unfinished. */

@@ -55,11 +55,3 @@ moor_status mr_chunk_put(mr_heap *heap, mr_space *space)
         mr_heap_guard(heap, -1);
     return mr_source_put(&heap->source, space->lot);
 }
-
-moor_status mr_chunk_grant(mr_heap *heap, mr_device *peer)
-{
-    mr_backend *backend = heap->commons->backend;
-    MR_TRY(mr_device_open(heap->device));
-    MR_TRY(mr_device_open(peer));
-    return backend->ops->enable_peer(backend, peer->index, heap->device->index);
-}

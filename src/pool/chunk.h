@@ -13,6 +13,4 @@ moor_status mr_chunk_get(mr_arena *arena, mr_zone *zone, mr_shape shape, mr_spac
 /* Takes it out of the tracker and gives it back. The space is left to be retired. */
 moor_status mr_chunk_put(mr_heap *heap, mr_space *space);
 
-moor_status mr_chunk_grant(mr_heap *heap, mr_device *peer);
-
 #endif

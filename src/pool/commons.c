@@ -66,12 +66,32 @@ void mr_commons_forsake(mr_commons *commons)
     mr_tracker_forsake(&commons->tracker);
 }
 
+static MR_NOINLINE moor_status lacks_kind(const mr_backend *backend, moor_kind wanted)
+{
+    char names[128] = "";
+    size_t length = 0;
+    for (uint32_t kinds = backend->kinds; kinds != 0; kinds &= kinds - 1)
+        length +=
+            (size_t)snprintf(names + length, sizeof names - length, "%s%s", length != 0 ? ", " : "",
+                             mr_kind_name((moor_kind)mr_lowest_bit(kinds)));
+    return mr_fail(MOOR_ERR_UNSUPPORTED, "backend %s has no %s memory; its kinds are %s",
+                   backend->ops->name, mr_kind_name(wanted), names);
+}
+
+moor_status mr_commons_resolve(mr_commons *commons, int *index)
+{
+    mr_backend *backend = commons->backend;
+    return *index == MOOR_CURRENT_DEVICE ? backend->ops->current_device(backend, index) : MOOR_OK;
+}
+
 moor_status mr_commons_place(mr_commons *commons, moor_kind kind, int index, mr_device **device)
 {
     int count = commons->backend->device_count;
     if ((unsigned)kind >= MR_KINDS)
         return mr_fail(MOOR_ERR_INVALID, "%d is no kind of memory", (int)kind);
-    if (index == MOOR_NO_DEVICE && kind != MOOR_DEVICE) {
+    if ((commons->backend->kinds & MR_KIND_BIT(kind)) == 0)
+        return lacks_kind(commons->backend, kind);
+    if (index == MOOR_NO_DEVICE && mr_kind_needs_no_device(kind)) {
         *device = NULL;
         return MOOR_OK;
     }

@@ -48,6 +48,9 @@ moor_status mr_commons_destroy(mr_commons *commons);
 /* In a child of fork: marks the commons, and sends every call off the shortest paths. */
 void mr_commons_forsake(mr_commons *commons);
 
+/* Replaces MOOR_CURRENT_DEVICE by the device that it stands for. */
+moor_status mr_commons_resolve(mr_commons *commons, int *index);
+
 /* Checks a kind and a device. Sets `device` to NULL for host memory on MOOR_NO_DEVICE. */
 moor_status mr_commons_place(mr_commons *commons, moor_kind kind, int index, mr_device **device);
 

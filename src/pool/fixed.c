@@ -301,6 +301,5 @@ const mr_policy mr_fixed_policy = {
     .start = start,
     .grow = grow,
     .uncover = uncover,
-    .grant = mr_chunk_grant,
     .dismantle = dismantle,
 };

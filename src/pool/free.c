@@ -99,7 +99,8 @@ static size_t streams_to_await(const mr_arena *arena, moor_stream *given, bool e
     moor_stream *own = timeline_for(arena->stream, arena);
     moor_stream *other = timeline_for(given, arena);
     /* The host writes to such memory at once, so a later capture may not have it either. */
-    if (arena->heap->kind != MOOR_DEVICE && mr_pool_is_private(pool) && MR_LOAD(pool->holds) != 0)
+    if (!mr_kind_on_device(arena->heap->kind) && mr_pool_is_private(pool) &&
+        MR_LOAD(pool->holds) != 0)
         own = pool->graphs;
     if ((own != arena->stream || arena->finished_only || exported) &&
         MR_LOAD(own->type) != MR_STREAM_IDLE)

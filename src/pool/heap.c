@@ -5,6 +5,7 @@
 #include "base/meta.h"
 #include "base/status.h"
 #include "pool/check.h"
+#include "pool/grant.h"
 #include "pool/lessor.h"
 #include "pool/pinning.h"
 #include "pool/slumber.h"
@@ -45,10 +46,10 @@ static moor_status check_options(const moor_pool_options *options)
 static moor_status choose_policy(mr_heap *heap, const moor_pool_options *options)
 {
     bool mappable = heap->kind == MOOR_DEVICE && heap->source.type == MR_SOURCE_BACKEND;
-    if (mappable) {
+    if (mr_kind_on_device(heap->kind) && heap->source.type == MR_SOURCE_BACKEND) {
         assert(heap->device != NULL);
         MR_TRY(mr_device_open(heap->device));
-        mappable = heap->device->facts.granularity != 0;
+        mappable &= heap->device->facts.granularity != 0;
     }
     if (options->policy == MOOR_POLICY_PAGED && !mappable)
         return mr_fail(
@@ -105,6 +106,7 @@ static void free_heap(mr_heap *heap)
         mr_meta_free(pool);
     }
     mr_layout_destroy(heap);
+    mr_grants_forget(heap);
     mr_vector_destroy(&heap->offers);
     mr_vector_destroy(&heap->paged.targets);
     mr_meta_free(heap);
@@ -128,6 +130,21 @@ moor_status mr_heap_create(mr_commons *commons, const moor_pool_options *options
     mr_mutex_unlock(&commons->lock);
     *made = heap;
     return MOOR_OK;
+}
+
+mr_space *mr_heap_next_space(const mr_heap *heap, const mr_space *space)
+{
+    if (space != NULL && space->next != NULL)
+        return space->next;
+    const mr_arena *arena = space != NULL ? space->arena : heap->arenas;
+    size_t zone = space != NULL ? (size_t)(space->zone - arena->zones) + 1 : 0;
+    for (; arena != NULL; arena = arena->next, zone = 0) {
+        for (; zone < MR_ZONES; zone++) {
+            if (arena->zones[zone].spaces != NULL)
+                return arena->zones[zone].spaces;
+        }
+    }
+    return NULL;
 }
 
 bool mr_heap_encloses_pool(mr_heap *heap)
@@ -190,33 +207,6 @@ moor_status mr_heap_destroy(mr_heap *heap, bool force)
     MR_TRY(mr_heap_recall_all(heap));
     MR_TRY(mr_commons_sync(heap->commons, heap->device));
     return mr_heap_dismantle(heap);
-}
-
-moor_status mr_heap_grant(mr_heap *heap, int index)
-{
-    mr_backend *backend = heap->commons->backend;
-    mr_device *peer;
-    bool can = false;
-    MR_TRY(mr_commons_place(heap->commons, MOOR_DEVICE, index, &peer));
-    if (heap->kind == MOOR_HOST)
-        return mr_fail(MOOR_ERR_UNSUPPORTED, "no device can reach pageable host memory");
-    if (heap->source.type == MR_SOURCE_PINNED)
-        return mr_heap_bind(heap, peer);
-    if (heap->kind == MOOR_PINNED || peer == heap->device) {
-        MR_STORE(peer->granted, true);
-        return MOOR_OK;
-    }
-    MR_TRY(backend->ops->can_reach(backend, index, heap->device->index, &can));
-    if (!can)
-        return mr_fail(MOOR_ERR_NOT_PEER, "device %d cannot reach the memory of device %d", index,
-                       heap->device->index);
-    MR_STORE(peer->granted, true);
-    mr_mutex_lock(&heap->supply);
-    moor_status status = (heap->access >> index & 1) ? MOOR_OK : heap->policy->grant(heap, peer);
-    if (status == MOOR_OK)
-        heap->access |= (uint64_t)1 << index;
-    mr_mutex_unlock(&heap->supply);
-    return status;
 }
 
 moor_status mr_heap_over_limit(const mr_heap *heap, size_t size)

@@ -77,8 +77,6 @@ typedef struct mr_policy {
     moor_status (*uncover)(mr_request *request, mr_space *space, uintptr_t address);
     /* Gives a page that has been claimed back to the source; NULL if that is never done. */
     moor_status (*release)(struct mr_heap *heap, mr_page *page);
-    /* Lets a peer reach the memory that the heap has now. */
-    moor_status (*grant)(struct mr_heap *heap, mr_device *peer);
     /* Gives all of a space's memory back, when no work is queued. */
     moor_status (*dismantle)(struct mr_heap *heap, mr_space *space);
 } mr_policy;
@@ -129,6 +127,15 @@ typedef struct mr_heap {
         void *user;
     } pressure;
 
+    struct {
+        /* Guards these, and is held through a grant or revoke, its wait included. Taken before the
+         * supply lock. */
+        mr_mutex lock;
+        mr_vector parts;  /* of mr_granted */
+        uint64_t enabled; /* see grant_chunks.c */
+        uint64_t doubted; /* see grant_pages.c */
+    } grants;
+
     /* Guards all pages and extents, the arenas' bindings, and what follows. Held through a miss,
      * driver calls included, but never while the host waits for queued work, or a callback runs
      * other than a source's or a progress one. */
@@ -137,7 +144,7 @@ typedef struct mr_heap {
     size_t arena_count;
     uint64_t bindings;
     moor_pool *private_pools;
-    uint64_t access; /* a bit for each device that can reach the memory */
+    uint64_t access; /* a bit for each device that reaches all the memory; read without it too */
     uint64_t round;
     mr_vector offers; /* the pages that the last survey found wholly free */
     mr_awaited awaited;
@@ -215,7 +222,8 @@ moor_status mr_heap_destroy(mr_heap *heap, bool force);
 moor_status mr_heap_dismantle(mr_heap *heap);
 /* Whether a pool or a hold lies inside it. */
 bool mr_heap_encloses_pool(mr_heap *heap);
-moor_status mr_heap_grant(mr_heap *heap, int index);
+/* Iterates over a heap's spaces, from NULL to NULL. Needs the supply lock. */
+mr_space *mr_heap_next_space(const mr_heap *heap, const mr_space *space);
 /* Says that the limit leaves no room for `size` more bytes. */
 moor_status mr_heap_over_limit(const mr_heap *heap, size_t size);
 

@@ -48,8 +48,10 @@ moor_status mr_page_map(mr_heap *heap, const mr_page *page, uintptr_t address)
     mr_backend *backend = heap->commons->backend;
     int device = heap->device->index;
     MR_TRY(backend->ops->map(backend, device, address, page->size, page->handle));
+    uint64_t peers =
+        page->active != NULL && page->active->start == address ? page->active->peers : 0;
     moor_status status =
-        backend->ops->set_access(backend, device, address, page->size, heap->access);
+        backend->ops->set_access(backend, device, address, page->size, heap->access | peers);
     if (status != MOOR_OK)
         (void)backend->ops->unmap(backend, device, address, page->size);
     return status;
@@ -101,6 +103,7 @@ void mr_extent_forget(mr_heap *heap, mr_extent *extent)
         link = &(*link)->next_mapping;
     *link = extent->next_mapping;
     extent->page = NULL;
+    extent->peers = 0;
 }
 
 moor_status mr_extent_unmap(mr_heap *heap, mr_extent *extent)

@@ -3,7 +3,6 @@
 
 #include "base/bytes.h"
 #include "base/status.h"
-#include "pool/sparse.h"
 
 /* A zone's first space. Pages that move use up addresses, which cost nothing until there are many
  * arenas; each further space of a zone is twice the last. */
@@ -141,29 +140,6 @@ static moor_status release(mr_heap *heap, mr_page *page)
     return mr_page_destroy(heap, page);
 }
 
-static moor_status grant_space(mr_heap *heap, const mr_space *space, uint64_t devices)
-{
-    mr_backend *backend = heap->commons->backend;
-    for (size_t i = 0; i < space->extents.count; i++) {
-        const mr_extent *extent = space->extents.items[i];
-        if (extent->page != NULL && !extent->page->absent)
-            MR_TRY(backend->ops->set_access(backend, heap->device->index, extent->start,
-                                            extent->size, devices));
-    }
-    return MOOR_OK;
-}
-
-static moor_status grant(mr_heap *heap, mr_device *peer)
-{
-    for (const mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
-        for (size_t z = 0; z < MR_ZONES; z++) {
-            for (const mr_space *space = arena->zones[z].spaces; space != NULL; space = space->next)
-                MR_TRY(grant_space(heap, space, heap->access | (uint64_t)1 << peer->index));
-        }
-    }
-    return mr_sparse_grant(heap, heap->access | (uint64_t)1 << peer->index);
-}
-
 static moor_status dismantle(mr_heap *heap, mr_space *space)
 {
     mr_backend *backend = heap->commons->backend;
@@ -191,6 +167,5 @@ const mr_policy mr_paged_policy = {
     .grow = grow,
     .uncover = uncover,
     .release = release,
-    .grant = grant,
     .dismantle = dismantle,
 };

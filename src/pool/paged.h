@@ -21,7 +21,8 @@ moor_status mr_page_create(mr_heap *heap, size_t size, mr_page **made);
 /* Releases a page that has no mapping. */
 moor_status mr_page_destroy(mr_heap *heap, mr_page *page);
 
-/* Maps a page for the heap's devices, at an address that no extent stands for or has lost it. */
+/* Maps a page for the heap's devices and its blocks' peers, at an address that no extent stands for
+ * or has lost it. */
 moor_status mr_page_map(mr_heap *heap, const mr_page *page, uintptr_t address);
 
 /* Leaves it its active address alone. No work may use the others. */

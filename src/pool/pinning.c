@@ -4,22 +4,6 @@
 #include "pool/pending.h"
 #include "pool/place.h"
 
-/* Iterates over a heap's spaces, from NULL to NULL. Needs the supply lock. */
-static mr_space *next_space(const mr_heap *heap, const mr_space *space)
-{
-    if (space != NULL && space->next != NULL)
-        return space->next;
-    const mr_arena *arena = space != NULL ? space->arena : heap->arenas;
-    size_t zone = space != NULL ? (size_t)(space->zone - arena->zones) + 1 : 0;
-    for (; arena != NULL; arena = arena->next, zone = 0) {
-        for (; zone < MR_ZONES; zone++) {
-            if (arena->zones[zone].spaces != NULL)
-                return arena->zones[zone].spaces;
-        }
-    }
-    return NULL;
-}
-
 static void settle_on(mr_heap *heap, mr_device *device)
 {
     MR_STORE(heap->device, device);
@@ -34,9 +18,14 @@ static moor_status bind(mr_heap *heap, mr_device *device)
 {
     bool first = heap->device == NULL;
     moor_status status = MOOR_OK;
-    for (mr_space *space = NULL; status == MOOR_OK && (space = next_space(heap, space)) != NULL;) {
-        if (space->lot.pinned != NULL)
-            status = mr_pinned_bind(space->lot.pinned, device->index);
+    for (mr_space *space = NULL;
+         status == MOOR_OK && (space = mr_heap_next_space(heap, space)) != NULL;) {
+        mr_lot lot = space->lot;
+        if (lot.pinned != NULL)
+            status = mr_pinned_bind(lot.pinned, device->index);
+        else if (lot.size != 0)
+            status = mr_pins_reach(heap->source.pins, lot.address, lot.address + lot.size,
+                                   device->index);
     }
     if (status == MOOR_OK) {
         heap->source.devices |= (uint64_t)1 << device->index;
@@ -44,7 +33,7 @@ static moor_status bind(mr_heap *heap, mr_device *device)
             settle_on(heap, device);
         return MOOR_OK;
     }
-    for (mr_space *space = NULL; first && (space = next_space(heap, space)) != NULL;) {
+    for (mr_space *space = NULL; first && (space = mr_heap_next_space(heap, space)) != NULL;) {
         if (space->lot.pinned != NULL)
             mr_pinned_unbind(space->lot.pinned);
     }

@@ -4,7 +4,7 @@
 
 #include "pool/heap.h"
 
-/* Registers the heap's memory, present and future, for a device. */
+/* Registers the heap's memory, present and future, for a device. Its source is in the ledger. */
 moor_status mr_heap_bind(mr_heap *heap, mr_device *device);
 
 /* Undoes the registration of the block or fixed region at `base`; a size of 0 matches any. */

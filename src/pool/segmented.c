@@ -174,6 +174,5 @@ const mr_policy mr_segmented_policy = {
     .grow = grow,
     .uncover = uncover,
     .release = release,
-    .grant = mr_chunk_grant,
     .dismantle = dismantle,
 };

@@ -36,7 +36,6 @@ static moor_status init_pinned(mr_source *source, mr_commons *commons,
                                const moor_pool_options *options)
 {
     source->type = MR_SOURCE_PINNED;
-    source->devices = source->device != NULL ? (uint64_t)1 << options->device : 0;
     MR_TRY(mr_plan_init(&source->plan, &commons->pins, options->host, options->device,
                         commons->settings.huge_pages));
     if (options->size == 0 &&
@@ -48,7 +47,8 @@ static moor_status init_pinned(mr_source *source, mr_commons *commons,
 moor_status mr_source_init(mr_source *source, mr_commons *commons, const moor_pool_options *options,
                            mr_device *device)
 {
-    *source = (mr_source){.device = device};
+    *source = (mr_source){.device = device, .pins = &commons->pins};
+    source->devices = device != NULL ? (uint64_t)1 << device->index : 0;
     source->memory = (mr_memory){.kind = options->kind,
                                  .pages = options->driver_pages,
                                  .rdma = (options->flags & MOOR_POOL_RDMA) != 0};
@@ -136,6 +136,28 @@ static moor_status get_pinned(mr_source *source, mr_shape shape, mr_lot *lot)
     return MOOR_OK;
 }
 
+static moor_status put_to_backend(const mr_source *source, uintptr_t address, size_t size)
+{
+    mr_backend *backend = source->device->backend;
+    return backend->ops->free(backend, source->device->index, source->memory.kind, address, size);
+}
+
+static moor_status get_from_backend(const mr_source *source, size_t size, uintptr_t *address)
+{
+    mr_backend *backend = source->device->backend;
+    MR_TRY(mr_device_open(source->device));
+    MR_TRY(backend->ops->alloc(backend, source->device->index, source->memory, size, address));
+    if (!mr_source_in_ledger(source))
+        return MOOR_OK;
+    mr_claim claim = {*address, size, .taken = *address, .devices = source->devices};
+    moor_status status = mr_pins_take(source->pins, &claim, *address + size);
+    if (status != MOOR_OK) {
+        (void)mr_pins_abandon(source->pins, *address, claim.taken);
+        (void)put_to_backend(source, *address, size);
+    }
+    return status;
+}
+
 moor_status mr_source_get(mr_source *source, mr_shape shape, mr_lot *lot)
 {
     size_t size = shape.size;
@@ -154,9 +176,7 @@ moor_status mr_source_get(mr_source *source, mr_shape shape, mr_lot *lot)
     case MR_SOURCE_BACKEND:
         break;
     }
-    mr_backend *backend = source->device->backend;
-    MR_TRY(mr_device_open(source->device));
-    return backend->ops->alloc(backend, source->device->index, source->memory, size, address);
+    return get_from_backend(source, size, address);
 }
 
 moor_status mr_source_put(const mr_source *source, mr_lot lot)
@@ -177,6 +197,8 @@ moor_status mr_source_put(const mr_source *source, mr_lot lot)
     case MR_SOURCE_BACKEND:
         break;
     }
-    mr_backend *backend = source->device->backend;
-    return backend->ops->free(backend, source->device->index, source->memory.kind, address, size);
+    moor_status status = mr_source_in_ledger(source)
+                             ? mr_pins_abandon(source->pins, address, address + size)
+                             : MOOR_OK;
+    return mr_first_failure(status, put_to_backend(source, address, size));
 }

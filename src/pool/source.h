@@ -17,6 +17,7 @@ typedef struct mr_source {
     mr_source_type type;
     mr_memory memory;
     mr_device *device;
+    mr_pins *pins;
     moor_source functions;
     uintptr_t range;
     size_t overhead; /* bytes to ask for beyond what is needed, so as to align inside them */
@@ -30,6 +31,13 @@ typedef struct mr_lot {
     size_t size;
     mr_pinned *pinned; /* if the source is that */
 } mr_lot;
+
+/* Whether its memory is pinned, by Moorage or the driver, with the devices' addresses known. */
+static inline bool mr_source_in_ledger(const mr_source *source)
+{
+    return source->type == MR_SOURCE_PINNED ||
+           (source->type == MR_SOURCE_BACKEND && mr_kind_pinned(source->memory.kind));
+}
 
 /* Checks the caller's choice. `device` is NULL for MOOR_NO_DEVICE. */
 moor_status mr_source_init(mr_source *source, mr_commons *commons, const moor_pool_options *options,

@@ -48,6 +48,7 @@ typedef struct mr_extent {
     mr_range *hole;
     uint64_t tick;         /* of the arena's stream: the last work that may use these addresses */
     uint64_t counted_tick; /* when it last counted towards a fence */
+    uint64_t peers;        /* devices that were given this mapping for a block in it */
     struct mr_extent *next_mapping;
     struct mr_extent *older; /* among the heap's dormant extents */
     struct mr_extent *newer;

@@ -212,25 +212,3 @@ moor_status mr_sparse_destroy_all(mr_heap *heap)
     }
     return status;
 }
-
-static moor_status grant(const moor_sparse *sparse, uint64_t devices)
-{
-    const mr_heap *heap = sparse->pool->heap;
-    mr_backend *backend = heap->commons->backend;
-    for (size_t slot = 0; slot < sparse->slots; slot++) {
-        if (sparse->pages[slot] != NULL && !sparse->pages[slot]->absent)
-            MR_TRY(backend->ops->set_access(backend, heap->device->index,
-                                            mr_sparse_address(sparse, slot), sparse->page_size,
-                                            devices));
-    }
-    return MOOR_OK;
-}
-
-moor_status mr_sparse_grant(mr_heap *heap, uint64_t devices)
-{
-    for (moor_pool *pool = &heap->pool; pool != NULL; pool = mr_pool_next(pool)) {
-        for (const moor_sparse *sparse = pool->sparse; sparse != NULL; sparse = sparse->next)
-            MR_TRY(grant(sparse, devices));
-    }
-    return MOOR_OK;
-}

@@ -37,7 +37,4 @@ moor_status mr_sparse_destroy(moor_sparse *sparse);
 /* For a heap that is being dismantled. Goes on past a failure. */
 moor_status mr_sparse_destroy_all(mr_heap *heap);
 
-/* Lets `devices` reach the pages of all the heap's buffers. Needs the supply lock. */
-moor_status mr_sparse_grant(mr_heap *heap, uint64_t devices);
-
 #endif

@@ -95,11 +95,15 @@ moor_status mr_heap_set_limit(mr_heap *heap, size_t limit)
  * supply lock held. Leaving those out keeps the locks in order. */
 static bool same_memory(const mr_heap *heap, const mr_heap *other)
 {
-    if (other == heap || other->source.type != heap->source.type)
+    if (other == heap)
         return false;
-    if (heap->source.type == MR_SOURCE_PINNED)
-        return other->source.plan.options.progress == NULL;
-    return other->kind == heap->kind && other->device == heap->device;
+    if (mr_source_in_ledger(&heap->source))
+        return mr_source_in_ledger(&other->source) && other->source.plan.options.progress == NULL;
+    if (other->source.type != heap->source.type)
+        return false;
+    if (mr_kind_on_device(heap->kind))
+        return mr_kind_on_device(other->kind) && other->device == heap->device;
+    return other->kind == heap->kind;
 }
 
 bool mr_heap_trim_others(mr_heap *heap)

@@ -1,6 +1,7 @@
 /* Keeping a pool's memory in place while a hold on it lasts. Runs under the tracker's lock. */
 #include "track/tracker.h"
 
+#include "base/kind.h"
 #include "base/status.h"
 
 /* Whether any of the range is memory that a pool may unmap. */
@@ -21,7 +22,7 @@ static bool touches_pool(const mr_tracker *tracker, uintptr_t base, size_t size)
 
 static moor_status device_memory(uintptr_t base)
 {
-    return mr_fail(MOOR_ERR_INVALID, "%p is device memory", (void *)base);
+    return mr_fail(MOOR_ERR_INVALID, "%p is device or managed memory", (void *)base);
 }
 
 static moor_status anchor_in(mr_tracker *tracker, uintptr_t base, size_t size, mr_anchor *anchor)
@@ -29,7 +30,7 @@ static moor_status anchor_in(mr_tracker *tracker, uintptr_t base, size_t size, m
     moor_info info;
     mr_region *holder = mr_tracker_find(tracker, base, MR_MAX_DEPTH, &info);
     mr_region *region = mr_tracker_region(tracker, base);
-    if (holder != NULL && info.kind == MOOR_DEVICE)
+    if (holder != NULL && !mr_kind_on_host(info.kind))
         return device_memory(base);
     if (holder != NULL && info.offset + size <= info.size) {
         *anchor = (mr_anchor){info.pool != NULL ? MR_ANCHOR_BLOCK : MR_ANCHOR_FOREIGN,
@@ -38,7 +39,7 @@ static moor_status anchor_in(mr_tracker *tracker, uintptr_t base, size_t size, m
     }
     if (region != NULL && region->whole && mr_region_holds(region, base + size - 1)) {
         const mr_shelf *shelf = MR_LOAD(region->shelf);
-        if (MR_LOAD(shelf->kind) == MOOR_DEVICE)
+        if (!mr_kind_on_host(MR_LOAD(shelf->kind)))
             return device_memory(base);
         *anchor = (mr_anchor){MR_ANCHOR_REGION, region->depth, MR_LOAD(shelf->device)};
         MR_STORE(region->holds, region->holds + 1);

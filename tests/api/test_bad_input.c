@@ -180,7 +180,7 @@ TEST(options_that_mean_nothing_are_refused)
     char *block = warm_up();
     memset(endless.name, 'x', sizeof endless.name);
     refused(ALLOC(1, .flags = (uint64_t)1 << 40), INVALID);
-    refused(moor_pool_default(ctx, (moor_kind)3, 0, &out.pool), INVALID);
+    refused(moor_pool_default(ctx, (moor_kind)MR_KINDS, 0, &out.pool), INVALID);
     refused(moor_pool_default(ctx, (moor_kind)-1, 0, &out.pool), INVALID);
     refused(CREATE(.policy = (moor_policy)4), INVALID);
     refused(CREATE(.flags = 1), INVALID);

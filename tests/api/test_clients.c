@@ -69,7 +69,7 @@ TEST(a_refused_count_changes_nothing)
     assert_ok(moor_client_count(client, MOOR_HOST, 0, 10));
     assert_status(moor_client_count(client, MOOR_HOST, 0, -11), MOOR_ERR_INVALID);
     assert_status(moor_client_count(client, MOOR_HOST, 0, PTRDIFF_MAX), MOOR_ERR_INVALID);
-    assert_status(moor_client_count(client, (moor_kind)3, 0, 1), MOOR_ERR_INVALID);
+    assert_status(moor_client_count(client, (moor_kind)MR_KINDS, 0, 1), MOOR_ERR_INVALID);
     assert_status(moor_client_count(client, MOOR_DEVICE, MOOR_NO_DEVICE, 1), MOOR_ERR_BAD_DEVICE);
     assert_status(moor_client_count(client, MOOR_HOST, 2, 1), MOOR_ERR_BAD_DEVICE);
     assert_status(moor_client_count(client, MOOR_HOST, -2, 1), MOOR_ERR_BAD_DEVICE);

@@ -10,6 +10,7 @@
 static stand_in_driver *driver;
 static const mr_backend_ops *vendor_ops;
 static mr_backend_ops rigged_ops;
+static void *library;
 
 /* To a driver a wait with patience is only a row of queries, which a busy model would never answer
  * and a stalled one would answer slowly. So the stand-in is told what the one query stands for. */
@@ -25,7 +26,7 @@ stand_in_driver *rig_load_stand_in(void)
     const char *name = getenv("MOORAGE_TEST_LIBRARY");
     if (name == NULL)
         name = "libcuda.so.1";
-    void *library = dlopen(name, RTLD_NOW | RTLD_NODELETE);
+    library = dlopen(name, RTLD_NOW | RTLD_NODELETE);
     stand_in_driver *found = library != NULL ? dlsym(library, STAND_IN_SYMBOL) : NULL;
     if (found == NULL)
         fail_msg("LD_LIBRARY_PATH does not lead to the stand-in for %s: %s", name, dlerror());
@@ -51,6 +52,41 @@ test_rig rig_open(const mr_sim_options *options)
     rigged_ops.event_done = event_done;
     rig.backend->ops = &rigged_ops;
     return rig;
+}
+
+void (*rig_symbol(const char *name))(void)
+{
+    void (*function)(void);
+    void *found = dlsym(library, name);
+    if (found == NULL)
+        fail_msg("the stand-in lacks %s", name);
+    memcpy(&function, &found, sizeof function);
+    return function;
+}
+
+#define CALL(name, parameters, ...)                                                                \
+    assert_int_equal(((int(*) parameters)rig_symbol(name))(__VA_ARGS__), 0)
+
+void rig_choose_device(test_rig *rig, int device)
+{
+    static int chosen;
+    const char *name = rig->backend->ops->name;
+    bool undo = device == MOOR_NO_DEVICE;
+    void *context = NULL;
+    if (rig->driver == NULL) {
+        mr_sim_set_device(rig->sim, undo ? 0 : device);
+    } else if (strcmp(name, "hip") == 0) {
+        CALL("hipSetDevice", (int), undo ? 0 : device);
+    } else if (strcmp(name, "ascend") == 0) {
+        CALL(undo ? "aclrtResetDevice" : "aclrtSetDevice", (int), undo ? chosen : device);
+    } else if (undo) {
+        CALL("cuCtxPopCurrent_v2", (void **), &context);
+        CALL("cuDevicePrimaryCtxRelease_v2", (int), chosen);
+    } else {
+        CALL("cuDevicePrimaryCtxRetain", (void **, int), &context, device);
+        CALL("cuCtxPushCurrent_v2", (void *), context);
+    }
+    chosen = device;
 }
 
 /* Gives the number of things that the stand-in still holds. */

@@ -40,6 +40,13 @@ void rig_assert_clean(test_rig *rig);
 /* The same, then expects that nothing is still held, and closes. */
 void rig_finish(test_rig *rig);
 
+/* Makes a device the calling thread's current one, as an application would with its vendor's own
+ * calls. MOOR_NO_DEVICE undoes that, and must come before the next choice or the rig's end. */
+void rig_choose_device(test_rig *rig, int device);
+
+/* A function of the rig's stand-in. */
+void (*rig_symbol(const char *name))(void);
+
 /* The stand-in that LD_LIBRARY_PATH leads to. */
 stand_in_driver *rig_load_stand_in(void);
 

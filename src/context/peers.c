@@ -1,0 +1,69 @@
+/* The public calls that grant and revoke peer access. */
+#include "context/context.h"
+
+#include "base/args.h"
+#include "pool/grant.h"
+
+typedef moor_status change_fn(mr_heap *heap, const moor_info *block, uint64_t devices);
+
+static moor_status set_of(mr_commons *commons, const int *devices, size_t count, uint64_t *set)
+{
+    mr_device *checked;
+    *set = 0;
+    for (size_t i = 0; i < count; i++) {
+        MR_TRY(mr_commons_place(commons, MOOR_DEVICE, devices[i], &checked));
+        *set |= (uint64_t)1 << devices[i];
+    }
+    return MOOR_OK;
+}
+
+static moor_status change_pool(change_fn *change, moor_pool *pool, int device)
+{
+    uint64_t set;
+    MR_TRY(set_of(pool->heap->commons, &device, 1, &set));
+    return change(pool->heap, NULL, set);
+}
+
+moor_status moor_pool_grant(moor_pool *pool, int device)
+{
+    MR_REQUIRE_PARENT(pool);
+    MR_REFUSE_FORKED(pool->heap->commons);
+    return change_pool(mr_grant, pool, device);
+}
+
+moor_status moor_pool_revoke(moor_pool *pool, int device)
+{
+    MR_REQUIRE_PARENT(pool);
+    MR_SKIP_FORKED(pool->heap->commons);
+    return change_pool(mr_revoke, pool, device);
+}
+
+static moor_status change_block(change_fn *change, mr_commons *commons, const void *pointer,
+                                const int *devices, size_t count)
+{
+    moor_info block;
+    uint64_t set;
+    if (pointer == NULL || devices == NULL || count == 0)
+        return mr_fail(MOOR_ERR_INVALID, "peer access needs a pointer and at least one device");
+    MR_TRY(set_of(commons, devices, count, &set));
+    if (mr_tracker_find(&commons->tracker, (uintptr_t)pointer, MR_MAX_DEPTH, &block) == NULL)
+        return mr_tracker_unknown((uintptr_t)pointer);
+    if (block.pool == NULL)
+        return mr_fail(MOOR_ERR_WRONG_ORIGIN, "the range at %p is no block of a pool", block.base);
+    return change(block.pool->heap, &block, set);
+}
+
+moor_status moor_grant(moor_context *context, const void *pointer, const int *devices, size_t count)
+{
+    MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
+    return change_block(mr_grant, &context->commons, pointer, devices, count);
+}
+
+moor_status moor_revoke(moor_context *context, const void *pointer, const int *devices,
+                        size_t count)
+{
+    MR_REQUIRE(context);
+    MR_SKIP_FORKED(&context->commons);
+    return change_block(mr_revoke, &context->commons, pointer, devices, count);
+}
