@@ -65,6 +65,7 @@ typedef enum moor_status {
     MOOR_ERR_CANCELLED = 18,       /* at the caller's wish */
     MOOR_ERR_FORKED = 19,          /* the context is a parent process's */
     MOOR_ERR_OVERRUN = 20, /* MOORAGE_CHECK: the block is freed, but was written past its end */
+    MOOR_ERR_DISCONNECTED = 21, /* the other end of a socket is gone, or stopped in a message */
     MOOR_STATUS_FORCE_32_BITS = 0x7fffffff
 } moor_status;
 
@@ -143,7 +144,9 @@ MOOR_API moor_status moor_alloc(moor_pool *pool, size_t size, moor_stream *strea
 
 /* Fail with MOOR_ERR_ADDRESS_TAKEN when `address` cannot be had. */
 #define MOOR_ALLOC_REQUIRE_ADDRESS 0x1u
-/* In a segmented pool: a segment, and so a registration, that no other block shares. */
+/* Pages that no other block shares; in a segmented pool a segment, and so a registration. Not for a
+ * fixed pool. If the block can be exported (share.h) they are zeroed first, and the call waits for
+ * that. */
 #define MOOR_ALLOC_OWN_PAGES 0x2u
 
 typedef struct moor_alloc_options {
@@ -187,6 +190,14 @@ typedef struct moor_label {
     char name[MOOR_NAME_SIZE]; /* NUL-terminated */
 } moor_label;
 
+/* What a pointer supports. A bit that is set is a promise. */
+#define MOOR_TRAIT_EXPORT 0x1u      /* moor_export and moor_export_to (share.h) */
+#define MOOR_TRAIT_CLASSIC_IPC 0x2u /* cudaIpcGetMemHandle, or the vendor's equivalent */
+#define MOOR_TRAIT_DMABUF 0x4u      /* moor_export_dmabuf */
+/* Other memory may come to lie at these addresses: once the block is freed, or across a sleep. */
+#define MOOR_TRAIT_REMAPPABLE 0x8u
+#define MOOR_TRAIT_IMPORTED 0x10u /* it is another process's, and moor_unimport undoes it */
+
 typedef struct moor_info {
     size_t struct_size;
     void *base;
@@ -199,6 +210,7 @@ typedef struct moor_info {
     uint64_t sequence; /* unique in the context, never 0; rising within one pool and stream */
     size_t depth;      /* how many blocks or ranges enclose this one */
     moor_label label;
+    uint64_t traits; /* MOOR_TRAIT_* */
 } moor_info;
 #define MOOR_INFO_INIT MOOR_STRUCT_INIT(moor_info)
 

@@ -55,6 +55,12 @@ typedef enum moor_driver_pages {
  * else on the host, and returns MOOR_ERR_BUSY after 30 seconds. An alignment that the region's base
  * lacks is refused, and so are private pools. */
 #define MOOR_POOL_SYMMETRIC 0x2u
+/* Its blocks can be exported (share.h), or else creation fails with MOOR_ERR_UNSUPPORTED. Host and
+ * pinned memory needs this, and then takes a file descriptor for each segment. */
+#define MOOR_POOL_SHAREABLE 0x4u
+/* Likewise for cudaIpcGetMemHandle, or the vendor's equivalent. That rules out a paged pool.
+ * Creation tries it on a first allocation from the source, whose free may wait for the device. */
+#define MOOR_POOL_CLASSIC_IPC 0x8u
 
 typedef struct moor_pool_options {
     size_t struct_size;

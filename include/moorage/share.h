@@ -1,5 +1,14 @@
-/* Device memory for another process of the same user on this machine. The rules at the top of
- * moorage.h apply. */
+/* Memory for another process of the same user on this machine. The rules at the top of moorage.h
+ * apply.
+ *
+ * A block with MOOR_TRAIT_EXPORT can be exported while it is awake: the backend's own device
+ * memory, and host memory from a pool with MOOR_POOL_SHAREABLE. An importer can reach all of each
+ * page, segment or fixed pool that the block touches: its neighbours, and what earlier blocks left
+ * there. MOOR_ALLOC_OWN_PAGES prevents that.
+ *
+ * Nothing orders the work of the two processes. An importer's must come after what was queued on
+ * the block's stream, also before the block was allocated. Keep the block until every importer has
+ * called moor_unimport. Once freed, it is reused only after this process's work has finished. */
 #ifndef MOORAGE_SHARE_H
 #define MOORAGE_SHARE_H
 
@@ -9,24 +18,42 @@
 extern "C" {
 #endif
 
+/* ---- Over a socket of yours ----
+ * It is a connected Unix socket of type SOCK_STREAM or SOCK_SEQPACKET, whose other end is the same
+ * user's. Nobody else may use that direction of it during the call; between calls it can carry your
+ * own messages. Its flags and options stay as they are, and no SIGPIPE is raised.
+ *
+ * For the first byte, a call waits as the socket does. MOOR_ERR_BUSY means that nothing has passed:
+ * the socket does not block, its timeout ran out or a signal came. After the first byte, the call
+ * waits for the other side, and gives up if that is silent for 30 seconds. That, or a closed
+ * socket, is MOOR_ERR_DISCONNECTED. */
+
+/* Sends the whole block that holds `pointer`. It awaits no answer, and starts no thread. */
+MOOR_API moor_status moor_export_to(moor_context *context, const void *pointer, int socket);
+
+/* Receives one block, and is otherwise like moor_import. Bytes or descriptors that are not what was
+ * sent give MOOR_ERR_INVALID; close the socket then. Any other block that cannot be mapped is read
+ * to its end and dropped. */
+MOOR_API moor_status moor_import_from(moor_context *context, int socket, int device, void **pointer,
+                                      size_t *size);
+
+/* ---- By ticket ---- */
+
 /* Plain bytes, to be sent by any means. Whoever has them, and is the same user, can import. */
 typedef struct moor_ticket {
     unsigned char bytes[96];
 } moor_ticket;
 
 /* A ticket for the whole block that holds `pointer`, good until that is freed; each export of a
- * block gives the same. It must be device memory from the backend itself, and awake. The first
- * export starts a thread that answers importers over a Unix socket. An importer can reach all of
- * each page, segment or fixed pool that the block touches, so its neighbours too.
- *
- * Nothing orders the work of the two processes. An importer's must come after what was queued on
- * the block's stream, also before the block was allocated. Keep the block until every importer has
- * called moor_unimport. Once freed, it is reused only after this process's work has finished. */
+ * block gives the same. The first starts a thread that answers importers over a Unix socket. */
 MOOR_API moor_status moor_export(moor_context *context, const void *pointer, moor_ticket *ticket);
 
 /* Maps the block for `device`, and tracks it as a foreign range. `size` may be NULL. Importing one
- * ticket again for that device gives the same address, counted. Only a paged pool's block can be
- * imported by the process that exported it.
+ * block again for that device gives the same address, counted. Of device memory, only a paged
+ * pool's block can be imported by the process that exported it.
+ *
+ * Pinned memory is pinned here too, for `device`. With MOOR_NO_DEVICE it is MOOR_HOST, and like
+ * that can be pinned with moor_host_register.
  *
  * Returns MOOR_ERR_UNKNOWN_POINTER if the block is freed or the exporter is gone, and MOOR_ERR_BUSY
  * if the exporter is silent for 30 seconds. */
@@ -34,8 +61,18 @@ MOOR_API moor_status moor_import(moor_context *context, const moor_ticket *ticke
                                  void **pointer, size_t *size);
 
 /* Undoes one import, given its pointer; NULL succeeds. Waits for the devices first, so it must not
- * be called during a capture. moor_close and moor_device_reset undo imports too. */
+ * be called during a capture. The last returns MOOR_ERR_BUSY while a pool or a registered range
+ * lies inside the block. moor_close and moor_device_reset undo imports too. */
 MOOR_API moor_status moor_unimport(moor_context *context, void *pointer);
+
+/* ---- For a transport of your own ---- */
+
+/* A dma-buf of the host pages around `length` bytes of device memory, in one block, tracked range
+ * or fixed pool. The bytes begin at `offset` in it. Close `fd` yourself, before the memory is
+ * freed. A block counts as exported from then on. MOOR_ERR_UNSUPPORTED without MOOR_TRAIT_DMABUF.
+ */
+MOOR_API moor_status moor_export_dmabuf(moor_context *context, const void *pointer, size_t length,
+                                        int *fd, uint64_t *offset);
 
 #ifdef __cplusplus
 }

@@ -21,7 +21,8 @@ typedef struct moor_foreign {
 } moor_foreign;
 #define MOOR_FOREIGN_INIT MOOR_STRUCT_INIT(moor_foreign)
 
-/* Adds a foreign range. Any overlap with a tracked range or a pool's addresses is refused. */
+/* Adds a foreign range. Any overlap with a tracked range or a pool's addresses is refused. For
+ * device memory it asks the driver, once, for moor_info.traits. */
 MOOR_API moor_status moor_track(moor_context *context, const moor_foreign *range);
 
 /* Forgets the foreign range that holds `pointer`. */

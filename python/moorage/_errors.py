@@ -63,3 +63,7 @@ class CancelledError(Error):
 
 class ForkedError(Error):
     """The object is a parent process's."""
+
+
+class DisconnectedError(Error):
+    """The other end of a socket is gone, or stopped in the middle of a block."""

@@ -67,6 +67,7 @@ PyObject *fail(moor_status status)
         [MOOR_ERR_DRIVER] = "DriverError",
         [MOOR_ERR_CANCELLED] = "CancelledError",
         [MOOR_ERR_FORKED] = "ForkedError",
+        [MOOR_ERR_DISCONNECTED] = "DisconnectedError",
     };
     if (PyErr_Occurred())
         return NULL;

@@ -48,6 +48,7 @@ const char *moor_status_name(moor_status status)
         NAME(MOOR_ERR_CANCELLED);
         NAME(MOOR_ERR_FORKED);
         NAME(MOOR_ERR_OVERRUN);
+        NAME(MOOR_ERR_DISCONNECTED);
     case MOOR_STATUS_FORCE_32_BITS:
         break;
     }

@@ -52,8 +52,7 @@ static moor_status reset_device(sweep *reset, mr_device *device, mr_vector *heap
     /* Streams of other devices may use its memory too. */
     MR_TRY(mr_commons_sync(commons, device));
     MR_TRY(mr_context_release_holds(reset->context, &reset->device, &reset->removed));
-    if (device != NULL)
-        MR_TRY(mr_imports_clear(&reset->context->imports, device, &reset->removed));
+    MR_TRY(mr_imports_clear(&reset->context->imports, &reset->device, &reset->removed));
     MR_TRY(mr_tracker_walk(&commons->tracker, remove_entry, reset));
     MR_TRY(reset->status);
     for (size_t i = 0; i < heaps->count; i++)

@@ -2,6 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
+#include "pool/traits.h"
 #include "record/record.h"
 
 moor_status moor_track(moor_context *context, const moor_foreign *range)
@@ -19,7 +20,9 @@ moor_status moor_track(moor_context *context, const moor_foreign *range)
     if (given.size > MR_MAX_REQUEST || given.size > UINTPTR_MAX - (uintptr_t)given.base)
         return mr_fail(MOOR_ERR_TOO_LARGE, "%zu bytes at %p are out of reach", given.size,
                        given.base);
-    return mr_tracker_add_foreign(&context->commons.tracker, &given);
+    uint8_t traits =
+        mr_foreign_traits(context->commons.backend, given.kind, (uintptr_t)given.base, given.size);
+    return mr_tracker_add_foreign(&context->commons.tracker, &given, traits);
 }
 
 moor_status moor_untrack(moor_context *context, const void *pointer)

@@ -1,6 +1,7 @@
 #include "pin/mapping.h"
 
 #include "base/bytes.h"
+#include "base/memfd.h"
 #include "base/status.h"
 #include "base/util.h"
 #include "pin/budget.h"
@@ -20,9 +21,14 @@ static int strict_node(const mr_plan *plan)
     return mr_plan_has(plan, MOOR_HOST_STRICT_PLACEMENT) ? plan->node : MR_NO_NODE;
 }
 
-static bool shared(const mr_mapping *ram)
+static bool inherited(const mr_mapping *ram)
 {
     return mr_plan_has(ram->plan, MOOR_HOST_SHARED_FILE | MOOR_HOST_INHERITED);
+}
+
+static bool shared(const mr_mapping *ram)
+{
+    return ram->plan->shareable || inherited(ram);
 }
 
 /* What the kernel has yet to find. Another process may be filling a shared file too. */
@@ -111,7 +117,7 @@ static moor_status advise(const mr_mapping *ram)
     const mr_plan *plan = ram->plan;
     bool strict = mr_plan_has(plan, MOOR_HOST_STRICT_PLACEMENT);
     /* A fork would copy every private pinned page, or on older kernels let the parent lose it. */
-    if (!shared(ram))
+    if (!inherited(ram))
         (void)madvise((void *)ram->base, ram->size, MADV_DONTFORK);
     if (!plan->reserved)
         (void)madvise((void *)ram->base, ram->size,
@@ -122,14 +128,22 @@ static moor_status advise(const mr_mapping *ram)
     return strict ? status : MOOR_OK;
 }
 
+static moor_status open_file(mr_mapping *ram)
+{
+    const mr_plan *plan = ram->plan;
+    if (!mr_plan_has(plan, MOOR_HOST_SHARED_FILE))
+        return plan->shareable ? mr_memfd_create(ram->size, plan->reserved, &ram->fd) : MOOR_OK;
+    if (plan->shareable && !mr_memfd_seal(plan->options.fd))
+        return mr_fail(MOOR_ERR_UNSUPPORTED,
+                       "a shareable pool's file must be a memfd made with MFD_ALLOW_SEALING, so "
+                       "that it cannot shrink under an importer");
+    return mr_memfd_copy(plan->options.fd, &ram->fd);
+}
+
 static moor_status open_mapping(mr_mapping *ram, size_t alignment)
 {
     const mr_plan *plan = ram->plan;
-    if (mr_plan_has(plan, MOOR_HOST_SHARED_FILE)) {
-        ram->fd = fcntl(plan->options.fd, F_DUPFD_CLOEXEC, 0);
-        if (ram->fd < 0)
-            return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "no file descriptor is left; raise ulimit -n");
-    }
+    MR_TRY(open_file(ram));
     /* Mapping a file reserves its huge pages, unless another process's mapping already has. */
     if (ram->fd < 0 || !plan->reserved)
         MR_TRY(check_room(ram));

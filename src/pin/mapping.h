@@ -10,7 +10,7 @@ typedef struct mr_mapping {
     size_t size;    /* a multiple of the plan's page */
     size_t present; /* from the start */
     size_t misplaced;
-    int fd; /* our own copy of a shared file's, or -1 */
+    int fd; /* of a shareable plan's file, or our own copy of a shared file's; or -1 */
 } mr_mapping;
 
 /* Checks that there is room, and maps. No page is present yet. A failure leaves `ram` all zero. */

@@ -275,6 +275,11 @@ uintptr_t mr_pinned_base(const mr_pinned *ram)
     return ram->claim.base;
 }
 
+int mr_pinned_file(const mr_pinned *ram)
+{
+    return ram->mapping.fd;
+}
+
 mr_seams mr_pinned_seams(const mr_pinned *ram)
 {
     return ram->seams;

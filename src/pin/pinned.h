@@ -33,6 +33,8 @@ moor_status mr_pinned_buffer(mr_pins *pins, int device, size_t size, mr_pinned *
 moor_status mr_pinned_destroy(mr_pinned *ram);
 
 uintptr_t mr_pinned_base(const mr_pinned *ram);
+/* The descriptor of the file that it is the start of, or -1. */
+int mr_pinned_file(const mr_pinned *ram);
 mr_seams mr_pinned_seams(const mr_pinned *ram);
 bool mr_pinned_pageable(const mr_pinned *ram);
 

@@ -19,6 +19,7 @@ typedef struct mr_plan {
     moor_host_options options; /* with no default left in `huge_pages` */
     size_t page;               /* the unit of mappings */
     bool reserved;             /* huge pages */
+    bool shareable;            /* each mapping is of a sealed file */
     int node;                  /* to bind to, or MR_NO_NODE */
     bool lost;                 /* a node is wanted, and nothing tells which */
     mr_pin_totals totals;

@@ -13,6 +13,7 @@
 #include "base/status.h"
 #include "pool/check.h"
 #include "pool/pending.h"
+#include "pool/scrub.h"
 #include "pool/slumber.h"
 #include "pool/survey.h"
 #include "pool/symmetric.h"
@@ -67,6 +68,8 @@ static moor_status take_or_grow(mr_request *request)
 static moor_status take_alone(mr_request *request)
 {
     MR_TRY(request->pool->heap->policy->grow(request));
+    if (request->block != 0)
+        return MOOR_OK;
     return mr_take_at(request, mr_align_up(request->own_space, request->alignment));
 }
 
@@ -235,8 +238,9 @@ static moor_status measure(mr_request *request, const moor_alloc_options *option
     request->own_pages = (options->flags & MOOR_ALLOC_OWN_PAGES) != 0;
     if (request->own_pages && (options->address != NULL || options->flags != MOOR_ALLOC_OWN_PAGES))
         return mr_fail(MOOR_ERR_INVALID, "a block with its own pages cannot choose its address");
-    if (request->own_pages && request->pool->heap->policy != &mr_segmented_policy)
-        return mr_fail(MOOR_ERR_UNSUPPORTED, "only a segmented pool gives a block its own pages");
+    if (request->own_pages && request->pool->heap->policy == &mr_fixed_policy)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "a fixed pool gives no block its own pages");
+    request->scrubbed = request->own_pages && mr_source_exports(&request->pool->heap->source);
     if (options->alignment != 0 &&
         (!mr_is_power_of_two(options->alignment) || options->alignment > MOOR_MAX_ALIGNMENT))
         return mr_fail(MOOR_ERR_BAD_ALIGNMENT, "an alignment of %zu is no power of two up to %zu",
@@ -250,6 +254,12 @@ static moor_status measure(mr_request *request, const moor_alloc_options *option
     request->padded = size;
     request->size = mr_align_up(size, MR_GRANULE) + mr_check_guard_size(request->pool->heap);
     request->alignment = mr_max(options->alignment, MR_GRANULE);
+    /* A block that fills its pages needs nothing else to keep others out of them. */
+    if (request->own_pages && request->pool->heap->policy == &mr_paged_policy) {
+        size_t granularity = request->pool->heap->device->facts.granularity;
+        request->size = mr_align_up(request->size, granularity);
+        request->alignment = mr_max(request->alignment, granularity);
+    }
     return MOOR_OK;
 }
 
@@ -304,13 +314,21 @@ moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,
     if (size != 0) {
         MR_TRY(mr_stream_enter(heap->commons, MR_LOAD(heap->device), argument, &request.stream));
         moor_status status = serve(&request, place, argument);
+        bool served = status == MOOR_OK;
+        if (served && request.scrubbed)
+            status = mr_scrub(heap, request.own_space, request.stale);
         if (status == MOOR_OK && heap->checked)
             mr_check_fresh(&request);
         mr_stream_leave(request.stream);
-        MR_TRY(status);
+        if (!served)
+            return status;
         if (mr_heap_observed(heap)) {
             mr_heap_announce(heap, argument);
             mr_pool_emit(request.pool, MOOR_EVENT_ALLOC, request.block, size, argument);
+        }
+        if (status != MOOR_OK) {
+            (void)mr_free(heap->commons, request.block, MOOR_STREAM_IDLE);
+            return status;
         }
     }
     *pointer = (void *)request.block;

@@ -58,10 +58,10 @@ static void paint_on_host(subject block, uint8_t byte, uint8_t *old_guard)
         memcpy(old_guard, base + block.guard, block.size - block.guard);
     memset(base, byte, block.guard);
     memset(base + block.guard, GUARD_BYTE, block.size - block.guard);
-    size_t usable = byte == FRESH_BYTE ? block.guard : 0;
+    size_t usable = byte != FREED_BYTE ? block.guard : 0;
     mr_watchers_tell(block.base + usable, block.size - usable, MR_BYTES_FORBIDDEN);
     /* Memcheck does not see what a device writes. */
-    if (block.heap->kind == MOOR_HOST)
+    if (block.heap->kind == MOOR_HOST && byte == FRESH_BYTE)
         mr_watchers_tell(block.base, usable, MR_BYTES_UNDEFINED);
 }
 
@@ -121,7 +121,7 @@ void mr_check_fresh(const mr_request *request)
     /* A graph's scratch memory may lie under any block of its pool. */
     if (mr_serves_a_graph(request->pool, request->stream) ||
         (mr_kind_on_device(heap->kind) && !finish(request->stream, true)) ||
-        paint(fresh, FRESH_BYTE, NULL) != MOOR_OK)
+        paint(fresh, request->scrubbed ? 0 : FRESH_BYTE, NULL) != MOOR_OK)
         return;
     mr_block *block = lock_block(heap->commons, fresh.base, &arena);
     if (block == NULL)

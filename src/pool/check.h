@@ -16,7 +16,7 @@ static inline size_t mr_check_guard_size(const mr_heap *heap)
     return heap->checked && heap->policy != &mr_fixed_policy ? MR_GRANULE : 0;
 }
 
-/* Paints the request's new block and its guard. */
+/* Paints the request's new block, with zeros if it was promised those, and its guard. */
 void mr_check_fresh(const mr_request *request);
 
 /* Before a free: inspects the guard and paints the block. MOOR_ERR_OVERRUN if the guard is damaged;

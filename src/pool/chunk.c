@@ -3,6 +3,7 @@
 #include "base/status.h"
 #include "pool/check.h"
 #include "pool/place.h"
+#include "pool/traits.h"
 
 moor_status mr_chunk_get(mr_arena *arena, mr_zone *zone, mr_shape shape, mr_space **made,
                          bool *refused)
@@ -25,6 +26,7 @@ moor_status mr_chunk_get(mr_arena *arena, mr_zone *zone, mr_shape shape, mr_spac
     if (status == MOOR_OK) {
         MR_STORE(space->region.pageable, lot.pinned != NULL && mr_pinned_pageable(lot.pinned));
         MR_STORE(space->region.whole, heap->policy == &mr_fixed_policy);
+        MR_STORE(space->region.traits, mr_lot_traits(heap, lot));
         space->region.lent = heap->source.type == MR_SOURCE_RANGE;
         status = mr_tracker_add(&heap->commons->tracker, &space->region);
         if (status != MOOR_OK)

@@ -47,6 +47,7 @@ static moor_status ensure_view(mr_arena *arena)
     MR_TRY(mr_space_create(arena, &arena->zones[MR_SMALL], first->base, first->size, &view));
     view->seams = arena->heap->fixed.first_view->seams;
     MR_STORE(view->region.pageable, first->pageable);
+    MR_STORE(view->region.traits, first->traits);
     MR_STORE(view->region.next_view, first->next_view);
     MR_STORE(first->next_view, &view->region);
     return MOOR_OK;

@@ -11,17 +11,20 @@
 #include "pool/slumber.h"
 #include "pool/sparse.h"
 #include "pool/symmetric.h"
+#include "pool/traits.h"
 
 #include <assert.h>
 
 #define FIXED_FLAGS (MOOR_POOL_RDMA | MOOR_POOL_SYMMETRIC)
+#define SHARING_FLAGS (MOOR_POOL_SHAREABLE | MOOR_POOL_CLASSIC_IPC)
 
 static moor_status check_options(const moor_pool_options *options)
 {
     bool fixed = options->policy == MOOR_POLICY_FIXED ||
                  (options->policy == MOOR_POLICY_DEFAULT && options->size != 0);
     uintptr_t base = (uintptr_t)options->base;
-    if ((unsigned)options->policy > MOOR_POLICY_FIXED || (options->flags & ~FIXED_FLAGS) != 0)
+    if ((unsigned)options->policy > MOOR_POLICY_FIXED ||
+        (options->flags & ~(FIXED_FLAGS | SHARING_FLAGS)) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown pool policy %d or flags %#x",
                        (int)options->policy, options->flags);
     if (fixed ? options->size == 0 : options->size != 0 || base != 0)
@@ -55,6 +58,12 @@ static moor_status choose_policy(mr_heap *heap, const moor_pool_options *options
         return mr_fail(
             MOOR_ERR_UNSUPPORTED,
             "a paged pool needs the backend's own device memory, on a device that can map");
+    if (mappable && options->size == 0 && options->policy != MOOR_POLICY_SEGMENTED)
+        mappable = mr_paging_meets(heap, options);
+    if (options->policy == MOOR_POLICY_PAGED && !mappable)
+        return mr_fail(MOOR_ERR_UNSUPPORTED,
+                       "a paged pool's memory cannot be shared as its flags require; leave the "
+                       "policy at its default");
     if (options->size != 0)
         heap->policy = &mr_fixed_policy;
     else if (mappable && options->policy != MOOR_POLICY_SEGMENTED)
@@ -89,6 +98,7 @@ static moor_status set_up(mr_heap *heap, const moor_pool_options *options)
     heap->pool.slot =
         __atomic_fetch_add(&heap->commons->next_slot, 1, __ATOMIC_RELAXED) % MR_ARENA_SLOTS;
     MR_TRY(choose_policy(heap, options));
+    MR_TRY(mr_heap_require_traits(heap, options));
     return heap->policy->start(heap, options);
 }
 

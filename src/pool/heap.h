@@ -59,9 +59,11 @@ typedef struct mr_request {
     size_t alignment;
     mr_effort effort;
     bool own_pages;
+    bool scrubbed;       /* and they are zeroed, so only memory that no work uses will do */
     bool may_wait;       /* whether `stream` may be made to wait for another */
     bool source_refused; /* the last failure was the source's, not the limit's */
-    uintptr_t own_space; /* the base of the closed space that growth has added for it */
+    uintptr_t own_space; /* where the pages begin that growth has set aside for it */
+    size_t stale;        /* bytes from there that may not be zero */
     uintptr_t block;     /* the result */
 } mr_request;
 

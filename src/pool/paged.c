@@ -3,6 +3,8 @@
 
 #include "base/bytes.h"
 #include "base/status.h"
+#include "pool/place.h"
+#include "pool/take.h"
 
 /* A zone's first space. Pages that move use up addresses, which cost nothing until there are many
  * arenas; each further space of a zone is twice the last. */
@@ -63,6 +65,56 @@ static moor_status add_space(mr_request *request, size_t least, mr_space **space
     }
 }
 
+/* Fills the holes at `address`. The pages on offer may be too large for them,
+ * whereas new ones are cut to fit. */
+static moor_status populate_exactly(mr_request *request, mr_space *space, uintptr_t address)
+{
+    mr_heap *heap = request->pool->heap;
+    size_t offered;
+    MR_TRY(mr_survey(heap, request, mr_request_reach(request), &offered));
+    moor_status status = mr_populate(request, space, address);
+    if (status == MOOR_ERR_OUT_OF_MEMORY && offered != 0) {
+        MR_TRY(mr_heap_shed(heap, SIZE_MAX, mr_request_reach(request)));
+        MR_TRY(mr_survey(heap, request, mr_request_reach(request), &offered));
+        status = mr_populate(request, space, address);
+    }
+    return status;
+}
+
+/* The first aligned start in the zone at which nothing is mapped for all of the request, or 0. */
+static uintptr_t find_gap(const mr_request *request, mr_space **found)
+{
+    for (*found = request->zone->spaces; *found != NULL; *found = (*found)->next) {
+        for (size_t i = 0; i < (*found)->extents.count; i++) {
+            const mr_extent *extent = (*found)->extents.items[i];
+            uintptr_t start = mr_align_up(extent->start, request->alignment);
+            if (extent->page == NULL && start + request->size <= mr_extent_end(extent))
+                return start;
+        }
+    }
+    return 0;
+}
+
+/* Brings pages that end where the block does, and takes the block. The space is closed meanwhile,
+ * or another thread could use them first and leave work behind. */
+static moor_status grow_alone(mr_request *request)
+{
+    mr_space *space = NULL;
+    uintptr_t at = find_gap(request, &space);
+    if (at == 0) {
+        MR_TRY(add_space(request, request->size, &space));
+        at = space->region.base;
+    }
+    mr_space_set_closed(space, true);
+    moor_status status = populate_exactly(request, space, at);
+    if (status == MOOR_OK)
+        status = mr_take_at(request, at);
+    mr_space_set_closed(space, false);
+    request->own_space = at;
+    request->stale = request->size;
+    return status;
+}
+
 static moor_status grow(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
@@ -73,6 +125,8 @@ static moor_status grow(mr_request *request)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "the device has %s in all",
                        MR_BYTES(heap->device->facts.capacity));
     mr_dormant_prune(heap, mr_request_reach(request));
+    if (request->own_pages)
+        return grow_alone(request);
     MR_TRY(mr_survey(heap, request, mr_request_reach(request), &offered));
     size_t overshoot = mr_populate_overshoot(heap);
     if (!mr_window_find(request, overshoot, &space, &at)) {
@@ -104,7 +158,6 @@ static bool unoccupied(const mr_space *space, uintptr_t at, uintptr_t end, bool 
 static moor_status uncover(mr_request *request, mr_space *space, uintptr_t address)
 {
     mr_heap *heap = request->pool->heap;
-    size_t offered;
     bool whole;
     request->arena = space->arena;
     request->zone = space->zone;
@@ -112,17 +165,7 @@ static moor_status uncover(mr_request *request, mr_space *space, uintptr_t addre
     mr_arena_lock(space->arena);
     bool free = unoccupied(space, address, address + request->size, &whole);
     mr_arena_unlock(space->arena);
-    if (!free || whole)
-        return MOOR_OK;
-    MR_TRY(mr_survey(heap, request, mr_request_reach(request), &offered));
-    moor_status status = mr_populate(request, space, address);
-    /* The pages on offer may be too large for these holes. New ones are cut to fit. */
-    if (status == MOOR_ERR_OUT_OF_MEMORY && offered != 0) {
-        MR_TRY(mr_heap_shed(heap, SIZE_MAX, mr_request_reach(request)));
-        MR_TRY(mr_survey(heap, request, mr_request_reach(request), &offered));
-        status = mr_populate(request, space, address);
-    }
-    return status;
+    return !free || whole ? MOOR_OK : populate_exactly(request, space, address);
 }
 
 static moor_status release(mr_heap *heap, mr_page *page)

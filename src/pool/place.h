@@ -24,7 +24,7 @@ mr_range *mr_place_search(const mr_request *request, const mr_arena *arena, cons
 /* Counts a reason to guard in or out. Once it returns, every allocation minds the count. */
 void mr_heap_guard(mr_heap *heap, int change);
 
-/* For a space of which nothing is free, or in which nothing is allocated just now. */
+/* Only a request for its own pages takes from a closed space. */
 void mr_space_set_closed(mr_space *space, bool closed);
 
 #endif

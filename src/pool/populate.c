@@ -2,6 +2,7 @@
 #include "pool/paged.h"
 
 #include "base/status.h"
+#include "pool/traits.h"
 
 size_t mr_populate_overshoot(const mr_heap *heap)
 {
@@ -126,10 +127,11 @@ static moor_status plan_gaps(mr_request *request, mr_space *space, uintptr_t at,
     while (at < end) {
         const mr_extent *extent = extent_at(space, at);
         size_t left = mr_extent_end(extent) - at;
+        size_t wanted = mr_min(left, end - at);
         if (extent->page != NULL)
             at += left;
         else
-            MR_TRY(plan_page(request, space, &at, mr_min(left, end - at), left));
+            MR_TRY(plan_page(request, space, &at, wanted, request->own_pages ? wanted : left));
     }
     return MOOR_OK;
 }
@@ -210,6 +212,7 @@ moor_status mr_populate(mr_request *request, mr_space *space, uintptr_t start)
         roll_back(heap, mapped);
         return status;
     }
+    MR_STORE(space->region.traits, mr_paged_traits(heap));
     for (size_t i = 0; i < heap->paged.targets.count; i++) {
         mr_extent *target = heap->paged.targets.items[i];
         mr_page_activate(heap, target);

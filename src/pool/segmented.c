@@ -22,6 +22,10 @@ static moor_status start(mr_heap *heap, const moor_pool_options *options)
 static bool has_room(const mr_request *request, const mr_page *page)
 {
     const mr_extent *extent = page->active;
+    /* The driver puts other allocations in the rest of a unit, and shares that whole. */
+    if (request->scrubbed && !request->pool->heap->source.in_files &&
+        page->size % MR_SEGMENT_UNIT != 0 && page->size != mr_new_segment_size(request))
+        return false;
     return mr_place(request, extent->space, extent->start, mr_extent_end(extent)) != 0;
 }
 
@@ -43,6 +47,7 @@ static void open_to(mr_request *request, mr_page *page, uint64_t tick)
 {
     mr_space_set_closed(page->active->space, request->own_pages);
     request->own_space = page->active->start;
+    request->stale = page->size;
     mr_extent_fill(page->active, tick);
 }
 
@@ -77,6 +82,9 @@ static moor_status add_segment(mr_request *request, size_t size, bool insist)
     MR_STORE(heap->smallest_page, mr_min(heap->smallest_page, size));
     heap->segmented.last_size = request->size;
     open_to(request, page, 0);
+    /* The kernel gives zeros. No driver promises to. */
+    if (heap->source.in_files)
+        request->stale = 0;
     return MOOR_OK;
 }
 

@@ -1,10 +1,13 @@
 #include "pool/source.h"
 
 #include "base/args.h"
+#include "base/memfd.h"
+#include "base/system.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 static moor_status init_functions(mr_source *source, const moor_source *given)
 {
@@ -38,6 +41,7 @@ static moor_status init_pinned(mr_source *source, mr_commons *commons,
     source->type = MR_SOURCE_PINNED;
     MR_TRY(mr_plan_init(&source->plan, &commons->pins, options->host, options->device,
                         commons->settings.huge_pages));
+    source->in_files = source->plan.shareable = (options->flags & MOOR_POOL_SHAREABLE) != 0;
     if (options->size == 0 &&
         mr_plan_has(&source->plan, MOOR_HOST_BACKGROUND | MOOR_HOST_SHARED_FILE))
         return mr_fail(MOOR_ERR_INVALID, "a pool in the background or on a file needs a size");
@@ -66,6 +70,7 @@ moor_status mr_source_init(mr_source *source, mr_commons *commons, const moor_po
         source->range = (uintptr_t)options->base;
     } else if (options->kind == MOOR_HOST) {
         source->type = MR_SOURCE_OS;
+        source->in_files = (options->flags & MOOR_POOL_SHAREABLE) != 0;
     }
     return MOOR_OK;
 }
@@ -117,14 +122,21 @@ static moor_status get_from_functions(const mr_source *source, size_t size, uint
                    source->functions.alignment, (void *)*address);
 }
 
-static moor_status get_from_os(size_t size, uintptr_t *address)
+static moor_status get_from_os(const mr_source *source, mr_lot *lot)
 {
-    void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapped == MAP_FAILED)
-        return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "mmap of %zu bytes failed with errno %d", size,
-                       errno);
-    *address = (uintptr_t)mapped;
-    return MOOR_OK;
+    if (source->in_files)
+        MR_TRY(mr_memfd_create(mr_align_up(lot->size, mr_system_page()), false, &lot->file));
+    void *mapped = mmap(NULL, lot->size, PROT_READ | PROT_WRITE,
+                        source->in_files ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, lot->file, 0);
+    if (mapped != MAP_FAILED) {
+        lot->address = (uintptr_t)mapped;
+        return MOOR_OK;
+    }
+    int error = errno;
+    if (source->in_files)
+        (void)close(lot->file);
+    return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "mmap of %zu bytes failed with errno %d", lot->size,
+                   error);
 }
 
 static moor_status get_pinned(mr_source *source, mr_shape shape, mr_lot *lot)
@@ -133,6 +145,7 @@ static moor_status get_pinned(mr_source *source, mr_shape shape, mr_lot *lot)
         MR_TRY(mr_device_open(source->device));
     MR_TRY(mr_pinned_create(&source->plan, shape, source->devices, &lot->pinned));
     lot->address = mr_pinned_base(lot->pinned);
+    lot->file = mr_pinned_file(lot->pinned);
     return MOOR_OK;
 }
 
@@ -162,14 +175,14 @@ moor_status mr_source_get(mr_source *source, mr_shape shape, mr_lot *lot)
 {
     size_t size = shape.size;
     uintptr_t *address = &lot->address;
-    *lot = (mr_lot){.size = size};
+    *lot = (mr_lot){.size = size, .file = -1};
     switch (source->type) {
     case MR_SOURCE_PINNED:
         return get_pinned(source, shape, lot);
     case MR_SOURCE_FUNCTIONS:
         return get_from_functions(source, size, address);
     case MR_SOURCE_OS:
-        return get_from_os(size, address);
+        return get_from_os(source, lot);
     case MR_SOURCE_RANGE:
         *address = source->range;
         return MOOR_OK;
@@ -189,6 +202,8 @@ moor_status mr_source_put(const mr_source *source, mr_lot lot)
     case MR_SOURCE_FUNCTIONS:
         return call_free(&source->functions, (void *)address, size);
     case MR_SOURCE_OS:
+        if (source->in_files)
+            (void)close(lot.file);
         if (munmap((void *)address, size) != 0)
             return mr_fail(MOOR_ERR_DRIVER, "munmap failed with errno %d", errno);
         return MOOR_OK;

@@ -2,6 +2,7 @@
 #ifndef MR_POOL_SOURCE_H
 #define MR_POOL_SOURCE_H
 
+#include "base/kind.h"
 #include "pin/pinned.h"
 #include "pool/commons.h"
 
@@ -21,6 +22,7 @@ typedef struct mr_source {
     moor_source functions;
     uintptr_t range;
     size_t overhead; /* bytes to ask for beyond what is needed, so as to align inside them */
+    bool in_files;   /* host memory of which each lot is the start of a sealed file */
     mr_plan plan;
     uint64_t devices; /* to register pinned memory for; the supply lock guards it */
 } mr_source;
@@ -30,6 +32,7 @@ typedef struct mr_lot {
     uintptr_t address;
     size_t size;
     mr_pinned *pinned; /* if the source is that */
+    int file;          /* if the source is `in_files`; it goes with the lot */
 } mr_lot;
 
 /* Whether its memory is pinned, by Moorage or the driver, with the devices' addresses known. */
@@ -37,6 +40,13 @@ static inline bool mr_source_in_ledger(const mr_source *source)
 {
     return source->type == MR_SOURCE_PINNED ||
            (source->type == MR_SOURCE_BACKEND && mr_kind_pinned(source->memory.kind));
+}
+
+/* Whether its memory is of a sort that can be exported, if the driver agrees. */
+static inline bool mr_source_exports(const mr_source *source)
+{
+    return source->in_files ||
+           (source->type == MR_SOURCE_BACKEND && mr_kind_on_device(source->memory.kind));
 }
 
 /* Checks the caller's choice. `device` is NULL for MOOR_NO_DEVICE. */

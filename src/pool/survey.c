@@ -91,7 +91,7 @@ mr_readiness mr_readiness_of(const mr_request *request, const mr_arena *donor, u
 {
     if (mr_stream_reached(donor->stream, tick))
         return MR_READY;
-    if (request == NULL)
+    if (request == NULL || request->scrubbed)
         return MR_STRANDED;
     const mr_arena *taker = request->arena;
     if (donor == taker || (donor->waited_by == taker->binding && tick <= donor->waited_tick))

@@ -5,7 +5,6 @@
 #include "share/export.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -89,14 +88,11 @@ static moor_status consider(mr_broker *broker, const mr_wire_request *request, s
 static void answer(mr_broker *broker, int fd)
 {
     mr_wire_request request = {0};
-    mr_parcel parcel = {.reply.head = MR_WIRE_HEAD};
+    mr_parcel parcel = {0};
     ssize_t length = recv(fd, &request, sizeof request, MSG_TRUNC);
     if (length <= 0)
         return;
-    parcel.reply.status = consider(broker, &request, length, &parcel);
-    if (parcel.reply.status != MOOR_OK)
-        (void)snprintf(parcel.reply.message, sizeof parcel.reply.message, "%s",
-                       moor_error_message());
+    mr_parcel_conclude(&parcel, consider(broker, &request, length, &parcel));
     (void)mr_parcel_send(fd, &parcel);
     mr_parcel_empty(&parcel);
 }

@@ -1,7 +1,9 @@
 #include "share/export.h"
 
 #include "base/kind.h"
+#include "base/memfd.h"
 #include "base/status.h"
+#include "base/system.h"
 #include "pool/pending.h"
 #include "pool/slumber.h"
 
@@ -98,30 +100,64 @@ static moor_status pack_pages(const visit *block, size_t first, size_t most, mr_
     return MOOR_OK;
 }
 
+static mr_lot lot_of(const visit *block)
+{
+    const mr_space *first_view = block->heap->fixed.first_view;
+    return (first_view != NULL ? first_view : block->space)->lot;
+}
+
 static moor_status pack_allocation(const visit *block, mr_wire_reply *reply)
 {
-    const mr_heap *heap = block->heap;
-    mr_backend *backend = heap->commons->backend;
-    mr_lot lot = (heap->fixed.first_view != NULL ? heap->fixed.first_view : block->space)->lot;
+    mr_backend *backend = block->heap->commons->backend;
+    mr_lot lot = lot_of(block);
     reply->layout.way = MR_WAY_IPC;
     reply->layout.span = lot.size;
     reply->layout.offset = (uintptr_t)block->info.base - lot.address;
     return backend->ops->ipc_export(backend, block->info.device, lot.address, &reply->handle);
 }
 
+/* Names only the host pages that the block touches, so that an importer maps and pins no more. */
+static moor_status pack_file(const visit *block, bool wanted, mr_parcel *parcel)
+{
+    mr_wire_reply *reply = &parcel->reply;
+    mr_lot lot = lot_of(block);
+    size_t page = lot.pinned != NULL ? block->heap->source.plan.page : mr_system_page();
+    size_t start = (uintptr_t)block->info.base - lot.address;
+    size_t low = mr_align_down(start, page);
+    reply->layout.way = MR_WAY_FILE;
+    reply->layout.span = mr_align_up(start + block->info.rounded, page) - low;
+    reply->layout.offset = start - low;
+    if (!wanted)
+        return MOOR_OK;
+    MR_TRY(mr_memfd_copy(lot.file, &parcel->fds[0]));
+    reply->pages[0].size = reply->layout.span;
+    reply->pages[0].offset = low;
+    parcel->fd_count = reply->count = 1;
+    return MOOR_OK;
+}
+
+static moor_status refuse(const mr_heap *heap)
+{
+    if (heap->source.type == MR_SOURCE_FUNCTIONS || heap->source.type == MR_SOURCE_RANGE)
+        return mr_fail(MOOR_ERR_UNSUPPORTED,
+                       "a pool on your own source or range cannot export its blocks");
+    return mr_fail(
+        MOOR_ERR_UNSUPPORTED, "%s memory cannot be exported%s", mr_kind_name(heap->kind),
+        heap->source.type != MR_SOURCE_BACKEND ? ", unless its pool has MOOR_POOL_SHAREABLE" : "");
+}
+
 static moor_status pack(const visit *block, size_t first, size_t most, mr_parcel *parcel)
 {
     const mr_heap *heap = block->heap;
     mr_wire_layout *layout = &parcel->reply.layout;
-    if (heap->kind != MOOR_DEVICE)
-        return mr_fail(MOOR_ERR_UNSUPPORTED, "%s memory cannot be exported",
-                       mr_kind_name(heap->kind));
-    if (heap->source.type != MR_SOURCE_BACKEND)
-        return mr_fail(MOOR_ERR_UNSUPPORTED,
-                       "a pool on your own source or range cannot export its blocks");
+    if (!mr_source_exports(&heap->source))
+        return refuse(heap);
     (void)snprintf(layout->backend, sizeof layout->backend, "%s",
                    heap->commons->backend->ops->name);
+    layout->kind = block->info.kind;
     layout->size = block->info.size;
+    if (heap->source.in_files)
+        return pack_file(block, first == 0 && most != 0, parcel);
     return heap->policy == &mr_paged_policy ? pack_pages(block, first, most, parcel)
                                             : pack_allocation(block, &parcel->reply);
 }
@@ -176,7 +212,7 @@ moor_status mr_export_mark(mr_commons *commons, uintptr_t address, mr_ticket *ti
 /* Without the secret, a client learns nothing about what is at an address. */
 static moor_status no_such_block(void)
 {
-    return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "the ticket's block has been freed");
+    return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "the block has been freed");
 }
 
 moor_status mr_export_answer(mr_commons *commons, const mr_wire_request *request, mr_parcel *parcel)

@@ -8,12 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-moor_status mr_fetch_malformed(const mr_ticket *ticket)
-{
-    return mr_fail(MOOR_ERR_INVALID, "the reply of exporting process %u is malformed",
-                   ticket->process);
-}
-
 /* Within this file, MOOR_ERR_BUSY means that it is worth asking again. */
 
 static moor_status dial(int socket, const mr_ticket *ticket)
@@ -36,49 +30,38 @@ static moor_status dial(int socket, const mr_ticket *ticket)
     return MOOR_OK;
 }
 
-static bool await_reply(int socket, uint64_t deadline)
+static moor_status check_reply(const mr_wire_request *request, mr_parcel *parcel, bool whole)
 {
-    struct pollfd reply = {.fd = socket, .events = POLLIN};
-    for (uint64_t now; (now = mr_clock_ms()) < deadline;) {
-        if (poll(&reply, 1, (int)(deadline - now)) > 0)
-            return true;
-    }
-    return false;
-}
-
-static moor_status check_reply(const mr_wire_request *request, mr_parcel *parcel, ssize_t length)
-{
-    mr_wire_reply *reply = &parcel->reply;
-    MR_TRY(mr_wire_check(reply->head, "the exporter's reply"));
-    if (length != sizeof *reply || reply->count != parcel->fd_count ||
-        reply->count > request->most || reply->status > MOOR_ERR_FORKED)
-        return mr_fetch_malformed(&request->ticket);
-    reply->message[sizeof reply->message - 1] = '\0';
-    reply->layout.backend[sizeof reply->layout.backend - 1] = '\0';
-    if (reply->status != MOOR_OK)
-        return mr_fail((moor_status)reply->status, "exporting process %u says: %s",
-                       request->ticket.process, reply->message);
-    return MOOR_OK;
+    MR_TRY(mr_wire_check(parcel->reply.head, "the exporter's reply"));
+    if (!whole || parcel->reply.count > request->most)
+        return mr_wire_malformed();
+    return mr_parcel_check(parcel);
 }
 
 static moor_status converse(int socket, mr_wire_request *request, uint64_t deadline,
                             mr_parcel *parcel)
 {
-    bool cut = false;
+    unsigned lost = 0;
     MR_TRY(dial(socket, &request->ticket));
-    if (send(socket, request, sizeof *request, MSG_NOSIGNAL) < 0 || !await_reply(socket, deadline))
+    if (send(socket, request, sizeof *request, MSG_NOSIGNAL) < 0 ||
+        !mr_wire_await(socket, POLLIN, deadline))
         return MOOR_ERR_BUSY;
-    ssize_t length = mr_parcel_receive(socket, parcel, &cut);
+    *parcel = (mr_parcel){0};
+    ssize_t length =
+        mr_wire_read(socket, &parcel->reply, sizeof parcel->reply, parcel, MSG_DONTWAIT, &lost);
+    bool cut = (lost & MR_LOST_DESCRIPTORS) != 0;
     if (length > 0 && !cut)
-        return check_reply(request, parcel, length);
+        return check_reply(request, parcel, length == sizeof parcel->reply && lost == 0);
     if (cut && request->most <= 1)
-        return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "no file descriptor is left; raise ulimit -n");
+        return mr_wire_no_descriptor();
     /* A broker also hangs up when the kernel lets it send no more descriptors. */
     request->most = (request->most + 1) / 2;
     return MOOR_ERR_BUSY;
 }
 
-moor_status mr_fetch(mr_wire_request *request, unsigned patience_ms, mr_parcel *parcel)
+/* Gets a well-formed reply of MOOR_OK. May lower the request's `most`, when descriptors are scarce.
+ */
+static moor_status fetch(mr_wire_request *request, unsigned patience_ms, mr_parcel *parcel)
 {
     uint64_t deadline = mr_clock_ms() + patience_ms;
     parcel->fd_count = 0;
@@ -98,4 +81,32 @@ moor_status mr_fetch(mr_wire_request *request, unsigned patience_ms, mr_parcel *
                    "exporting process %u did not answer in %u ms; it is stopped, or has no file "
                    "descriptor left",
                    request->ticket.process, patience_ms);
+}
+
+typedef struct {
+    mr_feed feed;
+    mr_wire_request request;
+    unsigned patience_ms; /* for each question */
+} broker_feed;
+
+static moor_status ask_for_pages(mr_feed *feed, size_t first, mr_parcel *parcel)
+{
+    broker_feed *broker = MR_CONTAINER(feed, broker_feed, feed);
+    broker->request.first = (uint32_t)first;
+    return fetch(&broker->request, broker->patience_ms, parcel);
+}
+
+moor_status mr_fetch_block(mr_imports *imports, const moor_ticket *ticket, mr_device *device,
+                           mr_imported *block)
+{
+    broker_feed broker = {.request.head = MR_WIRE_HEAD, .patience_ms = imports->patience_ms};
+    const mr_ticket *fields = &broker.request.ticket;
+    mr_parcel description;
+    memcpy(&broker.request.ticket, ticket, sizeof *ticket);
+    MR_TRY(mr_wire_check(fields->head, "the ticket"));
+    /* Even for a block that is known here, since it may have been freed. */
+    MR_TRY(fetch(&broker.request, broker.patience_ms, &description));
+    broker.request.most = MR_WIRE_PAGES;
+    broker.feed = (mr_feed){&description.reply, fields->secret, ask_for_pages};
+    return mr_imports_add(imports, &broker.feed, device, block);
 }

@@ -1,14 +1,11 @@
-/* An importer's questions to a broker. */
+/* Importing by ticket: questions to a broker. */
 #ifndef MR_SHARE_FETCH_H
 #define MR_SHARE_FETCH_H
 
-#include "share/wire.h"
+#include "share/imports.h"
 
-/* Gets a well-formed reply of MOOR_OK, whose descriptors the caller closes. May lower the request's
- * `most`, when descriptors are scarce. Gives up after `patience_ms`. */
-moor_status mr_fetch(mr_wire_request *request, unsigned patience_ms, mr_parcel *parcel);
-
-/* Says that the ticket's exporter made no sense. */
-moor_status mr_fetch_malformed(const mr_ticket *ticket);
+/* `device` is NULL for MOOR_NO_DEVICE. */
+moor_status mr_fetch_block(mr_imports *imports, const moor_ticket *ticket, mr_device *device,
+                           mr_imported *block);
 
 #endif

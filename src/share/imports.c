@@ -2,7 +2,6 @@
 
 #include "base/meta.h"
 #include "base/status.h"
-#include "share/view.h"
 
 #include <string.h>
 
@@ -11,6 +10,7 @@
 
 typedef struct mr_import {
     mr_view view;
+    uint64_t secret[2]; /* tells the block, by whichever way it came */
     size_t count;
     struct mr_import *next;
 } import;
@@ -18,6 +18,11 @@ typedef struct mr_import {
 void mr_imports_init(mr_imports *imports, mr_commons *commons)
 {
     *imports = (mr_imports){.commons = commons, .patience_ms = PATIENCE_MS};
+}
+
+static int device_of(const import *some)
+{
+    return some->view.device != NULL ? some->view.device->index : MOOR_NO_DEVICE;
 }
 
 static moor_status discard(import *old)
@@ -31,9 +36,9 @@ static moor_status list(mr_imports *imports, import *fresh)
 {
     moor_foreign range = {.base = (void *)mr_view_block(&fresh->view),
                           .size = fresh->view.layout.size,
-                          .kind = MOOR_DEVICE,
-                          .device = fresh->view.device->index};
-    MR_TRY(mr_tracker_add_foreign(&imports->commons->tracker, &range));
+                          .kind = fresh->view.kind,
+                          .device = device_of(fresh)};
+    MR_TRY(mr_tracker_add_foreign(&imports->commons->tracker, &range, MOOR_TRAIT_IMPORTED));
     fresh->next = imports->list;
     imports->list = fresh;
     return MOOR_OK;
@@ -46,9 +51,8 @@ static moor_status take(mr_imports *imports, import *fresh, import **taken)
     moor_status status = MOOR_OK;
     mr_mutex_lock(&imports->lock);
     import *found = imports->list;
-    while (found != NULL &&
-           (found->view.device != fresh->view.device ||
-            memcmp(&found->view.ticket, &fresh->view.ticket, sizeof(mr_ticket)) != 0))
+    while (found != NULL && (found->view.device != fresh->view.device ||
+                             memcmp(found->secret, fresh->secret, sizeof fresh->secret) != 0))
         found = found->next;
     if (found == NULL && fresh->view.start != 0 && (status = list(imports, fresh)) == MOOR_OK)
         found = fresh;
@@ -59,31 +63,28 @@ static moor_status take(mr_imports *imports, import *fresh, import **taken)
     return status;
 }
 
-static moor_status obtain(mr_imports *imports, import *fresh, import **taken)
+static moor_status obtain(mr_imports *imports, mr_feed *feed, import *fresh, import **taken)
 {
-    /* Even for a ticket that is known here, since its block may have been freed. */
-    MR_TRY(mr_view_describe(&fresh->view));
+    MR_TRY(mr_view_describe(&fresh->view, feed));
     MR_TRY(take(imports, fresh, taken));
     if (*taken != NULL)
         return MOOR_OK;
-    MR_TRY(mr_view_map(&fresh->view));
+    MR_TRY(mr_view_map(&fresh->view, feed));
     return take(imports, fresh, taken);
 }
 
-moor_status mr_imports_add(mr_imports *imports, const moor_ticket *ticket, mr_device *device,
-                           void **pointer, size_t *size)
+moor_status mr_imports_add(mr_imports *imports, mr_feed *feed, mr_device *device,
+                           mr_imported *block)
 {
     import *taken = NULL;
     import *fresh = mr_meta_alloc(sizeof *fresh);
     if (fresh == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    fresh->view = (mr_view){.device = device, .patience_ms = imports->patience_ms};
-    memcpy(&fresh->view.ticket, ticket, sizeof *ticket);
-    moor_status status = obtain(imports, fresh, &taken);
-    if (taken != NULL) {
-        *pointer = (void *)mr_view_block(&taken->view);
-        *size = taken->view.layout.size;
-    }
+    fresh->view = (mr_view){.commons = imports->commons, .device = device};
+    memcpy(fresh->secret, feed->secret, sizeof fresh->secret);
+    moor_status status = obtain(imports, feed, fresh, &taken);
+    if (taken != NULL)
+        *block = (mr_imported){(void *)mr_view_block(&taken->view), taken->view.layout.size};
     if (taken != fresh)
         (void)discard(fresh);
     return status;
@@ -112,7 +113,7 @@ static moor_status not_imported(uintptr_t address)
 }
 
 /* Sets `gone` after the last use. */
-static moor_status drop(mr_imports *imports, uintptr_t address, import **gone)
+static moor_status drop(mr_imports *imports, uintptr_t address, bool registered, import **gone)
 {
     import **link = find(imports, address);
     import *found = *link;
@@ -121,6 +122,9 @@ static moor_status drop(mr_imports *imports, uintptr_t address, import **gone)
     if (mr_view_block(&found->view) != address)
         return mr_fail(MOOR_ERR_INTERIOR_POINTER, "%p is inside the block imported at %p",
                        (void *)address, (void *)mr_view_block(&found->view));
+    if (found->count == 1 && registered)
+        return mr_fail(MOOR_ERR_BUSY, "a registered range lies inside the block imported at %p",
+                       (void *)address);
     if (found->count == 1) {
         MR_TRY(mr_tracker_remove_foreign(&imports->commons->tracker, address));
         *link = found->next;
@@ -130,25 +134,25 @@ static moor_status drop(mr_imports *imports, uintptr_t address, import **gone)
     return MOOR_OK;
 }
 
-moor_status mr_imports_remove(mr_imports *imports, uintptr_t address)
+moor_status mr_imports_remove(mr_imports *imports, uintptr_t address, bool registered)
 {
     import *gone = NULL;
     if (!mr_imports_hold(imports, address))
         return not_imported(address);
     MR_TRY(mr_commons_sync(imports->commons, NULL));
     mr_mutex_lock(&imports->lock);
-    moor_status status = drop(imports, address, &gone);
+    moor_status status = drop(imports, address, registered, &gone);
     mr_mutex_unlock(&imports->lock);
     return gone != NULL ? discard(gone) : status;
 }
 
-moor_status mr_imports_clear(mr_imports *imports, const mr_device *device, size_t *count)
+moor_status mr_imports_clear(mr_imports *imports, const int *device, size_t *count)
 {
     import *gone = NULL;
     moor_status status = MOOR_OK;
     mr_mutex_lock(&imports->lock);
     for (import **link = &imports->list, *each; (each = *link) != NULL;) {
-        if (device != NULL && each->view.device != device) {
+        if (device != NULL && device_of(each) != *device) {
             link = &each->next;
             continue;
         }

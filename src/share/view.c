@@ -1,28 +1,40 @@
 #include "share/view.h"
 
+#include "base/kind.h"
+#include "base/memfd.h"
 #include "base/status.h"
+#include "pin/caller.h"
 #include "range/range.h"
-#include "share/fetch.h"
 
+#include <errno.h>
 #include <string.h>
+#include <sys/mman.h>
 
-moor_status mr_view_describe(mr_view *view)
+static bool makes_sense(const mr_wire_layout *layout)
 {
-    mr_wire_request request = {.head = MR_WIRE_HEAD, .ticket = view->ticket};
-    const char *ours = view->device->backend->ops->name;
-    mr_parcel parcel;
-    MR_TRY(mr_wire_check(view->ticket.head, "the ticket"));
-    MR_TRY(mr_fetch(&request, view->patience_ms, &parcel));
-    const mr_wire_layout *layout = &parcel.reply.layout;
-    if ((layout->way != MR_WAY_PAGES && layout->way != MR_WAY_IPC) || layout->span > MR_MAX_SIZE ||
-        layout->size == 0 || layout->offset > layout->span ||
-        layout->size > layout->span - layout->offset)
-        return mr_fetch_malformed(&view->ticket);
-    if (strcmp(layout->backend, ours) != 0)
+    if (layout->kind >= MR_KINDS || layout->span > MR_MAX_SIZE || layout->size == 0 ||
+        layout->offset > layout->span || layout->size > layout->span - layout->offset)
+        return false;
+    if (layout->way == MR_WAY_FILE)
+        return layout->kind == MOOR_PINNED || layout->kind == MOOR_HOST;
+    return (layout->way == MR_WAY_PAGES || layout->way == MR_WAY_IPC) &&
+           mr_kind_on_device((moor_kind)layout->kind);
+}
+
+moor_status mr_view_describe(mr_view *view, const mr_feed *feed)
+{
+    const mr_wire_layout *layout = &feed->description->layout;
+    const char *ours = view->commons->backend->ops->name;
+    if (!makes_sense(layout))
+        return mr_wire_malformed();
+    /* Host memory is the same whatever the backend. */
+    if (layout->way != MR_WAY_FILE && strcmp(layout->backend, ours) != 0)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "the block is of backend %s, and this context of %s",
                        layout->backend, ours);
+    if (layout->way != MR_WAY_FILE && view->device == NULL)
+        return mr_fail(MOOR_ERR_BAD_DEVICE, "the block is device memory, so it needs a device");
     view->layout = *layout;
-    view->handle = parcel.reply.handle;
+    view->kind = view->device != NULL ? (moor_kind)layout->kind : MOOR_HOST;
     return MOOR_OK;
 }
 
@@ -33,7 +45,7 @@ static moor_status map_page(mr_view *view, mr_page_file file, size_t size)
     mr_page_handle page;
     if (size == 0 || size % view->device->facts.granularity != 0 ||
         size > view->layout.span - view->mapped)
-        return mr_fetch_malformed(&view->ticket);
+        return mr_wire_malformed();
     MR_TRY(mr_vector_reserve(&view->page_sizes, 1));
     MR_TRY(backend->ops->page_import(backend, device, file, size, &page));
     moor_status status = backend->ops->map(backend, device, view->start + view->mapped, size, page);
@@ -45,13 +57,12 @@ static moor_status map_page(mr_view *view, mr_page_file file, size_t size)
     return mr_first_failure(status, backend->ops->page_release(backend, device, page));
 }
 
-static moor_status map_more(mr_view *view, mr_wire_request *request)
+static moor_status map_more(mr_view *view, mr_feed *feed)
 {
     mr_parcel parcel;
     const mr_wire_reply *reply = &parcel.reply;
-    request->first = (uint32_t)view->page_sizes.count;
-    MR_TRY(mr_fetch(request, view->patience_ms, &parcel));
-    moor_status status = reply->count != 0 ? MOOR_OK : mr_fetch_malformed(&view->ticket);
+    MR_TRY(feed->next(feed, view->page_sizes.count, &parcel));
+    moor_status status = reply->count != 0 ? MOOR_OK : mr_wire_malformed();
     for (size_t i = 0; status == MOOR_OK && i < reply->count; i++)
         status = map_page(view, (mr_page_file){parcel.fds[i], reply->pages[i].offset},
                           reply->pages[i].size);
@@ -59,9 +70,8 @@ static moor_status map_more(mr_view *view, mr_wire_request *request)
     return status;
 }
 
-static moor_status map_pages(mr_view *view)
+static moor_status map_pages(mr_view *view, mr_feed *feed)
 {
-    mr_wire_request request = {.head = MR_WIRE_HEAD, .ticket = view->ticket, .most = MR_WIRE_PAGES};
     mr_backend *backend = view->device->backend;
     int device = view->device->index;
     size_t granularity = view->device->facts.granularity;
@@ -70,26 +80,88 @@ static moor_status map_pages(mr_view *view)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "device %d cannot map the exporter's pages", device);
     MR_TRY(backend->ops->reserve(backend, device, span, &view->start));
     while (view->mapped < span)
-        MR_TRY(map_more(view, &request));
+        MR_TRY(map_more(view, feed));
     return backend->ops->set_access(backend, device, view->start, span, (uint64_t)1 << device);
 }
 
-moor_status mr_view_map(mr_view *view)
+static moor_status map_file(mr_view *view, const mr_parcel *parcel)
 {
-    mr_backend *backend = view->device->backend;
+    size_t span = view->layout.span;
+    uint64_t offset = parcel->reply.pages[0].offset;
+    if (parcel->fd_count != 1 || parcel->reply.pages[0].size != span)
+        return mr_wire_malformed();
+    size_t page = mr_memfd_page_if_holding(parcel->fds[0], offset, span);
+    if (page == 0 || (offset | span) % page != 0)
+        return mr_fail(MOOR_ERR_INVALID,
+                       "the exporter's file does not hold the block's pages, or could shrink");
+    void *start =
+        mmap(NULL, span, PROT_READ | PROT_WRITE, MAP_SHARED, parcel->fds[0], (off_t)offset);
+    if (start == MAP_FAILED)
+        return mr_fail(
+            errno == ENOMEM || errno == EAGAIN ? MOOR_ERR_OUT_OF_MEMORY : MOOR_ERR_INVALID,
+            "mapping %zu bytes of the exporter's file failed with errno %d", span, errno);
+    view->start = (uintptr_t)start;
+    return MOOR_OK;
+}
+
+static moor_status pin(mr_view *view)
+{
+    mr_claim claim = {.base = view->start,
+                      .size = view->layout.span,
+                      .taken = view->start,
+                      .devices = (uint64_t)1 << view->device->index};
+    MR_TRY(mr_device_open(view->device));
+    MR_TRY(mr_cuts_init(&claim.cuts, view->commons->backend, claim.size, 0, 0));
+    moor_status status = mr_pins_take_callers(&view->commons->pins, &claim);
+    view->mapped = claim.taken - claim.base;
+    return status;
+}
+
+static moor_status map_host(mr_view *view, mr_feed *feed)
+{
+    mr_parcel parcel;
+    MR_TRY(feed->next(feed, 0, &parcel));
+    moor_status status = map_file(view, &parcel);
+    mr_parcel_empty(&parcel);
+    return status == MOOR_OK && view->kind == MOOR_PINNED ? pin(view) : status;
+}
+
+moor_status mr_view_map(mr_view *view, mr_feed *feed)
+{
+    mr_backend *backend = view->commons->backend;
+    if (view->layout.way == MR_WAY_FILE)
+        return map_host(view, feed);
     MR_TRY(mr_device_open(view->device));
     if (view->layout.way == MR_WAY_PAGES)
-        return map_pages(view);
-    return backend->ops->ipc_open(backend, view->device->index, &view->handle, &view->start);
+        return map_pages(view, feed);
+    return backend->ops->ipc_open(backend, view->device->index, &feed->description->handle,
+                                  &view->start);
+}
+
+/* Whatever came to lie at a registered address would be copied to and from the old pages. So the
+ * mapping stays if any of it is still pinned. */
+static moor_status unmap_host(const mr_view *view)
+{
+    mr_pins *pins = &view->commons->pins;
+    mr_pin left;
+    MR_TRY(mr_pins_abandon(pins, view->start, view->start + view->mapped));
+    if (mr_pins_from(pins, view->start, MOOR_NO_DEVICE, &left) &&
+        left.base < view->start + view->layout.span)
+        return mr_fail(MOOR_ERR_BUSY, "the memory at %p is still registered, so it stays mapped",
+                       (void *)left.base);
+    (void)munmap((void *)view->start, view->layout.span);
+    return MOOR_OK;
 }
 
 moor_status mr_view_unmap(mr_view *view)
 {
-    mr_backend *backend = view->device->backend;
-    int device = view->device->index;
-    moor_status status = MOOR_OK;
     if (view->start == 0)
         return MOOR_OK;
+    if (view->layout.way == MR_WAY_FILE)
+        return unmap_host(view);
+    mr_backend *backend = view->commons->backend;
+    int device = view->device->index;
+    moor_status status = MOOR_OK;
     if (view->layout.way == MR_WAY_IPC)
         return backend->ops->ipc_close(backend, device, view->start);
     uintptr_t at = view->start;

@@ -3,17 +3,24 @@
 #define MR_SHARE_VIEW_H
 
 #include "base/vector.h"
-#include "pool/device.h"
+#include "pool/commons.h"
 #include "share/wire.h"
 
+/* Where a block's replies come from: a broker, or a caller's socket. */
+typedef struct mr_feed {
+    const mr_wire_reply *description; /* has passed mr_parcel_check */
+    const uint64_t *secret;
+    /* A reply that has too, with the pages from `first` on. The caller closes its descriptors. */
+    moor_status (*next)(struct mr_feed *feed, size_t first, mr_parcel *parcel);
+} mr_feed;
+
 typedef struct mr_view {
-    mr_ticket ticket;
-    mr_device *device;
-    unsigned patience_ms; /* for each question to the exporter */
+    mr_commons *commons;
+    mr_device *device; /* NULL for host memory of no device */
     mr_wire_layout layout;
-    mr_ipc_handle handle;
+    moor_kind kind;  /* as it is here */
     uintptr_t start; /* 0 until there is something to undo */
-    size_t mapped;
+    size_t mapped;   /* or of a file, pinned */
     mr_vector page_sizes;
 } mr_view;
 
@@ -22,11 +29,12 @@ static inline uintptr_t mr_view_block(const mr_view *view)
     return view->start + view->layout.offset;
 }
 
-/* Given the first three fields, asks the exporter for the next two. Calls no driver. */
-moor_status mr_view_describe(mr_view *view);
+/* Given the first two fields, checks the feed's description and sets the next two. Calls no driver.
+ */
+moor_status mr_view_describe(mr_view *view, const mr_feed *feed);
 
 /* Whatever the result, follow with mr_view_unmap. */
-moor_status mr_view_map(mr_view *view);
+moor_status mr_view_map(mr_view *view, mr_feed *feed);
 
 /* For when no work uses it. Goes on past a failure. */
 moor_status mr_view_unmap(mr_view *view);

@@ -1,16 +1,25 @@
 #include "share/wire.h"
 
+#include "base/lock.h"
 #include "base/status.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+/* SCM_PIDFD, which older C libraries lack. */
+#define PROCESS_DESCRIPTOR 4
+
+/* A caller's socket may be set to add credentials, a security label and a process's descriptor. */
+#define ROOM_FOR_OPTIONS 1024
+
 typedef struct {
-    _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(MR_WIRE_PAGES * sizeof(int))];
+    _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(MR_WIRE_PAGES * sizeof(int)) + ROOM_FOR_OPTIONS];
 } control_room;
 
 void mr_parcel_empty(mr_parcel *parcel)
@@ -19,42 +28,133 @@ void mr_parcel_empty(mr_parcel *parcel)
         (void)close(parcel->fds[--parcel->fd_count]);
 }
 
-bool mr_parcel_send(int socket, const mr_parcel *parcel)
+void mr_parcel_conclude(mr_parcel *parcel, moor_status status)
 {
-    control_room control = {0};
-    size_t bytes = parcel->fd_count * sizeof(int);
-    struct iovec body = {(void *)&parcel->reply, sizeof parcel->reply};
-    struct msghdr packet = {.msg_iov = &body, .msg_iovlen = 1};
-    if (bytes != 0) {
-        packet.msg_control = &control;
-        packet.msg_controllen = CMSG_SPACE(bytes);
-        struct cmsghdr *rights = CMSG_FIRSTHDR(&packet);
-        rights->cmsg_len = CMSG_LEN(bytes);
-        rights->cmsg_level = SOL_SOCKET;
-        rights->cmsg_type = SCM_RIGHTS;
-        memcpy(CMSG_DATA(rights), parcel->fds, bytes);
-    }
-    return sendmsg(socket, &packet, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
+    parcel->reply.head = MR_WIRE_HEAD;
+    parcel->reply.status = status;
+    if (status != MOOR_OK)
+        (void)snprintf(parcel->reply.message, sizeof parcel->reply.message, "%s",
+                       moor_error_message());
 }
 
-ssize_t mr_parcel_receive(int socket, mr_parcel *parcel, bool *cut)
+ssize_t mr_wire_write(int socket, const void *bytes, size_t size, const mr_parcel *parcel,
+                      int flags)
+{
+    control_room control = {0};
+    size_t length = parcel != NULL ? parcel->fd_count * sizeof(int) : 0;
+    struct iovec body = {(void *)bytes, size};
+    struct msghdr packet = {.msg_iov = &body, .msg_iovlen = 1};
+    if (length != 0) {
+        packet.msg_control = &control;
+        packet.msg_controllen = CMSG_SPACE(length);
+        struct cmsghdr *rights = CMSG_FIRSTHDR(&packet);
+        rights->cmsg_len = CMSG_LEN(length);
+        rights->cmsg_level = SOL_SOCKET;
+        rights->cmsg_type = SCM_RIGHTS;
+        memcpy(CMSG_DATA(rights), parcel->fds, length);
+    }
+    return sendmsg(socket, &packet, flags | MSG_NOSIGNAL);
+}
+
+bool mr_parcel_send(int socket, const mr_parcel *parcel)
+{
+    return mr_wire_write(socket, &parcel->reply, sizeof parcel->reply, parcel, MSG_DONTWAIT) >= 0;
+}
+
+static void take_descriptors(const struct cmsghdr *item, mr_parcel *parcel, unsigned *lost)
+{
+    bool sent = item->cmsg_type == SCM_RIGHTS;
+    if (item->cmsg_level != SOL_SOCKET || (!sent && item->cmsg_type != PROCESS_DESCRIPTOR))
+        return;
+    for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= item->cmsg_len; at += sizeof(int)) {
+        int fd;
+        memcpy(&fd, CMSG_DATA(item) + at, sizeof fd);
+        if (sent && parcel->fd_count < MR_WIRE_PAGES) {
+            parcel->fds[parcel->fd_count++] = fd;
+        } else if (fd >= 0) {
+            (void)close(fd);
+            *lost |= sent ? MR_LOST_SURPLUS : 0;
+        }
+    }
+}
+
+ssize_t mr_wire_read(int socket, void *bytes, size_t size, mr_parcel *parcel, int flags,
+                     unsigned *lost)
 {
     control_room control;
-    struct iovec body = {&parcel->reply, sizeof parcel->reply};
-    /* Room for no more descriptors than the parcel holds: the kernel closes any further. */
+    struct iovec body = {bytes, size};
     struct msghdr packet = {.msg_iov = &body,
                             .msg_iovlen = 1,
                             .msg_control = &control,
-                            .msg_controllen = CMSG_LEN(sizeof parcel->fds)};
-    *parcel = (mr_parcel){0};
-    ssize_t length = recvmsg(socket, &packet, MSG_DONTWAIT | MSG_TRUNC | MSG_CMSG_CLOEXEC);
-    const struct cmsghdr *rights = length >= 0 ? CMSG_FIRSTHDR(&packet) : NULL;
-    if (rights != NULL && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
-        parcel->fd_count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
-        memcpy(parcel->fds, CMSG_DATA(rights), parcel->fd_count * sizeof(int));
-    }
-    *cut = (packet.msg_flags & MSG_CTRUNC) != 0;
+                            .msg_controllen = sizeof control};
+    ssize_t length = recvmsg(socket, &packet, flags | MSG_CMSG_CLOEXEC);
+    if (length < 0)
+        return length;
+    for (struct cmsghdr *item = CMSG_FIRSTHDR(&packet); item != NULL;
+         item = CMSG_NXTHDR(&packet, item))
+        take_descriptors(item, parcel, lost);
+    *lost |= ((packet.msg_flags & MSG_TRUNC) != 0 ? MR_LOST_BYTES : 0) |
+             ((packet.msg_flags & MSG_CTRUNC) != 0 ? MR_LOST_DESCRIPTORS : 0);
     return length;
+}
+
+bool mr_wire_await(int socket, short events, uint64_t deadline)
+{
+    struct pollfd watched = {.fd = socket, .events = events};
+    for (uint64_t now; (now = mr_clock_ms()) < deadline;) {
+        if (poll(&watched, 1, (int)(deadline - now)) > 0)
+            return true;
+    }
+    return false;
+}
+
+/* FNV-1a, in which a change of any one byte changes the result. */
+#define EMPTY_SUM 0xcbf29ce484222325U
+
+static uint64_t add_to_sum(uint64_t sum, const void *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        sum = (sum ^ ((const unsigned char *)bytes)[i]) * 0x100000001b3U;
+    return sum;
+}
+
+uint64_t mr_wire_sum(const mr_wire_frame *frame)
+{
+    return add_to_sum(EMPTY_SUM, frame, offsetof(mr_wire_frame, sum));
+}
+
+uint64_t mr_wire_files(const int *fds, size_t count)
+{
+    uint64_t sum = EMPTY_SUM;
+    for (size_t i = 0; i < count; i++) {
+        struct stat file = {0};
+        (void)fstat(fds[i], &file);
+        uint64_t identity[] = {file.st_dev, file.st_ino};
+        sum = add_to_sum(sum, identity, sizeof identity);
+    }
+    return sum;
+}
+
+moor_status mr_wire_malformed(void)
+{
+    return mr_fail(MOOR_ERR_INVALID, "the exporter's message is malformed");
+}
+
+moor_status mr_wire_no_descriptor(void)
+{
+    return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "no file descriptor is left; raise ulimit -n");
+}
+
+moor_status mr_parcel_check(mr_parcel *parcel)
+{
+    mr_wire_reply *reply = &parcel->reply;
+    if (reply->count != parcel->fd_count || reply->status > MOOR_ERR_FORKED)
+        return mr_wire_malformed();
+    reply->message[sizeof reply->message - 1] = '\0';
+    reply->layout.backend[sizeof reply->layout.backend - 1] = '\0';
+    if (reply->status != MOOR_OK)
+        return mr_fail((moor_status)reply->status, "the exporter says: %s", reply->message);
+    return MOOR_OK;
 }
 
 moor_status mr_wire_check(mr_wire_head head, const char *what)

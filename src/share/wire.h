@@ -1,8 +1,9 @@
 /* What passes between an exporter and an importer. Tickets and messages outlive releases: a change
  * to any of these layouts needs a new version. Both ends are on one machine, so numbers are native.
  *
- * A connection carries one request and one reply, each a single packet. So a broker keeps no state
- * for a client, and a client that reads nothing cannot make descriptors pile up. */
+ * A connection to a broker carries one request and one reply, each a single packet. So a broker
+ * keeps no state for a client, and a client that reads nothing cannot make descriptors pile up. A
+ * caller's socket carries the same replies unasked, each in a frame. */
 #ifndef MR_SHARE_WIRE_H
 #define MR_SHARE_WIRE_H
 
@@ -47,12 +48,14 @@ typedef struct mr_wire_request {
 
 enum {
     MR_WAY_PAGES = 1,
-    MR_WAY_IPC = 2
+    MR_WAY_IPC = 2,
+    MR_WAY_FILE = 3 /* host memory, as one page of any size */
 };
 
 typedef struct mr_wire_layout {
     char backend[16];
-    uint64_t way;
+    uint32_t way;
+    uint32_t kind;
     uint64_t span;   /* of all the pages that the block touches, or of its allocation */
     uint64_t offset; /* of the block in that */
     uint64_t size;
@@ -72,6 +75,20 @@ typedef struct mr_wire_reply {
 } mr_wire_reply;
 _Static_assert(sizeof(mr_wire_request) == 112 && sizeof(mr_wire_reply) == 640, "no padding");
 
+typedef struct mr_wire_frame {
+    mr_wire_reply reply;
+    uint64_t secret[2];
+    uint32_t first; /* of the block's pages */
+    uint32_t last;  /* 1 if no frame of this block follows */
+    uint64_t files; /* mr_wire_files of its descriptors */
+    uint64_t sum;   /* mr_wire_sum of all before it */
+} mr_wire_frame;
+_Static_assert(sizeof(mr_wire_frame) == 680, "no padding");
+
+/* These tell what was damaged or mixed up on its way. They are no defence against the sender. */
+uint64_t mr_wire_sum(const mr_wire_frame *frame);
+uint64_t mr_wire_files(const int *fds, size_t count);
+
 /* A reply with its descriptors. */
 typedef struct mr_parcel {
     mr_wire_reply reply;
@@ -82,10 +99,36 @@ typedef struct mr_parcel {
 /* Closes the descriptors. */
 void mr_parcel_empty(mr_parcel *parcel);
 
-/* Neither of these blocks. */
+/* Notes in the reply what came of filling it in. */
+void mr_parcel_conclude(mr_parcel *parcel, moor_status status);
+
+/* One sendmsg, with the parcel's descriptors unless it is NULL. Raises no SIGPIPE. */
+ssize_t mr_wire_write(int socket, const void *bytes, size_t size, const mr_parcel *parcel,
+                      int flags);
+
+/* What came beside the bytes, and found no room. */
+enum {
+    MR_LOST_BYTES = 1,
+    MR_LOST_SURPLUS = 2,    /* more descriptors than a parcel holds */
+    MR_LOST_DESCRIPTORS = 4 /* the process has none left */
+};
+
+/* One recvmsg. Adds the descriptors to the parcel's, closes any further, and adds to `lost`. */
+ssize_t mr_wire_read(int socket, void *bytes, size_t size, mr_parcel *parcel, int flags,
+                     unsigned *lost);
+
+/* The reply as one packet. Does not block. */
 bool mr_parcel_send(int socket, const mr_parcel *parcel);
-/* Gives the packet's whole length, or -1. Sets `cut` if descriptors were lost for lack of room. */
-ssize_t mr_parcel_receive(int socket, mr_parcel *parcel, bool *cut);
+
+/* Whether the socket became ready for `events`, or failed, before `deadline` on mr_clock_ms. */
+bool mr_wire_await(int socket, short events, uint64_t deadline);
+
+/* Checks a whole reply with its descriptors, and passes on the exporter's failure. */
+moor_status mr_parcel_check(mr_parcel *parcel);
+
+/* Say that the exporter made no sense, and that its descriptors found no room. */
+moor_status mr_wire_malformed(void);
+moor_status mr_wire_no_descriptor(void);
 
 /* `what` names the thing that has this head. */
 moor_status mr_wire_check(mr_wire_head head, const char *what);

@@ -26,6 +26,7 @@ typedef struct {
     moor_kind kind;
     int device;
     bool pageable;
+    uint8_t traits;
 } record;
 
 MR_INLINE bool unchanged(const record *found)
@@ -67,6 +68,7 @@ MR_INLINE outcome read_view(const mr_region *view, uintptr_t address, record *fo
         return CHANGED;
     size_t start;
     found->pageable = MR_LOAD(view->pageable);
+    found->traits = MR_LOAD(view->traits);
     if (MR_LOAD(view->mostly_large)) {
         /* The table of small starts is all but empty here, and reading it faults pages in. */
         start = mr_starts_large(&view->starts, offset);
@@ -88,10 +90,12 @@ MR_INLINE outcome read_foreign(const mr_region *region, uintptr_t address, recor
     found->pool = NULL;
     found->kind = MR_LOAD(foreign->kind);
     found->device = MR_LOAD(foreign->device);
+    found->traits = MR_LOAD(region->traits);
     bool holds = found->sequence != 0 && address - found->base < found->rounded;
     return holds && unchanged(found) ? FOUND : CHANGED;
 }
 
+/* All that every release's moor_info has. */
 MR_INLINE void copy_out(const record *found, uintptr_t address, unsigned depth, moor_info *info)
 {
     info->base = (void *)found->base;
@@ -137,6 +141,7 @@ static outcome read_level(const mr_tracker *tracker, uintptr_t address, unsigned
         if (here != FOUND)
             continue;
         copy_out(&found, address, depth, info);
+        info->traits = found.traits;
         if (found.label != NULL)
             mr_label_read(found.label, &info->label);
         *region = view;
@@ -195,8 +200,12 @@ moor_status mr_tracker_lookup(const mr_tracker *tracker, uintptr_t address, size
     record found;
     const mr_region *region = mr_tracker_direct(tracker, address);
     if (MR_LIKELY(region != NULL && read_view(region, address, &found) == FOUND &&
-                  found.label == NULL && within(address - found.base, length, found.asked) &&
-                  info->struct_size == sizeof *info)) {
+                  found.label == NULL && within(address - found.base, length, found.asked))) {
+        /* Programs from before there were traits keep the short path too. */
+        if (MR_LIKELY(info->struct_size == sizeof *info))
+            info->traits = found.traits;
+        else if (info->struct_size != offsetof(moor_info, traits))
+            return lookup_any(tracker, address, length, info);
         copy_out(&found, address, 0, info);
         return MOOR_OK;
     }

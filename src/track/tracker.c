@@ -163,7 +163,8 @@ uint64_t mr_tracker_sequence(mr_tracker *tracker)
     return sequence;
 }
 
-static moor_status add_foreign(mr_tracker *tracker, const moor_foreign *range, const void *owner)
+static moor_status add_foreign(mr_tracker *tracker, const moor_foreign *range, uint8_t traits,
+                               const void *owner)
 {
     if (tracker->spare_foreign == NULL) {
         mr_foreign *made = mr_meta_alloc(sizeof *made);
@@ -175,6 +176,7 @@ static moor_status add_foreign(mr_tracker *tracker, const moor_foreign *range, c
     mr_foreign *foreign = tracker->spare_foreign;
     MR_STORE(foreign->region.base, (uintptr_t)range->base);
     MR_STORE(foreign->region.size, range->size);
+    MR_STORE(foreign->region.traits, traits);
     MR_STORE(foreign->owner, owner);
     MR_STORE(foreign->kind, range->kind);
     MR_STORE(foreign->device, range->device);
@@ -185,10 +187,10 @@ static moor_status add_foreign(mr_tracker *tracker, const moor_foreign *range, c
     return MOOR_OK;
 }
 
-moor_status mr_tracker_add_foreign(mr_tracker *tracker, const moor_foreign *range)
+moor_status mr_tracker_add_foreign(mr_tracker *tracker, const moor_foreign *range, uint8_t traits)
 {
     mr_mutex_lock(&tracker->lock);
-    moor_status status = add_foreign(tracker, range, NULL);
+    moor_status status = add_foreign(tracker, range, traits, NULL);
     mr_mutex_unlock(&tracker->lock);
     return status;
 }
@@ -196,7 +198,7 @@ moor_status mr_tracker_add_foreign(mr_tracker *tracker, const moor_foreign *rang
 moor_status mr_tracker_add_own(mr_tracker *tracker, const moor_foreign *range, const void *owner)
 {
     mr_mutex_lock(&tracker->lock);
-    moor_status status = add_foreign(tracker, range, owner);
+    moor_status status = add_foreign(tracker, range, MOOR_TRAIT_REMAPPABLE, owner);
     mr_mutex_unlock(&tracker->lock);
     return status;
 }

@@ -30,6 +30,7 @@ typedef struct mr_region {
     bool pageable;     /* whatever kind its shelf has */
     bool whole;        /* a fixed pool's, which may be used where no block is live */
     bool lent;         /* and that pool lies on the caller's own range */
+    uint8_t traits;    /* MOOR_TRAIT_* */
     unsigned depth;
     size_t holds; /* anchored in the whole; changes under the tracker's lock */
 } mr_region;
@@ -75,9 +76,9 @@ moor_status mr_tracker_add_shelf(mr_tracker *tracker, mr_shelf *shelf);
 moor_status mr_tracker_add(mr_tracker *tracker, mr_region *region);
 void mr_tracker_remove(mr_tracker *tracker, mr_region *region);
 
-moor_status mr_tracker_add_foreign(mr_tracker *tracker, const moor_foreign *range);
+moor_status mr_tracker_add_foreign(mr_tracker *tracker, const moor_foreign *range, uint8_t traits);
 moor_status mr_tracker_remove_foreign(mr_tracker *tracker, uintptr_t address);
-/* The same for a range that Moorage made outside its pools' arenas, which only it may remove. */
+/* The same for a range that Moorage maps outside its pools' arenas, which only it may remove. */
 moor_status mr_tracker_add_own(mr_tracker *tracker, const moor_foreign *range, const void *owner);
 moor_status mr_tracker_remove_own(mr_tracker *tracker, uintptr_t address);
 

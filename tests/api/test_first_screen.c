@@ -101,7 +101,7 @@ TEST(the_library_names_itself_and_its_codes)
     assert_string_equal(moor_version(), version);
     assert_int_equal(moor_device_count(ctx), 2);
     assert_string_equal(moor_status_name(MOOR_ERR_BUSY), "MOOR_ERR_BUSY");
-    for (int code = 0; code <= MOOR_ERR_OVERRUN; code++)
+    for (int code = 0; code <= MOOR_ERR_DISCONNECTED; code++)
         assert_contains(moor_status_name((moor_status)code), "MOOR_");
     assert_contains(moor_status_name((moor_status)1000), "unknown");
 }

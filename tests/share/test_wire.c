@@ -4,6 +4,7 @@
 #include "context/context.h"
 #include "share/wire.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 
 #define SIZE 1000
@@ -263,15 +264,17 @@ static moor_status import_from_fake(void)
 
 TEST(a_malformed_reply_is_an_error)
 {
-    fake.file = memfd_create("pages", 0);
+    fake.file = memfd_create("pages", MFD_ALLOW_SEALING);
+    assert_int_equal(fcntl(fake.file, F_ADD_SEALS, F_SEAL_SHRINK), 0);
     assert_int_equal(ftruncate(fake.file, 2 * PAGE), 0);
     for (int way = 0; way < 14; way++) {
         fake.length = 0;
-        fake.parcel = (mr_parcel){{MR_WIRE_HEAD, .count = 2,
-                                   .layout = {"host", MR_WAY_PAGES, 2 * PAGE, 256, PAGE},
-                                   .pages = {{PAGE, 0}, {PAGE, PAGE}}},
-                                  2,
-                                  {fake.file, fake.file}};
+        fake.parcel =
+            (mr_parcel){{MR_WIRE_HEAD, .count = 2,
+                         .layout = {"host", MR_WAY_PAGES, MOOR_DEVICE, 2 * PAGE, 256, PAGE},
+                         .pages = {{PAGE, 0}, {PAGE, PAGE}}},
+                        2,
+                        {fake.file, fake.file}};
         moor_status expected = spoil(way);
         assert_status(import_from_fake(), expected);
     }

@@ -1,6 +1,7 @@
 #include "backend/host/ram.h"
 
 #include "base/bytes.h"
+#include "base/memfd.h"
 #include "base/meta.h"
 #include "base/status.h"
 #include "base/util.h"
@@ -12,7 +13,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* A GPU's, so that pools behave here as they do there. */
@@ -86,7 +86,8 @@ static moor_status unlock(mr_ram *ram, moor_status status)
 
 void mr_ram_init(mr_ram *ram)
 {
-    int file = memfd_create("moorage", MFD_CLOEXEC);
+    int file = -1;
+    (void)mr_memfd_create(0, false, &file);
     *ram = (mr_ram){
         .facts = {.capacity = machine_capacity(), .granularity = file >= 0 ? GRANULARITY : 0},
         .file = file,
@@ -241,12 +242,10 @@ moor_status mr_ram_page_release(mr_ram *ram, mr_page_handle handle)
     return unlock(ram, status);
 }
 
-static moor_status duplicate(mr_page_file file, size_t size, mr_page_file *copy)
+static moor_status duplicate(mr_page_file file, mr_page_file *copy)
 {
-    int fd = fcntl(file.fd, F_DUPFD_CLOEXEC, 0);
-    if (fd < 0)
-        return os_failure("dup for a page", size);
-    *copy = (mr_page_file){fd, file.offset};
+    MR_TRY(mr_memfd_copy(file.fd, &copy->fd));
+    copy->offset = file.offset;
     return MOOR_OK;
 }
 
@@ -255,19 +254,16 @@ moor_status mr_ram_page_export(mr_ram *ram, mr_page_handle handle, mr_page_file 
     page *found;
     (void)pthread_mutex_lock(&ram->lock);
     moor_status status = find_page(ram, handle, &found);
-    return unlock(ram, status == MOOR_OK ? duplicate(found->file, found->size, file) : status);
+    return unlock(ram, status == MOOR_OK ? duplicate(found->file, file) : status);
 }
 
 moor_status mr_ram_page_import(mr_ram *ram, mr_page_file file, size_t size, mr_page_handle *handle)
 {
-    /* Touching a mapping past the end of its file would raise SIGBUS. */
-    struct stat facts;
-    if (fstat(file.fd, &facts) != 0 || file.offset > (uint64_t)facts.st_size ||
-        size > (uint64_t)facts.st_size - file.offset)
-        return mr_fail(MOOR_ERR_DRIVER, "host: descriptor %d holds no such page", file.fd);
+    if (mr_memfd_page_if_holding(file.fd, file.offset, size) == 0)
+        return mr_fail(MOOR_ERR_DRIVER, "host: descriptor %d holds no such page, or could shrink",
+                       file.fd);
     page *fresh = mr_meta_alloc(sizeof *fresh);
-    moor_status status =
-        fresh != NULL ? duplicate(file, size, &fresh->file) : MOOR_ERR_OUT_OF_MEMORY;
+    moor_status status = fresh != NULL ? duplicate(file, &fresh->file) : MOOR_ERR_OUT_OF_MEMORY;
     if (status != MOOR_OK) {
         mr_meta_free(fresh);
         return status;

@@ -13,6 +13,7 @@ typedef struct stand_in_quirks {
     bool refuse_descriptors;   /* offered, but cuMemCreate refuses */
     bool refuse_rdma;          /* likewise */
     bool refuse_dmabuf;        /* offered, but the export is refused */
+    bool refuse_ipc;           /* likewise */
     mr_cu_result batch_result; /* of a batch of copies */
 } stand_in_quirks;
 

@@ -1,0 +1,10 @@
+/* Zeroing a block's own pages, so that an importer finds nothing of earlier blocks in them. */
+#ifndef MR_POOL_SCRUB_H
+#define MR_POOL_SCRUB_H
+
+#include "pool/heap.h"
+
+/* For memory that no work uses, with no lock held. Done when it returns. */
+moor_status mr_scrub(const mr_heap *heap, uintptr_t start, size_t size);
+
+#endif

@@ -1,0 +1,44 @@
+#include "share/dmabuf.h"
+
+#include "base/kind.h"
+#include "base/status.h"
+#include "base/system.h"
+#include "share/export.h"
+
+/* Fills in the kind, device, pool and traits of the block, tracked range or fixed pool that holds
+ * the bytes. Sets `base` only for the first two. */
+static moor_status find(const mr_tracker *tracker, uintptr_t address, size_t length,
+                        moor_info *info)
+{
+    moor_status status = mr_tracker_lookup(tracker, address, length, info);
+    const mr_region *region = status != MOOR_OK ? mr_tracker_region(tracker, address) : NULL;
+    if (region == NULL || !MR_LOAD(region->whole) || length > region->base + region->size - address)
+        return status;
+    const mr_shelf *shelf = MR_LOAD(region->shelf);
+    *info = (moor_info){.kind = MR_LOAD(shelf->kind),
+                        .device = MR_LOAD(shelf->device),
+                        .pool = MR_LOAD(shelf->pool),
+                        .traits = MR_LOAD(region->traits)};
+    return MOOR_OK;
+}
+
+moor_status mr_dmabuf_export(mr_commons *commons, uintptr_t address, size_t length,
+                             mr_page_file *file)
+{
+    mr_backend *backend = commons->backend;
+    moor_info info = MOOR_INFO_INIT;
+    mr_ticket unused;
+    MR_TRY(find(&commons->tracker, address, length, &info));
+    if ((info.traits & MOOR_TRAIT_DMABUF) == 0)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "backend %s has no dma-buf for the %s memory at %p",
+                       backend->ops->name, mr_kind_name(info.kind), (void *)address);
+    MR_TRY(mr_device_open(&commons->devices[info.device]));
+    /* First, so that no sleep takes the pages from under the descriptor. */
+    if (info.pool != NULL && info.base != NULL)
+        MR_TRY(mr_export_mark(commons, address, &unused));
+    uintptr_t low = mr_align_down(address, mr_system_page());
+    uintptr_t high = mr_align_up(address + length, mr_system_page());
+    MR_TRY(backend->ops->dmabuf_export(backend, info.device, low, high - low, file));
+    file->offset += address - low;
+    return MOOR_OK;
+}

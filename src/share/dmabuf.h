@@ -1,0 +1,11 @@
+/* Device memory as a dma-buf, for a transport of the caller's. */
+#ifndef MR_SHARE_DMABUF_H
+#define MR_SHARE_DMABUF_H
+
+#include "pool/commons.h"
+
+/* moor_export_dmabuf. The file's offset is that of `address`. */
+moor_status mr_dmabuf_export(mr_commons *commons, uintptr_t address, size_t length,
+                             mr_page_file *file);
+
+#endif
