@@ -22,7 +22,7 @@ from ._errors import (
     UnknownPointerError,
     UnsupportedError,
 )
-from ._facts import ClientUse, Info, Kind, Stats
+from ._facts import ClientUse, Info, Kind, Stats, compare_versions
 from ._paths import include_path, library_path
 from ._pool import Pinning, Pool
 from ._stream import Stream
@@ -58,6 +58,7 @@ __all__ = [
     "TooLargeError",
     "UnknownPointerError",
     "UnsupportedError",
+    "compare_versions",
     "default_context",
     "include_path",
     "library_path",

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from . import _native
 from ._errors import ForkedError, InvalidError
-from ._facts import Kind
+from ._facts import DEVICE_KINDS, Kind, device_number
 from ._resource import Resource
 from ._stream import ANY, LEGACY, StreamLike, argument
 
@@ -30,7 +30,12 @@ class Place:
 
     @property
     def on_host(self) -> bool:
-        return self.kind != "device" or self.backend == "host"
+        return self.kind not in DEVICE_KINDS or self.backend == "host"
+
+    @property
+    def on_cuda(self) -> bool:
+        """Managed memory is both."""
+        return self.backend == "cuda" and (self.kind == "managed" or not self.on_host)
 
 
 class Buffer(Resource, _native.Viewable):
@@ -85,6 +90,14 @@ class Buffer(Resource, _native.Viewable):
         """Declares work on a further stream, so that the memory is not reused before that ends."""
         _native.use(self._handle, argument(stream))
 
+    def grant(self, *devices: int) -> None:
+        """Lets these devices use the whole buffer until it is freed. All or nothing."""
+        _native.grant(self._handle, tuple(map(device_number, devices)), True)
+
+    def revoke(self, *devices: int) -> None:
+        """Waits for the devices, and takes that back. A grant of the whole pool stays."""
+        _native.grant(self._handle, tuple(map(device_number, devices)), False)
+
     def export(self) -> bytes:
         """A ticket for Context.import_buffer in another process, good until this is freed."""
         if isinstance(self._parent, Buffer):
@@ -92,12 +105,12 @@ class Buffer(Resource, _native.Viewable):
         return _native.export_block(self._handle, self._address)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        # Pinned memory is the CPU's too, since not every consumer takes DLPack's name for it.
+        # Not every consumer takes DLPack's own names for managed and pinned memory.
+        if self._place.on_cuda and self.device is not None:
+            return DLPACK_CUDA, self.device
         if self._place.on_host:
             return DLPACK_CPU, 0
-        if self._place.backend != "cuda" or self.device is None:
-            raise BufferError(f"no library can use the {self._place.backend} backend's memory")
-        return DLPACK_CUDA, self.device
+        raise BufferError(f"no library can use the {self._place.backend} backend's memory")
 
     def __dlpack__(
         self,
@@ -123,8 +136,10 @@ class Buffer(Resource, _native.Viewable):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if self._place.on_host or self._place.backend != "cuda":
-            raise AttributeError("only CUDA device memory has __cuda_array_interface__")
+        if not self._place.on_cuda:
+            raise AttributeError(
+                "only CUDA device and managed memory have __cuda_array_interface__"
+            )
         # The consumer names no stream, and holds this object instead of telling us when it is done.
         _native.use(self._handle, ANY)
         self._lent = self._open()
@@ -154,7 +169,7 @@ class Buffer(Resource, _native.Viewable):
             raise BufferError("the host cannot reach device memory; use Context.copy")
         if self._place.only_in not in (None, os.getpid()):
             raise ForkedError("a child of fork does not inherit this memory")
-        if self.kind == "pinned" and self.device is not None:
+        if self.kind != "host" and self.device is not None:
             # The borrower may queue copies on any stream, unless it is a child of fork.
             with suppress(ForkedError):
                 _native.use(self._handle, ANY)

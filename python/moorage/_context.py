@@ -9,7 +9,18 @@ from typing import Literal
 from . import _native
 from ._buffer import Buffer, Place
 from ._errors import InvalidError
-from ._facts import KINDS, ClientUse, Info, Kind, bound, device_number, device_of, number_of
+from ._facts import (
+    KINDS,
+    ClientUse,
+    Device,
+    Info,
+    Kind,
+    bound,
+    device_number,
+    device_of,
+    device_or_current,
+    number_of,
+)
 from ._memory import Extent, Memory, extent_of, transfer, writable
 from ._pool import Pinning, Pool
 from ._resource import Resource
@@ -35,6 +46,7 @@ class Context(Resource):
 
     backend: str
     device_count: int
+    kinds: tuple[Kind, ...]  # that the backend has
 
     def __init__(
         self,
@@ -52,26 +64,35 @@ class Context(Resource):
         self._handle = handle
         self._key = handle.context
         self._defaults: dict[tuple[int, int], Pool] = {}
-        self.backend, self.device_count = _native.describe(handle)
+        self.backend, self.device_count, kinds = _native.describe(handle)
+        self.kinds = tuple(kind for bit, kind in enumerate(KINDS) if kinds >> bit & 1)
+
+    @property
+    def driver_version(self) -> str:
+        """As its vendor writes it; see `compare_versions`."""
+        return _native.driver_version(self._handle)
 
     def close(self) -> None:
         if _default_contexts.get(self._key) is self:
             raise InvalidError("the default context lasts as long as the process")
         super().close()
 
-    def pool(self, kind: Kind = "device", device: int | None = 0) -> Pool:
+    def pool(self, kind: Kind = "device", device: Device | None = 0) -> Pool:
         """The context's own pool of that kind. Host memory may belong to the device None."""
-        where = number_of("kind", kind, KINDS), device_number(device)
+        where = number_of("kind", kind, KINDS), device_or_current(device)
         if self.closed or where not in self._defaults:
-            pool = self._pool_around(_native.pool_default(self._handle, *where), kind, device)
-            pool._is_default = True
-            self._defaults.setdefault(where, pool)
+            handle = _native.pool_default(self._handle, *where)
+            where = where[0], _native.pool_query(handle)[0]
+            if where not in self._defaults:
+                pool = self._pool_around(handle, kind)
+                pool._is_default = True
+                self._defaults.setdefault(where, pool)
         return self._defaults[where]
 
     def create_pool(
         self,
         kind: Kind = "device",
-        device: int | None = 0,
+        device: Device | None = 0,
         *,
         size: int | None = None,
         limit: int | None = None,
@@ -88,7 +109,7 @@ class Context(Resource):
         made = _native.pool_create(
             self._handle,
             number_of("kind", kind, KINDS),
-            device_number(device),
+            device_or_current(device),
             number_of("policy", policy, (None, "paged", "segmented")),
             size or 0,
             bound(limit),
@@ -96,7 +117,7 @@ class Context(Resource):
             pinning._numbers(),
             None if pinning.background else pinning.progress,
         )
-        pool = self._pool_around(made, kind, device, pinning.inherited or pinning.fd is not None)
+        pool = self._pool_around(made, kind, pinning.inherited or pinning.fd is not None)
         if pinning.background:
             pool._progress, pool._size = pinning.progress, size or 0
         return pool
@@ -179,12 +200,10 @@ class Context(Resource):
         """Puts the memory back at the same addresses, all or nothing."""
         _native.wake(self._handle, tag)
 
-    def _pool_around(
-        self, handle: _native.Handle, kind: Kind, device: int | None, inherited: bool = False
-    ) -> Pool:
+    def _pool_around(self, handle: _native.Handle, kind: Kind, inherited: bool = False) -> Pool:
         pool = Pool._around(handle, self)
         only_in = None if kind == "host" or inherited else os.getpid()
-        pool._place = Place(self.backend, kind, device, only_in)
+        pool._place = Place(self.backend, kind, device_of(_native.pool_query(handle)[0]), only_in)
         pool._client = _native.client(self._handle, "python")
         return pool
 

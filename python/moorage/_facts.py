@@ -3,12 +3,29 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, TypeVar, get_args
 
+from . import _native
 from ._errors import BadDeviceError, InvalidError
 
-Kind: TypeAlias = Literal["device", "pinned", "host"]
+Kind: TypeAlias = Literal[
+    "device",
+    "pinned",
+    "host",
+    "managed",
+    "fine_grained",
+    "uncached",
+    "pinned_coherent",
+    "pinned_noncoherent",
+    "write_combined",
+]
 
 # In the order of moor_kind.
 KINDS: tuple[Kind, ...] = get_args(Kind)
+# Those that the host cannot touch.
+DEVICE_KINDS: tuple[Kind, ...] = "device", "fine_grained", "uncached"
+
+# "current" is the device that the calling thread has chosen with its vendor's runtime.
+Device: TypeAlias = int | Literal["current"]
+_CURRENT_DEVICE = -1000
 
 _Choice = TypeVar("_Choice")
 
@@ -25,6 +42,10 @@ def device_number(device: int | None) -> int:
     return -1 if device is None else device
 
 
+def device_or_current(device: Device | None) -> int:
+    return _CURRENT_DEVICE if device == "current" else device_number(device)
+
+
 def device_of(number: int) -> int | None:
     return None if number < 0 else number
 
@@ -32,6 +53,11 @@ def device_of(number: int) -> int | None:
 def bound(size: int | None) -> int:
     """To the library 0 means no bound, so a bound of nothing is its least one."""
     return 0 if size is None else size or 1
+
+
+def compare_versions(left: str, right: str) -> int:
+    """-1, 0 or 1 as `left` is the older, the same or the newer. "24.1.rc2" precedes "24.1.0"."""
+    return _native.version_compare(left, right)
 
 
 @dataclass(frozen=True, kw_only=True)

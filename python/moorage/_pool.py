@@ -80,6 +80,12 @@ class Pool(Resource):
     def device(self) -> int | None:
         return self._place.device
 
+    @property
+    def devices(self) -> tuple[int, ...]:
+        """Its own, and those that were granted the whole pool."""
+        bits = _native.pool_query(self._handle)[1]
+        return tuple(device for device in range(bits.bit_length()) if bits >> device & 1)
+
     def alloc(
         self, size: int, *, stream: StreamLike | None = None, alignment: int | None = None
     ) -> Buffer:
@@ -122,6 +128,10 @@ class Pool(Resource):
         _native.pool_grant(self._handle, device_number(device))
         if self.device is None and self.kind == "pinned":
             self._place = replace(self._place, device=device)
+
+    def revoke(self, device: int) -> None:
+        """Waits for `device`, and takes back its grants on the pool and on the pool's buffers."""
+        _native.pool_revoke(self._handle, device_number(device))
 
     def on_pressure(self, callback: Callable[[int, int], object] | None) -> None:
         """Calls `callback(size, attempt)` before an allocation fails. A true result retries it."""

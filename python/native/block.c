@@ -73,6 +73,36 @@ FUNCTION(use)
     RETURN_WITHOUT_GIL(moor_use(block->held.context, block->held.object, stream));
 }
 
+static PyObject *change_access(const holding *block, PyObject *numbers, int *devices, int allow)
+{
+    size_t count = (size_t)PyTuple_Size(numbers);
+    for (size_t i = 0; i < count; i++) {
+        if (!PyArg_Parse(PyTuple_GetItem(numbers, (Py_ssize_t)i), "i", &devices[i]))
+            return NULL;
+    }
+    RETURN_WITHOUT_GIL(
+        (allow ? moor_grant : moor_revoke)(block->context, block->object, devices, count));
+}
+
+FUNCTION(grant)
+{
+    handle *block;
+    PyObject *numbers;
+    int allow;
+    if (!PyArg_ParseTuple(args, "O&O!p", as_handle, &block, &PyTuple_Type, &numbers, &allow))
+        return NULL;
+    if (block->held.object == NULL) /* an empty buffer */
+        Py_RETURN_NONE;
+    if (block->held.release != free_block)
+        return fail_as("UnsupportedError", "only a buffer from Pool.alloc has grants of its own");
+    int *devices = PyMem_Calloc((size_t)PyTuple_Size(numbers), sizeof *devices);
+    if (devices == NULL)
+        return PyErr_NoMemory();
+    PyObject *result = change_access(&block->held, numbers, devices, allow);
+    PyMem_Free(devices);
+    return result;
+}
+
 /* The block will be freed on the default stream, which comes after its own without touching it. */
 FUNCTION(forget_stream)
 {
@@ -219,7 +249,17 @@ FUNCTION(device_address)
 }
 
 PyMethodDef block_functions[] = {
-    ENTRY(alloc),        ENTRY(device_address), ENTRY(export_block),  ENTRY(forget_stream),
-    ENTRY(import_block), ENTRY(register),       ENTRY(sparse_commit), ENTRY(sparse_create),
-    ENTRY(sparse_query), ENTRY(sparse_release), ENTRY(use),           {0},
+    ENTRY(alloc),
+    ENTRY(device_address),
+    ENTRY(export_block),
+    ENTRY(forget_stream),
+    ENTRY(grant),
+    ENTRY(import_block),
+    ENTRY(register),
+    ENTRY(sparse_commit),
+    ENTRY(sparse_create),
+    ENTRY(sparse_query),
+    ENTRY(sparse_release),
+    ENTRY(use),
+    {0},
 };

@@ -37,8 +37,28 @@ FUNCTION(describe)
     handle *any;
     if (!PyArg_ParseTuple(args, "O&", as_handle, &any))
         return NULL;
-    return Py_BuildValue("si", moor_backend_name(any->held.context),
-                         moor_device_count(any->held.context));
+    return Py_BuildValue("siK", moor_backend_name(any->held.context),
+                         moor_device_count(any->held.context),
+                         (unsigned long long)moor_backend_kinds(any->held.context));
+}
+
+FUNCTION(driver_version)
+{
+    handle *any;
+    char text[MOOR_VERSION_SIZE];
+    moor_status status;
+    if (!PyArg_ParseTuple(args, "O&", as_handle, &any))
+        return NULL;
+    WITHOUT_GIL(status, moor_driver_version(any->held.context, text, sizeof text));
+    return status == MOOR_OK ? PyUnicode_DecodeFSDefault(text) : fail(status);
+}
+
+FUNCTION(version_compare)
+{
+    const char *left, *right;
+    if (!PyArg_ParseTuple(args, "ss", &left, &right))
+        return NULL;
+    return PyLong_FromLong(moor_version_compare(left, right));
 }
 
 FUNCTION(lookup)
@@ -166,17 +186,9 @@ FUNCTION(client_uses)
 }
 
 PyMethodDef context_functions[] = {
-    ENTRY(client),
-    ENTRY(client_uses),
-    ENTRY(default_context),
-    ENTRY(describe),
-    ENTRY(lookup),
-    ENTRY(metrics),
-    ENTRY(open),
-    ENTRY(sleep),
-    ENTRY(stream_create),
-    ENTRY(stream_follow),
-    ENTRY(stream_sync),
-    ENTRY(wake),
-    {0},
+    ENTRY(client),          ENTRY(client_uses),    ENTRY(default_context),
+    ENTRY(describe),        ENTRY(driver_version), ENTRY(lookup),
+    ENTRY(metrics),         ENTRY(open),           ENTRY(sleep),
+    ENTRY(stream_create),   ENTRY(stream_follow),  ENTRY(stream_sync),
+    ENTRY(version_compare), ENTRY(wake),           {0},
 };

@@ -90,6 +90,18 @@ FUNCTION(pool_default)
     return handle_new((holding){.context = context->held.context, .object = pool}, context, NULL);
 }
 
+FUNCTION(pool_query)
+{
+    handle *pool;
+    moor_pool_info info = MOOR_POOL_INFO_INIT;
+    if (!PyArg_ParseTuple(args, "O&", as_handle, &pool))
+        return NULL;
+    moor_status status = moor_pool_query(pool->held.object, &info);
+    if (status != MOOR_OK)
+        return fail(status);
+    return Py_BuildValue("iK", info.device, (unsigned long long)info.devices);
+}
+
 /* Python finds the callback by the pool's address, so the library holds no reference. */
 static bool ask_for_relief(void *pool, const moor_pressure *pressure)
 {
@@ -172,13 +184,18 @@ FUNCTION(pool_stats)
 ON_POOL(pool_cancel)
 ON_POOL(pool_reset_peaks)
 ON_POOL_WITH(pool_grant, int, "i", &value)
+ON_POOL_WITH(pool_revoke, int, "i", &value)
 ON_POOL_WITH(pool_set_limit, size_t, "O&", as_size, &value)
 ON_POOL_WITH(pool_tag, const char *, "z", &value)
 ON_POOL_WITH(pool_trim, size_t, "O&", as_size, &value)
 ON_POOL_WITH(pool_wait, size_t, "O&", as_size, &value)
 
 PyMethodDef pool_functions[] = {
-    ENTRY(pool_cancel),      ENTRY(pool_create),      ENTRY(pool_default),   ENTRY(pool_grant),
-    ENTRY(pool_on_pressure), ENTRY(pool_reset_peaks), ENTRY(pool_set_limit), ENTRY(pool_stats),
-    ENTRY(pool_tag),         ENTRY(pool_trim),        ENTRY(pool_wait),      {0},
+    ENTRY(pool_cancel),      ENTRY(pool_create),
+    ENTRY(pool_default),     ENTRY(pool_grant),
+    ENTRY(pool_on_pressure), ENTRY(pool_query),
+    ENTRY(pool_reset_peaks), ENTRY(pool_revoke),
+    ENTRY(pool_set_limit),   ENTRY(pool_stats),
+    ENTRY(pool_tag),         ENTRY(pool_trim),
+    ENTRY(pool_wait),        {0},
 };

@@ -34,11 +34,6 @@ bool mr_check_applies(const mr_heap *heap)
            !(source->type == MR_SOURCE_PINNED && mr_plan_has(&source->plan, MOOR_HOST_SHARED_FILE));
 }
 
-static bool on_host(const mr_heap *heap)
-{
-    return heap->kind == MOOR_HOST || mr_kind_pinned(heap->kind);
-}
-
 /* Whether the stream's work so far has finished. `given`: this call was given the stream. */
 static bool finish(moor_stream *stream, bool given)
 {
@@ -82,7 +77,7 @@ static moor_status queue_painting(subject block, void *stream, uint8_t byte, uin
 /* Fills the block with `byte`, and lays its guard, or with `old_guard` reads that. */
 static moor_status paint(subject block, uint8_t byte, uint8_t *old_guard)
 {
-    if (on_host(block.heap)) {
+    if (mr_kind_on_host(block.heap->kind)) {
         paint_on_host(block, byte, old_guard);
         return MOOR_OK;
     }
@@ -116,7 +111,7 @@ void mr_check_fresh(const mr_request *request)
     const mr_heap *heap = request->pool->heap;
     subject fresh = subject_of(heap, request->block, request->padded, request->size);
     mr_arena *arena = NULL;
-    if (on_host(heap))
+    if (mr_kind_on_host(heap->kind))
         mr_watchers_tell(fresh.base, request->size, MR_BYTES_DEFINED);
     /* A graph's scratch memory may lie under any block of its pool. */
     if (mr_serves_a_graph(request->pool, request->stream) ||
@@ -201,6 +196,6 @@ void mr_check_forget(const moor_pool *pool)
 
 void mr_check_returned(const mr_heap *heap, const mr_region *region)
 {
-    if (heap->checked && on_host(heap))
+    if (heap->checked && mr_kind_on_host(heap->kind))
         mr_watchers_tell(region->base, region->size, MR_BYTES_DEFINED);
 }

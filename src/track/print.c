@@ -17,7 +17,7 @@ typedef struct {
 
 static void print_heading(FILE *out)
 {
-    (void)fprintf(out, "%-6s %-18s %14s %-6s %6s %-7s %5s %12s %8s %-10s %-18s %s\n", "", "base",
+    (void)fprintf(out, "%-6s %-18s %14s %-18s %6s %-7s %5s %12s %8s %-10s %-18s %s\n", "", "base",
                   "size", "kind", "device", "origin", "depth", "sequence", "id", "flags", "pointer",
                   "name");
 }
@@ -25,7 +25,7 @@ static void print_heading(FILE *out)
 static void print_row(FILE *out, const char *role, const moor_info *info)
 {
     (void)fprintf(out,
-                  "%-6s 0x%-16" PRIxPTR " %14zu %-6s %6d %-7s %5zu %12" PRIu64 " %8" PRId32
+                  "%-6s 0x%-16" PRIxPTR " %14zu %-18s %6d %-7s %5zu %12" PRIu64 " %8" PRId32
                   " 0x%-8" PRIx32 " 0x%-16" PRIxPTR " ",
                   role, (uintptr_t)info->base, info->size, mr_kind_name(info->kind), info->device,
                   info->pool != NULL ? "pool" : "foreign", info->depth, info->sequence,

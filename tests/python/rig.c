@@ -79,6 +79,11 @@ FOR_PYTHON(int rig_check(int device, void *stream, size_t address, size_t size, 
     return (int)mr_sim_check(sim, device, stream, address, size, (uint64_t)tag);
 }
 
+FOR_PYTHON(int rig_may_use(int device, size_t address))
+{
+    return mr_sim_may_use(sim, device, address);
+}
+
 /* The next driver call stays in the driver until another thread calls rig_let_go. */
 static atomic_bool armed;
 static sem_t entered, released;

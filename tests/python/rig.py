@@ -1,11 +1,13 @@
 """The stand-in for the CUDA driver, with the device model behind it."""
 
+import contextlib
 import ctypes
 import os
 import signal
 import subprocess
 import sys
 import textwrap
+from collections.abc import Iterator
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
 from pathlib import Path
 
@@ -22,6 +24,7 @@ model.rig_stream_create.restype = c_void_p
 model.rig_stream_destroy.argtypes = [c_void_p]
 for counter in model.rig_driver_calls, model.rig_held, model.rig_registered:
     counter.restype = c_size_t
+model.rig_may_use.argtypes = [c_int, c_size_t]
 for kernel in model.rig_write, model.rig_check:
     kernel.argtypes = [c_int, c_void_p, c_size_t, c_size_t, c_int]
 # Loaded first, it is what the name libcuda.so.1 means in this process.
@@ -39,6 +42,19 @@ def write(stream: int, address: int, size: int, tag: int, device: int = 0) -> No
 
 def check(stream: int, address: int, size: int, tag: int, device: int = 0) -> None:
     assert model.rig_check(device, stream, address, size, tag) == 0
+
+
+@contextlib.contextmanager
+def current_device(device: int) -> Iterator[None]:
+    """Chooses the thread's device, as an application would."""
+    driver, context = ctypes.CDLL("libcuda.so.1"), c_void_p()
+    assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device) == 0
+    assert driver.cuCtxPushCurrent_v2(context) == 0
+    try:
+        yield
+    finally:
+        assert driver.cuCtxPopCurrent_v2(ctypes.byref(context)) == 0
+        assert driver.cuDevicePrimaryCtxRelease_v2(device) == 0
 
 
 def native(stream) -> int:

@@ -70,7 +70,7 @@ def test_the_default_context_and_pools_stay(ctx):
     ("error", "mistake"),
     [
         (moorage.InvalidError, lambda ctx: moorage.Context("abacus")),
-        (moorage.InvalidError, lambda ctx: ctx.pool("managed")),
+        (moorage.InvalidError, lambda ctx: ctx.pool("core")),
         (moorage.InvalidError, lambda ctx: ctx.pool().alloc(-1)),
         (moorage.InvalidError, lambda ctx: ctx.create_pool(size=0)),
         (moorage.InvalidError, lambda ctx: ctx.create_pool(policy="best")),
