@@ -1,5 +1,6 @@
 #include "backend/vendor.h"
 
+#include "base/meta.h"
 #include "base/status.h"
 #include "base/system.h"
 
@@ -59,6 +60,39 @@ const char *mr_library_bind(void *library, const mr_symbol *symbols, size_t coun
         memcpy((char *)table + symbols[i].offset, &function, sizeof function);
     }
     return missing;
+}
+
+moor_status mr_watch_begin(bool capturing, bool ruined, mr_watch **watch)
+{
+    if (!capturing)
+        return mr_fail(MOOR_ERR_INVALID, "watch_graph on a stream that is not capturing");
+    if (ruined)
+        return mr_fail(MOOR_ERR_DRIVER, "the stream's graph capture has been invalidated");
+    *watch = mr_meta_alloc(sizeof **watch);
+    return *watch != NULL ? MOOR_OK : MOOR_ERR_OUT_OF_MEMORY;
+}
+
+void mr_watch_end(void *watch)
+{
+    mr_watch ended = *(mr_watch *)watch;
+    mr_meta_free(watch);
+    if (ended.gone != NULL)
+        ended.gone(ended.user);
+}
+
+bool mr_columns_make(const moor_transfer *transfers, size_t count, mr_columns *columns)
+{
+    void **to = mr_meta_alloc(count * (2 * sizeof *to + sizeof(size_t)));
+    if (to == NULL)
+        return false;
+    *columns = (mr_columns){to, to + count, (size_t *)(to + 2 * count), 0};
+    for (size_t i = 0; i < count; i++) {
+        to[columns->count] = transfers[i].to;
+        columns->from[columns->count] = (void *)transfers[i].from;
+        columns->sizes[columns->count] = transfers[i].size;
+        columns->count += transfers[i].size != 0;
+    }
+    return true;
 }
 
 int mr_node_of_bus(const char *bus)

@@ -23,6 +23,33 @@ typedef struct mr_symbol {
 /* Fills `table`, with NULL for what is absent. Gives the first required name that is, or NULL. */
 const char *mr_library_bind(void *library, const mr_symbol *symbols, size_t count, void *table);
 
+/* ---- Graphs. A driver runs a user object's destructor even when no graph ever took it, so a watch
+ * begins blank and is filled in once one has. It may outlive the backend. ---- */
+
+typedef struct mr_watch {
+    void (*gone)(void *);
+    void *user;
+} mr_watch;
+
+/* Makes a blank one, or refuses as watch_graph must for a stream in that state. */
+moor_status mr_watch_begin(bool capturing, bool ruined, mr_watch **watch);
+
+/* Frees it, and calls what it holds. */
+void mr_watch_end(void *watch);
+
+/* ---- Batches ---- */
+
+/* Transfers as drivers take them, without the empty ones. */
+typedef struct mr_columns {
+    void **to; /* all three are freed by mr_meta_free of this */
+    void **from;
+    size_t *sizes;
+    size_t count;
+} mr_columns;
+
+/* False if there is no memory. */
+bool mr_columns_make(const moor_transfer *transfers, size_t count, mr_columns *columns);
+
 /* ---- The rest ---- */
 
 /* The NUMA node of a PCI address such as "0000:C1:00.0", in either case; -1 if unknown. */

@@ -1,5 +1,6 @@
 /* Copies and fills by the driver. */
 #include "backend/cuda/driver.h"
+#include "backend/vendor.h"
 #include "base/meta.h"
 
 static bool crosses_devices(mr_route route)
@@ -77,21 +78,13 @@ static void call_batch(mr_cuda_visit *visit, void *stream, mr_cu_address *to, mr
 static bool queue_batch(mr_cuda_visit *visit, void *stream, const moor_transfer *transfers,
                         size_t count)
 {
-    mr_cu_address *to = mr_meta_alloc(count * (2 * sizeof *to + sizeof(size_t)));
-    if (to == NULL)
+    mr_columns batch;
+    if (!mr_columns_make(transfers, count, &batch))
         return false;
-    mr_cu_address *from = to + count;
-    size_t *sizes = (size_t *)(from + count);
-    size_t used = 0;
-    for (size_t i = 0; i < count; i++) {
-        to[used] = (uintptr_t)transfers[i].to;
-        from[used] = (uintptr_t)transfers[i].from;
-        sizes[used] = transfers[i].size;
-        used += transfers[i].size != 0;
-    }
-    if (used != 0)
-        call_batch(visit, stream, to, from, sizes, used);
-    mr_meta_free(to);
+    if (batch.count != 0)
+        call_batch(visit, stream, (mr_cu_address *)batch.to, (mr_cu_address *)batch.from,
+                   batch.sizes, batch.count);
+    mr_meta_free(batch.to);
     /* A library that is newer than the kernel's module has the function, and may refuse it. */
     return !mr_cuda_forgive(visit, MR_CU_NOT_SUPPORTED) &&
            !mr_cuda_forgive(visit, MR_CU_NEEDS_NEWER_DRIVER);

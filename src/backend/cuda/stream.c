@@ -2,7 +2,6 @@
  * CUDA's own, so handles pass through as they are. */
 #include "backend/cuda/driver.h"
 #include "backend/vendor.h"
-#include "base/meta.h"
 
 /* The driver counts its ids up from the bottom, and ours come down from the top. */
 #define LEGACY_ID(device) (UINT64_MAX - (uint64_t)(device))
@@ -131,38 +130,19 @@ moor_status mr_cuda_event_done(mr_backend *backend, int device, mr_event event,
 
 /* ---- Graphs ---- */
 
-/* The driver runs a user object's destructor even when no graph ever took it, so the caller's
- * function is put in only once one has. It may outlive the backend. */
-typedef struct watch {
-    void (*gone)(void *);
-    void *user;
-} watch;
-
-static void end_watch(void *object)
-{
-    watch ended = *(watch *)object;
-    mr_meta_free(object);
-    if (ended.gone != NULL)
-        ended.gone(ended.user);
-}
-
-/* A failure of the driver's is left in the visit. */
-static moor_status attach_watch(mr_cuda_visit *visit, mr_cu_graph graph, watch wanted)
+/* Takes the blank `watch`. A failure of the driver's is left in the visit. */
+static void attach_watch(mr_cuda_visit *visit, mr_cu_graph graph, mr_watch *watch, mr_watch wanted)
 {
     mr_cu_user_object object = NULL;
-    watch *record = mr_meta_alloc(sizeof *record);
-    if (record == NULL)
-        return MOOR_ERR_OUT_OF_MEMORY;
-    if (!MR_CUDA_CALL(visit, cuUserObjectCreate, &object, record, end_watch, 1,
+    if (!MR_CUDA_CALL(visit, cuUserObjectCreate, &object, watch, mr_watch_end, 1,
                       MR_CU_OBJECT_NO_SYNC)) {
-        mr_meta_free(record);
-        return MOOR_OK;
+        mr_watch_end(watch);
+        return;
     }
-    /* Our own reference keeps the record alive until it is filled in. */
+    /* Our own reference keeps the watch alive until it is filled in. */
     if (MR_CUDA_CALL(visit, cuGraphRetainUserObject, graph, object, 1, 0))
-        *record = wanted;
+        *watch = wanted;
     (void)visit->cuda->api.cuUserObjectRelease(object, 1);
-    return MOOR_OK;
 }
 
 moor_status mr_cuda_watch_graph(mr_backend *backend, int device, void *stream, void (*gone)(void *),
@@ -172,15 +152,13 @@ moor_status mr_cuda_watch_graph(mr_backend *backend, int device, void *stream, v
     mr_cu_capture_status state = MR_CU_STATUS_NONE;
     mr_cu_graph graph = NULL;
     uint64_t sequence;
-    moor_status status;
+    mr_watch *watch = NULL;
     MR_CUDA_DO(&visit, cuStreamGetCaptureInfo_v2, stream, &state, &sequence, &graph, NULL, NULL);
     (void)mr_cuda_forgive(&visit, MR_CU_CAPTURE_IMPLICIT);
-    if (state == MR_CU_STATUS_ACTIVE)
-        status = attach_watch(&visit, graph, (watch){gone, user});
-    else if (state == MR_CU_STATUS_NONE)
-        status = mr_fail(MOOR_ERR_INVALID, "watch_graph on a stream that is not capturing");
-    else
-        status = mr_fail(MOOR_ERR_DRIVER, "the stream's graph capture has been invalidated");
+    moor_status status =
+        mr_watch_begin(state != MR_CU_STATUS_NONE, state != MR_CU_STATUS_ACTIVE, &watch);
+    if (status == MOOR_OK)
+        attach_watch(&visit, graph, watch, (mr_watch){gone, user});
     MR_TRY(mr_cuda_leave(&visit));
     return status;
 }
