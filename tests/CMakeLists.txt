@@ -34,8 +34,5 @@ add_subdirectory(fuzz)
 add_subdirectory(install)
 
 # Last, because they run the programs above again through other vendors' stand-ins.
-foreach(vendor hip ascend)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${vendor}/CMakeLists.txt)
-    add_subdirectory(${vendor})
-  endif()
-endforeach()
+add_subdirectory(hip)
+add_subdirectory(ascend)

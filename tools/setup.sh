@@ -59,6 +59,7 @@ find_missing() {
         need libfabric-dev pkg-config --exists libfabric
         need libopenmpi-dev command -v mpicc
         ;;
+    hip) need libamdhip64-dev test -f /usr/include/hip/hip_runtime_api.h ;;
     ucx)
         need pkg-config command -v pkg-config
         need libucx-dev pkg-config --exists ucx-ucs
@@ -89,7 +90,7 @@ find_missing() {
         need shellcheck command -v shellcheck
         ;;
     *)
-        echo "usage: tools/setup.sh {build|test|vm|transports|ucx|c++|python|python-headers|pytest|adapters|readers|fuzz|lint}..." >&2
+        echo "usage: tools/setup.sh {build|test|vm|transports|hip|ucx|c++|python|python-headers|pytest|adapters|readers|fuzz|lint}..." >&2
         exit 2
         ;;
     esac

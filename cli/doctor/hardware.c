@@ -206,7 +206,7 @@ static void show_driver(doctor_chart *chart, const vendor *maker, const choice *
             .present = true, .export_dmabuf = true, .peer_memory_fix = maker->peer_memory};
     for (int device = 0; device < backend->device_count; device++) {
         check_device(chart, maker, backend, device);
-        if (used && (backend->shares[device] & MR_SHARES_DMABUF) == 0)
+        if (used && (backend->shares[device] & MR_SHARES_ANY_DMABUF) == 0)
             devices->export_dmabuf = false;
     }
 }

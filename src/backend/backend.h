@@ -28,9 +28,11 @@ typedef uint64_t mr_page_handle;
 typedef struct mr_native_event *mr_event;
 
 /* The ways in which device memory can leave the process. */
-#define MR_SHARES_PAGES 0x1U  /* page_export */
-#define MR_SHARES_IPC 0x2U    /* ipc_export */
-#define MR_SHARES_DMABUF 0x4U /* dmabuf_export */
+#define MR_SHARES_PAGES 0x1U         /* page_export */
+#define MR_SHARES_IPC 0x2U           /* ipc_export */
+#define MR_SHARES_DMABUF 0x4U        /* dmabuf_export of an allocation */
+#define MR_SHARES_MAPPED_DMABUF 0x8U /* and of mappings */
+#define MR_SHARES_ANY_DMABUF (MR_SHARES_DMABUF | MR_SHARES_MAPPED_DMABUF)
 
 typedef struct mr_device_facts {
     size_t capacity;    /* bytes of device memory */
@@ -132,7 +134,8 @@ typedef struct mr_backend_ops {
     /* Lets each device whose bit is set in `devices` read and write. */
     moor_status (*set_access)(mr_backend *backend, int device, uintptr_t address, size_t size,
                               uint64_t devices);
-    /* Takes that from them. The mappings' own device is never among them. */
+    /* Takes that from them, as far as the driver can. The mappings' own device is never among them.
+     */
     moor_status (*clear_access)(mr_backend *backend, int device, uintptr_t address, size_t size,
                                 uint64_t devices);
 
@@ -193,11 +196,13 @@ typedef struct mr_backend_ops {
     /* Waits for the stream's work. MOOR_ERR_BUSY, and no harm, as for `stream_wait`. */
     moor_status (*stream_sync)(mr_backend *backend, int device, void *stream);
 
-    /* Streams made here do not synchronise with the legacy stream. */
+    /* Streams made here do not synchronise with the legacy stream. Destroying one may wait for its
+     * work. */
     moor_status (*stream_create)(mr_backend *backend, int device, void **stream);
     moor_status (*stream_destroy)(mr_backend *backend, int device, void *stream);
     /* Sets `capture` to the id of the capture that the stream is part of, unique in the process,
-     * or to 0. Only when that is 0, sets `id`: unique in the process and never reused. */
+     * or to 0. Only when that is 0, sets `id`: unique on the device, and not reused before the
+     * stream is destroyed and its work has finished. */
     moor_status (*stream_identify)(mr_backend *backend, int device, void *stream, uint64_t *id,
                                    uint64_t *capture);
     /* Calls `gone(user)` once, from any thread, after the graph that `stream` is capturing and
@@ -229,8 +234,12 @@ struct mr_backend {
     const void *driver;
     size_t pin_unit;    /* a power of two; 1 where registrations may share a page */
     uint32_t kinds;     /* MR_KIND_BIT of each that it has */
-    size_t tail;        /* the least padding of a block of device memory, a power of two; or 0 */
+    size_t tail;        /* the least padding of a block on the device: 0, or a power of two */
     bool chooses_pages; /* whether `alloc` heeds moor_driver_pages */
+    /* Memory that the driver has pinned may have no alias, and can then be registered. */
+    bool pins_without_alias;
+    bool scarce_events; /* they run out in ordinary use, so the host must wait in their place */
+    bool frees_at_once; /* `free` never waits for the device */
     bool hollow;        /* a model whose pinned pools take RAM only where it is written */
     /* MR_SHARES_* of each device, open or not. The first page_create may clear a bit, so this uses
      * MR_LOAD and MR_STORE. */

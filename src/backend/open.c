@@ -1,5 +1,7 @@
 /* Chooses a backend by name. */
+#include "backend/ascend/ascend_backend.h"
 #include "backend/cuda/cuda_backend.h"
+#include "backend/hip/hip_backend.h"
 #include "backend/host/host.h"
 #include "backend/sim/sim.h"
 #include "base/status.h"
@@ -14,18 +16,31 @@ static moor_status open_sim(mr_backend **backend)
     return MOOR_OK;
 }
 
+static moor_status open_installed(mr_backend **backend)
+{
+    moor_status status = mr_cuda_open(backend);
+    if (status == MOOR_ERR_NO_DRIVER)
+        status = mr_hip_open_if_likely(backend);
+    if (status == MOOR_ERR_NO_DRIVER)
+        status = mr_ascend_open(backend);
+    return status == MOOR_ERR_NO_DRIVER ? mr_host_open(backend) : status;
+}
+
 moor_status mr_backend_open(const char *name, mr_backend **backend)
 {
-    if (name == NULL) {
-        moor_status status = mr_cuda_open(backend);
-        return status == MOOR_ERR_NO_DRIVER ? mr_host_open(backend) : status;
-    }
+    if (name == NULL)
+        return open_installed(backend);
     if (strcmp(name, "cuda") == 0)
         return mr_cuda_open(backend);
+    if (strcmp(name, "hip") == 0)
+        return mr_hip_open(backend);
+    if (strcmp(name, "ascend") == 0)
+        return mr_ascend_open(backend);
     if (strcmp(name, "host") == 0)
         return mr_host_open(backend);
     if (strcmp(name, "sim") == 0)
         return open_sim(backend);
-    return mr_fail(MOOR_ERR_INVALID, "no backend is named \"%.64s\"; there are cuda, host and sim",
+    return mr_fail(MOOR_ERR_INVALID,
+                   "no backend is named \"%.64s\"; there are cuda, hip, ascend, host and sim",
                    name);
 }

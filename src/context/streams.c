@@ -96,8 +96,11 @@ static moor_status native_on(const mr_device *device, const moor_stream *stream,
 static moor_status follow(mr_backend *backend, int device, void *stream, void *leader)
 {
     mr_event event;
-    MR_TRY(backend->ops->event_create(backend, device, &event));
-    moor_status status = backend->ops->event_record(backend, device, event, leader);
+    moor_status status = backend->ops->event_create(backend, device, &event);
+    if (status == MOOR_ERR_OUT_OF_MEMORY && backend->scarce_events)
+        return backend->ops->stream_sync(backend, device, leader);
+    MR_TRY(status);
+    status = backend->ops->event_record(backend, device, event, leader);
     if (status == MOOR_OK)
         status = backend->ops->stream_wait(backend, device, stream, event);
     return mr_first_failure(status, backend->ops->event_destroy(backend, device, event));

@@ -201,6 +201,24 @@ static moor_status register_gap(const mr_pins *pins, mr_claim *claim, uintptr_t 
     return learn_aliases(pins, piece, claim->devices);
 }
 
+/* For pinned memory at claim->taken, which need not all have an alias. Cuts `facts` down to what
+ * surely has one, or makes them those of pageable memory, which is then registered. */
+static void keep_what_has_alias(const mr_pins *pins, const mr_claim *claim, mr_pointer_facts *facts)
+{
+    mr_backend *backend = pins->backend;
+    int device = (int)mr_lowest_bit(claim->devices);
+    uintptr_t unit = mr_align_down(claim->taken, backend->pin_unit);
+    uintptr_t first;
+    uintptr_t last;
+    if (backend->ops->host_alias(backend, device, unit, &first) != MOOR_OK)
+        *facts = (mr_pointer_facts){0};
+    else if (backend->ops->host_alias(backend, device, facts->base, &first) != MOOR_OK ||
+             backend->ops->host_alias(backend, device, facts->base + facts->size - 1, &last) !=
+                 MOOR_OK ||
+             last - first != facts->size - 1)
+        *facts = (mr_pointer_facts){MR_MEMORY_PINNED, .base = unit, .size = backend->pin_unit};
+}
+
 static moor_status take_next(const mr_pins *pins, mr_claim *claim, uintptr_t end)
 {
     mr_pointer_facts facts = {0};
@@ -210,6 +228,8 @@ static moor_status take_next(const mr_pins *pins, mr_claim *claim, uintptr_t end
     uintptr_t ceiling = piece != NULL ? piece->base : UINTPTR_MAX;
     if (!claim->fresh)
         MR_TRY(pins->backend->ops->pointer_facts(pins->backend, claim->taken, &facts));
+    if (facts.type == MR_MEMORY_PINNED && pins->backend->pins_without_alias)
+        keep_what_has_alias(pins, claim, &facts);
     if (facts.type != MR_MEMORY_PAGEABLE)
         return borrow(pins, claim, &facts, end, ceiling);
     if (claim->fresh)

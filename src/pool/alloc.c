@@ -231,16 +231,17 @@ static MR_NOINLINE moor_status miss(mr_request *request, wish place, moor_stream
 
 static moor_status measure(mr_request *request, const moor_alloc_options *options)
 {
-    size_t padding = options->padding != 0 ? options->padding : request->pool->heap->padding;
+    const mr_heap *heap = request->pool->heap;
+    size_t padding = mr_max(options->padding != 0 ? options->padding : heap->padding, heap->tail);
     size_t size = request->asked;
     if ((options->flags & ~(uint64_t)(MOOR_ALLOC_REQUIRE_ADDRESS | MOOR_ALLOC_OWN_PAGES)) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown allocation flags %#" PRIx64, options->flags);
     request->own_pages = (options->flags & MOOR_ALLOC_OWN_PAGES) != 0;
     if (request->own_pages && (options->address != NULL || options->flags != MOOR_ALLOC_OWN_PAGES))
         return mr_fail(MOOR_ERR_INVALID, "a block with its own pages cannot choose its address");
-    if (request->own_pages && request->pool->heap->policy == &mr_fixed_policy)
+    if (request->own_pages && heap->policy == &mr_fixed_policy)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "a fixed pool gives no block its own pages");
-    request->scrubbed = request->own_pages && mr_source_exports(&request->pool->heap->source);
+    request->scrubbed = request->own_pages && mr_source_exports(&heap->source);
     if (options->alignment != 0 &&
         (!mr_is_power_of_two(options->alignment) || options->alignment > MOOR_MAX_ALIGNMENT))
         return mr_fail(MOOR_ERR_BAD_ALIGNMENT, "an alignment of %zu is no power of two up to %zu",

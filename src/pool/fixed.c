@@ -19,7 +19,7 @@ static moor_status start(mr_heap *heap, const moor_pool_options *options)
     bool refused;
     size_t size = options->size;
     if (heap->source.type != MR_SOURCE_RANGE)
-        size = mr_align_up(size, MR_GRANULE) + heap->source.overhead;
+        size = mr_align_up(size, heap->source.unit) + heap->source.overhead;
     heap->smallest_page = SIZE_MAX;
     heap->pool.large_from = SIZE_MAX;
     if (options->flags & MOOR_POOL_SYMMETRIC)

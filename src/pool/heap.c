@@ -27,6 +27,11 @@ static moor_status check_options(const moor_pool_options *options)
         (options->flags & ~(FIXED_FLAGS | SHARING_FLAGS)) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown pool policy %d or flags %#x",
                        (int)options->policy, options->flags);
+    if ((unsigned)options->driver_pages > MOOR_PAGES_GIGABYTE_ONLY || options->reserved != 0)
+        return mr_fail(MOOR_ERR_INVALID, "unknown driver_pages %d, or `reserved` is not 0",
+                       (int)options->driver_pages);
+    if (options->driver_pages != MOOR_PAGES_DEFAULT && options->policy == MOOR_POLICY_PAGED)
+        return mr_fail(MOOR_ERR_INVALID, "a paged pool cannot choose its driver_pages");
     if (fixed ? options->size == 0 : options->size != 0 || base != 0)
         return mr_fail(MOOR_ERR_INVALID, "a fixed pool needs a size, and no other takes one");
     if (!fixed && (options->flags & FIXED_FLAGS))
@@ -48,7 +53,8 @@ static moor_status check_options(const moor_pool_options *options)
 
 static moor_status choose_policy(mr_heap *heap, const moor_pool_options *options)
 {
-    bool mappable = heap->kind == MOOR_DEVICE && heap->source.type == MR_SOURCE_BACKEND;
+    bool mappable = heap->kind == MOOR_DEVICE && heap->source.type == MR_SOURCE_BACKEND &&
+                    options->driver_pages == MOOR_PAGES_DEFAULT;
     if (mr_kind_on_device(heap->kind) && heap->source.type == MR_SOURCE_BACKEND) {
         assert(heap->device != NULL);
         MR_TRY(mr_device_open(heap->device));
@@ -90,10 +96,11 @@ static moor_status set_up(mr_heap *heap, const moor_pool_options *options)
     heap->checked = mr_check_applies(heap);
     heap->limit = options->limit;
     heap->padding = options->padding;
+    heap->tail = mr_kind_on_device(heap->kind) ? heap->commons->backend->tail : 0;
     heap->cache_limit = options->cache_limit;
     heap->access = heap->device != NULL ? (uint64_t)1 << heap->device->index : 0;
     heap->pool.heap = heap;
-    heap->pool.bias = bias_for(options->padding);
+    heap->pool.bias = bias_for(mr_max(heap->padding, heap->tail));
     heap->pool.large_from = MR_LARGE_FROM;
     heap->pool.slot =
         __atomic_fetch_add(&heap->commons->next_slot, 1, __ATOMIC_RELAXED) % MR_ARENA_SLOTS;

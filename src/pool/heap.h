@@ -106,6 +106,7 @@ typedef struct mr_heap {
     moor_kind kind;
     mr_source source;
     size_t padding;
+    size_t tail; /* the backend's: no padding is less */
     size_t cache_limit;
     bool is_default;
     bool checked;             /* see check.h */

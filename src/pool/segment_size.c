@@ -6,6 +6,11 @@
  * number of the block that asks for it, since more of that size are likely to follow. */
 #define SHARED_SEGMENT (32 * MR_MIB)
 
+/* A tail takes a block of whole units into one more, and weights mostly have such sizes. Those
+ * share larger segments, so that fewer units are lost. */
+#define TAILED_SHARE 16
+#define TAILED_SEGMENT (256 * MR_MIB)
+
 /* Pinned RAM is lost to the whole machine, so those segments are cut to fit. One holds a whole
  * number of blocks, and is shared only if what its end may lose is small: it has room for this
  * many, or the blocks seem to be all alike. It is about this share of the pool, within a bound. */
@@ -60,7 +65,7 @@ static size_t pinned_segment_size(const mr_request *request)
                                                                                        : size;
 }
 
-size_t mr_new_segment_size(const mr_request *request)
+static size_t wanted_size(const mr_request *request)
 {
     size_t needed = request->size + request->alignment - MR_GRANULE;
     const mr_heap *heap = request->pool->heap;
@@ -72,7 +77,14 @@ size_t mr_new_segment_size(const mr_request *request)
         return needed;
     size_t share = request->zone == &request->arena->zones[MR_LARGE] ? 4 : 32;
     size_t wanted = mr_min(request->zone->held / share, SHARED_SEGMENT);
+    if (heap->tail != 0 && (needed - MR_GRANULE) % MR_SEGMENT_UNIT == 0)
+        wanted = mr_max(wanted, mr_min(request->zone->held / TAILED_SHARE, TAILED_SEGMENT));
     size_t size = mr_align_up(mr_max(needed, wanted - wanted % needed), MR_SEGMENT_UNIT);
     size_t room = mr_heap_room(heap) - mr_min(mr_heap_room(heap), heap->source.overhead);
     return mr_max(needed, mr_min(size, mr_align_down(room, MR_GRANULE)));
+}
+
+size_t mr_new_segment_size(const mr_request *request)
+{
+    return mr_align_up(wanted_size(request), request->pool->heap->source.unit);
 }

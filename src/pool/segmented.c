@@ -1,6 +1,6 @@
 /* Segmented pools: each segment is one chunk and one page. A wholly free one goes to another
- * arena with its address, and back to the source only on a trim or to avoid failure, since the
- * source's free may wait for the whole device. */
+ * arena with its address. As a rule it goes back to the source only on a trim or to avoid failure,
+ * since the source's free may wait for the whole device. */
 #include "pool/chunk.h"
 
 #include "base/meta.h"
@@ -150,6 +150,28 @@ static moor_status add_or_make_room(mr_request *request)
     return status;
 }
 
+/* Where a free holds nobody up, the new segment takes the place of the largest idle one that it has
+ * just outgrown. Only one goes, and a smaller, so a workload that repeats still settles. */
+static moor_status drop_outgrown(const mr_request *request, size_t size)
+{
+    mr_heap *heap = request->pool->heap;
+    mr_page *outgrown = NULL;
+    size_t idle;
+    if (heap->source.type != MR_SOURCE_BACKEND || !heap->commons->backend->frees_at_once ||
+        MR_LOAD(heap->device->captures) != 0 || mr_device_suspects_capture(heap->device))
+        return MOOR_OK;
+    MR_TRY(mr_survey(heap, NULL, MR_REACH_STREAM, &idle));
+    for (size_t i = 0; i < heap->offers.count; i++) {
+        mr_page *page = heap->offers.items[i];
+        if (page->size < request->size && page->size > size / 2 &&
+            (outgrown == NULL || page->size > outgrown->size))
+            outgrown = page;
+    }
+    if (outgrown == NULL || mr_page_claim(NULL, outgrown) != MOOR_OK)
+        return MOOR_OK;
+    return release(heap, outgrown);
+}
+
 static moor_status grow(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
@@ -165,6 +187,7 @@ static moor_status grow(mr_request *request)
         if (status != MOOR_ERR_BUSY)
             return status;
     }
+    MR_TRY(drop_outgrown(request, size));
     return add_or_make_room(request);
 }
 

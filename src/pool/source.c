@@ -48,14 +48,31 @@ static moor_status init_pinned(mr_source *source, mr_commons *commons,
     return MOOR_OK;
 }
 
+static moor_status init_driver_pages(mr_source *source, const mr_backend *backend,
+                                     const moor_pool_options *options)
+{
+    if (options->kind != MOOR_DEVICE || options->base != NULL || options->source != NULL)
+        return mr_fail(MOOR_ERR_INVALID, "driver_pages is for the backend's own device memory");
+    if (!backend->chooses_pages)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "the %s backend offers no choice of driver_pages",
+                       backend->ops->name);
+    if (options->driver_pages == MOOR_PAGES_GIGABYTE_ONLY)
+        source->unit = MR_GIB;
+    else if (options->driver_pages == MOOR_PAGES_HUGE_ONLY)
+        source->unit = 2 * MR_MIB;
+    return MOOR_OK;
+}
+
 moor_status mr_source_init(mr_source *source, mr_commons *commons, const moor_pool_options *options,
                            mr_device *device)
 {
-    *source = (mr_source){.device = device, .pins = &commons->pins};
+    *source = (mr_source){.device = device, .pins = &commons->pins, .unit = MR_GRANULE};
     source->devices = device != NULL ? (uint64_t)1 << device->index : 0;
     source->memory = (mr_memory){.kind = options->kind,
                                  .pages = options->driver_pages,
                                  .rdma = (options->flags & MOOR_POOL_RDMA) != 0};
+    if (options->driver_pages != MOOR_PAGES_DEFAULT)
+        MR_TRY(init_driver_pages(source, commons->backend, options));
     if (options->kind == MOOR_PINNED && options->base == NULL && options->source == NULL)
         return init_pinned(source, commons, options);
     if (options->host != NULL)

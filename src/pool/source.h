@@ -22,6 +22,7 @@ typedef struct mr_source {
     moor_source functions;
     uintptr_t range;
     size_t overhead; /* bytes to ask for beyond what is needed, so as to align inside them */
+    size_t unit;     /* it takes whole multiples of this, so less is never asked for */
     bool in_files;   /* host memory of which each lot is the start of a sealed file */
     mr_plan plan;
     uint64_t devices; /* to register pinned memory for; the supply lock guards it */

@@ -176,6 +176,27 @@ void mr_stream_close(moor_stream *stream)
     mr_mutex_unlock(&stream->lock);
 }
 
+/* A device's events can run out, and then a stream that has none is never seen to finish. Once its
+ * memory is worth a record of the whole device, the host waits instead. */
+static void wait_without_event(moor_stream *stream, mr_reach reach)
+{
+    mr_device *device = stream->device;
+    mr_backend *backend = device->backend;
+    if (!backend->scarce_events || stream->fences[0].event != NULL || stream->withheld ||
+        stream->type == MR_STREAM_GRAPH || !MR_LOAD(device->opened))
+        return;
+    mr_mutex_lock(&device->gate);
+    if (device->captures == 0 &&
+        (reach != MR_REACH_DEVICE || !mr_device_suspects_capture(device))) {
+        uint64_t tick = __atomic_fetch_add(&stream->now, 1, __ATOMIC_SEQ_CST);
+        bool touchable = stream->type == MR_STREAM_ATTACHED || stream->type == MR_STREAM_LEGACY;
+        if ((touchable ? backend->ops->stream_sync(backend, device->index, stream->native)
+                       : backend->ops->device_sync(backend, device->index)) == MOOR_OK)
+            reach_tick(stream, tick);
+    }
+    mr_mutex_unlock(&device->gate);
+}
+
 static void record_late(moor_stream *stream, uint64_t tick, mr_reach reach)
 {
     switch (stream->type) {
@@ -238,6 +259,8 @@ bool mr_stream_poll(moor_stream *stream, uint64_t tick, mr_reach reach)
     mr_mutex_lock(&stream->lock);
     if (last_fenced(stream) < tick)
         record_late(stream, tick, reach);
+    if (last_fenced(stream) < tick && reach != MR_REACH_STREAM)
+        wait_without_event(stream, reach);
     query(stream);
     mr_mutex_unlock(&stream->lock);
     return mr_stream_reached(stream, tick);

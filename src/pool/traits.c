@@ -51,7 +51,7 @@ uint8_t mr_paged_traits(const mr_heap *heap)
     const mr_backend *backend = heap->commons->backend;
     int device = heap->device->index;
     return MOOR_TRAIT_REMAPPABLE | trait_if(backend, device, MR_SHARES_PAGES, MOOR_TRAIT_EXPORT) |
-           trait_if(backend, device, MR_SHARES_DMABUF, MOOR_TRAIT_DMABUF);
+           trait_if(backend, device, MR_SHARES_MAPPED_DMABUF, MOOR_TRAIT_DMABUF);
 }
 
 bool mr_paging_meets(mr_heap *heap, const moor_pool_options *options)

@@ -5,6 +5,9 @@
 
 #include <pthread.h>
 
+/* Ascend can only cut the link between two devices, once no page needs it. */
+#define REVOKES_BY_PAGE (!rig_on("ascend"))
+
 #define SIZE (32 * MR_MIB)
 
 static bool reaches(int device, const char *block, size_t size)
@@ -161,7 +164,8 @@ TEST(a_block_of_a_paged_pool_opens_only_its_pages_and_keeps_them_through_sleep)
     moor_pool *pool = pool_of(MOOR_POLICY_PAGED);
     moor_sparse *sparse = NULL;
     moor_sparse_info buffer = MOOR_SPARSE_INFO_INIT;
-    char *blocks[] = {take(pool, SIZE), take(pool, SIZE), take(pool, SIZE)};
+    size_t size = SIZE - rig.backend->tail;
+    char *blocks[] = {take(pool, size), take(pool, size), take(pool, size)};
     assert_ok(moor_sparse_create(pool, PAGE, 0, &sparse));
     assert_ok(moor_sparse_commit(sparse, 0, PAGE));
     assert_ok(moor_sparse_query(sparse, &buffer));
@@ -188,6 +192,7 @@ TEST(a_block_of_a_paged_pool_opens_only_its_pages_and_keeps_them_through_sleep)
 
 TEST(a_pool_inside_a_paged_block_is_granted_its_pages)
 {
+    skip_unless(REVOKES_BY_PAGE);
     char *block = take(pool_of(MOOR_POLICY_PAGED), 2 * SIZE);
     moor_pool *low = pool_with((moor_pool_options){.base = block, .size = SIZE});
     moor_pool *high = pool_with((moor_pool_options){.base = block + SIZE, .size = SIZE});
@@ -285,6 +290,7 @@ static void fail_from_the_second_on(void *calls, mr_sim_op op, int device)
 
 TEST(a_rollback_that_fails_is_mended_by_the_next_call)
 {
+    skip_unless(REVOKES_BY_PAGE);
     moor_pool *pool = pool_of(MOOR_POLICY_PAGED);
     char *block = take(pool, 2 * SIZE);
     for (int allow = 0; allow < 2; allow++) {

@@ -83,7 +83,7 @@ static void a_device_opens_twice_alike(void **state)
     (void)state;
     mr_device_facts again = open_device(backend, 0);
     bool can = false;
-    assert_true(facts.capacity > 0 && mr_is_power_of_two(facts.granularity));
+    assert_true(facts.capacity > 0 && mr_is_power_of_two(facts.granularity) == RIG_MAPS);
     assert_memory_equal(&again, &facts, sizeof facts);
     assert_ok(OP(backend, can_reach, 0, 0, &can));
     assert_true(can);
@@ -117,11 +117,13 @@ static void allocations_are_aligned_and_apart(void **state)
 static void exhaustion_has_its_own_status(void **state)
 {
     (void)state;
-    size_t size = mr_align_up(facts.capacity + 1, facts.granularity);
+    size_t size = mr_align_up(facts.capacity + 1, mr_max(facts.granularity, PAGE));
     uintptr_t address = 7;
     mr_page_handle page = 7;
     assert_status(OP(backend, alloc, 0, (mr_memory){.kind = MOOR_DEVICE}, size, &address),
                   MOOR_ERR_OUT_OF_MEMORY);
+    if (!RIG_MAPS)
+        return;
     assert_status(OP(backend, page_create, 0, size, &page), MOOR_ERR_OUT_OF_MEMORY);
     assert_status(OP(backend, reserve, 0, (size_t)1 << 62, &address), MOOR_ERR_OUT_OF_MEMORY);
     assert_true(address == 7 && page == 7);
@@ -131,6 +133,7 @@ static void exhaustion_has_its_own_status(void **state)
 static void a_released_page_counts_until_its_last_mapping_goes(void **state)
 {
     (void)state;
+    skip_unless(RIG_MAPS);
     size_t size = mr_align_down(facts.capacity / 3 * 2, facts.granularity);
     uintptr_t base = new_reservation(backend, size);
     mr_page_handle page = new_page(backend, size);
@@ -145,6 +148,7 @@ static void a_released_page_counts_until_its_last_mapping_goes(void **state)
 static void a_page_keeps_its_bytes_as_it_moves(void **state)
 {
     (void)state;
+    skip_unless(RIG_MAPS);
     uintptr_t base = new_reservation(backend, 8 * PAGE);
     mr_page_handle small = new_page(backend, PAGE);
     mr_page_handle large = new_page(backend, 2 * PAGE);
@@ -171,12 +175,12 @@ static void a_page_keeps_its_bytes_as_it_moves(void **state)
     assert_ok(OP(backend, unreserve, 0, base, 8 * PAGE));
 }
 
-static void expect_dmabuf(uintptr_t address, size_t size)
+static void expect_dmabuf(unsigned way, uintptr_t address, size_t size)
 {
     mr_page_file file = {.fd = -1};
     uintptr_t start = 0;
     size_t length = 0;
-    bool promised = (backend->shares[0] & MR_SHARES_DMABUF) != 0;
+    bool promised = (backend->shares[0] & way) != 0;
     assert_status(OP(backend, dmabuf_export, 0, address, size, &file),
                   promised ? MOOR_OK : MOOR_ERR_UNSUPPORTED);
     if (!promised) {
@@ -193,19 +197,21 @@ static void a_dmabuf_covers_its_range_exactly_where_one_is_promised(void **state
 {
     (void)state;
     uintptr_t block = new_memory(backend, MOOR_DEVICE, PAGE);
+    expect_dmabuf(MR_SHARES_DMABUF, block, PAGE);
+    expect_dmabuf(MR_SHARES_DMABUF, block + PAGE / 4, PAGE / 2);
+    assert_ok(OP(backend, free, 0, MOOR_DEVICE, block, PAGE));
+    if (!RIG_MAPS)
+        return;
     uintptr_t base = new_reservation(backend, 2 * PAGE);
     for (uintptr_t at = base; at < base + 2 * PAGE; at += PAGE) {
         mr_page_handle page = new_page(backend, PAGE);
         map_usable(backend, at, PAGE, page);
         assert_ok(OP(backend, page_release, 0, page));
     }
-    expect_dmabuf(block, PAGE);
-    expect_dmabuf(block + PAGE / 4, PAGE / 2);
-    expect_dmabuf(base + PAGE / 2, PAGE);
+    expect_dmabuf(MR_SHARES_MAPPED_DMABUF, base + PAGE / 2, PAGE);
     assert_ok(OP(backend, unmap, 0, base, PAGE));
     assert_ok(OP(backend, unmap, 0, base + PAGE, PAGE));
     assert_ok(OP(backend, unreserve, 0, base, 2 * PAGE));
-    assert_ok(OP(backend, free, 0, MOOR_DEVICE, block, PAGE));
 }
 
 static void *identify_own_stream(void *id)
@@ -215,21 +221,26 @@ static void *identify_own_stream(void *id)
     return NULL;
 }
 
-static void stream_ids_are_never_reused(void **state)
+/* Where destroying a stream waits for its work, its id may come back. */
+static void streams_that_may_have_work_have_ids_of_their_own(void **state)
 {
     (void)state;
     uint64_t ids[8] = {id_of(backend, MR_NATIVE_LEGACY), id_of(backend, MR_NATIVE_PER_THREAD)};
-    for (size_t i = 2; i < 5; i++) {
+    void *streams[3];
+    for (size_t i = 0; i < MR_COUNT(streams); i++) {
         pthread_t thread;
-        void *stream = new_stream(backend, 0);
-        ids[i] = id_of(backend, stream);
-        assert_int_equal(id_of(backend, stream), ids[i]);
-        assert_ok(OP(backend, stream_destroy, 0, stream));
-        assert_int_equal(pthread_create(&thread, NULL, identify_own_stream, &ids[i + 3]), 0);
+        streams[i] = new_stream(backend, 0);
+        ids[2 + i] = id_of(backend, streams[i]);
+        assert_int_equal(id_of(backend, streams[i]), ids[2 + i]);
+        if (RIG_NEVER_WAITS)
+            assert_ok(OP(backend, stream_destroy, 0, streams[i]));
+        assert_int_equal(pthread_create(&thread, NULL, identify_own_stream, &ids[5 + i]), 0);
         assert_int_equal(pthread_join(thread, NULL), 0);
     }
+    for (size_t i = 0; i < MR_COUNT(streams) && !RIG_NEVER_WAITS; i++)
+        assert_ok(OP(backend, stream_destroy, 0, streams[i]));
     assert_int_equal(id_of(backend, MR_NATIVE_PER_THREAD), ids[1]);
-    for (size_t i = 0; i < MR_COUNT(ids); i++) {
+    for (size_t i = 0; i < (RIG_HAS_THREAD_STREAMS ? MR_COUNT(ids) : 5); i++) {
         for (size_t j = 0; j < i; j++)
             assert_int_not_equal(ids[i], ids[j]);
     }
@@ -259,37 +270,57 @@ static void nothing_queued_means_finished(void **state)
             return (void *)#call;                                                                  \
     } while (0)
 
-/* Gives the text of the call that failed, or NULL. */
-static void *churn(void *argument)
+/* These give the text of the call that failed, or NULL. */
+static void *use_briefly(uintptr_t memory, mr_event event)
 {
-    (void)argument;
-    mr_device_facts own;
     void *stream;
-    mr_event event;
+    bool done;
+    FAIL_THREAD_UNLESS_OK(OP(backend, stream_create, 0, &stream));
+    if (on_host)
+        *(char *)memory = 1;
+    else
+        FAIL_THREAD_UNLESS_OK(mr_sim_write(sim, 0, stream, memory, PAGE, 1));
+    FAIL_THREAD_UNLESS_OK(OP(backend, event_record, 0, event, stream));
+    FAIL_THREAD_UNLESS_OK(OP(backend, stream_destroy, 0, stream));
+    FAIL_THREAD_UNLESS_OK(OP(backend, event_done, 0, event, 1000, &done));
+    return NULL;
+}
+
+static void *use_an_allocation(mr_event event)
+{
+    uintptr_t block;
+    FAIL_THREAD_UNLESS_OK(OP(backend, alloc, 0, (mr_memory){.kind = MOOR_DEVICE}, PAGE, &block));
+    void *failure = use_briefly(block, event);
+    FAIL_THREAD_UNLESS_OK(OP(backend, free, 0, MOOR_DEVICE, block, PAGE));
+    return failure;
+}
+
+static void *use_a_page(mr_event event)
+{
+    mr_page_handle page;
     uintptr_t base;
+    FAIL_THREAD_UNLESS_OK(OP(backend, reserve, 0, PAGE, &base));
+    FAIL_THREAD_UNLESS_OK(OP(backend, page_create, 0, PAGE, &page));
+    FAIL_THREAD_UNLESS_OK(OP(backend, map, 0, base, PAGE, page));
+    FAIL_THREAD_UNLESS_OK(OP(backend, set_access, 0, base, PAGE, 1));
+    void *failure = use_briefly(base, event);
+    FAIL_THREAD_UNLESS_OK(OP(backend, unmap, 0, base, PAGE));
+    FAIL_THREAD_UNLESS_OK(OP(backend, page_release, 0, page));
+    FAIL_THREAD_UNLESS_OK(OP(backend, unreserve, 0, base, PAGE));
+    return failure;
+}
+
+static void *churn(void *failure)
+{
+    mr_device_facts own;
+    mr_event event;
     FAIL_THREAD_UNLESS_OK(OP(backend, device_open, 0, &own));
     FAIL_THREAD_UNLESS_OK(OP(backend, event_create, 0, &event));
-    FAIL_THREAD_UNLESS_OK(OP(backend, reserve, 0, PAGE, &base));
-    for (int round = 0; round < 200; round++) {
-        mr_page_handle page;
-        bool done;
-        FAIL_THREAD_UNLESS_OK(OP(backend, stream_create, 0, &stream));
-        FAIL_THREAD_UNLESS_OK(OP(backend, page_create, 0, PAGE, &page));
-        FAIL_THREAD_UNLESS_OK(OP(backend, map, 0, base, PAGE, page));
-        FAIL_THREAD_UNLESS_OK(OP(backend, set_access, 0, base, PAGE, 1));
-        if (on_host)
-            *(char *)base = 1;
-        else
-            FAIL_THREAD_UNLESS_OK(mr_sim_write(sim, 0, stream, base, PAGE, 1));
-        FAIL_THREAD_UNLESS_OK(OP(backend, event_record, 0, event, stream));
-        FAIL_THREAD_UNLESS_OK(OP(backend, stream_destroy, 0, stream));
-        FAIL_THREAD_UNLESS_OK(OP(backend, event_done, 0, event, 1000, &done));
-        FAIL_THREAD_UNLESS_OK(OP(backend, unmap, 0, base, PAGE));
-        FAIL_THREAD_UNLESS_OK(OP(backend, page_release, 0, page));
-    }
-    FAIL_THREAD_UNLESS_OK(OP(backend, unreserve, 0, base, PAGE));
+    for (int round = 0; round < 200 && failure == NULL; round++)
+        failure =
+            own.granularity != 0 && round % 4 != 0 ? use_a_page(event) : use_an_allocation(event);
     FAIL_THREAD_UNLESS_OK(OP(backend, event_destroy, 0, event));
-    return NULL;
+    return failure;
 }
 
 static void threads_share_a_backend(void **state)
@@ -312,33 +343,36 @@ static void threads_share_a_backend(void **state)
 static void events_follow_work_across_streams_and_devices(void **state)
 {
     (void)state;
+    /* Ascend's streams cannot wait for another device's. */
+    int other = rig_on("ascend") ? 0 : 1;
     open_device(backend, 1);
     void *first = new_stream(backend, 0);
-    void *second = new_stream(backend, 1);
+    void *second = new_stream(backend, other);
     mr_event event = new_event(backend, 0);
     assert_ok(mr_sim_stall(sim, 0, first));
     assert_ok(OP(backend, event_record, 0, event, first));
-    assert_ok(OP(backend, stream_wait, 1, second, event));
+    assert_ok(OP(backend, stream_wait, other, second, event));
     assert_false(is_done(backend, event, 0) || is_done(backend, event, 60000));
     assert_true(is_idle(backend, MR_NATIVE_LEGACY));
 
     /* A wait holds to the record that it saw. */
     assert_ok(OP(backend, event_record, 0, event, MR_NATIVE_LEGACY));
     assert_true(is_done(backend, event, 0));
-    assert_false(is_idle_on(backend, 1, second));
+    assert_false(is_idle_on(backend, other, second));
     assert_ok(mr_sim_resume(sim, 0, first));
-    assert_ok(OP(backend, device_sync, 1));
+    assert_ok(OP(backend, device_sync, other));
     assert_true(is_idle(backend, first));
     assert_int_equal(mr_sim_count(sim).host_waits, 2);
     assert_int_equal(mr_sim_count(sim).stream_waits, 1);
     assert_ok(OP(backend, event_destroy, 0, event));
     assert_ok(OP(backend, stream_destroy, 0, first));
-    assert_ok(OP(backend, stream_destroy, 1, second));
+    assert_ok(OP(backend, stream_destroy, other, second));
 }
 
 static void a_device_event_covers_destroyed_streams(void **state)
 {
     (void)state;
+    skip_unless(RIG_NEVER_WAITS);
     void *stream = new_stream(backend, 0);
     mr_event event = new_event(backend, 0);
     assert_ok(mr_sim_stall(sim, 0, stream));
@@ -392,6 +426,7 @@ static void the_driver_knows_each_kind(void **state)
 static void a_peer_loses_its_access_again(void **state)
 {
     (void)state;
+    skip_unless(RIG_MAPS);
     open_device(backend, 1);
     uintptr_t block = new_memory(backend, MOOR_DEVICE, 512);
     uintptr_t base = new_reservation(backend, PAGE);
@@ -435,7 +470,8 @@ static void a_capture_survives_every_legal_call(void **state)
     void *other = new_stream(backend, 0);
     mr_event event = new_event(backend, 0);
     assert_busy(captured, event);
-    assert_busy(MR_NATIVE_LEGACY, event);
+    if (RIG_HAS_THREAD_STREAMS)
+        assert_busy(MR_NATIVE_LEGACY, event);
     assert_int_not_equal(capture_of(backend, captured), 0);
     assert_int_equal(id_of(backend, MR_NATIVE_LEGACY), legacy);
     assert_int_not_equal(id_of(backend, other), legacy);
@@ -450,7 +486,9 @@ static void a_capture_survives_every_legal_call(void **state)
     open_device(backend, 1);
     assert_ok(OP(backend, enable_peer, 1, 0));
     assert_ok(OP(backend, disable_peer, 1, 0));
-    assert_ok(OP(backend, device_sync, 1));
+    /* From ROCm 6.2 on, a wait for any device ruins every capture. */
+    if (!rig_on("hip"))
+        assert_ok(OP(backend, device_sync, 1));
     assert_ok(OP(backend, event_destroy, 0, event));
     assert_ok(OP(backend, stream_destroy, 0, other));
     assert_null(churn(NULL));
@@ -485,30 +523,34 @@ static void streams_in_one_capture_share_its_id(void **state)
 static void device_wide_calls_ruin_a_capture(void **state)
 {
     (void)state;
+    void *stream = RIG_HAS_THREAD_STREAMS ? MR_NATIVE_PER_THREAD : new_stream(backend, 0);
     mr_event event = new_event(backend, 0);
     mr_sim_graph *graph = NULL;
     for (int round = 0; round < 2; round++) {
         int calls = 0;
-        assert_ok(mr_sim_capture_begin(sim, 0, MR_NATIVE_PER_THREAD));
-        assert_ok(OP(backend, watch_graph, 0, MR_NATIVE_PER_THREAD, count_call, &calls));
+        assert_ok(mr_sim_capture_begin(sim, 0, stream));
+        if (RIG_WATCHES_GRAPHS)
+            assert_ok(OP(backend, watch_graph, 0, stream, count_call, &calls));
         assert_status(round == 0 ? OP(backend, device_sync, 0)
                                  : OP(backend, event_record_device, 0, event),
                       MOOR_ERR_DRIVER);
-        assert_int_not_equal(capture_of(backend, MR_NATIVE_PER_THREAD), 0);
-        assert_busy(MR_NATIVE_PER_THREAD, event);
-        assert_status(OP(backend, watch_graph, 0, MR_NATIVE_PER_THREAD, count_call, &calls),
-                      MOOR_ERR_DRIVER);
-        assert_status(mr_sim_capture_end(sim, 0, MR_NATIVE_PER_THREAD, &graph), MOOR_ERR_DRIVER);
-        assert_int_equal(calls, 1);
+        assert_int_not_equal(capture_of(backend, stream), 0);
+        assert_busy(stream, event);
+        assert_status(OP(backend, watch_graph, 0, stream, count_call, &calls), MOOR_ERR_DRIVER);
+        assert_status(mr_sim_capture_end(sim, 0, stream, &graph), MOOR_ERR_DRIVER);
+        assert_int_equal(calls, RIG_WATCHES_GRAPHS);
         assert_int_equal(mr_sim_violations(sim).of[MR_SIM_CAPTURE], 1);
         mr_sim_clear_violations(sim);
     }
     assert_ok(OP(backend, event_destroy, 0, event));
+    if (!RIG_HAS_THREAD_STREAMS)
+        assert_ok(OP(backend, stream_destroy, 0, stream));
 }
 
 static void a_watcher_is_told_once_the_graph_is_gone(void **state)
 {
     (void)state;
+    skip_unless(RIG_WATCHES_GRAPHS);
     void *stream = new_stream(backend, 0);
     mr_sim_graph *graph = NULL;
     int calls = 0;
@@ -533,6 +575,7 @@ static void a_watcher_is_told_once_the_graph_is_gone(void **state)
 static void faults_reach_the_caller_and_change_nothing(void **state)
 {
     (void)state;
+    skip_unless(RIG_MAPS);
     mr_page_handle page = 7;
     mr_event event = NULL;
     mr_sim_fail_nth(sim, MR_SIM_ANY, 3, MOOR_ERR_DRIVER);
@@ -568,7 +611,7 @@ int main(int argc, char **argv)
         TEST(a_released_page_counts_until_its_last_mapping_goes),
         TEST(a_page_keeps_its_bytes_as_it_moves),
         TEST(a_dmabuf_covers_its_range_exactly_where_one_is_promised),
-        TEST(stream_ids_are_never_reused),
+        TEST(streams_that_may_have_work_have_ids_of_their_own),
         TEST(nothing_queued_means_finished),
         TEST(threads_share_a_backend),
     };

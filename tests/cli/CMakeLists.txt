@@ -10,6 +10,8 @@ moorage_test(test_tables trace_promises)
 moorage_test(test_snapshot trace_promises)
 moorage_test(test_sections trace_promises)
 moorage_test(test_recording trace_promises moorage_replay)
+moorage_test(test_traces moorage_trace test_rig)
+moorage_test_on_stand_in(test_traces)
 moorage_test(test_meter moorage_replay)
 moorage_test(test_verdict moorage_replay)
 

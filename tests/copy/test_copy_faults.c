@@ -55,7 +55,8 @@ static moor_status tour(void)
     area *block = named("device block");
     MR_TRY(whole("device block", "malloc", raw));
     MR_TRY(reversed("plain pinned memory", "device block", raw, MOOR_BATCH_DEFAULT));
-    MR_TRY(reversed("plain device memory", "pinned block", raw, MOOR_BATCH_KERNEL));
+    MR_TRY(reversed("plain device memory", "pinned block", raw,
+                    RIG_GATHERS ? MOOR_BATCH_KERNEL : MOOR_BATCH_DEFAULT));
     MR_TRY(reversed("device block", "plain device memory", raw, MOOR_BATCH_DRIVER));
     MR_TRY(whole("pageable block", "device block", raw));
     MR_TRY(rig.backend->ops->stream_sync(rig.backend, 0, w.raw[0]));
@@ -156,6 +157,7 @@ TEST(copies_work_when_no_thread_starts)
 
 TEST(buffers_that_the_driver_pins_in_pieces_are_not_used)
 {
+    skip_unless(RIG_GATHERS);
     scene_open(&(mr_sim_options){.register_call_cap = 16 * MR_MIB}, NULL);
     shrink_tuning(ctx);
     ctx->copier.tuning.stages.size = 10 * MR_MIB;

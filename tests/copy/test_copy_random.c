@@ -50,11 +50,11 @@ TEST(on_models_of_every_temper)
         mr_sim_options model = {.seed = seed,
                                 .busy = seed & 1,
                                 .distinct_aliases = seed % 4 != 0,
-                                .isolated = seed & 2};
+                                .isolated = rig_on("ascend") ? 0 : seed & 2};
         scene_open(&model, NULL);
         play_alone(seed);
-        assert_true(calls_of(MR_SIM_OP_GATHER) != 0);
-        assert_true(calls_of(MR_SIM_OP_COPY_MANY) != 0);
+        assert_true(calls_of(MR_SIM_OP_GATHER) != 0 || !RIG_GATHERS);
+        assert_true(calls_of(MR_SIM_OP_COPY_MANY) != 0 || !RIG_BATCHES);
     }
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "context/context.h"
+#include "support/rig.h"
 #include "support/test.h"
 
 #include <moorage/host.h>
@@ -264,6 +265,8 @@ static moor_status any_call(const turn *t)
     if (choice < 4)
         return moor_copy_async(w->context, list->to, list->from, list->size, t->stream);
     moor_batch_options options = {sizeof options, .method = (moor_batch_method)(choice % 4 % 3)};
+    if (options.method == MOOR_BATCH_KERNEL && !RIG_GATHERS)
+        options.method = MOOR_BATCH_DEFAULT;
     options.width = (uint32_t)test_below(&w->seed, 4);
     return moor_copy_batch(w->context, list, count, t->stream, &options);
 }

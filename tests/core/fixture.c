@@ -14,6 +14,7 @@ void world_open(world_options options)
 {
     moor_options settings = MOOR_OPTIONS_INIT;
     moor_pool_options pool = MOOR_POOL_OPTIONS_INIT;
+    skip_unless(options.policy != MOOR_POLICY_PAGED || RIG_MAPS);
     settings.slack = options.slack;
     pool.kind = options.kind;
     pool.policy = options.policy;

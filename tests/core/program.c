@@ -104,7 +104,7 @@ static void open_lane(program *run, int index)
     size_t type = below(run, 10);
     if (type == 0 && !is_open(run, LEGACY_LANE)) {
         made.lane = LEGACY_LANE;
-    } else if (type == 1 && !is_open(run, PER_THREAD_LANE)) {
+    } else if (type == 1 && !is_open(run, PER_THREAD_LANE) && RIG_HAS_THREAD_STREAMS) {
         made.lane = PER_THREAD_LANE;
         made.blocking = true;
     } else if (type == 2) {
@@ -282,7 +282,7 @@ static void begin_capture(program *run, int origin)
     lane on = lane_at(run, origin);
     bool raw = lane_is_raw(on);
     int joined = pick_lane(run);
-    if (on.device != 0 || on.native == MR_NATIVE_LEGACY ||
+    if (on.device != 0 || on.native == MR_NATIVE_LEGACY || (raw && !RIG_WATCHES_GRAPHS) ||
         (into->open && (raw || into->pool == NULL || into->count == GRAPHS)))
         return;
     if (joined == NO_LANE || lane_at(run, joined).device != 0 || is_default(lane_at(run, joined)) ||
@@ -487,7 +487,7 @@ program_options program_draw(uint64_t seed, moor_kind kind, moor_policy policy)
     drawn.lanes = 1 + test_below(&random, PROGRAM_LANES);
     drawn.largest = (4 * MR_MIB) << test_below(&random, 6);
     drawn.captures = test_below(&random, 2) == 0;
-    drawn.stalls = test_below(&random, 2) == 0;
+    drawn.stalls = test_below(&random, 2) == 0 && RIG_NEVER_WAITS;
     drawn.addresses = test_below(&random, 2) == 0;
     drawn.faults = test_below(&random, 5) == 0;
     size_t room = drawn.largest * (4 + test_below(&random, 12));

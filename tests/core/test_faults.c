@@ -55,7 +55,7 @@ static bool excused(moor_status status)
 static block take(size_t size, lane on)
 {
     block made;
-    INSIST(block_try(size, on, &made));
+    INSIST(block_try(size - world.rig.backend->tail, on, &made));
     return made;
 }
 
@@ -140,7 +140,8 @@ static void tell_the_story(moor_policy policy)
     INSIST(moor_pool_grant(world.pool, 1));
     lend(a, b, raw);
     capture(b);
-    capture(raw);
+    if (RIG_WATCHES_GRAPHS)
+        capture(raw);
     lane_destroy(b);
     lane peer = {.device = 1};
     assert_ok(mr_sim_stream_create(world.sim, 1, &peer.native));
@@ -187,7 +188,7 @@ static void run_once(moor_policy policy)
     }
     tell_the_story(policy);
     if (fault.struck && !fault.order_lost) {
-        block_free(block_new(LIMIT, LEGACY_LANE), LEGACY_LANE);
+        block_free(block_new(LIMIT - world.rig.backend->tail, LEGACY_LANE), LEGACY_LANE);
         world_assert_empties();
     }
     world_sync();
@@ -212,6 +213,7 @@ static int name_the_fault(void **state)
 static void sweep(void **state, bool of_driver, moor_status status)
 {
     uint64_t nth = 0;
+    skip_unless(policy_of(state) != MOOR_POLICY_PAGED || RIG_MAPS);
     do {
         fault.nth = ++nth;
         fault.status = status;

@@ -20,7 +20,7 @@ static void assert_all_can_be_had(const program_options *options)
     lane on = seed % 3 == 0 ? LEGACY_LANE : seed % 3 == 1 ? lane_raw() : lane_attached(0);
     assert_ok(moor_pool_set_limit(world.pool, bounds->limit));
     if (all != 0)
-        block_free(block_new(all - MR_SIM_GRANULARITY, on), on);
+        block_free(block_new(all - MR_SIM_GRANULARITY - world.rig.backend->tail, on), on);
 }
 
 static void run_seed(moor_kind kind, moor_policy policy)

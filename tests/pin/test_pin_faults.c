@@ -28,8 +28,10 @@ static bool struck(void)
 /* The fault can explain one failure. */
 static bool excused(moor_status status)
 {
-    bool excuse = (status == MOOR_ERR_OUT_OF_MEMORY || status == MOOR_ERR_DRIVER) && struck() &&
-                  !fault.reported;
+    /* On Ascend, another's registration whose alias cannot be had is one that is in the way. */
+    bool plausible = status == MOOR_ERR_OUT_OF_MEMORY || status == MOOR_ERR_DRIVER ||
+                     (status == MOOR_ERR_OVERLAP && rig_on("ascend"));
+    bool excuse = plausible && struck() && !fault.reported;
     fault.reported |= excuse;
     return excuse;
 }
@@ -106,7 +108,7 @@ static void background_pool(void)
 static void holds(void)
 {
     char *alias = (char *)pin_as_another_library(own + 16 * MIB, MIB);
-    pin_as_another_library(own + 3 * MIB, 100);
+    pin_as_another_library(own + 3 * MIB, mr_align_up(100, rig.backend->pin_unit));
     INSIST(moor_host_register(ctx, own + MIB, MIB, 0, NULL));
     INSIST(moor_host_register(ctx, own + 5, 8 * MIB, 1,
                               REGISTERING(.more_devices = 1, .piece_size = PIECE)));

@@ -136,20 +136,21 @@ TEST(a_ticket_ends_with_its_block)
 
 TEST(a_freed_block_is_reused_only_after_its_work_has_finished)
 {
+    size_t size = 4 * PAGE - rig.backend->tail;
     moor_pool *pool = pool_bounded(4 * PAGE);
     moor_stream *stream = new_stream(0);
     void *next;
-    char *block = take_on(pool, 4 * PAGE, stream);
+    char *block = take_on(pool, size, stream);
     ticket_for(block);
     assert_ok(mr_sim_stall(rig.sim, 0, moor_stream_native(stream)));
-    stamp(stream, block, 4 * PAGE, 1);
+    stamp(stream, block, size, 1);
     give_on(block, stream);
     assert_int_equal(exported_in(pool), 0);
     assert_int_equal(stats_of(pool).pending, 4 * PAGE);
-    assert_status(moor_alloc(pool, 4 * PAGE, stream, &next), MOOR_ERR_OUT_OF_MEMORY);
+    assert_status(moor_alloc(pool, size, stream, &next), MOOR_ERR_OUT_OF_MEMORY);
     mr_sim_resume_all(rig.sim);
-    block = take_on(pool, 4 * PAGE, stream);
-    mr_sim_host_write(rig.sim, (uintptr_t)block, 4 * PAGE, 2);
+    block = take_on(pool, size, stream);
+    mr_sim_host_write(rig.sim, (uintptr_t)block, size, 2);
     give_on(block, stream);
     assert_int_equal(stats_of(pool).pending, 0);
 }

@@ -19,13 +19,19 @@ function(moorage_stand_in name)
   endforeach()
 endfunction()
 
+# The test programs that hold for any vendor, and those that also need a device that maps. The rest
+# count on cuda's exact sizes, calls or streams.
+set(MOORAGE_ANY_VENDOR conformance random faults copy_random copy_faults pin_faults pin_threads
+  pin_files clients ordering recurring traces CACHE INTERNAL "")
+set(MOORAGE_MAPPING_VENDOR bad_input first_screen hits peers pool_life share CACHE INTERNAL "")
+
 # Runs PROGRAM, with any further arguments, with its rigs on a stand-in. Through cuda_stand_in_12_0,
 # test_transfers becomes the test test_transfers_cuda_12_0.
 function(moorage_test_through stand_in program)
   string(REPLACE _stand_in "" suffix ${stand_in})
   get_target_property(backend ${stand_in} MOORAGE_BACKEND)
   set(environment MOORAGE_TEST_BACKEND=${backend} LD_LIBRARY_PATH=$<TARGET_FILE_DIR:${stand_in}>
-    MOORAGE_TEST_LIBRARY=$<TARGET_FILE_NAME:${stand_in}>)
+    MOORAGE_TEST_LIBRARY=$<TARGET_FILE_NAME:${stand_in}> MOORAGE_TEST_STAND_IN=${suffix})
   add_dependencies(${program} ${stand_in})
   add_test(NAME ${program}_${suffix} COMMAND ${program} ${ARGN})
   set_tests_properties(${program}_${suffix} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77

@@ -18,7 +18,9 @@ static moor_status event_done(mr_backend *backend, int device, mr_event event, u
                               bool *done)
 {
     driver->set_patience(patience_ms);
-    return vendor_ops->event_done(backend, device, event, 0, done);
+    moor_status status = vendor_ops->event_done(backend, device, event, 0, done);
+    driver->set_patience(0);
+    return status;
 }
 
 stand_in_driver *rig_load_stand_in(void)
@@ -33,25 +35,68 @@ stand_in_driver *rig_load_stand_in(void)
     return found;
 }
 
-test_rig rig_open(const mr_sim_options *options)
+/* hip and ascend try the driver's mapping once in a process. That is kept out of the tests' counts.
+ */
+static void pass_first_trial(const char *name)
+{
+    static bool passed;
+    mr_sim *sim = NULL;
+    mr_backend *backend = NULL;
+    mr_device_facts facts;
+    if (passed || strcmp(name, "cuda") == 0)
+        return;
+    assert_ok(mr_sim_open(NULL, &sim));
+    driver->attach(sim);
+    assert_ok(mr_backend_open(name, &backend));
+    assert_ok(backend->ops->device_open(backend, 0, &facts));
+    backend->ops->close(backend);
+    mr_sim_close(sim);
+    passed = true;
+}
+
+test_rig rig_open_model(const mr_sim_options *options)
 {
     const char *name = getenv("MOORAGE_TEST_BACKEND");
+    mr_sim_options shaped = options != NULL ? *options : (mr_sim_options){0};
     test_rig rig = {0};
-    assert_ok(mr_sim_open(options, &rig.sim));
-    rig.backend = mr_sim_backend(rig.sim);
-    if (name == NULL || strcmp(name, "sim") == 0)
-        return rig;
+    if (name != NULL && strcmp(name, "sim") != 0) {
+        rig.driver = driver = rig_load_stand_in();
+        if (strcmp(name, "cuda") == 0)
+            rig.stand_in = driver->vendor->controls;
+        if (driver->vendor->shape != NULL)
+            driver->vendor->shape(&shaped);
+        pass_first_trial(name);
+    }
+    assert_ok(mr_sim_open(&shaped, &rig.sim));
+    if (rig.driver != NULL)
+        driver->attach(rig.sim);
+    else
+        rig.backend = mr_sim_backend(rig.sim);
+    return rig;
+}
 
-    rig.driver = driver = rig_load_stand_in();
-    if (strcmp(name, "cuda") == 0)
-        rig.stand_in = driver->vendor->controls;
-    driver->attach(rig.sim);
-    assert_ok(mr_backend_open(name, &rig.backend));
-    vendor_ops = rig.backend->ops;
+void rig_open_backend(test_rig *rig)
+{
+    if (rig->backend != NULL)
+        return;
+    assert_ok(mr_backend_open(getenv("MOORAGE_TEST_BACKEND"), &rig->backend));
+    vendor_ops = rig->backend->ops;
     rigged_ops = *vendor_ops;
     rigged_ops.event_done = event_done;
-    rig.backend->ops = &rigged_ops;
+    rig->backend->ops = &rigged_ops;
+}
+
+test_rig rig_open(const mr_sim_options *options)
+{
+    test_rig rig = rig_open_model(options);
+    rig_open_backend(&rig);
     return rig;
+}
+
+bool rig_on(const char *prefix)
+{
+    const char *name = getenv("MOORAGE_TEST_STAND_IN");
+    return name != NULL && strncmp(name, prefix, strlen(prefix)) == 0;
 }
 
 void (*rig_symbol(const char *name))(void)
@@ -78,6 +123,7 @@ void rig_choose_device(test_rig *rig, int device)
     } else if (strcmp(name, "hip") == 0) {
         CALL("hipSetDevice", (int), undo ? 0 : device);
     } else if (strcmp(name, "ascend") == 0) {
+        (void)((int (*)(const char *))rig_symbol("aclInit"))(NULL);
         CALL(undo ? "aclrtResetDevice" : "aclrtSetDevice", (int), undo ? chosen : device);
     } else if (undo) {
         CALL("cuCtxPopCurrent_v2", (void **), &context);
@@ -94,7 +140,8 @@ static int shut(test_rig *rig)
 {
     int held = 0;
     if (rig->driver != NULL) {
-        rig->backend->ops->close(rig->backend);
+        if (rig->backend != NULL)
+            rig->backend->ops->close(rig->backend);
         held = rig->driver->vendor->held();
         rig->driver->attach(NULL);
     }

@@ -31,6 +31,22 @@ typedef struct test_rig {
 /* `options` may be NULL. */
 test_rig rig_open(const mr_sim_options *options);
 
+/* The same in two steps, between which a stand-in's quirks can be set. */
+test_rig rig_open_model(const mr_sim_options *options);
+void rig_open_backend(test_rig *rig);
+
+/* Whether rigs go through a stand-in whose name begins so, such as "hip" or "ascend_24". */
+bool rig_on(const char *prefix);
+
+/* Where vendors differ. hip and ascend have no event for a whole device and wait for a stream that
+ * is destroyed, so there the host cannot get past stalled work. */
+#define RIG_MAPS (!rig_on("hip_5"))
+#define RIG_NEVER_WAITS (!rig_on("hip") && !rig_on("ascend"))
+#define RIG_GATHERS RIG_NEVER_WAITS
+#define RIG_BATCHES (!rig_on("hip_5") && !rig_on("hip_6") && !rig_on("ascend_24"))
+#define RIG_HAS_THREAD_STREAMS (!rig_on("ascend"))
+#define RIG_WATCHES_GRAPHS (!rig_on("hip_5"))
+
 /* Closes the backend and the model, and judges nothing. */
 void rig_close(test_rig *rig);
 

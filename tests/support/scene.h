@@ -98,6 +98,7 @@ static inline moor_pool *pool_with(moor_pool_options options)
 {
     moor_pool *pool = NULL;
     options.struct_size = sizeof options;
+    skip_unless(options.policy != MOOR_POLICY_PAGED || RIG_MAPS);
     assert_ok(moor_pool_create(ctx, &options, &pool));
     return pool;
 }

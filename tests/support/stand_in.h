@@ -23,6 +23,8 @@ typedef struct stand_in_vendor {
     void (*reset)(void);       /* puts those, and all its state, back to the start */
     int (*held)(void);         /* what is left that the model does not count, such as contexts */
     const char *out_of_memory; /* the vendor's name for that error */
+    /* Makes a model like the vendor's devices. May be NULL. */
+    void (*shape)(mr_sim_options *options);
 } stand_in_vendor;
 
 typedef struct stand_in_driver {

@@ -26,8 +26,11 @@ stand_in_driver moorage_driver = {
 moor_status stand_in_start(void)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards making the default model */
+    mr_sim_options options = {0};
+    if (stand_in_self.shape != NULL)
+        stand_in_self.shape(&options);
     (void)pthread_mutex_lock(&lock);
-    moor_status status = MODEL != NULL ? MOOR_OK : mr_sim_open(NULL, &MODEL);
+    moor_status status = MODEL != NULL ? MOOR_OK : mr_sim_open(&options, &MODEL);
     (void)pthread_mutex_unlock(&lock);
     return status;
 }
@@ -65,6 +68,21 @@ mr_route stand_in_route(uintptr_t to, uintptr_t from)
     if (on_host(source))
         return (mr_route){.direction = MR_TO_DEVICE};
     return (mr_route){MR_DEVICE_TO_DEVICE, target.device, source.device};
+}
+
+unsigned stand_in_batch(int device, void *stream, void *const *to, void *const *from,
+                        const size_t *sizes, size_t count)
+{
+    moor_transfer *transfers = malloc(count * sizeof *transfers);
+    if (transfers == NULL)
+        return stand_in_result(MOOR_ERR_OUT_OF_MEMORY);
+    for (size_t i = 0; i < count; i++)
+        transfers[i] = (moor_transfer){to[i], from[i], sizes[i]};
+    unsigned result =
+        FORWARD(copy_many, device, stream, stand_in_route((uintptr_t)to[0], (uintptr_t)from[0]),
+                transfers, count);
+    free(transfers);
+    return result;
 }
 
 struct stand_in_object {

@@ -47,6 +47,10 @@ unsigned stand_in_take_patience(void);
 /* For calls that find the direction of a copy from its addresses. */
 mr_route stand_in_route(uintptr_t to, uintptr_t from);
 
+/* Queues a batch that is not empty, and all on one route. */
+unsigned stand_in_batch(int device, void *stream, void *const *to, void *const *from,
+                        const size_t *sizes, size_t count);
+
 /* An object whose destructor runs when the last reference goes, as graphs keep them. */
 typedef struct stand_in_object stand_in_object;
 

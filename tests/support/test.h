@@ -21,6 +21,12 @@
 
 #define assert_ok(call) assert_status(call, MOOR_OK)
 
+#define skip_unless(condition)                                                                     \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            skip();                                                                                \
+    } while (0)
+
 /* A seeded generator (splitmix64): the same numbers on every machine. */
 static inline uint64_t test_random(uint64_t *state)
 {

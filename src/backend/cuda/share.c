@@ -10,7 +10,7 @@ uint8_t mr_cuda_probe_shares(mr_cuda_visit *visit, mr_cu_device handle)
 {
     return (uint8_t)((mr_cuda_has(visit, handle, MR_CU_HAS_FD_HANDLES) ? MR_SHARES_PAGES : 0) |
                      (mr_cuda_has(visit, handle, MR_CU_HAS_IPC) ? MR_SHARES_IPC : 0) |
-                     (mr_cuda_has(visit, handle, MR_CU_HAS_DMABUF) ? MR_SHARES_DMABUF : 0));
+                     (mr_cuda_has(visit, handle, MR_CU_HAS_DMABUF) ? MR_SHARES_ANY_DMABUF : 0));
 }
 
 moor_status mr_cuda_page_export(mr_backend *backend, int device, mr_page_handle page,

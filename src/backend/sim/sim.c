@@ -39,7 +39,7 @@ moor_status mr_sim_open(const mr_sim_options *options, mr_sim **sim)
     fresh->options = chosen;
     for (int device = 0; device < chosen.devices; device++)
         fresh->backend.shares[device] = MR_SHARES_PAGES | (chosen.no_ipc ? 0 : MR_SHARES_IPC) |
-                                        (chosen.no_dmabuf ? 0 : MR_SHARES_DMABUF);
+                                        (chosen.no_dmabuf ? 0 : MR_SHARES_ANY_DMABUF);
     fresh->random = chosen.seed;
     fresh->streams.recycles = true;
     /* One granule in, so that nothing comes to rely on addresses aligned beyond the promise. */

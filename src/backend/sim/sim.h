@@ -38,6 +38,10 @@ typedef struct mr_sim_options {
     /* Queued work finishes only when the host waits for it. A stream with nothing queued is still
      * idle, and an event recorded behind no unfinished work is done. */
     bool busy;
+    /* Destroying a stream waits for its work, whoever does it. */
+    bool destroy_waits;
+    /* MR_NATIVE_PER_THREAD is the legacy stream, and no stream synchronises with that. */
+    bool one_default_stream;
     /* Bit d set: device d reaches no other device's memory, and no other reaches its. */
     uint64_t isolated;
     int nodes[MR_MAX_DEVICES]; /* the NUMA node of each device, or -1 */

@@ -23,6 +23,18 @@ moor_status mr_sim_peek_capture(mr_sim *sim, int device, void *stream, mr_sim_ca
     return status;
 }
 
+bool mr_sim_peek_stream(mr_sim *sim, void *stream, int *device, uint64_t *id)
+{
+    mr_sim_lock(sim);
+    const mr_sim_lane *lane = mr_sim_table_get(&sim->streams, (uintptr_t)stream);
+    if (lane != NULL) {
+        *device = lane->device;
+        *id = lane->id;
+    }
+    mr_sim_unlock(sim);
+    return lane != NULL;
+}
+
 bool mr_sim_ruin_stream(mr_sim *sim, int device, void *stream, const char *call)
 {
     mr_sim_lane *lane;
@@ -64,6 +76,16 @@ size_t mr_sim_size_at(mr_sim *sim, uintptr_t address)
     return size;
 }
 
+moor_status mr_sim_impose_access(mr_sim *sim, uintptr_t address, size_t size, uint64_t devices,
+                                 bool allow)
+{
+    mr_sim_lock(sim);
+    moor_status status =
+        (allow ? mr_sim_set_access : mr_sim_clear_access)(sim, address, size, devices);
+    mr_sim_unlock(sim);
+    return status;
+}
+
 mr_sim_pointer mr_sim_peek_pointer(mr_sim *sim, uintptr_t address)
 {
     mr_sim_pointer found = {0};
@@ -74,8 +96,19 @@ mr_sim_pointer mr_sim_peek_pointer(mr_sim *sim, uintptr_t address)
     found.registered = pinned != NULL && pinned->registrant != MR_SIM_NO_REGISTRATION;
     const mr_sim_region *region = (const mr_sim_region *)mr_span_at(sim->regions, address);
     found.kind = region != NULL ? region->kind : MOOR_DEVICE;
+    found.start = region != NULL ? region->span.start : 0;
+    found.mapped = region != NULL && region->is_mapping;
     mr_sim_unlock(sim);
     return found;
+}
+
+uintptr_t mr_sim_peek_alias(mr_sim *sim, int device, uintptr_t address)
+{
+    uintptr_t alias = 0;
+    mr_sim_lock(sim);
+    (void)mr_sim_host_alias(sim, device, address, &alias);
+    mr_sim_unlock(sim);
+    return alias;
 }
 
 bool mr_sim_registered_through(mr_sim *sim, int device)

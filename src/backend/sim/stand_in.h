@@ -16,6 +16,9 @@ typedef enum mr_sim_capture_state {
 moor_status mr_sim_peek_capture(mr_sim *sim, int device, void *stream, mr_sim_capture_state *state,
                                 uint64_t *id);
 
+/* Whether a handle is that of a live stream, and no default one. Asking is no violation. */
+bool mr_sim_peek_stream(mr_sim *sim, void *stream, int *device, uint64_t *id);
+
 /* Both blame `call` and say whether there was a capture to ruin. The first takes the one that
  * touching the stream would affect, and the second all in the process. */
 bool mr_sim_ruin_stream(mr_sim *sim, int device, void *stream, const char *call);
@@ -30,14 +33,23 @@ mr_device_facts mr_sim_facts(const mr_sim *sim);
 /* Of the allocation, mapping or registration that holds `address`; 0 if there is none. */
 size_t mr_sim_size_at(mr_sim *sim, uintptr_t address);
 
+/* set_access or clear_access, for a driver that does them as part of another call. */
+moor_status mr_sim_impose_access(mr_sim *sim, uintptr_t address, size_t size, uint64_t devices,
+                                 bool allow);
+
 typedef struct mr_sim_pointer {
     mr_pointer_facts facts;
     int device;      /* that has the memory, or through which it was pinned */
     bool registered; /* and not allocated */
     moor_kind kind;  /* of an allocation, as `free` wants it; else MOOR_DEVICE */
+    uintptr_t start; /* of the allocation, single mapping or registration */
+    bool mapped;
 } mr_sim_pointer;
 
 mr_sim_pointer mr_sim_peek_pointer(mr_sim *sim, uintptr_t address);
+
+/* Where kernels on `device` find a pinned byte. */
+uintptr_t mr_sim_peek_alias(mr_sim *sim, int device, uintptr_t address);
 
 /* Whether a registration that the backend made through this device is left. */
 bool mr_sim_registered_through(mr_sim *sim, int device);

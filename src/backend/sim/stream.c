@@ -21,7 +21,7 @@ moor_status mr_sim_stream_open(mr_sim *sim, int device, bool blocking, bool ours
         mr_sim_lane_retire(sim, lane);
         return mr_sim_no_memory();
     }
-    lane->blocking = blocking;
+    lane->blocking = blocking && !sim->options.one_default_stream;
     lane->ours = ours;
     sim->our_streams += ours;
     *stream = (void *)(uintptr_t)handle;
@@ -40,6 +40,8 @@ moor_status mr_sim_stream_close(mr_sim *sim, int device, void *stream)
         return mr_sim_refuse(sim, MR_SIM_RULE, "stream_destroy of a default stream");
     MR_TRY(mr_sim_stream_find(sim, device, stream, "stream_destroy", &lane));
     MR_TRY(mr_sim_disturb_lane(sim, lane, "stream_destroy"));
+    if (sim->options.destroy_waits)
+        MR_TRY(mr_sim_block_on(sim, &lane->clock, "stream_destroy"));
     mr_sim_table_remove(&sim->streams, (uintptr_t)stream);
     sim->our_streams -= lane->ours;
     mr_sim_lane_retire(sim, lane);
@@ -80,7 +82,8 @@ moor_status mr_sim_stream_find(mr_sim *sim, int device, void *stream, const char
 {
     MR_TRY(mr_sim_valid_device(sim, device, call));
     if (is_legacy(stream) || stream == MR_NATIVE_PER_THREAD) {
-        *lane = is_legacy(stream) ? legacy_lane(sim, device) : thread_lane(sim, device);
+        bool shared = is_legacy(stream) || sim->options.one_default_stream;
+        *lane = shared ? legacy_lane(sim, device) : thread_lane(sim, device);
         return *lane != NULL ? MOOR_OK : mr_sim_no_memory();
     }
     *lane = mr_sim_table_get(&sim->streams, (uintptr_t)stream);

@@ -56,7 +56,8 @@ static int held(void)
 }
 
 stand_in_controls moorage_stand_in;
-const stand_in_vendor stand_in_self = {&moorage_stand_in, reset, held, "CUDA_ERROR_OUT_OF_MEMORY"};
+const stand_in_vendor stand_in_self = {&moorage_stand_in, reset, held, "CUDA_ERROR_OUT_OF_MEMORY",
+                                       NULL};
 
 /* ---- The rules common to all calls ---- */
 

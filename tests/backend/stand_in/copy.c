@@ -1,7 +1,6 @@
 /* Copies, fills, and the one kernel that the backend launches. */
 #include "inside.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* A module is its own function. */
@@ -94,15 +93,8 @@ mr_cu_result cuMemcpyBatchAsync_v2(mr_cu_address *to, mr_cu_address *from, size_
     if (count == 0 || attribute_count != 1 || firsts[0] != 0 ||
         attributes->source_order != MR_CU_IN_STREAM_ORDER)
         return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "with options not modelled");
-    moor_transfer *transfers = malloc(count * sizeof *transfers);
-    if (transfers == NULL)
-        return MR_CU_OUT_OF_MEMORY;
-    for (size_t i = 0; i < count; i++)
-        transfers[i] = transfer_of(to[i], from[i], sizes[i]);
-    mr_cu_result result =
-        FORWARD(copy_many, device, stream, stand_in_route(to[0], from[0]), transfers, count);
-    free(transfers);
-    return stand_in_invalid(result);
+    return stand_in_invalid(
+        stand_in_batch(device, stream, (void **)to, (void **)from, sizes, count));
 }
 
 mr_cu_result cuMemcpyBatchAsync(mr_cu_address *to, mr_cu_address *from, size_t *sizes, size_t count,

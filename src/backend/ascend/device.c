@@ -1,0 +1,222 @@
+/* Opening and closing, devices and their default contexts, and the table of operations.
+ *
+ * We never finalise ACL and never reset a device, even one that we started: nothing tells whether
+ * the application has come to use its context. The end of the process releases both. */
+#include "backend/ascend/ascend_backend.h"
+#include "backend/ascend/driver.h"
+#include "backend/vendor.h"
+#include "base/meta.h"
+#include "base/system.h"
+
+#include <stdio.h>
+
+/* Kernels move whole units of this size, and may touch one beyond their data. */
+#define TAIL 32
+
+static moor_status driver_version(mr_backend *backend, char *text, size_t room)
+{
+    const mr_ascend *ascend = (const mr_ascend *)backend;
+    if (ascend->version[0] == '\0')
+        return mr_fail(
+            MOOR_ERR_DRIVER,
+            "neither aclsysGetVersionStr nor dsmi_get_version tells the driver's version");
+    (void)snprintf(text, room, "%s", ascend->version);
+    return MOOR_OK;
+}
+
+static moor_status current_device(mr_backend *backend, int *device)
+{
+    mr_ascend_visit visit = mr_ascend_begin(backend);
+    int32_t chosen = 0;
+    if (!MR_ACL_CALL(&visit, aclrtGetDevice, &chosen) && visit.result != MR_ACL_NO_CONTEXT)
+        return mr_ascend_leave(&visit);
+    *device = visit.result == MR_ACL_SUCCESS ? chosen : 0;
+    return MOOR_OK;
+}
+
+/* As late as can be, since only the first aclInit in a process has its configuration read. */
+static void initialise(mr_ascend *ascend, mr_ascend_visit *visit)
+{
+    if (!ascend->initialised && !MR_ACL_CALL(visit, aclInit, NULL) &&
+        visit->result == MR_ACL_INITIALISED_ALREADY)
+        visit->result = MR_ACL_SUCCESS;
+    ascend->initialised = visit->result == MR_ACL_SUCCESS;
+}
+
+static moor_status join_device(mr_ascend *ascend, int device)
+{
+    mr_ascend_device *state = &ascend->devices[device];
+    mr_ascend_visit visit = mr_ascend_begin(&ascend->backend);
+    void *context = NULL;
+    size_t unused;
+    initialise(ascend, &visit);
+    if (visit.api->aclrtGetCurrentContext(&visit.former) != MR_ACL_SUCCESS)
+        visit.former = NULL;
+    MR_ACL_DO(&visit, aclrtSetDevice, device);
+    MR_ACL_DO(&visit, aclrtGetCurrentContext, &context);
+    /* On a chip with no HBM, this answers for its DDR. */
+    if (MR_ACL_CALL(&visit, aclrtGetMemInfo, MR_ACL_HBM, &unused, &state->facts.capacity)) {
+        state->facts.granularity = mr_ascend_granularity(ascend, &visit, device);
+        state->events_allowed = mr_ascend_events_allowed(visit.api);
+    }
+    MR_TRY(mr_ascend_leave(&visit));
+    if (state->facts.granularity == 0)
+        MR_STORE(ascend->backend.shares[device],
+                 (uint8_t)(ascend->backend.shares[device] & ~MR_SHARES_PAGES));
+    MR_STORE(state->context, context);
+    return MOOR_OK;
+}
+
+moor_status mr_ascend_device_open(mr_backend *backend, int device, mr_device_facts *facts)
+{
+    mr_ascend *ascend = (mr_ascend *)backend;
+    mr_mutex_lock(&ascend->opening);
+    moor_status status =
+        ascend->devices[device].context != NULL ? MOOR_OK : join_device(ascend, device);
+    if (status == MOOR_OK)
+        *facts = ascend->devices[device].facts;
+    mr_mutex_unlock(&ascend->opening);
+    return status;
+}
+
+static bool device_started(mr_backend *backend, int device)
+{
+    const mr_acl_api *api = &((const mr_ascend *)backend)->api;
+    int32_t active = 0;
+    /* In doubt, there may be work. */
+    return api->aclrtGetPrimaryCtxState == NULL ||
+           api->aclrtGetPrimaryCtxState(device, NULL, &active) != MR_ACL_SUCCESS || active != 0;
+}
+
+moor_status mr_ascend_device_sync(mr_backend *backend, int device)
+{
+    mr_ascend_visit visit = mr_ascend_enter(backend, device);
+    if (visit.result == MR_ACL_SUCCESS)
+        (void)mr_ascend_note(&visit, "aclrtSynchronizeDevice", visit.api->aclrtSynchronizeDevice());
+    return mr_ascend_leave_teardown(&visit);
+}
+
+static int device_node(mr_backend *backend, int device)
+{
+    const mr_acl_api *api = &((const mr_ascend *)backend)->api;
+    char bus[32] = "";
+    bool known = api->aclrtDeviceGetPCIBusId != NULL &&
+                 api->aclrtDeviceGetPCIBusId(device, bus, sizeof bus - 1) == MR_ACL_SUCCESS;
+    return known ? mr_node_of_bus(bus) : -1;
+}
+
+static moor_status dmabuf_export(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                 mr_page_file *file)
+{
+    (void)backend, (void)device, (void)address, (void)size, (void)file;
+    return mr_fail(MOOR_ERR_UNSUPPORTED, "Ascend exports no dma-buf");
+}
+
+static moor_status gather_load(mr_backend *backend, int device)
+{
+    (void)backend, (void)device;
+    return mr_fail(MOOR_ERR_UNSUPPORTED, "the ascend backend has no gather kernel");
+}
+
+static moor_status gather(mr_backend *backend, int device, void *stream, uintptr_t table,
+                          size_t count, unsigned width)
+{
+    (void)stream, (void)table, (void)count, (void)width;
+    return gather_load(backend, device);
+}
+
+/* Records are left only of what the driver refused to take back. */
+static void forget(mr_span **tree)
+{
+    while (*tree != NULL) {
+        mr_span *record = *tree;
+        mr_span_remove(tree, record);
+        mr_meta_free(record);
+    }
+}
+
+static void close_backend(mr_backend *backend)
+{
+    mr_ascend *ascend = (mr_ascend *)backend;
+    mr_ascend_forget_mappings(ascend);
+    forget(&ascend->allocations);
+    forget(&ascend->opened);
+    mr_ascend_links_leave(backend->device_count);
+    mr_meta_free(ascend);
+}
+
+static const mr_backend_ops ops = {
+    .name = "ascend",
+    .close = close_backend,
+    .driver_version = driver_version,
+    .current_device = current_device,
+    .device_started = device_started,
+    .device_node = device_node,
+    .dmabuf_export = dmabuf_export,
+    .gather_load = gather_load,
+    .gather = gather,
+    .device_open = mr_ascend_device_open,
+    .device_sync = mr_ascend_device_sync,
+    .can_reach = mr_ascend_can_reach,
+    .enable_peer = mr_ascend_enable_peer,
+    .disable_peer = mr_ascend_disable_peer,
+    .alloc = mr_ascend_alloc,
+    .free = mr_ascend_free,
+    .reserve = mr_ascend_reserve,
+    .unreserve = mr_ascend_unreserve,
+    .page_create = mr_ascend_page_create,
+    .page_release = mr_ascend_page_release,
+    .map = mr_ascend_map,
+    .unmap = mr_ascend_unmap,
+    .set_access = mr_ascend_set_access,
+    .clear_access = mr_ascend_clear_access,
+    .page_export = mr_ascend_page_export,
+    .page_import = mr_ascend_page_import,
+    .ipc_export = mr_ascend_ipc_export,
+    .ipc_open = mr_ascend_ipc_open,
+    .ipc_close = mr_ascend_ipc_close,
+    .pointer_facts = mr_ascend_pointer_facts,
+    .host_register = mr_ascend_host_register,
+    .host_unregister = mr_ascend_host_unregister,
+    .host_alias = mr_ascend_host_alias,
+    .copy = mr_ascend_copy,
+    .fill = mr_ascend_fill,
+    .copy_many = mr_ascend_copy_many,
+    .stream_sync = mr_ascend_stream_sync,
+    .stream_create = mr_ascend_stream_create,
+    .stream_destroy = mr_ascend_stream_destroy,
+    .stream_identify = mr_ascend_stream_identify,
+    .watch_graph = mr_ascend_watch_graph,
+    .stream_wait = mr_ascend_stream_wait,
+    .event_record = mr_ascend_event_record,
+    .event_record_device = mr_ascend_event_record_device,
+    .event_create = mr_ascend_event_create,
+    .event_destroy = mr_ascend_event_destroy,
+    .event_done = mr_ascend_event_done,
+};
+
+moor_status mr_ascend_open(mr_backend **backend)
+{
+    mr_ascend *ascend = mr_meta_alloc(sizeof *ascend);
+    if (ascend == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    ascend->backend = (mr_backend){.ops = &ops,
+                                   .driver = &ops,
+                                   .pin_unit = mr_system_page(),
+                                   .kinds = MR_COMMON_KINDS,
+                                   .tail = TAIL,
+                                   .chooses_pages = true,
+                                   .pins_without_alias = true,
+                                   .scarce_events = true,
+                                   .frees_at_once = true};
+    moor_status status = mr_ascend_load(ascend);
+    if (status != MOOR_OK) {
+        mr_meta_free(ascend);
+        return status;
+    }
+    for (int device = 0; device < ascend->backend.device_count; device++)
+        ascend->backend.shares[device] = mr_ascend_shares(&ascend->api);
+    mr_ascend_links_join();
+    *backend = &ascend->backend;
+    return MOOR_OK;
+}

@@ -1,0 +1,246 @@
+/* What the files of the ascend backend share: the loaded libraries, and the way to call them. */
+#ifndef MR_BACKEND_ASCEND_DRIVER_H
+#define MR_BACKEND_ASCEND_DRIVER_H
+
+#include "backend/ascend/abi.h"
+#include "backend/backend.h"
+#include "backend/span.h"
+#include "base/lock.h"
+#include "base/status.h"
+
+typedef struct mr_ascend_device {
+    uint32_t logic_id;
+    /* The default one; NULL until the device is open. Set last, with MR_STORE. */
+    void *context;
+    mr_device_facts facts;
+    size_t events_allowed;
+    size_t events; /* atomic */
+} mr_ascend_device;
+
+typedef struct mr_ascend {
+    mr_backend backend;
+    mr_acl_api api;
+    char version[MR_ACL_VERSION_SIZE]; /* the driver's; empty if nothing tells it */
+    bool recent;                       /* that is 25 or later */
+
+    /* Guards `initialised` and the opening of devices. Innermost. */
+    mr_mutex opening;
+    bool initialised;
+    /* Guards what follows and the records in it. Held across driver calls only to share or grant.
+     */
+    mr_mutex lock;
+    mr_span *allocations; /* mr_ascend_allocation */
+    mr_span *mappings;
+    mr_span *shared_pages; /* mr_ascend_page, by shareable handle */
+    mr_span *opened;       /* other processes' allocations */
+
+    mr_ascend_device devices[MR_MAX_DEVICES];
+} mr_ascend;
+
+/* ---- driver.c ---- */
+
+/* Fills in the api, the count of devices, their logic ids and the version. */
+moor_status mr_ascend_load(mr_ascend *ascend);
+
+/* Both set the message. */
+moor_status mr_ascend_failure(const char *call, mr_acl_result result) __attribute__((cold));
+moor_status mr_ascend_lacks(const char *call, const char *purpose) __attribute__((cold));
+
+/* Returns from the calling function unless the libraries have that optional call. */
+#define MR_ASCEND_NEED(backend, name, purpose)                                                     \
+    MR_TRY(((const mr_ascend *)(backend))->api.name != NULL ? MOOR_OK                              \
+                                                            : mr_ascend_lacks(#name, purpose))
+
+static inline bool mr_ascend_unsupported(mr_acl_result result)
+{
+    return result == MR_ACL_UNSUPPORTED || result == MR_ACL_NO_SUCH_CALL ||
+           result == MR_ACL_NO_SUCH_FEATURE || result == MR_HAL_UNSUPPORTED;
+}
+
+/* ---- Calling ----
+ * A visit is one or more calls on one device. It makes that device's context current, and leaving
+ * gives the thread its own back. ACL has no call that leaves a thread with no context, so one that
+ * had none keeps the device's. */
+
+typedef struct mr_ascend_visit {
+    const mr_acl_api *api;
+    const char *call;     /* the last one made */
+    mr_acl_result result; /* of that */
+    void *former;         /* to give back, or NULL */
+    bool gone;            /* the application has reset the device or finalised ACL */
+} mr_ascend_visit;
+
+static inline bool mr_ascend_note(mr_ascend_visit *visit, const char *call, mr_acl_result result)
+{
+    visit->call = call;
+    visit->result = result;
+    return result == MR_ACL_SUCCESS;
+}
+
+/* Makes the call unless the visit has already failed, and says whether all is well. */
+#define MR_ACL_CALL(visit, name, ...)                                                              \
+    ((visit)->result == MR_ACL_SUCCESS &&                                                          \
+     mr_ascend_note(visit, #name, (visit)->api->name(__VA_ARGS__)))
+#define MR_ACL_DO(...) ((void)MR_ACL_CALL(__VA_ARGS__))
+
+/* Whether the last call is one that this chip or driver lacks, which then counts as no failure. */
+static inline bool mr_ascend_do_without(mr_ascend_visit *visit)
+{
+    if (!mr_ascend_unsupported(visit->result))
+        return false;
+    visit->result = MR_ACL_SUCCESS;
+    return true;
+}
+
+/* For calls that need no context. */
+static inline mr_ascend_visit mr_ascend_begin(const mr_backend *backend)
+{
+    return (mr_ascend_visit){.api = &((const mr_ascend *)backend)->api};
+}
+
+mr_ascend_visit mr_ascend_enter(const mr_backend *backend, int device);
+moor_status mr_ascend_leave(mr_ascend_visit *visit);
+
+/* For giving things back and waiting for work. Frameworks reset their devices at exit, perhaps
+ * before our owner's destructor runs; by then all has been taken back and nothing is running. */
+moor_status mr_ascend_leave_teardown(mr_ascend_visit *visit);
+
+/* ACL has one default stream for each context, which is every thread's. */
+static inline void *mr_ascend_stream(void *stream)
+{
+    return (uintptr_t)stream <= (uintptr_t)MR_NATIVE_PER_THREAD ? NULL : stream;
+}
+
+/* ---- device.c ---- */
+
+moor_status mr_ascend_device_open(mr_backend *backend, int device, mr_device_facts *facts);
+moor_status mr_ascend_device_sync(mr_backend *backend, int device);
+
+/* ---- peer.c ---- */
+
+/* Each backend does these at its opening and its close. */
+void mr_ascend_links_join(void);
+void mr_ascend_links_leave(int device_count);
+
+/* Lets `from` reach `owner` for good, for what a revocation must not break. This and the next open
+ * both devices if need be, and give MOOR_ERR_NOT_PEER if there can be no link. */
+moor_status mr_ascend_link(mr_backend *backend, int from, int owner);
+
+/* The same for the sake of one mapping, and the end of that. The last of the three leaves the links
+ * of all `peers` up, since the pool's next page is likely to need them. */
+moor_status mr_ascend_link_mapping(mr_backend *backend, int from, int owner);
+moor_status mr_ascend_unlink_mapping(mr_backend *backend, int from, int owner);
+void mr_ascend_link_unmapped(uint64_t peers, int owner);
+
+moor_status mr_ascend_can_reach(mr_backend *backend, int from, int owner, bool *can);
+moor_status mr_ascend_enable_peer(mr_backend *backend, int from, int owner);
+moor_status mr_ascend_disable_peer(mr_backend *backend, int from, int owner);
+
+/* ---- memory.c ---- */
+
+typedef struct mr_ascend_allocation {
+    mr_span span;              /* as `alloc` gave it */
+    void *given;               /* by ACL; lower if that was not aligned */
+    char key[MR_ACL_KEY_SIZE]; /* empty until it is exported */
+} mr_ascend_allocation;
+
+moor_status mr_ascend_alloc(mr_backend *backend, int device, mr_memory memory, size_t size,
+                            uintptr_t *address);
+moor_status mr_ascend_free(mr_backend *backend, int device, moor_kind kind, uintptr_t address,
+                           size_t size);
+
+/* ---- pages.c ---- */
+
+/* What an mr_page_handle points to. ACL exports a page once and imports it once, so it is counted,
+ * and goes back to ACL when it has no handle and no mapping. */
+typedef struct mr_ascend_page {
+    mr_span shared; /* its shareable handle as a range of one; empty while it has none */
+    void *handle;
+    int device;
+    size_t holders;
+} mr_ascend_page;
+
+/* Of the visit's device; 0 if it cannot map as paged pools do. */
+size_t mr_ascend_granularity(const mr_ascend *ascend, mr_ascend_visit *visit, int device);
+
+/* Drops the records of the mappings that are left, and of their pages. */
+void mr_ascend_forget_mappings(mr_ascend *ascend);
+
+moor_status mr_ascend_reserve(mr_backend *backend, int device, size_t size, uintptr_t *address);
+moor_status mr_ascend_unreserve(mr_backend *backend, int device, uintptr_t address, size_t size);
+moor_status mr_ascend_page_create(mr_backend *backend, int device, size_t size,
+                                  mr_page_handle *page);
+moor_status mr_ascend_page_release(mr_backend *backend, int device, mr_page_handle page);
+moor_status mr_ascend_map(mr_backend *backend, int device, uintptr_t address, size_t size,
+                          mr_page_handle page);
+moor_status mr_ascend_unmap(mr_backend *backend, int device, uintptr_t address, size_t size);
+moor_status mr_ascend_set_access(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                 uint64_t devices);
+moor_status mr_ascend_clear_access(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                   uint64_t devices);
+
+/* ---- share.c ---- */
+
+/* MR_SHARES_* that the runtime has the calls for. */
+uint8_t mr_ascend_shares(const mr_acl_api *api);
+
+moor_status mr_ascend_page_export(mr_backend *backend, int device, mr_page_handle page,
+                                  mr_page_file *file);
+moor_status mr_ascend_page_import(mr_backend *backend, int device, mr_page_file file, size_t size,
+                                  mr_page_handle *page);
+moor_status mr_ascend_ipc_export(mr_backend *backend, int device, uintptr_t address,
+                                 mr_ipc_handle *handle);
+moor_status mr_ascend_ipc_open(mr_backend *backend, int device, const mr_ipc_handle *handle,
+                               uintptr_t *address);
+moor_status mr_ascend_ipc_close(mr_backend *backend, int device, uintptr_t address);
+
+/* ---- pin.c ---- */
+
+/* Whether a copy may go on using that host memory after its call has returned. */
+bool mr_ascend_is_pinned(const mr_acl_api *api, const void *pointer);
+
+moor_status mr_ascend_pointer_facts(mr_backend *backend, uintptr_t address,
+                                    mr_pointer_facts *facts);
+moor_status mr_ascend_host_register(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                    bool read_only);
+moor_status mr_ascend_host_unregister(mr_backend *backend, int device, uintptr_t address,
+                                      size_t size);
+moor_status mr_ascend_host_alias(mr_backend *backend, int device, uintptr_t address,
+                                 uintptr_t *alias);
+
+/* ---- copy.c ---- */
+
+moor_status mr_ascend_copy(mr_backend *backend, int device, void *stream, mr_route route,
+                           moor_transfer transfer);
+moor_status mr_ascend_fill(mr_backend *backend, int device, void *stream, uintptr_t address,
+                           uint8_t byte, size_t size);
+moor_status mr_ascend_copy_many(mr_backend *backend, int device, void *stream, mr_route route,
+                                const moor_transfer *transfers, size_t count);
+
+/* ---- capture.c ---- */
+
+/* Whether the stream is part of a capture. False if the visit has failed. */
+bool mr_ascend_capturing(mr_ascend_visit *visit, void *stream);
+
+moor_status mr_ascend_stream_identify(mr_backend *backend, int device, void *stream, uint64_t *id,
+                                      uint64_t *capture);
+moor_status mr_ascend_watch_graph(mr_backend *backend, int device, void *stream,
+                                  void (*gone)(void *), void *user);
+
+/* ---- stream.c ---- */
+
+/* How many events we may have on the device that is current. */
+size_t mr_ascend_events_allowed(const mr_acl_api *api);
+
+moor_status mr_ascend_stream_create(mr_backend *backend, int device, void **stream);
+moor_status mr_ascend_stream_destroy(mr_backend *backend, int device, void *stream);
+moor_status mr_ascend_stream_sync(mr_backend *backend, int device, void *stream);
+moor_status mr_ascend_stream_wait(mr_backend *backend, int device, void *stream, mr_event event);
+moor_status mr_ascend_event_record(mr_backend *backend, int device, mr_event event, void *stream);
+moor_status mr_ascend_event_record_device(mr_backend *backend, int device, mr_event event);
+moor_status mr_ascend_event_create(mr_backend *backend, int device, mr_event *event);
+moor_status mr_ascend_event_destroy(mr_backend *backend, int device, mr_event event);
+moor_status mr_ascend_event_done(mr_backend *backend, int device, mr_event event,
+                                 unsigned patience_ms, bool *done);
+
+#endif

@@ -1,0 +1,179 @@
+/* Opening and closing, devices, and the table of operations. HIP has no contexts to hold. */
+#include "backend/hip/hip_backend.h"
+#include "backend/hip/runtime.h"
+#include "base/meta.h"
+
+#include <stdio.h>
+
+#define KINDS                                                                                      \
+    (MR_COMMON_KINDS | MR_KIND_BIT(MOOR_MANAGED) | MR_KIND_BIT(MOOR_FINE_GRAINED) |                \
+     MR_KIND_BIT(MOOR_PINNED_COHERENT) | MR_KIND_BIT(MOOR_PINNED_NONCOHERENT))
+
+static moor_status learn_device(mr_hip *hip, int device)
+{
+    mr_device_facts *facts = &hip->devices[device].facts;
+    size_t available;
+    size_t capacity = 0;
+    bool sound = false;
+    mr_hip_visit visit = mr_hip_enter_relaxed(&hip->backend, device);
+    MR_HIP_DO(&visit, hipMemGetInfo, &available, &capacity);
+    facts->granularity = mr_hip_granularity(&visit, device);
+    MR_TRY(mr_hip_leave(&visit));
+    if (facts->granularity != 0)
+        MR_TRY(mr_hip_try_mapping(&hip->backend, device, &sound));
+    *facts = (mr_device_facts){capacity, sound ? facts->granularity : 0};
+    if (sound)
+        MR_STORE(hip->backend.shares[device], hip->backend.shares[device] | MR_SHARES_PAGES);
+    return MOOR_OK;
+}
+
+static moor_status device_open(mr_backend *backend, int device, mr_device_facts *facts)
+{
+    mr_hip *hip = (mr_hip *)backend;
+    const mr_device_facts *known = &hip->devices[device].facts;
+    (void)pthread_mutex_lock(&hip->opening);
+    moor_status status = known->capacity != 0 ? MOOR_OK : learn_device(hip, device);
+    if (status == MOOR_OK)
+        *facts = *known;
+    (void)pthread_mutex_unlock(&hip->opening);
+    return status;
+}
+
+/* In doubt, there may be work. What runtimes before 5.6 answer is unknown. */
+static bool device_started(mr_backend *backend, int device)
+{
+    mr_hip_visit visit = mr_hip_begin(backend);
+    unsigned flags;
+    int active = 1;
+    if (mr_hip_since(visit.hip, 5, 6))
+        MR_HIP_DO(&visit, hipDevicePrimaryCtxGetState, device, &flags, &active);
+    return active != 0 && visit.result != MR_HIP_DEINITIALIZED;
+}
+
+/* From ROCm 6.2 on this ruins the captures of other devices too, in any mode. */
+moor_status mr_hip_device_sync(mr_backend *backend, int device)
+{
+    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
+    if (visit.result == MR_HIP_SUCCESS)
+        (void)mr_hip_note(&visit, "hipDeviceSynchronize", visit.hip->api.hipDeviceSynchronize());
+    return mr_hip_leave_teardown(&visit);
+}
+
+/* The runtime's, since HIP gives that for the driver's too. */
+static moor_status driver_version(mr_backend *backend, char *text, size_t room)
+{
+    int version = ((const mr_hip *)backend)->version;
+    (void)snprintf(text, room, "%d.%d.%d", version / MR_HIP_VERSION(1, 0),
+                   version / MR_HIP_VERSION(0, 1) % 100, version % MR_HIP_VERSION(0, 1));
+    return MOOR_OK;
+}
+
+static moor_status current_device(mr_backend *backend, int *device)
+{
+    mr_hip_visit visit = mr_hip_begin(backend);
+    int current = 0;
+    MR_HIP_DO(&visit, hipGetDevice, &current);
+    MR_TRY(mr_hip_leave(&visit));
+    if (current >= backend->device_count)
+        return mr_fail(MOOR_ERR_BAD_DEVICE, "the current device is not among the first %d",
+                       backend->device_count);
+    *device = current;
+    return MOOR_OK;
+}
+
+static void close_backend(mr_backend *backend)
+{
+    mr_hip *hip = (mr_hip *)backend;
+    for (size_t i = 0; i < hip->watches.count; i++)
+        mr_watch_end(hip->watches.items[i]);
+    mr_vector_destroy(&hip->watches);
+    while (hip->reservations != NULL) {
+        mr_span *left = hip->reservations;
+        mr_span_remove(&hip->reservations, left);
+        mr_meta_free(left);
+    }
+    (void)pthread_mutex_destroy(&hip->lists);
+    (void)pthread_mutex_destroy(&hip->opening);
+    mr_meta_free(hip);
+}
+
+#define OWN(name) .name = mr_hip_##name
+
+static const mr_backend_ops ops = {
+    .name = "hip",
+    .close = close_backend,
+    .driver_version = driver_version,
+    .current_device = current_device,
+    .device_open = device_open,
+    .device_started = device_started,
+    OWN(device_sync),
+    OWN(can_reach),
+    OWN(enable_peer),
+    OWN(disable_peer),
+    OWN(alloc),
+    OWN(free),
+    OWN(reserve),
+    OWN(unreserve),
+    OWN(page_create),
+    OWN(page_release),
+    OWN(map),
+    OWN(unmap),
+    OWN(set_access),
+    OWN(clear_access),
+    OWN(page_export),
+    OWN(page_import),
+    OWN(ipc_export),
+    OWN(ipc_open),
+    OWN(ipc_close),
+    OWN(dmabuf_export),
+    OWN(device_node),
+    OWN(pointer_facts),
+    OWN(host_register),
+    OWN(host_unregister),
+    OWN(host_alias),
+    OWN(copy),
+    OWN(fill),
+    OWN(copy_many),
+    OWN(gather_load),
+    OWN(gather),
+    OWN(stream_sync),
+    OWN(stream_create),
+    OWN(stream_destroy),
+    OWN(stream_identify),
+    OWN(watch_graph),
+    OWN(stream_wait),
+    OWN(event_record),
+    OWN(event_record_device),
+    OWN(event_create),
+    OWN(event_destroy),
+    OWN(event_done),
+};
+
+moor_status mr_hip_open(mr_backend **backend)
+{
+    mr_hip *hip = mr_meta_alloc(sizeof *hip);
+    if (hip == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    hip->backend = (mr_backend){&ops, .driver = &ops, .pin_unit = 1, .kinds = KINDS};
+    (void)pthread_mutex_init(&hip->opening, NULL);
+    (void)pthread_mutex_init(&hip->lists, NULL);
+    moor_status status = mr_hip_load(hip);
+    if (status != MOOR_OK) {
+        close_backend(&hip->backend);
+        return status;
+    }
+    if (mr_hip_since(hip, 5, 5))
+        hip->backend.kinds |= MR_KIND_BIT(MOOR_UNCACHED);
+    for (int device = 0; device < hip->backend.device_count; device++)
+        hip->backend.shares[device] =
+            MR_SHARES_IPC |
+            (hip->api.hsa_amd_portable_export_dmabuf != NULL ? MR_SHARES_DMABUF : 0);
+    *backend = &hip->backend;
+    return MOOR_OK;
+}
+
+moor_status mr_hip_open_if_likely(mr_backend **backend)
+{
+    return mr_hip_likely() ? mr_hip_open(backend)
+                           : mr_fail(MOOR_ERR_NO_DRIVER, "this machine has no AMD card");
+}

@@ -1,0 +1,157 @@
+/* Pages, reservations and mappings. The runtime maps and unmaps on the device's legacy stream, so
+ * both wait for the work on that and on blocking streams. */
+#include "backend/hip/runtime.h"
+#include "base/meta.h"
+
+/* The runtime would take 4 KiB, but a device translates addresses fastest in pieces of this size.
+ */
+#define LEAST_GRANULARITY (2 * MR_MIB)
+
+/* Of CDNA and GCN. RDNA has 32. */
+#define WIDE_WARP 64
+
+static mr_hip_page_properties page_properties(int device)
+{
+    return (mr_hip_page_properties){.type = MR_HIP_PAGE_RESIDENT,
+                                    .handle_types = MR_HIP_HANDLE_FD,
+                                    .location = {MR_HIP_ON_DEVICE, device}};
+}
+
+/* Two faults that a trial cannot be trusted to find. Before ROCm 6.4 the calls have crashed on
+ * correct use. RDNA's caches are not coherent between two addresses of one page, and some such
+ * cards lose the first writes to a new mapping. */
+size_t mr_hip_granularity(mr_hip_visit *visit, int device)
+{
+    mr_hip_page_properties properties = page_properties(device);
+    int offered = 0;
+    int warp = 0;
+    size_t least = 0;
+    if (!mr_hip_since(visit->hip, 6, 4))
+        return 0;
+    MR_HIP_DO(visit, hipDeviceGetAttribute, &offered, MR_HIP_HAS_MAPPING, device);
+    MR_HIP_DO(visit, hipDeviceGetAttribute, &warp, MR_HIP_WARP_SIZE, device);
+    if (offered != 0 && warp == WIDE_WARP)
+        MR_HIP_DO(visit, hipMemGetAllocationGranularity, &least, &properties,
+                  MR_HIP_LEAST_GRANULARITY);
+    return mr_is_power_of_two(least) ? mr_max(least, LEAST_GRANULARITY) : 0;
+}
+
+moor_status mr_hip_page_create(mr_backend *backend, int device, size_t size, mr_page_handle *page)
+{
+    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
+    mr_hip_page_properties properties = page_properties(device);
+    mr_hip_page fresh = NULL;
+    if (MR_HIP_CALL(&visit, hipMemCreate, &fresh, size, &properties, 0))
+        *page = (uintptr_t)fresh;
+    return mr_hip_leave(&visit);
+}
+
+moor_status mr_hip_page_release(mr_backend *backend, int device, mr_page_handle page)
+{
+    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
+    MR_HIP_DO(&visit, hipMemRelease, (mr_hip_page)(uintptr_t)page);
+    return mr_hip_leave_teardown(&visit);
+}
+
+/* ---- Addresses ---- */
+
+/* The runtime takes an alignment and ignores it. So this asks for more, and remembers where that
+ * begins. */
+moor_status mr_hip_reserve(mr_backend *backend, int device, size_t size, uintptr_t *address)
+{
+    mr_hip *hip = (mr_hip *)backend;
+    size_t granularity = hip->devices[device].facts.granularity;
+    size_t padded = size + granularity;
+    void *start = NULL;
+    if (padded < size)
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "no %zu bytes of addresses can be had", size);
+    mr_span *span = mr_meta_alloc(sizeof *span);
+    if (span == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
+    if (MR_HIP_CALL(&visit, hipMemAddressReserve, &start, padded, 0, NULL, 0)) {
+        *span = (mr_span){.start = (uintptr_t)start, .end = (uintptr_t)start + padded};
+        *address = mr_align_up(span->start, granularity);
+        (void)pthread_mutex_lock(&hip->lists);
+        mr_span_insert(&hip->reservations, span);
+        (void)pthread_mutex_unlock(&hip->lists);
+    } else {
+        mr_meta_free(span);
+    }
+    return mr_hip_leave(&visit);
+}
+
+moor_status mr_hip_unreserve(mr_backend *backend, int device, uintptr_t address, size_t size)
+{
+    (void)size;
+    mr_hip *hip = (mr_hip *)backend;
+    /* Taken out first, since another thread may be given the addresses as soon as they are free. */
+    (void)pthread_mutex_lock(&hip->lists);
+    mr_span *span = mr_span_at(hip->reservations, address);
+    if (span != NULL)
+        mr_span_remove(&hip->reservations, span);
+    (void)pthread_mutex_unlock(&hip->lists);
+    if (span == NULL)
+        return mr_fail(MOOR_ERR_DRIVER, "%p is in no reservation", (void *)address);
+    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
+    MR_HIP_DO(&visit, hipMemAddressFree, (void *)(uintptr_t)span->start, span->end - span->start);
+    moor_status status = mr_hip_leave_teardown(&visit);
+    if (status == MOOR_OK) {
+        mr_meta_free(span);
+    } else {
+        (void)pthread_mutex_lock(&hip->lists);
+        mr_span_insert(&hip->reservations, span);
+        (void)pthread_mutex_unlock(&hip->lists);
+    }
+    return status;
+}
+
+moor_status mr_hip_map(mr_backend *backend, int device, uintptr_t address, size_t size,
+                       mr_page_handle page)
+{
+    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
+    void *base;
+    size_t length;
+    MR_HIP_DO(&visit, hipMemMap, (void *)address, size, 0, (mr_hip_page)(uintptr_t)page, 0);
+    /* That reports success when it fails, and unmapping what is not there may crash. */
+    MR_HIP_DO(&visit, hipMemGetAddressRange, &base, &length, (void *)address);
+    bool absent = mr_hip_forgive(&visit, MR_HIP_NOT_FOUND);
+    MR_TRY(mr_hip_leave(&visit));
+    return absent ? mr_fail(MOOR_ERR_OUT_OF_MEMORY,
+                            "hipMemMap mapped nothing and gave no reason; memory is likely short")
+                  : MOOR_OK;
+}
+
+moor_status mr_hip_unmap(mr_backend *backend, int device, uintptr_t address, size_t size)
+{
+    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
+    MR_HIP_DO(&visit, hipMemUnmap, (void *)address, size);
+    return mr_hip_leave_teardown(&visit);
+}
+
+static void change_access(mr_hip_visit *visit, uintptr_t address, size_t size, uint64_t devices,
+                          unsigned flags)
+{
+    mr_hip_access changes[MR_MAX_DEVICES];
+    size_t count = 0;
+    for (; devices != 0; devices &= devices - 1)
+        changes[count++] = (mr_hip_access){{MR_HIP_ON_DEVICE, (int)mr_lowest_bit(devices)}, flags};
+    if (count != 0)
+        MR_HIP_DO(visit, hipMemSetAccess, (void *)address, size, changes, count);
+}
+
+moor_status mr_hip_set_access(mr_backend *backend, int device, uintptr_t address, size_t size,
+                              uint64_t devices)
+{
+    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
+    change_access(&visit, address, size, devices, MR_HIP_READ_WRITE);
+    return mr_hip_leave(&visit);
+}
+
+moor_status mr_hip_clear_access(mr_backend *backend, int device, uintptr_t address, size_t size,
+                                uint64_t devices)
+{
+    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
+    change_access(&visit, address, size, devices, MR_HIP_NO_ACCESS);
+    return mr_hip_leave_teardown(&visit);
+}

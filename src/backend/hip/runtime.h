@@ -1,0 +1,243 @@
+/* What the files of the hip backend share: the loaded runtime, and the way to call it. */
+#ifndef MR_BACKEND_HIP_RUNTIME_H
+#define MR_BACKEND_HIP_RUNTIME_H
+
+#include "backend/hip/abi.h"
+#include "backend/span.h"
+#include "backend/vendor.h"
+#include "base/status.h"
+#include "base/util.h"
+#include "base/vector.h"
+
+#include <pthread.h>
+
+typedef struct mr_hip_device {
+    mr_device_facts facts; /* zero until the first device_open, which comes before every use */
+    uint64_t enabled;      /* owners to which this backend gave the device access */
+} mr_hip_device;
+
+typedef struct mr_hip {
+    mr_backend backend;
+    mr_hip_api api;
+    int version;
+    /* Guards the writing of `devices`. Held across the runtime's calls. */
+    pthread_mutex_t opening;
+    mr_hip_device devices[MR_MAX_DEVICES];
+    /* Guards the two below, and is held across no call. */
+    pthread_mutex_t lists;
+    mr_span *reservations; /* as the runtime gave them */
+    mr_vector watches;     /* of graphs whose end the runtime cannot report */
+} mr_hip;
+
+MR_INLINE bool mr_hip_since(const mr_hip *hip, int major, int minor)
+{
+    return hip->version >= MR_HIP_VERSION(major, minor);
+}
+
+/* ---- runtime.c ---- */
+
+/* Set once the process exits. HIP then tears itself down, and crashes if it is called. Uses MR_LOAD
+ * and MR_STORE. */
+extern bool mr_hip_gone;
+
+/* Fills in the functions, the version and the number of devices. */
+moor_status mr_hip_load(mr_hip *hip);
+
+/* Whether the machine has a card, or the process has loaded the runtime anyway. */
+bool mr_hip_likely(void);
+
+/* Sets the message. */
+moor_status mr_hip_failure(const mr_hip *hip, const char *call, mr_hip_result result)
+    __attribute__((cold));
+
+/* Takes a failure out of the thread's last error, where the application would take it for its
+ * own. */
+void mr_hip_hide(const mr_hip *hip, mr_hip_result result);
+
+/* ---- Calling ----
+ * A visit is one or more calls on one device. It makes that device the thread's and, if asked,
+ * relaxes its capture mode; leaving gives back what the thread had. */
+
+typedef struct mr_hip_visit {
+    const mr_hip *hip;
+    const char *call;     /* the last one made */
+    mr_hip_result result; /* of that */
+    int former_device;    /* or -1 if it was not changed */
+    bool relaxed;
+    mr_hip_capture_mode former_mode;
+} mr_hip_visit;
+
+/* Makes the call unless the visit has already failed, and says whether all is well. */
+#define MR_HIP_CALL(visit, name, ...)                                                              \
+    ((visit)->result == MR_HIP_SUCCESS &&                                                          \
+     mr_hip_note(visit, #name, (visit)->hip->api.name(__VA_ARGS__)))
+
+/* The same, leaving the outcome to a later call or to the end of the visit. */
+#define MR_HIP_DO(...) ((void)MR_HIP_CALL(__VA_ARGS__))
+
+MR_INLINE bool mr_hip_note(mr_hip_visit *visit, const char *call, mr_hip_result result)
+{
+    visit->call = call;
+    visit->result = result;
+    if (MR_UNLIKELY(result != MR_HIP_SUCCESS))
+        mr_hip_hide(visit->hip, result);
+    return result == MR_HIP_SUCCESS;
+}
+
+/* Whether the last call gave `result`, which then counts as no failure. */
+MR_INLINE bool mr_hip_forgive(mr_hip_visit *visit, mr_hip_result result)
+{
+    bool same = visit->result == result;
+    if (same)
+        visit->result = MR_HIP_SUCCESS;
+    return same;
+}
+
+/* For calls that do not depend on the current device. */
+MR_INLINE mr_hip_visit mr_hip_begin(const mr_backend *backend)
+{
+    return (mr_hip_visit){.hip = (const mr_hip *)backend,
+                          .call = "a call at exit",
+                          .result = MR_LOAD(mr_hip_gone) ? MR_HIP_DEINITIALIZED : MR_HIP_SUCCESS,
+                          .former_device = -1};
+}
+
+MR_INLINE mr_hip_visit mr_hip_enter(const mr_backend *backend, int device)
+{
+    mr_hip_visit visit = mr_hip_begin(backend);
+    int current = 0;
+    if (MR_HIP_CALL(&visit, hipGetDevice, &current) && current != device &&
+        MR_HIP_CALL(&visit, hipSetDevice, device))
+        visit.former_device = current;
+    return visit;
+}
+
+/* While any thread captures in global mode, calls that might synchronise fail and ruin its capture
+ * unless the calling thread is relaxed. Their number grows from release to release. */
+MR_INLINE mr_hip_visit mr_hip_enter_relaxed(const mr_backend *backend, int device)
+{
+    mr_hip_visit visit = mr_hip_enter(backend, device);
+    visit.former_mode = MR_HIP_MODE_RELAXED;
+    visit.relaxed = MR_HIP_CALL(&visit, hipThreadExchangeStreamCaptureMode, &visit.former_mode);
+    return visit;
+}
+
+MR_INLINE moor_status mr_hip_leave(mr_hip_visit *visit)
+{
+    const mr_hip *hip = visit->hip;
+    if (visit->relaxed)
+        (void)hip->api.hipThreadExchangeStreamCaptureMode(&visit->former_mode);
+    if (visit->former_device >= 0)
+        (void)hip->api.hipSetDevice(visit->former_device);
+    return MR_LIKELY(visit->result == MR_HIP_SUCCESS)
+               ? MOOR_OK
+               : mr_hip_failure(hip, visit->call, visit->result);
+}
+
+/* For giving things back and waiting for work, which succeed once the runtime is gone. */
+MR_INLINE moor_status mr_hip_leave_teardown(mr_hip_visit *visit)
+{
+    (void)mr_hip_forgive(visit, MR_HIP_DEINITIALIZED);
+    return mr_hip_leave(visit);
+}
+
+/* ---- Streams ---- */
+
+/* Before ROCm 6.2 only NULL names the legacy stream, and later some calls still know no other. */
+MR_INLINE mr_hip_stream mr_hip_stream_of(void *stream)
+{
+    return stream == MR_NATIVE_LEGACY ? NULL : stream;
+}
+
+/* Whether touching the stream would join or ruin a capture. False if the visit has failed. */
+MR_INLINE bool mr_hip_near_capture(mr_hip_visit *visit, mr_hip_stream stream)
+{
+    mr_hip_capture_status status = MR_HIP_STATUS_NONE;
+    unsigned long long id;
+    /* Before ROCm 5.5 the legacy stream knows nothing of captures, and the question is an error. */
+    if (stream != NULL || mr_hip_since(visit->hip, 5, 5))
+        MR_HIP_DO(visit, hipStreamGetCaptureInfo_v2, stream, &status, &id, NULL, NULL, NULL);
+    return mr_hip_forgive(visit, MR_HIP_CAPTURE_IMPLICIT) || status != MR_HIP_STATUS_NONE;
+}
+
+static inline moor_status mr_hip_leave_busy(mr_hip_visit *visit, const char *call)
+{
+    (void)mr_hip_leave(visit);
+    return mr_fail(MOOR_ERR_BUSY, "%s would disturb a graph capture", call);
+}
+
+/* ---- The operations, by file ---- */
+
+/* Declares mr_hip_NAME as the table has it. */
+#define MR_HIP_OPERATION(name) __typeof__(*((mr_backend_ops *)0)->name) mr_hip_##name
+
+/* device.c */
+MR_HIP_OPERATION(device_sync);
+
+/* peer.c */
+MR_HIP_OPERATION(can_reach);
+MR_HIP_OPERATION(enable_peer);
+MR_HIP_OPERATION(disable_peer);
+
+/* memory.c */
+MR_HIP_OPERATION(alloc);
+MR_HIP_OPERATION(free);
+
+/* pages.c */
+MR_HIP_OPERATION(reserve);
+MR_HIP_OPERATION(unreserve);
+MR_HIP_OPERATION(page_create);
+MR_HIP_OPERATION(page_release);
+MR_HIP_OPERATION(map);
+MR_HIP_OPERATION(unmap);
+MR_HIP_OPERATION(set_access);
+MR_HIP_OPERATION(clear_access);
+
+/* 0 unless the runtime's version and the kind of device allow mapping. */
+size_t mr_hip_granularity(mr_hip_visit *visit, int device);
+
+/* trial.c: whether the runtime maps as the contract needs. The device has its granularity. Fails
+ * only for want of memory. */
+moor_status mr_hip_try_mapping(mr_backend *backend, int device, bool *sound);
+
+/* share.c */
+MR_HIP_OPERATION(page_export);
+MR_HIP_OPERATION(page_import);
+MR_HIP_OPERATION(ipc_export);
+MR_HIP_OPERATION(ipc_open);
+MR_HIP_OPERATION(ipc_close);
+MR_HIP_OPERATION(dmabuf_export);
+
+/* pin.c */
+MR_HIP_OPERATION(device_node);
+MR_HIP_OPERATION(pointer_facts);
+MR_HIP_OPERATION(host_register);
+MR_HIP_OPERATION(host_unregister);
+MR_HIP_OPERATION(host_alias);
+
+/* copy.c */
+MR_HIP_OPERATION(copy);
+MR_HIP_OPERATION(fill);
+MR_HIP_OPERATION(copy_many);
+MR_HIP_OPERATION(gather_load);
+MR_HIP_OPERATION(gather);
+
+/* stream.c */
+MR_HIP_OPERATION(stream_create);
+MR_HIP_OPERATION(stream_destroy);
+MR_HIP_OPERATION(stream_identify);
+MR_HIP_OPERATION(stream_sync);
+MR_HIP_OPERATION(watch_graph);
+
+/* Nonzero, and never that of another thread, even one that has ended. */
+uint64_t mr_hip_thread(void);
+
+/* event.c */
+MR_HIP_OPERATION(stream_wait);
+MR_HIP_OPERATION(event_record);
+MR_HIP_OPERATION(event_record_device);
+MR_HIP_OPERATION(event_create);
+MR_HIP_OPERATION(event_destroy);
+MR_HIP_OPERATION(event_done);
+
+#endif

@@ -1,0 +1,30 @@
+# A libamdhip64.so.MAJOR. A function given after the version is left out of it.
+function(add_hip_stand_in major minor)
+  moorage_stand_in(hip_stand_in_${major} BACKEND hip LIBRARY libamdhip64.so.${major}
+    DEFINE STAND_IN_MAJOR=${major} STAND_IN_MINOR=${minor} WITHOUT ${ARGN}
+    SOURCES stand_in/copy.c stand_in/memory.c stand_in/pin.c stand_in/runtime.c stand_in/share.c
+      stand_in/stream.c)
+endfunction()
+
+add_hip_stand_in(5 7 hipStreamGetId hipMemcpyBatchAsync)
+add_hip_stand_in(6 4 hipStreamGetId hipMemcpyBatchAsync)
+add_hip_stand_in(7 1)
+
+add_executable(test_hip test_hip.c)
+target_link_libraries(test_hip PRIVATE test_rig)
+foreach(major 5 6 7)
+  foreach(name hip kinds ${MOORAGE_ANY_VENDOR})
+    moorage_test_through(hip_stand_in_${major} test_${name})
+  endforeach()
+endforeach()
+foreach(name ${MOORAGE_MAPPING_VENDOR})
+  moorage_test_through(hip_stand_in_6 test_${name})
+  moorage_test_through(hip_stand_in_7 test_${name})
+endforeach()
+
+moorage_test(test_hip_abi)
+find_path(HIP_HEADERS hip/hip_runtime_api.h PATHS /opt/rocm/include)
+if(HIP_HEADERS AND NOT CMAKE_CROSSCOMPILING)
+  target_include_directories(test_hip_abi SYSTEM PRIVATE ${HIP_HEADERS})
+  target_compile_definitions(test_hip_abi PRIVATE __HIP_PLATFORM_AMD__)
+endif()

@@ -1,0 +1,49 @@
+/* Shared by the files of the stand-in. */
+#ifndef TESTS_HIP_STAND_IN_INSIDE_H
+#define TESTS_HIP_STAND_IN_INSIDE_H
+
+#include "controls.h"
+#include "support/stand_in_frame.h"
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are parts of a declarator. */
+#define EXPORT(name, parameters) MOOR_API mr_hip_result name parameters;
+MR_HIP_REQUIRED(EXPORT)
+MR_HIP_REQUIRED_6(EXPORT)
+MR_HIP_OPTIONAL_7_1(EXPORT)
+MOOR_API mr_hip_error_name hipGetErrorName;
+MOOR_API mr_hsa_dmabuf_export hsa_amd_portable_export_dmabuf;
+
+extern hip_quirks quirks;
+
+static inline bool since(int major, int minor)
+{
+    return quirks.version >= MR_HIP_VERSION(major, minor);
+}
+
+/* Makes it the thread's last error, as stand_in_result does too. */
+mr_hip_result refuse(mr_hip_result result);
+
+#define BREACH(result, text) refuse(stand_in_breach(result, __func__, text))
+
+/* For calls whose every refusal the runtime words as hipErrorInvalidValue. */
+static inline mr_hip_result as_invalid(mr_hip_result result)
+{
+    return result == MR_HIP_UNKNOWN ? refuse(MR_HIP_INVALID_VALUE) : result;
+}
+
+/* Each entry point begins with one of these. The second gives the thread's device, and starts it.
+ * The third is for calls that a global capture forbids to every thread that is not relaxed. */
+mr_hip_result enter(void);
+mr_hip_result enter_device(int *device);
+mr_hip_result enter_unsafe(const char *call, int *device);
+
+/* The same for a stream, which knows its device unless it is a default one. */
+mr_hip_result enter_stream(const char *call, mr_hip_stream stream, int *device);
+
+/* memory.c and pin.c */
+size_t bytes_kept(void);
+void reset_pages(void);
+void reset_registrations(void);
+int doubled_registrations(void);
+
+#endif
