@@ -12,9 +12,13 @@ add_library(moorage_replay STATIC
   replay/kernels.c replay/layout.c replay/meter.c replay/passes.c replay/target.c)
 target_link_libraries(moorage_replay PUBLIC moorage_trace moorage_internal)
 
-add_executable(moorage_cli main.c command.c progress.c replay/replay.c replay/summary.c)
-target_link_libraries(moorage_cli PRIVATE moorage_replay)
-target_sources(moorage_cli PRIVATE run/run.c)
+add_library(moorage_checks STATIC selftest/checks.c selftest/heap.c selftest/transfers.c)
+target_include_directories(moorage_checks PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(moorage_checks PUBLIC moorage_internal)
+
+add_executable(moorage_cli main.c command.c progress.c replay/replay.c replay/summary.c run/run.c
+  selftest/selftest.c)
+target_link_libraries(moorage_cli PRIVATE moorage_checks moorage_replay)
 set_target_properties(moorage_cli PROPERTIES
   OUTPUT_NAME moorage RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

@@ -26,5 +26,6 @@ cli_exit cli_doctor(int argc, char **argv);
 cli_exit cli_replay(int argc, char **argv);
 cli_exit cli_run(int argc, char **argv);
 cli_exit cli_report(int argc, char **argv);
+cli_exit cli_selftest(int argc, char **argv);
 
 #endif

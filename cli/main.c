@@ -15,6 +15,7 @@ static const struct command {
     {"report", "write a web page that shows where a trace's memory went", cli_report},
     {"replay", "serve a trace's allocations, and show the memory and time it took", cli_replay},
     {"doctor", "check this machine's driver, devices and limits", cli_doctor},
+    {"selftest", "try every capability on this machine's devices", cli_selftest},
     {NULL, NULL, NULL},
 };
 
@@ -26,7 +27,7 @@ static void print_help(FILE *out)
                 "Commands:\n",
                 out);
     for (const struct command *command = commands; command->name != NULL; command++)
-        (void)fprintf(out, "  %-8s %s\n", command->name, command->summary);
+        (void)fprintf(out, "  %-9s %s\n", command->name, command->summary);
     (void)fputs("\n"
                 "Examples:\n"
                 "  moorage run --trace train.trace -- ./train\n"

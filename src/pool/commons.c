@@ -30,7 +30,9 @@ moor_status mr_commons_quiesce(mr_commons *commons, uint64_t devices)
     for (int index = 0; index < commons->backend->device_count; index++) {
         mr_device *device = &commons->devices[index];
         device->captures = device->unnamed_captures = 0; /* an announcement that was never ended */
-        if ((devices >> index & 1) || mr_device_involved(device))
+        /* Memory goes whatever comes of this, so a passing failure must not end the wait. */
+        if (((devices >> index & 1) || mr_device_involved(device)) &&
+            mr_device_sync(device) != MOOR_OK)
             status = mr_first_failure(status, mr_device_sync(device));
     }
     return status;

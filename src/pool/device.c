@@ -44,6 +44,22 @@ moor_status mr_device_open_first(mr_device *device)
     return status;
 }
 
+bool mr_device_is_lost(mr_device *device)
+{
+    mr_event event;
+    if (device == NULL || !MR_LOAD(device->opened))
+        return false;
+    mr_backend *backend = device->backend;
+    char cause[MR_MESSAGE_SIZE];
+    (void)snprintf(cause, sizeof cause, "%s", moor_error_message());
+    moor_status status = backend->ops->event_create(backend, device->index, &event);
+    if (status == MOOR_OK)
+        (void)backend->ops->event_destroy(backend, device->index, event);
+    if (status != MOOR_ERR_DRIVER)
+        mr_set_message("%s", cause);
+    return status == MOOR_ERR_DRIVER;
+}
+
 moor_status mr_device_sync(mr_device *device)
 {
     if (MR_LOAD(device->captures) != 0)

@@ -90,4 +90,8 @@ moor_status mr_device_capture(moor_stream *stream, moor_pool *pool, moor_pool **
 void mr_device_capture_begin(mr_device *device);
 moor_status mr_device_capture_end(mr_device *device);
 
+/* Whether the driver fails even the simplest call, for when work could not be fenced. If so, the
+ * thread's message is the driver's, and otherwise unchanged. `device` may be NULL. */
+bool mr_device_is_lost(mr_device *device);
+
 #endif

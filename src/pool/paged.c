@@ -187,6 +187,7 @@ static moor_status dismantle(mr_heap *heap, mr_space *space)
 {
     mr_backend *backend = heap->commons->backend;
     moor_status status = MOOR_OK;
+    bool vacant = true;
     mr_tracker_remove(&heap->commons->tracker, &space->region);
     for (size_t i = 0; i < space->extents.count; i++) {
         mr_extent *extent = space->extents.items[i];
@@ -196,10 +197,13 @@ static moor_status dismantle(mr_heap *heap, mr_space *space)
         moor_status unmapped = mr_extent_unmap(heap, extent);
         if (unmapped != MOOR_OK)
             mr_extent_forget(heap, extent);
+        vacant &= unmapped == MOOR_OK;
         status = mr_first_failure(status, unmapped);
         if (page->mappings == NULL)
             status = mr_first_failure(status, mr_page_destroy(heap, page));
     }
+    if (!vacant)
+        return status;
     return mr_first_failure(status, backend->ops->unreserve(backend, heap->device->index,
                                                             space->lot.address, space->lot.size));
 }

@@ -97,8 +97,9 @@ static moor_status fill_slot(moor_sparse *sparse, size_t slot)
     return MOOR_OK;
 }
 
-/* Unless `regardless`, a page that the driver does not unmap stays. */
-static moor_status empty_slot(moor_sparse *sparse, size_t slot, bool regardless)
+/* A page that the driver does not unmap stays; or, given `abandoned`, sets that and is forgotten.
+ */
+static moor_status empty_slot(moor_sparse *sparse, size_t slot, bool *abandoned)
 {
     mr_heap *heap = sparse->pool->heap;
     mr_backend *backend = heap->commons->backend;
@@ -109,8 +110,10 @@ static moor_status empty_slot(moor_sparse *sparse, size_t slot, bool regardless)
     if (!page->absent)
         status = backend->ops->unmap(backend, heap->device->index, mr_sparse_address(sparse, slot),
                                      page->size);
-    if (status != MOOR_OK && !regardless)
+    if (status != MOOR_OK && abandoned == NULL)
         return status;
+    if (status != MOOR_OK)
+        *abandoned = true;
     count(sparse, page, -(ptrdiff_t)page->size);
     sparse->pages[slot] = NULL;
     return mr_first_failure(status, mr_page_destroy(heap, page));
@@ -135,7 +138,7 @@ static moor_status commit(moor_sparse *sparse, size_t first, size_t end)
     }
     while (status != MOOR_OK && slot-- > first) {
         if (sparse->pages[slot] != NULL && sparse->pages[slot]->seen == heap->round)
-            (void)empty_slot(sparse, slot, true);
+            (void)empty_slot(sparse, slot, &(bool){false});
     }
     return status;
 }
@@ -165,7 +168,7 @@ moor_status mr_sparse_release(moor_sparse *sparse, size_t offset, size_t size)
         status = mr_heap_recall(heap, mr_sparse_address(sparse, first),
                                 (end - first) * sparse->page_size);
     for (size_t slot = first; slot < end && status == MOOR_OK; slot++)
-        status = empty_slot(sparse, slot, false);
+        status = empty_slot(sparse, slot, NULL);
     mr_mutex_unlock(&heap->supply);
     return status;
 }
@@ -175,12 +178,14 @@ static moor_status dismantle(moor_sparse *sparse)
     mr_heap *heap = sparse->pool->heap;
     mr_backend *backend = heap->commons->backend;
     moor_status status = MOOR_OK;
+    bool abandoned = false;
     mr_slumber_leave_out(sparse->pool->slumber, sparse->base, mr_sparse_size(sparse));
     for (size_t slot = 0; sparse->committed != 0; slot++)
-        status = mr_first_failure(status, empty_slot(sparse, slot, true));
-    status =
-        mr_first_failure(status, backend->ops->unreserve(backend, heap->device->index, sparse->base,
-                                                         mr_sparse_size(sparse)));
+        status = mr_first_failure(status, empty_slot(sparse, slot, &abandoned));
+    if (!abandoned)
+        status =
+            mr_first_failure(status, backend->ops->unreserve(backend, heap->device->index,
+                                                             sparse->base, mr_sparse_size(sparse)));
     moor_sparse **link = &sparse->pool->sparse;
     while (*link != sparse)
         link = &(*link)->next;

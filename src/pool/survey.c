@@ -70,6 +70,8 @@ mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap, unsigned patience_ms)
                 result = MR_TIMED_OUT;
             else if (result != MR_TIMED_OUT)
                 result = MR_WAITED;
+        } else if (result == MR_NOTHING_AWAITED && mr_device_is_lost(mark.stream->device)) {
+            result = MR_WAIT_FAILED;
         }
         mr_stream_drop(mark.stream);
     }

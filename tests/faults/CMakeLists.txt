@@ -1,0 +1,4 @@
+moorage_test(test_sweep moorage_checks test_rig)
+moorage_test_on_stand_in(test_sweep)
+moorage_test(test_lost_device moorage_checks test_rig)
+moorage_test_on_stand_in(test_lost_device)
