@@ -63,7 +63,8 @@ MOOR_API moor_status moor_private_pool_release(moor_pool *pool);
 /* Announces a capture. Call it before the driver's begin, for each attached stream that will take
  * part. Until moor_capture_end, allocations on this stream from the private pool's parent come
  * from the private pool, and other pools refuse them. An older block freed on this stream stays
- * with the private pool too, since the graph may use it. */
+ * with the private pool too, since the graph may use it. If another thread's call is waiting for
+ * the whole device, this waits until that is over. */
 MOOR_API moor_status moor_capture_begin(moor_stream *stream, moor_pool *private_pool);
 
 /* Call after the driver's end, whether or not the capture succeeded. */

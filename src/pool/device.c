@@ -60,14 +60,33 @@ bool mr_device_is_lost(mr_device *device)
     return status == MOOR_ERR_DRIVER;
 }
 
-moor_status mr_device_sync(mr_device *device)
+static moor_status wait_for_all(mr_device *device)
 {
-    if (MR_LOAD(device->captures) != 0)
-        return mr_fail(MOOR_ERR_BUSY, "a graph is being captured on device %d", device->index);
     if (!mr_device_started(device))
         return MOOR_OK;
     MR_TRY(mr_device_open(device));
     return device->backend->ops->device_sync(device->backend, device->index);
+}
+
+moor_status mr_device_sync(mr_device *device)
+{
+    mr_mutex_lock(&device->gate);
+    bool clear = device->captures == 0;
+    __atomic_fetch_add(&device->syncs, clear, __ATOMIC_RELAXED);
+    mr_mutex_unlock(&device->gate);
+    if (!clear)
+        return mr_fail(MOOR_ERR_BUSY, "a graph is being captured on device %d", device->index);
+    moor_status status = wait_for_all(device);
+    __atomic_fetch_sub(&device->syncs, 1, __ATOMIC_RELEASE);
+    return status;
+}
+
+/* A wait that began before a capture was announced would still ruin it. No further one can begin.
+ */
+static void outlast_syncs(const mr_device *device)
+{
+    for (unsigned tries = 0; MR_LOAD(device->syncs) != 0;)
+        mr_backoff(&tries);
 }
 
 /* With a second working stream, pages may have to change hands, so frees begin to fence. */
@@ -318,6 +337,8 @@ moor_status mr_device_capture(moor_stream *stream, moor_pool *pool, moor_pool **
     mr_mutex_lock(&stream->lock);
     moor_status status = set_capture(stream, pool, previous);
     mr_mutex_unlock(&stream->lock);
+    if (status == MOOR_OK && pool != NULL)
+        outlast_syncs(stream->device);
     return status;
 }
 
@@ -340,6 +361,7 @@ void mr_device_capture_begin(mr_device *device)
         fence_before_capture(device);
     count_capture(device, 1);
     mr_mutex_unlock(&device->announcing);
+    outlast_syncs(device);
 }
 
 moor_status mr_device_capture_end(mr_device *device)

@@ -32,6 +32,7 @@ typedef struct mr_device {
      * stream's lock. */
     mr_mutex gate;
     size_t captures; /* announced and not ended */
+    size_t syncs;    /* under way; atomic, and raised only under the gate with no capture */
 
     /* Guards the list, the counts, and each stream's identity and attachments. Taken under `gate`,
      * so no stream's lock is taken under it. */

@@ -9,7 +9,7 @@ target_include_directories(gpu_support PUBLIC .)
 target_link_libraries(gpu_support PUBLIC moorage CUDA::cudart_static Threads::Threads ${CMAKE_DL_LIBS})
 
 foreach(name basics capture context copy kinds out_of_memory page_moves pinned pools process random register
-    share sleep stream_order threads traces)
+    share sleep stream_order threads torture traces)
   add_executable(gpu_${name} test_${name}.cpp)
   target_link_libraries(gpu_${name} PRIVATE gpu_support)
   add_test(NAME gpu_${name} COMMAND gpu_${name})
@@ -17,6 +17,11 @@ foreach(name basics capture context copy kinds out_of_memory page_moves pinned p
   set_tests_properties(gpu_${name} PROPERTIES
     LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu TIMEOUT 60)
 endforeach()
+
+target_sources(gpu_torture PRIVATE ../torture/torture.c)
+target_include_directories(gpu_torture PRIVATE ..)
+add_test(NAME gpu_selftest COMMAND moorage_cli selftest --backend cuda)
+set_tests_properties(gpu_selftest PROPERTIES LABELS gpu SKIP_RETURN_CODE 2 RESOURCE_LOCK gpu)
 
 target_link_libraries(gpu_traces PRIVATE moorage_trace)
 target_compile_definitions(gpu_traces PRIVATE TRACE_FOLDER="${PROJECT_SOURCE_DIR}/traces")

@@ -111,6 +111,93 @@ void a_block_of_a_fixed_pool()
     share_from(MOOR_POLICY_FIXED);
 }
 
+// ---- Over the caller's socket ----
+
+// The seed comes first, as a message of the caller's own.
+void socket_importer()
+{
+    uint32_t seed = 0;
+    void *view = nullptr;
+    size_t size = 0;
+    Fixture fixture;
+    CHECK_THAT(read(STDIN_FILENO, &seed, sizeof seed), ==, ssize_t{sizeof seed});
+    CHECK_OK(moor_import_from(fixture.context, STDIN_FILENO, 0, &view, &size));
+    queue_verify(nullptr, {view, size, seed});
+    queue_fill(nullptr, {view, size, seed + 1});
+    CHECK_OK(moor_unimport(fixture.context, view));
+    CHECK_THAT(take_wrong_words(), ==, 0U);
+}
+
+void device_and_pinned_blocks_go_over_a_socket()
+{
+    Fixture fixture;
+    CHECK_THAT(prctl(PR_SET_DUMPABLE, 0), ==, 0);
+    for (int way = 0; way < 3; way++) {
+        moor_pool_options options = MOOR_POOL_OPTIONS_INIT;
+        options.kind = way == 2 ? MOOR_PINNED : MOOR_DEVICE;
+        options.flags = way == 1 ? MOOR_POOL_CLASSIC_IPC : MOOR_POOL_SHAREABLE;
+        options.limit = 256 * MiB;
+        fixture.use_new_pool(options);
+        (void)fixture.filled(3 * MiB + 256, LEGACY);
+        Block block = fixture.filled(70 * MiB + 1028, LEGACY);
+        CHECK_OK(cudaDeviceSynchronize());
+        run_self(
+            "--receive", {reinterpret_cast<const char *>(&block.seed), sizeof block.seed},
+            [&](int socket) { CHECK_OK(moor_export_to(fixture.context, block.pointer, socket)); });
+        block.seed++;
+        fixture.verify_and_free(block, LEGACY);
+        CHECK_THAT(take_wrong_words(), ==, 0U);
+    }
+}
+
+// ---- What a pointer supports ----
+
+void each_trait_is_what_the_driver_does()
+{
+    Fixture fixture;
+    for (moor_policy policy : {MOOR_POLICY_PAGED, MOOR_POLICY_SEGMENTED, MOOR_POLICY_FIXED}) {
+        moor_pool_options options = MOOR_POOL_OPTIONS_INIT;
+        options.policy = policy;
+        (policy == MOOR_POLICY_FIXED ? options.size : options.limit) = 256 * MiB;
+        fixture.use_new_pool(options);
+        (void)fixture.filled(3 * MiB + 256, LEGACY);
+        Block block = fixture.filled(100 * MiB, LEGACY);
+        moor_info info = MOOR_INFO_INIT;
+        cudaIpcMemHandle_t handle;
+        CHECK_OK(moor_lookup(fixture.context, block.pointer, 1, &info));
+        bool classic = cudaIpcGetMemHandle(&handle, block.pointer) == cudaSuccess;
+        (void)cudaGetLastError();
+        CHECK_THAT((info.traits & MOOR_TRAIT_CLASSIC_IPC) != 0, ==, classic);
+        CHECK_THAT(classic, ==, policy != MOOR_POLICY_PAGED);
+    }
+}
+
+void a_dmabuf_covers_a_block_of_each_pool()
+{
+    Fixture fixture;
+    for (moor_policy policy : {MOOR_POLICY_PAGED, MOOR_POLICY_SEGMENTED, MOOR_POLICY_FIXED}) {
+        moor_pool_options options = MOOR_POOL_OPTIONS_INIT;
+        options.policy = policy;
+        (policy == MOOR_POLICY_FIXED ? options.size : options.limit) = 256 * MiB;
+        fixture.use_new_pool(options);
+        (void)fixture.filled(3 * MiB + 256, LEGACY);
+        Block block = fixture.filled(100 * MiB, LEGACY);
+        moor_info info = MOOR_INFO_INIT;
+        int fd = -1;
+        uint64_t offset = 0;
+        CHECK_OK(moor_lookup(fixture.context, block.pointer, 1, &info));
+        moor_status status =
+            moor_export_dmabuf(fixture.context, block.pointer, block.size, &fd, &offset);
+        if ((info.traits & MOOR_TRAIT_DMABUF) == 0) {
+            CHECK_THAT(status, ==, MOOR_ERR_UNSUPPORTED);
+            check::skip("the device has no dma-buf");
+        }
+        CHECK_OK(status);
+        CHECK_THAT(static_cast<uint64_t>(lseek(fd, 0, SEEK_END)), >=, offset + block.size);
+        CHECK_THAT(close(fd), ==, 0);
+    }
+}
+
 void the_exporter_imports_its_own_pages()
 {
     Fixture fixture;
@@ -129,7 +216,12 @@ int main(int argc, char **argv)
 {
     if (argc == 2 && std::strcmp(argv[1], "--import") == 0)
         return play(importer);
-    return check::run(argc, argv,
-                      {CASE(an_interior_block_over_many_pages), CASE(a_block_inside_a_segment),
-                       CASE(a_block_of_a_fixed_pool), CASE(the_exporter_imports_its_own_pages)});
+    if (argc == 2 && std::strcmp(argv[1], "--receive") == 0)
+        return play(socket_importer);
+    return check::run(
+        argc, argv,
+        {CASE(an_interior_block_over_many_pages), CASE(a_block_inside_a_segment),
+         CASE(a_block_of_a_fixed_pool), CASE(device_and_pinned_blocks_go_over_a_socket),
+         CASE(each_trait_is_what_the_driver_does), CASE(a_dmabuf_covers_a_block_of_each_pool),
+         CASE(the_exporter_imports_its_own_pages)});
 }

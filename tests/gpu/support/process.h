@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
+#include <functional>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -20,12 +21,16 @@ inline int wait_status(pid_t child)
     return status;
 }
 
-// Gives it `input` on its stdin, and expects status 0 and nothing on its stderr.
-inline void run_self(const char *role, const std::string &input)
+// Gives it `input` on its stdin, and then what `send` adds to that socket. Expects status 0 and
+// nothing on its stderr.
+inline void run_self(const char *role, const std::string &input,
+                     const std::function<void(int)> &send = nullptr)
 {
     int ends[2];
     CHECK_THAT(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), ==, 0);
     CHECK_THAT(write(ends[0], input.data(), input.size()), ==, static_cast<ssize_t>(input.size()));
+    if (send)
+        send(ends[0]);
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
