@@ -20,7 +20,7 @@ HOST_RDMA = $(addprefix $(BUILD)/examples/,one_sided_fabric mpi_window)
 # After a command whose status 77 means that it has said what it skipped. NO_SKIP=1 makes that fail.
 MAY_SKIP = $(if $(NO_SKIP),,|| [ $$? = 77 ])
 
-.PHONY: all python demo test test-torch test-wheel test-gpu test-vm test-rdma sanitize \
+.PHONY: all python demo test test-torch test-wheel test-gpu test-vm test-rdma test-arm sanitize \
 	fuzz bench lint install clean
 .NOTPARALLEL:
 
@@ -79,6 +79,16 @@ test-rdma:
 	$(call check,$(BUILD),$(JOBS)) -L transport
 	tests/guest/run.sh $(GUEST_RDMA)
 
+# The core on aarch64 with pages of 64 KiB, under qemu-user.
+ARM_TESTS = ranges range_map tracker_model tracker_readers tracker_table conformance host capture \
+	faults fences order random shortage sleep threads address fixed limits sources symmetric \
+	pin_pools pin_holds pin_seams copy_random rdma_cache rdma_pools sweep torture
+test-arm:
+	@tools/setup.sh build arm
+	$(call build,$(BUILD)-arm,-DMOORAGE_TESTS=ON --toolchain cmake/aarch64-64k.cmake) \
+		--target $(addprefix test_,$(ARM_TESTS))
+	$(call check,$(BUILD)-arm,$(JOBS)) -R '^test_($(subst $() ,|,$(ARM_TESTS)))$$'
+
 # A comma cannot stand in an argument of call.
 ASAN = address,undefined
 # These are slow under TSan, and have one thread.
@@ -108,4 +118,4 @@ install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"
 
 clean:
-	rm -rf $(addprefix $(or $(BUILD),build),/ -gpu -asan -tsan -fuzz -lint -bench)
+	rm -rf $(addprefix $(or $(BUILD),build),/ -gpu -arm -asan -tsan -fuzz -lint -bench)

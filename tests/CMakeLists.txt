@@ -36,6 +36,8 @@ add_subdirectory(cli)
 add_subdirectory(torch)
 add_subdirectory(fuzz)
 add_subdirectory(install)
+add_subdirectory(manual)
+add_subdirectory(abi)
 
 # Last, because they run the programs above again through other vendors' stand-ins.
 add_subdirectory(hip)

@@ -60,6 +60,14 @@ find_missing() {
         need libopenmpi-dev command -v mpicc
         ;;
     hip) need libamdhip64-dev test -f /usr/include/hip/hip_runtime_api.h ;;
+    abi) need abigail-tools command -v abidiff ;;
+    arm)
+        need gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc
+        need qemu-user command -v qemu-aarch64
+        need libc6-dev:arm64 test -f /usr/lib/aarch64-linux-gnu/libc.so
+        need libcmocka-dev:arm64 test -f /usr/lib/aarch64-linux-gnu/libcmocka.so
+        need zlib1g-dev:arm64 test -f /usr/lib/aarch64-linux-gnu/libz.so
+        ;;
     ucx)
         need pkg-config command -v pkg-config
         need libucx-dev pkg-config --exists ucx-ucs
@@ -90,7 +98,7 @@ find_missing() {
         need shellcheck command -v shellcheck
         ;;
     *)
-        echo "usage: tools/setup.sh {build|test|vm|transports|hip|ucx|c++|python|python-headers|pytest|adapters|readers|fuzz|lint}..." >&2
+        echo "usage: tools/setup.sh {build|test|vm|transports|hip|abi|arm|ucx|c++|python|python-headers|pytest|adapters|readers|fuzz|lint}..." >&2
         exit 2
         ;;
     esac
@@ -102,13 +110,15 @@ give_up() {
 }
 
 install_missing() {
-    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    local as_root=()
     command -v apt-get >/dev/null || give_up
     if ((EUID != 0)); then
         command -v sudo >/dev/null || give_up
-        apt=(sudo "${apt[@]}")
+        as_root=(sudo)
     fi
+    local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq)
     echo "Installing ${missing[*]}"
+    [[ ${missing[*]} != *:arm64* ]] || "${as_root[@]}" dpkg --add-architecture arm64
     # One unreachable source fails the update, yet the others may have all that is needed.
     "${apt[@]}" update || true
     "${apt[@]}" install -y --no-install-recommends "${missing[@]}" || give_up

@@ -73,7 +73,8 @@ class rmm_heap
     /* RMM has no way to hear of a failure here. The block then stays live, and counted. */
     void give(moor_stream *stream, void *pointer, std::size_t size) const noexcept
     {
-        if (pointer != nullptr && moor_free(context_, pointer, stream) == MOOR_OK)
+        moor_status status = moor_free(context_, pointer, stream);
+        if (pointer != nullptr && (status == MOOR_OK || status == MOOR_ERR_OVERRUN))
             (void)moor_client_count(client_, MOOR_DEVICE, device_,
                                     -static_cast<std::ptrdiff_t>(size));
     }

@@ -12,9 +12,9 @@ static moor_status free_block(const holding *held)
     /* Freeing on every stream would ruin a capture; the block's own is waited for in any case. */
     moor_stream *stream = held->stream != MOOR_STREAM_UNKNOWN ? held->stream : NULL;
     moor_status status = moor_free(held->context, held->object, stream);
-    if (status != MOOR_OK)
-        return status;
-    return moor_client_count(held->client, held->kind, held->device, -(ptrdiff_t)held->size);
+    if (status == MOOR_OK || status == MOOR_ERR_OVERRUN)
+        (void)moor_client_count(held->client, held->kind, held->device, -(ptrdiff_t)held->size);
+    return status;
 }
 
 static moor_status take_block(moor_pool *pool, size_t alignment, holding *held)

@@ -14,6 +14,19 @@ foreach(function malloc calloc realloc aligned_alloc posix_memalign mmap)
   target_link_options(test_hits PRIVATE LINKER:--wrap=${function})
 endforeach()
 
+moorage_test(test_unload)
+add_dependencies(test_unload moorage_shared)
+target_compile_definitions(test_unload PRIVATE LIBRARY_PATH="$<TARGET_FILE:moorage_shared>")
+
+# The budgets are for the compiler and processor that CI has.
+if(NOT MOORAGE_SANITIZE AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND
+    CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_BUILD_TYPE STREQUAL "Release")
+  add_executable(hit_loop hit_loop.c)
+  target_link_libraries(hit_loop PRIVATE moorage)
+  add_test(NAME test_instructions
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_instructions.sh $<TARGET_FILE:hit_loop>)
+endif()
+
 # Each public header alone, in both languages. The project itself needs no C++ compiler.
 find_program(HEADER_CXX_COMPILER NAMES c++ g++ clang++)
 file(GLOB public_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/moorage/*.h)

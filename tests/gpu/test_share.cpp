@@ -4,6 +4,7 @@
 
 #include <moorage/share.h>
 
+#include <csignal>
 #include <cstring>
 #include <filesystem>
 #include <sys/prctl.h>
@@ -150,6 +151,49 @@ void device_and_pinned_blocks_go_over_a_socket()
     }
 }
 
+// Sends a block of each policy twice over, and waits to be killed.
+void doomed_exporter()
+{
+    Fixture fixture;
+    for (int round = 0; round < 4; round++) {
+        moor_pool_options options = MOOR_POOL_OPTIONS_INIT;
+        options.policy = round % 2 == 0 ? MOOR_POLICY_PAGED : MOOR_POLICY_SEGMENTED;
+        fixture.use_new_pool(options);
+        Block block = fixture.filled(9 * MiB, LEGACY);
+        queue_fill(nullptr, {block.pointer, block.size, 7});
+        CHECK_OK(cudaDeviceSynchronize());
+        CHECK_OK(moor_export_to(fixture.context, block.pointer, STDIN_FILENO));
+    }
+    pause();
+}
+
+void a_killed_exporter_leaves_a_valid_mapping_or_an_error()
+{
+    Fixture fixture;
+    int ends[2];
+    void *views[4] = {};
+    CHECK_THAT(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), ==, 0);
+    pid_t child = spawn_self("--be-killed", ends[1]);
+    for (int i = 0; i < 2; i++)
+        CHECK_OK(moor_import_from(fixture.context, ends[0], 0, &views[i], nullptr));
+    usleep(300000);
+    CHECK_THAT(kill(child, SIGKILL), ==, 0);
+    CHECK_THAT(wait_status(child), ==, SIGKILL);
+    for (int i = 2; i < 4; i++)
+        std::printf(
+            "        too late: %s\n",
+            moor_status_name(moor_import_from(fixture.context, ends[0], 0, &views[i], nullptr)));
+    close(ends[0]);
+    // Were the memory gone, this might be given it.
+    fixture.verify_and_free(fixture.filled(256 * MiB, LEGACY), LEGACY);
+    for (void *view : views) {
+        if (view != nullptr)
+            queue_verify(nullptr, {view, 9 * MiB, 7});
+        CHECK_OK(moor_unimport(fixture.context, view));
+    }
+    CHECK_THAT(take_wrong_words(), ==, 0U);
+}
+
 // ---- What a pointer supports ----
 
 void each_trait_is_what_the_driver_does()
@@ -218,10 +262,13 @@ int main(int argc, char **argv)
         return play(importer);
     if (argc == 2 && std::strcmp(argv[1], "--receive") == 0)
         return play(socket_importer);
+    if (argc == 2 && std::strcmp(argv[1], "--be-killed") == 0)
+        return play(doomed_exporter);
     return check::run(
         argc, argv,
         {CASE(an_interior_block_over_many_pages), CASE(a_block_inside_a_segment),
          CASE(a_block_of_a_fixed_pool), CASE(device_and_pinned_blocks_go_over_a_socket),
+         CASE(a_killed_exporter_leaves_a_valid_mapping_or_an_error),
          CASE(each_trait_is_what_the_driver_does), CASE(a_dmabuf_covers_a_block_of_each_pool),
          CASE(the_exporter_imports_its_own_pages)});
 }

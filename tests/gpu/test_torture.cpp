@@ -16,22 +16,44 @@ cudaStream_t native(torture_lane lane)
     return static_cast<cudaStream_t>(lane.native);
 }
 
+// For the test's own calls, some of which another thread's capture would forbid.
+class Relaxed
+{
+  public:
+    Relaxed()
+    {
+        CHECK_OK(cudaThreadExchangeStreamCaptureMode(&mode_));
+    }
+    Relaxed(const Relaxed &) = delete;
+    Relaxed &operator=(const Relaxed &) = delete;
+    ~Relaxed()
+    {
+        (void)cudaThreadExchangeStreamCaptureMode(&mode_);
+    }
+
+  private:
+    cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
 // A failure in these ends the program, since they are called from C.
 
 void *stream_create(int /*device*/) noexcept
 {
     cudaStream_t stream = nullptr;
+    Relaxed relaxed;
     CHECK_OK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
     return stream;
 }
 
 void stream_destroy(torture_lane lane) noexcept
 {
+    Relaxed relaxed;
     CHECK_OK(cudaStreamDestroy(native(lane)));
 }
 
 void follow(torture_lane waiter, torture_lane leader) noexcept
 {
+    Relaxed relaxed;
     order_after({native(waiter), nullptr}, {native(leader), nullptr});
 }
 
@@ -56,6 +78,7 @@ void replay(torture_lane lane, torture_lane target) noexcept
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t executable = nullptr;
     CHECK_OK(cudaStreamEndCapture(native(lane), &graph));
+    Relaxed relaxed;
     CHECK_OK(cudaGraphInstantiate(&executable, graph, 0));
     for (int launch = 0; launch < 2; launch++)
         CHECK_OK(cudaGraphLaunch(executable, native(target)));

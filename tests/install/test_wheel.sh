@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds a wheel, and uses it in a new environment, away from the checkout.
+# Builds a wheel, and uses it in a new environment, away from the checkout. Then the same with pip
+# from a git URL.
 # Usage: test_wheel.sh PYTHON, where that interpreter has pip and scikit-build-core.
 set -euo pipefail
 python=$(realpath --no-symlinks "$1")
@@ -44,4 +45,17 @@ memoryview(buffer)[:] = b"wheel"
 assert ctypes.string_at(buffer.address, 5) == b"wheel"
 assert ctypes.CDLL("./a.out").knows(ctypes.c_void_p(buffer.address)) == 0
 END
+
+# The main job, from that wheel and from the last commit.
+replays() {
+    "$1/bin/moorage" replay "$root/traces/resnet_train.csv.gz" --backend sim --json |
+        "$1/bin/python" -c 'import json, sys; assert json.load(sys.stdin)["events"] > 10000'
+}
+replays new
+if git -C "$root" rev-parse HEAD >/dev/null 2>&1; then
+    "$python" -m venv cloned
+    cloned/bin/pip install --quiet "git+file://$root"
+    replays cloned
+    cloned/bin/python -c 'import moorage; assert len(moorage.default_context().pool().alloc(5)) == 5'
+fi
 echo "The wheel works."
