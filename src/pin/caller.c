@@ -1,13 +1,12 @@
 #include "pin/caller.h"
 
+#include "base/maps.h"
 #include "base/status.h"
 #include "base/util.h"
 #include "pin/budget.h"
 #include "pin/prefault.h"
 
 #include <errno.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
 /* Below this, reading the process's mappings costs more than it can save. */
@@ -17,44 +16,16 @@
 #define ADVICE_COLD 20
 
 /* Adjacent mappings that are alike. */
-typedef struct {
-    uintptr_t start;
-    uintptr_t end;
-    int protection;
-    bool shared;
-    bool file;
-} run;
-
-static bool read_mapping(FILE *maps, run *mapping)
-{
-    char line[128];
-    char *at;
-    if (fgets(line, sizeof line, maps) == NULL)
-        return false;
-    for (int c = strchr(line, '\n') != NULL ? '\n' : 0; c != '\n' && c != EOF;)
-        c = getc(maps);
-    /* start-end rwxp offset major:minor inode */
-    mapping->start = strtoull(line, &at, 16);
-    mapping->end = strtoull(at + 1, &at, 16);
-    const char *minor = strchr(at, ':');
-    if (minor == NULL)
-        return false;
-    mapping->protection = (at[1] == 'r' ? PROT_READ : 0) | (at[2] == 'w' ? PROT_WRITE : 0) |
-                          (at[3] == 'x' ? PROT_EXEC : 0);
-    mapping->shared = at[4] == 's';
-    (void)strtoull(minor + 1, &at, 16);
-    mapping->file = strtoull(at, NULL, 10) != 0;
-    return true;
-}
+typedef mr_maps_line run;
 
 /* The mappings from `address` towards `end` that are alike. MOOR_ERR_UNSUPPORTED without /proc. */
 static moor_status mappings_at(uintptr_t address, uintptr_t end, run *found)
 {
-    FILE *maps = fopen("/proc/self/maps", "re");
+    FILE *maps = mr_maps_open();
     if (maps == NULL)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "/proc/self/maps cannot be read (errno %d)", errno);
     *found = (run){0};
-    for (run next; found->end < end && read_mapping(maps, &next);) {
+    for (run next; found->end < end && mr_maps_next(maps, &next);) {
         if (next.start <= address && address < next.end)
             *found = next;
         else if (next.start == found->end && next.protection == found->protection &&
@@ -92,11 +63,13 @@ static moor_status run_at(uintptr_t address, uintptr_t end, run *found)
 /* The RAM that pinning will take. */
 static size_t absent_bytes(const run *pages)
 {
-    unsigned char present[4096];
+    /* An emulator answers for its host's pages, which may be smaller than ours. */
+    const size_t step = 16 * MR_MIB;
+    unsigned char present[16 * MR_MIB / (4 * MR_KIB)];
     size_t page = mr_system_page();
     size_t absent = 0;
-    for (uintptr_t at = pages->start; at < pages->end; at += sizeof present * page) {
-        size_t size = mr_min(pages->end - at, sizeof present * page);
+    for (uintptr_t at = pages->start; at < pages->end; at += step) {
+        size_t size = mr_min(pages->end - at, step);
         if (mincore((void *)at, size, present) != 0)
             break;
         for (size_t i = 0; i < size / page; i++)

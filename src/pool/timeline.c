@@ -180,10 +180,12 @@ void mr_stream_close(moor_stream *stream)
  * memory is worth a record of the whole device, the host waits instead. */
 static void wait_without_event(moor_stream *stream, mr_reach reach)
 {
+    if (stream->type == MR_STREAM_GRAPH) /* `never` is one, and has no device */
+        return;
     mr_device *device = stream->device;
     mr_backend *backend = device->backend;
     if (!backend->scarce_events || stream->fences[0].event != NULL || stream->withheld ||
-        stream->type == MR_STREAM_GRAPH || !MR_LOAD(device->opened))
+        !MR_LOAD(device->opened))
         return;
     mr_mutex_lock(&device->gate);
     if (device->captures == 0 &&

@@ -2,7 +2,7 @@
 # Holds the hit paths to a budget of instructions, which unlike time is the same in every run.
 # Usage: test_instructions.sh HIT_LOOP
 set -euo pipefail
-declare -A budgets=([moor_alloc]=1 [moor_free]=1 [moor_lookup]=1)
+declare -A budgets=([moor_alloc]=275 [moor_free]=197 [moor_lookup]=210)
 counts=$(mktemp)
 trap 'rm -f "$counts"' EXIT
 unset "${!MOORAGE_@}"

@@ -18,6 +18,7 @@ add_ascend_stand_in(25 1 libacl_rt.so)
 add_executable(test_ascend test_ascend.c)
 target_link_libraries(test_ascend PRIVATE test_rig)
 foreach(driver 24 25)
+  moorage_selftest_through(ascend_stand_in_${driver})
   foreach(name ascend from_lmcache from_npu_allocator from_rdma_allocator
       ${MOORAGE_ANY_VENDOR} ${MOORAGE_MAPPING_VENDOR})
     moorage_test_through(ascend_stand_in_${driver} test_${name})

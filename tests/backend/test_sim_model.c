@@ -285,7 +285,7 @@ static void options_and_names(void **state)
     uintptr_t address;
     assert_status(mr_sim_open(&(mr_sim_options){.devices = 65}, &sim), MOOR_ERR_INVALID);
     assert_status(mr_backend_open("rocm", &other), MOOR_ERR_INVALID);
-    assert_message_has("\"rocm\"; there are cuda, host and sim");
+    assert_message_has("\"rocm\"; there are cuda, hip, ascend, host and sim");
     assert_ok(mr_backend_open("host", &other));
     assert_null(mr_sim_of(other));
     other->ops->close(other);

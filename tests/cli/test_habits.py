@@ -41,7 +41,7 @@ class Habits(unittest.TestCase):
         subprocess.run(["mandoc", "-T", "lint", "-W", "warning", MANUAL], check=True)
         manual = MANUAL.read_text().replace("\\-", "-")
         commands = re.findall(r"^  (\w+)  ", self.run_with("--help"), re.MULTILINE)
-        self.assertLessEqual({"doctor", "replay", "report", "run"}, set(commands))
+        self.assertLessEqual({"doctor", "replay", "report", "run", "selftest"}, set(commands))
         for command in commands:
             text = self.run_with(f"{command} --help")
             self.assertEqual(self.run_with(f"help {command}"), text)
@@ -83,6 +83,16 @@ class Habits(unittest.TestCase):
         self.assertIn('MOORAGE_LIMIT="\\??', [finding["found"] for finding in chart["findings"]])
         statuses = [finding["status"] for finding in chart["findings"]]
         self.assertEqual(chart["problems"], statuses.count("problem"))
+
+    def test_selftest_reports_what_passed_and_what_failed(self) -> None:
+        self.assertIn("26 passed, 0 skipped, 0 failed", self.run_with("selftest --backend sim"))
+        report = self.run_with(
+            "selftest --backend sim --device 1 kinds sleep", 1, MOORAGE_LIMIT="1"
+        )
+        self.assertRegex(report, r"Device 1\n  kinds +FAILED +moor_alloc gave MOOR_ERR_OUT_OF")
+        self.assertIn("1 passed, 0 skipped, 1 failed", report)
+        self.assertIn("no check is named", self.run_with("selftest nonsense", 2))
+        self.assertIn("no device 7", self.run_with("selftest --backend sim --device 7", 2))
 
     def test_progress_shows_on_a_terminal_alone(self) -> None:
         screen, terminal = pty.openpty()

@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define MOST_TRANSFERS 60
 
@@ -86,7 +87,7 @@ static void *patchwork(world *w)
     size_t eighth = w->area_size / 8;
     char *base =
         mmap(NULL, w->area_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    moor_register_options cut = {sizeof cut, .piece_size = eighth};
+    moor_register_options cut = {sizeof cut, .piece_size = mr_max(eighth, (size_t)getpagesize())};
     moor_foreign range = {sizeof range, .base = base, .size = w->area_size, .kind = MOOR_PINNED};
     assert_true(base != MAP_FAILED);
     if (w->sim != NULL)

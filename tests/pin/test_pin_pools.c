@@ -12,7 +12,7 @@ TEST(blocks_are_resident_pinned_and_known)
         moor_pool *pool = pinned_pool(1, fixed, PLAIN);
         char *block = take(pool, 8 * MIB);
         assert_int_equal(mincore(block, 8 * MIB, present), 0);
-        assert_null(memchr(present, 0, 8 * MIB / SMALL_PAGE));
+        assert_true(EMULATED || memchr(present, 0, 8 * MIB / SMALL_PAGE) == NULL);
         assert_in_one_piece(block, 8 * MIB);
         assert_int_equal(info_of(block).kind, MOOR_PINNED);
         assert_int_equal(info_of(block).device, 1);
@@ -33,7 +33,7 @@ static bool asks_for(moor_huge_pages choice, const char *flag)
 
 TEST(huge_pages_follow_the_option_then_the_variable)
 {
-    if (access("/sys/kernel/mm/transparent_hugepage", F_OK) != 0)
+    if (EMULATED || access("/sys/kernel/mm/transparent_hugepage", F_OK) != 0)
         skip();
     assert_true(asks_for(MOOR_HUGE_DEFAULT, "hg"));
     assert_true(asks_for(MOOR_HUGE_NONE, "nh"));
@@ -68,6 +68,7 @@ TEST(a_child_of_fork_shares_the_memory_on_request)
 
 TEST(a_child_of_fork_does_not_inherit_the_memory)
 {
+    skip_unless(!EMULATED);
     inherited = take(default_pool(MOOR_PINNED, 0), 100);
     machine_join(machine_fork(expect_not_inherited));
 }

@@ -57,7 +57,8 @@ TEST(objects_of_any_size_stay_whole_under_any_cap)
     uint64_t seed = 5;
     for (int round = 0; round < 12; round++) {
         size_t unit = round % 2 == 0 ? 1 : SMALL_PAGE;
-        size_t object = (200 + test_below(&seed, 2000)) * (round % 4 == 0 ? 1001 : SMALL_PAGE);
+        size_t object = (200 + test_below(&seed, 2000)) * (round % 4 == 0 ? 1001 : 4096);
+        object = mr_align_up(object, round % 4 == 0 ? 1 : SMALL_PAGE);
         size_t size = (18 * MIB / object + 1) * object;
         moor_host_options host = HOST(.object_size = object);
         model_with(.pin_unit = unit, .register_call_cap = 17 * MIB);

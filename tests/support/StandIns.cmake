@@ -25,6 +25,15 @@ set(MOORAGE_ANY_VENDOR conformance random faults copy_random copy_faults pin_fau
   pin_files clients ordering recurring traces sweep lost_device torture CACHE INTERNAL "")
 set(MOORAGE_MAPPING_VENDOR bad_input first_screen hits peers pool_life share CACHE INTERNAL "")
 
+# `moorage selftest`, as the owner of such a card would run it.
+function(moorage_selftest_through stand_in)
+  string(REPLACE _stand_in "" suffix ${stand_in})
+  get_target_property(backend ${stand_in} MOORAGE_BACKEND)
+  add_test(NAME test_selftest_${suffix} COMMAND moorage_cli selftest --backend ${backend})
+  set_tests_properties(test_selftest_${suffix} PROPERTIES TIMEOUT 300
+    ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:${stand_in}>)
+endfunction()
+
 # Runs PROGRAM, with any further arguments, with its rigs on a stand-in. Through cuda_stand_in_12_0,
 # test_transfers becomes the test test_transfers_cuda_12_0.
 function(moorage_test_through stand_in program)
