@@ -24,6 +24,8 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:C>:-Wshadow;-Wstrict-prototypes;-Wmissing-prototypes;-Wvla>"
   "$<$<AND:$<COMPILE_LANGUAGE:C,CXX>,$<BOOL:${MOORAGE_WERROR}>>:-Werror>")
 if(MOORAGE_SANITIZE)
+  # A report needs only line numbers, and the build is most of the wait.
+  add_compile_options(-O1 -g1)
   add_compile_options(-fsanitize=${MOORAGE_SANITIZE} -fno-sanitize-recover=all -UNDEBUG)
   add_link_options(-fsanitize=${MOORAGE_SANITIZE})
 endif()

@@ -22,7 +22,7 @@ static const char help[] =
     "  --device N   only this device\n"
     "  -h, --help   show this text\n"
     "\n"
-    "Exit status: 0; 1 if a check failed; 2 if an argument or the backend is unusable.\n"
+    "Exit status: 0; 1 if a check failed; 2 for an unusable argument or backend.\n"
     "\n"
     "Examples:\n"
     "  moorage selftest > report.txt\n"

@@ -162,7 +162,7 @@ moor_status mr_check_freed(mr_commons *commons, uintptr_t address, moor_stream *
 {
     subject freed;
     mr_awaited users = {0};
-    uint8_t guard[LONGEST_GUARD];
+    uint8_t guard[LONGEST_GUARD] = {0};
     if (!claim(commons, address, &freed, &users))
         return MOOR_OK;
     bool quiet = idle || finish(given, true);

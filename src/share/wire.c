@@ -129,8 +129,8 @@ uint64_t mr_wire_files(const int *fds, size_t count)
     for (size_t i = 0; i < count; i++) {
         struct stat file = {0};
         (void)fstat(fds[i], &file);
-        uint64_t identity[] = {file.st_dev, file.st_ino};
-        sum = add_to_sum(sum, identity, sizeof identity);
+        sum = add_to_sum(sum, &file.st_dev, sizeof file.st_dev);
+        sum = add_to_sum(sum, &file.st_ino, sizeof file.st_ino);
     }
     return sum;
 }

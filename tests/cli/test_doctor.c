@@ -250,10 +250,11 @@ TEST(an_amd_card_needs_rocm_and_its_device_files)
     expect("driver", "warning", "there is no /dev/kfd, /dev/dri/renderD*", "--device /dev/kfd");
     put("/sys/module/amdgpu/initstate", "live\n");
     put_closed("/dev/kfd");
-    /* A runtime that is installed loads, and finds no device. */
     examine_as(true);
-    expect("driver", "warning", "",
-           strstr(said, "is not installed") != NULL ? "/opt/rocm/lib" : "rocminfo");
+    if (strstr(said, "hipErrorNoDevice") != NULL) /* this machine has the runtime */
+        expect("driver", "problem", "the HIP runtime finds no device", "rocminfo");
+    else
+        expect("driver", "warning", "", "/opt/rocm/lib");
     expect("driver", "warning", "this user may not read and write /dev/kfd", "setfacl");
     assert_int_equal(setenv("MOORAGE_BACKEND", "hip", 1), 0);
     assert_int_equal(setenv("ROCR_VISIBLE_DEVICES", "3", 1), 0);

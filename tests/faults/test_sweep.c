@@ -56,7 +56,7 @@ static bool excused(moor_status status)
 /* A page that stays mapped keeps its reservation too. */
 static bool only_the_refused_is_left(mr_sim_held held)
 {
-    switch (fault.op) {
+    switch (atomic_load(&fault.op)) {
     case MR_SIM_OP_FREE:
     case MR_SIM_OP_PAGE_RELEASE:
     case MR_SIM_OP_UNRESERVE:
