@@ -91,14 +91,15 @@ test-arm:
 
 # A comma cannot stand in an argument of call.
 ASAN = address,undefined
-# These are slow under TSan, and have one thread.
-LONE = ^test_(command|endurance|faults|random|ranges|trace|tracker_model)(_cuda)?$$
+# Left out under TSan: slow tests with one thread, slow ones that sim covers, and older drivers.
+LONE = ^test_(command|endurance|faults|keys_fabric|random|range_map|ranges|sweep|traces?|tracker_model)
+TWICE = (faults|lost_device|readers|sleep)_(cuda|hip|ascend)|_(hip_[56]|ascend_24)$$
 sanitize:
 	@tools/setup.sh build test c++ pytest
 	$(call build,$(BUILD)-asan,-DMOORAGE_TESTS=ON -DMOORAGE_SANITIZE=$(ASAN) $(PYTEST))
 	$(call check,$(BUILD)-asan,$(JOBS))
 	$(call build,$(BUILD)-tsan,-DMOORAGE_TESTS=ON -DMOORAGE_SANITIZE=thread)
-	$(call check,$(BUILD)-tsan,$(JOBS)) -E '$(LONE)'
+	$(call check,$(BUILD)-tsan,$(JOBS)) -E '$(LONE)(_cuda|_hip_.|_ascend_..)?$$|$(TWICE)'
 
 # FUZZ_SECONDS=300 runs each reader that long, in place of the short run.
 fuzz:

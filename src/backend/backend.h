@@ -219,6 +219,7 @@ typedef struct mr_backend_ops {
      * A driver that lacks such an event waits for the device instead. */
     moor_status (*event_record_device)(mr_backend *backend, int device, mr_event event);
     moor_status (*event_create)(mr_backend *backend, int device, mr_event *event);
+    /* The handle is spent even if this fails. */
     moor_status (*event_destroy)(mr_backend *backend, int device, mr_event event);
     /* Whether the event's last record has finished. With a nonzero `patience_ms` the host waits
      * for that, at most so long. */

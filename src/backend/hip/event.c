@@ -49,9 +49,8 @@ moor_status mr_hip_event_destroy(mr_backend *backend, int device, mr_event event
 {
     mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
     MR_HIP_DO(&visit, hipEventDestroy, event->handle);
-    MR_TRY(mr_hip_leave_teardown(&visit));
     mr_meta_free(event);
-    return MOOR_OK;
+    return mr_hip_leave_teardown(&visit);
 }
 
 moor_status mr_hip_event_record(mr_backend *backend, int device, mr_event event, void *stream)
