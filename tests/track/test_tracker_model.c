@@ -30,10 +30,14 @@ static struct {
     moor_stream *streams[2][2];
     uint64_t sequences[STEPS];
     size_t made;
+} m;
+
+/* Over all programs, since where the kernel puts host memory steers each one a little. */
+static struct {
     size_t deepest;
     size_t overlaps;
     size_t pools_in_foreign;
-} m;
+} met;
 
 static size_t below(size_t bound)
 {
@@ -115,7 +119,7 @@ static void admit(entry *e, moor_info info, entry *parent)
 {
     info.sequence = m.sequences[m.made++] = info_of(info.base).sequence;
     info.depth = parent != NULL ? parent->info.depth + 1 : 0;
-    m.deepest = mr_max(m.deepest, info.depth);
+    met.deepest = mr_max(met.deepest, info.depth);
     *e = (entry){info, parent, 0};
 }
 
@@ -169,7 +173,7 @@ static void add_foreign(entry *e)
         overlaps |= (uintptr_t)other->info.base < (uintptr_t)range.base + range.size &&
                     (uintptr_t)range.base < (uintptr_t)other->info.base + other->info.size;
     assert_status(moor_track(ctx, &range), overlaps ? MOOR_ERR_OVERLAP : MOOR_OK);
-    m.overlaps += overlaps;
+    met.overlaps += overlaps;
     if (!overlaps)
         admit(e,
               (moor_info){.base = range.base,
@@ -221,7 +225,7 @@ static void nest(home *h, entry *e)
                                             .base = (char *)e->info.base + lead,
                                             .size = e->info.size - lead - below(2) * below(1024)});
     e->pools_inside++;
-    m.pools_in_foreign += e->info.pool == NULL;
+    met.pools_in_foreign += e->info.pool == NULL;
 }
 
 static void unnest(home *h)
@@ -341,13 +345,13 @@ static void run(uint64_t seed)
     qsort(m.sequences, m.made, sizeof *m.sequences, by_value);
     for (size_t i = 0; i < m.made; i++)
         assert_true(m.sequences[i] > (i == 0 ? 0 : m.sequences[i - 1]));
-    assert_true(m.deepest >= 2 && m.overlaps != 0 && m.pools_in_foreign != 0);
 }
 
 TEST(random_programs_match_the_model)
 {
     for (uint64_t seed = 1; seed <= 6; seed++)
         run(seed);
+    assert_true(met.deepest >= 2 && met.overlaps != 0 && met.pools_in_foreign != 0);
 }
 
 int main(void)
