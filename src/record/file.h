@@ -16,7 +16,8 @@
 #include <limits.h>
 #include <sys/types.h>
 
-#define MR_RECORD_LARGEST_WINDOW (256 * MR_KIB)
+/* Unmapping a window interrupts every core that runs the process, so they are few and large. */
+#define MR_RECORD_LARGEST_WINDOW MR_MIB
 
 typedef struct mr_record_file {
     uint64_t length;

@@ -313,9 +313,14 @@ void mr_log_append(uint64_t context, const uint64_t *record)
     struct own me = own;
     if (MR_UNLIKELY(me.thread == 0))
         me = enrol();
-    lane *l = MR_LOAD(mode.apart) ? me.lane : lanes;
+    /* The exact clock is slow, and only in this order does taking the lock overlap with it. If
+     * another thread moves the lane's time on meanwhile, that is a moment of this call too. */
+    bool apart = MR_LOAD(mode.apart);
+    uint64_t now = apart ? mr_record_clock_exact(&mode.clock) : 0;
+    lane *l = apart ? me.lane : lanes;
     mr_spin_lock(&l->lock);
-    uint64_t now = stamp();
+    if (!apart)
+        now = stamp();
     /* A program often dies of a failed allocation, so that does not wait in a buffer. */
     bool urgent = (uint8_t)record[0] == MR_RECORD_FAILURE || MR_LOAD(mode.exiting);
     if (MR_LIKELY(has_room(l) && !chores_are_due(l, now) && l->turns <= MOST_TURNS && !urgent))

@@ -346,8 +346,11 @@ static void a_refused_free_leaves_its_block_live(void **state)
 
 enum {
     THREADS = 4,
+    CROWD = 40, /* more threads than the log has lanes */
     ROUNDS = 5000
 };
+
+static size_t traders;
 
 /* Blocks pass from thread to thread, and all on one stream, so their addresses do too. Yielding
  * makes the threads take turns on any number of cores. */
@@ -365,21 +368,23 @@ static void *trade(void *counter)
 static void trading(void)
 {
     void *counter = NULL;
-    pthread_t threads[THREADS];
-    for (size_t i = 0; i < THREADS; i++)
+    pthread_t threads[CROWD];
+    for (size_t i = 0; i < traders; i++)
         MUST(pthread_create(&threads[i], NULL, trade, &counter) == 0);
-    for (size_t i = 0; i < THREADS; i++)
+    for (size_t i = 0; i < traders; i++)
         MUST(pthread_join(threads[i], NULL) == 0);
 }
 
 static void threads_are_recorded_in_a_valid_order(void **state)
 {
     (void)state;
-    record(FILE_NAME, trading, 0);
-    load_path(FILE_NAME);
-    expect_warning(NULL);
-    assert_int_equal(loaded.event_count, 2 * THREADS * ROUNDS - 1);
-    assert_in_range(loaded.slot_count, 2, THREADS + 1);
+    for (traders = THREADS; traders <= CROWD; traders += CROWD - THREADS) {
+        record(FILE_NAME, trading, 0);
+        load_path(FILE_NAME);
+        expect_warning(NULL);
+        assert_int_equal(loaded.event_count, 2 * traders * ROUNDS - 1);
+        assert_in_range(loaded.slot_count, 2, traders + 1);
+    }
 }
 
 static bool files_are_mapped(void)
