@@ -60,6 +60,7 @@ find_missing() {
         need libopenmpi-dev command -v mpicc
         ;;
     hip) need libamdhip64-dev test -f /usr/include/hip/hip_runtime_api.h ;;
+    ninja) need ninja-build command -v ninja ;;
     abi) need abigail-tools command -v abidiff ;;
     arm)
         need gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc
@@ -98,7 +99,7 @@ find_missing() {
         need shellcheck command -v shellcheck
         ;;
     *)
-        echo "usage: tools/setup.sh {build|test|vm|transports|hip|abi|arm|ucx|c++|python|python-headers|pytest|adapters|readers|fuzz|lint}..." >&2
+        echo "usage: tools/setup.sh {build|test|vm|transports|hip|ninja|abi|arm|ucx|c++|python|python-headers|pytest|adapters|readers|fuzz|lint}..." >&2
         exit 2
         ;;
     esac
