@@ -62,6 +62,7 @@ typedef enum phase {
 } phase;
 
 bool mr_log_on;
+bool mr_log_always_part;
 
 static lane lanes[LANES];
 
@@ -290,7 +291,7 @@ static MR_NOINLINE void put_with_chores(lane *l, uint64_t context, const uint64_
         put_event(l, now, own.thread, context, record);
     flush(l);
     /* The counter's rate cannot be told from a shorter time. */
-    if (l->turns > MOST_TURNS && !MR_LOAD(mode.apart) && now >= CHORE_NS &&
+    if ((l->turns > MOST_TURNS || mr_log_always_part) && !MR_LOAD(mode.apart) && now >= CHORE_NS &&
         mr_record_clock_refine(&mode.clock, counter_trusted))
         MR_STORE(mode.apart, true);
     if (chores_are_due(l, now) || l->turns > MOST_TURNS) {

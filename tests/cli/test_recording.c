@@ -5,6 +5,7 @@
 #include "base/util.h"
 #include "record/clock.h"
 #include "record/file.h"
+#include "record/log.h"
 #include "replay/layout.h"
 #include "replay/passes.h"
 
@@ -369,6 +370,7 @@ static void trading(void)
 {
     void *counter = NULL;
     pthread_t threads[CROWD];
+    mr_log_always_part = traders == CROWD;
     for (size_t i = 0; i < traders; i++)
         MUST(pthread_create(&threads[i], NULL, trade, &counter) == 0);
     for (size_t i = 0; i < traders; i++)
@@ -415,6 +417,7 @@ static void *relay(void *first)
 static void killed_after_a_relay(void)
 {
     pthread_t threads[THREADS];
+    mr_log_always_part = true;
     for (size_t i = 0; i < THREADS; i++)
         MUST(pthread_create(&threads[i], NULL, relay, (void *)i) == 0);
     for (size_t i = 0; i < THREADS; i++)
