@@ -1,12 +1,14 @@
 // The adapter's core on the model, whose work finishes only when the host waits for it.
 #include "core/pinned.h"
 
+#include <moorage/metrics.h>
 #include <moorage/sleep.h>
 
 #include <set>
 #include <thread>
 
 extern "C" {
+#include "base/meta.h"
 #include "context/open.h"
 #include "support/rig.h"
 #include "support/test.h"
@@ -389,6 +391,35 @@ void trackers_hear_of_a_sources_segments_while_they_exist(void ** /*state*/)
     }
 }
 
+size_t length_of_metrics()
+{
+    size_t length = 0;
+    assert_ok(moor_metrics(context, MOOR_METRICS_JSON, nullptr, 0, &length));
+    return length;
+}
+
+void a_pool_that_cannot_be_made_leaves_nothing_behind(void ** /*state*/)
+{
+    static int allowed;
+    Pools &pools = heap->pools(0);
+    size_t before = length_of_metrics();
+    Source source{[](size_t) { return nullptr; }, [](void *) {}};
+    int failures = 0;
+    for (;; failures++) {
+        allowed = failures;
+        mr_meta_gate = [](size_t) { return allowed-- != 0; };
+        moor_status status = status_of([&] { pools.acquire(GRAPHS, source); });
+        mr_meta_gate = nullptr;
+        if (status == MOOR_OK)
+            break;
+        assert_int_equal(status, MOOR_ERR_OUT_OF_MEMORY);
+        assert_true(pools.list().empty());
+        assert_int_equal(length_of_metrics(), before);
+    }
+    assert_true(failures >= 2);
+    assert_int_equal(pools.uses(GRAPHS), 1);
+}
+
 void blocks_and_graphs_sleep_with_the_threads_tag(void ** /*state*/)
 {
     Stream stream = new_stream();
@@ -547,6 +578,7 @@ int main()
         CASE(a_graph_has_its_memory_to_itself),
         CASE(a_checkpoint_brings_blocks_back_to_their_addresses),
         CASE(trackers_hear_of_a_sources_segments_while_they_exist),
+        CASE(a_pool_that_cannot_be_made_leaves_nothing_behind),
         CASE(blocks_and_graphs_sleep_with_the_threads_tag),
         CASE(pinned_blocks_wait_for_their_streams),
         CASE(a_threads_pool_counts_as_a_capture_only_once_it_is_one),

@@ -120,7 +120,13 @@ void Pools::give_memory(Pool &pool, std::optional<Source> source)
         check(moor_pool_create(context_, &options, &own));
         pool.source = std::move(*source);
     }
-    check(moor_private_pool_create(own != nullptr ? own : parent_, &pool.memory));
+    if (moor_status status =
+            moor_private_pool_create(own != nullptr ? own : parent_, &pool.memory)) {
+        std::string cause = moor_error_message();
+        if (own != nullptr)
+            (void)moor_pool_destroy(own, 0);
+        throw Error(status, cause);
+    }
     pool.own = own;
 }
 
@@ -130,9 +136,9 @@ Pool &Pools::make(PoolId id, std::optional<Source> source)
     pool->id = id;
     pool->device = device_;
     pool->history = &history_;
-    Pool &made = *pools_.emplace_back(std::move(pool));
-    give_memory(made, std::move(source));
-    return made;
+    pools_.reserve(pools_.size() + 1);
+    give_memory(*pool, std::move(source));
+    return *pools_.emplace_back(std::move(pool));
 }
 
 Pool &Pools::acquire_locked(PoolId id, std::optional<Source> source)
