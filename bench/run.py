@@ -165,11 +165,13 @@ def main() -> int:
     with bench.workers:
         for name, section in sections.items():
             started = time.monotonic()
-            with results.guard(f"section {name}"):
-                section.run(bench)
-            results.seconds[name] = time.monotonic() - started
-            # After each section, so that an interrupted run keeps what it measured.
-            results.write(json_path)
+            try:
+                with results.guard(f"section {name}"):
+                    section.run(bench)
+            finally:
+                # So that an interrupted run keeps what it measured.
+                results.seconds[name] = time.monotonic() - started
+                results.write(json_path)
     results.print_summary()
     print(f"Every sample is in {json_path}")
     return 1 if results.errors else 0

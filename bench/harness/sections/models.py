@@ -91,6 +91,7 @@ def run(bench: Bench) -> None:
     models: dict[str, Runs] = {}
     bench.results.samples["models"] = models
     with _servers(bench, list(MODES), "--models") as servers:
+        # Two streams come last: from then on, a process is no single-stream program.
         for name in (*SINGLE_STREAM, TWO_STREAMS):
             _warm_up(servers, name)
             models[name] = _alternate(servers, bench.repeats, "model", name)
