@@ -69,12 +69,16 @@ SECTIONS = {
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    for option, names in (("--sections", SECTIONS), ("--allocators", allocators.ALL)):
+    for option, names in (
+        ("--sections", list(SECTIONS)),
+        ("--allocators", list(allocators.ALL)),
+        ("--models", models.ALL),
+    ):
         parser.add_argument(
             option,
             nargs="+",
-            choices=list(names),
-            default=list(names),
+            choices=names,
+            default=names,
             metavar="NAME",
             help=f"any of {', '.join(names)} (default: all)",
         )
@@ -134,7 +138,16 @@ def prepare(arguments: argparse.Namespace, sections: list[Section], results: Res
 
     described = traces.describe(arguments.traces, built, results) if uses_traces else []
     workers = allocators.Workers(available, built, results)
-    return Bench(built, workers, described, arguments.lone_traces, arguments.repeats, results)
+    return Bench(
+        programs=built,
+        workers=workers,
+        traces=described,
+        lone_traces=arguments.lone_traces,
+        models=arguments.models,
+        repeats=arguments.repeats,
+        results=results,
+        json_path=arguments.json or arguments.build_dir / "bench.json",
+    )
 
 
 def main() -> int:
@@ -161,7 +174,6 @@ def main() -> int:
         return 1
     results.seconds["build"] = time.monotonic() - started
 
-    json_path = arguments.json or arguments.build_dir / "bench.json"
     with bench.workers:
         for name, section in sections.items():
             started = time.monotonic()
@@ -169,11 +181,10 @@ def main() -> int:
                 with results.guard(f"section {name}"):
                     section.run(bench)
             finally:
-                # So that an interrupted run keeps what it measured.
                 results.seconds[name] = time.monotonic() - started
-                results.write(json_path)
+                bench.save()
     results.print_summary()
-    print(f"Every sample is in {json_path}")
+    print(f"Every sample is in {bench.json_path}")
     return 1 if results.errors else 0
 
 

@@ -15,5 +15,11 @@ class Bench:
     workers: Workers
     traces: list[Trace]
     lone_traces: list[Path]
+    models: list[str]
     repeats: int
     results: Results
+    json_path: Path
+
+    def save(self) -> None:
+        """What is saved outlasts a run that is killed."""
+        self.results.write(self.json_path)

@@ -107,7 +107,10 @@ def answers_of(command: Sequence[object]) -> list[Answer]:
 class Conversation:
     """A running program that greets, then answers each line that it is sent."""
 
-    def __init__(self, command: Sequence[object], settings: Mapping[str, str]) -> None:
+    def __init__(
+        self, command: Sequence[object], settings: Mapping[str, str], timeout: int = TIMEOUT_SECONDS
+    ) -> None:
+        self._timeout = timeout
         self._process = subprocess.Popen(
             [str(word) for word in command],
             stdin=subprocess.PIPE,
@@ -126,9 +129,9 @@ class Conversation:
         return self.listen()
 
     def listen(self) -> Answer:
-        if not select.select([self._answers], [], [], TIMEOUT_SECONDS)[0]:
+        if not select.select([self._answers], [], [], self._timeout)[0]:
             self._process.kill()
-            raise HangError(f"no answer in {TIMEOUT_SECONDS} s")
+            raise HangError(f"no answer in {self._timeout} s")
         line = self._answers.readline()
         if not line:
             raise BenchError(_ending(self._process.wait()))

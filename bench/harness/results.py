@@ -53,13 +53,13 @@ class Results:
         self.tables.append(Table(title, header, rows))
         print(self.tables[-1], flush=True)
 
-    def at_most(self, name: str, bound: float, reached: float) -> None:
-        self._judge(name, "<=", bound, reached, met=reached <= bound)
+    def at_most(self, name: str, bound: float, reached: float, without: Sequence[str] = ()) -> None:
+        """`without` names the peers or workloads that the figure should cover and does not."""
+        self._judge(name, "<=", bound, reached, met=reached <= bound, without=without)
 
     def at_least(
         self, name: str, bound: float, reached: float, without: Sequence[str] = ()
     ) -> None:
-        """`without` names the peers that the figure should have been compared with and was not."""
         self._judge(name, ">=", bound, reached, met=reached >= bound, without=without)
 
     def above(self, name: str, bound: float, reached: float, without: Sequence[str] = ()) -> None:
@@ -85,7 +85,10 @@ class Results:
         # JSON has no NaN, so missing figures become null.
         plain = json.loads(json.dumps(asdict(self)), parse_constant=lambda _: None)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(plain, indent=1) + "\n")
+        # Renamed when whole, so that a run killed here still leaves the last file.
+        partial = path.with_name(f"{path.name}.partial")
+        partial.write_text(json.dumps(plain, indent=1) + "\n")
+        partial.replace(path)
 
     def print_summary(self) -> None:
         rows = [

@@ -3,13 +3,13 @@ cache, in a process that has run the model before."""
 
 import contextlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import peers
 from harness.bench import Bench
 from harness.build import ROOT
-from harness.figures import GIB, MIB, least, median, most, show, spread
+from harness.figures import GIB, MIB, least, median, most, show, spread, total
 from harness.process import Answer, BenchError, Conversation, output_of
 
 PACKAGE = "moorage_python"
@@ -24,9 +24,13 @@ MODES = {
 PEERS = [mode for mode in MODES if mode != MOORAGE]
 SINGLE_STREAM = ["gpt2_train", "llama_generate", "llama_lora", "mixtral_train", "resnet_train"]
 TWO_STREAMS = "bert_two_streams"
+# Two streams come last: from then on, a process is no single-stream program.
+ALL = [*SINGLE_STREAM, TWO_STREAMS]
 PINNED = 9 * GIB // 2
 ASLEEP = 16 * GIB
 BUILD_SECONDS = 600
+# The first answers wait for several processes to load the frameworks and their kernels from disk.
+ANSWER_SECONDS = 240
 # What cuBLAS takes on Hopper anyway. It is deterministic on several streams only if this is said.
 CUBLAS = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
 
@@ -47,7 +51,8 @@ def _servers(
         for mode in modes:
             command = [sys.executable, ROOT / "bench/models/serve.py", *options]
             command += ["--moorage"] if mode == MOORAGE else []
-            servers[mode] = Conversation(command, settings | {"PYTORCH_ALLOC_CONF": MODES[mode]})
+            own = {"PYTORCH_ALLOC_CONF": MODES[mode]}
+            servers[mode] = Conversation(command, settings | own, ANSWER_SECONDS)
             running.callback(servers[mode].close)
         for mode, server in servers.items():
             bench.results.versions[f"models, {mode}"] = server.listen()["version"]
@@ -85,17 +90,40 @@ def _of(runs: Runs, mode: str, key: str) -> list[float]:
     return [run[key] for run in runs[mode]]
 
 
-def run(bench: Bench) -> None:
-    if not _has_pytorch(bench):
-        return
+def _each_model(
+    bench: Bench,
+    section: str,
+    modes: Sequence[str],
+    measure: Callable[[dict[str, Conversation], str], Runs],
+) -> dict[str, Runs]:
+    """Gives the models that finished. A failure may have ended a process, so the models after it
+    get new ones."""
     models: dict[str, Runs] = {}
-    bench.results.samples["models"] = models
-    with _servers(bench, list(MODES), "--models") as servers:
-        # Two streams come last: from then on, a process is no single-stream program.
-        for name in (*SINGLE_STREAM, TWO_STREAMS):
-            _warm_up(servers, name)
-            models[name] = _alternate(servers, bench.repeats, "model", name)
-    _report(bench, models)
+    bench.results.samples[section] = models
+    waiting = [name for name in ALL if name in bench.models]
+    while waiting:
+        with _servers(bench, modes, "--models") as servers:
+            while waiting:
+                name = waiting.pop(0)
+                with bench.results.guard(f"{section}, {name}"):
+                    models[name] = measure(servers, name)
+                bench.save()
+                if name not in models:
+                    break
+    return models
+
+
+def _absent(names: Sequence[str], models: dict[str, Runs]) -> list[str]:
+    return [name for name in names if name not in models]
+
+
+def run(bench: Bench) -> None:
+    def measure(servers: dict[str, Conversation], name: str) -> Runs:
+        _warm_up(servers, name)
+        return _alternate(servers, bench.repeats, "model", name)
+
+    if _has_pytorch(bench):
+        _report(bench, _each_model(bench, "models", list(MODES), measure))
 
 
 def _report(bench: Bench, models: dict[str, Runs]) -> None:
@@ -120,9 +148,27 @@ def _report(bench: Bench, models: dict[str, Runs]) -> None:
         distance = abs(figure(name, MOORAGE, "checksum") - median(native))
         return max(0.0, distance - (most(native) - least(native)))
 
+    def fastest(name: str) -> str:
+        return min(PEERS, key=lambda peer: figure(name, peer, "seconds"))
+
     def slowness(name: str) -> float:
-        fastest = least(figure(name, peer, "seconds") for peer in PEERS)
-        return figure(name, MOORAGE, "seconds") / fastest
+        return figure(name, MOORAGE, "seconds") / figure(name, fastest(name), "seconds")
+
+    def slowness_by_round(name: str) -> str:
+        ours, theirs = (_of(models[name], mode, "seconds") for mode in (MOORAGE, fastest(name)))
+        ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
+        return f"{least(ratios):.3f} to {most(ratios):.3f}"
+
+    def over_tightest(name: str) -> float:
+        return held(name, MOORAGE) / least(held(name, peer) for peer in PEERS)
+
+    def miscount(name: str) -> float:
+        ours = figure(name, MOORAGE, "reserved")
+        return abs(figure(name, MOORAGE, "driver_reserved") - ours) / MIB
+
+    def worst(title: str, bound: float, of: Callable[[str], float], names: list[str]) -> None:
+        reached = most(of(name) for name in names if name in models)
+        results.at_most(f"models: {title}", bound, reached, without=_absent(names, models))
 
     results = bench.results
     results.table(
@@ -131,46 +177,40 @@ def _report(bench: Bench, models: dict[str, Runs]) -> None:
         [[name, *(cell(name, mode) for mode in MODES)] for name in models],
     )
     results.table(
+        "Models: time over the fastest mode",
+        ["", "that mode", "medians", "round by round"],
+        [[n, fastest(n), f"{slowness(n):.3f}", slowness_by_round(n)] for n in models],
+    )
+    results.table(
         "Models: each mode's checksums",
         ["", *MODES],
         [[name, *(checksums(name, mode) for mode in MODES)] for name in models],
     )
-    results.at_most("models: checksum beyond PyTorch's own spread", 0, most(map(stray, models)))
-    results.at_most(
-        "models: held, worst single-stream", 1.03, most(held(n, MOORAGE) for n in SINGLE_STREAM)
-    )
-    results.at_most(
-        "models: held on two streams, over the tightest mode",
-        1,
-        held(TWO_STREAMS, MOORAGE) / least(held(TWO_STREAMS, peer) for peer in PEERS),
-    )
-    results.at_most(
-        "models: MiB between memory_reserved and the driver's count",
-        64,
-        most(
-            abs(figure(name, MOORAGE, "driver_reserved") - figure(name, MOORAGE, "reserved")) / MIB
-            for name in models
-        ),
-    )
-    results.at_most("models: time over the fastest mode, worst", 1.01, most(map(slowness, models)))
+    worst("checksum beyond PyTorch's own spread", 0, stray, ALL)
+    worst("held, worst single-stream", 1.03, lambda name: held(name, MOORAGE), SINGLE_STREAM)
+    worst("held on two streams, over the tightest mode", 1, over_tightest, [TWO_STREAMS])
+    worst("MiB between memory_reserved and the driver's count", 64, miscount, ALL)
+    worst("time over the fastest mode, worst", 1.01, slowness, ALL)
 
 
 def bits(bench: Bench) -> None:
     """With deterministic kernels, any difference is the allocator's fault."""
     if not _has_pytorch(bench):
         return
-    with _servers(bench, [MOORAGE, NATIVE], "--models") as servers:
-        models = {
-            name: _alternate(servers, 1, "bits", name) for name in (*SINGLE_STREAM, TWO_STREAMS)
-        }
-    bench.results.samples["model-bits"] = models
+    modes = [MOORAGE, NATIVE]
+    models = _each_model(
+        bench, "model-bits", modes, lambda servers, name: _alternate(servers, 1, "bits", name)
+    )
     rows = [
-        [name, f"{runs[NATIVE][0]['tensors']:,}", *(f"{runs[m][0]['digest']:08x}" for m in runs)]
+        [name, f"{runs[NATIVE][0]['tensors']:,}", *(f"{runs[m][0]['digest']:08x}" for m in modes)]
         for name, runs in models.items()
     ]
-    bench.results.table("Models with deterministic kernels", ["", "tensors", *servers], rows)
+    bench.results.table("Models with deterministic kernels", ["", "tensors", *modes], rows)
     bench.results.at_most(
-        "models that differ from PyTorch's in a bit", 0, sum(row[2] != row[3] for row in rows)
+        "models that differ from PyTorch's in a bit",
+        0,
+        total(row[2] != row[3] for row in rows),
+        without=_absent(ALL, models),
     )
 
 

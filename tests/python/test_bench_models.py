@@ -1,0 +1,124 @@
+"""The benchmark of whole models, with a script in place of PyTorch and the GPU."""
+
+import json
+import math
+import sys
+from pathlib import Path
+
+import pytest
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
+
+from harness.bench import Bench
+from harness.build import Programs
+from harness.machine import Machine
+from harness.results import Results
+from harness.sections import models
+
+# Answers as bench/models/serve.py does. FAULT is a model, and what befalls Moorage in it.
+SERVER = """
+import json, os, sys
+
+mode = "moorage" if "--moorage" in sys.argv else os.environ["PYTORCH_ALLOC_CONF"]
+seconds, reserved = {
+    "moorage": (2.01, 1020),
+    "": (2.5, 1500),
+    "expandable_segments:True": (2.0, 1100),
+    "backend:cudaMallocAsync": (3.0, 1200),
+}[mode]
+print(json.dumps({"version": mode}), flush=True)
+for line in sys.stdin:
+    answer = dict(seconds=seconds, checksum=7, peak_requested=1000, peak_reserved=reserved,
+                  reserved=reserved, driver_reserved=reserved, room=4000, tensors=5, digest=1)
+    name, _, fault = os.environ.get("FAULT", "").partition(" ")
+    if mode == "moorage" and name == line.split()[1]:
+        exec(fault)
+    print(json.dumps(answer), flush=True)
+"""
+
+TIME = "models: time over the fastest mode, worst"
+HELD = "models: held, worst single-stream"
+HELD_ON_TWO = "models: held on two streams, over the tightest mode"
+DRIVER = "models: MiB between memory_reserved and the driver's count"
+CHECKSUM = "models: checksum beyond PyTorch's own spread"
+BITS = "models that differ from PyTorch's in a bit"
+
+
+@pytest.fixture
+def measure(tmp_path, monkeypatch):
+    """Runs a section, and gives its results with each target by name."""
+    server = tmp_path / "bench/models/serve.py"
+    server.parent.mkdir(parents=True)
+    server.write_text(SERVER)
+    monkeypatch.setattr(models, "ROOT", tmp_path)
+    monkeypatch.setattr(models, "output_of", lambda *_, **__: "")
+    monkeypatch.setattr(models.peers, "pytorch", dict)
+    monkeypatch.chdir(tmp_path)
+
+    def run(section=models.run, names=models.ALL, fault=""):
+        monkeypatch.setenv("FAULT", fault)
+        results = Results(Machine("cpu", 1, "system", "gpu", None, None))
+        programs = Programs(tmp_path, [], {})
+        section(Bench(programs, None, [], [], names, 2, results, tmp_path / "bench.json"))
+        return results, {target.name: target for target in results.targets}
+
+    return run
+
+
+def test_each_target_is_judged_against_the_best_peer(measure):
+    results, targets = measure()
+    reached = {name: target.reached for name, target in targets.items()}
+    assert reached == pytest.approx(
+        {TIME: 1.005, HELD: 1.02, HELD_ON_TWO: 1020 / 1100, DRIVER: 0, CHECKSUM: 0}
+    )
+    assert {target.verdict for target in targets.values()} == {"met"}
+    assert results.tables[1].rows[0] == ["gpt2_train", "expandable", "1.005", "1.005 to 1.005"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "missed"),
+    [
+        ("llama_lora answer['seconds'] = 2.03", TIME),
+        ("llama_lora answer['peak_reserved'] = 1031", HELD),
+        ("bert_two_streams answer['peak_reserved'] = 1101", HELD_ON_TWO),
+        ("resnet_train answer['driver_reserved'] += 65 << 20", DRIVER),
+        ("gpt2_train answer['checksum'] = 8", CHECKSUM),
+    ],
+)
+def test_one_bad_model_misses_its_target(measure, fault, missed):
+    _, targets = measure(fault=fault)
+    assert [name for name, target in targets.items() if target.verdict != "met"] == [missed]
+    assert targets[missed].verdict == "MISSED"
+
+
+def test_some_models_meet_no_target_for_all(measure):
+    results, targets = measure(names=["resnet_train", "gpt2_train"])
+    assert list(results.samples["models"]) == ["gpt2_train", "resnet_train"]
+    assert targets[HELD].verdict == "met without llama_generate, llama_lora, mixtral_train"
+    assert targets[HELD_ON_TWO].verdict == "not measured"
+
+
+@pytest.mark.parametrize(("section", "target"), [(models.run, TIME), (models.bits, BITS)])
+def test_a_crash_costs_one_model(measure, section, target):
+    results, targets = measure(section, fault="llama_lora os._exit(3)")
+    assert [error.split(", ")[1] for error in results.errors] == ["llama_lora: exit status 3"]
+    assert targets[target].verdict == "met without llama_lora"
+
+
+@pytest.mark.parametrize("section", [models.run, models.bits])
+def test_nothing_is_met_if_no_model_ran(measure, section):
+    _, targets = measure(section, names=["gpt2_train"], fault="gpt2_train os._exit(3)")
+    assert {target.verdict for target in targets.values()} == {"not measured"}
+    assert all(math.isnan(target.reached) for target in targets.values())
+
+
+def test_a_bit_that_differs_is_a_miss(measure):
+    _, targets = measure(models.bits, fault="mixtral_train answer['digest'] = 2")
+    assert (targets[BITS].reached, targets[BITS].verdict) == (1, "MISSED")
+
+
+def test_a_model_is_on_disk_before_the_next_starts(measure, tmp_path):
+    measure(fault="llama_lora __import__('shutil').copy('bench.json', 'then.json')")
+    saved = json.loads((tmp_path / "then.json").read_text())["samples"]["models"]
+    assert list(saved) == ["gpt2_train", "llama_generate"]
+    assert [len(runs) for runs in saved["llama_generate"].values()] == [2] * len(models.MODES)
