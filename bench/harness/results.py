@@ -84,10 +84,15 @@ class Results:
     def write(self, path: Path) -> None:
         # JSON has no NaN, so missing figures become null.
         plain = json.loads(json.dumps(asdict(self)), parse_constant=lambda _: None)
+        text = json.dumps(plain, indent=1) + "\n"
+        # A rename would replace a link, a pipe or a device.
+        if path.is_symlink() or (path.exists() and not path.is_file()):
+            path.write_text(text)
+            return
         path.parent.mkdir(parents=True, exist_ok=True)
         # Renamed when whole, so that a run killed here still leaves the last file.
         partial = path.with_name(f"{path.name}.partial")
-        partial.write_text(json.dumps(plain, indent=1) + "\n")
+        partial.write_text(text)
         partial.replace(path)
 
     def print_summary(self) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 from pathlib import Path
 
@@ -122,3 +123,14 @@ def test_a_model_is_on_disk_before_the_next_starts(measure, tmp_path):
     saved = json.loads((tmp_path / "then.json").read_text())["samples"]["models"]
     assert list(saved) == ["gpt2_train", "llama_generate"]
     assert [len(runs) for runs in saved["llama_generate"].values()] == [2] * len(models.MODES)
+
+
+def test_results_are_written_through_a_link_or_a_pipe(tmp_path):
+    results = Results(Machine("cpu", 1, "system", "gpu", None, None), errors=["one"])
+    (tmp_path / "link").symlink_to("file")
+    results.write(tmp_path / "link")
+    assert json.loads((tmp_path / "file").read_text())["errors"] == ["one"]
+    os.mkfifo(tmp_path / "pipe")
+    with os.fdopen(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        results.write(tmp_path / "pipe")
+        assert json.load(pipe)["errors"] == ["one"]
