@@ -1,7 +1,8 @@
 """One PyTorch process that answers requests in JSON. With --moorage, Moorage is its allocator.
 
 model NAME   run that function of workloads.py
-bits NAME    the same with deterministic kernels from now on, for a digest of its tensors
+twice NAME   the same, and then again with what the allocator has cached
+bits NAME    run it with deterministic kernels from now on, for a digest of its tensors
 pin BYTES    pin a tensor
 sleep BYTES  sleep and wake so much, and copy it over the link for comparison
 """
@@ -56,6 +57,12 @@ def model(name: str) -> Figures:
     }
 
 
+def twice(name: str) -> Figures:
+    figures = model(name)
+    gc.collect()
+    return figures | {"warm_seconds": model(name)["seconds"]}
+
+
 def model_bits(name: str) -> Figures:
     bits.use_deterministic_kernels()
     with bits.watched() as sums:
@@ -100,11 +107,10 @@ def main() -> None:
     torch.cuda.synchronize()
     version = f"PyTorch {torch.__version__}, {torch.cuda.get_allocator_backend()} allocator"
     print(json.dumps({"version": version}), file=answers, flush=True)
+    requests = {"model": model, "twice": twice, "bits": model_bits, "pin": pin, "sleep": sleep}
     for line in sys.stdin:
         request, argument = line.split()
-        figures = {"model": model, "bits": model_bits, "pin": pin, "sleep": sleep}[request](
-            argument
-        )
+        figures = requests[request](argument)
         empty_caches()
         print(json.dumps(figures), file=answers, flush=True)
 

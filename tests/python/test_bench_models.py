@@ -31,13 +31,16 @@ print(json.dumps({"version": mode}), flush=True)
 for line in sys.stdin:
     answer = dict(seconds=seconds, checksum=7, peak_requested=1000, peak_reserved=reserved,
                   reserved=reserved, driver_reserved=reserved, room=4000, tensors=5, digest=1)
+    if line.startswith("twice"):
+        answer["warm_seconds"] = 1.6 if mode == "" else seconds - 0.41 * (mode == "moorage")
     name, _, fault = os.environ.get("FAULT", "").partition(" ")
     if mode == "moorage" and name == line.split()[1]:
         exec(fault)
     print(json.dumps(answer), flush=True)
 """
 
-TIME = "models: time over the fastest mode, worst"
+TIME = "models: time over the fastest mode from an empty cache, worst"
+WARM = "models: time over the fastest mode with a warm cache, worst"
 HELD = "models: held, worst single-stream"
 HELD_ON_TWO = "models: held on two streams, over the tightest mode"
 DRIVER = "models: MiB between memory_reserved and the driver's count"
@@ -70,16 +73,23 @@ def test_each_target_is_judged_against_the_best_peer(measure):
     results, targets = measure()
     reached = {name: target.reached for name, target in targets.items()}
     assert reached == pytest.approx(
-        {TIME: 1.005, HELD: 1.02, HELD_ON_TWO: 1020 / 1100, DRIVER: 0, CHECKSUM: 0}
+        {TIME: 1.005, WARM: 1, HELD: 1.02, HELD_ON_TWO: 1020 / 1100, DRIVER: 0, CHECKSUM: 0}
     )
     assert {target.verdict for target in targets.values()} == {"met"}
-    assert results.tables[1].rows[0] == ["gpt2_train", "expandable", "1.005", "1.005 to 1.005"]
+    assert results.tables[-2].rows[0][-2:] == ["1.005", "1.005 (0.000)"]
+
+
+def test_noise_is_the_standard_error_over_rounds(measure):
+    one_slow_round = "turn = globals().get('turn', 0) + 1; answer['seconds'] += 0.4 * (turn == 2)"
+    results, _ = measure(names=["gpt2_train"], fault=f"gpt2_train {one_slow_round}")
+    assert results.tables[-2].rows[0][-2:] == ["1.105", "1.105 (0.100)"]
 
 
 @pytest.mark.parametrize(
     ("fault", "missed"),
     [
         ("llama_lora answer['seconds'] = 2.03", TIME),
+        ("llama_lora answer['warm_seconds'] = 1.62", WARM),
         ("llama_lora answer['peak_reserved'] = 1031", HELD),
         ("bert_two_streams answer['peak_reserved'] = 1101", HELD_ON_TWO),
         ("resnet_train answer['driver_reserved'] += 65 << 20", DRIVER),

@@ -1,5 +1,5 @@
-"""Whole PyTorch programs on Moorage and on PyTorch's three modes. Each run starts with an empty
-cache, in a process that has run the model before."""
+"""Whole PyTorch programs on Moorage and on PyTorch's three modes. In a process that has run the
+model before, each turn runs it from an empty cache, and then again with the cache it left."""
 
 import contextlib
 import sys
@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from harness import peers
 from harness.bench import Bench
 from harness.build import ROOT
-from harness.figures import GIB, MIB, least, median, most, show, spread, total
+from harness.figures import GIB, MIB, least, mean, median, most, show, spread, standard_error, total
 from harness.process import Answer, BenchError, Conversation, output_of
 
 PACKAGE = "moorage_python"
@@ -26,6 +26,8 @@ SINGLE_STREAM = ["gpt2_train", "llama_generate", "llama_lora", "mixtral_train", 
 TWO_STREAMS = "bert_two_streams"
 # Two streams come last: from then on, a process is no single-stream program.
 ALL = [*SINGLE_STREAM, TWO_STREAMS]
+# An answer's times, by how the run started.
+STARTS = {"seconds": "from an empty cache", "warm_seconds": "with a warm cache"}
 PINNED = 9 * GIB // 2
 ASLEEP = 16 * GIB
 BUILD_SECONDS = 600
@@ -120,7 +122,7 @@ def _absent(names: Sequence[str], models: dict[str, Runs]) -> list[str]:
 def run(bench: Bench) -> None:
     def measure(servers: dict[str, Conversation], name: str) -> Runs:
         _warm_up(servers, name)
-        return _alternate(servers, bench.repeats, "model", name)
+        return _alternate(servers, bench.repeats, "twice", name)
 
     if _has_pytorch(bench):
         _report(bench, _each_model(bench, "models", list(MODES), measure))
@@ -134,10 +136,6 @@ def _report(bench: Bench, models: dict[str, Runs]) -> None:
         # PyTorch does not count requested bytes under cudaMallocAsync.
         return figure(name, mode, "peak_reserved") / figure(name, NATIVE, "peak_requested")
 
-    def cell(name: str, mode: str) -> str:
-        noise = show(spread(_of(models[name], mode, "seconds")), ".0%")
-        return f"{held(name, mode):.3f} / {figure(name, mode, 'seconds'):.3f} ({noise})"
-
     def checksums(name: str, mode: str) -> str:
         values = _of(models[name], mode, "checksum")
         return " to ".join(dict.fromkeys(f"{end(values):.10g}" for end in (least, most)))
@@ -147,17 +145,6 @@ def _report(bench: Bench, models: dict[str, Runs]) -> None:
         native = _of(models[name], NATIVE, "checksum")
         distance = abs(figure(name, MOORAGE, "checksum") - median(native))
         return max(0.0, distance - (most(native) - least(native)))
-
-    def fastest(name: str) -> str:
-        return min(PEERS, key=lambda peer: figure(name, peer, "seconds"))
-
-    def slowness(name: str) -> float:
-        return figure(name, MOORAGE, "seconds") / figure(name, fastest(name), "seconds")
-
-    def slowness_by_round(name: str) -> str:
-        ours, theirs = (_of(models[name], mode, "seconds") for mode in (MOORAGE, fastest(name)))
-        ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
-        return f"{least(ratios):.3f} to {most(ratios):.3f}"
 
     def over_tightest(name: str) -> float:
         return held(name, MOORAGE) / least(held(name, peer) for peer in PEERS)
@@ -172,14 +159,9 @@ def _report(bench: Bench, models: dict[str, Runs]) -> None:
 
     results = bench.results
     results.table(
-        f"Models: held / seconds (median of {bench.repeats}; range over median)",
+        "Models: peak reserved over peak requested",
         ["", *MODES],
-        [[name, *(cell(name, mode) for mode in MODES)] for name in models],
-    )
-    results.table(
-        "Models: time over the fastest mode",
-        ["", "that mode", "medians", "round by round"],
-        [[n, fastest(n), f"{slowness(n):.3f}", slowness_by_round(n)] for n in models],
+        [[name, *(f"{held(name, mode):.3f}" for mode in MODES)] for name in models],
     )
     results.table(
         "Models: each mode's checksums",
@@ -190,7 +172,43 @@ def _report(bench: Bench, models: dict[str, Runs]) -> None:
     worst("held, worst single-stream", 1.03, lambda name: held(name, MOORAGE), SINGLE_STREAM)
     worst("held on two streams, over the tightest mode", 1, over_tightest, [TWO_STREAMS])
     worst("MiB between memory_reserved and the driver's count", 64, miscount, ALL)
-    worst("time over the fastest mode, worst", 1.01, slowness, ALL)
+    for key in STARTS:
+        _report_time(bench, models, key)
+
+
+def _report_time(bench: Bench, models: dict[str, Runs], key: str) -> None:
+    def seconds(name: str, mode: str) -> list[float]:
+        return _of(models[name], mode, key)
+
+    def cell(name: str, mode: str) -> str:
+        return f"{median(seconds(name, mode)):.3f} ({show(spread(seconds(name, mode)), '.0%')})"
+
+    def fastest(name: str) -> str:
+        return min(PEERS, key=lambda peer: median(seconds(name, peer)))
+
+    def slowness(name: str) -> float:
+        return median(seconds(name, MOORAGE)) / median(seconds(name, fastest(name)))
+
+    def by_round(name: str) -> str:
+        """The host's speed drifts, and the runs of one round share most of that."""
+        pairs = zip(seconds(name, MOORAGE), seconds(name, fastest(name)), strict=True)
+        ratios = [ours / theirs for ours, theirs in pairs]
+        return f"{mean(ratios):.3f} ({show(standard_error(ratios), '.3f')})"
+
+    bench.results.table(
+        f"Models {STARTS[key]}: seconds (median of {bench.repeats}; range over median)",
+        ["", *MODES, "over the fastest", "mean of rounds (standard error)"],
+        [
+            [name, *(cell(name, mode) for mode in MODES), f"{slowness(name):.3f}", by_round(name)]
+            for name in models
+        ],
+    )
+    bench.results.at_most(
+        f"models: time over the fastest mode {STARTS[key]}, worst",
+        1.01,
+        most(map(slowness, models)),
+        without=_absent(ALL, models),
+    )
 
 
 def bits(bench: Bench) -> None:
