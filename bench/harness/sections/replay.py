@@ -221,8 +221,9 @@ def _check_accounts(runs: Runs) -> None:
 
 def repeated(bench: Bench) -> None:
     runs = Runs(bench)
-    for turn, trace in enumerate(bench.traces):
-        runs.replay(trace, [trace.first] * 5, turn)
+    for repeat in range(bench.repeats):
+        for trace in bench.traces:
+            runs.replay(trace, [trace.first] * 5, turn=repeat)
     bench.results.samples["repeated"] = runs.answers
 
     time = runs.figure(
@@ -231,7 +232,7 @@ def repeated(bench: Bench) -> None:
         )
     )
     runs.table(
-        "Repeated trace: ns per event (median of passes 3 to 5)",
+        f"Repeated trace: ns per event in passes 3 to 5 (median of {bench.repeats})",
         lambda *at: show(time(*at), ".1f"),
     )
     peers, absent = runs.peers(time)
