@@ -34,9 +34,12 @@ class Runs:
         self.allocators = list(self.bench.workers.names)
         self.answers: dict[str, dict[str, list[Answer]]] = {name: {} for name in self.traces}
 
-    def replay(self, trace: Trace, paths: Sequence[object], turn: int) -> None:
-        for name, answer in self.bench.workers.ask_each("replay", *paths, turn=turn).items():
-            self.answers[trace.name].setdefault(name, []).append(answer)
+    def replay(self, passes: Callable[[Trace], Sequence[object]]) -> None:
+        for turn in range(self.bench.repeats):
+            for trace in self.bench.traces:
+                answers = self.bench.workers.ask_each("replay", *passes(trace), turn=turn)
+                for name, answer in answers.items():
+                    self.answers[trace.name].setdefault(name, []).append(answer)
 
     def figure(
         self,
@@ -78,9 +81,7 @@ def _tight(held: Figure, trace: str, peers: Sequence[str]) -> list[str]:
 
 def fresh(bench: Bench) -> None:
     runs = Runs(bench)
-    for repeat in range(bench.repeats):
-        for trace in bench.traces:
-            runs.replay(trace, [trace.first, trace.twin], turn=repeat)
+    runs.replay(lambda trace: [trace.first, trace.twin])
     bench.results.samples["fresh"] = runs.answers
     _report_first_pass(runs)
     _report_fresh_shapes(runs)
@@ -221,9 +222,7 @@ def _check_accounts(runs: Runs) -> None:
 
 def repeated(bench: Bench) -> None:
     runs = Runs(bench)
-    for repeat in range(bench.repeats):
-        for trace in bench.traces:
-            runs.replay(trace, [trace.first] * 5, turn=repeat)
+    runs.replay(lambda trace: [trace.first] * 5)
     bench.results.samples["repeated"] = runs.answers
 
     time = runs.figure(
