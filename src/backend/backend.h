@@ -37,6 +37,8 @@ typedef struct mr_native_event *mr_event;
 typedef struct mr_device_facts {
     size_t capacity;    /* bytes of device memory */
     size_t granularity; /* of pages and mappings, a power of two; 0 if the device cannot map */
+    /* Mapping works, but not safely for every program: a pool is paged only on request. */
+    bool pages_on_request;
 } mr_device_facts;
 
 /* What `alloc` is asked for. */
