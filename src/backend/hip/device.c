@@ -21,7 +21,7 @@ static moor_status learn_device(mr_hip *hip, int device)
     MR_TRY(mr_hip_leave(&visit));
     if (facts->granularity != 0)
         MR_TRY(mr_hip_try_mapping(&hip->backend, device, &sound));
-    *facts = (mr_device_facts){capacity, sound ? facts->granularity : 0};
+    *facts = (mr_device_facts){.capacity = capacity, .granularity = sound ? facts->granularity : 0};
     if (sound)
         MR_STORE(hip->backend.shares[device], hip->backend.shares[device] | MR_SHARES_PAGES);
     return MOOR_OK;
