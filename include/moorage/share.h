@@ -7,8 +7,9 @@
  * there. MOOR_ALLOC_OWN_PAGES prevents that.
  *
  * Nothing orders the work of the two processes. An importer's must come after what was queued on
- * the block's stream, also before the block was allocated. Keep the block until every importer has
- * called moor_unimport. Once freed, it is reused only after this process's work has finished. */
+ * the block's stream, also before the block was allocated. A block may be freed while it is
+ * imported. It is then pending: its contents stay, and it is reused only after this process's work
+ * has finished and every importer has called moor_unimport, closed its context or died. */
 #ifndef MOORAGE_SHARE_H
 #define MOORAGE_SHARE_H
 
@@ -28,7 +29,8 @@ extern "C" {
  * waits for the other side, and gives up if that is silent for 30 seconds. That, or a closed
  * socket, is MOOR_ERR_DISCONNECTED. */
 
-/* Sends the whole block that holds `pointer`. It awaits no answer, and starts no thread. */
+/* Sends the whole block that holds `pointer`. It awaits no answer, and starts no thread. The
+ * message counts as an import until it is read, or the receiving socket is closed. */
 MOOR_API moor_status moor_export_to(moor_context *context, const void *pointer, int socket);
 
 /* Receives one block, and is otherwise like moor_import. Bytes or descriptors that are not what was
@@ -56,7 +58,7 @@ MOOR_API moor_status moor_export(moor_context *context, const void *pointer, moo
  * that can be pinned with moor_host_register.
  *
  * Returns MOOR_ERR_UNKNOWN_POINTER if the block is freed or the exporter is gone, and MOOR_ERR_BUSY
- * if the exporter is silent for 30 seconds. */
+ * if the block is asleep or the exporter is silent for 30 seconds. */
 MOOR_API moor_status moor_import(moor_context *context, const moor_ticket *ticket, int device,
                                  void **pointer, size_t *size);
 
@@ -69,7 +71,8 @@ MOOR_API moor_status moor_unimport(moor_context *context, void *pointer);
 
 /* A dma-buf of the host pages around `length` bytes of device memory, in one block, tracked range
  * or fixed pool. The bytes begin at `offset` in it. Close `fd` yourself, before the memory is
- * freed. A block counts as exported from then on. MOOR_ERR_UNSUPPORTED without MOOR_TRAIT_DMABUF.
+ * freed. Like a pointer, it does not keep a freed block from being reused. The block cannot
+ * sleep from then on. MOOR_ERR_UNSUPPORTED without MOOR_TRAIT_DMABUF.
  */
 MOOR_API moor_status moor_export_dmabuf(moor_context *context, const void *pointer, size_t length,
                                         int *fd, uint64_t *offset);

@@ -22,9 +22,9 @@ MOOR_API moor_status moor_pool_tag(moor_pool *pool, const char *tag);
  * that are asleep already stay as they are. After a failure the others are all still awake. The
  * free pages of their parents and siblings go too, as in a trim.
  *
- * Returns MOOR_ERR_BUSY during a capture or another sleep or wake, and while a block is exported or
- * has a pool inside it; and MOOR_ERR_INVALID if no pool has that tag. No other call that allocates
- * from those pools or copies their memory may be running. */
+ * Returns MOOR_ERR_BUSY during a capture or another sleep or wake, and while a block is imported,
+ * has had a dma-buf made of it or has a pool inside it; and MOOR_ERR_INVALID if no pool has that
+ * tag. No other call that allocates from those pools or copies their memory may be running. */
 MOOR_API moor_status moor_sleep(moor_context *context, const char *tag, uint64_t flags);
 
 /* Puts memory back at the same addresses, so that pointers and captured graphs work again, and

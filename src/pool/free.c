@@ -3,6 +3,7 @@
 
 #include "base/status.h"
 #include "pool/check.h"
+#include "pool/importers.h"
 #include "pool/pending.h"
 #include "pool/symmetric.h"
 
@@ -183,7 +184,8 @@ static void defer(mr_arena *arena, mr_block *block, mr_note *note, moor_stream *
     mr_pending_add(arena, block, note, only);
 }
 
-/* Enters with the arena's lock held, and leaves without it. `idle`: the caller vouches for all. */
+/* Enters with the arena's lock held, and leaves without it. `idle`: the caller vouches for all
+ * of this process's work. */
 static void release(mr_space *space, mr_block **link, moor_stream *given, bool idle)
 {
     mr_arena *arena = space->arena;
@@ -196,7 +198,11 @@ static void release(mr_space *space, mr_block **link, moor_stream *given, bool i
     if (arena->counted)
         mr_heap_count_live(arena->heap, -(ptrdiff_t)mr_block_asked(block), -(ptrdiff_t)block->size);
     mr_arena_unlist(arena, space, link);
-    if (note != NULL && (idle || (note->mark_count == 0 && !exported))) {
+    if (mr_note_import_byte(note) != 0) {
+        mr_importers_await(&arena->shelf, note);
+        if (idle)
+            mr_note_clear_marks(note);
+    } else if (note != NULL && (idle || (note->mark_count == 0 && !exported))) {
         mr_note_release(&arena->shelf, note);
         note = NULL;
     }
@@ -265,7 +271,8 @@ moor_status mr_free(mr_commons *commons, uintptr_t address, moor_stream *argumen
                                           argument, &given);
     if (entered != MOOR_OK && entered != MOOR_ERR_OUT_OF_MEMORY)
         return entered;
-    moor_status guard = commons->settings.check
+    /* Checking overwrites the block, which an importer may still read. */
+    moor_status guard = commons->settings.check && !mr_block_is_imported(commons, address)
                             ? mr_check_freed(commons, address, given, argument == MOOR_STREAM_IDLE)
                             : MOOR_OK;
     moor_status status =

@@ -1,6 +1,7 @@
 #include "pool/lessor.h"
 
 #include "base/status.h"
+#include "pool/importers.h"
 #include "pool/sparse.h"
 
 moor_status mr_heap_recall(const mr_heap *heap, uintptr_t base, size_t size)
@@ -37,10 +38,25 @@ moor_status mr_heap_recall_pool(const mr_heap *heap, const moor_pool *pool)
     return MOOR_OK;
 }
 
+/* An importer's mapping keeps pages and files alive, but vendors forbid freeing an allocation that
+ * is open through classic IPC. */
+static moor_status check_unopened(const mr_heap *heap)
+{
+    if (heap->policy == &mr_paged_policy || heap->source.in_files)
+        return MOOR_OK;
+    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+        if (mr_arena_is_imported(arena))
+            return mr_fail(MOOR_ERR_BUSY, "a block of the pool is still imported");
+    }
+    return MOOR_OK;
+}
+
 moor_status mr_heap_recall_all(mr_heap *heap)
 {
     mr_mutex_lock(&heap->supply);
-    moor_status status = mr_heap_recall_pool(heap, NULL);
+    moor_status status = check_unopened(heap);
+    if (status == MOOR_OK)
+        status = mr_heap_recall_pool(heap, NULL);
     mr_mutex_unlock(&heap->supply);
     return status;
 }

@@ -28,7 +28,8 @@ moor_status mr_heap_recall(const mr_heap *heap, uintptr_t base, size_t size);
 /* The same for all of a pool, or of a heap if `pool` is NULL. Needs the supply lock. */
 moor_status mr_heap_recall_pool(const mr_heap *heap, const moor_pool *pool);
 
-/* For all of a heap. Takes the supply lock. */
+/* For all of a heap, before its memory goes. Also MOOR_ERR_BUSY if an importer would lose that.
+ * Takes the supply lock. */
 moor_status mr_heap_recall_all(mr_heap *heap);
 
 static inline moor_status mr_heap_detach(mr_heap *heap)

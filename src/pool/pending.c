@@ -1,5 +1,6 @@
 #include "pool/pending.h"
 
+#include "pool/importers.h"
 #include "pool/survey.h"
 
 #define NOTED 2U
@@ -37,10 +38,21 @@ static bool all_marks(const mr_block *block, bool (*test)(const moor_stream *, u
     return true;
 }
 
+static bool is_reusable(const mr_block *block)
+{
+    return ((block->flags & NOTED) == 0 || mr_note_import_byte(block->link) == 0) &&
+           all_marks(block, mr_stream_reached);
+}
+
+void mr_note_clear_marks(mr_note *note)
+{
+    while (note->mark_count != 0)
+        mr_stream_drop(note->marks[--note->mark_count].stream);
+}
+
 void mr_note_release(mr_shelf *shelf, mr_note *note)
 {
-    for (size_t i = 0; i < note->mark_count; i++)
-        mr_stream_drop(note->marks[i].stream);
+    mr_note_clear_marks(note);
     mr_shelf_drop_note(shelf, note);
 }
 
@@ -76,7 +88,7 @@ void mr_pending_add(mr_arena *arena, mr_block *block, mr_note *note, mr_mark mar
     block->flags = note != NULL ? NOTED : 0;
     MR_STORE(block->link, note != NULL ? (void *)note : (void *)mark.stream);
     MR_STORE(block->sequence, TICK_BIT | mark.tick);
-    if (all_marks(block, mr_stream_reached)) {
+    if (is_reusable(block)) {
         finish(arena, block);
     } else {
         MR_STORE(block->next, NULL);
@@ -88,6 +100,7 @@ void mr_pending_add(mr_arena *arena, mr_block *block, mr_note *note, mr_mark mar
 
 void mr_pending_abandon(mr_arena *arena)
 {
+    MR_STORE(arena->shelf.awaited_imports, NULL);
     while (arena->pending != NULL)
         drop_marks(arena, unqueue(arena, &arena->pending));
 }
@@ -102,7 +115,7 @@ static size_t sweep(mr_heap *heap)
             continue;
         mr_arena_lock(arena);
         for (mr_block **link = &arena->pending; *link != NULL;) {
-            if (all_marks(*link, mr_stream_reached)) {
+            if (is_reusable(*link)) {
                 finish(arena, unqueue(arena, link));
                 continue;
             }
@@ -120,6 +133,7 @@ static size_t sweep(mr_heap *heap)
 
 void mr_pending_reclaim(mr_heap *heap, mr_reach reach)
 {
+    mr_importers_poll(heap, reach != MR_REACH_STREAM);
     size_t left = sweep(heap);
     if (left == 0)
         return;

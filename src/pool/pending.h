@@ -1,4 +1,5 @@
-/* Blocks that are freed but must wait for work outside their arena's own order.
+/* Blocks that are freed but must wait for work outside their arena's own order, or for their
+ * importers.
  *
  * A pending block is a taken range. Its one mark is kept in the range itself, so that the common
  * free needs no memory; several are kept in a note. Each mark holds its stream.
@@ -11,7 +12,8 @@
 /* A free adds at most these to a block's declared uses: its own stream and the one it is given. */
 #define MR_MARKS_OF_A_FREE 2
 
-/* Drops the streams that a note holds, then the note. Needs the shelf's lock. */
+/* Drops the streams that a note holds; the second, the note too. They need the shelf's lock. */
+void mr_note_clear_marks(mr_note *note);
 void mr_note_release(mr_shelf *shelf, mr_note *note);
 
 /* Queues a block whose size is already in `pending_bytes`, to wait for its note's marks or, with
@@ -23,8 +25,8 @@ void mr_pending_abandon(mr_arena *arena);
 
 /* The rest needs the supply lock. */
 
-/* Frees the heap's pending blocks whose work has finished, and begins a new list of what is
- * awaited with the marks of the others. */
+/* Frees the heap's pending blocks whose work has finished and whose importers have let go, and
+ * begins a new list of what is awaited with the marks of the others. */
 void mr_pending_reclaim(mr_heap *heap, mr_reach reach);
 
 /* Makes the request's stream wait for the oldest block from `*cursor` on that it can wait for, and

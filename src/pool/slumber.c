@@ -3,6 +3,7 @@
 #include "base/meta.h"
 #include "base/status.h"
 #include "pool/check.h"
+#include "pool/importers.h"
 #include "pool/lessor.h"
 #include "pool/paged.h"
 #include "pool/sparse.h"
@@ -70,19 +71,29 @@ static void list_pages(const moor_pool *pool, mr_slumber *slumber, bed *beds)
     }
 }
 
+/* What stands in the way of the arena's sleep, or NULL. */
+static const char *obstacle_in(mr_arena *arena)
+{
+    const mr_shelf *shelf = &arena->shelf;
+    mr_arena_lock(arena);
+    const char *obstacle = shelf->children != 0 ? "has a pool inside it" : NULL;
+    for (const mr_block *block = NULL;
+         shelf->exported != 0 && (block = mr_shelf_next(shelf, block)) != NULL;) {
+        if (block->link != NULL && ((const mr_note *)block->link)->dmabuf)
+            obstacle = "is exported as a dma-buf";
+    }
+    mr_arena_unlock(arena);
+    return obstacle == NULL && mr_arena_is_imported(arena) ? "is still imported" : obstacle;
+}
+
 static moor_status check_unheld(const moor_pool *pool)
 {
-    bool held = false;
     for (mr_arena *arena = pool->heap->arenas; arena != NULL; arena = arena->next) {
-        mr_arena_lock(arena);
-        held |=
-            arena->shelf.pool == pool && (arena->shelf.children != 0 || arena->shelf.exported != 0);
-        mr_arena_unlock(arena);
+        const char *obstacle = arena->shelf.pool == pool ? obstacle_in(arena) : NULL;
+        if (obstacle != NULL)
+            return mr_fail(MOOR_ERR_BUSY, "a block of the pool tagged \"%s\" %s", pool->tag,
+                           obstacle);
     }
-    if (held)
-        return mr_fail(MOOR_ERR_BUSY,
-                       "a block of the pool tagged \"%s\" is exported, or has a pool inside it",
-                       pool->tag);
     return MOOR_OK;
 }
 

@@ -81,7 +81,7 @@ static moor_status consider(mr_broker *broker, const mr_wire_request *request, s
     if (length != sizeof *request)
         return mr_fail(MOOR_ERR_INVALID, "the request has %zd bytes, not %zu", length,
                        sizeof *request);
-    return mr_export_answer(broker->commons, request, parcel);
+    return mr_export_answer(broker->commons, request, request->most == 0, parcel);
 }
 
 /* Descriptors that a client sends find no room here, so the kernel closes them. */

@@ -27,7 +27,6 @@ moor_status mr_dmabuf_export(mr_commons *commons, uintptr_t address, size_t leng
 {
     mr_backend *backend = commons->backend;
     moor_info info = MOOR_INFO_INIT;
-    mr_ticket unused;
     MR_TRY(find(&commons->tracker, address, length, &info));
     if ((info.traits & MOOR_TRAIT_DMABUF) == 0)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "backend %s has no dma-buf for the %s memory at %p",
@@ -35,7 +34,7 @@ moor_status mr_dmabuf_export(mr_commons *commons, uintptr_t address, size_t leng
     MR_TRY(mr_device_open(&commons->devices[info.device]));
     /* First, so that no sleep takes the pages from under the descriptor. */
     if (info.pool != NULL && info.base != NULL)
-        MR_TRY(mr_export_mark(commons, address, &unused));
+        MR_TRY(mr_export_mark_dmabuf(commons, address));
     uintptr_t low = mr_align_down(address, mr_system_page());
     uintptr_t high = mr_align_up(address + length, mr_system_page());
     MR_TRY(backend->ops->dmabuf_export(backend, info.device, low, high - low, file));

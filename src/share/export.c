@@ -170,11 +170,12 @@ moor_status mr_export_check(mr_commons *commons, uintptr_t address)
     moor_status status = block.secret[0] != 0 ? MOOR_OK : pack(&block, 0, 1, &trial);
     leave(&block);
     mr_parcel_empty(&trial);
-    return status;
+    MR_TRY(status);
+    return mr_import_locks_open(&commons->tracker.import_locks);
 }
 
 /* Replaces `secret` if the block has one already. */
-static moor_status mark(mr_shelf *shelf, mr_block *block, uint64_t secret[2])
+static moor_status mark(mr_shelf *shelf, mr_block *block, bool dmabuf, uint64_t secret[2])
 {
     mr_note *note = mr_shelf_note(shelf, block);
     if (note == NULL)
@@ -186,12 +187,13 @@ static moor_status mark(mr_shelf *shelf, mr_block *block, uint64_t secret[2])
         note->secret[1] = secret[1];
         shelf->exported++;
     }
+    note->dmabuf |= dmabuf;
     secret[0] = note->secret[0];
     secret[1] = note->secret[1];
     return MOOR_OK;
 }
 
-moor_status mr_export_mark(mr_commons *commons, uintptr_t address, mr_ticket *ticket)
+static moor_status mark_at(mr_commons *commons, uintptr_t address, bool dmabuf, mr_ticket *ticket)
 {
     visit block;
     mr_shelf *shelf;
@@ -202,11 +204,22 @@ moor_status mr_export_mark(mr_commons *commons, uintptr_t address, mr_ticket *ti
     ticket->depth = (uint32_t)block.info.depth;
     mr_block *live = mr_region_lock_block(block.region, &block.info, &shelf);
     moor_status status =
-        live != NULL ? mark(shelf, live, ticket->secret) : mr_tracker_unknown(address);
+        live != NULL ? mark(shelf, live, dmabuf, ticket->secret) : mr_tracker_unknown(address);
     if (live != NULL)
         mr_spin_unlock(&shelf->lock);
     leave(&block);
     return status;
+}
+
+moor_status mr_export_mark(mr_commons *commons, uintptr_t address, mr_ticket *ticket)
+{
+    return mark_at(commons, address, false, ticket);
+}
+
+moor_status mr_export_mark_dmabuf(mr_commons *commons, uintptr_t address)
+{
+    mr_ticket unused;
+    return mark_at(commons, address, true, &unused);
 }
 
 /* Without the secret, a client learns nothing about what is at an address. */
@@ -215,19 +228,46 @@ static moor_status no_such_block(void)
     return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "the block has been freed");
 }
 
-moor_status mr_export_answer(mr_commons *commons, const mr_wire_request *request, mr_parcel *parcel)
+static moor_status take_lock(const visit *block, int *fd)
+{
+    mr_shelf *shelf;
+    const mr_block *live = mr_region_lock_block(block->region, &block->info, &shelf);
+    if (live == NULL)
+        return no_such_block();
+    MR_STORE(((mr_note *)live->link)->import_byte, block->info.sequence);
+    mr_spin_unlock(&shelf->lock);
+    return mr_import_lock_take(&block->heap->commons->tracker.import_locks, block->info.sequence,
+                               fd);
+}
+
+/* The lock comes first, since pages take as many descriptors as there are. */
+static moor_status pack_locked(const visit *block, const mr_wire_request *request,
+                               mr_parcel *parcel)
+{
+    int lock = -1;
+    MR_TRY(take_lock(block, &lock));
+    moor_status status = pack(block, request->first, request->most, parcel);
+    parcel->fds[parcel->fd_count++] = lock;
+    parcel->reply.locked = 1;
+    return status;
+}
+
+moor_status mr_export_answer(mr_commons *commons, const mr_wire_request *request, bool locked,
+                             mr_parcel *parcel)
 {
     const mr_ticket *ticket = &request->ticket;
-    visit block;
+    visit block = {0};
     MR_TRY(mr_wire_check(ticket->head, "the ticket"));
-    if (ticket->depth >= MR_MAX_DEPTH ||
-        enter(commons, ticket->base, ticket->depth + 1, &block) != MOOR_OK)
+    if (ticket->depth >= MR_MAX_DEPTH)
         return no_such_block();
+    moor_status entered = enter(commons, ticket->base, ticket->depth + 1, &block);
     /* In one step, so that the time taken tells nothing either. */
     uint64_t wrong = (block.secret[0] ^ ticket->secret[0]) | (block.secret[1] ^ ticket->secret[1]);
-    moor_status status = wrong == 0 && block.secret[0] != 0
-                             ? pack(&block, request->first, request->most, parcel)
-                             : no_such_block();
-    leave(&block);
+    moor_status status = wrong == 0 && block.secret[0] != 0 ? entered : no_such_block();
+    if (status == MOOR_OK)
+        status = locked ? pack_locked(&block, request, parcel)
+                        : pack(&block, request->first, request->most, parcel);
+    if (entered == MOOR_OK)
+        leave(&block);
     return status;
 }

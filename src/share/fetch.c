@@ -8,7 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Within this file, MOOR_ERR_BUSY means that it is worth asking again. */
+/* Within this file, MOOR_ERR_BUSY means that it is worth asking again, unless the exporter says it.
+ */
 
 static moor_status dial(int socket, const mr_ticket *ticket)
 {
@@ -49,6 +50,10 @@ static moor_status converse(int socket, mr_wire_request *request, uint64_t deadl
     *parcel = (mr_parcel){0};
     ssize_t length =
         mr_wire_read(socket, &parcel->reply, sizeof parcel->reply, parcel, MSG_DONTWAIT, &lost);
+    /* The broker hangs up once it has closed its own copy of the lock. Before that, an unimport
+     * would not give the block back. */
+    if (parcel->reply.locked != 0)
+        (void)mr_wire_await(socket, POLLIN, deadline);
     bool cut = (lost & MR_LOST_DESCRIPTORS) != 0;
     if (length > 0 && !cut)
         return check_reply(request, parcel, length == sizeof parcel->reply && lost == 0);
@@ -64,7 +69,7 @@ static moor_status converse(int socket, mr_wire_request *request, uint64_t deadl
 static moor_status fetch(mr_wire_request *request, unsigned patience_ms, mr_parcel *parcel)
 {
     uint64_t deadline = mr_clock_ms() + patience_ms;
-    parcel->fd_count = 0;
+    *parcel = (mr_parcel){0};
     do {
         int socket = mr_wire_socket();
         if (socket < 0)
@@ -73,7 +78,7 @@ static moor_status fetch(mr_wire_request *request, unsigned patience_ms, mr_parc
         (void)close(socket);
         if (status != MOOR_OK)
             mr_parcel_empty(parcel);
-        if (status != MOOR_ERR_BUSY)
+        if (status != MOOR_ERR_BUSY || parcel->reply.status == MOOR_ERR_BUSY)
             return status;
         (void)poll(NULL, 0, 1);
     } while (mr_clock_ms() < deadline);
@@ -107,6 +112,8 @@ moor_status mr_fetch_block(mr_imports *imports, const moor_ticket *ticket, mr_de
     /* Even for a block that is known here, since it may have been freed. */
     MR_TRY(fetch(&broker.request, broker.patience_ms, &description));
     broker.request.most = MR_WIRE_PAGES;
-    broker.feed = (mr_feed){&description.reply, fields->secret, ask_for_pages};
-    return mr_imports_add(imports, &broker.feed, device, block);
+    broker.feed = (mr_feed){&description, fields->secret, ask_for_pages};
+    moor_status status = mr_imports_add(imports, &broker.feed, device, block);
+    mr_parcel_empty(&description);
+    return status;
 }

@@ -105,9 +105,11 @@ static moor_status send_frames(mr_commons *commons, mr_wire_request *request, li
     mr_wire_frame frame = {.secret = {request->ticket.secret[0], request->ticket.secret[1]}};
     for (uint64_t sent = 0; frame.last == 0;) {
         mr_parcel parcel = {0};
-        moor_status status = mr_export_answer(commons, request, &parcel);
-        if (status != MOOR_OK && !to->begun)
+        moor_status status = mr_export_answer(commons, request, !to->begun, &parcel);
+        if (status != MOOR_OK && !to->begun) {
+            mr_parcel_empty(&parcel);
             return status;
+        }
         mr_parcel_conclude(&parcel, status);
         for (size_t i = 0; i < parcel.reply.count; i++)
             sent += parcel.reply.pages[i].size;
@@ -227,7 +229,7 @@ static void skip_the_rest(socket_feed *own)
 moor_status mr_post_receive(mr_imports *imports, int socket, mr_device *device, mr_imported *block)
 {
     socket_feed own = {.from = {.socket = socket, .patience_ms = imports->patience_ms}};
-    own.feed = (mr_feed){&own.held.reply, own.opening.secret, next_pages};
+    own.feed = (mr_feed){&own.held, own.opening.secret, next_pages};
     MR_TRY(open_line(&own.from));
     moor_status status = read_frame(&own, &own.opening, &own.held);
     if (status == MOOR_OK)

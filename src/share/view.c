@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 static bool makes_sense(const mr_wire_layout *layout)
 {
@@ -23,9 +24,9 @@ static bool makes_sense(const mr_wire_layout *layout)
 
 moor_status mr_view_describe(mr_view *view, const mr_feed *feed)
 {
-    const mr_wire_layout *layout = &feed->description->layout;
+    const mr_wire_layout *layout = &feed->description->reply.layout;
     const char *ours = view->commons->backend->ops->name;
-    if (!makes_sense(layout))
+    if (!makes_sense(layout) || feed->description->reply.locked == 0)
         return mr_wire_malformed();
     /* Host memory is the same whatever the backend. */
     if (layout->way != MR_WAY_FILE && strcmp(layout->backend, ours) != 0)
@@ -126,15 +127,25 @@ static moor_status map_host(mr_view *view, mr_feed *feed)
     return status == MOOR_OK && view->kind == MOOR_PINNED ? pin(view) : status;
 }
 
+/* A child of fork can use a shared file's memory, so it is an importer too. */
+static moor_status keep_lock(mr_view *view, mr_parcel *description)
+{
+    int fd = description->fds[--description->fd_count];
+    moor_status status = mr_import_lock_keep(fd, view->layout.way == MR_WAY_FILE, &view->lock);
+    (void)close(fd);
+    return status;
+}
+
 moor_status mr_view_map(mr_view *view, mr_feed *feed)
 {
     mr_backend *backend = view->commons->backend;
+    MR_TRY(keep_lock(view, feed->description));
     if (view->layout.way == MR_WAY_FILE)
         return map_host(view, feed);
     MR_TRY(mr_device_open(view->device));
     if (view->layout.way == MR_WAY_PAGES)
         return map_pages(view, feed);
-    return backend->ops->ipc_open(backend, view->device->index, &feed->description->handle,
+    return backend->ops->ipc_open(backend, view->device->index, &feed->description->reply.handle,
                                   &view->start);
 }
 
@@ -153,7 +164,7 @@ static moor_status unmap_host(const mr_view *view)
     return MOOR_OK;
 }
 
-moor_status mr_view_unmap(mr_view *view)
+static moor_status unmap(mr_view *view)
 {
     if (view->start == 0)
         return MOOR_OK;
@@ -173,4 +184,11 @@ moor_status mr_view_unmap(mr_view *view)
     mr_vector_destroy(&view->page_sizes);
     MR_TRY(status);
     return backend->ops->unreserve(backend, device, view->start, view->layout.span);
+}
+
+moor_status mr_view_unmap(mr_view *view)
+{
+    moor_status status = unmap(view);
+    mr_import_lock_release(view->lock);
+    return status;
 }

@@ -8,7 +8,7 @@
 
 /* Where a block's replies come from: a broker, or a caller's socket. */
 typedef struct mr_feed {
-    const mr_wire_reply *description; /* has passed mr_parcel_check */
+    mr_parcel *description; /* has passed mr_parcel_check; mr_view_map takes its lock */
     const uint64_t *secret;
     /* A reply that has too, with the pages from `first` on. The caller closes its descriptors. */
     moor_status (*next)(struct mr_feed *feed, size_t first, mr_parcel *parcel);
@@ -22,6 +22,7 @@ typedef struct mr_view {
     uintptr_t start; /* 0 until there is something to undo */
     size_t mapped;   /* or of a file, pinned */
     mr_vector page_sizes;
+    void *lock; /* keeps the exporter from reusing the block */
 } mr_view;
 
 static inline uintptr_t mr_view_block(const mr_view *view)
@@ -36,7 +37,7 @@ moor_status mr_view_describe(mr_view *view, const mr_feed *feed);
 /* Whatever the result, follow with mr_view_unmap. */
 moor_status mr_view_map(mr_view *view, mr_feed *feed);
 
-/* For when no work uses it. Goes on past a failure. */
+/* For when no work uses it. Lets the exporter have the block back. Goes on past a failure. */
 moor_status mr_view_unmap(mr_view *view);
 
 #endif

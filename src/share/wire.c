@@ -2,6 +2,7 @@
 
 #include "base/lock.h"
 #include "base/status.h"
+#include "track/import_lock.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -19,7 +20,7 @@
 #define ROOM_FOR_OPTIONS 1024
 
 typedef struct {
-    _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(MR_WIRE_PAGES * sizeof(int)) + ROOM_FOR_OPTIONS];
+    _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(MR_WIRE_FILES * sizeof(int)) + ROOM_FOR_OPTIONS];
 } control_room;
 
 void mr_parcel_empty(mr_parcel *parcel)
@@ -69,7 +70,7 @@ static void take_descriptors(const struct cmsghdr *item, mr_parcel *parcel, unsi
     for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= item->cmsg_len; at += sizeof(int)) {
         int fd;
         memcpy(&fd, CMSG_DATA(item) + at, sizeof fd);
-        if (sent && parcel->fd_count < MR_WIRE_PAGES) {
+        if (sent && parcel->fd_count < MR_WIRE_FILES) {
             parcel->fds[parcel->fd_count++] = fd;
         } else if (fd >= 0) {
             (void)close(fd);
@@ -87,6 +88,7 @@ ssize_t mr_wire_read(int socket, void *bytes, size_t size, mr_parcel *parcel, in
                             .msg_iovlen = 1,
                             .msg_control = &control,
                             .msg_controllen = sizeof control};
+    mr_import_lock_expect();
     ssize_t length = recvmsg(socket, &packet, flags | MSG_CMSG_CLOEXEC);
     if (length < 0)
         return length;
@@ -148,7 +150,8 @@ moor_status mr_wire_no_descriptor(void)
 moor_status mr_parcel_check(mr_parcel *parcel)
 {
     mr_wire_reply *reply = &parcel->reply;
-    if (reply->count != parcel->fd_count || reply->status > MOOR_ERR_FORKED)
+    if (reply->count > MR_WIRE_PAGES || reply->locked > 1 ||
+        reply->count + reply->locked != parcel->fd_count || reply->status > MOOR_ERR_FORKED)
         return mr_wire_malformed();
     reply->message[sizeof reply->message - 1] = '\0';
     reply->layout.backend[sizeof reply->layout.backend - 1] = '\0';

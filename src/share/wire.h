@@ -16,9 +16,10 @@
 
 enum {
     MR_WIRE_MAGIC = 0x524f4f4d, /* "MOOR" */
-    MR_WIRE_VERSION = 1,
+    MR_WIRE_VERSION = 2,
     /* Few, since they count against the descriptor limits of both applications for a moment. */
-    MR_WIRE_PAGES = 16
+    MR_WIRE_PAGES = 16,
+    MR_WIRE_FILES = MR_WIRE_PAGES + 1
 };
 
 /* Begins tickets, requests and replies of every version. */
@@ -43,7 +44,7 @@ typedef struct mr_wire_request {
     mr_wire_head head;
     mr_ticket ticket;
     uint32_t first; /* of the block's pages */
-    uint32_t most;
+    uint32_t most;  /* 0 begins an import, and gets its lock */
 } mr_wire_request;
 
 enum {
@@ -65,7 +66,8 @@ typedef struct mr_wire_reply {
     mr_wire_head head;
     uint32_t status; /* unless MOOR_OK, only the message follows */
     uint32_t count;  /* of pages, each with a descriptor beside the packet */
-    char message[256];
+    uint32_t locked; /* 1 if the import's lock follows those; see track/import_lock.h */
+    char message[252];
     mr_wire_layout layout;
     mr_ipc_handle handle;
     struct {
@@ -93,7 +95,7 @@ uint64_t mr_wire_files(const int *fds, size_t count);
 typedef struct mr_parcel {
     mr_wire_reply reply;
     size_t fd_count;
-    int fds[MR_WIRE_PAGES];
+    int fds[MR_WIRE_FILES];
 } mr_parcel;
 
 /* Closes the descriptors. */

@@ -19,11 +19,21 @@ typedef struct mr_label {
     uint64_t words[sizeof(moor_label) / sizeof(uint64_t)];
 } mr_label;
 
+/* A freed block that an importer may still have; see pool/importers.h. */
+typedef struct mr_awaited_import {
+    struct mr_note *next;
+    size_t polls; /* since the free */
+    size_t asked_at;
+} mr_awaited_import;
+
 typedef struct mr_note {
     mr_label label;
     size_t guard;       /* the offset of its guard bytes (pool/check.h), or 0 */
     size_t children;    /* regions that lie inside the block */
     uint64_t secret[2]; /* of its ticket (share.h), or zero; it stays while the block is pending */
+    uint64_t import_byte; /* that its importers lock (import_lock.h), or 0 if it can have none */
+    mr_awaited_import awaited;
+    bool dmabuf; /* one was made of it */
     /* While the block is live, the further streams that use it. Once it is freed, all that it
      * waits for. The array stays with the note when that is recycled. */
     mr_mark *marks;
@@ -33,10 +43,15 @@ typedef struct mr_note {
     struct mr_note *next_made;
 } mr_note;
 
-/* `note` may be NULL. */
+/* For these two, `note` may be NULL. */
 static inline bool mr_note_exported(const mr_note *note)
 {
     return note != NULL && note->secret[0] != 0;
+}
+
+static inline uint64_t mr_note_import_byte(const mr_note *note)
+{
+    return note != NULL ? MR_LOAD(note->import_byte) : 0;
 }
 
 /* Refuses a name that does not end within its array. */

@@ -87,6 +87,8 @@ void mr_shelf_drop_note(mr_shelf *shelf, mr_note *note)
     note->mark_count = 0;
     note->guard = note->children = 0;
     note->secret[0] = note->secret[1] = 0;
+    MR_STORE(note->import_byte, 0);
+    note->dmabuf = false;
     note->next_spare = shelf->spare_notes;
     shelf->spare_notes = note;
 }

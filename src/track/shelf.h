@@ -31,8 +31,9 @@ typedef struct mr_shelf {
     moor_pool *pool;
     mr_slab *tables; /* the one in use first */
     struct mr_shelf *next;
-    uint64_t *sequences; /* the tracker's counter of runs */
-    size_t exported;     /* live blocks that have a ticket (share.h); under the lock */
+    uint64_t *sequences;      /* the tracker's counter of runs */
+    size_t exported;          /* live blocks that have a ticket (share.h); under the lock */
+    mr_note *awaited_imports; /* of freed ones; see pool/importers.h */
 
     /* Guards all writing to the shelf, its blocks, their notes and their regions' starts, and the
      * arena around it. Innermost of all locks; nobody holds two. */

@@ -23,6 +23,7 @@ void mr_tracker_destroy(mr_tracker *tracker)
     for (size_t depth = 0; depth < MR_MAX_DEPTH; depth++)
         mr_range_map_destroy(&tracker->levels[depth]);
     mr_meta_unmap(tracker->direct, DIRECT_BYTES);
+    mr_import_locks_close(&tracker->import_locks);
 }
 
 void mr_tracker_forsake(mr_tracker *tracker)

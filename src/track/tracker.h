@@ -8,6 +8,7 @@
 #ifndef MR_TRACK_TRACKER_H
 #define MR_TRACK_TRACKER_H
 
+#include "track/import_lock.h"
 #include "track/range_map.h"
 #include "track/shelf.h"
 #include "track/starts.h"
@@ -59,6 +60,8 @@ typedef struct mr_tracker {
     mr_foreign *made_foreign;
     uint64_t foreign_sequence;
     uint64_t sequences;
+
+    mr_import_locks import_locks; /* a block's byte is its sequence number */
 } mr_tracker;
 
 moor_status mr_tracker_init(mr_tracker *tracker);

@@ -178,22 +178,67 @@ TEST(what_cannot_be_shared_says_so_and_starts_no_broker)
     assert_int_equal(descriptors(), descriptors_before);
 }
 
-TEST(export_and_sleep_exclude_each_other)
+TEST(a_freed_block_is_reused_only_after_its_importer_has_let_go)
 {
-    moor_ticket ticket;
+    size_t size = 4 * PAGE - rig.backend->tail;
+    moor_pool *pool = pool_bounded(4 * PAGE);
+    moor_stream *own = new_stream(0);
+    moor_stream *further = new_stream(0);
+    moor_stream *const named[] = {own, further, NULL, MOOR_STREAM_IDLE, MOOR_STREAM_UNKNOWN};
+    for (size_t i = 0; i < 2 * MR_COUNT(named); i++) {
+        void *next;
+        char *block = take_on(pool, size, own);
+        moor_ticket ticket = ticket_for(block);
+        char *view = imported(other, &ticket, size);
+        if (i % 2 == 0)
+            assert_ok(moor_use(ctx, block, further));
+        stamp(NULL, view, size, i + 1);
+        give_on(block, named[i / 2]);
+        assert_ok(moor_pool_trim(pool, 0));
+        assert_status(moor_alloc(pool, size, own, &next), MOOR_ERR_OUT_OF_MEMORY);
+        assert_int_equal(stats_of(pool).pending, 4 * PAGE);
+        expect(NULL, view, size, i + 1);
+        assert_ok(moor_unimport(other, view));
+    }
+}
+
+TEST(a_pool_is_destroyed_only_if_its_importers_keep_the_memory)
+{
     moor_pool *pool = pool_of(policy);
     char *block = take(pool, 1000);
-    stamp(NULL, block, 1000, 1);
-    assert_ok(moor_pool_tag(pool, "weights"));
-    assert_ok(moor_sleep(ctx, NULL, 0));
-    assert_status(moor_export(ctx, block, &ticket), MOOR_ERR_BUSY);
-    assert_ok(moor_wake(ctx, NULL));
-    ticket = ticket_for(block);
-    assert_status(moor_sleep(ctx, NULL, 0), MOOR_ERR_BUSY);
+    moor_ticket ticket = ticket_for(block);
     char *view = imported(other, &ticket, 1000);
+    stamp(NULL, view, 1000, 1);
+    give(block);
+    bool paged = policy == MOOR_POLICY_PAGED;
+    assert_status(moor_pool_destroy(pool, 0), paged ? MOOR_OK : MOOR_ERR_BUSY);
+    stamp(NULL, take(pool_of(policy), 1000), 1000, 2);
     expect(NULL, view, 1000, 1);
     assert_ok(moor_unimport(other, view));
-    give(block);
+    if (!paged)
+        assert_ok(moor_pool_destroy(pool, 0));
+}
+
+TEST(imports_and_sleep_exclude_each_other)
+{
+    moor_pool *pool = pool_of(policy);
+    char *block = take(pool, 1000);
+    moor_ticket ticket = ticket_for(block);
+    stamp(NULL, block, 1000, 1);
+    assert_ok(moor_pool_tag(pool, "weights"));
+    for (int round = 0; round < 2; round++) {
+        assert_ok(moor_sleep(ctx, NULL, 0));
+        assert_int_equal(physical(0), 0);
+        assert_status(moor_export(ctx, block, &(moor_ticket){0}), MOOR_ERR_BUSY);
+        assert_refused(other, &ticket, MOOR_ERR_BUSY, "asleep");
+        assert_ok(moor_wake(ctx, NULL));
+        char *view = imported(other, &ticket, 1000);
+        if (round == 1)
+            give(block);
+        assert_status(moor_sleep(ctx, NULL, 0), MOOR_ERR_BUSY);
+        expect(NULL, view, 1000, 1);
+        assert_ok(moor_unimport(other, view));
+    }
     assert_ok(moor_sleep(ctx, NULL, 0));
     assert_int_equal(physical(0), 0);
 }
@@ -290,9 +335,11 @@ int main(void)
         ON_EACH(a_peer_imports),
         ON_EACH(a_ticket_ends_with_its_block),
         ON_EACH(a_freed_block_is_reused_only_after_its_work_has_finished),
+        ON_EACH(a_freed_block_is_reused_only_after_its_importer_has_let_go),
+        ON_EACH(a_pool_is_destroyed_only_if_its_importers_keep_the_memory),
         ON_EACH(an_import_that_fails_at_any_step_holds_nothing),
         ON(what_cannot_be_shared_says_so_and_starts_no_broker, PAGED),
-        ON(export_and_sleep_exclude_each_other, PAGED),
+        ON(imports_and_sleep_exclude_each_other, PAGED),
         ON(another_backend_is_refused, PAGED),
         ON(imports_race_with_each_other_and_with_the_end_of_the_pool, PAGED),
     };

@@ -77,7 +77,7 @@ TEST(requests_of_any_other_length_or_version_are_refused)
     requests[0].first = UINT32_MAX;
     assert_int_equal(reply_to(requests, sizeof *requests).count, 0);
     ticket.fields.head.version++;
-    assert_refused(ctx, &ticket, MOOR_ERR_UNSUPPORTED, "the ticket has version 2");
+    assert_refused(ctx, &ticket, MOOR_ERR_UNSUPPORTED, "the ticket has version 3");
 }
 
 TEST(only_a_blocks_own_secret_opens_it)
@@ -177,6 +177,7 @@ static struct {
     int listener;
     int file;
     mr_parcel parcel;
+    bool locks;
     size_t length; /* of a reply that is cut short */
 } fake;
 
@@ -186,8 +187,10 @@ static void *pretend(void *unused)
         mr_wire_request request;
         mr_parcel parcel = fake.parcel;
         must(recv(fd, &request, sizeof request, 0) == sizeof request);
-        if (request.most == 0)
-            parcel.fd_count = parcel.reply.count = 0;
+        if (request.most == 0) {
+            parcel.reply.count = 0;
+            parcel.fd_count = parcel.reply.locked = fake.locks;
+        }
         must(fake.length != 0 ? send(fd, &parcel.reply, fake.length, 0) > 0
                               : mr_parcel_send(fd, &parcel));
     }
@@ -237,6 +240,9 @@ static moor_status spoil(int way)
     case 12:
         reply->pages[1].size = 2 * PAGE;
         break;
+    case 13:
+        fake.locks = false;
+        break;
     default:
         reply->pages[1].size = 0;
     }
@@ -267,8 +273,9 @@ TEST(a_malformed_reply_is_an_error)
     fake.file = memfd_create("pages", MFD_ALLOW_SEALING);
     assert_int_equal(fcntl(fake.file, F_ADD_SEALS, F_SEAL_SHRINK), 0);
     assert_int_equal(ftruncate(fake.file, 2 * PAGE), 0);
-    for (int way = 0; way < 14; way++) {
+    for (int way = 0; way < 15; way++) {
         fake.length = 0;
+        fake.locks = true;
         fake.parcel =
             (mr_parcel){{MR_WIRE_HEAD, .count = 2,
                          .layout = {"host", MR_WAY_PAGES, MOOR_DEVICE, 2 * PAGE, 256, PAGE},
