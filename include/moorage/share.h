@@ -57,14 +57,21 @@ MOOR_API moor_status moor_export(moor_context *context, const void *pointer, moo
  * Pinned memory is pinned here too, for `device`. With MOOR_NO_DEVICE it is MOOR_HOST, and like
  * that can be pinned with moor_host_register.
  *
+ * moor_grant and moor_revoke (pool.h) take an imported block as they do a pool's. A grant lasts
+ * until the last moor_unimport.
+ *
  * Returns MOOR_ERR_UNKNOWN_POINTER if the block is freed or the exporter is gone, and MOOR_ERR_BUSY
  * if the block is asleep or the exporter is silent for 30 seconds. */
 MOOR_API moor_status moor_import(moor_context *context, const moor_ticket *ticket, int device,
                                  void **pointer, size_t *size);
 
-/* Undoes one import, given its pointer; NULL succeeds. Waits for the devices first, so it must not
- * be called during a capture. The last returns MOOR_ERR_BUSY while a pool or a registered range
- * lies inside the block. moor_close and moor_device_reset undo imports too. */
+/* Undoes one import, given its pointer, after waiting for the devices. The last returns
+ * MOOR_ERR_BUSY while a pool or a registered range lies inside the block. moor_close and
+ * moor_device_reset undo imports too.
+ *
+ * During an announced capture it succeeds without waiting. The block is then no longer tracked, and
+ * the graph must not use it, but it stays mapped and imported until the first moor_unimport outside
+ * a capture. With NULL that does nothing else, and waits only if there is such a block. */
 MOOR_API moor_status moor_unimport(moor_context *context, void *pointer);
 
 /* ---- For a transport of your own ---- */

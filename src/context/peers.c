@@ -17,11 +17,23 @@ static moor_status set_of(mr_commons *commons, const int *devices, size_t count,
     return MOOR_OK;
 }
 
+/* A pool can lie inside an imported block, whose mapping is not the pool's to open. It stays open
+ * until the import is revoked, since other blocks lie in it too. */
+static moor_status change_heap(change_fn *change, mr_heap *heap, const moor_info *block,
+                               uint64_t devices)
+{
+    mr_imports *imports = &MR_CONTAINER(heap->commons, moor_context, commons)->imports;
+    const mr_space *region = heap->fixed.first_view;
+    if (change == mr_grant && region != NULL && mr_imports_hold(imports, region->region.base))
+        MR_TRY(mr_imports_change_access(imports, region->region.base, devices, true));
+    return change(heap, block, devices);
+}
+
 static moor_status change_pool(change_fn *change, moor_pool *pool, int device)
 {
     uint64_t set;
     MR_TRY(set_of(pool->heap->commons, &device, 1, &set));
-    return change(pool->heap, NULL, set);
+    return change_heap(change, pool->heap, NULL, set);
 }
 
 moor_status moor_pool_grant(moor_pool *pool, int device)
@@ -38,9 +50,10 @@ moor_status moor_pool_revoke(moor_pool *pool, int device)
     return change_pool(mr_revoke, pool, device);
 }
 
-static moor_status change_block(change_fn *change, mr_commons *commons, const void *pointer,
+static moor_status change_block(change_fn *change, moor_context *context, const void *pointer,
                                 const int *devices, size_t count)
 {
+    mr_commons *commons = &context->commons;
     moor_info block;
     uint64_t set;
     if (pointer == NULL || devices == NULL || count == 0)
@@ -48,16 +61,19 @@ static moor_status change_block(change_fn *change, mr_commons *commons, const vo
     MR_TRY(set_of(commons, devices, count, &set));
     if (mr_tracker_find(&commons->tracker, (uintptr_t)pointer, MR_MAX_DEPTH, &block) == NULL)
         return mr_tracker_unknown((uintptr_t)pointer);
+    if (block.pool == NULL && mr_imports_hold(&context->imports, (uintptr_t)pointer))
+        return mr_imports_change_access(&context->imports, (uintptr_t)pointer, set,
+                                        change == mr_grant);
     if (block.pool == NULL)
         return mr_fail(MOOR_ERR_WRONG_ORIGIN, "the range at %p is no block of a pool", block.base);
-    return change(block.pool->heap, &block, set);
+    return change_heap(change, block.pool->heap, &block, set);
 }
 
 moor_status moor_grant(moor_context *context, const void *pointer, const int *devices, size_t count)
 {
     MR_REQUIRE(context);
     MR_REFUSE_FORKED(&context->commons);
-    return change_block(mr_grant, &context->commons, pointer, devices, count);
+    return change_block(mr_grant, context, pointer, devices, count);
 }
 
 moor_status moor_revoke(moor_context *context, const void *pointer, const int *devices,
@@ -65,5 +81,5 @@ moor_status moor_revoke(moor_context *context, const void *pointer, const int *d
 {
     MR_REQUIRE(context);
     MR_SKIP_FORKED(&context->commons);
-    return change_block(mr_revoke, &context->commons, pointer, devices, count);
+    return change_block(mr_revoke, context, pointer, devices, count);
 }

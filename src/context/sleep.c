@@ -160,6 +160,7 @@ static moor_status fall_asleep(const party *all, bool keep)
     if (all->pools.count == 0)
         return MOOR_OK;
     MR_TRY(mr_commons_sync(&all->context->commons, NULL));
+    MR_TRY(mr_imports_settle(&all->context->imports));
     MR_TRY(each(all, shed_cache));
     moor_status status = each(all, mr_slumber_begin);
     if (status == MOOR_OK && keep)

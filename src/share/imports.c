@@ -2,6 +2,7 @@
 
 #include "base/meta.h"
 #include "base/status.h"
+#include "share/peers.h"
 
 #include <string.h>
 
@@ -12,6 +13,7 @@ typedef struct mr_import {
     mr_view view;
     uint64_t secret[2]; /* tells the block, by whichever way it came */
     size_t count;
+    mr_mutex granting; /* held through a grant or revoke, its wait included */
     struct mr_import *next;
 } import;
 
@@ -28,6 +30,7 @@ static int device_of(const import *some)
 static moor_status discard(import *old)
 {
     moor_status status = mr_view_unmap(&old->view);
+    mr_view_forget_peers(&old->view);
     mr_meta_free(old);
     return status;
 }
@@ -134,22 +137,83 @@ static moor_status drop(mr_imports *imports, uintptr_t address, bool registered,
     return MOOR_OK;
 }
 
+/* Goes on past a failure. */
+static moor_status discard_all(import *first)
+{
+    moor_status status = MOOR_OK;
+    for (import *next; first != NULL; first = next) {
+        next = first->next;
+        status = mr_first_failure(status, discard(first));
+    }
+    return status;
+}
+
+static import *take_retired(mr_imports *imports)
+{
+    mr_mutex_lock(&imports->lock);
+    import *first = imports->retired;
+    imports->retired = NULL;
+    mr_mutex_unlock(&imports->lock);
+    return first;
+}
+
+static void retire(mr_imports *imports, import *first)
+{
+    mr_mutex_lock(&imports->lock);
+    import **end = &first;
+    while (*end != NULL)
+        end = &(*end)->next;
+    *end = imports->retired;
+    imports->retired = first;
+    mr_mutex_unlock(&imports->lock);
+}
+
+/* Only what was retired before the wait began is covered by it. */
+static moor_status wait_and_discard(mr_imports *imports, import *first)
+{
+    moor_status status = mr_commons_sync(imports->commons, NULL);
+    if (status == MOOR_OK)
+        return discard_all(first);
+    retire(imports, first);
+    return status == MOOR_ERR_BUSY ? MOOR_OK : status;
+}
+
+moor_status mr_imports_settle(mr_imports *imports)
+{
+    import *retired = take_retired(imports);
+    return retired != NULL ? wait_and_discard(imports, retired) : MOOR_OK;
+}
+
 moor_status mr_imports_remove(mr_imports *imports, uintptr_t address, bool registered)
 {
     import *gone = NULL;
-    if (!mr_imports_hold(imports, address))
-        return not_imported(address);
-    MR_TRY(mr_commons_sync(imports->commons, NULL));
     mr_mutex_lock(&imports->lock);
     moor_status status = drop(imports, address, registered, &gone);
     mr_mutex_unlock(&imports->lock);
-    return gone != NULL ? discard(gone) : status;
+    MR_TRY(status);
+    import *retired = take_retired(imports);
+    if (gone != NULL)
+        gone->next = retired;
+    return wait_and_discard(imports, gone != NULL ? gone : retired);
+}
+
+moor_status mr_imports_change_access(mr_imports *imports, uintptr_t address, uint64_t devices,
+                                     bool allow)
+{
+    mr_mutex_lock(&imports->lock);
+    import *found = *find(imports, address);
+    mr_mutex_unlock(&imports->lock);
+    if (found == NULL)
+        return not_imported(address);
+    mr_mutex_lock(&found->granting);
+    moor_status status = (allow ? mr_view_grant : mr_view_revoke)(&found->view, devices);
+    mr_mutex_unlock(&found->granting);
+    return status;
 }
 
 moor_status mr_imports_clear(mr_imports *imports, const int *device, size_t *count)
 {
-    import *gone = NULL;
-    moor_status status = MOOR_OK;
+    import *gone = take_retired(imports);
     mr_mutex_lock(&imports->lock);
     for (import **link = &imports->list, *each; (each = *link) != NULL;) {
         if (device != NULL && device_of(each) != *device) {
@@ -160,11 +224,8 @@ moor_status mr_imports_clear(mr_imports *imports, const int *device, size_t *cou
         *link = each->next;
         each->next = gone;
         gone = each;
+        ++*count;
     }
     mr_mutex_unlock(&imports->lock);
-    for (import *next; gone != NULL; gone = next, ++*count) {
-        next = gone->next;
-        status = mr_first_failure(status, discard(gone));
-    }
-    return status;
+    return discard_all(gone);
 }

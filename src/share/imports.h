@@ -7,10 +7,11 @@
 typedef struct mr_imports {
     mr_commons *commons;
     unsigned patience_ms; /* with an exporter */
-    /* Guards the list and its counts. Taken before the tracker's lock, and never held across a
+    /* Guards the lists and the counts. Taken before the tracker's lock, and never held across a
      * driver call or a question to an exporter. */
     mr_mutex lock;
     struct mr_import *list;
+    struct mr_import *retired; /* unimported during a capture, and still mapped */
 } mr_imports;
 
 void mr_imports_init(mr_imports *imports, mr_commons *commons);
@@ -24,8 +25,17 @@ typedef struct mr_imported {
 moor_status mr_imports_add(mr_imports *imports, mr_feed *feed, mr_device *device,
                            mr_imported *block);
 
-/* `registered`: the caller holds some of the block, so its last use must stay. */
+/* `registered`: the caller holds some of the block, so its last use must stay. During a capture the
+ * unmapping is left to a later call. */
 moor_status mr_imports_remove(mr_imports *imports, uintptr_t address, bool registered);
+
+/* Does that unmapping, if there is any, after a wait for the devices. During a capture it succeeds
+ * and does nothing. No lock may be held. */
+moor_status mr_imports_settle(mr_imports *imports);
+
+/* Grants or revokes the import that holds `address`. */
+moor_status mr_imports_change_access(mr_imports *imports, uintptr_t address, uint64_t devices,
+                                     bool allow);
 
 /* Whether `address` is in an imported block. */
 bool mr_imports_hold(mr_imports *imports, uintptr_t address);

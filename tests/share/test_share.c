@@ -5,6 +5,7 @@
 #include "base/meta.h"
 #include "pool/heap.h"
 
+#include <moorage/host.h>
 #include <moorage/sleep.h>
 
 #include <pthread.h>
@@ -112,6 +113,108 @@ TEST(a_peer_imports)
     assert_ok(mr_sim_write(rig.sim, 1, NULL, (uintptr_t)view, 1000, 3));
     assert_ok(moor_unimport(other, view));
     expect(NULL, block, 1000, 3);
+}
+
+static void open_three_devices(uint64_t isolated)
+{
+    open_both(&(mr_sim_options){.devices = 3, .isolated = isolated, .busy = true});
+}
+
+static bool reaches(int device, const void *pointer)
+{
+    return mr_sim_may_use(rig.sim, device, (uintptr_t)pointer);
+}
+
+TEST(an_import_is_granted_and_revoked_like_a_block)
+{
+    for (int importer = 0; importer < 2; importer++) {
+        void *view = NULL;
+        const int peers[] = {2, importer};
+        open_three_devices(0);
+        moor_ticket ticket = ticket_for(interior_block(pool_bounded(SMALL_PAGES_LIMIT), LARGE));
+        assert_ok(moor_import(other, &ticket, importer, &view, NULL));
+        assert_false(reaches(2, view));
+        assert_ok(moor_grant(other, (char *)view + 5, peers, 2));
+        assert_ok(mr_sim_write(rig.sim, 2, NULL, (uintptr_t)view, LARGE, 1));
+        assert_ok(moor_revoke(other, view, peers, 2));
+        assert_true(reaches(importer, view));
+        /* Ascend can only cut the link between two devices. */
+        assert_true(!reaches(2, view) || rig_on("ascend"));
+        assert_ok(moor_grant(other, view, (int[]){0, 1, 2}, 3));
+        assert_ok(moor_revoke(other, view, (int[]){0, 1}, 2));
+        assert_ok(mr_sim_write(rig.sim, 2, NULL, (uintptr_t)view, LARGE, 2));
+        assert_ok(moor_unimport(other, view));
+    }
+}
+
+TEST(an_imports_grant_is_all_or_nothing)
+{
+    open_three_devices(1U << 2);
+    moor_ticket ticket = ticket_for(take(pool_of(policy), 1000));
+    char *view = imported(other, &ticket, 1000);
+    assert_status(moor_grant(other, view, (int[]){1, 2}, 2), MOOR_ERR_NOT_PEER);
+    assert_false(reaches(1, view));
+}
+
+TEST(a_pools_revoke_leaves_the_switch_that_an_import_needs)
+{
+    moor_pool *pool = pool_of(policy);
+    moor_ticket ticket = ticket_for(take(pool, 1000));
+    char *view = imported(other, &ticket, 1000);
+    assert_ok(moor_pool_grant(pool, 1));
+    assert_ok(moor_grant(other, view, (int[]){1}, 1));
+    assert_ok(moor_pool_revoke(pool, 1));
+    assert_true(reaches(1, view));
+}
+
+TEST(a_pool_inside_an_import_is_granted)
+{
+    moor_ticket ticket = ticket_for(take(pool_of(policy), PAGE));
+    char *view = imported(ctx, &ticket, PAGE);
+    moor_pool *inner = pool_with((moor_pool_options){.base = view, .size = PAGE});
+    assert_ok(moor_pool_grant(inner, 1));
+    assert_true(reaches(1, take(inner, 100)));
+    assert_ok(moor_pool_destroy(inner, MOOR_DESTROY_FORCE));
+}
+
+TEST(a_pinned_import_learns_a_further_devices_address)
+{
+    void *alias;
+    moor_pool *pool =
+        pool_with((moor_pool_options){.kind = MOOR_PINNED, .flags = MOOR_POOL_SHAREABLE});
+    moor_ticket ticket = ticket_for(take(pool, 1000));
+    char *view = imported(other, &ticket, 1000);
+    assert_status(moor_host_device_pointer(other, view, 1000, 1, &alias), MOOR_ERR_NOT_PEER);
+    assert_ok(moor_grant(other, view, (int[]){1}, 1));
+    assert_ok(moor_host_device_pointer(other, view, 1000, 1, &alias));
+    assert_status(moor_revoke(other, view, (int[]){1}, 1), MOOR_ERR_UNSUPPORTED);
+}
+
+TEST(an_unimport_during_a_capture_unmaps_later)
+{
+    for (int ending = 0; ending < 3; ending++) {
+        mr_sim_graph *graph;
+        open_three_devices(0);
+        moor_pool *pool = pool_of(policy);
+        void *native = moor_stream_native(new_stream(0));
+        char *block = take(pool, 1000);
+        moor_ticket tickets[] = {ticket_for(block), ticket_for(take(pool, 1000))};
+        char *views[] = {imported(other, &tickets[0], 1000), imported(other, &tickets[1], 1000)};
+        stamp(NULL, views[0], 1000, 1);
+        give_on(block, MOOR_STREAM_IDLE);
+        assert_ok(moor_device_capture_begin(other, 0));
+        assert_ok(mr_sim_capture_begin(rig.sim, 0, native));
+        assert_ok(moor_unimport(other, views[0]));
+        assert_status(moor_unimport(other, views[0]), MOOR_ERR_UNKNOWN_POINTER);
+        assert_ok(moor_unimport(other, NULL));
+        assert_ok(mr_sim_capture_end(rig.sim, 0, native, &graph));
+        mr_sim_graph_destroy(rig.sim, graph);
+        assert_ok(moor_device_capture_end(other, 0));
+        assert_ok(ending == 2 ? moor_device_reset(other, 0, NULL)
+                              : moor_unimport(other, ending == 0 ? NULL : views[1]));
+        take(pool, FIXED_SIZE / 2);
+        assert_int_equal(stats_of(pool).pending, 0);
+    }
 }
 
 TEST(a_ticket_ends_with_its_block)
@@ -333,6 +436,12 @@ int main(void)
         ON_EACH(both_sides_see_each_others_writes),
         ON_EACH(imports_are_counted_and_tracked),
         ON_EACH(a_peer_imports),
+        ON_EACH(an_import_is_granted_and_revoked_like_a_block),
+        ON_EACH(an_imports_grant_is_all_or_nothing),
+        ON_EACH(a_pools_revoke_leaves_the_switch_that_an_import_needs),
+        ON(a_pool_inside_an_import_is_granted, PAGED),
+        ON(a_pinned_import_learns_a_further_devices_address, PAGED),
+        ON_EACH(an_unimport_during_a_capture_unmaps_later),
         ON_EACH(a_ticket_ends_with_its_block),
         ON_EACH(a_freed_block_is_reused_only_after_its_work_has_finished),
         ON_EACH(a_freed_block_is_reused_only_after_its_importer_has_let_go),
