@@ -2,10 +2,11 @@
  *
  * What a pointer is comes from the tracker, else from the driver. Bytes that pass the end of their
  * block or tracked range are refused with MOOR_ERR_OUT_OF_RANGE, a source that overlaps its
- * destination with MOOR_ERR_OVERLAP, and a read-only destination with MOOR_ERR_INVALID. A size of 0
- * succeeds. Memory must stay registered until the copies on it have finished. Except in a batch,
- * pinned memory may be named by a device's address for it. Managed memory counts as device memory
- * that a stream of any device may copy.
+ * destination with MOOR_ERR_OVERLAP, and a read-only destination with MOOR_ERR_INVALID. Memory that
+ * is asleep gives MOOR_ERR_BUSY, and a sparse buffer's uncommitted part MOOR_ERR_UNKNOWN_POINTER. A
+ * size of 0 succeeds. Memory must stay registered until the copies on it have finished. Except in a
+ * batch, pinned memory may be named by a device's address for it. Managed memory counts as device
+ * memory that a stream of any device may copy.
  *
  * A stream is an attached one, or else a constant or raw handle on the device of the destination,
  * or failing that of the source; in a batch, the first transfer with device memory decides. Only a

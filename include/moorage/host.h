@@ -106,9 +106,9 @@ typedef struct moor_register_options {
 
 /* Pins any range of host memory for `device`, all or nothing. `options` may be NULL. Each call is
  * one hold. Ranges may repeat and overlap, across contexts too; a piece stays until the last hold
- * on any part of it goes, so do not unmap memory while a range that overlaps its own is held. What
- * somebody else has pinned is used as it is and never undone. A pool's block cannot be freed while
- * it is held. */
+ * on any part of it goes. If the rest of it is mapped anew meanwhile, that memory cannot be pinned
+ * (MOOR_ERR_BUSY), and only the calls in copy.h copy it rightly. What somebody else has pinned is
+ * used as it is and never undone. A pool's block cannot be freed while it is held. */
 MOOR_API moor_status moor_host_register(moor_context *context, const void *base, size_t size,
                                         int device, const moor_register_options *options);
 

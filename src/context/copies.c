@@ -14,7 +14,7 @@ static moor_status copy_one(moor_context *context, moor_transfer transfer, moor_
         MR_TRY(mr_context_unalias(context, &transfer.from, transfer.size));
     }
     transfer.to = (void *)to;
-    return mr_copy(&context->copier, &transfer, 1, stream, &by_driver, blocking);
+    return mr_copy(&context->copier, &context->holds, &transfer, 1, stream, &by_driver, blocking);
 }
 
 static moor_status fill(moor_context *context, const void *to, int byte, size_t size,
@@ -22,7 +22,8 @@ static moor_status fill(moor_context *context, const void *to, int byte, size_t 
 {
     if (size != 0)
         MR_TRY(mr_context_unalias(context, &to, size));
-    return mr_fill(&context->copier, (void *)to, (uint8_t)byte, size, stream, blocking);
+    return mr_fill(&context->copier, &context->holds, (void *)to, (uint8_t)byte, size, stream,
+                   blocking);
 }
 
 moor_status moor_copy(moor_context *context, void *to, const void *from, size_t size)
@@ -66,5 +67,5 @@ moor_status moor_copy_batch(moor_context *context, const moor_transfer *transfer
     MR_TRY(mr_struct_read(&given, sizeof given, options));
     if ((unsigned)given.method > MOOR_BATCH_DRIVER)
         return mr_fail(MOOR_ERR_INVALID, "%d is no method for a batch", (int)given.method);
-    return mr_copy(&context->copier, transfers, count, stream, &given, false);
+    return mr_copy(&context->copier, &context->holds, transfers, count, stream, &given, false);
 }

@@ -55,7 +55,8 @@ static moor_status add_hold(moor_context *context, mr_claim *claim, int device, 
         hold->kept_from = claim->base;
         hold->anchor = anchor;
     } else {
-        (void)mr_pins_abandon(&commons->pins, claim->base, claim->taken);
+        (void)mr_pins_abandon(&commons->pins, claim->base,
+                              mr_min(claim->taken, claim->base + claim->size));
         mr_tracker_unanchor(&commons->tracker, claim->base, anchor);
     }
     mr_mutex_unlock(&context->holds_lock);
@@ -77,6 +78,7 @@ moor_status moor_host_register(moor_context *context, const void *base, size_t s
     MR_TRY(mr_cuts_init(&claim.cuts, context->commons.backend, size, given.piece_size,
                         given.object_size));
     claim.devices = given.more_devices | (uint64_t)1 << device;
+    claim.holds = &context->holds;
     claim.reading = given.flags != 0;
     return add_hold(context, &claim, device, 0);
 }

@@ -34,13 +34,16 @@ static moor_status unregistered(uintptr_t address)
 }
 
 /* A piece can outlast some of the ranges in it, so the bytes must belong to something too. */
-static moor_status check_owned(const moor_context *context, uintptr_t address, size_t length)
+static moor_status check_owned(const moor_context *context, uintptr_t address, size_t length,
+                               bool needs_hold)
 {
     const mr_tracker *tracker = &context->commons.tracker;
     const mr_region *region = NULL;
     moor_info block;
     mr_held held;
     uintptr_t end;
+    if (needs_hold && !mr_holds_find(&context->holds, address, &held))
+        return unregistered(address);
     if (mr_tracker_find(tracker, address, MR_MAX_DEPTH, &block) != NULL)
         end = (uintptr_t)block.base + block.size;
     else if (mr_holds_find(&context->holds, address, &held))
@@ -65,7 +68,7 @@ moor_status moor_host_device_pointer(moor_context *context, const void *pointer,
     MR_TRY(mr_commons_place(&context->commons, MOOR_DEVICE, device, &checked));
     if (!mr_pins_from(pins, address, device, &pin) || pin.base > address)
         return unregistered(address);
-    MR_TRY(check_owned(context, address, length));
+    MR_TRY(check_owned(context, address, length, pin.partly_held));
     if (pin.alias == 0)
         return mr_fail(MOOR_ERR_NOT_PEER,
                        "%p is not registered for device %d; register it, or grant its pool",

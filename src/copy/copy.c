@@ -22,8 +22,9 @@ static moor_status copy_in_parts(mr_batch *batch, mr_direction direction, moor_t
         MR_TRY(mr_side_seek(host, start + done));
         moor_transfer part = {(char *)transfer.to + done, (const char *)transfer.from + done,
                               mr_min(transfer.size - done, mr_side_reach(host, start + done))};
-        MR_TRY(host->stretch->type == MR_MEMORY_PAGEABLE ? mr_copy_pageable(job, direction, part)
-                                                         : mr_batch_add(batch, direction, part));
+        MR_TRY(host->stretch->type == MR_MEMORY_PAGEABLE
+                   ? mr_copy_pageable(job, direction, part, host->stretch->released)
+                   : mr_batch_add(batch, direction, part));
         done += part.size;
     }
     return MOOR_OK;
@@ -80,12 +81,13 @@ static moor_status copy_all(mr_batch *batch, const moor_transfer *transfers, siz
     return MOOR_OK;
 }
 
-moor_status mr_copy(mr_copier *copier, const moor_transfer *transfers, size_t count,
-                    moor_stream *stream, const moor_batch_options *options, bool blocking)
+moor_status mr_copy(mr_copier *copier, const mr_holds *holds, const moor_transfer *transfers,
+                    size_t count, moor_stream *stream, const moor_batch_options *options,
+                    bool blocking)
 {
     mr_job job;
     mr_batch batch;
-    mr_job_open(&job, copier, stream, blocking);
+    mr_job_open(&job, copier, holds, stream, blocking);
     mr_batch_open(&batch, &job, options, count);
     return mr_job_close(&job, mr_batch_close(&batch, copy_all(&batch, transfers, count)));
 }
@@ -108,10 +110,10 @@ static moor_status fill(mr_job *job, void *to, uint8_t byte, size_t size)
                                    size);
 }
 
-moor_status mr_fill(mr_copier *copier, void *to, uint8_t byte, size_t size, moor_stream *stream,
-                    bool blocking)
+moor_status mr_fill(mr_copier *copier, const mr_holds *holds, void *to, uint8_t byte, size_t size,
+                    moor_stream *stream, bool blocking)
 {
     mr_job job;
-    mr_job_open(&job, copier, stream, blocking);
+    mr_job_open(&job, copier, holds, stream, blocking);
     return mr_job_close(&job, fill(&job, to, byte, size));
 }

@@ -3,7 +3,8 @@
 #include "pool/heap.h"
 #include "record/record.h"
 
-void mr_job_open(mr_job *job, mr_copier *copier, moor_stream *argument, bool blocking)
+void mr_job_open(mr_job *job, mr_copier *copier, const mr_holds *holds, moor_stream *argument,
+                 bool blocking)
 {
     job->copier = copier;
     job->backend = copier->commons->backend;
@@ -14,8 +15,8 @@ void mr_job_open(mr_job *job, mr_copier *copier, moor_stream *argument, bool blo
     job->undrained = 0;
     job->blocking = blocking;
     job->capturing = argument != NULL ? MR_CAPTURING_UNASKED : MR_CAPTURING_NO;
-    mr_side_init(&job->to, copier->commons);
-    mr_side_init(&job->from, copier->commons);
+    mr_side_init(&job->to, copier->commons, holds);
+    mr_side_init(&job->from, copier->commons, holds);
 }
 
 moor_status mr_job_blame(moor_status status, size_t index, size_t count)

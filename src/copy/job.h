@@ -28,7 +28,8 @@ typedef struct mr_job {
 } mr_job;
 
 /* Pair with mr_job_close, whatever happens in between. */
-void mr_job_open(mr_job *job, mr_copier *copier, moor_stream *argument, bool blocking);
+void mr_job_open(mr_job *job, mr_copier *copier, const mr_holds *holds, moor_stream *argument,
+                 bool blocking);
 
 /* Checks the stream and finds its device. In a fill, `from` is `to`. */
 moor_status mr_job_place(mr_job *job, const moor_transfer *transfers, size_t count);

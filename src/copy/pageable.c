@@ -16,12 +16,30 @@ typedef struct staging {
     mr_route route;
     moor_transfer rest;
     size_t step;
+    bool must_stage;
 } staging;
 
 static moor_status queue(const staging *copy, moor_transfer transfer)
 {
     const mr_job *job = copy->job;
     return job->backend->ops->copy(job->backend, job->device, job->native, copy->route, transfer);
+}
+
+static mr_buffer *take_stage(const staging *copy, bool may_wait)
+{
+    const mr_job *job = copy->job;
+    mr_buffer *stage = mr_buffers_take(copy->stages, may_wait);
+    if (stage == NULL && may_wait && copy->must_stage &&
+        job->backend->ops->stream_sync(job->backend, job->device, job->native) == MOOR_OK)
+        stage = mr_buffers_take(copy->stages, true);
+    return stage;
+}
+
+static moor_status queue_unstaged(const staging *copy, moor_transfer transfer)
+{
+    if (copy->must_stage)
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "no pinned memory can be had to stage the copy");
+    return queue(copy, transfer);
 }
 
 static moor_transfer next_part(staging *copy)
@@ -46,10 +64,10 @@ static moor_status queue_stage(const staging *copy, mr_buffer *stage, moor_trans
 static moor_status upload(staging *copy)
 {
     while (copy->rest.size != 0) {
-        mr_buffer *stage = mr_buffers_take(copy->stages, true);
+        mr_buffer *stage = take_stage(copy, true);
         moor_transfer part = next_part(copy);
         if (stage == NULL) {
-            MR_TRY(queue(copy, part));
+            MR_TRY(queue_unstaged(copy, part));
             continue;
         }
         /* The device reads a stage at once, and does so fastest from the cache. */
@@ -74,9 +92,9 @@ typedef struct arrivals {
 static moor_status send_for(staging *copy, arrivals *due)
 {
     while (copy->rest.size != 0 && due->count < DEPTH) {
-        mr_buffer *stage = mr_buffers_take(copy->stages, due->count == 0);
+        mr_buffer *stage = take_stage(copy, due->count == 0);
         if (stage == NULL)
-            return due->count == 0 ? queue(copy, next_part(copy)) : MOOR_OK;
+            return due->count == 0 ? queue_unstaged(copy, next_part(copy)) : MOOR_OK;
         moor_transfer part = next_part(copy);
         void *staged = (void *)stage->base;
         MR_TRY(queue_stage(copy, stage, (moor_transfer){staged, part.from, part.size}));
@@ -115,22 +133,25 @@ static moor_status download(staging *copy)
     return status;
 }
 
-moor_status mr_copy_pageable(mr_job *job, mr_direction direction, moor_transfer transfer)
+moor_status mr_copy_pageable(mr_job *job, mr_direction direction, moor_transfer transfer,
+                             bool must_stage)
 {
     mr_copier *copier = job->copier;
-    staging copy = {.job = job, .route = {.direction = direction}, .rest = transfer};
-    if (transfer.size < copier->tuning.staged_from)
+    staging copy = {
+        .job = job, .route = {.direction = direction}, .rest = transfer, .must_stage = must_stage};
+    if (transfer.size < copier->tuning.staged_from && !must_stage)
         return queue(&copy, transfer);
     /* One thread would do no better than the driver. */
     bool helped = mr_movers_begin(&copier->movers, copier->tuning.threads);
-    mr_copy_port *port = helped ? mr_copier_port(copier, job->device) : NULL;
+    mr_copy_port *port = helped || must_stage ? mr_copier_port(copier, job->device) : NULL;
     moor_status status;
     if (port == NULL) {
-        status = queue(&copy, transfer);
+        status = queue_unstaged(&copy, transfer);
     } else {
         /* Even a copy that one stage would hold is cut up, so that host and link overlap. */
         copy.stages = &port->stages;
-        copy.step = mr_min(mr_align_up(transfer.size / 4, 4 * MR_KIB), port->stages.shape.size);
+        copy.step =
+            mr_min(mr_align_up((transfer.size + 3) / 4, 4 * MR_KIB), port->stages.shape.size);
         status = direction == MR_TO_DEVICE ? upload(&copy) : download(&copy);
     }
     mr_movers_end(&copier->movers);

@@ -4,8 +4,10 @@
 
 #include "copy/job.h"
 
-/* Between pageable memory and the job's device. The stream is not capturing. */
-moor_status mr_copy_pageable(mr_job *job, mr_direction direction, moor_transfer transfer);
+/* Between pageable memory and the job's device. The stream is not capturing. With
+ * `must_stage`, the driver never sees the host's addresses. */
+moor_status mr_copy_pageable(mr_job *job, mr_direction direction, moor_transfer transfer,
+                             bool must_stage);
 
 /* Between any host memory, after the stream's earlier work. */
 moor_status mr_copy_on_host(mr_job *job, moor_transfer transfer);

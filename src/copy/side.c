@@ -1,13 +1,15 @@
 #include "copy/side.h"
 
 #include "base/status.h"
-#include "pool/heap.h"
+#include "pool/slumber.h"
+#include "pool/sparse.h"
 
 #include <string.h>
 
-void mr_side_init(mr_side *side, mr_commons *commons)
+void mr_side_init(mr_side *side, mr_commons *commons, const mr_holds *holds)
 {
     side->commons = commons;
+    side->holds = holds;
     side->block.base = NULL;
     side->block.size = 0;
     side->undeclared = false;
@@ -44,6 +46,19 @@ static bool in_same_block(const mr_side *side, uintptr_t address)
             mr_tracker_region_at(tracker, address, (unsigned)block->depth + 1) == NULL);
 }
 
+/* What can sleep lies inside nothing else. */
+static moor_status check_awake(mr_side *side, uintptr_t address)
+{
+    const mr_region *outer = side->region;
+    if (outer != NULL && (side->block.size == 0 || side->block.depth != 0))
+        outer = mr_tracker_region_at(&side->commons->tracker, address, 0);
+    const mr_shelf *shelf = outer != NULL ? MR_LOAD(outer->shelf) : NULL;
+    side->sparse = outer != NULL ? mr_sparse_of(outer) : NULL;
+    if (side->sparse != NULL)
+        return mr_pool_check_awake(side->sparse->pool);
+    return shelf != NULL ? mr_pool_check_awake(MR_LOAD(shelf->pool)) : MOOR_OK;
+}
+
 static moor_status find_block(mr_side *side, uintptr_t address, size_t size)
 {
     const mr_tracker *tracker = &side->commons->tracker;
@@ -54,10 +69,14 @@ static moor_status find_block(mr_side *side, uintptr_t address, size_t size)
         if (side->region == NULL) {
             block->size = 0;
             side->region = mr_tracker_region(tracker, address);
-            return check_vacant(side->region, address, size);
+            MR_TRY(check_vacant(side->region, address, size));
         }
+        MR_TRY(check_awake(side, address));
     }
-    return check_end((uintptr_t)block->base, block->size, address, size);
+    if (block->size != 0)
+        MR_TRY(check_end((uintptr_t)block->base, block->size, address, size));
+    return side->sparse != NULL ? mr_sparse_check_committed(side->sparse, address, address + size)
+                                : MOOR_OK;
 }
 
 /* ---- Stretches ---- */
@@ -95,12 +114,30 @@ static void pass(mr_side *side, mr_stretch stretch)
     side->stretch = &side->passing;
 }
 
+/* Only a hold vouches for the pages of such a piece. */
+static mr_stretch within_partly_held(const mr_side *side, uintptr_t address, mr_pin pin)
+{
+    mr_held held;
+    uintptr_t end = pin.base + pin.size;
+    if (!mr_holds_find(side->holds, address, &held))
+        return (mr_stretch){.base = address, .size = end - address, .released = true};
+    uintptr_t base = mr_max(pin.base, held.base);
+    return (mr_stretch){.base = base,
+                        .size = mr_min(end, held.base + held.size) - base,
+                        .type = MR_MEMORY_PINNED,
+                        .read_only = pin.read_only};
+}
+
 static moor_status ask(mr_side *side, uintptr_t address)
 {
     mr_backend *backend = side->commons->backend;
     mr_pointer_facts facts;
     mr_pin pin;
     bool any = mr_pins_from(&side->commons->pins, address, MOOR_NO_DEVICE, &pin);
+    if (any && pin.base <= address && pin.partly_held) {
+        pass(side, within_partly_held(side, address, pin));
+        return MOOR_OK;
+    }
     if (any && pin.base <= address)
         facts =
             (mr_pointer_facts){MR_MEMORY_PINNED, 0, pin.base, pin.size, .read_only = pin.read_only};

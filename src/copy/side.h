@@ -3,6 +3,7 @@
 #ifndef MR_COPY_SIDE_H
 #define MR_COPY_SIDE_H
 
+#include "pin/holds.h"
 #include "pool/commons.h"
 
 /* Addresses that one driver call can cover. */
@@ -14,6 +15,7 @@ typedef struct mr_stretch {
     int device; /* of device memory */
     bool read_only;
     bool alias_sought;
+    bool released; /* pageable, though the driver may still have other pages pinned for it */
 } mr_stretch;
 
 /* Enough for a cache with a tensor for each layer. */
@@ -21,9 +23,11 @@ typedef struct mr_stretch {
 
 typedef struct mr_side {
     mr_commons *commons;
+    const mr_holds *holds;
     /* Around the present transfer. With no block or tracked range, its size is 0. */
     moor_info block;
-    mr_region *region;   /* the block's; with no block a fixed pool's, or NULL */
+    mr_region *region;                /* the block's; with no block a fixed pool's, or NULL */
+    const struct moor_sparse *sparse; /* around that, or NULL */
     bool undeclared;     /* it is a pool's block, and its use is still to be declared */
     mr_stretch *stretch; /* holds the address last sought */
     mr_stretch passing;  /* one that is not worth keeping */
@@ -31,14 +35,15 @@ typedef struct mr_side {
     mr_stretch kept[MR_STRETCHES_KEPT]; /* what the ledger and the driver have said, by address */
 } mr_side;
 
-void mr_side_init(mr_side *side, mr_commons *commons);
+void mr_side_init(mr_side *side, mr_commons *commons, const mr_holds *holds);
 
 MR_INLINE bool mr_covers(uintptr_t base, size_t size, uintptr_t address, size_t length)
 {
     return address - base < size && length <= size - (address - base);
 }
 
-/* Checks the bounds of a transfer of at least one byte, and seeks its start. */
+/* Checks the bounds of a transfer of at least one byte and that its memory is there, and seeks its
+ * start. */
 moor_status mr_side_begin(mr_side *side, uintptr_t address, size_t size);
 
 /* Seeks another address of the present transfer. */

@@ -1,11 +1,14 @@
 #include "copy/windows.h"
 
-#include "pool/heap.h"
+#include "pool/sparse.h"
 
 #include <string.h>
 
 /* A pool's block of this size gets a window of its own. */
 #define LARGE_BLOCK MR_MIB
+
+/* A window in a sparse buffer reaches at most this many pages each way. */
+#define SPARSE_REACH 1024
 
 /* ---- Learning ---- */
 
@@ -34,6 +37,19 @@ static void avoid_regions(bounds *range, const mr_tracker *tracker, size_t depth
     const mr_region *above = mr_range_map_ceiling(&tracker->levels[depth], address);
     narrow(range, below != NULL ? end_of(below) : 0,
            above != NULL ? MR_LOAD(above->base) : UINTPTR_MAX);
+}
+
+static void avoid_uncommitted(bounds *range, const moor_sparse *sparse, uintptr_t address)
+{
+    size_t slot = (address - sparse->base) / sparse->page_size;
+    size_t low = slot;
+    size_t high = slot + 1;
+    while (low != 0 && slot - low < SPARSE_REACH && MR_LOAD(sparse->pages[low - 1]) != NULL)
+        low--;
+    while (high < sparse->slots && high - slot < SPARSE_REACH &&
+           MR_LOAD(sparse->pages[high]) != NULL)
+        high++;
+    narrow(range, mr_sparse_address(sparse, low), mr_sparse_address(sparse, high));
 }
 
 /* As it is where another process allocates from a shared pool. */
@@ -68,6 +84,8 @@ static bounds find_bounds(mr_windows *windows, const mr_side *side, uintptr_t ad
     } else {
         avoid_regions(&range, tracker, 0, address);
     }
+    if (side->sparse != NULL)
+        avoid_uncommitted(&range, side->sparse, address);
     return range;
 }
 

@@ -4,6 +4,8 @@
 #include "base/bytes.h"
 #include "base/status.h"
 #include "base/system.h"
+#include "pin/holds.h"
+#include "pin/marker.h"
 
 /* A driver that refuses less than this has another reason than a limit for each call. */
 #define LEAST_STRIDE (16 * MR_MIB)
@@ -35,9 +37,27 @@ static moor_status learn_aliases(const mr_pins *pins, mr_piece *piece, uint64_t 
     return MOOR_OK;
 }
 
-static void count_in(mr_claim *claim, mr_piece *piece)
+static bool takes_whole(const mr_pins *pins, uintptr_t base, uintptr_t end, const mr_piece *piece)
+{
+    size_t unit = mr_max(mr_system_page(), pins->backend->pin_unit);
+    return mr_align_down(base, unit) <= piece->base &&
+           mr_align_up(end, unit) >= mr_piece_end(piece);
+}
+
+/* Somebody else's registration is theirs to keep valid. */
+static void note_holders(mr_piece *piece)
+{
+    bool partly = piece->device != MOOR_NO_DEVICE && piece->takers != 0 && piece->whole_takers == 0;
+    if (partly != piece->partly_held)
+        (partly ? mr_marker_set : mr_marker_clear)(piece->base, mr_piece_end(piece));
+    MR_STORE(piece->partly_held, partly);
+}
+
+static void count_in(const mr_pins *pins, mr_claim *claim, mr_piece *piece)
 {
     piece->takers++;
+    piece->whole_takers += takes_whole(pins, claim->base, claim->base + claim->size, piece);
+    note_holders(piece);
     claim->taken = mr_piece_end(piece);
 }
 
@@ -59,14 +79,31 @@ static moor_status check_usable(const mr_claim *claim, bool read_only)
     return MOOR_OK;
 }
 
+/* The claim's part of a partly held piece must still be the memory that was pinned. */
+static moor_status check_unchanged(const mr_claim *claim, const mr_piece *piece)
+{
+    uintptr_t at = claim->taken;
+    uintptr_t end = mr_min(claim->base + claim->size, mr_piece_end(piece));
+    for (mr_held held; at < end && claim->holds != NULL && mr_holds_find(claim->holds, at, &held);)
+        at = held.base + held.size;
+    if (at >= end || mr_marker_covers(at, end))
+        return MOOR_OK;
+    return mr_fail(MOOR_ERR_BUSY,
+                   "the memory at %p may have been mapped anew, while a registration of the %zu "
+                   "bytes at %p is still partly held; unregister the ranges in that first",
+                   (void *)at, piece->size, (void *)piece->base);
+}
+
 static moor_status share(const mr_pins *pins, mr_claim *claim, mr_piece *piece)
 {
     mr_device_facts facts;
     MR_TRY(check_usable(claim, piece->read_only));
+    if (piece->partly_held)
+        MR_TRY(check_unchanged(claim, piece));
     /* The context that made it may close first, and the registration would go with its device. */
     if (piece->device != MOOR_NO_DEVICE)
         MR_TRY(pins->backend->ops->device_open(pins->backend, piece->device, &facts));
-    count_in(claim, piece);
+    count_in(pins, claim, piece);
     return learn_aliases(pins, piece, claim->devices);
 }
 
@@ -92,7 +129,7 @@ static moor_status borrow(const mr_pins *pins, mr_claim *claim, const mr_pointer
     }
     mr_pin where = {start, mr_min(end, ceiling) - start, .read_only = theirs->read_only};
     MR_TRY(mr_piece_add(pins, where, MOOR_NO_DEVICE, &piece));
-    count_in(claim, piece);
+    count_in(pins, claim, piece);
     return learn_aliases(pins, piece, claim->devices);
 }
 
@@ -197,7 +234,7 @@ static moor_status register_gap(const mr_pins *pins, mr_claim *claim, uintptr_t 
         (void)backend->ops->host_unregister(backend, device, start, end - start);
         return status;
     }
-    count_in(claim, piece);
+    count_in(pins, claim, piece);
     return learn_aliases(pins, piece, claim->devices);
 }
 
@@ -278,7 +315,7 @@ static moor_status adopt(const mr_pins *pins, mr_claim *claim, uintptr_t alias)
             MR_TRY(mr_piece_add(pins, (mr_pin){.base = claim->taken, .size = stop - claim->taken},
                                 MOOR_NO_DEVICE, &piece));
         }
-        count_in(claim, piece);
+        count_in(pins, claim, piece);
     }
     EACH_PIECE(piece, pins, claim->base, end)
     {
@@ -351,8 +388,11 @@ static moor_status drop(const mr_pins *pins, uintptr_t *base, uintptr_t end, con
                                                                        piece->base, piece->size));
         if (status != MOOR_OK && quiet != NULL)
             break;
+        piece->whole_takers -= takes_whole(pins, *base, end, piece);
+        piece->takers--;
+        note_holders(piece);
         *base = mr_piece_end(piece);
-        if (--piece->takers == 0)
+        if (piece->takers == 0)
             mr_piece_remove(pins->ledger, piece);
         else if (quiet != NULL && (users_of(pins, piece) & ~quiet->devices) != 0)
             piece->left_at = ++pins->ledger->departures;

@@ -75,7 +75,8 @@ bool mr_pins_from(const mr_pins *pins, uintptr_t address, int device, mr_pin *pi
         *pin = (mr_pin){.base = MR_LOAD(piece->base),
                         .size = MR_LOAD(piece->size),
                         .alias = device != MOOR_NO_DEVICE ? MR_LOAD(piece->aliases[device]) : 0,
-                        .read_only = MR_LOAD(piece->read_only)};
+                        .read_only = MR_LOAD(piece->read_only),
+                        .partly_held = MR_LOAD(piece->partly_held)};
         if (MR_LOAD(ledger->removals) == removals)
             return true;
     }
@@ -145,7 +146,8 @@ moor_status mr_piece_add(const mr_pins *pins, mr_pin where, int device, mr_piece
     for (size_t i = 0; i < devices; i++)
         MR_STORE(piece->aliases[i], 0);
     piece->device = device;
-    piece->takers = 0;
+    piece->takers = piece->whole_takers = 0;
+    MR_STORE(piece->partly_held, false);
     piece->left_at = 0;
     MR_TRY(mr_range_map_insert(&ledger->pieces, where.base, piece));
     ledger->spare = piece->next_spare;

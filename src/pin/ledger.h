@@ -3,6 +3,9 @@
  * A driver refuses to pin a byte twice, so there is one ledger for each driver in the process, and
  * its pieces never overlap. Whoever takes a range counts once in each piece that overlaps it.
  * Readers take no lock.
+ *
+ * A piece is never cut, since what is still held would be unpinned for a moment. So it can outlast
+ * the last taker of all its pages, and is then marked (marker.h) to tell them from later ones.
  */
 #ifndef MR_PIN_LEDGER_H
 #define MR_PIN_LEDGER_H
@@ -27,6 +30,7 @@ typedef struct mr_pin {
     size_t size;
     uintptr_t alias; /* of `base`, on the device asked about; 0 if it was not taken for that one */
     bool read_only;
+    bool partly_held; /* so its other bytes may have been unmapped, or be new memory */
 } mr_pin;
 
 /* Finds the piece that holds `address`, or else the first above it. `device` may be MOOR_NO_DEVICE.
@@ -58,6 +62,7 @@ typedef struct mr_claim {
     mr_cuts cuts;
     bool fresh;   /* our own mapping: nobody can rightly have pinned it, and pieces are whole */
     bool reading; /* read-only pieces will do */
+    const struct mr_holds *holds; /* which vouch for their bytes; may be NULL */
     /* For new pieces. */
     bool read_only;
     bool tell_driver; /* that they are */

@@ -13,6 +13,8 @@ typedef struct mr_piece {
     bool read_only;
     int device; /* through which Moorage registered it; MOOR_NO_DEVICE if somebody else did */
     size_t takers;
+    size_t whole_takers; /* those of them whose range touches all its pages */
+    bool partly_held;
     uint64_t left_at; /* the last departure from it of a taker whose work may be running */
     struct mr_piece *next_spare;
     uintptr_t aliases[]; /* by device */

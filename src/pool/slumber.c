@@ -29,7 +29,8 @@ typedef struct mr_slumber {
 moor_status mr_pool_check_awake(const moor_pool *pool)
 {
     if (MR_LOAD(pool->slumber) != NULL)
-        return mr_fail(MOOR_ERR_BUSY, "the pool is asleep; call moor_wake first");
+        return mr_fail(MOOR_ERR_BUSY, "the pool tagged \"%s\" is asleep; call moor_wake first",
+                       pool->tag);
     return MOOR_OK;
 }
 

@@ -67,6 +67,17 @@ moor_status mr_sparse_create(moor_pool *pool, size_t size, size_t page_size, moo
     return MOOR_OK;
 }
 
+moor_status mr_sparse_check_committed(const moor_sparse *sparse, uintptr_t start, uintptr_t end)
+{
+    for (size_t slot = (start - sparse->base) / sparse->page_size;
+         mr_sparse_address(sparse, slot) < end; slot++) {
+        if (MR_LOAD(sparse->pages[slot]) == NULL)
+            return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "the sparse buffer has no memory at %p",
+                           (void *)mr_sparse_address(sparse, slot));
+    }
+    return MOOR_OK;
+}
+
 /* Everything static from here on needs the supply lock. */
 
 static void count(moor_sparse *sparse, const mr_page *page, ptrdiff_t change)
@@ -92,7 +103,7 @@ static moor_status fill_slot(moor_sparse *sparse, size_t slot)
         return status;
     }
     page->seen = heap->round;
-    sparse->pages[slot] = page;
+    MR_STORE(sparse->pages[slot], page);
     count(sparse, page, (ptrdiff_t)page->size);
     return MOOR_OK;
 }
@@ -115,7 +126,7 @@ static moor_status empty_slot(moor_sparse *sparse, size_t slot, bool *abandoned)
     if (status != MOOR_OK)
         *abandoned = true;
     count(sparse, page, -(ptrdiff_t)page->size);
-    sparse->pages[slot] = NULL;
+    MR_STORE(sparse->pages[slot], NULL);
     return mr_first_failure(status, mr_page_destroy(heap, page));
 }
 

@@ -61,11 +61,6 @@ static void in_sparse(mr_cards *cards, const moor_sparse *sparse, mr_origin *ori
     }
 }
 
-static const moor_sparse *sparse_of(const mr_region *region)
-{
-    return mr_arena_of(region) == NULL ? MR_LOAD(((const mr_foreign *)region)->owner) : NULL;
-}
-
 /* Whether a pool or a sparse buffer begins within [start, end), or reaches into it. */
 static bool touches_own(const mr_tracker *tracker, uintptr_t start, uintptr_t end)
 {
@@ -75,7 +70,7 @@ static bool touches_own(const mr_tracker *tracker, uintptr_t start, uintptr_t en
             uintptr_t base = region != NULL ? MR_LOAD(region->base) : 0;
             if (region == NULL || base + MR_LOAD(region->size) <= start)
                 break;
-            if (base < end && (mr_arena_of(region) != NULL || sparse_of(region) != NULL))
+            if (base < end && (mr_arena_of(region) != NULL || mr_sparse_of(region) != NULL))
                 return true;
             below = mr_min(base, below - 1);
         }
@@ -119,7 +114,7 @@ static moor_status find(mr_cards *cards, mr_want want, unsigned below, mr_origin
                           .device = MOOR_NO_DEVICE};
     for (unsigned depth = below; depth-- > 0;) {
         const mr_region *region = mr_tracker_region_at(&commons->tracker, want.start, depth);
-        const moor_sparse *sparse = region != NULL ? sparse_of(region) : NULL;
+        const moor_sparse *sparse = region != NULL ? mr_sparse_of(region) : NULL;
         if (region == NULL || (sparse == NULL && mr_arena_of(region) == NULL))
             continue;
         if (!mr_region_holds(region, want.end - 1))
@@ -171,13 +166,5 @@ moor_status mr_origin_check_present(const mr_origin *origin)
     const moor_sparse *sparse = origin->sparse;
     if (origin->sleeper != NULL)
         MR_TRY(mr_pool_check_awake(origin->sleeper));
-    if (sparse == NULL)
-        return MOOR_OK;
-    for (size_t slot = (origin->start - sparse->base) / sparse->page_size;
-         mr_sparse_address(sparse, slot) < origin->end; slot++) {
-        if (sparse->pages[slot] == NULL)
-            return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "the sparse buffer has no memory at %p",
-                           (void *)mr_sparse_address(sparse, slot));
-    }
-    return MOOR_OK;
+    return sparse != NULL ? mr_sparse_check_committed(sparse, origin->start, origin->end) : MOOR_OK;
 }

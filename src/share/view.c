@@ -114,7 +114,7 @@ static moor_status pin(mr_view *view)
     MR_TRY(mr_device_open(view->device));
     MR_TRY(mr_cuts_init(&claim.cuts, view->commons->backend, claim.size, 0, 0));
     moor_status status = mr_pins_take_callers(&view->commons->pins, &claim);
-    view->mapped = claim.taken - claim.base;
+    view->mapped = mr_min(claim.taken - claim.base, claim.size);
     return status;
 }
 

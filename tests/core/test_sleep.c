@@ -397,6 +397,67 @@ static void a_sparse_buffer_sleeps_with_its_pool(void **state)
     world_finish();
 }
 
+/* Every way of filling and copying the bytes. In the batch they come after many at `present`. */
+static void expect_refusal(char *absent, char *present, moor_status status, const char *words)
+{
+    static char host[SAMPLE];
+    moor_context *context = world.context;
+    moor_transfer batch[33];
+    void *other;
+    assert_ok(moor_alloc(world.pool, MR_MIB, NULL, &other));
+    assert_status(moor_fill(context, absent, 1, SAMPLE), status);
+    assert_non_null(strstr(moor_error_message(), words));
+    assert_status(moor_fill_async(context, absent, 1, SAMPLE, NULL), status);
+    assert_status(moor_copy(context, absent, host, SAMPLE), status);
+    assert_status(moor_copy_async(context, host, absent, SAMPLE, NULL), status);
+    assert_status(moor_copy_async(context, other, absent, SAMPLE, NULL), status);
+    for (size_t i = 0; i < MR_COUNT(batch); i++)
+        batch[i] = (moor_transfer){(char *)other + i * SAMPLE,
+                                   i + 1 < MR_COUNT(batch) ? present : absent, SAMPLE};
+    assert_status(moor_copy_batch(context, batch, MR_COUNT(batch), NULL, NULL), status);
+    assert_non_null(strstr(moor_error_message(), "transfer 32"));
+    assert_ok(moor_free(context, other, NULL));
+}
+
+static char *block_inside(char *base, size_t size)
+{
+    moor_pool *inner;
+    void *made;
+    moor_pool_options options = {sizeof options, .base = base, .size = size};
+    assert_ok(moor_pool_create(world.context, &options, &inner));
+    assert_ok(moor_alloc(inner, size, NULL, &made));
+    return made;
+}
+
+static void copies_and_fills_refuse_memory_that_is_not_there(void **state)
+{
+    (void)state;
+    moor_sparse *sparse;
+    void *small;
+    void *awake;
+    world_open((world_options){0});
+    moor_pool *pool = tagged("weights");
+    assert_ok(moor_alloc(world.pool, SAMPLE, NULL, &awake));
+    assert_ok(moor_alloc(pool, SAMPLE, NULL, &small));
+    assert_ok(moor_sparse_create(pool, MR_GIB, 0, &sparse));
+    assert_ok(moor_sparse_commit(sparse, 2 * MR_MIB, 4 * MR_MIB));
+    assert_ok(moor_sparse_commit(sparse, 16 * MR_MIB, 2 * MR_MIB));
+    char *first = (char *)info_of(sparse).base + 2 * MR_MIB;
+    char *nested = block_inside(first + 14 * MR_MIB, 4 * MR_MIB);
+    expect_refusal(first - 1, first, MOOR_ERR_UNKNOWN_POINTER, "no memory");
+    expect_refusal(first + 4 * MR_MIB - 1, first, MOOR_ERR_UNKNOWN_POINTER, "no memory");
+    expect_refusal(nested + 2 * MR_MIB, nested, MOOR_ERR_UNKNOWN_POINTER, "no memory");
+
+    assert_ok(moor_sleep(world.context, "weights", 0));
+    char *asleep[] = {small, first, nested};
+    for (size_t i = 0; i < MR_COUNT(asleep); i++)
+        expect_refusal(asleep[i], awake, MOOR_ERR_BUSY, "\"weights\"");
+    assert_ok(moor_wake(world.context, "weights"));
+    for (size_t i = 0; i < MR_COUNT(asleep); i++)
+        assert_ok(moor_fill(world.context, asleep[i], 1, SAMPLE));
+    world_finish();
+}
+
 static void any_allocation_of_bookkeeping_may_fail(void **state)
 {
     (void)state;
@@ -422,6 +483,7 @@ int main(void)
         WORLD_TEST(a_sparse_buffer_grows_and_shrinks_in_place),
         WORLD_TEST(a_commit_is_all_or_nothing_and_within_the_limit),
         WORLD_TEST(a_sparse_buffer_sleeps_with_its_pool),
+        WORLD_TEST(copies_and_fills_refuse_memory_that_is_not_there),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

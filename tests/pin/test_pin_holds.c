@@ -38,6 +38,87 @@ TEST(bytes_stay_pinned_until_their_last_holder_leaves)
         release_in_order(order);
 }
 
+/* The inner hold keeps the whole piece, of which the first half is nobody's then. */
+static void leave_a_piece_to_an_inner_hold(void)
+{
+    hold(own, 4 * MIB);
+    hold(own + 3 * MIB, MIB);
+    let_go(own, 4 * MIB);
+}
+
+static void map_anew(char *base, size_t size)
+{
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+    assert_ptr_equal(mmap(base, size, PROT_READ | PROT_WRITE, flags, -1, 0), base);
+}
+
+TEST(new_memory_never_passes_for_the_pinned_memory_that_it_replaced)
+{
+    leave_a_piece_to_an_inner_hold();
+    map_anew(own + MIB, SMALL_PAGE);
+    assert_status(moor_host_register(ctx, own + MIB, 1, 0, NULL), MOOR_ERR_BUSY);
+    assert_message_has("unregister");
+    assert_status(moor_host_register(ctx, own, 4 * MIB, 0, NULL), MOOR_ERR_BUSY);
+    moor_foreign range = {sizeof range, own + MIB, SMALL_PAGE, .kind = MOOR_HOST};
+    assert_ok(moor_track(ctx, &range));
+    assert_status(try_alias(own + MIB, 1, 0), MOOR_ERR_UNKNOWN_POINTER);
+    hold(own + 3 * MIB + 8, 100);
+    let_go(own + 3 * MIB + 8, 100);
+    let_go(own + 3 * MIB, MIB);
+    uint64_t before = calls_of(MR_SIM_OP_HOST_REGISTER);
+    hold(own + MIB, 1);
+    assert_int_equal(calls_of(MR_SIM_OP_HOST_REGISTER), before + 1);
+}
+
+TEST(released_memory_that_is_still_there_can_be_held_again)
+{
+    skip_unless(!EMULATED);
+    leave_a_piece_to_an_inner_hold();
+    hold(own, 4 * MIB);
+    let_go(own, 4 * MIB);
+    map_anew(own, SMALL_PAGE);
+    hold(own + SMALL_PAGE, 5 * MIB);
+    assert_pinned(own + SMALL_PAGE, 5 * MIB);
+    let_go(own + SMALL_PAGE, 5 * MIB);
+    assert_status(moor_host_register(ctx, own, 1, 0, NULL), MOOR_ERR_BUSY);
+}
+
+static moor_status (*drivers_copy)(mr_backend *, int, void *, mr_route, moor_transfer);
+
+/* A driver would use the pages that it pinned, and not those that are there now. */
+static moor_status copy_unless_stale(mr_backend *backend, int device, void *stream, mr_route route,
+                                     moor_transfer transfer)
+{
+    const char *host = route.direction == MR_TO_HOST ? transfer.to : transfer.from;
+    if (host < own + 2 * MIB && host + transfer.size > own)
+        return MOOR_ERR_DRIVER;
+    return drivers_copy(backend, device, stream, route, transfer);
+}
+
+TEST(copies_keep_released_memory_from_the_driver)
+{
+    static mr_backend_ops watched;
+    const mr_backend_ops *plain = rig.backend->ops;
+    char *block = take(default_pool(MOOR_DEVICE, 0), 4 * MIB);
+    leave_a_piece_to_an_inner_hold();
+    map_anew(own, 2 * MIB);
+    watched = *plain;
+    drivers_copy = plain->copy;
+    watched.copy = copy_unless_stale;
+    rig.backend->ops = &watched;
+    for (size_t size = 64; size <= 4 * MIB; size *= 256) {
+        memset(own, 7, size);
+        assert_ok(moor_copy(ctx, block, own, size));
+        memset(own, 0, size);
+        assert_ok(moor_copy(ctx, own, block, size));
+        assert_true(own[0] == 7 && memcmp(own, own + 1, size - 1) == 0);
+    }
+    uint64_t waits = mr_sim_count(rig.sim).host_waits;
+    assert_ok(moor_copy_async(ctx, own + 3 * MIB, block, MIB, NULL));
+    assert_int_equal(mr_sim_count(rig.sim).host_waits, waits);
+    rig.backend->ops = plain;
+}
+
 TEST(a_hold_can_be_looked_up)
 {
     hold(own + 3, 1000);
@@ -558,6 +639,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         PINS(bytes_stay_pinned_until_their_last_holder_leaves),
+        PINS(new_memory_never_passes_for_the_pinned_memory_that_it_replaced),
+        PINS(released_memory_that_is_still_there_can_be_held_again),
+        PINS(copies_keep_released_memory_from_the_driver),
         PINS(a_hold_can_be_looked_up),
         PINS(unregister_takes_the_latest_hold_of_that_range),
         PINS(device_pointers_are_per_device_and_cost_no_driver_call),
