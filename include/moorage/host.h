@@ -15,8 +15,11 @@ extern "C" {
 
 /* ---- Pinned pools ----
  * A MOOR_PINNED pool maps RAM, faults it in on several threads and registers it. On MOOR_NO_DEVICE
- * it only locks it, and touches no device until moor_pool_grant binds it to one. A child of fork
- * does not inherit the memory, unless a flag says so. */
+ * it only locks it, and touches no device until moor_pool_grant binds it to one.
+ *
+ * A child of fork reads the same memory, and the fork copies none of it. A page that the child
+ * writes to becomes its own; in the others it sees what the parent and the devices write later. It
+ * shares its writes too if the pool is shareable, on a file or of reserved huge pages. */
 
 typedef enum moor_huge_pages {
     MOOR_HUGE_DEFAULT = 0,     /* MOORAGE_HUGE_PAGES, else transparent */
@@ -50,8 +53,10 @@ typedef enum moor_placement {
  * file share their bytes but not their bookkeeping: let one process allocate and pass offsets on.
  */
 #define MOOR_HOST_SHARED_FILE 0x8u
-/* A child of fork shares the memory, as it does a shared file's. That pins a little more slowly. */
+/* A child of fork shares its writes with the parent. */
 #define MOOR_HOST_INHERITED 0x10u
+/* A child of fork lacks the memory, and crashes if it touches it. That pins sooner. */
+#define MOOR_HOST_DONT_FORK 0x20u
 
 /* Called now and then while memory is pinned, with `done` rising to `total` bytes. Return nonzero
  * to cancel: the call that was pinning returns MOOR_ERR_CANCELLED and keeps nothing. It runs on the

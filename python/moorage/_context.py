@@ -117,7 +117,7 @@ class Context(Resource):
             pinning._numbers(),
             None if pinning.background else pinning.progress,
         )
-        pool = self._pool_around(made, kind, pinning.inherited or pinning.fd is not None)
+        pool = self._pool_around(made, kind, pinning.dont_fork)
         if pinning.background:
             pool._progress, pool._size = pinning.progress, size or 0
         return pool
@@ -186,7 +186,7 @@ class Context(Resource):
     def import_buffer(self, ticket: bytes, device: int = 0) -> Buffer:
         """Maps what Buffer.export named. The exporter must keep it until this is closed."""
         mapped, size = _native.import_block(self._handle, ticket, device_number(device))
-        place = Place(self.backend, "device", device, os.getpid())
+        place = Place(self.backend, "device", device, None)
         return Buffer._at(mapped, self, mapped.address, size, place)
 
     def sleep(self, tag: str | None = None, *, drop: bool = False) -> None:
@@ -200,9 +200,10 @@ class Context(Resource):
         """Puts the memory back at the same addresses, all or nothing."""
         _native.wake(self._handle, tag)
 
-    def _pool_around(self, handle: _native.Handle, kind: Kind, inherited: bool = False) -> Pool:
+    def _pool_around(self, handle: _native.Handle, kind: Kind, dont_fork: bool = False) -> Pool:
         pool = Pool._around(handle, self)
-        only_in = None if kind == "host" or inherited else os.getpid()
+        inherited = not dont_fork and (kind in ("host", "pinned") or self.backend == "host")
+        only_in = None if inherited else os.getpid()
         pool._place = Place(self.backend, kind, device_of(_native.pool_query(handle)[0]), only_in)
         pool._client = _native.client(self._handle, "python")
         return pool

@@ -36,6 +36,7 @@ class Pinning:
     strict_placement: bool = False
     allow_pageable: bool = False
     inherited: bool = False
+    dont_fork: bool = False
     fd: int | None = None
     threads: int | None = None
     piece_size: int | None = None
@@ -50,6 +51,7 @@ class Pinning:
             self.background,
             self.fd is not None,
             self.inherited,
+            self.dont_fork,
         )
         return (
             sum(1 << bit for bit, flag in enumerate(flags) if flag),

@@ -2,6 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
+#include "base/cow.h"
 #include "pool/grant.h"
 #include "rdma/monitor.h"
 
@@ -25,10 +26,12 @@ static void before_fork(void)
     for (moor_context *context = contexts; context != NULL; context = context->next)
         mr_broker_before_fork(&context->broker);
     mr_monitor_before_fork();
+    mr_cow_before_fork();
 }
 
 static void in_parent(void)
 {
+    mr_cow_after_fork(false);
     mr_monitor_after_fork(false);
     for (moor_context *context = contexts; context != NULL; context = context->next)
         mr_broker_after_fork(&context->broker, false);
@@ -39,6 +42,7 @@ static void in_parent(void)
  * seconds. So the child's copy may be in any state, and all that it may do is refuse. */
 static void in_child(void)
 {
+    mr_cow_after_fork(true);
     mr_monitor_after_fork(true);
     for (moor_context *context = contexts; context != NULL; context = context->next) {
         mr_commons_forsake(&context->commons);

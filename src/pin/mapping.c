@@ -21,14 +21,18 @@ static int strict_node(const mr_plan *plan)
     return mr_plan_has(plan, MOOR_HOST_STRICT_PLACEMENT) ? plan->node : MR_NO_NODE;
 }
 
-static bool inherited(const mr_mapping *ram)
-{
-    return mr_plan_has(ram->plan, MOOR_HOST_SHARED_FILE | MOOR_HOST_INHERITED);
-}
-
+/* Private memory faults in sooner, but no child may have it; see base/cow.h. */
 static bool shared(const mr_mapping *ram)
 {
-    return ram->plan->shareable || inherited(ram);
+    return ram->plan->shareable || mr_plan_has(ram->plan, MOOR_HOST_SHARED_FILE) ||
+           !mr_plan_has(ram->plan, MOOR_HOST_DONT_FORK);
+}
+
+/* A child's copy of a reserved huge page would need a further one, or the child dies. */
+static bool copied_on_write(const mr_plan *plan)
+{
+    return !plan->shareable && !plan->reserved &&
+           !mr_plan_has(plan, MOOR_HOST_SHARED_FILE | MOOR_HOST_INHERITED | MOOR_HOST_DONT_FORK);
 }
 
 /* What the kernel has yet to find. Another process may be filling a shared file too. */
@@ -116,8 +120,7 @@ static moor_status advise(const mr_mapping *ram)
 {
     const mr_plan *plan = ram->plan;
     bool strict = mr_plan_has(plan, MOOR_HOST_STRICT_PLACEMENT);
-    /* A fork would copy every private pinned page, or on older kernels let the parent lose it. */
-    if (!inherited(ram))
+    if (mr_plan_has(plan, MOOR_HOST_DONT_FORK))
         (void)madvise((void *)ram->base, ram->size, MADV_DONTFORK);
     if (!plan->reserved)
         (void)madvise((void *)ram->base, ram->size,
@@ -131,6 +134,9 @@ static moor_status advise(const mr_mapping *ram)
 static moor_status open_file(mr_mapping *ram)
 {
     const mr_plan *plan = ram->plan;
+    /* Without a file, as under ulimit -f, children share the memory as they do the driver's own. */
+    if (copied_on_write(plan))
+        (void)mr_memfd_create(ram->size, false, &ram->fd);
     if (!mr_plan_has(plan, MOOR_HOST_SHARED_FILE))
         return plan->shareable ? mr_memfd_create(ram->size, plan->reserved, &ram->fd) : MOOR_OK;
     if (plan->shareable && !mr_memfd_seal(plan->options.fd))
@@ -154,6 +160,11 @@ static moor_status open_mapping(mr_mapping *ram, size_t alignment)
         status = tries < PLACE_TRIES ? map_aligned(ram, alignment) : mapping_refused(ram, ENOMEM);
     MR_TRY(status);
     MR_TRY(advise(ram));
+    if (copied_on_write(plan) && ram->fd >= 0) {
+        mr_cow_add(&ram->cow, ram->base, ram->size, ram->fd, 0);
+        (void)close(ram->fd);
+        ram->fd = -1;
+    }
     /* This makes the last page, so it has to come after the choice of node. */
     return ram->fd >= 0 && !plan->reserved ? lengthen(ram) : MOOR_OK;
 }
@@ -223,6 +234,7 @@ moor_status mr_mapping_fault(mr_mapping *ram, size_t size, mr_mapping_watch *wat
 
 void mr_mapping_close(mr_mapping *ram, bool unmap)
 {
+    mr_cow_remove(&ram->cow);
     if (ram->base != 0 && unmap)
         (void)munmap((void *)ram->base, ram->size);
     if (ram->fd >= 0)

@@ -2,6 +2,7 @@
 #ifndef MR_PIN_MAPPING_H
 #define MR_PIN_MAPPING_H
 
+#include "base/cow.h"
 #include "pin/plan.h"
 
 typedef struct mr_mapping {
@@ -11,6 +12,7 @@ typedef struct mr_mapping {
     size_t present; /* from the start */
     size_t misplaced;
     int fd; /* of a shareable plan's file, or our own copy of a shared file's; or -1 */
+    mr_cow cow;
 } mr_mapping;
 
 /* Checks that there is room, and maps. No page is present yet. A failure leaves `ram` all zero. */

@@ -237,7 +237,8 @@ moor_status mr_pinned_create(mr_plan *plan, mr_shape shape, uint64_t devices, mr
 moor_status mr_pinned_buffer(mr_pins *pins, int device, size_t size, mr_pinned **made)
 {
     mr_plan plan;
-    MR_TRY(mr_plan_init(&plan, pins, NULL, device, MOOR_HUGE_TRANSPARENT));
+    moor_host_options options = {.struct_size = sizeof options, .flags = MOOR_HOST_DONT_FORK};
+    MR_TRY(mr_plan_init(&plan, pins, &options, device, MOOR_HUGE_TRANSPARENT));
     mr_pinned *ram = mr_meta_alloc(sizeof *ram);
     if (ram == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;

@@ -8,7 +8,7 @@
 
 #define ALL_FLAGS                                                                                  \
     (MOOR_HOST_STRICT_PLACEMENT | MOOR_HOST_PREFER_PINNED | MOOR_HOST_BACKGROUND |                 \
-     MOOR_HOST_SHARED_FILE | MOOR_HOST_INHERITED)
+     MOOR_HOST_SHARED_FILE | MOOR_HOST_INHERITED | MOOR_HOST_DONT_FORK)
 
 static moor_status choose_pages(mr_plan *plan, moor_huge_pages fallback)
 {
@@ -86,6 +86,8 @@ static moor_status check_unheeded(const mr_plan *plan)
     const moor_host_options *options = &plan->options;
     if (options->fd > 0 && !mr_plan_has(plan, MOOR_HOST_SHARED_FILE))
         return mr_fail(MOOR_ERR_INVALID, "fd is set without MOOR_HOST_SHARED_FILE");
+    if (mr_plan_has(plan, MOOR_HOST_INHERITED) && mr_plan_has(plan, MOOR_HOST_DONT_FORK))
+        return mr_fail(MOOR_ERR_INVALID, "MOOR_HOST_INHERITED excludes MOOR_HOST_DONT_FORK");
     if (options->place > 0 && options->placement != MOOR_PLACE_ON_NODE &&
         options->placement != MOOR_PLACE_NEAR_DEVICE)
         return mr_fail(MOOR_ERR_INVALID,

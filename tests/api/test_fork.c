@@ -7,8 +7,11 @@
 #include <moorage/host.h>
 #include <moorage/sleep.h>
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 
 #define FORKS (SANITIZED ? 20 : 200)
 #define REFUSED(call) must_give(call, MOOR_ERR_FORKED)
@@ -314,12 +317,129 @@ TEST(the_default_context_is_the_childs_only_if_the_parent_had_none)
     assert_int_equal(child_finish(child_start(use_the_default_context)), 0);
 }
 
+#define INHERITED_SIZE (5 * MR_MIB)
+
+static char *inherited[MR_KINDS];
+
+static void read_and_overwrite(char byte)
+{
+    for (size_t kind = 0; kind < MR_KINDS; kind++) {
+        if (inherited[kind] == NULL)
+            continue;
+        must(inherited[kind][0] == byte && inherited[kind][INHERITED_SIZE - 1] == byte);
+        memset(inherited[kind], byte + 1, INHERITED_SIZE);
+    }
+}
+
+static void grandchild(void)
+{
+    read_and_overwrite(8);
+}
+
+static void child_with_a_child(void)
+{
+    read_and_overwrite(7);
+    must(child_finish(child_start(grandchild)) == 0);
+    read_and_overwrite(8);
+}
+
+static char *filled_with_7(moor_pool *pool)
+{
+    char *block = take(pool, INHERITED_SIZE);
+    memset(block, 7, INHERITED_SIZE);
+    return block;
+}
+
+static void expect_no_change_by_a_child(void)
+{
+    assert_int_equal(child_finish(child_start(child_with_a_child)), 0);
+    for (size_t kind = 0; kind < MR_KINDS; kind++) {
+        assert_true(inherited[kind] == NULL || memchr(inherited[kind], 8, INHERITED_SIZE) == NULL);
+        assert_true(inherited[kind] == NULL || inherited[kind][0] == 7);
+        inherited[kind] = NULL;
+    }
+}
+
+TEST(a_child_reads_pinned_memory_and_keeps_its_writes)
+{
+    inherited[MOOR_PINNED] = filled_with_7(default_pool(MOOR_PINNED, 0));
+    expect_no_change_by_a_child();
+    inherited[MOOR_PINNED] =
+        filled_with_7(pool_with((moor_pool_options){.kind = MOOR_PINNED, .size = 8 * MR_MIB}));
+    expect_no_change_by_a_child();
+}
+
+TEST(so_it_does_with_each_kind_of_the_host_backend)
+{
+    scene_open_named("host");
+    for (size_t kind = 0; kind < MR_KINDS; kind++)
+        inherited[kind] = filled_with_7(default_pool((moor_kind)kind, 0));
+    expect_no_change_by_a_child();
+}
+
+static char *watched;
+static int trimmed[2];
+
+static void read_after_the_trim(void)
+{
+    char news;
+    must(read(trimmed[0], &news, 1) == 1 && watched[INHERITED_SIZE - 1] == 7);
+}
+
+static void read_9(void)
+{
+    must(watched[0] == 9);
+}
+
+TEST(pinned_memory_that_the_parent_gives_back_stays_only_with_earlier_children)
+{
+    moor_pool *pool = default_pool(MOOR_PINNED, 0);
+    watched = filled_with_7(pool);
+    assert_int_equal(pipe(trimmed), 0);
+    pid_t earlier = child_start(read_after_the_trim);
+    give(watched);
+    assert_ok(moor_pool_trim(pool, 0));
+    assert_int_equal(write(trimmed[1], "", 1), 1);
+    assert_int_equal(child_finish(earlier), 0);
+    assert_int_equal(close(trimmed[0]) | close(trimmed[1]), 0);
+
+    char *successor = mmap(watched, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_ptr_equal(successor, watched);
+    successor[0] = 9;
+    assert_int_equal(child_finish(child_start(read_9)), 0);
+    assert_int_equal(munmap(successor, 1), 0);
+}
+
+TEST(pinning_keeps_no_descriptor_and_needs_none)
+{
+    struct rlimit former;
+    moor_pool *pool = default_pool(MOOR_PINNED, 0);
+    void *block = NULL;
+    int lowest = dup(STDOUT_FILENO);
+    assert_int_equal(close(lowest), 0);
+    filled_with_7(pool);
+    assert_int_equal(fcntl(lowest, F_GETFD), -1);
+
+    assert_int_equal(getrlimit(RLIMIT_NOFILE, &former), 0);
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, former.rlim_max}), 0);
+    moor_status status = moor_alloc(pool, 64 * MR_MIB, NULL, &block);
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &former), 0);
+    assert_ok(status);
+    watched = block;
+    watched[0] = 9;
+    assert_int_equal(child_finish(child_start(read_9)), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         SCENE(children_neither_hang_nor_call_the_driver_while_the_parent_works),
         SCENE(a_child_opens_its_own_context_while_the_parents_ledger_is_locked),
         SCENE(the_default_context_is_the_childs_only_if_the_parent_had_none),
+        SCENE(a_child_reads_pinned_memory_and_keeps_its_writes),
+        SCENE(so_it_does_with_each_kind_of_the_host_backend),
+        SCENE(pinned_memory_that_the_parent_gives_back_stays_only_with_earlier_children),
+        SCENE(pinning_keeps_no_descriptor_and_needs_none),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -66,10 +66,12 @@ TEST(a_child_of_fork_shares_the_memory_on_request)
     assert_pinned(inherited, 4 * MIB);
 }
 
-TEST(a_child_of_fork_does_not_inherit_the_memory)
+TEST(a_child_of_fork_lacks_the_memory_on_request)
 {
     skip_unless(!EMULATED);
-    inherited = take(default_pool(MOOR_PINNED, 0), 100);
+    expect_refusal(0, MIB, HOST(.flags = MOOR_HOST_DONT_FORK | MOOR_HOST_INHERITED),
+                   MOOR_ERR_INVALID);
+    inherited = take(pinned_pool(0, 0, HOST(.flags = MOOR_HOST_DONT_FORK)), 100);
     machine_join(machine_fork(expect_not_inherited));
 }
 
@@ -431,7 +433,7 @@ int main(void)
         PINS(blocks_are_resident_pinned_and_known),
         PINS(huge_pages_follow_the_option_then_the_variable),
         PINS(a_child_of_fork_shares_the_memory_on_request),
-        PINS(a_child_of_fork_does_not_inherit_the_memory),
+        PINS(a_child_of_fork_lacks_the_memory_on_request),
         PINS(progress_rises_to_the_total_on_the_calling_thread),
         PINS(a_cancelled_call_keeps_nothing),
         PINS(a_pool_with_no_device_touches_none_until_it_is_bound),

@@ -45,6 +45,7 @@ def test_forks_beside_allocating_threads():
         capsule, hold = kept[0].__dlpack__(), context.register(bytearray(64))
         plain = context.pool("host").alloc(4)
         common = context.create_pool("pinned", pinning=moorage.Pinning(inherited=True)).alloc(1)
+        absent = context.create_pool("pinned", pinning=moorage.Pinning(dont_fork=True)).alloc(1)
         context.copy(kept[0], b"kept")
         context.copy(plain, b"host")
 
@@ -71,7 +72,7 @@ def test_forks_beside_allocating_threads():
             if (child := os.fork()) == 0:
                 calls = rig.model.rig_driver_calls()
                 assert refused(lambda: pool.alloc(1)) and refused(stream.synchronize)
-                assert refused(lambda: memoryview(kept[1]))
+                assert refused(lambda: memoryview(absent))
                 assert bytes(plain) == b"host"
                 memoryview(common)[0] = turn
                 del capsule, hold
@@ -90,6 +91,26 @@ def test_forks_beside_allocating_threads():
         print(bytes(plain).decode(), rig.verdict())
     """)
     assert said.split() == ["kept"]
+
+
+@pytest.mark.parametrize(
+    ("backend", "kind"), [("cuda", "pinned"), ("host", "pinned"), ("host", "device")]
+)
+def test_a_child_reads_views_and_keeps_its_writes(backend, kind):
+    program = """
+        import os, sys
+        import moorage, rig
+
+        buffer = moorage.Context(sys.argv[1]).pool(sys.argv[2]).alloc(4096)
+        view = memoryview(buffer)
+        view[0] = 7
+        if (child := os.fork()) == 0:
+            print(view[0], memoryview(buffer)[0], flush=True)
+            view[0] = 9
+            os._exit(0)
+        print(os.waitpid(child, 0)[1], view[0])
+    """
+    assert run(program, backend, kind).split() == ["7", "7", "0", "7"]
 
 
 def test_exits_with_everything_under_way():

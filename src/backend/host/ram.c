@@ -1,6 +1,7 @@
 #include "backend/host/ram.h"
 
 #include "base/bytes.h"
+#include "base/cow.h"
 #include "base/memfd.h"
 #include "base/meta.h"
 #include "base/status.h"
@@ -34,6 +35,7 @@ typedef struct page {
 typedef struct mapping {
     mr_span span;
     page *page;
+    mr_cow cow;
 } mapping;
 
 static moor_status os_failure(const char *call, size_t size)
@@ -96,18 +98,20 @@ void mr_ram_init(mr_ram *ram)
     (void)pthread_mutex_init(&ram->lock, NULL);
 }
 
-static void free_spans(mr_span **tree)
+static mr_span *take_first(mr_span **tree)
 {
-    for (mr_span *span; (span = mr_span_first(*tree, 0, UINT64_MAX)) != NULL;) {
+    mr_span *span = mr_span_first(*tree, 0, UINT64_MAX);
+    if (span != NULL)
         mr_span_remove(tree, span);
-        mr_meta_free(span);
-    }
+    return span;
 }
 
 void mr_ram_destroy(mr_ram *ram)
 {
-    free_spans(&ram->mappings);
-    free_spans(&ram->pages);
+    for (mr_span *span; (span = take_first(&ram->mappings)) != NULL; mr_meta_free(span))
+        mr_cow_remove(&((mapping *)span)->cow);
+    while (ram->pages != NULL)
+        mr_meta_free(take_first(&ram->pages));
     if (ram->file >= 0)
         (void)close(ram->file);
     (void)pthread_mutex_destroy(&ram->lock);
@@ -296,6 +300,7 @@ static moor_status map_locked(mr_ram *ram, uintptr_t address, size_t size, mr_pa
         return status;
     }
     *fresh = (mapping){.span = {.start = address, .end = address + size}, .page = found};
+    mr_cow_add(&fresh->cow, address, size, found->file.fd, found->file.offset);
     mr_span_insert(&ram->mappings, &fresh->span);
     found->mappings++;
     return MOOR_OK;
@@ -313,6 +318,7 @@ static moor_status unmap_locked(mr_ram *ram, uintptr_t address, size_t size)
     if (old == NULL)
         return mr_fail(MOOR_ERR_DRIVER, "host: unmap at %#" PRIxPTR " is not of one whole mapping",
                        address);
+    mr_cow_remove(&old->cow);
     /* Mapping over it, where munmap would leave a gap for another thread's mmap to land in. */
     if (mmap((void *)address, size, PROT_NONE, PLACEHOLDER | MAP_FIXED, -1, 0) == MAP_FAILED)
         return os_failure("mmap", size);
