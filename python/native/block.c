@@ -9,12 +9,18 @@
 
 static moor_status free_block(const holding *held)
 {
-    /* Freeing on every stream would ruin a capture; the block's own is waited for in any case. */
-    moor_stream *stream = held->stream != MOOR_STREAM_UNKNOWN ? held->stream : NULL;
-    moor_status status = moor_free(held->context, held->object, stream);
+    /* Freeing on every stream would ruin a capture. A free on the default stream comes after the
+     * block's own, without touching that. */
+    bool on_own = held->stream != MOOR_STREAM_UNKNOWN && !held->stream_gone;
+    moor_status status = moor_free(held->context, held->object, on_own ? held->stream : NULL);
     if (status == MOOR_OK || status == MOOR_ERR_OVERRUN)
         (void)moor_client_count(held->client, held->kind, held->device, -(ptrdiff_t)held->size);
     return status;
+}
+
+static void forget_stream(holding *held)
+{
+    held->stream_gone = true;
 }
 
 static moor_status take_block(moor_pool *pool, size_t alignment, holding *held)
@@ -50,6 +56,8 @@ FUNCTION(alloc)
     held.context = pool->held.context;
     held.client = client->held.client;
     held.kind = (moor_kind)kind;
+    if (PyLong_Check(stream))
+        held.before_collection = forget_stream;
     caller_is_python = true;
     WITHOUT_GIL(status, take_block(pool->held.object, alignment, &held));
     caller_is_python = false;
@@ -103,13 +111,12 @@ FUNCTION(grant)
     return result;
 }
 
-/* The block will be freed on the default stream, which comes after its own without touching it. */
 FUNCTION(forget_stream)
 {
     handle *block;
     if (!PyArg_ParseTuple(args, "O&", as_handle, &block))
         return NULL;
-    block->held.stream = NULL;
+    forget_stream(&block->held);
     Py_RETURN_NONE;
 }
 
@@ -227,7 +234,9 @@ FUNCTION(register)
                           &device, &read_only, &owner))
         return NULL;
     options.flags = read_only ? MOOR_REGISTER_READ_ONLY : 0;
+    /* The collector may end the view that keeps the memory. */
     holding held = {.release = unregister,
+                    .before_collection = holding_release,
                     .context = context->held.context,
                     .object = (void *)address,
                     .size = size};

@@ -4,13 +4,14 @@
 static PyTypeObject *handle_type;
 
 /* Nobody is there to catch a failure, and another exception may be on its way up. */
-static void release(const holding *held)
+void holding_release(holding *held)
 {
     PyObject *type, *value, *trace;
     moor_status status;
     if (held->release == NULL)
         return;
     WITHOUT_GIL(status, held->release(held));
+    held->release = NULL;
     if (status == MOOR_OK)
         return;
     PyErr_Fetch(&type, &value, &trace);
@@ -22,27 +23,45 @@ static void release(const holding *held)
 static void destroy(PyObject *object)
 {
     handle *self = (handle *)object;
+    PyObject_GC_UnTrack(object);
     /* While the interpreter ends, the driver may be gone and other threads stopped at any point.
      * The process's end returns everything. */
     if (Py_IsInitialized()) {
-        release(&self->held);
+        holding_release(&self->held);
         Py_XDECREF(self->kept);
         Py_XDECREF(self->parent);
     }
-    PyObject_Free(object);
+    PyObject_GC_Del(object);
     Py_DECREF(handle_type);
+}
+
+static int traverse(PyObject *object, visitproc visit, void *arg)
+{
+    Py_VISIT(handle_type);
+    Py_VISIT(((handle *)object)->parent);
+    Py_VISIT(((handle *)object)->kept);
+    return 0;
+}
+
+/* Only the collector calls this. */
+static void finalize(PyObject *object)
+{
+    holding *held = &((handle *)object)->held;
+    if (held->before_collection != NULL && Py_IsInitialized())
+        held->before_collection(held);
 }
 
 PyObject *handle_new(holding held, handle *parent, PyObject *kept)
 {
-    handle *self = PyObject_New(handle, handle_type);
+    handle *self = PyObject_GC_New(handle, handle_type);
     if (self == NULL) {
-        release(&held);
+        holding_release(&held);
         return NULL;
     }
     self->held = held;
     self->parent = Py_XNewRef((PyObject *)parent);
     self->kept = Py_XNewRef(kept);
+    PyObject_GC_Track(self);
     return &self->base;
 }
 
@@ -89,10 +108,15 @@ int handle_start(PyObject *module)
         {.name = "stream", .get = get_stream},
         {0},
     };
-    static PyType_Slot slots[] = {{Py_tp_dealloc, destroy}, {Py_tp_getset, fields}, {0}};
+    static PyType_Slot slots[] = {{Py_tp_dealloc, destroy},
+                                  {Py_tp_traverse, traverse},
+                                  {Py_tp_finalize, finalize},
+                                  {Py_tp_getset, fields},
+                                  {0}};
     static PyType_Spec spec = {.name = "moorage._native.Handle",
                                .basicsize = sizeof(handle),
-                               .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                               .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC |
+                                        Py_TPFLAGS_DISALLOW_INSTANTIATION,
                                .slots = slots};
     handle_type = (PyTypeObject *)PyType_FromSpec(&spec);
     return handle_type != NULL ? PyModule_AddType(module, handle_type) : -1;

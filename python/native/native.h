@@ -22,22 +22,29 @@
 typedef struct holding holding;
 struct holding {
     moor_status (*release)(const holding *held); /* NULL if the object is not ours to release */
+    /* The collector is about to finalise and clear what the handle keeps, in any order. Other
+     * finalisers may still use the object. May be NULL. */
+    void (*before_collection)(holding *held);
     moor_context *context;
     void *object; /* the pool or sparse buffer, or the address of memory */
     size_t size;
     moor_stream *stream; /* a stream itself, or a block's own */
+    bool stream_gone;    /* a block's may have been destroyed by the time of the free */
     moor_client *client; /* which counts a block, as the next two say */
     moor_kind kind;
     int device;
 };
 
-/* The collector does not see into handles, so it never finalises what a release still needs. */
+/* The collector sees into handles, but never clears one: a cycle also has some Python object. */
 typedef struct {
     PyObject base;
     holding held;
     PyObject *parent;
     PyObject *kept; /* the owner of a block's stream, or of registered memory */
 } handle;
+
+/* Releases the object now, and reports a failure as unraisable. */
+void holding_release(holding *held);
 
 /* Releases the object if it fails. `parent` and `kept` may be NULL. */
 PyObject *handle_new(holding held, handle *parent, PyObject *kept);

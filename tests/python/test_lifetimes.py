@@ -4,6 +4,7 @@ import gc
 import random
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import moorage
@@ -143,3 +144,69 @@ def test_threads_allocate_while_pressure_collects_garbage():
         gc.enable()
         gc.unfreeze()
     assert collectors
+
+
+class Worker:
+    """Its own buffer's stream, which may be destroyed before the buffer goes."""
+
+    def __init__(self, pool, tag):
+        self.stream = rig.ForeignStream()
+        self.scratch = pool.alloc(6 * MIB, stream=self)
+        rig.write(self.stream.ptr, self.scratch.address, 6 * MIB, tag)
+
+    def __cuda_stream__(self):
+        return self.stream.__cuda_stream__()
+
+
+def test_a_buffer_that_its_stream_refers_to_is_collected(ctx):
+    pool = ctx.create_pool(limit=8 * MIB)
+    for tag in range(1, 5):
+        Worker(pool, tag)
+        gc.collect()
+        assert (pool.stats().blocks, rig.verdict()) == (0, "")
+
+
+def test_a_finalizer_in_such_a_cycle_still_has_the_buffer(ctx):
+    stream, seen = ctx.create_stream(), bytearray(4)
+
+    class Holder:
+        __cuda_stream__ = stream.__cuda_stream__
+
+    class Saver:
+        def __del__(self):
+            ctx.copy(seen, self.scratch)
+
+    holder = Holder()
+    holder.scratch = ctx.pool().alloc(4, stream=holder)
+    # Finalizers run oldest first, so the block's comes before this one's.
+    saver = holder.saver = Saver()
+    saver.scratch = holder.scratch
+    ctx.fill(saver.scratch, 7, stream=stream)
+    del holder, saver
+    gc.collect()
+    assert (set(seen), ctx.pool().stats().blocks) == ({7}, 0)
+
+
+def test_registered_memory_in_a_cycle_is_unpinned_before_it_goes(ctx):
+    before, pinned_at_the_end = rig.model.rig_registered(), []
+
+    class Staging(bytearray):
+        pass
+
+    for refers_back in True, False:
+        staging = Staging(MIB)
+        cycle = vars(staging) if refers_back else {}
+        cycle.update(pin=ctx.register(staging), cycle=cycle)
+        del staging, cycle
+        gc.collect()
+        assert rig.model.rig_registered() == before
+        assert not any(isinstance(each, Staging) for each in gc.get_objects())
+
+    # The collector does not see a NumPy array, so this callback comes only with the last reference.
+    array = np.zeros(MIB, np.uint8)
+    weakref.finalize(array, lambda: pinned_at_the_end.append(rig.model.rig_registered()))
+    cycle = [ctx.register(array)]
+    cycle.append(cycle)
+    del array, cycle
+    gc.collect()
+    assert pinned_at_the_end == [before]
