@@ -65,7 +65,7 @@ static bool set_trace(const char *file)
         cli_complain("--trace takes the name of a file");
         return false;
     }
-    mr_record_anchor(file, pattern);
+    mr_record_make_absolute(file, pattern);
     if (!may_write(file))
         return false;
     if (setenv("MOORAGE_TRACE", pattern, 1) == 0)

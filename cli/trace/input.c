@@ -12,6 +12,7 @@
 struct trace_input {
     trace_report *report;
     trace_options options;
+    const char *path;
     FILE *file;
     uint64_t file_size; /* 0 if unknown */
     uint64_t file_done;
@@ -42,8 +43,11 @@ static bool fill(trace_input *input)
 static bool open_file(trace_input *input, const char *path)
 {
     input->file = input->options.file;
-    if (input->file == NULL)
-        input->file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rbe");
+    if (input->file == NULL) {
+        bool standard = strcmp(path, "-") == 0;
+        input->path = standard ? "/dev/stdin" : path;
+        input->file = standard ? stdin : fopen(path, "rbe");
+    }
     if (input->file == NULL)
         return trace_refuse(input->report, "cannot open it: %s", strerror(errno));
     struct stat facts;
@@ -80,6 +84,11 @@ void trace_input_close(trace_input *input)
     if (input->file != NULL && input->file != stdin && input->options.file == NULL)
         (void)fclose(input->file);
     free(input);
+}
+
+const char *trace_input_path(const trace_input *input)
+{
+    return input->path;
 }
 
 static void copy_some(z_stream *stream)

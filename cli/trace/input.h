@@ -25,6 +25,9 @@ typedef struct trace_input trace_input;
 trace_input *trace_input_open(const char *path, const trace_options *options, trace_report *report);
 void trace_input_close(trace_input *input);
 
+/* Where its neighbours can be found; NULL if it was given as a stream. */
+const char *trace_input_path(const trace_input *input);
+
 /* The first bytes, which are still to be read. Fewer come only from a shorter input. */
 #define TRACE_PEEK_SIZE 16
 size_t trace_input_peek(trace_input *input, const unsigned char **bytes);

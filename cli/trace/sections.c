@@ -3,6 +3,7 @@
 #include "trace/sections.h"
 
 #include "trace/bytes.h"
+#include "trace/journal.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +22,7 @@ typedef struct section {
 
 struct trace_sections {
     trace_bytes *bytes;
+    trace_journal *journal; /* or NULL */
     trace_report *report;
     mr_record_header header;
     mr_record_section coming; /* of type MR_RECORD_NOTHING when there is no more */
@@ -215,6 +217,8 @@ static void open_coming(trace_sections *all)
                    .offset = all->bytes->taken,
                    .next = {.time = coming->elapsed, .context = 1}};
     read_body(all, s, coming->size - sizeof *coming);
+    if (all->journal != NULL)
+        trace_journal_complete(all->journal, s->offset - sizeof *coming, s->bytes, s->size);
     advance(all, s);
     close_if_spent(all, s);
     read_coming(all);
@@ -233,7 +237,10 @@ static void judge_ending(trace_sections *all)
     else if (ending->length == 0)
         trace_warn(report, TRACE_WARN_LAST_LINE,
                    "the recording has no end: the process was killed, is still running, or left "
-                   "without exit() or moor_close");
+                   "without exit() or moor_close%s",
+                   all->journal != NULL ? ""
+                                        : "; no journal lies beside the file, so the last events "
+                                          "may be missing");
 }
 
 static section *earliest(trace_sections *all)
@@ -307,6 +314,7 @@ trace_sections *trace_sections_open(trace_input *input, trace_report *report)
         trace_sections_close(all);
         return NULL;
     }
+    all->journal = trace_journal_open(trace_input_path(input), &all->header);
     read_coming(all);
     return all;
 }
@@ -317,6 +325,7 @@ void trace_sections_close(trace_sections *all)
         return;
     for (size_t i = 0; i < all->count; i++)
         free(all->open[i].patterns);
+    trace_journal_close(all->journal);
     free(all->bytes);
     free(all);
 }

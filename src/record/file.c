@@ -2,21 +2,16 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #define NAME_TRIES 1000
 
-bool mr_record_never_map;
-
-void mr_record_anchor(const char *pattern, char absolute[MR_RECORD_PATTERN_SIZE])
+void mr_record_make_absolute(const char *pattern, char absolute[MR_RECORD_PATTERN_SIZE])
 {
     char folder[PATH_MAX];
     char *to = absolute;
@@ -51,31 +46,6 @@ static bool expand(const char *pattern, char *path, bool *numbered)
     return true;
 }
 
-static bool overwrites_in_place(int descriptor)
-{
-    struct statfs facts;
-    return fstatfs(descriptor, &facts) == 0 &&
-           (facts.f_type == EXT4_SUPER_MAGIC || facts.f_type == XFS_SUPER_MAGIC ||
-            facts.f_type == TMPFS_MAGIC || facts.f_type == OVERLAYFS_SUPER_MAGIC);
-}
-
-/* The lock lasts as long as the process, and says that the file is taken: EEXIST. Where there are
- * no locks, only a file that this call made is known to be free. */
-static int own(mr_record_file *file, bool made)
-{
-    struct stat facts;
-    if (fstat(file->descriptor, &facts) != 0)
-        return errno;
-    if (!S_ISREG(facts.st_mode))
-        return ESPIPE;
-    if (flock(file->descriptor, LOCK_EX | LOCK_NB) != 0 && (errno == EWOULDBLOCK || !made))
-        return EEXIST;
-    file->device = facts.st_dev;
-    file->inode = facts.st_ino;
-    file->mapped = !mr_record_never_map && overwrites_in_place(file->descriptor);
-    return ftruncate(file->descriptor, 0) == 0 ? 0 : errno;
-}
-
 /* A program that was started with its standard output closed must not print into the file. */
 static int above_standard(int descriptor)
 {
@@ -86,21 +56,56 @@ static int above_standard(int descriptor)
     return moved;
 }
 
+static int open_regular(mr_record_file *file, int flags, mode_t mode)
+{
+    struct stat info;
+    flags |= O_RDWR | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
+    int descriptor = above_standard(open(file->path, flags, mode));
+    if (descriptor < 0)
+        return errno;
+    if (fstat(descriptor, &info) != 0 || !S_ISREG(info.st_mode)) {
+        (void)close(descriptor);
+        return ESPIPE;
+    }
+    file->descriptor = descriptor;
+    file->length = 0;
+    file->device = info.st_dev;
+    file->inode = info.st_ino;
+    file->mode = info.st_mode;
+    return 0;
+}
+
+int mr_record_file_create(mr_record_file *file, mode_t mode)
+{
+    return open_regular(file, O_EXCL, mode);
+}
+
+/* A recording's journal goes with it. */
+static int replace(const mr_record_file *file)
+{
+    mr_record_header old;
+    char journal[PATH_MAX];
+    if (pread(file->descriptor, &old, sizeof old, 0) == sizeof old &&
+        memcmp(old.magic, MR_RECORD_MAGIC, sizeof old.magic) == 0 &&
+        mr_record_journal_path(file->path, &old, journal))
+        (void)unlink(journal);
+    return ftruncate(file->descriptor, 0) == 0 ? 0 : errno;
+}
+
+/* The lock lasts as long as the process, and says that the file is taken: EEXIST. Where there are
+ * no locks, only a file that this call made is known to be free. */
 static int claim(mr_record_file *file, bool may_replace)
 {
-    int flags = O_RDWR | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
-    int descriptor = open(file->path, flags | O_EXCL, 0666);
-    bool made = descriptor >= 0;
-    if (!made && errno == EEXIST && may_replace)
-        descriptor = open(file->path, flags, 0666);
-    file->descriptor = above_standard(descriptor);
-    if (file->descriptor < 0)
-        return errno;
-    int error = own(file, made);
-    if (error != 0) {
-        (void)close(file->descriptor);
-        file->descriptor = -1;
-    }
+    int error = mr_record_file_create(file, 0666);
+    bool made = error == 0;
+    if (error == EEXIST && may_replace)
+        error = open_regular(file, 0, 0666);
+    if (error != 0)
+        return error;
+    bool taken = flock(file->descriptor, LOCK_EX | LOCK_NB) != 0 && (errno == EWOULDBLOCK || !made);
+    error = taken ? EEXIST : replace(file);
+    if (error != 0)
+        mr_record_file_close(file);
     return error;
 }
 
@@ -137,84 +142,48 @@ static int may_write(const mr_record_file *file, uint64_t offset, size_t size)
     struct rlimit limit;
     if (!still_ours(file, &facts))
         return EBADF;
-    if ((uint64_t)facts.st_size < offset)
+    if ((uint64_t)facts.st_size != file->length)
         return ESTALE;
     /* Going past this limit would raise SIGXFSZ. */
     return getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur ? EFBIG : 0;
+}
+
+static int write_all(const mr_record_file *file, const void *bytes, size_t size, uint64_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t wrote = pwrite(file->descriptor, (const char *)bytes + done, size - done,
+                               (off_t)(offset + done));
+        if (wrote > 0)
+            done += (size_t)wrote;
+        else if (wrote == 0 || errno != EINTR)
+            return wrote == 0 ? ENOSPC : errno;
+    }
+    return 0;
 }
 
 int mr_record_file_patch(const mr_record_file *file, const void *bytes, size_t size,
                          uint64_t offset)
 {
     int error = may_write(file, offset, size);
-    for (size_t done = 0; error == 0 && done < size;) {
-        ssize_t wrote = pwrite(file->descriptor, (const char *)bytes + done, size - done,
-                               (off_t)(offset + done));
-        if (wrote > 0)
-            done += (size_t)wrote;
-        else if (wrote == 0 || errno != EINTR)
-            error = wrote == 0 ? ENOSPC : errno;
-    }
-    return error;
+    return error != 0 ? error : write_all(file, bytes, size, offset);
 }
 
+/* If the file is shortened just after the check, a write at the old end would restore its length
+ * and hide that from the next check. With O_APPEND, Linux writes at the real end. */
 int mr_record_file_append(mr_record_file *file, const void *bytes, size_t size)
 {
-    int error = mr_record_file_patch(file, bytes, size, file->length);
-    if (error == 0)
-        file->length += size;
-    return error;
-}
-
-/* One call takes all the faults, and reports what would be a SIGBUS. Older kernels lack it. */
-static bool is_writable(char *base, size_t size)
-{
-#ifdef MADV_POPULATE_WRITE
-    return madvise(base, size, MADV_POPULATE_WRITE) == 0 || errno != EFAULT;
-#else
-    return base != NULL && size != 0;
-#endif
-}
-
-int mr_record_window_open(mr_record_file *file, size_t size, mr_record_window *window)
-{
-    /* Writing these takes the room on the disk, and fills the page cache faster than faults do. */
-    static char zeros[MR_RECORD_LARGEST_WINDOW];
-    uint64_t offset = mr_align_down(file->length, (size_t)getpagesize());
-    size_t span = file->length - offset + size;
-    int error = mr_record_file_append(file, zeros, size);
+    int error = may_write(file, file->length, size);
     if (error != 0)
         return error;
-    int access = PROT_READ | PROT_WRITE;
-    char *base = file->mapped
-                     ? mmap(NULL, span, access, MAP_SHARED, file->descriptor, (off_t)offset)
-                     : mmap(NULL, span, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (base == MAP_FAILED)
+    (void)fcntl(file->descriptor, F_SETFL, O_APPEND);
+    error = write_all(file, bytes, size, file->length);
+    if (fcntl(file->descriptor, F_SETFL, 0) != 0)
         return errno;
-    if (!is_writable(base, span)) {
-        (void)munmap(base, span);
-        return ENOSPC;
-    }
-    char *start = base + span - size;
-    *window = (mr_record_window){start, base + span, start, base, offset};
-    return 0;
-}
-
-int mr_record_window_flush(const mr_record_file *file, mr_record_window *window)
-{
-    char *from = window->flushed;
-    if (window->at == from || file->mapped)
-        return 0;
-    window->flushed = window->at;
-    return mr_record_file_patch(file, from, (size_t)(window->at - from),
-                                window->offset + (uint64_t)(from - window->base));
-}
-
-void mr_record_window_drop(mr_record_window *window)
-{
-    if (window->base != NULL)
-        (void)munmap(window->base, (size_t)(window->end - window->base));
-    *window = (mr_record_window){0};
+    if (error == 0)
+        file->length += size;
+    else
+        (void)!ftruncate(file->descriptor, (off_t)file->length);
+    return error;
 }
 
 void mr_record_file_close(mr_record_file *file)

@@ -5,7 +5,12 @@
 #define MR_RECORD_FORMAT_H
 
 #include <assert.h>
-#include <stdint.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "these structs are the file's bytes");
 
@@ -100,5 +105,24 @@ typedef struct mr_record_repeat {
     int32_t strides; /* from the pattern's address, which moves too */
     uint64_t size;   /* only if the pattern has one */
 } mr_record_repeat;
+
+/* The journal is a run of slots, each with a copy of a section that is being filled. */
+typedef struct mr_record_slot {
+    uint64_t offset; /* of the section in the recording */
+    unsigned char bytes[(1U << 17) - MR_RECORD_WORD];
+} mr_record_slot;
+
+/* It lies in the recording's folder, and is named after the header, so that the recording can be
+ * renamed. False if there is no such path. */
+static inline bool mr_record_journal_path(const char *recording, const mr_record_header *header,
+                                          char path[PATH_MAX])
+{
+    if (realpath(recording, path) == NULL)
+        return false;
+    char *name = strrchr(path, '/') + 1;
+    size_t room = (size_t)(path + PATH_MAX - name);
+    return (size_t)snprintf(name, room, ".moorage-%" PRIu32 "-%" PRIu64 ".journal", header->process,
+                            header->began) < room;
+}
 
 #endif

@@ -1,4 +1,4 @@
-/* Records go into lanes, each with a window of the file and a lock.
+/* Records go into lanes, each with a buffer for a section of the file, and a lock.
  *
  * At first all threads share one lane, whose order is then exact with no more than the coarse
  * clock. Once threads take turns so often that the lane's cache lines cost more than the exact
@@ -9,8 +9,8 @@
 #include "record/log.h"
 
 #include "base/lock.h"
+#include "record/buffer.h"
 #include "record/clock.h"
-#include "record/file.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -22,7 +22,7 @@
 
 #define WORDS(type) (sizeof(type) / MR_RECORD_WORD)
 #define LANES 32
-#define FIRST_WINDOW (2 * MR_KIB)
+#define FIRST_SECTION (2 * MR_KIB)
 /* For the longest record, with a time and a caller before it. */
 #define ROOM (MR_LOG_LONGEST * MR_RECORD_WORD + sizeof(mr_record_time) + sizeof(mr_record_caller))
 #define CHORE_NS 4000000
@@ -31,7 +31,7 @@
 #define EXIT_PATIENCE_MS 1000
 
 static_assert(LANES <= MR_RECORD_MOST_FILLING &&
-                  MR_RECORD_LARGEST_WINDOW <= MR_RECORD_LARGEST_SECTION,
+                  MR_RECORD_LARGEST_BUFFER <= MR_RECORD_LARGEST_SECTION,
               "readers hold no more");
 
 /* The first three words of a block record. */
@@ -42,16 +42,16 @@ typedef struct precedent {
 } precedent;
 
 typedef struct lane {
-    /* Guards the lane. Only fork holds two, and takes them in order. */
+    /* Guards the lane. Whoever holds several takes them in order. */
     _Alignas(MR_CACHE_LINE) mr_spin lock;
-    uint32_t thread; /* these three as the window last stated them */
+    uint32_t thread; /* these three as the section last stated them */
     uint64_t context;
     uint64_t time;
     uint64_t chores_done;
     unsigned turns;
-    size_t window_size;
-    mr_record_window window;
-    precedent patterns[MR_RECORD_PATTERNS]; /* as the window last stated them */
+    size_t section_size;
+    mr_record_buffer buffer;
+    precedent patterns[MR_RECORD_PATTERNS]; /* as the section last stated them */
 } lane;
 
 typedef enum phase {
@@ -68,18 +68,20 @@ static lane lanes[LANES];
 
 /* Read for every record, and written about once. */
 static _Alignas(MR_CACHE_LINE) struct {
+    bool started;
     bool apart;   /* set under the first lane's lock */
     bool exiting; /* so nobody will flush a buffer later */
     mr_record_clock clock;
 } mode;
 
-/* Guards all of this. Taken after a lane's lock. A lane with a window may write to the file. */
+/* Guards all of this. Taken after a lane's lock. */
 static _Alignas(MR_CACHE_LINE) struct {
     mr_mutex lock;
     phase phase;
     uint64_t contexts;
     size_t open_contexts;
     mr_record_file file;
+    mr_record_file journal;
     char pattern[MR_RECORD_PATTERN_SIZE];
 } shared;
 
@@ -98,7 +100,7 @@ static void warn(int error)
     char text[PATH_MAX + 256];
     char buffer[128];
     const char *cause = error == ESPIPE   ? "it is not a regular file"
-                        : error == ESTALE ? "something else has shortened it"
+                        : error == ESTALE ? "something else has changed its length"
                                           : strerror_r(error, buffer, sizeof buffer);
     int length = snprintf(text, sizeof text,
                           "moorage: warning: cannot record to %s: %s; the program goes on without "
@@ -108,19 +110,22 @@ static void warn(int error)
     (void)!write(STDERR_FILENO, text, (size_t)length);
 }
 
-static void state_ending(bool complete, int error)
+static int state_ending(bool complete, int error)
 {
     mr_record_ending ending = {complete ? shared.file.length : 0, .error = (uint32_t)error};
-    if (shared.phase == WRITING)
-        (void)mr_record_file_patch(&shared.file, &ending, sizeof ending,
-                                   offsetof(mr_record_header, ending));
+    if (shared.phase != WRITING)
+        return 0;
+    return mr_record_file_patch(&shared.file, &ending, sizeof ending,
+                                offsetof(mr_record_header, ending));
 }
 
 static bool check(int error)
 {
+    if (error == ESTALE)
+        mr_record_journal_remove(&shared.journal);
     if (error != 0 && shared.phase != STOPPED) {
         MR_STORE(mr_log_on, false);
-        state_ending(true, error);
+        (void)state_ending(true, error);
         shared.phase = STOPPED;
         warn(error);
     }
@@ -135,9 +140,12 @@ static void begin(void)
                                .began = mr_record_nanoseconds(CLOCK_REALTIME)};
     memcpy(header.magic, MR_RECORD_MAGIC, sizeof header.magic);
     mr_record_clock_start(&mode.clock);
+    shared.journal.descriptor = -1;
     if (check(mr_record_file_open(&shared.file, shared.pattern, shared.phase == FORKED)) &&
-        check(mr_record_file_append(&shared.file, &header, sizeof header)))
+        check(mr_record_file_append(&shared.file, &header, sizeof header))) {
+        mr_record_journal_init(&shared.journal, &shared.file, &header);
         shared.phase = WRITING;
+    }
 }
 
 /* ---- Lanes ---- */
@@ -145,10 +153,10 @@ static void begin(void)
 /* The first word goes last, so a process that dies here leaves no half of a record. */
 MR_INLINE void put_pair(lane *l, mr_record_type type, uint32_t half, uint64_t word)
 {
-    uint64_t *to = (uint64_t *)(void *)l->window.at;
+    uint64_t *to = (uint64_t *)(void *)l->buffer.at;
     to[1] = word;
     MR_STORE(to[0], type | 2 << 8 | (uint64_t)half << 32);
-    l->window.at += 2 * MR_RECORD_WORD;
+    l->buffer.at += 2 * MR_RECORD_WORD;
 }
 
 MR_INLINE void put_time(lane *l, uint64_t now)
@@ -174,11 +182,11 @@ static MR_NOINLINE void put_in_full(lane *l, uint64_t now, size_t pattern, const
         l->patterns[pattern] = (precedent){head, record[1], record[2]};
         head |= (uint64_t)(pattern + 1) << 8 * offsetof(mr_record_block, pattern);
     }
-    uint64_t *to = (uint64_t *)(void *)l->window.at;
+    uint64_t *to = (uint64_t *)(void *)l->buffer.at;
     size_t words = head >> 8 & 0xff;
     memcpy(to + 1, record + 1, (words - 1) * MR_RECORD_WORD);
     MR_STORE(to[0], head);
-    l->window.at += words * MR_RECORD_WORD;
+    l->buffer.at += words * MR_RECORD_WORD;
 }
 
 MR_INLINE void put_event(lane *l, uint64_t now, uint32_t thread, uint64_t context,
@@ -203,49 +211,49 @@ MR_INLINE void put_event(lane *l, uint64_t now, uint32_t thread, uint64_t contex
     uint64_t delay = now > l->time ? now - l->time : 0;
     /* It lacks the address and the stream. */
     uint64_t words = (record[0] >> 8 & 0xff) - 2;
-    uint64_t *to = (uint64_t *)(void *)l->window.at;
+    uint64_t *to = (uint64_t *)(void *)l->buffer.at;
     if (words > 1)
         to[1] = record[3];
     MR_STORE(to[0], (MR_RECORD_FIRST_REPEAT + pattern) | words << 8 | delay << 16 |
                         (uint64_t)strides << 32);
-    l->window.at += words * MR_RECORD_WORD;
+    l->buffer.at += words * MR_RECORD_WORD;
     l->time += delay;
     last->address = record[1];
 }
 
 MR_INLINE bool has_room(const lane *l)
 {
-    return (uintptr_t)l->window.end - (uintptr_t)l->window.at >= ROOM;
+    return (uintptr_t)l->buffer.end - (uintptr_t)l->buffer.at >= ROOM;
 }
 
-static void flush(lane *l)
+/* These three need the shared lock too. */
+
+static bool flush(lane *l)
 {
-    int error = mr_record_window_flush(&shared.file, &l->window);
-    if (error != 0) {
-        mr_mutex_lock(&shared.lock);
-        (void)check(error);
-        mr_mutex_unlock(&shared.lock);
-    }
+    return check(mr_record_buffer_flush(&l->buffer, &shared.file));
+}
+
+static void release(lane *l)
+{
+    mr_record_buffer_release(&l->buffer);
+    l->section_size = 0;
 }
 
 /* Sections get their times under the lock, so they lie in the file in the order of those. */
-static void next_window(lane *l)
+static void next_section(lane *l)
 {
-    flush(l);
-    mr_record_window_drop(&l->window);
-    l->window_size = mr_min(mr_max(2 * l->window_size, FIRST_WINDOW), MR_RECORD_LARGEST_WINDOW);
-    mr_mutex_lock(&shared.lock);
+    l->section_size = mr_min(mr_max(2 * l->section_size, FIRST_SECTION), MR_RECORD_LARGEST_BUFFER);
     if (shared.phase == FORKED)
         begin();
-    if (shared.phase == WRITING &&
-        check(mr_record_window_open(&shared.file, l->window_size, &l->window))) {
+    /* After exit has begun, nobody would remove a new journal. */
+    mr_record_file *journal = MR_LOAD(mode.exiting) ? NULL : &shared.journal;
+    if (flush(l) && shared.phase == WRITING &&
+        check(mr_record_buffer_advance(&l->buffer, l->section_size, &shared.file, journal))) {
         l->time = mr_record_clock_exact(&mode.clock);
         l->thread = 0;
         memset(l->patterns, 0, sizeof l->patterns);
-        put_pair(l, MR_RECORD_SECTION, (uint32_t)l->window_size, l->time);
-        (void)check(mr_record_window_flush(&shared.file, &l->window));
+        put_pair(l, MR_RECORD_SECTION, (uint32_t)l->section_size, l->time);
     }
-    mr_mutex_unlock(&shared.lock);
 }
 
 /* Under the lane's lock, since the threads may have parted while this one waited for that. */
@@ -284,12 +292,15 @@ static MR_NOINLINE void put_with_chores(lane *l, uint64_t context, const uint64_
 {
     caller_state saved = shield();
     mr_record_clock_audit(&mode.clock);
+    mr_mutex_lock(&shared.lock);
     if (!has_room(l))
-        next_window(l);
+        next_section(l);
     uint64_t now = stamp();
     if (has_room(l))
         put_event(l, now, own.thread, context, record);
-    flush(l);
+    /* Before the lock is let go, since a reader stops at a section whose start is missing. */
+    (void)flush(l);
+    mr_mutex_unlock(&shared.lock);
     /* The counter's rate cannot be told from a shorter time. */
     if ((l->turns > MOST_TURNS || mr_log_always_part) && !MR_LOAD(mode.apart) && now >= CHORE_NS &&
         mr_record_clock_refine(&mode.clock, counter_trusted))
@@ -333,78 +344,99 @@ void mr_log_append(uint64_t context, const uint64_t *record)
 
 /* ---- Contexts, exit and fork ---- */
 
-/* A signal handler may call exit while its own thread is in a lane, so that wait is bounded. */
-static bool flush_all(void)
+static void unlock_lanes(const lane *end)
+{
+    for (lane *l = lanes; l != end; l++)
+        mr_spin_unlock(&l->lock);
+}
+
+/* Gives up if the lanes cannot be had by `deadline`, on mr_clock_ms. */
+static bool lock_all_by(uint64_t deadline)
 {
     for (lane *l = lanes; l != lanes + LANES; l++) {
-        uint64_t deadline = mr_clock_ms() + EXIT_PATIENCE_MS;
         for (unsigned tries = 0; !mr_spin_try(&l->lock); mr_backoff(&tries)) {
-            if (MR_LOAD(mode.exiting) && mr_clock_ms() > deadline)
+            if (mr_clock_ms() > deadline) {
+                unlock_lanes(l);
                 return false;
+            }
         }
-        flush(l);
-        mr_spin_unlock(&l->lock);
     }
+    mr_mutex_lock(&shared.lock);
     return true;
+}
+
+static void lock_all(void)
+{
+    (void)lock_all_by(UINT64_MAX);
+}
+
+static void unlock_all(void)
+{
+    mr_mutex_unlock(&shared.lock);
+    unlock_lanes(lanes + LANES);
+}
+
+/* The journal stays if it has something that could not be written. */
+static void finish(void)
+{
+    bool written = true;
+    for (lane *l = lanes; l != lanes + LANES; l++) {
+        written &= flush(l);
+        release(l);
+    }
+    (void)check(state_ending(true, 0));
+    if (written)
+        mr_record_journal_remove(&shared.journal);
+    else
+        mr_record_file_close(&shared.journal);
 }
 
 void mr_log_leave(void)
 {
     caller_state saved = shield();
-    (void)flush_all();
-    mr_mutex_lock(&shared.lock);
-    if (--shared.open_contexts == 0)
-        state_ending(true, 0);
-    mr_mutex_unlock(&shared.lock);
+    lock_all();
+    if (--shared.open_contexts == 0) {
+        finish();
+    } else {
+        for (lane *l = lanes; l != lanes + LANES; l++)
+            (void)flush(l);
+    }
+    unlock_all();
     unshield(saved);
 }
 
-/* Other destructors may still free after this one. */
+/* Other destructors may still free after this one. A signal handler may call exit while its own
+ * thread is in a lane, so the wait is bounded. */
 __attribute__((destructor)) static void at_exit(void)
 {
-    if (!MR_LOAD(mr_log_on))
+    if (!MR_LOAD(mode.started))
         return;
     MR_STORE(mode.exiting, true);
-    if (!flush_all())
-        return;
-    mr_mutex_lock(&shared.lock);
-    state_ending(true, 0);
-    mr_mutex_unlock(&shared.lock);
-}
-
-static void before_fork(void)
-{
-    for (lane *l = lanes; l != lanes + LANES; l++)
-        mr_spin_lock(&l->lock);
-    mr_mutex_lock(&shared.lock);
-}
-
-static void after_fork(void)
-{
-    mr_mutex_unlock(&shared.lock);
-    for (lane *l = lanes; l != lanes + LANES; l++)
-        mr_spin_unlock(&l->lock);
+    if (lock_all_by(mr_clock_ms() + EXIT_PATIENCE_MS)) {
+        finish();
+        unlock_all();
+    }
 }
 
 static void in_child(void)
 {
-    for (lane *l = lanes; l != lanes + LANES; l++) {
-        mr_record_window_drop(&l->window);
-        l->window_size = 0;
-    }
-    if (shared.phase != UNUSED)
+    for (lane *l = lanes; l != lanes + LANES; l++)
+        release(l);
+    if (shared.phase != UNUSED) {
         mr_record_file_close(&shared.file);
+        mr_record_file_close(&shared.journal);
+    }
     if (shared.phase == WRITING)
         shared.phase = FORKED;
     mode.apart = false;
     own.thread = 0;
-    after_fork();
+    unlock_all();
 }
 
 static void prepare(void)
 {
     counter_trusted = mr_record_counter_trusted();
-    (void)pthread_atfork(before_fork, after_fork, in_child);
+    (void)pthread_atfork(lock_all, unlock_all, in_child);
 }
 
 uint64_t mr_log_join(void)
@@ -419,11 +451,12 @@ uint64_t mr_log_join(void)
     mr_mutex_lock(&shared.lock);
     if (shared.phase == UNUSED) {
         /* A child may make its file after the program has changed its directory. */
-        mr_record_anchor(pattern, shared.pattern);
+        mr_record_make_absolute(pattern, shared.pattern);
         begin();
+        MR_STORE(mode.started, true);
         MR_STORE(mr_log_on, shared.phase == WRITING);
     } else if (shared.open_contexts == 0) {
-        state_ending(false, 0);
+        (void)check(state_ending(false, 0));
     }
     shared.open_contexts++;
     uint64_t number = ++shared.contexts;

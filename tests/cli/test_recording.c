@@ -1,10 +1,10 @@
 /* MOORAGE_TRACE, from the program to the loaded trace. A process has one recording, so each program
- * runs in a child. Every test runs with the mapping, and again with the buffer. */
+ * runs in a child. Every test runs with the journal, and again without. */
 #include "cli/loading.h"
 
 #include "base/util.h"
+#include "record/buffer.h"
 #include "record/clock.h"
-#include "record/file.h"
 #include "record/log.h"
 #include "replay/layout.h"
 #include "replay/passes.h"
@@ -110,6 +110,14 @@ static size_t load_matching(const char *pattern)
     return count;
 }
 
+static size_t journals(void)
+{
+    glob_t found;
+    size_t count = glob(".*.journal", 0, NULL, &found) == 0 ? found.gl_pathc : 0;
+    globfree(&found);
+    return count;
+}
+
 static void *on_own_default_stream(void *block)
 {
     OK(moor_use(ctx, block, MOOR_STREAM_PER_THREAD));
@@ -194,6 +202,7 @@ static void every_sort_of_event_comes_back(void **state)
     (void)state;
     record(FILE_NAME, everything, 0);
     assert_string_equal(printed, "");
+    assert_int_equal(journals(), 0);
     load_path(FILE_NAME);
     expect_everything();
 }
@@ -389,12 +398,14 @@ static void threads_are_recorded_in_a_valid_order(void **state)
     }
 }
 
-static bool files_are_mapped(void)
+static bool has_journal_here(void)
 {
     mr_record_file probe;
+    mr_record_file journal;
     MUST(mr_record_file_open(&probe, "probe", false) == 0);
+    mr_record_journal_init(&journal, &probe, &(mr_record_header){0});
     mr_record_file_close(&probe);
-    return probe.mapped;
+    return journal.path[0] != '\0';
 }
 
 /* Each block's size is its place in the relay, and a thread frees what the one before it took. */
@@ -422,8 +433,8 @@ static void killed_after_a_relay(void)
         MUST(pthread_create(&threads[i], NULL, relay, (void *)i) == 0);
     for (size_t i = 0; i < THREADS; i++)
         MUST(pthread_join(threads[i], NULL) == 0);
-    /* A buffer's end would be lost. */
-    if (!files_are_mapped())
+    /* Without one, the end would be lost. */
+    if (journals() == 0)
         OK(moor_close(ctx));
     (void)raise(SIGKILL);
 }
@@ -472,9 +483,41 @@ static void a_killed_process_leaves_a_readable_file(void **state)
 {
     (void)state;
     record(FILE_NAME, killed, SIGKILL);
+    assert_int_equal(rename(FILE_NAME, "renamed"), 0);
+    load_path("renamed");
+    expect_warning(has_journal_here() ? "has no end" : "the last events may be missing");
+    assert_in_range(loaded.event_count, has_journal_here() ? 40000 : 25000, 40000);
+
+    assert_int_equal(mkdir("elsewhere", 0700), 0);
+    assert_int_equal(link("renamed", "elsewhere/alone"), 0);
+    load_path("elsewhere/alone");
+    assert_int_equal(unlink("elsewhere/alone") | rmdir("elsewhere"), 0);
+    expect_warning("the last events may be missing");
+    assert_in_range(loaded.event_count, 25000, 40000);
+
+    record("renamed", everything, 0);
+    assert_int_equal(journals(), 0);
+}
+
+static void killed_in_a_second_context(void)
+{
+    OK(moor_free(ctx, take(1), NULL));
+    OK(moor_close(ctx));
+    MUST(journals() == 0);
+    open_sim();
+    (void)take(2);
+    (void)take(3);
+    (void)raise(SIGKILL);
+}
+
+static void the_journal_lasts_as_long_as_a_context_is_open(void **state)
+{
+    (void)state;
+    if (!has_journal_here())
+        skip();
+    record(FILE_NAME, killed_in_a_second_context, SIGKILL);
     load_path(FILE_NAME);
-    expect_warning("has no end");
-    assert_in_range(loaded.event_count, files_are_mapped() ? 40000 : 15000, 40000);
+    expect("+1/0@0 -1/0@0 +2/0@0 +3/1@0", "has no end");
 }
 
 static void cramped(void)
@@ -495,6 +538,52 @@ static void no_room_stops_the_recording_and_not_the_program(void **state)
     load_path(FILE_NAME);
     expect_warning("stopped before the program did: File too large");
     assert_in_range(loaded.event_count, 1000, 100000 / 8);
+}
+
+static off_t shortened_to;
+static size_t pairs_after;
+
+static void shortening(void)
+{
+    struct stat facts;
+    churn(1000);
+    MUST(truncate(FILE_NAME, shortened_to) == 0);
+    churn(pairs_after);
+    OK(moor_close(ctx));
+    MUST(stat(FILE_NAME, &facts) == 0 && facts.st_size == shortened_to);
+}
+
+static void *empty_the_file(void *microseconds)
+{
+    (void)usleep((useconds_t)(size_t)microseconds);
+    MUST(truncate(FILE_NAME, 0) == 0);
+    return NULL;
+}
+
+static void emptied_by_another_thread(void)
+{
+    pthread_t thread;
+    MUST(pthread_create(&thread, NULL, empty_the_file, (void *)pairs_after) == 0);
+    while (pthread_tryjoin_np(thread, NULL) != 0)
+        churn(100);
+}
+
+static void shortening_the_file_stops_the_recording_and_not_the_program(void **state)
+{
+    (void)state;
+    for (pairs_after = 0; pairs_after <= 20000; pairs_after += 20000) {
+        for (shortened_to = 0; shortened_to <= 8000; shortened_to += 4000) {
+            record(FILE_NAME, shortening, 0);
+            expect_one_warning("something else has changed its length");
+        }
+    }
+    load_path(FILE_NAME);
+    expect_warning("cut short");
+    for (pairs_after = 0; pairs_after < 10000; pairs_after += 500) {
+        record(FILE_NAME, emptied_by_another_thread, 0);
+        expect_one_warning("something else has changed its length");
+    }
+    assert_int_equal(journals(), 0);
 }
 
 static void one_block(void)
@@ -590,7 +679,8 @@ static int empty_folder(void **state)
     (void)state;
     glob_t found;
     int failed = 0;
-    for (size_t i = glob("*", 0, NULL, &found) == 0 ? found.gl_pathc : 0; i-- > 0;)
+    for (size_t i = glob("{*,.*.journal}", GLOB_BRACE, NULL, &found) == 0 ? found.gl_pathc : 0;
+         i-- > 0;)
         failed |= unlink(found.gl_pathv[i]);
     globfree(&found);
     return failed | unload(state);
@@ -611,7 +701,9 @@ int main(void)
         CASE(calls_that_follow_each_other_keep_their_order),
         CASE(a_counter_that_jumps_is_given_up),
         CASE(a_killed_process_leaves_a_readable_file),
+        CASE(the_journal_lasts_as_long_as_a_context_is_open),
         CASE(no_room_stops_the_recording_and_not_the_program),
+        CASE(shortening_the_file_stops_the_recording_and_not_the_program),
         CASE(a_name_that_cannot_be_written_earns_one_warning),
         CASE(a_file_that_takes_the_descriptor_is_left_alone),
         CASE(a_child_that_allocates_gets_its_own_file),
@@ -619,8 +711,8 @@ int main(void)
     };
     if (mkdtemp(folder) == NULL || chdir(folder) != 0)
         return 1;
-    int failures = cmocka_run_group_tests_name("mapped", tests, NULL, NULL);
-    mr_record_never_map = true;
-    failures += cmocka_run_group_tests_name("buffered", tests, NULL, NULL);
+    int failures = cmocka_run_group_tests_name("with a journal", tests, NULL, NULL);
+    mr_record_no_journal = true;
+    failures += cmocka_run_group_tests_name("without", tests, NULL, NULL);
     return rmdir(folder) == 0 ? failures : 1;
 }
