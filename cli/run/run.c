@@ -1,5 +1,6 @@
 /* `moorage run`: becomes another program, with Moorage's settings in its environment. */
 #include "command.h"
+#include "record/clock.h"
 #include "record/file.h"
 
 #include <errno.h>
@@ -29,7 +30,7 @@ static const char help[] =
     "Options:\n"
     "  --trace FILE  record every allocation, for moorage report and moorage replay.\n"
     "                %p in FILE stands for the process id. Without it, FILE is\n"
-    "                replaced, and a process that finds it in use writes FILE.PID\n"
+    "                replaced by the first process, and the others write FILE.PID\n"
     "  -h, --help    show this text\n"
     "\n"
     "Exit status: that of COMMAND; 2 if an argument is unusable; 126 if COMMAND\n"
@@ -57,6 +58,14 @@ static bool may_write(const char *file)
     return false;
 }
 
+static bool set_variable(const char *name, const char *value)
+{
+    if (setenv(name, value, 1) == 0)
+        return true;
+    cli_complain("out of memory");
+    return false;
+}
+
 /* The name is made absolute, since the program or its children may change directory. */
 static bool set_trace(const char *file)
 {
@@ -66,12 +75,15 @@ static bool set_trace(const char *file)
         return false;
     }
     mr_record_make_absolute(file, pattern);
-    if (!may_write(file))
-        return false;
-    if (setenv("MOORAGE_TRACE", pattern, 1) == 0)
-        return true;
-    cli_complain("out of memory");
-    return false;
+    return may_write(file) && set_variable("MOORAGE_TRACE", pattern);
+}
+
+/* No process of this run then replaces what an earlier one of it has recorded. */
+static bool mark_start(void)
+{
+    char now[24];
+    (void)snprintf(now, sizeof now, "%" PRIu64, mr_record_nanoseconds(CLOCK_REALTIME));
+    return set_variable("MOORAGE_TRACE_SINCE", now);
 }
 
 cli_exit cli_run(int argc, char **argv)
@@ -94,6 +106,8 @@ cli_exit cli_run(int argc, char **argv)
         cli_complain("run needs a command; see moorage run --help");
         return CLI_UNUSABLE;
     }
+    if (getenv("MOORAGE_TRACE") != NULL && !mark_start())
+        return CLI_UNUSABLE;
     (void)execvp(argv[optind], argv + optind);
     int error = errno;
     cli_complain("cannot run %s: %s", argv[optind], strerror(error));

@@ -80,21 +80,24 @@ int mr_record_file_create(mr_record_file *file, mode_t mode)
     return open_regular(file, O_EXCL, mode);
 }
 
-/* A recording's journal goes with it. */
-static int replace(const mr_record_file *file)
+/* EEXIST if the file is to be kept. A recording's journal goes with it. */
+static int replace(const mr_record_file *file, uint64_t keep_since)
 {
     mr_record_header old;
     char journal[PATH_MAX];
     if (pread(file->descriptor, &old, sizeof old, 0) == sizeof old &&
-        memcmp(old.magic, MR_RECORD_MAGIC, sizeof old.magic) == 0 &&
-        mr_record_journal_path(file->path, &old, journal))
-        (void)unlink(journal);
+        memcmp(old.magic, MR_RECORD_MAGIC, sizeof old.magic) == 0) {
+        if (old.began >= keep_since)
+            return EEXIST;
+        if (mr_record_journal_path(file->path, &old, journal))
+            (void)unlink(journal);
+    }
     return ftruncate(file->descriptor, 0) == 0 ? 0 : errno;
 }
 
 /* The lock lasts as long as the process, and says that the file is taken: EEXIST. Where there are
  * no locks, only a file that this call made is known to be free. */
-static int claim(mr_record_file *file, bool may_replace)
+static int claim(mr_record_file *file, bool may_replace, uint64_t keep_since)
 {
     int error = mr_record_file_create(file, 0666);
     bool made = error == 0;
@@ -103,28 +106,28 @@ static int claim(mr_record_file *file, bool may_replace)
     if (error != 0)
         return error;
     bool taken = flock(file->descriptor, LOCK_EX | LOCK_NB) != 0 && (errno == EWOULDBLOCK || !made);
-    error = taken ? EEXIST : replace(file);
+    error = taken ? EEXIST : replace(file, keep_since);
     if (error != 0)
         mr_record_file_close(file);
     return error;
 }
 
-int mr_record_file_open(mr_record_file *file, const char *pattern, bool forked)
+int mr_record_file_open(mr_record_file *file, const char *pattern, bool forked, uint64_t keep_since)
 {
     bool numbered = false;
     *file = (mr_record_file){.descriptor = -1};
     if (!expand(pattern, file->path, &numbered))
         return ENAMETOOLONG;
-    int error = forked && !numbered ? EEXIST : claim(file, !numbered);
+    int error = forked && !numbered ? EEXIST : claim(file, !numbered, keep_since);
     size_t length = strlen(file->path);
     if (error == EEXIST && !numbered) {
         length += (size_t)snprintf(file->path + length, PATH_MAX - length, ".%d", getpid());
-        error = claim(file, false);
+        error = claim(file, false, 0);
     }
     /* Process numbers repeat: after an exec, in containers, and on other machines. */
     for (int tries = 1; error == EEXIST && tries < NAME_TRIES; tries++) {
         (void)snprintf(file->path + length, PATH_MAX - length, ".%d", tries);
-        error = claim(file, false);
+        error = claim(file, false, 0);
     }
     return error;
 }

@@ -82,6 +82,7 @@ static _Alignas(MR_CACHE_LINE) struct {
     size_t open_contexts;
     mr_record_file file;
     mr_record_file journal;
+    uint64_t keep_since;
     char pattern[MR_RECORD_PATTERN_SIZE];
 } shared;
 
@@ -141,7 +142,8 @@ static void begin(void)
     memcpy(header.magic, MR_RECORD_MAGIC, sizeof header.magic);
     mr_record_clock_start(&mode.clock);
     shared.journal.descriptor = -1;
-    if (check(mr_record_file_open(&shared.file, shared.pattern, shared.phase == FORKED)) &&
+    if (check(mr_record_file_open(&shared.file, shared.pattern, shared.phase == FORKED,
+                                  shared.keep_since)) &&
         check(mr_record_file_append(&shared.file, &header, sizeof header))) {
         mr_record_journal_init(&shared.journal, &shared.file, &header);
         shared.phase = WRITING;
@@ -452,6 +454,9 @@ uint64_t mr_log_join(void)
     if (shared.phase == UNUSED) {
         /* A child may make its file after the program has changed its directory. */
         mr_record_make_absolute(pattern, shared.pattern);
+        const char *since = secure_getenv("MOORAGE_TRACE_SINCE");
+        shared.keep_since =
+            since != NULL && *since != '\0' ? strtoull(since, NULL, 10) : UINT64_MAX;
         begin();
         MR_STORE(mode.started, true);
         MR_STORE(mr_log_on, shared.phase == WRITING);

@@ -15,9 +15,12 @@ moorage_test_on_stand_in(test_traces)
 moorage_test(test_meter moorage_replay)
 moorage_test(test_verdict moorage_replay)
 
+add_executable(hungry hungry.c)
+target_link_libraries(hungry PRIVATE moorage)
+
 moorage_test(test_command)
-add_dependencies(test_command moorage_cli cuda_stand_in)
-target_compile_definitions(test_command PRIVATE
+add_dependencies(test_command moorage_cli cuda_stand_in hungry)
+target_compile_definitions(test_command PRIVATE HUNGRY_PATH="$<TARGET_FILE:hungry>"
   COMMAND_PATH="$<TARGET_FILE:moorage_cli>" STAND_IN_FOLDER="$<TARGET_FILE_DIR:cuda_stand_in>")
 
 moorage_test(test_doctor moorage_doctor test_rig)
@@ -25,8 +28,6 @@ moorage_test_on_stand_in(test_doctor)
 
 # These commands have one thread.
 if(NOT MOORAGE_SANITIZE STREQUAL "thread")
-  add_executable(hungry hungry.c)
-  target_link_libraries(hungry PRIVATE moorage)
   moorage_reader_test(test_habits)
   moorage_reader_test(test_report_page)
 endif()

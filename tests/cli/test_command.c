@@ -264,6 +264,18 @@ static void run_becomes_the_command_with_the_trace_set(void **state)
     run(MOORAGE "run", 2);
 }
 
+/* The second run replaces the first one's FILE. */
+static void processes_in_turn_under_one_run_keep_their_recordings(void **state)
+{
+    (void)state;
+#define TWO_IN_TURN MOORAGE "run --trace t -- sh -c '\"$0\" && \"$0\"' " QUOTED(HUNGRY_PATH)
+    run("cd \"$(mktemp -d)\" && trap 'rm -r \"$PWD\"' EXIT && " TWO_IN_TURN
+        "&& ls | wc -l && " TWO_IN_TURN "&& ls | wc -l && " MOORAGE "replay t* --backend sim",
+        0);
+    assert_memory_equal(out, "2\n3\n", 4);
+    assert_contains(out, "events              6\n");
+}
+
 static void a_replay_does_not_record_over_its_trace(void **state)
 {
     (void)state;
@@ -304,6 +316,7 @@ int main(void)
         cmocka_unit_test(every_format_replays_gzipped_from_a_pipe),
         cmocka_unit_test(a_trace_needs_as_many_devices_as_it_uses),
         cmocka_unit_test(run_becomes_the_command_with_the_trace_set),
+        cmocka_unit_test(processes_in_turn_under_one_run_keep_their_recordings),
         cmocka_unit_test(a_replay_does_not_record_over_its_trace),
         cmocka_unit_test(output_that_cannot_be_written_is_a_failure),
     };

@@ -402,7 +402,7 @@ static bool has_journal_here(void)
 {
     mr_record_file probe;
     mr_record_file journal;
-    MUST(mr_record_file_open(&probe, "probe", false) == 0);
+    MUST(mr_record_file_open(&probe, "probe", false, UINT64_MAX) == 0);
     mr_record_journal_init(&journal, &probe, &(mr_record_header){0});
     mr_record_file_close(&probe);
     return journal.path[0] != '\0';
@@ -658,7 +658,7 @@ static void a_file_in_use_is_left_alone_and_any_other_replaced(void **state)
     load_path(FILE_NAME);
     expect("+1/0@0", NULL);
 
-    assert_int_equal(mr_record_file_open(&held, FILE_NAME, false), 0);
+    assert_int_equal(mr_record_file_open(&held, FILE_NAME, false, UINT64_MAX), 0);
     record(FILE_NAME, one_block, 0);
     mr_record_file_close(&held);
     assert_false(load_path(FILE_NAME));
@@ -667,9 +667,9 @@ static void a_file_in_use_is_left_alone_and_any_other_replaced(void **state)
     expect("+1/0@0", NULL);
 
     /* As after an exec. */
-    assert_int_equal(mr_record_file_open(&held, "%p", false), 0);
+    assert_int_equal(mr_record_file_open(&held, "%p", false, UINT64_MAX), 0);
     mr_record_file_close(&held);
-    assert_int_equal(mr_record_file_open(&again, "%p", false), 0);
+    assert_int_equal(mr_record_file_open(&again, "%p", false, UINT64_MAX), 0);
     mr_record_file_close(&again);
     assert_string_equal(again.path + strlen(held.path), ".1");
 }
