@@ -2,6 +2,7 @@
 
 #include "backend/backend.h"
 #include "base/system.h"
+#include "variables.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -134,7 +135,14 @@ static void check_settings(doctor_chart *chart, mr_settings *settings)
 {
     doctor_finding finding = {.topic = "settings", .status = DOCTOR_NOTE};
     for (char **variable = environ; *variable != NULL; variable++) {
-        if (strncmp(*variable, "MOORAGE_", 8) == 0 || hides_devices(*variable))
+        const char *nearest = cli_misspelt(*variable);
+        if (nearest != NULL)
+            doctor_say(chart,
+                       &(doctor_finding){.topic = finding.topic,
+                                         .status = DOCTOR_WARNING,
+                                         .meaning = "Nothing reads it, so it has no effect."},
+                       "%s; the nearest name is %s", *variable, nearest);
+        else if (strncmp(*variable, "MOORAGE_", 8) == 0 || hides_devices(*variable))
             doctor_say(chart, &finding, "%s", *variable);
     }
     if (read_settings(settings) == MOOR_OK)

@@ -2,6 +2,7 @@
 #include "command.h"
 #include "record/clock.h"
 #include "record/file.h"
+#include "variables.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -86,6 +87,16 @@ static bool mark_start(void)
     return set_variable("MOORAGE_TRACE_SINCE", now);
 }
 
+static void warn_of_misspellings(void)
+{
+    for (char **entry = environ; *entry != NULL; entry++) {
+        const char *nearest = cli_misspelt(*entry);
+        if (nearest != NULL)
+            cli_complain("warning: nothing reads %.*s; the nearest name is %s",
+                         (int)strcspn(*entry, "="), *entry, nearest);
+    }
+}
+
 cli_exit cli_run(int argc, char **argv)
 {
     static const struct option options[] = {
@@ -106,6 +117,7 @@ cli_exit cli_run(int argc, char **argv)
         cli_complain("run needs a command; see moorage run --help");
         return CLI_UNUSABLE;
     }
+    warn_of_misspellings();
     if (getenv("MOORAGE_TRACE") != NULL && !mark_start())
         return CLI_UNUSABLE;
     (void)execvp(argv[optind], argv + optind);

@@ -76,7 +76,17 @@ static const struct {
     {"MOORAGE_PINNED_CACHE", parse_pinned_cache, "a size such as 4GiB", 0},
     {"MOORAGE_HUGE_PAGES", parse_huge_pages, "transparent, reserved or none", 0},
     {"MOORAGE_CHECK", parse_check, "1 or 0", 0},
+    /* The recorder reads these. */
+    {.name = "MOORAGE_TRACE"},
+    {.name = "MOORAGE_TRACE_SINCE"},
+    /* The Python package reads these. */
+    {.name = "MOORAGE_CACHE_DIR"},
 };
+
+const char *mr_setting_name(size_t index)
+{
+    return index < MR_COUNT(variables) ? variables[index].name : NULL;
+}
 
 static bool overridden(const moor_options *options, size_t offset)
 {
@@ -92,7 +102,8 @@ moor_status mr_settings_read(const moor_options *options, mr_settings *settings)
     *settings = (mr_settings){.backend = given.backend, .limit = given.limit, .slack = given.slack};
     for (size_t i = 0; i < MR_COUNT(variables); i++) {
         const char *text = getenv(variables[i].name);
-        if (text == NULL || *text == '\0' || overridden(&given, variables[i].option))
+        if (variables[i].parse == NULL || text == NULL || *text == '\0' ||
+            overridden(&given, variables[i].option))
             continue;
         if (!variables[i].parse(text, settings))
             return mr_fail(MOOR_ERR_INVALID, "%s is \"%.80s\"; expected %s", variables[i].name,

@@ -18,4 +18,7 @@ typedef struct mr_settings {
 
 moor_status mr_settings_read(const moor_options *options, mr_settings *settings);
 
+/* The names of all environment variables that any part of Moorage reads; NULL after the last. */
+const char *mr_setting_name(size_t index);
+
 #endif

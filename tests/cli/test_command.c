@@ -4,6 +4,7 @@
 #include "base/util.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 
@@ -276,6 +277,41 @@ static void processes_in_turn_under_one_run_keep_their_recordings(void **state)
     assert_contains(out, "events              6\n");
 }
 
+static void a_misspelt_variable_earns_a_warning(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"MOORAGE_LIMT", "MOORAGE_LIMIT"},    {"MOORAGE_HUGEPAGES", "MOORAGE_HUGE_PAGES"},
+        {"moorage_trace", "MOORAGE_TRACE"},   {"MOORAGE_CACHEDIR", "MOORAGE_CACHE_DIR"},
+        {"MOORGAE_POLICY", "MOORAGE_POLICY"}, {"MOORAGE_BACKENDS", "MOORAGE_BACKEND"},
+    };
+    for (size_t i = 0; i < MR_COUNT(cases); i++) {
+        char text[PATH_MAX];
+        (void)snprintf(text, sizeof text,
+                       "env -i %s=1 %s run /bin/true; env -i %s=1 %s doctor --json | grep settings",
+                       cases[i][0], MOORAGE, cases[i][0], MOORAGE);
+        run(text, 0);
+        (void)snprintf(text, sizeof text,
+                       "moorage: warning: nothing reads %s; the nearest name is %s\n", cases[i][0],
+                       cases[i][1]);
+        assert_string_equal(err, text);
+        assert_contains(out, "\"status\": \"warning\"");
+        assert_contains(out, cases[i][0]);
+        assert_contains(out, cases[i][1]);
+    }
+}
+
+static void no_variable_that_is_read_earns_a_warning(void **state)
+{
+    (void)state;
+    run("cd " QUOTED(SOURCE_FOLDER) "&& env -i STORAGE_BACKEND= $(grep -rhoIE "
+                                    "'\"MOORAGE_[A-Z_]+\"' src cli include python | "
+                                    "sort -u | sed 's/\"//; s/\"/=/') " MOORAGE "run /usr/bin/env",
+        0);
+    assert_contains(out, "MOORAGE_CACHE_DIR=");
+    assert_string_equal(err, "");
+}
+
 static void a_replay_does_not_record_over_its_trace(void **state)
 {
     (void)state;
@@ -317,6 +353,8 @@ int main(void)
         cmocka_unit_test(a_trace_needs_as_many_devices_as_it_uses),
         cmocka_unit_test(run_becomes_the_command_with_the_trace_set),
         cmocka_unit_test(processes_in_turn_under_one_run_keep_their_recordings),
+        cmocka_unit_test(a_misspelt_variable_earns_a_warning),
+        cmocka_unit_test(no_variable_that_is_read_earns_a_warning),
         cmocka_unit_test(a_replay_does_not_record_over_its_trace),
         cmocka_unit_test(output_that_cannot_be_written_is_a_failure),
     };
