@@ -2,14 +2,22 @@
 
 const HOLDER_COLOURS = 7;
 const PYTHON_FRAME = /\.py\b|<stdin>|<string>|ipython-input/;
-const PLUMBING = /[(/]torch\/|\/lib\/python[\d.]+\/(?!site-|dist-)|^(c10|at::detail)::/;
+const INSTALLED_TORCH = /-packages\/torch\//;
+const ANY_TORCH = /[(/]torch\//;
+const TORCH_CPP = /\/torch\/csrc\/|^(c10|at::detail)::/;
+const STANDARD_LIBRARY =
+    /\/lib(64)?\/python[\d.]+t?\/(?!site-|dist-)|(python[-.]?\d[^/]*|(conda|forge)\d*|\/envs\/[^/]+)\/lib\/(?!site-|python)/i;
 const lines = new Map();
 
 // The innermost frames are PyTorch's own, and alike for all blocks. The first outside it tells
 // more. Its backward pass runs on a thread with no such frame.
 function findLine(stack) {
   const frames = stack.split('\n');
-  const outside = frames.filter(frame => !PLUMBING.test(frame));
+  const slashed = text => text.replaceAll('\\', '/');
+  // A folder of the user's may be named torch too.
+  const torch = INSTALLED_TORCH.test(slashed(stack)) ? INSTALLED_TORCH : ANY_TORCH;
+  const outside = frames.filter(
+      frame => ![torch, TORCH_CPP, STANDARD_LIBRARY].some(own => own.test(slashed(frame))));
   const python = list => list.find(frame => PYTHON_FRAME.test(frame));
   const node = /autograd::generated::(\w+)::apply/.exec(stack);
   const backward =
@@ -23,7 +31,7 @@ function tellingLine(stack) {
 }
 
 const withoutFolders = line =>
-    line.slice(0, 500).replace(/[^\s(]*\/(?=[^\s/]+\/[^\s/])/g, '\u2026/');
+    line.slice(0, 500).replace(/[^\s(]*([\\/])(?=[^\s\\/]+[\\/][^\s\\/])/g, '\u2026$1');
 
 // Each gives a block's key. A string is the trace's own text, and a number a size or a stream.
 const GROUPINGS = {
