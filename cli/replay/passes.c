@@ -113,18 +113,38 @@ static moor_status play_events(player *p, size_t from, size_t to)
     return MOOR_OK;
 }
 
+/* The program needed this block too. How long it would have kept it is unknown. */
+static moor_status repeat_request(player *p, const trace_failure *failure)
+{
+    moor_stream *stream = p->layout->streams[failure->stream];
+    void *pointer;
+    if (!failure->fatal || (p->watcher != NULL && p->watcher->no_fatal_requests))
+        return MOOR_OK;
+    p->result->fatal_request = mr_max(p->result->fatal_request, failure->size);
+    moor_status status =
+        moor_alloc(p->layout->pools[failure->place], failure->size, stream, &pointer);
+    return status == MOOR_OK ? moor_free(p->target->context, pointer, stream)
+                             : count_failure(p, status);
+}
+
 static moor_status play(player *p, const trace *played)
 {
-    size_t from = 0;
-    for (size_t i = 0; i <= played->use_count; i++) {
-        bool last = i == played->use_count;
-        size_t to = last ? played->event_count : played->uses[i].before;
+    size_t use = 0;
+    size_t failure = 0;
+    for (size_t from = 0;;) {
+        size_t to_use = use < played->use_count ? played->uses[use].before : SIZE_MAX;
+        size_t to_failure =
+            failure < played->failure_count ? played->failures[failure].before : SIZE_MAX;
+        size_t to = mr_min(mr_min(to_use, to_failure), played->event_count);
         MR_TRY(play_events(p, from, to));
         from = to;
-        if (!last)
-            MR_TRY(declare(p, &played->uses[i]));
+        if (to == to_use)
+            MR_TRY(declare(p, &played->uses[use++]));
+        else if (to == to_failure)
+            MR_TRY(repeat_request(p, &played->failures[failure++]));
+        else
+            return MOOR_OK;
     }
-    return MOOR_OK;
 }
 
 static moor_status release_leftovers(player *p, const trace *played)
@@ -162,12 +182,15 @@ static moor_status count_place(player *p, moor_pool **pools, moor_pool *pool,
     while (at < result->place_count && pools[at] != pool)
         at++;
     replay_place *row = &result->places[at];
-    row->place.peak_live_bytes = mr_max(row->place.peak_live_bytes, place->peak_live_bytes);
+    uint64_t peak = mr_max(place->peak_live_bytes, place->fatal_bytes);
+    row->place.peak_live_bytes = mr_max(row->place.peak_live_bytes, peak);
+    result->partial |= place->partial;
     if (at < result->place_count)
         return MOOR_OK;
     MR_TRY(moor_pool_stats(pool, &stats));
     pools[result->place_count++] = pool;
     *row = (replay_place){.place = *place, .peak_reserved = stats.peak_reserved};
+    row->place.peak_live_bytes = peak;
     result->pages_moved += stats.pages_moved;
     result->limit = mr_max(result->limit, stats.limit);
     /* The backend counts only device memory. */
@@ -248,7 +271,8 @@ moor_status replay_watched(const replay_target *target, const trace *traces, siz
     for (size_t i = 0; i < count; i++) {
         slots = mr_max(slots, traces[i].slot_count);
         result->events += traces[i].event_count;
-        result->peak_live_bytes = mr_max(result->peak_live_bytes, traces[i].peak_live_bytes);
+        result->peak_live_bytes = mr_max(result->peak_live_bytes,
+                                         mr_max(traces[i].peak_live_bytes, traces[i].fatal_bytes));
     }
     player p = {.target = target,
                 .traces = traces,

@@ -18,6 +18,8 @@ typedef struct replay_result {
     /* Of the first pass. */
     uint64_t events;
     uint64_t peak_live_bytes; /* what the traces ask for, whether or not they got it */
+    uint64_t fatal_request;   /* the largest that ended a traced program, or 0 */
+    bool partial;             /* a trace lacks a part of its run */
     uint64_t failed_allocations;
     uint64_t pages_moved;
     size_t limit;
@@ -30,6 +32,12 @@ typedef struct replay_result {
     uint64_t warm_failed_allocations;
     char first_failure[MR_MESSAGE_SIZE]; /* the library's message; empty if none failed */
 } replay_result;
+
+/* Whether the traces show all that their programs would have needed. */
+static inline bool replay_peak_known(const replay_result *result)
+{
+    return !result->partial && result->fatal_request == 0;
+}
 
 /* An allocation that finds no memory is counted and its free is skipped. Any other failure ends the
  * replay, and the library's message says why. */
@@ -47,6 +55,7 @@ typedef struct replay_view {
 typedef struct replay_watcher {
     size_t every; /* events between looks, which are timed with them */
     bool one_pass;
+    bool no_fatal_requests;
     bool no_kernels; /* the model then judges nothing, and is much faster */
     void (*look)(void *user, const replay_view *view);
     void *user;

@@ -19,6 +19,8 @@ static const char help[] =
     "CSV, plain or gzipped; - is standard input. Several are played in turn on the\n"
     "same pools, and what one leaves live is freed before the next.\n"
     "\n"
+    "If the traced program died of a failed allocation, that request is made too.\n"
+    "\n"
     "Memory and counts are those of the first pass. The warm time is the median of\n"
     "passes 3 to 5, or pass 2 above a million events. On sim, the first pass also\n"
     "queues a write after each allocation and a check before each free, and the model\n"
@@ -132,6 +134,10 @@ static cli_exit judge(const replay_summary *summary)
                      " in the warm ones; the first: %s",
                      result->failed_allocations, result->warm_failed_allocations,
                      result->first_failure);
+    else if (result->limit != 0 && !replay_peak_known(result))
+        cli_complain("warning: %s, so whether the whole run fits is unknown",
+                     result->partial ? "the trace has only a part of the run"
+                                     : "the trace ends where its program ran out of memory");
     if (summary->verdict.total != 0)
         cli_complain("violations found by the model: %" PRIu64 "; the first: %s",
                      summary->verdict.total, summary->verdict.first);

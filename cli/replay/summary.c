@@ -25,6 +25,8 @@ void replay_print_json(const replay_summary *summary)
     json_count("host_waits", result->driver.host_waits);
     json_count("violations", summary->verdict.total);
     json_count("warm_failed_allocations", result->warm_failed_allocations);
+    json_count("fatal_request_bytes", result->fatal_request);
+    printf(", \"peak_known\": %s", replay_peak_known(result) ? "true" : "false");
     printf(", \"cold_seconds\": %.9f, \"warm_ns_per_op\": %.1f}\n", result->cold_seconds,
            result->warm_ns_per_op);
 }
@@ -70,7 +72,11 @@ void replay_print_table(const replay_summary *summary, char *const *paths, size_
     row_count("events", result->events);
     if (result->limit != 0)
         printf(LABEL "%s\n", "limit", MR_BYTES(result->limit));
-    printf(LABEL "%s\n", "peak live", MR_BYTES(result->peak_live_bytes));
+    if (result->fatal_request != 0)
+        printf(LABEL "ran out of memory, asking for %s, which counts below\n", "traced program",
+               MR_BYTES(result->fatal_request));
+    printf(LABEL "%s%s\n", "peak live", MR_BYTES(result->peak_live_bytes),
+           replay_peak_known(result) ? "" : " in this part; the run's peak is unknown");
     printf(LABEL "%s\n", "peak reserved", MR_BYTES(result->driver.peak_physical));
     for (size_t i = 0; result->place_count > 1 && i < result->place_count; i++)
         row_place(&result->places[i]);

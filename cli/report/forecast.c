@@ -29,6 +29,7 @@ static moor_status replay_into(const trace *source, uint8_t place, forecast *mad
     replay_watcher watcher = {.no_kernels = source->stream_count == 1,
                               .every = 1,
                               .one_pass = true,
+                              .no_fatal_requests = true,
                               .look = note_event,
                               .user = &(notebook){.made = made}};
     replay_target target;

@@ -25,6 +25,7 @@ static void pack_about(pack *out, const history *past, const page_heading *headi
     pack_text(out, "about.allocator", allocator_of(past->source));
     pack_text(out, "about.place", heading->place);
     pack_text(out, "about.version", moor_version());
+    pack_number(out, "about.partial", heading->partial);
     pack_number(out, "about.events", past->events);
     pack_number(out, "about.earlier", past->source->earlier_count);
     pack_number(out, "about.stride", past->stride);
@@ -83,6 +84,7 @@ static void pack_failures(pack *out, const history *past, const excerpt *part)
     const trace_failure *latest = past->failures + past->failure_count - count;
     pack_rising(out, "failures.moment", PACK_FIELD(latest, count, before));
     pack_number(out, "about.failedSize", count != 0 ? latest[count - 1].size : 0);
+    pack_number(out, "about.deviceFree", count != 0 ? latest[count - 1].device_free : 0);
     pack_number(out, "about.failedStack", count != 0 ? part->numbers[latest[count - 1].stack] : 0);
 }
 

@@ -7,6 +7,7 @@
 
 typedef struct page_heading {
     const char *file;
+    bool partial;
     const char *place;
     const char *const *notes;
     size_t note_count;

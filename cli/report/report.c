@@ -201,7 +201,8 @@ static cli_exit write_report(const request *asked, trace *source, const trace_pl
     uint8_t index = (uint8_t)(place - source->places);
     place_name name = name_of(place);
     const char *notes[TRACE_MAX_WARNINGS + 2];
-    page_heading heading = {.file = asked->input, .place = name.text, .notes = notes};
+    page_heading heading = {
+        .file = asked->input, .partial = place->partial, .place = name.text, .notes = notes};
     if (strcmp(asked->input, "-") == 0)
         heading.file = "standard input";
     for (size_t i = 0; i < source->warning_count; i++)

@@ -1,5 +1,7 @@
 #include "trace/builder.h"
 
+#include "trace/fatal.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -260,12 +262,14 @@ bool trace_builder_segment(trace_builder *builder, const trace_record *record)
 
 bool trace_builder_failure(trace_builder *builder, const trace_record *record)
 {
-    trace_failure failure = {
-        .size = record->size, .before = (uint32_t)builder->events.count, .stack = record->stack};
+    trace_failure failure = {.size = record->size,
+                             .device_free = record->device_free,
+                             .before = (uint32_t)builder->events.count,
+                             .stack = record->stack};
     if (!has_room(builder, &builder->failures) || !number_place(builder, record, &failure.place))
         return false;
-    if (builder->lean)
-        return true;
+    if (!trace_find_stream(&builder->places, failure.place, &record->stream, &failure.stream))
+        failure.stream = 0;
     trace_failure *added = TRACE_PUSH(&builder->failures, trace_failure, builder->report);
     if (added != NULL)
         *added = failure;
@@ -281,6 +285,12 @@ uint32_t trace_builder_name(trace_builder *builder, const char *text, size_t len
     memcpy(name, text, length);
     trace_clean_text(name, length);
     return trace_strings_add(&builder->strings, name, length, builder->report);
+}
+
+void trace_builder_mark_partial(trace_builder *builder)
+{
+    for (size_t i = 0; i < builder->places.places.count; i++)
+        TRACE_AT(&builder->places.places, trace_place, i)->partial = true;
 }
 
 bool trace_builder_is_live(const trace_builder *builder, const trace_record *record)
@@ -330,13 +340,24 @@ bool trace_builder_finish(trace_builder *builder, trace *out)
 {
     trace_report *report = builder->report;
     report->line = 0;
+    if (builder->events.count == 0 && builder->failures.count != 0)
+        trace_set_error(report,
+                        "it holds no allocation, only a request for %" PRIu64 " bytes that failed",
+                        TRACE_AT(&builder->failures, trace_failure, 0)->size);
     if (builder->events.count == 0)
         trace_set_error(report, "it holds no allocation");
     (void)trace_builder_name(builder, "", 0);
+    /* A recording starts with its program, so there an unknown free is a bad pointer. */
+    if (report->counts[TRACE_WARN_CUT] != 0 || report->counts[TRACE_WARN_GAP] != 0 ||
+        (report->counts[TRACE_WARN_UNKNOWN_FREE] != 0 &&
+         builder->built.origin != TRACE_FROM_MOORAGE))
+        trace_builder_mark_partial(builder);
     hand_over(builder);
-    if (report->failed)
+    if (report->failed) {
         trace_destroy(&builder->built);
-    else
-        *out = builder->built;
-    return !report->failed;
+        return false;
+    }
+    trace_find_fatal(&builder->built, builder->live_by_place);
+    *out = builder->built;
+    return true;
 }

@@ -24,6 +24,7 @@ typedef struct trace_record {
     uint64_t time;
     uint32_t name;
     uint32_t stack;
+    uint64_t device_free;
 } trace_record;
 
 /* Set `report` and `lean`, and leave the rest zero. A reader sets built.origin. */
@@ -57,6 +58,9 @@ bool trace_builder_failure(trace_builder *builder, const trace_record *record);
 
 /* The number of a name, for a record. It is cut to a length that a person would read. */
 uint32_t trace_builder_name(trace_builder *builder, const char *text, size_t length);
+
+/* Marks the places that have come up so far. */
+void trace_builder_mark_partial(trace_builder *builder);
 
 bool trace_builder_is_live(const trace_builder *builder, const trace_record *record);
 

@@ -5,6 +5,7 @@
 #include "trace/trace.h"
 
 typedef enum trace_warning {
+    TRACE_WARN_CUT,
     TRACE_WARN_LAST_LINE,
     TRACE_WARN_UNKNOWN_FREE,
     TRACE_WARN_MISSING_FREE,

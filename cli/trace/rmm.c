@@ -84,10 +84,14 @@ static void read_time(const trace_cells *cells, trace_record *record)
     record->time = days->midnight + days->last;
 }
 
-/* The program got no memory, so there is nothing to replay, and nothing to refuse the file for. */
+/* The program got no memory, so an unreadable row is nothing to refuse the file for. */
 static trace_fault read_failure(const trace_cells *cells, trace_builder *builder)
 {
     trace_record record = {0};
+    if (cells->text[STREAM] != NULL)
+        (void)read_stream(cells, builder->report, &record);
+    if (cells->maybe_cut == SIZE)
+        trace_warn_maybe_cut(&trace_format_rmm, cells, builder->report);
     if (trace_parse_whole(cells->text[SIZE], cells->separator, &record.size) == NULL)
         (void)trace_builder_failure(builder, &record);
     return (trace_fault){0};

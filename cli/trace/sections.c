@@ -230,12 +230,12 @@ static void judge_ending(trace_sections *all)
     trace_report *report = all->report;
     report->line = 0;
     if (all->cut || all->bytes->taken < ending->length)
-        trace_warn(report, TRACE_WARN_LAST_LINE, "the file is cut short");
+        trace_warn(report, TRACE_WARN_CUT, "the file is cut short");
     else if (ending->error != 0)
-        trace_warn(report, TRACE_WARN_LAST_LINE, "the recording stopped before the program did: %s",
+        trace_warn(report, TRACE_WARN_CUT, "the recording stopped before the program did: %s",
                    strerror((int)ending->error));
     else if (ending->length == 0)
-        trace_warn(report, TRACE_WARN_LAST_LINE,
+        trace_warn(report, TRACE_WARN_CUT,
                    "the recording has no end: the process was killed, is still running, or left "
                    "without exit() or moor_close%s",
                    all->journal != NULL ? ""

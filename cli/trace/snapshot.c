@@ -125,6 +125,8 @@ static bool read_entry(reader *r, int device, size_t index, entry *read)
     record->sized = true;
     record->timed = pickle_as_number(&r->data, get(r, source, "time_us"), &record->time) &&
                     !__builtin_mul_overflow(record->time, 1000, &record->time);
+    if (read->deed == FAIL)
+        (void)pickle_as_number(&r->data, get(r, source, "device_free"), &record->device_free);
     return read->deed >= NOTHING ||
            ((read->deed == FAIL || required(r, source, "addr", &record->pointer)) &&
             required(r, source, "size", &record->size) &&
@@ -324,7 +326,8 @@ static bool open_histories(reader *r)
         r->start = earliest(r)->next.record;
     else
         trace_warn(r->report, TRACE_WARN_NO_HISTORY,
-                   "the snapshot has no history, so only its last state is seen; call "
+                   "the snapshot has no history, so only its last state is seen, and the run's "
+                   "peak is unknown; call "
                    "torch.cuda.memory._record_memory_history() early in the program");
     return true;
 }
@@ -348,6 +351,12 @@ static bool add_first_state(reader *r, pickle_list segments)
     /* They are known only now, but were there before the blocks in them. */
     for (size_t i = 0; i < r->builder->segments.count; i++)
         TRACE_AT(&r->builder->segments, trace_segment, i)->before = 0;
+    if (r->builder->places.places.count != 0 && earliest(r) != NULL)
+        trace_warn(r->report, TRACE_WARN_NO_HISTORY,
+                   "memory was in use before the history began, so the run's peak is unknown; call "
+                   "torch.cuda.memory._record_memory_history() early in the program, with room "
+                   "for all of its entries");
+    trace_builder_mark_partial(r->builder);
     return true;
 }
 

@@ -149,7 +149,7 @@ static bool find_header(table *t)
 
 static void leave_out_cut_line(table *t)
 {
-    trace_warn(t->report, TRACE_WARN_LAST_LINE, "left out the last line, which is cut short");
+    trace_warn(t->report, TRACE_WARN_CUT, "left out the last line, which is cut short");
 }
 
 void trace_warn_maybe_cut(const trace_format *format, const trace_cells *cells,

@@ -52,6 +52,8 @@ typedef struct trace_place {
     moor_kind kind;
     int device;
     uint64_t peak_live_bytes;
+    uint64_t fatal_bytes; /* the most that was live at a fatal failure, plus its size; or 0 */
+    bool partial;         /* the trace lacks the start or the end of the run, or a part between */
 } trace_place;
 
 typedef enum trace_role {
@@ -91,9 +93,12 @@ typedef struct trace_segment {
 /* The traced program asked for memory and got none. */
 typedef struct trace_failure {
     uint64_t size;
+    uint64_t device_free; /* what the driver had left; 0 if unknown */
     uint32_t before;
-    uint32_t stack; /* in `strings` */
+    uint32_t stack;  /* in `strings` */
+    uint16_t stream; /* 0 if no earlier event has its stream */
     uint8_t place;
+    bool fatal; /* the program did not get going again */
 } trace_failure;
 
 #define TRACE_MAX_WARNINGS 12
@@ -111,12 +116,15 @@ typedef struct trace {
     size_t earlier_count;
     uint32_t slot_count;      /* the most blocks live at once */
     uint64_t peak_live_bytes; /* of all places together */
+    uint64_t fatal_bytes;     /* likewise */
     trace_place *places;
     uint32_t place_count;
     trace_stream *streams;
     uint32_t stream_count; /* stream 0 counts even if no event uses it */
     trace_use *uses;
     size_t use_count;
+    trace_failure *failures;
+    size_t failure_count;
 
     /* From here to the warnings, a lean trace has nothing. */
     trace_block *blocks; /* one for each allocation, in their order */
@@ -129,8 +137,6 @@ typedef struct trace {
     uint32_t string_count;
     trace_segment *segments; /* none if the trace does not show them */
     size_t segment_count;
-    trace_failure *failures;
-    size_t failure_count;
 
     /* What was left out or repaired: one warning for each kind, with its count and first line. */
     size_t warning_count;

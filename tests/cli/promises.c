@@ -68,7 +68,8 @@ static const char *check_rest(const trace *t)
     }
     for (size_t i = 0; i < t->failure_count; i++) {
         PROMISE(t->failures[i].before <= t->event_count && t->failures[i].place < t->place_count);
-        PROMISE(t->failures[i].stack < t->string_count);
+        PROMISE(t->failures[i].stack < t->string_count && t->failures[i].stream < t->stream_count);
+        PROMISE(!t->failures[i].fatal || t->fatal_bytes >= t->failures[i].size);
     }
     return NULL;
 }

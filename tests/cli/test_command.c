@@ -227,14 +227,74 @@ static void every_format_replays_gzipped_from_a_pipe(void **state)
 #define PIPED(path) "gzip -c " path "|" MOORAGE "replay - --busy --json"
     run(PIPED(SNAPSHOT), 0);
     expect_success(123, 105054376);
-    run(PIPED(SAMPLE("two_devices.pickle")), 0);
-    expect_success(6, 5400);
+    run(PIPED(SAMPLE("two_devices.pickle")), 1);
+    assert_int_equal(member("events"), 6);
+    assert_int_equal(member("fatal_request_bytes"), 1024 * MR_GIB);
     run(PIPED(SAMPLE("version1.trace")), 0);
     expect_success(9, 3000500);
     run(PIPED(SAMPLE("minimalloc.csv")), 0);
     expect_success(8, 1051076);
     run(PIPED(SAMPLE("early_rmm.csv")), 0);
     expect_success(6, 1051576);
+}
+
+static void a_job_that_died_must_fit_with_its_last_request(void **state)
+{
+    (void)state;
+#define DIED HEADER "1,t,allocate,0x10,7516192768,0\n1,t,allocate failure,0,2147483648,0\n"
+    static const char *const cases[][2] = {
+        {"", SAMPLE("died_of_oom.pickle")},
+        {DIED, "-"},
+        /* A handler takes a little, and the stack unwinds. */
+        {DIED "1,t,allocate,0x20,512,0\n1,t,free,0x20,512,0\n1,t,free,0x10,7516192768,0\n", "-"},
+    };
+    for (size_t i = 0; i < MR_COUNT(cases); i++) {
+        char command[PATH_MAX];
+        for (int limit = 8; limit <= 10; limit += 2) {
+            (void)snprintf(command, sizeof command, "%s replay %s --backend sim --json --limit %dG",
+                           MOORAGE, cases[i][1], limit);
+            run_on(cases[i][0], command, limit == 8);
+            assert_int_equal(member("failed_allocations"), limit == 8);
+            assert_int_equal(member("peak_live_bytes"), 9 * MR_GIB);
+            assert_int_equal(member("fatal_request_bytes"), 2 * MR_GIB);
+            assert_contains(out, "\"peak_known\": false");
+        }
+        assert_true(member("peak_reserved_bytes") >= 9 * MR_GIB);
+        assert_contains(err, "whether the whole run fits is unknown");
+    }
+    run("MOORAGE_TRACE=/dev/fd/0 " QUOTED(HUNGRY_PATH) "&&" MOORAGE
+                                                       "replay - --backend sim --limit 256MiB",
+        1);
+    assert_contains(out, "ran out of memory, asking for 100");
+}
+
+static void a_failure_that_the_program_survived_is_not_replayed(void **state)
+{
+    (void)state;
+    run_on(DIED "1,t,allocate,0x20,500000000,0\n",
+           MOORAGE "replay - --backend sim --json --limit 8GiB", 0);
+    expect_success(2, 7 * MR_GIB + 500000000);
+    assert_contains(out, "\"peak_known\": true");
+    assert_string_equal(err, "");
+}
+
+static void part_of_a_run_does_not_pass_for_the_whole(void **state)
+{
+    (void)state;
+    static const char *const sources[] = {
+        "cat " SAMPLE("one_entry_history.pickle"), "cat " QUOTED(MESSY("started_late.csv")),
+        "cat " QUOTED(MESSY("cut_tail.csv")), "head -c 200 " SAMPLE("version2.trace")};
+    for (size_t i = 0; i < MR_COUNT(sources); i++) {
+        char command[PATH_MAX];
+        (void)snprintf(command, sizeof command, "%s | %s replay - --backend sim --limit 4GiB",
+                       sources[i], MOORAGE);
+        run(command, 0);
+        assert_contains(out, "the run's peak is unknown");
+        assert_contains(err, "whether the whole run fits is unknown");
+    }
+    run(MOORAGE "replay --backend sim --limit 4GiB " SNAPSHOT CLEAN, 0);
+    assert_null(strstr(out, "unknown"));
+    assert_string_equal(err, "");
 }
 
 static void a_trace_needs_as_many_devices_as_it_uses(void **state)
@@ -350,6 +410,9 @@ int main(void)
         cmocka_unit_test(the_model_is_larger_than_any_card),
         cmocka_unit_test(failed_allocations_are_counted_and_exit_with_1),
         cmocka_unit_test(every_format_replays_gzipped_from_a_pipe),
+        cmocka_unit_test(a_job_that_died_must_fit_with_its_last_request),
+        cmocka_unit_test(a_failure_that_the_program_survived_is_not_replayed),
+        cmocka_unit_test(part_of_a_run_does_not_pass_for_the_whole),
         cmocka_unit_test(a_trace_needs_as_many_devices_as_it_uses),
         cmocka_unit_test(run_becomes_the_command_with_the_trace_set),
         cmocka_unit_test(processes_in_turn_under_one_run_keep_their_recordings),

@@ -17,6 +17,7 @@ from playwright.sync_api import Page, sync_playwright
 
 MOORAGE = Path(os.environ["BUILD_FOLDER"]) / "moorage"
 TRACES = Path(os.environ["SOURCE_FOLDER"]) / "traces"
+SAMPLES = Path(__file__).parent / "samples"
 MIB = 1 << 20
 BASE = 0x7F0000000000
 MARKUP = "</script><img src=x onerror=document.title='run'>"
@@ -218,6 +219,45 @@ class Report(unittest.TestCase):
         self.assertIn("256.00 MiB is live", self.text("h1"))
         self.assertIn("the widest gap is 192.00 MiB", self.text("#space-caption"))
         self.assertFalse(self.page.is_visible("#timeline"))
+
+    def test_part_of_a_run_does_not_pass_for_the_whole(self) -> None:
+        late = rmm_log([("free", BASE, MIB), ("allocate", BASE, MIB)])
+        for trace in (late, (SAMPLES / "one_entry_history.pickle").read_bytes()):
+            self.open(trace)
+            self.assertRegex(self.text("h1"), "^The run's peak is unknown: at least 1.00 [MG]iB$")
+            self.assertIn("For this part alone, Moorage would reserve", self.text("#findings"))
+
+    def test_the_users_line_is_found_on_any_system(self) -> None:
+        for torch, standard, own, shown in (
+            (
+                r"C:\demo\.venv\Lib\site-packages\torch\nn\linear.py",
+                r"C:\Python312\Lib\copy.py",
+                r"C:\Users\me\demo\lib\train.py",
+                "\u2026\\lib\\train.py:12",
+            ),
+            (
+                "/env/lib64/python3.12/site-packages/torch/nn/linear.py",
+                "/usr/lib64/python3.12/copy.py",
+                "/home/me/torch/train.py",
+                "\u2026/torch/train.py:12",
+            ),
+        ):
+            block = entry("alloc", 0, MIB)
+            block["frames"] = [
+                {"filename": file, "line": 12, "name": "step"} for file in (torch, standard, own)
+            ]
+            self.open(snapshot([entry("segment_alloc", 0, 2 * MIB), block]))
+            self.assertIn(f"is from step ({shown})", self.text("#findings"))
+
+    def test_free_memory_on_the_device_counts_towards_the_cause(self) -> None:
+        entries = out_of_memory(800 * MIB)
+        entries[-1]["device_free"] = 600 * MIB
+        self.open(snapshot(entries))
+        self.assertRegex(self.text("#findings"), r"^Fragmentation\. .* 600\.00 MiB free")
+        self.assertIn("Moorage would have had room", self.text("#findings"))
+        entries[-1]["device_free"] = 9000 * MIB
+        self.open(snapshot(entries))
+        self.assertRegex(self.text("#findings"), r"^Too little was left.* look for a limit\.")
 
     def test_any_moment_has_the_blocks_that_were_live(self) -> None:
         rows = churn(3000, 60, 8 * MIB)

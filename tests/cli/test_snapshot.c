@@ -54,6 +54,7 @@ static void a_real_snapshot_has_stacks_and_segments(void **state)
     assert_int_equal(loaded.block_count, 69);
     assert_int_equal(loaded.event_count, 69 + 54);
     assert_int_equal(loaded.earlier_count, 0);
+    assert_false(loaded.places[0].partial);
     assert_int_equal(loaded.peak_live_bytes, 105054376);
     assert_int_equal(loaded.segment_count, 7);
     assert_int_equal(loaded.segments[0].reserved, 20 * MR_MIB);
@@ -75,7 +76,8 @@ static void what_was_there_before_the_history_counts(void **state)
                  ENTRY(free_requested, 0x1000, 100, 10) ENTRY(free_requested, 0x1400, 300, 11)
                      ENTRY(free_completed, 0x1000, 100, 12) ENTRY(segment_free, 0x5000, 4096, 13)
                          ENTRY(segment_alloc, 0x9000, 512, 14) ENTRY(alloc, 0x1000, 7, 15)));
-    expect("+100/0@0 +20/1@0 +300/2@0 -100/0@0 +7/0@0", NULL);
+    expect("+100/0@0 +20/1@0 +300/2@0 -100/0@0 +7/0@0", "the run's peak is unknown");
+    assert_true(loaded.places[0].partial);
     assert_int_equal(loaded.earlier_count, 3);
     assert_int_equal(loaded.peak_live_bytes, 420);
     assert_int_equal(loaded.times[3], 2000);

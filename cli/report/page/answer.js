@@ -1,5 +1,8 @@
 // The top of the page: what happened and why. Each finding is the parts of one item, or null.
 
+// If the device had room for the request, a limit kept the allocator from taking any of that.
+function freeToTake({about}, size) { return about.deviceFree < size ? about.deviceFree : 0; }
+
 function causeOfFailure(data, state, size) {
   const who = data.about.allocator;
   if (state.reserved === undefined) {
@@ -10,16 +13,25 @@ function causeOfFailure(data, state, size) {
     ];
   }
   const unused = Math.max(state.reserved - state.live, 0);
-  if (unused < size) {
+  const held = `${bytes(unused)} of the ${bytes(state.reserved)} that ${who} held was unused`;
+  const {deviceFree} = data.about;
+  if (unused + freeToTake(data, size) < size) {
     return [
       strong('Too little was left. '),
-      `Of the ${bytes(state.reserved)} that ${who} held, ${bytes(unused)} was unused: less than `,
-      'the request, even in one piece. If the device is much larger, look for a limit or for ',
-      'another process on it.',
+      `${held}: less than the request, even in one piece. `,
+      deviceFree > 0 ? `The device had ${bytes(deviceFree)} free. ` : '',
+      deviceFree >= size
+          ? 'That was enough, so look for a limit.'
+          : 'If the device is much larger, look for a limit or for another process on it.',
+    ];
+  }
+  if (unused < size) {
+    return [
+      strong('Fragmentation. '),
+      `${held}, and the device had ${bytes(deviceFree)} free: enough together, but neither alone.`,
     ];
   }
   const layout = layOut(data, state);
-  const held = `${bytes(unused)} of the ${bytes(state.reserved)} that ${who} held was unused`;
   if (layout.reserved && layout.widestGap < size) {
     const widest = `${state.missing > 0 ? 'at most ' : ''}${bytes(layout.widestGap)}`;
     return [strong('Fragmentation. '), `${held}, but the widest gap was ${widest}.`];
@@ -32,7 +44,7 @@ function causeOfFailure(data, state, size) {
 
 function moorageAtFailure(data, state, size) {
   const saved = state.reserved - state.moorage;
-  if (!(saved >= size)) return null;
+  if (!(saved > 0 && saved + freeToTake(data, size) >= size)) return null;
   return [
     strong('Moorage would have had room. '),
     `In a replay it holds ${bytes(state.moorage)} at that point, ${bytes(saved)} less.`,
@@ -40,12 +52,16 @@ function moorageAtFailure(data, state, size) {
 }
 
 function overhead(data) {
-  const {allocator, peakReserved, peakMoorage} = data.about;
+  const {allocator, partial, peakReserved, peakMoorage} = data.about;
   const peak = data.keys.high[PEAK];
-  const over = held => `${bytes(held)}, ${percent(Math.max(held - peak, 0), peak)} over the peak`;
+  // What is reserved may have been for a higher peak, outside a partial trace.
+  const over = held => partial
+      ? bytes(held)
+      : `${bytes(held)}, ${percent(Math.max(held - peak, 0), peak)} over the peak`;
+  const scope = partial ? 'For this part alone, ' : '';
   const parts = [];
   if (peakReserved > 0) parts.push(`At most, ${allocator} reserved ${over(peakReserved)}. `);
-  if (peakMoorage > 0) parts.push(`Moorage would reserve ${over(peakMoorage)}.`);
+  if (peakMoorage > 0) parts.push(`${scope}Moorage would reserve ${over(peakMoorage)}.`);
   return parts.length > 0 ? parts : null;
 }
 
@@ -147,7 +163,8 @@ function showAnswer(data, grouping) {
   } else {
     byId('headline').textContent = about.events === 0
         ? `${bytes(state.live)} is live in this snapshot, which has no history`
-        : `Live memory peaks at ${bytes(state.live)}`;
+        : about.partial ? `The run's peak is unknown: at least ${bytes(state.live)}`
+                        : `Live memory peaks at ${bytes(state.live)}`;
     findings = [holder, growth(data, grouping), lifetimes(data, state), overhead(data)];
     showBars('The most at any moment', bars);
   }
