@@ -1,5 +1,6 @@
-/* A snapshot has the allocator's last state, and for each device the history that led there. The
- * history may begin late, so the first state is worked out from both:
+/* A snapshot has the allocator's last state, and for each device the history that led there.
+ * Pinned memory has the same under other keys, and no device. The history may begin late, so the
+ * first state is worked out from both:
  * - a block was there if its first entry is a free, or if it is in the last state and has no entry;
  * - addresses were reserved if they are at the end, once the history's changes are undone.
  * A block ends when PyTorch could use it again, which may be long after the tensor has gone. */
@@ -16,6 +17,7 @@ typedef enum deed {
     RESERVE,
     RELEASE,
     FAIL,
+    ANNOTATE,
     NOTHING,
     UNKNOWN
 } deed;
@@ -35,6 +37,7 @@ typedef struct edge {
 
 typedef struct history {
     pickle_list entries;
+    int device;
     deed ends_block; /* FREE, unless the recording was told to skip those */
     size_t done;
     entry next;
@@ -45,8 +48,8 @@ typedef struct reader {
     trace_builder *builder;
     trace_report *report;
     trace_frames frames;
-    history histories[TRACE_MAX_DEVICES];
-    int device_count;
+    history histories[TRACE_MAX_DEVICES + 1];
+    size_t history_count;
     trace_record start; /* has the time of the first entry */
     trace_index mentioned;
     trace_array edges;
@@ -99,6 +102,7 @@ static deed deed_of(const reader *r, pickle_value action)
                  {"segment_free", RELEASE},
                  {"segment_unmap", RELEASE},
                  {"oom", FAIL},
+                 {"annotate", ANNOTATE},
                  {"snapshot", NOTHING}};
     for (size_t i = 0; i < sizeof deeds / sizeof deeds[0]; i++) {
         if (pickle_is(&r->data, action, deeds[i].name))
@@ -107,13 +111,19 @@ static deed deed_of(const reader *r, pickle_value action)
     return UNKNOWN;
 }
 
-static bool read_entry(reader *r, int device, size_t index, entry *read)
+static trace_record record_on(int device)
 {
-    const history *h = &r->histories[device];
+    return (trace_record){.kind = device == TRACE_NO_DEVICE ? MOOR_PINNED : MOOR_DEVICE,
+                          .device = device,
+                          .space = (uint32_t)device};
+}
+
+static bool read_entry(reader *r, const history *h, size_t index, entry *read)
+{
     pickle_value source = h->entries.items[index];
     pickle_value action = get(r, source, "action");
     trace_record *record = &read->record;
-    *read = (entry){.deed = deed_of(r, action), .source = source};
+    *read = (entry){.deed = deed_of(r, action), .source = source, .record = record_on(h->device)};
     r->report->unit = "history entry";
     r->report->line = index + 1;
     if (pickle_type_of(action) != PICKLE_TEXT)
@@ -121,7 +131,6 @@ static bool read_entry(reader *r, int device, size_t index, entry *read)
     if (read->deed == h->ends_block)
         read->deed = FREE;
     record->action = read->deed == FREE || read->deed == RELEASE ? TRACE_FREE : TRACE_ALLOCATE;
-    record->device = device;
     record->sized = true;
     record->timed = pickle_as_number(&r->data, get(r, source, "time_us"), &record->time) &&
                     !__builtin_mul_overflow(record->time, 1000, &record->time);
@@ -160,25 +169,19 @@ static bool mention(reader *r, const trace_record *block)
            (trace_index_add(&r->mentioned, key, 0) || trace_refuse(r->report, "out of memory"));
 }
 
-static bool add_block(reader *r, trace_record block)
-{
-    block.space = (uint32_t)block.device;
-    return trace_builder_add(r->builder, &block);
-}
-
 static bool add_earlier(reader *r, trace_record block)
 {
     block.action = TRACE_ALLOCATE;
     block.timed = r->start.timed;
     block.time = r->start.time;
-    return add_block(r, block);
+    return trace_builder_add(r->builder, &block);
 }
 
-static bool survey_history(reader *r, int device)
+static bool survey_history(reader *r, const history *h)
 {
-    for (size_t i = 0; i < r->histories[device].entries.count && !r->report->failed; i++) {
+    for (size_t i = 0; i < h->entries.count && !r->report->failed; i++) {
         entry read;
-        if (!read_entry(r, device, i, &read))
+        if (!read_entry(r, h, i, &read))
             return false;
         if (read.deed == RESERVE || read.deed == RELEASE)
             (void)add_edges(r, &read.record, read.deed == RESERVE ? -1 : 1);
@@ -218,21 +221,21 @@ static bool survey_block(reader *r, pickle_value source, trace_record *block)
     return !r->report->failed;
 }
 
-static bool survey_segment(reader *r, pickle_value source)
+static bool survey_segment(reader *r, pickle_value source, bool pinned)
 {
-    trace_record range = {0};
     uint64_t device = 0;
     pickle_list blocks;
-    if (!required(r, source, "address", &range.pointer) ||
-        !required(r, source, "total_size", &range.size) ||
-        !optional(r, source, "stream", &range.stream.value) ||
-        !optional(r, source, "device", &device) ||
-        !take_list(r, get(r, source, "blocks"), "\"blocks\"", &blocks))
+    if (!pinned && !optional(r, source, "device", &device))
         return false;
     if (device >= TRACE_MAX_DEVICES)
         return trace_refuse(r->report, "its device is past the limit of %d devices",
                             TRACE_MAX_DEVICES);
-    range.device = (int)device;
+    trace_record range = record_on(pinned ? TRACE_NO_DEVICE : (int)device);
+    if (!required(r, source, "address", &range.pointer) ||
+        !required(r, source, "total_size", &range.size) ||
+        !optional(r, source, "stream", &range.stream.value) ||
+        !take_list(r, get(r, source, "blocks"), "\"blocks\"", &blocks))
+        return false;
     bool ok = add_edges(r, &range, 1);
     for (size_t i = 0; ok && i < blocks.count; i++)
         ok = survey_block(r, blocks.items[i], &range);
@@ -257,9 +260,9 @@ static bool add_earlier_segments(reader *r)
     /* A device's changes add up to 0, so no range runs on into the next device. */
     for (size_t i = 0; i + 1 < r->edges.count; i++) {
         cover += edges[i].change;
-        trace_record range = {.pointer = edges[i].address,
-                              .size = edges[i + 1].address - edges[i].address,
-                              .device = edges[i].device};
+        trace_record range = record_on(edges[i].device);
+        range.pointer = edges[i].address;
+        range.size = edges[i + 1].address - edges[i].address;
         if (cover > 0 && range.size != 0 && !trace_builder_segment(r->builder, &range))
             return false;
     }
@@ -270,7 +273,7 @@ static bool add_earlier_segments(reader *r)
 static history *earliest(reader *r)
 {
     history *first = NULL;
-    for (history *h = r->histories; h != r->histories + r->device_count; h++) {
+    for (history *h = r->histories; h != r->histories + r->history_count; h++) {
         if (h->done < h->entries.count &&
             (first == NULL || h->next.record.time < first->next.record.time))
             first = h;
@@ -280,24 +283,40 @@ static history *earliest(reader *r)
 
 static bool look_ahead(reader *r, history *h)
 {
-    return h->done == h->entries.count || read_entry(r, (int)(h - r->histories), h->done, &h->next);
+    return h->done == h->entries.count || read_entry(r, h, h->done, &h->next);
 }
 
 static void play(reader *r, entry *now)
 {
-    if (now->deed == ALLOCATE || now->deed == FAIL)
+    if (now->deed == ALLOCATE || now->deed == FAIL || now->deed == ANNOTATE)
         label(r, now->source, &now->record);
     if (now->deed == ALLOCATE || now->deed == FREE) {
-        (void)add_block(r, now->record);
+        (void)trace_builder_add(r->builder, &now->record);
     } else if (now->deed == RESERVE || now->deed == RELEASE) {
         (void)trace_builder_segment(r->builder, &now->record);
     } else if (now->deed == FAIL) {
         (void)trace_builder_failure(r->builder, &now->record);
+    } else if (now->deed == ANNOTATE && now->record.name != 0) {
+        trace_builder_rename(r->builder, &now->record);
     } else if (now->deed == UNKNOWN) {
         pickle_text name = pickle_as_text(&r->data, get(r, now->source, "action"));
         trace_warn(r->report, TRACE_WARN_NOT_MODELLED, "left out the unknown action \"%.*s\"",
                    name.length < 40 ? (int)name.length : 40, name.chars);
     }
+}
+
+static bool open_history(reader *r, pickle_value entries, int device)
+{
+    history *h = &r->histories[r->history_count++];
+    *h = (history){.device = device, .ends_block = ASK_TO_FREE};
+    r->report->line = 0;
+    if (!take_list(r, entries, "a history", &h->entries))
+        return false;
+    for (size_t i = 0; i < h->entries.count && h->ends_block != FREE; i++) {
+        if (deed_of(r, get(r, h->entries.items[i], "action")) == FREE)
+            h->ends_block = FREE;
+    }
+    return look_ahead(r, h);
 }
 
 static bool open_histories(reader *r)
@@ -308,19 +327,12 @@ static bool open_histories(reader *r)
     if (devices.count > TRACE_MAX_DEVICES)
         return trace_refuse(r->report, "it has more than the limit of %d devices",
                             TRACE_MAX_DEVICES);
-    r->device_count = (int)devices.count;
-    for (history *h = r->histories; h != r->histories + r->device_count; h++) {
-        r->report->line = 0;
-        if (!take_list(r, devices.items[h - r->histories], "a device's history", &h->entries))
-            return false;
-        h->ends_block = ASK_TO_FREE;
-        for (size_t i = 0; i < h->entries.count && h->ends_block != FREE; i++) {
-            if (deed_of(r, get(r, h->entries.items[i], "action")) == FREE)
-                h->ends_block = FREE;
-        }
-        if (!look_ahead(r, h))
+    for (size_t device = 0; device < devices.count; device++) {
+        if (!open_history(r, devices.items[device], (int)device))
             return false;
     }
+    if (!open_history(r, get(r, r->data.root, "host_traces"), TRACE_NO_DEVICE))
+        return false;
     r->report->line = 0;
     if (earliest(r) != NULL)
         r->start = earliest(r)->next.record;
@@ -332,18 +344,25 @@ static bool open_histories(reader *r)
     return true;
 }
 
-static bool add_first_state(reader *r, pickle_list segments)
+static bool survey_segments(reader *r, pickle_list segments, bool pinned)
 {
-    for (int device = 0; device < r->device_count; device++) {
-        if (!survey_history(r, device))
-            return false;
-    }
-    r->report->unit = "segment";
+    r->report->unit = pinned ? "host segment" : "segment";
     for (size_t i = 0; i < segments.count; i++) {
         r->report->line = i + 1;
-        if (!survey_segment(r, segments.items[i]))
+        if (!survey_segment(r, segments.items[i], pinned))
             return false;
     }
+    return true;
+}
+
+static bool add_first_state(reader *r, pickle_list segments, pickle_list host_segments)
+{
+    for (size_t i = 0; i < r->history_count; i++) {
+        if (!survey_history(r, &r->histories[i]))
+            return false;
+    }
+    if (!survey_segments(r, segments, false) || !survey_segments(r, host_segments, true))
+        return false;
     r->report->line = 0;
     r->builder->built.earlier_count = r->builder->events.count;
     if (!add_earlier_segments(r))
@@ -366,13 +385,15 @@ static void read_all(reader *r)
     pickle_value root = r->data.root;
     pickle_value listed = pickle_type_of(root) == PICKLE_LIST ? root : get(r, root, "segments");
     pickle_list segments;
+    pickle_list host_segments;
     r->budget = r->data.items.count;
     if (listed == PICKLE_NONE) {
         trace_set_error(r->report, "the pickle is no memory snapshot: it has no \"segments\"");
         return;
     }
-    if (!take_list(r, listed, "\"segments\"", &segments) || !open_histories(r) ||
-        !add_first_state(r, segments))
+    if (!take_list(r, listed, "\"segments\"", &segments) ||
+        !take_list(r, get(r, root, "host_segments"), "\"host_segments\"", &host_segments) ||
+        !open_histories(r) || !add_first_state(r, segments, host_segments))
         return;
     r->report->unit = "history entry";
     for (history *h; !r->report->failed && (h = earliest(r)) != NULL;) {

@@ -114,6 +114,39 @@ static void devices_are_merged_by_time(void **state)
     assert_int_equal(loaded.failures[0].place, 1);
 }
 
+/* A host segment has the device -1, and the host has one history. */
+static void pinned_memory_has_a_history_of_its_own(void **state)
+{
+    (void)state;
+    load_words("{ segments [ ] device_traces [ [ " ENTRY(
+        alloc, 0x10, 1,
+        2) "] ] "
+           "host_segments [ { device -1 address 0x1000 total_size 512 stream 0 blocks [ " BLOCK(
+               0x1000, 300, active_allocated) "] } ] host_traces [ " ENTRY(segment_alloc, 0x10, 64,
+                                                                           1)
+                   ENTRY(alloc, 0x10, 50, 1) ENTRY(free_requested, 0x10, 50, 3)
+                       ENTRY(free_completed, 0x10, 50, 3) ENTRY(segment_free, 0x10, 64, 4) "] }");
+    expect("+300/0@0 +50/1@0 +1/2@0#1 -50/1@0", "in use before the history");
+    assert_true(loaded.places[0].kind == MOOR_PINNED && loaded.places[0].device == TRACE_NO_DEVICE);
+    assert_int_equal(loaded.places[0].peak_live_bytes, 350);
+    assert_true(loaded.places[0].partial && !loaded.places[1].partial);
+    assert_int_equal(loaded.place_count, 2);
+    assert_int_equal(loaded.segment_count, 3);
+    assert_int_equal(loaded.segments[1].reserved, 576);
+}
+
+static void an_annotation_names_its_block(void **state)
+{
+    (void)state;
+    load_words(SNAPSHOT(
+        "", ENTRY(alloc, 0x10, 1, 1)
+                ENTRY(alloc, 0x20, 2,
+                      2) "{ action annotate addr 0x10 size 1 stream 0 user_metadata saved } "));
+    expect("+1/0@0 +2/1@0", NULL);
+    assert_string_equal(name_of(0), "saved");
+    assert_string_equal(name_of(1), "");
+}
+
 static void older_and_thinner_snapshots_are_read(void **state)
 {
     (void)state;
@@ -221,6 +254,8 @@ int main(void)
         cmocka_unit_test(what_was_there_before_the_history_counts),
         cmocka_unit_test(an_expandable_segment_is_undone_by_range),
         cmocka_unit_test(devices_are_merged_by_time),
+        cmocka_unit_test(pinned_memory_has_a_history_of_its_own),
+        cmocka_unit_test(an_annotation_names_its_block),
         cmocka_unit_test(older_and_thinner_snapshots_are_read),
         cmocka_unit_test(a_wrong_shape_is_refused_with_its_place),
         cmocka_unit_test(a_pickle_that_names_a_class_is_refused),
