@@ -1,21 +1,43 @@
 #include "report/forecast.h"
 
-#include "pool/heap.h"
 #include "progress.h"
 #include "replay/passes.h"
+
+#include <moorage/pool.h>
 
 #include <stdlib.h>
 
 typedef struct notebook {
     forecast *made;
     size_t blocks;
+    size_t reserved;
 } notebook;
+
+static void note_change(void *user, const moor_event *event)
+{
+    notebook *notes = user;
+    if (event->type == MOOR_EVENT_GROW)
+        notes->reserved += event->size;
+    else if (event->type == MOOR_EVENT_SHRINK)
+        notes->reserved -= event->size;
+}
+
+/* Statistics cost a step for each stream, which is too much for every event. */
+static void follow(notebook *notes, moor_pool *pool)
+{
+    moor_stats stats = MOOR_STATS_INIT;
+    (void)moor_pool_stats(pool, &stats);
+    notes->reserved = stats.reserved;
+    (void)moor_pool_on_event(pool, note_change, notes);
+}
 
 static void note_event(void *user, const replay_view *view)
 {
     notebook *notes = user;
     const trace_event *event = &view->played->events[view->done - 1];
-    notes->made->reserved[view->done - 1] = view->layout->pools[event->place]->reserved;
+    if (view->done == 1)
+        follow(notes, view->layout->pools[event->place]);
+    notes->made->reserved[view->done - 1] = notes->reserved;
     if (event->action == TRACE_ALLOCATE && notes->made->addresses != NULL)
         notes->made->addresses[notes->blocks++] = (uintptr_t)view->blocks[event->slot].pointer;
     if (view->done % 4096 == 0)
