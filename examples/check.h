@@ -4,6 +4,7 @@
 
 #include <moorage/moorage.h>
 
+#include <err.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,10 +14,8 @@
 
 static inline void require(int holds, const char *problem)
 {
-    if (holds)
-        return;
-    (void)fprintf(stderr, "%s: %s\n", program_invocation_short_name, problem);
-    exit(EXIT_FAILURE);
+    if (!holds)
+        errx(EXIT_FAILURE, "%s", problem);
 }
 
 static inline void check(moor_status status)

@@ -5,8 +5,8 @@
  *     one_sided_fabric    on libfabric's tcp provider, over loopback
  *
  * Moorage's part, which is this file, is the same for both. */
-#include "check.h"
-#include "one_sided/link.h"
+#include "../check.h"
+#include "link.h"
 
 #include <sys/socket.h>
 #include <sys/wait.h>

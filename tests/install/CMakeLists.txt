@@ -2,7 +2,10 @@
 if(NOT MOORAGE_SANITIZE)
   add_test(NAME test_install
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_install.sh ${PROJECT_BINARY_DIR} ${PROJECT_VERSION})
-  set_tests_properties(test_install PROPERTIES TIMEOUT 300 ENVIRONMENT CC=${CMAKE_C_COMPILER})
+  add_test(NAME test_examples
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_examples.sh ${PROJECT_BINARY_DIR})
+  set_tests_properties(test_install test_examples PROPERTIES
+    TIMEOUT 300 ENVIRONMENT CC=${CMAKE_C_COMPILER})
 endif()
 
 # Never built: it gives the linter a compile command.
