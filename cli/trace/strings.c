@@ -1,36 +1,34 @@
 #include "trace/strings.h"
 
+#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
+#include <wchar.h>
 
-/* The length of the printable character at `at`, or 0. */
-static size_t printable(const unsigned char *at, size_t room)
-{
-    /* The least code that needs so many bytes; for two, the first after the control characters. */
-    static const uint32_t least[] = {0, 0, 0xa0, 0x800, 0x10000};
-    if (*at < 0x80)
-        return *at >= ' ' && *at != 0x7f;
-    size_t length = (size_t)__builtin_clz(~((unsigned)*at << 24));
-    if (length < 2 || length > 4 || length > room)
-        return 0;
-    uint32_t code = *at & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if (at[i] >> 6 != 2)
-            return 0;
-        code = code << 6 | (at[i] & 0x3f);
-    }
-    bool surrogate = code >= 0xd800 && code <= 0xdfff;
-    return code >= least[length] && code <= 0x10ffff && !surrogate ? length : 0;
-}
-
+/* Through iconv, since mbrtowc would need a UTF-8 locale to be installed. */
 void trace_clean_text(char *text, size_t length)
 {
-    for (size_t at = 0; at < length;) {
-        size_t step = printable((const unsigned char *)text + at, length - at);
-        if (step == 0)
-            text[at++] = '?';
-        at += step;
+    while (length != 0 && *text >= ' ' && *text <= '~') {
+        text++;
+        length--;
     }
+    if (length == 0)
+        return;
+    iconv_t decoder = iconv_open("WCHAR_T", "UTF-8");
+    bool opened = (intptr_t)decoder != -1;
+    for (char *end = text + length; text != end;) {
+        wchar_t code = 0;
+        char *next = text;
+        size_t left = (size_t)(end - text);
+        if (opened)
+            (void)iconv(decoder, &next, &left, &(char *){(char *)&code}, &(size_t){sizeof code});
+        if (code < ' ' || (code > '~' && code < 0xa0) || code > 0x10ffff)
+            *text++ = '?';
+        else
+            text = next;
+    }
+    if (opened)
+        (void)iconv_close(decoder);
 }
 
 static uint64_t hash_text(const char *text, size_t length)

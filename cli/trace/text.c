@@ -1,24 +1,36 @@
 #include "trace/text.h"
 
+#include <errno.h>
+#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
-
-typedef struct encoding {
-    size_t width; /* of a unit, in bytes; 0 until the first chunk is seen */
-    bool big;
-} encoding;
 
 struct trace_text {
     trace_input *input;
     trace_report *report;
-    encoding encoding;
+    const char *encoding; /* NULL for UTF-8, which needs no decoder */
+    iconv_t decoder;
     bool drained;
+    bool invalid; /* what follows the buffer cannot be decoded */
     bool after_cr;
     size_t start; /* buffer[start, end) is unread, and buffer[end] is NUL */
     size_t end;
-    unsigned char chunk[TRACE_CHUNK];
+    size_t undecoded; /* bytes at the start of `chunk`, of a character that a read has split */
+    char chunk[TRACE_CHUNK];
     char buffer[TRACE_MAX_LINE + 2 * TRACE_CHUNK];
 };
+
+/* What the byte-order mark says. iconv takes the byte order from it. */
+static const char *marked_encoding(trace_input *input)
+{
+    const unsigned char *head;
+    size_t size = trace_input_peek(input, &head);
+    if (size >= 4 && (memcmp(head, "\xff\xfe\0\0", 4) == 0 || memcmp(head, "\0\0\xfe\xff", 4) == 0))
+        return "UTF-32";
+    if (size >= 2 && (memcmp(head, "\xff\xfe", 2) == 0 || memcmp(head, "\xfe\xff", 2) == 0))
+        return "UTF-16";
+    return NULL;
+}
 
 trace_text *trace_text_open(trace_input *input, trace_report *report)
 {
@@ -29,57 +41,36 @@ trace_text *trace_text_open(trace_input *input, trace_report *report)
     }
     text->input = input;
     text->report = report;
-    return text;
+    text->encoding = marked_encoding(input);
+    if (text->encoding == NULL)
+        return text;
+    text->decoder = iconv_open("UTF-8", text->encoding);
+    if ((intptr_t)text->decoder != -1)
+        return text;
+    trace_set_error(report, "this system's iconv cannot read %s; save the file as UTF-8",
+                    text->encoding);
+    free(text);
+    return NULL;
 }
 
 void trace_text_close(trace_text *text)
 {
+    if (text != NULL && text->encoding != NULL)
+        (void)iconv_close(text->decoder);
     free(text);
 }
 
-static uint32_t unit_at(const unsigned char *bytes, encoding code)
+/* Adds the `size` bytes of the chunk to the buffer. */
+static void decode(trace_text *text, size_t size)
 {
-    uint32_t unit = 0;
-    for (size_t i = 0; i < code.width; i++)
-        unit = unit << 8 | bytes[code.big ? i : code.width - 1 - i];
-    return unit;
-}
-
-/* Without a byte-order mark, a wide encoding shows in the zero bytes of its first character. */
-static encoding detect(const unsigned char *bytes, size_t size)
-{
-    static const encoding wide[] = {{4, false}, {4, true}, {2, false}, {2, true}};
-    for (size_t i = 0; i < sizeof wide / sizeof wide[0]; i++) {
-        uint32_t first = size >= wide[i].width ? unit_at(bytes, wide[i]) : 0;
-        if (first == 0xfeff || (first != 0 && first <= 0xff))
-            return wide[i];
-    }
-    return (encoding){1, false};
-}
-
-/* To UTF-8. Characters past 16 bits occur only in text that no format looks at, and become '?'. */
-static size_t narrow(const unsigned char *bytes, size_t size, encoding code, char *out)
-{
-    size_t used = 0;
-    for (size_t i = 0; i + code.width <= size; i += code.width) {
-        uint32_t unit = unit_at(bytes + i, code);
-        if (unit < 0x80) {
-            out[used++] = (char)unit;
-        } else if (unit < 0x800) {
-            out[used++] = (char)(0xc0 | unit >> 6);
-            out[used++] = (char)(0x80 | (unit & 0x3f));
-        } else if (unit < 0xd800 || (unit > 0xdfff && unit <= 0xffff)) {
-            out[used++] = (char)(0xe0 | unit >> 12);
-            out[used++] = (char)(0x80 | (unit >> 6 & 0x3f));
-            out[used++] = (char)(0x80 | (unit & 0x3f));
-        } else {
-            out[used++] = '?';
-        }
-    }
-    /* Part of a character: leave a mark, so that the line is not taken for whole. */
-    if (size % code.width != 0 && bytes[size - 1] != '\n')
-        out[used++] = '?';
-    return used;
+    char *in = text->chunk;
+    char *out = text->buffer + text->end;
+    size_t room = sizeof text->buffer - 1 - text->end;
+    text->invalid = iconv(text->decoder, &in, &size, &out, &room) == SIZE_MAX && errno == EILSEQ;
+    text->drained |= text->invalid;
+    text->end = (size_t)(out - text->buffer);
+    text->undecoded = size;
+    memmove(text->chunk, in, size);
 }
 
 static void refill(trace_text *text)
@@ -87,15 +78,14 @@ static void refill(trace_text *text)
     text->end -= text->start;
     memmove(text->buffer, text->buffer + text->start, text->end);
     text->start = 0;
-    size_t size = trace_input_read(text->input, text->chunk, TRACE_CHUNK);
-    text->drained = size < TRACE_CHUNK;
-    if (text->encoding.width == 0)
-        text->encoding = detect(text->chunk, size);
-    if (text->encoding.width == 1)
-        memcpy(text->buffer + text->end, text->chunk, size);
+    char *to = text->encoding != NULL ? text->chunk + text->undecoded : text->buffer + text->end;
+    size_t wanted = TRACE_CHUNK - text->undecoded;
+    size_t size = trace_input_read(text->input, to, (unsigned)wanted);
+    text->drained = size < wanted;
+    if (text->encoding != NULL)
+        decode(text, text->undecoded + size);
     else
-        size = narrow(text->chunk, size, text->encoding, text->buffer + text->end);
-    text->end += size;
+        text->end += size;
     text->buffer[text->end] = '\0';
 }
 
@@ -117,7 +107,7 @@ static size_t find_line(trace_text *text)
 bool trace_text_next(trace_text *text, trace_line *line)
 {
     size_t length = find_line(text);
-    if (text->report->failed || text->start == text->end)
+    if (text->report->failed || (text->start == text->end && !text->invalid))
         return false;
     char *first = text->buffer + text->start;
     bool ended = text->start + length < text->end;
@@ -125,10 +115,13 @@ bool trace_text_next(trace_text *text, trace_line *line)
     if (length > TRACE_MAX_LINE)
         return trace_refuse(text->report, "it is longer than the limit of %zu bytes",
                             TRACE_MAX_LINE);
+    if (!ended && text->invalid)
+        return trace_refuse(text->report, "it is not the %s that the file's byte-order mark states",
+                            text->encoding);
     if (ended && first[length] == '\0')
-        return trace_refuse(text->report,
-                            "it holds a zero byte, but is neither a Moorage recording nor "
-                            "a pickle");
+        return trace_refuse(
+            text->report, "it holds a zero byte, but is neither a Moorage recording nor a pickle; "
+                          "text must be UTF-8, or UTF-16 or UTF-32 with a byte-order mark");
     text->after_cr = first[length] == '\r';
     text->start += length + ended;
     first[length] = '\0';

@@ -1,4 +1,5 @@
-/* Lines of text in UTF-16, UTF-32 or a superset of ASCII, ended by LF, CR LF or CR. */
+/* Lines of text, ended by LF, CR LF or CR. A file is UTF-8 unless its byte-order mark says UTF-16
+ * or UTF-32. */
 #ifndef CLI_TRACE_TEXT_H
 #define CLI_TRACE_TEXT_H
 

@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "trace/text.h"
 
+#include <iconv.h>
 #include <stdlib.h>
 #include <zlib.h>
 
@@ -69,23 +70,60 @@ static void other_spellings_give_the_same_events(void **state)
     }
 }
 
-static void wide_text_is_known_in_either_order_with_or_without_a_mark(void **state)
+static char *encoded;
+
+/* Returns the size. */
+static size_t encode(const char *text, const char *encoding)
+{
+    size_t left = strlen(text);
+    size_t room = 4 * left;
+    char *out = encoded = realloc(encoded, room);
+    iconv_t encoder = iconv_open(encoding, "UTF-8");
+    assert_int_equal(iconv(encoder, (char **)&text, &left, &out, &room), 0);
+    assert_int_equal(iconv_close(encoder), 0);
+    return (size_t)(out - encoded);
+}
+
+#define MARK "\xef\xbb\xbf"
+#define SMILE "\xf0\x9f\x98\x80"
+
+static void wide_text_needs_its_byte_order_mark(void **state)
 {
     (void)state;
-    static const char text[] = PLAIN;
-    for (size_t form = 0; form < 4; form++) {
-        size_t width = form < 2 ? 2 : 4;
-        size_t low = form % 2 != 0 ? width - 1 : 0;
-        unsigned char wide[4 * sizeof text] = {0};
-        wide[low] = 0xff;
-        wide[low ^ 1] = 0xfe;
-        for (size_t i = 0; text[i] != '\0'; i++)
-            wide[width * (i + 1) + low] = (unsigned char)text[i];
-        for (size_t skip = 0; skip <= width; skip += width) {
-            load_bytes(wide + skip, width * sizeof text - skip);
-            expect(plain_events, NULL);
-        }
+    static const char *const encodings[] = {"UTF-16LE", "UTF-16BE", "UTF-32LE", "UTF-32BE"};
+    for (size_t i = 0; i < MR_COUNT(encodings); i++) {
+        size_t size = encode(MARK PLAIN, encodings[i]);
+        load_bytes(encoded, size);
+        expect(plain_events, NULL);
+        size = encode(MARK PLAIN "7,t,free", encodings[i]);
+        load_bytes(encoded, size - 1);
+        expect(plain_events, "line 5: left out the last line");
+        size = encode(PLAIN, encodings[i]);
+        assert_false(load_bytes(encoded, size));
+        assert_contains(error.text, "UTF-16 or UTF-32 with a byte-order mark");
     }
+    size_t size = encode(MARK HEADER ROW_A SMILE ROW_B, "UTF-16LE");
+    encoded[2 * sizeof(HEADER ROW_A) + 3] = 0;
+    assert_false(load_bytes(encoded, size));
+    assert_contains(error.text, "line 3: it is not the UTF-16 that the file's byte-order mark");
+}
+
+/* With names of an odd length, some character lies across the boundary of a read. */
+static void characters_of_two_units_stay_whole(void **state)
+{
+    (void)state;
+    char *text;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    (void)fputs(MARK "id,lower,upper,size\n", out);
+    for (size_t i = 0; i < 40000; i++)
+        (void)fputs(SMILE SMILE SMILE ",0,1,1\n", out);
+    assert_int_equal(fclose(out), 0);
+    size = encode(text, "UTF-16LE");
+    free(text);
+    assert_true(load_bytes(encoded, size));
+    assert_int_equal(loaded.string_count, 2);
+    assert_string_equal(name_of(39999), SMILE SMILE SMILE);
 }
 
 static void default_streams_are_told_apart(void **state)
@@ -327,7 +365,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(messy_files_read_like_the_clean_one),
         cmocka_unit_test(other_spellings_give_the_same_events),
-        cmocka_unit_test(wide_text_is_known_in_either_order_with_or_without_a_mark),
+        cmocka_unit_test(wide_text_needs_its_byte_order_mark),
+        cmocka_unit_test(characters_of_two_units_stay_whole),
         cmocka_unit_test(default_streams_are_told_apart),
         cmocka_unit_test(an_empty_block_does_not_end_one_at_its_address),
         cmocka_unit_test(every_repair_earns_a_warning),
