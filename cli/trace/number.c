@@ -7,14 +7,45 @@
 
 #define DIGITS "0123456789"
 
+/* A double holds no more for certain. */
+#define EXACT_DIGITS 15
+
 static const char rounded[] = "has an exponent, so a spreadsheet has probably rounded it; use the "
                               "original log, or export the column as text";
 
-static bool has_exponent(const char *text)
+/* Rewrites a number with an exponent as plain digits. It is exact if it is zero, or if its digits
+ * reach the units. Returns NULL, `rounded` or `otherwise`. */
+static const char *expand_exponent(const char *text, const char *otherwise,
+                                   char plain[EXACT_DIGITS + 1])
 {
-    size_t mantissa = strspn(text, DIGITS ".,");
-    return mantissa != 0 && (text[mantissa] == 'e' || text[mantissa] == 'E') &&
-           text[mantissa + 1] != '\0' && strchr(DIGITS "+-", text[mantissa + 1]) != NULL;
+    size_t whole = strspn(text, DIGITS);
+    const char *fraction = text + whole + (text[whole] == '.' || text[whole] == ',');
+    size_t places = strspn(fraction, DIGITS);
+    const char *letter = fraction + places;
+    if (whole == 0 || (*letter != 'e' && *letter != 'E'))
+        return otherwise;
+    char *end;
+    long exponent = strtol(letter + 1, &end, 10);
+    if (end == letter + 1 || *end != '\0')
+        return otherwise;
+    size_t used = 0;
+    for (size_t i = 0; i < whole + places; i++) {
+        char digit = i < whole ? text[i] : fraction[i - whole];
+        bool in_fraction = (long)i - (long)whole >= exponent;
+        if (digit == '0' && (used == 0 || in_fraction))
+            continue;
+        if (in_fraction)
+            return otherwise;
+        if (used == EXACT_DIGITS)
+            return rounded;
+        plain[used++] = digit;
+    }
+    if (used != 0 && exponent > (long)places)
+        return rounded;
+    if (used == 0)
+        plain[used++] = '0';
+    plain[used] = '\0';
+    return NULL;
 }
 
 /* The length of the mark at `text` if exactly three digits follow it, or 0. */
@@ -59,8 +90,14 @@ const char *trace_parse_whole(const char *text, char separator, uint64_t *value)
     if ((*rest == '.' || *rest == ',') && (groups == 0 || *rest != *mark) && rest[1] == '0')
         rest += 1 + strspn(rest + 1, "0");
 
-    if (*rest != '\0')
-        return has_exponent(text) ? rounded : "is not a whole number";
+    if (*rest != '\0') {
+        char plain[EXACT_DIGITS + 1];
+        const char *why = expand_exponent(text, "is not a whole number", plain);
+        if (why != NULL)
+            return why;
+        sum = strtoull(plain, NULL, 10);
+        overflow = false;
+    }
     if (overflow)
         return "does not fit in 64 bits";
     *value = sum;
@@ -89,8 +126,13 @@ const char *trace_parse_handle(const char *text, uint64_t *value)
             return "does not fit in 64 bits";
         sum = sum << 4 | (uint64_t)digit;
     }
-    if (at == first || *at != '\0')
-        return has_exponent(text) ? rounded : "is not a hexadecimal number";
+    if (at == first || *at != '\0') {
+        char plain[EXACT_DIGITS + 1];
+        const char *why = expand_exponent(text, "is not a hexadecimal number", plain);
+        if (why != NULL)
+            return why;
+        sum = strtoull(plain, NULL, 16);
+    }
     *value = sum;
     return NULL;
 }

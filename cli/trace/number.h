@@ -6,8 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* A whole number. Digit grouping and a zero fraction are taken where they have only one reading;
- * `separator` is the file's, which tells whether a comma can be a decimal mark. */
+/* A whole number. Digit grouping, a zero fraction and an exponent are taken where they have only
+ * one reading; `separator` is the file's, which tells whether a comma can be a decimal mark. */
 const char *trace_parse_whole(const char *text, char separator, uint64_t *value);
 
 /* A pointer or handle: hexadecimal, with or without 0x, or "(nil)". Only identity matters in these,

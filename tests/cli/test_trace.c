@@ -55,6 +55,10 @@ static void other_spellings_give_the_same_events(void **state)
         ",,,,the end\n",
         "Action;Pointer;Size;Stream\nallocate;0xa0;1.048.576;0\nallocate;0xb0;3\xc2\xa0"
         "000,00;0x55aa10\nfree\xc2\xa0;0xa0;1048576.0;0\n",
+        HEADER "7,t,allocate,0xa0,1.048576E+06,0E+00\n7,t,allocate,0xb0,3.0000e3,5.61e+02\n"
+               "7,t,free,0xa0,\"10485760,0E-1\",0.00E+00\n",
+        "Action,Pointer,Size,Stream\nallocate,1.60E+02,1048576,0\nallocate,176,3000,5\n"
+        "free,160,1048576,0\n",
         "The action pointer size log\n" PLAIN,
         "  Action   Pointer  Size     Stream \nallocate 0xa0     1048576  0x0  \n"
         "\"allocate failure\"  (nil) 5 0\n\n allocate 0xb0 3000 0x55aa10\nfree 0xa0 1048576 "
@@ -203,6 +207,12 @@ static void refusals_name_line_and_cause(void **state)
         {SIZED("\"1\"0"), "line 2: a field goes on after its closing quote"},
         {SIZED("1,048,576"), "line 2: it has 8 fields, but the header has 6"},
         {SIZED("3.000"), "could be thousands or a fraction"},
+        {SIZED("3.00E+03"), "has probably rounded it"},
+        {SIZED("1.234567890123450E+15"), "has probably rounded it"},
+        {SIZED("1E+99999999999999999999"), "has probably rounded it"},
+        {SIZED("1.25E+01"), "not a whole number"},
+        {SIZED("1E-9"), "not a whole number"},
+        {SIZED("0E+"), "not a whole number"},
         {SIZED("1.5"), "not a whole number"},
         {SIZED("1.05"), "not a whole number"},
         {SIZED("4 KiB"), "not a whole number"},
