@@ -352,12 +352,14 @@ static void unlock_lanes(const lane *end)
         mr_spin_unlock(&l->lock);
 }
 
-/* Gives up if the lanes cannot be had by `deadline`, on mr_clock_ms. */
-static bool lock_all_by(uint64_t deadline)
+/* A signal handler may call exit while its own thread is in a lane, so from then on this gives up
+ * after a while if it `may_fail`. */
+static bool try_lock_all(bool may_fail)
 {
+    uint64_t deadline = mr_clock_ms() + EXIT_PATIENCE_MS;
     for (lane *l = lanes; l != lanes + LANES; l++) {
         for (unsigned tries = 0; !mr_spin_try(&l->lock); mr_backoff(&tries)) {
-            if (mr_clock_ms() > deadline) {
+            if (may_fail && MR_LOAD(mode.exiting) && mr_clock_ms() > deadline) {
                 unlock_lanes(l);
                 return false;
             }
@@ -369,7 +371,7 @@ static bool lock_all_by(uint64_t deadline)
 
 static void lock_all(void)
 {
-    (void)lock_all_by(UINT64_MAX);
+    (void)try_lock_all(false);
 }
 
 static void unlock_all(void)
@@ -393,28 +395,31 @@ static void finish(void)
         mr_record_file_close(&shared.journal);
 }
 
+static void end_context(void)
+{
+    for (lane *l = lanes; l != lanes + LANES; l++)
+        (void)flush(l);
+    if (--shared.open_contexts == 0)
+        finish();
+}
+
 void mr_log_leave(void)
 {
     caller_state saved = shield();
-    lock_all();
-    if (--shared.open_contexts == 0) {
-        finish();
-    } else {
-        for (lane *l = lanes; l != lanes + LANES; l++)
-            (void)flush(l);
+    if (try_lock_all(true)) {
+        end_context();
+        unlock_all();
     }
-    unlock_all();
     unshield(saved);
 }
 
-/* Other destructors may still free after this one. A signal handler may call exit while its own
- * thread is in a lane, so the wait is bounded. */
+/* Other destructors may still free after this one. */
 __attribute__((destructor)) static void at_exit(void)
 {
     if (!MR_LOAD(mode.started))
         return;
     MR_STORE(mode.exiting, true);
-    if (lock_all_by(mr_clock_ms() + EXIT_PATIENCE_MS)) {
+    if (try_lock_all(true)) {
         finish();
         unlock_all();
     }
