@@ -1,4 +1,5 @@
-/* link.h on libfabric: reliable endpoints of the tcp provider, on loopback. */
+/* link.h on libfabric: reliable endpoints of the provider ONE_SIDED_PROVIDER at the local address
+ * ONE_SIDED_ADDRESS. The defaults are tcp and loopback. */
 #include "check.h"
 #include "one_sided/link.h"
 
@@ -27,21 +28,31 @@ static void check_fabric(ssize_t result)
     require(result == 0, fi_strerror((int)-result));
 }
 
+static const char *setting(const char *name, const char *otherwise)
+{
+    const char *value = getenv(name);
+    return value != NULL ? value : otherwise;
+}
+
 card *card_open(moor_nic_options *options)
 {
+    /* The verbs provider's own cache gives every key every right. This must come before the first
+     * call of libfabric. */
+    require(setenv("FI_MR_CACHE_MAX_COUNT", "0", 0) == 0, "out of memory");
     struct fi_info *hints = fi_allocinfo();
     require(hints != NULL, "out of memory");
     hints->caps = FI_MSG | FI_RMA;
     hints->ep_attr->type = FI_EP_RDM;
     hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
-    hints->fabric_attr->prov_name = strdup("tcp");
+    hints->fabric_attr->prov_name = strdup(setting("ONE_SIDED_PROVIDER", "tcp"));
     /* A moor_key has what each of these asks of a program. */
     hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
     /* Moorage deregisters on whichever thread gives memory back. */
     hints->domain_attr->threading = FI_THREAD_SAFE;
 
     card *self = checked_calloc(1, sizeof *self);
-    check_fabric(fi_getinfo(FI_VERSION(1, 9), "127.0.0.1", NULL, FI_SOURCE, hints, &self->info));
+    check_fabric(fi_getinfo(FI_VERSION(1, 9), setting("ONE_SIDED_ADDRESS", "127.0.0.1"), NULL,
+                            FI_SOURCE, hints, &self->info));
     fi_freeinfo(hints);
     check_fabric(fi_fabric(self->info->fabric_attr, &self->fabric, NULL));
     check_fabric(fi_domain(self->fabric, self->info, &self->domain, NULL));

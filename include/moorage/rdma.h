@@ -31,7 +31,7 @@ typedef struct moor_key {
     void *handle;     /* the struct ibv_mr, the struct fid_mr, or what your callback gave */
     void *descriptor; /* libfabric's local descriptor */
     uint64_t local_key;
-    uint64_t remote_key;
+    uint64_t remote_key;     /* from libfabric, FI_KEY_NOTAVAIL if it has no remote right */
     uint64_t remote_address; /* of the pointer asked about: an offset, if the provider wants one */
     size_t length;           /* from that pointer to the end of the registration */
     uint64_t generation;     /* of the registration; unique in the card, never 0 */
@@ -76,7 +76,7 @@ typedef struct moor_nic_options {
     struct ibv_pd *verbs;
     struct fid_domain *fabric;
     const struct fi_info *fabric_info; /* that the domain was opened with */
-    struct fid_ep *fabric_endpoint;    /* for a provider that needs FI_MR_ENDPOINT */
+    struct fid_ep *fabric_endpoint;    /* for FI_MR_ENDPOINT, and for paged memory on EFA */
     moor_register_fn *register_memory;
     moor_deregister_fn *deregister_memory;
     void *user;

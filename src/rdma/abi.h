@@ -45,9 +45,13 @@ typedef struct mr_ibv_device_attr {
 #define MR_FI_REMOTE_WRITE ((uint64_t)1 << 13)
 #define MR_FI_MR_DMABUF ((uint64_t)1 << 40)
 #define MR_FI_HMEM ((uint64_t)1 << 47)
+#define MR_FI_KEY_NOTAVAIL UINT64_MAX
+/* In no public header: the verbs provider's own, from 1.9 on (include/ofi_util.h). */
+#define MR_OFI_MR_NOCACHE ((uint64_t)1 << 60)
 
 enum {
     MR_FI_MR_BASIC = 1,
+    MR_FI_MR_RAW = 1 << 3,
     MR_FI_MR_VIRT_ADDR = 1 << 4,
     MR_FI_MR_PROV_KEY = 1 << 6,
     MR_FI_MR_ENDPOINT = 1 << 9,
@@ -55,7 +59,10 @@ enum {
     MR_FI_ENOKEY = 266,
     MR_FI_HMEM_CUDA = 1,
     MR_FI_HMEM_ROCR = 2,
-    MR_FI_DMABUF_VERSION = 1 << 16 | 20, /* the first that has MR_FI_MR_DMABUF */
+    MR_FI_OPT_ENDPOINT = 0,
+    MR_FI_OPT_CUDA_API_PERMITTED = 10,
+    MR_FI_CUDA_API_VERSION = 1 << 16 | 18, /* the first that has that option */
+    MR_FI_DMABUF_VERSION = 1 << 16 | 20,   /* the first that has MR_FI_MR_DMABUF */
 };
 
 typedef struct mr_fid mr_fid;
@@ -118,6 +125,17 @@ typedef struct mr_fid_domain {
     const mr_fi_ops_mr *mr;
 } mr_fid_domain;
 
+typedef struct mr_fi_ops_ep {
+    size_t size;
+    void *before[2];
+    int (*setopt)(mr_fid *endpoint, int level, int name, const void *value, size_t size);
+} mr_fi_ops_ep;
+
+typedef struct mr_fid_ep {
+    mr_fid fid;
+    const mr_fi_ops_ep *ops;
+} mr_fid_ep;
+
 typedef struct mr_fi_domain_attr {
     uint32_t before[9];
     int mr_mode;
@@ -127,7 +145,10 @@ typedef struct mr_fi_domain_attr {
 } mr_fi_domain_attr;
 
 typedef struct mr_fi_fabric_attr {
-    uint32_t before[7];
+    void *fabric;
+    const char *name;
+    const char *prov_name;
+    uint32_t prov_version;
     uint32_t api_version;
 } mr_fi_fabric_attr;
 

@@ -47,6 +47,14 @@ bool mr_transport_on_device(const mr_transport *transport, moor_kind kind)
     return mr_kind_on_device(kind) && strcmp(transport->backend->ops->name, "host") != 0;
 }
 
+bool mr_transport_is_mapped(const mr_transport *transport, const moor_registration *wanted)
+{
+    mr_backend *backend = transport->backend;
+    mr_pointer_facts facts;
+    return backend->ops->pointer_facts(backend, (uintptr_t)wanted->base, &facts) == MOOR_OK &&
+           facts.type == MR_MEMORY_DEVICE && !facts.ipc;
+}
+
 /* A dma-buf has whole pages, and may not reach beyond its allocation. */
 static bool export_dmabuf(mr_backend *backend, const moor_registration *registration,
                           mr_page_file *file)
@@ -69,40 +77,59 @@ static bool is_shortage(int code)
     return code == ENOMEM || code == EAGAIN || code == ENOSPC;
 }
 
-/* A shortage through dma-buf still counts if peer memory then fails for being absent. */
-static int enter_device(const mr_transport *transport, moor_registration *registration)
+static int enter_by_dmabuf(const mr_transport *transport, moor_registration *registration)
 {
     mr_page_file file;
-    int first = EOPNOTSUPP;
-    if (transport->takes_dmabuf && export_dmabuf(transport->backend, registration, &file)) {
-        first = transport->enter(transport, registration, &file);
-        (void)close(file.fd);
-    }
-    int second = first != 0 ? transport->enter(transport, registration, NULL) : 0;
-    return second != 0 && is_shortage(first) ? first : second;
+    if (!transport->takes_dmabuf || !export_dmabuf(transport->backend, registration, &file))
+        return EOPNOTSUPP;
+    int code = transport->enter(transport, registration, &file);
+    (void)close(file.fd);
+    return code;
+}
+
+/* NVIDIA's peer memory refuses a range that passes the end of one physical allocation. */
+static const char *advice_for_device(const mr_transport *transport, const moor_registration *wanted)
+{
+    if (mr_transport_is_mapped(transport, wanted))
+        return "; the card needs dma-buf or the vendor's peer memory module, which takes no range "
+               "across a paged pool's pages: for that, use a segmented or fixed pool";
+    return "; the card needs dma-buf or the vendor's peer memory module";
+}
+
+static moor_status failure(const mr_transport *transport, const moor_registration *wanted, int code)
+{
+    char text[64];
+    bool device = mr_transport_on_device(transport, wanted->kind);
+    /* The kernel refuses all pinning with EPERM while the memlock limit is 0. */
+    bool shortage = is_shortage(code) || (code == EPERM && !device);
+    const char *advice = device && !shortage && transport->enter != call_register
+                             ? advice_for_device(transport, wanted)
+                             : "";
+    return mr_fail(shortage ? MOOR_ERR_OUT_OF_MEMORY : MOOR_ERR_DRIVER,
+                   "%s failed for %s of %s memory at %p with errno %d (%s)%s", transport->call,
+                   MR_BYTES(wanted->size), mr_kind_name(wanted->kind), wanted->base, code,
+                   strerror_r(code, text, sizeof text), advice);
 }
 
 moor_status mr_transport_register(const mr_transport *transport, moor_registration *registration)
 {
-    char text[64];
     bool device = mr_transport_on_device(transport, registration->kind);
     if (device && transport->check_device != NULL)
-        MR_TRY(transport->check_device(transport));
+        MR_TRY(transport->check_device(transport, registration));
     registration->struct_size = sizeof *registration;
     registration->remote_address = (uintptr_t)registration->base;
-    int code = device ? enter_device(transport, registration)
-                      : transport->enter(transport, registration, NULL);
-    if (code == 0)
+    int first = device ? enter_by_dmabuf(transport, registration) : EOPNOTSUPP;
+    if (first == 0)
         return MOOR_OK;
-    /* The kernel refuses all pinning with EPERM while the memlock limit is 0. */
-    bool shortage = is_shortage(code) || (code == EPERM && !device);
-    return mr_fail(shortage ? MOOR_ERR_OUT_OF_MEMORY : MOOR_ERR_DRIVER,
-                   "%s failed for %s of %s memory at %p with errno %d (%s)%s", transport->call,
-                   MR_BYTES(registration->size), mr_kind_name(registration->kind),
-                   registration->base, code, strerror_r(code, text, sizeof text),
-                   device && !shortage && transport->enter != call_register
-                       ? "; the card needs dma-buf or the vendor's peer memory module"
-                       : "");
+    moor_status status = transport->check_address != NULL
+                             ? transport->check_address(transport, registration)
+                             : MOOR_OK;
+    int code = status == MOOR_OK ? transport->enter(transport, registration, NULL) : 0;
+    if (code != 0)
+        status = failure(transport, registration, code);
+    /* A shortage through dma-buf still counts if peer memory then fails for being absent. */
+    return status != MOOR_OK && is_shortage(first) ? failure(transport, registration, first)
+                                                   : status;
 }
 
 moor_status mr_transport_deregister(const mr_transport *transport,

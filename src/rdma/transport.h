@@ -25,7 +25,9 @@ struct mr_transport {
     size_t max_count;
     bool takes_dmabuf;
     /* Refuses device memory that the transport cannot take at all. May be NULL. */
-    moor_status (*check_device)(const mr_transport *transport);
+    moor_status (*check_device)(const mr_transport *transport, const moor_registration *wanted);
+    /* Refuses what it cannot take by address. May be NULL. */
+    moor_status (*check_address)(const mr_transport *transport, const moor_registration *wanted);
     /* Both return 0 or an errno value. `dmabuf` is NULL to register by address. */
     int (*enter)(const mr_transport *transport, moor_registration *registration,
                  const mr_page_file *dmabuf);
@@ -37,6 +39,10 @@ struct mr_transport {
             unsigned key_bits;
             int iface; /* of the backend's device memory; 0 if libfabric has none for it */
             bool hmem;
+            bool verbs;        /* the provider is that, alone or under rxm */
+            bool widens;       /* it adds remote rights to local ones */
+            bool caches;       /* and gives all rights to what is not a dma-buf */
+            bool syncs_memops; /* EFA, unless its endpoint is told not to */
         } fabric;
     };
 };
@@ -47,6 +53,9 @@ moor_status mr_transport_open(mr_transport *transport, mr_backend *backend,
 
 /* Whether it is memory that the host cannot address. */
 bool mr_transport_on_device(const mr_transport *transport, moor_kind kind);
+
+/* Whether it is device memory that is mapped page by page. */
+bool mr_transport_is_mapped(const mr_transport *transport, const moor_registration *wanted);
 
 /* MOOR_ERR_OUT_OF_MEMORY if it may help to deregister something else. */
 moor_status mr_transport_register(const mr_transport *transport, moor_registration *registration);

@@ -4,6 +4,7 @@
 
 #include <infiniband/verbs.h>
 #include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
 
 #define SAME(ours, theirs) assert_int_equal(ours, theirs)
@@ -38,6 +39,10 @@ static void libfabrics_constants(void **state)
     SAME(MR_FI_REMOTE_WRITE, FI_REMOTE_WRITE);
     SAME(MR_FI_HMEM, FI_HMEM);
     SAME(MR_FI_MR_BASIC, FI_MR_BASIC);
+    SAME(MR_FI_MR_RAW, FI_MR_RAW);
+    SAME(MR_FI_KEY_NOTAVAIL, FI_KEY_NOTAVAIL);
+    SAME(MR_FI_OPT_ENDPOINT, FI_OPT_ENDPOINT);
+    SAME(MR_FI_OPT_CUDA_API_PERMITTED, FI_OPT_XPU_TRIGGER + 1);
     SAME(MR_FI_MR_VIRT_ADDR, FI_MR_VIRT_ADDR);
     SAME(MR_FI_MR_PROV_KEY, FI_MR_PROV_KEY);
     SAME(MR_FI_MR_ENDPOINT, FI_MR_ENDPOINT);
@@ -58,7 +63,10 @@ static void libfabrics_structs(void **state)
 {
     (void)state;
     SAME(sizeof(mr_fid), sizeof(struct fid));
+    SAME_FIELD(mr_fid, fid, context);
     SAME_FIELD(mr_fid, fid, ops);
+    SAME_FIELD(mr_fid_ep, fid_ep, ops);
+    SAME_FIELD(mr_fi_ops_ep, fi_ops_ep, setopt);
     SAME_FIELD(mr_fi_ops, fi_ops, close);
     SAME_FIELD(mr_fi_ops, fi_ops, bind);
     SAME_FIELD(mr_fi_ops, fi_ops, control);
@@ -71,11 +79,14 @@ static void libfabrics_structs(void **state)
     SAME_FIELD(mr_fi_mr_attr, fi_mr_attr, iov_count);
     SAME_FIELD(mr_fi_mr_attr, fi_mr_attr, access);
     SAME_FIELD(mr_fi_mr_attr, fi_mr_attr, requested_key);
+    SAME_FIELD(mr_fi_mr_attr, fi_mr_attr, context);
     SAME_FIELD(mr_fi_mr_attr, fi_mr_attr, iface);
     SAME_FIELD(mr_fi_mr_attr, fi_mr_attr, device);
     SAME_FIELD(mr_fi_domain_attr, fi_domain_attr, mr_mode);
     SAME_FIELD(mr_fi_domain_attr, fi_domain_attr, mr_key_size);
     SAME_FIELD(mr_fi_domain_attr, fi_domain_attr, mr_cnt);
+    SAME_FIELD(mr_fi_fabric_attr, fi_fabric_attr, name);
+    SAME_FIELD(mr_fi_fabric_attr, fi_fabric_attr, prov_name);
     SAME_FIELD(mr_fi_fabric_attr, fi_fabric_attr, api_version);
     SAME_FIELD(mr_fi_info, fi_info, caps);
     SAME_FIELD(mr_fi_info, fi_info, domain_attr);

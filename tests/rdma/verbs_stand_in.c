@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <infiniband/verbs.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -31,8 +32,10 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
 {
     (void)pd, (void)access;
-    return made(verbs_stand_in.address_failure, &verbs_stand_in.by_address, (uintptr_t)addr,
-                length);
+    size_t handle = verbs_stand_in.handle_size;
+    bool across = handle != 0 && (uintptr_t)addr % handle + length > handle;
+    return made(across ? EFAULT : verbs_stand_in.address_failure, &verbs_stand_in.by_address,
+                (uintptr_t)addr, length);
 }
 
 struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova,

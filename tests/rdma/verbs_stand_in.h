@@ -9,6 +9,9 @@ typedef struct verbs_card {
     /* What each way answers: 0 or an errno value. */
     int dmabuf_failure;
     int address_failure;
+    /* If not 0, device memory is handles of this size, and peer memory takes no range across two.
+     */
+    size_t handle_size;
 
     int by_dmabuf; /* registrations made */
     int by_address;

@@ -20,6 +20,9 @@ if(TARGET link_fabric)
   add_transport_test(test_keys_fabric test_keys.c link_fabric)
   run_here(test_keys_fabric test_keys_fabric test_keys_fabric)
   run_here(test_one_sided_fabric one_sided_fabric one_sided_fabric)
+  # These need a card, so they are for the guest.
+  add_transport_test(test_keys_provider "test_keys.c;verbs_provider.c" link_fabric)
+  add_transport_test(test_provider_cache "test_provider_cache.c;verbs_provider.c" link_fabric)
 endif()
 
 # MPI leaks, and races as far as a sanitizer can see.

@@ -50,12 +50,13 @@ TEST(a_pools_keys_die_with_it_and_when_it_is_attached_anew)
     assert_int_equal(peer_writes(via, second, block, CHUNK), ARRIVED);
 
     assert_ok(moor_pool_destroy(pool, MOOR_DESTROY_FORCE));
+    hang_up(via);
     assert_int_equal(pinned(), 0);
     request late = {true, peer.bytes, CHUNK, peer.key, remote_of(second)};
     assert_int_equal(carry_out(via, true, &late), REFUSED);
 }
 
-TEST(a_pool_can_be_written_only_if_that_was_asked_for)
+TEST(a_pool_can_be_read_or_written_only_if_that_was_asked_for)
 {
     port *via = PLAIN_PORT;
     moor_pool *pool = host_pool(MIB);
@@ -66,6 +67,7 @@ TEST(a_pool_can_be_written_only_if_that_was_asked_for)
 
     assert_ok(attach(pool, MOOR_ACCESS_REMOTE_WRITE, MOOR_ATTACH_FORCE));
     assert_int_equal(peer_writes(via, key_of(via, block, CHUNK), block, CHUNK), ARRIVED);
+    assert_int_equal(peer_reads(via, key_of(via, block, CHUNK), block, CHUNK), DENIED);
 }
 
 TEST(a_lease_that_needs_more_rights_gets_them_and_the_earlier_key_does_not)
@@ -94,6 +96,7 @@ TEST(keys_of_overlapping_leases_all_work_until_their_own_release)
         assert_key_works(via, leases[i].key, starts[i], CHUNK);
         let_go(leases[i]);
     }
+    hang_up(via);
     assert_int_equal(pinned(), 0);
     assert_int_equal(peer_writes(via, leases[1].key, starts[1], CHUNK), DENIED);
     unmap(memory, 2 * CHUNK);
@@ -130,6 +133,8 @@ TEST(memory_that_cannot_be_written_can_be_sent)
     request what = {true, memory, CHUNK, source.key, remote_of(peer.key)};
     assert_int_equal(carry_out(via, false, &what), DONE);
     assert_true(has_pattern(peer.bytes, CHUNK, seed));
+    what = (request){false, peer.bytes, CHUNK, peer.key, remote_of(source.key)};
+    assert_int_equal(carry_out(via, true, &what), REFUSED);
     let_go(source);
     unmap(memory, CHUNK);
 }
@@ -140,7 +145,7 @@ int main(void)
         WIRE(any_pointer_in_a_pool_has_a_key_on_each_domain),
         WIRE(every_block_of_a_pool_in_parts_has_one_key_for_all_its_bytes),
         WIRE(a_pools_keys_die_with_it_and_when_it_is_attached_anew),
-        WIRE(a_pool_can_be_written_only_if_that_was_asked_for),
+        WIRE(a_pool_can_be_read_or_written_only_if_that_was_asked_for),
         WIRE(a_lease_that_needs_more_rights_gets_them_and_the_earlier_key_does_not),
         WIRE(keys_of_overlapping_leases_all_work_until_their_own_release),
         WIRE(a_block_that_spans_pages_has_one_key_through_growth_and_trim),

@@ -55,6 +55,7 @@ static inline port *port_with(moor_nic_options options)
 #define PORT(...) port_with((moor_nic_options){__VA_ARGS__})
 #define PLAIN_PORT PORT(.flags = 0)
 
+/* An endpoint may pin buffers of its own. */
 static inline void hang_up(port *self)
 {
     if (self->near == NULL)
