@@ -66,8 +66,8 @@ MOOR_API moor_status moor_import(moor_context *context, const moor_ticket *ticke
                                  void **pointer, size_t *size);
 
 /* Undoes one import, given its pointer, after waiting for the devices. The last returns
- * MOOR_ERR_BUSY while a pool or a registered range lies inside the block. moor_close and
- * moor_device_reset undo imports too.
+ * MOOR_ERR_BUSY while a pool, a registered range or a lease (rdma.h) lies inside the block.
+ * moor_close and moor_device_reset undo imports too.
  *
  * During an announced capture it succeeds without waiting. The block is then no longer tracked, and
  * the graph must not use it, but it stays mapped and imported until the first moor_unimport outside

@@ -68,9 +68,9 @@ MOOR_API moor_status moor_print(moor_context *context, const void *address, FILE
 
 /* Waits for `device`, undoes the holds made for it alone, frees all its blocks, forgets its foreign
  * ranges and trims its pools, which stay usable. `count`, if not NULL, gets the number of holds,
- * blocks and ranges removed. No other call
- * for that device may be running. Returns MOOR_ERR_BUSY if a pool lies inside one of them, a
- * private pool is held or a capture is announced. The driver's context is not reset. */
+ * blocks and ranges removed. No other call for that device may be running. Returns MOOR_ERR_BUSY if
+ * a pool lies inside one of them, one is imported through classic IPC, a private pool is held or a
+ * capture is announced. The driver's context is not reset. */
 MOOR_API moor_status moor_device_reset(moor_context *context, int device, size_t *count);
 
 #ifdef __cplusplus

@@ -65,12 +65,14 @@ moor_status moor_import_from(moor_context *context, int socket, int device, void
     return import(context, NULL, socket, device, pointer, size);
 }
 
-/* Whether a hold overlaps the tracked range at `address`. */
+/* Whether a hold or a lease overlaps the import at `address`. Keys that are only cached go, since a
+ * card would keep reaching the block after its exporter had it back. */
 static bool registered(moor_context *context, uintptr_t address)
 {
     moor_info range;
     bool found = false;
-    if (mr_tracker_find(&context->commons.tracker, address, 1, &range) == NULL)
+    if (mr_tracker_find(&context->commons.tracker, address, 1, &range) == NULL ||
+        (range.traits & MOOR_TRAIT_IMPORTED) == 0)
         return false;
     uintptr_t base = (uintptr_t)range.base;
     mr_mutex_lock(&context->holds_lock);
@@ -78,7 +80,7 @@ static bool registered(moor_context *context, uintptr_t address)
          !found && (hold = mr_holds_next(&context->holds, hold)) != NULL;)
         found = hold->held.base < base + range.size && base < hold->held.base + hold->held.size;
     mr_mutex_unlock(&context->holds_lock);
-    return found;
+    return found || !mr_cards_recall(&context->cards, base, range.size);
 }
 
 moor_status moor_unimport(moor_context *context, void *pointer)

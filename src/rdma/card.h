@@ -179,6 +179,9 @@ void mr_cards_init(mr_cards *cards, mr_commons *commons);
 /* Closes them whatever is held. Goes on past a failure. */
 moor_status mr_cards_close(mr_cards *cards);
 
+/* Deregisters what is cached of a range that is no pool's. False if a lease stands in the way. */
+bool mr_cards_recall(mr_cards *cards, uintptr_t base, size_t size);
+
 /* Empties the caches of the other cards, which count against the same limits of the process.
  * Returns whether anything went. */
 bool mr_cards_make_room(mr_cards *cards, const moor_nic *spared);

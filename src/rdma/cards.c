@@ -9,7 +9,7 @@
 #define STRIPE_BYTES (MR_STRIPES * sizeof(mr_stripe))
 
 typedef struct {
-    const mr_heap *heap;
+    const mr_heap *heap; /* NULL for memory that is no pool's */
     uintptr_t start;
     uintptr_t end;
     bool dropping;
@@ -20,7 +20,7 @@ typedef struct {
 static bool yields(mr_entry *entry, const question *asked)
 {
     if (entry->index >= MR_POOL_INDEX && entry->origin != asked->heap)
-        return asked->heap->policy != &mr_paged_policy;
+        return asked->heap == NULL || asked->heap->policy != &mr_paged_policy;
     if (!asked->dropping || (entry->index >= MR_POOL_INDEX && entry->state == MR_ENTRY_LIVE))
         return !mr_entry_held(entry);
     bool live = entry->state == MR_ENTRY_LIVE;
@@ -69,6 +69,11 @@ static bool leased(mr_lessor *lessor, const mr_heap *heap, uintptr_t base, size_
 static bool recall(mr_lessor *lessor, const mr_heap *heap, uintptr_t base, size_t size)
 {
     return ask(lessor, &(question){heap, base, base + size, true});
+}
+
+bool mr_cards_recall(mr_cards *cards, uintptr_t base, size_t size)
+{
+    return recall(&cards->lessor, NULL, base, size);
 }
 
 void mr_cards_init(mr_cards *cards, mr_commons *commons)

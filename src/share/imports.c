@@ -126,7 +126,8 @@ static moor_status drop(mr_imports *imports, uintptr_t address, bool registered,
         return mr_fail(MOOR_ERR_INTERIOR_POINTER, "%p is inside the block imported at %p",
                        (void *)address, (void *)mr_view_block(&found->view));
     if (found->count == 1 && registered)
-        return mr_fail(MOOR_ERR_BUSY, "a registered range lies inside the block imported at %p",
+        return mr_fail(MOOR_ERR_BUSY,
+                       "a registered or leased range lies inside the block imported at %p",
                        (void *)address);
     if (found->count == 1) {
         MR_TRY(mr_tracker_remove_foreign(&imports->commons->tracker, address));

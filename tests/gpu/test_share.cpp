@@ -194,6 +194,74 @@ void a_killed_exporter_leaves_a_valid_mapping_or_an_error()
     CHECK_THAT(take_wrong_words(), ==, 0U);
 }
 
+// ---- A block that is freed while it is imported ----
+
+// Says when it has the block, checks it when told to, and waits to be killed.
+void doomed_importer()
+{
+    char byte = 0;
+    void *view = nullptr;
+    size_t size = 0;
+    Fixture fixture;
+    CHECK_OK(moor_import_from(fixture.context, STDIN_FILENO, 0, &view, &size));
+    CHECK_THAT(write(STDIN_FILENO, &byte, 1), ==, 1);
+    CHECK_THAT(read(STDIN_FILENO, &byte, 1), ==, 1);
+    queue_verify(nullptr, {view, size, 7});
+    CHECK_THAT(take_wrong_words(), ==, 0U);
+    CHECK_THAT(write(STDIN_FILENO, &byte, 1), ==, 1);
+    pause();
+}
+
+void a_freed_block_is_kept_until_its_importer_dies()
+{
+    Fixture fixture;
+    for (moor_policy policy : {MOOR_POLICY_PAGED, MOOR_POLICY_SEGMENTED}) {
+        int ends[2];
+        char byte = 1;
+        moor_pool_options options = MOOR_POOL_OPTIONS_INIT;
+        options.policy = policy;
+        fixture.use_new_pool(options);
+        Block block = fixture.filled(9 * MiB, LEGACY);
+        queue_fill(nullptr, {block.pointer, block.size, 7});
+        CHECK_OK(cudaDeviceSynchronize());
+        CHECK_THAT(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), ==, 0);
+        CHECK_OK(moor_export_to(fixture.context, block.pointer, ends[0]));
+        fixture.free(block, LEGACY);
+        CHECK_THAT(fixture.reserved_after_trim(), >=, block.size);
+        pid_t child = spawn_self("--keep", ends[1]);
+        CHECK(read(ends[0], &byte, 1) == 1 && byte == 0);
+        fixture.verify_and_free(fixture.filled(block.size, LEGACY), LEGACY);
+        CHECK_THAT(take_wrong_words(), ==, 0U);
+        CHECK(write(ends[0], &byte, 1) == 1 && read(ends[0], &byte, 1) == 1 && byte == 0);
+        CHECK_THAT(fixture.reserved_after_trim(), >=, block.size);
+        CHECK_THAT(kill(child, SIGKILL), ==, 0);
+        CHECK_THAT(wait_status(child), ==, SIGKILL);
+        close(ends[0]);
+        CHECK_THAT(fixture.reserved_after_trim(), ==, 0U);
+    }
+}
+
+void an_unimport_leaves_a_capture_intact()
+{
+    Fixture fixture;
+    Stream stream = fixture.attached_stream();
+    Block block = fixture.filled(5 * MiB, LEGACY);
+    moor_ticket ticket;
+    void *view = nullptr;
+    cudaGraph_t graph = nullptr;
+    CHECK_OK(moor_export(fixture.context, block.pointer, &ticket));
+    CHECK_OK(moor_import(fixture.context, &ticket, 0, &view, nullptr));
+    fixture.free(block, LEGACY);
+    CHECK_OK(moor_device_capture_begin(fixture.context, 0));
+    CHECK_OK(cudaStreamBeginCapture(stream.native, cudaStreamCaptureModeGlobal));
+    CHECK_OK(moor_unimport(fixture.context, view));
+    CHECK_OK(cudaStreamEndCapture(stream.native, &graph));
+    CHECK_OK(cudaGraphDestroy(graph));
+    CHECK_OK(moor_device_capture_end(fixture.context, 0));
+    CHECK_OK(moor_unimport(fixture.context, nullptr));
+    CHECK_THAT(fixture.reserved_after_trim(), ==, 0U);
+}
+
 // ---- What a pointer supports ----
 
 void each_trait_is_what_the_driver_does()
@@ -264,11 +332,14 @@ int main(int argc, char **argv)
         return play(socket_importer);
     if (argc == 2 && std::strcmp(argv[1], "--be-killed") == 0)
         return play(doomed_exporter);
+    if (argc == 2 && std::strcmp(argv[1], "--keep") == 0)
+        return play(doomed_importer);
     return check::run(
         argc, argv,
         {CASE(an_interior_block_over_many_pages), CASE(a_block_inside_a_segment),
          CASE(a_block_of_a_fixed_pool), CASE(device_and_pinned_blocks_go_over_a_socket),
          CASE(a_killed_exporter_leaves_a_valid_mapping_or_an_error),
-         CASE(each_trait_is_what_the_driver_does), CASE(a_dmabuf_covers_a_block_of_each_pool),
-         CASE(the_exporter_imports_its_own_pages)});
+         CASE(a_freed_block_is_kept_until_its_importer_dies),
+         CASE(an_unimport_leaves_a_capture_intact), CASE(each_trait_is_what_the_driver_does),
+         CASE(a_dmabuf_covers_a_block_of_each_pool), CASE(the_exporter_imports_its_own_pages)});
 }

@@ -1,6 +1,8 @@
 /* The cache of registrations, on a fake card. */
 #include "rdma/cards.h"
 
+#include <moorage/share.h>
+
 #include <moorage/sleep.h>
 
 #include <errno.h>
@@ -238,6 +240,23 @@ TEST(what_is_no_memory_or_passes_its_block_is_refused)
     release(lease(block, 1));
 }
 
+TEST(no_key_outlives_an_import)
+{
+    moor_ticket ticket;
+    void *view = NULL;
+    open_card(0, .flags = MOOR_NIC_KEEP_FOREIGN);
+    moor_pool *pool =
+        pool_with((moor_pool_options){.kind = MOOR_HOST, .flags = MOOR_POOL_SHAREABLE});
+    assert_ok(moor_export(ctx, take(pool, MR_MIB), &ticket));
+    assert_ok(moor_import(ctx, &ticket, 0, &view, NULL));
+    leased held = lease(view, MR_MIB);
+    assert_status(moor_unimport(ctx, view), MOOR_ERR_BUSY);
+    release(held);
+    assert_int_equal(card_stats().entries, 1);
+    assert_ok(moor_unimport(ctx, view));
+    assert_int_equal(card_stats().entries, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -253,6 +272,7 @@ int main(void)
         CARDS(idle_entries_make_room_and_leased_ones_stay),
         CARDS(the_caches_own_limits_hold_and_are_named),
         CARDS(what_is_no_memory_or_passes_its_block_is_refused),
+        CARDS(no_key_outlives_an_import),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

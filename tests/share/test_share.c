@@ -416,8 +416,10 @@ TEST(imports_race_with_each_other_and_with_the_end_of_the_pool)
             assert_int_equal(pthread_create(&threads[i], NULL, import_until_over, other), 0);
         for (unsigned tries = 0; !imported_once;)
             mr_backoff(&tries);
-        if (round % 2 == 0)
+        if (round % 2 == 0) {
             give(block);
+            assert_ok(moor_pool_trim(pool, 0));
+        }
         assert_ok(moor_pool_destroy(pool, MOOR_DESTROY_FORCE));
         over = true;
         for (size_t i = 0; i < MR_COUNT(threads); i++)
