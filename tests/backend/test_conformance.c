@@ -578,6 +578,9 @@ static void faults_reach_the_caller_and_change_nothing(void **state)
     skip_unless(RIG_MAPS);
     mr_page_handle page = 7;
     mr_event event = NULL;
+    /* A backend may try its first page out. */
+    assert_ok(OP(backend, page_release, 0, new_page(backend, PAGE)));
+    mr_sim_counters before = mr_sim_count(sim);
     mr_sim_fail_nth(sim, MR_SIM_ANY, 3, MOOR_ERR_DRIVER);
     assert_ok(OP(backend, page_release, 0, new_page(backend, PAGE)));
     assert_status(OP(backend, page_create, 0, PAGE, &page), MOOR_ERR_DRIVER);
@@ -593,8 +596,8 @@ static void faults_reach_the_caller_and_change_nothing(void **state)
 
     mr_sim_counters counters = mr_sim_count(sim);
     assert_int_equal(counters.faults, 3);
-    assert_int_equal(counters.calls, 9);
-    assert_int_equal(counters.calls_of[MR_SIM_OP_PAGE_CREATE], 3);
+    assert_int_equal(counters.calls - before.calls, 8);
+    assert_int_equal(counters.calls_of[MR_SIM_OP_PAGE_CREATE], 4);
     assert_int_equal(counters.peak_physical[0], PAGE);
     assert_int_equal(counters.physical[0], 0);
 }

@@ -158,21 +158,57 @@ static void the_stand_in_enforces_cudas_rules(void **state)
 
 static void pages_get_every_feature_that_is_to_be_had(void **state)
 {
-    for (unsigned quirk = 0; quirk < 5; quirk++) {
-        driver->quirks.refuse_descriptors = (quirk & 1) != 0;
-        driver->quirks.refuse_rdma = (quirk & 2) != 0;
-        driver->quirks.plain_pages = quirk == 4;
+    static const struct {
+        stand_in_quirks quirks;
+        bool shareable, rdma, fabric;
+    } cases[] = {
+        {{0}, true, true, true},
+        {{.refuse_descriptors = true}, false, true, true},
+        {{.refuse_rdma = true}, true, false, true},
+        {{.refuse_fabric = true}, true, true, false},
+        {{.before_fabric = true}, true, true, false},
+        {{.rdma_denies_access = true}, true, false, true},
+        {{.rdma_denies_access = true, .refuse_fabric = true}, true, false, false},
+        {{.refuse_descriptors = true, .refuse_rdma = true, .refuse_fabric = true},
+         false,
+         false,
+         false},
+        {{.plain_pages = true}, false, false, false},
+    };
+    for (size_t i = 0; i < MR_COUNT(cases); i++) {
+        driver->quirks = cases[i].quirks;
         open_device(backend, 0);
+        uintptr_t base = new_reservation(backend, PAGE);
         /* The second page matches the first, although the driver would now grant more. */
-        for (int page = 0; page < 2; page++) {
-            assert_ok(OP(backend, page_release, 0, new_page(backend, PAGE)));
-            assert_int_equal(driver->last_page_shareable, quirk == 0 || quirk == 2);
-            assert_int_equal(driver->last_page_rdma, quirk == 0 || quirk == 1);
+        for (int round = 0; round < 2; round++) {
+            mr_page_handle page = new_page(backend, PAGE);
+            map_usable(backend, base, PAGE, page);
+            assert_ok(OP(backend, unmap, 0, base, PAGE));
+            assert_ok(OP(backend, page_release, 0, page));
+            assert_int_equal(driver->last_page_shareable, cases[i].shareable);
+            assert_int_equal(driver->last_page_rdma, cases[i].rdma);
+            assert_int_equal(driver->last_page_fabric, cases[i].fabric);
             driver->quirks = (stand_in_quirks){0};
         }
+        assert_ok(OP(backend, unreserve, 0, base, PAGE));
         tear_down(state);
         set_up(state);
     }
+}
+
+static void a_first_page_that_fails_for_another_reason_costs_no_feature(void **state)
+{
+    (void)state;
+    mr_page_handle page;
+    open_device(backend, 0);
+    mr_sim_fail_nth(rig.sim, MR_SIM_ONLY(MR_SIM_OP_SET_ACCESS), 1, MOOR_ERR_OUT_OF_MEMORY);
+    assert_status(OP(backend, page_create, 0, PAGE, &page), MOOR_ERR_OUT_OF_MEMORY);
+    mr_sim_fail_all(rig.sim, MR_SIM_ONLY(MR_SIM_OP_SET_ACCESS), MOOR_ERR_DRIVER);
+    assert_status(OP(backend, page_create, 0, PAGE, &page), MOOR_ERR_DRIVER);
+    assert_message_has("cuMemSetAccess failed");
+    mr_sim_fail_all(rig.sim, 0, MOOR_OK);
+    assert_ok(OP(backend, page_release, 0, new_page(backend, PAGE)));
+    assert_true(driver->last_page_shareable && driver->last_page_rdma && driver->last_page_fabric);
 }
 
 static void a_device_may_be_unable_to_map(void **state)
@@ -260,6 +296,7 @@ int main(void)
         TEST(the_hot_calls_are_few),
         TEST(the_stand_in_enforces_cudas_rules),
         TEST(pages_get_every_feature_that_is_to_be_had),
+        TEST(a_first_page_that_fails_for_another_reason_costs_no_feature),
         TEST(a_device_may_be_unable_to_map),
         TEST(patience_polls_until_done_or_out_of_time),
         TEST(teardown_after_the_driver_has_gone_succeeds),

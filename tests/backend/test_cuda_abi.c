@@ -43,6 +43,10 @@ SAME_FIELD(mr_cu_page_properties, rdma_capable, CUmemAllocationProp,
 SAME_FIELD(mr_cu_access, location, CUmemAccessDesc, location);
 SAME_FIELD(mr_cu_access, flags, CUmemAccessDesc, flags);
 
+#if CUDA_VERSION >= 12040
+MR_CU_FABRIC_CONSTANTS(SAME_VALUE)
+#endif
+
 #if CUDA_VERSION >= 13000
 MR_CU_OPTIONAL(SAME_FUNCTION)
 MR_CU_BATCH_TYPES(SAME_SHAPE)

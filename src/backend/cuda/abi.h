@@ -141,9 +141,15 @@ struct mr_cu_copy_attributes {
     X(MR_CU_EVENT_NO_TIMING, 2, CU_EVENT_DISABLE_TIMING)                                           \
     X(MR_CU_OBJECT_NO_SYNC, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
 
+/* These came with CUDA 12.3. */
+#define MR_CU_FABRIC_CONSTANTS(X)                                                                  \
+    X(MR_CU_HAS_FABRIC_HANDLES, 128, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED)             \
+    X(MR_CU_HANDLE_FABRIC, 8, CU_MEM_HANDLE_TYPE_FABRIC)
+
 #define MR_CU_ENUMERATOR(name, value, vendor) name = (value),
 enum {
-    MR_CU_CONSTANTS(MR_CU_ENUMERATOR) MR_CU_BATCH_CONSTANTS(MR_CU_ENUMERATOR)
+    MR_CU_CONSTANTS(MR_CU_ENUMERATOR)
+    MR_CU_BATCH_CONSTANTS(MR_CU_ENUMERATOR) MR_CU_FABRIC_CONSTANTS(MR_CU_ENUMERATOR)
 };
 #undef MR_CU_ENUMERATOR
 

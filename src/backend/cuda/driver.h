@@ -24,9 +24,11 @@ typedef struct mr_cuda_device {
     uint64_t enabled;             /* owners that this backend enabled it for; under `opening` */
 } mr_cuda_device;
 
-#define MR_CUDA_PAGE_SHAREABLE 0x1U
-#define MR_CUDA_PAGE_RDMA 0x2U
-#define MR_CUDA_PAGE_SETTLED 0x4U
+/* The lowest is the first to be given up. NCCL needs it to register memory across NVLink nodes. */
+#define MR_CUDA_PAGE_FABRIC 0x1U
+#define MR_CUDA_PAGE_SHAREABLE 0x2U
+#define MR_CUDA_PAGE_RDMA 0x4U
+#define MR_CUDA_PAGE_SETTLED 0x8U
 
 typedef struct mr_cuda {
     mr_backend backend;

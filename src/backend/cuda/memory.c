@@ -40,21 +40,26 @@ static mr_cu_page_properties page_properties(mr_cu_device handle, unsigned featu
 {
     return (mr_cu_page_properties){
         .type = MR_CU_PAGE_RESIDENT,
-        .handle_types = (features & MR_CUDA_PAGE_SHAREABLE) != 0 ? MR_CU_HANDLE_FD : 0,
+        .handle_types = ((features & MR_CUDA_PAGE_SHAREABLE) != 0 ? MR_CU_HANDLE_FD : 0) |
+                        ((features & MR_CUDA_PAGE_FABRIC) != 0 ? MR_CU_HANDLE_FABRIC : 0),
         .location = {MR_CU_ON_DEVICE, handle},
         .rdma_capable = (features & MR_CUDA_PAGE_RDMA) != 0,
     };
 }
 
-/* Under virtualisation and in containers, attributes can promise what the driver then refuses.
- * After such a refusal, this moves on to the next smaller subset of the features on offer. */
+/* Under virtualisation and in containers, attributes can promise what the driver then refuses. */
+static bool is_refusal(mr_cu_result result)
+{
+    return result == MR_CU_NOT_SUPPORTED || result == MR_CU_NOT_PERMITTED ||
+           result == MR_CU_INVALID_VALUE || result == MR_CU_INVALID_DEVICE;
+}
+
+/* Forgives the failure and moves on to the next smaller subset of what is on offer, if any. */
 static bool ask_for_less(mr_cuda_visit *visit, unsigned offered, unsigned *features)
 {
-    if (*features == 0 || !(mr_cuda_forgive(visit, MR_CU_NOT_SUPPORTED) ||
-                            mr_cuda_forgive(visit, MR_CU_NOT_PERMITTED) ||
-                            mr_cuda_forgive(visit, MR_CU_INVALID_VALUE) ||
-                            mr_cuda_forgive(visit, MR_CU_INVALID_DEVICE)))
+    if (*features == 0)
         return false;
+    visit->result = MR_CU_SUCCESS;
     *features = (*features - 1) & offered;
     return true;
 }
@@ -67,40 +72,80 @@ void mr_cuda_probe_pages(mr_cuda_visit *visit, mr_cu_device handle, mr_cuda_devi
         device->offered |= MR_CUDA_PAGE_SHAREABLE;
     if (mr_cuda_has(visit, handle, MR_CU_HAS_RDMA_PAGES))
         device->offered |= MR_CUDA_PAGE_RDMA;
+    if (mr_cuda_has(visit, handle, MR_CU_HAS_FABRIC_HANDLES))
+        device->offered |= MR_CUDA_PAGE_FABRIC;
+    else if (visit->result == MR_CU_INVALID_VALUE) /* drivers before 12.3 lack the attribute */
+        visit->result = MR_CU_SUCCESS;
     unsigned features = device->offered;
     while (visit->result == MR_CU_SUCCESS) {
         mr_cu_page_properties properties = page_properties(handle, features);
         if (MR_CUDA_CALL(visit, cuMemGetAllocationGranularity, &device->facts.granularity,
                          &properties, MR_CU_LEAST_GRANULARITY) ||
-            !ask_for_less(visit, device->offered, &features))
+            !is_refusal(visit->result) || !ask_for_less(visit, device->offered, &features))
             break;
     }
     device->offered = features;
 }
 
+/* Makes a page and maps it once, since some features fail only then: under WSL2, cuMemSetAccess
+ * gives CUDA_ERROR_UNKNOWN for a page that is RDMA-capable. A failure is left in the visit, and the
+ * result says whether the page's features may be to blame. */
+static bool try_page(mr_cuda_visit *visit, const mr_cu_page_properties *properties, size_t size,
+                     size_t granularity, mr_cu_page *page)
+{
+    const mr_cu_api *api = &visit->cuda->api;
+    mr_cu_access own = {properties->location, MR_CU_READ_WRITE};
+    mr_cu_address start = 0;
+    bool denied = false;
+    if (!MR_CUDA_CALL(visit, cuMemCreate, page, size, properties, 0))
+        return is_refusal(visit->result);
+    bool reserved = MR_CUDA_CALL(visit, cuMemAddressReserve, &start, size, granularity, 0, 0);
+    bool mapped = MR_CUDA_CALL(visit, cuMemMap, start, size, 0, *page, 0);
+    if (mapped && !MR_CUDA_CALL(visit, cuMemSetAccess, start, size, &own, 1))
+        denied = visit->result == MR_CU_UNKNOWN;
+    /* Nobody else knows of this mapping, which would hold the page for good. */
+    for (int attempt = 0; mapped && attempt < 2; attempt++)
+        mapped = api->cuMemUnmap(start, size) != MR_CU_SUCCESS;
+    if (reserved && !mapped)
+        (void)api->cuMemAddressFree(start, size);
+    if (visit->result != MR_CU_SUCCESS)
+        (void)api->cuMemRelease(*page);
+    return denied || is_refusal(visit->result);
+}
+
+/* The first page settles the features: a range exports as one only if its pages are alike. */
+static void create_first_page(mr_cuda_visit *visit, mr_cuda *cuda, int device, size_t size,
+                              mr_cu_page *page)
+{
+    mr_cuda_device *state = &cuda->devices[device];
+    uint8_t *shares = &cuda->backend.shares[device];
+    unsigned features = state->offered;
+    mr_cu_page_properties properties;
+    do
+        properties = page_properties(cuda->handles[device], features);
+    while (try_page(visit, &properties, size, state->facts.granularity, page) &&
+           ask_for_less(visit, state->offered, &features));
+    if (visit->result != MR_CU_SUCCESS)
+        return;
+    MR_STORE(state->granted, features | MR_CUDA_PAGE_SETTLED);
+    if ((features & MR_CUDA_PAGE_SHAREABLE) == 0)
+        MR_STORE(*shares, (uint8_t)(MR_LOAD(*shares) & ~MR_SHARES_PAGES));
+}
+
 moor_status mr_cuda_page_create(mr_backend *backend, int device, size_t size, mr_page_handle *page)
 {
     mr_cuda *cuda = (mr_cuda *)backend;
-    mr_cuda_device *state = &cuda->devices[device];
-    /* The first page settles the features: a range exports as one only if its pages are alike. */
-    unsigned granted = MR_LOAD(state->granted);
-    unsigned features = granted != 0 ? granted & ~MR_CUDA_PAGE_SETTLED : state->offered;
+    unsigned granted = MR_LOAD(cuda->devices[device].granted);
+    mr_cu_page_properties properties = page_properties(cuda->handles[device], granted);
     mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
-    while (visit.result == MR_CU_SUCCESS) {
-        mr_cu_page_properties properties = page_properties(cuda->handles[device], features);
-        mr_cu_page fresh = 0;
-        if (MR_CUDA_CALL(&visit, cuMemCreate, &fresh, size, &properties, 0)) {
-            MR_STORE(state->granted, features | MR_CUDA_PAGE_SETTLED);
-            if ((features & MR_CUDA_PAGE_SHAREABLE) == 0)
-                MR_STORE(backend->shares[device],
-                         (uint8_t)(MR_LOAD(backend->shares[device]) & ~MR_SHARES_PAGES));
-            *page = fresh;
-            break;
-        }
-        if (granted == 0)
-            (void)ask_for_less(&visit, state->offered, &features);
-    }
-    return mr_cuda_leave(&visit);
+    mr_cu_page fresh = 0;
+    if (granted != 0)
+        MR_CUDA_DO(&visit, cuMemCreate, &fresh, size, &properties, 0);
+    else if (visit.result == MR_CU_SUCCESS)
+        create_first_page(&visit, cuda, device, size, &fresh);
+    MR_TRY(mr_cuda_leave(&visit));
+    *page = fresh;
+    return MOOR_OK;
 }
 
 moor_status mr_cuda_page_release(mr_backend *backend, int device, mr_page_handle page)

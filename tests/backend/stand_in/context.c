@@ -173,7 +173,10 @@ mr_cu_result cuDeviceGetAttribute(int *value, mr_cu_attribute attribute, mr_cu_d
         *value = mr_sim_facts(MODEL).granularity != 0;
     else if (attribute == MR_CU_MULTIPROCESSORS)
         *value = 132;
-    else if (attribute == MR_CU_HAS_FD_HANDLES || attribute == MR_CU_HAS_RDMA_PAGES)
+    else if (attribute == MR_CU_HAS_FABRIC_HANDLES && moorage_stand_in.quirks.before_fabric)
+        return MR_CU_INVALID_VALUE;
+    else if (attribute == MR_CU_HAS_FD_HANDLES || attribute == MR_CU_HAS_RDMA_PAGES ||
+             attribute == MR_CU_HAS_FABRIC_HANDLES)
         *value = !moorage_stand_in.quirks.plain_pages;
     else if (attribute == MR_CU_HAS_DMABUF)
         *value = (mr_sim_backend(MODEL)->shares[device] & MR_SHARES_DMABUF) != 0;

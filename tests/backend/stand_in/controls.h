@@ -9,9 +9,12 @@
 /* Change these only while no other thread is in the driver. */
 typedef struct stand_in_quirks {
     mr_cu_result init_result;  /* of cuInit */
-    bool plain_pages;          /* the attributes offer neither descriptors nor RDMA */
+    bool plain_pages;          /* the attributes offer no handles and no RDMA */
     bool refuse_descriptors;   /* offered, but cuMemCreate refuses */
     bool refuse_rdma;          /* likewise */
+    bool refuse_fabric;        /* likewise, as where no IMEX channel is open to the user */
+    bool before_fabric;        /* a driver before 12.3, which lacks that attribute */
+    bool rdma_denies_access;   /* under WSL2, cuMemSetAccess fails on a page that is RDMA-capable */
     bool refuse_dmabuf;        /* offered, but the export is refused */
     bool refuse_ipc;           /* likewise */
     mr_cu_result batch_result; /* of a batch of copies */
@@ -24,6 +27,7 @@ typedef struct stand_in_controls {
     atomic_ulong peer_copies;
     atomic_bool last_page_shareable;
     atomic_bool last_page_rdma;
+    atomic_bool last_page_fabric;
 } stand_in_controls;
 
 #endif

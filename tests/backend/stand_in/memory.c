@@ -57,8 +57,10 @@ mr_cu_result cuMemFreeHost(void *pointer)
 
 static mr_cu_result valid_properties(const char *call, const mr_cu_page_properties *properties)
 {
+    unsigned known =
+        MR_CU_HANDLE_FD | (moorage_stand_in.quirks.before_fabric ? 0 : MR_CU_HANDLE_FABRIC);
     if (properties->type != MR_CU_PAGE_RESIDENT || properties->location.type != MR_CU_ON_DEVICE ||
-        (properties->handle_types & ~(unsigned)MR_CU_HANDLE_FD) != 0)
+        (properties->handle_types & ~known) != 0)
         return stand_in_breach(MR_CU_INVALID_VALUE, call, "with properties not modelled");
     if (mr_sim_facts(MODEL).granularity == 0 ||
         (moorage_stand_in.quirks.plain_pages &&
@@ -88,12 +90,15 @@ mr_cu_result cuMemCreate(mr_cu_page *page, size_t size, const mr_cu_page_propert
     REQUIRE(valid_properties(__func__, properties));
     if (flags != 0)
         return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "with flags");
-    if (quirks->refuse_descriptors && properties->handle_types != 0)
+    bool shareable = (properties->handle_types & MR_CU_HANDLE_FD) != 0;
+    bool fabric = (properties->handle_types & MR_CU_HANDLE_FABRIC) != 0;
+    if ((quirks->refuse_descriptors && shareable) || (quirks->refuse_fabric && fabric))
         return MR_CU_NOT_PERMITTED;
     if (quirks->refuse_rdma && properties->rdma_capable != 0)
         return MR_CU_INVALID_DEVICE;
     REQUIRE(FORWARD(page_create, properties->location.id, size, &handle));
-    moorage_stand_in.last_page_shareable = properties->handle_types != 0;
+    moorage_stand_in.last_page_shareable = shareable;
+    moorage_stand_in.last_page_fabric = fabric;
     moorage_stand_in.last_page_rdma = properties->rdma_capable != 0;
     *page = handle;
     return MR_CU_SUCCESS;
@@ -158,6 +163,8 @@ mr_cu_result cuMemSetAccess(mr_cu_address start, size_t size, const mr_cu_access
             return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "with a grant not modelled");
         devices |= (uint64_t)1 << grants[i].location.id;
     }
+    if (moorage_stand_in.quirks.rdma_denies_access && moorage_stand_in.last_page_rdma)
+        return MR_CU_UNKNOWN;
     if (flags == MR_CU_NO_ACCESS)
         return FORWARD(clear_access, device, start, size, devices);
     return FORWARD(set_access, device, start, size, devices);
