@@ -93,7 +93,7 @@ test-arm:
 ASAN = address,undefined
 # Left out under TSan: slow tests with one thread, slow ones that sim covers, and older drivers.
 LONE = ^test_(command|endurance|faults|keys_fabric|random|range_map|ranges|sweep|traces?|tracker_model)
-TWICE = (faults|lost_device|readers|sleep)_(cuda|hip|ascend)|_(hip_[56]|ascend_24)$$
+TWICE = (faults|lost_device|readers|sleep)_(cuda|hip|ascend)|_(hip_[56]|hip_7_15|ascend_24)$$
 sanitize:
 	@tools/setup.sh build test c++ pytest
 	$(call build,$(BUILD)-asan,-DMOORAGE_TESTS=ON -DMOORAGE_SANITIZE=$(ASAN) $(PYTEST))

@@ -95,6 +95,15 @@ bool mr_columns_make(const moor_transfer *transfers, size_t count, mr_columns *c
     return true;
 }
 
+void mr_records_free(mr_span **tree)
+{
+    while (*tree != NULL) {
+        mr_span *record = *tree;
+        mr_span_remove(tree, record);
+        mr_meta_free(record);
+    }
+}
+
 int mr_node_of_bus(const char *bus)
 {
     char folder[64];

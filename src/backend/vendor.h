@@ -3,6 +3,7 @@
 #define MR_BACKEND_VENDOR_H
 
 #include "backend/backend.h"
+#include "backend/span.h"
 
 /* ---- Libraries. `names` ends with NULL, and is in order of preference. None is ever closed:
  * drivers start threads and register exit handlers. ---- */
@@ -51,6 +52,10 @@ typedef struct mr_columns {
 bool mr_columns_make(const moor_transfer *transfers, size_t count, mr_columns *columns);
 
 /* ---- The rest ---- */
+
+/* Frees a tree of records that begin with their spans, which is left at a backend's close of what
+ * the driver refused to take back. */
+void mr_records_free(mr_span **tree);
 
 /* The NUMA node of a PCI address such as "0000:C1:00.0", in either case; -1 if unknown. */
 int mr_node_of_bus(const char *bus);

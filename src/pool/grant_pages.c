@@ -111,9 +111,19 @@ static moor_status visit_all(pass *run)
     return MOOR_OK;
 }
 
+/* A device that maps only on request may allow no peers at all. An empty range asks, lest a heap
+ * that has no mapping yet take a grant that would fail each later one. */
+static moor_status ask_whether_peers_are_allowed(const mr_access_change *change)
+{
+    if (!change->allow || !change->heap->device->facts.pages_on_request)
+        return MOOR_OK;
+    return tell_driver(change->heap, (mapping){0}, change->devices, 0, true);
+}
+
 moor_status mr_pages_change_access(const mr_access_change *change)
 {
     char cause[MR_MESSAGE_SIZE];
+    MR_TRY(ask_whether_peers_are_allowed(change));
     pass run = {.change = change, .stage = MAKE};
     moor_status status = visit_all(&run);
     if (status != MOOR_OK) {

@@ -426,7 +426,7 @@ static void the_driver_knows_each_kind(void **state)
 static void a_peer_loses_its_access_again(void **state)
 {
     (void)state;
-    skip_unless(RIG_MAPS);
+    skip_unless(RIG_MAPS_FOR_PEERS);
     open_device(backend, 1);
     uintptr_t block = new_memory(backend, MOOR_DEVICE, 512);
     uintptr_t base = new_reservation(backend, PAGE);

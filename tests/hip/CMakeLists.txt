@@ -1,14 +1,16 @@
 # A libamdhip64.so.MAJOR. A function given after the version is left out of it.
-function(add_hip_stand_in major minor)
-  moorage_stand_in(hip_stand_in_${major} BACKEND hip LIBRARY libamdhip64.so.${major}
+function(add_hip_stand_in name major minor)
+  moorage_stand_in(hip_stand_in_${name} BACKEND hip LIBRARY libamdhip64.so.${major}
     DEFINE STAND_IN_MAJOR=${major} STAND_IN_MINOR=${minor} WITHOUT ${ARGN}
-    SOURCES stand_in/copy.c stand_in/memory.c stand_in/pin.c stand_in/runtime.c stand_in/share.c
-      stand_in/stream.c)
+    SOURCES stand_in/copy.c stand_in/memory.c stand_in/pages.c stand_in/pin.c stand_in/records.c
+      stand_in/runtime.c stand_in/share.c stand_in/stream.c stand_in/wait.c)
 endfunction()
 
-add_hip_stand_in(5 7 hipStreamGetId hipMemcpyBatchAsync)
-add_hip_stand_in(6 4 hipStreamGetId hipMemcpyBatchAsync)
-add_hip_stand_in(7 1)
+add_hip_stand_in(5 5 7 hipStreamGetId hipMemcpyBatchAsync)
+add_hip_stand_in(6 6 4 hipStreamGetId hipMemcpyBatchAsync)
+add_hip_stand_in(7 7 1)
+add_hip_stand_in(7_14 7 14)
+add_hip_stand_in(7_15 7 15)
 
 add_executable(test_hip test_hip.c)
 target_link_libraries(test_hip PRIVATE test_rig)
@@ -21,6 +23,13 @@ endforeach()
 foreach(name ${MOORAGE_MAPPING_VENDOR})
   moorage_test_through(hip_stand_in_6 test_${name})
   moorage_test_through(hip_stand_in_7 test_${name})
+endforeach()
+# These differ from 7.1 only in how they map and share pages.
+foreach(release 7_14 7_15)
+  moorage_selftest_through(hip_stand_in_${release})
+  foreach(name hip conformance)
+    moorage_test_through(hip_stand_in_${release} test_${name})
+  endforeach()
 endforeach()
 
 moorage_test(test_hip_abi)

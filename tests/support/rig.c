@@ -49,6 +49,11 @@ static void pass_first_trial(const char *name)
     driver->attach(sim);
     assert_ok(mr_backend_open(name, &backend));
     assert_ok(backend->ops->device_open(backend, 0, &facts));
+    if (facts.granularity != 0) {
+        uintptr_t address;
+        assert_ok(backend->ops->reserve(backend, 0, facts.granularity, &address));
+        assert_ok(backend->ops->unreserve(backend, 0, address, facts.granularity));
+    }
     backend->ops->close(backend);
     mr_sim_close(sim);
     passed = true;

@@ -41,6 +41,7 @@ bool rig_on(const char *prefix);
 /* Where vendors differ. hip and ascend have no event for a whole device and wait for a stream that
  * is destroyed, so there the host cannot get past stalled work. */
 #define RIG_MAPS (!rig_on("hip_5"))
+#define RIG_MAPS_FOR_PEERS (RIG_MAPS && !rig_on("hip_7_14") && !rig_on("hip_7_15"))
 #define RIG_NEVER_WAITS (!rig_on("hip") && !rig_on("ascend"))
 #define RIG_GATHERS RIG_NEVER_WAITS
 #define RIG_BATCHES (!rig_on("hip_5") && !rig_on("hip_6") && !rig_on("ascend_24"))

@@ -328,7 +328,8 @@ torture *torture_begin(const torture_options *options)
     worker *me = &(worker){.test = test};
     test->options = *options;
     (void)pthread_mutex_init(&test->lock, NULL);
-    test->pools[PAGED] = new_pool(me, (moor_pool_options){0});
+    moor_pool_options paged = {.policy = options->sleeps ? MOOR_POLICY_PAGED : MOOR_POLICY_DEFAULT};
+    test->pools[PAGED] = new_pool(me, paged);
     test->pools[SEGMENTED] = new_pool(me, (moor_pool_options){.policy = MOOR_POLICY_SEGMENTED});
     test->pools[FIXED] = new_pool(me, (moor_pool_options){.size = LIMIT / 4});
     test->pools[PINNED] = new_pool(me, (moor_pool_options){.kind = MOOR_PINNED});
@@ -337,7 +338,7 @@ torture *torture_begin(const torture_options *options)
         MUST(moor_pool_grant(test->pools[PAGED], 1));
     }
     for (size_t i = 0; i < THREADS && options->sleeps; i++) {
-        test->sleepers[i] = new_pool(me, (moor_pool_options){0});
+        test->sleepers[i] = new_pool(me, paged);
         MUST(moor_pool_tag(test->sleepers[i], (char[]){(char)('a' + i), '\0'}));
     }
     test->post = open_stream(me, 0, false);

@@ -125,22 +125,12 @@ static moor_status gather(mr_backend *backend, int device, void *stream, uintptr
     return gather_load(backend, device);
 }
 
-/* Records are left only of what the driver refused to take back. */
-static void forget(mr_span **tree)
-{
-    while (*tree != NULL) {
-        mr_span *record = *tree;
-        mr_span_remove(tree, record);
-        mr_meta_free(record);
-    }
-}
-
 static void close_backend(mr_backend *backend)
 {
     mr_ascend *ascend = (mr_ascend *)backend;
     mr_ascend_forget_mappings(ascend);
-    forget(&ascend->allocations);
-    forget(&ascend->opened);
+    mr_records_free(&ascend->allocations);
+    mr_records_free(&ascend->opened);
     mr_ascend_links_leave(backend->device_count);
     mr_meta_free(ascend);
 }

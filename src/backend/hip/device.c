@@ -9,20 +9,18 @@
     (MR_COMMON_KINDS | MR_KIND_BIT(MOOR_MANAGED) | MR_KIND_BIT(MOOR_FINE_GRAINED) |                \
      MR_KIND_BIT(MOOR_PINNED_COHERENT) | MR_KIND_BIT(MOOR_PINNED_NONCOHERENT))
 
+/* In every release, mapping or unmapping waits for queued work, which hipMalloc does not. Nothing
+ * is mapped here either, not even for the trial. */
 static moor_status learn_device(mr_hip *hip, int device)
 {
-    mr_device_facts *facts = &hip->devices[device].facts;
+    mr_device_facts facts = {.pages_on_request = true};
     size_t available;
-    size_t capacity = 0;
-    bool sound = false;
     mr_hip_visit visit = mr_hip_enter_relaxed(&hip->backend, device);
-    MR_HIP_DO(&visit, hipMemGetInfo, &available, &capacity);
-    facts->granularity = mr_hip_granularity(&visit, device);
+    MR_HIP_DO(&visit, hipMemGetInfo, &available, &facts.capacity);
+    facts.granularity = mr_hip_granularity(&visit, device);
     MR_TRY(mr_hip_leave(&visit));
-    if (facts->granularity != 0)
-        MR_TRY(mr_hip_try_mapping(&hip->backend, device, &sound));
-    *facts = (mr_device_facts){.capacity = capacity, .granularity = sound ? facts->granularity : 0};
-    if (sound)
+    hip->devices[device].facts = facts;
+    if (facts.granularity != 0)
         MR_STORE(hip->backend.shares[device], hip->backend.shares[device] | MR_SHARES_PAGES);
     return MOOR_OK;
 }
@@ -87,11 +85,9 @@ static void close_backend(mr_backend *backend)
     for (size_t i = 0; i < hip->watches.count; i++)
         mr_watch_end(hip->watches.items[i]);
     mr_vector_destroy(&hip->watches);
-    while (hip->reservations != NULL) {
-        mr_span *left = hip->reservations;
-        mr_span_remove(&hip->reservations, left);
-        mr_meta_free(left);
-    }
+    mr_records_free(&hip->reservations);
+    mr_records_free(&hip->imports);
+    mr_records_free(&hip->import_mappings);
     (void)pthread_mutex_destroy(&hip->lists);
     (void)pthread_mutex_destroy(&hip->opening);
     mr_meta_free(hip);

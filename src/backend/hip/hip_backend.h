@@ -1,4 +1,4 @@
-/* AMD's HIP runtime of ROCm 5, 6 or 7, opened at run time. */
+/* AMD's HIP runtime in version 5, 6 or 7, opened at run time. */
 #ifndef MR_BACKEND_HIP_HIP_BACKEND_H
 #define MR_BACKEND_HIP_HIP_BACKEND_H
 
@@ -11,7 +11,7 @@ moor_status mr_hip_open(mr_backend **backend);
 /* The same, but it loads no library on a machine without a card, since that takes long. */
 moor_status mr_hip_open_if_likely(mr_backend **backend);
 
-/* For tests: the next device to open tries the runtime's mapping afresh. */
+/* For tests: the next reservation tries the runtime's mapping afresh. */
 void mr_hip_forget_trial(void);
 
 #endif

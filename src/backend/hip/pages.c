@@ -1,7 +1,12 @@
-/* Pages, reservations and mappings. The runtime maps and unmaps on the device's legacy stream, so
- * both wait for the work on that and on blocking streams. */
+/* Pages, reservations and mappings. At first the runtime mapped and unmapped on the legacy stream,
+ * so that both waited for the work on that and on blocking streams. Since 7.14 or 7.15 mapping
+ * waits for nothing, and unmapping for every stream of each device that has access. */
 #include "backend/hip/runtime.h"
 #include "base/meta.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
 
 /* The runtime would take 4 KiB, but a device translates addresses fastest in pieces of this size.
  */
@@ -36,6 +41,16 @@ size_t mr_hip_granularity(mr_hip_visit *visit, int device)
     return mr_is_power_of_two(least) ? mr_max(least, LEAST_GRANULARITY) : 0;
 }
 
+static bool lacks_descriptors(void)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return errno == EMFILE;
+    (void)close(ends[0]);
+    (void)close(ends[1]);
+    return false;
+}
+
 moor_status mr_hip_page_create(mr_backend *backend, int device, size_t size, mr_page_handle *page)
 {
     mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
@@ -43,21 +58,19 @@ moor_status mr_hip_page_create(mr_backend *backend, int device, size_t size, mr_
     mr_hip_page fresh = NULL;
     if (MR_HIP_CALL(&visit, hipMemCreate, &fresh, size, &properties, 0))
         *page = (uintptr_t)fresh;
-    return mr_hip_leave(&visit);
-}
-
-moor_status mr_hip_page_release(mr_backend *backend, int device, mr_page_handle page)
-{
-    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
-    MR_HIP_DO(&visit, hipMemRelease, (mr_hip_page)(uintptr_t)page);
-    return mr_hip_leave_teardown(&visit);
+    moor_status status = mr_hip_leave(&visit);
+    /* The status stays, since a pool that gives cached pages back gains descriptors too. */
+    if (status == MOOR_ERR_OUT_OF_MEMORY && mr_hip_holds_descriptors(visit.hip) &&
+        lacks_descriptors())
+        return mr_fail(status, MR_HIP_NO_DESCRIPTOR);
+    return status;
 }
 
 /* ---- Addresses ---- */
 
 /* The runtime takes an alignment and ignores it. So this asks for more, and remembers where that
  * begins. */
-moor_status mr_hip_reserve(mr_backend *backend, int device, size_t size, uintptr_t *address)
+moor_status mr_hip_reserve_untried(mr_backend *backend, int device, size_t size, uintptr_t *address)
 {
     mr_hip *hip = (mr_hip *)backend;
     size_t granularity = hip->devices[device].facts.granularity;
@@ -79,6 +92,13 @@ moor_status mr_hip_reserve(mr_backend *backend, int device, size_t size, uintptr
         mr_meta_free(span);
     }
     return mr_hip_leave(&visit);
+}
+
+/* Every use of mappings begins here. */
+moor_status mr_hip_reserve(mr_backend *backend, int device, size_t size, uintptr_t *address)
+{
+    MR_TRY(mr_hip_try_mapping(backend, device));
+    return mr_hip_reserve_untried(backend, device, size, address);
 }
 
 moor_status mr_hip_unreserve(mr_backend *backend, int device, uintptr_t address, size_t size)
@@ -117,16 +137,25 @@ moor_status mr_hip_map(mr_backend *backend, int device, uintptr_t address, size_
     MR_HIP_DO(&visit, hipMemGetAddressRange, &base, &length, (void *)address);
     bool absent = mr_hip_forgive(&visit, MR_HIP_NOT_FOUND);
     MR_TRY(mr_hip_leave(&visit));
-    return absent ? mr_fail(MOOR_ERR_OUT_OF_MEMORY,
-                            "hipMemMap mapped nothing and gave no reason; memory is likely short")
-                  : MOOR_OK;
+    if (absent)
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
+                       "hipMemMap mapped nothing and gave no reason; memory is likely short");
+    moor_status status = mr_hip_note_mapping((mr_hip *)backend, address, page);
+    if (status != MOOR_OK)
+        (void)mr_hip_unmap(backend, device, address, size);
+    return status;
 }
 
 moor_status mr_hip_unmap(mr_backend *backend, int device, uintptr_t address, size_t size)
 {
     mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
     MR_HIP_DO(&visit, hipMemUnmap, (void *)address, size);
-    return mr_hip_leave_teardown(&visit);
+    MR_TRY(mr_hip_leave_teardown(&visit));
+    mr_page_handle held = mr_hip_note_unmapping((mr_hip *)backend, address);
+    /* The address is unmapped, which is what a failure would deny. */
+    if (held != 0)
+        (void)mr_hip_page_release(backend, device, held);
+    return MOOR_OK;
 }
 
 static void change_access(mr_hip_visit *visit, uintptr_t address, size_t size, uint64_t devices,
@@ -136,13 +165,15 @@ static void change_access(mr_hip_visit *visit, uintptr_t address, size_t size, u
     size_t count = 0;
     for (; devices != 0; devices &= devices - 1)
         changes[count++] = (mr_hip_access){{MR_HIP_ON_DEVICE, (int)mr_lowest_bit(devices)}, flags};
-    if (count != 0)
+    if (count != 0 && size != 0)
         MR_HIP_DO(visit, hipMemSetAccess, (void *)address, size, changes, count);
 }
 
 moor_status mr_hip_set_access(mr_backend *backend, int device, uintptr_t address, size_t size,
                               uint64_t devices)
 {
+    if ((devices & ~((uint64_t)1 << device)) != 0 && mr_hip_peers_spoil_pages((mr_hip *)backend))
+        return mr_fail(MOOR_ERR_UNSUPPORTED, MR_HIP_NO_PAGED_PEERS);
     mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
     change_access(&visit, address, size, devices, MR_HIP_READ_WRITE);
     return mr_hip_leave(&visit);

@@ -23,16 +23,38 @@ typedef struct mr_hip {
     /* Guards the writing of `devices`. Held across the runtime's calls. */
     pthread_mutex_t opening;
     mr_hip_device devices[MR_MAX_DEVICES];
-    /* Guards the two below, and is held across no call. */
+    /* Guards what follows, and is held across no call. */
     pthread_mutex_t lists;
     mr_span *reservations; /* as the runtime gave them */
     mr_vector watches;     /* of graphs whose end the runtime cannot report */
+    /* Of imports.c, by handle and by address. */
+    mr_span *imports;
+    mr_span *import_mappings;
 } mr_hip;
 
 MR_INLINE bool mr_hip_since(const mr_hip *hip, int major, int minor)
 {
     return hip->version >= MR_HIP_VERSION(major, minor);
 }
+
+/* Whether the runtime may hold the descriptors of pages, and confuse them with its caller's. */
+MR_INLINE bool mr_hip_holds_descriptors(const mr_hip *hip)
+{
+    return mr_hip_since(hip, 7, 14) && !mr_hip_since(hip, 7, 15);
+}
+
+/* In these releases a page moves when a second device is given access, in any process, and its own
+ * device goes on using the old place. */
+MR_INLINE bool mr_hip_peers_spoil_pages(const mr_hip *hip)
+{
+    return mr_hip_since(hip, 7, 14) && !mr_hip_since(hip, 7, 16);
+}
+
+#define MR_HIP_NO_DESCRIPTOR                                                                       \
+    "no file descriptor is left, and HIP 7.14 holds one for each page (raise ulimit -n)"
+#define MR_HIP_NO_PAGED_PEERS                                                                      \
+    "on HIP 7.14 and 7.15, a second device's access to paged memory corrupts it; use a segmented " \
+    "pool"
 
 /* ---- runtime.c ---- */
 
@@ -187,7 +209,6 @@ MR_HIP_OPERATION(free);
 MR_HIP_OPERATION(reserve);
 MR_HIP_OPERATION(unreserve);
 MR_HIP_OPERATION(page_create);
-MR_HIP_OPERATION(page_release);
 MR_HIP_OPERATION(map);
 MR_HIP_OPERATION(unmap);
 MR_HIP_OPERATION(set_access);
@@ -196,9 +217,22 @@ MR_HIP_OPERATION(clear_access);
 /* 0 unless the runtime's version and the kind of device allow mapping. */
 size_t mr_hip_granularity(mr_hip_visit *visit, int device);
 
-/* trial.c: whether the runtime maps as the contract needs. The device has its granularity. Fails
- * only for want of memory. */
-moor_status mr_hip_try_mapping(mr_backend *backend, int device, bool *sound);
+/* `reserve` for the trial itself. */
+moor_status mr_hip_reserve_untried(mr_backend *backend, int device, size_t size,
+                                   uintptr_t *address);
+
+/* trial.c: MOOR_ERR_UNSUPPORTED unless the runtime maps as the contract needs. The first call maps,
+ * and so waits for queued work. */
+moor_status mr_hip_try_mapping(mr_backend *backend, int device);
+
+/* imports.c: gives the runtime a descriptor that stays the caller's. */
+moor_status mr_hip_import(mr_hip *hip, int device, int fd, mr_page_handle *page);
+
+/* Each mapping and unmapping is noted. The second gives the page whose handle the mapping held and
+ * which the caller is to release, or 0. */
+moor_status mr_hip_note_mapping(mr_hip *hip, uintptr_t address, mr_page_handle page);
+mr_page_handle mr_hip_note_unmapping(mr_hip *hip, uintptr_t address);
+MR_HIP_OPERATION(page_release);
 
 /* share.c */
 MR_HIP_OPERATION(page_export);

@@ -1,8 +1,11 @@
 /* Pages and allocations across processes, and for network cards. */
 #include "backend/hip/runtime.h"
 
+#include <ctype.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 _Static_assert(sizeof(mr_hip_ipc_handle) == sizeof(mr_ipc_handle), "the handle is kept whole");
 
@@ -12,32 +15,62 @@ static mr_page_file kept_from_children(int fd, uint64_t offset)
     return (mr_page_file){fd, offset};
 }
 
+/* The digits of its PCI address, which are the same in every process. Never 0. */
+static uint64_t name_of_device(mr_hip_visit *visit, int device)
+{
+    char bus[32] = "";
+    uint64_t name = 1;
+    MR_HIP_DO(visit, hipDeviceGetPCIBusId, bus, sizeof bus - 1, device);
+    for (const char *at = bus; *at != '\0'; at++) {
+        if (isxdigit((unsigned char)*at))
+            name = name << 4 | strtoul((char[]){*at, '\0'}, NULL, 16);
+    }
+    return name;
+}
+
+static bool export_page(mr_hip_visit *visit, mr_page_handle page, int *fd)
+{
+    return MR_HIP_CALL(visit, hipMemExportToShareableHandle, fd, (mr_hip_page)(uintptr_t)page,
+                       MR_HIP_HANDLE_FD, 0);
+}
+
+/* A page fills its descriptor. So the offset is free to name the only device that may import it,
+ * where there is such a rule. */
 moor_status mr_hip_page_export(mr_backend *backend, int device, mr_page_handle page,
                                mr_page_file *file)
 {
     mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
+    uint64_t only = mr_hip_peers_spoil_pages(visit.hip) ? name_of_device(&visit, device) : 0;
     int fd = -1;
-    if (MR_HIP_CALL(&visit, hipMemExportToShareableHandle, &fd, (mr_hip_page)(uintptr_t)page,
-                    MR_HIP_HANDLE_FD, 0))
-        *file = kept_from_children(fd, 0);
-    return mr_hip_leave(&visit);
+    int again = -1;
+    /* Builds of 7.14 give out a descriptor that they go on using, and so the same one twice. */
+    if (export_page(&visit, page, &fd) && mr_hip_holds_descriptors(visit.hip)) {
+        if (!export_page(&visit, page, &again))
+            (void)close(fd); /* only a new one can fail to come */
+        else if (again == fd)
+            fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+        else
+            (void)close(again);
+    }
+    MR_TRY(mr_hip_leave(&visit));
+    if (fd < 0)
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY, MR_HIP_NO_DESCRIPTOR);
+    *file = kept_from_children(fd, only);
+    return MOOR_OK;
 }
 
 moor_status mr_hip_page_import(mr_backend *backend, int device, mr_page_file file, size_t size,
                                mr_page_handle *page)
 {
     (void)size;
-    const mr_hip *hip = (const mr_hip *)backend;
+    mr_hip *hip = (mr_hip *)backend;
     if (hip->devices[device].facts.granularity == 0)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "this HIP runtime maps no pages on device %d", device);
-    /* ROCm 7.1 changed this from the descriptor's address to its value. */
-    void *descriptor = mr_hip_since(hip, 7, 1) ? (void *)(intptr_t)file.fd : &file.fd;
-    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
-    mr_hip_page imported = NULL;
-    if (MR_HIP_CALL(&visit, hipMemImportFromShareableHandle, &imported, descriptor,
-                    MR_HIP_HANDLE_FD))
-        *page = (uintptr_t)imported;
-    return mr_hip_leave(&visit);
+    mr_hip_visit visit = mr_hip_begin(backend);
+    bool allowed = file.offset == 0 || file.offset == name_of_device(&visit, device);
+    MR_TRY(mr_hip_leave(&visit));
+    return allowed ? mr_hip_import(hip, device, file.fd, page)
+                   : mr_fail(MOOR_ERR_UNSUPPORTED, MR_HIP_NO_PAGED_PEERS);
 }
 
 moor_status mr_hip_ipc_export(mr_backend *backend, int device, uintptr_t address,

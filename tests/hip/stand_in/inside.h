@@ -20,6 +20,11 @@ static inline bool since(int major, int minor)
     return quirks.version >= MR_HIP_VERSION(major, minor);
 }
 
+static inline bool is_release(int major, int minor)
+{
+    return since(major, minor) && !since(major, minor + 1);
+}
+
 /* Makes it the thread's last error, as stand_in_result does too. */
 mr_hip_result refuse(mr_hip_result result);
 
@@ -40,7 +45,23 @@ mr_hip_result enter_unsafe(const char *call, int *device);
 /* The same for a stream, which knows its device unless it is a default one. */
 mr_hip_result enter_stream(const char *call, mr_hip_stream stream, int *device);
 
-/* memory.c and pin.c */
+/* wait.c: the runtime waits of its own accord. That ruins no capture, and tells the host nothing.
+ */
+mr_hip_result wait_for_legacy_stream(const char *call, int device);
+mr_hip_result wait_for_device(const char *call, int device);
+
+/* records.c: pages and mappings, where a rule needs more of them than the model knows. */
+void note_page(mr_hip_page page, int fd, bool imported);
+void note_release(mr_hip_page page);
+void note_mapping(uintptr_t address, size_t size, mr_hip_page page);
+void note_unmapping(uintptr_t address);
+void reset_records(void);
+/* Puts `file` behind the descriptor that the runtime holds for the page, and gives that. */
+int held_descriptor(mr_hip_page page, int file);
+bool descriptors_are_intact(uintptr_t address, size_t size);
+bool sums_up_to(size_t size);
+
+/* pages.c and pin.c */
 size_t bytes_kept(void);
 void reset_pages(void);
 void reset_registrations(void);

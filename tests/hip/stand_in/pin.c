@@ -97,6 +97,7 @@ mr_hip_result hipHostUnregister(void *pointer)
     size_t size = mr_sim_size_at(MODEL, address);
     if (size == 0)
         return BREACH(MR_HIP_NOT_REGISTERED, "of pageable memory");
+    REQUIRE(wait_for_device(__func__, mr_sim_peek_pointer(MODEL, address).device));
     return as_invalid(FORWARD(host_unregister, device, address, size));
 }
 

@@ -2,6 +2,7 @@
 #include "inside.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
 
 /* The runtime's descriptors pass to children. */
@@ -20,7 +21,7 @@ mr_hip_result hipMemExportToShareableHandle(void *fd, mr_hip_page page, mr_hip_h
     if (type != MR_HIP_HANDLE_FD || flags != 0)
         return BREACH(MR_HIP_INVALID_VALUE, "of a type not modelled, or with flags");
     REQUIRE(FORWARD(page_export, device, (uintptr_t)page, &file));
-    *(int *)fd = inheritable(file);
+    *(int *)fd = is_release(7, 14) ? held_descriptor(page, file.fd) : inheritable(file);
     return MR_HIP_SUCCESS;
 }
 
@@ -29,12 +30,17 @@ mr_hip_result hipMemImportFromShareableHandle(mr_hip_page *page, void *fd, mr_hi
     int device;
     mr_page_handle handle;
     REQUIRE(enter_unsafe(__func__, &device));
-    bool by_value = (uintptr_t)fd <= UINT16_MAX;
-    if (type != MR_HIP_HANDLE_FD || by_value != since(7, 1))
-        return BREACH(MR_HIP_INVALID_VALUE, "with a descriptor as another version takes it");
-    mr_page_file file = {.fd = by_value ? (int)(intptr_t)fd : *(const int *)fd};
+    mr_page_file file = {.fd = (int)(uintptr_t)fd};
+    bool by_value = since(7, 1) || quirks.import_by_value;
+    if (type != MR_HIP_HANDLE_FD || (!by_value && (uintptr_t)fd <= INT_MAX))
+        return BREACH(MR_HIP_INVALID_VALUE,
+                      "of another type, or with a value that it would crash on");
+    if (!by_value)
+        memcpy(&file.fd, fd, sizeof file.fd);
     REQUIRE(FORWARD(page_import, device, file, 0, &handle));
     *page = (mr_hip_page)(uintptr_t)handle;
+    if (is_release(7, 14) && quirks.import != NEEDS_NO_NUMBER)
+        note_page(*page, file.fd, true);
     return MR_HIP_SUCCESS;
 }
 
@@ -69,6 +75,7 @@ mr_hip_result hipIpcCloseMemHandle(void *pointer)
 {
     int device;
     REQUIRE(enter_unsafe(__func__, &device));
+    REQUIRE(wait_for_device(__func__, device));
     return FORWARD(ipc_close, device, (uintptr_t)pointer);
 }
 
