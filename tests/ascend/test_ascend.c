@@ -4,10 +4,12 @@
 #include "base/system.h"
 #include "support/scene.h"
 
+#include <moorage/copy.h>
 #include <moorage/host.h>
 #include <moorage/share.h>
 
 #include <sys/mman.h>
+#include <sys/personality.h>
 
 /* ACL's or HAL's own function, as an application calls it. */
 #define ACL(name, ...) (((__typeof__(((mr_acl_api *)0)->name))rig_symbol(#name))(__VA_ARGS__))
@@ -111,7 +113,6 @@ TEST(without_huge_pages_only_the_strict_policy_fails)
 TEST(the_way_to_register_is_decided_once_and_each_range_is_undone_its_own_way)
 {
     void *aliases[2];
-    controls->small_chip = true;
     open_context();
     assert_ok(moor_host_register(ctx, own + 5, 100, 0, NULL));
     assert_int_equal(controls->registered_by_acl, recent);
@@ -132,6 +133,120 @@ TEST(the_way_to_register_is_decided_once_and_each_range_is_undone_its_own_way)
     assert_true(aliases[0] != aliases[1] && aliases[0] != own + MR_MIB + 9);
     assert_ok(moor_host_unregister_all(ctx, NULL));
     assert_int_equal(controls->registered_by_acl + controls->registered_by_hal, 0);
+}
+
+TEST(a_chip_that_acl_cannot_register_for_is_served_through_hal)
+{
+    moor_transfer transfers[8];
+    controls->small_chip = true;
+    open_context();
+    char *device = take(default_pool(MOOR_DEVICE, 0), 4096);
+    char *host = take(default_pool(MOOR_PINNED, 0), 4096);
+    assert_true(controls->registered_by_acl == 0 && controls->registered_by_hal == 1);
+    for (size_t i = 0; i < MR_COUNT(transfers); i++)
+        transfers[i] = (moor_transfer){device + 200 * i, host + 300 * i, 100};
+    assert_ok(moor_copy_batch(ctx, transfers, MR_COUNT(transfers), NULL, NULL));
+}
+
+static bool is_locked(void *page)
+{
+    return msync(page, 1, MS_INVALIDATE) != 0;
+}
+
+TEST(under_an_old_kernel_only_what_acl_has_not_locked_is_locked)
+{
+    void *acls = NULL;
+    /* Sanitizers make mlock do nothing. */
+    skip_unless(mlock(own, 1) == 0 && is_locked(own) && munlock(own, 1) == 0);
+    open_context();
+    rig_choose_device(&rig, 0);
+    assert_int_equal(ACL(aclrtMallocHost, &acls, 4096), 0);
+    int former = personality(UNAME26);
+    skip_unless(former >= 0);
+    controls->old_kernel = true;
+    moor_status ours = moor_host_register(ctx, own, 100, 0, NULL);
+    moor_status theirs = moor_host_register(ctx, acls, 100, 0, NULL);
+    (void)personality((unsigned long)former);
+    assert_true(ours == MOOR_OK && theirs == MOOR_OK);
+    assert_true(is_locked(own) && !is_locked(acls));
+    assert_ok(moor_host_unregister_all(ctx, NULL));
+    assert_false(is_locked(own));
+    assert_int_equal(ACL(aclrtFreeHost, acls), 0);
+}
+
+static void count_call(void *calls)
+{
+    ++*(int *)calls;
+}
+
+TEST(each_stream_of_a_forked_capture_can_watch_its_model)
+{
+    void *streams[2];
+    int calls[MR_COUNT(streams)] = {0};
+    mr_sim_graph *graph = NULL;
+    open_context();
+    take(default_pool(MOOR_DEVICE, 0), 100);
+    for (size_t i = 0; i < MR_COUNT(streams); i++)
+        assert_ok(mr_sim_stream_create(rig.sim, 0, &streams[i]));
+    assert_ok(mr_sim_capture_begin(rig.sim, 0, streams[0]));
+    assert_ok(mr_sim_wait(rig.sim, 0, streams[1], 0, streams[0]));
+    for (size_t i = 0; i < MR_COUNT(streams); i++)
+        assert_ok(rig.backend->ops->watch_graph(rig.backend, 0, streams[i], count_call, &calls[i]));
+    assert_ok(mr_sim_wait(rig.sim, 0, streams[0], 0, streams[1]));
+    assert_ok(mr_sim_capture_end(rig.sim, 0, streams[0], &graph));
+    assert_true(calls[0] == 0 && calls[1] == 0);
+    mr_sim_graph_destroy(rig.sim, graph);
+    assert_true(calls[0] == 1 && calls[1] == 1);
+}
+
+/* Imports a block of device 0 in a context with a backend of its own, as another process has, and
+ * copies its end in each way. */
+static void copy_an_import(int device, moor_status with_host, moor_status between_devices)
+{
+    moor_ticket ticket;
+    mr_backend *backend = NULL;
+    moor_context *importer = NULL;
+    moor_pool *pools[2] = {NULL, NULL};
+    moor_stream *stream = NULL;
+    void *view = NULL;
+    void *host = NULL;
+    void *near = NULL;
+    assert_ok(moor_export(ctx, take(pool_of(policy), 3 * MR_MIB), &ticket));
+    assert_ok(mr_backend_open("ascend", &backend));
+    assert_ok(mr_open_on(backend, NULL, &importer));
+    assert_ok(moor_import(importer, &ticket, device, &view, NULL));
+    assert_ok(moor_stream_create(importer, device, &stream));
+    assert_ok(moor_pool_default(importer, MOOR_PINNED, device, &pools[0]));
+    assert_ok(moor_pool_default(importer, MOOR_DEVICE, device, &pools[1]));
+    assert_ok(moor_alloc(pools[0], 200, stream, &host));
+    assert_ok(moor_alloc(pools[1], 200, stream, &near));
+    char *end = (char *)view + 3 * MR_MIB - 200;
+    moor_transfer batch[] = {{host, end, 50}, {(char *)host + 100, end + 150, 50}};
+    assert_status(moor_copy_async(importer, end, host, 100, stream), with_host);
+    assert_status(moor_copy_batch(importer, batch, MR_COUNT(batch), stream, NULL), with_host);
+    assert_status(moor_fill_async(importer, end, 1, 100, stream), with_host);
+    assert_status(moor_copy_async(importer, near, end, 100, stream), between_devices);
+    assert_status(moor_copy_async(importer, end, near, 100, stream), between_devices);
+    if (with_host != MOOR_OK || between_devices != MOOR_OK)
+        assert_contains(moor_error_message(), "imported");
+    assert_ok(moor_copy_async(importer, host, near, 100, stream));
+    finish_work();
+    assert_ok(moor_close(importer));
+    backend->ops->close(backend);
+}
+
+TEST(the_host_is_refused_copies_of_an_allocation_imported_from_another_device)
+{
+    open_context();
+    copy_an_import(0, MOOR_OK, MOOR_OK);
+    copy_an_import(1, policy == MOOR_POLICY_PAGED ? MOOR_OK : MOOR_ERR_UNSUPPORTED, MOOR_OK);
+}
+
+TEST(a_950_is_refused_copies_between_an_import_and_device_memory)
+{
+    controls->chip_950 = true;
+    open_context();
+    copy_an_import(0, MOOR_OK, MOOR_ERR_UNSUPPORTED);
 }
 
 TEST(hal_is_given_the_ids_of_the_visible_list)
@@ -325,6 +440,14 @@ int main(void)
         CASE(each_page_policy_reaches_the_driver_and_an_rdma_pool_is_peer_to_peer),
         CASE(without_huge_pages_only_the_strict_policy_fails),
         CASE(the_way_to_register_is_decided_once_and_each_range_is_undone_its_own_way),
+        CASE(a_chip_that_acl_cannot_register_for_is_served_through_hal),
+        CASE(under_an_old_kernel_only_what_acl_has_not_locked_is_locked),
+        CASE(each_stream_of_a_forked_capture_can_watch_its_model),
+        CASE_ON(the_host_is_refused_copies_of_an_allocation_imported_from_another_device, PAGED),
+        CASE_ON(the_host_is_refused_copies_of_an_allocation_imported_from_another_device,
+                SEGMENTED),
+        CASE_ON(a_950_is_refused_copies_between_an_import_and_device_memory, PAGED),
+        CASE_ON(a_950_is_refused_copies_between_an_import_and_device_memory, SEGMENTED),
         CASE(hal_is_given_the_ids_of_the_visible_list),
         CASE(another_librarys_registration_may_end_inside_a_page),
         CASE(acls_own_host_memory_gets_an_alias_by_being_registered),

@@ -556,9 +556,9 @@ static void a_watcher_is_told_once_the_graph_is_gone(void **state)
     int calls = 0;
     int refused_calls = 0;
     assert_ok(mr_sim_capture_begin(sim, 0, stream));
-    assert_ok(OP(backend, watch_graph, 0, stream, count_call, &calls));
     mr_sim_fail_nth(sim, MR_SIM_ONLY(MR_SIM_OP_WATCH_GRAPH), 1, MOOR_ERR_DRIVER);
     assert_status(OP(backend, watch_graph, 0, stream, count_call, &refused_calls), MOOR_ERR_DRIVER);
+    assert_ok(OP(backend, watch_graph, 0, stream, count_call, &calls));
     assert_ok(mr_sim_capture_end(sim, 0, stream, &graph));
     assert_ok(mr_sim_graph_launch(sim, graph, 0, stream));
     assert_ok(mr_sim_sync_all(sim));

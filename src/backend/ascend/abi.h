@@ -1,7 +1,8 @@
 /* The part of Ascend's binary interface that we use, from the headers of CANN 8.5 to 9.2 and of the
  * driver: the runtime (ACL), the driver's layer under it (HAL), and its management calls (DSMI).
  *
- * ACL numbers the devices that are visible. HAL and DSMI number them all: those are logic ids. */
+ * ACL numbers the devices that are visible. HAL and DSMI number them all: those are logic ids.
+ * Physical ids are the same in every container. */
 #ifndef MR_BACKEND_ASCEND_ABI_H
 #define MR_BACKEND_ASCEND_ABI_H
 
@@ -130,6 +131,12 @@ typedef struct mr_hal_access {
     unsigned reserved[2];
 } mr_hal_access;
 
+/* struct ShmemGetInfo */
+typedef struct mr_hal_key_facts {
+    uint32_t physical_id; /* of the device that has the memory */
+    uint32_t reserved[8];
+} mr_hal_key_facts;
+
 _Static_assert(sizeof(mr_acl_page_properties) == 32 && sizeof(mr_acl_pointer) == 28 &&
                    sizeof(mr_acl_batch) == 32 && sizeof(mr_hal_access) == 20,
                "the vendor's sizes");
@@ -200,6 +207,8 @@ _Static_assert(sizeof(mr_acl_page_properties) == 32 && sizeof(mr_acl_pointer) ==
 #define MR_HAL_CALLS(X) \
     X(halHostRegister, (void *, uint64_t, uint32_t, uint32_t, void **)) \
     X(halHostUnregisterEx, (void *, uint32_t, uint32_t)) \
+    X(drvDeviceGetPhyIdByIndex, (uint32_t, uint32_t *)) \
+    X(halShmemInfoGet, (const char *, mr_hal_key_facts *)) \
     X(halMemGetAddressRange, (uint64_t, uint64_t *, size_t *)) \
     X(halMemSetAccess, (void *, size_t, mr_hal_access *, size_t))
 

@@ -1,17 +1,22 @@
 /* Telling streams and captures apart, and watching the models that captures make. */
 #include "backend/ascend/driver.h"
+#include "backend/vendor.h"
 #include "base/meta.h"
+#include "base/vector.h"
 
 #define NAMELESS_CAPTURE UINT64_MAX
 
 /* A model's handle may be that of one since destroyed, so each that we meet gets a number. ACL
- * reports its end at any time, so the list is the process's. */
+ * reports its end at any time, so the list is the process's. It takes one function only once for a
+ * model, so the watches are kept here. */
 typedef struct model {
     mr_span span; /* its handle, as a range of one */
     uint64_t id;
+    mr_vector watches; /* mr_watch */
 } model;
 
-/* Guards both, and is held while ACL is asked to report on a model, which cannot end meanwhile. */
+/* Guards both and the models, and is held while ACL is asked to report on a model, which cannot end
+ * meanwhile. */
 static mr_mutex lock;
 static mr_span *models;
 static uint64_t last_id;
@@ -36,28 +41,32 @@ bool mr_ascend_capturing(mr_ascend_visit *visit, void *stream)
 
 static void forget_model(void *record)
 {
+    model *ended = record;
     mr_mutex_lock(&lock);
-    mr_span_remove(&models, record);
+    mr_span_remove(&models, &ended->span);
     mr_mutex_unlock(&lock);
-    mr_meta_free(record);
+    for (size_t i = 0; i < ended->watches.count; i++)
+        mr_watch_end(ended->watches.items[i]);
+    mr_vector_destroy(&ended->watches);
+    mr_meta_free(ended);
 }
 
-/* 0 if there is no memory, or the visit has failed. */
-static uint64_t number_model(mr_ascend_visit *visit, void *handle)
+/* NULL if there is no memory, or the visit has failed. */
+static model *meet_model(mr_ascend_visit *visit, void *handle)
 {
     uintptr_t key = (uintptr_t)handle;
-    const model *known = (const model *)mr_span_at(models, key);
-    if (known != NULL)
-        return known->id;
-    model *met = mr_meta_alloc(sizeof *met);
+    model *met = (model *)mr_span_at(models, key);
+    if (met != NULL)
+        return met;
+    met = mr_meta_alloc(sizeof *met);
     if (met == NULL ||
         !MR_ACL_CALL(visit, aclmdlRIDestroyRegisterCallback, handle, forget_model, met)) {
         mr_meta_free(met);
-        return 0;
+        return NULL;
     }
-    *met = (model){{.start = key, .end = key + 1}, ++last_id};
+    *met = (model){.span = {.start = key, .end = key + 1}, .id = ++last_id};
     mr_span_insert(&models, &met->span);
-    return met->id;
+    return met;
 }
 
 static uint64_t capture_id(mr_ascend_visit *visit, unsigned state, void *handle)
@@ -68,7 +77,8 @@ static uint64_t capture_id(mr_ascend_visit *visit, unsigned state, void *handle)
     if (visit->api->aclmdlRIDestroyRegisterCallback == NULL)
         return (uintptr_t)handle;
     mr_mutex_lock(&lock);
-    uint64_t id = number_model(visit, handle);
+    const model *met = meet_model(visit, handle);
+    uint64_t id = met != NULL ? met->id : 0;
     mr_mutex_unlock(&lock);
     return id;
 }
@@ -92,23 +102,38 @@ moor_status mr_ascend_stream_identify(mr_backend *backend, int device, void *str
     return MOOR_OK;
 }
 
+/* ACL destroys a model only once its launches have finished. A failure of ACL's is left in the
+ * visit. */
+static moor_status watch_model(mr_ascend_visit *visit, unsigned state, void *handle,
+                               mr_watch wanted)
+{
+    mr_watch *watch;
+    MR_TRY(mr_watch_begin(state != MR_ACL_NOT_CAPTURING, state != MR_ACL_CAPTURING, &watch));
+    if (visit->api->aclmdlRIDestroyRegisterCallback == NULL) {
+        mr_watch_end(watch);
+        return mr_ascend_lacks(
+            "aclmdlRIDestroyRegisterCallback",
+            "serve a raw stream under capture; attach it, and announce the capture");
+    }
+    mr_mutex_lock(&lock);
+    model *met = meet_model(visit, handle);
+    moor_status status =
+        met != NULL ? mr_vector_push(&met->watches, watch) : MOOR_ERR_OUT_OF_MEMORY;
+    if (status == MOOR_OK)
+        *watch = wanted;
+    else
+        mr_watch_end(watch);
+    mr_mutex_unlock(&lock);
+    return status;
+}
+
 moor_status mr_ascend_watch_graph(mr_backend *backend, int device, void *stream,
                                   void (*gone)(void *), void *user)
 {
     void *handle = NULL;
     mr_ascend_visit visit = mr_ascend_enter(backend, device);
     unsigned state = capture_state(&visit, stream, &handle);
-    bool offered = visit.api->aclmdlRIDestroyRegisterCallback != NULL;
-    /* ACL destroys a model only once its launches have finished. */
-    if (state == MR_ACL_CAPTURING && offered)
-        MR_ACL_DO(&visit, aclmdlRIDestroyRegisterCallback, handle, gone, user);
+    moor_status status = watch_model(&visit, state, handle, (mr_watch){gone, user});
     MR_TRY(mr_ascend_leave(&visit));
-    if (state == MR_ACL_NOT_CAPTURING)
-        return mr_fail(MOOR_ERR_INVALID, "watch_graph on a stream that is not capturing");
-    if (state != MR_ACL_CAPTURING)
-        return mr_fail(MOOR_ERR_DRIVER, "the stream's model capture has been invalidated");
-    return offered ? MOOR_OK
-                   : mr_ascend_lacks("aclmdlRIDestroyRegisterCallback",
-                                     "serve a raw stream under capture; attach it, and announce "
-                                     "the capture");
+    return status;
 }

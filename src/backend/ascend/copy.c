@@ -13,6 +13,19 @@ static moor_status link_route(mr_backend *backend, int device, mr_route route)
     return mr_ascend_link(backend, device, route.to_device);
 }
 
+static moor_status check_ends(mr_backend *backend, int device, mr_route route,
+                              const moor_transfer *transfers, size_t count)
+{
+    bool with_host = route.direction != MR_DEVICE_TO_DEVICE;
+    for (const moor_transfer *each = transfers; each < transfers + count; each++) {
+        if (each->size != 0 && route.direction != MR_TO_HOST)
+            MR_TRY(mr_ascend_check_copy(backend, device, each->to, with_host));
+        if (each->size != 0 && route.direction != MR_TO_DEVICE)
+            MR_TRY(mr_ascend_check_copy(backend, device, each->from, with_host));
+    }
+    return MOOR_OK;
+}
+
 /* ACL makes a blocking copy of memory that it did not pin itself, which includes what HAL did. In
  * a thread that is not relaxed, that would ruin any capture in the process. */
 static void queue_copies(mr_ascend_visit *visit, void *stream, mr_route route,
@@ -37,6 +50,7 @@ static void queue_copies(mr_ascend_visit *visit, void *stream, mr_route route,
 moor_status mr_ascend_copy(mr_backend *backend, int device, void *stream, mr_route route,
                            moor_transfer transfer)
 {
+    MR_TRY(check_ends(backend, device, route, &transfer, 1));
     MR_TRY(link_route(backend, device, route));
     mr_ascend_visit visit = mr_ascend_enter(backend, device);
     queue_copies(&visit, stream, route, &transfer, 1);
@@ -51,6 +65,9 @@ moor_status mr_ascend_copy(mr_backend *backend, int device, void *stream, mr_rou
 moor_status mr_ascend_fill(mr_backend *backend, int device, void *stream, uintptr_t address,
                            uint8_t byte, size_t size)
 {
+    /* ACL fills by copying from the host. */
+    if (size != 0)
+        MR_TRY(mr_ascend_check_copy(backend, device, (void *)address, true));
     mr_ascend_visit visit = mr_ascend_enter(backend, device);
     if (size != 0)
         MR_ACL_DO(&visit, aclrtMemsetAsync, (void *)address, size, byte, size,
@@ -90,11 +107,12 @@ static bool queue_batch(mr_ascend_visit *visit, int device, void *stream, mr_rou
 moor_status mr_ascend_copy_many(mr_backend *backend, int device, void *stream, mr_route route,
                                 const moor_transfer *transfers, size_t count)
 {
+    MR_TRY(check_ends(backend, device, route, transfers, count));
     MR_TRY(link_route(backend, device, route));
     mr_ascend_visit visit = mr_ascend_enter(backend, device);
     /* A batch goes to or from the host, and checks its memory, of which it must know all. */
     bool batches = count > 1 && route.direction != MR_DEVICE_TO_DEVICE &&
-                   ((const mr_ascend *)backend)->recent &&
+                   ((const mr_ascend *)backend)->recent && !mr_ascend_pins_beneath_acl() &&
                    visit.api->aclrtMemcpyBatchAsync != NULL && !mr_ascend_capturing(&visit, stream);
     if (!batches || !queue_batch(&visit, device, stream, route, transfers, count))
         queue_copies(&visit, stream, route, transfers, count);

@@ -9,6 +9,7 @@
 #include "base/system.h"
 
 #include <stdio.h>
+#include <string.h>
 
 /* Kernels move whole units of this size, and may touch one beyond their data. */
 #define TAIL 32
@@ -43,6 +44,14 @@ static void initialise(mr_ascend *ascend, mr_ascend_visit *visit)
     ascend->initialised = visit->result == MR_ACL_SUCCESS;
 }
 
+/* The driver's header names these two. */
+static bool sdma_fails_on_imports(const mr_acl_api *api)
+{
+    const char *chip = api->aclrtGetSocName != NULL ? api->aclrtGetSocName() : NULL;
+    return chip != NULL &&
+           (strstr(chip, "Ascend950") != NULL || strstr(chip, "Ascend910_96") != NULL);
+}
+
 static moor_status join_device(mr_ascend *ascend, int device)
 {
     mr_ascend_device *state = &ascend->devices[device];
@@ -58,6 +67,7 @@ static moor_status join_device(mr_ascend *ascend, int device)
     if (MR_ACL_CALL(&visit, aclrtGetMemInfo, MR_ACL_HBM, &unused, &state->facts.capacity)) {
         state->facts.granularity = mr_ascend_granularity(ascend, &visit, device);
         state->events_allowed = mr_ascend_events_allowed(visit.api);
+        state->sdma_fails_on_imports = sdma_fails_on_imports(visit.api);
     }
     MR_TRY(mr_ascend_leave(&visit));
     if (state->facts.granularity == 0)

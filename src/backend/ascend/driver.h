@@ -13,6 +13,7 @@ typedef struct mr_ascend_device {
     /* The default one; NULL until the device is open. Set last, with MR_STORE. */
     void *context;
     mr_device_facts facts;
+    bool sdma_fails_on_imports; /* the engine that copies between device addresses */
     size_t events_allowed;
     size_t events; /* atomic */
 } mr_ascend_device;
@@ -33,6 +34,7 @@ typedef struct mr_ascend {
     mr_span *mappings;
     mr_span *shared_pages; /* mr_ascend_page, by shareable handle */
     mr_span *opened;       /* other processes' allocations */
+    bool has_imported;     /* ever; uses MR_LOAD and MR_STORE */
 
     mr_ascend_device devices[MR_MAX_DEVICES];
 } mr_ascend;
@@ -158,10 +160,14 @@ typedef struct mr_ascend_page {
     void *handle;
     int device;
     size_t holders;
+    bool imported;
 } mr_ascend_page;
 
 /* Of the visit's device; 0 if it cannot map as paged pools do. */
 size_t mr_ascend_granularity(const mr_ascend *ascend, mr_ascend_visit *visit, int device);
+
+/* Needs the backend's `lock`. */
+bool mr_ascend_maps_import(const mr_ascend *ascend, uintptr_t address);
 
 /* Drops the records of the mappings that are left, and of their pages. */
 void mr_ascend_forget_mappings(mr_ascend *ascend);
@@ -184,6 +190,10 @@ moor_status mr_ascend_clear_access(mr_backend *backend, int device, uintptr_t ad
 /* MR_SHARES_* that the runtime has the calls for. */
 uint8_t mr_ascend_shares(const mr_acl_api *api);
 
+/* MOOR_ERR_UNSUPPORTED if `pointer` is in an import that a stream of `device` cannot copy so. */
+moor_status mr_ascend_check_copy(mr_backend *backend, int device, const void *pointer,
+                                 bool with_host);
+
 moor_status mr_ascend_page_export(mr_backend *backend, int device, mr_page_handle page,
                                   mr_page_file *file);
 moor_status mr_ascend_page_import(mr_backend *backend, int device, mr_page_file file, size_t size,
@@ -195,6 +205,9 @@ moor_status mr_ascend_ipc_open(mr_backend *backend, int device, const mr_ipc_han
 moor_status mr_ascend_ipc_close(mr_backend *backend, int device, uintptr_t address);
 
 /* ---- pin.c ---- */
+
+/* Whether any range is registered that ACL knows nothing of. */
+bool mr_ascend_pins_beneath_acl(void);
 
 /* Whether a copy may go on using that host memory after its call has returned. */
 bool mr_ascend_is_pinned(const mr_acl_api *api, const void *pointer);

@@ -187,6 +187,12 @@ moor_status mr_ascend_unmap(mr_backend *backend, int device, uintptr_t address, 
     return MOOR_OK;
 }
 
+bool mr_ascend_maps_import(const mr_ascend *ascend, uintptr_t address)
+{
+    const mapping *found = (const mapping *)mr_span_at(ascend->mappings, address);
+    return found != NULL && found->page->imported;
+}
+
 void mr_ascend_forget_mappings(mr_ascend *ascend)
 {
     while (ascend->mappings != NULL)

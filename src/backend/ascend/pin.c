@@ -21,7 +21,8 @@ typedef enum way {
 
 typedef struct registration {
     mr_span span;
-    bool locked; /* by mlock */
+    bool locked;      /* by mlock */
+    bool beneath_acl; /* HAL made its first mapping, so ACL takes it for pageable */
     struct {
         way made;
         uintptr_t alias;
@@ -34,6 +35,7 @@ typedef struct registration {
 static mr_mutex changing;
 static mr_mutex listing;
 static mr_span *registrations;
+static size_t count_beneath_acl; /* also read with MR_LOAD alone */
 
 static void *start_of(const registration *range)
 {
@@ -50,21 +52,37 @@ static uint32_t hal_flag(way made)
     return made == BY_HAL ? MR_HAL_MAP : MR_HAL_MAP_THROUGH_PCIE;
 }
 
+/* Older drivers fail on memory that they do not know. */
+static mr_acl_location locate(const mr_acl_api *api, const void *pointer)
+{
+    mr_acl_pointer found = {0};
+    if (api->aclrtPointerGetAttributes == NULL ||
+        api->aclrtPointerGetAttributes(pointer, &found) != MR_ACL_SUCCESS)
+        return (mr_acl_location){.type = MR_ACL_PAGEABLE};
+    if (found.location.type == MR_ACL_ON_HOST_NODE)
+        found.location.type = MR_ACL_ON_HOST;
+    return found.location;
+}
+
 /* ---- Mapping for one device ---- */
 
 static moor_status map_for(mr_ascend *ascend, registration *range, int device, way made)
 {
     uint32_t logic_id = ascend->devices[device].logic_id;
     void *alias = NULL;
-    if (made != BY_ACL) {
-        MR_ASCEND_NEED(ascend, halHostRegister, "pin host memory");
-        MR_ASCEND_NEED(ascend, halHostUnregisterEx, "pin host memory");
-    }
+    const mr_acl_api *api = &ascend->api;
     mr_ascend_visit visit = mr_ascend_enter(&ascend->backend, device);
-    if (made == BY_ACL)
-        MR_ACL_DO(&visit, aclrtHostRegister, start_of(range), size_of(range),
-                  MR_ACL_REGISTER_MAPPED, &alias);
-    else
+    /* ACL registers only for some chips, and not for the 310P. */
+    if (made == BY_ACL &&
+        !MR_ACL_CALL(&visit, aclrtHostRegister, start_of(range), size_of(range),
+                     MR_ACL_REGISTER_MAPPED, &alias) &&
+        mr_ascend_do_without(&visit))
+        made = BY_HAL_THROUGH_PCIE;
+    if (made != BY_ACL && (api->halHostRegister == NULL || api->halHostUnregisterEx == NULL)) {
+        (void)mr_ascend_leave(&visit);
+        return mr_ascend_lacks("halHostRegister or halHostUnregisterEx", "pin host memory");
+    }
+    if (made != BY_ACL)
         MR_ACL_DO(&visit, halHostRegister, start_of(range), size_of(range), hal_flag(made),
                   logic_id, &alias);
     /* Not every chip passes through PCIe. */
@@ -101,11 +119,14 @@ static moor_status unmap_for(mr_ascend *ascend, registration *range, int device,
 
 /* ---- Registrations ---- */
 
-/* Under kernels up to 5.10, Huawei allows only memory that is locked already. */
-static moor_status lock_for_old_kernel(registration *range)
+/* Under kernels up to 5.10, Huawei allows only locked memory, and names aclrtMallocHost's. What the
+ * driver cannot prevent there is the swapping of pages that it has pinned, and it uses mlock
+ * against that itself. */
+static moor_status lock_for_old_kernel(const mr_acl_api *api, registration *range)
 {
     struct utsname system;
-    if (uname(&system) != 0 || mr_version_compare(system.release, "5.11.a") >= 0)
+    if (uname(&system) != 0 || mr_version_compare(system.release, "5.11.a") >= 0 ||
+        locate(api, start_of(range)).type == MR_ACL_ON_HOST)
         return MOOR_OK;
     range->locked = mlock(start_of(range), size_of(range)) == 0;
     if (range->locked)
@@ -131,8 +152,10 @@ static moor_status add(mr_ascend *ascend, int device, registration *range)
     if (mr_span_first(registrations, range->span.start, range->span.end) != NULL)
         return mr_fail(MOOR_ERR_OVERLAP, "some of the %zu bytes at %p are registered already",
                        size_of(range), start_of(range));
-    MR_TRY(lock_for_old_kernel(range));
+    MR_TRY(lock_for_old_kernel(api, range));
     MR_TRY(map_for(ascend, range, device, by_acl ? BY_ACL : BY_HAL_THROUGH_PCIE));
+    range->beneath_acl = range->on[device].made != BY_ACL;
+    MR_STORE(count_beneath_acl, count_beneath_acl + range->beneath_acl);
     mr_mutex_lock(&listing);
     mr_span_insert(&registrations, &range->span);
     mr_mutex_unlock(&listing);
@@ -167,6 +190,7 @@ static moor_status drop(mr_ascend *ascend, int device, registration *range)
     mr_mutex_lock(&listing);
     mr_span_remove(&registrations, &range->span);
     mr_mutex_unlock(&listing);
+    MR_STORE(count_beneath_acl, count_beneath_acl - range->beneath_acl);
     discard(range);
     return MOOR_OK;
 }
@@ -222,16 +246,9 @@ static bool ours(uintptr_t address, mr_pointer_facts *facts)
     return range != NULL;
 }
 
-/* Older drivers fail on memory that they do not know. */
-static mr_acl_location locate(const mr_acl_api *api, const void *pointer)
+bool mr_ascend_pins_beneath_acl(void)
 {
-    mr_acl_pointer found = {0};
-    if (api->aclrtPointerGetAttributes == NULL ||
-        api->aclrtPointerGetAttributes(pointer, &found) != MR_ACL_SUCCESS)
-        return (mr_acl_location){.type = MR_ACL_PAGEABLE};
-    if (found.location.type == MR_ACL_ON_HOST_NODE)
-        found.location.type = MR_ACL_ON_HOST;
-    return found.location;
+    return MR_LOAD(count_beneath_acl) != 0;
 }
 
 bool mr_ascend_is_pinned(const mr_acl_api *api, const void *pointer)

@@ -63,12 +63,15 @@ moor_status mr_ascend_page_export(mr_backend *backend, int device, mr_page_handl
     return MOOR_ERR_OUT_OF_MEMORY;
 }
 
-/* A page of a device that is not visible here is left to the driver. */
+/* Copies need both directions. A page of a device that is not visible here is left to the driver.
+ */
 static moor_status link_to_owner(mr_ascend *ascend, int device, uint64_t logic_id)
 {
     for (int owner = 0; owner < ascend->backend.device_count; owner++) {
-        if (ascend->devices[owner].logic_id == logic_id)
-            return mr_ascend_link(&ascend->backend, device, owner);
+        if (ascend->devices[owner].logic_id == logic_id) {
+            MR_TRY(mr_ascend_link(&ascend->backend, device, owner));
+            return mr_ascend_link(&ascend->backend, owner, device);
+        }
     }
     return MOOR_OK;
 }
@@ -85,10 +88,11 @@ static moor_status import_page(mr_ascend *ascend, int device, uint64_t shareable
     mr_ascend_page *made = mr_meta_alloc(sizeof *made);
     if (made == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    *made = (mr_ascend_page){.device = device, .holders = 1};
+    *made = (mr_ascend_page){.device = device, .holders = 1, .imported = true};
     mr_ascend_visit visit = mr_ascend_enter(&ascend->backend, device);
     if (MR_ACL_CALL(&visit, aclrtMemImportFromShareableHandle, shareable, device, &made->handle)) {
         list_shared(ascend, made, shareable);
+        MR_STORE(ascend->has_imported, true);
         *page = (uintptr_t)made;
     } else {
         mr_meta_free(made);
@@ -116,9 +120,10 @@ moor_status mr_ascend_page_import(mr_backend *backend, int device, mr_page_file 
 
 /* ACL closes by key, so a key is imported once however often it is opened. */
 typedef struct import {
-    mr_span span; /* its first byte */
+    mr_span span; /* only its first byte, if the driver does not tell its size */
     char key[MR_ACL_KEY_SIZE];
     int device;
+    bool far; /* it is another device's memory */
     size_t opens;
 } import;
 
@@ -166,6 +171,29 @@ static import *find_import(const mr_ascend *ascend, const mr_ipc_handle *handle)
     return (import *)each;
 }
 
+/* ACL's import needs the first of these calls too. */
+static bool is_far(const mr_ascend *ascend, int device, const char *key)
+{
+    const mr_acl_api *api = &ascend->api;
+    mr_hal_key_facts facts = {0};
+    uint32_t own = 0;
+    return api->halShmemInfoGet != NULL && api->drvDeviceGetPhyIdByIndex != NULL &&
+           api->halShmemInfoGet(key, &facts) == MR_ACL_SUCCESS &&
+           api->drvDeviceGetPhyIdByIndex(ascend->devices[device].logic_id, &own) ==
+               MR_ACL_SUCCESS &&
+           facts.physical_id != own;
+}
+
+static uint64_t end_of(const mr_acl_api *api, uintptr_t address)
+{
+    uint64_t base = 0;
+    size_t size = 0;
+    bool known = api->halMemGetAddressRange != NULL &&
+                 api->halMemGetAddressRange(address, &base, &size) == MR_ACL_SUCCESS &&
+                 address - base < size;
+    return known ? base + size : address + 1;
+}
+
 static moor_status open_key(mr_ascend *ascend, int device, const mr_ipc_handle *handle,
                             uintptr_t *address)
 {
@@ -189,7 +217,9 @@ static moor_status open_key(mr_ascend *ascend, int device, const mr_ipc_handle *
     if (MR_ACL_CALL(&visit, aclrtIpcMemImportByKey, &start, made->key,
                     MR_ACL_IMPORT_ENABLING_PEER)) {
         *address = (uintptr_t)start;
-        made->span = (mr_span){.start = *address, .end = *address + 1};
+        made->span = (mr_span){.start = *address, .end = end_of(visit.api, *address)};
+        made->far = is_far(ascend, device, made->key);
+        MR_STORE(ascend->has_imported, true);
         mr_span_insert(&ascend->opened, &made->span);
     } else {
         mr_meta_free(made);
@@ -232,4 +262,27 @@ moor_status mr_ascend_ipc_close(mr_backend *backend, int device, uintptr_t addre
     moor_status status = close_key(ascend, device, address);
     mr_mutex_unlock(&ascend->lock);
     return status;
+}
+
+/* ---- Copies ---- */
+
+moor_status mr_ascend_check_copy(mr_backend *backend, int device, const void *pointer,
+                                 bool with_host)
+{
+    mr_ascend *ascend = (mr_ascend *)backend;
+    if (!MR_LOAD(ascend->has_imported) ||
+        !(with_host || ascend->devices[device].sdma_fails_on_imports))
+        return MOOR_OK;
+    mr_mutex_lock(&ascend->lock);
+    const import *found = (const import *)mr_span_at(ascend->opened, (uintptr_t)pointer);
+    bool refused = with_host ? found != NULL && found->far
+                             : found != NULL || mr_ascend_maps_import(ascend, (uintptr_t)pointer);
+    mr_mutex_unlock(&ascend->lock);
+    if (!refused)
+        return MOOR_OK;
+    return mr_fail(
+        MOOR_ERR_UNSUPPORTED, "%p is imported %s", pointer,
+        with_host ? "from another device, so Ascend neither fills it nor copies it to or from the "
+                    "host; go through device memory"
+                  : "memory, which this chip cannot copy to or from device memory; use a kernel");
 }

@@ -9,7 +9,9 @@
 typedef struct ascend_controls {
     /* Change these only while no other thread is in the libraries. */
     const char *version; /* the driver's */
-    bool small_chip;     /* a 310P: 1023 events, and no pass through PCIe */
+    bool small_chip;     /* a 310P: 1023 events, no aclrtHostRegister, and no pass through PCIe */
+    bool chip_950;       /* its copies between devices are undefined on imported memory */
+    bool old_kernel;     /* Linux 5.10 or earlier, where only locked memory may be registered */
     bool least_aligned;  /* allocations have only the 64 bytes that are promised */
     bool maps_once;      /* a page cannot be at two addresses */
     bool no_huge_pages;  /* none is left */

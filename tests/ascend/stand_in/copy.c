@@ -15,6 +15,18 @@ static bool kind_fits(unsigned kind, mr_route route)
     return kind == kinds[route.direction];
 }
 
+static mr_acl_result respect_imports(const char *call, const void *pointer, bool with_host)
+{
+    if (with_host && in_imported_allocation(pointer, true))
+        return stand_in_breach(MR_ACL_DRIVER_FAILED, call,
+                               "between the host and another device's import");
+    if (!with_host && controls.chip_950 &&
+        (in_imported_allocation(pointer, false) || in_imported_page(pointer)))
+        return stand_in_breach(MR_ACL_SUCCESS, call,
+                               "of an import, which is undefined on this chip");
+    return MR_ACL_SUCCESS;
+}
+
 mr_acl_result aclrtMemcpyAsync(void *to, size_t room, const void *from, size_t size, unsigned kind,
                                void *stream)
 {
@@ -23,9 +35,14 @@ mr_acl_result aclrtMemcpyAsync(void *to, size_t room, const void *from, size_t s
     mr_route route = stand_in_route((uintptr_t)to, (uintptr_t)from);
     if (size == 0 || size > room || !kind_fits(kind, route))
         return BREACH(MR_ACL_BAD_PARAMETER, "that is empty, too long or of the wrong kind");
+    REQUIRE(respect_imports(__func__, to, route.direction != MR_DEVICE_TO_DEVICE));
+    REQUIRE(respect_imports(__func__, from, route.direction != MR_DEVICE_TO_DEVICE));
     if (route.direction == MR_DEVICE_TO_DEVICE) {
-        if (!is_linked(route.to_device, route.from_device) ||
-            !is_linked(route.from_device, route.to_device))
+        /* The import of an allocation has made the links that it needs. */
+        bool linked = (is_linked(route.to_device, route.from_device) &&
+                       is_linked(route.from_device, route.to_device)) ||
+                      in_imported_allocation(to, true) || in_imported_allocation(from, true);
+        if (!linked)
             return BREACH(MR_ACL_DRIVER_FAILED, "between devices that are not linked both ways");
     } else if (!acl_has_pinned(route.direction == MR_TO_HOST ? to : from) && !is_relaxed() &&
                mr_sim_ruin_all(MODEL, __func__)) {
@@ -40,6 +57,8 @@ mr_acl_result aclrtMemsetAsync(void *to, size_t room, int32_t byte, size_t size,
     REQUIRE(enter_stream(__func__, stream, &device));
     if (size == 0 || size > room)
         return BREACH(MR_ACL_BAD_PARAMETER, "that is empty or too long");
+    /* It copies from a buffer on the host. */
+    REQUIRE(respect_imports(__func__, to, true));
     return FORWARD(fill, device, stream, (uintptr_t)to, (uint8_t)byte, size);
 }
 
@@ -58,6 +77,7 @@ mr_acl_result aclrtMemcpyBatchAsync(void **to, size_t *rooms, void **from, size_
     for (size_t i = 0; i < count; i++) {
         if (!acl_has_pinned(ends->to.type == MR_ACL_ON_HOST ? to[i] : from[i]))
             return BREACH(MR_ACL_BAD_PARAMETER, "of memory that ACL has not pinned");
+        REQUIRE(respect_imports(__func__, ends->to.type == MR_ACL_ON_HOST ? from[i] : to[i], true));
     }
     return stand_in_batch(device, stream, to, from, sizes, count);
 }

@@ -22,6 +22,8 @@ extern ascend_controls controls;
 
 #define BREACH(result, text) stand_in_breach(result, __func__, text)
 
+#define PHYSICAL_ID(device) (4U + (uint32_t)(device))
+
 /* Each entry point begins with one of these. The second needs a context, whose device it gives, and
  * the third also a stream of that context. */
 mr_acl_result enter(void);
@@ -59,6 +61,11 @@ uintptr_t allocation_of(const void *pointer);
 /* For pages: the second is for one that is about to be released. */
 bool is_imported(const void *page);
 void forget_shared(const void *page);
+
+/* Whether an address is of an imported page, and whether of an imported allocation: any, or with
+ * `far` one that is another device's. */
+bool in_imported_page(const void *pointer);
+bool in_imported_allocation(const void *pointer, bool far);
 
 /* Brings the access to mappings into line with a link that has changed. */
 void follow_link(int from, int owner);

@@ -58,6 +58,12 @@ static bool is_mapped(const void *page)
     return each != NULL;
 }
 
+bool in_imported_page(const void *pointer)
+{
+    const mapping *found = find_record(&mappings, (uintptr_t)pointer);
+    return found != NULL && is_imported(found->page);
+}
+
 static bool are_modelled(const mr_acl_page_properties *properties)
 {
     return properties->handle_type == 0 && properties->allocation_type == 0 &&

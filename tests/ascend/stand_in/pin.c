@@ -4,6 +4,8 @@
 
 #include "base/system.h"
 
+#include <sys/mman.h>
+
 /* How a device has a range: not at all, through ACL, or through HAL with the flag that follows. */
 enum {
     UNMAPPED,
@@ -39,6 +41,9 @@ static moor_status pin(int device, uintptr_t address, size_t size, registration 
 {
     mr_sim_pointer known = mr_sim_peek_pointer(MODEL, address);
     bool locked = known.facts.type == MR_MEMORY_PINNED && !known.registered;
+    /* msync refuses to invalidate what mlock has locked. */
+    if (controls.old_kernel && !locked && msync((void *)address, size, MS_INVALIDATE) == 0)
+        return stand_in_breach(MOOR_ERR_DRIVER, "a registration", "of memory that may be swapped");
     moor_status status = locked ? MOOR_OK : MODEL_OP(host_register, device, address, size, false);
     if (status == MOOR_OK) {
         *made = add_record(&registrations, address, size, sizeof **made);
@@ -97,6 +102,8 @@ mr_acl_result aclrtHostRegister(void *pointer, uint64_t size, unsigned type, voi
     REQUIRE(enter_context(__func__, &device));
     if (!is_recent() || type != MR_ACL_REGISTER_MAPPED)
         return BREACH(MR_ACL_UNSUPPORTED, "before driver 25, or of another type");
+    if (controls.small_chip)
+        return MR_ACL_UNSUPPORTED;
     return stand_in_result(map_for(__func__, device, pointer, size, BY_ACL, alias));
 }
 

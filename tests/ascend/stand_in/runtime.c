@@ -216,6 +216,8 @@ mr_acl_result dsmi_get_version(int logic_id, char *text, unsigned room, unsigned
 
 const char *aclrtGetSocName(void)
 {
+    if (controls.chip_950)
+        return "Ascend950PR_9599";
     return controls.small_chip ? "Ascend310P3" : "Ascend910B3";
 }
 
@@ -238,6 +240,14 @@ mr_acl_result aclrtGetLogicDevIdByUserDevId(int32_t device, int32_t *logic_id)
 {
     REQUIRE(enter_about(device));
     *logic_id = (int32_t)logic_id_of(device);
+    return MR_ACL_SUCCESS;
+}
+
+mr_acl_result drvDeviceGetPhyIdByIndex(uint32_t logic_id, uint32_t *physical_id)
+{
+    int device;
+    REQUIRE(enter_hal(__func__, logic_id, &device));
+    *physical_id = PHYSICAL_ID(device);
     return MR_ACL_SUCCESS;
 }
 

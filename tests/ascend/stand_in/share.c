@@ -13,7 +13,13 @@ typedef struct exported {
     uintptr_t imported_at; /* or 0 */
 } exported;
 
+typedef struct view {
+    mr_span span;
+    bool far; /* of another device than the importer's */
+} view;
+
 static mr_span *keys;
+static mr_span *views;
 /* By handle. A page's shareable handle is the same number. */
 static mr_span *exported_pages;
 static mr_span *imported_pages;
@@ -21,6 +27,7 @@ static mr_span *imported_pages;
 void reset_sharing(void)
 {
     drop_records(&keys);
+    drop_records(&views);
     drop_records(&exported_pages);
     drop_records(&imported_pages);
 }
@@ -28,6 +35,12 @@ void reset_sharing(void)
 bool is_imported(const void *page)
 {
     return find_record(&imported_pages, (uintptr_t)page) != NULL;
+}
+
+bool in_imported_allocation(const void *pointer, bool far)
+{
+    const view *found = find_record(&views, (uintptr_t)pointer);
+    return found != NULL && (found->far || !far);
 }
 
 void forget_shared(const void *page)
@@ -88,6 +101,16 @@ mr_acl_result aclrtIpcMemGetExportKey(void *pointer, size_t size, char *key, siz
     return MR_ACL_SUCCESS;
 }
 
+mr_acl_result halShmemInfoGet(const char *key, mr_hal_key_facts *facts)
+{
+    uintptr_t address = strtoull(key, NULL, 16);
+    REQUIRE(enter());
+    if (find_record(&keys, address) == NULL)
+        return MR_HAL_INVALID;
+    facts->physical_id = PHYSICAL_ID(mr_sim_peek_pointer(MODEL, address).device);
+    return MR_ACL_SUCCESS;
+}
+
 mr_acl_result aclrtIpcMemImportByKey(void **pointer, const char *key, uint64_t flags)
 {
     int device;
@@ -99,6 +122,9 @@ mr_acl_result aclrtIpcMemImportByKey(void **pointer, const char *key, uint64_t f
     if (flags != MR_ACL_IMPORT_ENABLING_PEER || found->imported_at != 0)
         return BREACH(MR_ACL_BAD_PARAMETER, "without a link, or a second time");
     REQUIRE(FORWARD(ipc_open, device, &found->handle, &found->imported_at));
+    view *made =
+        add_record(&views, found->imported_at, mr_sim_size_at(MODEL, address), sizeof *made);
+    made->far = mr_sim_peek_pointer(MODEL, address).device != device;
     *pointer = (void *)(found->imported_at + address - mr_sim_peek_pointer(MODEL, address).start);
     return MR_ACL_SUCCESS;
 }
@@ -116,6 +142,7 @@ mr_acl_result aclrtIpcMemClose(const char *key)
         return MR_ACL_SUCCESS;
     }
     REQUIRE(FORWARD(ipc_close, device, found->imported_at));
+    drop_record(&views, find_record(&views, found->imported_at));
     found->imported_at = 0;
     return MR_ACL_SUCCESS;
 }

@@ -1,6 +1,8 @@
 /* Streams and events, within a device's limits, and what may be asked of a capture. */
 #include "inside.h"
 
+#include "base/util.h"
+
 #include <string.h>
 
 #define MOST_STREAMS 1984
@@ -8,8 +10,17 @@
 static atomic_int streams[MR_MAX_DEVICES];
 static atomic_int events[MR_MAX_DEVICES];
 
+/* By a model's handle. */
+typedef struct callbacks {
+    mr_span span;
+    void (*functions[4])(void *);
+} callbacks;
+
+static mr_span *models;
+
 void reset_streams(void)
 {
+    drop_records(&models);
     memset(streams, 0, sizeof streams);
     memset(events, 0, sizeof events);
 }
@@ -126,10 +137,20 @@ mr_acl_result aclmdlRICaptureGetInfo(void *stream, unsigned *status, void **mode
     return MR_ACL_SUCCESS;
 }
 
+/* A model's callbacks are told apart by their functions alone. */
 mr_acl_result aclmdlRIDestroyRegisterCallback(void *model, void (*gone)(void *), void *user)
 {
-    (void)model;
     int device;
+    size_t count = 0;
     REQUIRE(enter_context(__func__, &device));
-    return FORWARD(watch_graph, device, last_stream, gone, user);
+    callbacks *known = find_record(&models, (uintptr_t)model);
+    if (known == NULL)
+        known = add_record(&models, (uintptr_t)model, 1, sizeof *known);
+    for (; known->functions[count] != NULL; count++) {
+        if (known->functions[count] == gone || count + 1 == MR_COUNT(known->functions))
+            return BREACH(MR_ACL_INVALID, "of a function that the model has, or of too many");
+    }
+    REQUIRE(FORWARD(watch_graph, device, last_stream, gone, user));
+    known->functions[count] = gone;
+    return MR_ACL_SUCCESS;
 }
