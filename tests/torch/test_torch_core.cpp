@@ -6,6 +6,7 @@
 
 #include <set>
 #include <thread>
+#include <utility>
 
 extern "C" {
 #include "base/meta.h"
@@ -30,6 +31,15 @@ std::unique_ptr<Heap> heap;
 void *current;     // the thread's stream
 void *collectable; // what PyTorch could free when asked
 
+bool capturing(void *stream)
+{
+    uint64_t id = 0;
+    uint64_t capture = 0;
+    if (stream != nullptr)
+        assert_ok(rig.backend->ops->stream_identify(rig.backend, 0, stream, &id, &capture));
+    return capture != 0;
+}
+
 int set_up(void ** /*state*/)
 {
     mr_sim_options model{};
@@ -38,15 +48,7 @@ int set_up(void ** /*state*/)
     assert_ok(mr_open_on(rig.backend, nullptr, &context));
     current = collectable = nullptr;
     heap = std::make_unique<Heap>(
-        context, Runtime{[](int) { return current; },
-                         [](void *stream) {
-                             uint64_t id = 0;
-                             uint64_t capture = 0;
-                             if (stream != nullptr)
-                                 assert_ok(rig.backend->ops->stream_identify(rig.backend, 0, stream,
-                                                                             &id, &capture));
-                             return capture != 0;
-                         },
+        context, Runtime{[](int) { return current; }, capturing,
                          [](int device, void *waiter, void *stream) {
                              assert_ok(mr_sim_wait(rig.sim, device, waiter, device, stream));
                          },
@@ -113,14 +115,17 @@ template <class Work>
 mr_sim_graph *capture(const std::vector<Stream> &streams, Work work)
 {
     mr_sim_graph *graph = nullptr;
+    void *former = std::exchange(current, streams[0].native);
     heap->pools(0).begin_route(GRAPHS, [&](void *native) {
-        return std::any_of(streams.begin(), streams.end(),
+        return capturing(native) &&
+               std::any_of(streams.begin(), streams.end(),
                            [&](const Stream &each) { return each.native == native; });
     });
     assert_ok(mr_sim_capture_begin(rig.sim, 0, streams[0].native));
     work();
     assert_ok(mr_sim_capture_end(rig.sim, 0, streams[0].native, &graph));
     heap->pools(0).end_route(GRAPHS);
+    current = former;
     return graph;
 }
 
@@ -291,6 +296,48 @@ void running_out_tries_spare_pools_and_collection(void ** /*state*/)
                          MOOR_ERR_OUT_OF_MEMORY);
 }
 
+void a_pool_with_a_source_gets_what_the_device_has_cached(void ** /*state*/)
+{
+    static std::map<void *, size_t> given;
+    size_t most = size_t{60} << 30; // of 80 GiB
+    auto alloc = [](size_t size) -> void * {
+        uintptr_t base = 0;
+        if (rig.backend->ops->alloc(rig.backend, 0, mr_memory{}, size, &base) != MOOR_OK)
+            return nullptr;
+        return given.emplace(reinterpret_cast<void *>(base), size).first->first;
+    };
+    auto free = [](void *base) {
+        size_t size = given.extract(base).mapped();
+        assert_ok(rig.backend->ops->free(rig.backend, 0, MOOR_DEVICE, number(base), size));
+    };
+    for (PoolId id{0, 1}; id.second <= 2; id.second++) {
+        heap->free(written(most, DEFAULT, 1));
+        heap->pools(0).acquire(id, Source{alloc, free});
+        heap->pools(0).begin_route(id, [](void *) { return true; });
+        void *block = nullptr;
+        assert_int_equal(status_of([&] { block = written(most, DEFAULT, 2); }), MOOR_OK);
+        heap->free(block);
+        heap->pools(0).end_route(id);
+        heap->pools(0).release(id);
+        heap->pools(0).release(id);
+    }
+    assert_int_equal(heap->statistics(0).failures, 0);
+}
+
+void blocks_keep_their_alignment_beside_another_librarys(void ** /*state*/)
+{
+    moor_pool *pool = nullptr;
+    assert_ok(moor_pool_default(context, MOOR_DEVICE, 0, &pool));
+    for (size_t turn = 0; turn < 8; turn++) {
+        void *theirs = nullptr;
+        size_t size = turn % 2 != 0 ? 512 : MIB;
+        heap->configure_history({turn >= 4, nullptr, Detail::NONE, 10, 0}, true);
+        assert_ok(moor_alloc(pool, size + 256, nullptr, &theirs));
+        assert_int_equal(number(written(size, DEFAULT, 1)) % 512, 0);
+    }
+    assert_int_equal(heap->pool_stats(0).blocks, 16);
+}
+
 void a_graph_has_its_memory_to_itself(void ** /*state*/)
 {
     Stream origin = new_stream();
@@ -348,6 +395,97 @@ void a_checkpoint_brings_blocks_back_to_their_addresses(void ** /*state*/)
     assert_int_equal(heap->restore(0, saved).size(), 2);
     check_snapshot(first);
     assert_int_equal(heap->pools(0).uses(GRAPHS), 2);
+}
+
+// The body of a torch.cond is captured on a stream that is destroyed at its end.
+void a_checkpoint_brings_back_what_an_external_stream_captured(void ** /*state*/)
+{
+    Stream external = new_stream(false);
+    Stream origin = new_stream();
+    std::map<void *, size_t> outputs;
+    mr_sim_graph *graph = capture({origin, external}, [&] {
+        void *used = written(100, origin, 1);
+        follow(external, origin);
+        heap->use(used, external);
+        outputs[used] = 100;
+        void *scratch = written(BIG, external, 2);
+        heap->free(scratch);
+        outputs[written(BIG, external, 3)] = BIG;
+        assert_int_equal(outputs.count(scratch), 1);
+        follow(origin, external);
+    });
+    heap->pools(0).begin_route(GRAPHS, [](void *) { return true; });
+    outputs[written(700, external, 4)] = 700;
+    heap->pools(0).end_route(GRAPHS);
+    assert_ok(mr_sim_stream_destroy(rig.sim, 0, external.native));
+    Checkpoint saved = heap->checkpoint(0, GRAPHS);
+    for (int replay = 0; replay < 2; replay++) {
+        for (const auto &[block, size] : outputs)
+            heap->free(block);
+        heap->restore(0, saved);
+        check_snapshot(outputs);
+    }
+    mr_sim_graph_destroy(rig.sim, graph);
+}
+
+// It is used wherever the graph was replayed, and PyTorch waits for the device before it goes.
+void an_output_that_outlives_its_graph_waits_for_every_stream(void ** /*state*/)
+{
+    Stream reader = new_stream();
+    heap->set_limit(0, BIG);
+    for (const Stream &origin : {new_stream(false), new_stream()}) {
+        void *output = nullptr;
+        mr_sim_graph *graph = capture({origin}, [&] { output = written(BIG, origin, 1); });
+        assert_ok(mr_sim_graph_launch(rig.sim, graph, 0, reader.native));
+        heap->pools(0).release(GRAPHS);
+        mr_sim_graph_destroy(rig.sim, graph);
+        expect(reader, output, BIG, 1);
+        heap->free(output);
+        heap->free(written(BIG, DEFAULT, 2));
+        rig_assert_clean(&rig);
+    }
+}
+
+// As vLLM does to use a pool of NCCL's, and PyTorch around a conditional node.
+void a_capture_stays_announced_between_its_routes(void ** /*state*/)
+{
+    PoolId others[] = {{0, 1}, {0, 2}};
+    Stream stream = new_stream();
+    Stream body = new_stream(false);
+    Pools &pools = heap->pools(0);
+    for (PoolId other : others) {
+        pools.begin_route(other, [](void *) { return true; });
+        heap->free(written(BIG, DEFAULT, 1));
+        pools.end_route(other);
+    }
+    mr_sim_graph *graph = capture({stream}, [&] {
+        pools.end_route(GRAPHS);
+        pools.release(others[0]);
+        pools.begin_route(GRAPHS, [&](void *native) { return native == body.native; });
+        current = body.native;
+        pools.end_route(GRAPHS);
+        pools.release(others[1]);
+        current = stream.native;
+        pools.begin_route(GRAPHS, [](void *) { return true; });
+    });
+    mr_sim_graph_destroy(rig.sim, graph);
+    for (int device = 0; device < heap->device_count(); device++)
+        assert_status(moor_device_capture_end(context, device), MOOR_ERR_INVALID);
+}
+
+// A copy between devices makes a stream of the other join.
+void a_capture_is_announced_on_every_device(void ** /*state*/)
+{
+    Stream origin = new_stream();
+    Stream far{1, nullptr, true};
+    assert_ok(mr_sim_stream_create(rig.sim, 1, &far.native));
+    heap->pools(1).acquire({0, 1});
+    heap->free(written(BIG, far, 1));
+    mr_sim_graph_destroy(rig.sim, capture({origin}, [&] {
+                             follow(far, origin);
+                             heap->pools(1).release({0, 1});
+                             follow(origin, far);
+                         }));
 }
 
 void trackers_hear_of_a_sources_segments_while_they_exist(void ** /*state*/)
@@ -469,6 +607,22 @@ void pinned_blocks_wait_for_their_streams(void ** /*state*/)
     assert_int_equal(pinned.statistics().reserved.current, 0);
 }
 
+void pinned_blocks_are_aligned_for_direct_io(void ** /*state*/)
+{
+    Pinned pinned(*heap);
+    uint64_t seed = 1;
+    void *first = pinned.allocate(8 * MIB, DEFAULT);
+    assert_int_equal(pinned.statistics().reserved.current, 8 * MIB);
+    pinned.free(first);
+    for (int turn = 0; turn < 300; turn++) {
+        size_t size = 1 + test_below(&seed, size_t{2} << test_below(&seed, 20));
+        void *block = pinned.allocate(size, DEFAULT);
+        assert_int_equal(number(block) % (size >= 4096 ? 4096 : 512), 0);
+        if (turn % 3 == 0)
+            pinned.free(block);
+    }
+}
+
 void a_threads_pool_counts_as_a_capture_only_once_it_is_one(void ** /*state*/)
 {
     Pinned pinned(*heap);
@@ -575,12 +729,19 @@ int main()
         CASE(recorded_streams_delay_reuse),
         CASE(a_block_outlives_an_external_stream),
         CASE(running_out_tries_spare_pools_and_collection),
+        CASE(a_pool_with_a_source_gets_what_the_device_has_cached),
+        CASE(blocks_keep_their_alignment_beside_another_librarys),
         CASE(a_graph_has_its_memory_to_itself),
         CASE(a_checkpoint_brings_blocks_back_to_their_addresses),
+        CASE(a_checkpoint_brings_back_what_an_external_stream_captured),
+        CASE(an_output_that_outlives_its_graph_waits_for_every_stream),
+        CASE(a_capture_stays_announced_between_its_routes),
+        CASE(a_capture_is_announced_on_every_device),
         CASE(trackers_hear_of_a_sources_segments_while_they_exist),
         CASE(a_pool_that_cannot_be_made_leaves_nothing_behind),
         CASE(blocks_and_graphs_sleep_with_the_threads_tag),
         CASE(pinned_blocks_wait_for_their_streams),
+        CASE(pinned_blocks_are_aligned_for_direct_io),
         CASE(a_threads_pool_counts_as_a_capture_only_once_it_is_one),
         CASE(a_graph_keeps_the_pinned_blocks_that_it_uses),
         CASE(threads_allocate_while_another_looks),

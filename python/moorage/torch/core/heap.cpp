@@ -7,16 +7,6 @@ namespace moorage_torch
 namespace
 {
 
-moor_status take(moor_pool *parent, const Pool *pool, Block &block)
-{
-    size_t size = rounded(block.requested);
-    if (pool == nullptr)
-        return moor_alloc(parent, size, block.stream, &block.address);
-    moor_alloc_options options = MOOR_ALLOC_OPTIONS_INIT;
-    options.flags = pool->unsplit ? MOOR_ALLOC_OWN_PAGES : 0;
-    return moor_alloc_with(pool->memory, size, block.stream, &options, &block.address);
-}
-
 Event event_of(Action action, const Block &block)
 {
     return {action,
@@ -67,22 +57,65 @@ Heap::Device &Heap::open_first(int index)
     return *slot.device;
 }
 
+// The library keeps what a raw handle captures until the graph is gone. In a pool of PyTorch's,
+// later captures and checkpoints count on having it sooner.
+moor_stream *Heap::stream_for(const Pool *pool, const Stream &stream)
+{
+    moor_stream *resolved = streams_.resolve(stream);
+    bool captured = pool != nullptr && pool->id != PoolId{} && Streams::is_borrowed(resolved) &&
+                    runtime_.capturing(stream.native);
+    return captured ? streams_.proxy(stream) : resolved;
+}
+
+// A free on any stream also comes after the allocating one, whose handle it leaves alone.
+moor_stream *Heap::touchable_stream(const Block &block)
+{
+    bool touchable = !block.borrowed ||
+                     runtime_.current_stream(block.device) == moor_stream_native(block.stream);
+    return touchable ? block.stream : nullptr;
+}
+
+// Alignment is asked for only where need be, since it makes a new segment larger.
+moor_status Heap::take(Device &device, const Pool *pool, Block &block)
+{
+    moor_pool *memory = pool != nullptr ? pool->memory : device.pool;
+    size_t size = rounded(block.requested);
+    moor_alloc_options options = MOOR_ALLOC_OPTIONS_INIT;
+    options.flags = pool != nullptr && pool->unsplit ? MOOR_ALLOC_OWN_PAGES : 0;
+    moor_status status = pool != nullptr
+                             ? moor_alloc_with(memory, size, block.stream, &options, &block.address)
+                             : moor_alloc(memory, size, block.stream, &block.address);
+    if (status != MOOR_OK || is_aligned(block.address))
+        return status;
+    check(moor_free(context_, block.address, block.stream));
+    options.alignment = GRANULE;
+    return moor_alloc_with(memory, size, block.stream, &options, &block.address);
+}
+
+void *Heap::retry(size_t size, Stream stream, moor_status status, void *address)
+{
+    if (status == MOOR_OK)
+        check(moor_free(context_, address, streams_.resolve(stream)));
+    return allocate_in_general(size, stream, status);
+}
+
 void *Heap::allocate_in_general(size_t size, Stream stream, moor_status tried)
 {
     if (size > LARGEST_REQUEST)
         throw Error(MOOR_ERR_OUT_OF_MEMORY, "no device has that much");
     Device &device = open(stream.device);
-    Block block{nullptr, streams_.resolve(stream), nullptr, size, size_t(stream.device), 0, 0};
-    block.borrowed = !stream.pooled && Streams::is_borrowed(block.stream);
+    Block block{nullptr, nullptr, nullptr, size, size_t(stream.device), 0, 0};
     PoolHold pool = tried == MOOR_OK ? device.pools.choose(stream.native) : nullptr;
-    moor_status status = tried == MOOR_OK ? take(device.pool, pool.get(), block) : tried;
+    block.stream = stream_for(pool.get(), stream);
+    block.borrowed = !stream.pooled && Streams::is_borrowed(block.stream);
+    moor_status status = tried == MOOR_OK ? take(device, pool.get(), block) : tried;
     if (status != MOOR_OK)
         recover(device, block, pool, status);
     admit(device, block, std::move(pool));
     return block.address;
 }
 
-// The library has already waited, and tried all that is cached.
+// The library has already waited, and tried all that it knows to be of the same memory.
 void Heap::recover(Device &device, Block &block, PoolHold &pool, moor_status status)
 {
     if (status != MOOR_ERR_OUT_OF_MEMORY)
@@ -90,7 +123,7 @@ void Heap::recover(Device &device, Block &block, PoolHold &pool, moor_status sta
     std::string cause = moor_error_message();
     if (!pool) {
         for (PoolHold &spare : device.pools.overflow()) {
-            if (take(device.pool, spare.get(), block) == MOOR_OK) {
+            if (take(device, spare.get(), block) == MOOR_OK) {
                 pool = std::move(spare);
                 return;
             }
@@ -100,8 +133,10 @@ void Heap::recover(Device &device, Block &block, PoolHold &pool, moor_status sta
     size_t before = device.layout.reserved();
     bool collected = runtime_.collect();
     device.pools.sweep({});
+    if (pool && pool->own != nullptr)
+        check_trim(moor_pool_trim(device.pool, 0));
     if ((collected || device.layout.reserved() < before) &&
-        take(device.pool, pool.get(), block) == MOOR_OK)
+        take(device, pool.get(), block) == MOOR_OK)
         return;
     device.failures++;
     throw Error(status, cause);
@@ -138,7 +173,7 @@ void Heap::revive(Block block, PoolHold pool)
     moor_alloc_options options = MOOR_ALLOC_OPTIONS_INIT;
     options.address = block.address;
     options.flags = MOOR_ALLOC_REQUIRE_ADDRESS;
-    check(moor_alloc_with(pool->memory, rounded(block.requested), block.stream, &options,
+    check(moor_alloc_with(pool->memory, rounded(block.requested), touchable_stream(block), &options,
                           &block.address));
     block.noted = false;
     admit(open(block.device), block, std::move(pool));
@@ -149,10 +184,11 @@ void Heap::free_in_general(Block block)
     PoolHold pool(block.pool);
     if (block.noted || history_.wanted())
         before_free(block);
-    // A free on any stream also comes after the allocating one, whose handle it leaves alone.
-    bool touchable = !block.borrowed ||
-                     runtime_.current_stream(block.device) == moor_stream_native(block.stream);
-    check(moor_free(context_, block.address, touchable ? block.stream : nullptr));
+    // PyTorch waits for the device before it gives up a released pool's memory, so programs use
+    // a graph's outputs on any stream.
+    bool released = pool && pool->released;
+    check(moor_free(context_, block.address,
+                    released ? MOOR_STREAM_UNKNOWN : touchable_stream(block)));
 }
 
 void Heap::before_free(const Block &block)
@@ -177,7 +213,7 @@ void Heap::use(void *address, const Stream &stream)
     if (block.address == nullptr)
         throw Error(MOOR_ERR_UNKNOWN_POINTER, "record_stream on memory that is not allocated");
     if (!streams_.needs_stand_in(stream, block.device)) {
-        if (moor_stream *resolved = streams_.resolve(stream); resolved != block.stream)
+        if (moor_stream *resolved = stream_for(block.pool, stream); resolved != block.stream)
             check(moor_use(context_, address, resolved));
         return;
     }

@@ -43,8 +43,9 @@ class Heap
             history_.wanted() || !streams_.is_known(stream, known))
             return allocate_in_general(size, stream, MOOR_OK);
         void *address = nullptr;
-        if (moor_status status = moor_alloc(device->pool, rounded(size), known, &address))
-            return allocate_in_general(size, stream, status);
+        moor_status status = moor_alloc(device->pool, rounded(size), known, &address);
+        if (status != MOOR_OK || !is_aligned(address))
+            return retry(size, stream, status, address);
         blocks_.add({address, known, nullptr, size, size_t(stream.device), 0, 0});
         return address;
     }
@@ -127,6 +128,12 @@ class Heap
     // The library refuses more, and a block's record holds no more.
     static constexpr size_t LARGEST_REQUEST = size_t{1} << 46;
 
+    // PyTorch's blocks are, which textures need. Other libraries' may end half way.
+    static bool is_aligned(const void *address)
+    {
+        return reinterpret_cast<uintptr_t>(address) % GRANULE == 0;
+    }
+
     struct Device {
         Device(moor_context *context, const Runtime &runtime, int index, moor_pool *parent,
                History &history)
@@ -163,6 +170,11 @@ class Heap
     }
 
     Device &open_first(int index);
+    // After the shortest path has failed, or given a block that is not aligned.
+    void *retry(size_t size, Stream stream, moor_status status, void *address);
+    moor_stream *stream_for(const Pool *pool, const Stream &stream);
+    moor_stream *touchable_stream(const Block &block);
+    moor_status take(Device &device, const Pool *pool, Block &block);
     // `tried` is how an attempt on the device's own pool has just failed, if there was one.
     void *allocate_in_general(size_t size, Stream stream, moor_status tried);
     void free_in_general(Block block);

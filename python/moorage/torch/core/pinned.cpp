@@ -12,6 +12,9 @@ namespace
 using Hold = std::lock_guard<std::mutex>;
 using Clock = std::chrono::steady_clock;
 
+// O_DIRECT wants memory aligned to the disk's sectors, which have 512 bytes or this many.
+constexpr size_t LARGE_SECTOR = 4096;
+
 int64_t microseconds_since(Clock::time_point start)
 {
     return std::chrono::duration_cast<std::chrono::microseconds>(Clock::now() - start).count();
@@ -30,7 +33,7 @@ size_t segments_of(moor_pool *pool)
 
 } // namespace
 
-// Not the default pool: a DataLoader's forked workers read tensors that were pinned before.
+// Not the default pool: a child of fork shares its writes to what PyTorch has pinned.
 moor_pool *Pinned::pool_on(int device)
 {
     Hold hold(lock_);
@@ -68,7 +71,9 @@ void *Pinned::allocate(size_t size, const Stream &current)
 {
     void *address = nullptr;
     auto start = Clock::now();
-    check(moor_alloc(pool_on(current.device), size, MOOR_STREAM_IDLE, &address));
+    moor_alloc_options options = MOOR_ALLOC_OPTIONS_INIT;
+    options.alignment = size >= LARGE_SECTOR ? LARGE_SECTOR : GRANULE;
+    check(moor_alloc_with(pool_on(current.device), size, MOOR_STREAM_IDLE, &options, &address));
     (void)moor_client_count(heap_.client(), MOOR_PINNED, current.device, ptrdiff_t(size));
     Hold hold(lock_);
     Record &record = records_[address] = {address, size, current.device, {}};

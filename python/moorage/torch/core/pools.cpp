@@ -161,6 +161,7 @@ void Pools::release(PoolId id)
     Hold hold(lock_);
     Pool &pool = require(id);
     if (--pool.uses == 0) {
+        pool.released = true;
         pool.reserved_at_release = stats_of(pool.memory).reserved;
         check(moor_private_pool_release(pool.memory));
     }
@@ -212,10 +213,23 @@ void Pools::set_unsplit(PoolId id, Source source)
 }
 
 // Meanwhile nothing is fenced, so no freed memory changes streams, and no pinned block is reused.
+// A copy between devices makes the other's stream join, so that holds for all of them.
+void Pools::announce_capture()
+{
+    for (int device = 0; device < moor_device_count(context_); device++)
+        check(moor_device_capture_begin(context_, device));
+}
+
 void Pools::announce_capture(Route &route)
 {
-    check(moor_device_capture_begin(context_, device_));
+    announce_capture();
     route.announced = true;
+}
+
+void Pools::announce_graph(PoolId id, void *origin)
+{
+    if (origins_.insert_or_assign(id, origin).second)
+        announce_capture();
 }
 
 void Pools::begin_route(PoolId id, Filter filter)
@@ -230,8 +244,10 @@ void Pools::begin_route(PoolId id, Filter filter)
         apply_thread_tag(pool);
         // PyTorch does not say which it is, but a graph's filter takes nothing before its capture.
         void *current = runtime_.current_stream(device_);
-        if (!route.filter(current) || runtime_.capturing(current))
+        if (runtime_.capturing(current))
             announce_capture(route);
+        else if (!route.filter(current))
+            announce_graph(id, current);
     } catch (...) {
         if (--pool.uses == 0)
             (void)moor_private_pool_release(pool.memory);
@@ -242,19 +258,30 @@ void Pools::begin_route(PoolId id, Filter filter)
     routed_ = true;
 }
 
-void Pools::end_route(PoolId id)
+// Returns how many announcements end with it. PyTorch ends a route after each graph's capture.
+size_t Pools::remove_route(PoolId id)
 {
     Hold hold(lock_);
     auto route = std::find_if(routes_.begin(), routes_.end(),
                               [&](const Route &each) { return each.pool->id == id; });
     if (route == routes_.end())
         throw Error(MOOR_ERR_INVALID, "not currently recording to " + describe(id));
-    bool announced = route->announced;
+    size_t ended = route->announced ? 1 : 0;
     route->pool->holds--;
     routes_.erase(route);
     routed_ = !routes_.empty();
-    if (announced)
-        check(moor_device_capture_end(context_, device_));
+    auto origin = origins_.find(id);
+    if (origin != origins_.end() && !runtime_.capturing(origin->second))
+        ended += origins_.erase(id);
+    return ended;
+}
+
+void Pools::end_route(PoolId id)
+{
+    for (size_t ended = remove_route(id); ended != 0; ended--) {
+        for (int device = 0; device < moor_device_count(context_); device++)
+            check(moor_device_capture_end(context_, device));
+    }
 }
 
 void Pools::set_thread_tag(const char *tag)

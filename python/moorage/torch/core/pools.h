@@ -27,6 +27,7 @@ struct Pool {
     bool overflow = false; // it helps out when the device's own pool has no more
     bool unsplit = false;
     size_t reserved_at_release = 0;
+    std::atomic<bool> released{false}; // its uses have ended
     // Its live blocks, and the calls that are using it without the lock.
     std::atomic<size_t> holds{0};
 
@@ -101,7 +102,7 @@ class Pools
     struct Route {
         Pool *pool;
         Filter filter;
-        bool announced; // as a capture
+        bool announced; // for a capture that was under way, whoever began it
     };
 
     Pool *find(PoolId id);
@@ -111,7 +112,10 @@ class Pools
     Pool &acquire_locked(PoolId id, std::optional<Source> source);
     void await_unused(const Pool &pool);
     bool is_routed(PoolId id) const;
+    void announce_capture();
     void announce_capture(Route &route);
+    void announce_graph(PoolId id, void *origin);
+    size_t remove_route(PoolId id);
     PoolHold divert(void *stream);
 
     moor_context *context_;
@@ -126,6 +130,9 @@ class Pools
     std::mutex lock_;
     std::vector<std::unique_ptr<Pool>> pools_; // oldest first
     std::vector<Route> routes_;                // likewise
+    // The stream on which each graph's capture began, by its pool. That outlasts the first route,
+    // which conditional nodes and serving stacks end and begin again.
+    std::map<PoolId, void *> origins_;
 };
 
 } // namespace moorage_torch

@@ -27,6 +27,15 @@ moor_stream *Streams::meet(const Stream &stream)
     return slot.attached;
 }
 
+moor_stream *Streams::proxy(const Stream &stream)
+{
+    std::lock_guard<std::mutex> hold(lock_);
+    moor_stream *&proxy = devices_[stream.device].proxies[stream.native];
+    if (proxy == nullptr)
+        check(moor_stream_create(context_, stream.device, &proxy));
+    return proxy;
+}
+
 moor_stream *Streams::stand_in(const Stream &stream)
 {
     std::lock_guard<std::mutex> hold(lock_);

@@ -9,6 +9,7 @@
 #include <array>
 #include <atomic>
 #include <mutex>
+#include <unordered_map>
 #include <vector>
 
 namespace moorage_torch
@@ -63,6 +64,9 @@ class Streams
     // gives an attached stream that comes after all that is queued on it so far.
     moor_stream *stand_in(const Stream &stream);
 
+    // An attached stream with no work, which takes the place of a raw handle under capture.
+    moor_stream *proxy(const Stream &stream);
+
     bool needs_stand_in(const Stream &stream, int block_device)
     {
         moor_stream *resolved = resolve(stream);
@@ -82,6 +86,7 @@ class Streams
         std::array<Slot, SLOTS> slots;
         size_t count = 0;
         moor_stream *stand_in = nullptr;
+        std::unordered_map<void *, moor_stream *> proxies;
     };
 
     Slot &find(const Stream &stream)

@@ -33,6 +33,7 @@ Source guarded(DeviceIndex device, Alloc alloc, Free free)
     auto guarded_free = [=](void *base) noexcept {
         try {
             c10::cuda::CUDAGuard guard(device);
+            c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
             free(base);
         } catch (const std::exception &failure) {
             warn_of_failed_free(failure);
