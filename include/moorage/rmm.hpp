@@ -1,5 +1,6 @@
 /* An RMM memory resource on the default context's default device pool, so that RAPIDS shares one
  * heap and one limit with the other adapters. Its use is counted as the client "rmm". C++17.
+ * As with cudaMalloc, cudaDeviceEnablePeerAccess is all that another device needs.
  *
  *     static moorage::rmm_resource resource;
  *     rmm::mr::set_current_device_resource(&resource);   // from RMM 26.06 on: (resource)
@@ -8,6 +9,7 @@
 #define MOORAGE_RMM_HPP
 
 #include <moorage/client.h>
+#include <moorage/pool.h>
 #include <moorage/stream.h>
 
 #include <rmm/cuda_device.hpp>
@@ -26,6 +28,7 @@
 #endif
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 namespace moorage
@@ -43,6 +46,7 @@ class rmm_heap
             throw rmm::logic_error("moorage: RMM needs the cuda backend");
         check<rmm::logic_error>(moor_pool_default(context_, MOOR_DEVICE, device, &pool_));
         check<rmm::logic_error>(moor_client_get(context_, "rmm", &client_));
+        grant_peers();
     }
 
     /* What the handle 0 means depends on how the caller is compiled. */
@@ -90,6 +94,37 @@ class rmm_heap
     {
         if (status != MOOR_OK)
             throw Error(std::string("moorage: ") + moor_error_message());
+    }
+
+    /* The driver's peer switch leaves mapped pages out, and nobody tells us when it is flipped.
+     * Only pools in use are granted, since opening one starts its device. */
+    void grant_peers() const
+    {
+        std::uint64_t owners = std::uint64_t{1} << device_;
+        auto note_owner = [](void *user, const moor_client_use *use) {
+            if (use->kind == MOOR_DEVICE)
+                *static_cast<std::uint64_t *>(user) |= std::uint64_t{1} << use->device;
+            return 0;
+        };
+        check<rmm::logic_error>(moor_client_walk(context_, note_owner, &owners));
+        for (int owner = 0; owner < moor_device_count(context_); owner++) {
+            if ((owners >> owner & 1) != 0)
+                grant_peers_of(owner);
+        }
+    }
+
+    void grant_peers_of(int owner) const
+    {
+        moor_pool *pool = nullptr;
+        moor_pool_info info = MOOR_POOL_INFO_INIT;
+        check<rmm::logic_error>(moor_pool_default(context_, MOOR_DEVICE, owner, &pool));
+        check<rmm::logic_error>(moor_pool_query(pool, &info));
+        if (info.policy != MOOR_POLICY_PAGED)
+            return;
+        for (int peer = 0; peer < moor_device_count(context_); peer++) {
+            moor_status status = moor_pool_grant(pool, peer);
+            check<rmm::logic_error>(status == MOOR_ERR_NOT_PEER ? MOOR_OK : status);
+        }
     }
 
     moor_context *context_ = nullptr;

@@ -1,13 +1,23 @@
 """What the adapters share: counted blocks from the default context's default pools."""
 
 import gc
+import os
 from contextlib import suppress
 
 from . import _native
 from ._context import default_context
-from ._errors import BusyError, NotPeerError, OutOfMemoryError, UnsupportedError
+from ._errors import BusyError, OutOfMemoryError, UnsupportedError
 from ._facts import KINDS, Kind
 from ._pool import Pool
+
+# That of the frameworks' own blocks, which textures and O_DIRECT need.
+_ALIGNMENT = 512
+
+
+def stop_nccl_graph_registration() -> None:
+    """NCCL registers the buffers of captured collectives. Before 2.29, the other ranks wait for
+    ever for one whose buffer lies in two pages. Peers also keep the old pages across a sleep."""
+    os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
 
 
 class Client:
@@ -26,12 +36,14 @@ class Client:
         """The block is freed on `stream` when the handle goes, and keeps `owner` until then."""
         pool, client, number = self._places.get((kind, device)) or self._join(kind, device)
         try:
-            return _native.alloc(pool._handle, client, number, device, size, 0, stream, owner)
+            return _native.alloc(
+                pool._handle, client, number, device, size, _ALIGNMENT, stream, owner
+            )
         except OutOfMemoryError:
             pass
         # Arrays in dead cycles may hold the memory.
         gc.collect()
-        return _native.alloc(pool._handle, client, number, device, size, 0, stream, owner)
+        return _native.alloc(pool._handle, client, number, device, size, _ALIGNMENT, stream, owner)
 
     def held(self, kind: Kind, device: int) -> int:
         wanted = self._name, kind, device
@@ -54,13 +66,8 @@ class Client:
         context = default_context()
         if context.backend != "cuda":
             raise UnsupportedError(f"{self._name} needs the cuda backend, not {context.backend}")
+        context._grant_peers_from_now_on()
         pool = context.pool(kind, device)
         place = pool, _native.client(context._handle, self._name), KINDS.index(kind)
         self._places[kind, device] = place
-        # A framework enables peer access without telling us, and that leaves mapped pages out.
-        for other_kind, other in list(self._places):
-            if kind == other_kind == "device" and other != device:
-                for owner, peer in (device, other), (other, device):
-                    with suppress(NotPeerError):
-                        context.pool(kind, owner).grant(peer)
         return place

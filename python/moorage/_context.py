@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Literal
 
 from . import _native
 from ._buffer import Buffer, Place
-from ._errors import InvalidError
+from ._errors import InvalidError, NotPeerError
 from ._facts import (
     KINDS,
     ClientUse,
@@ -47,6 +48,7 @@ class Context(Resource):
     backend: str
     device_count: int
     kinds: tuple[Kind, ...]  # that the backend has
+    _grants_peers = False
 
     def __init__(
         self,
@@ -87,6 +89,8 @@ class Context(Resource):
                 pool = self._pool_around(handle, kind)
                 pool._is_default = True
                 self._defaults.setdefault(where, pool)
+                if self._grants_peers:
+                    self._grant_peers(pool)
         return self._defaults[where]
 
     def create_pool(
@@ -184,7 +188,7 @@ class Context(Resource):
         _native.copy_batch(self._handle, tuple(transfer(*two) for two in sides), argument(stream))
 
     def import_buffer(self, ticket: bytes, device: int = 0) -> Buffer:
-        """Maps what Buffer.export named. The exporter must keep it until this is closed."""
+        """Maps what Buffer.export named. The exporter does not reuse it until this is closed."""
         mapped, size = _native.import_block(self._handle, ticket, device_number(device))
         place = Place(self.backend, "device", device, None)
         return Buffer._at(mapped, self, mapped.address, size, place)
@@ -199,6 +203,20 @@ class Context(Resource):
     def wake(self, tag: str | None = None) -> None:
         """Puts the memory back at the same addresses, all or nothing."""
         _native.wake(self._handle, tag)
+
+    def _grant_peers_from_now_on(self) -> None:
+        """For a framework that flips the driver's peer switch, which leaves mapped pages out, and
+        tells nobody. A pool that nobody has used is not opened, since that starts its device."""
+        self._grants_peers = True
+        used = [self.pool(use.kind, use.device) for use in self.clients() if use.kind == "device"]
+        for pool in {*used, *self._defaults.values()}:
+            self._grant_peers(pool)
+
+    def _grant_peers(self, pool: Pool) -> None:
+        _, _, paged = _native.pool_query(pool._handle)
+        for peer in range(self.device_count if paged else 0):
+            with suppress(NotPeerError):
+                pool.grant(peer)
 
     def _pool_around(self, handle: _native.Handle, kind: Kind, dont_fork: bool = False) -> Pool:
         pool = Pool._around(handle, self)

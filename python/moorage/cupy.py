@@ -8,7 +8,7 @@ import cupy
 from cupy.cuda import memory_hook, runtime
 
 from . import _native
-from ._client import Client
+from ._client import Client, stop_nccl_graph_registration
 from ._errors import OutOfMemoryError, UnsupportedError
 from ._facts import Kind
 
@@ -33,6 +33,7 @@ def install() -> None:
     cupy._default_memory_pool, cupy._default_pinned_memory_pool = _Pool(), _PinnedPool()
     cupy.cuda.set_allocator(_alloc)
     cupy.cuda.set_pinned_memory_allocator(_alloc_pinned)
+    stop_nccl_graph_registration()
 
 
 class _OnExternalStream:

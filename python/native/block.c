@@ -81,6 +81,11 @@ FUNCTION(use)
     RETURN_WITHOUT_GIL(moor_use(block->held.context, block->held.object, stream));
 }
 
+static moor_status unimport(const holding *held)
+{
+    return moor_unimport(held->context, held->object);
+}
+
 static PyObject *change_access(const holding *block, PyObject *numbers, int *devices, int allow)
 {
     size_t count = (size_t)PyTuple_Size(numbers);
@@ -101,8 +106,8 @@ FUNCTION(grant)
         return NULL;
     if (block->held.object == NULL) /* an empty buffer */
         Py_RETURN_NONE;
-    if (block->held.release != free_block)
-        return fail_as("UnsupportedError", "only a buffer from Pool.alloc has grants of its own");
+    if (block->held.release != free_block && block->held.release != unimport)
+        return fail_as("UnsupportedError", "a sparse buffer has no grants of its own");
     int *devices = PyMem_Calloc((size_t)PyTuple_Size(numbers), sizeof *devices);
     if (devices == NULL)
         return PyErr_NoMemory();
@@ -190,11 +195,6 @@ FUNCTION(export_block)
     if (status != MOOR_OK)
         return fail(status);
     return PyBytes_FromStringAndSize((const char *)ticket.bytes, sizeof ticket.bytes);
-}
-
-static moor_status unimport(const holding *held)
-{
-    return moor_unimport(held->context, held->object);
 }
 
 FUNCTION(import_block)

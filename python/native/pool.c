@@ -99,7 +99,8 @@ FUNCTION(pool_query)
     moor_status status = moor_pool_query(pool->held.object, &info);
     if (status != MOOR_OK)
         return fail(status);
-    return Py_BuildValue("iK", info.device, (unsigned long long)info.devices);
+    return Py_BuildValue("iKN", info.device, (unsigned long long)info.devices,
+                         PyBool_FromLong(info.policy == MOOR_POLICY_PAGED));
 }
 
 /* Python finds the callback by the pool's address, so the library holds no reference. */

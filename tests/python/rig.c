@@ -37,6 +37,12 @@ FOR_PYTHON(size_t rig_registered(void))
     return mr_sim_count(sim).registered;
 }
 
+/* A bit for each device that has a context. */
+FOR_PYTHON(int rig_opened(void))
+{
+    return (int)mr_sim_count(sim).opened;
+}
+
 FOR_PYTHON(int rig_finish_work(void))
 {
     return (int)mr_sim_sync_all(sim);

@@ -1,6 +1,7 @@
 """The adapter on CuPy's real classes. What needs CUDA's runtime is answered here."""
 
 import json
+import os
 import sys
 
 import moorage
@@ -36,6 +37,7 @@ def current(shared, monkeypatch):
     monkeypatch.setattr(cupy.cuda.runtime, "getDevice", lambda: now["device"])
     monkeypatch.setattr(cupy.cuda, "get_current_stream", lambda device: now["stream"])
     monkeypatch.setattr(moorage.cupy, "_former", EmptyPool())
+    monkeypatch.setattr(os, "environ", {})
     moorage.cupy.install()
     return now
 
@@ -131,10 +133,10 @@ def test_memory_hooks_hear_of_blocks(current, shared, capsys):
     ]
 
 
-def test_devices_in_use_reach_each_other(current):
-    first = cupy.cuda.alloc(100)
-    current["device"] = 1
-    second = cupy.cuda.alloc(100)
-    rig.write(1, first.ptr, 100, 1, device=1)
-    rig.write(1, second.ptr, 100, 1, device=0)
-    assert (second.device_id, rig.verdict()) == (1, "")
+def test_blocks_are_aligned_as_cupys_own(current):
+    blocks = [alloc(100) for alloc in [cupy.cuda.alloc, cupy.cuda.alloc_pinned_memory] * 4]
+    assert [block.ptr % 512 for block in blocks] == [0] * 8
+
+
+def test_nccl_registers_no_captured_buffer(current):
+    assert os.environ["NCCL_GRAPH_REGISTER"] == "0"

@@ -1,23 +1,37 @@
 """The RMM resource, in each release of RMM that the build found."""
 
+from ctypes import CDLL, byref, c_bool, c_size_t, c_void_p
+
+import moorage
 import pytest
 import rig
 from rig import MIB, held_by, run
 
-
-@pytest.mark.parametrize(
+each_release = pytest.mark.parametrize(
     "client", sorted(rig.BUILD.glob("tests/python/librmm_client_*.so")), ids=lambda path: path.stem
 )
+
+
+@each_release
 def test_rmm_shares_the_heap_and_its_limit(client):
     # A process of its own, since one holds only one librmm.
     run("import sys, test_rmm; test_rmm.take_turns(sys.argv[1])", str(client))
 
 
+@each_release
+def test_peers_reach_rmms_buffers_and_its_neighbours(client):
+    run("import sys, test_rmm; test_rmm.reach(sys.argv[1])", str(client))
+
+
+def reach(path):
+    theirs, ours = moorage.default_context().pool("device", 1).alloc(100), c_void_p()
+    assert CDLL(path).client_alloc(None, c_size_t(100), byref(ours)) == 0
+    rig.write(1, ours.value, 100, 1, device=1)
+    rig.write(1, theirs.address, 100, 1, device=0)
+    assert rig.verdict() == ""
+
+
 def take_turns(path):
-    from ctypes import CDLL, byref, c_bool, c_size_t, c_void_p
-
-    import moorage
-
     client, pool = CDLL(path), moorage.default_context().pool()
     client.client_equals_device.restype = c_bool
     assert [client.client_equals_device(device) for device in (0, 1)] == [True, False]

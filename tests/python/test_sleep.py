@@ -2,6 +2,7 @@
 
 import moorage
 import pytest
+import rig
 from rig import MIB
 
 
@@ -57,6 +58,8 @@ def test_a_ticket_maps_the_same_bytes(ctx):
         mapped = importer.import_buffer(buffer.export())
         importer.copy(result, mapped)
         assert result == b"shared"
+        mapped.grant(1)
+        assert rig.model.rig_may_use(1, mapped.address)
         with pytest.raises(moorage.InvalidError):
             importer.import_buffer(b"too short")
     with pytest.raises(moorage.InvalidError, match="whole buffer"):

@@ -48,6 +48,7 @@ Heap::Device &Heap::open_first(int index)
 {
     moor_pool *pool = nullptr;
     check(moor_pool_default(context_, MOOR_DEVICE, index, &pool));
+    grant_for_other_clients(pool);
     std::lock_guard<std::mutex> hold(open_lock_);
     Slot &slot = devices_[index];
     if (!slot.device) {
@@ -246,11 +247,6 @@ void Heap::set_limit(int index, std::optional<size_t> bytes)
         limit = std::min(limit, device.first_limit);
     device.layout.update();
     check_trim(moor_pool_set_limit(device.pool, limit));
-}
-
-void Heap::grant(int device, int peer)
-{
-    check(moor_pool_grant(open(device).pool, peer));
 }
 
 Statistics Heap::statistics(int index)

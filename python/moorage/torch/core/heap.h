@@ -9,6 +9,7 @@
 #include "streams.h"
 
 #include <moorage/client.h>
+#include <moorage/share.h>
 
 namespace moorage_torch
 {
@@ -74,7 +75,6 @@ class Heap
     void empty_cache(PoolId id);
     // MOORAGE_LIMIT stays a bound. Returns to that for no `bytes`.
     void set_limit(int index, std::optional<size_t> bytes);
-    void grant(int device, int peer);
 
     Statistics statistics(int index);
     void reset_statistics(int index, Reset what);
@@ -88,6 +88,13 @@ class Heap
     // snapshot.cpp. With {0, 0} all pools.
     std::vector<TiledSegment> snapshot(int index, PoolId id);
     Segment segment_of(const Block &block);
+
+    // peers.cpp. A device's peers, present and later, reach its imports too.
+    void grant(int device, int peer);
+    void *import(const moor_ticket &ticket, int device);
+    void unimport(void *address);
+    // Whether a device in use has a paged pool.
+    bool maps_pages();
 
     // checkpoint.cpp
     Checkpoint checkpoint(int device, PoolId id);
@@ -170,6 +177,7 @@ class Heap
     }
 
     Device &open_first(int index);
+    void grant_for_other_clients(moor_pool *pool);
     // After the shortest path has failed, or given a block that is not aligned.
     void *retry(size_t size, Stream stream, moor_status status, void *address);
     moor_stream *stream_for(const Pool *pool, const Stream &stream);
@@ -196,6 +204,8 @@ class Heap
     History history_;
     std::mutex foreign_lock_; // guards the uses that will need a stand-in; innermost
     std::unordered_map<void *, std::vector<Stream>> foreign_uses_;
+    std::mutex imports_lock_; // guards these, and is held while they are granted
+    std::unordered_multimap<void *, int> imports_; // each with its device
 };
 
 } // namespace moorage_torch

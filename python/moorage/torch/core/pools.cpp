@@ -2,6 +2,7 @@
 
 #include "error.h"
 
+#include <moorage/share.h>
 #include <moorage/sleep.h>
 #include <moorage/stream.h>
 
@@ -278,10 +279,14 @@ size_t Pools::remove_route(PoolId id)
 
 void Pools::end_route(PoolId id)
 {
-    for (size_t ended = remove_route(id); ended != 0; ended--) {
+    size_t ended = remove_route(id);
+    for (size_t each = 0; each < ended; each++) {
         for (int device = 0; device < moor_device_count(context_); device++)
             check(moor_device_capture_end(context_, device));
     }
+    // Imports that were dropped meanwhile still hold their senders' memory.
+    if (ended != 0 && !runtime_.capturing(runtime_.current_stream(device_)))
+        check(moor_unimport(context_, nullptr));
 }
 
 void Pools::set_thread_tag(const char *tag)

@@ -84,6 +84,7 @@ class DeviceAllocator final : public caching::CUDAAllocator
     void attachOomRejectionObserver(std::function<void(int64_t, size_t, size_t, size_t)> observer);
 
   private:
+    caching::CUDAAllocator &native();
     DeviceIndex current_device() const;
     void check_device(DeviceIndex device) const;
     void *take(size_t size, const Stream &stream);

@@ -32,13 +32,20 @@ void unimport(void *pointer) noexcept
 {
     try {
         if (!forked)
-            check(moor_unimport(heap().context(), pointer));
+            heap().unimport(pointer);
     } catch (const std::exception &failure) {
         warn_of_failed_free(failure);
     }
 }
 
 } // namespace
+
+caching::CUDAAllocator &DeviceAllocator::native()
+{
+    static std::once_flag once;
+    std::call_once(once, [this] { native_->init(device_count_); });
+    return *native_;
+}
 
 void *DeviceAllocator::getBaseAllocation(void *pointer, size_t *size)
 {
@@ -70,26 +77,16 @@ caching::ShareableHandle DeviceAllocator::shareIpcHandle(void *pointer)
 std::shared_ptr<void> DeviceAllocator::getIpcDevPtr(std::string handle)
 {
     moor_ticket ticket;
-    if (handle.size() != TICKET_MARK.size() + sizeof ticket || handle.rfind(TICKET_MARK, 0) != 0) {
-        static std::once_flag once;
-        std::call_once(once, [this] { native_->init(device_count_); });
-        return native_->getIpcDevPtr(std::move(handle));
-    }
+    if (handle.size() != TICKET_MARK.size() + sizeof ticket || handle.rfind(TICKET_MARK, 0) != 0)
+        return native().getIpcDevPtr(std::move(handle));
     std::memcpy(&ticket, handle.data() + TICKET_MARK.size(), sizeof ticket);
-    void *pointer = nullptr;
-    check(moor_import(heap().context(), &ticket, current_device(), &pointer, nullptr));
-    return {pointer, unimport};
+    return {heap().import(ticket, current_device()), unimport};
 }
 
 void DeviceAllocator::enablePeerAccess(DeviceIndex device, DeviceIndex reached)
 {
-    // The runtime's switch is for memory from cudaMalloc, of which other libraries have some.
-    c10::cuda::CUDAGuard guard(device);
-    cudaError_t error = cudaDeviceEnablePeerAccess(reached, 0);
-    if (error == cudaErrorPeerAccessAlreadyEnabled)
-        (void)cudaGetLastError();
-    else
-        C10_CUDA_CHECK(error);
+    // That flips the runtime's switch, and grants the tensors that it has opened.
+    native().enablePeerAccess(device, reached);
     heap().grant(reached, device);
 }
 
