@@ -20,7 +20,8 @@ from moorage.torch import _build, _install
 
 KEPT = Path(__file__).resolve().parents[1] / ".deps" / "torch"
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
-CUDA = ["nvidia-cuda-runtime==13.0.*", "nvidia-cuda-crt==13.0.*"]
+CUDA_MAJOR = 13
+CUDA = [f"nvidia-cuda-{part}=={CUDA_MAJOR}.0.*" for part in ("runtime", "crt")]
 HEADERS = re.compile(r"torch/include/(c10|ATen/core|torch/headeronly)/|nvidia/\w+/include/")
 
 
@@ -47,7 +48,7 @@ def fetch(version: str) -> Path:
 
 def check(version: str, tidy: bool) -> bool:
     """All of the glue is one unit here, so that PyTorch's headers are read once."""
-    target = _build.Target(fetch(version), _install.release_of(version), version)
+    target = _build.Target(fetch(version), _install.release_of(version), CUDA_MAJOR, version)
     unit = target.folder.parent / "glue.cpp"
     glue = [source for source in _build.sources() if source.parent.name == "glue"]
     unit.write_text("".join(f'#include "{source.resolve()}" // NOLINT\n' for source in glue))

@@ -1,6 +1,7 @@
 """Building and installing the PyTorch adapter, with stand-ins for PyTorch and the compiler."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,7 +13,6 @@ import pytest
 
 SITE = Path(moorage.torch.__file__).parent / "site"
 INSTALL = "import moorage.torch; moorage.torch.install(); moorage.torch.install()"
-NEW_GROUP = "import torch; torch.distributed.distributed_c10d._new_process_group_helper(1)"
 
 TORCH = """
 import os
@@ -23,11 +23,9 @@ __version__ = os.environ.get("VERSION", "2.11.0+cu130")
 version = Names(cuda=os.environ.get("CUDA", "13.0"), git_version="")
 at_start = []
 cuda = Names(is_initialized=lambda: "STARTED" in os.environ, _lazy_call=at_start.append)
-_C = Names(_accelerator_setAllocatorSettings=lambda text: print("set", flush=True))
-distributed = Names(
-    is_available=lambda: True,
-    is_initialized=lambda: False,
-    distributed_c10d=Names(_new_process_group_helper=lambda group: print(group, flush=True)),
+_C = Names(
+    _accelerator_setAllocatorSettings=lambda text: print("set", flush=True),
+    _cuda_init=lambda: print(os.environ.get("MOORAGE_POLICY"), flush=True),
 )
 
 def compiled_with_cxx11_abi():
@@ -38,14 +36,13 @@ ADAPTER = """
 #include <stdio.h>
 static const char *say(const char *what) { puts(what); fflush(stdout); return NULL; }
 const char *moorage_torch_install(void) { return say("installed"); }
-const char *moorage_torch_forbid_waits(void) { return say("no waits"); }
 const char *moorage_torch_set_tag(const char *tag) { return say(tag ? tag : "no tag"); }
 """
 
 # It links in two steps, so that a process that took a half-written file would fail.
 COMPILER = """
 for output; do :; done
-case $output in *.so)
+case $output in *glue-entry.o) echo "$@" > command;; *.so)
     echo >> links; echo half > "$output"; sleep 0.2; cc -shared -fPIC adapter.c -o "$output"
 esac
 """
@@ -55,7 +52,9 @@ esac
 def start(tmp_path):
     files = {
         "torch/__init__.py": TORCH,
-        "nvidia/cu13/include/cuda_runtime.h": "",
+        "nvidia/cu13/include/cuda_runtime_api.h": "#define CUDART_VERSION  13000",
+        "nvidia/cuda_runtime/include/cuda_runtime_api.h": "#define CUDART_VERSION 12080",
+        "nvidia/cuda_nvcc/include/crt/host_config.h": "",
         "nvidia/cu13/include/crt/host_config.h": "",
         "adapter.c": ADAPTER,
         "compiler.sh": COMPILER,
@@ -105,7 +104,7 @@ def test_ranks_that_start_at_once_build_once(start, tmp_path):
         ({"VERSION": "3.0.0a0"}, "PyTorch 3.0.0a0 is unknown"),
         ({"CUDA": ""}, "without CUDA"),
         ({"STARTED": "1"}, "too late"),
-        ({"TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK": "1"}, "ALLOCATOR_HOOK is not supported"),
+        ({"CUDA": "99.1"}, "headers of CUDA 99 are missing"),
         ({"CXX": "./no-such-compiler"}, "needs a C++ compiler"),
         ({"CXX": "false"}, "this failed: false"),
         ({"MOORAGE_CACHE_DIR": "adapter.c/cache"}, "set MOORAGE_CACHE_DIR"),
@@ -117,42 +116,61 @@ def test_a_refusal_says_why_and_changes_nothing(start, tmp_path, settings, words
     assert "installed" not in lines and not list(tmp_path.glob("cache/*.so"))
 
 
+@pytest.mark.parametrize(
+    ("cuda", "folders"), [("13.0", ["cu13"]), ("12.8", ["cuda_runtime", "cuda_nvcc"])]
+)
+def test_the_headers_are_those_of_pytorchs_cuda(start, tmp_path, cuda, folders):
+    assert said(start(INSTALL, CUDA=cuda)) == ["installed"]
+    assert re.findall(r"nvidia/(\w+)/include", (tmp_path / "command").read_text()) == folders
+
+
+def test_nccl_registers_no_captured_buffer_unless_asked(start):
+    program = f"{INSTALL}; import os; print(os.environ['NCCL_GRAPH_REGISTER'])"
+    assert said(start(program)) == ["installed", "0"]
+    assert said(start(program, NCCL_GRAPH_REGISTER="1")) == ["installed", "1"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "policy"),
+    [
+        ({}, "None"),
+        ({"PYTORCH_ALLOC_CONF": "expandable_segments:True"}, "None"),
+        ({"PYTORCH_ALLOC_CONF": "expandable_segments:False"}, "segmented"),
+        ({"PYTORCH_CUDA_ALLOC_CONF": "backend:native, expandable_segments: False"}, "segmented"),
+        ({"MOONCAKE_PROTOCOL": "EFA"}, "segmented"),
+        ({"MOONCAKE_PROTOCOL": "efa", "MOORAGE_POLICY": "paged"}, "paged"),
+    ],
+)
+def test_a_program_that_needs_plain_memory_gets_it(start, settings, policy):
+    early = f"{INSTALL}; import os; print(os.environ.get('MOORAGE_POLICY'))"
+    assert said(start(early, **settings)) == ["installed", policy]
+    late = f"{INSTALL}; import os, torch; os.environ.update({settings}); torch._C._cuda_init()"
+    assert said(start(late)) == ["installed", policy]
+
+
 def test_settings_with_no_effect_are_named(start):
-    settings = "expandable_segments:True,per_process_memory_fraction:0.5"
+    settings = "expandable_segments:True,max_split_size_mb:64,per_process_memory_fraction:0.5"
     lines = said(start(INSTALL, PYTORCH_ALLOC_CONF=settings))
-    assert lines[0].endswith("no effect under Moorage: expandable_segments")
+    assert lines[0].endswith("no effect under Moorage: max_split_size_mb")
 
 
 def test_settings_that_come_late_are_named_once(start):
     program = f"""{INSTALL}
 import os, torch
-os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "max_split_size_mb:64"
 for call in torch.at_start:
     call()
 torch._C._accelerator_setAllocatorSettings("expandable_segments:False,max_split_size_mb:64")
 """
     lines = said(start(program))
     named = [line.split("Moorage: ")[1] for line in lines if "UserWarning" in line]
-    assert named == ["expandable_segments", "max_split_size_mb"] and lines[-1] == "set"
-
-
-def test_a_late_hook_of_nccl_stops_the_process_group(start):
-    hook = "import os; os.environ['TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK'] = '1'"
-    lines = said(start(f"{INSTALL}; {hook}; {NEW_GROUP}", MOORAGE_SLACK="1GiB"))
-    assert "ALLOCATOR_HOOK is not supported" in lines[-1] and "1" not in lines
+    assert named == ["max_split_size_mb", "expandable_segments"] and lines[-1] == "set"
 
 
 def test_a_user_with_no_home_is_told_what_to_set(start):
     program = f"import pwd; pwd.getpwuid = {{}}.__getitem__; {INSTALL}"
     last = said(start(program, MOORAGE_CACHE_DIR=""))[-1]
     assert "InstallError" in last and "set MOORAGE_CACHE_DIR" in last
-
-
-def test_a_process_group_forbids_waits_unless_the_slack_is_set(start):
-    program = f"{INSTALL}; {NEW_GROUP}"
-    assert said(start(program)) == ["installed", "no waits", "1"]
-    assert said(start(INSTALL, WORLD_SIZE="2")) == ["installed", "no waits"]
-    assert said(start(program, MOORAGE_SLACK="1GiB")) == ["installed", "1"]
 
 
 def test_tags_nest(start):

@@ -1,4 +1,5 @@
 // The adapter's core on the model, whose work finishes only when the host waits for it.
+#include "core/nccl.h"
 #include "core/pinned.h"
 
 #include <moorage/metrics.h>
@@ -529,6 +530,47 @@ void trackers_hear_of_a_sources_segments_while_they_exist(void ** /*state*/)
     }
 }
 
+moor_ticket ticket_of(void *block)
+{
+    moor_ticket ticket;
+    assert_ok(moor_export(context, block, &ticket));
+    return ticket;
+}
+
+void peers_reach_received_tensors(void ** /*state*/)
+{
+    moor_ticket first = ticket_of(heap->allocate(BIG, DEFAULT));
+    void *earlier = heap->import(first, 0);
+    heap->unimport(heap->import(first, 0));
+    heap->unimport(heap->import(ticket_of(heap->allocate(BIG, DEFAULT)), 0));
+    assert_false(mr_sim_may_use(rig.sim, 1, number(earlier)));
+    heap->grant(0, 1);
+    void *later = heap->import(ticket_of(heap->allocate(BIG, DEFAULT)), 0);
+    assert_true(mr_sim_may_use(rig.sim, 1, number(earlier)));
+    assert_true(mr_sim_may_use(rig.sim, 1, number(later)));
+}
+
+void a_tensor_dropped_during_a_capture_lets_go_of_its_sender(void ** /*state*/)
+{
+    void *sent = heap->allocate(BIG, DEFAULT);
+    void *received = heap->import(ticket_of(sent), 0);
+    heap->free(sent);
+    mr_sim_graph_destroy(rig.sim, capture({new_stream()}, [&] { heap->unimport(received); }));
+    heap->empty_cache({});
+    assert_int_equal(physical(), 0);
+}
+
+void peers_are_granted_unasked_only_beside_another_library(void ** /*state*/)
+{
+    moor_client *other = nullptr;
+    assert_false(heap->maps_pages());
+    assert_false(mr_sim_may_use(rig.sim, 1, number(heap->allocate(MIB, DEFAULT))));
+    assert_true(heap->maps_pages());
+    assert_ok(moor_client_get(context, "cupy", &other));
+    assert_ok(moor_client_count(other, MOOR_DEVICE, 0, 1));
+    assert_true(mr_sim_may_use(rig.sim, 0, number(heap->allocate(MIB, {1, nullptr, false}))));
+}
+
 size_t length_of_metrics()
 {
     size_t length = 0;
@@ -717,6 +759,20 @@ void pools_become_unsplit_while_another_thread_looks(void ** /*state*/)
     assert_int_equal(status_of(unsplit), MOOR_ERR_BUSY);
 }
 
+void nccls_hook_is_read_as_pytorch_reads_it(void ** /*state*/)
+{
+    const char *newer = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK";
+    const char *older = "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK";
+    assert_int_equal(unsetenv(newer) | unsetenv(older), 0);
+    assert_null(nccl_hook_variable());
+    assert_int_equal(setenv(older, "Yes", 1), 0);
+    assert_string_equal(nccl_hook_variable(), older);
+    assert_int_equal(setenv(newer, "0", 1), 0);
+    assert_null(nccl_hook_variable());
+    assert_int_equal(setenv(newer, "1", 1), 0);
+    assert_string_equal(nccl_hook_variable(), newer);
+}
+
 } // namespace
 
 #define CASE(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
@@ -738,6 +794,9 @@ int main()
         CASE(a_capture_stays_announced_between_its_routes),
         CASE(a_capture_is_announced_on_every_device),
         CASE(trackers_hear_of_a_sources_segments_while_they_exist),
+        CASE(peers_reach_received_tensors),
+        CASE(a_tensor_dropped_during_a_capture_lets_go_of_its_sender),
+        CASE(peers_are_granted_unasked_only_beside_another_library),
         CASE(a_pool_that_cannot_be_made_leaves_nothing_behind),
         CASE(blocks_and_graphs_sleep_with_the_threads_tag),
         CASE(pinned_blocks_wait_for_their_streams),
@@ -746,6 +805,7 @@ int main()
         CASE(a_graph_keeps_the_pinned_blocks_that_it_uses),
         CASE(threads_allocate_while_another_looks),
         CASE(pools_become_unsplit_while_another_thread_looks),
+        cmocka_unit_test(nccls_hook_is_read_as_pytorch_reads_it),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -5,6 +5,7 @@ import fcntl
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -21,6 +22,9 @@ FOLDER = Path(__file__).absolute().parent
 # A compiler needs about 500 MiB for a file that includes PyTorch's headers.
 MOST_JOBS = 8
 
+# The compiler searches it anyway, and naming it breaks the C++ library's headers.
+_SYSTEM_HEADERS = Path("/usr/include")
+
 
 class InstallError(RuntimeError):
     """Moorage cannot take PyTorch's memory over. Nothing has been changed."""
@@ -32,6 +36,7 @@ class Target:
 
     folder: Path
     release: tuple[int, int]
+    cuda: int  # its major version
     identity: str
     new_abi: bool = True
 
@@ -49,23 +54,33 @@ def flags(target: Target) -> list[str]:
     ]
 
 
+def _cuda_of(place: Path) -> int | None:
+    """The major version of the runtime's headers in that folder, if it has them."""
+    with contextlib.suppress(OSError):
+        text = (place / "cuda_runtime_api.h").read_text(errors="replace")
+        if match := re.search(r"#\s*define\s+CUDART_VERSION\s+(\d+)", text):
+            return int(match[1]) // 1000
+    return None
+
+
 def _cuda_headers(target: Target) -> list[Path]:
-    """PyTorch's wheels bring the runtime's headers but not their crt folder, which Triton has."""
+    """Another major version's would name functions that PyTorch's runtime lacks. PyTorch's wheels
+    bring the runtime's headers but not their crt folder, which Triton has."""
     packages = target.folder.parent
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
     places = sorted(packages.glob("nvidia/*/include"), reverse=True)
     places += [Path(home, "include") for home in homes if home]
     if nvcc := shutil.which("nvcc"):
         places.append(Path(nvcc).resolve().parent.parent / "include")
-    places += [Path("/usr/local/cuda/include"), packages / "triton/backends/nvidia/include"]
-    found = []
-    for header in ("cuda_runtime.h", "crt/host_config.h"):
-        place = next((place for place in places if (place / header).exists()), None)
-        if place:
-            found.append(place)
-        elif not Path("/usr/include", header).exists():
-            raise InstallError(f"CUDA's header {header} is missing; set CUDA_HOME to a toolkit")
-    return found
+    places += [Path("/usr/local/cuda/include"), _SYSTEM_HEADERS]
+    places.append(packages / "triton/backends/nvidia/include")
+    runtime = [place for place in places if _cuda_of(place) == target.cuda][:1]
+    crt = [place for place in runtime + places if (place / "crt/host_config.h").exists()][:1]
+    if not runtime or not crt:
+        raise InstallError(
+            f"the headers of CUDA {target.cuda} are missing; set CUDA_HOME to such a toolkit"
+        )
+    return [place for place in dict.fromkeys(runtime + crt) if place != _SYSTEM_HEADERS]
 
 
 def _compiler() -> list[str]:

@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import functools
 import multiprocessing
-import os
 import re
 import sys
 import threading
@@ -12,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from .._client import stop_nccl_graph_registration
 from . import _build, _settings
 from ._build import InstallError
 
@@ -39,6 +39,7 @@ def _target(torch: Any) -> _build.Target:
     return _build.Target(
         Path(torch.__file__).parent,
         release_of(version),
+        release_of(torch.version.cuda)[0],
         f"{version} {torch.version.git_version} {torch.version.cuda}",
         torch.compiled_with_cxx11_abi(),
     )
@@ -51,11 +52,9 @@ def _call(adapter: ctypes.CDLL, name: str, *arguments: bytes | None) -> None:
         raise InstallError(message.decode(errors="replace"))
 
 
-def _precede(module: object, name: str, first: Callable[..., None]) -> bool:
-    """Has `first` get the arguments of each call of that function. False if there is none."""
-    function = getattr(module, name, None)
-    if function is None:
-        return False
+def _precede(module: object, name: str, first: Callable[..., None]) -> None:
+    """Has `first` get the arguments of each call of that function."""
+    function = getattr(module, name)
 
     @functools.wraps(function)
     def both(*arguments: object, **keywords: object) -> object:
@@ -63,31 +62,13 @@ def _precede(module: object, name: str, first: Callable[..., None]) -> bool:
         return function(*arguments, **keywords)
 
     setattr(module, name, both)
-    return True
 
 
 def _watch_settings(torch: Any) -> None:
+    _settings.choose_policy()
+    _precede(torch._C, "_cuda_init", _settings.choose_policy)
     torch.cuda._lazy_call(_settings.warn_of_idle_variables)
     _precede(torch._C, "_accelerator_setAllocatorSettings", _settings.warn_of_idle)
-
-
-def _watch_process_groups(torch: Any, adapter: ctypes.CDLL) -> None:
-    """A stream that Moorage makes wait for another may come to wait for a receive that was posted
-    early, whose sender in turn waits for this stream. So a process group ends all such waits."""
-    if not torch.distributed.is_available():
-        return
-
-    def forbid_waits() -> None:
-        if "MOORAGE_SLACK" not in os.environ:
-            _call(adapter, "forbid_waits")
-
-    def prepare(*_arguments: object, **_keywords: object) -> None:
-        _settings.refuse_nccl_hook()
-        forbid_waits()
-
-    watched = _precede(torch.distributed.distributed_c10d, "_new_process_group_helper", prepare)
-    if not watched or torch.distributed.is_initialized() or "WORLD_SIZE" in os.environ:
-        forbid_waits()
 
 
 class _Heirloom:
@@ -127,7 +108,6 @@ def install() -> None:
         target = _target(torch)
         if torch.cuda.is_initialized():
             raise InstallError("it is too late: PyTorch has already started CUDA")
-        _settings.refuse_nccl_hook()
         _settings.warn_of_idle_variables()
         library = _build.adapter(target)
         try:
@@ -137,7 +117,7 @@ def install() -> None:
         _call(adapter, "install")
         _adapter = adapter
         _watch_settings(torch)
-        _watch_process_groups(torch, adapter)
+        stop_nccl_graph_registration()
         _pass_on_to_children()
 
 

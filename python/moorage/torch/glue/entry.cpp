@@ -33,14 +33,10 @@ MOOR_API const char *moorage_torch_install()
         TORCH_CHECK(present->name() == "native",
                     "PyTorch's allocator has already been replaced, by ", present->name());
         TORCH_CHECK(!present->initialized(), "it is too late: PyTorch has already started CUDA");
+        moorage_torch::refuse_nccl_hook();
         moorage_torch::install_device_allocator();
         moorage_torch::install_host_allocator();
     });
-}
-
-MOOR_API const char *moorage_torch_forbid_waits()
-{
-    return attempt(moorage_torch::forbid_waits);
 }
 
 MOOR_API const char *moorage_torch_set_tag(const char *tag)

@@ -1,5 +1,7 @@
 #include "process.h"
 
+#include "../core/nccl.h"
+
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 
@@ -12,8 +14,7 @@ namespace moorage_torch
 namespace
 {
 
-std::mutex start_lock; // guards the start, and the flag
-bool waits_forbidden = false;
+std::mutex start_lock;
 
 void *current_stream(int device)
 {
@@ -76,22 +77,17 @@ Process &start_process()
         const char *backend = moor_backend_name(context);
         TORCH_CHECK(std::strcmp(backend, "cuda") == 0,
                     "PyTorch needs Moorage's cuda backend, but this process has ", backend);
-        if (waits_forbidden)
-            check(moor_set_slack(context, MOOR_SLACK_NEVER_WAIT));
         TORCH_CHECK(pthread_atfork(nullptr, nullptr, after_fork) == 0, "out of host memory");
         started_process = new Process(context);
     }
     return *started_process;
 }
 
-void forbid_waits()
+void refuse_nccl_hook()
 {
-    if (forked)
-        return;
-    std::lock_guard<std::mutex> hold(start_lock);
-    waits_forbidden = true;
-    if (Process *started = started_process)
-        check(moor_set_slack(started->heap.context(), MOOR_SLACK_NEVER_WAIT));
+    const char *name = nccl_hook_variable();
+    TORCH_CHECK(name == nullptr, name,
+                " is not supported, since free pages move; use register_mem_pool instead");
 }
 
 void warn_of_failed_free(const std::exception &failure) noexcept

@@ -56,8 +56,8 @@ Stat convert(const Count &count)
 // For destructors, which must not throw. A sticky CUDA error will surface at the next call anyway.
 void warn_of_failed_free(const std::exception &failure) noexcept;
 
-// No stream waits on Moorage's account from now on, or from the start of CUDA.
-void forbid_waits();
+// Throws if PyTorch's process groups are to register all memory with NCCL.
+void refuse_nccl_hook();
 
 // device_allocator.cpp and host_allocator.cpp
 void install_device_allocator();

@@ -18,6 +18,7 @@ static_assert(SMALL == size_t(c10::CachingAllocator::StatType::SMALL_POOL) &&
               CLASSES == size_t(c10::CachingAllocator::StatType::NUM_TYPES));
 
 std::atomic<caching::CreateContextFn> context_recorder;
+std::atomic<bool> has_tracker;
 
 std::shared_ptr<c10::GatheredContext> traceback(const Context &context)
 {
@@ -68,6 +69,7 @@ caching::AllocatorConfigInfo settings()
     using Config = c10::CachingAllocator::AcceleratorAllocatorConfig;
     caching::AllocatorConfigInfo info{};
     info.max_split_size = SIZE_MAX;
+    info.expandable_segments = started_process != nullptr && heap().maps_pages();
     info.pinned_num_register_threads = 1;
     info.pinned_use_host_register = true;
     info.last_allocator_settings = Config::last_allocator_settings();
@@ -126,6 +128,10 @@ void DeviceAllocator::resetPeakStats(DeviceIndex device)
 
 caching::SnapshotInfo DeviceAllocator::snapshot(MempoolId_t id, bool include_traces)
 {
+    // Under that hook, a process group attaches a tracker, and each of its communicators registers
+    // a whole snapshot. The group's constructor has started threads, and so must not throw.
+    if (id == MempoolId_t{} && has_tracker)
+        refuse_nccl_hook();
     caching::SnapshotInfo info;
     info.config_metadata = settings();
     int devices = device_count_;
@@ -227,6 +233,7 @@ std::shared_ptr<c10::GatheredContext> DeviceAllocator::getContextForPointer(cons
 
 void DeviceAllocator::attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker)
 {
+    has_tracker = true;
     heap().attach_tracker(
         [tracker = std::move(tracker)](const Entry &entry) { tracker(trace_entry(entry)); });
 }

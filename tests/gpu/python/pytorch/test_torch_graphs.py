@@ -1,12 +1,13 @@
 """CUDA graphs, and torch.compile on top of them."""
 
 import contextlib
+import ctypes
 import gc
 import importlib.util
 import threading
 
 import pytest
-from isolated import GIB, MIB, both, holds, limit_to, on_moorage, stall, take, torch
+from isolated import GIB, MIB, both, holds, limit_to, moorage_only, on_moorage, stall, take, torch
 
 
 def capture(work, **options):
@@ -48,6 +49,37 @@ def test_graphs_share_a_pool():
     assert holds(one, 1) and holds(two, 2)
     pools = {segment["segment_pool_id"] for segment in torch.cuda.memory_snapshot()}
     assert second.pool() in pools
+
+
+@both
+def test_a_checkpoint_brings_back_what_an_external_stream_captured():
+    take(1, 0)
+    handle = ctypes.c_void_p()
+    assert ctypes.CDLL("libcuda.so.1").cuStreamCreate(ctypes.byref(handle), 1) == 0
+    external = torch.cuda.ExternalStream(handle.value)
+    graph, output = capture(lambda: take(64 * MIB, 3), stream=external)
+    address, state = output.data_ptr(), torch._C._cuda_getCheckpointState(0, graph.pool())
+    del output
+    torch._C._cuda_setCheckpointPoolState(0, state, [], [])
+    assert torch._C._cuda_checkPoolLiveAllocations(0, graph.pool(), {address})
+    torch._C._cuda_cudaCachingAllocator_raw_delete(address)
+
+
+@moorage_only
+def test_a_pool_goes_while_the_graphs_route_is_paused():
+    given, pool, others = take(MIB, 1), torch.cuda.graph_pool_handle(), [torch.cuda.MemPool()]
+    with torch.cuda.use_mem_pool(others[0]):
+        take(MIB, 0)
+
+    def work():
+        torch._C._cuda_endAllocateToPool(0, pool)
+        others.clear()
+        torch._C._cuda_beginAllocateCurrentThreadToPool(0, pool)
+        return given + 1
+
+    graph, result = capture(work, pool=pool)
+    graph.replay()
+    assert holds(result, 2)
 
 
 @both

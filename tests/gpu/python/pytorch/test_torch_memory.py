@@ -186,8 +186,19 @@ def test_the_first_block_makes_the_context_current():
 
 @under("moorage")
 def test_settings_that_come_late_are_named():
-    os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"
-    with pytest.warns(UserWarning, match="no effect under Moorage: expandable_segments"):
+    os.environ["PYTORCH_ALLOC_CONF"] = "garbage_collection_threshold:0.5"
+    with pytest.warns(UserWarning, match="no effect under Moorage: garbage_collection_threshold"):
         take(1)
+    assert torch.cuda.memory._snapshot()["allocator_settings"]["expandable_segments"]
     with pytest.warns(UserWarning, match="no effect under Moorage: max_split_size_mb"):
         torch._C._accelerator_setAllocatorSettings("max_split_size_mb:64")
+
+
+@under("moorage")
+def test_a_late_refusal_of_expandable_segments_gives_plain_memory():
+    os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:False"
+    block = take(64 * MIB, 1)
+    snapshot = torch.cuda.memory._snapshot()
+    assert not snapshot["allocator_settings"]["expandable_segments"]
+    assert {each["is_expandable"] for each in snapshot["segments"]} == {False}
+    assert holds(block, 1)

@@ -2,7 +2,7 @@
 
 import os
 
-from isolated import MIB, both, holds, on_moorage, stall, take, torch
+from isolated import MIB, both, holds, moorage_only, on_moorage, stall, take, torch
 
 
 def pinned(size, byte):
@@ -37,6 +37,13 @@ def test_host_memory_stats():
     assert torch.cuda.host_memory_stats()["allocated_bytes.current"] == 0
     torch.cuda.reset_peak_host_memory_stats()
     assert torch.cuda.host_memory_stats()["allocated_bytes.peak"] == 0
+
+
+@moorage_only
+def test_pinned_tensors_are_aligned_for_direct_io():
+    pinned(256 * MIB, 0)
+    blocks = [pinned(size, 0) for size in (100, 100, 4096, 1 << 16, MIB, 16 * MIB)]
+    assert [block.data_ptr() % (512 if len(block) < 4096 else 4096) for block in blocks] == [0] * 6
 
 
 @both

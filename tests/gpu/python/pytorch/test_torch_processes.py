@@ -112,6 +112,26 @@ def test_nccl_registers_a_pool():
     torch.distributed.destroy_process_group()
 
 
+HOOK = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
+
+
+@under("native", **{HOOK: "1"})
+def test_nccls_hook_is_refused():
+    with pytest.raises(moorage.torch.InstallError, match=HOOK):
+        moorage.torch.install()
+    assert not on_moorage()
+
+
+@under("moorage", NCCL_SOCKET_IFNAME="lo")
+def test_a_late_hook_of_nccl_stops_the_first_collective():
+    os.environ[HOOK] = "1"
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
+    with pytest.raises(RuntimeError, match=HOOK):
+        torch.distributed.all_reduce(take(MIB, 1))
+    torch.distributed.destroy_process_group()
+
+
 @under("native")
 def test_too_late_changes_nothing():
     block = take(MIB, 1)
