@@ -45,7 +45,8 @@ void trace_journal_complete(trace_journal *journal, uint64_t offset, unsigned ch
     const unsigned char *copy = slot->bytes + sizeof(mr_record_section);
     if (size > sizeof slot->bytes - sizeof(mr_record_section))
         return;
-    for (size_t i = 0; i < MR_RECORD_MOST_FILLING && read_slot(journal, i, sizeof offset); i++) {
+    for (size_t i = 0; i < MR_RECORD_MAX_OPEN_SECTIONS && read_slot(journal, i, sizeof offset);
+         i++) {
         /* A process that still runs may move on to another section during the copy. */
         if (slot->offset != offset || !read_slot(journal, i, sizeof *slot) ||
             !read_slot(journal, i, sizeof offset) || slot->offset != offset)

@@ -29,7 +29,7 @@ struct trace_sections {
     bool cut;
     section *given; /* whose record was given last */
     size_t count;
-    section open[MR_RECORD_MOST_FILLING]; /* in the file's order */
+    section open[MR_RECORD_MAX_OPEN_SECTIONS]; /* in the file's order */
 };
 
 static size_t least_size(uint8_t type)
@@ -198,9 +198,9 @@ static void close_if_spent(trace_sections *all, section *s)
 static void open_coming(trace_sections *all)
 {
     const mr_record_section *coming = &all->coming;
-    if (all->count == MR_RECORD_MOST_FILLING) {
+    if (all->count == MR_RECORD_MAX_OPEN_SECTIONS) {
         trace_set_error(all->report, "more than the limit of %d sections overlap in time",
-                        MR_RECORD_MOST_FILLING);
+                        MR_RECORD_MAX_OPEN_SECTIONS);
         return;
     }
     /* A short record at the end is still looked at as a whole struct. */

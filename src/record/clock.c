@@ -10,7 +10,7 @@
 #define SLACK_SHARE 512
 
 /* Of several tries, the one least likely to have been interrupted. */
-static void take_anchor(mr_record_clock *clock)
+static void sample_counter(mr_record_clock *clock)
 {
     uint64_t shortest = UINT64_MAX;
     for (int i = 0; i < TRIES; i++) {
@@ -20,7 +20,7 @@ static void take_anchor(mr_record_clock *clock)
         if (took < shortest) {
             shortest = took;
             clock->ticks = before;
-            clock->anchor = time - clock->zero;
+            clock->base = time - clock->zero;
         }
     }
 }
@@ -40,23 +40,23 @@ bool mr_record_counter_trusted(void)
 void mr_record_clock_start(mr_record_clock *clock)
 {
     *clock = (mr_record_clock){.zero = mr_record_nanoseconds(CLOCK_MONOTONIC)};
-    take_anchor(clock);
+    sample_counter(clock);
 }
 
-bool mr_record_clock_refine(mr_record_clock *clock, bool trusted)
+bool mr_record_clock_calibrate(mr_record_clock *clock, bool trusted)
 {
     struct timespec step;
     if (clock_getres(CLOCK_MONOTONIC, &step) != 0 || step.tv_sec != 0 || step.tv_nsec != 1)
         return false;
     mr_record_clock first = *clock;
-    take_anchor(clock);
+    sample_counter(clock);
     if (trusted && clock->ticks > first.ticks)
-        clock->rate = (uint64_t)((double)(clock->anchor - first.anchor) /
+        clock->rate = (uint64_t)((double)(clock->base - first.base) /
                                  (double)(clock->ticks - first.ticks) * 0x1p32);
     return true;
 }
 
-void mr_record_clock_audit(mr_record_clock *clock)
+void mr_record_clock_verify(mr_record_clock *clock)
 {
     if (MR_LOAD(clock->rate) == 0)
         return;

@@ -11,11 +11,11 @@
 #include <time.h>
 
 typedef struct mr_record_clock {
-    uint64_t zero;   /* on the kernel's clock */
-    uint64_t ticks;  /* the counter, */
-    uint64_t anchor; /* and the time at which it was that */
-    uint64_t rate;   /* nanoseconds in 2^32 ticks; 0 while the counter is not in use */
-    uint64_t lead;   /* over the kernel's clock, once the counter has been given up */
+    uint64_t zero;  /* on the kernel's clock */
+    uint64_t ticks; /* the counter, */
+    uint64_t base;  /* and the time at which it was that */
+    uint64_t rate;  /* nanoseconds in 2^32 ticks; 0 while the counter is not in use */
+    uint64_t lead;  /* over the kernel's clock, once the counter has been given up */
 } mr_record_clock;
 
 static inline uint64_t mr_record_nanoseconds(clockid_t id)
@@ -49,7 +49,7 @@ MR_INLINE uint64_t mr_record_clock_exact(const mr_record_clock *clock)
     uint64_t rate = MR_LOAD(clock->rate);
     if (rate == 0)
         return mr_record_nanoseconds(CLOCK_MONOTONIC) - clock->zero + MR_LOAD(clock->lead);
-    return clock->anchor +
+    return clock->base +
            (uint64_t)(__extension__(unsigned __int128)(mr_record_ticks() - clock->ticks) * rate >>
                       32);
 }
@@ -60,10 +60,10 @@ bool mr_record_counter_trusted(void);
 /* These two need the clock to themselves. The second goes over to a trusted counter, whose rate
  * it takes from the time since the first. It gives false if there is no exact time here. */
 void mr_record_clock_start(mr_record_clock *clock);
-bool mr_record_clock_refine(mr_record_clock *clock, bool trusted);
+bool mr_record_clock_calibrate(mr_record_clock *clock, bool trusted);
 
 /* Gives up a counter that has jumped or strayed, as it may when the machine sleeps. Later times are
  * no earlier than those before the jump. Any thread. */
-void mr_record_clock_audit(mr_record_clock *clock);
+void mr_record_clock_verify(mr_record_clock *clock);
 
 #endif

@@ -133,19 +133,19 @@ int mr_record_file_open(mr_record_file *file, const char *pattern, bool forked, 
 }
 
 /* A program may close every descriptor, and its next file then gets our number. */
-static bool still_ours(const mr_record_file *file, struct stat *facts)
+static bool still_ours(const mr_record_file *file, struct stat *info)
 {
-    return fstat(file->descriptor, facts) == 0 && facts->st_dev == file->device &&
-           facts->st_ino == file->inode;
+    return fstat(file->descriptor, info) == 0 && info->st_dev == file->device &&
+           info->st_ino == file->inode;
 }
 
 static int may_write(const mr_record_file *file, uint64_t offset, size_t size)
 {
-    struct stat facts;
+    struct stat info;
     struct rlimit limit;
-    if (!still_ours(file, &facts))
+    if (!still_ours(file, &info))
         return EBADF;
-    if ((uint64_t)facts.st_size != file->length)
+    if ((uint64_t)info.st_size != file->length)
         return ESTALE;
     /* Going past this limit would raise SIGXFSZ. */
     return getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur ? EFBIG : 0;
@@ -191,8 +191,8 @@ int mr_record_file_append(mr_record_file *file, const void *bytes, size_t size)
 
 void mr_record_file_close(mr_record_file *file)
 {
-    struct stat facts;
-    if (still_ours(file, &facts))
+    struct stat info;
+    if (still_ours(file, &info))
         (void)close(file->descriptor);
     file->descriptor = -1;
 }

@@ -37,7 +37,7 @@ typedef struct mr_record_header {
 
 /* After the header, the file is sections of records. Several may be filling at once. */
 #define MR_RECORD_LARGEST_SECTION (1U << 20)
-#define MR_RECORD_MOST_FILLING 256
+#define MR_RECORD_MAX_OPEN_SECTIONS 256
 
 typedef enum mr_record_type {
     MR_RECORD_NOTHING = 0, /* room that was never written */

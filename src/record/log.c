@@ -1,8 +1,9 @@
-/* Records go into lanes, each with a buffer for a section of the file, and a lock.
+/* Records go into shards, each with a lock and a buffer for a section of the file.
  *
- * At first all threads share one lane, whose order is then exact with no more than the coarse
- * clock. Once threads take turns so often that the lane's cache lines cost more than the exact
- * clock would, each gets a lane of its own and stamps every record, and the reader merges by time.
+ * At first all threads share one shard, whose order is then exact with no more than the coarse
+ * clock. Once threads alternate so often that the shard's cache lines cost more than the exact
+ * clock would, each gets a shard of its own and timestamps every record, and the reader merges by
+ * time.
  *
  * The kernel charges for each byte of the file, so most events are written as repeats.
  */
@@ -21,38 +22,38 @@
 #include <unistd.h>
 
 #define WORDS(type) (sizeof(type) / MR_RECORD_WORD)
-#define LANES 32
+#define SHARDS 32
 #define FIRST_SECTION (2 * MR_KIB)
 /* For the longest record, with a time and a caller before it. */
 #define ROOM (MR_LOG_LONGEST * MR_RECORD_WORD + sizeof(mr_record_time) + sizeof(mr_record_caller))
-#define CHORE_NS 4000000
-/* Changes of thread between two rounds of chores, past which the threads part. */
-#define MOST_TURNS 128
-#define EXIT_PATIENCE_MS 1000
+#define FLUSH_INTERVAL_NS 4000000
+/* Changes of thread within a flush interval, past which each thread gets its own shard. */
+#define MAX_SWITCHES 128
+#define EXIT_TIMEOUT_MS 1000
 
-static_assert(LANES <= MR_RECORD_MOST_FILLING &&
+static_assert(SHARDS <= MR_RECORD_MAX_OPEN_SECTIONS &&
                   MR_RECORD_LARGEST_BUFFER <= MR_RECORD_LARGEST_SECTION,
               "readers hold no more");
 
 /* The first three words of a block record. */
-typedef struct precedent {
+typedef struct pattern_state {
     uint64_t head;
     uint64_t address;
     uint64_t stream;
-} precedent;
+} pattern_state;
 
-typedef struct lane {
-    /* Guards the lane. Whoever holds several takes them in order. */
+typedef struct shard {
+    /* Guards the shard. Whoever holds several takes them in order. */
     _Alignas(MR_CACHE_LINE) mr_spin lock;
     uint32_t thread; /* these three as the section last stated them */
     uint64_t context;
     uint64_t time;
-    uint64_t chores_done;
-    unsigned turns;
+    uint64_t interval_start;
+    unsigned switches;
     size_t section_size;
     mr_record_buffer buffer;
-    precedent patterns[MR_RECORD_PATTERNS]; /* as the section last stated them */
-} lane;
+    pattern_state patterns[MR_RECORD_PATTERNS]; /* as the section last stated them */
+} shard;
 
 typedef enum phase {
     UNUSED,
@@ -62,19 +63,19 @@ typedef enum phase {
 } phase;
 
 bool mr_log_on;
-bool mr_log_always_part;
+bool mr_log_always_shard;
 
-static lane lanes[LANES];
+static shard shards[SHARDS];
 
 /* Read for every record, and written about once. */
 static _Alignas(MR_CACHE_LINE) struct {
     bool started;
-    bool apart;   /* set under the first lane's lock */
+    bool sharded; /* set under the first shard's lock */
     bool exiting; /* so nobody will flush a buffer later */
     mr_record_clock clock;
 } mode;
 
-/* Guards all of this. Taken after a lane's lock. */
+/* Guards all of this. Taken after a shard's lock. */
 static _Alignas(MR_CACHE_LINE) struct {
     mr_mutex lock;
     phase phase;
@@ -86,10 +87,10 @@ static _Alignas(MR_CACHE_LINE) struct {
     char pattern[MR_RECORD_PATTERN_SIZE];
 } shared;
 
-static _Thread_local struct own {
-    uint32_t thread;
-    lane *lane;
-} own;
+static _Thread_local struct thread_state {
+    uint32_t id;
+    shard *shard;
+} this_thread;
 
 /* Set once, before there is a record. */
 static bool counter_trusted;
@@ -111,7 +112,7 @@ static void warn(int error)
     (void)!write(STDERR_FILENO, text, (size_t)length);
 }
 
-static int state_ending(bool complete, int error)
+static int write_ending(bool complete, int error)
 {
     mr_record_ending ending = {complete ? shared.file.length : 0, .error = (uint32_t)error};
     if (shared.phase != WRITING)
@@ -126,7 +127,7 @@ static bool check(int error)
         mr_record_journal_remove(&shared.journal);
     if (error != 0 && shared.phase != STOPPED) {
         MR_STORE(mr_log_on, false);
-        (void)state_ending(true, error);
+        (void)write_ending(true, error);
         shared.phase = STOPPED;
         warn(error);
     }
@@ -150,21 +151,21 @@ static void begin(void)
     }
 }
 
-/* ---- Lanes ---- */
+/* ---- Shards ---- */
 
 /* The first word goes last, so a process that dies here leaves no half of a record. */
-MR_INLINE void put_pair(lane *l, mr_record_type type, uint32_t half, uint64_t word)
+MR_INLINE void put_pair(shard *s, mr_record_type type, uint32_t half, uint64_t word)
 {
-    uint64_t *to = (uint64_t *)(void *)l->buffer.at;
+    uint64_t *to = (uint64_t *)(void *)s->buffer.at;
     to[1] = word;
     MR_STORE(to[0], type | 2 << 8 | (uint64_t)half << 32);
-    l->buffer.at += 2 * MR_RECORD_WORD;
+    s->buffer.at += 2 * MR_RECORD_WORD;
 }
 
-MR_INLINE void put_time(lane *l, uint64_t now)
+MR_INLINE void put_time(shard *s, uint64_t now)
 {
-    put_pair(l, MR_RECORD_TIME, 0, now);
-    l->time = now;
+    put_pair(s, MR_RECORD_TIME, 0, now);
+    s->time = now;
 }
 
 /* By hash, but so that allocations, frees and uses never displace each other. */
@@ -175,94 +176,94 @@ MR_INLINE size_t pattern_for(uint64_t head, uint64_t stream)
            head % 4;
 }
 
-static MR_NOINLINE void put_in_full(lane *l, uint64_t now, size_t pattern, const uint64_t *record)
+static MR_NOINLINE void put_in_full(shard *s, uint64_t now, size_t pattern, const uint64_t *record)
 {
     uint64_t head = record[0];
-    if (now > l->time)
-        put_time(l, now);
+    if (now > s->time)
+        put_time(s, now);
     if ((uint8_t)head != MR_RECORD_NAME) {
-        l->patterns[pattern] = (precedent){head, record[1], record[2]};
+        s->patterns[pattern] = (pattern_state){head, record[1], record[2]};
         head |= (uint64_t)(pattern + 1) << 8 * offsetof(mr_record_block, pattern);
     }
-    uint64_t *to = (uint64_t *)(void *)l->buffer.at;
+    uint64_t *to = (uint64_t *)(void *)s->buffer.at;
     size_t words = head >> 8 & 0xff;
     memcpy(to + 1, record + 1, (words - 1) * MR_RECORD_WORD);
     MR_STORE(to[0], head);
-    l->buffer.at += words * MR_RECORD_WORD;
+    s->buffer.at += words * MR_RECORD_WORD;
 }
 
-MR_INLINE void put_event(lane *l, uint64_t now, uint32_t thread, uint64_t context,
+MR_INLINE void put_event(shard *s, uint64_t now, uint32_t thread, uint64_t context,
                          const uint64_t *record)
 {
-    if (MR_UNLIKELY(l->thread != thread || l->context != context)) {
-        put_pair(l, MR_RECORD_CALLER, thread, context);
-        l->turns += l->thread != thread;
-        l->thread = thread;
-        l->context = context;
+    if (MR_UNLIKELY(s->thread != thread || s->context != context)) {
+        put_pair(s, MR_RECORD_CALLER, thread, context);
+        s->switches += s->thread != thread;
+        s->thread = thread;
+        s->context = context;
     }
     size_t pattern = pattern_for(record[0], record[2]);
-    precedent *last = &l->patterns[pattern];
+    pattern_state *last = &s->patterns[pattern];
     int32_t strides = (int32_t)((record[1] - last->address) / MR_RECORD_STRIDE);
     if (MR_UNLIKELY(last->head != record[0] || last->stream != record[2] ||
                     last->address + (uint64_t)strides * MR_RECORD_STRIDE != record[1])) {
-        put_in_full(l, now, pattern, record);
+        put_in_full(s, now, pattern, record);
         return;
     }
-    if (MR_UNLIKELY(now > l->time + UINT16_MAX))
-        put_time(l, now);
-    uint64_t delay = now > l->time ? now - l->time : 0;
+    if (MR_UNLIKELY(now > s->time + UINT16_MAX))
+        put_time(s, now);
+    uint64_t delay = now > s->time ? now - s->time : 0;
     /* It lacks the address and the stream. */
     uint64_t words = (record[0] >> 8 & 0xff) - 2;
-    uint64_t *to = (uint64_t *)(void *)l->buffer.at;
+    uint64_t *to = (uint64_t *)(void *)s->buffer.at;
     if (words > 1)
         to[1] = record[3];
     MR_STORE(to[0], (MR_RECORD_FIRST_REPEAT + pattern) | words << 8 | delay << 16 |
                         (uint64_t)strides << 32);
-    l->buffer.at += words * MR_RECORD_WORD;
-    l->time += delay;
+    s->buffer.at += words * MR_RECORD_WORD;
+    s->time += delay;
     last->address = record[1];
 }
 
-MR_INLINE bool has_room(const lane *l)
+MR_INLINE bool has_room(const shard *s)
 {
-    return (uintptr_t)l->buffer.end - (uintptr_t)l->buffer.at >= ROOM;
+    return (uintptr_t)s->buffer.end - (uintptr_t)s->buffer.at >= ROOM;
 }
 
 /* These three need the shared lock too. */
 
-static bool flush(lane *l)
+static bool flush(shard *s)
 {
-    return check(mr_record_buffer_flush(&l->buffer, &shared.file));
+    return check(mr_record_buffer_flush(&s->buffer, &shared.file));
 }
 
-static void release(lane *l)
+static void release(shard *s)
 {
-    mr_record_buffer_release(&l->buffer);
-    l->section_size = 0;
+    mr_record_buffer_release(&s->buffer);
+    s->section_size = 0;
 }
 
 /* Sections get their times under the lock, so they lie in the file in the order of those. */
-static void next_section(lane *l)
+static void next_section(shard *s)
 {
-    l->section_size = mr_min(mr_max(2 * l->section_size, FIRST_SECTION), MR_RECORD_LARGEST_BUFFER);
+    s->section_size = mr_min(mr_max(2 * s->section_size, FIRST_SECTION), MR_RECORD_LARGEST_BUFFER);
     if (shared.phase == FORKED)
         begin();
     /* After exit has begun, nobody would remove a new journal. */
     mr_record_file *journal = MR_LOAD(mode.exiting) ? NULL : &shared.journal;
-    if (flush(l) && shared.phase == WRITING &&
-        check(mr_record_buffer_advance(&l->buffer, l->section_size, &shared.file, journal))) {
-        l->time = mr_record_clock_exact(&mode.clock);
-        l->thread = 0;
-        memset(l->patterns, 0, sizeof l->patterns);
-        put_pair(l, MR_RECORD_SECTION, (uint32_t)l->section_size, l->time);
+    if (flush(s) && shared.phase == WRITING &&
+        check(mr_record_buffer_advance(&s->buffer, s->section_size, &shared.file, journal))) {
+        s->time = mr_record_clock_exact(&mode.clock);
+        s->thread = 0;
+        memset(s->patterns, 0, sizeof s->patterns);
+        put_pair(s, MR_RECORD_SECTION, (uint32_t)s->section_size, s->time);
     }
 }
 
-/* Under the lane's lock, since the threads may have parted while this one waited for that. */
-MR_INLINE uint64_t stamp(void)
+/* Under the shard's lock, since the log may have become sharded while this one waited for that. */
+MR_INLINE uint64_t timestamp(void)
 {
-    return MR_LOAD(mode.apart) ? mr_record_clock_exact(&mode.clock)
-                               : mr_record_clock_coarse(&mode.clock);
+    return MR_LOAD(mode.sharded) ? mr_record_clock_exact(&mode.clock)
+                                 : mr_record_clock_coarse(&mode.clock);
 }
 
 /* The file's calls are cancellation points, and set errno. */
@@ -271,96 +272,97 @@ typedef struct caller_state {
     int cancellation;
 } caller_state;
 
-static caller_state shield(void)
+static caller_state save_caller_state(void)
 {
     caller_state saved = {.error = errno};
     (void)pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved.cancellation);
     return saved;
 }
 
-static void unshield(caller_state saved)
+static void restore_caller_state(caller_state saved)
 {
     (void)pthread_setcancelstate(saved.cancellation, NULL);
     errno = saved.error;
 }
 
 /* Also if the clock has jumped back. */
-MR_INLINE bool chores_are_due(const lane *l, uint64_t now)
+MR_INLINE bool interval_is_over(const shard *s, uint64_t now)
 {
-    return now - l->chores_done >= CHORE_NS;
+    return now - s->interval_start >= FLUSH_INTERVAL_NS;
 }
 
-static MR_NOINLINE void put_with_chores(lane *l, uint64_t context, const uint64_t *record)
+static MR_NOINLINE void put_and_flush(shard *s, uint64_t context, const uint64_t *record)
 {
-    caller_state saved = shield();
-    mr_record_clock_audit(&mode.clock);
+    caller_state saved = save_caller_state();
+    mr_record_clock_verify(&mode.clock);
     mr_mutex_lock(&shared.lock);
-    if (!has_room(l))
-        next_section(l);
-    uint64_t now = stamp();
-    if (has_room(l))
-        put_event(l, now, own.thread, context, record);
+    if (!has_room(s))
+        next_section(s);
+    uint64_t now = timestamp();
+    if (has_room(s))
+        put_event(s, now, this_thread.id, context, record);
     /* Before the lock is let go, since a reader stops at a section whose start is missing. */
-    (void)flush(l);
+    (void)flush(s);
     mr_mutex_unlock(&shared.lock);
     /* The counter's rate cannot be told from a shorter time. */
-    if ((l->turns > MOST_TURNS || mr_log_always_part) && !MR_LOAD(mode.apart) && now >= CHORE_NS &&
-        mr_record_clock_refine(&mode.clock, counter_trusted))
-        MR_STORE(mode.apart, true);
-    if (chores_are_due(l, now) || l->turns > MOST_TURNS) {
-        l->turns = 0;
-        l->chores_done = now;
+    if ((s->switches > MAX_SWITCHES || mr_log_always_shard) && !MR_LOAD(mode.sharded) &&
+        now >= FLUSH_INTERVAL_NS && mr_record_clock_calibrate(&mode.clock, counter_trusted))
+        MR_STORE(mode.sharded, true);
+    if (interval_is_over(s, now) || s->switches > MAX_SWITCHES) {
+        s->switches = 0;
+        s->interval_start = now;
     }
-    unshield(saved);
+    restore_caller_state(saved);
 }
 
-static MR_NOINLINE struct own enrol(void)
+static MR_NOINLINE struct thread_state register_thread(void)
 {
     static uint32_t threads;
-    own.thread = (uint32_t)syscall(SYS_gettid);
-    own.lane = &lanes[__atomic_fetch_add(&threads, 1, __ATOMIC_RELAXED) % LANES];
-    return own;
+    this_thread.id = (uint32_t)syscall(SYS_gettid);
+    this_thread.shard = &shards[__atomic_fetch_add(&threads, 1, __ATOMIC_RELAXED) % SHARDS];
+    return this_thread;
 }
 
 void mr_log_append(uint64_t context, const uint64_t *record)
 {
-    struct own me = own;
-    if (MR_UNLIKELY(me.thread == 0))
-        me = enrol();
+    struct thread_state me = this_thread;
+    if (MR_UNLIKELY(me.id == 0))
+        me = register_thread();
     /* The exact clock is slow, and only in this order does taking the lock overlap with it. If
-     * another thread moves the lane's time on meanwhile, that is a moment of this call too. */
-    bool apart = MR_LOAD(mode.apart);
-    uint64_t now = apart ? mr_record_clock_exact(&mode.clock) : 0;
-    lane *l = apart ? me.lane : lanes;
-    mr_spin_lock(&l->lock);
-    if (!apart)
-        now = stamp();
+     * another thread moves the shard's time on meanwhile, that is a moment of this call too. */
+    bool sharded = MR_LOAD(mode.sharded);
+    uint64_t now = sharded ? mr_record_clock_exact(&mode.clock) : 0;
+    shard *s = sharded ? me.shard : shards;
+    mr_spin_lock(&s->lock);
+    if (!sharded)
+        now = timestamp();
     /* A program often dies of a failed allocation, so that does not wait in a buffer. */
     bool urgent = (uint8_t)record[0] == MR_RECORD_FAILURE || MR_LOAD(mode.exiting);
-    if (MR_LIKELY(has_room(l) && !chores_are_due(l, now) && l->turns <= MOST_TURNS && !urgent))
-        put_event(l, now, me.thread, context, record);
+    if (MR_LIKELY(has_room(s) && !interval_is_over(s, now) && s->switches <= MAX_SWITCHES &&
+                  !urgent))
+        put_event(s, now, me.id, context, record);
     else
-        put_with_chores(l, context, record);
-    mr_spin_unlock(&l->lock);
+        put_and_flush(s, context, record);
+    mr_spin_unlock(&s->lock);
 }
 
 /* ---- Contexts, exit and fork ---- */
 
-static void unlock_lanes(const lane *end)
+static void unlock_shards(const shard *end)
 {
-    for (lane *l = lanes; l != end; l++)
-        mr_spin_unlock(&l->lock);
+    for (shard *s = shards; s != end; s++)
+        mr_spin_unlock(&s->lock);
 }
 
-/* A signal handler may call exit while its own thread is in a lane, so from then on this gives up
+/* A signal handler may call exit while its own thread is in a shard, so from then on this gives up
  * after a while if it `may_fail`. */
 static bool try_lock_all(bool may_fail)
 {
-    uint64_t deadline = mr_clock_ms() + EXIT_PATIENCE_MS;
-    for (lane *l = lanes; l != lanes + LANES; l++) {
-        for (unsigned tries = 0; !mr_spin_try(&l->lock); mr_backoff(&tries)) {
+    uint64_t deadline = mr_clock_ms() + EXIT_TIMEOUT_MS;
+    for (shard *s = shards; s != shards + SHARDS; s++) {
+        for (unsigned tries = 0; !mr_spin_try(&s->lock); mr_backoff(&tries)) {
             if (may_fail && MR_LOAD(mode.exiting) && mr_clock_ms() > deadline) {
-                unlock_lanes(l);
+                unlock_shards(s);
                 return false;
             }
         }
@@ -377,18 +379,18 @@ static void lock_all(void)
 static void unlock_all(void)
 {
     mr_mutex_unlock(&shared.lock);
-    unlock_lanes(lanes + LANES);
+    unlock_shards(shards + SHARDS);
 }
 
 /* The journal stays if it has something that could not be written. */
 static void finish(void)
 {
     bool written = true;
-    for (lane *l = lanes; l != lanes + LANES; l++) {
-        written &= flush(l);
-        release(l);
+    for (shard *s = shards; s != shards + SHARDS; s++) {
+        written &= flush(s);
+        release(s);
     }
-    (void)check(state_ending(true, 0));
+    (void)check(write_ending(true, 0));
     if (written)
         mr_record_journal_remove(&shared.journal);
     else
@@ -397,20 +399,20 @@ static void finish(void)
 
 static void end_context(void)
 {
-    for (lane *l = lanes; l != lanes + LANES; l++)
-        (void)flush(l);
+    for (shard *s = shards; s != shards + SHARDS; s++)
+        (void)flush(s);
     if (--shared.open_contexts == 0)
         finish();
 }
 
 void mr_log_leave(void)
 {
-    caller_state saved = shield();
+    caller_state saved = save_caller_state();
     if (try_lock_all(true)) {
         end_context();
         unlock_all();
     }
-    unshield(saved);
+    restore_caller_state(saved);
 }
 
 /* Other destructors may still free after this one. */
@@ -427,16 +429,16 @@ __attribute__((destructor)) static void at_exit(void)
 
 static void in_child(void)
 {
-    for (lane *l = lanes; l != lanes + LANES; l++)
-        release(l);
+    for (shard *s = shards; s != shards + SHARDS; s++)
+        release(s);
     if (shared.phase != UNUSED) {
         mr_record_file_close(&shared.file);
         mr_record_file_close(&shared.journal);
     }
     if (shared.phase == WRITING)
         shared.phase = FORKED;
-    mode.apart = false;
-    own.thread = 0;
+    mode.sharded = false;
+    this_thread.id = 0;
     unlock_all();
 }
 
@@ -453,7 +455,7 @@ uint64_t mr_log_join(void)
     const char *pattern = secure_getenv("MOORAGE_TRACE");
     if (pattern == NULL || *pattern == '\0')
         return 0;
-    caller_state saved = shield();
+    caller_state saved = save_caller_state();
     (void)pthread_once(&once, prepare);
     mr_mutex_lock(&shared.lock);
     if (shared.phase == UNUSED) {
@@ -466,11 +468,11 @@ uint64_t mr_log_join(void)
         MR_STORE(mode.started, true);
         MR_STORE(mr_log_on, shared.phase == WRITING);
     } else if (shared.open_contexts == 0) {
-        (void)check(state_ending(false, 0));
+        (void)check(write_ending(false, 0));
     }
     shared.open_contexts++;
     uint64_t number = ++shared.contexts;
     mr_mutex_unlock(&shared.lock);
-    unshield(saved);
+    restore_caller_state(saved);
     return number;
 }

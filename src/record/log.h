@@ -8,8 +8,8 @@
 
 extern __attribute__((visibility("hidden"))) bool mr_log_on;
 
-/* For tests: threads get lanes of their own as soon as they can, however seldom they take turns. */
-extern bool mr_log_always_part;
+/* For tests: threads get shards of their own as soon as they can, however seldom they alternate. */
+extern bool mr_log_always_shard;
 
 /* Reads MOORAGE_TRACE for a context that is being opened, and starts the log if it is the first to
  * want it. Returns the context's number in the log, or 0 if it is not recorded. */

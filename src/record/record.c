@@ -157,7 +157,7 @@ void mr_record_name(const mr_commons *commons, const void *pointer)
 typedef struct {
     const mr_commons *commons;
     const mr_heap *heap; /* NULL: all */
-} sweep;
+} drop_scope;
 
 /* Only the heap being destroyed is sure to outlast the walk, so no other's pool is followed. */
 static bool belongs(const mr_heap *heap, const moor_pool *pool)
@@ -171,7 +171,7 @@ static bool belongs(const mr_heap *heap, const moor_pool *pool)
 
 static int drop_block(void *user, const moor_info *info)
 {
-    const sweep *s = user;
+    const drop_scope *s = user;
     if (info->pool != NULL && (s->heap == NULL || belongs(s->heap, info->pool)))
         put_found(s->commons, MR_RECORD_DROP, info, MOOR_STREAM_IDLE);
     return 0;
@@ -181,13 +181,13 @@ void mr_record_destroy(mr_heap *heap)
 {
     mr_commons *commons = heap->commons;
     if (commons->recorded_as != 0 && !mr_heap_encloses_pool(heap) && !mr_heap_serves_graphs(heap))
-        (void)mr_tracker_walk(&commons->tracker, drop_block, &(sweep){commons, heap});
+        (void)mr_tracker_walk(&commons->tracker, drop_block, &(drop_scope){commons, heap});
 }
 
 void mr_record_close(mr_commons *commons)
 {
     if (commons->recorded_as == 0)
         return;
-    (void)mr_tracker_walk(&commons->tracker, drop_block, &(sweep){commons, NULL});
+    (void)mr_tracker_walk(&commons->tracker, drop_block, &(drop_scope){commons, NULL});
     mr_log_leave();
 }

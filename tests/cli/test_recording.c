@@ -356,7 +356,7 @@ static void a_refused_free_leaves_its_block_live(void **state)
 
 enum {
     THREADS = 4,
-    CROWD = 40, /* more threads than the log has lanes */
+    CROWD = 40, /* more threads than the log has shards */
     ROUNDS = 5000
 };
 
@@ -379,7 +379,7 @@ static void trading(void)
 {
     void *counter = NULL;
     pthread_t threads[CROWD];
-    mr_log_always_part = traders == CROWD;
+    mr_log_always_shard = traders == CROWD;
     for (size_t i = 0; i < traders; i++)
         MUST(pthread_create(&threads[i], NULL, trade, &counter) == 0);
     for (size_t i = 0; i < traders; i++)
@@ -428,7 +428,7 @@ static void *relay(void *first)
 static void killed_after_a_relay(void)
 {
     pthread_t threads[THREADS];
-    mr_log_always_part = true;
+    mr_log_always_shard = true;
     for (size_t i = 0; i < THREADS; i++)
         MUST(pthread_create(&threads[i], NULL, relay, (void *)i) == 0);
     for (size_t i = 0; i < THREADS; i++)
@@ -449,7 +449,7 @@ static void calls_that_follow_each_other_keep_their_order(void **state)
         assert_int_equal(loaded.events[i].action, i % 2);
         assert_int_equal(loaded.events[i].size, i / 2 + 1);
     }
-    /* Only threads that have parted tell the time between two events. */
+    /* Only threads with shards of their own tell the time between two events. */
     assert_true(loaded.times[2 * ROUNDS - 2] > loaded.times[2 * ROUNDS - 4]);
 }
 
@@ -460,14 +460,14 @@ static void a_counter_that_jumps_is_given_up(void **state)
         mr_record_clock clock;
         mr_record_clock_start(&clock);
         (void)usleep(5000);
-        if (!mr_record_clock_refine(&clock, mr_record_counter_trusted()) || clock.rate == 0)
+        if (!mr_record_clock_calibrate(&clock, mr_record_counter_trusted()) || clock.rate == 0)
             skip();
         (void)usleep(5000);
-        mr_record_clock_audit(&clock);
+        mr_record_clock_verify(&clock);
         assert_int_not_equal(clock.rate, 0);
         uint64_t before = mr_record_clock_exact(&clock);
         clock.ticks += (uint64_t)direction << 40;
-        mr_record_clock_audit(&clock);
+        mr_record_clock_verify(&clock);
         assert_int_equal(clock.rate, 0);
         assert_true(mr_record_clock_exact(&clock) > before);
     }
@@ -545,12 +545,12 @@ static size_t pairs_after;
 
 static void shortening(void)
 {
-    struct stat facts;
+    struct stat info;
     churn(1000);
     MUST(truncate(FILE_NAME, shortened_to) == 0);
     churn(pairs_after);
     OK(moor_close(ctx));
-    MUST(stat(FILE_NAME, &facts) == 0 && facts.st_size == shortened_to);
+    MUST(stat(FILE_NAME, &info) == 0 && info.st_size == shortened_to);
 }
 
 static void *empty_the_file(void *microseconds)
@@ -604,12 +604,12 @@ static void a_name_that_cannot_be_written_earns_one_warning(void **state)
 /* As a daemon does. */
 static void closing_all_files(void)
 {
-    struct stat facts;
+    struct stat info;
     int other = open("other", O_RDWR | O_CREAT, 0600);
     for (int descriptor = STDERR_FILENO + 1; descriptor < other; descriptor++)
         MUST(dup2(other, descriptor) == descriptor);
     churn(1000);
-    MUST(fstat(other, &facts) == 0 && facts.st_size == 0);
+    MUST(fstat(other, &info) == 0 && info.st_size == 0);
 }
 
 static void a_file_that_takes_the_descriptor_is_left_alone(void **state)
