@@ -9,7 +9,7 @@ target_link_libraries(moorage_trace PRIVATE ZLIB::ZLIB)
 
 # Apart from the command's own files, so that tests can link it.
 add_library(moorage_replay STATIC
-  replay/kernels.c replay/layout.c replay/meter.c replay/passes.c replay/target.c)
+  replay/kernels.c replay/handles.c replay/meter.c replay/passes.c replay/target.c)
 target_link_libraries(moorage_replay PUBLIC moorage_trace moorage_internal)
 
 add_library(moorage_checks STATIC selftest/checks.c selftest/heap.c selftest/transfers.c)

@@ -1,5 +1,5 @@
 # Apart from the command's own file, so that tests can link it.
-add_library(moorage_doctor STATIC chart.c checks.c hardware.c host.c rdma.c ../variables.c)
+add_library(moorage_doctor STATIC output.c checks.c hardware.c host.c rdma.c ../variables.c)
 target_include_directories(moorage_doctor PUBLIC ..)
 target_link_libraries(moorage_doctor PUBLIC moorage_internal)
 

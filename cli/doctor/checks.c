@@ -36,7 +36,7 @@ static int is_visible(const struct dirent *entry)
     return entry->d_name[0] != '.';
 }
 
-size_t doctor_list(const char *folder, doctor_visit *visit, void *user)
+size_t doctor_list(const char *folder, doctor_entry_fn *callback, void *user)
 {
     char path[MR_PATH_SIZE];
     struct dirent **entries;
@@ -46,43 +46,44 @@ size_t doctor_list(const char *folder, doctor_visit *visit, void *user)
         return 0;
     for (int i = 0; i < count; i++) {
         (void)snprintf(path, sizeof path, "%s/%s", folder, entries[i]->d_name);
-        if (visit != NULL)
-            visit(user, path, entries[i]->d_name);
+        if (callback != NULL)
+            callback(user, path, entries[i]->d_name);
         free(entries[i]);
     }
     free(entries);
     return (size_t)count;
 }
 
-static void say_closed(doctor_chart *chart, const char *topic, const char *path, size_t more)
+static void report_inaccessible(doctor_output *output, const char *topic, const char *path,
+                                size_t more)
 {
-    struct stat facts = {0};
+    struct stat info = {0};
     char fix[MR_PATH_SIZE + 64];
     char others[48] = "";
     const char *name = path + strlen(mr_system_root);
-    bool group_may = stat(path, &facts) == 0 && (facts.st_mode & 060) == 060 && facts.st_gid != 0;
-    const struct group *group = getgrgid(facts.st_gid);
-    if ((facts.st_mode & 06) == 06)
+    bool group_may = stat(path, &info) == 0 && (info.st_mode & 060) == 060 && info.st_gid != 0;
+    const struct group *group = getgrgid(info.st_gid);
+    if ((info.st_mode & 06) == 06)
         (void)snprintf(fix, sizeof fix, "docker run --device %s ...  # or ask the scheduler for it",
                        name);
     else if (group_may && group != NULL)
         (void)snprintf(fix, sizeof fix, "sudo usermod -aG %s $USER  # and log in again",
                        group->gr_name);
     else if (group_may)
-        (void)snprintf(fix, sizeof fix, "docker run --group-add %u ...", facts.st_gid);
+        (void)snprintf(fix, sizeof fix, "docker run --group-add %u ...", info.st_gid);
     else
         (void)snprintf(fix, sizeof fix, "sudo setfacl -m u:$USER:rw %s", name);
     if (more != 0)
         (void)snprintf(others, sizeof others, ", nor %zu more like it", more);
-    doctor_say(chart,
-               &(doctor_finding){.topic = topic,
-                                 .status = DOCTOR_WARNING,
-                                 .meaning = "The driver cannot use what lies behind it.",
-                                 .fix = fix},
-               "this user may not read and write %s%s", name, others);
+    doctor_report(output,
+                  &(doctor_finding){.topic = topic,
+                                    .status = DOCTOR_WARNING,
+                                    .meaning = "The driver cannot use what lies behind it.",
+                                    .fix = fix},
+                  "this user may not read and write %s%s", name, others);
 }
 
-void doctor_check_files(doctor_chart *chart, const char *topic, const doctor_files *files)
+void doctor_check_files(doctor_output *output, const char *topic, const doctor_files *files)
 {
     doctor_finding absent = {.topic = topic, .status = DOCTOR_WARNING, .fix = files->if_absent};
     char names[128] = "";
@@ -104,11 +105,11 @@ void doctor_check_files(doctor_chart *chart, const char *topic, const doctor_fil
                 closed = found.gl_pathv[i];
         }
         if (closed != NULL)
-            say_closed(chart, topic, closed, count - 1);
+            report_inaccessible(output, topic, closed, count - 1);
         globfree(&found);
     }
     if (names[0] != '\0' && files->if_absent != NULL)
-        doctor_say(chart, &absent, "there is no %s", names);
+        doctor_report(output, &absent, "there is no %s", names);
 }
 
 /* The driver has a check of its own. */
@@ -131,35 +132,35 @@ static bool hides_devices(const char *variable)
            strncmp(variable, "GPU_DEVICE_ORDINAL=", 19) == 0;
 }
 
-static void check_settings(doctor_chart *chart, mr_settings *settings)
+static void check_settings(doctor_output *output, mr_settings *settings)
 {
     doctor_finding finding = {.topic = "settings", .status = DOCTOR_NOTE};
     for (char **variable = environ; *variable != NULL; variable++) {
         const char *nearest = cli_misspelt(*variable);
         if (nearest != NULL)
-            doctor_say(chart,
-                       &(doctor_finding){.topic = finding.topic,
-                                         .status = DOCTOR_WARNING,
-                                         .meaning = "Nothing reads it, so it has no effect."},
-                       "%s; the nearest name is %s", *variable, nearest);
+            doctor_report(output,
+                          &(doctor_finding){.topic = finding.topic,
+                                            .status = DOCTOR_WARNING,
+                                            .meaning = "Nothing reads it, so it has no effect."},
+                          "%s; the nearest name is %s", *variable, nearest);
         else if (strncmp(*variable, "MOORAGE_", 8) == 0 || hides_devices(*variable))
-            doctor_say(chart, &finding, "%s", *variable);
+            doctor_report(output, &finding, "%s", *variable);
     }
     if (read_settings(settings) == MOOR_OK)
         return;
     finding.status = DOCTOR_PROBLEM;
     finding.meaning = "moor_open fails.";
     finding.fix = "unset that variable, or export a value that it takes";
-    doctor_say(chart, &finding, "%s", moor_error_message());
+    doctor_report(output, &finding, "%s", moor_error_message());
 }
 
-void doctor_examine(doctor_chart *chart)
+void doctor_check_all(doctor_output *output)
 {
     mr_settings settings = {0};
-    doctor_begin(chart);
-    check_settings(chart, &settings);
-    doctor_devices devices = doctor_check_accelerators(chart, &settings);
-    doctor_check_host(chart, &settings);
-    doctor_check_rdma(chart, &devices);
-    doctor_end(chart);
+    doctor_begin(output);
+    check_settings(output, &settings);
+    doctor_devices devices = doctor_check_accelerators(output, &settings);
+    doctor_check_host(output, &settings);
+    doctor_check_rdma(output, &devices);
+    doctor_end(output);
 }

@@ -4,10 +4,10 @@
 #define CLI_DOCTOR_CHECKS_H
 
 #include "base/settings.h"
-#include "doctor/chart.h"
+#include "doctor/output.h"
 
-/* All of the checks, with the chart's beginning and end. */
-void doctor_examine(doctor_chart *chart);
+/* All of the checks, with the output's beginning and end. */
+void doctor_check_all(doctor_output *output);
 
 /* What RDMA needs to know of the devices that Moorage would use. */
 typedef struct doctor_devices {
@@ -17,14 +17,14 @@ typedef struct doctor_devices {
 } doctor_devices;
 
 /* hardware.c */
-doctor_devices doctor_check_accelerators(doctor_chart *chart, const mr_settings *settings);
+doctor_devices doctor_check_accelerators(doctor_output *output, const mr_settings *settings);
 bool doctor_is_vendors(const char *backend);
 
 /* rdma.c */
-void doctor_check_rdma(doctor_chart *chart, const doctor_devices *devices);
+void doctor_check_rdma(doctor_output *output, const doctor_devices *devices);
 
 /* host.c */
-void doctor_check_host(doctor_chart *chart, const mr_settings *settings);
+void doctor_check_host(doctor_output *output, const mr_settings *settings);
 /* SIZE_MAX if no limit binds this process. */
 size_t doctor_memlock(void);
 #define DOCTOR_LIFT_MEMLOCK                                                                        \
@@ -37,7 +37,7 @@ typedef struct doctor_files {
 } doctor_files;
 
 /* Warns of those that are absent, or closed to this user. It opens none. */
-void doctor_check_files(doctor_chart *chart, const char *topic, const doctor_files *files);
+void doctor_check_files(doctor_output *output, const char *topic, const doctor_files *files);
 
 typedef struct doctor_line {
     char text[128];
@@ -47,9 +47,10 @@ typedef struct doctor_line {
  * if there is none. */
 doctor_line doctor_read(const char *folder, const char *name, const char *key);
 
-typedef void doctor_visit(void *user, const char *path, const char *name);
+typedef void doctor_entry_fn(void *user, const char *path, const char *name);
 
-/* Visits a system folder's entries in order, and returns their number. `visit` may be NULL. */
-size_t doctor_list(const char *folder, doctor_visit *visit, void *user);
+/* Calls back for each entry of a system folder, in order, and returns their number. `callback` may
+ * be NULL. */
+size_t doctor_list(const char *folder, doctor_entry_fn *callback, void *user);
 
 #endif

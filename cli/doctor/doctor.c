@@ -5,7 +5,7 @@
 static const char help[] =
     "Usage: moorage doctor [--json]\n"
     "\n"
-    "Shows the driver, devices, NUMA nodes, huge pages, limits and RDMA cards that\n"
+    "Shows the driver, devices, NUMA nodes, huge pages, limits and RDMA NICs that\n"
     "this process finds, what each means for Moorage, and how to fix what is wrong.\n"
     "It changes nothing and takes no memory on a device. Run it where your program\n"
     "runs: in the same container or job, as the same user.\n"
@@ -28,18 +28,18 @@ cli_exit cli_doctor(int argc, char **argv)
         {"help", no_argument, NULL, 'h'},
         {NULL, 0, NULL, 0},
     };
-    doctor_chart chart = {.out = stdout};
+    doctor_output output = {.out = stdout};
     for (int option; (option = cli_next_option(argc, argv, "h", options)) != -1;) {
         if (option == 'h')
             (void)fputs(help, stdout);
         if (option != 'j')
             return option == 'h' ? CLI_OK : CLI_UNUSABLE;
-        chart.json = true;
+        output.json = true;
     }
     if (optind != argc) {
         cli_complain("doctor does not take \"%s\"; see moorage doctor --help", argv[optind]);
         return CLI_UNUSABLE;
     }
-    doctor_examine(&chart);
-    return chart.counts[DOCTOR_PROBLEM] != 0 ? CLI_FAILED : CLI_OK;
+    doctor_check_all(&output);
+    return output.counts[DOCTOR_PROBLEM] != 0 ? CLI_FAILED : CLI_OK;
 }

@@ -58,7 +58,7 @@ static const vendor vendors[] = {
      .install = "sudo amdgpu-install --usecase=hip  # or your system's package with libamdhip64",
      .find_library = "export LD_LIBRARY_PATH=/opt/rocm/lib:$LD_LIBRARY_PATH  # once ROCm is there",
      .inspect = "rocminfo  # if that fails too, reboot after an upgrade, or reinstall ROCm",
-     .peer_memory = "sudo amdgpu-install --usecase=dkms  # after the card's own driver"},
+     .peer_memory = "sudo amdgpu-install --usecase=dkms  # after the NIC's own driver"},
     {.name = "Huawei",
      .backend = "ascend",
      .pci = 0x19e5,
@@ -74,23 +74,23 @@ static const vendor vendors[] = {
      .inspect = "npu-smi info  # if that fails too, reinstall the driver"},
 };
 
-typedef struct census {
+typedef struct pci_count {
     const vendor *maker;
-    size_t cards;
-} census;
+    size_t devices;
+} pci_count;
 
-static void count_card(void *user, const char *path, const char *name)
+static void count_pci_device(void *user, const char *path, const char *name)
 {
     enum {
         DISPLAY = 0x03,
         ACCELERATOR = 0x12
     };
-    census *found = user;
+    pci_count *found = user;
     unsigned long id = strtoul(doctor_read(path, "vendor", "").text, NULL, 16);
     unsigned long type = strtoul(doctor_read(path, "class", "").text, NULL, 16) >> 16;
     (void)name;
-    found->cards += id == found->maker->pci &&
-                    (type == ACCELERATOR || (type == DISPLAY && found->maker->displays));
+    found->devices += id == found->maker->pci &&
+                      (type == ACCELERATOR || (type == DISPLAY && found->maker->displays));
 }
 
 /* ---- Devices ---- */
@@ -127,7 +127,7 @@ static bool describe_cuda(mr_backend *backend, int device, doctor_finding *findi
     doctor_line model = doctor_read(folder, "information", "Model:");
     (void)snprintf(text, room, "%s at %s, %s", model.text[0] != '\0' ? model.text : "a GPU", bus,
                    MR_BYTES(capacity));
-    finding->facts[2] = (doctor_fact){"total_bytes", capacity};
+    finding->numbers[2] = (doctor_number){"total_bytes", capacity};
     if (!maps) {
         finding->status = DOCTOR_WARNING;
         finding->meaning = "It cannot map pages, so its pools are segmented, and hold more.";
@@ -135,12 +135,13 @@ static bool describe_cuda(mr_backend *backend, int device, doctor_finding *findi
     return true;
 }
 
-static void check_device(doctor_chart *chart, const vendor *maker, mr_backend *backend, int device)
+static void check_device(doctor_output *output, const vendor *maker, mr_backend *backend,
+                         int device)
 {
     size_t peers = count_peers(backend, device);
     int node = backend->ops->device_node(backend, device);
     doctor_finding finding = {.topic = "device",
-                              .facts = {{"device", (uint64_t)device}, {"peers", peers}}};
+                              .numbers = {{"device", (uint64_t)device}, {"peers", peers}}};
     char model[256];
     char place[32] = "";
     (void)snprintf(model, sizeof model, "from %s", maker->name);
@@ -148,24 +149,24 @@ static void check_device(doctor_chart *chart, const vendor *maker, mr_backend *b
         !describe_cuda(backend, device, &finding, model, sizeof model)) {
         finding.status = DOCTOR_PROBLEM;
         finding.fix = "nvidia-smi -q  # shows the device's state";
-        doctor_say(chart, &finding, "%d: %s", device, moor_error_message());
+        doctor_report(output, &finding, "%d: %s", device, moor_error_message());
         return;
     }
     if (node >= 0) {
-        finding.facts[finding.facts[2].name != NULL ? 3 : 2] =
-            (doctor_fact){"node", (uint64_t)node};
+        finding.numbers[finding.numbers[2].name != NULL ? 3 : 2] =
+            (doctor_number){"node", (uint64_t)node};
         (void)snprintf(place, sizeof place, ", NUMA node %d", node);
     }
-    doctor_say(chart, &finding, "%d: %s%s, reaches %zu of %d others", device, model, place, peers,
-               backend->device_count - 1);
+    doctor_report(output, &finding, "%d: %s%s, reaches %zu of %d others", device, model, place,
+                  peers, backend->device_count - 1);
     if (node < 0 && !mr_numa_single())
-        doctor_say(chart,
-                   &(doctor_finding){
-                       .topic = "numa",
-                       .status = DOCTOR_WARNING,
-                       .meaning = "Its pinned pools may lie far from it, and copy more slowly.",
-                       .fix = "numactl --preferred=NODE COMMAND  # lstopo may have a guess"},
-                   "the system does not say which node is nearest to device %d", device);
+        doctor_report(output,
+                      &(doctor_finding){
+                          .topic = "numa",
+                          .status = DOCTOR_WARNING,
+                          .meaning = "Its pinned pools may lie far from it, and copy more slowly.",
+                          .fix = "numactl --preferred=NODE COMMAND  # lstopo may have a guess"},
+                      "the system does not say which node is nearest to device %d", device);
 }
 
 /* ---- Drivers ---- */
@@ -181,7 +182,7 @@ static bool is_named(const char *name, const char *backend)
     return name != NULL && strcmp(name, backend) == 0;
 }
 
-static void show_driver(doctor_chart *chart, const vendor *maker, const choice *chosen,
+static void show_driver(doctor_output *output, const vendor *maker, const choice *chosen,
                         mr_backend *backend, doctor_devices *devices)
 {
     char meaning[80];
@@ -191,28 +192,28 @@ static void show_driver(doctor_chart *chart, const vendor *maker, const choice *
     doctor_finding finding = {.topic = "driver",
                               .status = used ? DOCTOR_OK : DOCTOR_NOTE,
                               .meaning = meaning,
-                              .facts = {{"devices", (uint64_t)backend->device_count}}};
+                              .numbers = {{"devices", (uint64_t)backend->device_count}}};
     (void)snprintf(meaning, sizeof meaning,
                    used ? "Moorage uses its %s backend."
                         : "Not used, unless MOORAGE_BACKEND is %s.",
                    maker->backend);
     if (backend->ops->driver_version(backend, version, sizeof version) != MOOR_OK)
         strcpy(version, "of unknown version");
-    doctor_say(chart, &finding, "%s%s%s, with %d device%s (%s %s)", maker->name,
-               kernel.text[0] != '\0' ? " " : "", kernel.text, backend->device_count,
-               backend->device_count == 1 ? "" : "s", maker->backend, version);
+    doctor_report(output, &finding, "%s%s%s, with %d device%s (%s %s)", maker->name,
+                  kernel.text[0] != '\0' ? " " : "", kernel.text, backend->device_count,
+                  backend->device_count == 1 ? "" : "s", maker->backend, version);
     if (used)
         *devices = (doctor_devices){
             .present = true, .export_dmabuf = true, .peer_memory_fix = maker->peer_memory};
     for (int device = 0; device < backend->device_count; device++) {
-        check_device(chart, maker, backend, device);
+        check_device(output, maker, backend, device);
         if (used && (backend->shares[device] & MR_SHARES_ANY_DMABUF) == 0)
             devices->export_dmabuf = false;
     }
 }
 
 /* `text` is room for one that has to be put together. */
-static const char *cure(const vendor *maker, moor_status status, bool kernel, doctor_line *text)
+static const char *fix_for(const vendor *maker, moor_status status, bool kernel, doctor_line *text)
 {
     if (status == MOOR_ERR_NO_DRIVER)
         return kernel ? maker->find_library : maker->install;
@@ -229,23 +230,23 @@ static const char *cure(const vendor *maker, moor_status status, bool kernel, do
 }
 
 /* Just after the backend has failed to open. False if nothing hints at this vendor. */
-static bool show_failure(doctor_chart *chart, const vendor *maker, const choice *chosen,
+static bool show_failure(doctor_output *output, const vendor *maker, const choice *chosen,
                          moor_status status)
 {
-    census found = {.maker = maker};
+    pci_count found = {.maker = maker};
     doctor_line fix;
     doctor_line version = doctor_read(maker->folder, maker->file, maker->key);
     bool kernel = doctor_list(maker->folder, NULL, NULL) != 0;
     bool demanded = is_named(chosen->demanded, maker->backend);
     bool installed = status != MOOR_ERR_NO_DRIVER && status != MOOR_ERR_INVALID;
-    (void)doctor_list("/sys/bus/pci/devices", count_card, &found);
-    if (!installed && !demanded && !kernel && found.cards == 0)
+    (void)doctor_list("/sys/bus/pci/devices", count_pci_device, &found);
+    if (!installed && !demanded && !kernel && found.devices == 0)
         return false;
     doctor_finding finding = {
         .topic = "driver",
         .status = DOCTOR_NOTE,
         .meaning = "Not used: Moorage takes another backend.",
-        .fix = cure(maker, installed ? status : MOOR_ERR_NO_DRIVER, kernel, &fix)};
+        .fix = fix_for(maker, installed ? status : MOOR_ERR_NO_DRIVER, kernel, &fix)};
     if (demanded || (chosen->demanded == NULL && chosen->taken == NULL && installed)) {
         finding.status = DOCTOR_PROBLEM;
         finding.meaning = "moor_open fails.";
@@ -253,14 +254,14 @@ static bool show_failure(doctor_chart *chart, const vendor *maker, const choice 
         finding.status = DOCTOR_WARNING;
         finding.meaning = WITHOUT_DEVICE;
     }
-    doctor_say(chart, &finding, "%s; %zu %s card%s%s%s", moor_error_message(), found.cards,
-               maker->name, found.cards == 1 ? "" : "s",
-               version.text[0] != '\0' ? "; kernel module " : "", version.text);
-    doctor_check_files(chart, "driver", &maker->files);
+    doctor_report(output, &finding, "%s; %zu %s device%s%s%s", moor_error_message(), found.devices,
+                  maker->name, found.devices == 1 ? "" : "s",
+                  version.text[0] != '\0' ? "; kernel module " : "", version.text);
+    doctor_check_files(output, "driver", &maker->files);
     return true;
 }
 
-doctor_devices doctor_check_accelerators(doctor_chart *chart, const mr_settings *settings)
+doctor_devices doctor_check_accelerators(doctor_output *output, const mr_settings *settings)
 {
     doctor_devices devices = {0};
     choice chosen = {.demanded = settings->backend};
@@ -272,17 +273,17 @@ doctor_devices doctor_check_accelerators(doctor_chart *chart, const mr_settings 
     }
     for (const vendor *maker = vendors; maker != vendors + MR_COUNT(vendors); maker++) {
         moor_status status = mr_backend_open(maker->backend, &backend);
-        any |= status == MOOR_OK || show_failure(chart, maker, &chosen, status);
+        any |= status == MOOR_OK || show_failure(output, maker, &chosen, status);
         if (status == MOOR_OK) {
-            show_driver(chart, maker, &chosen, backend, &devices);
+            show_driver(output, maker, &chosen, backend, &devices);
             backend->ops->close(backend);
         }
     }
     if (!any)
-        doctor_say(
-            chart,
+        doctor_report(
+            output,
             &(doctor_finding){.topic = "driver", .status = DOCTOR_NOTE, .meaning = WITHOUT_DEVICE},
-            "no driver or card of NVIDIA, AMD or Huawei");
+            "no driver or device of NVIDIA, AMD or Huawei");
     return devices;
 }
 

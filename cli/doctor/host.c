@@ -16,28 +16,28 @@
 /* Less than this is too little for the pools that people pin. */
 #define AMPLE MR_GIB
 
-static void check_ram(doctor_chart *chart)
+static void check_ram(doctor_output *output)
 {
     size_t total;
     size_t available;
     if (!mr_system_number("/proc", "meminfo", "MemTotal:", &total) ||
         !mr_system_number("/proc", "meminfo", "MemAvailable:", &available)) {
-        doctor_say(chart,
-                   &(doctor_finding){.topic = "ram",
-                                     .status = DOCTOR_WARNING,
-                                     .meaning = "Pinning too much gets the process killed.",
-                                     .fix = "sudo mount -t proc proc /proc"},
-                   "/proc/meminfo does not say how much is free");
+        doctor_report(output,
+                      &(doctor_finding){.topic = "ram",
+                                        .status = DOCTOR_WARNING,
+                                        .meaning = "Pinning too much gets the process killed.",
+                                        .fix = "sudo mount -t proc proc /proc"},
+                      "/proc/meminfo does not say how much is free");
         return;
     }
     doctor_finding finding = {.topic = "ram",
                               .meaning = "Moorage refuses to pin more than is available.",
-                              .facts = {{"total_bytes", total}, {"free_bytes", available}}};
+                              .numbers = {{"total_bytes", total}, {"free_bytes", available}}};
     if (available < AMPLE) {
         finding.status = DOCTOR_WARNING;
         finding.fix = "ps -eo rss,pid,comm --sort=-rss | head  # shows who holds it";
     }
-    doctor_say(chart, &finding, "%s available of %s", MR_BYTES(available), MR_BYTES(total));
+    doctor_report(output, &finding, "%s available of %s", MR_BYTES(available), MR_BYTES(total));
 }
 
 /* Tries it on a page of our own. */
@@ -52,7 +52,7 @@ static bool can_bind(int node)
     return status == MOOR_OK;
 }
 
-static void check_node(void *chart, const char *path, const char *name)
+static void check_node(void *output, const char *path, const char *name)
 {
     size_t total = 0;
     size_t unused = 0;
@@ -65,7 +65,7 @@ static void check_node(void *chart, const char *path, const char *name)
     (void)mr_system_number(path, "meminfo", "MemFree:", &unused);
     doctor_finding finding = {
         .topic = "numa",
-        .facts = {{"node", (uint64_t)node}, {"total_bytes", total}, {"free_bytes", unused}}};
+        .numbers = {{"node", (uint64_t)node}, {"total_bytes", total}, {"free_bytes", unused}}};
     if (!can_bind(node)) {
         finding.status = DOCTOR_WARNING;
         finding.meaning = "This process may not place memory there, so copies to a device on that "
@@ -73,23 +73,23 @@ static void check_node(void *chart, const char *path, const char *name)
         finding.fix = "docker run --cap-add SYS_NICE ...  # with the node in any --cpuset-mems";
     }
     doctor_line cpus = doctor_read(path, "cpulist", "");
-    doctor_say(chart, &finding, "node %d: %s free of %s, CPUs %s", node, MR_BYTES(unused),
-               MR_BYTES(total), cpus.text[0] != '\0' ? cpus.text : "none");
+    doctor_report(output, &finding, "node %d: %s free of %s, CPUs %s", node, MR_BYTES(unused),
+                  MR_BYTES(total), cpus.text[0] != '\0' ? cpus.text : "none");
 }
 
-static void check_numa(doctor_chart *chart)
+static void check_numa(doctor_output *output)
 {
     doctor_finding finding = {.topic = "numa"};
     if (mr_numa_single()) {
-        doctor_say(chart, &finding, "one node, so all RAM is equally near");
+        doctor_report(output, &finding, "one node, so all RAM is equally near");
         return;
     }
     finding.meaning = mr_numa_has_policy()
                           ? "This process has a NUMA policy, which pinned pools follow by default."
                           : "A pinned pool goes on the node nearest to its device.";
-    doctor_say(chart, &finding, "nodes %s",
-               doctor_read("/sys/devices/system/node", "online", "").text);
-    (void)doctor_list("/sys/devices/system/node", check_node, chart);
+    doctor_report(output, &finding, "nodes %s",
+                  doctor_read("/sys/devices/system/node", "online", "").text);
+    (void)doctor_list("/sys/devices/system/node", check_node, output);
 }
 
 /* The word in brackets, from a line such as "always [madvise] never". */
@@ -103,7 +103,7 @@ static doctor_line transparent_mode(const char *name)
     return mode;
 }
 
-static void check_transparent(doctor_chart *chart, moor_huge_pages wanted)
+static void check_transparent(doctor_output *output, moor_huge_pages wanted)
 {
     doctor_line mode = transparent_mode("enabled");
     doctor_finding finding = {.topic = "huge_pages", .meaning = "Pinned pools use them."};
@@ -116,19 +116,20 @@ static void check_transparent(doctor_chart *chart, moor_huge_pages wanted)
                           ? "echo madvise | sudo tee " TRANSPARENT "/enabled"
                           : "sudo sysctl vm.nr_hugepages=COUNT; export MOORAGE_HUGE_PAGES=reserved";
     }
-    doctor_say(chart, &finding, "transparent: %s", mode.text);
+    doctor_report(output, &finding, "transparent: %s", mode.text);
 
     mode = transparent_mode("shmem_enabled");
     if (strcmp(mode.text, "never") == 0 || strcmp(mode.text, "deny") == 0)
-        doctor_say(chart,
-                   &(doctor_finding){.topic = "huge_pages",
-                                     .status = DOCTOR_NOTE,
-                                     .meaning = "A pool on a shared memfd gets small pages.",
-                                     .fix = "echo advise | sudo tee " TRANSPARENT "/shmem_enabled"},
-                   "transparent, in shared memory: %s", mode.text);
+        doctor_report(
+            output,
+            &(doctor_finding){.topic = "huge_pages",
+                              .status = DOCTOR_NOTE,
+                              .meaning = "A pool on a shared memfd gets small pages.",
+                              .fix = "echo advise | sudo tee " TRANSPARENT "/shmem_enabled"},
+            "transparent, in shared memory: %s", mode.text);
 }
 
-static void check_reserved(doctor_chart *chart, moor_huge_pages wanted)
+static void check_reserved(doctor_output *output, moor_huge_pages wanted)
 {
     size_t page = mr_huge_page_size();
     size_t total = 0;
@@ -136,9 +137,9 @@ static void check_reserved(doctor_chart *chart, moor_huge_pages wanted)
     (void)mr_system_number("/proc", "meminfo", "HugePages_Total:", &total);
     (void)mr_system_number("/proc", "meminfo", "HugePages_Free:", &unused);
     doctor_finding finding = {.topic = "huge_pages",
-                              .facts = {{"page_bytes", page},
-                                        {"total_bytes", total * page},
-                                        {"free_bytes", unused * page}}};
+                              .numbers = {{"page_bytes", page},
+                                          {"total_bytes", total * page},
+                                          {"free_bytes", unused * page}}};
     bool lacking =
         wanted == MOOR_HUGE_RESERVED && mr_budget_huge(page, page, MR_NO_NODE) != MOOR_OK;
     if (lacking) {
@@ -152,8 +153,8 @@ static void check_reserved(doctor_chart *chart, moor_huge_pages wanted)
         finding.meaning = "That RAM lies idle unless a program asks for it.";
         finding.fix = "export MOORAGE_HUGE_PAGES=reserved";
     }
-    doctor_say(chart, &finding, "reserved: %zu free of %zu, of %s each", unused, total,
-               MR_BYTES(page));
+    doctor_report(output, &finding, "reserved: %zu free of %zu, of %s each", unused, total,
+                  MR_BYTES(page));
 }
 
 static size_t soft_limit(int resource)
@@ -168,26 +169,26 @@ size_t doctor_memlock(void)
     return limit == SIZE_MAX || mr_budget_memlock(limit + 1) == MOOR_OK ? SIZE_MAX : limit;
 }
 
-static void check_memlock(doctor_chart *chart)
+static void check_memlock(doctor_output *output)
 {
     size_t limit = doctor_memlock();
     doctor_finding finding = {.topic = "memlock"};
     if (limit == SIZE_MAX) {
-        doctor_say(chart, &finding, "no limit%s",
-                   soft_limit(RLIMIT_MEMLOCK) == SIZE_MAX ? "" : ", by CAP_IPC_LOCK");
+        doctor_report(output, &finding, "no limit%s",
+                      soft_limit(RLIMIT_MEMLOCK) == SIZE_MAX ? "" : ", by CAP_IPC_LOCK");
         return;
     }
     finding.meaning = "Pinned pools on MOOR_NO_DEVICE can hold no more. Moorage does not hold a "
                       "device's pinned pools to it.";
-    finding.facts[0] = (doctor_fact){"limit_bytes", limit};
+    finding.numbers[0] = (doctor_number){"limit_bytes", limit};
     if (limit < AMPLE) {
         finding.status = DOCTOR_WARNING;
         finding.fix = DOCTOR_LIFT_MEMLOCK;
     }
-    doctor_say(chart, &finding, "a limit of %s", MR_BYTES(limit));
+    doctor_report(output, &finding, "a limit of %s", MR_BYTES(limit));
 }
 
-static void check_addresses(doctor_chart *chart)
+static void check_addresses(doctor_output *output)
 {
     size_t limit = soft_limit(RLIMIT_AS);
     doctor_finding finding = {
@@ -196,46 +197,46 @@ static void check_addresses(doctor_chart *chart)
         .meaning =
             "Paged pools and the driver reserve far more addresses than memory, and may fail.",
         .fix = "sudo prlimit --pid $$ --as=unlimited",
-        .facts = {{"limit_bytes", limit}}};
+        .numbers = {{"limit_bytes", limit}}};
     if (limit != SIZE_MAX)
-        doctor_say(chart, &finding, "a limit of %s (ulimit -v)", MR_BYTES(limit));
+        doctor_report(output, &finding, "a limit of %s (ulimit -v)", MR_BYTES(limit));
 }
 
-static void check_cgroup(doctor_chart *chart)
+static void check_cgroup(doctor_output *output)
 {
     mr_cgroup_room cgroup;
     char fix[sizeof cgroup.file + 80];
     doctor_finding finding = {.topic = "cgroup"};
     if (!mr_cgroup_memory(&cgroup)) {
-        doctor_say(chart, &finding, "no memory limit");
+        doctor_report(output, &finding, "no memory limit");
         return;
     }
     finding.meaning = "Moorage refuses to pin more than is left.";
-    finding.facts[0] = (doctor_fact){"limit_bytes", cgroup.limit};
-    finding.facts[1] = (doctor_fact){"free_bytes", cgroup.room};
+    finding.numbers[0] = (doctor_number){"limit_bytes", cgroup.limit};
+    finding.numbers[1] = (doctor_number){"free_bytes", cgroup.room};
     if (cgroup.room < AMPLE) {
         (void)snprintf(fix, sizeof fix, "echo %zuG | sudo tee %s  # or docker run --memory",
                        cgroup.limit / MR_GIB * 2 + 2, cgroup.file);
         finding.status = DOCTOR_WARNING;
         finding.fix = fix;
     }
-    doctor_say(chart, &finding, "%s left of a memory limit of %s", MR_BYTES(cgroup.room),
-               MR_BYTES(cgroup.limit));
+    doctor_report(output, &finding, "%s left of a memory limit of %s", MR_BYTES(cgroup.room),
+                  MR_BYTES(cgroup.limit));
 }
 
-void doctor_check_host(doctor_chart *chart, const mr_settings *settings)
+void doctor_check_host(doctor_output *output, const mr_settings *settings)
 {
     size_t cpus = mr_cpu_allowance();
-    check_ram(chart);
-    check_numa(chart);
-    check_transparent(chart, settings->huge_pages);
-    check_reserved(chart, settings->huge_pages);
-    check_memlock(chart);
-    check_addresses(chart);
-    check_cgroup(chart);
-    doctor_say(chart,
-               &(doctor_finding){.topic = "cpus",
-                                 .meaning = "Pinning uses at most that many threads.",
-                                 .facts = {{"cpus", cpus}}},
-               "%zu, by affinity and cgroup quota", cpus);
+    check_ram(output);
+    check_numa(output);
+    check_transparent(output, settings->huge_pages);
+    check_reserved(output, settings->huge_pages);
+    check_memlock(output);
+    check_addresses(output);
+    check_cgroup(output);
+    doctor_report(output,
+                  &(doctor_finding){.topic = "cpus",
+                                    .meaning = "Pinning uses at most that many threads.",
+                                    .numbers = {{"cpus", cpus}}},
+                  "%zu, by affinity and cgroup quota", cpus);
 }

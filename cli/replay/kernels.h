@@ -3,7 +3,7 @@
 #ifndef CLI_REPLAY_KERNELS_H
 #define CLI_REPLAY_KERNELS_H
 
-#include "replay/layout.h"
+#include "replay/handles.h"
 
 typedef struct replay_block {
     void *pointer; /* NULL while the slot is empty, or if its allocation failed */
@@ -13,10 +13,11 @@ typedef struct replay_block {
 } replay_block;
 
 /* `block` has its tag. */
-moor_status replay_queue_write(mr_sim *sim, const replay_layout *layout, const replay_block *block);
-moor_status replay_queue_use(mr_sim *sim, const replay_layout *layout, replay_block *block,
+moor_status replay_queue_write(mr_sim *sim, const replay_handles *handles,
+                               const replay_block *block);
+moor_status replay_queue_use(mr_sim *sim, const replay_handles *handles, replay_block *block,
                              uint16_t stream);
-moor_status replay_queue_last(mr_sim *sim, const replay_layout *layout, const replay_block *block,
+moor_status replay_queue_last(mr_sim *sim, const replay_handles *handles, const replay_block *block,
                               uint16_t stream);
 
 #endif

@@ -9,16 +9,16 @@
 typedef struct player {
     const replay_target *target;
     const trace *traces;
-    replay_layout *layouts;
+    replay_handles *all_handles;
     size_t trace_count;
     const trace *playing;
-    const replay_layout *layout; /* of that one */
+    const replay_handles *handles; /* of that one */
     replay_block *blocks;
     mr_sim *checker; /* NULL unless kernels are being queued */
     uint64_t last_tag;
     uint64_t failures;
     unsigned pass;
-    const replay_watcher *watcher;
+    const replay_observer *observer;
     replay_result *result;
 } player;
 
@@ -48,8 +48,8 @@ static MR_NOINLINE moor_status count_failure(player *p, moor_status status)
 MR_INLINE moor_status allocate(player *p, const trace_event *event)
 {
     replay_block *b = &p->blocks[event->slot];
-    moor_status status = moor_alloc(p->layout->pools[event->place], event->size,
-                                    p->layout->streams[event->stream], &b->pointer);
+    moor_status status = moor_alloc(p->handles->pools[event->place], event->size,
+                                    p->handles->streams[event->stream], &b->pointer);
     if (MR_UNLIKELY(status != MOOR_OK))
         return count_failure(p, status);
     b->allocation = event;
@@ -57,7 +57,7 @@ MR_INLINE moor_status allocate(player *p, const trace_event *event)
         return MOOR_OK;
     b->tag = ++p->last_tag;
     b->shared = false;
-    return replay_queue_write(p->checker, p->layout, b);
+    return replay_queue_write(p->checker, p->handles, b);
 }
 
 MR_INLINE moor_status release(player *p, uint32_t slot, uint16_t stream)
@@ -67,9 +67,9 @@ MR_INLINE moor_status release(player *p, uint32_t slot, uint16_t stream)
     if (pointer == NULL)
         return MOOR_OK;
     if (is_checked(p, b))
-        MR_TRY(replay_queue_last(p->checker, p->layout, b, stream));
+        MR_TRY(replay_queue_last(p->checker, p->handles, b, stream));
     b->pointer = NULL;
-    return moor_free(p->target->context, pointer, p->layout->streams[stream]);
+    return moor_free(p->target->context, pointer, p->handles->streams[stream]);
 }
 
 static moor_status declare(player *p, const trace_use *use)
@@ -78,8 +78,8 @@ static moor_status declare(player *p, const trace_use *use)
     if (b->pointer == NULL)
         return MOOR_OK;
     if (is_checked(p, b))
-        MR_TRY(replay_queue_use(p->checker, p->layout, b, use->stream));
-    return moor_use(p->target->context, b->pointer, p->layout->streams[use->stream]);
+        MR_TRY(replay_queue_use(p->checker, p->handles, b, use->stream));
+    return moor_use(p->target->context, b->pointer, p->handles->streams[use->stream]);
 }
 
 /* With many blocks live, the player's own cache misses would be a tenth of the time. */
@@ -92,22 +92,23 @@ MR_INLINE void look_ahead(const player *p, const trace_event *event, const trace
         __builtin_prefetch(p->blocks[event[4].slot].allocation);
 }
 
-/* In stretches, so that a watcher costs the events between its looks nothing. */
+/* In stretches, so that an observer costs the events between its calls nothing. */
 static moor_status play_events(player *p, size_t from, size_t to)
 {
-    const replay_watcher *watcher = p->watcher;
+    const replay_observer *observer = p->observer;
     const trace_event *events = p->playing->events;
     while (from != to) {
-        size_t look = watcher != NULL ? (from / watcher->every + 1) * watcher->every : SIZE_MAX;
-        size_t stop = mr_min(look, to);
+        size_t next_call =
+            observer != NULL ? (from / observer->every + 1) * observer->every : SIZE_MAX;
+        size_t stop = mr_min(next_call, to);
         for (const trace_event *event = events + from; event != events + stop; event++) {
             look_ahead(p, event, events + to);
             MR_TRY(event->action == TRACE_ALLOCATE ? allocate(p, event)
                                                    : release(p, event->slot, event->stream));
         }
-        if (watcher != NULL && stop == look)
-            watcher->look(watcher->user,
-                          &(replay_view){p->playing, p->layout, p->blocks, stop, p->pass});
+        if (observer != NULL && stop == next_call)
+            observer->callback(observer->user,
+                               &(replay_view){p->playing, p->handles, p->blocks, stop, p->pass});
         from = stop;
     }
     return MOOR_OK;
@@ -116,13 +117,13 @@ static moor_status play_events(player *p, size_t from, size_t to)
 /* The program needed this block too. How long it would have kept it is unknown. */
 static moor_status repeat_request(player *p, const trace_failure *failure)
 {
-    moor_stream *stream = p->layout->streams[failure->stream];
+    moor_stream *stream = p->handles->streams[failure->stream];
     void *pointer;
-    if (!failure->fatal || (p->watcher != NULL && p->watcher->no_fatal_requests))
+    if (!failure->fatal || (p->observer != NULL && p->observer->no_fatal_requests))
         return MOOR_OK;
     p->result->fatal_request = mr_max(p->result->fatal_request, failure->size);
     moor_status status =
-        moor_alloc(p->layout->pools[failure->place], failure->size, stream, &pointer);
+        moor_alloc(p->handles->pools[failure->place], failure->size, stream, &pointer);
     return status == MOOR_OK ? moor_free(p->target->context, pointer, stream)
                              : count_failure(p, status);
 }
@@ -163,7 +164,7 @@ static moor_status run_pass(player *p, double *seconds)
     p->pass++;
     for (size_t i = 0; i < p->trace_count; i++) {
         p->playing = &p->traces[i];
-        p->layout = &p->layouts[i];
+        p->handles = &p->all_handles[i];
         double start = now();
         MR_TRY(play(p, &p->traces[i]));
         *seconds += now() - start;
@@ -204,7 +205,8 @@ static moor_status count_places(player *p)
     moor_pool *pools[TRACE_MAX_PLACES] = {0};
     for (size_t i = 0; i < p->trace_count; i++) {
         for (uint32_t place = 0; place < p->traces[i].place_count; place++)
-            MR_TRY(count_place(p, pools, p->layouts[i].pools[place], &p->traces[i].places[place]));
+            MR_TRY(
+                count_place(p, pools, p->all_handles[i].pools[place], &p->traces[i].places[place]));
     }
     return MOOR_OK;
 }
@@ -249,22 +251,22 @@ static moor_status run_warm(player *p)
 
 static moor_status run_all(player *p)
 {
-    if (p->blocks == NULL || p->layouts == NULL)
+    if (p->blocks == NULL || p->all_handles == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     for (size_t i = 0; i < p->trace_count; i++)
-        MR_TRY(replay_layout_make(p->target, &p->traces[i], &p->layouts[i]));
+        MR_TRY(replay_handles_make(p->target, &p->traces[i], &p->all_handles[i]));
     MR_TRY(run_cold(p));
-    return p->watcher != NULL && p->watcher->one_pass ? MOOR_OK : run_warm(p);
+    return p->observer != NULL && p->observer->one_pass ? MOOR_OK : run_warm(p);
 }
 
 moor_status replay_passes(const replay_target *target, const trace *traces, size_t count,
                           replay_result *result)
 {
-    return replay_watched(target, traces, count, NULL, result);
+    return replay_observed(target, traces, count, NULL, result);
 }
 
-moor_status replay_watched(const replay_target *target, const trace *traces, size_t count,
-                           const replay_watcher *watcher, replay_result *result)
+moor_status replay_observed(const replay_target *target, const trace *traces, size_t count,
+                            const replay_observer *observer, replay_result *result)
 {
     size_t slots = 0;
     *result = (replay_result){0};
@@ -276,16 +278,16 @@ moor_status replay_watched(const replay_target *target, const trace *traces, siz
     }
     player p = {.target = target,
                 .traces = traces,
-                .layouts = mr_meta_alloc(count * sizeof(replay_layout)),
+                .all_handles = mr_meta_alloc(count * sizeof(replay_handles)),
                 .trace_count = count,
                 .blocks = mr_meta_alloc(slots * sizeof(replay_block)),
-                .checker = watcher != NULL && watcher->no_kernels ? NULL : target->sim,
-                .watcher = watcher,
+                .checker = observer != NULL && observer->no_kernels ? NULL : target->sim,
+                .observer = observer,
                 .result = result};
     moor_status status = run_all(&p);
-    for (size_t i = 0; p.layouts != NULL && i < count; i++)
-        replay_layout_destroy(&p.layouts[i]);
-    mr_meta_free(p.layouts);
+    for (size_t i = 0; p.all_handles != NULL && i < count; i++)
+        replay_handles_destroy(&p.all_handles[i]);
+    mr_meta_free(p.all_handles);
     mr_meta_free(p.blocks);
     return status;
 }

@@ -46,23 +46,23 @@ moor_status replay_passes(const replay_target *target, const trace *traces, size
 
 typedef struct replay_view {
     const trace *played;
-    const replay_layout *layout;
+    const replay_handles *handles;
     const replay_block *blocks; /* by slot */
     size_t done;                /* events of `played` */
     unsigned pass;              /* from 1 */
 } replay_view;
 
-typedef struct replay_watcher {
-    size_t every; /* events between looks, which are timed with them */
+typedef struct replay_observer {
+    size_t every; /* events between calls, which are timed with them */
     bool one_pass;
     bool no_fatal_requests;
     bool no_kernels; /* the model then judges nothing, and is much faster */
-    void (*look)(void *user, const replay_view *view);
+    void (*callback)(void *user, const replay_view *view);
     void *user;
-} replay_watcher;
+} replay_observer;
 
-/* replay_passes with a watcher, which may be NULL. */
-moor_status replay_watched(const replay_target *target, const trace *traces, size_t count,
-                           const replay_watcher *watcher, replay_result *result);
+/* replay_passes with an observer, which may be NULL. */
+moor_status replay_observed(const replay_target *target, const trace *traces, size_t count,
+                            const replay_observer *observer, replay_result *result);
 
 #endif

@@ -3,7 +3,7 @@
 #include "base/util.h"
 #include "command.h"
 #include "progress.h"
-#include "replay/layout.h"
+#include "replay/handles.h"
 #include "replay/summary.h"
 
 #include <getopt.h>
@@ -128,8 +128,8 @@ static void show_progress(void *user, const replay_view *view)
 static cli_exit judge(const replay_summary *summary)
 {
     const replay_result *result = &summary->result;
-    bool starved = result->failed_allocations != 0 || result->warm_failed_allocations != 0;
-    if (starved)
+    bool out_of_memory = result->failed_allocations != 0 || result->warm_failed_allocations != 0;
+    if (out_of_memory)
         cli_complain("allocations failed: %" PRIu64 " in the first pass, %" PRIu64
                      " in the warm ones; the first: %s",
                      result->failed_allocations, result->warm_failed_allocations,
@@ -141,7 +141,7 @@ static cli_exit judge(const replay_summary *summary)
     if (summary->verdict.total != 0)
         cli_complain("violations found by the model: %" PRIu64 "; the first: %s",
                      summary->verdict.total, summary->verdict.first);
-    return starved || summary->verdict.total != 0 ? CLI_FAILED : CLI_OK;
+    return out_of_memory || summary->verdict.total != 0 ? CLI_FAILED : CLI_OK;
 }
 
 static cli_exit run(const request *asked, const trace *traces)
@@ -162,9 +162,9 @@ static cli_exit run(const request *asked, const trace *traces)
                               .modelled = target.sim != NULL,
                               .no_driver = target.no_driver,
                               .busy = asked->settings.busy};
-    replay_watcher watcher = {.every = 1 << 15, .look = show_progress};
+    replay_observer observer = {.every = 1 << 15, .callback = show_progress};
     bool finished =
-        replay_watched(&target, traces, asked->path_count, &watcher, &summary.result) == MOOR_OK;
+        replay_observed(&target, traces, asked->path_count, &observer, &summary.result) == MOOR_OK;
     cli_progress_clear();
     if (!finished)
         cli_complain("the replay stopped: %s", moor_error_message());

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* More than any card has: a trace is held to a size with a limit, not by the model. */
+/* More than any GPU has: a trace is held to a size with a limit, not by the model. */
 #define SIM_CAPACITY (1024 * MR_GIB)
 
 static const char *backend_name(const replay_settings *settings)
@@ -34,7 +34,7 @@ static moor_status open_backend(const replay_settings *settings, replay_target *
     const char *name = backend_name(settings);
     mr_backend *opened;
     MR_TRY(mr_backend_open(name, &opened));
-    /* The library would fall back on real RAM, which a trace from a large card need not fit. */
+    /* The library would fall back on real RAM, which a trace from a large GPU need not fit. */
     target->no_driver = name == NULL && strcmp(opened->ops->name, "host") == 0;
     if (target->no_driver || mr_sim_of(opened) != NULL) {
         opened->ops->close(opened);

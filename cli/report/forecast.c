@@ -7,39 +7,39 @@
 
 #include <stdlib.h>
 
-typedef struct notebook {
+typedef struct collector {
     forecast *made;
     size_t blocks;
     size_t reserved;
-} notebook;
+} collector;
 
-static void note_change(void *user, const moor_event *event)
+static void on_pool_event(void *user, const moor_event *event)
 {
-    notebook *notes = user;
+    collector *state = user;
     if (event->type == MOOR_EVENT_GROW)
-        notes->reserved += event->size;
+        state->reserved += event->size;
     else if (event->type == MOOR_EVENT_SHRINK)
-        notes->reserved -= event->size;
+        state->reserved -= event->size;
 }
 
 /* Statistics cost a step for each stream, which is too much for every event. */
-static void follow(notebook *notes, moor_pool *pool)
+static void track_reserved(collector *state, moor_pool *pool)
 {
     moor_stats stats = MOOR_STATS_INIT;
     (void)moor_pool_stats(pool, &stats);
-    notes->reserved = stats.reserved;
-    (void)moor_pool_on_event(pool, note_change, notes);
+    state->reserved = stats.reserved;
+    (void)moor_pool_on_event(pool, on_pool_event, state);
 }
 
-static void note_event(void *user, const replay_view *view)
+static void on_replay_event(void *user, const replay_view *view)
 {
-    notebook *notes = user;
+    collector *state = user;
     const trace_event *event = &view->played->events[view->done - 1];
     if (view->done == 1)
-        follow(notes, view->layout->pools[event->place]);
-    notes->made->reserved[view->done - 1] = notes->reserved;
-    if (event->action == TRACE_ALLOCATE && notes->made->addresses != NULL)
-        notes->made->addresses[notes->blocks++] = (uintptr_t)view->blocks[event->slot].pointer;
+        track_reserved(state, view->handles->pools[event->place]);
+    state->made->reserved[view->done - 1] = state->reserved;
+    if (event->action == TRACE_ALLOCATE && state->made->addresses != NULL)
+        state->made->addresses[state->blocks++] = (uintptr_t)view->blocks[event->slot].pointer;
     if (view->done % 4096 == 0)
         cli_progress("replaying", view->done, view->played->event_count);
 }
@@ -48,19 +48,19 @@ static moor_status replay_into(const trace *source, uint8_t place, forecast *mad
 {
     replay_settings settings = {.backend = "sim", .devices = replay_devices_needed(source)};
     /* Queued work changes what is held only where one stream could wait for another. */
-    replay_watcher watcher = {.no_kernels = source->stream_count == 1,
-                              .every = 1,
-                              .one_pass = true,
-                              .no_fatal_requests = true,
-                              .look = note_event,
-                              .user = &(notebook){.made = made}};
+    replay_observer observer = {.no_kernels = source->stream_count == 1,
+                                .every = 1,
+                                .one_pass = true,
+                                .no_fatal_requests = true,
+                                .callback = on_replay_event,
+                                .user = &(collector){.made = made}};
     replay_target target;
     replay_result result;
     mr_sim_verdict verdict;
     /* It is meant for the traced program. */
     (void)unsetenv("MOORAGE_LIMIT");
     MR_TRY(replay_target_open(&settings, source->stream_count, &target));
-    moor_status status = replay_watched(&target, source, 1, &watcher, &result);
+    moor_status status = replay_observed(&target, source, 1, &observer, &result);
     if (status != MOOR_OK)
         (void)snprintf(result.first_failure, sizeof result.first_failure, "%s",
                        moor_error_message());

@@ -81,15 +81,15 @@ static void apply(sweep *s, size_t index)
         return;
     }
     size_t allocation = past->block_count;
-    const trace_block *facts = &source->blocks[allocation];
+    const trace_block *info = &source->blocks[allocation];
     s->now.high += event->size;
     s->owners[event->slot] = (uint32_t)allocation;
     past->blocks[past->block_count++] = (history_block){
         .size = event->size,
-        .address = s->ahead->addresses != NULL ? s->ahead->addresses[allocation] : facts->address,
+        .address = s->ahead->addresses != NULL ? s->ahead->addresses[allocation] : info->address,
         .birth = s->now.moment,
-        .name = facts->name,
-        .stack = facts->stack,
+        .name = info->name,
+        .stack = info->stack,
         .stream = event->stream};
 }
 
@@ -118,7 +118,7 @@ static size_t class_of(uint64_t value, uint64_t bound, uint64_t factor, size_t l
     return rank;
 }
 
-static void take_census(history *past)
+static void fill_histogram(history *past)
 {
     for (size_t i = 0; i < past->block_count; i++) {
         const history_block *block = &past->blocks[i];
@@ -126,9 +126,9 @@ static void take_census(history *past)
         size_t life = block->life == 0
                           ? HISTORY_LIFE_CLASSES - 1
                           : class_of((uint64_t)block->life + 1, 10, 10, HISTORY_LIFE_CLASSES - 2);
-        history_tally *tally = &past->census[life * HISTORY_SIZE_CLASSES + size];
-        tally->count++;
-        tally->bytes += block->size;
+        history_bucket *bucket = &past->histogram[life * HISTORY_SIZE_CLASSES + size];
+        bucket->count++;
+        bucket->bytes += block->size;
     }
 }
 
@@ -150,7 +150,7 @@ bool history_make(const trace *source, const forecast *ahead, history *made)
                  made->failures != NULL && s.owners != NULL;
     if (ready) {
         run(&s);
-        take_census(made);
+        fill_histogram(made);
     }
     free(s.owners);
     return ready;

@@ -40,10 +40,10 @@ enum {
     HISTORY_LIFE_CLASSES = 10
 };
 
-typedef struct history_tally {
+typedef struct history_bucket {
     uint64_t count;
     uint64_t bytes;
-} history_tally;
+} history_bucket;
 
 typedef struct history {
     const trace *source;
@@ -63,7 +63,7 @@ typedef struct history {
     uint64_t peak_reserved;
     uint64_t peak_moorage; /* 0 without a forecast */
     bool model_addresses;
-    history_tally census[HISTORY_LIFE_CLASSES * HISTORY_SIZE_CLASSES];
+    history_bucket histogram[HISTORY_LIFE_CLASSES * HISTORY_SIZE_CLASSES];
 } history;
 
 /* `ahead` may be all zero. Fails only for lack of memory; destroy `made` either way. */

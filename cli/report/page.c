@@ -35,8 +35,10 @@ static void pack_about(pack *out, const history *past, const page_heading *headi
     pack_number(out, "about.peakMoorage", past->peak_moorage);
     pack_number(out, "about.modelAddresses", past->model_addresses);
     pack_texts(out, "notes", heading->notes, heading->note_count);
-    pack_numbers(out, "census.count", PACK_FIELD(past->census, MR_COUNT(past->census), count));
-    pack_numbers(out, "census.bytes", PACK_FIELD(past->census, MR_COUNT(past->census), bytes));
+    pack_numbers(out, "histogram.count",
+                 PACK_FIELD(past->histogram, MR_COUNT(past->histogram), count));
+    pack_numbers(out, "histogram.bytes",
+                 PACK_FIELD(past->histogram, MR_COUNT(past->histogram), bytes));
 }
 
 /* A figure that the trace lacks has an empty column. */

@@ -46,11 +46,11 @@ static const char help[] =
 static bool may_write(const char *file)
 {
     char copy[PATH_MAX];
-    struct stat facts;
+    struct stat info;
     (void)snprintf(copy, sizeof copy, "%s", file);
-    bool exists = stat(file, &facts) == 0;
+    bool exists = stat(file, &info) == 0;
     const char *needed = exists ? file : dirname(copy);
-    if (exists && !S_ISREG(facts.st_mode))
+    if (exists && !S_ISREG(info.st_mode))
         cli_complain("cannot record to %s: it is not a regular file", file);
     else if (strchr(needed, '%') == NULL && access(needed, W_OK) != 0)
         cli_complain("cannot record to %s: %s", file, strerror(errno));

@@ -20,7 +20,7 @@ const selftest_check selftest_checks[] = {
     {"batch", "scattered copies arrive in both directions", selftest_batch},
     {"peers", "another device is given access, and loses it", selftest_peers},
     {"sharing", "blocks are exported in each way that they promise", selftest_sharing},
-    {"rdma", "memory for a network card is handed to callbacks", selftest_rdma},
+    {"rdma", "memory for a NIC is handed to callbacks", selftest_rdma},
     {NULL, NULL, NULL},
 };
 
@@ -49,7 +49,7 @@ moor_status selftest_pool(selftest_run *run, moor_pool_options options, moor_poo
     return MOOR_OK;
 }
 
-moor_status selftest_mark(selftest_run *run, selftest_block block)
+moor_status selftest_fill(selftest_run *run, selftest_block block)
 {
     size_t marked = mr_min(block.size, MARKED);
     STEP(moor_fill_async, run->context, block.bytes, block.mark, marked, block.stream);
@@ -58,13 +58,13 @@ moor_status selftest_mark(selftest_run *run, selftest_block block)
     return MOOR_OK;
 }
 
-moor_status selftest_take(selftest_run *run, moor_pool *pool, selftest_block *block)
+moor_status selftest_alloc(selftest_run *run, moor_pool *pool, selftest_block *block)
 {
     void *pointer = NULL;
     STEP(moor_alloc, pool, block->size, block->stream, &pointer);
     block->bytes = pointer;
     EXPECT((uintptr_t)pointer % MOOR_MIN_ALIGNMENT == 0);
-    return selftest_mark(run, *block);
+    return selftest_fill(run, *block);
 }
 
 moor_status selftest_verify(selftest_run *run, selftest_block block)
@@ -83,7 +83,7 @@ moor_status selftest_verify(selftest_run *run, selftest_block block)
     return MOOR_OK;
 }
 
-moor_status selftest_give(selftest_run *run, selftest_block block)
+moor_status selftest_free(selftest_run *run, selftest_block block)
 {
     MR_TRY(selftest_verify(run, block));
     STEP(moor_free, run->context, block.bytes, block.stream);

@@ -66,11 +66,11 @@ typedef struct selftest_block {
 /* On the run's device. A policy of MOOR_POLICY_PAGED skips the run where there is none. */
 moor_status selftest_pool(selftest_run *run, moor_pool_options options, moor_pool **pool);
 
-/* Each works on the block's stream, and only the check waits for it. Taking marks too. */
-moor_status selftest_take(selftest_run *run, moor_pool *pool, selftest_block *block);
-moor_status selftest_mark(selftest_run *run, selftest_block block);
+/* Each works on the block's stream, and only the check waits for it. An allocation fills too. */
+moor_status selftest_alloc(selftest_run *run, moor_pool *pool, selftest_block *block);
+moor_status selftest_fill(selftest_run *run, selftest_block block);
 moor_status selftest_verify(selftest_run *run, selftest_block block);
-moor_status selftest_give(selftest_run *run, selftest_block block);
+moor_status selftest_free(selftest_run *run, selftest_block block);
 
 /* heap.c */
 moor_status selftest_kinds(selftest_run *run);

@@ -30,10 +30,10 @@ moor_status selftest_kinds(selftest_run *run)
         if ((moor_backend_kinds(run->context) & MR_KIND_BIT(kind)) == 0)
             continue;
         STEP(moor_pool_default, run->context, kind, run->device, &pool);
-        MR_TRY(selftest_take(run, pool, &block));
+        MR_TRY(selftest_alloc(run, pool, &block));
         STEP(moor_lookup, run->context, block.bytes + 5, 100, &info);
         EXPECT(info.kind == kind && info.size == block.size && info.offset == 5);
-        MR_TRY(selftest_give(run, block));
+        MR_TRY(selftest_free(run, block));
     }
     return MOOR_OK;
 }
@@ -47,19 +47,19 @@ moor_status selftest_streams(selftest_run *run)
     STEP(moor_stream_create, run->context, run->device, &streams[1]);
     STEP(moor_stream_create, run->context, run->device, &streams[2]);
     selftest_block kept = {.size = ALMOST(8), .stream = streams[1], .mark = 100};
-    MR_TRY(selftest_take(run, pool, &kept));
+    MR_TRY(selftest_alloc(run, pool, &kept));
     for (int i = 0; i < 4; i++) {
         selftest_block passing = {.size = ALMOST(8), .stream = streams[i % 3], .mark = i + 1};
-        MR_TRY(selftest_take(run, pool, &passing));
+        MR_TRY(selftest_alloc(run, pool, &passing));
         MR_TRY(selftest_verify(run, passing));
         passing.mark = 0;
-        MR_TRY(selftest_mark(run, passing));
+        MR_TRY(selftest_fill(run, passing));
         STEP(moor_free, run->context, passing.bytes, passing.stream);
     }
     STEP(moor_stream_follow, run->context, run->device, streams[2], streams[1]);
     STEP(moor_use, run->context, kept.bytes, streams[2]);
     kept.stream = streams[2];
-    return selftest_give(run, kept);
+    return selftest_free(run, kept);
 }
 
 moor_status selftest_page_moves(selftest_run *run)
@@ -73,17 +73,17 @@ moor_status selftest_page_moves(selftest_run *run)
         return MOOR_OK;
     for (int i = 0; i < 4; i++) {
         blocks[i] = (selftest_block){.size = ALMOST(i % 2 == 0 ? 6 : 2), .mark = i + 1};
-        MR_TRY(selftest_take(run, pool, &blocks[i]));
+        MR_TRY(selftest_alloc(run, pool, &blocks[i]));
     }
-    MR_TRY(selftest_give(run, blocks[0]));
-    MR_TRY(selftest_give(run, blocks[2]));
+    MR_TRY(selftest_free(run, blocks[0]));
+    MR_TRY(selftest_free(run, blocks[2]));
     selftest_block large = {.size = ALMOST(10), .mark = 5};
-    MR_TRY(selftest_take(run, pool, &large));
+    MR_TRY(selftest_alloc(run, pool, &large));
     MR_TRY(stats_of(run, pool, &stats));
     EXPECT(stats.pages_moved != 0 || run->again != NULL);
-    MR_TRY(selftest_give(run, blocks[1]));
-    MR_TRY(selftest_give(run, blocks[3]));
-    return selftest_give(run, large);
+    MR_TRY(selftest_free(run, blocks[1]));
+    MR_TRY(selftest_free(run, blocks[3]));
+    return selftest_free(run, large);
 }
 
 moor_status selftest_limit(selftest_run *run)
@@ -96,12 +96,12 @@ moor_status selftest_limit(selftest_run *run)
         moor_policy policy = segmented ? MOOR_POLICY_SEGMENTED : MOOR_POLICY_DEFAULT;
         MR_TRY(
             selftest_pool(run, (moor_pool_options){.policy = policy, .limit = 8 * MR_MIB}, &pool));
-        MR_TRY(selftest_take(run, pool, &block));
+        MR_TRY(selftest_alloc(run, pool, &block));
         EXPECT(moor_alloc(pool, block.size, NULL, &refused) != MOOR_OK);
-        MR_TRY(selftest_give(run, block));
+        MR_TRY(selftest_free(run, block));
         block = (selftest_block){.size = ALMOST(8), .mark = 2};
-        MR_TRY(selftest_take(run, pool, &block));
-        MR_TRY(selftest_give(run, block));
+        MR_TRY(selftest_alloc(run, pool, &block));
+        MR_TRY(selftest_free(run, block));
         STEP(moor_stream_follow, run->context, run->device, MOOR_STREAM_IDLE, NULL);
         STEP(moor_pool_trim, pool, 0);
         MR_TRY(stats_of(run, pool, &stats));
@@ -129,10 +129,10 @@ static moor_status churn(selftest_run *run, moor_pool *pool, uint64_t random)
         random = random * 6364136223846793005U + 1442695040888963407U;
         selftest_block *slot = &blocks[(random >> 60) % MR_COUNT(blocks)];
         if (slot->bytes != NULL)
-            MR_TRY(selftest_give(run, *slot));
+            MR_TRY(selftest_free(run, *slot));
         *slot = (selftest_block){NULL, 1 + (random >> 20) % (4 * MR_MIB >> (random >> 50) % 12),
                                  stream, (int)(random >> 40 & 0xff)};
-        MR_TRY(selftest_take(run, pool, slot));
+        MR_TRY(selftest_alloc(run, pool, slot));
     }
     return MOOR_OK;
 }
@@ -179,11 +179,11 @@ moor_status selftest_tracker(selftest_run *run)
     selftest_block around = {.size = MR_MIB, .mark = 1};
     selftest_block within = {.size = 5000, .mark = 2};
     MR_TRY(selftest_pool(run, (moor_pool_options){.size = 2 * MR_MIB}, &outer));
-    MR_TRY(selftest_take(run, outer, &around));
+    MR_TRY(selftest_alloc(run, outer, &around));
     MR_TRY(selftest_verify(run, around));
     MR_TRY(selftest_pool(run, (moor_pool_options){.base = around.bytes + 4096, .size = 65536},
                          &inner));
-    MR_TRY(selftest_take(run, inner, &within));
+    MR_TRY(selftest_alloc(run, inner, &within));
     STEP(moor_track, run->context, &own);
     STEP(moor_annotate, run->context, within.bytes, &(moor_label){.id = 7}, MOOR_LABEL_ID);
     STEP(moor_client_get, run->context, "selftest", &client);
@@ -192,7 +192,7 @@ moor_status selftest_tracker(selftest_run *run)
     EXPECT(info.pool == inner && info.depth == 1 && info.label.id == 7);
     STEP(moor_lookup, run->context, run->scratch + 999, 1, &info);
     EXPECT(info.pool == NULL && info.base == run->scratch);
-    MR_TRY(selftest_give(run, within));
+    MR_TRY(selftest_free(run, within));
     return selftest_verify(run, around);
 }
 
@@ -207,12 +207,12 @@ moor_status selftest_sleep(selftest_run *run)
     if (run->skipped != NULL)
         return MOOR_OK;
     STEP(moor_pool_tag, pool, "weights");
-    MR_TRY(selftest_take(run, pool, &block));
+    MR_TRY(selftest_alloc(run, pool, &block));
     STEP(moor_sleep, run->context, "weights", 0);
     MR_TRY(stats_of(run, pool, &stats));
     EXPECT(stats.reserved == 0 && stats.asleep != 0);
     STEP(moor_wake, run->context, "weights");
-    return selftest_give(run, block);
+    return selftest_free(run, block);
 }
 
 moor_status selftest_sparse(selftest_run *run)
@@ -228,9 +228,9 @@ moor_status selftest_sparse(selftest_run *run)
     STEP(moor_sparse_query, sparse, &info);
     selftest_block first = {info.base, info.page_size, .mark = 1};
     selftest_block next = {first.bytes + first.size, 2 * info.page_size, .mark = 2};
-    MR_TRY(selftest_mark(run, first));
+    MR_TRY(selftest_fill(run, first));
     STEP(moor_sparse_commit, sparse, 0, first.size + next.size);
-    MR_TRY(selftest_mark(run, next));
+    MR_TRY(selftest_fill(run, next));
     MR_TRY(selftest_verify(run, first));
     STEP(moor_sparse_release, sparse, 0, first.size, NULL);
     STEP(moor_sparse_query, sparse, &info);

@@ -1,4 +1,4 @@
-/* Checks of memory that others reach: the host, a peer, an importer and a network card. */
+/* Checks of memory that others reach: the host, a peer, an importer and a NIC. */
 #include "selftest/checks.h"
 
 #include <moorage/copy.h>
@@ -29,7 +29,7 @@ moor_status selftest_registration(selftest_run *run)
     memset(back, 0, SIZE);
     STEP(moor_stream_create, run->context, run->device, &block.stream);
     STEP(moor_pool_default, run->context, MOOR_DEVICE, run->device, &pool);
-    MR_TRY(selftest_take(run, pool, &block));
+    MR_TRY(selftest_alloc(run, pool, &block));
     STEP(moor_host_register, run->context, out, SIZE + 100, run->device, NULL);
     STEP(moor_host_register, run->context, back, SIZE, run->device, NULL);
     STEP(moor_host_device_pointer, run->context, out + 5, 100, run->device, &alias);
@@ -64,7 +64,7 @@ moor_status selftest_batch(selftest_run *run)
     selftest_block block = {.size = SIZE};
     STEP(moor_stream_create, run->context, run->device, &block.stream);
     STEP(moor_pool_default, run->context, MOOR_DEVICE, run->device, &pool);
-    MR_TRY(selftest_take(run, pool, &block));
+    MR_TRY(selftest_alloc(run, pool, &block));
     MR_TRY(selftest_pool(run, (moor_pool_options){.kind = MOOR_PINNED, .size = 2 * SIZE}, &pool));
     STEP(moor_alloc, pool, 2 * SIZE, block.stream, &pinned);
     char *out = pinned;
@@ -99,16 +99,16 @@ moor_status selftest_peers(selftest_run *run)
     if (run->skipped != NULL)
         return MOOR_OK;
     STEP(moor_stream_create, run->context, peer, &target.stream);
-    MR_TRY(selftest_take(run, near, &source));
-    MR_TRY(selftest_take(run, far, &target));
+    MR_TRY(selftest_alloc(run, near, &source));
+    MR_TRY(selftest_alloc(run, far, &target));
     MR_TRY(selftest_verify(run, source));
     STEP(moor_copy_async, run->context, target.bytes, source.bytes, SIZE, target.stream);
     target.mark = source.mark;
-    MR_TRY(selftest_give(run, target));
+    MR_TRY(selftest_free(run, target));
     STEP(moor_pool_revoke, near, peer);
     STEP(moor_grant, run->context, source.bytes, &peer, 1);
     STEP(moor_revoke, run->context, source.bytes, &peer, 1);
-    return selftest_give(run, source);
+    return selftest_free(run, source);
 }
 
 /* Only pages can be imported by the process that exported them. */
@@ -119,7 +119,7 @@ static moor_status share_from(selftest_run *run, moor_pool_options options, uint
     moor_info info = MOOR_INFO_INIT;
     selftest_block block = {.size = 3 * MR_MIB, .mark = 5};
     MR_TRY(selftest_pool(run, options, &pool));
-    MR_TRY(selftest_take(run, pool, &block));
+    MR_TRY(selftest_alloc(run, pool, &block));
     MR_TRY(selftest_verify(run, block));
     STEP(moor_lookup, run->context, block.bytes, 1, &info);
     *seen |= info.traits;
@@ -148,13 +148,13 @@ moor_status selftest_sharing(selftest_run *run)
 }
 
 /* The count outlasts the context, whose close deregisters. */
-static int enter(void *count, moor_registration *registration)
+static int register_range(void *count, moor_registration *registration)
 {
     registration->remote_key = ++*(uint64_t *)count;
     return 0;
 }
 
-static int leave(void *count, const moor_registration *registration)
+static int deregister_range(void *count, const moor_registration *registration)
 {
     (void)registration;
     --*(uint64_t *)count;
@@ -164,27 +164,28 @@ static int leave(void *count, const moor_registration *registration)
 moor_status selftest_rdma(selftest_run *run)
 {
     uint64_t *registered = memset(run->scratch, 0, sizeof *registered);
-    moor_nic_options card = {sizeof card, .register_memory = enter, .deregister_memory = leave,
-                             .user = registered, .max_region = 2 * MR_MIB};
+    moor_nic_options callbacks = {sizeof callbacks, .register_memory = register_range,
+                                  .deregister_memory = deregister_range, .user = registered,
+                                  .max_region = 2 * MR_MIB};
     moor_nic *nic;
     moor_pool *pool;
     moor_lease *lease;
     moor_key key = MOOR_KEY_INIT;
     selftest_block block = {.size = SIZE, .mark = 6};
-    STEP(moor_nic_open, run->context, &card, &nic);
+    STEP(moor_nic_open, run->context, &callbacks, &nic);
     MR_TRY(selftest_pool(run, (moor_pool_options){.flags = MOOR_POOL_RDMA, .size = 4 * MR_MIB},
                          &pool));
     STEP(moor_rdma_attach, pool, &nic, 1, MOOR_ACCESS_READ_WRITE, 0);
-    MR_TRY(selftest_take(run, pool, &block));
+    MR_TRY(selftest_alloc(run, pool, &block));
     STEP(moor_rdma_key, nic, block.bytes + 7, 100, &key);
     EXPECT(*registered == 2 && key.remote_address == (uintptr_t)block.bytes + 7);
-    MR_TRY(selftest_give(run, block));
+    MR_TRY(selftest_free(run, block));
     STEP(moor_rdma_detach, pool);
 
     STEP(moor_pool_default, run->context, MOOR_DEVICE, run->device, &pool);
-    MR_TRY(selftest_take(run, pool, &block));
+    MR_TRY(selftest_alloc(run, pool, &block));
     STEP(moor_rdma_acquire, nic, block.bytes, SIZE, MOOR_ACCESS_READ_WRITE, &key, &lease);
     STEP(moor_rdma_release, lease);
     EXPECT(*registered == 1);
-    return selftest_give(run, block);
+    return selftest_free(run, block);
 }

@@ -29,7 +29,7 @@ static char *put(char *to, const char *text, size_t length)
 }
 
 /* As "name (file:line)", less what is unknown. Returns the length. */
-static size_t spell_frame(const pickle *data, pickle_value frame, char line[LONGEST_LINE])
+static size_t format_frame(const pickle *data, pickle_value frame, char line[LONGEST_LINE])
 {
     pickle_text name = pickle_as_text(data, pickle_get(data, frame, "name"));
     pickle_value file_value = pickle_get(data, frame, "filename");
@@ -48,14 +48,14 @@ static size_t spell_frame(const pickle *data, pickle_value frame, char line[LONG
     return (size_t)(end - line);
 }
 
-static uint32_t spell_stack(trace_frames *frames, pickle_list list)
+static uint32_t format_stack(trace_frames *frames, pickle_list list)
 {
     trace_report *report = frames->builder->report;
     trace_array *text = &frames->text;
     text->count = 0;
     for (size_t i = 0; i < list.count; i++) {
         char line[LONGEST_LINE];
-        size_t length = spell_frame(frames->data, list.items[i], line);
+        size_t length = format_frame(frames->data, list.items[i], line);
         if (length == 0)
             continue;
         char *to = trace_array_extend(text, 1, length + 1, report);
@@ -83,12 +83,12 @@ uint32_t trace_frames_number(trace_frames *frames, pickle_value list)
         const seen_stack *other = TRACE_AT(&frames->seen, seen_stack, *known);
         bool same = other->frames.count == own.count &&
                     memcmp(other->frames.items, own.items, own.count * sizeof *own.items) == 0;
-        return same ? other->number : spell_stack(frames, own);
+        return same ? other->number : format_stack(frames, own);
     }
     seen_stack *added = TRACE_PUSH(&frames->seen, seen_stack, report);
     if (added == NULL)
         return 0;
-    *added = (seen_stack){own, spell_stack(frames, own)};
+    *added = (seen_stack){own, format_stack(frames, own)};
     if (!trace_index_add(&frames->by_hash, hash, (uint32_t)(frames->seen.count - 1)))
         trace_set_error(report, "out of memory");
     return added->number;

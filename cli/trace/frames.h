@@ -12,7 +12,7 @@
 typedef struct trace_frames {
     const pickle *data;
     trace_builder *builder;
-    /* Stacks repeat, and share their frames, so one that was seen needs no second spelling. */
+    /* Stacks repeat, and share their frames, so one that was seen is not formatted again. */
     trace_index by_hash; /* to `seen` */
     trace_array seen;
     trace_array text;

@@ -50,10 +50,10 @@ static bool open_file(trace_input *input, const char *path)
     }
     if (input->file == NULL)
         return trace_refuse(input->report, "cannot open it: %s", strerror(errno));
-    struct stat facts;
+    struct stat info;
     int descriptor = fileno(input->file);
-    if (descriptor >= 0 && fstat(descriptor, &facts) == 0 && S_ISREG(facts.st_mode))
-        input->file_size = (uint64_t)facts.st_size;
+    if (descriptor >= 0 && fstat(descriptor, &info) == 0 && S_ISREG(info.st_mode))
+        input->file_size = (uint64_t)info.st_size;
     return true;
 }
 

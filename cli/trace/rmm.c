@@ -18,19 +18,19 @@ enum {
 #define DAY (1440 * MINUTE)
 
 /* The column has no date. */
-typedef struct calendar {
+typedef struct day_clock {
     uint64_t midnight;
     uint64_t last;
-} calendar;
+} day_clock;
 
-typedef enum verb {
+typedef enum row_action {
     ALLOCATE,
     FREE,
     FAILURE,
     UNKNOWN
-} verb;
+} row_action;
 
-static verb parse_verb(const char *text)
+static row_action parse_action(const char *text)
 {
     if (strcasecmp(text, "allocate") == 0)
         return ALLOCATE;
@@ -41,13 +41,13 @@ static verb parse_verb(const char *text)
 
 static bool is_event(const trace_row *row)
 {
-    bool has_verb = false;
+    bool has_action = false;
     bool has_pointer = false;
     for (size_t i = 0; i < row->count; i++) {
-        has_verb |= parse_verb(row->fields[i]) != UNKNOWN;
+        has_action |= parse_action(row->fields[i]) != UNKNOWN;
         has_pointer |= strncasecmp(row->fields[i], "0x", 2) == 0;
     }
-    return has_verb && has_pointer;
+    return has_action && has_pointer;
 }
 
 static trace_fault read_stream(const trace_cells *cells, trace_report *report, trace_record *record)
@@ -71,7 +71,7 @@ static trace_fault read_stream(const trace_cells *cells, trace_report *report, t
 
 static void read_time(const trace_cells *cells, trace_record *record)
 {
-    calendar *days = cells->state;
+    day_clock *days = cells->state;
     uint64_t time;
     record->timed = cells->text[TIME] != NULL && trace_parse_time_of_day(cells->text[TIME], &time);
     if (!record->timed)
@@ -99,7 +99,7 @@ static trace_fault read_failure(const trace_cells *cells, trace_builder *builder
 
 static trace_fault read_row(const trace_cells *cells, trace_builder *builder)
 {
-    verb action = parse_verb(cells->text[ACTION]);
+    row_action action = parse_action(cells->text[ACTION]);
     if (action == UNKNOWN)
         return (trace_fault){ACTION, "is none of allocate, free and allocate failure"};
     if (action == FAILURE)
@@ -135,5 +135,5 @@ const trace_format trace_format_rmm = {
                 [TIME] = {.name = "Time"}},
     .is_event = is_event,
     .read_row = read_row,
-    .state_size = sizeof(calendar),
+    .state_size = sizeof(day_clock),
 };

@@ -17,7 +17,7 @@ typedef struct section {
     size_t at;
     uint64_t offset;
     uint64_t next_offset;
-    trace_logged next; /* its record is NULL when the section is spent */
+    trace_logged next; /* its record is NULL when the section is exhausted */
 } section;
 
 struct trace_sections {
@@ -25,7 +25,7 @@ struct trace_sections {
     trace_journal *journal; /* or NULL */
     trace_report *report;
     mr_record_header header;
-    mr_record_section coming; /* of type MR_RECORD_NOTHING when there is no more */
+    mr_record_section upcoming; /* of type MR_RECORD_NOTHING when there is no more */
     bool cut;
     section *given; /* whose record was given last */
     size_t count;
@@ -60,7 +60,7 @@ static void check_rest(trace_sections *all, const section *s)
                    "left out what follows a gap; " DAMAGED ", or was still being written");
 }
 
-static void note_block(trace_sections *all, section *s, const mr_record_block *block)
+static void decode_block(trace_sections *all, section *s, const mr_record_block *block)
 {
     s->next.record = block;
     if (all->header.version == 1 || block->pattern == 0)
@@ -71,7 +71,7 @@ static void note_block(trace_sections *all, section *s, const mr_record_block *b
         memcpy(&s->patterns[block->pattern - 1], block, least_size(block->type));
 }
 
-static void note_repeat(trace_sections *all, section *s, const mr_record_repeat *repeat)
+static void decode_repeat(trace_sections *all, section *s, const mr_record_repeat *repeat)
 {
     mr_record_block *block = &s->patterns[repeat->type - MR_RECORD_FIRST_REPEAT];
     bool sized = least_size(block->type) == sizeof *block;
@@ -88,11 +88,11 @@ static void note_repeat(trace_sections *all, section *s, const mr_record_repeat 
     }
 }
 
-static void note(trace_sections *all, section *s, const void *record, uint8_t type)
+static void decode_record(trace_sections *all, section *s, const void *record, uint8_t type)
 {
     if (all->header.version > 1 && type >= MR_RECORD_FIRST_REPEAT &&
         type < MR_RECORD_FIRST_REPEAT + MR_RECORD_PATTERNS) {
-        note_repeat(all, s, record);
+        decode_repeat(all, s, record);
     } else if (type == MR_RECORD_TIME) {
         const mr_record_time *time = record;
         if (time->elapsed < s->next.time)
@@ -105,7 +105,7 @@ static void note(trace_sections *all, section *s, const void *record, uint8_t ty
     } else if (type == MR_RECORD_SECTION) {
         trace_set_error(all->report, "a section begins inside another; " DAMAGED);
     } else if (type <= MR_RECORD_FAILURE) {
-        note_block(all, s, record);
+        decode_block(all, s, record);
     } else if (type >= MR_RECORD_FIRST_ESSENTIAL) {
         trace_set_error(all->report,
                         "record type %u is unknown; " DAMAGED ", or needs a newer Moorage", type);
@@ -130,7 +130,7 @@ static void advance(trace_sections *all, section *s)
             trace_set_error(all->report, "a record has a wrong length; " DAMAGED);
             return;
         }
-        note(all, s, record, record[0]);
+        decode_record(all, s, record, record[0]);
         s->at += size;
     }
 }
@@ -146,13 +146,13 @@ static void read_tail(trace_sections *all)
                    "left out what follows a gap; " DAMAGED ", or is cut short");
 }
 
-static void read_coming(trace_sections *all)
+static void read_upcoming(trace_sections *all)
 {
-    mr_record_section *coming = &all->coming;
-    uint64_t earlier = coming->elapsed;
+    mr_record_section *upcoming = &all->upcoming;
+    uint64_t earlier = upcoming->elapsed;
     all->report->line = all->bytes->taken;
-    const unsigned char *bytes = all->cut ? NULL : trace_bytes_take(all->bytes, sizeof *coming);
-    *coming = (mr_record_section){0};
+    const unsigned char *bytes = all->cut ? NULL : trace_bytes_take(all->bytes, sizeof *upcoming);
+    *upcoming = (mr_record_section){0};
     if (bytes == NULL) {
         all->cut |= all->bytes->start != all->bytes->end;
         return;
@@ -161,13 +161,13 @@ static void read_coming(trace_sections *all)
         trace_set_error(all->report, "a second recording begins; give each file on its own");
         return;
     }
-    memcpy(coming, bytes, sizeof *coming);
-    size_t own = (size_t)coming->words * MR_RECORD_WORD;
-    if (coming->type == MR_RECORD_NOTHING)
+    memcpy(upcoming, bytes, sizeof *upcoming);
+    size_t own = (size_t)upcoming->words * MR_RECORD_WORD;
+    if (upcoming->type == MR_RECORD_NOTHING)
         read_tail(all);
-    else if (coming->type != MR_RECORD_SECTION || own < sizeof *coming || coming->size < own ||
-             coming->size % MR_RECORD_WORD != 0 || coming->size > MR_RECORD_LARGEST_SECTION ||
-             coming->elapsed < earlier)
+    else if (upcoming->type != MR_RECORD_SECTION || own < sizeof *upcoming ||
+             upcoming->size < own || upcoming->size % MR_RECORD_WORD != 0 ||
+             upcoming->size > MR_RECORD_LARGEST_SECTION || upcoming->elapsed < earlier)
         trace_set_error(all->report, "no proper section begins here; " DAMAGED);
 }
 
@@ -186,7 +186,7 @@ static void read_body(trace_sections *all, section *s, size_t size)
     }
 }
 
-static void close_if_spent(trace_sections *all, section *s)
+static void close_if_exhausted(trace_sections *all, section *s)
 {
     if (s->next.record != NULL)
         return;
@@ -195,16 +195,17 @@ static void close_if_spent(trace_sections *all, section *s)
     memmove(s, s + 1, (size_t)(all->open + all->count - s) * sizeof *s);
 }
 
-static void open_coming(trace_sections *all)
+static void open_upcoming(trace_sections *all)
 {
-    const mr_record_section *coming = &all->coming;
+    const mr_record_section *upcoming = &all->upcoming;
     if (all->count == MR_RECORD_MAX_OPEN_SECTIONS) {
         trace_set_error(all->report, "more than the limit of %d sections overlap in time",
                         MR_RECORD_MAX_OPEN_SECTIONS);
         return;
     }
     /* A short record at the end is still looked at as a whole struct. */
-    mr_record_block *patterns = malloc((MR_RECORD_PATTERNS + 1) * sizeof *patterns + coming->size);
+    mr_record_block *patterns =
+        malloc((MR_RECORD_PATTERNS + 1) * sizeof *patterns + upcoming->size);
     if (patterns == NULL) {
         trace_set_error(all->report, "out of memory");
         return;
@@ -213,18 +214,18 @@ static void open_coming(trace_sections *all)
     memset(patterns, 0, MR_RECORD_PATTERNS * sizeof *patterns);
     *s = (section){.patterns = patterns,
                    .bytes = (unsigned char *)(patterns + MR_RECORD_PATTERNS),
-                   .at = (size_t)coming->words * MR_RECORD_WORD - sizeof *coming,
+                   .at = (size_t)upcoming->words * MR_RECORD_WORD - sizeof *upcoming,
                    .offset = all->bytes->taken,
-                   .next = {.time = coming->elapsed, .context = 1}};
-    read_body(all, s, coming->size - sizeof *coming);
+                   .next = {.time = upcoming->elapsed, .context = 1}};
+    read_body(all, s, upcoming->size - sizeof *upcoming);
     if (all->journal != NULL)
-        trace_journal_complete(all->journal, s->offset - sizeof *coming, s->bytes, s->size);
+        trace_journal_complete(all->journal, s->offset - sizeof *upcoming, s->bytes, s->size);
     advance(all, s);
-    close_if_spent(all, s);
-    read_coming(all);
+    close_if_exhausted(all, s);
+    read_upcoming(all);
 }
 
-static void judge_ending(trace_sections *all)
+static void check_ending(trace_sections *all)
 {
     const mr_record_ending *ending = &all->header.ending;
     trace_report *report = all->report;
@@ -257,23 +258,23 @@ bool trace_sections_next(trace_sections *all, trace_logged *logged)
 {
     if (all->given != NULL) {
         advance(all, all->given);
-        close_if_spent(all, all->given);
+        close_if_exhausted(all, all->given);
         all->given = NULL;
     }
     while (!all->report->failed) {
         section *first = earliest(all);
-        bool more = all->coming.type != MR_RECORD_NOTHING;
-        if (first != NULL && (!more || first->next.time <= all->coming.elapsed)) {
+        bool more = all->upcoming.type != MR_RECORD_NOTHING;
+        if (first != NULL && (!more || first->next.time <= all->upcoming.elapsed)) {
             *logged = first->next;
             all->given = first;
             all->report->line = first->next_offset;
             return true;
         }
         if (!more) {
-            judge_ending(all);
+            check_ending(all);
             break;
         }
-        open_coming(all);
+        open_upcoming(all);
     }
     return false;
 }
@@ -315,7 +316,7 @@ trace_sections *trace_sections_open(trace_input *input, trace_report *report)
         return NULL;
     }
     all->journal = trace_journal_open(trace_input_path(input), &all->header);
-    read_coming(all);
+    read_upcoming(all);
     return all;
 }
 

@@ -10,9 +10,9 @@
 
 #include <stdlib.h>
 
-typedef enum deed {
+typedef enum entry_type {
     ALLOCATE,
-    ASK_TO_FREE,
+    FREE_REQUESTED,
     FREE,
     RESERVE,
     RELEASE,
@@ -20,10 +20,10 @@ typedef enum deed {
     ANNOTATE,
     NOTHING,
     UNKNOWN
-} deed;
+} entry_type;
 
 typedef struct entry {
-    deed deed;
+    entry_type type;
     pickle_value source;
     trace_record record;
 } entry;
@@ -38,7 +38,7 @@ typedef struct edge {
 typedef struct history {
     pickle_list entries;
     int device;
-    deed ends_block; /* FREE, unless the recording was told to skip those */
+    entry_type ends_block; /* FREE, unless the recording was told to skip those */
     size_t done;
     entry next;
 } history;
@@ -51,7 +51,7 @@ typedef struct reader {
     history histories[TRACE_MAX_DEVICES + 1];
     size_t history_count;
     trace_record start; /* has the time of the first entry */
-    trace_index mentioned;
+    trace_index seen;
     trace_array edges;
     /* A list may be shared, but no real snapshot is larger than the values it was written from. */
     size_t budget;
@@ -88,13 +88,13 @@ static bool take_list(reader *r, pickle_value value, const char *what, pickle_li
     return true;
 }
 
-static deed deed_of(const reader *r, pickle_value action)
+static entry_type type_of(const reader *r, pickle_value action)
 {
     static const struct {
         const char *name;
-        deed deed;
-    } deeds[] = {{"alloc", ALLOCATE},
-                 {"free_requested", ASK_TO_FREE},
+        entry_type type;
+    } types[] = {{"alloc", ALLOCATE},
+                 {"free_requested", FREE_REQUESTED},
                  {"free_completed", FREE},
                  {"free", FREE},
                  {"segment_alloc", RESERVE},
@@ -104,9 +104,9 @@ static deed deed_of(const reader *r, pickle_value action)
                  {"oom", FAIL},
                  {"annotate", ANNOTATE},
                  {"snapshot", NOTHING}};
-    for (size_t i = 0; i < sizeof deeds / sizeof deeds[0]; i++) {
-        if (pickle_is(&r->data, action, deeds[i].name))
-            return deeds[i].deed;
+    for (size_t i = 0; i < sizeof types / sizeof types[0]; i++) {
+        if (pickle_is(&r->data, action, types[i].name))
+            return types[i].type;
     }
     return UNKNOWN;
 }
@@ -123,21 +123,21 @@ static bool read_entry(reader *r, const history *h, size_t index, entry *read)
     pickle_value source = h->entries.items[index];
     pickle_value action = get(r, source, "action");
     trace_record *record = &read->record;
-    *read = (entry){.deed = deed_of(r, action), .source = source, .record = record_on(h->device)};
+    *read = (entry){.type = type_of(r, action), .source = source, .record = record_on(h->device)};
     r->report->unit = "history entry";
     r->report->line = index + 1;
     if (pickle_type_of(action) != PICKLE_TEXT)
         return trace_refuse(r->report, "it has no \"action\"");
-    if (read->deed == h->ends_block)
-        read->deed = FREE;
-    record->action = read->deed == FREE || read->deed == RELEASE ? TRACE_FREE : TRACE_ALLOCATE;
+    if (read->type == h->ends_block)
+        read->type = FREE;
+    record->action = read->type == FREE || read->type == RELEASE ? TRACE_FREE : TRACE_ALLOCATE;
     record->sized = true;
     record->timed = pickle_as_number(&r->data, get(r, source, "time_us"), &record->time) &&
                     !__builtin_mul_overflow(record->time, 1000, &record->time);
-    if (read->deed == FAIL)
+    if (read->type == FAIL)
         (void)pickle_as_number(&r->data, get(r, source, "device_free"), &record->device_free);
-    return read->deed >= NOTHING ||
-           ((read->deed == FAIL || required(r, source, "addr", &record->pointer)) &&
+    return read->type >= NOTHING ||
+           ((read->type == FAIL || required(r, source, "addr", &record->pointer)) &&
             required(r, source, "size", &record->size) &&
             optional(r, source, "stream", &record->stream.value));
 }
@@ -162,11 +162,11 @@ static bool add_edges(reader *r, const trace_record *range, int change)
 }
 
 /* Whether the block has not been met before. Devices can have the same addresses. */
-static bool mention(reader *r, const trace_record *block)
+static bool mark_seen(reader *r, const trace_record *block)
 {
     uint64_t key = block->pointer ^ trace_mix((uint64_t)block->device);
-    return trace_index_find(&r->mentioned, key) == NULL &&
-           (trace_index_add(&r->mentioned, key, 0) || trace_refuse(r->report, "out of memory"));
+    return trace_index_find(&r->seen, key) == NULL &&
+           (trace_index_add(&r->seen, key, 0) || trace_refuse(r->report, "out of memory"));
 }
 
 static bool add_earlier(reader *r, trace_record block)
@@ -177,24 +177,24 @@ static bool add_earlier(reader *r, trace_record block)
     return trace_builder_add(r->builder, &block);
 }
 
-static bool survey_history(reader *r, const history *h)
+static bool scan_history(reader *r, const history *h)
 {
     for (size_t i = 0; i < h->entries.count && !r->report->failed; i++) {
         entry read;
         if (!read_entry(r, h, i, &read))
             return false;
-        if (read.deed == RESERVE || read.deed == RELEASE)
-            (void)add_edges(r, &read.record, read.deed == RESERVE ? -1 : 1);
-        else if (read.deed == ALLOCATE)
-            (void)mention(r, &read.record);
-        else if (read.deed == FREE && mention(r, &read.record))
+        if (read.type == RESERVE || read.type == RELEASE)
+            (void)add_edges(r, &read.record, read.type == RESERVE ? -1 : 1);
+        else if (read.type == ALLOCATE)
+            (void)mark_seen(r, &read.record);
+        else if (read.type == FREE && mark_seen(r, &read.record))
             (void)add_earlier(r, read.record);
     }
     return !r->report->failed;
 }
 
 /* Before PyTorch 2.1, blocks had no address, and a "history" had what was asked for. */
-static bool survey_block(reader *r, pickle_value source, trace_record *block)
+static bool scan_block(reader *r, pickle_value source, trace_record *block)
 {
     pickle_list past = pickle_as_list(&r->data, get(r, source, "history"));
     pickle_value origin = past.count != 0 ? past.items[0] : source;
@@ -214,14 +214,14 @@ static bool survey_block(reader *r, pickle_value source, trace_record *block)
     if (!optional(r, origin, "real_size", &live.size) ||
         !optional(r, source, "requested_size", &live.size))
         return false;
-    if (mention(r, &live)) {
+    if (mark_seen(r, &live)) {
         label(r, origin, &live);
         (void)add_earlier(r, live);
     }
     return !r->report->failed;
 }
 
-static bool survey_segment(reader *r, pickle_value source, bool pinned)
+static bool scan_segment(reader *r, pickle_value source, bool pinned)
 {
     uint64_t device = 0;
     pickle_list blocks;
@@ -238,7 +238,7 @@ static bool survey_segment(reader *r, pickle_value source, bool pinned)
         return false;
     bool ok = add_edges(r, &range, 1);
     for (size_t i = 0; ok && i < blocks.count; i++)
-        ok = survey_block(r, blocks.items[i], &range);
+        ok = scan_block(r, blocks.items[i], &range);
     return ok;
 }
 
@@ -288,17 +288,17 @@ static bool look_ahead(reader *r, history *h)
 
 static void play(reader *r, entry *now)
 {
-    if (now->deed == ALLOCATE || now->deed == FAIL || now->deed == ANNOTATE)
+    if (now->type == ALLOCATE || now->type == FAIL || now->type == ANNOTATE)
         label(r, now->source, &now->record);
-    if (now->deed == ALLOCATE || now->deed == FREE) {
+    if (now->type == ALLOCATE || now->type == FREE) {
         (void)trace_builder_add(r->builder, &now->record);
-    } else if (now->deed == RESERVE || now->deed == RELEASE) {
+    } else if (now->type == RESERVE || now->type == RELEASE) {
         (void)trace_builder_segment(r->builder, &now->record);
-    } else if (now->deed == FAIL) {
+    } else if (now->type == FAIL) {
         (void)trace_builder_failure(r->builder, &now->record);
-    } else if (now->deed == ANNOTATE && now->record.name != 0) {
+    } else if (now->type == ANNOTATE && now->record.name != 0) {
         trace_builder_rename(r->builder, &now->record);
-    } else if (now->deed == UNKNOWN) {
+    } else if (now->type == UNKNOWN) {
         pickle_text name = pickle_as_text(&r->data, get(r, now->source, "action"));
         trace_warn(r->report, TRACE_WARN_NOT_MODELLED, "left out the unknown action \"%.*s\"",
                    name.length < 40 ? (int)name.length : 40, name.chars);
@@ -308,12 +308,12 @@ static void play(reader *r, entry *now)
 static bool open_history(reader *r, pickle_value entries, int device)
 {
     history *h = &r->histories[r->history_count++];
-    *h = (history){.device = device, .ends_block = ASK_TO_FREE};
+    *h = (history){.device = device, .ends_block = FREE_REQUESTED};
     r->report->line = 0;
     if (!take_list(r, entries, "a history", &h->entries))
         return false;
     for (size_t i = 0; i < h->entries.count && h->ends_block != FREE; i++) {
-        if (deed_of(r, get(r, h->entries.items[i], "action")) == FREE)
+        if (type_of(r, get(r, h->entries.items[i], "action")) == FREE)
             h->ends_block = FREE;
     }
     return look_ahead(r, h);
@@ -344,12 +344,12 @@ static bool open_histories(reader *r)
     return true;
 }
 
-static bool survey_segments(reader *r, pickle_list segments, bool pinned)
+static bool scan_segments(reader *r, pickle_list segments, bool pinned)
 {
     r->report->unit = pinned ? "host segment" : "segment";
     for (size_t i = 0; i < segments.count; i++) {
         r->report->line = i + 1;
-        if (!survey_segment(r, segments.items[i], pinned))
+        if (!scan_segment(r, segments.items[i], pinned))
             return false;
     }
     return true;
@@ -358,10 +358,10 @@ static bool survey_segments(reader *r, pickle_list segments, bool pinned)
 static bool add_first_state(reader *r, pickle_list segments, pickle_list host_segments)
 {
     for (size_t i = 0; i < r->history_count; i++) {
-        if (!survey_history(r, &r->histories[i]))
+        if (!scan_history(r, &r->histories[i]))
             return false;
     }
-    if (!survey_segments(r, segments, false) || !survey_segments(r, host_segments, true))
+    if (!scan_segments(r, segments, false) || !scan_segments(r, host_segments, true))
         return false;
     r->report->line = 0;
     r->builder->built.earlier_count = r->builder->events.count;
@@ -411,7 +411,7 @@ void trace_read_snapshot(trace_input *input, trace_builder *builder)
     if (pickle_read(input, &r.data, r.report))
         read_all(&r);
     trace_frames_destroy(&r.frames);
-    trace_index_destroy(&r.mentioned);
+    trace_index_destroy(&r.seen);
     free(r.edges.items);
     pickle_destroy(&r.data);
 }

@@ -2,7 +2,7 @@
 #ifndef TESTS_CLI_LOADING_H
 #define TESTS_CLI_LOADING_H
 
-#include "cli/promises.h"
+#include "cli/invariants.h"
 #include "cli/scratch.h"
 
 #define SAMPLE(name) SOURCE_FOLDER "/tests/cli/samples/" name
@@ -17,8 +17,8 @@ static inline bool load_path(const char *path)
     error.text[0] = '\0';
     if (!trace_load(path, &loaded, &error))
         return false;
-    if (broken_promise(&loaded) != NULL)
-        fail_msg("not so: %s", broken_promise(&loaded));
+    if (broken_invariant(&loaded) != NULL)
+        fail_msg("not so: %s", broken_invariant(&loaded));
     return true;
 }
 

@@ -23,7 +23,7 @@
 
 static char root[64];
 static char *said;
-static doctor_chart chart;
+static doctor_output output;
 static const doctor_devices *posed; /* if set, only RDMA is examined, beside these */
 
 static void put(const char *name, const char *text)
@@ -76,13 +76,13 @@ static void examine_as(bool json)
 {
     size_t size;
     free(said);
-    chart = (doctor_chart){.out = open_memstream(&said, &size), .json = json};
-    assert_non_null(chart.out);
+    output = (doctor_output){.out = open_memstream(&said, &size), .json = json};
+    assert_non_null(output.out);
     if (posed != NULL)
-        doctor_check_rdma(&chart, posed);
+        doctor_check_rdma(&output, posed);
     else
-        doctor_examine(&chart);
-    assert_int_equal(fclose(chart.out), 0);
+        doctor_check_all(&output);
+    assert_int_equal(fclose(output.out), 0);
 }
 
 /* Expects a finding that begins with `found`, and has `part` somewhere. */
@@ -193,15 +193,15 @@ TEST(a_low_memlock_limit_is_a_warning)
     expect("rdma", "warning", "a memlock limit of 4.00 KiB", "--memlock=unlimited");
 }
 
-TEST(rdma_cards_come_with_what_they_need)
+TEST(rdma_nics_come_with_what_they_need)
 {
-    expect("rdma", "ok", "0 cards", "");
+    expect("rdma", "ok", "0 NICs", "");
     assert_null(strstr(said, "userfaultfd"));
     put(PORT "state", "4: ACTIVE\n");
     put(PORT "link_layer", "InfiniBand\n");
     put(PORT "rate", "200 Gb/sec (4X HDR)\n");
     expect("rdma", "ok", "mlx5_0 port 1: InfiniBand, 200 Gb/sec (4X HDR), ACTIVE", "");
-    expect("rdma", "ok", "1 card", "\"cards\": 1");
+    expect("rdma", "ok", "1 NIC", "\"cards\": 1");
     assert_contains(said, "\"userfaultfd is ");
     assert_contains(said, "\"libibverbs.so.1 ");
     expect("rdma", "warning", "there is no /dev/infiniband/uverbs*", "modprobe ib_uverbs");
@@ -234,18 +234,18 @@ TEST(device_memory_needs_dmabuf_or_the_peer_module)
 static void need_bare_machine(void)
 {
     examine_as(true);
-    if (strstr(said, "no driver or card of") == NULL)
+    if (strstr(said, "no driver or device of") == NULL)
         skip();
 }
 
-TEST(an_amd_card_needs_rocm_and_its_device_files)
+TEST(an_amd_device_needs_rocm_and_its_device_files)
 {
     need_bare_machine();
     put(PCI "0000:01:00.0/vendor", "0x1002\n");
     put(PCI "0000:01:00.0/class", "0x120000\n");
     put(PCI "0000:01:00.1/vendor", "0x1002\n");
     put(PCI "0000:01:00.1/class", "0x040300\n");
-    expect("driver", "warning", "", "; 1 AMD card\"");
+    expect("driver", "warning", "", "; 1 AMD device\"");
     expect("driver", "warning", "", "amdgpu-install");
     expect("driver", "warning", "there is no /dev/kfd, /dev/dri/renderD*", "--device /dev/kfd");
     put("/sys/module/amdgpu/initstate", "live\n");
@@ -259,22 +259,22 @@ TEST(an_amd_card_needs_rocm_and_its_device_files)
     assert_int_equal(setenv("MOORAGE_BACKEND", "hip", 1), 0);
     assert_int_equal(setenv("ROCR_VISIBLE_DEVICES", "3", 1), 0);
     expect("settings", "note", "ROCR_VISIBLE_DEVICES=3", "");
-    expect("driver", "problem", "", "AMD card");
-    assert_int_equal(chart.counts[DOCTOR_PROBLEM], 1);
+    expect("driver", "problem", "", "AMD device");
+    assert_int_equal(output.counts[DOCTOR_PROBLEM], 1);
 }
 
-TEST(a_huawei_card_needs_cann_and_its_device_files)
+TEST(a_huawei_device_needs_cann_and_its_device_files)
 {
     need_bare_machine();
     put(PCI "0000:02:00.0/vendor", "0x19e5\n");
     put(PCI "0000:02:00.0/class", "0x030000\n");
-    expect("driver", "note", "no driver or card", "");
+    expect("driver", "note", "no driver or device", "");
     put(PCI "0000:02:00.0/class", "0x120000\n");
     put("/usr/local/Ascend/driver/version.info", "Version=24.1.0\n");
     put("/dev/davinci_manager", "");
     put_closed("/dev/davinci2");
     put_closed("/dev/davinci3");
-    expect("driver", "warning", "", "1 Huawei card; kernel module 24.1.0");
+    expect("driver", "warning", "", "1 Huawei device; kernel module 24.1.0");
     expect("driver", "warning", "", "set_env.sh");
     expect("driver", "warning", "there is no /dev/devmm_svm, /dev/hisi_hdc", "--device");
     expect("driver", "warning", "this user may not read and write /dev/davinci2, nor 1 more", "");
@@ -286,13 +286,13 @@ TEST(a_setting_that_would_be_refused_is_a_problem)
     expect("settings", "problem", "no backend is named \\\"abacus\\\"", "moor_open fails");
     assert_int_equal(setenv("MOORAGE_LIMIT", "lots", 1), 0);
     expect("settings", "problem", "MOORAGE_LIMIT is", "");
-    assert_int_equal(chart.counts[DOCTOR_PROBLEM], 1);
+    assert_int_equal(output.counts[DOCTOR_PROBLEM], 1);
 }
 
-TEST(a_missing_driver_matters_more_beside_a_card)
+TEST(a_missing_driver_matters_more_beside_a_device)
 {
     need_bare_machine();
-    expect("driver", "note", "no driver or card", "\"fix\": null");
+    expect("driver", "note", "no driver or device", "\"fix\": null");
     put(PCI "0000:01:00.0/vendor", "0x10de\n");
     put(PCI "0000:01:00.0/class", "0x030200\n");
     expect("driver", "warning", "the NVIDIA driver is not installed", "install nvidia-driver");
@@ -344,12 +344,12 @@ int main(void)
         FAKED(the_tightest_cgroup_is_named),
         FAKED(numa_nodes_are_listed_and_tried),
         FAKED(a_low_memlock_limit_is_a_warning),
-        FAKED(rdma_cards_come_with_what_they_need),
+        FAKED(rdma_nics_come_with_what_they_need),
         FAKED(device_memory_needs_dmabuf_or_the_peer_module),
-        FAKED(an_amd_card_needs_rocm_and_its_device_files),
-        FAKED(a_huawei_card_needs_cann_and_its_device_files),
+        FAKED(an_amd_device_needs_rocm_and_its_device_files),
+        FAKED(a_huawei_device_needs_cann_and_its_device_files),
         FAKED(a_setting_that_would_be_refused_is_a_problem),
-        FAKED(a_missing_driver_matters_more_beside_a_card),
+        FAKED(a_missing_driver_matters_more_beside_a_device),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

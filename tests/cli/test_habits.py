@@ -79,10 +79,10 @@ class Habits(unittest.TestCase):
         self.assertEqual([p.read_bytes() for p in self.folder.iterdir()], [HEADER + ROWS])
 
     def test_the_doctors_json_holds_any_text(self) -> None:
-        chart = json.loads(self.run_with("doctor --json", 1, MOORAGE_LIMIT='"\\\n\udcff'))
-        self.assertIn('MOORAGE_LIMIT="\\??', [finding["found"] for finding in chart["findings"]])
-        statuses = [finding["status"] for finding in chart["findings"]]
-        self.assertEqual(chart["problems"], statuses.count("problem"))
+        output = json.loads(self.run_with("doctor --json", 1, MOORAGE_LIMIT='"\\\n\udcff'))
+        self.assertIn('MOORAGE_LIMIT="\\??', [finding["found"] for finding in output["findings"]])
+        statuses = [finding["status"] for finding in output["findings"]]
+        self.assertEqual(output["problems"], statuses.count("problem"))
 
     def test_selftest_reports_what_passed_and_what_failed(self) -> None:
         self.assertIn("26 passed, 0 skipped, 0 failed", self.run_with("selftest --backend sim"))

@@ -6,7 +6,7 @@
 #include "record/buffer.h"
 #include "record/clock.h"
 #include "record/log.h"
-#include "replay/layout.h"
+#include "replay/handles.h"
 #include "replay/passes.h"
 
 #include <moorage/copy.h>

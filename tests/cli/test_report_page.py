@@ -106,8 +106,8 @@ def snapshot(*devices: list[Entry]) -> bytes:
                 for at, b in sorted(live.items())
                 if 0 <= at - s["addr"] < s["size"]
             ]
-            facts = {"device": device, "address": s["addr"], "total_size": s["size"], "stream": 0}
-            segments.append({**facts, "blocks": blocks})
+            info = {"device": device, "address": s["addr"], "total_size": s["size"], "stream": 0}
+            segments.append({**info, "blocks": blocks})
     return pickle.dumps({"segments": segments, "device_traces": list(devices)})
 
 
@@ -271,9 +271,9 @@ class Report(unittest.TestCase):
                 self.assertRegex(self.text("#holders"), f"^{size_text(max(live.elements()))} ")
         left = f"{size_text(sum(live.elements()))} in {live.total()} blocks"
         self.assertEqual(self.text("#leftover-title"), f"Never freed: {left}")
-        self.assertRegex(self.text("#census tr:nth-last-child(2)"), f"^never.* {live.total()}$")
+        self.assertRegex(self.text("#histogram tr:nth-last-child(2)"), f"^never.* {live.total()}$")
         allocations = sum(action == "allocate" for action, _, _ in rows)
-        self.assertRegex(self.text("#census tr:last-child"), f" {allocations:,}$")
+        self.assertRegex(self.text("#histogram tr:last-child"), f" {allocations:,}$")
         self.assertNotIn("keeps growing", self.text("#findings"))
         self.assertNotIn("this page", self.text("main"))
 

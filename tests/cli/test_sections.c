@@ -20,7 +20,7 @@
 
 #define WORDS(...) (const uint64_t[]){__VA_ARGS__}, sizeof((const uint64_t[]){__VA_ARGS__})
 
-/* The first lane frees what the second allocated, and the second takes the address again. */
+/* The first shard frees what the second allocated, and the second takes the address again. */
 #define TWO_LANES                                                                                  \
     SECTION(15, 10), ALLOCATE(0x10, 1, 0), TIME(30), FREE(0x20), 0, 0, 0, 0, SECTION(12, 20),      \
         ALLOCATE(0x20, 2, 0), TIME(40), ALLOCATE(0x20, 3, 0)

@@ -1,5 +1,5 @@
 /* A libFuzzer target. PREFIX, put before any input that lacks it, keeps it inside one reader. */
-#include "cli/promises.h"
+#include "cli/invariants.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -45,7 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     trace full;
     trace lean;
     if (load(bytes, added + size, false, &full)) {
-        const char *broken = broken_promise(&full);
+        const char *broken = broken_invariant(&full);
         require(broken == NULL, broken);
         require(load(bytes, added + size, true, &lean) && lean.event_count == full.event_count &&
                     memcmp(lean.events, full.events, full.event_count * sizeof *full.events) == 0,

@@ -118,7 +118,7 @@ function failedRequest(data) {
   const stack = data.strings[data.about.failedStack];
   const earlier = data.about.failures - 1;
   const parts =
-      stack ? ['The request came from ', code(withoutFolders(tellingLine(stack))), '. '] : [];
+      stack ? ['The request came from ', code(withoutFolders(userLine(stack))), '. '] : [];
   if (earlier > 0) parts.push(`${plural(earlier, 'request')} had failed before it.`);
   if (stack) {
     parts.push(

@@ -25,7 +25,7 @@ function findLine(stack) {
   return python(outside) || backward || python(frames) || outside[0] || frames[0];
 }
 
-function tellingLine(stack) {
+function userLine(stack) {
   if (!lines.has(stack)) lines.set(stack, findLine(stack));
   return lines.get(stack);
 }
@@ -35,7 +35,7 @@ const withoutFolders = line =>
 
 // Each gives a block's key. A string is the trace's own text, and a number a size or a stream.
 const GROUPINGS = {
-  'by name or line': b => b.name || (b.stack ? tellingLine(b.stack) : b.size),
+  'by name or line': b => b.name || (b.stack ? userLine(b.stack) : b.size),
   'by whole stack': b => b.stack || b.name || b.size,
   'by size': b => b.size,
   'by stream': b => b.stream,
@@ -57,7 +57,7 @@ function labelOf(key, grouping) {
   if (key === undefined) return 'blocks left out of this page';
   if (grouping === 'by stream') return key === 0 ? 'the default stream' : `stream ${key}`;
   if (typeof key === 'number') return `blocks of ${bytes(key)}`;
-  return key.includes('\n') ? withoutFolders(tellingLine(key)) : key;
+  return key.includes('\n') ? withoutFolders(userLine(key)) : key;
 }
 
 // The groups, largest first. They add up to all that is live, whatever the page lacks.

@@ -15,7 +15,7 @@ class Page {
     byId('history').hidden = byId('jumps').hidden = about.events === 0;
     showAnswer(data, grouping.value);
     showNotes(data);
-    showCensus(data, 'count');
+    showHistogram(data, 'count');
     this.timeline = new Timeline(data, moment => this.choose(moment));
     this.space = new SpaceMap(data);
     this.jumps = [[byId('to-peak'), PEAK], [byId('to-end'), END], [byId('to-failure'), FAILURE]];
@@ -39,7 +39,7 @@ class Page {
       this.showLeftovers();
       this.choose(this.moment);
     };
-    byId('measure').onchange = ({target}) => showCensus(this.data, target.value);
+    byId('measure').onchange = ({target}) => showHistogram(this.data, target.value);
     onresize = matchMedia('(prefers-color-scheme: dark)').onchange = () => {
       this.timeline.draw();
       this.space.draw();

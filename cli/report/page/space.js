@@ -156,7 +156,7 @@ class SpaceMap {
     return [
       where,
       name.slice(0, 500),
-      stack && withoutFolders(tellingLine(stack)),
+      stack && withoutFolders(userLine(stack)),
       birth === 0 ? 'Allocated before the history began' : `Allocated at event ${count(birth)}`,
       death === Infinity ? 'Never freed' : `Freed at event ${count(death)}`,
     ].filter(Boolean);

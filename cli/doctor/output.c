@@ -1,4 +1,4 @@
-#include "doctor/chart.h"
+#include "doctor/output.h"
 
 #include "base/util.h"
 
@@ -31,19 +31,20 @@ static void put_member(FILE *out, const char *key, const char *text)
     (void)fputc('"', out);
 }
 
-static void put_json(const doctor_chart *chart, const doctor_finding *finding, const char *found)
+static void put_json(const doctor_output *output, const doctor_finding *finding, const char *found)
 {
-    FILE *out = chart->out;
+    FILE *out = output->out;
     size_t earlier = 0;
     for (size_t i = 0; i < DOCTOR_STATUSES; i++)
-        earlier += chart->counts[i];
+        earlier += output->counts[i];
     (void)fprintf(out, "%s\n  {\"topic\": \"%s\"", earlier != 0 ? "," : "", finding->topic);
     put_member(out, "status", status_names[finding->status]);
     put_member(out, "found", found);
     put_member(out, "meaning", finding->meaning);
     put_member(out, "fix", finding->fix);
-    for (size_t i = 0; i < MR_COUNT(finding->facts) && finding->facts[i].name != NULL; i++)
-        (void)fprintf(out, ", \"%s\": %" PRIu64, finding->facts[i].name, finding->facts[i].value);
+    for (size_t i = 0; i < MR_COUNT(finding->numbers) && finding->numbers[i].name != NULL; i++)
+        (void)fprintf(out, ", \"%s\": %" PRIu64, finding->numbers[i].name,
+                      finding->numbers[i].value);
     (void)fputc('}', out);
 }
 
@@ -78,34 +79,34 @@ static void put_text(FILE *out, const doctor_finding *finding, const char *found
         (void)fprintf(out, "%*s%s\n", INDENT, "fix: ", finding->fix);
 }
 
-void doctor_begin(doctor_chart *chart)
+void doctor_begin(doctor_output *output)
 {
-    if (chart->json)
-        (void)fprintf(chart->out, "{\"version\": \"%s\", \"findings\": [", moor_version());
+    if (output->json)
+        (void)fprintf(output->out, "{\"version\": \"%s\", \"findings\": [", moor_version());
 }
 
-void doctor_say(doctor_chart *chart, const doctor_finding *finding, const char *format, ...)
+void doctor_report(doctor_output *output, const doctor_finding *finding, const char *format, ...)
 {
     char found[2048];
     va_list args;
     va_start(args, format);
     (void)vsnprintf(found, sizeof found, format, args);
     va_end(args);
-    if (chart->json)
-        put_json(chart, finding, found);
+    if (output->json)
+        put_json(output, finding, found);
     else
-        put_text(chart->out, finding, found);
-    chart->counts[finding->status]++;
+        put_text(output->out, finding, found);
+    output->counts[finding->status]++;
 }
 
-void doctor_end(doctor_chart *chart)
+void doctor_end(doctor_output *output)
 {
-    size_t problems = chart->counts[DOCTOR_PROBLEM];
-    size_t warnings = chart->counts[DOCTOR_WARNING];
-    if (chart->json)
-        (void)fprintf(chart->out, "\n], \"problems\": %zu, \"warnings\": %zu}\n", problems,
+    size_t problems = output->counts[DOCTOR_PROBLEM];
+    size_t warnings = output->counts[DOCTOR_WARNING];
+    if (output->json)
+        (void)fprintf(output->out, "\n], \"problems\": %zu, \"warnings\": %zu}\n", problems,
                       warnings);
     else
-        (void)fprintf(chart->out, "\nMoorage %s: %zu problem%s, %zu warning%s.\n", moor_version(),
+        (void)fprintf(output->out, "\nMoorage %s: %zu problem%s, %zu warning%s.\n", moor_version(),
                       problems, problems == 1 ? "" : "s", warnings, warnings == 1 ? "" : "s");
 }

@@ -1,4 +1,4 @@
-#include "replay/layout.h"
+#include "replay/handles.h"
 
 #include "base/meta.h"
 #include "base/status.h"
@@ -34,29 +34,29 @@ static int rank_of(uint64_t used, int device)
 }
 
 static moor_status make_stream(const replay_target *target, const trace_stream *traced,
-                               uint64_t used, uint32_t number, replay_layout *layout)
+                               uint64_t used, uint32_t number, replay_handles *handles)
 {
     int device = traced->device >= 0 ? rank_of(used, traced->device) : 0;
-    layout->stream_devices[number] = device;
+    handles->stream_devices[number] = device;
     if (traced->role == TRACE_STREAM_IDLE)
-        layout->streams[number] = MOOR_STREAM_IDLE;
+        handles->streams[number] = MOOR_STREAM_IDLE;
     else if (traced->role == TRACE_STREAM_UNKNOWN)
-        layout->streams[number] = MOOR_STREAM_UNKNOWN;
+        handles->streams[number] = MOOR_STREAM_UNKNOWN;
     else if (device == 0)
-        layout->streams[number] = target->streams[number];
+        handles->streams[number] = target->streams[number];
     else
-        return moor_stream_create(target->context, device, &layout->streams[number]);
+        return moor_stream_create(target->context, device, &handles->streams[number]);
     return MOOR_OK;
 }
 
-moor_status replay_layout_make(const replay_target *target, const trace *played,
-                               replay_layout *layout)
+moor_status replay_handles_make(const replay_target *target, const trace *played,
+                                replay_handles *handles)
 {
     uint64_t used = devices_used(played);
-    *layout =
-        (replay_layout){.streams = mr_meta_alloc(played->stream_count * sizeof(moor_stream *)),
-                        .stream_devices = mr_meta_alloc(played->stream_count * sizeof(int))};
-    if (layout->streams == NULL || layout->stream_devices == NULL)
+    *handles =
+        (replay_handles){.streams = mr_meta_alloc(played->stream_count * sizeof(moor_stream *)),
+                         .stream_devices = mr_meta_alloc(played->stream_count * sizeof(int))};
+    if (handles->streams == NULL || handles->stream_devices == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     for (uint32_t i = 0; i < played->place_count; i++) {
         const trace_place *place = &played->places[i];
@@ -65,17 +65,17 @@ moor_status replay_layout_make(const replay_target *target, const trace *played,
                 MOOR_ERR_UNSUPPORTED,
                 "the trace uses %s memory, and the %s backend has none; use --backend sim",
                 mr_kind_name(place->kind), target->backend->ops->name);
-        layout->place_devices[i] = rank_of(used, place->device);
-        MR_TRY(moor_pool_default(target->context, place->kind, layout->place_devices[i],
-                                 &layout->pools[i]));
+        handles->place_devices[i] = rank_of(used, place->device);
+        MR_TRY(moor_pool_default(target->context, place->kind, handles->place_devices[i],
+                                 &handles->pools[i]));
     }
     for (uint32_t i = 1; i < played->stream_count; i++)
-        MR_TRY(make_stream(target, &played->streams[i], used, i, layout));
+        MR_TRY(make_stream(target, &played->streams[i], used, i, handles));
     return MOOR_OK;
 }
 
-void replay_layout_destroy(replay_layout *layout)
+void replay_handles_destroy(replay_handles *handles)
 {
-    mr_meta_free(layout->streams);
-    mr_meta_free(layout->stream_devices);
+    mr_meta_free(handles->streams);
+    mr_meta_free(handles->stream_devices);
 }

@@ -1,6 +1,6 @@
 /* Where the doctor's findings go: printed at once, for people or as JSON. */
-#ifndef CLI_DOCTOR_CHART_H
-#define CLI_DOCTOR_CHART_H
+#ifndef CLI_DOCTOR_OUTPUT_H
+#define CLI_DOCTOR_OUTPUT_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -14,10 +14,10 @@ typedef enum doctor_status {
     DOCTOR_STATUSES
 } doctor_status;
 
-typedef struct doctor_fact {
+typedef struct doctor_number {
     const char *name; /* scripts rely on these */
     uint64_t value;
-} doctor_fact;
+} doctor_number;
 
 /* Any field but the topic may be left out. */
 typedef struct doctor_finding {
@@ -25,21 +25,21 @@ typedef struct doctor_finding {
     doctor_status status;
     const char *meaning;
     const char *fix;
-    doctor_fact facts[4]; /* up to the first without a name */
+    doctor_number numbers[4]; /* up to the first without a name */
 } doctor_finding;
 
-typedef struct doctor_chart {
+typedef struct doctor_output {
     FILE *out;
     bool json;
     size_t counts[DOCTOR_STATUSES];
-} doctor_chart;
+} doctor_output;
 
-void doctor_begin(doctor_chart *chart);
+void doctor_begin(doctor_output *output);
 
 /* `format` says what was found. */
-void doctor_say(doctor_chart *chart, const doctor_finding *finding, const char *format, ...)
+void doctor_report(doctor_output *output, const doctor_finding *finding, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-void doctor_end(doctor_chart *chart);
+void doctor_end(doctor_output *output);
 
 #endif

@@ -12,8 +12,8 @@ function lifeLabel(row) {
   return row === LIFE_CLASSES - 1 ? 'never freed' : `under ${count(10 ** (row + 1))} events`;
 }
 
-function showCensus(data, measure) {
-  const cells = data.census[measure];
+function showHistogram(data, measure) {
+  const cells = data.histogram[measure];
   const at = (row, column) => cells[row * SIZE_CLASSES + column];
   const sum = (rows, columns) =>
       rows.flatMap(r => columns.map(c => at(r, c))).reduce((a, b) => a + b, 0);
@@ -31,8 +31,10 @@ function showCensus(data, measure) {
   const head = text => element('th', '', text);
   const total = (r, c) => element('td', '', strong(figure(sum(r, c))));
   const line = (label, middle, last) => element('tr', '', head(label), ...middle, last);
-  byId('census').replaceChildren(
-      line('', columns.map(column => head(sizeLabel(column))), head('all')),
-      ...rows.map(r => line(lifeLabel(r), columns.map(c => shaded(at(r, c))), total([r], columns))),
-      line('all', columns.map(column => total(rows, [column])), total(rows, columns)));
+  byId('histogram')
+      .replaceChildren(
+          line('', columns.map(column => head(sizeLabel(column))), head('all')),
+          ...rows.map(
+              r => line(lifeLabel(r), columns.map(c => shaded(at(r, c))), total([r], columns))),
+          line('all', columns.map(column => total(rows, [column])), total(rows, columns)));
 }
