@@ -30,7 +30,7 @@ static const char *expand_exponent(const char *text, const char *otherwise,
         return otherwise;
     size_t used = 0;
     for (size_t i = 0; i < whole + places; i++) {
-        char digit = i < whole ? text[i] : fraction[i - whole];
+        char digit = *(i < whole ? text + i : fraction + (i - whole));
         bool in_fraction = (long)i - (long)whole >= exponent;
         if (digit == '0' && (used == 0 || in_fraction))
             continue;
