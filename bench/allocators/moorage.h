@@ -11,6 +11,7 @@ namespace bench
 {
 
 enum class Handles {
+    announced, // attached, with moor_set_captures_announced
     attached,
     raw
 };
@@ -21,6 +22,7 @@ class Moorage
   public:
     explicit Moorage(const Streams &streams, size_t slack = 0) : heap_("cuda", slack)
     {
+        check(moor_set_captures_announced(heap_.context(), handles == Handles::announced));
         for (cudaStream_t native : streams) {
             moor_stream *stream = nullptr;
             if constexpr (handles == Handles::raw)

@@ -9,6 +9,7 @@ from harness.process import Answer, BenchError, Conversation, HangError
 from harness.results import Results
 
 MOORAGE = "moorage"
+MOORAGE_ASKING = "moorage-asking"
 MOORAGE_RAW = "moorage-raw"
 MOORAGE_TORCH = "moorage-torch"
 PYTORCH = "pytorch"
@@ -27,7 +28,8 @@ class Allocator:
 ALL = {
     allocator.name: allocator
     for allocator in (
-        Allocator(MOORAGE, "bench_moorage"),
+        Allocator(MOORAGE, "bench_moorage", arguments=("--announced",)),
+        Allocator(MOORAGE_ASKING, "bench_moorage"),
         Allocator(MOORAGE_RAW, "bench_moorage", arguments=("--raw",)),
         Allocator(MOORAGE_TORCH, "bench_moorage_torch", locate=peers.pytorch),
         Allocator(PYTORCH, "bench_pytorch", locate=peers.pytorch),
@@ -41,7 +43,7 @@ ALL = {
         Allocator("rmm-pool", "bench_rmm_pool", locate=peers.rmm),
     )
 }
-PEERS = [name for name in ALL if name not in (MOORAGE, MOORAGE_RAW, MOORAGE_TORCH)]
+PEERS = [name for name in ALL if not name.startswith(MOORAGE)]
 
 
 def locate(wanted: list[Allocator], results: Results) -> tuple[list[Allocator], dict[str, str]]:

@@ -147,7 +147,7 @@ void compare(const Workload &workload, unsigned repeats)
 {
     for (unsigned repeat = 0; repeat < repeats; repeat++) {
         for (const Setting &setting : SETTINGS)
-            measure<Moorage<Handles::attached>>(workload, setting.name, setting.slack);
+            measure<Moorage<Handles::announced>>(workload, setting.name, setting.slack);
         measure<MallocAsync>(workload, "cudaMallocAsync");
     }
 }

@@ -140,6 +140,13 @@ static moor_status meter_device_sync(mr_backend *backend, int device)
     return PASS(backend, device_sync, device);
 }
 
+static moor_status meter_device_sync_beside_captures(mr_backend *backend, int device)
+{
+    meter_of(backend)->reading.calls++;
+    meter_of(backend)->reading.host_waits++;
+    return mr_backend_sync_beside_captures(inner_of(backend), device);
+}
+
 static moor_status meter_stream_sync(mr_backend *backend, int device, void *stream)
 {
     meter_of(backend)->reading.host_waits++;
@@ -322,6 +329,12 @@ static moor_status meter_stream_identify(mr_backend *backend, int device, void *
     return PASS(backend, stream_identify, device, stream, id, capture);
 }
 
+static bool meter_stream_capturing(mr_backend *backend, int device, void *stream)
+{
+    meter_of(backend)->reading.calls++;
+    return mr_backend_capturing(inner_of(backend), device, stream);
+}
+
 static moor_status meter_watch_graph(mr_backend *backend, int device, void *stream,
                                      void (*gone)(void *), void *user)
 {
@@ -366,6 +379,7 @@ static const mr_backend_ops metered = {
     .device_open = meter_device_open,
     .device_started = meter_device_started,
     .device_sync = meter_device_sync,
+    .device_sync_beside_captures = meter_device_sync_beside_captures,
     .can_reach = meter_can_reach,
     .enable_peer = meter_enable_peer,
     .disable_peer = meter_disable_peer,
@@ -399,6 +413,7 @@ static const mr_backend_ops metered = {
     .stream_create = meter_stream_create,
     .stream_destroy = meter_stream_destroy,
     .stream_identify = meter_stream_identify,
+    .stream_capturing = meter_stream_capturing,
     .watch_graph = meter_watch_graph,
     .stream_wait = meter_stream_wait,
     .event_record = meter_event_record,
@@ -416,6 +431,8 @@ moor_status meter_open(mr_backend *inner, mr_backend **backend)
     m->inner = inner;
     m->ops = metered;
     m->ops.name = inner->ops->name;
+    if (inner->ops->event_record_device == NULL)
+        m->ops.event_record_device = NULL;
     m->base = *inner;
     m->base.ops = &m->ops;
     *backend = &m->base;

@@ -66,6 +66,7 @@ static moor_status open_pool(const replay_settings *settings, size_t stream_coun
                        "the trace uses %d devices, and the %s backend has %d; use --backend sim",
                        settings->devices, options.backend, target->backend->device_count);
     MR_TRY(mr_open_on(target->backend, &options, &target->context));
+    MR_TRY(moor_set_captures_announced(target->context, 1)); /* a replay captures nothing */
     MR_TRY(moor_pool_default(target->context, MOOR_DEVICE, 0, &target->pool));
     /* Making the driver's context takes far longer than a pass, and must not be timed with one. */
     mr_device_facts facts;

@@ -142,7 +142,12 @@ static moor_status share_from(selftest_run *run, moor_pool_options options, uint
 moor_status selftest_sharing(selftest_run *run)
 {
     uint64_t seen = 0;
-    MR_TRY(share_from(run, (moor_pool_options){.policy = MOOR_POLICY_DEFAULT}, &seen));
+    moor_pool *paged;
+    moor_pool_options options = {sizeof options, .device = run->device,
+                                 .policy = MOOR_POLICY_PAGED};
+    /* Where pools are paged only on request, the default would not try pages. */
+    if (moor_pool_create(run->context, &options, &paged) == MOOR_OK)
+        MR_TRY(share_from(run, (moor_pool_options){.policy = MOOR_POLICY_PAGED}, &seen));
     MR_TRY(share_from(run, (moor_pool_options){.policy = MOOR_POLICY_SEGMENTED}, &seen));
     return seen & MOOR_TRAIT_EXPORT ? MOOR_OK : selftest_skip(run, "the driver shares no memory");
 }

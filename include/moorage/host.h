@@ -124,7 +124,7 @@ MOOR_API moor_status moor_host_adopt(moor_context *context, const void *base, si
                                      int device, void *device_pointer);
 
 /* Undoes the latest register or adopt of that range; a size of 0 matches any. Before a piece goes,
- * it waits for the devices, so it must not be called during a capture. */
+ * it waits for the devices, so it is MOOR_ERR_BUSY during an announced capture. */
 MOOR_API moor_status moor_host_unregister(moor_context *context, const void *base, size_t size);
 
 /* Undoes a pinned pool's own registration of a block, or of a fixed pool's whole region, so that

@@ -111,11 +111,12 @@ typedef struct moor_options {
     /* Most bytes that each default pool of device memory may reserve, fine-grained and uncached
      * too. Managed memory is not bound by it. Default: no limit. */
     size_t limit;
-    /* Bytes that may sit behind other streams' unfinished work before a stream is made to wait for
-     * them. Default: 128 MiB, or 1/32 of the pool if that is more. A stream waits for another only
-     * up to a point at which memory was freed after that one's work. If work before such a point
-     * may itself wait for later work of another stream, as collectives issued on several streams
-     * can, use MOOR_SLACK_NEVER_WAIT: then no stream ever waits on our account. */
+    /* Bytes that may sit behind other streams' unfinished work before an allocation waits for them.
+     * By default that is 128 MiB, or 1/32 of the pool if that is more, and only the host waits, for
+     * a bounded time; that cannot deadlock. With a value of yours the stream is made to wait
+     * instead, up to a point at which memory was freed after the other one's work. Set none if work
+     * before such a point may wait for later work of another stream, as collectives can. With
+     * MOOR_SLACK_NEVER_WAIT the pool grows for as long as it can. */
     size_t slack;
 } moor_options;
 #define MOOR_OPTIONS_INIT MOOR_STRUCT_INIT(moor_options)
@@ -138,8 +139,9 @@ MOOR_API moor_status moor_pool_default(moor_context *context, moor_kind kind, in
 /* ---- Blocks ---- */
 
 /* A block for work queued on `stream` from now on. With MOOR_STREAM_IDLE or MOOR_STREAM_UNKNOWN
- * it is ready for any stream. Size 0 gives NULL. The host waits for the device only as the last
- * step before MOOR_ERR_OUT_OF_MEMORY, and then for a bounded time. */
+ * it is ready for any stream. Size 0 gives NULL. The host waits only for other streams'
+ * work: see moor_options.slack. As the last step before MOOR_ERR_OUT_OF_MEMORY it waits as
+ * moor_pool_trim does. */
 MOOR_API moor_status moor_alloc(moor_pool *pool, size_t size, moor_stream *stream, void **pointer);
 
 /* Fail with MOOR_ERR_ADDRESS_TAKEN when `address` cannot be had. */
@@ -174,8 +176,11 @@ MOOR_API moor_status moor_use(moor_context *context, const void *pointer, moor_s
 
 /* Frees a block after the work queued so far on `stream`, on the allocating stream and on those
  * declared with moor_use. MOOR_STREAM_IDLE vouches for all of them. MOOR_STREAM_UNKNOWN covers the
- * whole device and, like cudaFree, must not be used during a capture that was not announced.
- * Never fails for lack of memory. NULL succeeds. */
+ * whole device. Never fails for lack of memory. NULL succeeds.
+ *
+ * No event covers MOOR_STREAM_UNKNOWN, or a raw stream that is not this call's. If such frees have
+ * made the pool grow by more than the default slack, one of them waits for the device, as cudaFree
+ * does, each time that much has piled up. */
 MOOR_API moor_status moor_free(moor_context *context, void *pointer, moor_stream *stream);
 
 /* ---- Lookup ---- */
@@ -232,7 +237,7 @@ typedef struct moor_stats {
     size_t requested; /* bytes of live blocks, as asked */
     size_t rounded;   /* the same with padding and rounding */
     size_t cached;    /* the part of reserved that no block or sparse buffer uses */
-    size_t pending;   /* the part of cached that is freed and waits for queued work */
+    size_t pending;   /* the part of cached that is freed and waits for work or importers */
     size_t reserved;  /* physical bytes held from the source */
     /* Exact on one stream or after moor_pool_exact_peaks; otherwise an upper bound. */
     size_t peak_requested;
@@ -242,7 +247,7 @@ typedef struct moor_stats {
     uint64_t allocations;
     uint64_t failed_allocations;
     uint64_t pages_moved;  /* mapped at a further address */
-    uint64_t stream_waits; /* one stream made to wait for another */
+    uint64_t stream_waits; /* one stream made to wait for another, under a slack of yours */
     uint64_t host_waits;   /* the host waited for the device */
     /* The rest is for pools that pin their own memory (host.h), and not their private pools. */
     size_t locked;         /* the part of reserved that is pinned by now */
@@ -262,8 +267,9 @@ MOOR_API moor_status moor_pool_reset_peaks(moor_pool *pool);
 MOOR_API moor_status moor_pool_set_limit(moor_pool *pool, size_t limit);
 
 /* Gives whole free pages or segments back to the source until at most `keep` bytes are cached.
- * Waits, for a bounded time, for the work that last used them; during an announced capture it
- * takes only what is idle. Must not be called during a capture that was not announced. */
+ * Waits up to 30 seconds for the work that last used them; during an announced capture it takes
+ * only what is idle. For a segment, or memory that no event covers (moor_free), it then waits for
+ * the whole device, as cudaFree does. */
 MOOR_API moor_status moor_pool_trim(moor_pool *pool, size_t keep);
 
 typedef struct moor_pressure {

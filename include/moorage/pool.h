@@ -17,9 +17,9 @@ typedef enum moor_policy {
 } moor_policy;
 
 /* Your own allocator. Set exactly one alloc function and one free function. A status of 0 means
- * success. They run while the pool is growing or shrinking, so they must not call into the same
- * pool, nor may any callback that their calls set off. Free is called only once the work on the
- * memory has finished. */
+ * success. They run one at a time while the pool is growing or shrinking, so they must not call
+ * into the same pool, nor may any callback that their calls set off. Free is called only once the
+ * work on the memory has finished. */
 typedef struct moor_source {
     size_t struct_size;
     void *(*alloc_plain)(size_t size);                                   /* like malloc */
@@ -94,9 +94,10 @@ MOOR_API moor_status moor_pool_create(moor_context *context, const moor_pool_opt
 #define MOOR_DESTROY_FORCE 0x1u
 
 /* Waits for the device, then gives all of the pool's memory back. No other call on the pool or its
- * blocks may be running, and no capture. Returns MOOR_ERR_BUSY if a block is live (unless forced),
- * a private pool is held, or another pool or a registered range lies inside it. Default pools are
- * refused. Like moor_close, it emits no events. */
+ * blocks may be running. Returns MOOR_ERR_BUSY during an announced capture, or if a block is live
+ * (unless forced) or open through classic IPC, a private pool is held, or another pool or a
+ * registered range lies inside it. Default pools are refused. Like moor_close, it emits no events.
+ */
 MOOR_API moor_status moor_pool_destroy(moor_pool *pool, uint64_t flags);
 
 typedef struct moor_pool_info {
@@ -153,11 +154,12 @@ MOOR_API moor_status moor_pool_walk_pages(moor_pool *pool, moor_page_fn *visit, 
 MOOR_API moor_status moor_pool_grant(moor_pool *pool, int device);
 
 /* Takes that back, with the device's grants on the pool's blocks. Waits for `device` first, so it
- * must not be called during a capture there. The driver's switch goes off when no pool in the
- * process needs it, unless the application had it on before. */
+ * is MOOR_ERR_BUSY during an announced capture there. The driver's switch goes off when no pool in
+ * the process needs it, unless the application had it on before. */
 MOOR_API moor_status moor_pool_revoke(moor_pool *pool, int device);
 
-/* Lets `count` devices read and write the pool's block that holds `pointer`, until it is freed. */
+/* Lets `count` devices read and write the block that holds `pointer`, a pool's or an imported one,
+ * until it is freed. */
 MOOR_API moor_status moor_grant(moor_context *context, const void *pointer, const int *devices,
                                 size_t count);
 

@@ -65,13 +65,13 @@ MOOR_API moor_status moor_export(moor_context *context, const void *pointer, moo
 MOOR_API moor_status moor_import(moor_context *context, const moor_ticket *ticket, int device,
                                  void **pointer, size_t *size);
 
-/* Undoes one import, given its pointer, after waiting for the devices. The last returns
- * MOOR_ERR_BUSY while a pool, a registered range or a lease (rdma.h) lies inside the block.
+/* Undoes one import, given its pointer, after waiting for the devices; NULL succeeds. The last
+ * returns MOOR_ERR_BUSY while a pool, a registered range or a lease (rdma.h) lies inside the block.
  * moor_close and moor_device_reset undo imports too.
  *
  * During an announced capture it succeeds without waiting. The block is then no longer tracked, and
- * the graph must not use it, but it stays mapped and imported until the first moor_unimport outside
- * a capture. With NULL that does nothing else, and waits only if there is such a block. */
+ * the graph must not use it, but it stays mapped and imported until the call that ends the
+ * capture, which then waits. */
 MOOR_API moor_status moor_unimport(moor_context *context, void *pointer);
 
 /* ---- For a transport of your own ---- */

@@ -8,8 +8,9 @@
 extern "C" {
 #endif
 
-/* Wraps a native stream of `device`: the fast path. You promise to announce every capture on it
- * and to detach it before destroying it. Attaching a stream again gives the same object, counted.
+/* Wraps a native stream of `device`: the fast path. You promise to detach it before destroying it.
+ * Each call asks the driver whether it is capturing, and treats a capture that was not announced as
+ * one on a raw handle. Attaching a stream again gives the same object, counted.
  * The legacy and per-thread default streams have their own constants and are refused. */
 MOOR_API moor_status moor_stream_attach(moor_context *context, int device, void *native,
                                         moor_stream **stream);
@@ -32,14 +33,7 @@ MOOR_API void *moor_stream_native(const moor_stream *stream);
  * beside a pool or a block. It must belong to that memory's device. Each call asks the driver which
  * stream this is and whether it is capturing, and each free records an event; the handle is never
  * used outside such a call. What is allocated under capture stays the graph's until the driver
- * has destroyed the graph and every executable made from it.
- *
- * Memory whose last work is on a raw stream that may be gone is won back by recording the whole
- * device, which ruins any capture. An allocation does that only when it runs short or there are
- * many such streams, and not while a capture that some call has seen may still be in progress;
- * moor_pool_trim always may. So a capture that no call sees is safe only if nothing was allocated
- * or used on one raw stream and freed on another, nor allocated or used with MOOR_STREAM_UNKNOWN.
- * Otherwise announce it. */
+ * has destroyed the graph and every executable made from it. */
 MOOR_API moor_stream *moor_stream_raw(void *native);
 
 /* Makes later work on `stream` come after that queued so far on `leader`. Both are of `device`. If
@@ -56,9 +50,15 @@ MOOR_API moor_status moor_private_pool_create(moor_pool *parent, moor_pool **poo
 MOOR_API moor_status moor_private_pool_retain(moor_pool *pool);
 
 /* Call when a graph will be launched no more; launches already queued may still be running. Blocks
- * still live stay valid, and may from then on be reported as the parent's. Like cudaFree, the last
- * release must not come during a capture that was not announced. */
+ * still live stay valid, and may from then on be reported as the parent's. The last release is like
+ * a free of its memory with MOOR_STREAM_UNKNOWN. */
 MOOR_API moor_status moor_private_pool_release(moor_pool *pool);
+
+/* A nonzero `announced` promises that every capture in the process is announced to this context, by
+ * the calls below. Attached streams then skip their question to the driver. And on a device that
+ * has been given no raw handle, an event over the whole device, which would ruin any other capture,
+ * takes the place of the wait that moor_free describes. */
+MOOR_API moor_status moor_set_captures_announced(moor_context *context, int announced);
 
 /* Announces a capture. Call it before the driver's begin, for each attached stream that will take
  * part. Until moor_capture_end, allocations on this stream from the private pool's parent come

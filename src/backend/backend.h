@@ -37,8 +37,12 @@ typedef struct mr_native_event *mr_event;
 typedef struct mr_device_facts {
     size_t capacity;    /* bytes of device memory */
     size_t granularity; /* of pages and mappings, a power of two; 0 if the device cannot map */
-    /* Mapping works, but not safely for every program: a pool is paged only on request. */
+    /* Mapping is not safe for every program, so a pool is paged only on request. The first
+     * `reserve` may then refuse, and a `set_access` for no device asks whether peers are allowed.
+     */
     bool pages_on_request;
+    bool map_waits;   /* `map` and `unmap` wait for the legacy stream */
+    bool unmap_waits; /* `unmap` waits for every device that has access */
 } mr_device_facts;
 
 /* What `alloc` is asked for. */
@@ -48,7 +52,8 @@ typedef struct mr_memory {
     bool rdma;               /* a network card is to reach it */
 } mr_memory;
 
-/* A page as another process can get it: a descriptor, and where in that the page lies. */
+/* A page as another process can get it: a descriptor, and where in that the page lies. A backend
+ * that has one page in each may use `offset` for what its importer must know. */
 typedef struct mr_page_file {
     int fd;
     uint64_t offset;
@@ -105,8 +110,12 @@ typedef struct mr_backend_ops {
     moor_status (*device_open)(mr_backend *backend, int device, mr_device_facts *facts);
     /* Whether anybody in the process may have queued work. Any device; creates no context. */
     bool (*device_started)(mr_backend *backend, int device);
-    /* Waits for all of the device's work. Ruins a capture. */
+    /* Waits for all of the device's work. It ruins no capture, though it may be MOOR_ERR_BUSY
+     * during one; unless the backend has the next. */
     moor_status (*device_sync)(mr_backend *backend, int device);
+    /* For a backend whose `device_sync` does ruin captures, or NULL. It may hold up other threads'
+     * launches until it returns. */
+    moor_status (*device_sync_beside_captures)(mr_backend *backend, int device);
     /* Both devices may be unopened. */
     moor_status (*can_reach)(mr_backend *backend, int from, int owner, bool *can);
     /* Lets `from` use all that `alloc` gives on `owner`. May be repeated. */
@@ -123,9 +132,9 @@ typedef struct mr_backend_ops {
                         size_t size);
 
     /* Mapping. Sizes and addresses are multiples of the granularity. A page is mapped whole, and
-     * may be mapped at several addresses. `unmap` takes one whole mapping and waits for nothing.
-     * `set_access` takes a run of whole mappings. Pages are shareable and RDMA-capable where the
-     * device allows. */
+     * may be mapped at several addresses. `unmap` takes one whole mapping, and is not trusted to
+     * wait. `set_access` takes a run of whole mappings. Pages are shareable and RDMA-capable where
+     * the device allows. */
     moor_status (*reserve)(mr_backend *backend, int device, size_t size, uintptr_t *address);
     moor_status (*unreserve)(mr_backend *backend, int device, uintptr_t address, size_t size);
     moor_status (*page_create)(mr_backend *backend, int device, size_t size, mr_page_handle *page);
@@ -207,6 +216,9 @@ typedef struct mr_backend_ops {
      * stream is destroyed and its work has finished. */
     moor_status (*stream_identify)(mr_backend *backend, int device, void *stream, uint64_t *id,
                                    uint64_t *capture);
+    /* The first of those answers alone, for the allocation's fast path; in doubt, true. The stream
+     * is no default one. NULL if `stream_identify` is as quick. */
+    bool (*stream_capturing)(mr_backend *backend, int device, void *stream);
     /* Calls `gone(user)` once, from any thread, after the graph that `stream` is capturing and
      * every executable made from it are destroyed and their launches have finished. */
     moor_status (*watch_graph)(mr_backend *backend, int device, void *stream, void (*gone)(void *),
@@ -218,7 +230,7 @@ typedef struct mr_backend_ops {
     moor_status (*event_record)(mr_backend *backend, int device, mr_event event, void *stream);
 
     /* Records all work queued so far on the device, destroyed streams' too. Ruins a capture.
-     * A driver that lacks such an event waits for the device instead. */
+     * NULL, or MOOR_ERR_UNSUPPORTED, where the driver has no such event. */
     moor_status (*event_record_device)(mr_backend *backend, int device, mr_event event);
     moor_status (*event_create)(mr_backend *backend, int device, mr_event *event);
     /* The handle is spent even if this fails. */
@@ -241,13 +253,32 @@ struct mr_backend {
     bool chooses_pages; /* whether `alloc` heeds moor_driver_pages */
     /* Memory that the driver has pinned may have no alias, and can then be registered. */
     bool pins_without_alias;
-    bool scarce_events; /* they run out in ordinary use, so the host must wait in their place */
-    bool frees_at_once; /* `free` never waits for the device */
-    bool hollow;        /* a model whose pinned pools take RAM only where it is written */
+    bool never_captures; /* it has no graphs */
+    bool scarce_events;  /* they run out in ordinary use, so the host must wait in their place */
+    bool frees_at_once;  /* `free` never waits for the device */
+    bool hollow;         /* a model whose pinned pools take RAM only where it is written */
     /* MR_SHARES_* of each device, open or not. The first page_create may clear a bit, so this uses
      * MR_LOAD and MR_STORE. */
     uint8_t shares[MR_MAX_DEVICES];
 };
+
+static inline bool mr_backend_capturing(mr_backend *backend, int device, void *stream)
+{
+    uint64_t id;
+    uint64_t capture;
+    if (backend->ops->stream_capturing != NULL)
+        return backend->ops->stream_capturing(backend, device, stream);
+    return backend->ops->stream_identify(backend, device, stream, &id, &capture) != MOOR_OK ||
+           capture != 0;
+}
+
+static inline moor_status mr_backend_sync_beside_captures(mr_backend *backend, int device)
+{
+    const mr_backend_ops *ops = backend->ops;
+    return ops->device_sync_beside_captures != NULL
+               ? ops->device_sync_beside_captures(backend, device)
+               : ops->device_sync(backend, device);
+}
 
 /* Opens the backend of that name. NULL takes the installed vendor driver, and "host" only when
  * there is none: a driver that is installed but fails is an error. Creates no device context. */

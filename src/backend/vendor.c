@@ -3,6 +3,7 @@
 #include "base/meta.h"
 #include "base/status.h"
 #include "base/system.h"
+#include "base/util.h"
 
 #include <ctype.h>
 #include <dlfcn.h>
@@ -121,22 +122,39 @@ int mr_node_of_bus(const char *bus)
     return known ? (int)strtol(text, NULL, 10) : -1;
 }
 
-/* Naps start short, since most waits are, and grow so that a long one does not hold a core. */
+moor_status mr_sync_by_freeing(mr_backend *backend, int device)
+{
+    uintptr_t address = 0;
+    mr_memory memory = {.kind = MOOR_DEVICE};
+    moor_status status = backend->ops->alloc(backend, device, memory, 1, &address);
+    if (status == MOOR_ERR_OUT_OF_MEMORY) {
+        memory.kind = MOOR_PINNED;
+        status = backend->ops->alloc(backend, device, memory, 1, &address);
+    }
+    if (status == MOOR_OK)
+        return backend->ops->free(backend, device, memory.kind, address, 1);
+    /* Once the driver has shut down, nothing is running. */
+    return backend->ops->device_started(backend, device) ? status : MOOR_OK;
+}
+
+/* Most waits are short, and the shortest nap lasts about 60 us, so it spins at first. Later naps
+ * are a share of the time so far, so that a long wait does not hold a core. */
 bool mr_nap(mr_patience *patience)
 {
+    const uint64_t spin_ns = 1000000;
+    const uint64_t longest_nap_ns = 500000;
     struct timespec now;
     if (patience->ms == 0)
         return false;
     (void)clock_gettime(CLOCK_MONOTONIC, &now);
     uint64_t now_ns = (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
-    if (patience->nap_ns == 0) {
-        patience->nap_ns = 10000;
-        patience->deadline_ns = now_ns + (uint64_t)patience->ms * 1000000U;
-    }
-    if (now_ns >= patience->deadline_ns)
+    if (patience->began_ns == 0)
+        patience->began_ns = now_ns;
+    uint64_t waited_ns = now_ns - patience->began_ns;
+    if (waited_ns >= (uint64_t)patience->ms * 1000000U)
         return false;
-    (void)nanosleep(&(struct timespec){.tv_nsec = patience->nap_ns}, NULL);
-    if (patience->nap_ns < 500000)
-        patience->nap_ns += patience->nap_ns / 4;
+    if (waited_ns > spin_ns)
+        (void)nanosleep(&(struct timespec){.tv_nsec = (long)mr_min(waited_ns / 32, longest_nap_ns)},
+                        NULL);
     return true;
 }

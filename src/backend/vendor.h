@@ -60,15 +60,17 @@ void mr_records_free(mr_span **tree);
 /* The NUMA node of a PCI address such as "0000:C1:00.0", in either case; -1 if unknown. */
 int mr_node_of_bus(const char *bus);
 
+/* A wait for the device that ruins no capture, for a vendor whose free waits for all running work
+ * and may be called by a relaxed thread during one. */
+moor_status mr_sync_by_freeing(mr_backend *backend, int device);
+
 /* For drivers that have no wait with a time limit: `while (pending() && mr_nap(&patience))`. */
 typedef struct mr_patience {
     unsigned ms;
-    /* Zero at first. */
-    long nap_ns;
-    uint64_t deadline_ns;
+    uint64_t began_ns; /* zero at first */
 } mr_patience;
 
-/* Sleeps a little, or gives false once the time is up. */
+/* Passes a little time, or gives false once the time is up. */
 bool mr_nap(mr_patience *patience);
 
 #endif

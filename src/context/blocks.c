@@ -18,6 +18,12 @@ moor_status moor_alloc_with(moor_pool *pool, size_t size, moor_stream *stream,
     return mr_recording() ? mr_record_alloc(status, pool, size, stream, pointer) : status;
 }
 
+/* Whether even a hit must call the recorder or the driver. */
+MR_INLINE bool needs_calls(const moor_stream *stream)
+{
+    return mr_recording() || (mr_is_stream_object(stream) && MR_LOAD(stream->asks));
+}
+
 /* Out of line, so that the hit path needs no stack frame for it. */
 static MR_NOINLINE moor_status alloc_general(moor_pool *pool, size_t size, moor_stream *stream,
                                              void **pointer)
@@ -25,37 +31,42 @@ static MR_NOINLINE moor_status alloc_general(moor_pool *pool, size_t size, moor_
     return moor_alloc_with(pool, size, stream, NULL, pointer);
 }
 
-static MR_NOINLINE moor_status alloc_recorded(moor_pool *pool, size_t size, moor_stream *stream,
-                                              void **pointer)
+static MR_NOINLINE moor_status alloc_with_calls(moor_pool *pool, size_t size, moor_stream *stream,
+                                                void **pointer)
 {
-    if (MR_LIKELY(pool != NULL && pointer != NULL && mr_alloc_hit(pool, size, stream, pointer)))
-        return mr_record_alloc(MOOR_OK, pool, size, stream, pointer);
-    return alloc_general(pool, size, stream, pointer);
+    if (MR_UNLIKELY(pool == NULL || pointer == NULL || mr_found_capturing(stream) ||
+                    !mr_alloc_hit(pool, size, stream, pointer)))
+        return alloc_general(pool, size, stream, pointer);
+    return mr_recording() ? mr_record_alloc(MOOR_OK, pool, size, stream, pointer) : MOOR_OK;
 }
 
 moor_status moor_alloc(moor_pool *pool, size_t size, moor_stream *stream, void **pointer)
 {
-    if (mr_recording())
-        return alloc_recorded(pool, size, stream, pointer);
+    if (needs_calls(stream))
+        return alloc_with_calls(pool, size, stream, pointer);
     if (MR_LIKELY(pool != NULL && pointer != NULL && mr_alloc_hit(pool, size, stream, pointer)))
         return MOOR_OK;
     return alloc_general(pool, size, stream, pointer);
 }
 
-MR_INLINE moor_status free_block(moor_context *context, void *pointer, moor_stream *stream)
+MR_INLINE moor_status free_block(moor_context *context, void *pointer, moor_stream *stream,
+                                 bool capturing)
 {
-    if (MR_LIKELY(mr_free_hit(&context->commons, (uintptr_t)pointer, stream)) || pointer == NULL)
+    if (MR_LIKELY(!capturing && mr_free_hit(&context->commons, (uintptr_t)pointer, stream)) ||
+        pointer == NULL)
         return MOOR_OK;
     return mr_free(&context->commons, (uintptr_t)pointer, stream);
 }
 
-static MR_NOINLINE moor_status free_recorded(moor_context *context, void *pointer,
-                                             moor_stream *stream)
+static MR_NOINLINE moor_status free_with_calls(moor_context *context, void *pointer,
+                                               moor_stream *stream)
 {
     MR_SKIP_FORKED(&context->commons);
-    mr_record_free(&context->commons, pointer, stream);
-    moor_status status = free_block(context, pointer, stream);
-    if (status != MOOR_OK && status != MOOR_ERR_OVERRUN)
+    bool recording = mr_recording();
+    if (recording)
+        mr_record_free(&context->commons, pointer, stream);
+    moor_status status = free_block(context, pointer, stream, mr_found_capturing(stream));
+    if (recording && status != MOOR_OK && status != MOOR_ERR_OVERRUN)
         mr_record_revive(&context->commons, pointer);
     return status;
 }
@@ -63,8 +74,8 @@ static MR_NOINLINE moor_status free_recorded(moor_context *context, void *pointe
 moor_status moor_free(moor_context *context, void *pointer, moor_stream *stream)
 {
     MR_REQUIRE(context);
-    return mr_recording() ? free_recorded(context, pointer, stream)
-                          : free_block(context, pointer, stream);
+    return needs_calls(stream) ? free_with_calls(context, pointer, stream)
+                               : free_block(context, pointer, stream, false);
 }
 
 moor_status moor_use(moor_context *context, const void *pointer, moor_stream *stream)

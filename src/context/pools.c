@@ -119,7 +119,7 @@ moor_status moor_pool_trim(moor_pool *pool, size_t keep)
 {
     MR_REQUIRE_PARENT(pool);
     MR_SKIP_FORKED(pool->heap->commons);
-    moor_status status = mr_heap_trim(pool->heap, keep, MR_REACH_VOUCHED);
+    moor_status status = mr_heap_trim(pool->heap, keep);
     mr_heap_announce(pool->heap, NULL);
     return status;
 }

@@ -89,7 +89,7 @@ moor_status moor_unimport(moor_context *context, void *pointer)
     MR_REQUIRE(context);
     MR_SKIP_FORKED(&context->commons);
     if (pointer == NULL)
-        return mr_imports_settle(&context->imports);
+        return MOOR_OK;
     return mr_imports_remove(&context->imports, address, registered(context, address));
 }
 

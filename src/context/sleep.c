@@ -141,7 +141,7 @@ static moor_status try_waking(const party *all)
 
 static moor_status shed_cache(moor_pool *pool)
 {
-    return mr_heap_trim(pool->heap, 0, MR_REACH_VOUCHED);
+    return mr_heap_trim(pool->heap, 0);
 }
 
 static moor_status save(const party *all)

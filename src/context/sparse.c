@@ -69,7 +69,7 @@ static moor_status wait_for(mr_heap *heap, moor_stream *argument)
         return MOOR_OK;
     if (argument == MOOR_STREAM_UNKNOWN)
         return mr_commons_sync(heap->commons, NULL);
-    MR_TRY(mr_stream_enter(heap->commons, heap->device, argument, &stream));
+    MR_TRY(mr_stream_enter(heap->commons, heap->device, NULL, argument, &stream));
     moor_status status = backend->ops->stream_sync(backend, stream->device->index, stream->native);
     mr_stream_leave(stream);
     return status;

@@ -146,7 +146,9 @@ moor_status moor_capture_end(moor_stream *stream)
     MR_TRY(require_attached(stream));
     MR_SKIP_FORKED(stream->device);
     MR_TRY(mr_device_capture(stream, NULL, &private_pool));
-    return mr_private_hold(private_pool, -1);
+    moor_context *context = MR_CONTAINER(private_pool->heap->commons, moor_context, commons);
+    moor_status status = mr_private_hold(private_pool, -1);
+    return mr_first_failure(status, mr_imports_settle(&context->imports));
 }
 
 moor_status moor_device_capture_begin(moor_context *context, int device)
@@ -165,7 +167,17 @@ moor_status moor_device_capture_end(moor_context *context, int device)
     MR_REQUIRE(context);
     MR_SKIP_FORKED(&context->commons);
     MR_TRY(mr_commons_place(&context->commons, MOOR_DEVICE, device, &found));
-    return mr_device_capture_end(found);
+    MR_TRY(mr_device_capture_end(found));
+    return mr_imports_settle(&context->imports);
+}
+
+moor_status moor_set_captures_announced(moor_context *context, int announced)
+{
+    MR_REQUIRE(context);
+    MR_REFUSE_FORKED(&context->commons);
+    for (int index = 0; index < context->commons.backend->device_count; index++)
+        mr_device_set_announces(&context->commons.devices[index], announced != 0);
+    return MOOR_OK;
 }
 
 moor_status moor_set_slack(moor_context *context, size_t slack)

@@ -34,7 +34,7 @@ static uint64_t bit_of(int device)
 static moor_status enter(mr_job *job, mr_device *device)
 {
     moor_stream *stream;
-    MR_TRY(mr_stream_enter(job->copier->commons, device, job->argument, &stream));
+    MR_TRY(mr_stream_enter(job->copier->commons, device, NULL, job->argument, &stream));
     job->stream = stream;
     return MOOR_OK;
 }

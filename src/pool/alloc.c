@@ -1,7 +1,8 @@
 /* The general path of an allocation, and the steps that it takes before it gives up:
  *   1. its own arena's free ranges;
- *   2. pending blocks whose work has finished, then idle pages, then new ones;
- *   3. the same with waits between streams, pages of any size, the other zone, and other arenas;
+ *   2. pending blocks whose work has finished, then idle pages; past the slack, those that it can
+ *      wait for (wait.h); then new ones;
+ *   3. the same with pages of any size, the other zone, and other arenas;
  *   4. the same after the host has waited for the work in the way;
  *   5. the same after the device's other pools have been trimmed;
  *   6. the pressure callback, and then all of it again.
@@ -12,6 +13,7 @@
 #include "base/kind.h"
 #include "base/status.h"
 #include "pool/check.h"
+#include "pool/chunk.h"
 #include "pool/pending.h"
 #include "pool/scrub.h"
 #include "pool/slumber.h"
@@ -51,6 +53,8 @@ static moor_status take_or_grow(mr_request *request)
     do
         status = mr_take(request, request->zone);
     while (unsettled(request, status) && mr_pending_wait(request, &cursor));
+    if (unsettled(request, status))
+        MR_TRY(mr_pending_await(request));
     if (unsettled(request, status) && request->effort == MR_HARD)
         status = mr_take(request, &arena->zones[request->zone == &arena->zones[MR_SMALL]]);
     for (unsigned tries = 0; unsettled(request, status); tries++) {
@@ -89,16 +93,22 @@ static moor_status take_required(mr_request *request, uintptr_t address)
     return unsettled(request, status) ? mr_address_taken(request, address) : status;
 }
 
-/* Needs the supply lock. */
-static moor_status attempt(mr_request *request, wish place, mr_effort effort)
+moor_status mr_request_bind(mr_request *request)
+{
+    MR_TRY(mr_arena_bind(request->pool, request->stream, &request->arena));
+    request->zone = &request->arena->zones[request->size >= request->pool->large_from];
+    request->arena->grower = (uintptr_t)pthread_self();
+    return MOOR_OK;
+}
+
+static moor_status attempt_once(mr_request *request, wish place, mr_effort effort)
 {
     request->effort = effort;
     request->source_refused = false;
     request->pool->heap->awaited.count = 0;
-    MR_TRY(mr_arena_bind(request->pool, request->stream, &request->arena));
-    request->zone = &request->arena->zones[request->size >= request->pool->large_from];
-    request->arena->grower = (uintptr_t)pthread_self();
-    mr_pending_reclaim(request->pool->heap, mr_request_reach(request));
+    MR_TRY(mr_request_bind(request));
+    mr_pending_reclaim(request->pool->heap, request->effort == MR_HARD);
+    mr_heap_note_unfenced(request->pool->heap);
     if (request->own_pages)
         return take_alone(request);
     if (place.required)
@@ -109,6 +119,24 @@ static moor_status attempt(mr_request *request, wish place, mr_effort effort)
             return status;
     }
     return take_or_grow(request);
+}
+
+/* Needs the supply lock, and may let go of it meanwhile. */
+static moor_status attempt(mr_request *request, wish place, mr_effort effort)
+{
+    mr_heap *heap = request->pool->heap;
+    for (unsigned tries = 0;; tries++) {
+        moor_status status = attempt_once(request, place, effort);
+        if (status != MR_RETRY)
+            return status;
+        mr_mutex_unlock(&heap->supply);
+        status = mr_request_finish_awaiting(request);
+        mr_mutex_lock(&heap->supply);
+        MR_TRY(status);
+        /* Other threads may keep taking what this one waits for. */
+        if (tries == LOST_TURNS && request->waits == MR_HOST_WAITS)
+            request->waits = MR_NO_WAIT;
+    }
 }
 
 static bool worth_more_effort(moor_status status)
@@ -156,7 +184,8 @@ static moor_status climb(mr_request *request, wish place)
     unsigned patience_ms = FIRST_PATIENCE_MS;
     for (size_t round = 0; worth_more_effort(status) && hope && waited != MR_NOTHING_AWAITED &&
                            patience_ms < MR_PATIENCE_MS && worth_waiting(request, round, began);) {
-        waited = mr_awaited_unlock_and_wait(heap, patience_ms);
+        waited = mr_awaited_unlock_and_wait(heap, patience_ms,
+                                            round == 0 ? MR_SYNC_IF_ALONE : MR_SYNC_ALWAYS);
         if (waited == MR_WAIT_FAILED)
             return MOOR_ERR_DRIVER;
         if (waited == MR_TIMED_OUT)
@@ -201,12 +230,13 @@ static moor_status out_of_memory(const mr_request *request, const char *cause)
     mr_heap *heap = request->pool->heap;
     moor_stats stats;
     mr_pool_stats(&heap->pool, &stats);
-    return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
-                   "cannot allocate %s (%zu bytes) of %s memory on device %d: %s; the pool has %s "
-                   "live in %zu blocks and %s cached, of which %s waits for queued work",
-                   MR_BYTES(request->asked), request->asked, mr_kind_name(heap->kind),
-                   mr_heap_device_index(heap), cause, MR_BYTES(stats.rounded), stats.blocks,
-                   MR_BYTES(stats.cached), MR_BYTES(stats.pending));
+    return mr_fail(
+        MOOR_ERR_OUT_OF_MEMORY,
+        "cannot allocate %s (%zu bytes) of %s memory on device %d: %s; the pool has %s "
+        "live in %zu blocks and %s cached, of which %s waits for queued work or importers",
+        MR_BYTES(request->asked), request->asked, mr_kind_name(heap->kind),
+        mr_heap_device_index(heap), cause, MR_BYTES(stats.rounded), stats.blocks,
+        MR_BYTES(stats.cached), MR_BYTES(stats.pending));
 }
 
 static MR_NOINLINE moor_status miss(mr_request *request, wish place, moor_stream *argument)
@@ -216,6 +246,7 @@ static MR_NOINLINE moor_status miss(mr_request *request, wish place, moor_stream
         moor_status status = request->pool->heap->fixed.layout != NULL
                                  ? climb_to_layout(request, place)
                                  : climb(request, place);
+        (void)mr_chunks_return(request->pool->heap);
         if (status != MOOR_ERR_OUT_OF_MEMORY)
             return status;
         /* Callbacks may make calls of their own that fail. */
@@ -283,10 +314,9 @@ static moor_status route(mr_request *request)
         request->pool = capture;
     } else {
         mr_stream_type type = MR_LOAD(stream->type);
-        request->may_wait =
-            mr_kind_on_device(heap->kind) && MR_LOAD(heap->device->unnamed_captures) == 0 &&
-            MR_LOAD(heap->commons->settings.slack) != MOOR_SLACK_NEVER_WAIT &&
-            (type == MR_STREAM_ATTACHED || type == MR_STREAM_LEGACY || type == MR_STREAM_RAW);
+        if (mr_kind_on_device(heap->kind) && MR_LOAD(heap->device->unnamed_captures) == 0 &&
+            (type == MR_STREAM_ATTACHED || type == MR_STREAM_LEGACY || type == MR_STREAM_RAW))
+            request->waits = mr_wait_mode_of(heap);
     }
     return MOOR_OK;
 }
@@ -313,7 +343,8 @@ moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,
     wish place = {(uintptr_t)options->address, (options->flags & MOOR_ALLOC_REQUIRE_ADDRESS) != 0};
     MR_TRY(measure(&request, options));
     if (size != 0) {
-        MR_TRY(mr_stream_enter(heap->commons, MR_LOAD(heap->device), argument, &request.stream));
+        MR_TRY(
+            mr_stream_enter(heap->commons, MR_LOAD(heap->device), pool, argument, &request.stream));
         moor_status status = serve(&request, place, argument);
         bool served = status == MOOR_OK;
         if (served && request.scrubbed)

@@ -45,6 +45,9 @@ bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range)
     uintptr_t end = mr_range_end(range);
     const mr_range *merged = mr_ranges_give(&space->zone->ranges, range);
     size_t stamped = 0;
+    /* A segment that is pinned no more stays closed, and goes at the next miss. */
+    if (MR_UNLIKELY(space->closed) && merged->size == space->region.size && !space->region.pageable)
+        mr_space_set_closed_locked(space, false);
     if (merged->size >= MR_LOAD(arena->heap->smallest_page)) {
         for (size_t i = mr_space_index(space, start); i < space->extents.count; i++) {
             mr_extent *extent = space->extents.items[i];

@@ -58,6 +58,9 @@ typedef struct mr_arena {
     mr_block *bays[MR_BAYS];
 
     struct mr_heap *heap;
+    moor_stream *open_alloc_key; /* the keys while no space is closed */
+    moor_stream *open_free_key;
+    size_t closed; /* spaces; see place.h */
     bool finished_only;
     bool vacated; /* a released private pool's, now its parent's: it serves no stream */
     bool counted; /* in the heap's exact peaks */
@@ -146,6 +149,9 @@ MR_INLINE void mr_arena_unlist(mr_arena *arena, mr_space *space, mr_block **link
  * wholly free. Returns whether enough has gone unfenced to record a fence now. */
 bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range);
 
+/* Only a request for its own pages takes from a closed space. */
+void mr_space_set_closed_locked(mr_space *space, bool closed);
+
 /* Counts freed bytes towards the next fence, and returns the same. */
 bool mr_arena_fence_due(mr_arena *arena, size_t bytes);
 
@@ -178,7 +184,7 @@ moor_status mr_arena_bind(moor_pool *pool, moor_stream *stream, mr_arena **bound
 void mr_arena_rekey(mr_arena *arena);
 
 /* Whether a graph may still use the arena's free ranges, or its pool is asleep. */
-bool mr_arena_sealed(mr_arena *arena, mr_reach reach);
+bool mr_arena_sealed(mr_arena *arena);
 
 /* Hands an unsealed arena of a private pool to the parent, live blocks and all. */
 void mr_arena_vacate(mr_arena *arena);

@@ -54,13 +54,27 @@ static moor_stream *key_of(const mr_arena *arena)
     }
 }
 
+static void apply_keys(mr_arena *arena)
+{
+    MR_STORE(arena->alloc_key, arena->closed == 0 ? arena->open_alloc_key : MR_NO_KEY);
+    arena->free_key = arena->closed == 0 ? arena->open_free_key : MR_NO_KEY;
+}
+
+void mr_space_set_closed_locked(mr_space *space, bool closed)
+{
+    space->arena->closed += (size_t)(closed - space->closed);
+    MR_STORE(space->closed, closed);
+    apply_keys(space->arena);
+}
+
 static void set_keys(mr_arena *arena)
 {
     mr_heap *heap = arena->heap;
     moor_stream *key = key_of(arena);
-    MR_STORE(arena->alloc_key, heap->pool.bias != 0 && heap->guards == 0 ? key : MR_NO_KEY);
+    arena->open_alloc_key = heap->pool.bias != 0 && heap->guards == 0 ? key : MR_NO_KEY;
     bool general = heap->cache_limit != 0 || (arena->finished_only && key != MOOR_STREAM_IDLE);
-    arena->free_key = general ? MR_NO_KEY : key;
+    arena->open_free_key = general ? MR_NO_KEY : key;
+    apply_keys(arena);
     /* Not in a fixed pool, whose offsets would then depend on who else takes the lock. */
     arena->parks = key == MOOR_STREAM_IDLE && !mr_kind_on_device(heap->kind) &&
                    heap->policy == &mr_segmented_policy;
@@ -68,8 +82,8 @@ static void set_keys(mr_arena *arena)
         arena->counted = true;
         mr_heap_count_live(heap, (ptrdiff_t)arena->requested, (ptrdiff_t)arena->rounded);
     }
-    if ((uintptr_t)arena->alloc_key < MR_STREAM_CONSTANTS)
-        MR_STORE(heap->pool.by_constant[(uintptr_t)arena->alloc_key], arena);
+    if ((uintptr_t)arena->open_alloc_key < MR_STREAM_CONSTANTS)
+        MR_STORE(heap->pool.by_constant[(uintptr_t)arena->open_alloc_key], arena);
 }
 
 void mr_arena_rekey(mr_arena *arena)
@@ -79,15 +93,14 @@ void mr_arena_rekey(mr_arena *arena)
     mr_arena_unlock(arena);
 }
 
-bool mr_arena_sealed(mr_arena *arena, mr_reach reach)
+bool mr_arena_sealed(mr_arena *arena)
 {
     const moor_pool *pool = arena->shelf.pool;
     if (pool->slumber != NULL)
         return true;
-    if (mr_pool_is_private(pool) && !mr_stream_poll(pool->graphs, pool->seal, reach))
+    if (mr_pool_is_private(pool) && !mr_stream_poll(pool->graphs, pool->seal))
         return true;
-    return MR_LOAD(arena->stream->type) == MR_STREAM_GRAPH &&
-           !mr_stream_poll(arena->stream, 1, reach);
+    return MR_LOAD(arena->stream->type) == MR_STREAM_GRAPH && !mr_stream_poll(arena->stream, 1);
 }
 
 static bool needs_finished_work(const mr_heap *heap, const moor_stream *stream)
@@ -143,15 +156,14 @@ static bool try_rebind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
 {
     moor_stream *former = arena->stream;
     moor_pool *former_pool = arena->shelf.pool;
-    if (!worth_rebinding(arena, pool, stream) || mr_arena_sealed(arena, MR_REACH_STREAM))
+    if (!worth_rebinding(arena, pool, stream) || mr_arena_sealed(arena))
         return false;
     mr_arena_lock(arena);
     bool closed = MR_LOAD(former->type) == MR_STREAM_CLOSED;
     bool hopeless = !closed && arena->shelf.count != 0;
     uint64_t tick = closed ? mr_stream_now(former) : arena->last_tick;
     mr_arena_unlock(arena);
-    bool crowded = arena->heap->arena_count >= ARENAS_KEPT;
-    if (hopeless || !mr_stream_poll(former, tick, crowded ? MR_REACH_DEVICE : MR_REACH_STREAM))
+    if (hopeless || !mr_stream_poll(former, tick))
         return false;
     if (former_pool != pool)
         mr_heap_bank_peaks(arena->heap);
@@ -275,6 +287,7 @@ void mr_arena_retire(mr_arena *arena)
     MR_STORE(arena->alloc_key, MR_NO_KEY);
     arena->peak_requested = arena->peak_rounded = arena->allocations = 0;
     arena->counted = false;
+    arena->closed = 0;
     mr_arena_unlock(arena);
     mr_mutex_lock(&commons->spare_lock);
     arena->next = commons->spare_arenas;

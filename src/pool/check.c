@@ -38,10 +38,12 @@ bool mr_check_applies(const mr_heap *heap)
 static bool finish(moor_stream *stream, bool given)
 {
     uint64_t tick = mr_stream_now(stream);
-    if (mr_stream_poll(stream, tick, MR_REACH_STREAM))
+    if (mr_stream_poll(stream, tick))
         return true;
     if (given)
         mr_stream_catch_up(stream);
+    if (mr_stream_needs_sync(stream, tick))
+        return mr_device_sync(stream->device) == MOOR_OK;
     return mr_stream_await(stream, tick, mr_clock_ms() + MR_PATIENCE_MS) == MOOR_OK;
 }
 

@@ -1,39 +1,100 @@
 #include "pool/chunk.h"
 
+#include "base/meta.h"
 #include "base/status.h"
 #include "pool/check.h"
 #include "pool/place.h"
 #include "pool/traits.h"
+#include "pool/wait.h"
 
-moor_status mr_chunk_get(mr_arena *arena, mr_zone *zone, mr_shape shape, mr_space **made,
-                         bool *refused)
-{
-    mr_heap *heap = arena->heap;
-    size_t size = shape.size;
+/* A request waits for other threads' calls to the source this often, for MR_PATIENCE_MS in all. */
+#define SOURCE_WAITS 256
+
+/* Made with the chunk, so that giving it back needs no memory. */
+typedef struct mr_return {
     mr_lot lot;
-    mr_space *space = NULL;
-    if (size > mr_heap_room(heap))
-        return mr_heap_over_limit(heap, size);
-    moor_status status = mr_source_get(&heap->source, shape, &lot);
-    *refused = status == MOOR_ERR_OUT_OF_MEMORY;
-    MR_TRY(status);
+    struct mr_return *next;
+} mr_return;
 
-    uintptr_t address = lot.address;
-    uintptr_t base = mr_align_up(address, MR_GRANULE);
-    size_t usable = heap->source.overhead != 0 ? size - heap->source.overhead
-                                               : mr_align_down(address + size, MR_GRANULE) - base;
-    status = mr_space_create(arena, zone, base, usable, &space);
-    if (status == MOOR_OK) {
-        MR_STORE(space->region.pageable, lot.pinned != NULL && mr_pinned_pageable(lot.pinned));
-        MR_STORE(space->region.whole, heap->policy == &mr_fixed_policy);
-        MR_STORE(space->region.traits, mr_lot_traits(heap, lot));
-        space->region.lent = heap->source.type == MR_SOURCE_RANGE;
-        status = mr_tracker_add(&heap->commons->tracker, &space->region);
-        if (status != MOOR_OK)
-            mr_space_retire(space);
+static void queue_return(mr_heap *heap, mr_return *entry)
+{
+    heap->chunks.outgoing += entry->lot.size;
+    entry->next = heap->chunks.returns;
+    MR_STORE(heap->chunks.returns, entry);
+}
+
+moor_status mr_chunks_return(mr_heap *heap)
+{
+    moor_status status = MOOR_OK;
+    if (MR_LOAD(heap->chunks.returns) == NULL)
+        return MOOR_OK;
+    mr_mutex_lock(&heap->supply);
+    for (mr_return *entry; (entry = heap->chunks.returns) != NULL;) {
+        MR_STORE(heap->chunks.returns, entry->next);
+        mr_mutex_unlock(&heap->supply);
+        status = mr_first_failure(status, mr_source_put(&heap->source, entry->lot));
+        mr_mutex_lock(&heap->supply);
+        heap->chunks.outgoing -= entry->lot.size;
+        mr_news_post(&heap->chunks.calls_ended);
+        mr_meta_free(entry);
     }
+    mr_mutex_unlock(&heap->supply);
+    return status;
+}
+
+moor_status mr_chunks_await(mr_request *request, moor_status status)
+{
+    mr_heap *heap = request->pool->heap;
+    if (heap->chunks.incoming + heap->chunks.outgoing == 0 ||
+        request->source_waits++ >= SOURCE_WAITS)
+        return status;
+    uint32_t seen = MR_LOAD(heap->chunks.calls_ended);
+    mr_mutex_unlock(&heap->supply);
+    status = mr_chunks_return(heap);
+    (void)mr_news_await(&heap->chunks.calls_ended, seen,
+                        mr_clock_ms() + MR_PATIENCE_MS / SOURCE_WAITS);
+    mr_mutex_lock(&heap->supply);
+    return status != MOOR_OK ? status : MR_RETRY;
+}
+
+/* MR_RETRY if the heap was bound to a further device meanwhile, for which the lot is not pinned. */
+static moor_status get_lot(mr_request *request, mr_shape shape, mr_return *entry)
+{
+    mr_heap *heap = request->pool->heap;
+    mr_awaited awaited = heap->awaited;
+    uint64_t devices = heap->source.devices;
+    heap->chunks.incoming += shape.size;
+    mr_mutex_unlock(&heap->supply);
+    moor_status status = mr_chunks_return(heap);
+    if (status == MOOR_OK)
+        status = mr_source_get(&heap->source, shape, devices, &entry->lot);
+    mr_mutex_lock(&heap->supply);
+    heap->chunks.incoming -= shape.size;
+    mr_news_post(&heap->chunks.calls_ended);
+    heap->awaited = awaited;
+    request->source_refused = status == MOOR_ERR_OUT_OF_MEMORY;
+    if (status != MOOR_OK)
+        entry->lot.size = 0;
+    return status == MOOR_OK && devices != heap->source.devices ? MR_RETRY : status;
+}
+
+static moor_status add_space(mr_request *request, mr_lot lot, mr_space **made)
+{
+    mr_heap *heap = request->pool->heap;
+    mr_space *space = NULL;
+    uintptr_t base = mr_align_up(lot.address, MR_GRANULE);
+    size_t usable = heap->source.overhead != 0
+                        ? lot.size - heap->source.overhead
+                        : mr_align_down(lot.address + lot.size, MR_GRANULE) - base;
+    MR_TRY(mr_request_bind(request));
+    MR_TRY(mr_space_create(request->arena, request->zone, base, usable, &space));
+    MR_STORE(space->region.pageable, lot.pinned != NULL && mr_pinned_pageable(lot.pinned));
+    MR_STORE(space->region.whole, heap->policy == &mr_fixed_policy);
+    MR_STORE(space->region.traits, mr_lot_traits(heap, lot));
+    space->region.lent = heap->source.type == MR_SOURCE_RANGE;
+    moor_status status = mr_tracker_add(&heap->commons->tracker, &space->region);
     if (status != MOOR_OK) {
-        (void)mr_source_put(&heap->source, lot);
+        mr_space_retire(space);
         return status;
     }
     space->lot = lot;
@@ -41,12 +102,36 @@ moor_status mr_chunk_get(mr_arena *arena, mr_zone *zone, mr_shape shape, mr_spac
         space->seams = mr_pinned_seams(lot.pinned);
     if (space->seams.stride != 0)
         mr_heap_guard(heap, 1);
-    mr_pool_count_reserved(&heap->pool, (ptrdiff_t)size);
+    mr_pool_count_reserved(&heap->pool, (ptrdiff_t)lot.size);
     *made = space;
     return MOOR_OK;
 }
 
-moor_status mr_chunk_put(mr_heap *heap, mr_space *space)
+moor_status mr_chunk_get(mr_request *request, mr_shape shape, mr_space **made)
+{
+    mr_heap *heap = request->pool->heap;
+    size_t room = mr_heap_room(heap);
+    if (shape.size > room)
+        return mr_heap_over_limit(heap, shape.size);
+    /* What is on its way back no longer counts as reserved, but the source has not got it yet. */
+    if (room - shape.size < heap->chunks.outgoing)
+        return mr_chunks_await(request, mr_heap_over_limit(heap, shape.size));
+    mr_return *entry = mr_meta_alloc(sizeof *entry);
+    if (entry == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    moor_status status = get_lot(request, shape, entry);
+    if (status == MOOR_OK)
+        status = add_space(request, entry->lot, made);
+    if (status == MOOR_OK)
+        (*made)->chunk = entry;
+    else if (entry->lot.size != 0)
+        queue_return(heap, entry);
+    else
+        mr_meta_free(entry);
+    return status;
+}
+
+void mr_chunk_remove(mr_heap *heap, mr_space *space)
 {
     /* Out of the tracker first: the source may hand the address to another thread at once. */
     mr_tracker_remove(&heap->commons->tracker, &space->region);
@@ -55,5 +140,5 @@ moor_status mr_chunk_put(mr_heap *heap, mr_space *space)
     mr_space_set_closed(space, false);
     if (space->seams.stride != 0)
         mr_heap_guard(heap, -1);
-    return mr_source_put(&heap->source, space->lot);
+    queue_return(heap, space->chunk);
 }

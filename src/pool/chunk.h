@@ -1,16 +1,24 @@
-/* A chunk: one allocation from a source, as a space. Segmented and fixed pools are made of them.
- * Everything here runs under the supply lock. */
+/* Chunks: spaces that are one lot from the heap's source, for segmented and fixed pools.
+ *
+ * A source may wait for the whole device, so it is called without the supply lock. */
 #ifndef MR_POOL_CHUNK_H
 #define MR_POOL_CHUNK_H
 
 #include "pool/heap.h"
 
-/* Asks the source for memory, and adds its aligned part to a zone and to the tracker as
- * one gap. Sets `refused` if it was the source that failed. */
-moor_status mr_chunk_get(mr_arena *arena, mr_zone *zone, mr_shape shape, mr_space **made,
-                         bool *refused);
+/* Adds a chunk to the request's zone, as a space that is one gap, and counts it as reserved. Needs
+ * the supply lock, and lets go of it meanwhile, so the request may get another arena. */
+moor_status mr_chunk_get(mr_request *request, mr_shape shape, mr_space **made);
 
-/* Takes it out of the tracker and gives it back. The space is left to be retired. */
-moor_status mr_chunk_put(mr_heap *heap, mr_space *space);
+/* Takes a chunk out of the heap, and leaves its lot to mr_chunks_return. Needs the supply lock. The
+ * space is left to be retired. */
+void mr_chunk_remove(mr_heap *heap, mr_space *space);
+
+/* Gives the removed chunks back to the source. No lock may be held. */
+moor_status mr_chunks_return(mr_heap *heap);
+
+/* For a request that found no room: MR_RETRY if other threads' calls to the source may make some,
+ * and else `status`. Needs the supply lock, and lets go of it while it waits for one of them. */
+moor_status mr_chunks_await(mr_request *request, moor_status status);
 
 #endif

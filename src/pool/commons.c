@@ -134,12 +134,32 @@ static moor_status check_attached(const mr_commons *commons, const moor_stream *
     return mr_stream_check_attached(stream);
 }
 
-moor_status mr_stream_enter(mr_commons *commons, mr_device *device, moor_stream *argument,
-                            moor_stream **stream)
+static moor_status enter_raw(mr_commons *commons, mr_device *device, void *native,
+                             moor_stream **stream)
+{
+    bool capturing = false;
+    moor_status status = mr_device_raw(device, native, stream, &capturing);
+    if (status != MOOR_OK)
+        *stream = capturing ? &commons->never : &device->whole;
+    return status;
+}
+
+/* An announcement for the device covers only the private pools. */
+static bool is_announced(const moor_stream *stream, const moor_pool *pool)
+{
+    return MR_LOAD(stream->capture) != NULL || (MR_LOAD(stream->device->unnamed_captures) != 0 &&
+                                                pool != NULL && mr_pool_is_private(pool));
+}
+
+moor_status mr_stream_enter(mr_commons *commons, mr_device *device, const moor_pool *pool,
+                            moor_stream *argument, moor_stream **stream)
 {
     if (mr_is_stream_object(argument)) {
         *stream = argument;
-        return check_attached(commons, argument);
+        MR_TRY(check_attached(commons, argument));
+        if (is_announced(argument, pool) || !mr_found_capturing(argument))
+            return MOOR_OK;
+        return enter_raw(commons, argument->device, argument->native, stream);
     }
     if (argument == MOOR_STREAM_IDLE || (argument == NULL && device == NULL)) {
         *stream = &commons->idle;
@@ -153,11 +173,7 @@ moor_status mr_stream_enter(mr_commons *commons, mr_device *device, moor_stream 
         *stream = argument == NULL ? mr_device_legacy(device) : &device->whole;
         return MOOR_OK;
     }
-    bool capturing = false;
     void *native = argument == MOOR_STREAM_PER_THREAD ? MR_NATIVE_PER_THREAD
                                                       : (void *)((uintptr_t)argument & ~MR_RAW_BIT);
-    moor_status status = mr_device_raw(device, native, stream, &capturing);
-    if (status != MOOR_OK)
-        *stream = capturing ? &commons->never : &device->whole;
-    return status;
+    return enter_raw(commons, device, native, stream);
 }

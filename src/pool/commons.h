@@ -74,10 +74,21 @@ MR_INLINE bool mr_is_stream_object(const moor_stream *argument)
 /* Refuses a stream object whose last attachment has gone. */
 moor_status mr_stream_check_attached(const moor_stream *stream);
 
-/* The stream that `argument` stands for beside memory of `device`. Pair with mr_stream_leave.
+/* Whether it is an attached stream that is capturing, as far as the driver need be asked. */
+MR_INLINE bool mr_found_capturing(const moor_stream *argument)
+{
+    if (!mr_is_stream_object(argument) || !MR_LOAD(argument->asks))
+        return false;
+    const mr_device *device = argument->device;
+    return !device->forked &&
+           mr_backend_capturing(device->backend, device->index, argument->native);
+}
+
+/* The stream that `argument` stands for beside memory of `device`, in `pool` if that is not NULL.
+ * In a capture that was not announced, that is the graph's. Pair with mr_stream_leave.
  * When it fails for lack of memory, `stream` is one that finishes no sooner, and needs no leave. */
-moor_status mr_stream_enter(mr_commons *commons, mr_device *device, moor_stream *argument,
-                            moor_stream **stream);
+moor_status mr_stream_enter(mr_commons *commons, mr_device *device, const moor_pool *pool,
+                            moor_stream *argument, moor_stream **stream);
 
 static inline void mr_stream_leave(moor_stream *stream)
 {

@@ -44,20 +44,19 @@ moor_status mr_device_open_first(mr_device *device)
     return status;
 }
 
-bool mr_device_is_lost(mr_device *device)
+/* Iterates over the streams that may have work, from NULL to NULL, holding the present one. One
+ * that is being given a new life has none yet. */
+static moor_stream *next_held(mr_device *device, moor_stream *stream)
 {
-    mr_event event;
-    if (device == NULL || !MR_LOAD(device->opened))
-        return false;
-    mr_backend *backend = device->backend;
-    char cause[MR_MESSAGE_SIZE];
-    (void)snprintf(cause, sizeof cause, "%s", moor_error_message());
-    moor_status status = backend->ops->event_create(backend, device->index, &event);
-    if (status == MOOR_OK)
-        (void)backend->ops->event_destroy(backend, device->index, event);
-    if (status != MOOR_ERR_DRIVER)
-        mr_set_message("%s", cause);
-    return status == MOOR_ERR_DRIVER;
+    if (stream == NULL)
+        return mr_stream_hold(&device->whole);
+    mr_stream_drop(stream);
+    if (stream == &device->legacy)
+        return NULL;
+    stream = stream == &device->whole ? MR_LOAD(device->streams) : stream->next;
+    while (stream != NULL && !mr_stream_try_hold(stream))
+        stream = stream->next;
+    return stream != NULL ? stream : mr_stream_hold(&device->legacy);
 }
 
 static moor_status wait_for_all(mr_device *device)
@@ -65,7 +64,22 @@ static moor_status wait_for_all(mr_device *device)
     if (!mr_device_started(device))
         return MOOR_OK;
     MR_TRY(mr_device_open(device));
+    if (!mr_device_knows_captures(device))
+        return mr_backend_sync_beside_captures(device->backend, device->index);
     return device->backend->ops->device_sync(device->backend, device->index);
+}
+
+static moor_status sync_streams(mr_device *device)
+{
+    mr_mutex_lock(&device->sync_lock);
+    for (moor_stream *stream = NULL; (stream = next_held(device, stream)) != NULL;)
+        mr_stream_before_sync(stream);
+    moor_status status = wait_for_all(device);
+    for (moor_stream *stream = NULL;
+         status == MOOR_OK && (stream = next_held(device, stream)) != NULL;)
+        mr_stream_after_sync(stream);
+    mr_mutex_unlock(&device->sync_lock);
+    return status;
 }
 
 moor_status mr_device_sync(mr_device *device)
@@ -76,9 +90,37 @@ moor_status mr_device_sync(mr_device *device)
     mr_mutex_unlock(&device->gate);
     if (!clear)
         return mr_fail(MOOR_ERR_BUSY, "a graph is being captured on device %d", device->index);
-    moor_status status = wait_for_all(device);
+    moor_status status = sync_streams(device);
     __atomic_fetch_sub(&device->syncs, 1, __ATOMIC_RELEASE);
     return status;
+}
+
+moor_status mr_device_await_known(mr_device *device, uint64_t deadline)
+{
+    for (unsigned tries = 0; MR_LOAD(device->syncs) != 0; mr_backoff(&tries)) {
+        if (mr_clock_ms() >= deadline)
+            return MOOR_ERR_BUSY;
+    }
+    moor_status status = MOOR_OK;
+    for (moor_stream *stream = NULL; (stream = next_held(device, stream)) != NULL;) {
+        if (status == MOOR_OK)
+            status = mr_stream_await_all(stream, deadline);
+    }
+    return status;
+}
+
+static bool must_ask(const mr_device *device)
+{
+    return !device->announces && !device->backend->never_captures;
+}
+
+void mr_device_set_announces(mr_device *device, bool announces)
+{
+    mr_mutex_lock(&device->lock);
+    MR_STORE(device->announces, announces);
+    for (moor_stream *stream = device->streams; stream != NULL; stream = stream->next)
+        MR_STORE(stream->asks, stream->attachments != 0 && must_ask(device));
+    mr_mutex_unlock(&device->lock);
 }
 
 /* A wait that began before a capture was announced would still ruin it. No further one can begin.
@@ -116,31 +158,6 @@ static bool graph_lives(const moor_stream *stream)
     return stream->graph != NULL && !MR_LOAD(stream->graph->gone);
 }
 
-/* Forgets the suspected captures whose graph is gone, and any on `native`, seen not capturing. */
-static void clear_suspicion(mr_device *device, void *native)
-{
-    for (moor_stream *stream = device->streams; device->suspected != 0 && stream != NULL;
-         stream = stream->next) {
-        if (!stream->may_be_capturing)
-            continue;
-        bool same = stream->native == native &&
-                    (native != MR_NATIVE_PER_THREAD || stream->thread == (uintptr_t)pthread_self());
-        if (same || !graph_lives(stream)) {
-            stream->may_be_capturing = false;
-            MR_STORE(device->suspected, device->suspected - 1);
-        }
-    }
-}
-
-bool mr_device_suspects_capture(mr_device *device)
-{
-    mr_mutex_lock(&device->lock);
-    clear_suspicion(device, NULL);
-    bool suspected = device->suspected != 0;
-    mr_mutex_unlock(&device->lock);
-    return suspected;
-}
-
 static bool begin_renewal(const mr_device *device, moor_stream *stream)
 {
     int64_t unheld = 0;
@@ -155,7 +172,6 @@ static bool begin_renewal(const mr_device *device, moor_stream *stream)
 static moor_status new_stream(mr_device *device, mr_stream_type type, void *native, uint64_t id,
                               moor_stream **made)
 {
-    clear_suspicion(device, NULL);
     moor_stream *stream = device->streams;
     while (stream != NULL && !begin_renewal(device, stream))
         stream = stream->next;
@@ -166,7 +182,7 @@ static moor_status new_stream(mr_device *device, mr_stream_type type, void *nati
         stream->device = device;
         stream->holds = RENEWING;
         stream->next = device->streams;
-        device->streams = stream;
+        MR_STORE(device->streams, stream);
         MR_STORE(device->stream_count, device->stream_count + 1);
     } else if (stream->type == MR_STREAM_RAW) {
         device->working--;
@@ -212,8 +228,6 @@ static moor_status find_or_add(mr_device *device, mr_stream_type type, void *nat
             return status;
         }
         stream->thread = thread;
-        stream->may_be_capturing = true;
-        MR_STORE(device->suspected, device->suspected + 1);
     }
     *found = stream;
     return MOOR_OK;
@@ -223,17 +237,17 @@ moor_status mr_device_raw(mr_device *device, void *native, moor_stream **stream,
 {
     uint64_t id = 0;
     uint64_t capture = 0;
-    *capturing = MR_LOAD(device->suspected) != 0;
+    *capturing = false;
+    if (MR_UNLIKELY(!MR_LOAD(device->raw_seen)))
+        MR_STORE(device->raw_seen, true);
     MR_TRY(mr_device_open(device));
     MR_TRY(device->backend->ops->stream_identify(device->backend, device->index, native, &id,
                                                  &capture));
     *capturing = capture != 0;
     moor_stream **cached = &device->by_id[id % MR_RAW_SLOTS];
     moor_stream *found = MR_LOAD(*cached);
-    if (capture != 0 || MR_LOAD(device->suspected) != 0 || !try_hold_raw(found, id)) {
+    if (capture != 0 || !try_hold_raw(found, id)) {
         mr_mutex_lock(&device->lock);
-        if (capture == 0)
-            clear_suspicion(device, native);
         moor_status status = capture != 0
                                  ? find_or_add(device, MR_STREAM_GRAPH, native, capture, &found)
                                  : find_or_add(device, MR_STREAM_RAW, native, id, &found);
@@ -267,6 +281,7 @@ moor_status mr_device_attach(mr_device *device, void *native, bool owned, moor_s
     if (status == MOOR_OK) {
         stream->owned |= owned;
         stream->attachments++;
+        MR_STORE(stream->asks, must_ask(device));
         *attached = stream;
     }
     mr_mutex_unlock(&device->lock);
@@ -330,9 +345,9 @@ moor_status mr_device_capture(moor_stream *stream, moor_pool *pool, moor_pool **
     /* Neither can be fenced during the capture, and the graph may want the pages they freed. */
     if (pool != NULL) {
         moor_stream *legacy = &stream->device->legacy;
-        (void)mr_stream_poll(stream, mr_stream_now(stream), MR_REACH_STREAM);
+        (void)mr_stream_poll(stream, mr_stream_now(stream));
         if (MR_LOAD(stream->device->legacy_used))
-            (void)mr_stream_poll(legacy, mr_stream_now(legacy), MR_REACH_STREAM);
+            (void)mr_stream_poll(legacy, mr_stream_now(legacy));
     }
     mr_mutex_lock(&stream->lock);
     moor_status status = set_capture(stream, pool, previous);
@@ -344,13 +359,12 @@ moor_status mr_device_capture(moor_stream *stream, moor_pool *pool, moor_pool **
 
 static void fence_before_capture(mr_device *device)
 {
-    mr_mutex_lock(&device->lock);
-    moor_stream *first = device->streams;
-    mr_mutex_unlock(&device->lock);
     bool capturing = false;
-    for (moor_stream *stream = first; stream != NULL; stream = stream->next)
-        capturing |= !mr_stream_last_fence(stream, true);
-    (void)mr_stream_last_fence(&device->legacy, !capturing && MR_LOAD(device->legacy_used));
+    for (moor_stream *stream = NULL; (stream = next_held(device, stream)) != NULL;) {
+        /* The legacy stream comes last. */
+        bool wanted = stream != &device->legacy || (!capturing && MR_LOAD(device->legacy_used));
+        capturing |= !mr_stream_last_fence(stream, wanted);
+    }
 }
 
 void mr_device_capture_begin(mr_device *device)

@@ -17,12 +17,17 @@ typedef struct mr_device {
     bool opened;
     bool legacy_used;
     bool forked;                      /* as in the commons, for calls that have only a stream */
+    bool announces;                   /* the user has promised to announce every capture */
+    bool raw_seen;                    /* a call was given a raw handle */
     bool granted;                     /* it was granted a pool */
     mr_device_facts facts;            /* set before `opened` */
     moor_stream *by_id[MR_RAW_SLOTS]; /* a cache of raw streams */
 
     /* Guards the first use. Innermost of the three. */
     mr_mutex open_lock;
+
+    /* Held through a wait for the whole device, with no other lock. */
+    mr_mutex sync_lock;
 
     /* Guards changes of `unnamed_captures`. Outermost. */
     mr_mutex announcing;
@@ -39,8 +44,7 @@ typedef struct mr_device {
     mr_mutex lock;
     moor_stream *streams;
     size_t stream_count;
-    size_t working;   /* streams that may have blocks allocated or freed on them */
-    size_t suspected; /* raw captures whose end has not been seen */
+    size_t working; /* streams that may have blocks allocated or freed on them */
 } mr_device;
 
 void mr_device_init(mr_device *device, mr_backend *backend, int index);
@@ -66,11 +70,23 @@ static inline bool mr_device_involved(const mr_device *device)
     return MR_LOAD(device->opened) || MR_LOAD(device->legacy_used) || MR_LOAD(device->granted);
 }
 
-/* Waits for all its work, if it was started. MOOR_ERR_BUSY during an announced capture. */
+/* Whether `captures` counts all that are in progress. A raw handle shows that some code which has
+ * promised nothing queues work here. */
+static inline bool mr_device_knows_captures(const mr_device *device)
+{
+    return device->backend->never_captures ||
+           (MR_LOAD(device->announces) && !MR_LOAD(device->raw_seen));
+}
+
+void mr_device_set_announces(mr_device *device, bool announces);
+
+/* Waits for all its work, if it was started, and so reaches the ticks of all its streams. It ruins
+ * no capture, and is MOOR_ERR_BUSY during an announced one. No lock may be held. */
 moor_status mr_device_sync(mr_device *device);
 
-/* Whether a capture that was seen through a raw handle may still be in progress. */
-bool mr_device_suspects_capture(mr_device *device);
+/* That wait cannot be given up once begun. So a caller that has not asked for it first waits here,
+ * for the streams that are known: MOOR_ERR_BUSY unless they finish by `deadline`. */
+moor_status mr_device_await_known(mr_device *device, uint64_t deadline);
 
 moor_stream *mr_device_legacy(mr_device *device);
 
@@ -90,9 +106,5 @@ moor_status mr_device_capture(moor_stream *stream, moor_pool *pool, moor_pool **
 /* The same for a capture whose streams are not named. */
 void mr_device_capture_begin(mr_device *device);
 moor_status mr_device_capture_end(mr_device *device);
-
-/* Whether the driver fails even the simplest call, for when work could not be fenced. If so, the
- * thread's message is the driver's, and otherwise unchanged. `device` may be NULL. */
-bool mr_device_is_lost(mr_device *device);
 
 #endif

@@ -15,8 +15,7 @@
 
 static moor_status start(mr_heap *heap, const moor_pool_options *options)
 {
-    mr_arena *arena;
-    bool refused;
+    mr_request whole = {.pool = &heap->pool, .stream = &heap->commons->idle};
     size_t size = options->size;
     if (heap->source.type != MR_SOURCE_RANGE)
         size = mr_align_up(size, heap->source.unit) + heap->source.overhead;
@@ -24,9 +23,11 @@ static moor_status start(mr_heap *heap, const moor_pool_options *options)
     heap->pool.large_from = SIZE_MAX;
     if (options->flags & MOOR_POOL_SYMMETRIC)
         MR_TRY(mr_layout_create(heap));
-    MR_TRY(mr_arena_bind(&heap->pool, &heap->commons->idle, &arena));
-    MR_TRY(mr_chunk_get(arena, &arena->zones[MR_SMALL], (mr_shape){.size = size},
-                        &heap->fixed.first_view, &refused));
+    mr_mutex_lock(&heap->supply);
+    moor_status status = mr_chunk_get(&whole, (mr_shape){.size = size}, &heap->fixed.first_view);
+    mr_mutex_unlock(&heap->supply);
+    (void)mr_chunks_return(heap);
+    MR_TRY(status);
     heap->fixed.untouched = heap->fixed.first_view->region.base;
     if (heap->fixed.layout != NULL)
         mr_layout_cover(heap);
@@ -141,16 +142,15 @@ static moor_status transfer(mr_request *request, mr_arena *donor, uintptr_t star
 
 static bool may_take_from(const mr_request *request, mr_arena *donor)
 {
-    mr_reach reach = mr_request_reach(request);
     /* Nothing moves here, so the arenas of one private pool may share what they have. */
     bool sibling = mr_pool_is_private(request->pool) && donor->shelf.pool == request->pool;
-    if (donor == request->arena || !(sibling || mr_arena_lends(donor, request, reach)))
+    if (donor == request->arena || !(sibling || mr_arena_lends(donor, request)))
         return false;
     mr_arena_lock(donor);
     mr_mark last = {donor->stream, donor->last_tick};
     mr_arena_unlock(donor);
     if (mr_readiness_of(request, donor, last.tick) != MR_READY)
-        (void)mr_heap_poll(donor->heap, last, 0, reach);
+        (void)mr_heap_poll(donor->heap, last);
     return mr_readiness_of(request, donor, last.tick) <=
            (request->effort == MR_HARD ? MR_WAITABLE : MR_READY);
 }
@@ -294,7 +294,9 @@ static moor_status uncover(mr_request *request, mr_space *space, uintptr_t addre
 
 static moor_status dismantle(mr_heap *heap, mr_space *view)
 {
-    return view == heap->fixed.first_view ? mr_chunk_put(heap, view) : MOOR_OK;
+    if (view == heap->fixed.first_view)
+        mr_chunk_remove(heap, view);
+    return MOOR_OK;
 }
 
 const mr_policy mr_fixed_policy = {

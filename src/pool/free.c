@@ -6,6 +6,7 @@
 #include "pool/importers.h"
 #include "pool/pending.h"
 #include "pool/symmetric.h"
+#include "pool/wait.h"
 
 void mr_free_fencing(mr_arena *arena, mr_space *space, mr_range *range)
 {
@@ -156,10 +157,12 @@ static mr_note *collect_marks(mr_arena *arena, mr_note *note, moor_stream **stre
     return note;
 }
 
-static void set_mark(mr_mark *mark, const moor_stream *given)
+/* Returns whether only a wait for the whole device can reach it. */
+static bool set_mark(mr_mark *mark, const moor_stream *given)
 {
     mark->tick = mr_stream_now(mark->stream);
     mr_stream_fence(mark->stream, mark->stream == given);
+    return mr_stream_needs_sync(mark->stream, mark->tick);
 }
 
 /* Makes the block pending. Enters with the arena's lock held, and leaves without it. */
@@ -176,12 +179,16 @@ static void defer(mr_arena *arena, mr_block *block, mr_note *note, moor_stream *
 
     if (fence_own)
         mr_stream_fence(own, own == given);
+    bool unfenced = fence_own && own != given && MR_LOAD(own->type) == MR_STREAM_RAW;
+    size_t size = mr_max(block->size, unfenced ? MR_LEAST_UNFENCED_ARENA : MR_LEAST_UNFENCED_BLOCK);
     mr_stream_drop(own);
     if (note == NULL)
-        set_mark(&only, given);
+        unfenced |= set_mark(&only, given);
     for (size_t i = 0; note != NULL && i < note->mark_count; i++)
-        set_mark(&note->marks[i], given);
+        unfenced |= set_mark(&note->marks[i], given);
     mr_pending_add(arena, block, note, only);
+    if (unfenced)
+        mr_heap_left_unfenced(arena->heap, size);
 }
 
 /* Enters with the arena's lock held, and leaves without it. `idle`: the caller vouches for all
@@ -268,7 +275,7 @@ moor_status mr_free(mr_commons *commons, uintptr_t address, moor_stream *argumen
         return refuse(&commons->tracker, region, address);
     moor_stream *given = NULL;
     moor_status entered = mr_stream_enter(commons, device_at(commons, MR_LOAD(arena->shelf.device)),
-                                          argument, &given);
+                                          MR_LOAD(arena->shelf.pool), argument, &given);
     if (entered != MOOR_OK && entered != MOOR_ERR_OUT_OF_MEMORY)
         return entered;
     /* Checking overwrites the block, which an importer may still read. */
@@ -317,7 +324,7 @@ moor_status mr_use(mr_commons *commons, uintptr_t address, moor_stream *argument
         return mr_tracker_unknown(address);
     if (info.pool == NULL)
         return not_a_pool_block(&info);
-    MR_TRY(mr_stream_enter(commons, device_at(commons, info.device), argument, &stream));
+    MR_TRY(mr_stream_enter(commons, device_at(commons, info.device), info.pool, argument, &stream));
     moor_status status = mr_use_found(region, &info, stream);
     mr_stream_leave(stream);
     return status;

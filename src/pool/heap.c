@@ -5,6 +5,7 @@
 #include "base/meta.h"
 #include "base/status.h"
 #include "pool/check.h"
+#include "pool/chunk.h"
 #include "pool/grant.h"
 #include "pool/lessor.h"
 #include "pool/pinning.h"
@@ -206,6 +207,7 @@ moor_status mr_heap_dismantle(mr_heap *heap)
                 status = mr_first_failure(status, heap->policy->dismantle(heap, space));
         }
     }
+    status = mr_first_failure(status, mr_chunks_return(heap));
     free_heap(heap);
     return status;
 }

@@ -47,6 +47,17 @@ typedef enum mr_effort {
     MR_HARD, /* the alternative is failure */
 } mr_effort;
 
+/* What may wait, so that an allocation can have memory which other streams have used. */
+typedef enum mr_wait_mode {
+    MR_NO_WAIT, /* nothing, until the allocation would fail */
+    MR_HOST_WAITS,
+    MR_STREAM_WAITS,
+} mr_wait_mode;
+
+/* No public status: an attempt needs something done without the supply lock, and then to be made
+ * again. */
+#define MR_RETRY ((moor_status)100)
+
 /* One allocation on its way through the slow path. */
 typedef struct mr_request {
     moor_pool *pool;
@@ -58,9 +69,13 @@ typedef struct mr_request {
     size_t size;   /* rounded */
     size_t alignment;
     mr_effort effort;
+    mr_wait_mode waits;
+    unsigned source_waits;
+    mr_mark awaits;    /* after MR_RETRY, unless its stream is NULL; held */
+    bool wants_to_map; /* after MR_RETRY */
+    bool may_map;      /* see mr_heap_await_mapping */
     bool own_pages;
     bool scrubbed;       /* and they are zeroed, so only memory that no work uses will do */
-    bool may_wait;       /* whether `stream` may be made to wait for another */
     bool source_refused; /* the last failure was the source's, not the limit's */
     uintptr_t own_space; /* where the pages begin that growth has set aside for it */
     size_t stale;        /* bytes from there that may not be zero */
@@ -140,8 +155,8 @@ typedef struct mr_heap {
     } grants;
 
     /* Guards all pages and extents, the arenas' bindings, and what follows. Held through a miss,
-     * driver calls included, but never while the host waits for queued work, or a callback runs
-     * other than a source's or a progress one. */
+     * driver calls included, but never while the host waits for queued work, the source is
+     * called or a callback runs. */
     _Alignas(MR_CACHE_LINE) mr_mutex supply;
     bool exact;
     size_t arena_count;
@@ -159,6 +174,12 @@ typedef struct mr_heap {
         size_t pages;
         uint64_t windows;
     } paged;
+    struct {
+        size_t incoming; /* bytes that threads are getting from the source */
+        size_t outgoing; /* and that are on their way back to it */
+        struct mr_return *returns;
+        uint32_t calls_ended;
+    } chunks;
     struct {
         size_t last_size; /* of the request that last needed a segment */
     } segmented;
@@ -181,6 +202,11 @@ typedef struct mr_heap {
     uint64_t pages_moved;
     uint64_t stream_waits;
     uint64_t host_waits;
+    struct { /* see wait.h */
+        bool missed;
+        size_t bytes;   /* an estimate, which is counted anew before it leads to a wait */
+        size_t allowed; /* if that is more than the slack */
+    } unfenced;
 } mr_heap;
 
 static inline bool mr_pool_is_private(const moor_pool *pool)
@@ -215,7 +241,8 @@ static inline void mr_count(uint64_t *counter)
 /* How much more the limit lets the heap reserve. */
 static inline size_t mr_heap_room(const mr_heap *heap)
 {
-    return heap->limit == 0 ? SIZE_MAX : heap->limit - mr_min(heap->limit, heap->pool.reserved);
+    size_t taken = heap->pool.reserved + heap->chunks.incoming;
+    return heap->limit == 0 ? SIZE_MAX : heap->limit - mr_min(heap->limit, taken);
 }
 
 /* heap.c */
@@ -272,12 +299,12 @@ static inline bool mr_heap_observed(const mr_heap *heap)
 }
 
 /* trim.c */
-moor_status mr_heap_trim(mr_heap *heap, size_t keep, mr_reach reach);
+moor_status mr_heap_trim(mr_heap *heap, size_t keep);
 /* Keeps to the cap on the cache, after a free of `freed` bytes. */
 void mr_heap_cap(mr_heap *heap, size_t freed);
 moor_status mr_heap_set_limit(mr_heap *heap, size_t limit);
 /* Gives back up to `bytes` of idle pages, under the supply lock. */
-moor_status mr_heap_shed(mr_heap *heap, size_t bytes, mr_reach reach);
+moor_status mr_heap_shed(mr_heap *heap, size_t bytes);
 /* Trims the context's other heaps on the same memory. Returns whether any gave some back. */
 bool mr_heap_trim_others(mr_heap *heap);
 /* Trims it and those, for memory that is to be had from the driver and not from an arena. */
@@ -286,6 +313,8 @@ void mr_heap_make_room(mr_heap *heap);
 /* alloc.c and free.c; hit.h has the shortest paths. */
 moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,
                      const moor_alloc_options *options, void **pointer);
+/* Sets the request's arena and zone. Needs the supply lock. */
+moor_status mr_request_bind(mr_request *request);
 /* Says that the request cannot have that address. */
 moor_status mr_address_taken(const mr_request *request, uintptr_t address);
 moor_status mr_free(mr_commons *commons, uintptr_t address, moor_stream *argument);

@@ -127,9 +127,9 @@ moor_status mr_page_unmap_dormant(mr_heap *heap, mr_page *page)
     return MOOR_OK;
 }
 
-moor_status mr_dormant_retire(mr_heap *heap, mr_extent *extent, mr_reach reach)
+moor_status mr_dormant_retire(mr_heap *heap, mr_extent *extent)
 {
-    if (!mr_heap_poll(heap, (mr_mark){extent->space->arena->stream, extent->tick}, 0, reach))
+    if (!mr_heap_poll(heap, (mr_mark){extent->space->arena->stream, extent->tick}))
         return MOOR_ERR_BUSY;
     MR_TRY(mr_extent_unmap(heap, extent));
     mr_space_mend(extent);
@@ -141,12 +141,10 @@ static size_t worth_keeping(const mr_heap *heap)
     return DORMANT_KEPT + DORMANT_PER_PAGE * heap->paged.pages;
 }
 
-void mr_dormant_prune(mr_heap *heap, mr_reach reach)
+void mr_dormant_prune(mr_heap *heap)
 {
-    if (!mr_dormant_allowed(heap))
-        reach = MR_REACH_DEVICE;
     while (heap->paged.dormant > worth_keeping(heap) &&
-           mr_dormant_retire(heap, heap->paged.oldest_dormant, reach) == MOOR_OK)
+           mr_dormant_retire(heap, heap->paged.oldest_dormant) == MOOR_OK)
         continue;
 }
 

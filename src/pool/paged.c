@@ -15,8 +15,14 @@
 static moor_status start(mr_heap *heap, const moor_pool_options *options)
 {
     (void)options;
+    mr_backend *backend = heap->commons->backend;
+    uintptr_t address;
     heap->smallest_page = mr_granularity(heap);
-    return MOOR_OK;
+    if (!heap->device->facts.pages_on_request)
+        return MOOR_OK;
+    /* So that a refusal comes now, and not at the first allocation. */
+    MR_TRY(backend->ops->reserve(backend, heap->device->index, heap->smallest_page, &address));
+    return backend->ops->unreserve(backend, heap->device->index, address, heap->smallest_page);
 }
 
 static size_t space_size(const mr_request *request)
@@ -60,7 +66,8 @@ static moor_status add_space(mr_request *request, size_t least, mr_space **space
     for (size_t size = mr_max(least, space_size(request));;
          size = mr_max(least, mr_align_down(size / 4, MR_DIRECT_UNIT))) {
         moor_status status = try_space(request, size, space);
-        if (status != MOOR_ERR_OUT_OF_MEMORY || size == least)
+        request->source_refused = status == MOOR_ERR_OUT_OF_MEMORY;
+        if (!request->source_refused || size == least)
             return status;
     }
 }
@@ -71,11 +78,11 @@ static moor_status populate_exactly(mr_request *request, mr_space *space, uintpt
 {
     mr_heap *heap = request->pool->heap;
     size_t offered;
-    MR_TRY(mr_survey(heap, request, mr_request_reach(request), &offered));
+    MR_TRY(mr_survey(heap, request, &offered));
     moor_status status = mr_populate(request, space, address);
     if (status == MOOR_ERR_OUT_OF_MEMORY && offered != 0) {
-        MR_TRY(mr_heap_shed(heap, SIZE_MAX, mr_request_reach(request)));
-        MR_TRY(mr_survey(heap, request, mr_request_reach(request), &offered));
+        MR_TRY(mr_heap_shed(heap, SIZE_MAX));
+        MR_TRY(mr_survey(heap, request, &offered));
         status = mr_populate(request, space, address);
     }
     return status;
@@ -115,6 +122,16 @@ static moor_status grow_alone(mr_request *request)
     return status;
 }
 
+static moor_status prepare_to_map(mr_request *request)
+{
+    mr_heap *heap = request->pool->heap;
+    request->wants_to_map = mr_mapping_waits(heap) && !request->may_map;
+    if (request->wants_to_map)
+        return MR_RETRY;
+    mr_dormant_prune(heap);
+    return MOOR_OK;
+}
+
 static moor_status grow(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
@@ -124,10 +141,10 @@ static moor_status grow(mr_request *request)
     if (request->size > heap->device->facts.capacity)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "the device has %s in all",
                        MR_BYTES(heap->device->facts.capacity));
-    mr_dormant_prune(heap, mr_request_reach(request));
+    MR_TRY(prepare_to_map(request));
     if (request->own_pages)
         return grow_alone(request);
-    MR_TRY(mr_survey(heap, request, mr_request_reach(request), &offered));
+    MR_TRY(mr_survey(heap, request, &offered));
     size_t overshoot = mr_populate_overshoot(heap);
     if (!mr_window_find(request, overshoot, &space, &at)) {
         MR_TRY(add_space(request, request->size + overshoot, &space));
@@ -157,11 +174,10 @@ static bool unoccupied(const mr_space *space, uintptr_t at, uintptr_t end, bool 
 
 static moor_status uncover(mr_request *request, mr_space *space, uintptr_t address)
 {
-    mr_heap *heap = request->pool->heap;
     bool whole;
     request->arena = space->arena;
     request->zone = space->zone;
-    mr_dormant_prune(heap, mr_request_reach(request));
+    MR_TRY(prepare_to_map(request));
     mr_arena_lock(space->arena);
     bool free = unoccupied(space, address, address + request->size, &whole);
     mr_arena_unlock(space->arena);

@@ -38,10 +38,10 @@ moor_status mr_extent_unmap(mr_heap *heap, mr_extent *extent);
 void mr_extent_forget(mr_heap *heap, mr_extent *extent);
 
 /* Unmaps a dormant extent and mends the gap. MOOR_ERR_BUSY while work may still use it. */
-moor_status mr_dormant_retire(mr_heap *heap, mr_extent *extent, mr_reach reach);
+moor_status mr_dormant_retire(mr_heap *heap, mr_extent *extent);
 
 /* Retires the oldest dormant extents, while there are more than are worth keeping. */
-void mr_dormant_prune(mr_heap *heap, mr_reach reach);
+void mr_dormant_prune(mr_heap *heap);
 
 /* Whether a further one is within the bound. */
 bool mr_dormant_allowed(const mr_heap *heap);

@@ -131,14 +131,14 @@ static size_t sweep(mr_heap *heap)
     return left;
 }
 
-void mr_pending_reclaim(mr_heap *heap, mr_reach reach)
+void mr_pending_reclaim(mr_heap *heap, bool thorough)
 {
-    mr_importers_poll(heap, reach != MR_REACH_STREAM);
+    mr_importers_poll(heap, thorough);
     size_t left = sweep(heap);
     if (left == 0)
         return;
     for (size_t i = 0; i < heap->awaited.count; i++)
-        (void)mr_heap_poll(heap, heap->awaited.marks[i], left, reach);
+        (void)mr_heap_poll(heap, heap->awaited.marks[i]);
     (void)sweep(heap);
 }
 
@@ -162,6 +162,7 @@ static bool wait_for_marks(mr_request *request, const mr_block *block, mr_awaite
     return true;
 }
 
+/* `passed` may be NULL. */
 static bool comes_after(const mr_request *request, const mr_awaited *passed, const mr_block *block)
 {
     marks all;
@@ -169,7 +170,7 @@ static bool comes_after(const mr_request *request, const mr_awaited *passed, con
     for (size_t i = 0; i < all.count; i++) {
         mr_mark mark = all.items[i];
         bool after = mark.stream == request->stream || mr_stream_reached(mark.stream, mark.tick);
-        for (size_t k = 0; k < passed->count && !after; k++)
+        for (size_t k = 0; passed != NULL && k < passed->count && !after; k++)
             after = passed->marks[k].stream == mark.stream && passed->marks[k].tick >= mark.tick;
         if (!after)
             return false;
@@ -177,18 +178,76 @@ static bool comes_after(const mr_request *request, const mr_awaited *passed, con
     return true;
 }
 
+size_t mr_pending_unfenced(mr_heap *heap, uint64_t *devices)
+{
+    size_t bytes = 0;
+    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+        for (const mr_block *block = MR_LOAD(arena->pending); block != NULL;
+             block = MR_LOAD(block->next)) {
+            marks all;
+            uint64_t needed = 0;
+            marks_of(block, &all);
+            for (size_t i = 0; i < all.count; i++) {
+                if (mr_stream_needs_sync(all.items[i].stream, all.items[i].tick))
+                    needed |= (uint64_t)1 << all.items[i].stream->device->index;
+            }
+            bytes += needed != 0 ? mr_max(block->size, MR_LEAST_UNFENCED_BLOCK) : 0;
+            *devices |= needed;
+        }
+    }
+    return bytes;
+}
+
+/* Whether the request's stream comes after all of the block's work, or can be made to. */
+static bool can_follow(const mr_request *request, const mr_block *block)
+{
+    if (was_exported(block))
+        return false;
+    return request->waits == MR_STREAM_WAITS ? all_marks(block, mr_stream_waitable)
+                                             : comes_after(request, NULL, block);
+}
+
+static bool is_in_zone(const mr_request *request, const mr_block *block)
+{
+    return mr_arena_space(request->arena, block->start)->zone == request->zone;
+}
+
+moor_status mr_pending_await(mr_request *request)
+{
+    size_t behind = 0;
+    size_t slack = mr_heap_slack(request->arena->heap);
+    mr_mark oldest = {0};
+    if (MR_LOAD(request->arena->pending_bytes) <= slack)
+        return MOOR_OK;
+    for (const mr_block *block = MR_LOAD(request->arena->pending);
+         block != NULL && (behind <= slack || oldest.stream == NULL);
+         block = MR_LOAD(block->next)) {
+        marks all;
+        mr_mark last = {0};
+        bool awaitable = !was_exported(block);
+        marks_of(block, &all);
+        for (size_t i = 0; i < all.count && awaitable; i++) {
+            mr_mark mark = all.items[i];
+            if (mark.stream != request->stream && !mr_stream_reached(mark.stream, mark.tick))
+                awaitable = mr_request_may_await(request, last = mark);
+        }
+        behind += awaitable ? block->size : 0;
+        if (awaitable && oldest.stream == NULL && is_in_zone(request, block))
+            oldest = last;
+    }
+    return behind > slack && oldest.stream != NULL ? mr_request_await(request, oldest) : MOOR_OK;
+}
+
 bool mr_pending_wait(mr_request *request, mr_block ***cursor)
 {
     mr_arena *arena = request->arena;
     bool hard = request->effort == MR_HARD;
-    if (!request->may_wait ||
+    if (request->waits == MR_NO_WAIT ||
         (!hard && MR_LOAD(arena->pending_bytes) <= mr_heap_slack(arena->heap)))
         return false;
     mr_arena_lock(arena);
     mr_block **link = *cursor;
-    while (*link != NULL &&
-           !(!was_exported(*link) && all_marks(*link, mr_stream_waitable) &&
-             (hard || mr_arena_space(arena, (*link)->start)->zone == request->zone)))
+    while (*link != NULL && !(can_follow(request, *link) && (hard || is_in_zone(request, *link))))
         link = &(*link)->next;
     const mr_block *block = *link;
     mr_arena_unlock(arena);

@@ -27,7 +27,14 @@ void mr_pending_abandon(mr_arena *arena);
 
 /* Frees the heap's pending blocks whose work has finished and whose importers have let go, and
  * begins a new list of what is awaited with the marks of the others. */
-void mr_pending_reclaim(mr_heap *heap, mr_reach reach);
+void mr_pending_reclaim(mr_heap *heap, bool thorough);
+
+/* The bytes that only a wait for whole devices can free. Sets their bits. */
+size_t mr_pending_unfenced(mr_heap *heap, uint64_t *devices);
+
+/* MR_RETRY if more than the slack is pending in the request's arena, and the host can wait for it.
+ */
+moor_status mr_pending_await(mr_request *request);
 
 /* Makes the request's stream wait for the oldest block from `*cursor` on that it can wait for, and
  * frees that block and the later ones that the same waits cover. Returns false if there is none,

@@ -94,20 +94,16 @@ static moor_status close_around(mr_space *space, uintptr_t base)
     if (!reaches_edge(ranges, block->before, block->before->before) ||
         !reaches_edge(ranges, block->after, block->after->after))
         return shares_registration(base);
-    space->closed = true;
+    mr_space_set_closed_locked(space, true);
     return MOOR_OK;
 }
 
 static moor_status unpin_segment(mr_heap *heap, mr_space *space, uintptr_t base)
 {
-    bool was_closed = space->closed;
-    mr_pending_reclaim(heap, MR_REACH_VOUCHED);
-    mr_heap_guard(heap, 1);
+    mr_pending_reclaim(heap, true);
     mr_arena_lock(space->arena);
     moor_status status = close_around(space, base);
     mr_arena_unlock(space->arena);
-    if (was_closed || status != MOOR_OK)
-        mr_heap_guard(heap, -1);
     MR_TRY(status);
     return unpin(space);
 }

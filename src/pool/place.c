@@ -29,7 +29,7 @@ mr_range *mr_place_search(const mr_request *request, const mr_arena *arena, cons
                           uintptr_t *start)
 {
     mr_range *range = NULL;
-    if (MR_LIKELY(MR_LOAD(arena->heap->guards) == 0)) {
+    if (MR_LIKELY(MR_LOAD(arena->heap->guards) == 0 && arena->closed == 0)) {
         range = mr_ranges_search(&zone->ranges, request->size, request->alignment);
         *start = range != NULL ? mr_align_up(range->start, request->alignment) : 0;
         return range;
@@ -54,10 +54,7 @@ void mr_heap_guard(mr_heap *heap, int change)
 
 void mr_space_set_closed(mr_space *space, bool closed)
 {
-    if (space->closed == closed)
-        return;
-    mr_heap_guard(space->arena->heap, closed ? 1 : -1);
     mr_arena_lock(space->arena);
-    space->closed = closed;
+    mr_space_set_closed_locked(space, closed);
     mr_arena_unlock(space->arena);
 }

@@ -1,6 +1,7 @@
 /* Where a block may lie, in a heap that has guarded spaces: those with seams between driver
  * registrations or an RDMA pool's parts, and closed ones, which keep one block to themselves. While
- * a heap has any, its allocations leave the shortest path, which knows of neither. */
+ * a heap has seams, or an arena a closed space, its allocations leave the shortest path, which
+ * knows of neither. */
 #ifndef MR_POOL_PLACE_H
 #define MR_POOL_PLACE_H
 
@@ -24,7 +25,6 @@ mr_range *mr_place_search(const mr_request *request, const mr_arena *arena, cons
 /* Counts a reason to guard in or out. Once it returns, every allocation minds the count. */
 void mr_heap_guard(mr_heap *heap, int change);
 
-/* Only a request for its own pages takes from a closed space. */
 void mr_space_set_closed(mr_space *space, bool closed);
 
 #endif

@@ -112,7 +112,7 @@ static moor_status plan_dormant(mr_request *request, mr_space *space, uintptr_t 
             continue;
         MR_TRY(mr_vector_reserve(&heap->paged.targets, 1));
         if (!mr_page_offered(heap, extent->page)) {
-            MR_TRY(mr_dormant_retire(heap, extent, mr_request_reach(request)));
+            MR_TRY(mr_dormant_retire(heap, extent));
             continue;
         }
         MR_TRY(mr_page_claim(request, extent->page));
@@ -206,8 +206,10 @@ moor_status mr_populate(mr_request *request, mr_space *space, uintptr_t start)
     moor_status status = plan_dormant(request, space, from, end);
     if (status == MOOR_OK)
         status = plan_gaps(request, space, from, end);
-    if (status == MOOR_OK)
+    if (status == MOOR_OK) {
         status = map_targets(heap, &mapped);
+        request->source_refused = status == MOOR_ERR_OUT_OF_MEMORY;
+    }
     if (status != MOOR_OK) {
         roll_back(heap, mapped);
         return status;

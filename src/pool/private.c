@@ -1,9 +1,10 @@
-/* Private pools. Graphs may be launched on any stream, so what they use is given up only after a
- * fence over the whole device, recorded when the last hold goes. */
+/* Private pools. Graphs may be launched on any stream, so what they use is given up only once all
+ * the work has finished that was on the device when the last hold went. */
 #include "pool/heap.h"
 
 #include "base/meta.h"
 #include "base/status.h"
+#include "pool/wait.h"
 
 static bool has_arenas(const moor_pool *pool)
 {
@@ -21,11 +22,17 @@ static void withhold(moor_stream *graphs, bool withheld)
     mr_mutex_unlock(&graphs->lock);
 }
 
+/* Whether a pending block would have to wait for the pool's next release too. */
+static bool is_awaited(moor_pool *pool)
+{
+    return MR_LOAD(pool->graphs->holds) > 1 && !mr_stream_fenced(pool->graphs, pool->seal);
+}
+
 static moor_status obtain(mr_heap *heap, moor_pool **found)
 {
     moor_pool *pool = heap->private_pools;
     while (pool != NULL && (pool->holds != 0 || has_arenas(pool) || pool->sparse != NULL ||
-                            pool->slumber != NULL || !mr_stream_fenced(pool->graphs, pool->seal)))
+                            pool->slumber != NULL || is_awaited(pool)))
         pool = pool->next_private;
     if (pool == NULL) {
         pool = mr_meta_alloc(sizeof *pool);
@@ -65,6 +72,7 @@ moor_status mr_private_hold(moor_pool *pool, int change)
     if (!mr_pool_is_private(pool))
         return mr_fail(MOOR_ERR_INVALID, "that is not a private pool");
     moor_status status = MOOR_OK;
+    size_t unfenced = 0;
     mr_mutex_lock(&pool->heap->supply);
     if (pool->holds == 0) {
         status = mr_fail(MOOR_ERR_INVALID, "the private pool has been released");
@@ -73,9 +81,13 @@ moor_status mr_private_hold(moor_pool *pool, int change)
         if (pool->holds == 0) {
             withhold(pool->graphs, false);
             mr_stream_fence(pool->graphs, true);
+            if (mr_stream_needs_sync(pool->graphs, pool->seal))
+                unfenced = mr_max(pool->reserved, MR_LEAST_UNFENCED_ARENA);
         }
     }
     mr_mutex_unlock(&pool->heap->supply);
+    if (unfenced != 0)
+        mr_heap_left_unfenced(pool->heap, unfenced);
     return status;
 }
 
@@ -86,8 +98,7 @@ bool mr_heap_serves_graphs(mr_heap *heap)
     for (const moor_pool *pool = heap->private_pools; pool != NULL; pool = pool->next_private)
         serves |= pool->holds != 0;
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
-        serves |= MR_LOAD(arena->stream->type) == MR_STREAM_GRAPH &&
-                  mr_arena_sealed(arena, MR_REACH_STREAM);
+        serves |= MR_LOAD(arena->stream->type) == MR_STREAM_GRAPH && mr_arena_sealed(arena);
     mr_mutex_unlock(&heap->supply);
     return serves;
 }

@@ -54,6 +54,7 @@ static void open_to(mr_request *request, mr_page *page, uint64_t tick)
 static moor_status adopt(mr_request *request, mr_page *page)
 {
     MR_TRY(mr_page_claim(request, page));
+    mr_space_set_closed(page->active->space, false);
     moor_status status = mr_space_move(page->active->space, request->arena, request->zone);
     if (status == MOOR_OK)
         open_to(request, page, page->tick);
@@ -70,8 +71,7 @@ static moor_status add_segment(mr_request *request, size_t size, bool insist)
     if (page == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     mr_shape shape = {size + heap->source.overhead, request->alignment, request->size, insist};
-    moor_status status =
-        mr_chunk_get(request->arena, request->zone, shape, &space, &request->source_refused);
+    moor_status status = mr_chunk_get(request, shape, &space);
     if (status != MOOR_OK) {
         mr_meta_free(page);
         return status;
@@ -91,12 +91,13 @@ static moor_status add_segment(mr_request *request, size_t size, bool insist)
 static moor_status dismantle(mr_heap *heap, mr_space *space)
 {
     mr_meta_free(((mr_extent *)space->extents.items[0])->page);
-    return mr_chunk_put(heap, space);
+    mr_chunk_remove(heap, space);
+    return MOOR_OK;
 }
 
 static moor_status release(mr_heap *heap, mr_page *page)
 {
-    /* The source's free may synchronise the device, which a capture forbids. */
+    /* The source's free may synchronise the device, which a capture may forbid. */
     if (heap->device != NULL && MR_LOAD(heap->device->captures) != 0) {
         mr_page_put_back(page);
         return MOOR_OK;
@@ -113,7 +114,7 @@ static moor_status discard_unpinned(mr_heap *heap)
     for (size_t i = heap->offers.count; i-- > 0;) {
         mr_page *page = heap->offers.items[i];
         const mr_space *space = page->active->space;
-        if (!space->closed || !space->region.pageable)
+        if (!MR_LOAD(space->closed) || !space->region.pageable)
             continue;
         mr_vector_remove(&heap->offers, i);
         if (mr_page_claim(NULL, page) == MOOR_OK)
@@ -143,7 +144,7 @@ static moor_status add_or_make_room(mr_request *request)
     bool short_of_memory = status == MOOR_ERR_OUT_OF_MEMORY;
     if (insist ? short_of_memory || status == MOOR_ERR_DRIVER
                : short_of_memory && request->effort == MR_HARD) {
-        MR_TRY(mr_heap_shed(heap, SIZE_MAX, mr_request_reach(request)));
+        MR_TRY(mr_heap_shed(heap, SIZE_MAX));
         if (insist || heap->pool.reserved < reserved)
             return add_segment(request, mr_new_segment_size(request), false);
     }
@@ -158,15 +159,16 @@ static moor_status drop_outgrown(const mr_request *request, size_t size)
     mr_page *outgrown = NULL;
     size_t idle;
     if (heap->source.type != MR_SOURCE_BACKEND || !heap->commons->backend->frees_at_once ||
-        MR_LOAD(heap->device->captures) != 0 || mr_device_suspects_capture(heap->device))
+        MR_LOAD(heap->device->captures) != 0)
         return MOOR_OK;
-    MR_TRY(mr_survey(heap, NULL, MR_REACH_STREAM, &idle));
+    MR_TRY(mr_survey(heap, NULL, &idle));
     for (size_t i = 0; i < heap->offers.count; i++) {
         mr_page *page = heap->offers.items[i];
         if (page->size < request->size && page->size > size / 2 &&
             (outgrown == NULL || page->size > outgrown->size))
             outgrown = page;
     }
+    heap->offers.count = 0; /* or it would list a page that is gone */
     if (outgrown == NULL || mr_page_claim(NULL, outgrown) != MOOR_OK)
         return MOOR_OK;
     return release(heap, outgrown);
@@ -176,7 +178,7 @@ static moor_status grow(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
     size_t offered;
-    MR_TRY(mr_survey(heap, request, mr_request_reach(request), &offered));
+    MR_TRY(mr_survey(heap, request, &offered));
     MR_TRY(discard_unpinned(heap));
     size_t size = mr_new_segment_size(request);
     size_t most = request->own_pages           ? size
@@ -188,7 +190,9 @@ static moor_status grow(mr_request *request)
             return status;
     }
     MR_TRY(drop_outgrown(request, size));
-    return add_or_make_room(request);
+    moor_status status = add_or_make_room(request);
+    bool failing = status == MOOR_ERR_OUT_OF_MEMORY && request->effort == MR_HARD;
+    return failing ? mr_chunks_await(request, status) : status;
 }
 
 static moor_status uncover(mr_request *request, mr_space *space, uintptr_t address)

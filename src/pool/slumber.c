@@ -266,6 +266,7 @@ static moor_status restore(moor_pool *pool)
 
 moor_status mr_slumber_restore(moor_pool *pool)
 {
+    MR_TRY(mr_heap_await_mapping(pool->heap));
     return locked(restore, pool);
 }
 

@@ -156,11 +156,11 @@ static moor_status get_from_os(const mr_source *source, mr_lot *lot)
                    error);
 }
 
-static moor_status get_pinned(mr_source *source, mr_shape shape, mr_lot *lot)
+static moor_status get_pinned(mr_source *source, mr_shape shape, uint64_t devices, mr_lot *lot)
 {
     if (source->device != NULL)
         MR_TRY(mr_device_open(source->device));
-    MR_TRY(mr_pinned_create(&source->plan, shape, source->devices, &lot->pinned));
+    MR_TRY(mr_pinned_create(&source->plan, shape, devices, &lot->pinned));
     lot->address = mr_pinned_base(lot->pinned);
     lot->file = mr_pinned_file(lot->pinned);
     return MOOR_OK;
@@ -172,14 +172,15 @@ static moor_status put_to_backend(const mr_source *source, uintptr_t address, si
     return backend->ops->free(backend, source->device->index, source->memory.kind, address, size);
 }
 
-static moor_status get_from_backend(const mr_source *source, size_t size, uintptr_t *address)
+static moor_status get_from_backend(const mr_source *source, size_t size, uint64_t devices,
+                                    uintptr_t *address)
 {
     mr_backend *backend = source->device->backend;
     MR_TRY(mr_device_open(source->device));
     MR_TRY(backend->ops->alloc(backend, source->device->index, source->memory, size, address));
     if (!mr_source_in_ledger(source))
         return MOOR_OK;
-    mr_claim claim = {*address, size, .taken = *address, .devices = source->devices};
+    mr_claim claim = {*address, size, .taken = *address, .devices = devices};
     moor_status status = mr_pins_take(source->pins, &claim, *address + size);
     if (status != MOOR_OK) {
         (void)mr_pins_abandon(source->pins, *address, claim.taken);
@@ -188,16 +189,20 @@ static moor_status get_from_backend(const mr_source *source, size_t size, uintpt
     return status;
 }
 
-moor_status mr_source_get(mr_source *source, mr_shape shape, mr_lot *lot)
+moor_status mr_source_get(mr_source *source, mr_shape shape, uint64_t devices, mr_lot *lot)
 {
     size_t size = shape.size;
     uintptr_t *address = &lot->address;
+    moor_status status;
     *lot = (mr_lot){.size = size, .file = -1};
     switch (source->type) {
     case MR_SOURCE_PINNED:
-        return get_pinned(source, shape, lot);
+        return get_pinned(source, shape, devices, lot);
     case MR_SOURCE_FUNCTIONS:
-        return get_from_functions(source, size, address);
+        mr_mutex_lock(&source->calling);
+        status = get_from_functions(source, size, address);
+        mr_mutex_unlock(&source->calling);
+        return status;
     case MR_SOURCE_OS:
         return get_from_os(source, lot);
     case MR_SOURCE_RANGE:
@@ -206,18 +211,22 @@ moor_status mr_source_get(mr_source *source, mr_shape shape, mr_lot *lot)
     case MR_SOURCE_BACKEND:
         break;
     }
-    return get_from_backend(source, size, address);
+    return get_from_backend(source, size, devices, address);
 }
 
-moor_status mr_source_put(const mr_source *source, mr_lot lot)
+moor_status mr_source_put(mr_source *source, mr_lot lot)
 {
+    moor_status status;
     uintptr_t address = lot.address;
     size_t size = lot.size;
     switch (source->type) {
     case MR_SOURCE_PINNED:
         return mr_pinned_destroy(lot.pinned);
     case MR_SOURCE_FUNCTIONS:
-        return call_free(&source->functions, (void *)address, size);
+        mr_mutex_lock(&source->calling);
+        status = call_free(&source->functions, (void *)address, size);
+        mr_mutex_unlock(&source->calling);
+        return status;
     case MR_SOURCE_OS:
         if (source->in_files)
             (void)close(lot.file);
@@ -229,8 +238,7 @@ moor_status mr_source_put(const mr_source *source, mr_lot lot)
     case MR_SOURCE_BACKEND:
         break;
     }
-    moor_status status = mr_source_in_ledger(source)
-                             ? mr_pins_abandon(source->pins, address, address + size)
-                             : MOOR_OK;
+    status = mr_source_in_ledger(source) ? mr_pins_abandon(source->pins, address, address + size)
+                                         : MOOR_OK;
     return mr_first_failure(status, put_to_backend(source, address, size));
 }

@@ -20,6 +20,7 @@ typedef struct mr_source {
     mr_device *device;
     mr_pins *pins;
     moor_source functions;
+    mr_mutex calling; /* held across those, which need not be thread-safe */
     uintptr_t range;
     size_t overhead; /* bytes to ask for beyond what is needed, so as to align inside them */
     size_t unit;     /* it takes whole multiples of this, so less is never asked for */
@@ -54,8 +55,9 @@ static inline bool mr_source_exports(const mr_source *source)
 moor_status mr_source_init(mr_source *source, mr_commons *commons, const moor_pool_options *options,
                            mr_device *device);
 
-/* Only pinned memory heeds more of the shape than its size. */
-moor_status mr_source_get(mr_source *source, mr_shape shape, mr_lot *lot);
-moor_status mr_source_put(const mr_source *source, mr_lot lot);
+/* Either may wait for the device, so no supply lock may be held. Only pinned memory heeds more of
+ * the shape than its size. `devices` is what the source's were. */
+moor_status mr_source_get(mr_source *source, mr_shape shape, uint64_t devices, mr_lot *lot);
+moor_status mr_source_put(mr_source *source, mr_lot lot);
 
 #endif

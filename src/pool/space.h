@@ -61,7 +61,8 @@ typedef struct mr_space {
     struct mr_arena *home; /* the same while it is in a zone, else NULL; read without a lock */
     struct mr_zone *zone;
     mr_vector extents;
-    mr_lot lot; /* what to give back to the source */
+    mr_lot lot;              /* what to give back to the source */
+    struct mr_return *chunk; /* see chunk.c */
     mr_seams seams;
     bool closed; /* it takes no further block; see place.h */
     struct mr_space *next;

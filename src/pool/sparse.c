@@ -158,6 +158,7 @@ moor_status mr_sparse_commit(moor_sparse *sparse, size_t offset, size_t size)
 {
     mr_heap *heap = sparse->pool->heap;
     size_t end = (offset + size + sparse->page_size - 1) / sparse->page_size;
+    MR_TRY(mr_heap_await_mapping(heap));
     for (bool trimmed = false;; trimmed = true) {
         mr_mutex_lock(&heap->supply);
         moor_status status = commit(sparse, offset / sparse->page_size, end);
@@ -173,6 +174,7 @@ moor_status mr_sparse_release(moor_sparse *sparse, size_t offset, size_t size)
     mr_heap *heap = sparse->pool->heap;
     size_t first = (offset + sparse->page_size - 1) / sparse->page_size;
     size_t end = (offset + size) / sparse->page_size;
+    MR_TRY(mr_heap_await_mapping(heap));
     mr_mutex_lock(&heap->supply);
     moor_status status = mr_pool_check_awake(sparse->pool);
     if (status == MOOR_OK && first < end)

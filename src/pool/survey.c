@@ -5,89 +5,9 @@
 
 #include <pthread.h>
 
-/* The default slack: this much, or this share of the heap if that is more. */
-#define LEAST_SLACK (128 * MR_MIB)
-#define SLACK_SHARE 32
-
 /* Threads that took each other's spare pages at every swing would queue on the supply lock. So an
  * arena up to this size keeps them while another thread is allocating from it. */
 #define WORKING_SET (256 * MR_MIB)
-
-static size_t default_slack(const mr_heap *heap)
-{
-    return mr_max(LEAST_SLACK, heap->pool.reserved / SLACK_SHARE);
-}
-
-size_t mr_heap_slack(const mr_heap *heap)
-{
-    size_t slack = MR_LOAD(heap->commons->settings.slack);
-    return slack != 0 ? slack : default_slack(heap);
-}
-
-void mr_awaited_add(mr_awaited *awaited, mr_mark mark)
-{
-    if (mr_stream_reached(mark.stream, mark.tick))
-        return;
-    size_t i = 0;
-    while (i < awaited->count && awaited->marks[i].stream != mark.stream)
-        i++;
-    if (i < awaited->count)
-        awaited->marks[i].tick = mr_max(awaited->marks[i].tick, mark.tick);
-    else if (i < MR_AWAITED_MAX)
-        awaited->marks[awaited->count++] = mark;
-}
-
-bool mr_heap_poll(mr_heap *heap, mr_mark mark, size_t bytes, mr_reach reach)
-{
-    if (reach == MR_REACH_STREAM && bytes > default_slack(heap))
-        reach = MR_REACH_DEVICE;
-    bool reached = mr_stream_poll(mark.stream, mark.tick, reach);
-    mr_awaited_add(&heap->awaited, mark);
-    return reached;
-}
-
-mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap, unsigned patience_ms)
-{
-    /* The block that a mark was listed for may have been freed since, and its hold with it. */
-    mr_awaited awaited = {0};
-    for (size_t i = 0; i < heap->awaited.count; i++) {
-        if (mr_stream_try_hold(heap->awaited.marks[i].stream))
-            awaited.marks[awaited.count++] = heap->awaited.marks[i];
-    }
-    mr_mutex_unlock(&heap->supply);
-
-    mr_wait_result result = MR_NOTHING_AWAITED;
-    uint64_t deadline = mr_clock_ms() + patience_ms;
-    for (size_t i = 0; i < awaited.count; i++) {
-        mr_mark mark = awaited.marks[i];
-        if (result != MR_WAIT_FAILED && mr_stream_fenced(mark.stream, mark.tick)) {
-            if (!mr_stream_reached(mark.stream, mark.tick))
-                mr_count(&heap->host_waits);
-            moor_status status = mr_stream_await(mark.stream, mark.tick, deadline);
-            if (status == MOOR_ERR_DRIVER)
-                result = MR_WAIT_FAILED;
-            else if (status != MOOR_OK)
-                result = MR_TIMED_OUT;
-            else if (result != MR_TIMED_OUT)
-                result = MR_WAITED;
-        } else if (result == MR_NOTHING_AWAITED && mr_device_is_lost(mark.stream->device)) {
-            result = MR_WAIT_FAILED;
-        }
-        mr_stream_drop(mark.stream);
-    }
-    return result;
-}
-
-bool mr_request_wait(mr_request *request, mr_mark mark, uint64_t *covered)
-{
-    *covered = mark.tick;
-    if (mark.stream == request->stream || mr_stream_reached(mark.stream, mark.tick))
-        return true;
-    if (!mr_stream_wait(request->stream, mark.stream, mark.tick, covered))
-        return false;
-    mr_count(&request->pool->heap->stream_waits);
-    return true;
-}
 
 mr_readiness mr_readiness_of(const mr_request *request, const mr_arena *donor, uint64_t tick)
 {
@@ -98,11 +18,13 @@ mr_readiness mr_readiness_of(const mr_request *request, const mr_arena *donor, u
     const mr_arena *taker = request->arena;
     if (donor == taker || (donor->waited_by == taker->binding && tick <= donor->waited_tick))
         return MR_READY;
-    if (!request->may_wait || taker->stream != request->stream)
+    if (request->waits == MR_NO_WAIT || taker->stream != request->stream)
         return MR_STRANDED;
     if (donor->stream == taker->stream)
         return MR_READY;
-    return mr_stream_waitable(donor->stream, tick) ? MR_WAITABLE : MR_STRANDED;
+    return request->waits == MR_STREAM_WAITS && mr_stream_waitable(donor->stream, tick)
+               ? MR_WAITABLE
+               : MR_STRANDED;
 }
 
 bool mr_order_after(mr_request *request, mr_arena *donor, uint64_t tick, uint64_t *inherited)
@@ -125,12 +47,12 @@ bool mr_order_after(mr_request *request, mr_arena *donor, uint64_t tick, uint64_
     return true;
 }
 
-bool mr_arena_lends(mr_arena *arena, const mr_request *request, mr_reach reach)
+bool mr_arena_lends(mr_arena *arena, const mr_request *request)
 {
     moor_pool *pool = arena->shelf.pool;
     if (mr_arena_held(arena) == 0)
         return false;
-    if (mr_arena_sealed(arena, reach)) {
+    if (mr_arena_sealed(arena)) {
         if (mr_pool_is_private(pool) && pool->holds == 0)
             mr_awaited_add(&arena->heap->awaited, (mr_mark){pool->graphs, pool->seal});
         return false;
@@ -183,8 +105,7 @@ static void withdraw_leased(mr_heap *heap, size_t first)
 }
 
 /* Lists one arena's pages, and asks its stream about those that are not ready. */
-static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena *arena,
-                              mr_reach reach, size_t *stranded)
+static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena *arena)
 {
     size_t first = heap->offers.count;
     moor_status status = MOOR_OK;
@@ -196,28 +117,52 @@ static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena
         withdraw_leased(heap, first);
 
     mr_mark latest = {arena->stream, 0};
-    size_t behind = 0;
     for (size_t i = first; i < heap->offers.count; i++) {
         const mr_page *page = heap->offers.items[i];
-        if (mr_readiness_of(request, arena, page->tick) != MR_READY) {
+        if (mr_readiness_of(request, arena, page->tick) != MR_READY)
             latest.tick = mr_max(latest.tick, page->tick);
-            behind += page->size;
-        }
     }
-    if (!mr_heap_poll(heap, latest, behind != 0 ? behind + *stranded : 0, reach))
-        *stranded += behind;
+    (void)mr_heap_poll(heap, latest);
     return status;
 }
 
-moor_status mr_survey(mr_heap *heap, const mr_request *request, mr_reach reach, size_t *bytes)
+/* Has the host wait for the oldest work in the arena that has most pages behind any. */
+static moor_status await_oldest(mr_request *request)
+{
+    const mr_vector *offers = &request->pool->heap->offers;
+    mr_mark best = {0};
+    size_t most = 0;
+    size_t total = 0;
+    for (size_t i = 0; i < offers->count;) {
+        const mr_arena *arena = ((const mr_page *)offers->items[i])->active->space->arena;
+        mr_mark oldest = {arena->stream, UINT64_MAX};
+        size_t behind = 0;
+        for (const mr_page *page;
+             i < offers->count && (page = offers->items[i])->active->space->arena == arena; i++) {
+            if (page->readiness != MR_READY) {
+                oldest.tick = mr_min(oldest.tick, page->tick);
+                behind += page->size;
+            }
+        }
+        if (behind == 0 || !mr_request_may_await(request, oldest))
+            continue;
+        total += behind;
+        if (behind > most) {
+            most = behind;
+            best = oldest;
+        }
+    }
+    return total > mr_heap_slack(request->pool->heap) ? mr_request_await(request, best) : MOOR_OK;
+}
+
+moor_status mr_survey(mr_heap *heap, mr_request *request, size_t *bytes)
 {
     size_t totals[MR_STRANDED + 1] = {0};
-    size_t stranded = 0;
     heap->round++;
     heap->offers.count = 0;
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
-        if (mr_arena_lends(arena, request, reach))
-            MR_TRY(list_arena(heap, request, arena, reach, &stranded));
+        if (mr_arena_lends(arena, request))
+            MR_TRY(list_arena(heap, request, arena));
     }
     for (size_t i = 0; i < heap->offers.count; i++) {
         mr_page *page = heap->offers.items[i];
@@ -230,6 +175,8 @@ moor_status mr_survey(mr_heap *heap, const mr_request *request, mr_reach reach, 
         request != NULL && (request->effort == MR_HARD ||
                             (totals[MR_READY] < request->size &&
                              totals[MR_WAITABLE] + totals[MR_STRANDED] > mr_heap_slack(heap)));
+    if (wait)
+        MR_TRY(await_oldest(request));
     size_t kept = 0;
     for (size_t i = 0; i < heap->offers.count; i++) {
         mr_page *page = heap->offers.items[i];

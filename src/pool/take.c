@@ -61,7 +61,7 @@ static mr_space *space_for(const mr_request *request, uintptr_t address)
 static bool may_lodge(const mr_request *request, mr_arena *host)
 {
     if (mr_pool_is_private(host->shelf.pool) && !mr_pool_is_private(request->pool) &&
-        !mr_arena_sealed(host, mr_request_reach(request)))
+        !mr_arena_sealed(host))
         mr_arena_vacate(host);
     return host->shelf.pool == request->pool && MR_LOAD(host->stream->type) != MR_STREAM_GRAPH &&
            MR_LOAD(request->stream->type) != MR_STREAM_GRAPH;
@@ -71,8 +71,8 @@ static bool may_lodge(const mr_request *request, mr_arena *host)
 static bool follow_host(mr_request *request, mr_mark frees)
 {
     uint64_t covered;
-    return mr_heap_poll(request->pool->heap, frees, 0, mr_request_reach(request)) ||
-           (request->may_wait && request->effort == MR_HARD &&
+    return mr_heap_poll(request->pool->heap, frees) ||
+           (request->waits == MR_STREAM_WAITS && request->effort == MR_HARD &&
             mr_stream_waitable(frees.stream, frees.tick) &&
             mr_request_wait(request, frees, &covered));
 }
@@ -148,7 +148,7 @@ moor_status mr_take_at(mr_request *request, uintptr_t address)
 {
     const mr_policy *policy = request->pool->heap->policy;
     mr_space *space = address % request->alignment == 0 ? space_for(request, address) : NULL;
-    if (space == NULL || (space->closed && !request->own_pages) ||
+    if (space == NULL || (MR_LOAD(space->closed) && !request->own_pages) ||
         mr_place(request, space, address, address + request->size) == 0)
         return MOOR_OK;
     if (policy != &mr_fixed_policy && space->arena != request->arena &&
@@ -158,8 +158,9 @@ moor_status mr_take_at(mr_request *request, uintptr_t address)
     moor_status status = policy->uncover(&there, space, address);
     if (status == MOOR_OK)
         status = take_uncovered(&there, request->arena, address);
-    request->block = there.block;
-    request->source_refused = there.source_refused;
+    there.arena = request->arena;
+    there.zone = request->zone;
+    *request = there;
     return status == MOOR_ERR_BUSY ? MOOR_OK : status;
 }
 

@@ -64,7 +64,9 @@ static bool record(moor_stream *stream, bool timely, bool whole_device)
         reach_tick(stream, tick);
         return true;
     }
-    if (mr_device_open(device) != MOOR_OK)
+    if ((whole_device &&
+         !(backend->ops->event_record_device != NULL && mr_device_knows_captures(device))) ||
+        mr_device_open(device) != MOOR_OK)
         return false;
     if (stream->fence_count == MR_FENCES)
         thin_out(stream);
@@ -91,12 +93,12 @@ static bool record(moor_stream *stream, bool timely, bool whole_device)
 }
 
 /* For the records that a capture on any other stream forbids. */
-static void record_unless_capturing(moor_stream *stream, bool timely, mr_reach reach)
+static void record_unless_capturing(moor_stream *stream, bool timely)
 {
     mr_device *device = stream->device;
     mr_mutex_lock(&device->gate);
-    if (device->captures == 0 && (reach != MR_REACH_DEVICE || !mr_device_suspects_capture(device)))
-        (void)record(stream, timely, reach != MR_REACH_STREAM);
+    if (device->captures == 0)
+        (void)record(stream, timely, stream->type != MR_STREAM_LEGACY);
     mr_mutex_unlock(&device->gate);
 }
 
@@ -108,17 +110,13 @@ static bool may_be_capturing(const moor_stream *stream)
 bool mr_stream_last_fence(moor_stream *stream, bool wanted)
 {
     mr_backend *backend = stream->device->backend;
-    uint64_t id = 0;
-    uint64_t capture = 0;
     bool clear = true;
     mr_mutex_lock(&stream->lock);
     if (wanted && stream->type == MR_STREAM_LEGACY) {
-        record_unless_capturing(stream, false, MR_REACH_STREAM);
+        record_unless_capturing(stream, false);
     } else if (wanted && stream->type == MR_STREAM_ATTACHED) {
         clear = stream->capture == NULL &&
-                backend->ops->stream_identify(backend, stream->device->index, stream->native, &id,
-                                              &capture) == MOOR_OK &&
-                capture == 0;
+                !mr_backend_capturing(backend, stream->device->index, stream->native);
         if (clear)
             (void)record(stream, false, false);
     }
@@ -138,15 +136,17 @@ void mr_stream_fence(moor_stream *stream, bool given)
         if (given && !may_be_capturing(stream))
             (void)record(stream, true, false);
         else
-            record_unless_capturing(stream, true, MR_REACH_STREAM);
+            record_unless_capturing(stream, true);
         break;
     case MR_STREAM_RAW:
         if (given)
             (void)record(stream, true, false);
+        else
+            MR_STORE(stream->wanted, mr_stream_now(stream));
         break;
     case MR_STREAM_DEVICE:
         if (!stream->withheld)
-            record_unless_capturing(stream, true, given ? MR_REACH_VOUCHED : MR_REACH_DEVICE);
+            record_unless_capturing(stream, true);
         break;
     default:
         break;
@@ -172,53 +172,26 @@ void mr_stream_close(moor_stream *stream)
         find_waitable(stream);
     }
     MR_STORE(stream->type, MR_STREAM_CLOSED);
+    MR_STORE(stream->asks, false);
     __atomic_fetch_or(&stream->care, MR_CARE_OTHER, __ATOMIC_RELEASE);
     mr_mutex_unlock(&stream->lock);
 }
 
-/* A device's events can run out, and then a stream that has none is never seen to finish. Once its
- * memory is worth a record of the whole device, the host waits instead. */
-static void wait_without_event(moor_stream *stream, mr_reach reach)
-{
-    if (stream->type == MR_STREAM_GRAPH) /* `never` is one, and has no device */
-        return;
-    mr_device *device = stream->device;
-    mr_backend *backend = device->backend;
-    if (!backend->scarce_events || stream->fences[0].event != NULL || stream->withheld ||
-        !MR_LOAD(device->opened))
-        return;
-    mr_mutex_lock(&device->gate);
-    if (device->captures == 0 &&
-        (reach != MR_REACH_DEVICE || !mr_device_suspects_capture(device))) {
-        uint64_t tick = __atomic_fetch_add(&stream->now, 1, __ATOMIC_SEQ_CST);
-        bool touchable = stream->type == MR_STREAM_ATTACHED || stream->type == MR_STREAM_LEGACY;
-        if ((touchable ? backend->ops->stream_sync(backend, device->index, stream->native)
-                       : backend->ops->device_sync(backend, device->index)) == MOOR_OK)
-            reach_tick(stream, tick);
-    }
-    mr_mutex_unlock(&device->gate);
-}
-
-static void record_late(moor_stream *stream, uint64_t tick, mr_reach reach)
+static void record_late(moor_stream *stream, uint64_t tick)
 {
     switch (stream->type) {
     case MR_STREAM_ATTACHED:
         if (!may_be_capturing(stream))
             (void)record(stream, false, false);
         break;
-    case MR_STREAM_LEGACY:
-        record_unless_capturing(stream, false, MR_REACH_STREAM);
-        break;
     case MR_STREAM_RAW:
-    case MR_STREAM_CLOSED:
         MR_STORE(stream->wanted, mr_max(stream->wanted, tick));
-        if (reach != MR_REACH_STREAM)
-            record_unless_capturing(stream, false, reach);
         break;
+    case MR_STREAM_LEGACY:
+    case MR_STREAM_CLOSED:
     case MR_STREAM_DEVICE:
         if (!stream->withheld)
-            record_unless_capturing(stream, false,
-                                    reach == MR_REACH_STREAM ? MR_REACH_DEVICE : reach);
+            record_unless_capturing(stream, false);
         break;
     case MR_STREAM_GRAPH:
         if (stream->graph != NULL && MR_LOAD(stream->graph->gone))
@@ -254,15 +227,13 @@ static void query(moor_stream *stream)
         reach_tick(stream, stream->fences[finished - 1].tick);
 }
 
-bool mr_stream_poll(moor_stream *stream, uint64_t tick, mr_reach reach)
+bool mr_stream_poll(moor_stream *stream, uint64_t tick)
 {
     if (mr_stream_reached(stream, tick))
         return true;
     mr_mutex_lock(&stream->lock);
     if (last_fenced(stream) < tick)
-        record_late(stream, tick, reach);
-    if (last_fenced(stream) < tick && reach != MR_REACH_STREAM)
-        wait_without_event(stream, reach);
+        record_late(stream, tick);
     query(stream);
     mr_mutex_unlock(&stream->lock);
     return mr_stream_reached(stream, tick);
@@ -296,6 +267,46 @@ bool mr_stream_fenced(moor_stream *stream, uint64_t tick)
     bool fenced = last_fenced(stream) >= tick;
     mr_mutex_unlock(&stream->lock);
     return fenced;
+}
+
+static bool ends_with_the_device(const moor_stream *stream)
+{
+    return stream->type != MR_STREAM_GRAPH && !stream->withheld;
+}
+
+bool mr_stream_needs_sync(moor_stream *stream, uint64_t tick)
+{
+    mr_mutex_lock(&stream->lock);
+    bool needs = last_fenced(stream) < tick && ends_with_the_device(stream);
+    mr_mutex_unlock(&stream->lock);
+    return needs;
+}
+
+void mr_stream_before_sync(moor_stream *stream)
+{
+    mr_mutex_lock(&stream->lock);
+    if (stream->type == MR_STREAM_CLOSED)
+        stream->syncing = EVERY_TICK;
+    else if (ends_with_the_device(stream))
+        stream->syncing = __atomic_fetch_add(&stream->now, 1, __ATOMIC_SEQ_CST);
+    mr_mutex_unlock(&stream->lock);
+}
+
+void mr_stream_after_sync(moor_stream *stream)
+{
+    mr_mutex_lock(&stream->lock);
+    reach_tick(stream, stream->syncing);
+    mr_mutex_unlock(&stream->lock);
+}
+
+moor_status mr_stream_await_all(moor_stream *stream, uint64_t deadline)
+{
+    mr_mutex_lock(&stream->lock);
+    if (stream->type == MR_STREAM_ATTACHED || stream->type == MR_STREAM_LEGACY)
+        record_late(stream, mr_stream_now(stream));
+    uint64_t tick = last_fenced(stream);
+    mr_mutex_unlock(&stream->lock);
+    return mr_stream_await(stream, tick, deadline);
 }
 
 moor_status mr_stream_await(moor_stream *stream, uint64_t tick, uint64_t deadline)
@@ -357,6 +368,9 @@ void mr_stream_reset(moor_stream *stream, mr_stream_type type, void *native)
     MR_STORE(stream->reached, type == MR_STREAM_IDLE ? EVERY_TICK : 0);
     MR_STORE(stream->waitable, 0);
     MR_STORE(stream->wanted, 0);
+    MR_STORE(stream->stuck, 0);
+    MR_STORE(stream->asks, false);
+    stream->syncing = 0;
     stream->native = native;
     stream->id = 0;
     stream->fence_count = 0;

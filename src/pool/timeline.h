@@ -5,10 +5,10 @@
  *
  * A fence is timely if it is recorded inside a call that frees after the stream's work. Any other
  * is late: it may cover work queued long after the last free, such as a collective that needs the
- * would-be waiter. So streams wait only for timely fences. Late ones are polled, and the host waits
- * for them for a bounded time.
+ * would-be waiter. So streams wait only for timely fences, and only where the user has set a
+ * slack. Any fence can be polled, and the host can wait for it for a bounded time.
  *
- * Recording is best effort. A tick that no fence covers yet is simply not reached.
+ * Recording is best effort. A tick that no fence covers is reached by a wait for the whole device.
  */
 #ifndef MR_POOL_TIMELINE_H
 #define MR_POOL_TIMELINE_H
@@ -38,14 +38,6 @@ enum {
     MR_CARE_OTHER = 2,   /* capturing or closed */
 };
 
-/* A stream that may not be touched can still be covered by recording the whole device, but that
- * ruins any capture in progress. */
-typedef enum mr_reach {
-    MR_REACH_STREAM,  /* do not */
-    MR_REACH_DEVICE,  /* unless a capture is known or suspected */
-    MR_REACH_VOUCHED, /* unless one is announced: the caller vouches for the others */
-} mr_reach;
-
 typedef struct mr_fence {
     mr_event event;
     uint64_t tick;
@@ -63,6 +55,7 @@ struct moor_stream {
     struct mr_arena *arenas[MR_ARENA_SLOTS];
     uint64_t now;
     unsigned care;
+    bool asks; /* attached, and the driver must be asked at each call whether it is capturing */
     mr_stream_type type;
     struct mr_device *device; /* NULL for a context's idle and never-finishing streams */
     void *native;
@@ -76,6 +69,8 @@ struct moor_stream {
     uint64_t reached;  /* every tick up to this one has finished */
     uint64_t waitable; /* or has a timely fence */
     uint64_t wanted;   /* somebody polled for this one when it could not be recorded */
+    uint64_t stuck;    /* a bounded wait for this one ran out */
+    uint64_t syncing;  /* the wait for the whole device that is under way covers this one */
     size_t fence_count;
     mr_fence fences[MR_FENCES]; /* unfinished, oldest first; those past the count keep events */
     mr_graph_token *graph;
@@ -83,8 +78,7 @@ struct moor_stream {
     /* Arenas, marks and calls in progress each hold the stream; see device.h for the rest. */
     int64_t holds;
     size_t attachments;
-    bool owned; /* we made the native stream */
-    bool may_be_capturing;
+    bool owned;       /* we made the native stream */
     uintptr_t thread; /* that captured on a raw handle */
     moor_stream *next;
 };
@@ -127,7 +121,8 @@ static inline bool mr_stream_try_hold(moor_stream *stream)
     return false;
 }
 
-/* Records a timely fence if the stream may be touched. `given` says that this call was given it. */
+/* Records a timely fence if the stream may be touched, and else asks for a late one. `given` says
+ * that this call was given it. */
 void mr_stream_fence(moor_stream *stream, bool given);
 
 /* At the start of a capture whose streams are not named: waits out any record under way and, if
@@ -141,7 +136,7 @@ void mr_stream_catch_up(moor_stream *stream);
 void mr_stream_close(moor_stream *stream);
 
 /* Asks the driver how far the stream is, recording a late fence if `tick` has none. */
-bool mr_stream_poll(moor_stream *stream, uint64_t tick, mr_reach reach);
+bool mr_stream_poll(moor_stream *stream, uint64_t tick);
 
 /* Makes `waiter`, which this call was given, wait for a waitable tick. Sets `covered` to the last
  * tick that it now comes after. Returns whether that worked. */
@@ -149,6 +144,22 @@ bool mr_stream_wait(moor_stream *waiter, moor_stream *stream, uint64_t tick, uin
 
 /* Whether a fence covers `tick`, so that the host can wait for it. */
 bool mr_stream_fenced(moor_stream *stream, uint64_t tick);
+
+/* Whether none does, and only a wait for the whole device can show that it has finished. */
+bool mr_stream_needs_sync(moor_stream *stream, uint64_t tick);
+
+/* Whether the host has given up on work that is still unfinished. */
+static inline bool mr_stream_stuck(const moor_stream *stream)
+{
+    return !mr_stream_reached(stream, MR_LOAD(stream->stuck));
+}
+
+/* Around a wait for the whole device, which reaches every tick that was read before it. */
+void mr_stream_before_sync(moor_stream *stream);
+void mr_stream_after_sync(moor_stream *stream);
+
+/* Makes the host wait for as much of the stream's work as can be fenced. */
+moor_status mr_stream_await_all(moor_stream *stream, uint64_t deadline);
 
 /* Makes the host wait for a fenced tick. MOOR_ERR_BUSY if `deadline` on mr_clock_ms comes first. */
 moor_status mr_stream_await(moor_stream *stream, uint64_t tick, uint64_t deadline);

@@ -93,7 +93,7 @@ static moor_status try_classic_ipc(mr_heap *heap, const moor_pool_options *optio
     if (!mr_kind_on_device(heap->kind))
         return mr_fail(MOOR_ERR_UNSUPPORTED, "classic IPC does not take %s memory",
                        mr_kind_name(heap->kind));
-    MR_TRY(mr_source_get(&heap->source, (mr_shape){.size = size}, &lot));
+    MR_TRY(mr_source_get(&heap->source, (mr_shape){.size = size}, heap->source.devices, &lot));
     moor_status status = try_handle(heap, lot);
     return mr_first_failure(status, mr_source_put(&heap->source, lot));
 }

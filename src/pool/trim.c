@@ -2,6 +2,7 @@
 #include "pool/survey.h"
 
 #include "base/status.h"
+#include "pool/chunk.h"
 #include "pool/pending.h"
 
 /* An idle stream takes some microseconds to show that it is. Only a free that is large enough to
@@ -9,14 +10,11 @@
 #define CAP_PATIENCE_MS 2
 #define CAP_WORTH_WAITING (16 * MR_MIB)
 
-moor_status mr_heap_shed(mr_heap *heap, size_t bytes, mr_reach reach)
+moor_status mr_heap_shed(mr_heap *heap, size_t bytes)
 {
     size_t offered;
     size_t before = heap->pool.reserved;
-    if (heap->policy == &mr_segmented_policy && heap->device != NULL && reach != MR_REACH_VOUCHED &&
-        mr_device_suspects_capture(heap->device))
-        return MOOR_OK;
-    MR_TRY(mr_survey(heap, NULL, reach, &offered));
+    MR_TRY(mr_survey(heap, NULL, &offered));
     /* From the top of each zone down, which keeps the pages that first fit uses most. */
     while (heap->offers.count != 0 && before - heap->pool.reserved < bytes) {
         mr_page *page = heap->offers.items[--heap->offers.count];
@@ -38,7 +36,7 @@ static size_t excess(mr_heap *heap, size_t keep)
     return mr_max(over_limit, stats.cached - mr_min(stats.cached, keep));
 }
 
-static moor_status trim(mr_heap *heap, size_t keep, mr_reach reach, unsigned patience_ms)
+static moor_status shed_patiently(mr_heap *heap, size_t keep, unsigned patience_ms)
 {
     if (heap->policy->release == NULL)
         return MOOR_OK;
@@ -49,8 +47,8 @@ static moor_status trim(mr_heap *heap, size_t keep, mr_reach reach, unsigned pat
         mr_mutex_lock(&heap->supply);
         moor_status status = MOOR_OK;
         if (excess(heap, keep) != 0) {
-            mr_pending_reclaim(heap, reach);
-            status = mr_heap_shed(heap, excess(heap, keep), reach);
+            mr_pending_reclaim(heap, true);
+            status = mr_heap_shed(heap, excess(heap, keep));
         }
         if (status != MOOR_OK || excess(heap, keep) == 0 || hurried || waited != MR_WAITED ||
             round == mr_heap_wait_rounds(heap)) {
@@ -59,7 +57,8 @@ static moor_status trim(mr_heap *heap, size_t keep, mr_reach reach, unsigned pat
                 return mr_fail(MOOR_ERR_BUSY, "some cached memory is still in use by queued work");
             return status;
         }
-        waited = mr_awaited_unlock_and_wait(heap, patience_ms);
+        waited = mr_awaited_unlock_and_wait(
+            heap, patience_ms, patience_ms == MR_PATIENCE_MS ? MR_SYNC_ALWAYS : MR_SYNC_NEVER);
         if (waited == MR_WAIT_FAILED)
             return MOOR_ERR_DRIVER;
         if (waited == MR_NOTHING_AWAITED)
@@ -67,9 +66,16 @@ static moor_status trim(mr_heap *heap, size_t keep, mr_reach reach, unsigned pat
     }
 }
 
-moor_status mr_heap_trim(mr_heap *heap, size_t keep, mr_reach reach)
+static moor_status trim(mr_heap *heap, size_t keep, unsigned patience_ms)
 {
-    return trim(heap, keep, reach, MR_PATIENCE_MS);
+    MR_TRY(mr_heap_await_mapping(heap));
+    moor_status status = shed_patiently(heap, keep, patience_ms);
+    return mr_first_failure(status, mr_chunks_return(heap));
+}
+
+moor_status mr_heap_trim(mr_heap *heap, size_t keep)
+{
+    return trim(heap, keep, MR_PATIENCE_MS);
 }
 
 void mr_heap_cap(mr_heap *heap, size_t freed)
@@ -77,8 +83,7 @@ void mr_heap_cap(mr_heap *heap, size_t freed)
     moor_stats stats;
     mr_pool_stats(&heap->pool, &stats);
     if (stats.cached > heap->cache_limit)
-        (void)trim(heap, heap->cache_limit, MR_REACH_STREAM,
-                   freed >= CAP_WORTH_WAITING ? CAP_PATIENCE_MS : 0);
+        (void)trim(heap, heap->cache_limit, freed >= CAP_WORTH_WAITING ? CAP_PATIENCE_MS : 0);
 }
 
 moor_status mr_heap_set_limit(mr_heap *heap, size_t limit)
@@ -88,17 +93,15 @@ moor_status mr_heap_set_limit(mr_heap *heap, size_t limit)
     mr_mutex_lock(&heap->supply);
     MR_STORE(heap->limit, limit);
     mr_mutex_unlock(&heap->supply);
-    return mr_heap_trim(heap, SIZE_MAX, MR_REACH_VOUCHED);
+    return mr_heap_trim(heap, SIZE_MAX);
 }
 
-/* A caller's source or progress callback may itself allocate from a pool, with its own pool's
- * supply lock held. Leaving those out keeps the locks in order. */
 static bool same_memory(const mr_heap *heap, const mr_heap *other)
 {
     if (other == heap)
         return false;
     if (mr_source_in_ledger(&heap->source))
-        return mr_source_in_ledger(&other->source) && other->source.plan.options.progress == NULL;
+        return mr_source_in_ledger(&other->source);
     if (other->source.type != heap->source.type)
         return false;
     if (mr_kind_on_device(heap->kind))
@@ -118,7 +121,7 @@ bool mr_heap_trim_others(mr_heap *heap)
         other->visitors++;
         mr_mutex_unlock(&heap->commons->lock);
         size_t before = MR_LOAD(other->pool.reserved);
-        (void)mr_heap_trim(other, 0, MR_REACH_DEVICE);
+        (void)mr_heap_trim(other, 0);
         shrank |= MR_LOAD(other->pool.reserved) < before;
         mr_heap_announce(other, NULL);
         mr_mutex_lock(&heap->commons->lock);
@@ -130,6 +133,6 @@ bool mr_heap_trim_others(mr_heap *heap)
 
 void mr_heap_make_room(mr_heap *heap)
 {
-    (void)mr_heap_trim(heap, 0, MR_REACH_DEVICE);
+    (void)mr_heap_trim(heap, 0);
     (void)mr_heap_trim_others(heap);
 }

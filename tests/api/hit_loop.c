@@ -52,6 +52,7 @@ int main(void)
 {
     void (*volatile run)(void) = measured;
     must(moor_open(&(moor_options){sizeof(moor_options), .backend = "sim"}, &context));
+    must(moor_set_captures_announced(context, 1));
     must(moor_pool_default(context, MOOR_DEVICE, 0, &pool));
     must(moor_stream_create(context, 0, &stream));
     for (int pass = 0; pass < 4; pass++)

@@ -225,6 +225,7 @@ TEST(a_released_private_pools_address_is_its_parents_again)
     moor_pool *parent = pool_of(policy);
     moor_pool *graphs = NULL;
     take(parent, 1);
+    assert_ok(moor_set_captures_announced(ctx, 1));
     assert_ok(moor_private_pool_create(parent, &graphs));
     char *block = take(graphs, LARGE);
     give(block);

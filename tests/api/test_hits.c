@@ -1,5 +1,6 @@
 /* A hit calls neither the driver nor the C library's allocator. The linker routes the calls of
  * this program, the library's included, through the counting functions here. */
+#include "pool/hit.h"
 #include "support/scene.h"
 
 #include <sys/types.h>
@@ -69,7 +70,37 @@ TEST(hits_on_the_default_stream_are_free)
 
 TEST(hits_on_an_attached_stream_are_free)
 {
+    assert_ok(moor_set_captures_announced(ctx, 1));
     assert_warm_is_free(pool_of(policy), new_stream(0), 0, 22);
+}
+
+static uint64_t questions_in(mr_sim_counters counted)
+{
+    return counted.calls_of[MR_SIM_OP_STREAM_CAPTURING] +
+           counted.calls_of[MR_SIM_OP_STREAM_IDENTIFY];
+}
+
+TEST(without_the_promise_a_hit_asks_one_question)
+{
+    moor_pool *pool = pool_of(policy);
+    moor_stream *stream = new_stream(0);
+    give_on(take_on(pool, 1, stream), stream);
+    mr_sim_counters before = mr_sim_count(rig.sim);
+    give_on(take_on(pool, 1, stream), stream);
+    mr_sim_counters after = mr_sim_count(rig.sim);
+    assert_in_range(after.calls - before.calls, 0, 2);
+    assert_int_equal(after.calls - before.calls, questions_in(after) - questions_in(before));
+}
+
+/* Such a block has a segment to itself, which closes the shortest path while it lives. */
+TEST(hits_come_back_after_a_block_with_its_own_pages)
+{
+    moor_pool *pool = pool_of(policy);
+    give(take_with(pool, 1, NULL, (moor_alloc_options){.flags = MOOR_ALLOC_OWN_PAGES}));
+    give(take(pool, 1));
+    void *pointer = NULL;
+    assert_true(mr_alloc_hit(pool, 1, NULL, &pointer));
+    give(pointer);
 }
 
 TEST(hits_with_no_stream_are_free)
@@ -88,6 +119,7 @@ TEST(small_hits_beside_another_stream_are_free)
 {
     moor_pool *pool = pool_of(policy);
     take(pool, 1);
+    assert_ok(moor_set_captures_announced(ctx, 1));
     assert_warm_is_free(pool, new_stream(0), 0, 16);
 }
 
@@ -96,6 +128,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ON_EACH_POLICY(hits_on_the_default_stream_are_free),
         ON_EACH_POLICY(hits_on_an_attached_stream_are_free),
+        ON_EACH_POLICY(without_the_promise_a_hit_asks_one_question),
+        ON_GROWING(hits_come_back_after_a_block_with_its_own_pages),
         ON_EACH_POLICY(hits_with_no_stream_are_free),
         ON_EACH_POLICY(hits_with_options_and_exact_peaks_are_free),
         ON_GROWING(small_hits_beside_another_stream_are_free),

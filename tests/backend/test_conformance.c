@@ -256,7 +256,8 @@ static void nothing_queued_means_finished(void **state)
     assert_ok(OP(backend, event_record, 0, event, stream));
     assert_ok(OP(backend, stream_wait, 0, MR_NATIVE_LEGACY, event));
     assert_true(is_idle(backend, MR_NATIVE_LEGACY) && is_done(backend, event, 0));
-    assert_ok(OP(backend, event_record_device, 0, event));
+    if (backend->ops->event_record_device != NULL)
+        assert_ok(OP(backend, event_record_device, 0, event));
     assert_true(is_done(backend, event, 1000));
     assert_status(OP(backend, watch_graph, 0, stream, count_call, &calls), MOOR_ERR_INVALID);
     assert_ok(OP(backend, event_destroy, 0, event));
@@ -523,6 +524,7 @@ static void streams_in_one_capture_share_its_id(void **state)
 static void device_wide_calls_ruin_a_capture(void **state)
 {
     (void)state;
+    skip_unless(backend->ops->event_record_device != NULL);
     void *stream = RIG_HAS_THREAD_STREAMS ? MR_NATIVE_PER_THREAD : new_stream(backend, 0);
     mr_event event = new_event(backend, 0);
     mr_sim_graph *graph = NULL;

@@ -115,7 +115,9 @@ static void the_hot_calls_are_few(void **state)
     (void)id_of(backend, stream);
     assert_int_equal(rig.driver->calls, 3);
     assert_ok(OP(backend, event_record, 0, event, stream));
-    assert_int_equal(rig.driver->calls, 6);
+    assert_int_equal(rig.driver->calls, 7);
+    assert_false(OP(backend, stream_capturing, 0, stream));
+    assert_int_equal(rig.driver->calls, 8);
     pop_context(0);
     assert_ok(OP(backend, event_destroy, 0, event));
     assert_ok(OP(backend, stream_destroy, 0, stream));

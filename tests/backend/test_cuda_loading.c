@@ -39,9 +39,10 @@ static void without_device_events(void **state)
     uintptr_t block = new_memory(rig.backend, MOOR_DEVICE, 8);
     assert_ok(mr_sim_write(rig.sim, 0, NULL, block, 8, 1));
     assert_ok(OP(rig.backend, event_record, 0, event, MR_NATIVE_LEGACY));
-    assert_ok(OP(rig.backend, event_record_device, 0, event));
+    assert_status(OP(rig.backend, event_record_device, 0, event), MOOR_ERR_UNSUPPORTED);
+    assert_int_equal(mr_sim_count(rig.sim).host_waits, 0);
+    assert_ok(OP(rig.backend, device_sync_beside_captures, 0));
     assert_true(is_done(rig.backend, event, 0));
-    assert_int_equal(mr_sim_count(rig.sim).host_waits, 1);
     assert_ok(OP(rig.backend, free, 0, MOOR_DEVICE, block, 8));
     assert_ok(OP(rig.backend, event_destroy, 0, event));
     rig_finish(&rig);

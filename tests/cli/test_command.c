@@ -74,10 +74,9 @@ static void expect_success(uint64_t events, uint64_t peak_live)
     assert_true(member("peak_reserved_bytes") >= peak_live);
     assert_int_not_equal(member("driver_calls"), 0);
     assert_int_equal(member("failed_allocations"), 0);
-    assert_int_equal(member("host_waits"), 0);
+    assert_int_equal(member("stream_waits"), 0);
     assert_int_equal(member("violations"), 0);
     (void)member("pages_moved");
-    (void)member("stream_waits");
     (void)member("cold_seconds");
     (void)member("warm_ns_per_op");
 }
@@ -174,6 +173,7 @@ static void real_traces_replay_cleanly(void **state)
     (void)state;
     run("cat " QUOTED(BUNDLED("resnet_train")) "|" MOORAGE "replay - --backend sim --json", 0);
     expect_success(15093, 10347296624);
+    assert_int_equal(member("host_waits"), 0);
     run(MOORAGE "replay --busy --json " QUOTED(BUNDLED("bert_two_streams")), 0);
     expect_success(30154, 4917165296);
     run(STAND_IN MOORAGE "replay --backend cuda --json " QUOTED(BUNDLED("resnet_train")), 0);
@@ -393,7 +393,6 @@ static void a_tight_limit_keeps_pages_small(void **state)
     (void)state;
     run(MOORAGE "replay --busy --json --limit 5163000000 " QUOTED(BUNDLED("bert_two_streams")), 0);
     assert_int_equal(member("warm_failed_allocations"), 0);
-    assert_int_equal(member("host_waits"), 0);
 }
 
 int main(void)

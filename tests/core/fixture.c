@@ -24,6 +24,7 @@ void world_open(world_options options)
     world.rig.backend->hollow = true;
     world.sim = world.rig.sim;
     assert_ok(mr_open_on(world.rig.backend, &settings, &world.context));
+    assert_ok(moor_set_captures_announced(world.context, options.announced));
     assert_ok(moor_pool_create(world.context, &pool, &world.pool));
 }
 
@@ -183,11 +184,17 @@ void capture_begin(lane on, moor_pool *private_pool)
     assert_ok(mr_sim_capture_begin(world.sim, on.device, on.native));
 }
 
-mr_sim_graph *capture_end(lane on)
+mr_sim_graph *capture_end_unannounced(lane on)
 {
     mr_sim_graph *graph = NULL;
     if (mr_sim_capture_end(world.sim, on.device, on.native, &graph) != MOOR_OK)
         fail_msg("the capture failed: %s", mr_sim_violations(world.sim).first);
+    return graph;
+}
+
+mr_sim_graph *capture_end(lane on)
+{
+    mr_sim_graph *graph = capture_end_unannounced(on);
     if (!lane_is_raw(on))
         assert_ok(moor_capture_end(on.stream));
     return graph;

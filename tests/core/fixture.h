@@ -13,6 +13,7 @@
 typedef struct world_options {
     mr_sim_options sim;
     size_t slack;
+    bool announced; /* moor_set_captures_announced */
     moor_kind kind;
     moor_policy policy;
     size_t limit; /* or the size of a fixed pool */
@@ -79,7 +80,9 @@ void block_free(block held, lane on);
 
 /* Announced into `private_pool`, unless that is NULL. */
 void capture_begin(lane on, moor_pool *private_pool);
+/* Announces the end too, unless the stream is raw. */
 mr_sim_graph *capture_end(lane on);
+mr_sim_graph *capture_end_unannounced(lane on);
 void graph_launch(mr_sim_graph *graph, lane on);
 
 /* A case that runs once with each of the three policies as its state. */

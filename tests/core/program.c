@@ -31,8 +31,8 @@ typedef struct item {
     bool shared; /* another lane has read it */
 } item;
 
-/* Graphs that share a private pool, or one captured on a raw handle. They are replayed on a stream
- * of which the library never hears. */
+/* Graphs that share a private pool, or one captured on a unannounced handle. They are replayed on a
+ * stream of which the library never hears. */
 typedef struct family {
     bool open;
     moor_pool *pool;
@@ -77,9 +77,11 @@ static lane lane_at(const program *run, int index)
     return run->slots[index].lane;
 }
 
-static bool capturing_unannounced(const program *run)
+/* Whether a call may need the whole device just now. */
+static bool may_reach_the_device(const program *run)
 {
-    return run->capture.family != NULL && run->capture.family->pool == NULL;
+    return RIG_SYNCS_BESIDE_CAPTURES || run->capture.family == NULL ||
+           run->capture.family->pool != NULL;
 }
 
 /* ---- Lanes ---- */
@@ -179,7 +181,9 @@ static bool allocate(program *run, moor_pool *pool, moor_stream *stream, block *
     moor_status status = options.alignment == 0 && options.address == NULL
                              ? moor_alloc(pool, made->size, stream, &made->pointer)
                              : moor_alloc_with(pool, made->size, stream, &options, &made->pointer);
+    /* Where mapping waits, a wait that is made to fail is one that did not end. */
     if ((status == MOOR_ERR_OUT_OF_MEMORY && !run->options.roomy) ||
+        (status == MOOR_ERR_BUSY && run->options.faults && rig_on("hip")) ||
         (status == MOOR_ERR_ADDRESS_TAKEN && options.flags != 0))
         return false;
     assert_ok(status);
@@ -248,7 +252,7 @@ static void free_block(program *run, item *held, int index)
         block_check(held->block, lane_at(run, held->writer));
     if (way < 3) {
         read_on(run, held, index);
-    } else if (way == 3 && lane_at(run, index).device == 0 && !capturing_unannounced(run)) {
+    } else if (way == 3 && lane_at(run, index).device == 0 && may_reach_the_device(run)) {
         read_on(run, held, index);
         stream = MOOR_STREAM_UNKNOWN;
     } else if (way == 4 && held->writer != NO_LANE && !held->shared) {
@@ -280,27 +284,28 @@ static void begin_capture(program *run, int origin)
 {
     family *into = &run->families[below(run, FAMILIES)];
     lane on = lane_at(run, origin);
-    bool raw = lane_is_raw(on);
+    bool unannounced = lane_is_raw(on) || (!run->options.world.announced && one_in(run, 3));
     int joined = pick_lane(run);
-    if (on.device != 0 || on.native == MR_NATIVE_LEGACY || (raw && !RIG_WATCHES_GRAPHS) ||
-        (into->open && (raw || into->pool == NULL || into->count == GRAPHS)))
+    if (on.device != 0 || on.native == MR_NATIVE_LEGACY || (unannounced && !RIG_WATCHES_GRAPHS) ||
+        (into->open && (unannounced || into->pool == NULL || into->count == GRAPHS)))
         return;
     if (joined == NO_LANE || lane_at(run, joined).device != 0 || is_default(lane_at(run, joined)) ||
-        lane_is_raw(lane_at(run, joined)) != raw)
+        (lane_is_raw(lane_at(run, joined)) ? !unannounced
+                                           : unannounced && run->options.world.announced))
         joined = origin;
     if (!into->open) {
         *into = (family){.open = true, .replay = lane_raw()};
-        if (!raw)
+        if (!unannounced)
             assert_ok(moor_private_pool_create(world.pool, &into->pool));
     }
-    if (!raw && joined != origin)
+    if (!unannounced && joined != origin)
         assert_ok(moor_capture_begin(lane_at(run, joined).stream, into->pool));
     capture_begin(on, into->pool);
     lane_follow(lane_at(run, joined), on);
     run->slots[origin].capturing = run->slots[joined].capturing = true;
     run->capture = (capture){.family = into, .lanes = {origin, joined}};
-    run->captured_raw |= raw;
-    /* The library learns of a raw capture only from a call on its handle. */
+    run->captured_raw |= unannounced;
+    /* The library learns of such a capture only from a call on its handle. */
     capture_block(run, origin);
 }
 
@@ -333,7 +338,8 @@ static void end_capture(program *run)
             release(run, held.block, lane_at(run, held.writer).stream);
     }
     lane_follow(origin, joined);
-    mr_sim_graph *graph = into->graphs[into->count++] = capture_end(origin);
+    mr_sim_graph *graph = into->graphs[into->count++] =
+        into->pool != NULL ? capture_end(origin) : capture_end_unannounced(origin);
     if (into->pool != NULL && joined.native != origin.native)
         assert_ok(moor_capture_end(joined.stream));
     if (now->reads_older)
@@ -382,7 +388,7 @@ static void replay(program *run)
     if (!picked->open || picked->count == 0)
         return;
     graph_launch(picked->graphs[below(run, picked->count)], picked->replay);
-    if (one_in(run, 3) && picked != run->capture.family && !capturing_unannounced(run))
+    if (one_in(run, 3) && picked != run->capture.family && may_reach_the_device(run))
         end_family(picked);
 }
 
@@ -411,7 +417,7 @@ static void disturb(program *run, int index)
         mr_sim_resume_all(world.sim);
         if (one_in(run, 2))
             assert_ok(mr_sim_sync(world.sim, on.device, on.native));
-    } else if (way == 4 && !capturing_unannounced(run)) {
+    } else if (way == 4 && may_reach_the_device(run)) {
         shrink(run);
     } else if (way == 5 && run->options.captures && run->capture.family == NULL) {
         begin_capture(run, index);
@@ -464,8 +470,18 @@ static void wind_up(program *run)
         world_sync();
 }
 
+/* A wait for the whole device ends only when the stalls do. */
+static void end_stalls(void *user, mr_sim_op op, int device)
+{
+    (void)device;
+    if (op == MR_SIM_OP_DEVICE_SYNC || op == MR_SIM_OP_DEVICE_SYNC_BESIDE_CAPTURES)
+        mr_sim_resume_all(user);
+}
+
 void program_run(const program_options *options)
 {
+    if (options->stalls)
+        mr_sim_set_hook(world.sim, end_stalls, world.sim);
     program run = {.options = *options, .random = options->seed};
     assert_ok(moor_pool_default(world.context, MOOR_DEVICE, 0, &run.neighbour));
     assert_ok(moor_pool_grant(run.neighbour, 1));
@@ -490,6 +506,7 @@ program_options program_draw(uint64_t seed, moor_kind kind, moor_policy policy)
     drawn.stalls = test_below(&random, 2) == 0 && RIG_NEVER_WAITS;
     drawn.addresses = test_below(&random, 2) == 0;
     drawn.faults = test_below(&random, 5) == 0;
+    drawn.world.announced = test_below(&random, 2) == 0;
     size_t room = drawn.largest * (4 + test_below(&random, 12));
     size_t bound = test_below(&random, 4);
     if (policy == MOOR_POLICY_FIXED || bound < 2)

@@ -58,6 +58,7 @@ static void a_private_pool_is_lent_to_nobody_until_its_last_release(void **state
 static void a_released_pool_waits_for_a_stalled_launch(void **state)
 {
     open_busy(state, BLOCK);
+    assert_ok(moor_set_captures_announced(world.context, 1));
     lane a = lane_attached(0);
     lane replay = lane_raw();
     moor_pool *pool = new_private_pool();
@@ -238,22 +239,18 @@ static void the_limit_ruins_no_raw_capture(void **state)
 }
 
 /* The source's free may wait for the whole device. */
-static void no_segment_is_freed_under_capture(void **state)
+static void no_segment_is_freed_under_an_announced_capture(void **state)
 {
     (void)state;
-    for (int raw = 0; raw < 2; raw++) {
-        block wanted;
-        world_open((world_options){.policy = MOOR_POLICY_SEGMENTED, .limit = 2 * BLOCK});
-        lane a = raw ? lane_raw() : lane_attached(0);
-        block_free(block_new(BLOCK, a), a);
-        world_sync();
-        capture_begin(a, raw ? NULL : new_private_pool());
-        moor_status status = block_try(2 * BLOCK, a, &wanted);
-        assert_int_equal(calls_of(MR_SIM_OP_FREE), 0);
-        assert_status(status, MOOR_ERR_OUT_OF_MEMORY);
-        (void)capture_end(a);
-        world_finish();
-    }
+    world_open((world_options){.policy = MOOR_POLICY_SEGMENTED, .limit = 2 * BLOCK});
+    lane a = lane_attached(0);
+    block_free(block_new(BLOCK, a), a);
+    world_sync();
+    capture_begin(a, new_private_pool());
+    assert_refused(2 * BLOCK, a);
+    assert_int_equal(calls_of(MR_SIM_OP_FREE), 0);
+    (void)capture_end(a);
+    world_finish();
 }
 
 static void a_block_for_any_stream_is_freed_beside_a_raw_capture(void **state)
@@ -273,7 +270,7 @@ static void a_block_for_any_stream_is_freed_beside_a_raw_capture(void **state)
 }
 
 /* Nothing calls on the capture's handle again and its graph lives on, so the library cannot know
- * that it has ended. Only a trim vouches for that. */
+ * that it has ended. */
 static void a_trim_reaches_past_an_old_raw_capture(void **state)
 {
     open_busy(state, 2 * BLOCK);
@@ -349,7 +346,7 @@ static void another_thread_works_during_an_announced_capture(void **state)
         block_free(block_new(round * MR_MIB / 4, a), a);
     assert_int_equal(pthread_join(thread, NULL), 0);
     graph_launch(capture_end(a), a);
-    assert_int_equal(mr_sim_count(world.sim).host_waits, 0);
+    assert_int_equal(calls_of(MR_SIM_OP_DEVICE_SYNC_BESIDE_CAPTURES), 0);
     assert_ok(moor_private_pool_release(pool));
     world_assert_empties();
     world_finish();
@@ -423,7 +420,7 @@ int main(void)
         POLICY_TESTS(a_graph_may_outlive_the_context),
         POLICY_TESTS(the_limit_ruins_no_announced_capture),
         POLICY_TESTS(the_limit_ruins_no_raw_capture),
-        WORLD_TEST(no_segment_is_freed_under_capture),
+        WORLD_TEST(no_segment_is_freed_under_an_announced_capture),
         POLICY_TESTS(a_block_for_any_stream_is_freed_beside_a_raw_capture),
         GROWING_POLICY_TESTS(a_trim_reaches_past_an_old_raw_capture),
         POLICY_TESTS(a_small_graph_leaves_the_cache_to_others),

@@ -40,7 +40,7 @@ static bool excused(moor_status status)
 {
     /* A wait that fails is one that did not end in time. */
     bool plausible = status == fault.status || status == MOOR_ERR_OUT_OF_MEMORY ||
-                     (status == MOOR_ERR_BUSY && fault.op == MR_SIM_OP_EVENT_DONE);
+                     (status == MOOR_ERR_BUSY && fault.status == MOOR_ERR_OUT_OF_MEMORY);
     bool excuse = plausible && fault.struck && !fault.reported;
     fault.reported |= excuse;
     return excuse;
@@ -157,6 +157,7 @@ static void assert_nothing_is_left(void)
 {
     mr_sim_held held = mr_sim_leaks(world.sim);
     switch (fault.op) {
+    case MR_SIM_OP_DEVICE_SYNC_BESIDE_CAPTURES: /* a stand-in's free begins with it */
     case MR_SIM_OP_FREE:
         held.total -= mr_min(held.allocations, 1);
         break;

@@ -80,7 +80,7 @@ static void never_wait_is_safe_with_a_collective_queued_before_a_later_free(void
 
 static void a_timely_fence_lends_memory_inside_a_collective(void **state)
 {
-    open_busy(state, BLOCK, 0);
+    open_busy(state, BLOCK, 1);
     lane a = lane_attached(0);
     lane b = lane_attached(0);
     block_free(block_new(BLOCK, a), a);

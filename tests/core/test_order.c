@@ -9,9 +9,13 @@
 
 #define BLOCK (64 * MR_MIB)
 
+/* With a slack of the user's, streams wait for each other. test_waits.c has the default. */
+#define SLACK (128 * MR_MIB)
+
 static void open_busy(void **state, size_t limit)
 {
-    world_open((world_options){.sim = {.busy = true}, .policy = policy_of(state), .limit = limit});
+    world_open((world_options){
+        .sim = {.busy = true}, .slack = SLACK, .policy = policy_of(state), .limit = limit});
 }
 
 static void assert_host_never_waited(void)
@@ -68,6 +72,7 @@ static void an_undeclared_reader_is_overwritten(void **state)
 static size_t peak_of_a_stalled_pipeline(moor_policy policy, uint64_t seed)
 {
     world_open((world_options){.sim = {.seed = seed},
+                               .slack = SLACK,
                                .policy = policy,
                                .limit = policy == MOOR_POLICY_FIXED ? 5 * BLOCK : 0});
     lane producer = lane_attached(0);

@@ -40,7 +40,7 @@ static void run_seed(moor_kind kind, moor_policy policy)
         assert_int_equal(counted.physical[0] + counted.registered + counted.mappings, 0);
     if (options.world.limit != 0)
         assert_in_range(stats.peak_reserved, 1, options.world.limit);
-    if (options.world.slack == MOOR_SLACK_NEVER_WAIT)
+    if (options.world.slack == MOOR_SLACK_NEVER_WAIT || options.world.slack == 0)
         assert_int_equal(counted.stream_waits, 0);
     world_finish();
 }

@@ -103,8 +103,8 @@ static void one_wait_frees_all_the_pending_blocks_that_it_covers(void **state)
     size_t count = 4096;
     block *held = calloc(count, sizeof *held);
     assert_non_null(held);
-    world_open(
-        (world_options){.sim = {.busy = true}, .policy = policy_of(state), .limit = count * size});
+    world_open((world_options){
+        .sim = {.busy = true}, .policy = policy_of(state), .limit = count * size, .slack = 1});
     lane producer = lane_attached(0);
     lane consumer = lane_attached(0);
     for (size_t i = 0; i < count; i++)
@@ -203,9 +203,29 @@ static void a_failed_device_is_not_called_out_of_memory(void **state)
     world_finish();
 }
 
+/* HIP reports a shortage only when a page is mapped. */
+static void a_refused_mapping_trims_the_other_pools(void **state)
+{
+    static const mr_sim_op ops[] = {MR_SIM_OP_RESERVE, MR_SIM_OP_MAP, MR_SIM_OP_SET_ACCESS};
+    (void)state;
+    for (size_t i = 0; i < MR_COUNT(ops); i++) {
+        moor_pool *other;
+        block held;
+        world_open((world_options){.policy = MOOR_POLICY_PAGED});
+        assert_ok(moor_pool_default(world.context, MOOR_DEVICE, 0, &other));
+        assert_ok(block_try_from(other, MR_MIB, LEGACY_LANE, &held));
+        block_free(held, LEGACY_LANE);
+        mr_sim_fail_all(world.sim, MR_SIM_ONLY(ops[i]), MOOR_ERR_OUT_OF_MEMORY);
+        assert_status(block_try(MR_MIB, LEGACY_LANE, &held), MOOR_ERR_OUT_OF_MEMORY);
+        assert_int_equal(stats_of(other).reserved, 0);
+        world_finish();
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        WORLD_TEST(a_refused_mapping_trims_the_other_pools),
         WORLD_TEST(a_graph_gets_the_untouched_end_with_what_lies_before_it),
         WORLD_TEST(one_small_block_does_not_keep_a_segment_from_other_streams),
         POLICY_TESTS(there_may_be_more_streams_than_pages),

@@ -223,7 +223,7 @@ static bool sleep_and_wake_with_fault(bool driver, uint64_t nth)
 {
     /* A page that the driver does not take back is lost, whatever Moorage does. */
     uint64_t ops = MR_SIM_ANY & ~MR_SIM_ONLY(MR_SIM_OP_PAGE_RELEASE);
-    world_open((world_options){0});
+    world_open((world_options){.announced = true});
     block kept[] = {with_bytes(tagged("a"), 3 * MR_MIB, 1), with_bytes(tagged("a"), MR_MIB, 2)};
     size_t awake = physical();
     if (driver)

@@ -57,6 +57,7 @@ static bool excused(moor_status status)
 static bool only_the_refused_is_left(mr_sim_held held)
 {
     switch (atomic_load(&fault.op)) {
+    case MR_SIM_OP_DEVICE_SYNC_BESIDE_CAPTURES: /* a stand-in's free begins with it */
     case MR_SIM_OP_FREE:
     case MR_SIM_OP_PAGE_RELEASE:
     case MR_SIM_OP_UNRESERVE:

@@ -199,6 +199,59 @@ void capture_on_a_raw_handle_keeps_its_memory_until_the_graph_is_gone()
     CHECK_THAT(fixture.stats().reserved, ==, 0U);
 }
 
+void an_attached_streams_capture_is_safe_unannounced()
+{
+    Fixture fixture;
+    Stream stream = fixture.attached_stream();
+    fixture.verify_and_free(queue_model(fixture, stream), stream);
+    capture_beside_a_busy_thread(fixture, stream, nullptr);
+}
+
+// The trim has to wait for a stream that it does not know, beside a capture that it does not see.
+void trim_beside_an_unseen_capture(Fixture &fixture, const Block &block)
+{
+    Stream unseen = fixture.raw_stream();
+    Stream reader = fixture.raw_stream();
+    Stall stall;
+    CHECK_OK(cudaDeviceSynchronize());
+    stall.hold(reader.native, 200);
+    queue_verify(reader.native, block);
+    Graph graph(unseen, nullptr);
+    queue_spin(unseen.native, 0);
+    CHECK_OK(moor_free(fixture.context, block.pointer, MOOR_STREAM_UNKNOWN));
+    CHECK(stall.holding());
+    CHECK_THAT(fixture.reserved_after_trim(), ==, 0U);
+    CHECK(!stall.holding());
+    graph.end_capture();
+    CHECK_THAT(take_wrong_words(), ==, 0U);
+}
+
+void a_wait_for_the_device_ruins_no_capture()
+{
+    Fixture fixture;
+    trim_beside_an_unseen_capture(fixture, fixture.filled(64 * MiB, LEGACY));
+}
+
+// That wait frees pinned memory instead when the device has none to give.
+void freeing_pinned_memory_waits_for_the_device_too()
+{
+    Fixture fixture;
+    Stream running = fixture.raw_stream();
+    Stream capturing = fixture.raw_stream();
+    Stall stall;
+    stall.hold(running.native, 200);
+    Graph graph(capturing, nullptr);
+    queue_spin(capturing.native, 0);
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    void *pinned = nullptr;
+    CHECK_OK(cudaThreadExchangeStreamCaptureMode(&mode));
+    CHECK_OK(cudaHostAlloc(&pinned, 1, cudaHostAllocPortable));
+    CHECK_OK(cudaFreeHost(pinned));
+    CHECK_OK(cudaThreadExchangeStreamCaptureMode(&mode));
+    CHECK(!stall.holding());
+    graph.end_capture();
+}
+
 // An allocator that runs short wants to synchronise and release memory, which would ruin this.
 void reach_the_limit_under_capture(Fixture &fixture, Stream stream, moor_pool *private_pool)
 {
@@ -254,6 +307,9 @@ int main(int argc, char **argv)
                           CASE(another_thread_allocates_during_an_announced_capture),
                           CASE(another_thread_allocates_during_a_capture_on_a_raw_handle),
                           CASE(capture_on_a_raw_handle_keeps_its_memory_until_the_graph_is_gone),
+                          CASE(an_attached_streams_capture_is_safe_unannounced),
+                          CASE(a_wait_for_the_device_ruins_no_capture),
+                          CASE(freeing_pinned_memory_waits_for_the_device_too),
                           CASE(the_limit_does_not_ruin_an_announced_capture),
                           CASE(the_limit_does_not_ruin_a_capture_on_a_raw_handle),
                       });

@@ -74,10 +74,11 @@ void on_the_legacy_stream()
     move_behind_stall(fixture, LEGACY);
 }
 
-// The limit leaves the second stream no choice but the stalled one's pages.
+// The limit leaves the second stream no choice but the stalled one's pages. With a slack of the
+// user's, it waits for them on the device.
 void to_another_stream()
 {
-    Fixture fixture;
+    Fixture fixture(SIZE);
     Stream stalled = fixture.attached_stream();
     Stream taker = fixture.attached_stream();
     Stall stall;

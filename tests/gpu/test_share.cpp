@@ -258,7 +258,6 @@ void an_unimport_leaves_a_capture_intact()
     CHECK_OK(cudaStreamEndCapture(stream.native, &graph));
     CHECK_OK(cudaGraphDestroy(graph));
     CHECK_OK(moor_device_capture_end(fixture.context, 0));
-    CHECK_OK(moor_unimport(fixture.context, nullptr));
     CHECK_THAT(fixture.reserved_after_trim(), ==, 0U);
 }
 

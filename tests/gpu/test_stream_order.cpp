@@ -83,7 +83,6 @@ moor_stats stalled_pipeline(size_t slack, int rounds)
     }
     CHECK(stall.holding());
     moor_stats stats = fixture.stats();
-    CHECK_THAT(stats.host_waits, ==, 0U);
     stall.release();
     CHECK_THAT(take_wrong_words(), ==, 0U);
     return stats;
@@ -93,19 +92,59 @@ void a_pipeline_reuses_a_few_blocks_through_stream_waits()
 {
     moor_stats first = stalled_pipeline(2 * SIZE, 100);
     CHECK_THAT(first.stream_waits, >, 0U);
+    CHECK_THAT(first.host_waits, ==, 0U);
     CHECK_THAT(first.peak_reserved, <=, 8 * SIZE);
     CHECK_THAT(stalled_pipeline(2 * SIZE, 100).peak_reserved, ==, first.peak_reserved);
 }
 
-void a_pipeline_is_bounded_by_the_default_slack()
+void by_default_a_stalled_pipeline_costs_one_wait()
 {
-    CHECK_THAT(stalled_pipeline(0, 100).peak_reserved, <, 100 * SIZE);
+    moor_stats stats = stalled_pipeline(0, 20);
+    CHECK_THAT(stats.stream_waits, ==, 0U);
+    CHECK_THAT(stats.host_waits, ==, 1U);
+}
+
+void by_default_a_running_pipeline_stays_within_the_slack()
+{
+    Fixture fixture;
+    Stream producer = fixture.attached_stream();
+    Stream consumer = fixture.attached_stream();
+    for (int round = 0; round < 100; round++) {
+        Block block = fixture.filled(SIZE, producer);
+        order_after(consumer, producer);
+        queue_spin(consumer.native, 1000);
+        fixture.verify_and_free(block, consumer);
+    }
+    CHECK_THAT(take_wrong_words(), ==, 0U);
+    CHECK_THAT(fixture.stats().stream_waits, ==, 0U);
+    CHECK_THAT(fixture.stats().peak_reserved, <=, 8 * SIZE);
+}
+
+// The stall is the receive, which ends only after the other stream's work has run.
+void a_receive_and_its_send_do_not_deadlock()
+{
+    for (bool raw : {false, true}) {
+        Fixture fixture;
+        Stream receiver = raw ? fixture.raw_stream() : fixture.attached_stream();
+        Stream sender = raw ? fixture.raw_stream() : fixture.attached_stream();
+        Stall stall;
+        queue_spin(sender.native, 0);
+        Block received = fixture.filled(4 * SIZE, receiver);
+        stall.hold(receiver.native);
+        fixture.verify_and_free(received, receiver);
+        Block sent = fixture.filled(4 * SIZE, sender);
+        CHECK_OK(cudaStreamSynchronize(sender.native));
+        CHECK(stall.holding());
+        stall.release();
+        fixture.verify_and_free(sent, sender);
+        CHECK_THAT(take_wrong_words(), ==, 0U);
+    }
 }
 
 void a_pipeline_that_may_never_wait_grows_instead()
 {
     moor_stats stats = stalled_pipeline(MOOR_SLACK_NEVER_WAIT, 20);
-    CHECK_THAT(stats.stream_waits, ==, 0U);
+    CHECK_THAT(stats.stream_waits + stats.host_waits, ==, 0U);
     CHECK_THAT(stats.peak_reserved, >=, 20 * SIZE);
 }
 
@@ -209,7 +248,9 @@ int main(int argc, char **argv)
                           CASE(a_free_on_the_readers_stream_protects_it),
                           CASE(a_free_on_no_known_stream_protects_every_reader),
                           CASE(a_pipeline_reuses_a_few_blocks_through_stream_waits),
-                          CASE(a_pipeline_is_bounded_by_the_default_slack),
+                          CASE(by_default_a_stalled_pipeline_costs_one_wait),
+                          CASE(by_default_a_running_pipeline_stays_within_the_slack),
+                          CASE(a_receive_and_its_send_do_not_deadlock),
                           CASE(a_pipeline_that_may_never_wait_grows_instead),
                           CASE(per_thread_streams_are_told_apart),
                           CASE(a_finished_threads_stream_is_not_inherited),

@@ -56,7 +56,7 @@ void check_outcome(const Fixture &fixture)
 {
     CHECK_THAT(take_wrong_words(), ==, 0U);
     CHECK_THAT(fixture.stats().pages_moved, >, 0U);
-    CHECK_THAT(fixture.stats().host_waits, ==, 0U);
+    CHECK_THAT(fixture.stats().stream_waits, ==, 0U);
     CHECK_THAT(fixture.reserved_after_trim(), ==, 0U);
 }
 

@@ -106,6 +106,21 @@ TEST(by_default_a_pool_opens_and_grows_behind_stalled_work)
     mr_sim_resume_all(rig.sim);
 }
 
+TEST(a_paged_pool_gives_up_behind_stalled_work)
+{
+    void *block;
+    skip_unless(RIG_MAPS);
+    open_context();
+    moor_pool *pool = pool_of(MOOR_POLICY_PAGED);
+    give(take(pool, MR_MIB));
+    assert_ok(mr_sim_stall(rig.sim, 0, NULL));
+    assert_status(moor_alloc(pool, 64 * MR_MIB, NULL, &block), MOOR_ERR_BUSY);
+    assert_status(moor_pool_trim(pool, 0), MOOR_ERR_BUSY);
+    mr_sim_resume_all(rig.sim);
+    give(take(pool, 64 * MR_MIB));
+    assert_ok(moor_pool_trim(pool, 0));
+}
+
 TEST(the_variable_asks_for_paged_pools)
 {
     skip_unless(major() > 5);
@@ -297,6 +312,7 @@ TEST(the_thread_keeps_its_device_its_mode_and_a_clean_last_error)
     assert_int_equal(HIP(hipGetDevice, &device), MR_HIP_SUCCESS);
     assert_int_equal(HIP(hipThreadExchangeStreamCaptureMode, &mode), MR_HIP_SUCCESS);
     assert_true(device == 1 && mode == MR_HIP_MODE_GLOBAL);
+    mr_sim_fail_all(rig.sim, 0, MOOR_OK);
 }
 
 TEST(no_byte_is_pinned_twice_though_the_runtime_would)
@@ -426,6 +442,7 @@ int main(void)
         CASE(it_is_found_by_default_and_tells_its_version),
         CASE(no_device_and_an_unknown_major_version_are_refused),
         CASE(by_default_a_pool_opens_and_grows_behind_stalled_work),
+        CASE(a_paged_pool_gives_up_behind_stalled_work),
         CASE(the_variable_asks_for_paged_pools),
         CASE(paged_pools_are_refused_unless_the_runtime_maps_soundly),
         CASE(a_runtime_that_fails_now_and_then_gets_no_second_trial),

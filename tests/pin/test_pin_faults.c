@@ -127,10 +127,13 @@ static bool tell_once(void (*story)(void), moor_status status)
     spare_the_ram();
     fault.allocations = 0;
     fault.reported = false;
-    /* What a driver refuses to unregister cannot be helped; that has a test of its own. */
+    /* What a driver refuses to unregister or free cannot be helped; that has a test of its own. A
+     * stand-in's free begins with a wait. */
+    uint64_t spared = MR_SIM_ONLY(MR_SIM_OP_HOST_UNREGISTER) | MR_SIM_ONLY(MR_SIM_OP_FREE);
+    if (rig.driver != NULL)
+        spared |= MR_SIM_ONLY(MR_SIM_OP_DEVICE_SYNC_BESIDE_CAPTURES);
     if (fault.of_driver)
-        mr_sim_fail_nth(rig.sim, MR_SIM_ANY & ~MR_SIM_ONLY(MR_SIM_OP_HOST_UNREGISTER), fault.nth,
-                        status);
+        mr_sim_fail_nth(rig.sim, MR_SIM_ANY & ~spared, fault.nth, status);
     else
         mr_meta_gate = gate;
     story();

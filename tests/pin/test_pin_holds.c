@@ -576,7 +576,7 @@ TEST(unregistering_all_waits_once_for_each_device)
     for (size_t i = 0; i < 20; i++)
         hold(own + i * 100, 250);
     assert_ok(moor_host_unregister_all(ctx, NULL));
-    assert_int_equal(calls_of(MR_SIM_OP_DEVICE_SYNC), 1);
+    assert_int_equal(calls_of(MR_SIM_OP_DEVICE_SYNC_BESIDE_CAPTURES), 1);
 }
 
 TEST(a_context_can_hold_another_ones_block)

@@ -206,12 +206,12 @@ TEST(an_unimport_during_a_capture_unmaps_later)
         assert_ok(mr_sim_capture_begin(rig.sim, 0, native));
         assert_ok(moor_unimport(other, views[0]));
         assert_status(moor_unimport(other, views[0]), MOOR_ERR_UNKNOWN_POINTER);
-        assert_ok(moor_unimport(other, NULL));
         assert_ok(mr_sim_capture_end(rig.sim, 0, native, &graph));
         mr_sim_graph_destroy(rig.sim, graph);
         assert_ok(moor_device_capture_end(other, 0));
-        assert_ok(ending == 2 ? moor_device_reset(other, 0, NULL)
-                              : moor_unimport(other, ending == 0 ? NULL : views[1]));
+        if (ending != 0)
+            assert_ok(ending == 2 ? moor_device_reset(other, 0, NULL)
+                                  : moor_unimport(other, views[1]));
         take(pool, FIXED_SIZE / 2);
         assert_int_equal(stats_of(pool).pending, 0);
     }

@@ -22,7 +22,7 @@ endfunction()
 # The test programs that hold for any vendor, and those that also need a device that maps. The rest
 # count on cuda's exact sizes, calls or streams.
 set(MOORAGE_ANY_VENDOR conformance random faults copy_random copy_faults pin_faults pin_threads
-  pin_files clients ordering recurring traces sweep lost_device torture CACHE INTERNAL "")
+  pin_files clients ordering recurring traces sweep lost_device torture unannounced CACHE INTERNAL "")
 set(MOORAGE_MAPPING_VENDOR bad_input first_screen hits peers pool_life share CACHE INTERNAL "")
 
 # `moorage selftest`, as the owner of such a card would run it.

@@ -43,6 +43,7 @@ bool rig_on(const char *prefix);
 #define RIG_MAPS (!rig_on("hip_5"))
 #define RIG_MAPS_FOR_PEERS (RIG_MAPS && !rig_on("hip_7_14") && !rig_on("hip_7_15"))
 #define RIG_NEVER_WAITS (!rig_on("hip") && !rig_on("ascend"))
+#define RIG_SYNCS_BESIDE_CAPTURES (!rig_on("ascend"))
 #define RIG_GATHERS RIG_NEVER_WAITS
 #define RIG_BATCHES (!rig_on("hip_5") && !rig_on("hip_6") && !rig_on("ascend_24"))
 #define RIG_HAS_THREAD_STREAMS (!rig_on("ascend"))

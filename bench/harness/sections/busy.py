@@ -88,5 +88,7 @@ def run(bench: Bench) -> None:
         0,
         total(figure(case, "failed_allocations") for case in cases if case.limited),
     )
-    results.at_most("busy: host waits", 0, total(figure(case, "host_waits") for case in cases))
+    results.at_most(
+        "busy: host waits on one stream", 0, total(figure(case, "host_waits") for case in single)
+    )
     results.at_most("busy: violations", 0, total(figure(case, "violations") for case in cases))

@@ -188,12 +188,12 @@ def _report_moorage(runs: Runs) -> None:
             show(_mib_above_async(runs, trace, name), "+.0f"),
             show(moved_first, ".0f"),
             show(at_end("pages_moved") - moved_first, ".0f"),
-            show(at_end("stream_waits"), ".0f"),
+            show(at_end("host_waits"), ".0f"),
             show(at_end("reserved") / MIB, ".0f"),
             show(at_end("driver_reserved") / MIB, ".0f"),
         ]
 
-    header = ["", "MiB above async", "pages moved", "in NAME.b", "stream waits"]
+    header = ["", "MiB above async", "pages moved", "in NAME.b", "host waits"]
     header += ["reserved MiB", "driver's MiB"]
     for name in (MOORAGE, MOORAGE_RAW):
         if name in runs.allocators:

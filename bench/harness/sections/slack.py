@@ -4,6 +4,8 @@ from harness.bench import Bench
 from harness.figures import MIB, median, show, spread
 from harness.process import Answer, answers_of
 
+WAITS = ["stream waits", "host waits"]
+
 
 def run(bench: Bench) -> None:
     trace = next((trace for trace in bench.traces if trace.streams > 1), None)
@@ -40,11 +42,12 @@ def _report(bench: Bench, title: str, answers: list[Answer], workload: str) -> N
             show(figure("host_seconds") * 1e3, ".1f"),
             show(figure("peak_reserved") / MIB, ".0f"),
             show(figure("stream_waits"), ".0f") if counted else "",
+            show(figure("host_waits"), ".0f") if counted else "",
             show(figure("pages_moved"), ".0f") if counted else "",
         ]
 
     bench.results.table(
         f"Slack on {title}, whose kernels add up to {answers[0]['serial_seconds'] * 1e3:.0f} ms",
-        ["slack", "ms to finish", "range", "ms to queue", "peak MiB", "stream waits", "moved"],
+        ["slack", "ms to finish", "range", "ms to queue", "peak MiB", *WAITS, "moved"],
         [row(setting, runs) for setting, runs in by_setting.items()],
     )

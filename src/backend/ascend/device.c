@@ -103,6 +103,10 @@ moor_status mr_ascend_device_sync(mr_backend *backend, int device)
     mr_ascend_visit visit = mr_ascend_enter(backend, device);
     if (visit.result == MR_ACL_SUCCESS)
         (void)mr_ascend_note(&visit, "aclrtSynchronizeDevice", visit.api->aclrtSynchronizeDevice());
+    if (visit.result == MR_ACL_CAPTURED) {
+        (void)mr_ascend_leave(&visit);
+        return mr_fail(MOOR_ERR_BUSY, "a graph is being captured on device %d", device);
+    }
     return mr_ascend_leave_teardown(&visit);
 }
 
@@ -189,7 +193,6 @@ static const mr_backend_ops ops = {
     .watch_graph = mr_ascend_watch_graph,
     .stream_wait = mr_ascend_stream_wait,
     .event_record = mr_ascend_event_record,
-    .event_record_device = mr_ascend_event_record_device,
     .event_create = mr_ascend_event_create,
     .event_destroy = mr_ascend_event_destroy,
     .event_done = mr_ascend_event_done,

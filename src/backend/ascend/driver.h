@@ -250,7 +250,6 @@ moor_status mr_ascend_stream_destroy(mr_backend *backend, int device, void *stre
 moor_status mr_ascend_stream_sync(mr_backend *backend, int device, void *stream);
 moor_status mr_ascend_stream_wait(mr_backend *backend, int device, void *stream, mr_event event);
 moor_status mr_ascend_event_record(mr_backend *backend, int device, mr_event event, void *stream);
-moor_status mr_ascend_event_record_device(mr_backend *backend, int device, mr_event event);
 moor_status mr_ascend_event_create(mr_backend *backend, int device, mr_event *event);
 moor_status mr_ascend_event_destroy(mr_backend *backend, int device, mr_event event);
 moor_status mr_ascend_event_done(mr_backend *backend, int device, mr_event event,

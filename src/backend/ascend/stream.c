@@ -120,13 +120,6 @@ moor_status mr_ascend_event_record(mr_backend *backend, int device, mr_event eve
     return mr_ascend_leave_teardown(&visit);
 }
 
-/* The wait also finishes the event's earlier record, so it reads as done afterwards. */
-moor_status mr_ascend_event_record_device(mr_backend *backend, int device, mr_event event)
-{
-    (void)event;
-    return mr_ascend_device_sync(backend, device);
-}
-
 /* ACL has a wait with a time limit, but logs an error each time that it is reached. */
 moor_status mr_ascend_event_done(mr_backend *backend, int device, mr_event event,
                                  unsigned patience_ms, bool *done)

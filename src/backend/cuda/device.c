@@ -1,6 +1,7 @@
 /* Opening and closing, devices and their primary contexts, and the table of operations. */
 #include "backend/cuda/cuda_backend.h"
 #include "backend/cuda/driver.h"
+#include "backend/vendor.h"
 #include "base/meta.h"
 
 #include <stdio.h>
@@ -55,7 +56,8 @@ static moor_status device_sync(mr_backend *backend, int device)
 {
     /* Relaxed, so that captures on other devices survive. */
     mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
-    mr_cuda_synchronize(&visit);
+    if (visit.result == MR_CU_SUCCESS)
+        (void)mr_cuda_note(&visit, "cuCtxSynchronize", visit.cuda->api.cuCtxSynchronize());
     return mr_cuda_leave_teardown(&visit);
 }
 
@@ -116,6 +118,9 @@ static const mr_backend_ops ops = {
     .device_open = device_open,
     .device_started = device_started,
     .device_sync = device_sync,
+    /* Both cuCtxSynchronize and cuCtxRecordEvent ruin a capture in any mode. That a free waits is
+     * in the programming guide, and tests/gpu/test_capture.cpp holds the driver to it. */
+    .device_sync_beside_captures = mr_sync_by_freeing,
     .can_reach = mr_cuda_can_reach,
     .enable_peer = mr_cuda_enable_peer,
     .disable_peer = mr_cuda_disable_peer,
@@ -149,6 +154,7 @@ static const mr_backend_ops ops = {
     .stream_create = mr_cuda_stream_create,
     .stream_destroy = mr_cuda_stream_destroy,
     .stream_identify = mr_cuda_stream_identify,
+    .stream_capturing = mr_cuda_stream_capturing,
     .watch_graph = mr_cuda_watch_graph,
     .stream_wait = mr_cuda_stream_wait,
     .event_record = mr_cuda_event_record,

@@ -115,12 +115,6 @@ MR_INLINE mr_cuda_visit mr_cuda_enter_relaxed(const mr_backend *backend, int dev
     return visit;
 }
 
-MR_INLINE void mr_cuda_synchronize(mr_cuda_visit *visit)
-{
-    if (visit->result == MR_CU_SUCCESS)
-        (void)mr_cuda_note(visit, "cuCtxSynchronize", visit->cuda->api.cuCtxSynchronize());
-}
-
 MR_INLINE moor_status mr_cuda_leave(mr_cuda_visit *visit)
 {
     mr_cu_context ours;
@@ -253,6 +247,7 @@ moor_status mr_cuda_stream_identify(mr_backend *backend, int device, void *strea
                                     uint64_t *capture);
 moor_status mr_cuda_watch_graph(mr_backend *backend, int device, void *stream, void (*gone)(void *),
                                 void *user);
+bool mr_cuda_stream_capturing(mr_backend *backend, int device, void *stream);
 moor_status mr_cuda_stream_sync(mr_backend *backend, int device, void *stream);
 moor_status mr_cuda_stream_wait(mr_backend *backend, int device, void *stream, mr_event event);
 moor_status mr_cuda_event_record(mr_backend *backend, int device, mr_event event, void *stream);

@@ -55,6 +55,15 @@ moor_status mr_cuda_stream_identify(mr_backend *backend, int device, void *strea
     return mr_cuda_leave(&visit);
 }
 
+/* A stream knows its context, so none need be current. */
+bool mr_cuda_stream_capturing(mr_backend *backend, int device, void *stream)
+{
+    (void)device;
+    mr_cu_capture_status status = MR_CU_STATUS_NONE;
+    return ((mr_cuda *)backend)->api.cuStreamIsCapturing(stream, &status) != MR_CU_SUCCESS ||
+           status != MR_CU_STATUS_NONE;
+}
+
 moor_status mr_cuda_stream_sync(mr_backend *backend, int device, void *stream)
 {
     mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
@@ -81,6 +90,10 @@ moor_status mr_cuda_event_record(mr_backend *backend, int device, mr_event event
     if (mr_cuda_near_capture(&visit, stream))
         return mr_cuda_leave_busy(&visit, "cuEventRecord");
     MR_CUDA_DO(&visit, cuEventRecord, (mr_cu_event)event, stream);
+    /* Another thread may have begun a capture just then. The record adds nothing to its graph, but
+     * a query of the event would ruin it. */
+    if (!mr_cuda_is_legacy(stream) && mr_cuda_near_capture(&visit, stream))
+        return mr_cuda_leave_busy(&visit, "cuEventRecord");
     return mr_cuda_leave_teardown(&visit);
 }
 
@@ -91,9 +104,10 @@ moor_status mr_cuda_event_record_device(mr_backend *backend, int device, mr_even
     if (offered)
         MR_CUDA_DO(&visit, cuCtxRecordEvent, visit.cuda->devices[device].context,
                    (mr_cu_event)event);
-    /* The wait also finishes the event's earlier record, so it reads as done afterwards. */
-    if (!offered || mr_cuda_forgive(&visit, MR_CU_NOT_SUPPORTED))
-        mr_cuda_synchronize(&visit);
+    if (!offered || mr_cuda_forgive(&visit, MR_CU_NOT_SUPPORTED)) {
+        MR_TRY(mr_cuda_leave(&visit));
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "this driver has no event for a whole device");
+    }
     return mr_cuda_leave_teardown(&visit);
 }
 

@@ -158,7 +158,6 @@ enum {
     X(hipDeviceGetAttribute, (int *, mr_hip_attribute, int)) \
     X(hipDeviceGetPCIBusId, (char *, int, int)) \
     X(hipDevicePrimaryCtxGetState, (int, unsigned *, int *)) \
-    X(hipDeviceSynchronize, (void)) \
     X(hipDeviceCanAccessPeer, (int *, int, int)) \
     X(hipDeviceEnablePeerAccess, (int, unsigned)) \
     X(hipDeviceDisablePeerAccess, (int)) \

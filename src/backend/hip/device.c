@@ -13,7 +13,9 @@
  * is mapped here either, not even for the trial. */
 static moor_status learn_device(mr_hip *hip, int device)
 {
-    mr_device_facts facts = {.pages_on_request = true};
+    mr_device_facts facts = {.pages_on_request = true,
+                             .map_waits = !mr_hip_since(hip, 7, 15),
+                             .unmap_waits = mr_hip_since(hip, 7, 14)};
     size_t available;
     mr_hip_visit visit = mr_hip_enter_relaxed(&hip->backend, device);
     MR_HIP_DO(&visit, hipMemGetInfo, &available, &facts.capacity);
@@ -46,15 +48,6 @@ static bool device_started(mr_backend *backend, int device)
     if (mr_hip_since(visit.hip, 5, 6))
         MR_HIP_DO(&visit, hipDevicePrimaryCtxGetState, device, &flags, &active);
     return active != 0 && visit.result != MR_HIP_DEINITIALIZED;
-}
-
-/* From ROCm 6.2 on this ruins the captures of other devices too, in any mode. */
-moor_status mr_hip_device_sync(mr_backend *backend, int device)
-{
-    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
-    if (visit.result == MR_HIP_SUCCESS)
-        (void)mr_hip_note(&visit, "hipDeviceSynchronize", visit.hip->api.hipDeviceSynchronize());
-    return mr_hip_leave_teardown(&visit);
 }
 
 /* The runtime's, since HIP gives that for the driver's too. */
@@ -102,7 +95,8 @@ static const mr_backend_ops ops = {
     .current_device = current_device,
     .device_open = device_open,
     .device_started = device_started,
-    OWN(device_sync),
+    /* From ROCm 6.2 on, hipDeviceSynchronize ruins every capture in the process, in any mode. */
+    .device_sync = mr_sync_by_freeing,
     OWN(can_reach),
     OWN(enable_peer),
     OWN(disable_peer),
@@ -139,7 +133,6 @@ static const mr_backend_ops ops = {
     OWN(watch_graph),
     OWN(stream_wait),
     OWN(event_record),
-    OWN(event_record_device),
     OWN(event_create),
     OWN(event_destroy),
     OWN(event_done),

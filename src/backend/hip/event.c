@@ -67,14 +67,6 @@ moor_status mr_hip_event_record(mr_backend *backend, int device, mr_event event,
     return mr_hip_leave_teardown(&visit);
 }
 
-/* HIP has no event for a whole device. */
-moor_status mr_hip_event_record_device(mr_backend *backend, int device, mr_event event)
-{
-    MR_TRY(mr_hip_device_sync(backend, device));
-    MR_STORE(event->recorded, false);
-    return MOOR_OK;
-}
-
 moor_status mr_hip_event_done(mr_backend *backend, int device, mr_event event, unsigned patience_ms,
                               bool *done)
 {

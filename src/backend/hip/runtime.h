@@ -194,7 +194,6 @@ static inline moor_status mr_hip_leave_busy(mr_hip_visit *visit, const char *cal
 #define MR_HIP_OPERATION(name) __typeof__(*((mr_backend_ops *)0)->name) mr_hip_##name
 
 /* device.c */
-MR_HIP_OPERATION(device_sync);
 
 /* peer.c */
 MR_HIP_OPERATION(can_reach);
@@ -269,7 +268,6 @@ uint64_t mr_hip_thread(void);
 /* event.c */
 MR_HIP_OPERATION(stream_wait);
 MR_HIP_OPERATION(event_record);
-MR_HIP_OPERATION(event_record_device);
 MR_HIP_OPERATION(event_create);
 MR_HIP_OPERATION(event_destroy);
 MR_HIP_OPERATION(event_done);

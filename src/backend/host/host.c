@@ -368,7 +368,8 @@ moor_status mr_host_open(mr_backend **backend)
     if (fresh == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     /* Plain RAM keeps the promises of every kind. */
-    fresh->backend = (mr_backend){&ops, 1, .driver = &ops, .pin_unit = 1, .kinds = MR_ALL_KINDS};
+    fresh->backend = (mr_backend){
+        &ops, 1, .driver = &ops, .pin_unit = 1, .kinds = MR_ALL_KINDS, .never_captures = true};
     mr_ram_init(&fresh->ram);
     fresh->backend.shares[0] = MR_SHARES_PAGES;
     *backend = &fresh->backend;

@@ -3,6 +3,7 @@
  * Each stream that takes part is a branch. A launch replays the captured steps on one lane a
  * branch, so branches that the capture left unordered race as they would on a device. */
 #include "backend/sim/model.h"
+#include "backend/sim/stand_in.h"
 
 #include <stdlib.h>
 
@@ -91,6 +92,16 @@ moor_status mr_sim_disturb_device(mr_sim *sim, int device, const char *call)
             status = ruin(sim, capture, call);
     }
     return status;
+}
+
+bool mr_sim_captures_on(mr_sim *sim, int device)
+{
+    bool found = false;
+    mr_sim_lock(sim);
+    for (const mr_sim_graph *capture = sim->captures; capture != NULL; capture = capture->next)
+        found |= has_branch(capture, device, false);
+    mr_sim_unlock(sim);
+    return found;
 }
 
 /* ---- Capturing ---- */

@@ -251,6 +251,8 @@ void mr_sim_stream_prepare(mr_sim *sim, mr_sim_lane *lane);
 /* A host wait with no end but the work's. */
 moor_status mr_sim_block_on(mr_sim *sim, const mr_sim_clock *clock, const char *call);
 moor_status mr_sim_drain(mr_sim *sim, int device, const char *call);
+/* The same without ruining its captures. */
+moor_status mr_sim_await_device(mr_sim *sim, int device, const char *call);
 bool mr_sim_hurry_device(mr_sim *sim, int device);
 
 /* The backend's operations of the same names. */

@@ -12,6 +12,7 @@ const char *mr_sim_op_name(mr_sim_op op)
         [MR_SIM_OP_DEVICE_OPEN] = "device_open",
         [MR_SIM_OP_DEVICE_STARTED] = "device_started",
         [MR_SIM_OP_DEVICE_SYNC] = "device_sync",
+        [MR_SIM_OP_DEVICE_SYNC_BESIDE_CAPTURES] = "device_sync_beside_captures",
         [MR_SIM_OP_CAN_REACH] = "can_reach",
         [MR_SIM_OP_ENABLE_PEER] = "enable_peer",
         [MR_SIM_OP_DISABLE_PEER] = "disable_peer",
@@ -45,6 +46,7 @@ const char *mr_sim_op_name(mr_sim_op op)
         [MR_SIM_OP_STREAM_CREATE] = "stream_create",
         [MR_SIM_OP_STREAM_DESTROY] = "stream_destroy",
         [MR_SIM_OP_STREAM_IDENTIFY] = "stream_identify",
+        [MR_SIM_OP_STREAM_CAPTURING] = "stream_capturing",
         [MR_SIM_OP_WATCH_GRAPH] = "watch_graph",
         [MR_SIM_OP_STREAM_WAIT] = "stream_wait",
         [MR_SIM_OP_EVENT_RECORD] = "event_record",
@@ -136,6 +138,12 @@ static moor_status sync_device(mr_sim *sim, int device)
     return mr_sim_drain(sim, device, "device_sync");
 }
 
+static moor_status sync_beside_captures(mr_sim *sim, int device)
+{
+    sim->counters.host_waits++;
+    return mr_sim_await_device(sim, device, "device_sync_beside_captures");
+}
+
 static moor_status ask_reach(mr_sim *sim, int from, int owner, bool *can)
 {
     MR_TRY(mr_sim_valid_device(sim, owner, "can_reach"));
@@ -192,6 +200,11 @@ static moor_status sim_device_open(mr_backend *backend, int device, mr_device_fa
 static moor_status sim_device_sync(mr_backend *backend, int device)
 {
     OPERATION(MR_SIM_OP_DEVICE_SYNC, device, sync_device(sim, device));
+}
+
+static moor_status sim_device_sync_beside_captures(mr_backend *backend, int device)
+{
+    OPERATION(MR_SIM_OP_DEVICE_SYNC_BESIDE_CAPTURES, device, sync_beside_captures(sim, device));
 }
 
 static moor_status sim_can_reach(mr_backend *backend, int from, int owner, bool *can)
@@ -389,6 +402,18 @@ static moor_status sim_stream_identify(mr_backend *backend, int device, void *st
               mr_sim_stream_identify(sim, device, stream, id, capture));
 }
 
+static bool sim_stream_capturing(mr_backend *backend, int device, void *stream)
+{
+    mr_sim *sim = (mr_sim *)backend;
+    uint64_t id;
+    uint64_t capture = 0;
+    moor_status status = admit(sim, MR_SIM_OP_STREAM_CAPTURING, device);
+    if (status == MOOR_OK)
+        status = mr_sim_stream_identify(sim, device, stream, &id, &capture);
+    mr_sim_unlock(sim);
+    return status != MOOR_OK || capture != 0;
+}
+
 static moor_status sim_watch_graph(mr_backend *backend, int device, void *stream,
                                    void (*gone)(void *), void *user)
 {
@@ -436,6 +461,7 @@ const mr_backend_ops mr_sim_ops = {
     .device_open = sim_device_open,
     .device_started = sim_device_started,
     .device_sync = sim_device_sync,
+    .device_sync_beside_captures = sim_device_sync_beside_captures,
     .can_reach = sim_can_reach,
     .enable_peer = sim_enable_peer,
     .disable_peer = sim_disable_peer,
@@ -469,6 +495,7 @@ const mr_backend_ops mr_sim_ops = {
     .stream_create = sim_stream_create,
     .stream_destroy = sim_stream_destroy,
     .stream_identify = sim_stream_identify,
+    .stream_capturing = sim_stream_capturing,
     .watch_graph = sim_watch_graph,
     .stream_wait = sim_stream_wait,
     .event_record = sim_event_record,

@@ -188,6 +188,7 @@ typedef enum mr_sim_op {
     MR_SIM_OP_DEVICE_OPEN,
     MR_SIM_OP_DEVICE_STARTED, /* cannot fail, so faults pass it by */
     MR_SIM_OP_DEVICE_SYNC,
+    MR_SIM_OP_DEVICE_SYNC_BESIDE_CAPTURES,
     MR_SIM_OP_CAN_REACH,
     MR_SIM_OP_ENABLE_PEER,
     MR_SIM_OP_DISABLE_PEER,
@@ -221,6 +222,7 @@ typedef enum mr_sim_op {
     MR_SIM_OP_STREAM_CREATE,
     MR_SIM_OP_STREAM_DESTROY,
     MR_SIM_OP_STREAM_IDENTIFY,
+    MR_SIM_OP_STREAM_CAPTURING,
     MR_SIM_OP_WATCH_GRAPH,
     MR_SIM_OP_STREAM_WAIT,
     MR_SIM_OP_EVENT_RECORD,
@@ -237,7 +239,7 @@ const char *mr_sim_op_name(mr_sim_op op);
 typedef struct mr_sim_counters {
     uint64_t calls; /* backend operations, failed ones too */
     uint64_t calls_of[MR_SIM_OPS];
-    uint64_t host_waits; /* device_sync, stream_sync, and event_done with patience */
+    uint64_t host_waits; /* the syncs of a device or stream, and event_done with patience */
     /* Calls in which a driver may wait of its own accord, which tells the host nothing. */
     uint64_t driver_waits;
     uint64_t stream_waits;

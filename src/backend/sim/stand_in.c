@@ -63,8 +63,8 @@ void mr_sim_report(mr_sim *sim, mr_sim_violation kind, const char *call, const c
 
 mr_device_facts mr_sim_facts(const mr_sim *sim)
 {
-    return (mr_device_facts){sim->options.capacity,
-                             sim->options.no_mapping ? 0 : MR_SIM_GRANULARITY};
+    return (mr_device_facts){.capacity = sim->options.capacity,
+                             .granularity = sim->options.no_mapping ? 0 : MR_SIM_GRANULARITY};
 }
 
 size_t mr_sim_size_at(mr_sim *sim, uintptr_t address)

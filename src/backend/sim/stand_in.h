@@ -24,6 +24,9 @@ bool mr_sim_peek_stream(mr_sim *sim, void *stream, int *device, uint64_t *id);
 bool mr_sim_ruin_stream(mr_sim *sim, int device, void *stream, const char *call);
 bool mr_sim_ruin_all(mr_sim *sim, const char *call);
 
+/* Whether any of the device's streams is capturing. */
+bool mr_sim_captures_on(mr_sim *sim, int device);
+
 /* Counts a violation that the stand-in found itself. */
 void mr_sim_report(mr_sim *sim, mr_sim_violation kind, const char *call, const char *text);
 

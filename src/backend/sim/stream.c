@@ -157,14 +157,19 @@ moor_status mr_sim_block_on(mr_sim *sim, const mr_sim_clock *clock, const char *
     return MOOR_OK;
 }
 
-moor_status mr_sim_drain(mr_sim *sim, int device, const char *call)
+moor_status mr_sim_await_device(mr_sim *sim, int device, const char *call)
 {
-    MR_TRY(mr_sim_disturb_device(sim, device, call));
     mr_sim_clock all = {0};
     add_device_work(sim, device, &all);
     moor_status status = mr_sim_block_on(sim, &all, call);
     mr_sim_clock_free(&all);
     return status;
+}
+
+moor_status mr_sim_drain(mr_sim *sim, int device, const char *call)
+{
+    MR_TRY(mr_sim_disturb_device(sim, device, call));
+    return mr_sim_await_device(sim, device, call);
 }
 
 bool mr_sim_hurry_device(mr_sim *sim, int device)

@@ -320,6 +320,9 @@ mr_acl_result aclrtSynchronizeDevice(void)
 {
     int device;
     REQUIRE(enter_context(__func__, &device));
+    /* It refuses before it waits, and ruins nothing. */
+    if (mr_sim_captures_on(MODEL, device))
+        return MR_ACL_CAPTURED;
     return FORWARD(device_sync, device);
 }
 

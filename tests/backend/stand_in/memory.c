@@ -11,12 +11,14 @@ static mr_cu_result allocate(const char *call, moor_kind kind, size_t size, mr_c
     return MR_CU_SUCCESS;
 }
 
-/* For a call that frees memory of two kinds. The model refuses any other. */
+/* For a call that frees memory of two kinds. The model refuses any other. It waits for all running
+ * work first, and ruins no capture in doing so. */
 static mr_cu_result release(const char *call, moor_kind usual, moor_kind other, uintptr_t address)
 {
     int device;
     REQUIRE(stand_in_enter_unsafe(call, &device));
     moor_kind kind = mr_sim_peek_pointer(MODEL, address).kind == other ? other : usual;
+    REQUIRE(FORWARD(device_sync_beside_captures, device));
     return FORWARD(free, device, kind, address, mr_sim_size_at(MODEL, address));
 }
 

@@ -118,14 +118,12 @@ struct mr_cu_graph_tag {
     mr_cu_stream stream;
 };
 
-static mr_cu_result peek(const char *call, mr_cu_stream stream, mr_cu_capture_status *status,
+static mr_cu_result peek(int device, mr_cu_stream stream, mr_cu_capture_status *status,
                          uint64_t *id, mr_cu_graph *graph)
 {
     static _Thread_local struct mr_cu_graph_tag last_graph;
-    int device;
     mr_sim_capture_state state;
     uint64_t capture;
-    REQUIRE(stand_in_enter_context(call, &device));
     REQUIRE(stand_in_result(mr_sim_peek_capture(MODEL, device, stream, &state, &capture)));
     if (state == MR_SIM_CAPTURE_IMPLICIT)
         return MR_CU_CAPTURE_IMPLICIT;
@@ -143,16 +141,24 @@ static mr_cu_result peek(const char *call, mr_cu_stream stream, mr_cu_capture_st
     return MR_CU_SUCCESS;
 }
 
+/* Only the default streams are the current context's. Any other knows its own. */
 mr_cu_result cuStreamIsCapturing(mr_cu_stream stream, mr_cu_capture_status *status)
 {
-    return peek(__func__, stream, status, NULL, NULL);
+    int device;
+    uint64_t id;
+    REQUIRE(stand_in_enter());
+    if (!mr_sim_peek_stream(MODEL, stream, &device, &id))
+        REQUIRE(stand_in_enter_context(__func__, &device));
+    return peek(device, stream, status, NULL, NULL);
 }
 
 mr_cu_result cuStreamGetCaptureInfo_v2(mr_cu_stream stream, mr_cu_capture_status *status,
                                        uint64_t *id, mr_cu_graph *graph, const mr_cu_node **nodes,
                                        size_t *node_count)
 {
-    REQUIRE(peek(__func__, stream, status, id, graph));
+    int device;
+    REQUIRE(stand_in_enter_context(__func__, &device));
+    REQUIRE(peek(device, stream, status, id, graph));
     if (nodes != NULL || node_count != NULL)
         return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "of nodes, which are not modelled");
     return MR_CU_SUCCESS;

@@ -22,7 +22,8 @@ static mr_hip_result release(const char *call, bool pinned, void *pointer)
     mr_sim_pointer found = mr_sim_peek_pointer(MODEL, address);
     if (mr_kind_pinned(found.kind) != pinned)
         return refuse(stand_in_breach(MR_HIP_INVALID_VALUE, call, "of the other call's memory"));
-    REQUIRE(wait_for_device(call, found.device));
+    /* The backend counts on this wait, so here the host learns that the work has finished. */
+    REQUIRE(FORWARD(device_sync_beside_captures, found.device));
     return FORWARD(free, found.device, found.kind, address, mr_sim_size_at(MODEL, address));
 }
 

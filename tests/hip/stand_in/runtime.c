@@ -202,15 +202,6 @@ mr_hip_result hipMemGetInfo(size_t *available, size_t *capacity)
     return MR_HIP_SUCCESS;
 }
 
-mr_hip_result hipDeviceSynchronize(void)
-{
-    int device;
-    REQUIRE(enter_unsafe(__func__, &device));
-    if (since(6, 2) && mr_sim_ruin_all(MODEL, __func__))
-        return refuse(MR_HIP_CAPTURE_UNSUPPORTED);
-    return FORWARD(device_sync, device);
-}
-
 /* ---- Peers ---- */
 
 mr_hip_result hipDeviceCanAccessPeer(int *answer, int from, int owner)

@@ -284,9 +284,6 @@ void Pools::end_route(PoolId id)
         for (int device = 0; device < moor_device_count(context_); device++)
             check(moor_device_capture_end(context_, device));
     }
-    // Imports that were dropped meanwhile still hold their senders' memory.
-    if (ended != 0 && !runtime_.capturing(runtime_.current_stream(device_)))
-        check(moor_unimport(context_, nullptr));
 }
 
 void Pools::set_thread_tag(const char *tag)
