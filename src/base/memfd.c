@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -70,4 +71,30 @@ moor_status mr_memfd_copy(int fd, int *copy)
         return failure("dup", errno == EINVAL ? EMFILE : errno);
     *copy = made;
     return MOOR_OK;
+}
+
+static struct flock lock_on(uint64_t offset, uint64_t size, short type)
+{
+    return (struct flock){
+        .l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)offset, .l_len = (off_t)size};
+}
+
+int mr_memfd_lock(int fd, int access, uint64_t offset, uint64_t size)
+{
+    char path[48];
+    struct flock lock = lock_on(offset, size, F_RDLCK);
+    (void)snprintf(path, sizeof path, "/proc/thread-self/fd/%d", fd);
+    int opened = open(path, access | O_CLOEXEC);
+    if (opened < 0 || fcntl(opened, F_OFD_SETLK, &lock) == 0)
+        return opened;
+    int error = errno;
+    (void)close(opened);
+    errno = error;
+    return -1;
+}
+
+bool mr_memfd_locked(int fd, uint64_t offset, uint64_t size)
+{
+    struct flock lock = lock_on(offset, size, F_WRLCK);
+    return fcntl(fd, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }

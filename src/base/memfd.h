@@ -16,6 +16,13 @@ bool mr_memfd_seal(int fd);
 /* The size of the file's pages, if it holds those bytes and always will; else 0. */
 size_t mr_memfd_page_if_holding(int fd, uint64_t offset, uint64_t size);
 
+/* Opens the file anew with `access`, and locks those bytes for as long as a descriptor or a mapping
+ * of that opening lasts, in any process. Returns the descriptor, or -1 with errno set. */
+int mr_memfd_lock(int fd, int access, uint64_t offset, uint64_t size);
+
+/* Whether such a lock covers any of the bytes; in doubt, true. */
+bool mr_memfd_locked(int fd, uint64_t offset, uint64_t size);
+
 /* Closed on exec. */
 moor_status mr_memfd_copy(int fd, int *copy);
 

@@ -1,5 +1,6 @@
 #include "track/import_lock.h"
 
+#include "base/memfd.h"
 #include "base/status.h"
 #include "base/system.h"
 
@@ -80,32 +81,18 @@ static moor_status failure(const char *call)
                    "sharing needs %s, which failed with errno %d", call, error);
 }
 
-static struct flock lock_on(uint64_t byte, short type)
-{
-    return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)byte, .l_len = 1};
-}
-
 moor_status mr_import_lock_take(const mr_import_locks *locks, uint64_t byte, int *fd)
 {
-    char path[48];
-    struct flock lock = lock_on(byte, F_RDLCK);
-    (void)snprintf(path, sizeof path, "/proc/thread-self/fd/%d", locks->file);
-    int opened = open(path, O_RDONLY | O_CLOEXEC);
+    int opened = mr_memfd_lock(locks->file, O_RDONLY, byte, 1);
     if (opened < 0)
-        return failure("/proc/thread-self/fd");
-    if (fcntl(opened, F_OFD_SETLK, &lock) != 0) {
-        moor_status status = failure("F_OFD_SETLK");
-        (void)close(opened);
-        return status;
-    }
+        return failure("locking it through /proc");
     *fd = opened;
     return MOOR_OK;
 }
 
 bool mr_import_lock_held(const mr_import_locks *locks, uint64_t byte)
 {
-    struct flock lock = lock_on(byte, F_WRLCK);
-    return fcntl(locks->file, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+    return mr_memfd_locked(locks->file, byte, 1);
 }
 
 static moor_status open_and_try(mr_import_locks *locks)

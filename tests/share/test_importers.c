@@ -307,6 +307,22 @@ TEST(thousands_of_imports_keep_no_descriptor_and_come_back_without_a_shortage)
     assert_true(moor_close(other) == MOOR_OK && close(line[0]) == 0 && close(line[1]) == 0);
 }
 
+TEST(an_import_keeps_its_contents_when_the_exporter_closes)
+{
+    moor_context *exporter = another_context();
+    moor_pool *pool;
+    moor_ticket ticket;
+    char *block;
+    char *view;
+    assert_ok(moor_pool_default(exporter, MOOR_DEVICE, 0, &pool));
+    assert_ok(moor_alloc(pool, SIZE, NULL, (void **)&block));
+    block[SIZE - 1] = 7;
+    assert_ok(moor_export(exporter, block, &ticket));
+    assert_ok(moor_import(ctx, &ticket, 0, (void **)&view, NULL));
+    assert_ok(moor_close(exporter));
+    assert_int_equal(view[SIZE - 1], 7);
+}
+
 TEST(checking_leaves_an_imported_blocks_contents)
 {
     assert_int_equal(setenv("MOORAGE_CHECK", "1", 1), 0);
@@ -331,6 +347,7 @@ int main(void)
         CASE(an_importer_that_dies_leaves_nothing_to_its_child),
         CASE(a_fork_in_the_middle_of_an_export_keeps_nothing),
         CASE(thousands_of_imports_keep_no_descriptor_and_come_back_without_a_shortage),
+        CASE(an_import_keeps_its_contents_when_the_exporter_closes),
         CASE(checking_leaves_an_imported_blocks_contents),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -29,6 +29,7 @@ typedef struct page {
     size_t size;
     mr_page_file file; /* an imported page owns its descriptor, until it is released */
     size_t mappings;
+    bool exported;
     bool released;
 } page;
 
@@ -223,8 +224,9 @@ static void drop_if_unused(mr_ram *ram, page *old)
     if (!old->released || old->mappings > 0)
         return;
     size_t size = old->size;
-    /* RAM that the kernel does not take back stays counted. */
+    /* RAM that an importer still maps, or the kernel does not take back, stays counted. */
     if (!is_imported(old) && getpid() == ram->owner &&
+        !(old->exported && mr_memfd_locked(ram->file, old->span.start, size)) &&
         fallocate(ram->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)old->span.start,
                   (off_t)size) == 0)
         ram->used -= size;
@@ -258,7 +260,13 @@ moor_status mr_ram_page_export(mr_ram *ram, mr_page_handle handle, mr_page_file 
     page *found;
     (void)pthread_mutex_lock(&ram->lock);
     moor_status status = find_page(ram, handle, &found);
-    return unlock(ram, status == MOOR_OK ? duplicate(found->file, file) : status);
+    if (status != MOOR_OK)
+        return unlock(ram, status);
+    found->exported = true;
+    *file = found->file;
+    file->fd = mr_memfd_lock(file->fd, O_RDWR, file->offset, found->size);
+    return unlock(ram,
+                  file->fd >= 0 ? MOOR_OK : os_failure("locking an exported page", found->size));
 }
 
 moor_status mr_ram_page_import(mr_ram *ram, mr_page_file file, size_t size, mr_page_handle *handle)
