@@ -14,7 +14,8 @@ PYTEST = -DMOORAGE_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.deps/test/bin/pytho
 
 # Programs that need a real kernel, and examples that ctest runs if they could be built.
 GUEST_PIN = $(BUILD)/tests/pin/test_pin_kernel
-GUEST_RDMA = $(addprefix $(BUILD)/tests/transport/test_,keys_verbs stale pinning) \
+GUEST_RDMA = $(addprefix $(BUILD)/tests/transport/test_,keys_verbs keys_provider provider_cache \
+	stale pinning) \
 	$(BUILD)/examples/one_sided_verbs
 HOST_RDMA = $(addprefix $(BUILD)/examples/,one_sided_fabric mpi_window)
 # After a command whose status 77 means that it has said what it skipped. NO_SKIP=1 makes that fail.

@@ -122,10 +122,12 @@ static void check_transparent(doctor_output *output, moor_huge_pages wanted)
     if (strcmp(mode.text, "never") == 0 || strcmp(mode.text, "deny") == 0)
         doctor_report(
             output,
-            &(doctor_finding){.topic = "huge_pages",
-                              .status = DOCTOR_NOTE,
-                              .meaning = "A pool on a shared memfd gets small pages.",
-                              .fix = "echo advise | sudo tee " TRANSPARENT "/shmem_enabled"},
+            &(doctor_finding){
+                .topic = "huge_pages",
+                .status = DOCTOR_NOTE,
+                .meaning =
+                    "Before Linux 6.1, pinned pools get small pages, which are slower to pin.",
+                .fix = "echo advise | sudo tee " TRANSPARENT "/shmem_enabled"},
             "transparent, in shared memory: %s", mode.text);
 }
 

@@ -118,6 +118,9 @@ cli_exit cli_run(int argc, char **argv)
         return CLI_UNUSABLE;
     }
     warn_of_misspellings();
+    /* NCCL would register captured buffers, which it cannot do for all ranks alike on pages. */
+    if (getenv("NCCL_GRAPH_REGISTER") == NULL && !set_variable("NCCL_GRAPH_REGISTER", "0"))
+        return CLI_UNUSABLE;
     if (getenv("MOORAGE_TRACE") != NULL && !mark_start())
         return CLI_UNUSABLE;
     (void)execvp(argv[optind], argv + optind);

@@ -1,7 +1,7 @@
 /* link.h on libfabric: reliable endpoints of the provider ONE_SIDED_PROVIDER at the local address
  * ONE_SIDED_ADDRESS. The defaults are tcp and loopback. */
-#include "check.h"
-#include "one_sided/link.h"
+#include "../check.h"
+#include "link.h"
 
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>

@@ -1,6 +1,6 @@
 /* link.h on libibverbs: reliable connections on the first port of the first card. */
-#include "check.h"
-#include "one_sided/link.h"
+#include "../check.h"
+#include "link.h"
 
 #include <infiniband/verbs.h>
 #include <string.h>
