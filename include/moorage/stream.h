@@ -60,6 +60,10 @@ MOOR_API moor_status moor_private_pool_release(moor_pool *pool);
  * takes the place of the wait that moor_free describes. */
 MOOR_API moor_status moor_set_captures_announced(moor_context *context, int announced);
 
+/* The same promise for one attached stream, by a library that shares the process with others. It
+ * saves only that stream's question, and ends with its last detach. */
+MOOR_API moor_status moor_stream_set_captures_announced(moor_stream *stream, int announced);
+
 /* Announces a capture. Call it before the driver's begin, for each attached stream that will take
  * part. Until moor_capture_end, allocations on this stream from the private pool's parent come
  * from the private pool, and other pools refuse them. An older block freed on this stream stays

@@ -95,6 +95,13 @@ typedef struct mr_route {
     int from_device;
 } mr_route;
 
+/* What an event does when it is recorded on the legacy stream. */
+typedef enum mr_legacy_kind {
+    MR_LEGACY_PLAIN,   /* what it does on any stream */
+    MR_LEGACY_BARRIER, /* it orders all blocking streams' later work after their earlier work */
+    MR_LEGACY_QUERIED, /* the same, but `event_done` can ask about the stream without one */
+} mr_legacy_kind;
+
 typedef struct mr_backend_ops {
     const char *name;
     /* Undoes the open and every device_open. */
@@ -236,7 +243,8 @@ typedef struct mr_backend_ops {
     /* The handle is spent even if this fails. */
     moor_status (*event_destroy)(mr_backend *backend, int device, mr_event event);
     /* Whether the event's last record has finished. With a nonzero `patience_ms` the host waits
-     * for that, at most so long. */
+     * for that, at most so long. Under MR_LEGACY_QUERIED a NULL event asks whether the legacy
+     * stream is idle, and queues nothing; it is not idle while a blocking stream captures. */
     moor_status (*event_done)(mr_backend *backend, int device, mr_event event, unsigned patience_ms,
                               bool *done);
 } mr_backend_ops;
@@ -251,6 +259,7 @@ struct mr_backend {
     uint32_t kinds;     /* MR_KIND_BIT of each that it has */
     size_t tail;        /* the least padding of a block on the device: 0, or a power of two */
     bool chooses_pages; /* whether `alloc` heeds moor_driver_pages */
+    mr_legacy_kind legacy;
     /* Memory that the driver has pinned may have no alias, and can then be registered. */
     bool pins_without_alias;
     bool never_captures; /* it has no graphs */

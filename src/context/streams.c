@@ -180,6 +180,14 @@ moor_status moor_set_captures_announced(moor_context *context, int announced)
     return MOOR_OK;
 }
 
+moor_status moor_stream_set_captures_announced(moor_stream *stream, int announced)
+{
+    MR_TRY(require_attached(stream));
+    MR_REFUSE_FORKED(stream->device);
+    mr_stream_set_announces(stream, announced != 0);
+    return MOOR_OK;
+}
+
 moor_status moor_set_slack(moor_context *context, size_t slack)
 {
     MR_REQUIRE(context);

@@ -246,7 +246,7 @@ static MR_NOINLINE moor_status miss(mr_request *request, wish place, moor_stream
         moor_status status = request->pool->heap->fixed.layout != NULL
                                  ? climb_to_layout(request, place)
                                  : climb(request, place);
-        (void)mr_chunks_return(request->pool->heap);
+        (void)mr_chunks_return(request->pool->heap, MR_RETURN_OWN);
         if (status != MOOR_ERR_OUT_OF_MEMORY)
             return status;
         /* Callbacks may make calls of their own that fail. */

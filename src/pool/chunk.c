@@ -7,39 +7,98 @@
 #include "pool/traits.h"
 #include "pool/wait.h"
 
+#include <pthread.h>
+
 /* A request waits for other threads' calls to the source this often, for MR_PATIENCE_MS in all. */
 #define SOURCE_WAITS 256
 
 /* Made with the chunk, so that giving it back needs no memory. */
 typedef struct mr_return {
     mr_lot lot;
+    uintptr_t thread; /* that is to give it back; 0 once that has found the device stuck */
     struct mr_return *next;
 } mr_return;
 
 static void queue_return(mr_heap *heap, mr_return *entry)
 {
     heap->chunks.outgoing += entry->lot.size;
+    entry->thread = (uintptr_t)pthread_self();
     entry->next = heap->chunks.returns;
     MR_STORE(heap->chunks.returns, entry);
 }
 
-moor_status mr_chunks_return(mr_heap *heap)
+static mr_return *take_returns(mr_heap *heap, mr_returns which)
 {
-    moor_status status = MOOR_OK;
+    mr_return *taken = NULL;
+    for (mr_return **link = &heap->chunks.returns, *entry; (entry = *link) != NULL;) {
+        if (which == MR_RETURN_ALL || entry->thread == (uintptr_t)pthread_self() ||
+            (which == MR_RETURN_LEFT && entry->thread == 0)) {
+            MR_STORE(*link, entry->next);
+            entry->next = taken;
+            taken = entry;
+        } else {
+            link = &entry->next;
+        }
+    }
+    return taken;
+}
+
+/* The driver's free waits for the device and cannot be given up, so first see that it will end. */
+static bool free_would_hang(mr_heap *heap, uint64_t devices)
+{
+    const mr_source *source = &heap->source;
+    if (source->type != MR_SOURCE_PINNED &&
+        (source->type != MR_SOURCE_BACKEND || heap->commons->backend->frees_at_once))
+        return false;
+    uint64_t deadline = mr_clock_ms() + MR_PATIENCE_MS;
+    for (; devices != 0; devices &= devices - 1) {
+        mr_device *device = &heap->commons->devices[mr_lowest_bit(devices)];
+        if (MR_LOAD(device->captures) == 0 &&
+            mr_device_await_known(device, deadline) == MOOR_ERR_BUSY)
+            return true;
+    }
+    return false;
+}
+
+moor_status mr_chunks_return(mr_heap *heap, mr_returns which)
+{
     if (MR_LOAD(heap->chunks.returns) == NULL)
         return MOOR_OK;
     mr_mutex_lock(&heap->supply);
-    for (mr_return *entry; (entry = heap->chunks.returns) != NULL;) {
-        MR_STORE(heap->chunks.returns, entry->next);
-        mr_mutex_unlock(&heap->supply);
-        status = mr_first_failure(status, mr_source_put(&heap->source, entry->lot));
+    mr_return *taken = take_returns(heap, which);
+    uint64_t devices = heap->source.devices;
+    mr_mutex_unlock(&heap->supply);
+    bool stuck = taken != NULL && which != MR_RETURN_ALL && free_would_hang(heap, devices);
+    moor_status status = MOOR_OK;
+    for (mr_return *entry; (entry = taken) != NULL;) {
+        taken = entry->next;
+        if (!stuck)
+            status = mr_first_failure(status, mr_source_put(&heap->source, entry->lot));
         mr_mutex_lock(&heap->supply);
         heap->chunks.outgoing -= entry->lot.size;
+        if (stuck) {
+            queue_return(heap, entry);
+            entry->thread = 0;
+        } else {
+            mr_meta_free(entry);
+        }
         mr_news_post(&heap->chunks.calls_ended);
-        mr_meta_free(entry);
+        mr_mutex_unlock(&heap->supply);
     }
-    mr_mutex_unlock(&heap->supply);
+    if (stuck)
+        return mr_fail(MOOR_ERR_BUSY, "the driver takes cached memory back only after queued work, "
+                                      "which does not finish");
     return status;
+}
+
+/* A request waits for a stuck device once, and is then out of memory. */
+static moor_status return_for(mr_request *request, mr_returns which)
+{
+    moor_status status = mr_chunks_return(request->pool->heap, which);
+    if (status != MOOR_ERR_BUSY)
+        return status;
+    request->source_waits = SOURCE_WAITS;
+    return MOOR_ERR_OUT_OF_MEMORY;
 }
 
 moor_status mr_chunks_await(mr_request *request, moor_status status)
@@ -50,7 +109,7 @@ moor_status mr_chunks_await(mr_request *request, moor_status status)
         return status;
     uint32_t seen = MR_LOAD(heap->chunks.calls_ended);
     mr_mutex_unlock(&heap->supply);
-    status = mr_chunks_return(heap);
+    status = return_for(request, MR_RETURN_LEFT);
     (void)mr_news_await(&heap->chunks.calls_ended, seen,
                         mr_clock_ms() + MR_PATIENCE_MS / SOURCE_WAITS);
     mr_mutex_lock(&heap->supply);
@@ -65,7 +124,7 @@ static moor_status get_lot(mr_request *request, mr_shape shape, mr_return *entry
     uint64_t devices = heap->source.devices;
     heap->chunks.incoming += shape.size;
     mr_mutex_unlock(&heap->supply);
-    moor_status status = mr_chunks_return(heap);
+    moor_status status = return_for(request, MR_RETURN_OWN);
     if (status == MOOR_OK)
         status = mr_source_get(&heap->source, shape, devices, &entry->lot);
     mr_mutex_lock(&heap->supply);

@@ -14,8 +14,15 @@ moor_status mr_chunk_get(mr_request *request, mr_shape shape, mr_space **made);
  * space is left to be retired. */
 void mr_chunk_remove(mr_heap *heap, mr_space *space);
 
-/* Gives the removed chunks back to the source. No lock may be held. */
-moor_status mr_chunks_return(mr_heap *heap);
+typedef enum mr_returns {
+    MR_RETURN_OWN,  /* those that this thread removed, so that it does not wait for others' */
+    MR_RETURN_LEFT, /* and those that were left because the device was stuck */
+    MR_RETURN_ALL,  /* every one, however long it takes */
+} mr_returns;
+
+/* Gives removed chunks back to the source: MOOR_ERR_BUSY, and they are left, if that would wait for
+ * a stream that is stuck. No lock may be held. */
+moor_status mr_chunks_return(mr_heap *heap, mr_returns which);
 
 /* For a request that found no room: MR_RETRY if other threads' calls to the source may make some,
  * and else `status`. Needs the supply lock, and lets go of it while it waits for one of them. */

@@ -82,16 +82,26 @@ static moor_status sync_streams(mr_device *device)
     return status;
 }
 
-moor_status mr_device_sync(mr_device *device)
+bool mr_device_exclude_captures(mr_device *device)
 {
     mr_mutex_lock(&device->gate);
     bool clear = device->captures == 0;
     __atomic_fetch_add(&device->syncs, clear, __ATOMIC_RELAXED);
     mr_mutex_unlock(&device->gate);
-    if (!clear)
+    return clear;
+}
+
+void mr_device_admit_captures(mr_device *device)
+{
+    __atomic_fetch_sub(&device->syncs, 1, __ATOMIC_RELEASE);
+}
+
+moor_status mr_device_sync(mr_device *device)
+{
+    if (!mr_device_exclude_captures(device))
         return mr_fail(MOOR_ERR_BUSY, "a graph is being captured on device %d", device->index);
     moor_status status = sync_streams(device);
-    __atomic_fetch_sub(&device->syncs, 1, __ATOMIC_RELEASE);
+    mr_device_admit_captures(device);
     return status;
 }
 
@@ -109,9 +119,19 @@ moor_status mr_device_await_known(mr_device *device, uint64_t deadline)
     return status;
 }
 
-static bool must_ask(const mr_device *device)
+static void decide_asking(moor_stream *stream)
 {
-    return !device->announces && !device->backend->never_captures;
+    const mr_device *device = stream->device;
+    MR_STORE(stream->asks, stream->attachments != 0 && !stream->announces && !device->announces &&
+                               !device->backend->never_captures);
+}
+
+void mr_stream_set_announces(moor_stream *stream, bool announces)
+{
+    mr_mutex_lock(&stream->device->lock);
+    stream->announces = announces;
+    decide_asking(stream);
+    mr_mutex_unlock(&stream->device->lock);
 }
 
 void mr_device_set_announces(mr_device *device, bool announces)
@@ -119,7 +139,7 @@ void mr_device_set_announces(mr_device *device, bool announces)
     mr_mutex_lock(&device->lock);
     MR_STORE(device->announces, announces);
     for (moor_stream *stream = device->streams; stream != NULL; stream = stream->next)
-        MR_STORE(stream->asks, stream->attachments != 0 && must_ask(device));
+        decide_asking(stream);
     mr_mutex_unlock(&device->lock);
 }
 
@@ -281,7 +301,7 @@ moor_status mr_device_attach(mr_device *device, void *native, bool owned, moor_s
     if (status == MOOR_OK) {
         stream->owned |= owned;
         stream->attachments++;
-        MR_STORE(stream->asks, must_ask(device));
+        decide_asking(stream);
         *attached = stream;
     }
     mr_mutex_unlock(&device->lock);

@@ -79,6 +79,12 @@ static inline bool mr_device_knows_captures(const mr_device *device)
 }
 
 void mr_device_set_announces(mr_device *device, bool announces);
+void mr_stream_set_announces(moor_stream *stream, bool announces);
+
+/* Around a driver call that a capture forbids: announcements wait until it is over. False, and
+ * nothing to undo, if one is under way. */
+bool mr_device_exclude_captures(mr_device *device);
+void mr_device_admit_captures(mr_device *device);
 
 /* Waits for all its work, if it was started, and so reaches the ticks of all its streams. It ruins
  * no capture, and is MOOR_ERR_BUSY during an announced one. No lock may be held. */

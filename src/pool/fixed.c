@@ -26,7 +26,7 @@ static moor_status start(mr_heap *heap, const moor_pool_options *options)
     mr_mutex_lock(&heap->supply);
     moor_status status = mr_chunk_get(&whole, (mr_shape){.size = size}, &heap->fixed.first_view);
     mr_mutex_unlock(&heap->supply);
-    (void)mr_chunks_return(heap);
+    (void)mr_chunks_return(heap, MR_RETURN_OWN);
     MR_TRY(status);
     heap->fixed.untouched = heap->fixed.first_view->region.base;
     if (heap->fixed.layout != NULL)

@@ -226,10 +226,40 @@ static void release(mr_space *space, mr_block **link, moor_stream *given, bool i
     }
 }
 
+/* The next stream from `*cursor` on, held, that may work on the block and could be in a capture
+ * that nobody announced. The one that the call was given has been asked. */
+static moor_stream *next_to_ask(const mr_arena *arena, const mr_note *note,
+                                const moor_stream *argument, size_t *cursor)
+{
+    while (*cursor <= (note != NULL ? note->mark_count : 0)) {
+        moor_stream *stream = *cursor == 0 ? arena->stream : note->marks[*cursor - 1].stream;
+        ++*cursor;
+        if (stream != argument && MR_LOAD(stream->asks))
+            return mr_stream_hold(stream);
+    }
+    return NULL;
+}
+
+/* A use under capture keeps the block for as long as the graph lives. Returns the stream to free
+ * on: `given`, or one that also outlasts `other` if the use cannot be noted. */
+static moor_stream *declare_capture(mr_commons *commons, uintptr_t address, moor_stream *other,
+                                    moor_stream *given)
+{
+    if (!mr_stream_found_capturing(other) || mr_use(commons, address, other) == MOOR_OK)
+        return given;
+    moor_stream *both[2] = {given, NULL};
+    bool entered = mr_stream_enter(commons, other->device, NULL, other, &both[1]) == MOOR_OK;
+    moor_stream *covering = covering_both(commons, both);
+    if (entered)
+        mr_stream_leave(both[1]);
+    return covering;
+}
+
 static moor_status free_on(mr_commons *commons, mr_region *region, uintptr_t address,
                            moor_stream *argument, moor_stream *given)
 {
-    for (bool told = false;; told = true) {
+    size_t asked = argument == MOOR_STREAM_IDLE ? SIZE_MAX : 0;
+    for (bool told = false;;) {
         mr_space *space = NULL;
         mr_block **link = lock_block(region, address, &space);
         if (link == NULL)
@@ -241,6 +271,13 @@ static moor_status free_on(mr_commons *commons, mr_region *region, uintptr_t add
         if (note != NULL && note->children != 0) {
             mr_arena_unlock(arena);
             return encloses_pool(address);
+        }
+        moor_stream *other = next_to_ask(arena, note, argument, &asked);
+        if (other != NULL) {
+            mr_arena_unlock(arena);
+            given = declare_capture(commons, address, other, given);
+            mr_stream_drop(other);
+            continue;
         }
         mr_heap *heap = arena->heap;
         size_t size = mr_block_asked(*link);
@@ -257,6 +294,7 @@ static moor_status free_on(mr_commons *commons, mr_region *region, uintptr_t add
         moor_pool *pool = arena->shelf.pool;
         mr_arena_unlock(arena);
         mr_pool_emit(pool, MOOR_EVENT_FREE, address, size, argument);
+        told = true;
     }
 }
 

@@ -207,7 +207,7 @@ moor_status mr_heap_dismantle(mr_heap *heap)
                 status = mr_first_failure(status, heap->policy->dismantle(heap, space));
         }
     }
-    status = mr_first_failure(status, mr_chunks_return(heap));
+    status = mr_first_failure(status, mr_chunks_return(heap, MR_RETURN_ALL));
     free_heap(heap);
     return status;
 }

@@ -4,9 +4,14 @@
 #include "base/status.h"
 #include "pool/device.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 #define EVERY_TICK UINT64_MAX
+
+/* Other threads may keep the legacy stream from ever being idle, but their frees record fences. So
+ * a wait for a queried fence looks this often for one that has taken its place. */
+#define QUERY_PATIENCE_MS 20
 
 /* Everything static here runs under the stream's lock. */
 
@@ -54,11 +59,34 @@ static void reach_tick(moor_stream *stream, uint64_t tick)
         MR_STORE(stream->reached, tick);
 }
 
+/* Where the next fence goes. It takes the place of a queried one. */
+static size_t next_slot(moor_stream *stream)
+{
+    if (stream->fence_count != 0 && stream->fences[stream->fence_count - 1].queried)
+        return stream->fence_count - 1;
+    if (stream->fence_count == MR_FENCES)
+        thin_out(stream);
+    return stream->fence_count;
+}
+
+static void set_newest(moor_stream *stream, size_t slot, mr_fence fence)
+{
+    fence.event = stream->fences[slot].event;
+    stream->fences[slot] = fence;
+    stream->fence_count = slot + 1;
+    find_waitable(stream);
+}
+
+static uint64_t end_tick(moor_stream *stream)
+{
+    return __atomic_fetch_add(&stream->now, 1, __ATOMIC_SEQ_CST);
+}
+
 static bool record(moor_stream *stream, bool timely, bool whole_device)
 {
     mr_device *device = stream->device;
     mr_backend *backend = device->backend;
-    uint64_t tick = __atomic_fetch_add(&stream->now, 1, __ATOMIC_SEQ_CST);
+    uint64_t tick = end_tick(stream);
     /* Freeing host memory must not create a context on a device that nobody uses. */
     if (!mr_device_started(device)) {
         reach_tick(stream, tick);
@@ -68,9 +96,7 @@ static bool record(moor_stream *stream, bool timely, bool whole_device)
          !(backend->ops->event_record_device != NULL && mr_device_knows_captures(device))) ||
         mr_device_open(device) != MOOR_OK)
         return false;
-    if (stream->fence_count == MR_FENCES)
-        thin_out(stream);
-    size_t slot = stream->fence_count;
+    size_t slot = next_slot(stream);
     if (stream->fences[slot].event == NULL &&
         backend->ops->event_create(backend, device->index, &stream->fences[slot].event) !=
             MOOR_OK) {
@@ -78,18 +104,13 @@ static bool record(moor_stream *stream, bool timely, bool whole_device)
         if (slot-- == 0)
             return false;
     }
-    mr_fence *fence = &stream->fences[slot];
+    mr_event event = stream->fences[slot].event;
     moor_status status =
-        whole_device
-            ? backend->ops->event_record_device(backend, device->index, fence->event)
-            : backend->ops->event_record(backend, device->index, fence->event, stream->native);
-    if (status != MOOR_OK)
-        return false;
-    fence->tick = tick;
-    fence->timely = timely;
-    stream->fence_count = slot + 1;
-    find_waitable(stream);
-    return true;
+        whole_device ? backend->ops->event_record_device(backend, device->index, event)
+                     : backend->ops->event_record(backend, device->index, event, stream->native);
+    if (status == MOOR_OK)
+        set_newest(stream, slot, (mr_fence){.tick = tick, .timely = timely});
+    return status == MOOR_OK;
 }
 
 /* For the records that a capture on any other stream forbids. */
@@ -111,10 +132,10 @@ bool mr_stream_last_fence(moor_stream *stream, bool wanted)
 {
     mr_backend *backend = stream->device->backend;
     bool clear = true;
+    if (wanted && stream == &stream->device->legacy)
+        (void)mr_stream_poll(stream, mr_stream_now(stream));
     mr_mutex_lock(&stream->lock);
-    if (wanted && stream->type == MR_STREAM_LEGACY) {
-        record_unless_capturing(stream, false);
-    } else if (wanted && stream->type == MR_STREAM_ATTACHED) {
+    if (wanted && stream->type == MR_STREAM_ATTACHED) {
         clear = stream->capture == NULL &&
                 !mr_backend_capturing(backend, stream->device->index, stream->native);
         if (clear)
@@ -177,6 +198,16 @@ void mr_stream_close(moor_stream *stream)
     mr_mutex_unlock(&stream->lock);
 }
 
+static void record_late_on_legacy(moor_stream *stream)
+{
+    mr_device *device = stream->device;
+    if (device->backend->legacy == MR_LEGACY_PLAIN || !mr_device_started(device))
+        record_unless_capturing(stream, false);
+    else if (device->backend->legacy == MR_LEGACY_QUERIED && mr_device_open(device) == MOOR_OK)
+        set_newest(stream, next_slot(stream),
+                   (mr_fence){.tick = end_tick(stream), .queried = true});
+}
+
 static void record_late(moor_stream *stream, uint64_t tick)
 {
     switch (stream->type) {
@@ -188,6 +219,8 @@ static void record_late(moor_stream *stream, uint64_t tick)
         MR_STORE(stream->wanted, mr_max(stream->wanted, tick));
         break;
     case MR_STREAM_LEGACY:
+        record_late_on_legacy(stream);
+        break;
     case MR_STREAM_CLOSED:
     case MR_STREAM_DEVICE:
         if (!stream->withheld)
@@ -202,13 +235,22 @@ static void record_late(moor_stream *stream, uint64_t tick)
     }
 }
 
-/* MOOR_ERR_BUSY if it has not finished. */
-static moor_status ask(const moor_stream *stream, mr_event event, unsigned patience_ms)
+/* A capture forbids a query of the legacy stream. If this is true, `ask` must follow. */
+static bool may_ask(const moor_stream *stream, mr_fence fence)
 {
-    mr_backend *backend = stream->device->backend;
+    return !fence.queried || mr_device_exclude_captures(stream->device);
+}
+
+/* MOOR_ERR_BUSY if it has not finished. */
+static moor_status ask(const moor_stream *stream, mr_fence fence, unsigned patience_ms)
+{
+    mr_device *device = stream->device;
     bool done = false;
-    MR_TRY(backend->ops->event_done(backend, stream->device->index, event, patience_ms, &done));
-    return done ? MOOR_OK : MOOR_ERR_BUSY;
+    moor_status status = device->backend->ops->event_done(
+        device->backend, device->index, fence.queried ? NULL : fence.event, patience_ms, &done);
+    if (fence.queried)
+        mr_device_admit_captures(device);
+    return status == MOOR_OK && !done ? MOOR_ERR_BUSY : status;
 }
 
 /* A query is dear, so try the two likely answers, all and none, before bisecting. */
@@ -218,7 +260,8 @@ static void query(moor_stream *stream)
     size_t unfinished = stream->fence_count;
     for (unsigned step = 0; finished < unfinished; step++) {
         size_t probe = step == 0 ? unfinished - 1 : step == 1 ? 0 : (finished + unfinished) / 2;
-        if (ask(stream, stream->fences[probe].event, 0) == MOOR_OK)
+        mr_fence fence = stream->fences[probe];
+        if (may_ask(stream, fence) && ask(stream, fence, 0) == MOOR_OK)
             finished = probe + 1;
         else
             unfinished = probe;
@@ -261,10 +304,16 @@ bool mr_stream_wait(moor_stream *waiter, moor_stream *stream, uint64_t tick, uin
     return *covered >= tick;
 }
 
+static bool is_barred(const moor_stream *stream, mr_fence fence)
+{
+    return fence.queried && MR_LOAD(stream->device->captures) != 0;
+}
+
 bool mr_stream_fenced(moor_stream *stream, uint64_t tick)
 {
     mr_mutex_lock(&stream->lock);
-    bool fenced = last_fenced(stream) >= tick;
+    const mr_fence *fence = first_covering(stream, tick, false);
+    bool fenced = stream->reached >= tick || (fence != NULL && !is_barred(stream, *fence));
     mr_mutex_unlock(&stream->lock);
     return fenced;
 }
@@ -288,7 +337,7 @@ void mr_stream_before_sync(moor_stream *stream)
     if (stream->type == MR_STREAM_CLOSED)
         stream->syncing = EVERY_TICK;
     else if (ends_with_the_device(stream))
-        stream->syncing = __atomic_fetch_add(&stream->now, 1, __ATOMIC_SEQ_CST);
+        stream->syncing = end_tick(stream);
     mr_mutex_unlock(&stream->lock);
 }
 
@@ -302,7 +351,10 @@ void mr_stream_after_sync(moor_stream *stream)
 moor_status mr_stream_await_all(moor_stream *stream, uint64_t deadline)
 {
     mr_mutex_lock(&stream->lock);
-    if (stream->type == MR_STREAM_ATTACHED || stream->type == MR_STREAM_LEGACY)
+    /* A barrier is no worse than the driver's own wait, which follows. */
+    if (stream->type == MR_STREAM_LEGACY)
+        record_unless_capturing(stream, false);
+    else if (stream->type == MR_STREAM_ATTACHED)
         record_late(stream, mr_stream_now(stream));
     uint64_t tick = last_fenced(stream);
     mr_mutex_unlock(&stream->lock);
@@ -311,21 +363,54 @@ moor_status mr_stream_await_all(moor_stream *stream, uint64_t deadline)
 
 moor_status mr_stream_await(moor_stream *stream, uint64_t tick, uint64_t deadline)
 {
+    for (;;) {
+        mr_mutex_lock(&stream->lock);
+        const mr_fence *found = first_covering(stream, tick, false);
+        mr_fence fence = found != NULL ? *found : (mr_fence){0};
+        mr_mutex_unlock(&stream->lock);
+        uint64_t now = mr_clock_ms();
+        if (mr_stream_reached(stream, tick))
+            return MOOR_OK;
+        if (found == NULL || now >= deadline)
+            return MOOR_ERR_BUSY;
+        uint64_t patience_ms = mr_min(deadline - now, fence.queried ? QUERY_PATIENCE_MS : UINT_MAX);
+        if (!may_ask(stream, fence))
+            return MOOR_OK;
+        /* The owner's frees need the lock meanwhile. They can only move this event later. */
+        moor_status status = ask(stream, fence, (unsigned)patience_ms);
+        if (status == MOOR_OK) {
+            mr_mutex_lock(&stream->lock);
+            reach_tick(stream, fence.tick);
+            mr_mutex_unlock(&stream->lock);
+        }
+        /* A backend gives up early only on work that cannot finish. */
+        if (status != MOOR_ERR_BUSY || !fence.queried || mr_clock_ms() < now + patience_ms)
+            return status;
+    }
+}
+
+moor_status mr_stream_await_progress(moor_stream *stream, uint64_t tick, unsigned patience_ms)
+{
+    for (;;) {
+        uint64_t before = MR_LOAD(stream->reached);
+        moor_status status = mr_stream_await(stream, tick, mr_clock_ms() + patience_ms);
+        if (status != MOOR_ERR_BUSY)
+            return status;
+        if (!mr_stream_poll(stream, tick) && MR_LOAD(stream->reached) == before) {
+            MR_STORE(stream->stuck, tick);
+            return status;
+        }
+    }
+}
+
+bool mr_stream_found_capturing(moor_stream *stream)
+{
     mr_mutex_lock(&stream->lock);
-    const mr_fence *found = first_covering(stream, tick, false);
-    mr_fence fence = found != NULL ? *found : (mr_fence){0};
+    bool capturing =
+        MR_LOAD(stream->asks) &&
+        mr_backend_capturing(stream->device->backend, stream->device->index, stream->native);
     mr_mutex_unlock(&stream->lock);
-    uint64_t now = mr_clock_ms();
-    if (mr_stream_reached(stream, tick))
-        return MOOR_OK;
-    if (found == NULL || now >= deadline)
-        return MOOR_ERR_BUSY;
-    /* The owner's frees need the lock meanwhile. They can only move this event later. */
-    MR_TRY(ask(stream, fence.event, (unsigned)(deadline - now)));
-    mr_mutex_lock(&stream->lock);
-    reach_tick(stream, fence.tick);
-    mr_mutex_unlock(&stream->lock);
-    return MOOR_OK;
+    return capturing;
 }
 
 static void drop_token(mr_graph_token *token)
@@ -370,6 +455,7 @@ void mr_stream_reset(moor_stream *stream, mr_stream_type type, void *native)
     MR_STORE(stream->wanted, 0);
     MR_STORE(stream->stuck, 0);
     MR_STORE(stream->asks, false);
+    stream->announces = false;
     stream->syncing = 0;
     stream->native = native;
     stream->id = 0;

@@ -8,6 +8,10 @@
  * would-be waiter. So streams wait only for timely fences, and only where the user has set a
  * slack. Any fence can be polled, and the host can wait for it for a bounded time.
  *
+ * An event on the legacy stream is a barrier between blocking streams. A free may add one, since
+ * the vendor's free waits for them all. So a late fence there has no event, and is a query of the
+ * stream.
+ *
  * Recording is best effort. A tick that no fence covers is reached by a wait for the whole device.
  */
 #ifndef MR_POOL_TIMELINE_H
@@ -42,6 +46,7 @@ typedef struct mr_fence {
     mr_event event;
     uint64_t tick;
     bool timely;
+    bool queried; /* its event is unused; only ever the newest, since it may never be seen to end */
 } mr_fence;
 
 /* Shared with the driver's callback, which may come after the context is closed. */
@@ -56,6 +61,7 @@ struct moor_stream {
     uint64_t now;
     unsigned care;
     bool asks; /* attached, and the driver must be asked at each call whether it is capturing */
+    bool announces; /* the user has promised to announce its captures; under the device's lock */
     mr_stream_type type;
     struct mr_device *device; /* NULL for a context's idle and never-finishing streams */
     void *native;
@@ -161,8 +167,16 @@ void mr_stream_after_sync(moor_stream *stream);
 /* Makes the host wait for as much of the stream's work as can be fenced. */
 moor_status mr_stream_await_all(moor_stream *stream, uint64_t deadline);
 
-/* Makes the host wait for a fenced tick. MOOR_ERR_BUSY if `deadline` on mr_clock_ms comes first. */
+/* Makes the host wait for a fenced tick for as long as earlier fences keep finishing:
+ * MOOR_ERR_BUSY, and the stream is stuck, once none has for `patience_ms`. */
+moor_status mr_stream_await_progress(moor_stream *stream, uint64_t tick, unsigned patience_ms);
+
+/* Makes the host wait for a fenced tick. MOOR_ERR_BUSY if `deadline` on mr_clock_ms comes first. A
+ * capture may end the wait early, so success does not say that the tick is reached. */
 moor_status mr_stream_await(moor_stream *stream, uint64_t tick, uint64_t deadline);
+
+/* Asks the driver, if it must be asked, about a held stream that the call was not given. */
+bool mr_stream_found_capturing(moor_stream *stream);
 
 /* Readies a stream that nothing holds for a new life, keeping its events. */
 void mr_stream_reset(moor_stream *stream, mr_stream_type type, void *native);

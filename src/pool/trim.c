@@ -70,7 +70,7 @@ static moor_status trim(mr_heap *heap, size_t keep, unsigned patience_ms)
 {
     MR_TRY(mr_heap_await_mapping(heap));
     moor_status status = shed_patiently(heap, keep, patience_ms);
-    return mr_first_failure(status, mr_chunks_return(heap));
+    return mr_first_failure(status, mr_chunks_return(heap, MR_RETURN_LEFT));
 }
 
 moor_status mr_heap_trim(mr_heap *heap, size_t keep)

@@ -7,8 +7,10 @@
 #define LEAST_SLACK (128 * MR_MIB)
 #define SLACK_SHARE 32
 
-/* How long the host waits for one fence before the heap grows instead. */
-#define FENCE_PATIENCE_MS 100
+/* How long the host waits for a stream to finish any fence, before the heap grows instead. A stream
+ * that is merely busy must not pass for stuck, or each stream would get a working set of its own.
+ */
+#define FENCE_PATIENCE_MS 500
 
 /* And for the known streams, before a free waits for the whole device. */
 #define SYNC_PATIENCE_MS 1000
@@ -88,9 +90,7 @@ moor_status mr_request_finish_awaiting(mr_request *request)
         return MOOR_OK;
     request->awaits.stream = NULL;
     mr_count(&request->pool->heap->host_waits);
-    moor_status status = mr_stream_await(mark.stream, mark.tick, mr_clock_ms() + FENCE_PATIENCE_MS);
-    if (status == MOOR_ERR_BUSY)
-        MR_STORE(mark.stream->stuck, mark.tick);
+    moor_status status = mr_stream_await_progress(mark.stream, mark.tick, FENCE_PATIENCE_MS);
     mr_stream_drop(mark.stream);
     return status == MOOR_ERR_DRIVER ? status : MOOR_OK;
 }

@@ -69,6 +69,43 @@ static void and_one_that_is_declared_in_it(void **state)
     world_finish();
 }
 
+static void and_one_that_is_freed_on_another_stream_meanwhile(void **state)
+{
+    for (int declared = 0; declared < 2; declared++) {
+        open_busy(state, roomy(state));
+        lane on = lane_attached(0);
+        lane other = lane_attached(0);
+        lane owner = declared ? other : on;
+        block older = block_new(BLOCK, owner);
+        assert_ok(moor_use(world.context, older.pointer, on.stream));
+        world_sync();
+        capture_begin(on, NULL);
+        block_write(&older, on);
+        assert_ok(moor_free(world.context, older.pointer, other.stream));
+        mr_sim_graph *graph = capture_end_unannounced(on);
+        world_sync();
+        block live = block_new(BLOCK, owner);
+        lane_follow(on, owner);
+        graph_launch(graph, on);
+        block_check(live, on);
+        world_finish();
+    }
+}
+
+static void a_promise_for_one_stream_leaves_the_others_safe(void **state)
+{
+    open_busy(state, roomy(state));
+    lane promised = lane_attached(0);
+    lane on = lane_attached(0);
+    assert_ok(moor_stream_set_captures_announced(promised.stream, 1));
+    block_free(block_new(MR_MIB, promised), promised);
+    assert_int_equal(calls_of(MR_SIM_OP_STREAM_CAPTURING), 0);
+    block_free(block_new(BLOCK, on), on);
+    capture_begin(on, NULL);
+    block_free(block_new(BLOCK, on), on);
+    assert_launch_spares_a_new_block(capture_end_unannounced(on), on);
+}
+
 static void an_announcement_for_the_device_covers_only_private_pools(void **state)
 {
     open_busy(state, roomy(state));
@@ -213,6 +250,8 @@ int main(void)
         POLICY_TESTS(an_attached_streams_graph_keeps_its_scratch_memory),
         POLICY_TESTS(it_keeps_an_older_block_that_is_freed_in_it),
         POLICY_TESTS(and_one_that_is_declared_in_it),
+        POLICY_TESTS(and_one_that_is_freed_on_another_stream_meanwhile),
+        POLICY_TESTS(a_promise_for_one_stream_leaves_the_others_safe),
         POLICY_TESTS(an_announcement_for_the_device_covers_only_private_pools),
         POLICY_TESTS(a_promise_can_be_taken_back),
         GROWING_POLICY_TESTS(memory_that_no_fence_covers_stays_bounded),

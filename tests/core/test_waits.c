@@ -77,6 +77,51 @@ static void at_the_limit_they_get_an_error_and_no_deadlock(void **state)
     world_finish();
 }
 
+/* An event on the legacy stream would put the send behind the receive. */
+static void no_miss_orders_two_blocking_streams(void **state)
+{
+    for (int variant = 0; variant < 4; variant++) {
+        lane lanes[2] = {0};
+        open_busy(state, 0);
+        block_free(block_new(BLOCK, LEGACY_LANE), LEGACY_LANE);
+        world_sync();
+        for (int i = 0; i < 2; i++) {
+            assert_ok(mr_sim_stream_create_blocking(world.sim, 0, &lanes[i].native));
+            lanes[i].stream = moor_stream_raw(lanes[i].native);
+            if (variant % 2 != 0)
+                assert_ok(moor_stream_attach(world.context, 0, lanes[i].native, &lanes[i].stream));
+        }
+        void *pointer;
+        rendezvous(lanes[0]);
+        assert_ok(moor_alloc(world.pool, BLOCK, lanes[1].stream, &pointer));
+        if (variant >= 2)
+            assert_ok(moor_alloc(world.pool, 2 * BLOCK, NULL, &pointer));
+        rendezvous(lanes[1]);
+        world_sync();
+        world_finish();
+    }
+}
+
+static void a_segment_is_not_freed_behind_a_stuck_stream(void **state)
+{
+    block larger;
+    (void)state;
+    world_open((world_options){
+        .sim = {.busy = true}, .policy = MOOR_POLICY_SEGMENTED, .limit = 2 * BLOCK});
+    lane receiver = lane_attached(0);
+    lane sender = lane_attached(0);
+    block_free(block_new(BLOCK, sender), sender);
+    world_sync();
+    rendezvous(receiver);
+    assert_status(block_try(BLOCK * 3 / 2, sender, &larger), MOOR_ERR_OUT_OF_MEMORY);
+    assert_status(moor_pool_trim(world.pool, 0), MOOR_ERR_BUSY);
+    assert_int_equal(calls_of(MR_SIM_OP_FREE), 0);
+    rendezvous(sender);
+    block_free(block_new(BLOCK * 3 / 2, sender), sender);
+    assert_int_equal(calls_of(MR_SIM_OP_FREE), 1);
+    world_finish();
+}
+
 static void a_stuck_fence_costs_one_wait(void **state)
 {
     for (int pending = 0; pending < 2; pending++) {
@@ -179,6 +224,7 @@ static void assert_misses_proceed(uint64_t ops, void *(*waiter)(void *), void *a
     /* A driver registers nothing while it unregisters, so a pinned pool cannot grow. */
     if (!(ops & MR_SIM_ONLY(MR_SIM_OP_HOST_UNREGISTER)))
         (void)block_new(2 * BLOCK, own);
+    assert_int_equal(calls_of(MR_SIM_OP_FREE), 0);
     assert_ok(moor_pool_reset_peaks(world.pool));
     sem_post(&trap.released);
     assert_int_equal(pthread_join(thread, NULL), 0);
@@ -219,7 +265,9 @@ static void misses_proceed_while_a_thread_frees_a_segment(void **state)
     (void)state;
     for (moor_kind kind = MOOR_DEVICE; kind <= MOOR_PINNED; kind++) {
         world_open((world_options){.kind = kind, .policy = MOOR_POLICY_SEGMENTED});
-        block_free(block_new(MR_MIB, LEGACY_LANE), LEGACY_LANE);
+        block first = block_new(32 * MR_MIB, LEGACY_LANE);
+        block_free(block_new(32 * MR_MIB, LEGACY_LANE), LEGACY_LANE);
+        block_free(first, LEGACY_LANE);
         assert_misses_proceed(
             MR_SIM_ONLY(kind == MOOR_DEVICE ? MR_SIM_OP_FREE : MR_SIM_OP_HOST_UNREGISTER), trim,
             NULL);
@@ -261,6 +309,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         GROWING_POLICY_TESTS(a_receive_and_its_send_do_not_deadlock),
         POLICY_TESTS(at_the_limit_they_get_an_error_and_no_deadlock),
+        GROWING_POLICY_TESTS(no_miss_orders_two_blocking_streams),
+        WORLD_TEST(a_segment_is_not_freed_behind_a_stuck_stream),
         GROWING_POLICY_TESTS(a_stuck_fence_costs_one_wait),
         GROWING_POLICY_TESTS(a_pipeline_stays_within_the_slack),
         GROWING_POLICY_TESTS(streams_that_take_turns_share_their_memory),

@@ -46,8 +46,11 @@ static bool struck(void)
 /* The fault explains one failure. A wait that fails is one that did not end in time. */
 static bool excused(moor_status status)
 {
+    bool waited = fault.op == MR_SIM_OP_EVENT_DONE ||
+                  fault.op == MR_SIM_OP_DEVICE_SYNC_BESIDE_CAPTURES ||
+                  fault.op == MR_SIM_OP_FREE; /* with which a wait for the device ends */
     bool plausible = status == MOOR_ERR_OUT_OF_MEMORY || status == MOOR_ERR_DRIVER ||
-                     (status == MOOR_ERR_BUSY && fault.op == MR_SIM_OP_EVENT_DONE);
+                     (status == MOOR_ERR_BUSY && waited);
     bool excuse = plausible && struck() && !fault.reported && moor_error_message()[0] != '\0';
     fault.reported |= excuse;
     return excuse;

@@ -141,6 +141,30 @@ void a_receive_and_its_send_do_not_deadlock()
     }
 }
 
+// An event on the legacy stream would put the sender behind the receiver.
+void no_miss_orders_two_blocking_streams()
+{
+    Fixture fixture;
+    Stall stall;
+    Stream streams[2];
+    fixture.free(fixture.filled(4 * SIZE, LEGACY), LEGACY);
+    for (Stream &stream : streams) {
+        CHECK_OK(cudaStreamCreate(&stream.native));
+        stream.moor = moor_stream_raw(stream.native);
+        queue_spin(stream.native, 0);
+    }
+    CHECK_OK(cudaDeviceSynchronize());
+    stall.hold(streams[0].native);
+    Block sent = fixture.filled(4 * SIZE, streams[1]);
+    CHECK_OK(cudaStreamSynchronize(streams[1].native));
+    CHECK(stall.holding());
+    stall.release();
+    fixture.verify_and_free(sent, streams[1]);
+    CHECK_THAT(take_wrong_words(), ==, 0U);
+    for (Stream stream : streams)
+        CHECK_OK(cudaStreamDestroy(stream.native));
+}
+
 void a_pipeline_that_may_never_wait_grows_instead()
 {
     moor_stats stats = stalled_pipeline(MOOR_SLACK_NEVER_WAIT, 20);
@@ -251,6 +275,7 @@ int main(int argc, char **argv)
                           CASE(by_default_a_stalled_pipeline_costs_one_wait),
                           CASE(by_default_a_running_pipeline_stays_within_the_slack),
                           CASE(a_receive_and_its_send_do_not_deadlock),
+                          CASE(no_miss_orders_two_blocking_streams),
                           CASE(a_pipeline_that_may_never_wait_grows_instead),
                           CASE(per_thread_streams_are_told_apart),
                           CASE(a_finished_threads_stream_is_not_inherited),

@@ -220,6 +220,7 @@ enum {
        mr_cu_stream, void **, void **)) \
     X(cuStreamCreate, (mr_cu_stream *, unsigned)) \
     X(cuStreamDestroy_v2, (mr_cu_stream)) \
+    X(cuStreamQuery, (mr_cu_stream)) \
     X(cuStreamSynchronize, (mr_cu_stream)) \
     X(cuStreamGetId, (mr_cu_stream, unsigned long long *)) \
     X(cuStreamIsCapturing, (mr_cu_stream, mr_cu_capture_status *)) \

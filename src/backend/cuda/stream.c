@@ -127,15 +127,26 @@ moor_status mr_cuda_event_destroy(mr_backend *backend, int device, mr_event even
     return mr_cuda_leave_teardown(&visit);
 }
 
+static void query(mr_cuda_visit *visit, mr_event event)
+{
+    if (event != NULL)
+        MR_CUDA_DO(visit, cuEventQuery, (mr_cu_event)event);
+    else if (mr_cuda_near_capture(visit, MR_NATIVE_LEGACY))
+        visit->result = MR_CU_NOT_READY;
+    else
+        MR_CUDA_DO(visit, cuStreamQuery, MR_NATIVE_LEGACY);
+}
+
 moor_status mr_cuda_event_done(mr_backend *backend, int device, mr_event event,
                                unsigned patience_ms, bool *done)
 {
     mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
     mr_patience patience = {.ms = patience_ms};
-    MR_CUDA_DO(&visit, cuEventQuery, (mr_cu_event)event);
-    while (visit.result == MR_CU_NOT_READY && mr_nap(&patience))
-        visit.result = visit.cuda->api.cuEventQuery((mr_cu_event)event);
-    bool running = mr_cuda_forgive(&visit, MR_CU_NOT_READY);
+    bool running;
+    do {
+        query(&visit, event);
+        running = mr_cuda_forgive(&visit, MR_CU_NOT_READY);
+    } while (running && mr_nap(&patience));
     /* Once the driver has shut down, nothing is running. */
     MR_TRY(mr_cuda_leave_teardown(&visit));
     *done = !running;

@@ -143,7 +143,9 @@ moor_status mr_hip_open(mr_backend **backend)
     mr_hip *hip = mr_meta_alloc(sizeof *hip);
     if (hip == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    hip->backend = (mr_backend){&ops, .driver = &ops, .pin_unit = 1, .kinds = KINDS};
+    /* hipStreamQuery of the null stream queues the same barrier as an event there. */
+    hip->backend = (mr_backend){&ops, .driver = &ops, .pin_unit = 1, .kinds = KINDS,
+                                .legacy = MR_LEGACY_BARRIER};
     (void)pthread_mutex_init(&hip->opening, NULL);
     (void)pthread_mutex_init(&hip->lists, NULL);
     moor_status status = mr_hip_load(hip);

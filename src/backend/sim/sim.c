@@ -36,6 +36,7 @@ moor_status mr_sim_open(const mr_sim_options *options, mr_sim **sim)
     (void)pthread_mutex_init(&fresh->lock, NULL);
     fresh->backend = (mr_backend){&mr_sim_ops,     chosen.devices,        fresh,
                                   chosen.pin_unit, .kinds = chosen.kinds, .hollow = chosen.hollow};
+    fresh->backend.legacy = MR_LEGACY_QUERIED;
     fresh->options = chosen;
     for (int device = 0; device < chosen.devices; device++)
         fresh->backend.shares[device] = MR_SHARES_PAGES | (chosen.no_ipc ? 0 : MR_SHARES_IPC) |

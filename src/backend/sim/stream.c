@@ -247,12 +247,35 @@ moor_status mr_sim_event_record_device(mr_sim *sim, int device, mr_event handle)
     return MOOR_OK;
 }
 
+static bool is_done(mr_sim *sim, const mr_sim_clock *clock, bool patient)
+{
+    sim->counters.host_waits += patient;
+    return patient ? mr_sim_await(sim, clock) : mr_sim_poll(sim, clock);
+}
+
+/* The legacy stream is idle only if the blocking streams are too. */
+static moor_status legacy_done(mr_sim *sim, int device, bool patient, bool *done)
+{
+    mr_sim_lane *legacy;
+    mr_sim_clock work = {0};
+    MR_TRY(mr_sim_stream_find(sim, device, NULL, "event_done", &legacy));
+    for (size_t i = 0; i < sim->lanes.count; i++) {
+        const mr_sim_lane *lane = sim->lanes.items[i];
+        if (lane == legacy || (lane->blocking && lane->device == device))
+            mr_sim_clock_join(sim, &work, &lane->clock);
+    }
+    *done = mr_sim_capture_near(sim, legacy) == NULL && is_done(sim, &work, patient);
+    mr_sim_clock_free(&work);
+    return MOOR_OK;
+}
+
 moor_status mr_sim_event_done(mr_sim *sim, int device, mr_event handle, bool patient, bool *done)
 {
     event *found;
+    if (handle == NULL)
+        return legacy_done(sim, device, patient, done);
     MR_TRY(find_event(sim, device, handle, "event_done", &found));
-    sim->counters.host_waits += patient;
-    *done = patient ? mr_sim_await(sim, &found->clock) : mr_sim_poll(sim, &found->clock);
+    *done = is_done(sim, &found->clock, patient);
     return MOOR_OK;
 }
 

@@ -51,6 +51,19 @@ mr_cu_result cuStreamSynchronize(mr_cu_stream stream)
     return FORWARD(stream_sync, device, stream);
 }
 
+mr_cu_result cuStreamQuery(mr_cu_stream stream)
+{
+    int device;
+    bool done;
+    unsigned patience_ms = stand_in_take_patience();
+    REQUIRE(stand_in_enter_unsafe(__func__, &device));
+    if (stream != MR_NATIVE_LEGACY)
+        return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "of a stream that is not modelled");
+    REQUIRE(leave_captures_alone(__func__, device, stream));
+    REQUIRE(FORWARD(event_done, device, NULL, patience_ms, &done));
+    return done ? MR_CU_SUCCESS : MR_CU_NOT_READY;
+}
+
 mr_cu_result cuStreamWaitEvent(mr_cu_stream stream, mr_cu_event event, unsigned flags)
 {
     int device;

@@ -23,7 +23,6 @@ Heap::Heap(moor_context *context, const Runtime &runtime)
     : context_(context), runtime_(runtime), devices_(moor_device_count(context)),
       blocks_(devices_.size()), streams_(context, runtime), history_(devices_.size())
 {
-    check(moor_set_captures_announced(context, 1));
     check(moor_client_get(context, "torch", &client_));
     check(moor_client_on_walk(
         client_, [](void *heap) { static_cast<Heap *>(heap)->update_client(); }, this));

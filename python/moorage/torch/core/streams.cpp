@@ -21,10 +21,19 @@ moor_stream *Streams::meet(const Stream &stream)
         if (2 * devices_[stream.device].count >= SLOTS)
             return moor_stream_raw(stream.native);
         check(moor_stream_attach(context_, stream.device, stream.native, &slot.attached));
+        check(moor_stream_set_captures_announced(slot.attached, 1));
         devices_[stream.device].count++;
         slot.native.store(stream.native, std::memory_order_release);
     }
     return slot.attached;
+}
+
+static moor_stream *create(moor_context *context, int device)
+{
+    moor_stream *stream = nullptr;
+    check(moor_stream_create(context, device, &stream));
+    check(moor_stream_set_captures_announced(stream, 1));
+    return stream;
 }
 
 moor_stream *Streams::proxy(const Stream &stream)
@@ -32,7 +41,7 @@ moor_stream *Streams::proxy(const Stream &stream)
     std::lock_guard<std::mutex> hold(lock_);
     moor_stream *&proxy = devices_[stream.device].proxies[stream.native];
     if (proxy == nullptr)
-        check(moor_stream_create(context_, stream.device, &proxy));
+        proxy = create(context_, stream.device);
     return proxy;
 }
 
@@ -41,7 +50,7 @@ moor_stream *Streams::stand_in(const Stream &stream)
     std::lock_guard<std::mutex> hold(lock_);
     moor_stream *&stand_in = devices_[stream.device].stand_in;
     if (stand_in == nullptr)
-        check(moor_stream_create(context_, stream.device, &stand_in));
+        stand_in = create(context_, stream.device);
     runtime_.wait(stream.device, moor_stream_native(stand_in), stream.native);
     return stand_in;
 }
