@@ -120,3 +120,46 @@ def bert_two_streams() -> float:
                 sums.append(model(input_ids=ids).pooler_output.float().sum())
     torch.cuda.synchronize()
     return float(sum(each.item() for each in sums))
+
+
+class _Offloader:
+    """Keeps large saved activations in pinned memory, and copies them on a stream of its own."""
+
+    def __init__(self) -> None:
+        self.copies = torch.cuda.Stream()
+
+    def save(self, tensor: Any) -> tuple[Any, bool]:
+        if not tensor.is_cuda or tensor.nbytes < 512 * 1024:
+            return tensor, False
+        saved = torch.empty_like(tensor, device="cpu", pin_memory=True)
+        self.copies.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.copies):
+            saved.copy_(tensor, non_blocking=True)
+        tensor.record_stream(self.copies)
+        return saved, True
+
+    def restore(self, packed: tuple[Any, bool]) -> Any:
+        tensor, offloaded = packed
+        if offloaded:
+            with torch.cuda.stream(self.copies):
+                tensor = tensor.to("cuda", non_blocking=True)
+            torch.cuda.current_stream().wait_stream(self.copies)
+            tensor.record_stream(torch.cuda.current_stream())
+        return tensor
+
+
+def llama_offload() -> float:
+    config = hf.LlamaConfig(
+        hidden_size=1536, intermediate_size=4096, num_hidden_layers=6, num_attention_heads=12
+    )
+    model = _build(lambda: hf.LlamaForCausalLM(config))
+    offloader = _Offloader()
+    total = 0.0
+    for _ in range(6):
+        ids = _tokens(4, random.randint(256, 2048))
+        with torch.autograd.graph.saved_tensors_hooks(offloader.save, offloader.restore):
+            loss = model(input_ids=ids, labels=ids, use_cache=False).loss
+        loss.backward()
+        model.zero_grad()
+        total += loss.item()
+    return total

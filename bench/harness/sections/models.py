@@ -24,8 +24,9 @@ MODES = {
 PEERS = [mode for mode in MODES if mode != MOORAGE]
 SINGLE_STREAM = ["gpt2_train", "llama_generate", "llama_lora", "mixtral_train", "resnet_train"]
 TWO_STREAMS = "bert_two_streams"
+OFFLOAD = "llama_offload"
 # Two streams come last: from then on, a process is no single-stream program.
-ALL = [*SINGLE_STREAM, TWO_STREAMS]
+ALL = [*SINGLE_STREAM, TWO_STREAMS, OFFLOAD]
 # An answer's times, by how the run started.
 STARTS = {"seconds": "from an empty cache", "warm_seconds": "with a warm cache"}
 PINNED = 9 * GIB // 2
@@ -171,6 +172,8 @@ def _report(bench: Bench, models: dict[str, Runs]) -> None:
     worst("checksum beyond PyTorch's own spread", 0, stray, ALL)
     worst("held, worst single-stream", 1.03, lambda name: held(name, MOORAGE), SINGLE_STREAM)
     worst("held on two streams, over the tightest mode", 1, over_tightest, [TWO_STREAMS])
+    worst("held on two streams", 1.10, lambda name: held(name, MOORAGE), [TWO_STREAMS])
+    worst("held with offload", 1.4, lambda name: held(name, MOORAGE), [OFFLOAD])
     worst("MiB between memory_reserved and the driver's count", 64, miscount, ALL)
     for key in STARTS:
         _report_time(bench, models, key)
