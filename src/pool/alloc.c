@@ -277,10 +277,12 @@ static moor_status measure(mr_request *request, const moor_alloc_options *option
         (!mr_is_power_of_two(options->alignment) || options->alignment > MOOR_MAX_ALIGNMENT))
         return mr_fail(MOOR_ERR_BAD_ALIGNMENT, "an alignment of %zu is no power of two up to %zu",
                        options->alignment, MOOR_MAX_ALIGNMENT);
-    if (size > MR_MAX_REQUEST || padding > MR_MAX_PADDING)
-        return mr_fail(MOOR_ERR_TOO_LARGE,
-                       "%zu bytes with a padding of %zu: the most are %zu and %zu", size, padding,
-                       MR_MAX_REQUEST, MR_MAX_PADDING);
+    if (size > MR_MAX_REQUEST)
+        return mr_fail(MOOR_ERR_TOO_LARGE, "%zu bytes are more than the largest block, %s", size,
+                       MR_BYTES(MR_MAX_REQUEST));
+    if (padding > MR_MAX_PADDING)
+        return mr_fail(MOOR_ERR_TOO_LARGE, "a padding of %zu bytes is more than the largest, %s",
+                       padding, MR_BYTES(MR_MAX_PADDING));
     if (padding != 0)
         size = (size + padding - 1) / padding * padding + padding;
     request->padded = size;

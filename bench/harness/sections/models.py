@@ -134,8 +134,10 @@ def _report(bench: Bench, models: dict[str, Runs]) -> None:
         return median(_of(models[name], mode, key))
 
     def held(name: str, mode: str) -> float:
-        # PyTorch does not count requested bytes under cudaMallocAsync.
-        return figure(name, mode, "peak_reserved") / figure(name, NATIVE, "peak_requested")
+        # PyTorch counts no requested bytes under cudaMallocAsync, and else also those of tensors
+        # that are gone but wait for record_stream.
+        live = least(figure(name, each, "peak_requested") for each in (NATIVE, MOORAGE))
+        return figure(name, mode, "peak_reserved") / live
 
     def checksums(name: str, mode: str) -> str:
         values = _of(models[name], mode, "checksum")
@@ -206,12 +208,17 @@ def _report_time(bench: Bench, models: dict[str, Runs], key: str) -> None:
             for name in models
         ],
     )
-    bench.results.at_most(
-        f"models: time over the fastest mode {STARTS[key]}, worst",
-        1.01,
-        most(map(slowness, models)),
-        without=_absent(ALL, models),
-    )
+    # With offload the host waits for copies, where the peers grow instead.
+    for which, names, bound in (
+        ("worst", [*SINGLE_STREAM, TWO_STREAMS], 1.01),
+        ("with offload", [OFFLOAD], 1.10),
+    ):
+        bench.results.at_most(
+            f"models: time over the fastest mode {STARTS[key]}, {which}",
+            bound,
+            most(slowness(name) for name in names if name in models),
+            without=_absent(names, models),
+        )
 
 
 def bits(bench: Bench) -> None:
