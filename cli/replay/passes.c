@@ -1,5 +1,6 @@
 #include "replay/passes.h"
 
+#include "base/bytes.h"
 #include "base/meta.h"
 #include "base/util.h"
 
@@ -119,11 +120,14 @@ static moor_status repeat_request(player *p, const trace_failure *failure)
 {
     moor_stream *stream = p->handles->streams[failure->stream];
     void *pointer;
-    if (!failure->fatal || (p->observer != NULL && p->observer->no_fatal_requests))
+    if (failure->outcome != TRACE_FATAL || (p->observer != NULL && p->observer->no_fatal_requests))
         return MOOR_OK;
     p->result->fatal_request = mr_max(p->result->fatal_request, failure->size);
     moor_status status =
         moor_alloc(p->handles->pools[failure->place], failure->size, stream, &pointer);
+    if (status == MOOR_ERR_TOO_LARGE)
+        status = mr_fail(status, "the traced program asked for %s, which no device holds",
+                         MR_BYTES(failure->size));
     return status == MOOR_OK ? moor_free(p->target->context, pointer, stream)
                              : count_failure(p, status);
 }
@@ -244,7 +248,7 @@ static moor_status run_warm(player *p)
     for (size_t i = 0; i < (once ? 1 : MR_COUNT(seconds)); i++)
         MR_TRY(run_pass(p, &seconds[i]));
     double typical = once ? seconds[0] : median(seconds[1], seconds[2], seconds[3]);
-    p->result->warm_ns_per_op = typical * 1e9 / (double)p->result->events;
+    p->result->warm_ns_per_op = typical * 1e9 / (double)mr_max(p->result->events, 1);
     p->result->warm_failed_allocations = p->failures;
     return MOOR_OK;
 }
@@ -259,6 +263,18 @@ static moor_status run_all(player *p)
     return p->observer != NULL && p->observer->one_pass ? MOOR_OK : run_warm(p);
 }
 
+static void count_skipped(const trace *played, replay_result *result)
+{
+    for (size_t i = 0; i < played->failure_count; i++) {
+        const trace_failure *failure = &played->failures[i];
+        if (failure->outcome == TRACE_FATAL)
+            continue;
+        result->skipped_failures++;
+        result->largest_skipped = mr_max(result->largest_skipped, failure->size);
+        result->doubtful |= failure->outcome == TRACE_DOUBTFUL;
+    }
+}
+
 moor_status replay_passes(const replay_target *target, const trace *traces, size_t count,
                           replay_result *result)
 {
@@ -268,10 +284,11 @@ moor_status replay_passes(const replay_target *target, const trace *traces, size
 moor_status replay_observed(const replay_target *target, const trace *traces, size_t count,
                             const replay_observer *observer, replay_result *result)
 {
-    size_t slots = 0;
+    size_t slots = 1;
     *result = (replay_result){0};
     for (size_t i = 0; i < count; i++) {
         slots = mr_max(slots, traces[i].slot_count);
+        count_skipped(&traces[i], result);
         result->events += traces[i].event_count;
         result->peak_live_bytes = mr_max(result->peak_live_bytes,
                                          mr_max(traces[i].peak_live_bytes, traces[i].fatal_bytes));

@@ -17,9 +17,12 @@ typedef struct replay_place {
 typedef struct replay_result {
     /* Of the first pass. */
     uint64_t events;
-    uint64_t peak_live_bytes; /* what the traces ask for, whether or not they got it */
-    uint64_t fatal_request;   /* the largest that ended a traced program, or 0 */
-    bool partial;             /* a trace lacks a part of its run */
+    uint64_t peak_live_bytes;  /* what the traces ask for, whether or not they got it */
+    uint64_t fatal_request;    /* the largest that ended a traced program, or 0 */
+    uint64_t skipped_failures; /* requests that failed in a traced program, and are not made */
+    uint64_t largest_skipped;
+    bool doubtful; /* one of them may have ended its program */
+    bool partial;  /* a trace lacks a part of its run */
     uint64_t failed_allocations;
     uint64_t pages_moved;
     size_t limit;
@@ -36,7 +39,7 @@ typedef struct replay_result {
 /* Whether the traces show all that their programs would have needed. */
 static inline bool replay_peak_known(const replay_result *result)
 {
-    return !result->partial && result->fatal_request == 0;
+    return !result->partial && !result->doubtful && result->fatal_request == 0;
 }
 
 /* An allocation that finds no memory is counted and its free is skipped. Any other failure ends the

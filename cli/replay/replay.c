@@ -137,7 +137,9 @@ static cli_exit judge(const replay_summary *summary)
     else if (result->limit != 0 && !replay_peak_known(result))
         cli_complain("warning: %s, so whether the whole run fits is unknown",
                      result->partial ? "the trace has only a part of the run"
-                                     : "the trace ends where its program ran out of memory");
+                     : result->fatal_request != 0
+                         ? "the trace ends where its program ran out of memory"
+                         : "the traced program never made up for a request that failed");
     if (summary->verdict.total != 0)
         cli_complain("violations found by the model: %" PRIu64 "; the first: %s",
                      summary->verdict.total, summary->verdict.first);

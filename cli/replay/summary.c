@@ -26,6 +26,7 @@ void replay_print_json(const replay_summary *summary)
     json_count("violations", summary->verdict.total);
     json_count("warm_failed_allocations", result->warm_failed_allocations);
     json_count("fatal_request_bytes", result->fatal_request);
+    json_count("skipped_failures", result->skipped_failures);
     printf(", \"peak_known\": %s", replay_peak_known(result) ? "true" : "false");
     printf(", \"cold_seconds\": %.9f, \"warm_ns_per_op\": %.1f}\n", result->cold_seconds,
            result->warm_ns_per_op);
@@ -75,13 +76,16 @@ void replay_print_table(const replay_summary *summary, char *const *paths, size_
     if (result->fatal_request != 0)
         printf(LABEL "ran out of memory, asking for %s, which counts below\n", "traced program",
                MR_BYTES(result->fatal_request));
+    if (result->skipped_failures != 0)
+        printf(LABEL "%" PRIu64 " (of up to %s; failed in the traced program, and not replayed)\n",
+               "skipped requests", result->skipped_failures, MR_BYTES(result->largest_skipped));
     printf(LABEL "%s%s\n", "peak live", MR_BYTES(result->peak_live_bytes),
            replay_peak_known(result) ? "" : " in this part; the run's peak is unknown");
     printf(LABEL "%s\n", "peak reserved", MR_BYTES(result->driver.peak_physical));
     for (size_t i = 0; result->place_count > 1 && i < result->place_count; i++)
         row_place(&result->places[i]);
     /* After a failure the ratio would flatter: part of what was live was never held. */
-    if (result->failed_allocations == 0)
+    if (result->failed_allocations == 0 && result->peak_live_bytes != 0)
         printf(LABEL "%.3f (peak reserved / %s)\n", "held",
                (double)result->driver.peak_physical / sum_of_live_peaks(result),
                result->place_count > 1 ? "sum of the live peaks" : "peak live");

@@ -340,11 +340,7 @@ bool trace_builder_finish(trace_builder *builder, trace *out)
 {
     trace_report *report = builder->report;
     report->line = 0;
-    if (builder->events.count == 0 && builder->failures.count != 0)
-        trace_set_error(report,
-                        "it holds no allocation, only a request for %" PRIu64 " bytes that failed",
-                        TRACE_AT(&builder->failures, trace_failure, 0)->size);
-    if (builder->events.count == 0)
+    if (builder->events.count == 0 && builder->failures.count == 0)
         trace_set_error(report, "it holds no allocation");
     (void)trace_builder_name(builder, "", 0);
     /* A recording starts with its program, so there an unknown free is a bad pointer. */

@@ -2,18 +2,32 @@
 
 #include "base/util.h"
 
-/* A dying program may still allocate a little, in a handler or on another thread. It has survived
- * once it allocates more than this part of what was live at the failure. */
-#define SURVIVAL_DIVISOR 100
+/* What a program allocated in one place after some moment. */
+typedef struct sequel {
+    uint64_t total;
+    uint64_t largest;
+} sequel;
 
 static uint64_t saturated_sum(uint64_t a, uint64_t b)
 {
     return a + b >= a ? a + b : UINT64_MAX;
 }
 
+/* A dying program still allocates, in a handler or on another thread, and a checkpoint may copy all
+ * that is live. One that recovers asks for half instead, or goes on to allocate much more. */
+static trace_outcome judge(uint64_t live, uint64_t size, sequel after)
+{
+    if (after.total <= live / 100)
+        return TRACE_FATAL;
+    if (after.largest >= size / 3 || after.total / 2 >= saturated_sum(live, size))
+        return TRACE_SURVIVED;
+    /* Beside a trial of an enormous workspace, any program allocates little. */
+    return after.total <= (live != 0 ? live : size) / 16 ? TRACE_FATAL : TRACE_DOUBTFUL;
+}
+
 void trace_find_fatal(trace *built, uint64_t *live)
 {
-    uint64_t allocated_since[TRACE_MAX_PLACES] = {0};
+    sequel since[TRACE_MAX_PLACES] = {{0}};
     uint64_t all_live = 0;
     for (size_t i = 0; i < built->place_count; i++)
         all_live += live[i];
@@ -26,13 +40,19 @@ void trace_find_fatal(trace *built, uint64_t *live)
             uint64_t undo = allocates ? 0 - event->size : event->size;
             live[event->place] += undo;
             all_live += undo;
-            if (allocates)
-                allocated_since[event->place] =
-                    saturated_sum(allocated_since[event->place], event->size);
+            if (allocates) {
+                sequel *after = &since[event->place];
+                after->total = saturated_sum(after->total, event->size);
+                after->largest = mr_max(after->largest, event->size);
+            }
         }
         uint64_t here = live[failure->place];
-        failure->fatal = allocated_since[failure->place] <= here / SURVIVAL_DIVISOR;
-        if (!failure->fatal)
+        sequel *after = &since[failure->place];
+        failure->outcome = judge(here, failure->size, *after);
+        /* A program may halve its request several times. */
+        if (failure->outcome == TRACE_SURVIVED)
+            after->largest = mr_max(after->largest, failure->size);
+        if (failure->outcome != TRACE_FATAL)
             continue;
         trace_place *place = &built->places[failure->place];
         place->fatal_bytes = mr_max(place->fatal_bytes, saturated_sum(here, failure->size));

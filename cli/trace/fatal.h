@@ -4,7 +4,7 @@
 
 #include "trace/trace.h"
 
-/* Sets `fatal` and `fatal_bytes`. `live` has each place's bytes at the end, and is used up. */
+/* Sets `outcome` and `fatal_bytes`. `live` has each place's bytes at the end, and is used up. */
 void trace_find_fatal(trace *built, uint64_t *live);
 
 #endif

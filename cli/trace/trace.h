@@ -90,6 +90,12 @@ typedef struct trace_segment {
     bool released;
 } trace_segment;
 
+typedef enum trace_outcome {
+    TRACE_SURVIVED,
+    TRACE_DOUBTFUL, /* the program allocated on, but never made up for the request */
+    TRACE_FATAL     /* it did not get going again */
+} trace_outcome;
+
 /* The traced program asked for memory and got none. */
 typedef struct trace_failure {
     uint64_t size;
@@ -98,7 +104,7 @@ typedef struct trace_failure {
     uint32_t stack;  /* in `strings` */
     uint16_t stream; /* 0 if no earlier event has its stream */
     uint8_t place;
-    bool fatal; /* the program did not get going again */
+    trace_outcome outcome;
 } trace_failure;
 
 #define TRACE_MAX_WARNINGS 12

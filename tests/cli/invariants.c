@@ -52,7 +52,7 @@ static const char *check_events(const trace *t, const trace_event **slots)
 
 static const char *check_rest(const trace *t)
 {
-    INVARIANT(t->event_count != 0 && t->earlier_count <= t->event_count);
+    INVARIANT(t->event_count + t->failure_count != 0 && t->earlier_count <= t->event_count);
     INVARIANT(t->string_count != 0 && t->strings[0][0] == '\0');
     for (size_t i = 0; i < t->string_count; i++) {
         for (const char *at = t->strings[i]; *at != '\0'; at++)
@@ -70,14 +70,14 @@ static const char *check_rest(const trace *t)
         INVARIANT(t->failures[i].before <= t->event_count && t->failures[i].place < t->place_count);
         INVARIANT(t->failures[i].stack < t->string_count &&
                   t->failures[i].stream < t->stream_count);
-        INVARIANT(!t->failures[i].fatal || t->fatal_bytes >= t->failures[i].size);
+        INVARIANT(t->failures[i].outcome != TRACE_FATAL || t->fatal_bytes >= t->failures[i].size);
     }
     return NULL;
 }
 
 const char *broken_invariant(const trace *loaded)
 {
-    const trace_event **slots = calloc(loaded->slot_count, sizeof(trace_event *));
+    const trace_event **slots = calloc((size_t)loaded->slot_count + 1, sizeof(trace_event *));
     const char *broken = slots != NULL ? check_events(loaded, slots) : "out of memory";
     free(slots);
     return broken != NULL ? broken : check_rest(loaded);

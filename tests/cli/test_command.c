@@ -247,6 +247,8 @@ static void a_job_that_died_must_fit_with_its_last_request(void **state)
         {DIED, "-"},
         /* A handler takes a little, and the stack unwinds. */
         {DIED "1,t,allocate,0x20,512,0\n1,t,free,0x20,512,0\n1,t,free,0x10,7516192768,0\n", "-"},
+        /* It saves a checkpoint. */
+        {DIED "1,t,allocate,0x20,104857600,0\n1,t,free,0x20,104857600,0\n", "-"},
     };
     for (size_t i = 0; i < MR_COUNT(cases); i++) {
         char command[PATH_MAX];
@@ -268,14 +270,51 @@ static void a_job_that_died_must_fit_with_its_last_request(void **state)
     assert_contains(out, "ran out of memory, asking for 100");
 }
 
-static void a_failure_that_the_program_survived_is_not_replayed(void **state)
+#define FAILS(size) "1,t,allocate failure,0," #size ",0\n"
+#define BRIEFLY(size) "1,t,allocate,0x20," #size ",0\n1,t,free,0x20," #size ",0\n"
+
+static void a_job_may_die_of_its_first_request(void **state)
 {
     (void)state;
-    run_on(DIED "1,t,allocate,0x20,500000000,0\n",
-           MOORAGE "replay - --backend sim --json --limit 8GiB", 0);
-    expect_success(2, 7 * MR_GIB + 500000000);
-    assert_contains(out, "\"peak_known\": true");
-    assert_string_equal(err, "");
+    static const char *const inputs[] = {HEADER FAILS(9663676416),
+                                         HEADER FAILS(9663676416) BRIEFLY(512)};
+    for (size_t i = 0; i < MR_COUNT(inputs); i++) {
+        run_on(inputs[i], MOORAGE "replay - --backend sim --json --limit 8GiB", 1);
+        assert_int_equal(member("fatal_request_bytes"), 9 * MR_GIB);
+        assert_int_equal(member("skipped_failures"), 0);
+        (void)member("warm_ns_per_op");
+        run_on(inputs[i], MOORAGE "report - -o -", 0);
+    }
+    run_on(HEADER FAILS(1125899906842624), MOORAGE "replay - --backend sim", 1);
+    assert_contains(err, "which no device holds");
+}
+
+static void a_failure_that_the_program_outlived_is_counted_but_not_replayed(void **state)
+{
+    (void)state;
+#define FOUR(rows) rows rows rows rows
+    static const struct {
+        const char *input;
+        uint64_t skipped;
+        bool known;
+    } cases[] = {
+        /* It halves its request, once or often. */
+        {DIED BRIEFLY(1000000000), 1, true},
+        {DIED FAILS(1073741824) FAILS(536870912) BRIEFLY(268435456), 3, true},
+        /* It does without, and works on. */
+        {HEADER FAILS(8000) FOUR(FOUR(BRIEFLY(1000))), 1, true},
+        /* It saves a large checkpoint in pieces. */
+        {DIED FOUR(FOUR(BRIEFLY(400000000))), 1, false},
+    };
+    for (size_t i = 0; i < MR_COUNT(cases); i++) {
+        run_on(cases[i].input, MOORAGE "replay - --backend sim --json --limit 8GiB", 0);
+        assert_int_equal(member("skipped_failures"), cases[i].skipped);
+        assert_int_equal(member("fatal_request_bytes"), 0);
+        assert_contains(out, cases[i].known ? "\"peak_known\": true" : "\"peak_known\": false");
+        assert_int_equal(err[0] == '\0', cases[i].known);
+        run_on(cases[i].input, MOORAGE "replay - --backend sim", 0);
+        assert_contains(out, "failed in the traced program, and not replayed");
+    }
 }
 
 static void part_of_a_run_does_not_pass_for_the_whole(void **state)
@@ -410,7 +449,8 @@ int main(void)
         cmocka_unit_test(failed_allocations_are_counted_and_exit_with_1),
         cmocka_unit_test(every_format_replays_gzipped_from_a_pipe),
         cmocka_unit_test(a_job_that_died_must_fit_with_its_last_request),
-        cmocka_unit_test(a_failure_that_the_program_survived_is_not_replayed),
+        cmocka_unit_test(a_job_may_die_of_its_first_request),
+        cmocka_unit_test(a_failure_that_the_program_outlived_is_counted_but_not_replayed),
         cmocka_unit_test(part_of_a_run_does_not_pass_for_the_whole),
         cmocka_unit_test(a_trace_needs_as_many_devices_as_it_uses),
         cmocka_unit_test(run_becomes_the_command_with_the_trace_set),
