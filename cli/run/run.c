@@ -76,13 +76,21 @@ static bool set_trace(const char *file)
         return false;
     }
     mr_record_make_absolute(file, pattern);
+    /* Another file starts a run of its own. */
+    const char *outer = getenv("MOORAGE_TRACE");
+    if (outer == NULL || strcmp(outer, pattern) != 0)
+        (void)unsetenv("MOORAGE_TRACE_SINCE");
     return may_write(file) && set_variable("MOORAGE_TRACE", pattern);
 }
 
-/* No process of this run then replaces what an earlier one of it has recorded. */
+/* No process of this run then replaces what an earlier one of it has recorded. A run inside
+ * another is a part of it. */
 static bool mark_start(void)
 {
     char now[24];
+    const char *outer = getenv("MOORAGE_TRACE_SINCE");
+    if (outer != NULL && *outer != '\0')
+        return true;
     (void)snprintf(now, sizeof now, "%" PRIu64, mr_record_nanoseconds(CLOCK_REALTIME));
     return set_variable("MOORAGE_TRACE_SINCE", now);
 }

@@ -376,6 +376,17 @@ static void processes_in_turn_under_one_run_keep_their_recordings(void **state)
     assert_contains(out, "events              6\n");
 }
 
+static void a_run_inside_another_keeps_its_recordings(void **state)
+{
+    (void)state;
+    run("cd \"$(mktemp -d)\" && trap 'rm -r \"$PWD\"' EXIT && " MOORAGE "run --trace t -- sh -c '"
+        "\"$0\" && \"$1\" run \"$0\" && \"$1\" run --trace t \"$0\" && "
+        "\"$1\" run --trace u \"$0\" && \"$1\" run --trace u \"$0\"' " QUOTED(HUNGRY_PATH) MOORAGE
+        "&& ls t* | wc -l && ls u* | wc -l",
+        0);
+    assert_string_equal(out, "3\n1\n");
+}
+
 static void a_misspelt_variable_earns_a_warning(void **state)
 {
     (void)state;
@@ -455,6 +466,7 @@ int main(void)
         cmocka_unit_test(a_trace_needs_as_many_devices_as_it_uses),
         cmocka_unit_test(run_becomes_the_command_with_the_trace_set),
         cmocka_unit_test(processes_in_turn_under_one_run_keep_their_recordings),
+        cmocka_unit_test(a_run_inside_another_keeps_its_recordings),
         cmocka_unit_test(a_misspelt_variable_earns_a_warning),
         cmocka_unit_test(no_variable_that_is_read_earns_a_warning),
         cmocka_unit_test(a_replay_does_not_record_over_its_trace),
