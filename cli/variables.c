@@ -42,7 +42,8 @@ const char *cli_misspelt(const char *entry)
         if (strlen(name) == length && strncmp(entry, name, length) == 0)
             return NULL;
         size_t edits = distance(entry, length, name);
-        if (edits < least) {
+        /* Only `moorage run` sets that one. */
+        if (edits < least && strcmp(name, "MOORAGE_TRACE_SINCE") != 0) {
             least = edits;
             nearest = name;
         }

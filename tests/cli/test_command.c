@@ -391,9 +391,10 @@ static void a_misspelt_variable_earns_a_warning(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
-        {"MOORAGE_LIMT", "MOORAGE_LIMIT"},    {"MOORAGE_HUGEPAGES", "MOORAGE_HUGE_PAGES"},
-        {"moorage_trace", "MOORAGE_TRACE"},   {"MOORAGE_CACHEDIR", "MOORAGE_CACHE_DIR"},
-        {"MOORGAE_POLICY", "MOORAGE_POLICY"}, {"MOORAGE_BACKENDS", "MOORAGE_BACKEND"},
+        {"MOORAGE_LIMT", "MOORAGE_LIMIT"},       {"MOORAGE_HUGEPAGES", "MOORAGE_HUGE_PAGES"},
+        {"moorage_trace", "MOORAGE_TRACE"},      {"MOORAGE_CACHEDIR", "MOORAGE_CACHE_DIR"},
+        {"MOORGAE_POLICY", "MOORAGE_POLICY"},    {"MOORAGE_BACKENDS", "MOORAGE_BACKEND"},
+        {"MOORAGE_TRACE_FILE", "MOORAGE_TRACE"},
     };
     for (size_t i = 0; i < MR_COUNT(cases); i++) {
         char text[PATH_MAX];
