@@ -16,6 +16,7 @@ cd "$work/examples"
 # shellcheck disable=SC2317 # the README's commands call it
 cc() { command "$CC" -Werror "$@"; }
 
+eval "$(grep '^rpath=' README.md)"
 while read -r line; do
     packages=${line##*--libs }
     # shellcheck disable=SC2086 # several words
@@ -30,4 +31,4 @@ while read -r source; do
     grep -q "^cc .*$source" README.md || { echo "No command builds $source" >&2; exit 1; }
 done < <(find . -name '*.c' -printf '%P\n')
 
-MOORAGE_BACKEND=host LD_LIBRARY_PATH=$libdir ./kv_offload 8
+env -u LD_LIBRARY_PATH MOORAGE_BACKEND=host ./kv_offload 8
