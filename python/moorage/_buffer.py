@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from . import _native
-from ._errors import ForkedError, InvalidError
+from ._errors import ForkedError, InvalidError, UnsupportedError
 from ._facts import DEVICE_KINDS, Kind, device_number
 from ._resource import Resource
 from ._stream import ANY, LEGACY, StreamLike, argument
@@ -102,6 +102,9 @@ class Buffer(Resource, _native.Viewable):
         """A ticket for Context.import_buffer in another process, good until this is freed."""
         if isinstance(self._parent, Buffer):
             raise InvalidError("a ticket is for a whole buffer; slice it after the import")
+        if self.kind in ("host", "pinned"):
+            self._open()
+            raise UnsupportedError(f"{self.kind} memory cannot be exported from Python")
         return _native.export_block(self._handle, self._address)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -64,3 +64,9 @@ def test_a_ticket_maps_the_same_bytes(ctx):
             importer.import_buffer(b"too short")
     with pytest.raises(moorage.InvalidError, match="whole buffer"):
         buffer[1:].export()
+
+
+@pytest.mark.parametrize("kind", ["host", "pinned"])
+def test_a_refused_export_names_no_option_of_the_c_library(ctx, kind):
+    with pytest.raises(moorage.UnsupportedError, match=r"cannot be exported from Python$"):
+        ctx.pool(kind).alloc(1).export()
