@@ -38,6 +38,22 @@ class Place:
         return self.backend == "cuda" and (self.kind == "managed" or not self.on_host)
 
 
+class Stock(Resource):
+    """The parent of buffers, which closes with their pool and with their context.
+
+    It holds neither, since a pool's callback may refer to the owner of an array of such a buffer.
+    The collector cannot see through a NumPy array, so that cycle would last for ever.
+    """
+
+    tag: str | None = None
+
+    def check_awake(self) -> None:
+        if self.tag is not None:
+            # This changes nothing, and a pool that is asleep refuses it with its tag.
+            with suppress(ForkedError):
+                _native.pool_tag(self._handle, self.tag)
+
+
 class Buffer(Resource, _native.Viewable):
     """Bytes that other libraries use in place. `buffer[a:b]` is a part of the same memory."""
 
@@ -127,6 +143,7 @@ class Buffer(Resource, _native.Viewable):
         if copy or (dl_device is not None and tuple(dl_device) != device):
             raise BufferError("a Buffer is only lent in place; use Context.copy")
         if device[0] == DLPACK_CUDA:
+            self._check_awake()
             if stream != ANY:
                 _native.stream_follow(self._handle, device[1], stream or LEGACY, self._handle)
             _native.use(self._handle, stream or LEGACY)
@@ -143,6 +160,7 @@ class Buffer(Resource, _native.Viewable):
             raise AttributeError(
                 "only CUDA device and managed memory have __cuda_array_interface__"
             )
+        self._check_awake()
         # The consumer names no stream, and holds this object instead of telling us when it is done.
         _native.use(self._handle, ANY)
         self._lent = self._open()
@@ -160,6 +178,12 @@ class Buffer(Resource, _native.Viewable):
             raise InvalidError("the buffer is closed")
         return handle
 
+    def _check_awake(self) -> None:
+        if isinstance(self._parent, Buffer):
+            self._parent._check_awake()
+        elif isinstance(self._parent, Stock) and not self.closed:
+            self._parent.check_awake()
+
     def _lend_to_host(self) -> tuple[_native.Handle, int, int]:
         """The extension calls this for the buffer protocol."""
         self._admit_host()
@@ -172,6 +196,7 @@ class Buffer(Resource, _native.Viewable):
             raise BufferError("the host cannot reach device memory; use Context.copy")
         if self._place.only_in not in (None, os.getpid()):
             raise ForkedError("a child of fork does not inherit this memory")
+        self._check_awake()
         if self.kind != "host" and self.device is not None:
             # The borrower may queue copies on any stream, unless it is a child of fork.
             with suppress(ForkedError):

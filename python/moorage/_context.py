@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Literal
 
 from . import _native
-from ._buffer import Buffer, Place
+from ._buffer import Buffer, Place, Stock
 from ._errors import InvalidError, NotPeerError
 from ._facts import (
     KINDS,
@@ -191,7 +191,7 @@ class Context(Resource):
         """Maps what Buffer.export named. The exporter does not reuse it until this is closed."""
         mapped, size = _native.import_block(self._handle, ticket, device_number(device))
         place = Place(self.backend, "device", device, None)
-        return Buffer._at(mapped, self, mapped.address, size, place)
+        return Buffer._at(mapped, Stock._around(None, self), mapped.address, size, place)
 
     def sleep(self, tag: str | None = None, *, drop: bool = False) -> None:
         """Gives back the device memory of the pools with that tag, or of all that have one.
@@ -220,6 +220,8 @@ class Context(Resource):
 
     def _pool_around(self, handle: _native.Handle, kind: Kind, dont_fork: bool = False) -> Pool:
         pool = Pool._around(handle, self)
+        pool._stock = Stock._around(handle, self)
+        pool._adopt(pool._stock)
         inherited = not dont_fork and (kind in ("host", "pinned") or self.backend == "host")
         only_in = None if inherited else os.getpid()
         pool._place = Place(self.backend, kind, device_of(_native.pool_query(handle)[0]), only_in)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from . import _native
-from ._buffer import Buffer, Place, SparseBuffer
+from ._buffer import Buffer, Place, SparseBuffer, Stock
 from ._errors import BusyError, InvalidError
 from ._facts import KINDS, Kind, Stats, bound, device_number, number_of
 from ._resource import Resource
@@ -68,6 +68,7 @@ class Pool(Resource):
     """Memory of one kind on one device."""
 
     _place: Place
+    _stock: Stock
     _client: _native.Handle | None
     _is_default = False
     _size = 0
@@ -99,13 +100,13 @@ class Pool(Resource):
         )
         if place.kind == "pinned" and size and _native.lookup(block, block.address, 0)[3] != kind:
             place = replace(place, kind="host")
-        return Buffer._at(block, self, block.address, size, place)
+        return Buffer._at(block, self._stock, block.address, size, place)
 
     def reserve(self, size: int, *, page_size: int | None = None) -> SparseBuffer:
         """Addresses with no memory yet. What is committed later counts as this pool's."""
         sparse = _native.sparse_create(self._handle, size, page_size or 0)
         address, size, _, _ = _native.sparse_query(sparse)
-        return SparseBuffer._at(sparse, self, address, size, self._place)
+        return SparseBuffer._at(sparse, self._stock, address, size, self._place)
 
     def stats(self) -> Stats:
         return Stats(**_native.pool_stats(self._handle))
@@ -120,6 +121,7 @@ class Pool(Resource):
     def set_tag(self, tag: str | None) -> None:
         """Names the pool for Context.sleep."""
         _native.pool_tag(self._handle, tag)
+        self._stock.tag = tag
 
     def trim(self, keep: int = 0) -> None:
         """Gives free memory back until at most `keep` bytes are cached."""

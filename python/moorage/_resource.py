@@ -22,12 +22,15 @@ class Resource:
     def _around(cls: type[_Self], handle: _native.Handle | None, parent: Resource) -> _Self:
         made = cls.__new__(cls)
         made._handle = handle
-        if parent._children is None:
-            # In one step, since another thread may be here too.
-            vars(parent).setdefault("_children", weakref.WeakSet())
-        assert parent._children is not None
-        parent._children.add(made)
+        parent._adopt(made)
         return made
+
+    def _adopt(self, child: Resource) -> None:
+        if self._children is None:
+            # In one step, since another thread may be here too.
+            vars(self).setdefault("_children", weakref.WeakSet())
+        assert self._children is not None
+        self._children.add(child)
 
     @property
     def closed(self) -> bool:

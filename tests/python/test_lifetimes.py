@@ -210,3 +210,27 @@ def test_registered_memory_in_a_cycle_is_unpinned_before_it_goes(ctx):
     del array, cycle
     gc.collect()
     assert pinned_at_the_end == [before]
+
+
+@pytest.mark.parametrize("array", [lambda buffer: np.frombuffer(buffer, np.uint8), np.from_dlpack])
+def test_an_array_does_not_keep_its_pools_callback(ctx, array):
+    class Cache:
+        def __init__(self):
+            self.pool = ctx.create_pool("pinned")
+            self.pool.on_pressure(self.evict)
+            self.array = array(self.pool.alloc(MIB))
+
+        def evict(self, size, attempt):
+            return False
+
+    cache = weakref.ref(Cache())
+    gc.collect()
+    assert cache() is None
+
+
+def test_buffers_outlive_their_pool_object_and_close_with_the_context(ctx):
+    buffers = [ctx.create_pool().alloc(1), ctx.create_pool().reserve(8 * MIB)]
+    buffers.append(ctx.import_buffer(buffers[0].export()))
+    gc.collect()
+    ctx.close()
+    assert all(buffer.closed for buffer in buffers)

@@ -70,3 +70,21 @@ def test_a_ticket_maps_the_same_bytes(ctx):
 def test_a_refused_export_names_no_option_of_the_c_library(ctx, kind):
     with pytest.raises(moorage.UnsupportedError, match=r"cannot be exported from Python$"):
         ctx.pool(kind).alloc(1).export()
+
+
+def test_sleeping_memory_is_not_lent(ctx):
+    with moorage.Context("host") as host:
+        for context, view in (host, memoryview), (ctx, lambda b: b.__cuda_array_interface__):
+            pool = context.create_pool()
+            whole, sparse = pool.alloc(8), pool.reserve(2 * MIB)
+            sparse.commit(0, 8)
+            pool.set_tag("weights")
+            context.sleep()
+            buffers = whole, whole[1:][1:], sparse, sparse[:8]
+            for buffer in buffers:
+                for lend in view, moorage.Buffer.__dlpack__:
+                    with pytest.raises(moorage.BusyError, match='"weights" is asleep'):
+                        lend(buffer)
+            context.wake()
+            for buffer in buffers:
+                view(buffer)
