@@ -7,6 +7,7 @@
 /* Guards the list and its private mappings. Innermost, and held across a fork. */
 static mr_mutex lock;
 static mr_cow *first;
+static uint64_t forks;
 
 void mr_cow_add(mr_cow *cow, uintptr_t base, size_t size, int fd, uint64_t offset)
 {
@@ -39,9 +40,18 @@ void mr_cow_remove(mr_cow *cow)
     mr_mutex_unlock(&lock);
 }
 
+uint64_t mr_cow_forks(void)
+{
+    mr_mutex_lock(&lock);
+    uint64_t count = forks;
+    mr_mutex_unlock(&lock);
+    return count;
+}
+
 void mr_cow_before_fork(void)
 {
     mr_mutex_lock(&lock);
+    forks++;
 }
 
 void mr_cow_after_fork(bool in_child)

@@ -28,6 +28,9 @@ void mr_cow_add(mr_cow *cow, uintptr_t base, size_t size, int fd, uint64_t offse
 /* Must come before the memory is unmapped. */
 void mr_cow_remove(mr_cow *cow);
 
+/* How often the process has forked. Waits for a fork that is under way. */
+uint64_t mr_cow_forks(void);
+
 void mr_cow_before_fork(void);
 void mr_cow_after_fork(bool in_child);
 

@@ -79,13 +79,23 @@ static struct flock lock_on(uint64_t offset, uint64_t size, short type)
         .l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)offset, .l_len = (off_t)size};
 }
 
-int mr_memfd_lock(int fd, int access, uint64_t offset, uint64_t size)
+int mr_memfd_reopen(int fd, int access)
 {
     char path[48];
-    struct flock lock = lock_on(offset, size, F_RDLCK);
     (void)snprintf(path, sizeof path, "/proc/thread-self/fd/%d", fd);
-    int opened = open(path, access | O_CLOEXEC);
-    if (opened < 0 || fcntl(opened, F_OFD_SETLK, &lock) == 0)
+    return open(path, access | O_CLOEXEC);
+}
+
+bool mr_memfd_lock_opening(int opened, uint64_t offset, uint64_t size)
+{
+    struct flock lock = lock_on(offset, size, F_RDLCK);
+    return fcntl(opened, F_OFD_SETLK, &lock) == 0;
+}
+
+int mr_memfd_lock(int fd, int access, uint64_t offset, uint64_t size)
+{
+    int opened = mr_memfd_reopen(fd, access);
+    if (opened < 0 || mr_memfd_lock_opening(opened, offset, size))
         return opened;
     int error = errno;
     (void)close(opened);

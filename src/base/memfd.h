@@ -20,6 +20,10 @@ size_t mr_memfd_page_if_holding(int fd, uint64_t offset, uint64_t size);
  * of that opening lasts, in any process. Returns the descriptor, or -1 with errno set. */
 int mr_memfd_lock(int fd, int access, uint64_t offset, uint64_t size);
 
+/* Its two steps. */
+int mr_memfd_reopen(int fd, int access);
+bool mr_memfd_lock_opening(int opened, uint64_t offset, uint64_t size);
+
 /* Whether such a lock covers any of the bytes; in doubt, true. */
 bool mr_memfd_locked(int fd, uint64_t offset, uint64_t size);
 

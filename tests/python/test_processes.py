@@ -113,6 +113,63 @@ def test_a_child_reads_views_and_keeps_its_writes(backend, kind):
     assert run(program, backend, kind).split() == ["7", "7", "0", "7"]
 
 
+@pytest.mark.parametrize("kind", ["pinned", "device"])
+@pytest.mark.parametrize("step", ["pool.trim()", "context.close()"])
+def test_a_child_keeps_what_its_parent_gives_back(kind, step):
+    program = """
+        import os, sys
+        import moorage
+
+        context = moorage.Context("host")
+        pool = context.pool(sys.argv[1])
+        view = memoryview(pool.alloc(4096))
+        view[0] = 7
+        gone, say = os.pipe()
+        if (child := os.fork()) == 0:
+            os.read(gone, 1)
+            os._exit(view[0])
+        del view
+        eval(sys.argv[2])
+        os.write(say, b".")
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert run(program, kind, step) == "7\n"
+
+
+def test_the_host_backend_gets_its_ram_back_after_the_child():
+    said = run("""
+        import os, pathlib
+        import moorage
+
+        def held():
+            files = pathlib.Path("/proc/self/fd").iterdir()
+            ours = [each for each in files if "memfd:moorage" in str(each.resolve())]
+            return max(each.stat().st_blocks for each in ours) * 512 >> 20
+
+        def fill(size):
+            context.fill(pool.alloc(size), 1)
+            pool.trim()
+
+        context = moorage.Context("host")
+        pool = context.pool()
+        buffer = pool.alloc(8 << 20)
+        context.fill(buffer, 1)
+        gone, say = os.pipe()
+        if (child := os.fork()) == 0:
+            os.read(gone, 1)
+            os._exit(0)
+        del buffer
+        pool.trim()
+        fill(32 << 20)
+        print(held())
+        os.write(say, b".")
+        os.waitpid(child, 0)
+        fill(1)
+        print(held())
+    """)
+    assert said.split() == ["8", "0"]
+
+
 def test_exits_with_everything_under_way():
     # Each child is forked after the import alone, so it also shows that such a child has a driver.
     said = run("""

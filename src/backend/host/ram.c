@@ -29,7 +29,6 @@ typedef struct page {
     size_t size;
     mr_page_file file; /* an imported page owns its descriptor, until it is released */
     size_t mappings;
-    bool exported;
     bool released;
 } page;
 
@@ -47,6 +46,14 @@ static moor_status os_failure(const char *call, size_t size)
     return mr_fail(exhausted ? MOOR_ERR_OUT_OF_MEMORY : MOOR_ERR_DRIVER,
                    "host: %s of %s failed: %s (errno %d)", call, MR_BYTES(size),
                    strerror_r(error, text, sizeof text), error);
+}
+
+static mr_span *take_first(mr_span **tree)
+{
+    mr_span *span = mr_span_first(*tree, 0, UINT64_MAX);
+    if (span != NULL)
+        mr_span_remove(tree, span);
+    return span;
 }
 
 /* ---- Capacity ---- */
@@ -72,8 +79,52 @@ static size_t machine_capacity(void)
     return mr_min(physical, container);
 }
 
-static moor_status has_room(const mr_ram *ram, size_t size)
+/* Children share the witness. So once the parent has locked the file's pages through it and closed
+ * it, the lock lasts until the last of them has gone. This comes before any page is made or freed.
+ */
+static void lock_for_children(mr_ram *ram)
 {
+    uint64_t forks = mr_cow_forks();
+    if (forks == ram->forks || ram->file < 0)
+        return;
+    int fresh = mr_memfd_reopen(ram->file, O_RDONLY);
+    /* Without a successor the old one stays for the next fork, and so does its lock. */
+    if (ram->witness >= 0 && ram->file_end != 0)
+        (void)mr_memfd_lock_opening(ram->witness, 0, ram->file_end);
+    if (fresh < 0)
+        return;
+    if (ram->witness >= 0)
+        (void)close(ram->witness);
+    ram->witness = fresh;
+    ram->forks = forks;
+}
+
+/* RAM that another process still maps, or the kernel does not take back, stays counted. */
+static bool give_back(mr_ram *ram, const page *old)
+{
+    uint64_t offset = old->file.offset;
+    if (mr_memfd_locked(ram->file, offset, old->size) ||
+        fallocate(ram->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+                  (off_t)old->size) != 0)
+        return false;
+    ram->used -= old->size;
+    return true;
+}
+
+/* A child locks all below some offset, so the first page that must stay ends the search. */
+static void catch_up(mr_ram *ram)
+{
+    if (getpid() != ram->owner)
+        return;
+    lock_for_children(ram);
+    for (mr_span *last;
+         (last = mr_span_first(ram->kept, 0, UINT64_MAX)) != NULL && give_back(ram, (page *)last);)
+        mr_meta_free(take_first(&ram->kept));
+}
+
+static moor_status has_room(mr_ram *ram, size_t size)
+{
+    catch_up(ram);
     size_t left = ram->facts.capacity - ram->used;
     if (size > left)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "host: %s asked for, with %s left of %s of RAM",
@@ -90,21 +141,16 @@ static moor_status unlock(mr_ram *ram, moor_status status)
 void mr_ram_init(mr_ram *ram)
 {
     int file = -1;
+    uint64_t forks = mr_cow_forks();
     (void)mr_memfd_create(0, false, &file);
     *ram = (mr_ram){
         .facts = {.capacity = machine_capacity(), .granularity = file >= 0 ? GRANULARITY : 0},
         .file = file,
         .owner = getpid(),
+        .witness = file >= 0 ? mr_memfd_reopen(file, O_RDONLY) : -1,
+        .forks = forks,
     };
     (void)pthread_mutex_init(&ram->lock, NULL);
-}
-
-static mr_span *take_first(mr_span **tree)
-{
-    mr_span *span = mr_span_first(*tree, 0, UINT64_MAX);
-    if (span != NULL)
-        mr_span_remove(tree, span);
-    return span;
 }
 
 void mr_ram_destroy(mr_ram *ram)
@@ -113,6 +159,10 @@ void mr_ram_destroy(mr_ram *ram)
         mr_cow_remove(&((mapping *)span)->cow);
     while (ram->pages != NULL)
         mr_meta_free(take_first(&ram->pages));
+    while (ram->kept != NULL)
+        mr_meta_free(take_first(&ram->kept));
+    if (ram->witness >= 0)
+        (void)close(ram->witness);
     if (ram->file >= 0)
         (void)close(ram->file);
     (void)pthread_mutex_destroy(&ram->lock);
@@ -223,15 +273,15 @@ static void drop_if_unused(mr_ram *ram, page *old)
 {
     if (!old->released || old->mappings > 0)
         return;
-    size_t size = old->size;
-    /* RAM that an importer still maps, or the kernel does not take back, stays counted. */
-    if (!is_imported(old) && getpid() == ram->owner &&
-        !(old->exported && mr_memfd_locked(ram->file, old->span.start, size)) &&
-        fallocate(ram->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)old->span.start,
-                  (off_t)size) == 0)
-        ram->used -= size;
     mr_span_remove(&ram->pages, &old->span);
-    mr_meta_free(old);
+    catch_up(ram);
+    if (is_imported(old) || getpid() != ram->owner || give_back(ram, old)) {
+        mr_meta_free(old);
+        return;
+    }
+    old->span =
+        (mr_span){.start = FIRST_IMPORT - old->span.end, .end = FIRST_IMPORT - old->span.start};
+    mr_span_insert(&ram->kept, &old->span);
 }
 
 moor_status mr_ram_page_release(mr_ram *ram, mr_page_handle handle)
@@ -262,7 +312,6 @@ moor_status mr_ram_page_export(mr_ram *ram, mr_page_handle handle, mr_page_file 
     moor_status status = find_page(ram, handle, &found);
     if (status != MOOR_OK)
         return unlock(ram, status);
-    found->exported = true;
     *file = found->file;
     file->fd = mr_memfd_lock(file->fd, O_RDWR, file->offset, found->size);
     return unlock(ram,

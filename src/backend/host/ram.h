@@ -2,7 +2,8 @@
  *
  * Every page is a range of one sparse in-memory file, so that it can be mapped at several addresses
  * and thousands of pages take one descriptor. Offsets are never used twice: a page that goes leaves
- * a hole. So an importer gets the whole file, and reads zeros where its exporter has let go. */
+ * a hole. An importer gets the whole file. A page stays while an importer or a child of fork has a
+ * lock on it. */
 #ifndef MR_BACKEND_HOST_RAM_H
 #define MR_BACKEND_HOST_RAM_H
 
@@ -24,6 +25,9 @@ typedef struct mr_ram {
     uint64_t imports;  /* ever made */
     mr_span *pages;    /* by offset */
     mr_span *mappings; /* by address */
+    mr_span *kept;     /* pages that only other processes still map, last offset first */
+    int witness;       /* an opening of the file that children of fork inherit, or -1 */
+    uint64_t forks;    /* of the process, when that was opened */
 } mr_ram;
 
 void mr_ram_init(mr_ram *ram);
