@@ -64,6 +64,10 @@ static inline moor_status mr_context_forked(void)
 moor_status mr_process_ready(void);
 void mr_process_list(moor_context *context);
 void mr_process_unlist(moor_context *context);
+void mr_process_note_sleep(void);
+/* Refuses memory that is asleep in another context, which a copy would take for pageable. */
+moor_status mr_process_check_awake(const moor_context *asking, const moor_transfer *transfers,
+                                   size_t count);
 
 /* clients.c */
 void mr_context_forget_clients(moor_context *context);

@@ -9,6 +9,7 @@ static moor_status copy_one(moor_context *context, moor_transfer transfer, moor_
 {
     const moor_batch_options by_driver = {.method = MOOR_BATCH_DRIVER};
     const void *to = transfer.to;
+    MR_TRY(mr_process_check_awake(context, &transfer, 1));
     if (transfer.size != 0) {
         MR_TRY(mr_context_unalias(context, &to, transfer.size));
         MR_TRY(mr_context_unalias(context, &transfer.from, transfer.size));
@@ -20,6 +21,7 @@ static moor_status copy_one(moor_context *context, moor_transfer transfer, moor_
 static moor_status fill(moor_context *context, const void *to, int byte, size_t size,
                         moor_stream *stream, bool blocking)
 {
+    MR_TRY(mr_process_check_awake(context, &(moor_transfer){(void *)to, to, size}, 1));
     if (size != 0)
         MR_TRY(mr_context_unalias(context, &to, size));
     return mr_fill(&context->copier, &context->holds, (void *)to, (uint8_t)byte, size, stream,
@@ -67,5 +69,6 @@ moor_status moor_copy_batch(moor_context *context, const moor_transfer *transfer
     MR_TRY(mr_struct_read(&given, sizeof given, options));
     if ((unsigned)given.method > MOOR_BATCH_DRIVER)
         return mr_fail(MOOR_ERR_INVALID, "%d is no method for a batch", (int)given.method);
+    MR_TRY(mr_process_check_awake(context, transfers, count));
     return mr_copy(&context->copier, &context->holds, transfers, count, stream, &given, false);
 }

@@ -3,6 +3,7 @@
 
 #include "base/args.h"
 #include "base/cow.h"
+#include "copy/side.h"
 #include "pool/grant.h"
 #include "rdma/monitor.h"
 
@@ -19,6 +20,9 @@ static mr_mutex contexts_lock;
 static moor_context *contexts;
 
 static bool blind_to_forks;
+
+/* Until then, a copy need not take the lock of the list. */
+static bool ever_slept;
 
 static void before_fork(void)
 {
@@ -83,6 +87,38 @@ void mr_process_unlist(moor_context *context)
         link = &(*link)->next;
     *link = context->next;
     mr_mutex_unlock(&contexts_lock);
+}
+
+void mr_process_note_sleep(void)
+{
+    MR_STORE(ever_slept, true);
+}
+
+static moor_status check_awake(const mr_tracker *tracker, const moor_transfer *transfers,
+                               size_t count)
+{
+    for (const moor_transfer *each = transfers; each != transfers + count; each++) {
+        if (each->size == 0)
+            continue;
+        MR_TRY(mr_region_check_awake(mr_tracker_region_at(tracker, (uintptr_t)each->to, 0)));
+        MR_TRY(mr_region_check_awake(mr_tracker_region_at(tracker, (uintptr_t)each->from, 0)));
+    }
+    return MOOR_OK;
+}
+
+moor_status mr_process_check_awake(const moor_context *asking, const moor_transfer *transfers,
+                                   size_t count)
+{
+    moor_status status = MOOR_OK;
+    if (!MR_LOAD(ever_slept) || count == 0)
+        return status;
+    mr_mutex_lock(&contexts_lock);
+    for (moor_context *other = contexts; other != NULL && status == MOOR_OK; other = other->next) {
+        if (other != asking)
+            status = check_awake(&other->commons.tracker, transfers, count);
+    }
+    mr_mutex_unlock(&contexts_lock);
+    return status;
 }
 
 static moor_status open_default(void)

@@ -159,6 +159,7 @@ static moor_status fall_asleep(const party *all, bool keep)
 {
     if (all->pools.count == 0)
         return MOOR_OK;
+    mr_process_note_sleep();
     MR_TRY(mr_commons_sync(&all->context->commons, NULL));
     MR_TRY(mr_imports_settle(&all->context->imports));
     MR_TRY(each(all, shed_cache));

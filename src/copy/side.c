@@ -46,17 +46,25 @@ static bool in_same_block(const mr_side *side, uintptr_t address)
             mr_tracker_region_at(tracker, address, (unsigned)block->depth + 1) == NULL);
 }
 
+moor_status mr_region_check_awake(const mr_region *outer)
+{
+    if (outer == NULL)
+        return MOOR_OK;
+    const struct moor_sparse *sparse = mr_sparse_of(outer);
+    const mr_shelf *shelf = MR_LOAD(outer->shelf);
+    if (sparse != NULL)
+        return mr_pool_check_awake(sparse->pool);
+    return shelf != NULL ? mr_pool_check_awake(MR_LOAD(shelf->pool)) : MOOR_OK;
+}
+
 /* What can sleep lies inside nothing else. */
 static moor_status check_awake(mr_side *side, uintptr_t address)
 {
     const mr_region *outer = side->region;
     if (outer != NULL && (side->block.size == 0 || side->block.depth != 0))
         outer = mr_tracker_region_at(&side->commons->tracker, address, 0);
-    const mr_shelf *shelf = outer != NULL ? MR_LOAD(outer->shelf) : NULL;
     side->sparse = outer != NULL ? mr_sparse_of(outer) : NULL;
-    if (side->sparse != NULL)
-        return mr_pool_check_awake(side->sparse->pool);
-    return shelf != NULL ? mr_pool_check_awake(MR_LOAD(shelf->pool)) : MOOR_OK;
+    return mr_region_check_awake(outer);
 }
 
 static moor_status find_block(mr_side *side, uintptr_t address, size_t size)

@@ -35,6 +35,9 @@ typedef struct mr_side {
     mr_stretch kept[MR_STRETCHES_KEPT]; /* what the ledger and the driver have said, by address */
 } mr_side;
 
+/* `outer` lies inside nothing else, or is NULL. */
+moor_status mr_region_check_awake(const mr_region *outer);
+
 void mr_side_init(mr_side *side, mr_commons *commons, const mr_holds *holds);
 
 MR_INLINE bool mr_covers(uintptr_t base, size_t size, uintptr_t address, size_t length)

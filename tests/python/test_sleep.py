@@ -88,3 +88,23 @@ def test_sleeping_memory_is_not_lent(ctx):
             context.wake()
             for buffer in buffers:
                 view(buffer)
+
+
+def test_another_context_refuses_sleeping_memory():
+    with moorage.Context("host") as owner, moorage.Context("host") as other:
+        pool, stream = owner.pool(), other.create_stream()
+        view = memoryview(pool.alloc(4))
+        calls = (
+            lambda: other.fill(view, 1),
+            lambda: other.copy(view, b"four"),
+            lambda: other.copy(bytearray(4), view),
+            lambda: other.copy_batch([(view, b"four")], stream=stream),
+        )
+        pool.set_tag("weights")
+        owner.sleep()
+        for call in calls:
+            with pytest.raises(moorage.BusyError, match="weights"):
+                call()
+        owner.wake()
+        for call in calls:
+            call()
