@@ -43,6 +43,10 @@ TIME = "models: time over the fastest mode from an empty cache, worst"
 WARM = "models: time over the fastest mode with a warm cache, worst"
 HELD = "models: held, worst single-stream"
 HELD_ON_TWO = "models: held on two streams, over the tightest mode"
+LIVE_ON_TWO = "models: held on two streams"
+OFFLOAD_HELD = "models: held with offload"
+OFFLOAD_TIME = "models: time over the fastest mode from an empty cache, with offload"
+OFFLOAD_WARM = "models: time over the fastest mode with a warm cache, with offload"
 DRIVER = "models: MiB between memory_reserved and the driver's count"
 CHECKSUM = "models: checksum beyond PyTorch's own spread"
 BITS = "models that differ from PyTorch's in a bit"
@@ -74,6 +78,7 @@ def test_each_target_is_judged_against_the_best_peer(measure):
     reached = {name: target.reached for name, target in targets.items()}
     assert reached == pytest.approx(
         {TIME: 1.005, WARM: 1, HELD: 1.02, HELD_ON_TWO: 1020 / 1100, DRIVER: 0, CHECKSUM: 0}
+        | {LIVE_ON_TWO: 1.02, OFFLOAD_HELD: 1.02, OFFLOAD_TIME: 1.005, OFFLOAD_WARM: 1}
     )
     assert {target.verdict for target in targets.values()} == {"met"}
     assert results.tables[-2].rows[0][-2:] == ["1.005", "1.005 (0.000)"]
@@ -91,7 +96,9 @@ def test_noise_is_the_standard_error_over_rounds(measure):
         ("llama_lora answer['seconds'] = 2.03", TIME),
         ("llama_lora answer['warm_seconds'] = 1.62", WARM),
         ("llama_lora answer['peak_reserved'] = 1031", HELD),
-        ("bert_two_streams answer['peak_reserved'] = 1101", HELD_ON_TWO),
+        ("bert_two_streams answer['peak_requested'] = 900", LIVE_ON_TWO),
+        ("llama_offload answer['peak_reserved'] = 1401", OFFLOAD_HELD),
+        ("llama_offload answer['seconds'] = 2.21", OFFLOAD_TIME),
         ("resnet_train answer['driver_reserved'] += 65 << 20", DRIVER),
         ("gpt2_train answer['checksum'] = 8", CHECKSUM),
     ],
@@ -100,6 +107,11 @@ def test_one_bad_model_misses_its_target(measure, fault, missed):
     _, targets = measure(fault=fault)
     assert [name for name, target in targets.items() if target.verdict != "met"] == [missed]
     assert targets[missed].verdict == "MISSED"
+
+
+def test_two_streams_must_hold_no_more_than_the_tightest_mode(measure):
+    _, targets = measure(fault="bert_two_streams answer['peak_reserved'] = 1101")
+    assert targets[HELD_ON_TWO].verdict == "MISSED"
 
 
 def test_some_models_meet_no_target_for_all(measure):
