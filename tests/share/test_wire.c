@@ -140,7 +140,7 @@ TEST(a_child_inherits_no_socket_of_the_brokers)
     /* The broker has accepted the first client by the time that it answers a second. That gets no
      * page, whose descriptor could be on its way at the fork. */
     assert_int_equal(reply_to("", 1).status, MOOR_ERR_INVALID);
-    expected_descriptors = descriptors_before + 2; /* that client, and the backend's file */
+    expected_descriptors = descriptors_before + 3; /* that client, and the backend's file twice */
     assert_int_equal(child_finish(child_start(find_no_broker)), 0);
     assert_int_equal(close(silent), 0);
     assert_still_serving();
