@@ -101,7 +101,10 @@ static moor_status open_and_try(mr_import_locks *locks)
     locks->file = memfd_create(FILE_NAME, MFD_CLOEXEC);
     if (locks->file < 0)
         return failure("memfd_create");
-    moor_status status = mr_import_lock_take(locks, 0, &trial);
+    /* Nothing reads it, but an emulator may refuse to map what lies wholly past the end. */
+    moor_status status = ftruncate(locks->file, (off_t)mr_system_page()) == 0
+                             ? mr_import_lock_take(locks, 0, &trial)
+                             : failure("ftruncate");
     MR_STORE(locks->open, status == MOOR_OK);
     (void)close(locks->open ? trial : locks->file);
     return status;

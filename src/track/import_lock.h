@@ -1,8 +1,8 @@
 /* How an exporter knows that a block is imported, with no thread and no descriptor for each.
  *
- * A context has one empty memfd, in which each block has a byte. For every import, the exporter
- * opens that file anew, read-locks the byte, and sends the descriptor. Such a lock belongs to the
- * open file description, so the kernel keeps it exactly as long as a message in flight, a
+ * A context has one memfd with no contents, in which each block has a byte. For every import, the
+ * exporter opens that file anew, read-locks the byte, and sends the descriptor. Such a lock belongs
+ * to the open file description, so the kernel keeps it exactly as long as a message in flight, a
  * descriptor or a mapping refers to that. The importer keeps only a mapping.
  *
  * A child of fork closes any such descriptor that it has inherited in passing. */
