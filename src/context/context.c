@@ -4,6 +4,7 @@
 #include "base/args.h"
 #include "base/meta.h"
 #include "context/open.h"
+#include "pool/life.h"
 #include "record/record.h"
 
 static moor_status open_with(mr_backend *backend, const mr_settings *settings,

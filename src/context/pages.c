@@ -9,7 +9,7 @@
 static void list_space(const mr_space *space, moor_page *pages, size_t *count)
 {
     const mr_arena *arena = space->arena;
-    uint64_t flags = (arena->heap->policy == &mr_paged_policy ? MOOR_PAGE_MAPPED : 0) |
+    uint64_t flags = (arena->heap->policy->maps_pages ? MOOR_PAGE_MAPPED : 0) |
                      (space->zone == &arena->zones[MR_SMALL] ? MOOR_PAGE_SMALL : 0);
     void *native = arena->stream->native;
     for (size_t i = 0; i < space->extents.count; i++) {
@@ -45,7 +45,7 @@ moor_status moor_pool_walk_pages(moor_pool *pool, moor_page_fn *visit, void *use
     mr_heap *heap = pool->heap;
     MR_REFUSE_FORKED(heap->commons);
     MR_REQUIRE(visit);
-    if (heap->policy == &mr_fixed_policy)
+    if (heap->policy->one_region)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "a fixed pool is one region; see moor_pool_region");
 
     mr_mutex_lock(&heap->supply);

@@ -23,7 +23,7 @@ static moor_status change_heap(change_fn *change, mr_heap *heap, const moor_info
                                uint64_t devices)
 {
     mr_imports *imports = &MR_CONTAINER(heap->commons, moor_context, commons)->imports;
-    const mr_space *region = heap->fixed.first_view;
+    const mr_space *region = heap->first_view;
     if (change == mr_grant && region != NULL && mr_imports_hold(imports, region->region.base))
         MR_TRY(mr_imports_change_access(imports, region->region.base, devices, true));
     return change(heap, block, devices);

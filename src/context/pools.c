@@ -2,6 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
+#include "pool/life.h"
 #include "pool/pinning.h"
 #include "record/record.h"
 
@@ -41,9 +42,7 @@ moor_status moor_pool_query(moor_pool *pool, moor_pool_info *info)
     const mr_heap *heap = pool->heap;
     moor_pool_info own = {.kind = heap->kind,
                           .device = mr_heap_device_index(heap),
-                          .policy = heap->policy == &mr_paged_policy   ? MOOR_POLICY_PAGED
-                                    : heap->policy == &mr_fixed_policy ? MOOR_POLICY_FIXED
-                                                                       : MOOR_POLICY_SEGMENTED,
+                          .policy = heap->policy->id,
                           .devices = MR_LOAD(heap->access)};
     return mr_struct_write(info, &own, sizeof own);
 }
@@ -54,7 +53,7 @@ moor_status moor_pool_region(moor_pool *pool, void **base, size_t *size)
     MR_REFUSE_FORKED(pool->heap->commons);
     MR_REQUIRE(base);
     MR_REQUIRE(size);
-    const mr_space *view = pool->heap->fixed.first_view;
+    const mr_space *view = pool->heap->first_view;
     if (view == NULL)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "only a fixed pool is one region");
     *base = (void *)view->region.base;

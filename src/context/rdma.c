@@ -59,7 +59,7 @@ static moor_status check_range(const void *pointer, size_t length)
 
 static moor_status check_fixed(const moor_pool *pool)
 {
-    if (mr_pool_is_private(pool) || pool->heap->policy != &mr_fixed_policy)
+    if (mr_pool_is_private(pool) || !pool->heap->policy->one_region)
         return mr_fail(MOOR_ERR_UNSUPPORTED,
                        "only a fixed pool can be attached; use moor_rdma_acquire for any other");
     return MOOR_OK;

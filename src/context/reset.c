@@ -3,6 +3,7 @@
 
 #include "base/args.h"
 #include "pool/lessor.h"
+#include "pool/life.h"
 
 typedef struct {
     moor_context *context;

@@ -14,7 +14,7 @@ moor_status moor_pool_tag(moor_pool *pool, const char *tag)
     MR_REFUSE_FORKED(pool->heap->commons);
     if (tag != NULL && (*tag == '\0' || strnlen(tag, MOOR_NAME_SIZE) == MOOR_NAME_SIZE))
         return mr_fail(MOOR_ERR_INVALID, "a tag has 1 to %d bytes", MOOR_NAME_SIZE - 1);
-    if (pool->heap->policy != &mr_paged_policy)
+    if (!pool->heap->policy->maps_pages)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "only a paged pool can sleep");
     mr_mutex_lock(&pool->heap->supply);
     moor_status status = mr_pool_check_awake(pool);
@@ -61,8 +61,7 @@ static moor_status gather(party *all, const char *tag, bool asleep)
     bool known = tag == NULL;
     mr_mutex_lock(&commons->lock);
     for (mr_heap *heap = commons->heaps; heap != NULL && status == MOOR_OK; heap = heap->next) {
-        if (heap->policy == &mr_paged_policy &&
-            (status = mr_vector_push(&all->heaps, heap)) == MOOR_OK)
+        if (heap->policy->maps_pages && (status = mr_vector_push(&all->heaps, heap)) == MOOR_OK)
             heap->visitors++;
     }
     mr_mutex_unlock(&commons->lock);

@@ -9,7 +9,7 @@ moor_status moor_sparse_create(moor_pool *pool, size_t size, size_t page_size, m
     MR_REQUIRE(pool);
     MR_REFUSE_FORKED(pool->heap->commons);
     MR_REQUIRE(sparse);
-    if (pool->heap->policy != &mr_paged_policy)
+    if (!pool->heap->policy->maps_pages)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "a sparse buffer needs a paged pool");
     if (mr_pool_is_private(pool) && MR_LOAD(pool->holds) == 0)
         return mr_fail(MOOR_ERR_INVALID, "the private pool has been released");

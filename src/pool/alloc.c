@@ -13,12 +13,9 @@
 #include "base/kind.h"
 #include "base/status.h"
 #include "pool/check.h"
-#include "pool/chunk.h"
 #include "pool/pending.h"
 #include "pool/scrub.h"
-#include "pool/slumber.h"
 #include "pool/survey.h"
-#include "pool/symmetric.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -148,8 +145,8 @@ static bool worth_more_effort(moor_status status)
 static bool could_ever_fit(const mr_request *request)
 {
     const mr_heap *heap = request->pool->heap;
-    if (heap->policy == &mr_fixed_policy)
-        return mr_fixed_could_fit(request);
+    if (heap->policy->could_fit != NULL)
+        return heap->policy->could_fit(request);
     if (mr_kind_on_device(heap->kind) && heap->source.type == MR_SOURCE_BACKEND &&
         request->size > heap->device->facts.capacity)
         return false;
@@ -214,10 +211,11 @@ static moor_status climb_to_layout(mr_request *request, wish place)
     for (unsigned tries = 0; tries < GROWTH_TRIES && mr_clock_ms() - began < MR_PATIENCE_MS;
          tries++) {
         wish claimed = {.required = true};
-        MR_TRY(mr_layout_claim(request, place.address, place.required, &claimed.address));
+        MR_TRY(request->pool->heap->policy->claim(request, place.address, place.required,
+                                                  &claimed.address));
         moor_status status = climb(request, claimed);
         if (status != MOOR_OK)
-            mr_layout_release(request->pool->heap, claimed.address);
+            request->pool->heap->policy->unclaim(request->pool->heap, claimed.address);
         if (status != MOOR_ERR_ADDRESS_TAKEN)
             return status;
     }
@@ -243,10 +241,10 @@ static MR_NOINLINE moor_status miss(mr_request *request, wish place, moor_stream
 {
     char cause[MR_MESSAGE_SIZE];
     for (unsigned tries = 0;; tries++) {
-        moor_status status = request->pool->heap->fixed.layout != NULL
+        moor_status status = request->pool->heap->policy->claim != NULL
                                  ? climb_to_layout(request, place)
                                  : climb(request, place);
-        (void)mr_chunks_return(request->pool->heap, MR_RETURN_OWN);
+        (void)mr_heap_flush(request->pool->heap, MR_RETURN_OWN);
         if (status != MOOR_ERR_OUT_OF_MEMORY)
             return status;
         /* Callbacks may make calls of their own that fail. */
@@ -270,7 +268,7 @@ static moor_status measure(mr_request *request, const moor_alloc_options *option
     request->own_pages = (options->flags & MOOR_ALLOC_OWN_PAGES) != 0;
     if (request->own_pages && (options->address != NULL || options->flags != MOOR_ALLOC_OWN_PAGES))
         return mr_fail(MOOR_ERR_INVALID, "a block with its own pages cannot choose its address");
-    if (request->own_pages && heap->policy == &mr_fixed_policy)
+    if (request->own_pages && heap->policy->one_region)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "a fixed pool gives no block its own pages");
     request->scrubbed = request->own_pages && mr_source_exports(&heap->source);
     if (options->alignment != 0 &&
@@ -289,7 +287,7 @@ static moor_status measure(mr_request *request, const moor_alloc_options *option
     request->size = mr_align_up(size, MR_GRANULE) + mr_check_guard_size(request->pool->heap);
     request->alignment = mr_max(options->alignment, MR_GRANULE);
     /* A block that fills its pages needs nothing else to keep others out of them. */
-    if (request->own_pages && request->pool->heap->policy == &mr_paged_policy) {
+    if (request->own_pages && request->pool->heap->policy->maps_pages) {
         size_t granularity = request->pool->heap->device->facts.granularity;
         request->size = mr_align_up(request->size, granularity);
         request->alignment = mr_max(request->alignment, granularity);
@@ -328,7 +326,7 @@ static moor_status serve(mr_request *request, wish place, moor_stream *argument)
     MR_TRY(route(request));
     MR_TRY(mr_pool_check_awake(request->pool));
     if (place.address == 0 && !place.required && !request->own_pages &&
-        request->pool->heap->fixed.layout == NULL) {
+        request->pool->heap->policy->claim == NULL) {
         request->arena = mr_arena_find(request->pool, request->stream);
         if (request->arena != NULL)
             (void)mr_take(request,
@@ -350,7 +348,7 @@ moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,
         moor_status status = serve(&request, place, argument);
         bool served = status == MOOR_OK;
         if (served && request.scrubbed)
-            status = mr_scrub(heap, request.own_space, request.stale);
+            status = mr_scrub(&heap->source, heap->checked, request.own_space, request.stale);
         if (status == MOOR_OK && heap->checked)
             mr_check_fresh(&request);
         mr_stream_leave(request.stream);

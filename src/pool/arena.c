@@ -27,7 +27,7 @@ void mr_zone_remember(mr_arena *arena, mr_zone *zone, uintptr_t address)
 bool mr_arena_fence_due(mr_arena *arena, size_t bytes)
 {
     /* A fixed pool keeps one tick for all free ranges, so any unfenced free strands them all. */
-    if (arena->heap->policy == &mr_fixed_policy)
+    if (arena->heap->policy->one_region)
         return true;
     if (arena->unfenced_tick != arena->last_tick) {
         arena->unfenced_tick = arena->last_tick;

@@ -149,6 +149,9 @@ MR_INLINE void mr_arena_unlist(mr_arena *arena, mr_space *space, mr_block **link
  * wholly free. Returns whether enough has gone unfenced to record a fence now. */
 bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range);
 
+/* mr_arena_rekey, with the lock held. Needs the supply lock too. */
+void mr_arena_set_keys(mr_arena *arena);
+
 /* Only a request for its own pages takes from a closed space. */
 void mr_space_set_closed_locked(mr_space *space, bool closed);
 

@@ -13,7 +13,7 @@ bool mr_check_applies(const mr_heap *heap);
  * its guards are only what rounding leaves. */
 static inline size_t mr_check_guard_size(const mr_heap *heap)
 {
-    return heap->checked && heap->policy != &mr_fixed_policy ? MR_GRANULE : 0;
+    return heap->checked && !heap->policy->one_region ? MR_GRANULE : 0;
 }
 
 /* Paints the request's new block, with zeros if it was promised those, and its guard. */

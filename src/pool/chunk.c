@@ -19,18 +19,23 @@ typedef struct mr_return {
     struct mr_return *next;
 } mr_return;
 
+static mr_chunks *chunks_of(const mr_heap *heap)
+{
+    return heap->policy_state;
+}
+
 static void queue_return(mr_heap *heap, mr_return *entry)
 {
-    heap->chunks.outgoing += entry->lot.size;
+    chunks_of(heap)->outgoing += entry->lot.size;
     entry->thread = (uintptr_t)pthread_self();
-    entry->next = heap->chunks.returns;
-    MR_STORE(heap->chunks.returns, entry);
+    entry->next = chunks_of(heap)->returns;
+    MR_STORE(chunks_of(heap)->returns, entry);
 }
 
 static mr_return *take_returns(mr_heap *heap, mr_returns which)
 {
     mr_return *taken = NULL;
-    for (mr_return **link = &heap->chunks.returns, *entry; (entry = *link) != NULL;) {
+    for (mr_return **link = &chunks_of(heap)->returns, *entry; (entry = *link) != NULL;) {
         if (which == MR_RETURN_ALL || entry->thread == (uintptr_t)pthread_self() ||
             (which == MR_RETURN_LEFT && entry->thread == 0)) {
             MR_STORE(*link, entry->next);
@@ -62,7 +67,7 @@ static bool free_would_hang(mr_heap *heap, uint64_t devices)
 
 moor_status mr_chunks_return(mr_heap *heap, mr_returns which)
 {
-    if (MR_LOAD(heap->chunks.returns) == NULL)
+    if (MR_LOAD(chunks_of(heap)->returns) == NULL)
         return MOOR_OK;
     mr_mutex_lock(&heap->supply);
     mr_return *taken = take_returns(heap, which);
@@ -75,14 +80,14 @@ moor_status mr_chunks_return(mr_heap *heap, mr_returns which)
         if (!stuck)
             status = mr_first_failure(status, mr_source_put(&heap->source, entry->lot));
         mr_mutex_lock(&heap->supply);
-        heap->chunks.outgoing -= entry->lot.size;
+        chunks_of(heap)->outgoing -= entry->lot.size;
         if (stuck) {
             queue_return(heap, entry);
             entry->thread = 0;
         } else {
             mr_meta_free(entry);
         }
-        mr_news_post(&heap->chunks.calls_ended);
+        mr_news_post(&chunks_of(heap)->calls_ended);
         mr_mutex_unlock(&heap->supply);
     }
     if (stuck)
@@ -104,13 +109,12 @@ static moor_status return_for(mr_request *request, mr_returns which)
 moor_status mr_chunks_await(mr_request *request, moor_status status)
 {
     mr_heap *heap = request->pool->heap;
-    if (heap->chunks.incoming + heap->chunks.outgoing == 0 ||
-        request->source_waits++ >= SOURCE_WAITS)
+    if (heap->incoming + chunks_of(heap)->outgoing == 0 || request->source_waits++ >= SOURCE_WAITS)
         return status;
-    uint32_t seen = MR_LOAD(heap->chunks.calls_ended);
+    uint32_t seen = MR_LOAD(chunks_of(heap)->calls_ended);
     mr_mutex_unlock(&heap->supply);
     status = return_for(request, MR_RETURN_LEFT);
-    (void)mr_news_await(&heap->chunks.calls_ended, seen,
+    (void)mr_news_await(&chunks_of(heap)->calls_ended, seen,
                         mr_clock_ms() + MR_PATIENCE_MS / SOURCE_WAITS);
     mr_mutex_lock(&heap->supply);
     return status != MOOR_OK ? status : MR_RETRY;
@@ -122,14 +126,14 @@ static moor_status get_lot(mr_request *request, mr_shape shape, mr_return *entry
     mr_heap *heap = request->pool->heap;
     mr_awaited awaited = heap->awaited;
     uint64_t devices = heap->source.devices;
-    heap->chunks.incoming += shape.size;
+    heap->incoming += shape.size;
     mr_mutex_unlock(&heap->supply);
     moor_status status = return_for(request, MR_RETURN_OWN);
     if (status == MOOR_OK)
         status = mr_source_get(&heap->source, shape, devices, &entry->lot);
     mr_mutex_lock(&heap->supply);
-    heap->chunks.incoming -= shape.size;
-    mr_news_post(&heap->chunks.calls_ended);
+    heap->incoming -= shape.size;
+    mr_news_post(&chunks_of(heap)->calls_ended);
     heap->awaited = awaited;
     request->source_refused = status == MOOR_ERR_OUT_OF_MEMORY;
     if (status != MOOR_OK)
@@ -148,7 +152,7 @@ static moor_status add_space(mr_request *request, mr_lot lot, mr_space **made)
     MR_TRY(mr_request_bind(request));
     MR_TRY(mr_space_create(request->arena, request->zone, base, usable, &space));
     MR_STORE(space->region.pageable, lot.pinned != NULL && mr_pinned_pageable(lot.pinned));
-    MR_STORE(space->region.whole, heap->policy == &mr_fixed_policy);
+    MR_STORE(space->region.whole, heap->policy->one_region);
     MR_STORE(space->region.traits, mr_lot_traits(heap, lot));
     space->region.lent = heap->source.type == MR_SOURCE_RANGE;
     moor_status status = mr_tracker_add(&heap->commons->tracker, &space->region);
@@ -173,7 +177,7 @@ moor_status mr_chunk_get(mr_request *request, mr_shape shape, mr_space **made)
     if (shape.size > room)
         return mr_heap_over_limit(heap, shape.size);
     /* What is on its way back no longer counts as reserved, but the source has not got it yet. */
-    if (room - shape.size < heap->chunks.outgoing)
+    if (room - shape.size < chunks_of(heap)->outgoing)
         return mr_chunks_await(request, mr_heap_over_limit(heap, shape.size));
     mr_return *entry = mr_meta_alloc(sizeof *entry);
     if (entry == NULL)

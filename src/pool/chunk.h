@@ -6,6 +6,13 @@
 
 #include "pool/heap.h"
 
+/* The state of such a policy begins with this. The supply lock guards it. */
+typedef struct mr_chunks {
+    size_t outgoing; /* bytes that are on their way back to the source */
+    struct mr_return *returns;
+    uint32_t calls_ended;
+} mr_chunks;
+
 /* Adds a chunk to the request's zone, as a space that is one gap, and counts it as reserved. Needs
  * the supply lock, and lets go of it meanwhile, so the request may get another arena. */
 moor_status mr_chunk_get(mr_request *request, mr_shape shape, mr_space **made);
@@ -13,12 +20,6 @@ moor_status mr_chunk_get(mr_request *request, mr_shape shape, mr_space **made);
 /* Takes a chunk out of the heap, and leaves its lot to mr_chunks_return. Needs the supply lock. The
  * space is left to be retired. */
 void mr_chunk_remove(mr_heap *heap, mr_space *space);
-
-typedef enum mr_returns {
-    MR_RETURN_OWN,  /* those that this thread removed, so that it does not wait for others' */
-    MR_RETURN_LEFT, /* and those that were left because the device was stuck */
-    MR_RETURN_ALL,  /* every one, however long it takes */
-} mr_returns;
 
 /* Gives removed chunks back to the source: MOOR_ERR_BUSY, and they are left, if that would wait for
  * a stream that is stuck. No lock may be held. */

@@ -3,7 +3,9 @@
 #include "base/kind.h"
 #include "base/meta.h"
 #include "base/status.h"
-#include "pool/slumber.h"
+#include "pool/heap.h"
+
+#include <stdio.h>
 
 moor_status mr_commons_init(mr_commons *commons, mr_backend *backend, const mr_settings *settings)
 {
@@ -35,28 +37,6 @@ moor_status mr_commons_quiesce(mr_commons *commons, uint64_t devices)
             mr_device_sync(device) != MOOR_OK)
             status = mr_first_failure(status, mr_device_sync(device));
     }
-    return status;
-}
-
-moor_status mr_commons_destroy(mr_commons *commons)
-{
-    moor_status status = MOOR_OK;
-    for (mr_heap *heap = commons->heaps; heap != NULL; heap = heap->next)
-        mr_slumber_end_all(heap);
-    /* Inner pools go first, since their sources may free into the outer ones. */
-    while (commons->heaps != NULL) {
-        mr_heap *heap = commons->heaps;
-        while (heap->next != NULL && mr_heap_encloses_pool(heap))
-            heap = heap->next;
-        status = mr_first_failure(status, mr_heap_dismantle(heap));
-    }
-    mr_arenas_destroy(commons);
-    mr_spaces_destroy(commons);
-    for (int index = 0; index < commons->backend->device_count; index++)
-        mr_device_destroy(&commons->devices[index]);
-    mr_meta_free(commons->devices);
-    mr_pins_close(&commons->pins);
-    mr_tracker_destroy(&commons->tracker);
     return status;
 }
 

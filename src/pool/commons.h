@@ -42,9 +42,6 @@ moor_status mr_commons_init(mr_commons *commons, mr_backend *backend, const mr_s
  * past a failure. */
 moor_status mr_commons_quiesce(mr_commons *commons, uint64_t devices);
 
-/* After that, destroys every heap and stream. Goes on past a failure. */
-moor_status mr_commons_destroy(mr_commons *commons);
-
 /* In a child of fork: marks the commons, and sends every call off the shortest paths. */
 void mr_commons_forsake(mr_commons *commons);
 

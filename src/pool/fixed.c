@@ -1,12 +1,11 @@
 /* Fixed pools: one chunk, of which each arena has a view. A byte is a gap in every view but that
  * of the arena that has it. Arenas take the untouched end from below, as little as will do, and
  * after that free ranges from each other. On one stream the offsets depend on the calls alone. */
-#include "pool/chunk.h"
+#include "pool/fixed.h"
 
 #include "base/bytes.h"
 #include "base/meta.h"
 #include "base/status.h"
-#include "pool/pinning.h"
 #include "pool/place.h"
 #include "pool/survey.h"
 #include "pool/symmetric.h"
@@ -24,12 +23,12 @@ static moor_status start(mr_heap *heap, const moor_pool_options *options)
     if (options->flags & MOOR_POOL_SYMMETRIC)
         MR_TRY(mr_layout_create(heap));
     mr_mutex_lock(&heap->supply);
-    moor_status status = mr_chunk_get(&whole, (mr_shape){.size = size}, &heap->fixed.first_view);
+    moor_status status = mr_chunk_get(&whole, (mr_shape){.size = size}, &heap->first_view);
     mr_mutex_unlock(&heap->supply);
     (void)mr_chunks_return(heap, MR_RETURN_OWN);
     MR_TRY(status);
-    heap->fixed.untouched = heap->fixed.first_view->region.base;
-    if (heap->fixed.layout != NULL)
+    mr_fixed_of(heap)->untouched = heap->first_view->region.base;
+    if (mr_fixed_of(heap)->layout != NULL)
         mr_layout_cover(heap);
     return MOOR_OK;
 }
@@ -41,12 +40,12 @@ static mr_space *view_of(const mr_arena *arena)
 
 static moor_status ensure_view(mr_arena *arena)
 {
-    mr_region *first = &arena->heap->fixed.first_view->region;
+    mr_region *first = &arena->heap->first_view->region;
     mr_space *view = NULL;
     if (view_of(arena) != NULL)
         return MOOR_OK;
     MR_TRY(mr_space_create(arena, &arena->zones[MR_SMALL], first->base, first->size, &view));
-    view->seams = arena->heap->fixed.first_view->seams;
+    view->seams = arena->heap->first_view->seams;
     MR_STORE(view->region.pageable, first->pageable);
     MR_STORE(view->region.traits, first->traits);
     MR_STORE(view->region.next_view, first->next_view);
@@ -56,7 +55,7 @@ static moor_status ensure_view(mr_arena *arena)
 
 uintptr_t mr_fixed_usable_end(const mr_heap *heap)
 {
-    const mr_region *region = &heap->fixed.first_view->region;
+    const mr_region *region = &heap->first_view->region;
     const mr_pinned *ram = mr_heap_fixed_ram(heap);
     return region->base +
            (ram != NULL ? mr_align_down(mr_pinned_prospect(ram), MR_GRANULE) : region->size);
@@ -71,8 +70,9 @@ static moor_status touch_up_to(mr_arena *arena, uintptr_t end)
     mr_extent *gap;
     if (ram != NULL && mr_pinned_await(ram, end - mr_pinned_base(ram), MOOR_FOREVER) != MOOR_OK)
         return MOOR_ERR_BUSY;
-    MR_TRY(mr_space_cut(view_of(arena), heap->fixed.untouched, end - heap->fixed.untouched, &gap));
-    heap->fixed.untouched = end;
+    MR_TRY(mr_space_cut(view_of(arena), mr_fixed_of(heap)->untouched,
+                        end - mr_fixed_of(heap)->untouched, &gap));
+    mr_fixed_of(heap)->untouched = end;
     mr_arena_lock(arena);
     mr_ranges_set_frontier(&arena->zones[MR_SMALL].ranges, end);
     mr_arena_unlock(arena);
@@ -84,7 +84,7 @@ static moor_status touch_up_to(mr_arena *arena, uintptr_t end)
 static uintptr_t end_if_untouched(const mr_request *request)
 {
     const mr_space *view = view_of(request->arena);
-    uintptr_t from = request->pool->heap->fixed.untouched;
+    uintptr_t from = mr_fixed_of(request->pool->heap)->untouched;
     uintptr_t limit = mr_fixed_usable_end(request->pool->heap);
     if (from == limit)
         return 0;
@@ -213,20 +213,20 @@ static moor_status gather(mr_request *request, uintptr_t from, uintptr_t to, boo
     return MOOR_OK;
 }
 
-bool mr_fixed_could_fit(const mr_request *request)
+static bool could_fit(const mr_request *request)
 {
     const mr_heap *heap = request->pool->heap;
-    size_t part = MR_LOAD(heap->fixed.part);
+    size_t part = MR_LOAD(heap->rdma.part);
     return request->size <= (part != 0 ? part : heap->pool.reserved) &&
-           mr_seams_admit(&heap->fixed.first_view->seams, request->size);
+           mr_seams_admit(&heap->first_view->seams, request->size);
 }
 
 moor_status mr_fixed_no_room(const mr_request *request)
 {
     const mr_heap *heap = request->pool->heap;
-    const mr_space *view = heap->fixed.first_view;
+    const mr_space *view = heap->first_view;
     mr_pinned *ram = mr_heap_fixed_ram(heap);
-    size_t part = MR_LOAD(heap->fixed.part);
+    size_t part = MR_LOAD(heap->rdma.part);
     if (part != 0 && request->size > part)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
                        "the card's region size (max_region) makes parts of %s, and no block may "
@@ -250,12 +250,12 @@ moor_status mr_fixed_no_room(const mr_request *request)
 static moor_status grow(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
-    const mr_region *region = &heap->fixed.first_view->region;
+    const mr_region *region = &heap->first_view->region;
     MR_TRY(ensure_view(request->arena));
     uintptr_t end = end_if_untouched(request);
     if (end != 0) {
         size_t step = mr_align_up(mr_min(LARGEST_STEP, region->size / 64), MR_GRANULE);
-        end = mr_max(end, mr_min(heap->fixed.untouched + step, mr_fixed_usable_end(heap)));
+        end = mr_max(end, mr_min(mr_fixed_of(heap)->untouched + step, mr_fixed_usable_end(heap)));
         return touch_up_to(request->arena, end);
     }
     for (mr_arena *donor = heap->arenas; donor != NULL; donor = donor->next) {
@@ -270,10 +270,10 @@ static moor_status grow(mr_request *request)
         /* The ranges merge in the idle arena, from which the next try takes what it needs. */
         gatherer.pool = &heap->pool;
         gatherer.stream = &heap->commons->idle;
-        gatherer.arena = heap->fixed.first_view->arena;
+        gatherer.arena = heap->first_view->arena;
         gatherer.zone = &gatherer.arena->zones[MR_SMALL];
         end = mr_fixed_usable_end(heap);
-        moved = heap->fixed.untouched != end;
+        moved = mr_fixed_of(heap)->untouched != end;
         if (moved)
             MR_TRY(touch_up_to(gatherer.arena, end));
     }
@@ -287,22 +287,24 @@ static moor_status uncover(mr_request *request, mr_space *space, uintptr_t addre
     bool moved = false;
     (void)space;
     MR_TRY(ensure_view(request->arena));
-    if (end > request->pool->heap->fixed.untouched)
+    if (end > mr_fixed_of(request->pool->heap)->untouched)
         MR_TRY(touch_up_to(request->arena, end));
     return gather(request, address, end, &moved);
 }
 
 static moor_status dismantle(mr_heap *heap, mr_space *view)
 {
-    if (view == heap->fixed.first_view)
+    if (view == heap->first_view)
         mr_chunk_remove(heap, view);
     return MOOR_OK;
 }
 
-const mr_policy mr_fixed_policy = {
-    .fit = {MR_BEST_FIT, MR_BEST_FIT},
-    .start = start,
-    .grow = grow,
-    .uncover = uncover,
-    .dismantle = dismantle,
-};
+#define OF_ONE_REGION                                                                              \
+    .id = MOOR_POLICY_FIXED, .one_region = true, .fit = {MR_BEST_FIT, MR_BEST_FIT},                \
+    .state_size = sizeof(mr_fixed), .start = start, .grow = grow, .uncover = uncover,              \
+    .dismantle = dismantle, .could_fit = could_fit, .flush = mr_chunks_return
+
+const mr_policy mr_fixed_policy = {OF_ONE_REGION};
+
+const mr_policy mr_symmetric_policy = {OF_ONE_REGION, .claim = mr_layout_claim,
+                                       .unclaim = mr_layout_release, .stop = mr_layout_destroy};

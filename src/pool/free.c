@@ -5,7 +5,6 @@
 #include "pool/check.h"
 #include "pool/importers.h"
 #include "pool/pending.h"
-#include "pool/symmetric.h"
 #include "pool/wait.h"
 
 void mr_free_fencing(mr_arena *arena, mr_space *space, mr_range *range)
@@ -266,7 +265,7 @@ static moor_status free_on(mr_commons *commons, mr_region *region, uintptr_t add
             return refuse(&commons->tracker, region, address);
         mr_arena *arena = space->arena;
         const mr_note *note = (*link)->link;
-        if (arena->free_key == argument && arena->heap->policy != &mr_paged_policy)
+        if (arena->free_key == argument && !arena->heap->policy->maps_pages)
             MR_STORE(*mr_hint_for(commons, address), space);
         if (note != NULL && note->children != 0) {
             mr_arena_unlock(arena);
@@ -283,8 +282,8 @@ static moor_status free_on(mr_commons *commons, mr_region *region, uintptr_t add
         size_t size = mr_block_asked(*link);
         if (told || !mr_heap_observed(heap)) {
             release(space, link, given, argument == MOOR_STREAM_IDLE);
-            if (heap->fixed.layout != NULL)
-                mr_layout_release(heap, address);
+            if (heap->policy->claim != NULL)
+                heap->policy->unclaim(heap, address);
             if (heap->cache_limit != 0) {
                 mr_heap_cap(heap, size);
                 mr_heap_announce(heap, argument);

@@ -31,7 +31,7 @@ static moor_status check_peers(const mr_heap *heap, uint64_t *devices)
 /* The heap that keeps the grant, and the part of it that is meant: none, of size 0, for all. */
 static mr_heap *locate(mr_heap *heap, const moor_info *block, mr_granted *part)
 {
-    const mr_space *view = heap->fixed.first_view;
+    const mr_space *view = heap->first_view;
     mr_heap *keeper = heap;
     unsigned below = 0;
     *part = (mr_granted){.asker = heap};
@@ -138,8 +138,8 @@ static moor_status carry_out(const mr_access_change *change)
 {
     mr_heap *heap = change->heap;
     mr_mutex_lock(&heap->supply);
-    moor_status status = heap->policy == &mr_paged_policy ? mr_pages_change_access(change)
-                                                          : mr_chunks_change_access(change);
+    moor_status status =
+        heap->policy->maps_pages ? mr_pages_change_access(change) : mr_chunks_change_access(change);
     if (status == MOOR_OK && change->part == NULL)
         note_access(heap, change->devices, change->allow);
     mr_mutex_unlock(&heap->supply);

@@ -82,25 +82,50 @@ typedef struct mr_request {
     uintptr_t block;     /* the result */
 } mr_request;
 
-/* How a pool gets and returns physical memory. All of it runs under the supply lock. */
+typedef enum mr_returns {
+    MR_RETURN_OWN,  /* those that this thread removed, so that it does not wait for others' */
+    MR_RETURN_LEFT, /* and those that were left because the device was stuck */
+    MR_RETURN_ALL,  /* every one, however long it takes */
+} mr_returns;
+
+/* How a pool gets and returns physical memory. The heap knows a policy by this table alone. */
 typedef struct mr_policy {
+    moor_policy id;       /* only reported */
+    bool maps_pages;      /* it maps pages at addresses of its own, so free ones can move */
+    bool one_region;      /* it has all its memory from the start, and every arena a view of that */
     size_t fit[MR_ZONES]; /* each zone's `ordered_from`; see range.h */
-    /* Readies a new heap. */
+    size_t state_size;    /* of the heap's `policy_state`, which begins as zeros */
+
+    /* Readies a new heap. No lock is held. */
     moor_status (*start)(struct mr_heap *heap, const moor_pool_options *options);
+
+    /* The next four run under the supply lock. */
+
     /* Adds free range to the request's zone. MOOR_OK means that it is worth searching again. */
     moor_status (*grow)(mr_request *request);
     /* Tries to make the request's size at `address` one free range of `space`, or of the request's
      * view of it, and sets the request's arena and zone to match. */
     moor_status (*uncover)(mr_request *request, mr_space *space, uintptr_t address);
-    /* Gives a page that has been claimed back to the source; NULL if that is never done. */
-    moor_status (*release)(struct mr_heap *heap, mr_page *page);
     /* Gives all of a space's memory back, when no work is queued. */
     moor_status (*dismantle)(struct mr_heap *heap, mr_space *space);
-} mr_policy;
+    /* Gives a page that has been claimed back to the source; NULL if that is never done. */
+    moor_status (*release)(struct mr_heap *heap, mr_page *page);
 
-extern const mr_policy mr_paged_policy;
-extern const mr_policy mr_segmented_policy;
-extern const mr_policy mr_fixed_policy;
+    /* The rest may be NULL. Only `could_fit` runs under the supply lock. */
+
+    /* Whether the request would fit if nothing were live, in place of the limit's answer. */
+    bool (*could_fit)(const mr_request *request);
+    /* Finishes the releases that could not be made under the lock. */
+    moor_status (*flush)(struct mr_heap *heap, mr_returns which);
+    /* For a policy that picks each address itself, which the heap must then give: sets room aside
+     * at `wanted` if that is free, else (unless `required`) anywhere. */
+    moor_status (*claim)(const mr_request *request, uintptr_t wanted, bool required,
+                         uintptr_t *address);
+    /* Undoes that, once no live block is there. Needs no memory. */
+    void (*unclaim)(struct mr_heap *heap, uintptr_t address);
+    /* Frees what its state points to, whether or not `start` succeeded. */
+    void (*stop)(struct mr_heap *heap);
+} mr_policy;
 
 enum {
     MR_AWAITED_MAX = 64
@@ -117,6 +142,7 @@ typedef struct mr_heap {
     /* Fixed once the heap is made. */
     mr_commons *commons;
     const mr_policy *policy;
+    void *policy_state;
     mr_device *device; /* NULL for MOOR_NO_DEVICE; binding a pinned heap sets it, once */
     moor_kind kind;
     mr_source source;
@@ -166,31 +192,12 @@ typedef struct mr_heap {
     uint64_t round;
     mr_vector offers; /* the pages that the last survey found wholly free */
     mr_awaited awaited;
-    struct {
-        mr_vector targets;
-        mr_extent *oldest_dormant;
-        mr_extent *newest_dormant;
-        size_t dormant;
-        size_t pages;
-        uint64_t windows;
-    } paged;
-    struct {
-        size_t incoming; /* bytes that threads are getting from the source */
-        size_t outgoing; /* and that are on their way back to it */
-        struct mr_return *returns;
-        uint32_t calls_ended;
-    } chunks;
-    struct {
-        size_t last_size; /* of the request that last needed a segment */
-    } segmented;
-    struct {
-        mr_space *first_view;
-        uintptr_t untouched;      /* from here to the end, nothing was ever handed to an arena */
-        struct mr_layout *layout; /* of a symmetric pool; fixed once the heap is made */
-        /* Of an RDMA pool, else 0; see rdma/attach.c. */
+    size_t incoming;      /* bytes that threads are getting from the source */
+    mr_space *first_view; /* of the policy's `one_region`; fixed once the heap is made */
+    struct {              /* of an RDMA pool, else 0; see rdma/attach.c */
         unsigned attached;
-        size_t part; /* no block crosses a multiple of this from the base; written under the lock */
-    } fixed;
+        size_t part; /* no block crosses a multiple of this from the base */
+    } rdma;
 
     /* Counters, updated atomically. */
     _Alignas(MR_CACHE_LINE) size_t exact_requested;
@@ -241,28 +248,29 @@ static inline void mr_count(uint64_t *counter)
 /* How much more the limit lets the heap reserve. */
 static inline size_t mr_heap_room(const mr_heap *heap)
 {
-    size_t taken = heap->pool.reserved + heap->chunks.incoming;
+    size_t taken = heap->pool.reserved + heap->incoming;
     return heap->limit == 0 ? SIZE_MAX : heap->limit - mr_min(heap->limit, taken);
 }
 
+static inline moor_status mr_heap_flush(mr_heap *heap, mr_returns which)
+{
+    return heap->policy->flush != NULL ? heap->policy->flush(heap, which) : MOOR_OK;
+}
+
+/* The memory of a heap with one region that it pins itself, or NULL. */
+static inline mr_pinned *mr_heap_fixed_ram(const mr_heap *heap)
+{
+    return heap->first_view != NULL ? heap->first_view->lot.pinned : NULL;
+}
+
 /* heap.c */
-moor_status mr_heap_create(mr_commons *commons, const moor_pool_options *options, mr_heap **made);
-moor_status mr_heap_destroy(mr_heap *heap, bool force);
-/* Destroys a heap that no work uses, whatever is live in it. Goes on past a failure. */
-moor_status mr_heap_dismantle(mr_heap *heap);
+moor_status mr_pool_check_awake(const moor_pool *pool);
 /* Whether a pool or a hold lies inside it. */
 bool mr_heap_encloses_pool(mr_heap *heap);
 /* Iterates over a heap's spaces, from NULL to NULL. Needs the supply lock. */
 mr_space *mr_heap_next_space(const mr_heap *heap, const mr_space *space);
 /* Says that the limit leaves no room for `size` more bytes. */
 moor_status mr_heap_over_limit(const mr_heap *heap, size_t size);
-
-/* fixed.c */
-bool mr_fixed_could_fit(const mr_request *request);
-/* The end of the region, or of as much as its background pinning got done. */
-uintptr_t mr_fixed_usable_end(const mr_heap *heap);
-/* Says why the request does not fit. */
-moor_status mr_fixed_no_room(const mr_request *request);
 
 /* private.c */
 moor_status mr_private_create(mr_heap *heap, moor_pool **pool);

@@ -25,16 +25,9 @@ static inline bool mr_heap_leased(const mr_heap *heap, uintptr_t base, size_t si
 /* MOOR_ERR_BUSY if any of the range is leased. */
 moor_status mr_heap_recall(const mr_heap *heap, uintptr_t base, size_t size);
 
-/* The same for all of a pool, or of a heap if `pool` is NULL. Needs the supply lock. */
-moor_status mr_heap_recall_pool(const mr_heap *heap, const moor_pool *pool);
-
-/* For all of a heap, before its memory goes. Also MOOR_ERR_BUSY if an importer would lose that.
- * Takes the supply lock. */
-moor_status mr_heap_recall_all(mr_heap *heap);
-
 static inline moor_status mr_heap_detach(mr_heap *heap)
 {
-    return heap->fixed.attached != 0 ? heap->lessor->detach(heap->lessor, heap) : MOOR_OK;
+    return heap->rdma.attached != 0 ? heap->lessor->detach(heap->lessor, heap) : MOOR_OK;
 }
 
 #endif

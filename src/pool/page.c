@@ -24,7 +24,7 @@ moor_status mr_page_create(mr_heap *heap, size_t size, mr_page **made)
         return status;
     }
     page->size = size;
-    heap->paged.pages++;
+    mr_paged_of(heap)->pages++;
     mr_pool_count_reserved(&heap->pool, (ptrdiff_t)size);
     *made = page;
     return MOOR_OK;
@@ -38,7 +38,7 @@ moor_status mr_page_destroy(mr_heap *heap, mr_page *page)
         status = backend->ops->page_release(backend, heap->device->index, page->handle);
         mr_pool_count_reserved(&heap->pool, -(ptrdiff_t)page->size);
     }
-    heap->paged.pages--;
+    mr_paged_of(heap)->pages--;
     mr_meta_free(page);
     return status;
 }
@@ -59,18 +59,20 @@ moor_status mr_page_map(mr_heap *heap, const mr_page *page, uintptr_t address)
 
 static void dormant_add(mr_heap *heap, mr_extent *extent)
 {
-    extent->older = heap->paged.newest_dormant;
+    extent->older = mr_paged_of(heap)->newest_dormant;
     extent->newer = NULL;
-    *(extent->older != NULL ? &extent->older->newer : &heap->paged.oldest_dormant) = extent;
-    heap->paged.newest_dormant = extent;
-    heap->paged.dormant++;
+    *(extent->older != NULL ? &extent->older->newer : &mr_paged_of(heap)->oldest_dormant) = extent;
+    mr_paged_of(heap)->newest_dormant = extent;
+    mr_paged_of(heap)->dormant++;
 }
 
 static void dormant_remove(mr_heap *heap, mr_extent *extent)
 {
-    *(extent->older != NULL ? &extent->older->newer : &heap->paged.oldest_dormant) = extent->newer;
-    *(extent->newer != NULL ? &extent->newer->older : &heap->paged.newest_dormant) = extent->older;
-    heap->paged.dormant--;
+    *(extent->older != NULL ? &extent->older->newer : &mr_paged_of(heap)->oldest_dormant) =
+        extent->newer;
+    *(extent->newer != NULL ? &extent->newer->older : &mr_paged_of(heap)->newest_dormant) =
+        extent->older;
+    mr_paged_of(heap)->dormant--;
 }
 
 void mr_page_activate(mr_heap *heap, mr_extent *extent)
@@ -138,17 +140,17 @@ moor_status mr_dormant_retire(mr_heap *heap, mr_extent *extent)
 
 static size_t worth_keeping(const mr_heap *heap)
 {
-    return DORMANT_KEPT + DORMANT_PER_PAGE * heap->paged.pages;
+    return DORMANT_KEPT + DORMANT_PER_PAGE * mr_paged_of(heap)->pages;
 }
 
 void mr_dormant_prune(mr_heap *heap)
 {
-    while (heap->paged.dormant > worth_keeping(heap) &&
-           mr_dormant_retire(heap, heap->paged.oldest_dormant) == MOOR_OK)
+    while (mr_paged_of(heap)->dormant > worth_keeping(heap) &&
+           mr_dormant_retire(heap, mr_paged_of(heap)->oldest_dormant) == MOOR_OK)
         continue;
 }
 
 bool mr_dormant_allowed(const mr_heap *heap)
 {
-    return heap->paged.dormant < worth_keeping(heap) + DORMANT_WAITING;
+    return mr_paged_of(heap)->dormant < worth_keeping(heap) + DORMANT_WAITING;
 }

@@ -224,7 +224,16 @@ static moor_status dismantle(mr_heap *heap, mr_space *space)
                                                             space->lot.address, space->lot.size));
 }
 
+static void stop(mr_heap *heap)
+{
+    mr_vector_destroy(&mr_paged_of(heap)->targets);
+}
+
 const mr_policy mr_paged_policy = {
+    .id = MOOR_POLICY_PAGED,
+    .maps_pages = true,
+    .state_size = sizeof(mr_paged),
+    .stop = stop,
     .fit = {MR_GOOD_FIT, MR_LARGE_FROM},
     .start = start,
     .grow = grow,

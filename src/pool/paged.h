@@ -9,6 +9,22 @@
 
 #include "pool/survey.h"
 
+extern const mr_policy mr_paged_policy;
+
+typedef struct mr_paged {
+    mr_vector targets;
+    mr_extent *oldest_dormant;
+    mr_extent *newest_dormant;
+    size_t dormant;
+    size_t pages;
+    uint64_t windows;
+} mr_paged;
+
+static inline mr_paged *mr_paged_of(const mr_heap *heap)
+{
+    return heap->policy_state;
+}
+
 static inline size_t mr_granularity(const mr_heap *heap)
 {
     return heap->device->facts.granularity;

@@ -114,7 +114,7 @@ static moor_status check_named(const mr_commons *commons, const mr_heap *heap,
     moor_info block;
     bool live = mr_tracker_find(&commons->tracker, base, MR_MAX_DEPTH, &block) != NULL &&
                 block.offset == 0 && (size == 0 || size == block.size);
-    if (heap->policy != &mr_fixed_policy)
+    if (!heap->policy->one_region)
         return live ? MOOR_OK : not_registered(base);
     if (live && block.rounded != region->size)
         return shares_registration(base);
@@ -139,10 +139,10 @@ moor_status mr_pool_unpin(mr_commons *commons, uintptr_t base, size_t size)
     MR_TRY(mr_commons_sync(commons, NULL));
     mr_mutex_lock(&heap->supply);
     moor_status status;
-    if (heap->policy != &mr_fixed_policy)
+    if (!heap->policy->one_region)
         status = unpin_segment(heap, (mr_space *)region, base);
     else
-        status = mr_heap_encloses_pool(heap) ? still_held(base) : unpin(heap->fixed.first_view);
+        status = mr_heap_encloses_pool(heap) ? still_held(base) : unpin(heap->first_view);
     mr_mutex_unlock(&heap->supply);
     return status;
 }

@@ -13,10 +13,4 @@ moor_status mr_pool_unpin(mr_commons *commons, uintptr_t base, size_t size);
 /* Waits until no background thread has any of an anchored range still to pin. */
 void mr_pool_await_pinned(mr_commons *commons, uintptr_t base, size_t size, mr_anchor anchor);
 
-/* The memory of a fixed heap that pins its own, or NULL. */
-static inline mr_pinned *mr_heap_fixed_ram(const mr_heap *heap)
-{
-    return heap->fixed.first_view != NULL ? heap->fixed.first_view->lot.pinned : NULL;
-}
-
 #endif

@@ -4,7 +4,7 @@ uintptr_t mr_place(const mr_request *request, const mr_space *space, uintptr_t f
 {
     const mr_seams *seams = &space->seams;
     bool crosses = request->size > seams->cross_above;
-    size_t part = MR_LOAD(request->pool->heap->fixed.part);
+    size_t part = MR_LOAD(request->pool->heap->rdma.part);
     if (!mr_seams_admit(seams, request->size) || (part != 0 && request->size > part))
         return 0;
     for (;;) {

@@ -79,7 +79,7 @@ static moor_status plan_page(mr_request *request, mr_space *space, uintptr_t *at
     mr_page *page;
     mr_extent *target;
     moor_status status;
-    MR_TRY(mr_vector_reserve(&heap->paged.targets, 1));
+    MR_TRY(mr_vector_reserve(&mr_paged_of(heap)->targets, 1));
     do {
         page = choose_offer(request, most);
         status =
@@ -93,7 +93,7 @@ static moor_status plan_page(mr_request *request, mr_space *space, uintptr_t *at
     }
     target->incoming = page;
     *at += page->size;
-    return mr_vector_push(&heap->paged.targets, target);
+    return mr_vector_push(&mr_paged_of(heap)->targets, target);
 }
 
 static mr_extent *extent_at(const mr_space *space, uintptr_t address)
@@ -110,14 +110,14 @@ static moor_status plan_dormant(mr_request *request, mr_space *space, uintptr_t 
         at = mr_extent_end(extent);
         if (extent->page == NULL || extent->page->active == extent)
             continue;
-        MR_TRY(mr_vector_reserve(&heap->paged.targets, 1));
+        MR_TRY(mr_vector_reserve(&mr_paged_of(heap)->targets, 1));
         if (!mr_page_offered(heap, extent->page)) {
             MR_TRY(mr_dormant_retire(heap, extent));
             continue;
         }
         MR_TRY(mr_page_claim(request, extent->page));
         extent->incoming = extent->page;
-        MR_TRY(mr_vector_push(&heap->paged.targets, extent));
+        MR_TRY(mr_vector_push(&mr_paged_of(heap)->targets, extent));
     }
     return MOOR_OK;
 }
@@ -161,7 +161,7 @@ static moor_status check_supply(mr_heap *heap, const mr_space *space, uintptr_t 
 static moor_status map_targets(mr_heap *heap, size_t *mapped)
 {
     mr_backend *backend = heap->commons->backend;
-    const mr_vector *targets = &heap->paged.targets;
+    const mr_vector *targets = &mr_paged_of(heap)->targets;
     size_t run = 0;
     for (size_t i = 0; i < targets->count; i++) {
         const mr_extent *target = targets->items[i];
@@ -184,8 +184,8 @@ static moor_status map_targets(mr_heap *heap, size_t *mapped)
 static void roll_back(mr_heap *heap, size_t mapped)
 {
     mr_backend *backend = heap->commons->backend;
-    for (size_t i = 0; i < heap->paged.targets.count; i++) {
-        mr_extent *target = heap->paged.targets.items[i];
+    for (size_t i = 0; i < mr_paged_of(heap)->targets.count; i++) {
+        mr_extent *target = mr_paged_of(heap)->targets.items[i];
         if (target->page == NULL && i < mapped)
             (void)backend->ops->unmap(backend, heap->device->index, target->start, target->size);
         give_up(heap, target->incoming);
@@ -201,7 +201,7 @@ moor_status mr_populate(mr_request *request, mr_space *space, uintptr_t start)
     uintptr_t from = mr_align_down(start, mr_granularity(heap));
     uintptr_t end = mr_align_up(start + request->size, mr_granularity(heap));
     size_t mapped = 0;
-    heap->paged.targets.count = 0;
+    mr_paged_of(heap)->targets.count = 0;
     MR_TRY(check_supply(heap, space, from, end));
     moor_status status = plan_dormant(request, space, from, end);
     if (status == MOOR_OK)
@@ -215,8 +215,8 @@ moor_status mr_populate(mr_request *request, mr_space *space, uintptr_t start)
         return status;
     }
     MR_STORE(space->region.traits, mr_paged_traits(heap));
-    for (size_t i = 0; i < heap->paged.targets.count; i++) {
-        mr_extent *target = heap->paged.targets.items[i];
+    for (size_t i = 0; i < mr_paged_of(heap)->targets.count; i++) {
+        mr_extent *target = mr_paged_of(heap)->targets.items[i];
         mr_page_activate(heap, target);
         mr_extent_fill(target, target->page->tick);
     }

@@ -59,7 +59,7 @@ moor_status mr_private_create(mr_heap *heap, moor_pool **pool)
 {
     if (MR_LOAD(heap->device) == NULL)
         return mr_fail(MOOR_ERR_BAD_DEVICE, "a private pool needs a parent with a device");
-    if (heap->fixed.layout != NULL)
+    if (heap->policy->claim != NULL)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "a symmetric pool cannot set memory aside for graphs");
     mr_mutex_lock(&heap->supply);
     moor_status status = obtain(heap, pool);

@@ -17,11 +17,11 @@ static moor_status scrub_device(mr_backend *backend, int device, uintptr_t start
     return mr_first_failure(status, backend->ops->stream_destroy(backend, device, stream));
 }
 
-moor_status mr_scrub(const mr_heap *heap, uintptr_t start, size_t size)
+moor_status mr_scrub(const mr_source *source, bool checked, uintptr_t start, size_t size)
 {
-    if (mr_kind_on_device(heap->kind))
-        return scrub_device(heap->commons->backend, heap->device->index, start, size);
-    if (heap->checked)
+    if (mr_kind_on_device(source->memory.kind))
+        return scrub_device(source->device->backend, source->device->index, start, size);
+    if (checked)
         mr_watchers_tell(start, size, MR_BYTES_DEFINED);
     memset((void *)start, 0, size);
     return MOOR_OK;

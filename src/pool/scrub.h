@@ -2,9 +2,9 @@
 #ifndef MR_POOL_SCRUB_H
 #define MR_POOL_SCRUB_H
 
-#include "pool/heap.h"
+#include "pool/source.h"
 
 /* For memory that no work uses, with no lock held. Done when it returns. */
-moor_status mr_scrub(const mr_heap *heap, uintptr_t start, size_t size);
+moor_status mr_scrub(const mr_source *source, bool checked, uintptr_t start, size_t size);
 
 #endif

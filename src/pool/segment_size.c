@@ -1,4 +1,4 @@
-#include "pool/segment_size.h"
+#include "pool/segmented.h"
 
 #include "pool/survey.h"
 
@@ -53,8 +53,9 @@ static size_t pinned_segment_size(const mr_request *request)
     size_t step = mr_align_up(request->size, request->alignment);
     size_t blocks = mr_min(mr_min(wanted, bound), or_no_limit(heap->cache_limit)) / step;
     bool generous = request->effort == MR_EASY && !request->own_pages;
-    bool shared = generous && blocks > 1 &&
-                  (blocks >= PINNED_LEAST_BLOCKS || request->size == heap->segmented.last_size);
+    bool shared =
+        generous && blocks > 1 &&
+        (blocks >= PINNED_LEAST_BLOCKS || request->size == mr_segmented_of(heap)->last_size);
     size_t size = shared ? blocks * step : request->size;
     if (generous)
         size = mr_max(size,

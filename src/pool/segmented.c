@@ -6,7 +6,7 @@
 #include "base/meta.h"
 #include "base/status.h"
 #include "pool/place.h"
-#include "pool/segment_size.h"
+#include "pool/segmented.h"
 #include "pool/survey.h"
 
 /* A small block in a free segment this many times its own would keep that from the source. */
@@ -80,7 +80,7 @@ static moor_status add_segment(mr_request *request, size_t size, bool insist)
     page->active = space->extents.items[0];
     page->active->page = page;
     MR_STORE(heap->smallest_page, mr_min(heap->smallest_page, size));
-    heap->segmented.last_size = request->size;
+    mr_segmented_of(heap)->last_size = request->size;
     open_to(request, page, 0);
     /* The kernel gives zeros. No driver promises to. */
     if (heap->source.in_files)
@@ -204,6 +204,9 @@ static moor_status uncover(mr_request *request, mr_space *space, uintptr_t addre
 }
 
 const mr_policy mr_segmented_policy = {
+    .id = MOOR_POLICY_SEGMENTED,
+    .state_size = sizeof(mr_segmented),
+    .flush = mr_chunks_return,
     .fit = {MR_GOOD_FIT, MR_GOOD_FIT},
     .start = start,
     .grow = grow,

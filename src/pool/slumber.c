@@ -26,11 +26,26 @@ typedef struct mr_slumber {
     bed beds[];
 } mr_slumber;
 
-moor_status mr_pool_check_awake(const moor_pool *pool)
+static moor_status recall_arena(const mr_arena *arena)
 {
-    if (MR_LOAD(pool->slumber) != NULL)
-        return mr_fail(MOOR_ERR_BUSY, "the pool tagged \"%s\" is asleep; call moor_wake first",
-                       pool->tag);
+    for (size_t z = 0; z < MR_ZONES; z++) {
+        for (const mr_space *space = arena->zones[z].spaces; space != NULL; space = space->next)
+            MR_TRY(mr_heap_recall(arena->heap, space->region.base, space->region.size));
+    }
+    return MOOR_OK;
+}
+
+moor_status mr_heap_recall_pool(const mr_heap *heap, const moor_pool *pool)
+{
+    for (const mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+        if (pool == NULL || arena->shelf.pool == pool)
+            MR_TRY(recall_arena(arena));
+    }
+    for (const moor_pool *each = &heap->pool; each != NULL; each = mr_pool_next(each)) {
+        for (const moor_sparse *sparse = each->sparse;
+             sparse != NULL && (pool == NULL || each == pool); sparse = sparse->next)
+            MR_TRY(mr_heap_recall(heap, sparse->base, mr_sparse_size(sparse)));
+    }
     return MOOR_OK;
 }
 

@@ -8,6 +8,9 @@
 
 #include "pool/heap.h"
 
+/* mr_heap_recall for all of a pool, or of a heap if `pool` is NULL. Needs the supply lock. */
+moor_status mr_heap_recall_pool(const mr_heap *heap, const moor_pool *pool);
+
 /* Lists the pool's pages and closes it. No work may be queued on its device. */
 moor_status mr_slumber_begin(moor_pool *pool);
 
@@ -32,7 +35,5 @@ void mr_slumber_end_all(mr_heap *heap);
 /* Forgets the pages in a range, which are about to be destroyed. Needs the supply lock. `slumber`
  * may be NULL. */
 void mr_slumber_leave_out(struct mr_slumber *slumber, uintptr_t base, size_t size);
-
-moor_status mr_pool_check_awake(const moor_pool *pool);
 
 #endif

@@ -3,6 +3,7 @@
 #include "base/args.h"
 #include "base/memfd.h"
 #include "base/system.h"
+#include "range/range.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -35,12 +36,11 @@ static moor_status init_functions(mr_source *source, const moor_source *given)
     return MOOR_OK;
 }
 
-static moor_status init_pinned(mr_source *source, mr_commons *commons,
+static moor_status init_pinned(mr_source *source, mr_pins *pins, const mr_settings *settings,
                                const moor_pool_options *options)
 {
     source->type = MR_SOURCE_PINNED;
-    MR_TRY(mr_plan_init(&source->plan, &commons->pins, options->host, options->device,
-                        commons->settings.huge_pages));
+    MR_TRY(mr_plan_init(&source->plan, pins, options->host, options->device, settings->huge_pages));
     source->in_files = source->plan.shareable = (options->flags & MOOR_POOL_SHAREABLE) != 0;
     if (options->size == 0 &&
         mr_plan_has(&source->plan, MOOR_HOST_BACKGROUND | MOOR_HOST_SHARED_FILE))
@@ -63,18 +63,18 @@ static moor_status init_driver_pages(mr_source *source, const mr_backend *backen
     return MOOR_OK;
 }
 
-moor_status mr_source_init(mr_source *source, mr_commons *commons, const moor_pool_options *options,
-                           mr_device *device)
+moor_status mr_source_init(mr_source *source, mr_pins *pins, const mr_settings *settings,
+                           const moor_pool_options *options, mr_device *device)
 {
-    *source = (mr_source){.device = device, .pins = &commons->pins, .unit = MR_GRANULE};
+    *source = (mr_source){.device = device, .pins = pins, .unit = MR_GRANULE};
     source->devices = device != NULL ? (uint64_t)1 << device->index : 0;
     source->memory = (mr_memory){.kind = options->kind,
                                  .pages = options->driver_pages,
                                  .rdma = (options->flags & MOOR_POOL_RDMA) != 0};
     if (options->driver_pages != MOOR_PAGES_DEFAULT)
-        MR_TRY(init_driver_pages(source, commons->backend, options));
+        MR_TRY(init_driver_pages(source, pins->backend, options));
     if (options->kind == MOOR_PINNED && options->base == NULL && options->source == NULL)
-        return init_pinned(source, commons, options);
+        return init_pinned(source, pins, settings, options);
     if (options->host != NULL)
         return mr_fail(MOOR_ERR_INVALID,
                        "host options are for a MOOR_PINNED pool with no source or range");

@@ -3,8 +3,9 @@
 #define MR_POOL_SOURCE_H
 
 #include "base/kind.h"
+#include "base/settings.h"
 #include "pin/pinned.h"
-#include "pool/commons.h"
+#include "pool/device.h"
 
 typedef enum mr_source_type {
     MR_SOURCE_BACKEND,
@@ -52,8 +53,8 @@ static inline bool mr_source_exports(const mr_source *source)
 }
 
 /* Checks the caller's choice. `device` is NULL for MOOR_NO_DEVICE. */
-moor_status mr_source_init(mr_source *source, mr_commons *commons, const moor_pool_options *options,
-                           mr_device *device);
+moor_status mr_source_init(mr_source *source, mr_pins *pins, const mr_settings *settings,
+                           const moor_pool_options *options, mr_device *device);
 
 /* Either may wait for the device, so no supply lock may be held. Only pinned memory heeds more of
  * the shape than its size. `devices` is what the source's were. */

@@ -14,6 +14,7 @@
 #define MR_POOL_SPACE_H
 
 #include "base/vector.h"
+#include "pool/commons.h"
 #include "pool/source.h"
 
 /* In a range's flags. A hole's `link` is its extent. */

@@ -89,7 +89,7 @@ static moor_status list_pages(mr_heap *heap, mr_arena *arena, const mr_zone *zon
 /* A segment that goes to another arena keeps its address. `request` is NULL when trimming. */
 static bool displaces(const mr_heap *heap, const mr_request *request)
 {
-    return request == NULL || heap->policy == &mr_paged_policy;
+    return request == NULL || heap->policy->maps_pages;
 }
 
 /* A page that a card holds a key for stays where it is, even with no live block in it. */

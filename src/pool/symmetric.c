@@ -15,15 +15,15 @@ moor_status mr_layout_create(mr_heap *heap)
     mr_layout *layout = mr_meta_alloc(sizeof *layout);
     if (layout == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    heap->fixed.layout = layout;
+    mr_fixed_of(heap)->layout = layout;
     mr_ranges_reset(&layout->ranges, MR_BEST_FIT);
     return mr_ranges_reserve(&layout->ranges);
 }
 
 void mr_layout_cover(mr_heap *heap)
 {
-    const mr_region *region = &heap->fixed.first_view->region;
-    mr_layout *layout = heap->fixed.layout;
+    const mr_region *region = &heap->first_view->region;
+    mr_layout *layout = mr_fixed_of(heap)->layout;
     mr_ranges_set_frontier(&layout->ranges, region->base + region->size);
     (void)mr_ranges_give(&layout->ranges,
                          mr_ranges_add_span(&layout->ranges, region->base, region->size));
@@ -31,7 +31,7 @@ void mr_layout_cover(mr_heap *heap)
 
 void mr_layout_destroy(mr_heap *heap)
 {
-    mr_layout *layout = heap->fixed.layout;
+    mr_layout *layout = mr_fixed_of(heap)->layout;
     if (layout == NULL)
         return;
     mr_ranges_destroy(&layout->ranges);
@@ -56,7 +56,7 @@ static size_t index_of(const mr_layout *layout, uintptr_t address)
 static uintptr_t place_in(const mr_request *request, const mr_range *range, uintptr_t from)
 {
     const mr_heap *heap = request->pool->heap;
-    return mr_place(request, heap->fixed.first_view, from,
+    return mr_place(request, heap->first_view, from,
                     mr_min(mr_range_end(range), mr_fixed_usable_end(heap)));
 }
 
@@ -85,8 +85,8 @@ moor_status mr_layout_claim(const mr_request *request, uintptr_t wanted, bool re
                             uintptr_t *address)
 {
     const mr_heap *heap = request->pool->heap;
-    mr_layout *layout = heap->fixed.layout;
-    uintptr_t base = heap->fixed.first_view->region.base;
+    mr_layout *layout = mr_fixed_of(heap)->layout;
+    uintptr_t base = heap->first_view->region.base;
     if (base % request->alignment != 0)
         return mr_fail(MOOR_ERR_BAD_ALIGNMENT,
                        "an alignment of %zu would shift offsets in the symmetric pool at %p",
@@ -101,7 +101,7 @@ moor_status mr_layout_claim(const mr_request *request, uintptr_t wanted, bool re
 
 void mr_layout_release(mr_heap *heap, uintptr_t address)
 {
-    mr_layout *layout = heap->fixed.layout;
+    mr_layout *layout = mr_fixed_of(heap)->layout;
     mr_mutex_lock(&layout->lock);
     size_t index = index_of(layout, address);
     (void)mr_ranges_give(&layout->ranges, layout->claims.items[index]);

@@ -4,7 +4,7 @@
 #ifndef MR_POOL_SYMMETRIC_H
 #define MR_POOL_SYMMETRIC_H
 
-#include "pool/heap.h"
+#include "pool/fixed.h"
 
 /* Before the heap has its region and after, so that nothing fails once it has. */
 moor_status mr_layout_create(mr_heap *heap);
@@ -12,12 +12,9 @@ void mr_layout_cover(mr_heap *heap);
 
 void mr_layout_destroy(mr_heap *heap);
 
-/* Sets room aside for the request: at `wanted` if that is free, else (unless `required`) where it
- * fits best. */
+/* The policy's `claim`, by best fit, and its `unclaim`. */
 moor_status mr_layout_claim(const mr_request *request, uintptr_t wanted, bool required,
                             uintptr_t *address);
-
-/* Undoes that, once no live block is there. Needs no memory. */
 void mr_layout_release(mr_heap *heap, uintptr_t address);
 
 #endif

@@ -151,8 +151,7 @@ moor_status mr_take_at(mr_request *request, uintptr_t address)
     if (space == NULL || (MR_LOAD(space->closed) && !request->own_pages) ||
         mr_place(request, space, address, address + request->size) == 0)
         return MOOR_OK;
-    if (policy != &mr_fixed_policy && space->arena != request->arena &&
-        !may_lodge(request, space->arena))
+    if (!policy->one_region && space->arena != request->arena && !may_lodge(request, space->arena))
         return MOOR_OK;
     mr_request there = *request;
     moor_status status = policy->uncover(&there, space, address);
@@ -192,7 +191,7 @@ moor_status mr_take_elsewhere(mr_request *request)
 {
     const mr_heap *heap = request->pool->heap;
     /* A fixed pool's arenas take any free range from each other already. */
-    if (heap->policy == &mr_fixed_policy || mr_pool_is_private(request->pool))
+    if (heap->policy->one_region || mr_pool_is_private(request->pool))
         return MOOR_OK;
     for (mr_arena *host = heap->arenas; host != NULL && request->block == 0; host = host->next) {
         if (host == request->arena || hard_to_fence(host->stream) || !may_lodge(request, host))

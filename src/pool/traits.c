@@ -3,7 +3,7 @@
 #include "base/kind.h"
 #include "base/status.h"
 #include "base/system.h"
-#include "pool/segment_size.h"
+#include "pool/segmented.h"
 
 static uint8_t trait_if(const mr_backend *backend, int device, unsigned way, unsigned traits)
 {
@@ -104,7 +104,7 @@ moor_status mr_heap_require_traits(mr_heap *heap, const moor_pool_options *optio
     if (shareable && !mr_source_exports(&heap->source))
         return mr_fail(MOOR_ERR_UNSUPPORTED,
                        "a shareable pool needs Moorage's own device, pinned or host memory");
-    bool by_handle = shareable && !heap->source.in_files && heap->policy != &mr_paged_policy;
+    bool by_handle = shareable && !heap->source.in_files && !heap->policy->maps_pages;
     return by_handle || (options->flags & MOOR_POOL_CLASSIC_IPC) != 0
                ? try_classic_ipc(heap, options)
                : MOOR_OK;

@@ -2,7 +2,6 @@
 #include "pool/survey.h"
 
 #include "base/status.h"
-#include "pool/chunk.h"
 #include "pool/pending.h"
 
 /* An idle stream takes some microseconds to show that it is. Only a free that is large enough to
@@ -70,7 +69,7 @@ static moor_status trim(mr_heap *heap, size_t keep, unsigned patience_ms)
 {
     MR_TRY(mr_heap_await_mapping(heap));
     moor_status status = shed_patiently(heap, keep, patience_ms);
-    return mr_first_failure(status, mr_chunks_return(heap, MR_RETURN_LEFT));
+    return mr_first_failure(status, mr_heap_flush(heap, MR_RETURN_LEFT));
 }
 
 moor_status mr_heap_trim(mr_heap *heap, size_t keep)
@@ -88,7 +87,7 @@ void mr_heap_cap(mr_heap *heap, size_t freed)
 
 moor_status mr_heap_set_limit(mr_heap *heap, size_t limit)
 {
-    if (heap->policy == &mr_fixed_policy && limit != 0 && limit < MR_LOAD(heap->pool.reserved))
+    if (heap->policy->one_region && limit != 0 && limit < MR_LOAD(heap->pool.reserved))
         return mr_fail(MOOR_ERR_UNSUPPORTED, "a fixed pool cannot shrink to a limit");
     mr_mutex_lock(&heap->supply);
     MR_STORE(heap->limit, limit);

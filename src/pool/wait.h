@@ -71,7 +71,7 @@ moor_status mr_heap_await_mapping(mr_heap *heap);
 
 static inline bool mr_mapping_waits(const mr_heap *heap)
 {
-    return heap->policy == &mr_paged_policy &&
+    return heap->policy->maps_pages &&
            (heap->device->facts.map_waits || heap->device->facts.unmap_waits);
 }
 

@@ -71,7 +71,7 @@ bool mr_window_find(mr_request *request, size_t overshoot, mr_space **found, uin
                 mr_range_is_free(extent->hole->before) ? extent->hole->before : extent->hole;
             run window = {.heap = heap,
                           .space = space,
-                          .id = ++heap->paged.windows,
+                          .id = ++mr_paged_of(heap)->windows,
                           .first = first->start,
                           .start = mr_align_up(first->start, request->alignment),
                           .barrier = UINTPTR_MAX};

@@ -11,7 +11,7 @@
 
 static const mr_region *region_of(const mr_heap *heap)
 {
-    return &heap->fixed.first_view->region;
+    return &heap->first_view->region;
 }
 
 /* Retires the heap's parts in that index, on every card. */
@@ -37,15 +37,15 @@ static moor_status retire_parts(mr_cards *cards, const mr_heap *heap, unsigned i
 static void set_part_size(mr_heap *heap, size_t size)
 {
     mr_mutex_lock(&heap->supply);
-    mr_heap_guard(heap, (size != 0) - (heap->fixed.part != 0));
-    MR_STORE(heap->fixed.part, size);
+    mr_heap_guard(heap, (size != 0) - (heap->rdma.part != 0));
+    MR_STORE(heap->rdma.part, size);
     mr_mutex_unlock(&heap->supply);
 }
 
 moor_status mr_detach(mr_lessor *lessor, mr_heap *heap)
 {
-    unsigned index = heap->fixed.attached;
-    heap->fixed.attached = 0;
+    unsigned index = heap->rdma.attached;
+    heap->rdma.attached = 0;
     set_part_size(heap, 0);
     return retire_parts(MR_CONTAINER(lessor, mr_cards, lessor), heap, index);
 }
@@ -54,7 +54,7 @@ moor_status mr_detach(mr_lessor *lessor, mr_heap *heap)
 static size_t part_size(const mr_heap *heap, moor_nic *const *nics, size_t count)
 {
     size_t most = SIZE_MAX;
-    size_t pieces = heap->fixed.first_view->seams.stride;
+    size_t pieces = heap->first_view->seams.stride;
     for (size_t i = 0; i < count; i++)
         most = mr_min(most, nics[i]->max_region);
     if (region_of(heap)->size <= most)
@@ -130,7 +130,7 @@ static moor_status draw_up(mr_cards *cards, const mr_heap *heap, uint64_t rights
                         .end = region->base + region->size,
                         .stamp = rights | MR_PART,
                         .origin = heap,
-                        .index = MR_POOL_INDEX + (heap->fixed.attached == MR_POOL_INDEX),
+                        .index = MR_POOL_INDEX + (heap->rdma.attached == MR_POOL_INDEX),
                         .kind = region->pageable ? MOOR_HOST : heap->kind,
                         .device = mr_heap_device_index(heap)};
     return mr_origin_prepare_region(cards, region);
@@ -140,7 +140,7 @@ moor_status mr_attach(mr_heap *heap, moor_nic *const *nics, size_t count, uint64
                       bool force)
 {
     mr_cards *cards = nics[0]->cards;
-    unsigned former = heap->fixed.attached;
+    unsigned former = heap->rdma.attached;
     size_t part = part_size(heap, nics, count);
     mr_draft draft;
     if (former != 0 && !force)
@@ -152,7 +152,7 @@ moor_status mr_attach(mr_heap *heap, moor_nic *const *nics, size_t count, uint64
     if (status == MOOR_ERR_OUT_OF_MEMORY && mr_cards_make_room(cards, NULL))
         status = register_all(nics, count, &draft, part);
     MR_TRY(status);
-    heap->fixed.attached = draft.index;
+    heap->rdma.attached = draft.index;
     set_part_size(heap, part);
     /* The new keys are good whatever becomes of the old; the cards count a failure. */
     if (former != 0)

@@ -20,7 +20,7 @@ typedef struct {
 static bool yields(mr_entry *entry, const question *asked)
 {
     if (entry->index >= MR_POOL_INDEX && entry->origin != asked->heap)
-        return asked->heap == NULL || asked->heap->policy != &mr_paged_policy;
+        return asked->heap == NULL || !asked->heap->policy->maps_pages;
     if (!asked->dropping || (entry->index >= MR_POOL_INDEX && entry->state == MR_ENTRY_LIVE))
         return !mr_entry_held(entry);
     bool live = entry->state == MR_ENTRY_LIVE;

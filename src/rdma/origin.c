@@ -41,7 +41,7 @@ static moor_status in_pool(mr_cards *cards, const mr_region *region, mr_want wan
         heap = block.pool->heap;
     }
     enlist(cards, heap);
-    if (heap->policy == &mr_paged_policy)
+    if (heap->policy->maps_pages)
         origin->sleeper = block.pool;
     if (origin->region == NULL) {
         origin->kind = MR_LOAD(region->pageable) ? MOOR_HOST : heap->kind;

@@ -102,7 +102,7 @@ static moor_status pack_pages(const visit *block, size_t first, size_t most, mr_
 
 static mr_lot lot_of(const visit *block)
 {
-    const mr_space *first_view = block->heap->fixed.first_view;
+    const mr_space *first_view = block->heap->first_view;
     return (first_view != NULL ? first_view : block->space)->lot;
 }
 
@@ -158,8 +158,8 @@ static moor_status pack(const visit *block, size_t first, size_t most, mr_parcel
     layout->size = block->info.size;
     if (heap->source.in_files)
         return pack_file(block, first == 0 && most != 0, parcel);
-    return heap->policy == &mr_paged_policy ? pack_pages(block, first, most, parcel)
-                                            : pack_allocation(block, &parcel->reply);
+    return heap->policy->maps_pages ? pack_pages(block, first, most, parcel)
+                                    : pack_allocation(block, &parcel->reply);
 }
 
 moor_status mr_export_check(mr_commons *commons, uintptr_t address)

@@ -1,0 +1,20 @@
+/* Making and destroying heaps. Only this names the policies, and every feature that a heap ends. */
+#ifndef MR_POOL_LIFE_H
+#define MR_POOL_LIFE_H
+
+#include "pool/heap.h"
+
+moor_status mr_heap_create(mr_commons *commons, const moor_pool_options *options, mr_heap **made);
+moor_status mr_heap_destroy(mr_heap *heap, bool force);
+
+/* mr_heap_recall for all of a heap, before its memory goes. Also MOOR_ERR_BUSY if an importer would
+ * lose that. Takes the supply lock. */
+moor_status mr_heap_recall_all(mr_heap *heap);
+
+/* Destroys a heap that no work uses, whatever is live in it. Goes on past a failure. */
+moor_status mr_heap_dismantle(mr_heap *heap);
+
+/* After mr_commons_quiesce, destroys every heap and stream. Goes on past a failure. */
+moor_status mr_commons_destroy(mr_commons *commons);
+
+#endif
