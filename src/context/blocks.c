@@ -2,7 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
-#include "pool/hit.h"
+#include "heap/hit.h"
 #include "record/record.h"
 
 moor_status moor_alloc_with(moor_pool *pool, size_t size, moor_stream *stream,

@@ -1,9 +1,9 @@
 /* The public calls that hold and release the caller's host memory. */
 #include "context/context.h"
 
+#include "access/pinning.h"
 #include "base/args.h"
 #include "pin/caller.h"
-#include "pool/pinning.h"
 
 #include <inttypes.h>
 

@@ -1,8 +1,8 @@
 /* The public calls that grant and revoke peer access. */
 #include "context/context.h"
 
+#include "access/grant.h"
 #include "base/args.h"
-#include "pool/grant.h"
 
 typedef moor_status change_fn(mr_heap *heap, const moor_info *block, uint64_t devices);
 

@@ -1,9 +1,9 @@
 /* The public calls on pools. */
 #include "context/context.h"
 
+#include "access/pinning.h"
 #include "base/args.h"
 #include "pool/life.h"
-#include "pool/pinning.h"
 #include "record/record.h"
 
 moor_status moor_pool_create(moor_context *context, const moor_pool_options *options,

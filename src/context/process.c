@@ -1,10 +1,10 @@
 /* What the whole process has one of: the default context, and the handling of fork. */
 #include "context/context.h"
 
+#include "access/grant.h"
 #include "base/args.h"
 #include "base/cow.h"
 #include "copy/side.h"
-#include "pool/grant.h"
 #include "rdma/monitor.h"
 
 #include <moorage/client.h>

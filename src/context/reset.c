@@ -2,7 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
-#include "pool/lessor.h"
+#include "heap/lessor.h"
 #include "pool/life.h"
 
 typedef struct {

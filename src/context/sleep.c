@@ -2,7 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
-#include "pool/slumber.h"
+#include "residency/slumber.h"
 
 #include <moorage/sleep.h>
 

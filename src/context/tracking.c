@@ -2,7 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
-#include "pool/traits.h"
+#include "policy/traits.h"
 #include "record/record.h"
 
 moor_status moor_track(moor_context *context, const moor_foreign *range)

@@ -4,7 +4,7 @@
 
 #include "copy/buffers.h"
 #include "copy/movers.h"
-#include "pool/commons.h"
+#include "heap/commons.h"
 
 /* Tests shrink these before the first copy, to reach every path with few bytes. */
 typedef struct mr_copy_tuning {

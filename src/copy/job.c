@@ -1,6 +1,6 @@
 #include "copy/job.h"
 
-#include "pool/heap.h"
+#include "heap/heap.h"
 #include "record/record.h"
 
 void mr_job_open(mr_job *job, mr_copier *copier, const mr_holds *holds, moor_stream *argument,

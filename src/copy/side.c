@@ -1,8 +1,8 @@
 #include "copy/side.h"
 
 #include "base/status.h"
-#include "pool/slumber.h"
-#include "pool/sparse.h"
+#include "residency/slumber.h"
+#include "residency/sparse.h"
 
 #include <string.h>
 

@@ -3,8 +3,8 @@
 #ifndef MR_COPY_SIDE_H
 #define MR_COPY_SIDE_H
 
+#include "heap/commons.h"
 #include "pin/holds.h"
-#include "pool/commons.h"
 
 /* Addresses that one driver call can cover. */
 typedef struct mr_stretch {

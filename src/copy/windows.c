@@ -1,6 +1,6 @@
 #include "copy/windows.h"
 
-#include "pool/sparse.h"
+#include "residency/sparse.h"
 
 #include <string.h>
 

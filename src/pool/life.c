@@ -1,18 +1,18 @@
 #include "pool/life.h"
 
+#include "access/grant.h"
 #include "base/bytes.h"
 #include "base/meta.h"
 #include "base/status.h"
-#include "pool/check.h"
-#include "pool/fixed.h"
-#include "pool/grant.h"
-#include "pool/importers.h"
-#include "pool/lessor.h"
-#include "pool/paged.h"
-#include "pool/segmented.h"
-#include "pool/slumber.h"
-#include "pool/sparse.h"
-#include "pool/traits.h"
+#include "heap/check.h"
+#include "heap/importers.h"
+#include "heap/lessor.h"
+#include "policy/fixed.h"
+#include "policy/paged.h"
+#include "policy/segmented.h"
+#include "policy/traits.h"
+#include "residency/slumber.h"
+#include "residency/sparse.h"
 
 #include <assert.h>
 

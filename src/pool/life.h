@@ -2,7 +2,7 @@
 #ifndef MR_POOL_LIFE_H
 #define MR_POOL_LIFE_H
 
-#include "pool/heap.h"
+#include "heap/heap.h"
 
 moor_status mr_heap_create(mr_commons *commons, const moor_pool_options *options, mr_heap **made);
 moor_status mr_heap_destroy(mr_heap *heap, bool force);

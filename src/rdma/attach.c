@@ -2,11 +2,11 @@
  * they meet. */
 #include "rdma/card.h"
 
+#include "access/pinning.h"
 #include "base/bytes.h"
 #include "base/status.h"
 #include "base/system.h"
-#include "pool/pinning.h"
-#include "pool/place.h"
+#include "heap/place.h"
 #include "rdma/origin.h"
 
 static const mr_region *region_of(const mr_heap *heap)

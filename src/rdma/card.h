@@ -11,7 +11,7 @@
 #define MR_RDMA_CARD_H
 
 #include "base/slab.h"
-#include "pool/lessor.h"
+#include "heap/lessor.h"
 #include "rdma/hints.h"
 #include "rdma/transport.h"
 

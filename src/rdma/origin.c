@@ -2,7 +2,7 @@
 
 #include "base/status.h"
 #include "base/system.h"
-#include "pool/slumber.h"
+#include "residency/slumber.h"
 
 static void clamp(mr_origin *origin, uintptr_t base, size_t size)
 {

@@ -2,8 +2,8 @@
 #ifndef MR_RDMA_ORIGIN_H
 #define MR_RDMA_ORIGIN_H
 
-#include "pool/sparse.h"
 #include "rdma/lease.h"
+#include "residency/sparse.h"
 
 typedef struct mr_origin {
     const mr_region *region; /* the innermost of a pool or sparse buffer; NULL for foreign memory */

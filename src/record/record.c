@@ -1,6 +1,6 @@
 #include "record/record.h"
 
-#include "pool/heap.h"
+#include "heap/heap.h"
 
 #include <string.h>
 

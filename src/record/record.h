@@ -5,7 +5,7 @@
 #ifndef MR_RECORD_RECORD_H
 #define MR_RECORD_RECORD_H
 
-#include "pool/commons.h"
+#include "heap/commons.h"
 #include "record/log.h"
 
 MR_INLINE bool mr_recording(void)

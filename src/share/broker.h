@@ -3,7 +3,7 @@
 #ifndef MR_SHARE_BROKER_H
 #define MR_SHARE_BROKER_H
 
-#include "pool/commons.h"
+#include "heap/commons.h"
 
 #include <poll.h>
 #include <pthread.h>

@@ -2,7 +2,7 @@
 #ifndef MR_SHARE_DMABUF_H
 #define MR_SHARE_DMABUF_H
 
-#include "pool/commons.h"
+#include "heap/commons.h"
 
 /* moor_export_dmabuf. The file's offset is that of `address`. */
 moor_status mr_dmabuf_export(mr_commons *commons, uintptr_t address, size_t length,

@@ -4,8 +4,8 @@
 #include "base/memfd.h"
 #include "base/status.h"
 #include "base/system.h"
-#include "pool/pending.h"
-#include "pool/slumber.h"
+#include "heap/pending.h"
+#include "residency/slumber.h"
 
 #include <stdio.h>
 #include <unistd.h>

@@ -3,7 +3,7 @@
 #ifndef MR_SHARE_EXPORT_H
 #define MR_SHARE_EXPORT_H
 
-#include "pool/commons.h"
+#include "heap/commons.h"
 #include "share/wire.h"
 
 /* Whether the block that holds `address` can be exported, as far as the driver will say. */

@@ -1,9 +1,9 @@
 #include "share/peers.h"
 
+#include "access/grant.h"
 #include "base/kind.h"
 #include "base/meta.h"
 #include "base/status.h"
-#include "pool/grant.h"
 
 static mr_device *first_of(const mr_view *view, uint64_t devices)
 {

@@ -3,7 +3,7 @@
 #define MR_SHARE_VIEW_H
 
 #include "base/vector.h"
-#include "pool/commons.h"
+#include "heap/commons.h"
 #include "share/wire.h"
 
 /* Where a block's replies come from: a broker, or a caller's socket. */

@@ -7,7 +7,7 @@
 
 #include <moorage/tracker.h>
 
-/* A point in a stream's work; see pool/timeline.h. */
+/* A point in a stream's work; see stream/timeline.h. */
 typedef struct mr_mark {
     moor_stream *stream;
     uint64_t tick;
@@ -19,7 +19,7 @@ typedef struct mr_label {
     uint64_t words[sizeof(moor_label) / sizeof(uint64_t)];
 } mr_label;
 
-/* A freed block that an importer may still have; see pool/importers.h. */
+/* A freed block that an importer may still have; see heap/importers.h. */
 typedef struct mr_awaited_import {
     struct mr_note *next;
     size_t polls; /* since the free */
@@ -28,7 +28,7 @@ typedef struct mr_awaited_import {
 
 typedef struct mr_note {
     mr_label label;
-    size_t guard;       /* the offset of its guard bytes (pool/check.h), or 0 */
+    size_t guard;       /* the offset of its guard bytes (heap/check.h), or 0 */
     size_t children;    /* regions that lie inside the block */
     uint64_t secret[2]; /* of its ticket (share.h), or zero; it stays while the block is pending */
     uint64_t import_byte; /* that its importers lock (import_lock.h), or 0 if it can have none */

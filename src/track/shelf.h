@@ -16,7 +16,7 @@ typedef mr_range mr_block;
 /* Shelves draw sequence numbers in runs of this many, so that they share no counter. */
 #define MR_SEQUENCE_RUN ((uint64_t)1 << 20)
 
-/* The sequence of a block that is freed but still on the shelf; see pool/parking.h. */
+/* The sequence of a block that is freed but still on the shelf; see heap/parking.h. */
 #define MR_PARKED UINT64_MAX
 
 typedef struct mr_shelf {
@@ -33,7 +33,7 @@ typedef struct mr_shelf {
     struct mr_shelf *next;
     uint64_t *sequences;      /* the tracker's counter of runs */
     size_t exported;          /* live blocks that have a ticket (share.h); under the lock */
-    mr_note *awaited_imports; /* of freed ones; see pool/importers.h */
+    mr_note *awaited_imports; /* of freed ones; see heap/importers.h */
 
     /* Guards all writing to the shelf, its blocks, their notes and their regions' starts, and the
      * arena around it. Innermost of all locks; nobody holds two. */

@@ -1,6 +1,6 @@
 /* A hit calls neither the driver nor the C library's allocator. The linker routes the calls of
  * this program, the library's included, through the counting functions here. */
-#include "pool/hit.h"
+#include "heap/hit.h"
 #include "support/scene.h"
 
 #include <sys/types.h>

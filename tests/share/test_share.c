@@ -3,7 +3,7 @@
 
 #include "backend/stand_in/controls.h"
 #include "base/meta.h"
-#include "pool/heap.h"
+#include "heap/heap.h"
 
 #include <moorage/host.h>
 #include <moorage/sleep.h>

@@ -1,0 +1,368 @@
+/* The general path of an allocation, and the steps that it takes before it gives up:
+ *   1. its own arena's free ranges;
+ *   2. pending blocks whose work has finished, then idle pages; past the slack, those that it can
+ *      wait for (wait.h); then new ones;
+ *   3. the same with pages of any size, the other zone, and other arenas;
+ *   4. the same after the host has waited for the work in the way;
+ *   5. the same after the device's other pools have been trimmed;
+ *   6. the pressure callback, and then all of it again.
+ */
+#include "heap/take.h"
+
+#include "base/bytes.h"
+#include "base/kind.h"
+#include "base/status.h"
+#include "heap/check.h"
+#include "heap/pending.h"
+#include "heap/survey.h"
+#include "memory/scrub.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+
+/* Other threads can take the pages that a survey saw, or the range that growth added. Each such
+ * loss is their progress, so this many in a row means that the memory is really contended. */
+#define GROWTH_TRIES 64
+
+/* The same for memory that the host has waited for. */
+#define LOST_TURNS 1024
+
+/* The host waits for all the work in the way, of which a part may be enough. So it looks again
+ * after waits that double, and come to about MR_PATIENCE_MS in all. */
+#define FIRST_PATIENCE_MS 15
+
+typedef struct {
+    uintptr_t address;
+    bool required;
+} wish;
+
+static bool unsettled(const mr_request *request, moor_status status)
+{
+    return status == MOOR_OK && request->block == 0;
+}
+
+static moor_status take_or_grow(mr_request *request)
+{
+    mr_arena *arena = request->arena;
+    mr_block **cursor = &arena->pending;
+    moor_status status;
+    do
+        status = mr_take(request, request->zone);
+    while (unsettled(request, status) && mr_pending_wait(request, &cursor));
+    if (unsettled(request, status))
+        MR_TRY(mr_pending_await(request));
+    if (unsettled(request, status) && request->effort == MR_HARD)
+        status = mr_take(request, &arena->zones[request->zone == &arena->zones[MR_SMALL]]);
+    for (unsigned tries = 0; unsettled(request, status); tries++) {
+        if (tries == GROWTH_TRIES)
+            return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "other threads keep taking what becomes free");
+        status = arena->heap->policy->grow(request);
+        if (status == MOOR_OK || status == MOOR_ERR_BUSY)
+            status = mr_take(request, request->zone);
+    }
+    if (status == MOOR_ERR_OUT_OF_MEMORY && request->effort == MR_HARD)
+        MR_TRY(mr_take_elsewhere(request));
+    return request->block != 0 ? MOOR_OK : status;
+}
+
+static moor_status take_alone(mr_request *request)
+{
+    MR_TRY(request->pool->heap->policy->grow(request));
+    if (request->block != 0)
+        return MOOR_OK;
+    return mr_take_at(request, mr_align_up(request->own_space, request->alignment));
+}
+
+moor_status mr_address_taken(const mr_request *request, uintptr_t address)
+{
+    return mr_fail(MOOR_ERR_ADDRESS_TAKEN,
+                   "the %zu bytes at %p are not free, aligned memory of this pool", request->size,
+                   (void *)address);
+}
+
+static moor_status take_required(mr_request *request, uintptr_t address)
+{
+    mr_block **cursor = &request->arena->pending;
+    while (request->effort == MR_HARD && mr_pending_wait(request, &cursor))
+        continue;
+    moor_status status = mr_take_at(request, address);
+    return unsettled(request, status) ? mr_address_taken(request, address) : status;
+}
+
+moor_status mr_request_bind(mr_request *request)
+{
+    MR_TRY(mr_arena_bind(request->pool, request->stream, &request->arena));
+    request->zone = &request->arena->zones[request->size >= request->pool->large_from];
+    request->arena->grower = (uintptr_t)pthread_self();
+    return MOOR_OK;
+}
+
+static moor_status attempt_once(mr_request *request, wish place, mr_effort effort)
+{
+    request->effort = effort;
+    request->source_refused = false;
+    request->pool->heap->awaited.count = 0;
+    MR_TRY(mr_request_bind(request));
+    mr_pending_reclaim(request->pool->heap, request->effort == MR_HARD);
+    mr_heap_note_unfenced(request->pool->heap);
+    if (request->own_pages)
+        return take_alone(request);
+    if (place.required)
+        return take_required(request, place.address);
+    if (place.address != 0 && effort == MR_EASY) {
+        moor_status status = mr_take_at(request, place.address);
+        if (request->block != 0 || (status != MOOR_OK && status != MOOR_ERR_OUT_OF_MEMORY))
+            return status;
+    }
+    return take_or_grow(request);
+}
+
+/* Needs the supply lock, and may let go of it meanwhile. */
+static moor_status attempt(mr_request *request, wish place, mr_effort effort)
+{
+    mr_heap *heap = request->pool->heap;
+    for (unsigned tries = 0;; tries++) {
+        moor_status status = attempt_once(request, place, effort);
+        if (status != MR_RETRY)
+            return status;
+        mr_mutex_unlock(&heap->supply);
+        status = mr_request_finish_awaiting(request);
+        mr_mutex_lock(&heap->supply);
+        MR_TRY(status);
+        /* Other threads may keep taking what this one waits for. */
+        if (tries == LOST_TURNS && request->waits == MR_HOST_WAITS)
+            request->waits = MR_NO_WAIT;
+    }
+}
+
+static bool worth_more_effort(moor_status status)
+{
+    return status == MOOR_ERR_OUT_OF_MEMORY || status == MOOR_ERR_ADDRESS_TAKEN;
+}
+
+/* No wait and no trim helps a request that is larger than the pool may ever be. */
+static bool could_ever_fit(const mr_request *request)
+{
+    const mr_heap *heap = request->pool->heap;
+    if (heap->policy->could_fit != NULL)
+        return heap->policy->could_fit(request);
+    if (mr_kind_on_device(heap->kind) && heap->source.type == MR_SOURCE_BACKEND &&
+        request->size > heap->device->facts.capacity)
+        return false;
+    return heap->limit == 0 || request->size <= heap->limit;
+}
+
+/* Another thread may take what this one waited for. While enough is pending again, it is only a
+ * matter of getting a turn. */
+static bool worth_waiting(const mr_request *request, size_t round, uint64_t began)
+{
+    const mr_heap *heap = request->pool->heap;
+    size_t rounds = mr_heap_wait_rounds(heap);
+    size_t pending = 0;
+    if (round < rounds)
+        return true;
+    for (const mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
+        pending += MR_LOAD(arena->pending_bytes);
+    return pending >= request->size && round < rounds + LOST_TURNS &&
+           mr_clock_ms() - began < MR_PATIENCE_MS;
+}
+
+static moor_status climb(mr_request *request, wish place)
+{
+    mr_heap *heap = request->pool->heap;
+    mr_mutex_lock(&heap->supply);
+    moor_status status = attempt(request, place, MR_EASY);
+    bool hope = could_ever_fit(request);
+    if (worth_more_effort(status) && hope)
+        status = attempt(request, place, MR_HARD);
+    mr_wait_result waited = MR_WAITED;
+    uint64_t began = worth_more_effort(status) ? mr_clock_ms() : 0;
+    unsigned patience_ms = FIRST_PATIENCE_MS;
+    for (size_t round = 0; worth_more_effort(status) && hope && waited != MR_NOTHING_AWAITED &&
+                           patience_ms < MR_PATIENCE_MS && worth_waiting(request, round, began);) {
+        waited = mr_awaited_unlock_and_wait(heap, patience_ms,
+                                            round == 0 ? MR_SYNC_IF_ALONE : MR_SYNC_ALWAYS);
+        if (waited == MR_WAIT_FAILED)
+            return MOOR_ERR_DRIVER;
+        if (waited == MR_TIMED_OUT)
+            patience_ms *= 2;
+        else
+            round++;
+        mr_mutex_lock(&heap->supply);
+        if (waited != MR_NOTHING_AWAITED)
+            status = attempt(request, place, MR_HARD);
+    }
+    mr_mutex_unlock(&heap->supply);
+    if (status == MOOR_ERR_OUT_OF_MEMORY && hope && request->source_refused &&
+        mr_heap_trim_others(heap)) {
+        mr_mutex_lock(&heap->supply);
+        status = attempt(request, place, MR_HARD);
+        mr_mutex_unlock(&heap->supply);
+    }
+    return status;
+}
+
+/* The layout's address is free, so only work stands in the way. A free by another thread can add to
+ * that just after the wait for it. */
+static moor_status climb_to_layout(mr_request *request, wish place)
+{
+    uint64_t began = mr_clock_ms();
+    for (unsigned tries = 0; tries < GROWTH_TRIES && mr_clock_ms() - began < MR_PATIENCE_MS;
+         tries++) {
+        wish claimed = {.required = true};
+        MR_TRY(request->pool->heap->policy->claim(request, place.address, place.required,
+                                                  &claimed.address));
+        moor_status status = climb(request, claimed);
+        if (status != MOOR_OK)
+            request->pool->heap->policy->unclaim(request->pool->heap, claimed.address);
+        if (status != MOOR_ERR_ADDRESS_TAKEN)
+            return status;
+    }
+    return mr_fail(MOOR_ERR_BUSY, "the symmetric pool's next block lies where a graph, or work "
+                                  "that does not finish, uses a freed one");
+}
+
+static moor_status out_of_memory(const mr_request *request, const char *cause)
+{
+    mr_heap *heap = request->pool->heap;
+    moor_stats stats;
+    mr_pool_stats(&heap->pool, &stats);
+    return mr_fail(
+        MOOR_ERR_OUT_OF_MEMORY,
+        "cannot allocate %s (%zu bytes) of %s memory on device %d: %s; the pool has %s "
+        "live in %zu blocks and %s cached, of which %s waits for queued work or importers",
+        MR_BYTES(request->asked), request->asked, mr_kind_name(heap->kind),
+        mr_heap_device_index(heap), cause, MR_BYTES(stats.rounded), stats.blocks,
+        MR_BYTES(stats.cached), MR_BYTES(stats.pending));
+}
+
+static MR_NOINLINE moor_status miss(mr_request *request, wish place, moor_stream *argument)
+{
+    char cause[MR_MESSAGE_SIZE];
+    for (unsigned tries = 0;; tries++) {
+        moor_status status = request->pool->heap->policy->claim != NULL
+                                 ? climb_to_layout(request, place)
+                                 : climb(request, place);
+        (void)mr_heap_flush(request->pool->heap, MR_RETURN_OWN);
+        if (status != MOOR_ERR_OUT_OF_MEMORY)
+            return status;
+        /* Callbacks may make calls of their own that fail. */
+        (void)snprintf(cause, sizeof cause, "%s", moor_error_message());
+        if (mr_pool_relieve(request->pool, request->asked, argument, tries))
+            continue;
+        mr_count(&request->pool->heap->failed_allocations);
+        mr_heap_announce(request->pool->heap, argument);
+        mr_pool_emit(request->pool, MOOR_EVENT_OUT_OF_MEMORY, 0, request->asked, argument);
+        return out_of_memory(request, cause);
+    }
+}
+
+static moor_status measure(mr_request *request, const moor_alloc_options *options)
+{
+    const mr_heap *heap = request->pool->heap;
+    size_t padding = mr_max(options->padding != 0 ? options->padding : heap->padding, heap->tail);
+    size_t size = request->asked;
+    if ((options->flags & ~(uint64_t)(MOOR_ALLOC_REQUIRE_ADDRESS | MOOR_ALLOC_OWN_PAGES)) != 0)
+        return mr_fail(MOOR_ERR_INVALID, "unknown allocation flags %#" PRIx64, options->flags);
+    request->own_pages = (options->flags & MOOR_ALLOC_OWN_PAGES) != 0;
+    if (request->own_pages && (options->address != NULL || options->flags != MOOR_ALLOC_OWN_PAGES))
+        return mr_fail(MOOR_ERR_INVALID, "a block with its own pages cannot choose its address");
+    if (request->own_pages && heap->policy->one_region)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "a fixed pool gives no block its own pages");
+    request->scrubbed = request->own_pages && mr_source_exports(&heap->source);
+    if (options->alignment != 0 &&
+        (!mr_is_power_of_two(options->alignment) || options->alignment > MOOR_MAX_ALIGNMENT))
+        return mr_fail(MOOR_ERR_BAD_ALIGNMENT, "an alignment of %zu is no power of two up to %zu",
+                       options->alignment, MOOR_MAX_ALIGNMENT);
+    if (size > MR_MAX_REQUEST)
+        return mr_fail(MOOR_ERR_TOO_LARGE, "%zu bytes are more than the largest block, %s", size,
+                       MR_BYTES(MR_MAX_REQUEST));
+    if (padding > MR_MAX_PADDING)
+        return mr_fail(MOOR_ERR_TOO_LARGE, "a padding of %zu bytes is more than the largest, %s",
+                       padding, MR_BYTES(MR_MAX_PADDING));
+    if (padding != 0)
+        size = (size + padding - 1) / padding * padding + padding;
+    request->padded = size;
+    request->size = mr_align_up(size, MR_GRANULE) + mr_check_guard_size(request->pool->heap);
+    request->alignment = mr_max(options->alignment, MR_GRANULE);
+    /* A block that fills its pages needs nothing else to keep others out of them. */
+    if (request->own_pages && request->pool->heap->policy->maps_pages) {
+        size_t granularity = request->pool->heap->device->facts.granularity;
+        request->size = mr_align_up(request->size, granularity);
+        request->alignment = mr_max(request->alignment, granularity);
+    }
+    return MOOR_OK;
+}
+
+/* Chooses the pool that serves the request's stream just now, and says whether that may wait. */
+static moor_status route(mr_request *request)
+{
+    const mr_heap *heap = request->pool->heap;
+    const moor_stream *stream = request->stream;
+    moor_pool *capture = MR_LOAD(stream->capture);
+    if (mr_kind_on_device(heap->kind) && stream->device != NULL && stream->device != heap->device)
+        return mr_fail(MOOR_ERR_BAD_DEVICE, "the stream is on device %d, the pool on device %d",
+                       stream->device->index, heap->device->index);
+    if (mr_pool_is_private(request->pool)) {
+        if (MR_LOAD(request->pool->holds) == 0)
+            return mr_fail(MOOR_ERR_INVALID, "the private pool has been released");
+    } else if (capture != NULL) {
+        if (capture->heap != heap)
+            return mr_fail(MOOR_ERR_INVALID,
+                           "the stream is capturing into a private pool of another parent");
+        request->pool = capture;
+    } else {
+        mr_stream_type type = MR_LOAD(stream->type);
+        if (mr_kind_on_device(heap->kind) && MR_LOAD(heap->device->unnamed_captures) == 0 &&
+            (type == MR_STREAM_ATTACHED || type == MR_STREAM_LEGACY || type == MR_STREAM_RAW))
+            request->waits = mr_wait_mode_of(heap);
+    }
+    return MOOR_OK;
+}
+
+static moor_status serve(mr_request *request, wish place, moor_stream *argument)
+{
+    MR_TRY(route(request));
+    MR_TRY(mr_pool_check_awake(request->pool));
+    if (place.address == 0 && !place.required && !request->own_pages &&
+        request->pool->heap->policy->claim == NULL) {
+        request->arena = mr_arena_find(request->pool, request->stream);
+        if (request->arena != NULL)
+            (void)mr_take(request,
+                          &request->arena->zones[request->size >= request->pool->large_from]);
+    }
+    return request->block != 0 ? MOOR_OK : miss(request, place, argument);
+}
+
+moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,
+                     const moor_alloc_options *options, void **pointer)
+{
+    mr_heap *heap = pool->heap;
+    mr_request request = {.pool = pool, .asked = size};
+    wish place = {(uintptr_t)options->address, (options->flags & MOOR_ALLOC_REQUIRE_ADDRESS) != 0};
+    MR_TRY(measure(&request, options));
+    if (size != 0) {
+        MR_TRY(
+            mr_stream_enter(heap->commons, MR_LOAD(heap->device), pool, argument, &request.stream));
+        moor_status status = serve(&request, place, argument);
+        bool served = status == MOOR_OK;
+        if (served && request.scrubbed)
+            status = mr_scrub(&heap->source, heap->checked, request.own_space, request.stale);
+        if (status == MOOR_OK && heap->checked)
+            mr_check_fresh(&request);
+        mr_stream_leave(request.stream);
+        if (!served)
+            return status;
+        if (mr_heap_observed(heap)) {
+            mr_heap_announce(heap, argument);
+            mr_pool_emit(request.pool, MOOR_EVENT_ALLOC, request.block, size, argument);
+        }
+        if (status != MOOR_OK) {
+            (void)mr_free(heap->commons, request.block, MOOR_STREAM_IDLE);
+            return status;
+        }
+    }
+    *pointer = (void *)request.block;
+    return MOOR_OK;
+}

@@ -1,0 +1,86 @@
+/* Frees within one arena: page stamps and the batching of fences. */
+#include "heap/heap.h"
+
+/* A stream that goes quiet leaves less than this without a timely fence. */
+#define FENCE_BATCH (32 * MR_MIB)
+
+mr_space *mr_arena_space(const mr_arena *arena, uintptr_t address)
+{
+    const mr_tracker *tracker = &arena->heap->commons->tracker;
+    for (unsigned depth = 0;; depth++) {
+        for (mr_region *view = mr_tracker_region_at(tracker, address, depth); view != NULL;
+             view = MR_LOAD(view->next_view)) {
+            if (mr_arena_of(view) == arena)
+                return (mr_space *)view;
+        }
+    }
+}
+
+void mr_zone_remember(mr_arena *arena, mr_zone *zone, uintptr_t address)
+{
+    mr_region *region = &mr_arena_space(arena, address)->region;
+    zone->recent_base = region->base;
+    zone->recent_size = region->size;
+    zone->recent_starts = &region->starts;
+}
+
+bool mr_arena_fence_due(mr_arena *arena, size_t bytes)
+{
+    /* A fixed pool keeps one tick for all free ranges, so any unfenced free strands them all. */
+    if (arena->heap->policy->one_region)
+        return true;
+    if (arena->unfenced_tick != arena->last_tick) {
+        arena->unfenced_tick = arena->last_tick;
+        arena->unfenced = 0;
+    }
+    arena->unfenced += bytes;
+    size_t limit = MR_LOAD(arena->heap->limit);
+    return bytes != 0 &&
+           (arena->unfenced >= FENCE_BATCH || (limit != 0 && arena->unfenced >= limit / 64));
+}
+
+bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range)
+{
+    uintptr_t start = range->start;
+    uintptr_t end = mr_range_end(range);
+    const mr_range *merged = mr_ranges_give(&space->zone->ranges, range);
+    size_t stamped = 0;
+    /* A segment that is pinned no more stays closed, and goes at the next miss. */
+    if (MR_UNLIKELY(space->closed) && merged->size == space->region.size && !space->region.pageable)
+        mr_space_set_closed_locked(space, false);
+    if (merged->size >= MR_LOAD(arena->heap->smallest_page)) {
+        for (size_t i = mr_space_index(space, start); i < space->extents.count; i++) {
+            mr_extent *extent = space->extents.items[i];
+            if (extent->start >= end)
+                break;
+            if (extent->start < merged->start || mr_extent_end(extent) > mr_range_end(merged))
+                continue;
+            /* A page that is freed again within one tick does not count again. */
+            if (extent->counted_tick != arena->last_tick)
+                stamped += extent->size;
+            extent->tick = extent->counted_tick = arena->last_tick;
+        }
+    }
+    return mr_arena_fence_due(arena, stamped);
+}
+
+void mr_arena_count_held(mr_arena *arena, mr_zone *zone, ptrdiff_t change)
+{
+    moor_pool *pool = arena->shelf.pool;
+    zone->held += (size_t)change;
+    if (mr_pool_is_private(pool))
+        mr_pool_count_reserved(pool, change);
+}
+
+void mr_arena_unpark(mr_arena *arena)
+{
+    for (; arena->parked != 0; arena->parked &= arena->parked - 1) {
+        mr_block *block = arena->bays[mr_lowest_bit(arena->parked)];
+        mr_space *space = block->link;
+        mr_starts_remove(&space->region.starts, block->start - space->region.base, block->size);
+        mr_block **link = mr_shelf_find(&arena->shelf, block->start);
+        assert(*link != NULL);
+        mr_shelf_remove(&arena->shelf, link);
+        (void)mr_arena_give(arena, space, block);
+    }
+}

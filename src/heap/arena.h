@@ -1,0 +1,204 @@
+/* An arena: the part of a heap that one stream allocates from, for one pool.
+ *
+ * Every free range of an arena may be used at once by work on its stream. In a `finished_only`
+ * arena no queued work uses any free range at all. A block stays in the arena that it came from,
+ * wherever it is freed; if that needs more than the arena's own order, it is pending until then.
+ *
+ * Small and large blocks lie in separate zones, so that small survivors pin no large page.
+ *
+ * The shelf's lock guards everything that the hit path touches. The binding to a pool and stream,
+ * and what says "supply", change only with the heap's supply lock held as well.
+ */
+#ifndef MR_HEAP_ARENA_H
+#define MR_HEAP_ARENA_H
+
+#include "heap/space.h"
+
+#include <assert.h>
+
+enum {
+    MR_SMALL,
+    MR_LARGE,
+    MR_ZONES
+};
+
+enum {
+    MR_BAYS = 16
+};
+
+/* Equal to no stream argument. */
+#define MR_NO_KEY ((moor_stream *)MR_RAW_BIT)
+
+typedef struct mr_zone {
+    /* The space that served the last allocation, which saves looking it up. */
+    uintptr_t recent_base;
+    size_t recent_size;
+    mr_starts *recent_starts;
+    mr_ranges ranges;
+    mr_space *spaces; /* supply */
+    size_t held;      /* supply: physical bytes */
+} mr_zone;
+
+typedef struct mr_arena {
+    mr_shelf shelf;
+    /* The stream argument with which an allocation, or a free, may take the shortest path. */
+    moor_stream *alloc_key;
+    moor_stream *free_key;
+    moor_stream *stream;
+    size_t requested;
+    size_t rounded;
+    size_t peak_requested;
+    size_t peak_rounded;
+    uint64_t allocations;
+    uint64_t last_tick;  /* covers all work on the free ranges */
+    uint64_t floor_tick; /* covers the frees that stamped no page */
+    mr_zone zones[MR_ZONES];
+    bool parks;      /* see parking.h */
+    unsigned parked; /* a bit for each bay in use */
+    mr_block *bays[MR_BAYS];
+
+    struct mr_heap *heap;
+    moor_stream *open_alloc_key; /* the keys while no space is closed */
+    moor_stream *open_free_key;
+    size_t closed; /* spaces; see place.h */
+    bool finished_only;
+    bool vacated; /* a released private pool's, now its parent's: it serves no stream */
+    bool counted; /* in the heap's exact peaks */
+    uint64_t unfenced_tick;
+    size_t unfenced;   /* bytes of the pages that became free during that tick */
+    mr_block *pending; /* oldest first, linked by `next`; only the supply lock's holder removes */
+    mr_block **pending_end;
+    size_t pending_bytes;
+
+    /* Supply. */
+    struct mr_arena *next; /* in the heap; may be walked without a lock */
+    uint64_t binding;      /* unique to each binding within the heap */
+    uint64_t waited_by;    /* the binding that last waited for this arena's stream, */
+    uint64_t waited_tick;  /* and how far */
+    uintptr_t grower;      /* the thread that last missed here */
+    uint64_t allocations_seen;
+} mr_arena;
+
+/* Finishes the frees of all parked blocks. */
+void mr_arena_unpark(mr_arena *arena);
+
+MR_INLINE void mr_arena_lock(mr_arena *arena)
+{
+    mr_spin_lock(&arena->shelf.lock);
+    if (MR_UNLIKELY(arena->parked != 0))
+        mr_arena_unpark(arena);
+}
+
+MR_INLINE void mr_arena_unlock(mr_arena *arena)
+{
+    mr_spin_unlock(&arena->shelf.lock);
+}
+
+MR_INLINE mr_arena *mr_arena_of(const mr_region *region)
+{
+    return (mr_arena *)MR_LOAD(region->shelf);
+}
+
+static inline size_t mr_arena_held(const mr_arena *arena)
+{
+    return arena->zones[MR_SMALL].held + arena->zones[MR_LARGE].held;
+}
+
+/* The arena's space that holds `address`, one of its own. */
+mr_space *mr_arena_space(const mr_arena *arena, uintptr_t address);
+
+/* Everything from here to the next heading needs the arena's lock. */
+
+void mr_zone_remember(mr_arena *arena, mr_zone *zone, uintptr_t address);
+
+MR_INLINE void mr_arena_count_block(mr_arena *arena, size_t asked, size_t size)
+{
+    arena->allocations++;
+    arena->requested += asked;
+    arena->rounded += size;
+    arena->peak_requested = mr_max(arena->peak_requested, arena->requested);
+    arena->peak_rounded = mr_max(arena->peak_rounded, arena->rounded);
+}
+
+/* Makes a taken range a live block. The shelf must have room. */
+MR_INLINE void mr_arena_list(mr_arena *arena, mr_zone *zone, mr_block *block, size_t asked,
+                             mr_note *note)
+{
+    uintptr_t start = block->start;
+    size_t size = block->size;
+    if (MR_UNLIKELY(start - zone->recent_base >= zone->recent_size))
+        mr_zone_remember(arena, zone, start);
+    mr_shelf_add(&arena->shelf, block, asked, note);
+    mr_starts_add(zone->recent_starts, start - zone->recent_base, size);
+    mr_arena_count_block(arena, asked, size);
+}
+
+/* Makes a live block a taken range again. */
+MR_INLINE void mr_arena_unlist(mr_arena *arena, mr_space *space, mr_block **link)
+{
+    const mr_block *block = *link;
+    assert(block != NULL);
+    size_t size = block->size;
+    arena->requested -= mr_block_asked(block);
+    arena->rounded -= size;
+    mr_starts_remove(&space->region.starts, block->start - space->region.base, size);
+    mr_shelf_remove(&arena->shelf, link);
+}
+
+/* Frees a taken range whose work is covered by `last_tick`, and stamps the pages that this leaves
+ * wholly free. Returns whether enough has gone unfenced to record a fence now. */
+bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range);
+
+/* mr_arena_rekey, with the lock held. Needs the supply lock too. */
+void mr_arena_set_keys(mr_arena *arena);
+
+/* Only a request for its own pages takes from a closed space. */
+void mr_space_set_closed_locked(mr_space *space, bool closed);
+
+/* Counts freed bytes towards the next fence, and returns the same. */
+bool mr_arena_fence_due(mr_arena *arena, size_t bytes);
+
+static inline uint64_t mr_extent_tick(const mr_extent *extent)
+{
+    return mr_max(extent->tick, extent->space->arena->floor_tick);
+}
+
+/* Needs the supply lock too. */
+void mr_arena_count_held(mr_arena *arena, mr_zone *zone, ptrdiff_t change);
+
+/* ---- Binding ---- */
+
+/* The arena of that pool and stream, or NULL. Without the supply lock, check it under its own. */
+mr_arena *mr_arena_find(moor_pool *pool, moor_stream *stream);
+
+static inline bool mr_arena_serves(const mr_arena *arena, const moor_pool *pool,
+                                   const moor_stream *stream)
+{
+    return MR_LOAD(arena->shelf.pool) == pool && MR_LOAD(arena->stream) == stream &&
+           !MR_LOAD(arena->vacated);
+}
+
+/* The rest needs the supply lock. */
+
+/* Finds the arena, or binds one that is no longer needed, or makes one. */
+moor_status mr_arena_bind(moor_pool *pool, moor_stream *stream, mr_arena **bound);
+
+/* Opens or closes the shortest paths after a change of the heap's callbacks or counting. */
+void mr_arena_rekey(mr_arena *arena);
+
+/* Whether a graph may still use the arena's free ranges, or its pool is asleep. */
+bool mr_arena_sealed(mr_arena *arena);
+
+/* Hands an unsealed arena of a private pool to the parent, live blocks and all. */
+void mr_arena_vacate(mr_arena *arena);
+
+/* Forgets all blocks, live and pending, before the heap gives its memory back. */
+void mr_arena_abandon(mr_arena *arena);
+
+/* Sets an abandoned arena and its spaces aside for another heap. */
+void mr_arena_retire(mr_arena *arena);
+
+/* Frees the context's spare arenas. */
+void mr_arenas_destroy(mr_commons *commons);
+
+#endif

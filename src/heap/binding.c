@@ -1,0 +1,250 @@
+/* The life of arenas: finding, making and rebinding them, and setting them aside. */
+#include "heap/heap.h"
+
+#include "base/meta.h"
+#include "base/status.h"
+#include "heap/pending.h"
+
+/* Nothing tells when a raw stream is destroyed, so past this many arenas, theirs are reused. */
+#define ARENAS_KEPT 64
+
+/* An arena that holds more is not handed to a graph, which would keep it all. */
+#define SMALL_ENOUGH_TO_SEAL (4 * MR_MIB)
+
+static void cache(moor_pool *pool, moor_stream *stream, mr_arena *arena)
+{
+    if (mr_pool_is_private(pool))
+        return;
+    MR_STORE(stream->arenas[pool->slot], arena);
+    moor_stream *key = MR_LOAD(arena->alloc_key);
+    if ((uintptr_t)key < MR_STREAM_CONSTANTS)
+        MR_STORE(pool->by_constant[(uintptr_t)key], arena);
+}
+
+mr_arena *mr_arena_find(moor_pool *pool, moor_stream *stream)
+{
+    mr_arena *arena = MR_LOAD(stream->arenas[pool->slot]);
+    if (arena != NULL && mr_arena_serves(arena, pool, stream))
+        return arena;
+    for (arena = MR_LOAD(pool->heap->arenas); arena != NULL; arena = arena->next) {
+        if (mr_arena_serves(arena, pool, stream)) {
+            cache(pool, stream, arena);
+            break;
+        }
+    }
+    return arena;
+}
+
+bool mr_arena_sealed(mr_arena *arena)
+{
+    const moor_pool *pool = arena->shelf.pool;
+    if (pool->slumber != NULL)
+        return true;
+    if (mr_pool_is_private(pool) && !mr_stream_poll(pool->graphs, pool->seal))
+        return true;
+    return MR_LOAD(arena->stream->type) == MR_STREAM_GRAPH && !mr_stream_poll(arena->stream, 1);
+}
+
+static bool needs_finished_work(const mr_heap *heap, const moor_stream *stream)
+{
+    mr_stream_type type = MR_LOAD(stream->type);
+    return !mr_kind_on_device(heap->kind) || type == MR_STREAM_IDLE || type == MR_STREAM_DEVICE;
+}
+
+/* Needs the arena's lock. No work of its former stream may be unfinished. */
+static void bind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
+{
+    for (size_t z = 0; z < MR_ZONES; z++) {
+        for (mr_space *space = arena->zones[z].spaces; space != NULL; space = space->next) {
+            for (size_t i = 0; i < space->extents.count; i++) {
+                mr_extent *extent = space->extents.items[i];
+                extent->tick = extent->counted_tick = 0;
+            }
+        }
+    }
+    arena->last_tick = arena->floor_tick = arena->unfenced_tick = arena->waited_by = 0;
+    /* A new run of numbers, above any that the stream drew in another arena. */
+    arena->shelf.sequence = 0;
+    arena->binding = ++arena->heap->bindings;
+    arena->finished_only = needs_finished_work(arena->heap, stream);
+    MR_STORE(arena->stream, mr_stream_hold(stream));
+    MR_STORE(arena->shelf.pool, pool);
+    MR_STORE(arena->vacated, false);
+    mr_arena_set_keys(arena);
+}
+
+static bool worth_rebinding(const mr_arena *arena, const moor_pool *pool, const moor_stream *stream)
+{
+    const moor_pool *former = arena->shelf.pool;
+    mr_stream_type type = MR_LOAD(arena->stream->type);
+    if (mr_serves_a_graph(pool, stream) && mr_arena_held(arena) > SMALL_ENOUGH_TO_SEAL)
+        return false;
+    return arena->vacated || type == MR_STREAM_CLOSED || type == MR_STREAM_GRAPH ||
+           (type == MR_STREAM_RAW && arena->heap->arena_count >= ARENAS_KEPT) ||
+           (mr_pool_is_private(former) && former->holds == 0);
+}
+
+/* Once a closed stream has finished, its live blocks can pass for the new stream's: that only adds
+ * order. Survivors of short-lived streams then share pages, and do not keep an arena each. */
+static bool may_inherit_blocks(const mr_arena *arena, const moor_pool *pool,
+                               const moor_stream *stream)
+{
+    mr_stream_type type = MR_LOAD(stream->type);
+    return MR_LOAD(arena->stream->type) == MR_STREAM_CLOSED && arena->shelf.pool == pool &&
+           type == MR_STREAM_ATTACHED && mr_stream_reached(arena->stream, UINT64_MAX);
+}
+
+static bool try_rebind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
+{
+    moor_stream *former = arena->stream;
+    moor_pool *former_pool = arena->shelf.pool;
+    if (!worth_rebinding(arena, pool, stream) || mr_arena_sealed(arena))
+        return false;
+    mr_arena_lock(arena);
+    bool closed = MR_LOAD(former->type) == MR_STREAM_CLOSED;
+    bool hopeless = !closed && arena->shelf.count != 0;
+    uint64_t tick = closed ? mr_stream_now(former) : arena->last_tick;
+    mr_arena_unlock(arena);
+    if (hopeless || !mr_stream_poll(former, tick))
+        return false;
+    if (former_pool != pool)
+        mr_heap_bank_peaks(arena->heap);
+
+    mr_arena_lock(arena);
+    bool empty = arena->shelf.count == 0 && arena->pending_bytes == 0;
+    bool unused = (empty || may_inherit_blocks(arena, pool, stream)) &&
+                  mr_stream_reached(former, arena->last_tick);
+    if (unused) {
+        if (former_pool != pool) {
+            ptrdiff_t held = (ptrdiff_t)mr_arena_held(arena);
+            if (mr_pool_is_private(former_pool))
+                mr_pool_count_reserved(former_pool, -held);
+            if (mr_pool_is_private(pool))
+                mr_pool_count_reserved(pool, held);
+            arena->peak_requested = arena->peak_rounded = 0;
+            __atomic_fetch_add(&arena->heap->banked_allocations, arena->allocations,
+                               __ATOMIC_RELAXED);
+            arena->allocations = 0;
+        }
+        bind(arena, pool, stream);
+    }
+    mr_arena_unlock(arena);
+    if (unused)
+        mr_stream_drop(former);
+    return unused;
+}
+
+static mr_arena *obtain(mr_commons *commons)
+{
+    mr_mutex_lock(&commons->spare_lock);
+    mr_arena *arena = commons->spare_arenas;
+    if (arena != NULL)
+        commons->spare_arenas = arena->next;
+    mr_mutex_unlock(&commons->spare_lock);
+    if (arena != NULL)
+        return arena;
+    arena = mr_meta_alloc(sizeof *arena);
+    if (arena != NULL && mr_tracker_add_shelf(&commons->tracker, &arena->shelf) != MOOR_OK) {
+        mr_meta_free(arena);
+        return NULL;
+    }
+    return arena;
+}
+
+static mr_arena *make(moor_pool *pool, moor_stream *stream)
+{
+    mr_heap *heap = pool->heap;
+    mr_arena *arena = obtain(heap->commons);
+    if (arena == NULL)
+        return NULL;
+    mr_arena_lock(arena);
+    MR_STORE(arena->heap, heap);
+    arena->pending_end = &arena->pending;
+    MR_STORE(arena->shelf.kind, heap->kind);
+    MR_STORE(arena->shelf.device, mr_heap_device_index(heap));
+    for (size_t z = 0; z < MR_ZONES; z++)
+        mr_ranges_reset(&arena->zones[z].ranges, heap->policy->fit[z]);
+    bind(arena, pool, stream);
+    mr_arena_unlock(arena);
+    arena->next = heap->arenas;
+    MR_STORE(heap->arenas, arena);
+    heap->arena_count++;
+    return arena;
+}
+
+moor_status mr_arena_bind(moor_pool *pool, moor_stream *stream, mr_arena **bound)
+{
+    mr_arena *arena = mr_arena_find(pool, stream);
+    if (arena == NULL) {
+        for (arena = pool->heap->arenas; arena != NULL && !try_rebind(arena, pool, stream);)
+            arena = arena->next;
+        if (arena == NULL)
+            arena = make(pool, stream);
+        if (arena == NULL)
+            return MOOR_ERR_OUT_OF_MEMORY;
+        cache(pool, stream, arena);
+    }
+    *bound = arena;
+    return MOOR_OK;
+}
+
+void mr_arena_vacate(mr_arena *arena)
+{
+    mr_arena_lock(arena);
+    mr_pool_count_reserved(arena->shelf.pool, -(ptrdiff_t)mr_arena_held(arena));
+    MR_STORE(arena->vacated, true);
+    MR_STORE(arena->shelf.pool, &arena->heap->pool);
+    mr_arena_unlock(arena);
+}
+
+void mr_arena_abandon(mr_arena *arena)
+{
+    mr_shelf *shelf = &arena->shelf;
+    mr_arena_lock(arena);
+    for (mr_block *block = mr_shelf_next(shelf, NULL), *next; block != NULL; block = next) {
+        next = mr_shelf_next(shelf, block);
+        mr_arena_unlist(arena, mr_arena_space(arena, block->start),
+                        mr_shelf_find(shelf, block->start));
+        if (block->link != NULL)
+            mr_note_release(shelf, block->link);
+    }
+    shelf->exported = 0;
+    mr_pending_abandon(arena);
+    mr_arena_unlock(arena);
+}
+
+void mr_arena_retire(mr_arena *arena)
+{
+    mr_commons *commons = arena->heap->commons;
+    for (size_t z = 0; z < MR_ZONES; z++) {
+        while (arena->zones[z].spaces != NULL)
+            mr_space_retire(arena->zones[z].spaces);
+        arena->zones[z].held = 0;
+    }
+    mr_stream_drop(arena->stream);
+    mr_arena_lock(arena);
+    MR_STORE(arena->heap, NULL);
+    MR_STORE(arena->shelf.pool, NULL);
+    MR_STORE(arena->stream, NULL);
+    MR_STORE(arena->alloc_key, MR_NO_KEY);
+    arena->peak_requested = arena->peak_rounded = arena->allocations = 0;
+    arena->counted = false;
+    arena->closed = 0;
+    mr_arena_unlock(arena);
+    mr_mutex_lock(&commons->spare_lock);
+    arena->next = commons->spare_arenas;
+    commons->spare_arenas = arena;
+    mr_mutex_unlock(&commons->spare_lock);
+}
+
+void mr_arenas_destroy(mr_commons *commons)
+{
+    while (commons->spare_arenas != NULL) {
+        mr_arena *arena = commons->spare_arenas;
+        commons->spare_arenas = arena->next;
+        for (size_t z = 0; z < MR_ZONES; z++)
+            mr_ranges_destroy(&arena->zones[z].ranges);
+        mr_shelf_destroy(&arena->shelf);
+        mr_meta_free(arena);
+    }
+}

@@ -1,0 +1,97 @@
+/* What all the pools of one context share, and the stream arguments of calls. */
+#ifndef MR_HEAP_COMMONS_H
+#define MR_HEAP_COMMONS_H
+
+#include "base/settings.h"
+#include "pin/ledger.h"
+#include "stream/device.h"
+#include "track/tracker.h"
+
+enum {
+    MR_HINTS = 4096
+};
+
+typedef struct mr_commons {
+    mr_tracker tracker;
+    mr_backend *backend;
+    mr_device *devices;
+    mr_pins pins;
+    mr_settings settings;
+    bool forked; /* this is a child's copy, in whatever state the parent's threads left it */
+    uint64_t recorded_as; /* the context's number in the recording, or 0 */
+    moor_stream idle;
+    moor_stream never; /* for the rare free whose order cannot be recorded for lack of memory */
+
+    /* Guards the list of heaps. Only arenas' locks are taken under it. */
+    mr_mutex lock;
+    struct mr_heap *heaps;
+    unsigned next_slot;
+
+    /* Guards the arenas and spaces that no heap uses. Lookups may still read them. Innermost. */
+    mr_mutex spare_lock;
+    struct mr_arena *spare_arenas;
+    struct mr_space *spare_spaces;
+
+    /* By address, the space in which a block was last freed. Any entry may be stale. */
+    struct mr_space *hints[MR_HINTS];
+} mr_commons;
+
+moor_status mr_commons_init(mr_commons *commons, mr_backend *backend, const mr_settings *settings);
+
+/* Before the end: waits as mr_commons_sync_with does, whatever captures were announced. Goes on
+ * past a failure. */
+moor_status mr_commons_quiesce(mr_commons *commons, uint64_t devices);
+
+/* In a child of fork: marks the commons, and sends every call off the shortest paths. */
+void mr_commons_forsake(mr_commons *commons);
+
+/* Replaces MOOR_CURRENT_DEVICE by the device that it stands for. */
+moor_status mr_commons_resolve(mr_commons *commons, int *index);
+
+/* Checks a kind and a device. Sets `device` to NULL for host memory on MOOR_NO_DEVICE. */
+moor_status mr_commons_place(mr_commons *commons, moor_kind kind, int index, mr_device **device);
+
+/* Waits for every device that this context has used, and for `also` if that is not NULL. */
+moor_status mr_commons_sync(mr_commons *commons, mr_device *also);
+
+/* The same, with a bit for each further device. */
+moor_status mr_commons_sync_with(mr_commons *commons, uint64_t devices);
+
+/* A stream argument is a constant, an attached stream, or a raw handle with this bit set. */
+#define MR_RAW_BIT ((uintptr_t)1 << 63)
+enum {
+    MR_STREAM_CONSTANTS = 4
+};
+
+MR_INLINE bool mr_is_stream_object(const moor_stream *argument)
+{
+    return (intptr_t)argument >= MR_STREAM_CONSTANTS;
+}
+
+/* Refuses a stream object whose last attachment has gone. */
+moor_status mr_stream_check_attached(const moor_stream *stream);
+
+/* Whether it is an attached stream that is capturing, as far as the driver need be asked. */
+MR_INLINE bool mr_found_capturing(const moor_stream *argument)
+{
+    if (!mr_is_stream_object(argument) || !MR_LOAD(argument->asks))
+        return false;
+    const mr_device *device = argument->device;
+    return !device->forked &&
+           mr_backend_capturing(device->backend, device->index, argument->native);
+}
+
+/* The stream that `argument` stands for beside memory of `device`, in `pool` if that is not NULL.
+ * In a capture that was not announced, that is the graph's. Pair with mr_stream_leave.
+ * When it fails for lack of memory, `stream` is one that finishes no sooner, and needs no leave. */
+moor_status mr_stream_enter(mr_commons *commons, mr_device *device, const moor_pool *pool,
+                            moor_stream *argument, moor_stream **stream);
+
+static inline void mr_stream_leave(moor_stream *stream)
+{
+    mr_stream_type type = MR_LOAD(stream->type);
+    if (type == MR_STREAM_RAW || type == MR_STREAM_GRAPH)
+        mr_stream_drop(stream);
+}
+
+#endif

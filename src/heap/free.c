@@ -1,0 +1,368 @@
+/* The general path of a free, and the declaration of further uses. */
+#include "heap/hit.h"
+
+#include "base/status.h"
+#include "heap/check.h"
+#include "heap/importers.h"
+#include "heap/pending.h"
+#include "heap/wait.h"
+
+void mr_free_fencing(mr_arena *arena, mr_space *space, mr_range *range)
+{
+    moor_stream *stream = arena->stream;
+    /* A raw stream may be gone by the time that anybody wants its pages. */
+    bool due = mr_arena_give(arena, space, range) || MR_LOAD(stream->type) == MR_STREAM_RAW;
+    mr_arena_unlock(arena);
+    if (due)
+        mr_stream_fence(stream, true);
+}
+
+/* The hint may be of a space that has since moved, or been given other addresses. While it is the
+ * arena's and that is locked, it does neither. */
+bool mr_free_hinted(mr_commons *commons, uintptr_t address, moor_stream *argument)
+{
+    mr_space *space = MR_LOAD(*mr_hint_for(commons, address));
+    mr_arena *arena = space != NULL ? MR_LOAD(space->home) : NULL;
+    if (arena == NULL || !mr_spin_try(&arena->shelf.lock))
+        return false;
+    if (MR_LIKELY(MR_LOAD(space->home) == arena && mr_region_holds(&space->region, address)))
+        return mr_free_locked(arena, space, address, argument, arena->parks);
+    mr_arena_unlock(arena);
+    return false;
+}
+
+static moor_status not_a_pool_block(const moor_info *info)
+{
+    return mr_fail(MOOR_ERR_WRONG_ORIGIN, "the range at %p was made elsewhere and only tracked",
+                   info->base);
+}
+
+static moor_status encloses_pool(uintptr_t address)
+{
+    return mr_fail(MOOR_ERR_BUSY, "a pool or a registered range lies inside the block at %p",
+                   (void *)address);
+}
+
+/* Says why `address`, whose innermost region is `region`, is no base of a live block there. */
+static moor_status refuse(const mr_tracker *tracker, const mr_region *region, uintptr_t address)
+{
+    moor_info info;
+    const mr_region *holder = mr_tracker_find(tracker, address, MR_MAX_DEPTH, &info);
+    if (region == NULL)
+        return mr_tracker_unknown(address);
+    bool innermost =
+        holder != NULL && mr_tracker_region_at(tracker, address, (unsigned)info.depth) == region;
+    if (innermost && info.pool == NULL)
+        return not_a_pool_block(&info);
+    if (innermost && info.offset != 0)
+        return mr_fail(MOOR_ERR_INTERIOR_POINTER, "%p is %zu bytes into the block at %p",
+                       (void *)address, info.offset, info.base);
+    if (!innermost && holder != NULL && info.offset == 0 && info.pool != NULL)
+        return encloses_pool(address);
+    return mr_fail(MOOR_ERR_DOUBLE_FREE, "%p is a pool's address, but no live block is there",
+                   (void *)address);
+}
+
+/* Locks the arena that has a live block at `address` and returns the link to it, or returns NULL.
+ */
+static mr_block **lock_block(mr_region *region, uintptr_t address, mr_space **space)
+{
+    for (mr_region *view = region; view != NULL; view = MR_LOAD(view->next_view)) {
+        mr_arena *arena = mr_arena_of(view);
+        mr_arena_lock(arena);
+        mr_block **link = mr_shelf_find(&arena->shelf, address);
+        if (*link != NULL) {
+            *space = mr_arena_space(arena, address);
+            return link;
+        }
+        mr_arena_unlock(arena);
+    }
+    return NULL;
+}
+
+/* The timeline that must pass before the block is free of `stream`'s work. Work under capture runs
+ * whenever its graph does; within the graph's own device memory, the order of capture is enough. */
+static moor_stream *timeline_for(moor_stream *stream, const mr_arena *arena)
+{
+    const moor_pool *pool = arena->shelf.pool;
+    const moor_pool *capture = MR_LOAD(stream->capture);
+    if (capture != NULL && (capture != pool || arena->finished_only))
+        return capture->graphs;
+    return stream;
+}
+
+/* What a free must wait for beyond its declared uses. Returns how many. */
+static size_t streams_to_await(const mr_arena *arena, moor_stream *given, bool exported,
+                               moor_stream *streams[MR_MARKS_OF_A_FREE])
+{
+    const moor_pool *pool = arena->shelf.pool;
+    size_t count = 0;
+    moor_stream *own = timeline_for(arena->stream, arena);
+    moor_stream *other = timeline_for(given, arena);
+    /* The host writes to such memory at once, so a later capture may not have it either. */
+    if (!mr_kind_on_device(arena->heap->kind) && mr_pool_is_private(pool) &&
+        MR_LOAD(pool->holds) != 0)
+        own = pool->graphs;
+    if ((own != arena->stream || arena->finished_only || exported) &&
+        MR_LOAD(own->type) != MR_STREAM_IDLE)
+        streams[count++] = own;
+    if (other != own && MR_LOAD(other->type) != MR_STREAM_IDLE)
+        streams[count++] = other;
+    return count;
+}
+
+static bool lasts_as_long_as_a_graph(const moor_stream *stream)
+{
+    mr_stream_type type = MR_LOAD(stream->type);
+    return type == MR_STREAM_GRAPH ||
+           (type == MR_STREAM_DEVICE && stream != &stream->device->whole);
+}
+
+/* One stream that finishes after both, for when there is no memory to note two. */
+static moor_stream *covering_both(mr_commons *commons, moor_stream *const streams[2])
+{
+    if (lasts_as_long_as_a_graph(streams[0]) || lasts_as_long_as_a_graph(streams[1]) ||
+        streams[0]->device != streams[1]->device)
+        return &commons->never;
+    return &streams[0]->device->whole;
+}
+
+/* Adds `streams` to the block's declared uses, making a note if two need one. Returns the note, or
+ * NULL with the one mark's stream in `only`. Every mark holds its stream. */
+static mr_note *collect_marks(mr_arena *arena, mr_note *note, moor_stream **streams, size_t count,
+                              moor_stream **only)
+{
+    if (note == NULL && count == 2)
+        note = mr_shelf_new_note(&arena->shelf);
+    /* A note with uses has had the room for these since the first use. */
+    if (note != NULL && mr_note_reserve(note, count) != MOOR_OK) {
+        mr_shelf_drop_note(&arena->shelf, note);
+        note = NULL;
+    }
+    if (note == NULL) {
+        *only =
+            mr_stream_hold(count == 1 ? streams[0] : covering_both(arena->heap->commons, streams));
+        return NULL;
+    }
+    for (size_t i = 0; i < note->mark_count; i++) {
+        moor_stream *used = note->marks[i].stream;
+        note->marks[i].stream = mr_stream_hold(timeline_for(used, arena));
+        mr_stream_drop(used);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (!mr_note_has(note, streams[i]))
+            note->marks[note->mark_count++].stream = mr_stream_hold(streams[i]);
+    }
+    return note;
+}
+
+/* Returns whether only a wait for the whole device can reach it. */
+static bool set_mark(mr_mark *mark, const moor_stream *given)
+{
+    mark->tick = mr_stream_now(mark->stream);
+    mr_stream_fence(mark->stream, mark->stream == given);
+    return mr_stream_needs_sync(mark->stream, mark->tick);
+}
+
+/* Makes the block pending. Enters with the arena's lock held, and leaves without it. */
+static void defer(mr_arena *arena, mr_block *block, mr_note *note, moor_stream *given,
+                  moor_stream **streams, size_t count)
+{
+    mr_mark only = {0};
+    moor_stream *own = mr_stream_hold(arena->stream);
+    bool fence_own = !arena->finished_only && (mr_arena_fence_due(arena, block->size) ||
+                                               MR_LOAD(own->type) == MR_STREAM_RAW);
+    note = collect_marks(arena, note, streams, count, &only.stream);
+    MR_STORE(arena->pending_bytes, arena->pending_bytes + block->size);
+    mr_arena_unlock(arena);
+
+    if (fence_own)
+        mr_stream_fence(own, own == given);
+    bool unfenced = fence_own && own != given && MR_LOAD(own->type) == MR_STREAM_RAW;
+    size_t size = mr_max(block->size, unfenced ? MR_LEAST_UNFENCED_ARENA : MR_LEAST_UNFENCED_BLOCK);
+    mr_stream_drop(own);
+    if (note == NULL)
+        unfenced |= set_mark(&only, given);
+    for (size_t i = 0; note != NULL && i < note->mark_count; i++)
+        unfenced |= set_mark(&note->marks[i], given);
+    mr_pending_add(arena, block, note, only);
+    if (unfenced)
+        mr_heap_left_unfenced(arena->heap, size);
+}
+
+/* Enters with the arena's lock held, and leaves without it. `idle`: the caller vouches for all
+ * of this process's work. */
+static void release(mr_space *space, mr_block **link, moor_stream *given, bool idle)
+{
+    mr_arena *arena = space->arena;
+    mr_block *block = *link;
+    mr_note *note = block->link;
+    moor_stream *streams[MR_MARKS_OF_A_FREE];
+    bool exported = mr_note_exported(note);
+    size_t count = idle ? 0 : streams_to_await(arena, given, exported, streams);
+    arena->shelf.exported -= exported;
+    if (arena->counted)
+        mr_heap_count_live(arena->heap, -(ptrdiff_t)mr_block_asked(block), -(ptrdiff_t)block->size);
+    mr_arena_unlist(arena, space, link);
+    if (mr_note_import_byte(note) != 0) {
+        mr_importers_await(&arena->shelf, note);
+        if (idle)
+            mr_note_clear_marks(note);
+    } else if (note != NULL && (idle || (note->mark_count == 0 && !exported))) {
+        mr_note_release(&arena->shelf, note);
+        note = NULL;
+    }
+    if (!idle && !arena->finished_only)
+        arena->last_tick = mr_stream_now(arena->stream);
+
+    if (count != 0 || note != NULL) {
+        defer(arena, block, note, given, streams, count);
+    } else if (!idle && (MR_LOAD(given->care) != 0 || MR_LOAD(given->type) == MR_STREAM_RAW)) {
+        mr_free_fencing(arena, space, block);
+    } else {
+        (void)mr_arena_give(arena, space, block);
+        mr_arena_unlock(arena);
+    }
+}
+
+/* The next stream from `*cursor` on, held, that may work on the block and could be in a capture
+ * that nobody announced. The one that the call was given has been asked. */
+static moor_stream *next_to_ask(const mr_arena *arena, const mr_note *note,
+                                const moor_stream *argument, size_t *cursor)
+{
+    while (*cursor <= (note != NULL ? note->mark_count : 0)) {
+        moor_stream *stream = *cursor == 0 ? arena->stream : note->marks[*cursor - 1].stream;
+        ++*cursor;
+        if (stream != argument && MR_LOAD(stream->asks))
+            return mr_stream_hold(stream);
+    }
+    return NULL;
+}
+
+/* A use under capture keeps the block for as long as the graph lives. Returns the stream to free
+ * on: `given`, or one that also outlasts `other` if the use cannot be noted. */
+static moor_stream *declare_capture(mr_commons *commons, uintptr_t address, moor_stream *other,
+                                    moor_stream *given)
+{
+    if (!mr_stream_found_capturing(other) || mr_use(commons, address, other) == MOOR_OK)
+        return given;
+    moor_stream *both[2] = {given, NULL};
+    bool entered = mr_stream_enter(commons, other->device, NULL, other, &both[1]) == MOOR_OK;
+    moor_stream *covering = covering_both(commons, both);
+    if (entered)
+        mr_stream_leave(both[1]);
+    return covering;
+}
+
+static moor_status free_on(mr_commons *commons, mr_region *region, uintptr_t address,
+                           moor_stream *argument, moor_stream *given)
+{
+    size_t asked = argument == MOOR_STREAM_IDLE ? SIZE_MAX : 0;
+    for (bool told = false;;) {
+        mr_space *space = NULL;
+        mr_block **link = lock_block(region, address, &space);
+        if (link == NULL)
+            return refuse(&commons->tracker, region, address);
+        mr_arena *arena = space->arena;
+        const mr_note *note = (*link)->link;
+        if (arena->free_key == argument && !arena->heap->policy->maps_pages)
+            MR_STORE(*mr_hint_for(commons, address), space);
+        if (note != NULL && note->children != 0) {
+            mr_arena_unlock(arena);
+            return encloses_pool(address);
+        }
+        moor_stream *other = next_to_ask(arena, note, argument, &asked);
+        if (other != NULL) {
+            mr_arena_unlock(arena);
+            given = declare_capture(commons, address, other, given);
+            mr_stream_drop(other);
+            continue;
+        }
+        mr_heap *heap = arena->heap;
+        size_t size = mr_block_asked(*link);
+        if (told || !mr_heap_observed(heap)) {
+            release(space, link, given, argument == MOOR_STREAM_IDLE);
+            if (heap->policy->claim != NULL)
+                heap->policy->unclaim(heap, address);
+            if (heap->cache_limit != 0) {
+                mr_heap_cap(heap, size);
+                mr_heap_announce(heap, argument);
+            }
+            return MOOR_OK;
+        }
+        moor_pool *pool = arena->shelf.pool;
+        mr_arena_unlock(arena);
+        mr_pool_emit(pool, MOOR_EVENT_FREE, address, size, argument);
+        told = true;
+    }
+}
+
+static mr_device *device_at(mr_commons *commons, int index)
+{
+    return index != MOOR_NO_DEVICE ? &commons->devices[index] : NULL;
+}
+
+moor_status mr_free(mr_commons *commons, uintptr_t address, moor_stream *argument)
+{
+    if (MR_UNLIKELY(commons->forked))
+        return MOOR_OK;
+    mr_region *region = mr_tracker_region(&commons->tracker, address);
+    const mr_arena *arena = region != NULL ? mr_arena_of(region) : NULL;
+    if (arena == NULL)
+        return refuse(&commons->tracker, region, address);
+    moor_stream *given = NULL;
+    moor_status entered = mr_stream_enter(commons, device_at(commons, MR_LOAD(arena->shelf.device)),
+                                          MR_LOAD(arena->shelf.pool), argument, &given);
+    if (entered != MOOR_OK && entered != MOOR_ERR_OUT_OF_MEMORY)
+        return entered;
+    /* Checking overwrites the block, which an importer may still read. */
+    moor_status guard = commons->settings.check && !mr_block_is_imported(commons, address)
+                            ? mr_check_freed(commons, address, given, argument == MOOR_STREAM_IDLE)
+                            : MOOR_OK;
+    moor_status status =
+        mr_first_failure(free_on(commons, region, address, argument, given), guard);
+    if (entered == MOOR_OK)
+        mr_stream_leave(given);
+    return status;
+}
+
+moor_status mr_use_locked(mr_shelf *shelf, mr_block *block, moor_stream *stream)
+{
+    const mr_arena *arena = (const mr_arena *)shelf;
+    if (stream == arena->stream || MR_LOAD(stream->type) == MR_STREAM_IDLE)
+        return MOOR_OK;
+    mr_note *note = mr_shelf_note(shelf, block);
+    if (note == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    if (!mr_note_has(note, stream)) {
+        MR_TRY(mr_note_reserve(note, 1 + MR_MARKS_OF_A_FREE));
+        note->marks[note->mark_count++].stream = mr_stream_hold(stream);
+    }
+    return MOOR_OK;
+}
+
+moor_status mr_use_found(mr_region *region, const moor_info *info, moor_stream *stream)
+{
+    mr_shelf *shelf = NULL;
+    mr_block *block = mr_region_lock_block(region, info, &shelf);
+    if (block == NULL)
+        return mr_tracker_unknown((uintptr_t)info->base + info->offset);
+    moor_status status = mr_use_locked(shelf, block, stream);
+    mr_spin_unlock(&shelf->lock);
+    return status;
+}
+
+moor_status mr_use(mr_commons *commons, uintptr_t address, moor_stream *argument)
+{
+    moor_info info;
+    moor_stream *stream = NULL;
+    mr_region *region = mr_tracker_find(&commons->tracker, address, MR_MAX_DEPTH, &info);
+    if (region == NULL)
+        return mr_tracker_unknown(address);
+    if (info.pool == NULL)
+        return not_a_pool_block(&info);
+    MR_TRY(mr_stream_enter(commons, device_at(commons, info.device), info.pool, argument, &stream));
+    moor_status status = mr_use_found(region, &info, stream);
+    mr_stream_leave(stream);
+    return status;
+}

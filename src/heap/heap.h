@@ -1,0 +1,335 @@
+/* A heap: one pool with its private pools, their arenas, and the physical memory they share.
+ *
+ * Lock order: supply, then either a stream's lock or the tracker's and an arena's. No
+ * arena's lock is held across a driver call, so hits go on while another thread is in the driver.
+ */
+#ifndef MR_HEAP_HEAP_H
+#define MR_HEAP_HEAP_H
+
+#include "heap/arena.h"
+#include "memory/source.h"
+
+#include <moorage/stream.h>
+
+/* The largest request. With padding and alignment it stays below MR_MAX_SIZE. */
+#define MR_MAX_REQUEST (MR_MAX_SIZE / 2)
+#define MR_MAX_PADDING MR_GIB
+
+/* The smallest block of the large zone, in a pool that has two. */
+#define MR_LARGE_FROM (256 * MR_KIB)
+
+struct moor_pool {
+    /* Read by the hit path. */
+    mr_arena *by_constant[MR_STREAM_CONSTANTS];
+    size_t slot; /* in each stream's cache of arenas */
+    size_t bias; /* added to a size before rounding down; 0 if the padding is not that simple */
+    size_t large_from; /* the smallest block of the large zone */
+    struct mr_heap *heap;
+
+    /* Written under the supply lock. */
+    _Alignas(MR_CACHE_LINE) size_t reserved;
+    size_t peak_reserved;
+    size_t committed; /* the part of reserved that is in sparse buffers */
+    size_t asleep;
+    struct moor_sparse *sparse;
+    struct mr_slumber *slumber; /* while it is asleep */
+    char tag[MOOR_NAME_SIZE];
+
+    /* Only private pools have these. They are type-stable until the heap is destroyed. */
+    moor_stream *graphs; /* reaches `seal` when the pool is released and its graphs have finished */
+    uint64_t seal;
+    size_t holds;
+    moor_pool *next_private;
+};
+
+typedef enum mr_effort {
+    MR_EASY, /* favour speed, and the overlap of streams */
+    MR_HARD, /* the alternative is failure */
+} mr_effort;
+
+/* What may wait, so that an allocation can have memory which other streams have used. */
+typedef enum mr_wait_mode {
+    MR_NO_WAIT, /* nothing, until the allocation would fail */
+    MR_HOST_WAITS,
+    MR_STREAM_WAITS,
+} mr_wait_mode;
+
+/* No public status: an attempt needs something done without the supply lock, and then to be made
+ * again. */
+#define MR_RETRY ((moor_status)100)
+
+/* One allocation on its way through the slow path. */
+typedef struct mr_request {
+    moor_pool *pool;
+    moor_stream *stream; /* as given to this call */
+    mr_arena *arena;     /* that is to receive memory; of another stream only for an address */
+    mr_zone *zone;
+    size_t asked;
+    size_t padded; /* all that work may touch */
+    size_t size;   /* rounded */
+    size_t alignment;
+    mr_effort effort;
+    mr_wait_mode waits;
+    unsigned source_waits;
+    mr_mark awaits;    /* after MR_RETRY, unless its stream is NULL; held */
+    bool wants_to_map; /* after MR_RETRY */
+    bool may_map;      /* see mr_heap_await_mapping */
+    bool own_pages;
+    bool scrubbed;       /* and they are zeroed, so only memory that no work uses will do */
+    bool source_refused; /* the last failure was the source's, not the limit's */
+    uintptr_t own_space; /* where the pages begin that growth has set aside for it */
+    size_t stale;        /* bytes from there that may not be zero */
+    uintptr_t block;     /* the result */
+} mr_request;
+
+typedef enum mr_returns {
+    MR_RETURN_OWN,  /* those that this thread removed, so that it does not wait for others' */
+    MR_RETURN_LEFT, /* and those that were left because the device was stuck */
+    MR_RETURN_ALL,  /* every one, however long it takes */
+} mr_returns;
+
+/* How a pool gets and returns physical memory. The heap knows a policy by this table alone. */
+typedef struct mr_policy {
+    moor_policy id;       /* only reported */
+    bool maps_pages;      /* it maps pages at addresses of its own, so free ones can move */
+    bool one_region;      /* it has all its memory from the start, and every arena a view of that */
+    size_t fit[MR_ZONES]; /* each zone's `ordered_from`; see range.h */
+    size_t state_size;    /* of the heap's `policy_state`, which begins as zeros */
+
+    /* Readies a new heap. No lock is held. */
+    moor_status (*start)(struct mr_heap *heap, const moor_pool_options *options);
+
+    /* The next four run under the supply lock. */
+
+    /* Adds free range to the request's zone. MOOR_OK means that it is worth searching again. */
+    moor_status (*grow)(mr_request *request);
+    /* Tries to make the request's size at `address` one free range of `space`, or of the request's
+     * view of it, and sets the request's arena and zone to match. */
+    moor_status (*uncover)(mr_request *request, mr_space *space, uintptr_t address);
+    /* Gives all of a space's memory back, when no work is queued. */
+    moor_status (*dismantle)(struct mr_heap *heap, mr_space *space);
+    /* Gives a page that has been claimed back to the source; NULL if that is never done. */
+    moor_status (*release)(struct mr_heap *heap, mr_page *page);
+
+    /* The rest may be NULL. Only `could_fit` runs under the supply lock. */
+
+    /* Whether the request would fit if nothing were live, in place of the limit's answer. */
+    bool (*could_fit)(const mr_request *request);
+    /* Finishes the releases that could not be made under the lock. */
+    moor_status (*flush)(struct mr_heap *heap, mr_returns which);
+    /* For a policy that picks each address itself, which the heap must then give: sets room aside
+     * at `wanted` if that is free, else (unless `required`) anywhere. */
+    moor_status (*claim)(const mr_request *request, uintptr_t wanted, bool required,
+                         uintptr_t *address);
+    /* Undoes that, once no live block is there. Needs no memory. */
+    void (*unclaim)(struct mr_heap *heap, uintptr_t address);
+    /* Frees what its state points to, whether or not `start` succeeded. */
+    void (*stop)(struct mr_heap *heap);
+} mr_policy;
+
+enum {
+    MR_AWAITED_MAX = 64
+};
+
+/* The latest tick that stands in the way, for each of some streams. */
+typedef struct mr_awaited {
+    size_t count;
+    mr_mark marks[MR_AWAITED_MAX];
+} mr_awaited;
+
+typedef struct mr_heap {
+    moor_pool pool;
+    /* Fixed once the heap is made. */
+    mr_commons *commons;
+    const mr_policy *policy;
+    void *policy_state;
+    mr_device *device; /* NULL for MOOR_NO_DEVICE; binding a pinned heap sets it, once */
+    moor_kind kind;
+    mr_source source;
+    size_t padding;
+    size_t tail; /* the backend's: no padding is less */
+    size_t cache_limit;
+    bool is_default;
+    bool checked;             /* see check.h */
+    struct mr_heap *next;     /* guarded by the commons' lock */
+    size_t visitors;          /* likewise: other pools' calls that are trimming it */
+    size_t limit;             /* written under the supply lock */
+    size_t smallest_page;     /* likewise */
+    size_t guards;            /* likewise; see place.h */
+    mr_arena *arenas;         /* likewise; only grows */
+    struct mr_lessor *lessor; /* likewise; set once some of it is registered with a card */
+
+    /* Guards the callbacks. Innermost. Changing `events` needs the supply lock too. */
+    mr_spin callback_lock;
+    size_t announced; /* reserved bytes, as the event callback knows them */
+    struct {
+        moor_event_fn *callback;
+        void *user;
+    } events;
+    struct {
+        moor_pressure_fn *callback;
+        void *user;
+    } pressure;
+
+    struct {
+        /* Guards these, and is held through a grant or revoke, its wait included. Taken before the
+         * supply lock. */
+        mr_mutex lock;
+        mr_vector parts;  /* of mr_granted */
+        uint64_t enabled; /* see grant_chunks.c */
+        uint64_t doubted; /* see grant_pages.c */
+    } grants;
+
+    /* Guards all pages and extents, the arenas' bindings, and what follows. Held through a miss,
+     * driver calls included, but never while the host waits for queued work, the source is
+     * called or a callback runs. */
+    _Alignas(MR_CACHE_LINE) mr_mutex supply;
+    bool exact;
+    size_t arena_count;
+    uint64_t bindings;
+    moor_pool *private_pools;
+    uint64_t access; /* a bit for each device that reaches all the memory; read without it too */
+    uint64_t round;
+    mr_vector offers; /* the pages that the last survey found wholly free */
+    mr_awaited awaited;
+    size_t incoming;      /* bytes that threads are getting from the source */
+    mr_space *first_view; /* of the policy's `one_region`; fixed once the heap is made */
+    struct {              /* of an RDMA pool, else 0; see rdma/attach.c */
+        unsigned attached;
+        size_t part; /* no block crosses a multiple of this from the base */
+    } rdma;
+
+    /* Counters, updated atomically. */
+    _Alignas(MR_CACHE_LINE) size_t exact_requested;
+    size_t exact_rounded;
+    size_t peak_requested; /* exact, or a bound on the peaks of arenas since rebound */
+    size_t peak_rounded;
+    uint64_t banked_allocations;
+    uint64_t failed_allocations;
+    uint64_t pages_moved;
+    uint64_t stream_waits;
+    uint64_t host_waits;
+    struct { /* see wait.h */
+        bool missed;
+        size_t bytes;   /* an estimate, which is counted anew before it leads to a wait */
+        size_t allowed; /* if that is more than the slack */
+    } unfenced;
+} mr_heap;
+
+static inline bool mr_pool_is_private(const moor_pool *pool)
+{
+    return pool != &pool->heap->pool;
+}
+
+/* Iterates over a heap's pools, from the parent to NULL. Needs the supply lock. */
+static inline moor_pool *mr_pool_next(const moor_pool *pool)
+{
+    return mr_pool_is_private(pool) ? pool->next_private : pool->heap->private_pools;
+}
+
+/* Whether the arena of that pool and stream is one to be sealed: what it takes is lent to nobody.
+ */
+static inline bool mr_serves_a_graph(const moor_pool *pool, const moor_stream *stream)
+{
+    return mr_pool_is_private(pool) || MR_LOAD(stream->type) == MR_STREAM_GRAPH;
+}
+
+static inline int mr_heap_device_index(const mr_heap *heap)
+{
+    const mr_device *device = MR_LOAD(heap->device);
+    return device != NULL ? device->index : MOOR_NO_DEVICE;
+}
+
+static inline void mr_count(uint64_t *counter)
+{
+    __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED);
+}
+
+/* How much more the limit lets the heap reserve. */
+static inline size_t mr_heap_room(const mr_heap *heap)
+{
+    size_t taken = heap->pool.reserved + heap->incoming;
+    return heap->limit == 0 ? SIZE_MAX : heap->limit - mr_min(heap->limit, taken);
+}
+
+static inline moor_status mr_heap_flush(mr_heap *heap, mr_returns which)
+{
+    return heap->policy->flush != NULL ? heap->policy->flush(heap, which) : MOOR_OK;
+}
+
+/* The memory of a heap with one region that it pins itself, or NULL. */
+static inline mr_pinned *mr_heap_fixed_ram(const mr_heap *heap)
+{
+    return heap->first_view != NULL ? heap->first_view->lot.pinned : NULL;
+}
+
+/* heap.c */
+moor_status mr_pool_check_awake(const moor_pool *pool);
+/* Whether a pool or a hold lies inside it. */
+bool mr_heap_encloses_pool(mr_heap *heap);
+/* Iterates over a heap's spaces, from NULL to NULL. Needs the supply lock. */
+mr_space *mr_heap_next_space(const mr_heap *heap, const mr_space *space);
+/* Says that the limit leaves no room for `size` more bytes. */
+moor_status mr_heap_over_limit(const mr_heap *heap, size_t size);
+
+/* private.c */
+moor_status mr_private_create(mr_heap *heap, moor_pool **pool);
+moor_status mr_private_hold(moor_pool *pool, int change);
+bool mr_heap_sleeps(mr_heap *heap);
+bool mr_heap_has_sparse(mr_heap *heap);
+bool mr_heap_serves_graphs(mr_heap *heap);
+
+/* stats.c */
+void mr_pool_stats(moor_pool *pool, moor_stats *stats);
+void mr_pool_reset_peaks(moor_pool *pool);
+void mr_heap_exact_peaks(mr_heap *heap);
+void mr_pool_count_reserved(moor_pool *pool, ptrdiff_t change);
+/* These two count in a private pool's parent too. */
+void mr_pool_count_committed(moor_pool *pool, ptrdiff_t change);
+void mr_pool_count_asleep(moor_pool *pool, ptrdiff_t change);
+void mr_heap_count_live(mr_heap *heap, ptrdiff_t requested, ptrdiff_t rounded);
+/* Keeps the present peaks, before an arena's share in them is forgotten. */
+void mr_heap_bank_peaks(mr_heap *heap);
+
+/* events.c; none may be called with a lock held. */
+void mr_heap_on_event(mr_heap *heap, moor_event_fn *callback, void *user);
+void mr_heap_on_pressure(mr_heap *heap, moor_pressure_fn *callback, void *user);
+void mr_pool_emit(moor_pool *pool, moor_event_type type, uintptr_t address, size_t size,
+                  moor_stream *argument);
+/* Emits the change in reserved bytes since the last call. */
+void mr_heap_announce(mr_heap *heap, moor_stream *argument);
+/* Returns whether the pressure callback wants another try. */
+bool mr_pool_relieve(moor_pool *pool, size_t size, moor_stream *argument, size_t attempt);
+
+static inline bool mr_heap_observed(const mr_heap *heap)
+{
+    return MR_LOAD(heap->events.callback) != NULL;
+}
+
+/* trim.c */
+moor_status mr_heap_trim(mr_heap *heap, size_t keep);
+/* Keeps to the cap on the cache, after a free of `freed` bytes. */
+void mr_heap_cap(mr_heap *heap, size_t freed);
+moor_status mr_heap_set_limit(mr_heap *heap, size_t limit);
+/* Gives back up to `bytes` of idle pages, under the supply lock. */
+moor_status mr_heap_shed(mr_heap *heap, size_t bytes);
+/* Trims the context's other heaps on the same memory. Returns whether any gave some back. */
+bool mr_heap_trim_others(mr_heap *heap);
+/* Trims it and those, for memory that is to be had from the driver and not from an arena. */
+void mr_heap_make_room(mr_heap *heap);
+
+/* alloc.c and free.c; hit.h has the shortest paths. */
+moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,
+                     const moor_alloc_options *options, void **pointer);
+/* Sets the request's arena and zone. Needs the supply lock. */
+moor_status mr_request_bind(mr_request *request);
+/* Says that the request cannot have that address. */
+moor_status mr_address_taken(const mr_request *request, uintptr_t address);
+moor_status mr_free(mr_commons *commons, uintptr_t address, moor_stream *argument);
+moor_status mr_use(mr_commons *commons, uintptr_t address, moor_stream *argument);
+/* The same for a pool's block that mr_tracker_find gave, and a stream that has been entered. */
+moor_status mr_use_found(mr_region *region, const moor_info *info, moor_stream *stream);
+/* And for a live block whose shelf is locked. */
+moor_status mr_use_locked(mr_shelf *shelf, mr_block *block, moor_stream *stream);
+
+#endif

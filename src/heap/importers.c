@@ -1,0 +1,91 @@
+#include "heap/importers.h"
+
+/* A block is asked about often enough that its wait grows by at most this fraction, and at every
+ * poll while no more than so many wait. */
+#define DELAY_SHARE 8
+#define FEW 64
+
+static bool is_held(const mr_commons *commons, uint64_t byte)
+{
+    return byte != 0 && mr_import_lock_held(&commons->tracker.import_locks, byte);
+}
+
+void mr_importers_await(mr_shelf *shelf, mr_note *note)
+{
+    note->awaited = (mr_awaited_import){.next = shelf->awaited_imports};
+    MR_STORE(shelf->awaited_imports, note);
+}
+
+bool mr_block_is_imported(mr_commons *commons, uintptr_t address)
+{
+    moor_info info;
+    mr_shelf *shelf;
+    mr_region *region = mr_tracker_find(&commons->tracker, address, MR_MAX_DEPTH, &info);
+    const mr_block *block =
+        region != NULL && info.pool != NULL ? mr_region_lock_block(region, &info, &shelf) : NULL;
+    if (block == NULL)
+        return false;
+    uint64_t byte = mr_note_import_byte(block->link);
+    mr_spin_unlock(&shelf->lock);
+    return is_held(commons, byte);
+}
+
+static bool is_due(mr_awaited_import *awaited, size_t count)
+{
+    size_t period = mr_min(++awaited->polls / DELAY_SHARE, count / FEW);
+    if (awaited->polls - awaited->asked_at < period)
+        return false;
+    awaited->asked_at = awaited->polls;
+    return true;
+}
+
+/* The list is taken off the shelf meanwhile, so that hits go on during the system calls. */
+static void poll_arena(mr_arena *arena, bool thorough)
+{
+    mr_arena_lock(arena);
+    mr_note *first = arena->shelf.awaited_imports;
+    MR_STORE(arena->shelf.awaited_imports, NULL);
+    mr_arena_unlock(arena);
+
+    size_t count = 0;
+    for (const mr_note *note = first; note != NULL; note = note->awaited.next)
+        count++;
+    mr_note **link = &first;
+    for (mr_note *note; (note = *link) != NULL;) {
+        if (!(thorough || is_due(&note->awaited, count)) ||
+            is_held(arena->heap->commons, note->import_byte)) {
+            link = &note->awaited.next;
+            continue;
+        }
+        *link = note->awaited.next;
+        /* Last, since a free that is still under way may then recycle the note. */
+        MR_STORE(note->import_byte, 0);
+    }
+
+    mr_arena_lock(arena);
+    *link = arena->shelf.awaited_imports;
+    MR_STORE(arena->shelf.awaited_imports, first);
+    mr_arena_unlock(arena);
+}
+
+void mr_importers_poll(mr_heap *heap, bool thorough)
+{
+    if (!MR_LOAD(heap->commons->tracker.import_locks.open))
+        return;
+    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+        if (MR_LOAD(arena->shelf.awaited_imports) != NULL)
+            poll_arena(arena, thorough);
+    }
+}
+
+bool mr_arena_is_imported(mr_arena *arena)
+{
+    const mr_shelf *shelf = &arena->shelf;
+    mr_arena_lock(arena);
+    const mr_note *note =
+        shelf->exported != 0 || shelf->awaited_imports != NULL ? shelf->notes : NULL;
+    mr_arena_unlock(arena);
+    while (note != NULL && !is_held(arena->heap->commons, mr_note_import_byte(note)))
+        note = note->next_made;
+    return note != NULL;
+}

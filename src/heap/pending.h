@@ -1,0 +1,44 @@
+/* Blocks that are freed but must wait for work outside their arena's own order, or for their
+ * importers.
+ *
+ * A pending block is a taken range. Its one mark is kept in the range itself, so that the common
+ * free needs no memory; several are kept in a note. Each mark holds its stream.
+ */
+#ifndef MR_HEAP_PENDING_H
+#define MR_HEAP_PENDING_H
+
+#include "heap/heap.h"
+
+/* A free adds at most these to a block's declared uses: its own stream and the one it is given. */
+#define MR_MARKS_OF_A_FREE 2
+
+/* Drops the streams that a note holds; the second, the note too. They need the shelf's lock. */
+void mr_note_clear_marks(mr_note *note);
+void mr_note_release(mr_shelf *shelf, mr_note *note);
+
+/* Queues a block whose size is already in `pending_bytes`, to wait for its note's marks or, with
+ * no note, for `mark`. Frees it instead if they are all reached. Takes the arena's lock. */
+void mr_pending_add(mr_arena *arena, mr_block *block, mr_note *note, mr_mark mark);
+
+/* Forgets all of them. Needs the arena's lock. */
+void mr_pending_abandon(mr_arena *arena);
+
+/* The rest needs the supply lock. */
+
+/* Frees the heap's pending blocks whose work has finished and whose importers have let go, and
+ * begins a new list of what is awaited with the marks of the others. */
+void mr_pending_reclaim(mr_heap *heap, bool thorough);
+
+/* The bytes that only a wait for whole devices can free. Sets their bits. */
+size_t mr_pending_unfenced(mr_heap *heap, uint64_t *devices);
+
+/* MR_RETRY if more than the slack is pending in the request's arena, and the host can wait for it.
+ */
+moor_status mr_pending_await(mr_request *request);
+
+/* Makes the request's stream wait for the oldest block from `*cursor` on that it can wait for, and
+ * frees that block and the later ones that the same waits cover. Returns false if there is none,
+ * or the effort does not call for it. */
+bool mr_pending_wait(mr_request *request, mr_block ***cursor);
+
+#endif

@@ -1,0 +1,124 @@
+/* Private pools. Graphs may be launched on any stream, so what they use is given up only once all
+ * the work has finished that was on the device when the last hold went. */
+#include "heap/heap.h"
+
+#include "base/meta.h"
+#include "base/status.h"
+#include "heap/wait.h"
+
+static bool has_arenas(const moor_pool *pool)
+{
+    for (const mr_arena *arena = pool->heap->arenas; arena != NULL; arena = arena->next) {
+        if (arena->shelf.pool == pool)
+            return true;
+    }
+    return false;
+}
+
+static void withhold(moor_stream *graphs, bool withheld)
+{
+    mr_mutex_lock(&graphs->lock);
+    graphs->withheld = withheld;
+    mr_mutex_unlock(&graphs->lock);
+}
+
+/* Whether a pending block would have to wait for the pool's next release too. */
+static bool is_awaited(moor_pool *pool)
+{
+    return MR_LOAD(pool->graphs->holds) > 1 && !mr_stream_fenced(pool->graphs, pool->seal);
+}
+
+static moor_status obtain(mr_heap *heap, moor_pool **found)
+{
+    moor_pool *pool = heap->private_pools;
+    while (pool != NULL && (pool->holds != 0 || has_arenas(pool) || pool->sparse != NULL ||
+                            pool->slumber != NULL || is_awaited(pool)))
+        pool = pool->next_private;
+    if (pool == NULL) {
+        pool = mr_meta_alloc(sizeof *pool);
+        if (pool == NULL || mr_device_timeline(heap->device, &pool->graphs) != MOOR_OK) {
+            mr_meta_free(pool);
+            return MOOR_ERR_OUT_OF_MEMORY;
+        }
+        pool->heap = heap;
+        pool->slot = heap->pool.slot;
+        pool->large_from = heap->pool.large_from;
+        pool->next_private = heap->private_pools;
+        heap->private_pools = pool;
+    }
+    withhold(pool->graphs, true);
+    pool->tag[0] = '\0';
+    MR_STORE(pool->seal, mr_stream_now(pool->graphs));
+    MR_STORE(pool->peak_reserved, 0);
+    MR_STORE(pool->holds, 1);
+    *found = pool;
+    return MOOR_OK;
+}
+
+moor_status mr_private_create(mr_heap *heap, moor_pool **pool)
+{
+    if (MR_LOAD(heap->device) == NULL)
+        return mr_fail(MOOR_ERR_BAD_DEVICE, "a private pool needs a parent with a device");
+    if (heap->policy->claim != NULL)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "a symmetric pool cannot set memory aside for graphs");
+    mr_mutex_lock(&heap->supply);
+    moor_status status = obtain(heap, pool);
+    mr_mutex_unlock(&heap->supply);
+    return status;
+}
+
+moor_status mr_private_hold(moor_pool *pool, int change)
+{
+    if (!mr_pool_is_private(pool))
+        return mr_fail(MOOR_ERR_INVALID, "that is not a private pool");
+    moor_status status = MOOR_OK;
+    size_t unfenced = 0;
+    mr_mutex_lock(&pool->heap->supply);
+    if (pool->holds == 0) {
+        status = mr_fail(MOOR_ERR_INVALID, "the private pool has been released");
+    } else {
+        MR_STORE(pool->holds, pool->holds + (size_t)change);
+        if (pool->holds == 0) {
+            withhold(pool->graphs, false);
+            mr_stream_fence(pool->graphs, true);
+            if (mr_stream_needs_sync(pool->graphs, pool->seal))
+                unfenced = mr_max(pool->reserved, MR_LEAST_UNFENCED_ARENA);
+        }
+    }
+    mr_mutex_unlock(&pool->heap->supply);
+    if (unfenced != 0)
+        mr_heap_left_unfenced(pool->heap, unfenced);
+    return status;
+}
+
+bool mr_heap_serves_graphs(mr_heap *heap)
+{
+    bool serves = false;
+    mr_mutex_lock(&heap->supply);
+    for (const moor_pool *pool = heap->private_pools; pool != NULL; pool = pool->next_private)
+        serves |= pool->holds != 0;
+    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
+        serves |= MR_LOAD(arena->stream->type) == MR_STREAM_GRAPH && mr_arena_sealed(arena);
+    mr_mutex_unlock(&heap->supply);
+    return serves;
+}
+
+static bool any_pool(mr_heap *heap, bool asleep)
+{
+    bool found = false;
+    mr_mutex_lock(&heap->supply);
+    for (const moor_pool *pool = &heap->pool; pool != NULL; pool = mr_pool_next(pool))
+        found |= asleep ? pool->slumber != NULL : pool->sparse != NULL;
+    mr_mutex_unlock(&heap->supply);
+    return found;
+}
+
+bool mr_heap_sleeps(mr_heap *heap)
+{
+    return any_pool(heap, true);
+}
+
+bool mr_heap_has_sparse(mr_heap *heap)
+{
+    return any_pool(heap, false);
+}

@@ -1,0 +1,219 @@
+#include "heap/survey.h"
+
+#include "base/status.h"
+#include "heap/lessor.h"
+
+#include <pthread.h>
+
+/* Threads that took each other's spare pages at every swing would queue on the supply lock. So an
+ * arena up to this size keeps them while another thread is allocating from it. */
+#define WORKING_SET (256 * MR_MIB)
+
+mr_readiness mr_readiness_of(const mr_request *request, const mr_arena *donor, uint64_t tick)
+{
+    if (mr_stream_reached(donor->stream, tick))
+        return MR_READY;
+    if (request == NULL || request->scrubbed)
+        return MR_STRANDED;
+    const mr_arena *taker = request->arena;
+    if (donor == taker || (donor->waited_by == taker->binding && tick <= donor->waited_tick))
+        return MR_READY;
+    if (request->waits == MR_NO_WAIT || taker->stream != request->stream)
+        return MR_STRANDED;
+    if (donor->stream == taker->stream)
+        return MR_READY;
+    return request->waits == MR_STREAM_WAITS && mr_stream_waitable(donor->stream, tick)
+               ? MR_WAITABLE
+               : MR_STRANDED;
+}
+
+bool mr_order_after(mr_request *request, mr_arena *donor, uint64_t tick, uint64_t *inherited)
+{
+    const mr_arena *taker = request->arena;
+    mr_readiness readiness = mr_readiness_of(request, donor, tick);
+    if (readiness == MR_STRANDED)
+        return false;
+    if (readiness == MR_WAITABLE) {
+        uint64_t covered;
+        if (!mr_request_wait(request, (mr_mark){donor->stream, tick}, &covered))
+            return false;
+        donor->waited_by = taker->binding;
+        donor->waited_tick = covered;
+    }
+    if (mr_stream_reached(donor->stream, tick))
+        *inherited = 0;
+    else
+        *inherited = donor->stream == taker->stream ? tick : mr_stream_now(taker->stream);
+    return true;
+}
+
+bool mr_arena_lends(mr_arena *arena, const mr_request *request)
+{
+    moor_pool *pool = arena->shelf.pool;
+    if (mr_arena_held(arena) == 0)
+        return false;
+    if (mr_arena_sealed(arena)) {
+        if (mr_pool_is_private(pool) && pool->holds == 0)
+            mr_awaited_add(&arena->heap->awaited, (mr_mark){pool->graphs, pool->seal});
+        return false;
+    }
+    if (request == NULL || request->effort == MR_HARD || mr_arena_held(arena) > WORKING_SET ||
+        arena->grower == (uintptr_t)pthread_self())
+        return true;
+    mr_arena_lock(arena);
+    bool quiet = arena->allocations == arena->allocations_seen;
+    arena->allocations_seen = arena->allocations;
+    mr_arena_unlock(arena);
+    return quiet || MR_LOAD(arena->stream->type) == MR_STREAM_CLOSED;
+}
+
+static moor_status list_pages(mr_heap *heap, mr_arena *arena, const mr_zone *zone)
+{
+    for (const mr_range *range = NULL;
+         (range = mr_ranges_next_free(&zone->ranges, range, heap->smallest_page)) != NULL;) {
+        const mr_space *space = mr_arena_space(arena, range->start);
+        for (size_t i = mr_space_index(space, range->start); i < space->extents.count; i++) {
+            const mr_extent *extent = space->extents.items[i];
+            if (mr_extent_end(extent) > mr_range_end(range))
+                break;
+            if (extent->start < range->start)
+                continue;
+            extent->page->tick = mr_extent_tick(extent);
+            extent->page->run = range->size;
+            MR_TRY(mr_vector_push(&heap->offers, extent->page));
+        }
+    }
+    return MOOR_OK;
+}
+
+/* A segment that goes to another arena keeps its address. `request` is NULL when trimming. */
+static bool displaces(const mr_heap *heap, const mr_request *request)
+{
+    return request == NULL || heap->policy->maps_pages;
+}
+
+/* A page that a card holds a key for stays where it is, even with no live block in it. */
+static void withdraw_leased(mr_heap *heap, size_t first)
+{
+    size_t kept = first;
+    for (size_t i = first; i < heap->offers.count; i++) {
+        mr_page *page = heap->offers.items[i];
+        if (!mr_heap_leased(heap, page->active->start, page->active->size))
+            heap->offers.items[kept++] = page;
+    }
+    heap->offers.count = kept;
+}
+
+/* Lists one arena's pages, and asks its stream about those that are not ready. */
+static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena *arena)
+{
+    size_t first = heap->offers.count;
+    moor_status status = MOOR_OK;
+    mr_arena_lock(arena);
+    for (size_t z = 0; z < MR_ZONES && status == MOOR_OK; z++)
+        status = list_pages(heap, arena, &arena->zones[z]);
+    mr_arena_unlock(arena);
+    if (MR_UNLIKELY(heap->lessor != NULL) && displaces(heap, request))
+        withdraw_leased(heap, first);
+
+    mr_mark latest = {arena->stream, 0};
+    for (size_t i = first; i < heap->offers.count; i++) {
+        const mr_page *page = heap->offers.items[i];
+        if (mr_readiness_of(request, arena, page->tick) != MR_READY)
+            latest.tick = mr_max(latest.tick, page->tick);
+    }
+    (void)mr_heap_poll(heap, latest);
+    return status;
+}
+
+/* Has the host wait for the oldest work in the arena that has most pages behind any. */
+static moor_status await_oldest(mr_request *request)
+{
+    const mr_vector *offers = &request->pool->heap->offers;
+    mr_mark best = {0};
+    size_t most = 0;
+    size_t total = 0;
+    for (size_t i = 0; i < offers->count;) {
+        const mr_arena *arena = ((const mr_page *)offers->items[i])->active->space->arena;
+        mr_mark oldest = {arena->stream, UINT64_MAX};
+        size_t behind = 0;
+        for (const mr_page *page;
+             i < offers->count && (page = offers->items[i])->active->space->arena == arena; i++) {
+            if (page->readiness != MR_READY) {
+                oldest.tick = mr_min(oldest.tick, page->tick);
+                behind += page->size;
+            }
+        }
+        if (behind == 0 || !mr_request_may_await(request, oldest))
+            continue;
+        total += behind;
+        if (behind > most) {
+            most = behind;
+            best = oldest;
+        }
+    }
+    return total > mr_heap_slack(request->pool->heap) ? mr_request_await(request, best) : MOOR_OK;
+}
+
+moor_status mr_survey(mr_heap *heap, mr_request *request, size_t *bytes)
+{
+    size_t totals[MR_STRANDED + 1] = {0};
+    heap->round++;
+    heap->offers.count = 0;
+    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+        if (mr_arena_lends(arena, request))
+            MR_TRY(list_arena(heap, request, arena));
+    }
+    for (size_t i = 0; i < heap->offers.count; i++) {
+        mr_page *page = heap->offers.items[i];
+        page->readiness = mr_readiness_of(request, page->active->space->arena, page->tick);
+        totals[page->readiness] += page->size;
+    }
+
+    /* A wait costs overlap, so it needs a reason. */
+    bool wait =
+        request != NULL && (request->effort == MR_HARD ||
+                            (totals[MR_READY] < request->size &&
+                             totals[MR_WAITABLE] + totals[MR_STRANDED] > mr_heap_slack(heap)));
+    if (wait)
+        MR_TRY(await_oldest(request));
+    size_t kept = 0;
+    for (size_t i = 0; i < heap->offers.count; i++) {
+        mr_page *page = heap->offers.items[i];
+        if (page->readiness == MR_READY || (wait && page->readiness == MR_WAITABLE)) {
+            page->offered = heap->round;
+            heap->offers.items[kept++] = page;
+        }
+    }
+    heap->offers.count = kept;
+    *bytes = totals[MR_READY] + (wait ? totals[MR_WAITABLE] : 0);
+    return MOOR_OK;
+}
+
+moor_status mr_page_claim(mr_request *request, mr_page *page)
+{
+    mr_extent *extent = page->active;
+    mr_arena *donor = extent->space->arena;
+    mr_ranges *ranges = &extent->space->zone->ranges;
+    page->offered = 0;
+
+    mr_arena_lock(donor);
+    uint64_t tick = extent->tick = mr_extent_tick(extent);
+    bool own = request != NULL && request->arena == donor;
+    mr_range *range =
+        own || tick <= page->tick ? mr_ranges_holding(ranges, extent->start, extent->size) : NULL;
+    moor_status status = range != NULL ? mr_ranges_reserve(ranges) : MOOR_ERR_BUSY;
+    if (status == MOOR_OK)
+        mr_extent_empty(extent, range);
+    mr_arena_unlock(donor);
+
+    MR_TRY(status);
+    /* Only now that no block can come to lie in it, and be leased. */
+    if ((displaces(donor->heap, request) &&
+         mr_heap_recall(donor->heap, extent->start, extent->size) != MOOR_OK) ||
+        (request != NULL && !mr_order_after(request, donor, tick, &page->tick))) {
+        mr_page_put_back(page);
+        return MOOR_ERR_BUSY;
+    }
+    return MOOR_OK;
+}

@@ -1,0 +1,37 @@
+/* Taking memory from where it lies free: which pages are on offer, and on what terms.
+ * Everything here runs under the supply lock, unless it says otherwise. */
+#ifndef MR_HEAP_SURVEY_H
+#define MR_HEAP_SURVEY_H
+
+#include "heap/wait.h"
+
+/* Whether the request's arena may have memory that `donor` freed at `tick`. */
+mr_readiness mr_readiness_of(const mr_request *request, const mr_arena *donor, uint64_t tick);
+
+/* Puts the request's arena after that work, with a wait if it needs one. Sets `inherited` to a
+ * tick of the arena's own stream that covers it. */
+bool mr_order_after(mr_request *request, mr_arena *donor, uint64_t tick, uint64_t *inherited);
+
+/* Whether the arena's free memory may go elsewhere. `request` is NULL when trimming. */
+bool mr_arena_lends(mr_arena *arena, const mr_request *request);
+
+/* Lists in the heap's offers the wholly free pages that the request may use, and sets `bytes` to
+ * their sum. With no request, those that no work uses. MR_RETRY if the host is to wait first. */
+moor_status mr_survey(mr_heap *heap, mr_request *request, size_t *bytes);
+
+static inline bool mr_page_offered(const mr_heap *heap, const mr_page *page)
+{
+    return page->offered == heap->round;
+}
+
+/* Takes a page off offer and out of its free range, leaving its extent a hole, and orders the
+ * request after its work. MOOR_ERR_BUSY if it has been used since the survey, or is leased. */
+moor_status mr_page_claim(mr_request *request, mr_page *page);
+
+/* Undoes that. */
+static inline void mr_page_put_back(mr_page *page)
+{
+    mr_extent_fill(page->active, 0);
+}
+
+#endif

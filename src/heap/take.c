@@ -1,0 +1,203 @@
+#include "heap/take.h"
+
+#include "base/status.h"
+#include "heap/pending.h"
+#include "heap/place.h"
+#include "heap/survey.h"
+
+static moor_status reserve(mr_arena *arena, mr_zone *zone)
+{
+    if (!mr_shelf_has_room(&arena->shelf))
+        MR_TRY(mr_shelf_reserve(&arena->shelf));
+    return mr_ranges_reserve(&zone->ranges);
+}
+
+static void list(mr_request *request, mr_zone *zone, mr_block *block, mr_note *note)
+{
+    mr_arena *arena = request->arena;
+    mr_arena_list(arena, zone, block, request->asked, note);
+    if (arena->counted)
+        mr_heap_count_live(arena->heap, (ptrdiff_t)request->asked, (ptrdiff_t)request->size);
+    request->block = block->start;
+}
+
+static moor_status take_locked(mr_request *request, mr_zone *zone)
+{
+    if (!mr_arena_serves(request->arena, request->pool, request->stream))
+        return MOOR_OK;
+    uintptr_t start = 0;
+    mr_range *range = mr_place_search(request, request->arena, zone, &start);
+    if (range == NULL)
+        return MOOR_OK;
+    MR_TRY(reserve(request->arena, zone));
+    list(request, zone, mr_ranges_take_at(&zone->ranges, range, start, request->size), NULL);
+    return MOOR_OK;
+}
+
+moor_status mr_take(mr_request *request, mr_zone *zone)
+{
+    mr_arena_lock(request->arena);
+    moor_status status = take_locked(request, zone);
+    mr_arena_unlock(request->arena);
+    return status;
+}
+
+/* The heap's space that holds all of the request at `address`, or NULL. */
+static mr_space *space_for(const mr_request *request, uintptr_t address)
+{
+    const mr_heap *heap = request->pool->heap;
+    const mr_tracker *tracker = &heap->commons->tracker;
+    for (unsigned depth = 0; depth < MR_LOAD(tracker->depths); depth++) {
+        mr_region *region = mr_tracker_region_at(tracker, address, depth);
+        const mr_arena *arena = region != NULL ? mr_arena_of(region) : NULL;
+        if (arena != NULL && MR_LOAD(arena->heap) == heap &&
+            mr_region_holds(region, address + request->size - 1))
+            return (mr_space *)region;
+    }
+    return NULL;
+}
+
+/* Whether a block for the request may lie in that arena of another stream. */
+static bool may_lodge(const mr_request *request, mr_arena *host)
+{
+    if (mr_pool_is_private(host->shelf.pool) && !mr_pool_is_private(request->pool) &&
+        !mr_arena_sealed(host))
+        mr_arena_vacate(host);
+    return host->shelf.pool == request->pool && MR_LOAD(host->stream->type) != MR_STREAM_GRAPH &&
+           MR_LOAD(request->stream->type) != MR_STREAM_GRAPH;
+}
+
+/* Puts the request's stream after the host arena's frees so far. */
+static bool follow_host(mr_request *request, mr_mark frees)
+{
+    uint64_t covered;
+    return mr_heap_poll(request->pool->heap, frees) ||
+           (request->waits == MR_STREAM_WAITS && request->effort == MR_HARD &&
+            mr_stream_waitable(frees.stream, frees.tick) &&
+            mr_request_wait(request, frees, &covered));
+}
+
+/* A block in another stream's arena notes its real stream as a further use. */
+static moor_status note_lodger(mr_request *request, mr_note **note)
+{
+    mr_shelf *shelf = &request->arena->shelf;
+    *note = mr_shelf_new_note(shelf);
+    if (*note == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    if (mr_note_reserve(*note, 1 + MR_MARKS_OF_A_FREE) != MOOR_OK) {
+        mr_shelf_drop_note(shelf, *note);
+        return MOOR_ERR_OUT_OF_MEMORY;
+    }
+    (*note)->marks[(*note)->mark_count++].stream = mr_stream_hold(request->stream);
+    return MOOR_OK;
+}
+
+/* Numbers rise within a stream, so a lodger draws its own from its stream's arena. */
+static moor_status draw_sequence(mr_arena *own, uint64_t *sequence)
+{
+    mr_arena_lock(own);
+    moor_status status = mr_shelf_reserve(&own->shelf);
+    if (status == MOOR_OK)
+        *sequence = own->shelf.sequence++;
+    mr_arena_unlock(own);
+    return status;
+}
+
+static void list_as(mr_request *request, mr_block *block, mr_note *note, uint64_t sequence)
+{
+    mr_shelf *shelf = &request->arena->shelf;
+    uint64_t next = shelf->sequence;
+    shelf->sequence = sequence;
+    list(request, request->zone, block, note);
+    shelf->sequence = next;
+}
+
+static moor_status take_uncovered(mr_request *request, mr_arena *own, uintptr_t address)
+{
+    mr_arena *arena = request->arena;
+    mr_ranges *ranges = &request->zone->ranges;
+    bool lodger = arena != own;
+    uint64_t sequence = 0;
+    MR_TRY(draw_sequence(own, &sequence));
+    mr_arena_lock(arena);
+    moor_status status = mr_ranges_reserve(ranges);
+    mr_space *space = mr_arena_space(arena, address);
+    mr_range *range = status == MOOR_OK ? mr_space_holding(space, address, request->size) : NULL;
+    if (range != NULL)
+        range = mr_ranges_take_at(ranges, range, address, request->size);
+    mr_mark frees = {arena->stream, arena->last_tick};
+    mr_arena_unlock(arena);
+    if (range == NULL)
+        return status;
+
+    bool ordered = !lodger || follow_host(request, frees);
+    mr_note *note = NULL;
+    mr_arena_lock(arena);
+    status = mr_shelf_reserve(&arena->shelf);
+    if (status == MOOR_OK && ordered && lodger)
+        status = note_lodger(request, &note);
+    if (status == MOOR_OK && ordered)
+        list_as(request, range, note, sequence);
+    else
+        (void)mr_arena_give(arena, space, range);
+    mr_arena_unlock(arena);
+    return status;
+}
+
+moor_status mr_take_at(mr_request *request, uintptr_t address)
+{
+    const mr_policy *policy = request->pool->heap->policy;
+    mr_space *space = address % request->alignment == 0 ? space_for(request, address) : NULL;
+    if (space == NULL || (MR_LOAD(space->closed) && !request->own_pages) ||
+        mr_place(request, space, address, address + request->size) == 0)
+        return MOOR_OK;
+    if (!policy->one_region && space->arena != request->arena && !may_lodge(request, space->arena))
+        return MOOR_OK;
+    mr_request there = *request;
+    moor_status status = policy->uncover(&there, space, address);
+    if (status == MOOR_OK)
+        status = take_uncovered(&there, request->arena, address);
+    there.arena = request->arena;
+    there.zone = request->zone;
+    *request = there;
+    return status == MOOR_ERR_BUSY ? MOOR_OK : status;
+}
+
+/* A lodger's free comes after its host's stream too. For these, that takes a record of the whole
+ * device, which the caller has not asked for. */
+static bool hard_to_fence(const moor_stream *stream)
+{
+    mr_stream_type type = MR_LOAD(stream->type);
+    return type == MR_STREAM_RAW || type == MR_STREAM_DEVICE;
+}
+
+static moor_status lodge_in(mr_request *request, mr_arena *host, mr_zone *zone)
+{
+    uintptr_t address = 0;
+    mr_arena_lock(host);
+    const mr_range *range = mr_place_search(request, host, zone, &address);
+    mr_arena_unlock(host);
+    if (range == NULL)
+        return MOOR_OK;
+    mr_request there = *request;
+    there.arena = host;
+    there.zone = zone;
+    moor_status status = take_uncovered(&there, request->arena, address);
+    request->block = there.block;
+    return status;
+}
+
+moor_status mr_take_elsewhere(mr_request *request)
+{
+    const mr_heap *heap = request->pool->heap;
+    /* A fixed pool's arenas take any free range from each other already. */
+    if (heap->policy->one_region || mr_pool_is_private(request->pool))
+        return MOOR_OK;
+    for (mr_arena *host = heap->arenas; host != NULL && request->block == 0; host = host->next) {
+        if (host == request->arena || hard_to_fence(host->stream) || !may_lodge(request, host))
+            continue;
+        for (size_t z = 0; z < MR_ZONES && request->block == 0; z++)
+            MR_TRY(lodge_in(request, host, &host->zones[z]));
+    }
+    return MOOR_OK;
+}

@@ -1,0 +1,220 @@
+#include "heap/wait.h"
+
+#include "base/status.h"
+#include "heap/pending.h"
+
+/* The default slack: this much, or this share of the heap if that is more. */
+#define LEAST_SLACK (128 * MR_MIB)
+#define SLACK_SHARE 32
+
+/* How long the host waits for a stream to finish any fence, before the heap grows instead. A stream
+ * that is merely busy must not pass for stuck, or each stream would get a working set of its own.
+ */
+#define FENCE_PATIENCE_MS 500
+
+/* And for the known streams, before a free waits for the whole device. */
+#define SYNC_PATIENCE_MS 1000
+
+static size_t default_slack(const mr_heap *heap)
+{
+    return mr_max(LEAST_SLACK, MR_LOAD(heap->pool.reserved) / SLACK_SHARE);
+}
+
+size_t mr_heap_slack(const mr_heap *heap)
+{
+    size_t slack = MR_LOAD(heap->commons->settings.slack);
+    return slack != 0 ? slack : default_slack(heap);
+}
+
+mr_wait_mode mr_wait_mode_of(const mr_heap *heap)
+{
+    size_t slack = MR_LOAD(heap->commons->settings.slack);
+    if (slack == MOOR_SLACK_NEVER_WAIT)
+        return MR_NO_WAIT;
+    return slack != 0 ? MR_STREAM_WAITS : MR_HOST_WAITS;
+}
+
+void mr_awaited_add(mr_awaited *awaited, mr_mark mark)
+{
+    if (mr_stream_reached(mark.stream, mark.tick))
+        return;
+    size_t i = 0;
+    while (i < awaited->count && awaited->marks[i].stream != mark.stream)
+        i++;
+    if (i < awaited->count)
+        awaited->marks[i].tick = mr_max(awaited->marks[i].tick, mark.tick);
+    else if (i < MR_AWAITED_MAX)
+        awaited->marks[awaited->count++] = mark;
+}
+
+bool mr_heap_poll(mr_heap *heap, mr_mark mark)
+{
+    bool reached = mr_stream_poll(mark.stream, mark.tick);
+    mr_awaited_add(&heap->awaited, mark);
+    return reached;
+}
+
+bool mr_request_wait(mr_request *request, mr_mark mark, uint64_t *covered)
+{
+    *covered = mark.tick;
+    if (mark.stream == request->stream || mr_stream_reached(mark.stream, mark.tick))
+        return true;
+    if (!mr_stream_wait(request->stream, mark.stream, mark.tick, covered))
+        return false;
+    mr_count(&request->pool->heap->stream_waits);
+    return true;
+}
+
+bool mr_request_may_await(const mr_request *request, mr_mark mark)
+{
+    return request->waits == MR_HOST_WAITS && request->effort == MR_EASY &&
+           mark.stream != request->stream && !mr_stream_stuck(mark.stream) &&
+           mr_stream_fenced(mark.stream, mark.tick);
+}
+
+moor_status mr_request_await(mr_request *request, mr_mark mark)
+{
+    request->awaits = (mr_mark){mr_stream_hold(mark.stream), mark.tick};
+    return MR_RETRY;
+}
+
+moor_status mr_request_finish_awaiting(mr_request *request)
+{
+    mr_mark mark = request->awaits;
+    if (request->wants_to_map) {
+        request->wants_to_map = false;
+        request->may_map = true;
+        return mr_heap_await_mapping(request->pool->heap);
+    }
+    if (mark.stream == NULL)
+        return MOOR_OK;
+    request->awaits.stream = NULL;
+    mr_count(&request->pool->heap->host_waits);
+    moor_status status = mr_stream_await_progress(mark.stream, mark.tick, FENCE_PATIENCE_MS);
+    mr_stream_drop(mark.stream);
+    return status == MOOR_ERR_DRIVER ? status : MOOR_OK;
+}
+
+static mr_wait_result result_of(moor_status status)
+{
+    if (status == MOOR_ERR_DRIVER)
+        return MR_WAIT_FAILED;
+    return status == MOOR_OK ? MR_WAITED : MR_TIMED_OUT;
+}
+
+/* Takes a bit for each device. */
+static mr_wait_result sync_devices(mr_heap *heap, uint64_t devices, uint64_t deadline)
+{
+    mr_wait_result result = MR_NOTHING_AWAITED;
+    for (; devices != 0; devices &= devices - 1) {
+        mr_device *device = &heap->commons->devices[mr_lowest_bit(devices)];
+        if (MR_LOAD(device->captures) != 0)
+            continue;
+        mr_count(&heap->host_waits);
+        moor_status status = mr_device_await_known(device, deadline);
+        /* A capture stands in the way of the second wait, which is no reason to wait longer. */
+        if (status == MOOR_OK && (status = mr_device_sync(device)) == MOOR_ERR_BUSY)
+            continue;
+        result = mr_max(result, result_of(status));
+    }
+    return result;
+}
+
+mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap, unsigned patience_ms, mr_sync_when when)
+{
+    /* The block that a mark was listed for may have been freed since, and its hold with it. */
+    mr_awaited awaited = {0};
+    for (size_t i = 0; i < heap->awaited.count; i++) {
+        if (mr_stream_try_hold(heap->awaited.marks[i].stream))
+            awaited.marks[awaited.count++] = heap->awaited.marks[i];
+    }
+    mr_mutex_unlock(&heap->supply);
+
+    mr_wait_result result = MR_NOTHING_AWAITED;
+    uint64_t deadline = mr_clock_ms() + patience_ms;
+    uint64_t unfenced = 0;
+    for (size_t i = 0; i < awaited.count; i++) {
+        mr_mark mark = awaited.marks[i];
+        if (mr_stream_needs_sync(mark.stream, mark.tick)) {
+            unfenced |= (uint64_t)1 << mark.stream->device->index;
+        } else if (result != MR_WAIT_FAILED && mr_stream_fenced(mark.stream, mark.tick)) {
+            if (!mr_stream_reached(mark.stream, mark.tick))
+                mr_count(&heap->host_waits);
+            result = mr_max(result, result_of(mr_stream_await(mark.stream, mark.tick, deadline)));
+        }
+        mr_stream_drop(mark.stream);
+    }
+    if (when != MR_SYNC_NEVER &&
+        result <= (when == MR_SYNC_ALWAYS ? MR_WAITED : MR_NOTHING_AWAITED))
+        result = mr_max(result, sync_devices(heap, unfenced, deadline));
+    return result;
+}
+
+moor_status mr_heap_await_mapping(mr_heap *heap)
+{
+    if (!mr_mapping_waits(heap))
+        return MOOR_OK;
+    uint64_t deadline = mr_clock_ms() + MR_PATIENCE_MS;
+    mr_wait_result waited = heap->device->facts.unmap_waits
+                                ? sync_devices(heap, MR_LOAD(heap->access), deadline)
+                                : result_of(mr_stream_await_all(&heap->device->legacy, deadline));
+    if (waited == MR_TIMED_OUT)
+        return mr_fail(MOOR_ERR_BUSY,
+                       "this driver maps only after queued work, which does not finish");
+    return waited == MR_WAIT_FAILED ? MOOR_ERR_DRIVER : MOOR_OK;
+}
+
+static size_t allowed_unfenced(const mr_heap *heap)
+{
+    return mr_max(default_slack(heap), MR_LOAD(heap->unfenced.allowed));
+}
+
+static size_t unfenced_in(mr_arena *arena)
+{
+    const moor_pool *pool = arena->shelf.pool;
+    mr_arena_lock(arena);
+    mr_mark last = {arena->stream, arena->last_tick};
+    size_t cached = mr_arena_held(arena) - arena->rounded;
+    mr_arena_unlock(arena);
+    bool unfenced = (mr_pool_is_private(pool) && mr_stream_needs_sync(pool->graphs, pool->seal)) ||
+                    (MR_LOAD(last.stream->type) == MR_STREAM_RAW &&
+                     mr_stream_needs_sync(last.stream, last.tick));
+    return unfenced ? mr_max(cached, MR_LEAST_UNFENCED_ARENA) : 0;
+}
+
+/* If more than is allowed lies behind work that no fence covers, a bit for each of its devices. */
+static uint64_t count_unfenced(mr_heap *heap)
+{
+    uint64_t devices = 0;
+    size_t bytes = mr_pending_unfenced(heap, &devices);
+    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+        size_t more = unfenced_in(arena);
+        devices |= more != 0 ? (uint64_t)1 << heap->device->index : 0;
+        bytes += more;
+    }
+    MR_STORE(heap->unfenced.bytes, bytes);
+    return bytes > allowed_unfenced(heap) ? devices : 0;
+}
+
+void mr_heap_note_unfenced(mr_heap *heap)
+{
+    if (!heap->unfenced.missed && MR_LOAD(heap->unfenced.bytes) != 0)
+        MR_STORE(heap->unfenced.missed, count_unfenced(heap) != 0);
+}
+
+void mr_heap_left_unfenced(mr_heap *heap, size_t bytes)
+{
+    if (__atomic_add_fetch(&heap->unfenced.bytes, bytes, __ATOMIC_RELAXED) <=
+            allowed_unfenced(heap) ||
+        !MR_LOAD(heap->unfenced.missed) || mr_wait_mode_of(heap) == MR_NO_WAIT)
+        return;
+    mr_mutex_lock(&heap->supply);
+    uint64_t devices = count_unfenced(heap);
+    mr_mutex_unlock(&heap->supply);
+    mr_wait_result waited = sync_devices(heap, devices, mr_clock_ms() + SYNC_PATIENCE_MS);
+    /* Doubling keeps down the cost of work that is stuck at every try. */
+    if (waited == MR_WAITED)
+        MR_STORE(heap->unfenced.bytes, 0);
+    if (devices != 0)
+        MR_STORE(heap->unfenced.allowed, 2 * MR_LOAD(heap->unfenced.bytes));
+}

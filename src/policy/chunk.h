@@ -1,0 +1,32 @@
+/* Chunks: spaces that are one lot from the heap's source, for segmented and fixed pools.
+ *
+ * A source may wait for the whole device, so it is called without the supply lock. */
+#ifndef MR_POLICY_CHUNK_H
+#define MR_POLICY_CHUNK_H
+
+#include "heap/heap.h"
+
+/* The state of such a policy begins with this. The supply lock guards it. */
+typedef struct mr_chunks {
+    size_t outgoing; /* bytes that are on their way back to the source */
+    struct mr_return *returns;
+    uint32_t calls_ended;
+} mr_chunks;
+
+/* Adds a chunk to the request's zone, as a space that is one gap, and counts it as reserved. Needs
+ * the supply lock, and lets go of it meanwhile, so the request may get another arena. */
+moor_status mr_chunk_get(mr_request *request, mr_shape shape, mr_space **made);
+
+/* Takes a chunk out of the heap, and leaves its lot to mr_chunks_return. Needs the supply lock. The
+ * space is left to be retired. */
+void mr_chunk_remove(mr_heap *heap, mr_space *space);
+
+/* Gives removed chunks back to the source: MOOR_ERR_BUSY, and they are left, if that would wait for
+ * a stream that is stuck. No lock may be held. */
+moor_status mr_chunks_return(mr_heap *heap, mr_returns which);
+
+/* For a request that found no room: MR_RETRY if other threads' calls to the source may make some,
+ * and else `status`. Needs the supply lock, and lets go of it while it waits for one of them. */
+moor_status mr_chunks_await(mr_request *request, moor_status status);
+
+#endif

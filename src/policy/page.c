@@ -1,0 +1,156 @@
+#include "policy/paged.h"
+
+#include "base/meta.h"
+#include "base/status.h"
+
+/* Dormant mappings cost the driver about 500 bytes each, and every miss a look. This many, and so
+ * many for each page, are kept for reuse. */
+#define DORMANT_KEPT 4096
+#define DORMANT_PER_PAGE 4
+
+/* This many more may be waiting for their work to finish. Past that the heap grows instead. */
+#define DORMANT_WAITING 65536
+
+moor_status mr_page_create(mr_heap *heap, size_t size, mr_page **made)
+{
+    mr_backend *backend = heap->commons->backend;
+    mr_page *page = mr_meta_alloc(sizeof *page);
+    if (page == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    moor_status status =
+        backend->ops->page_create(backend, heap->device->index, size, &page->handle);
+    if (status != MOOR_OK) {
+        mr_meta_free(page);
+        return status;
+    }
+    page->size = size;
+    mr_paged_of(heap)->pages++;
+    mr_pool_count_reserved(&heap->pool, (ptrdiff_t)size);
+    *made = page;
+    return MOOR_OK;
+}
+
+moor_status mr_page_destroy(mr_heap *heap, mr_page *page)
+{
+    mr_backend *backend = heap->commons->backend;
+    moor_status status = MOOR_OK;
+    if (!page->absent) {
+        status = backend->ops->page_release(backend, heap->device->index, page->handle);
+        mr_pool_count_reserved(&heap->pool, -(ptrdiff_t)page->size);
+    }
+    mr_paged_of(heap)->pages--;
+    mr_meta_free(page);
+    return status;
+}
+
+moor_status mr_page_map(mr_heap *heap, const mr_page *page, uintptr_t address)
+{
+    mr_backend *backend = heap->commons->backend;
+    int device = heap->device->index;
+    MR_TRY(backend->ops->map(backend, device, address, page->size, page->handle));
+    uint64_t peers =
+        page->active != NULL && page->active->start == address ? page->active->peers : 0;
+    moor_status status =
+        backend->ops->set_access(backend, device, address, page->size, heap->access | peers);
+    if (status != MOOR_OK)
+        (void)backend->ops->unmap(backend, device, address, page->size);
+    return status;
+}
+
+static void dormant_add(mr_heap *heap, mr_extent *extent)
+{
+    extent->older = mr_paged_of(heap)->newest_dormant;
+    extent->newer = NULL;
+    *(extent->older != NULL ? &extent->older->newer : &mr_paged_of(heap)->oldest_dormant) = extent;
+    mr_paged_of(heap)->newest_dormant = extent;
+    mr_paged_of(heap)->dormant++;
+}
+
+static void dormant_remove(mr_heap *heap, mr_extent *extent)
+{
+    *(extent->older != NULL ? &extent->older->newer : &mr_paged_of(heap)->oldest_dormant) =
+        extent->newer;
+    *(extent->newer != NULL ? &extent->newer->older : &mr_paged_of(heap)->newest_dormant) =
+        extent->older;
+    mr_paged_of(heap)->dormant--;
+}
+
+void mr_page_activate(mr_heap *heap, mr_extent *extent)
+{
+    mr_page *page = extent->incoming;
+    extent->incoming = NULL;
+    if (extent->page != NULL) {
+        dormant_remove(heap, extent);
+    } else {
+        extent->page = page;
+        extent->next_mapping = page->mappings;
+        page->mappings = extent;
+        if (page->active != NULL)
+            mr_count(&heap->pages_moved);
+    }
+    if (page->active != NULL)
+        dormant_add(heap, page->active);
+    page->active = extent;
+}
+
+void mr_extent_forget(mr_heap *heap, mr_extent *extent)
+{
+    mr_page *page = extent->page;
+    if (page->active == extent)
+        page->active = NULL;
+    else
+        dormant_remove(heap, extent);
+    mr_extent **link = &page->mappings;
+    while (*link != extent)
+        link = &(*link)->next_mapping;
+    *link = extent->next_mapping;
+    extent->page = NULL;
+    extent->peers = 0;
+}
+
+moor_status mr_extent_unmap(mr_heap *heap, mr_extent *extent)
+{
+    mr_backend *backend = heap->commons->backend;
+    if (!extent->page->absent)
+        MR_TRY(backend->ops->unmap(backend, heap->device->index, extent->start, extent->size));
+    mr_extent_forget(heap, extent);
+    return MOOR_OK;
+}
+
+moor_status mr_page_unmap_dormant(mr_heap *heap, mr_page *page)
+{
+    for (mr_extent *extent = page->mappings, *next; extent != NULL; extent = next) {
+        next = extent->next_mapping;
+        if (extent == page->active)
+            continue;
+        MR_TRY(mr_extent_unmap(heap, extent));
+        mr_space_mend(extent);
+    }
+    return MOOR_OK;
+}
+
+moor_status mr_dormant_retire(mr_heap *heap, mr_extent *extent)
+{
+    if (!mr_heap_poll(heap, (mr_mark){extent->space->arena->stream, extent->tick}))
+        return MOOR_ERR_BUSY;
+    MR_TRY(mr_extent_unmap(heap, extent));
+    mr_space_mend(extent);
+    return MOOR_OK;
+}
+
+static size_t worth_keeping(const mr_heap *heap)
+{
+    return DORMANT_KEPT + DORMANT_PER_PAGE * mr_paged_of(heap)->pages;
+}
+
+void mr_dormant_prune(mr_heap *heap)
+{
+    while (mr_paged_of(heap)->dormant > worth_keeping(heap) &&
+           mr_dormant_retire(heap, mr_paged_of(heap)->oldest_dormant) == MOOR_OK)
+        continue;
+}
+
+bool mr_dormant_allowed(const mr_heap *heap)
+{
+    return mr_paged_of(heap)->dormant < worth_keeping(heap) + DORMANT_WAITING;
+}

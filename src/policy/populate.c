@@ -1,0 +1,224 @@
+/* Fills holes with pages: choose them all, map them all, and only then make them free range. */
+#include "policy/paged.h"
+
+#include "base/status.h"
+#include "policy/traits.h"
+
+size_t mr_populate_overshoot(const mr_heap *heap)
+{
+    size_t largest = mr_granularity(heap);
+    for (size_t i = 0; i < heap->offers.count; i++)
+        largest = mr_max(largest, ((const mr_page *)heap->offers.items[i])->size);
+    return largest;
+}
+
+/* No wait first, then few moves, then leaving large free ranges whole. */
+static bool better(const mr_page *page, const mr_page *best)
+{
+    if (page->readiness != best->readiness)
+        return page->readiness < best->readiness;
+    return page->size != best->size ? page->size > best->size : page->run < best->run;
+}
+
+/* A small zone below this share of the heap has no pages worth moving to large blocks. */
+#define NEGLIGIBLE_SHARE 256
+
+/* While the small zone is a small part of the heap, the zones leave each other's pages alone: a
+ * large page would be pinned by a few small blocks, and a small one is not worth its move. */
+static bool suits(const mr_request *request, const mr_page *page)
+{
+    const mr_heap *heap = request->pool->heap;
+    const mr_zone *from = page->active->space->zone;
+    bool from_small = from == &page->active->space->arena->zones[MR_SMALL];
+    bool to_small = request->zone == &request->arena->zones[MR_SMALL];
+    if (request->effort == MR_HARD || from_small == to_small)
+        return true;
+    if (to_small)
+        return page->size <= mr_max(mr_granularity(heap), request->zone->held / 2);
+    return from->held > heap->pool.reserved / NEGLIGIBLE_SHARE;
+}
+
+static mr_page *choose_offer(const mr_request *request, size_t most)
+{
+    const mr_heap *heap = request->pool->heap;
+    mr_page *best = NULL;
+    for (size_t i = 0; i < heap->offers.count && mr_dormant_allowed(heap); i++) {
+        mr_page *page = heap->offers.items[i];
+        if (mr_page_offered(heap, page) && page->size <= most &&
+            (best == NULL || better(page, best)) && suits(request, page))
+            best = page;
+    }
+    return best;
+}
+
+static moor_status new_page(mr_request *request, size_t wanted, size_t most, mr_page **page)
+{
+    mr_heap *heap = request->pool->heap;
+    size_t room = mr_align_down(mr_heap_room(heap), mr_granularity(heap));
+    size_t size = mr_min(mr_new_page_size(request, wanted), mr_min(most, room));
+    if (size == 0)
+        return mr_heap_over_limit(heap, wanted);
+    moor_status status = mr_page_create(heap, size, page);
+    request->source_refused = status == MOOR_ERR_OUT_OF_MEMORY;
+    return status;
+}
+
+static void give_up(mr_heap *heap, mr_page *page)
+{
+    if (page->active != NULL)
+        mr_page_put_back(page);
+    else
+        (void)mr_page_destroy(heap, page);
+}
+
+/* Sets a page aside for the start of [at, at + most), which lies in a gap. */
+static moor_status plan_page(mr_request *request, mr_space *space, uintptr_t *at, size_t wanted,
+                             size_t most)
+{
+    mr_heap *heap = request->pool->heap;
+    mr_page *page;
+    mr_extent *target;
+    moor_status status;
+    MR_TRY(mr_vector_reserve(&mr_paged_of(heap)->targets, 1));
+    do {
+        page = choose_offer(request, most);
+        status =
+            page != NULL ? mr_page_claim(request, page) : new_page(request, wanted, most, &page);
+    } while (status == MOOR_ERR_BUSY);
+    MR_TRY(status);
+    status = mr_space_cut(space, *at, page->size, &target);
+    if (status != MOOR_OK) {
+        give_up(heap, page);
+        return status;
+    }
+    target->incoming = page;
+    *at += page->size;
+    return mr_vector_push(&mr_paged_of(heap)->targets, target);
+}
+
+static mr_extent *extent_at(const mr_space *space, uintptr_t address)
+{
+    return space->extents.items[mr_space_index(space, address)];
+}
+
+/* Calls each dormant extent's page back, or else clears the address for another. */
+static moor_status plan_dormant(mr_request *request, mr_space *space, uintptr_t at, uintptr_t end)
+{
+    mr_heap *heap = request->pool->heap;
+    while (at < end) {
+        mr_extent *extent = extent_at(space, at);
+        at = mr_extent_end(extent);
+        if (extent->page == NULL || extent->page->active == extent)
+            continue;
+        MR_TRY(mr_vector_reserve(&mr_paged_of(heap)->targets, 1));
+        if (!mr_page_offered(heap, extent->page)) {
+            MR_TRY(mr_dormant_retire(heap, extent));
+            continue;
+        }
+        MR_TRY(mr_page_claim(request, extent->page));
+        extent->incoming = extent->page;
+        MR_TRY(mr_vector_push(&mr_paged_of(heap)->targets, extent));
+    }
+    return MOOR_OK;
+}
+
+static moor_status plan_gaps(mr_request *request, mr_space *space, uintptr_t at, uintptr_t end)
+{
+    while (at < end) {
+        const mr_extent *extent = extent_at(space, at);
+        size_t left = mr_extent_end(extent) - at;
+        size_t wanted = mr_min(left, end - at);
+        if (extent->page != NULL)
+            at += left;
+        else
+            MR_TRY(plan_page(request, space, &at, wanted, request->own_pages ? wanted : left));
+    }
+    return MOOR_OK;
+}
+
+/* Keeps the pages that are in place already off offer, and refuses what cannot succeed before any
+ * stream is made to wait for it. */
+static moor_status check_supply(mr_heap *heap, const mr_space *space, uintptr_t at, uintptr_t end)
+{
+    size_t missing = 0;
+    for (size_t i = mr_space_index(space, at); at < end; i++) {
+        const mr_extent *extent = space->extents.items[i];
+        if (extent->hole == NULL)
+            extent->page->offered = 0;
+        else
+            missing += mr_min(mr_extent_end(extent), end) - at;
+        at = mr_extent_end(extent);
+    }
+    for (size_t i = 0; i < heap->offers.count && missing != 0; i++) {
+        const mr_page *page = heap->offers.items[i];
+        if (mr_page_offered(heap, page))
+            missing -= mr_min(missing, page->size);
+    }
+    return missing <= mr_heap_room(heap) ? MOOR_OK : mr_heap_over_limit(heap, missing);
+}
+
+/* Maps the targets that are gaps, and sets `mapped` to the index of the first that is not done. */
+static moor_status map_targets(mr_heap *heap, size_t *mapped)
+{
+    mr_backend *backend = heap->commons->backend;
+    const mr_vector *targets = &mr_paged_of(heap)->targets;
+    size_t run = 0;
+    for (size_t i = 0; i < targets->count; i++) {
+        const mr_extent *target = targets->items[i];
+        if (target->page != NULL)
+            continue;
+        MR_TRY(backend->ops->map(backend, heap->device->index, target->start, target->size,
+                                 target->incoming->handle));
+        *mapped = i + 1;
+        run += target->size;
+        if (i + 1 < targets->count &&
+            ((const mr_extent *)targets->items[i + 1])->start == mr_extent_end(target))
+            continue;
+        MR_TRY(backend->ops->set_access(backend, heap->device->index, mr_extent_end(target) - run,
+                                        run, heap->access));
+        run = 0;
+    }
+    return MOOR_OK;
+}
+
+static void roll_back(mr_heap *heap, size_t mapped)
+{
+    mr_backend *backend = heap->commons->backend;
+    for (size_t i = 0; i < mr_paged_of(heap)->targets.count; i++) {
+        mr_extent *target = mr_paged_of(heap)->targets.items[i];
+        if (target->page == NULL && i < mapped)
+            (void)backend->ops->unmap(backend, heap->device->index, target->start, target->size);
+        give_up(heap, target->incoming);
+        target->incoming = NULL;
+        if (target->page == NULL)
+            mr_space_mend(target);
+    }
+}
+
+moor_status mr_populate(mr_request *request, mr_space *space, uintptr_t start)
+{
+    mr_heap *heap = request->pool->heap;
+    uintptr_t from = mr_align_down(start, mr_granularity(heap));
+    uintptr_t end = mr_align_up(start + request->size, mr_granularity(heap));
+    size_t mapped = 0;
+    mr_paged_of(heap)->targets.count = 0;
+    MR_TRY(check_supply(heap, space, from, end));
+    moor_status status = plan_dormant(request, space, from, end);
+    if (status == MOOR_OK)
+        status = plan_gaps(request, space, from, end);
+    if (status == MOOR_OK) {
+        status = map_targets(heap, &mapped);
+        request->source_refused = status == MOOR_ERR_OUT_OF_MEMORY;
+    }
+    if (status != MOOR_OK) {
+        roll_back(heap, mapped);
+        return status;
+    }
+    MR_STORE(space->region.traits, mr_paged_traits(heap));
+    for (size_t i = 0; i < mr_paged_of(heap)->targets.count; i++) {
+        mr_extent *target = mr_paged_of(heap)->targets.items[i];
+        mr_page_activate(heap, target);
+        mr_extent_fill(target, target->page->tick);
+    }
+    return MOOR_OK;
+}

@@ -1,0 +1,216 @@
+/* Segmented pools: each segment is one chunk and one page. A wholly free one goes to another
+ * arena with its address. As a rule it goes back to the source only on a trim or to avoid failure,
+ * since the source's free may wait for the whole device. */
+#include "policy/chunk.h"
+
+#include "base/meta.h"
+#include "base/status.h"
+#include "heap/place.h"
+#include "heap/survey.h"
+#include "policy/segmented.h"
+
+/* A small block in a free segment this many times its own would keep that from the source. */
+#define OVERSIZE 4
+
+static moor_status start(mr_heap *heap, const moor_pool_options *options)
+{
+    (void)options;
+    heap->smallest_page = MR_SEGMENT_UNIT;
+    return MOOR_OK;
+}
+
+static bool has_room(const mr_request *request, const mr_page *page)
+{
+    const mr_extent *extent = page->active;
+    /* The driver puts other allocations in the rest of a unit, and shares that whole. */
+    if (request->scrubbed && !request->pool->heap->source.in_files &&
+        page->size % MR_SEGMENT_UNIT != 0 && page->size != mr_new_segment_size(request))
+        return false;
+    return mr_place(request, extent->space, extent->start, mr_extent_end(extent)) != 0;
+}
+
+static mr_page *smallest_offer(const mr_request *request, size_t most)
+{
+    const mr_heap *heap = request->pool->heap;
+    mr_page *best = NULL;
+    for (size_t i = 0; i < heap->offers.count; i++) {
+        mr_page *page = heap->offers.items[i];
+        if (mr_page_offered(heap, page) && page->size <= most && has_room(request, page) &&
+            (best == NULL || page->readiness < best->readiness ||
+             (page->readiness == best->readiness && page->size < best->size)))
+            best = page;
+    }
+    return best;
+}
+
+static void open_to(mr_request *request, mr_page *page, uint64_t tick)
+{
+    mr_space_set_closed(page->active->space, request->own_pages);
+    request->own_space = page->active->start;
+    request->stale = page->size;
+    mr_extent_fill(page->active, tick);
+}
+
+static moor_status adopt(mr_request *request, mr_page *page)
+{
+    MR_TRY(mr_page_claim(request, page));
+    mr_space_set_closed(page->active->space, false);
+    moor_status status = mr_space_move(page->active->space, request->arena, request->zone);
+    if (status == MOOR_OK)
+        open_to(request, page, page->tick);
+    else
+        mr_page_put_back(page);
+    return status;
+}
+
+static moor_status add_segment(mr_request *request, size_t size, bool insist)
+{
+    mr_heap *heap = request->pool->heap;
+    mr_space *space = NULL;
+    mr_page *page = mr_meta_alloc(sizeof *page);
+    if (page == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    mr_shape shape = {size + heap->source.overhead, request->alignment, request->size, insist};
+    moor_status status = mr_chunk_get(request, shape, &space);
+    if (status != MOOR_OK) {
+        mr_meta_free(page);
+        return status;
+    }
+    page->size = size;
+    page->active = space->extents.items[0];
+    page->active->page = page;
+    MR_STORE(heap->smallest_page, mr_min(heap->smallest_page, size));
+    mr_segmented_of(heap)->last_size = request->size;
+    open_to(request, page, 0);
+    /* The kernel gives zeros. No driver promises to. */
+    if (heap->source.in_files)
+        request->stale = 0;
+    return MOOR_OK;
+}
+
+static moor_status dismantle(mr_heap *heap, mr_space *space)
+{
+    mr_meta_free(((mr_extent *)space->extents.items[0])->page);
+    mr_chunk_remove(heap, space);
+    return MOOR_OK;
+}
+
+static moor_status release(mr_heap *heap, mr_page *page)
+{
+    /* The source's free may synchronise the device, which a capture may forbid. */
+    if (heap->device != NULL && MR_LOAD(heap->device->captures) != 0) {
+        mr_page_put_back(page);
+        return MOOR_OK;
+    }
+    mr_space *space = page->active->space;
+    moor_status status = dismantle(heap, space);
+    mr_space_retire(space);
+    return status;
+}
+
+/* A segment whose block was unregistered is pinned no more, and must serve no other. */
+static moor_status discard_unpinned(mr_heap *heap)
+{
+    for (size_t i = heap->offers.count; i-- > 0;) {
+        mr_page *page = heap->offers.items[i];
+        const mr_space *space = page->active->space;
+        if (!MR_LOAD(space->closed) || !space->region.pageable)
+            continue;
+        mr_vector_remove(&heap->offers, i);
+        if (mr_page_claim(NULL, page) == MOOR_OK)
+            MR_TRY(release(heap, page));
+    }
+    return MOOR_OK;
+}
+
+/* Pageable memory is no answer while idle pinned segments may be what stands in the way. */
+static bool could_unpin(const mr_heap *heap)
+{
+    for (size_t i = 0; i < heap->offers.count; i++) {
+        const mr_page *page = heap->offers.items[i];
+        if (mr_plan_has(&heap->source.plan, MOOR_HOST_PREFER_PINNED) &&
+            !page->active->space->region.pageable)
+            return true;
+    }
+    return false;
+}
+
+static moor_status add_or_make_room(mr_request *request)
+{
+    mr_heap *heap = request->pool->heap;
+    bool insist = could_unpin(heap);
+    moor_status status = add_segment(request, mr_new_segment_size(request), insist);
+    size_t reserved = heap->pool.reserved;
+    bool short_of_memory = status == MOOR_ERR_OUT_OF_MEMORY;
+    if (insist ? short_of_memory || status == MOOR_ERR_DRIVER
+               : short_of_memory && request->effort == MR_HARD) {
+        MR_TRY(mr_heap_shed(heap, SIZE_MAX));
+        if (insist || heap->pool.reserved < reserved)
+            return add_segment(request, mr_new_segment_size(request), false);
+    }
+    return status;
+}
+
+/* Where a free holds nobody up, the new segment takes the place of the largest idle one that it has
+ * just outgrown. Only one goes, and a smaller, so a workload that repeats still settles. */
+static moor_status drop_outgrown(const mr_request *request, size_t size)
+{
+    mr_heap *heap = request->pool->heap;
+    mr_page *outgrown = NULL;
+    size_t idle;
+    if (heap->source.type != MR_SOURCE_BACKEND || !heap->commons->backend->frees_at_once ||
+        MR_LOAD(heap->device->captures) != 0)
+        return MOOR_OK;
+    MR_TRY(mr_survey(heap, NULL, &idle));
+    for (size_t i = 0; i < heap->offers.count; i++) {
+        mr_page *page = heap->offers.items[i];
+        if (page->size < request->size && page->size > size / 2 &&
+            (outgrown == NULL || page->size > outgrown->size))
+            outgrown = page;
+    }
+    heap->offers.count = 0; /* or it would list a page that is gone */
+    if (outgrown == NULL || mr_page_claim(NULL, outgrown) != MOOR_OK)
+        return MOOR_OK;
+    return release(heap, outgrown);
+}
+
+static moor_status grow(mr_request *request)
+{
+    mr_heap *heap = request->pool->heap;
+    size_t offered;
+    MR_TRY(mr_survey(heap, request, &offered));
+    MR_TRY(discard_unpinned(heap));
+    size_t size = mr_new_segment_size(request);
+    size_t most = request->own_pages           ? size
+                  : request->effort == MR_HARD ? SIZE_MAX
+                                               : OVERSIZE * mr_max(size, MR_SEGMENT_UNIT);
+    for (mr_page *page; (page = smallest_offer(request, most)) != NULL;) {
+        moor_status status = adopt(request, page);
+        if (status != MOOR_ERR_BUSY)
+            return status;
+    }
+    MR_TRY(drop_outgrown(request, size));
+    moor_status status = add_or_make_room(request);
+    bool failing = status == MOOR_ERR_OUT_OF_MEMORY && request->effort == MR_HARD;
+    return failing ? mr_chunks_await(request, status) : status;
+}
+
+static moor_status uncover(mr_request *request, mr_space *space, uintptr_t address)
+{
+    (void)address;
+    request->arena = space->arena;
+    request->zone = space->zone;
+    return MOOR_OK;
+}
+
+const mr_policy mr_segmented_policy = {
+    .id = MOOR_POLICY_SEGMENTED,
+    .state_size = sizeof(mr_segmented),
+    .flush = mr_chunks_return,
+    .fit = {MR_GOOD_FIT, MR_GOOD_FIT},
+    .start = start,
+    .grow = grow,
+    .uncover = uncover,
+    .release = release,
+    .dismantle = dismantle,
+};
