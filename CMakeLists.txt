@@ -33,9 +33,9 @@ endif()
 find_package(Threads REQUIRED)
 include(GNUInstallDirs)
 
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c sim/*.c)
 add_library(moorage_objects OBJECT ${library_sources})
-target_include_directories(moorage_objects PRIVATE include src)
+target_include_directories(moorage_objects PRIVATE . include src)
 target_compile_options(moorage_objects PRIVATE -fno-semantic-interposition)
 
 add_library(moorage_shared SHARED $<TARGET_OBJECTS:moorage_objects>)
@@ -59,7 +59,7 @@ endforeach()
 
 # The static library with its private headers, for the CLI and the tests.
 add_library(moorage_internal INTERFACE)
-target_include_directories(moorage_internal INTERFACE src)
+target_include_directories(moorage_internal INTERFACE . src)
 target_link_libraries(moorage_internal INTERFACE moorage_static)
 
 enable_testing()

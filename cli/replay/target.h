@@ -2,8 +2,8 @@
 #ifndef CLI_REPLAY_TARGET_H
 #define CLI_REPLAY_TARGET_H
 
-#include "backend/sim/sim.h"
 #include "replay/meter.h"
+#include "sim/sim.h"
 
 typedef struct replay_settings {
     const char *backend; /* NULL: MOORAGE_BACKEND, else the vendor's driver, else sim */

@@ -3,8 +3,8 @@
 #include "backend/cuda/cuda_backend.h"
 #include "backend/hip/hip_backend.h"
 #include "backend/host/host.h"
-#include "backend/sim/sim.h"
 #include "base/status.h"
+#include "sim/sim.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* The kinds of memory that only some backends have, and pools of the current device. */
 #include "support/scene.h"
 
-#include "backend/sim/stand_in.h"
+#include "sim/stand_in.h"
 
 #include <moorage/client.h>
 #include <moorage/copy.h>

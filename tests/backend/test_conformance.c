@@ -1,7 +1,7 @@
 /* The contract of backend.h, on every backend. With the argument "host" it runs on real RAM;
  * otherwise on a rig, where it also covers what needs queued work, several devices or faults. */
 #include "backend/calls.h"
-#include "backend/sim/stand_in.h"
+#include "sim/stand_in.h"
 
 #include <fcntl.h>
 #include <pthread.h>

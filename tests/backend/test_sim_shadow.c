@@ -1,7 +1,7 @@
 /* The model's shadow, beside a plain one that keeps every fact of every byte. */
 #include "support/test.h"
 
-#include "backend/sim/model.h"
+#include "sim/model.h"
 
 #include <string.h>
 

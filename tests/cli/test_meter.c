@@ -1,8 +1,8 @@
 #include "support/test.h"
 
-#include "backend/sim/sim.h"
 #include "base/util.h"
 #include "replay/meter.h"
+#include "sim/sim.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #ifndef TESTS_COPY_WORLD_H
 #define TESTS_COPY_WORLD_H
 
-#include "backend/sim/sim.h"
+#include "sim/sim.h"
 
 #include <moorage/copy.h>
 

@@ -1,5 +1,5 @@
 /* rocSHMEM's MemoryAllocator, as its symmetric heap and its internal objects use it. */
-#include "backend/sim/stand_in.h"
+#include "sim/stand_in.h"
 #include "support/scene.h"
 
 #include <moorage/share.h>

@@ -3,7 +3,7 @@
 #ifndef TESTS_RDMA_FAKE_CARD_H
 #define TESTS_RDMA_FAKE_CARD_H
 
-#include "backend/sim/sim.h"
+#include "sim/sim.h"
 
 #include <moorage/rdma.h>
 

@@ -1,7 +1,7 @@
 /* What lookup says that a pointer supports, held against what then works. Scenario 26. */
 #include "sharing.h"
 
-#include "backend/sim/stand_in.h"
+#include "sim/stand_in.h"
 
 static void assert_truthful(char *block, size_t size)
 {

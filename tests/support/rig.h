@@ -12,7 +12,7 @@
 #ifndef TESTS_SUPPORT_RIG_H
 #define TESTS_SUPPORT_RIG_H
 
-#include "backend/sim/sim.h"
+#include "sim/sim.h"
 
 /* C++ cannot read its atomics. */
 #ifdef __cplusplus

@@ -7,7 +7,7 @@
 #ifndef TESTS_SUPPORT_STAND_IN_H
 #define TESTS_SUPPORT_STAND_IN_H
 
-#include "backend/sim/sim.h"
+#include "sim/sim.h"
 
 #include <stdatomic.h>
 

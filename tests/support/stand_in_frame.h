@@ -2,7 +2,7 @@
 #ifndef TESTS_SUPPORT_STAND_IN_FRAME_H
 #define TESTS_SUPPORT_STAND_IN_FRAME_H
 
-#include "backend/sim/stand_in.h"
+#include "sim/stand_in.h"
 #include "support/stand_in.h"
 
 /* ---- Each stand-in defines these ---- */

@@ -1,7 +1,7 @@
 /* The waits that the runtime makes inside other calls. */
 #include "inside.h"
 
-#include "backend/sim/model.h"
+#include "sim/model.h"
 
 static mr_hip_result judge(const char *call, bool finished)
 {

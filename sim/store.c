@@ -1,6 +1,6 @@
 /* The model's own memory, lists and handle tables. It uses malloc, not the library's bookkeeping
  * allocator, which tests count and starve. */
-#include "backend/sim/model.h"
+#include "sim/model.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* Work that moves real bytes, and their tags with them: judged when queued, done when it runs. */
-#include "backend/sim/region.h"
+#include "sim/region.h"
 
 #include <stdlib.h>
 #include <string.h>

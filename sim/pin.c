@@ -1,6 +1,6 @@
 /* Registrations of host memory, and the addresses at which devices find pinned memory. */
-#include "backend/sim/region.h"
 #include "base/bytes.h"
+#include "sim/region.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* No leaf is empty, and the first step begins at 0. */
-#include "backend/sim/steps.h"
+#include "sim/steps.h"
 
 #include <stdlib.h>
 #include <string.h>

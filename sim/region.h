@@ -1,8 +1,8 @@
 /* What an address leads to. Shared by the code that makes memory and the code that touches it. */
-#ifndef MR_BACKEND_SIM_REGION_H
-#define MR_BACKEND_SIM_REGION_H
+#ifndef MR_SIM_REGION_H
+#define MR_SIM_REGION_H
 
-#include "backend/sim/model.h"
+#include "sim/model.h"
 
 /* Physical device memory: a page, or what lies behind one allocation. */
 typedef struct mr_sim_page {

@@ -1,5 +1,5 @@
 /* Sparse vector clocks. They stay short because what the host has seen is dropped. */
-#include "backend/sim/model.h"
+#include "sim/model.h"
 
 #include <stdlib.h>
 #include <string.h>

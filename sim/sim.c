@@ -1,5 +1,5 @@
 /* A model's life, its verdict, and the controls that tests have over it. */
-#include "backend/sim/model.h"
+#include "sim/model.h"
 
 #include <stdarg.h>
 #include <stdio.h>

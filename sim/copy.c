@@ -1,5 +1,5 @@
 /* Copies, fills and gathers: what the driver accepts, and when it waits. */
-#include "backend/sim/region.h"
+#include "sim/region.h"
 
 static moor_status find_lane(mr_sim *sim, int device, void *stream, const char *call,
                              mr_sim_lane **lane)

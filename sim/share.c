@@ -1,7 +1,7 @@
 /* Export and import. A model's memory is in no file, so both ends must be on the one model; the
  * descriptors are real all the same, so that they can be sent, run out and leak. */
-#include "backend/sim/region.h"
 #include "base/system.h"
+#include "sim/region.h"
 
 #include <errno.h>
 #include <string.h>

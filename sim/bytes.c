@@ -1,6 +1,6 @@
 /* The bytes of device memory, in chunks. One that nobody has written does not exist and reads as
  * zeros, and one that was last filled whole is just that byte. */
-#include "backend/sim/region.h"
+#include "sim/region.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,9 +1,9 @@
 /* What a stand-in for a vendor's library needs beyond the backend table, to apply that vendor's own
  * rules. None of it is counted, hooked or made to fail. */
-#ifndef MR_BACKEND_SIM_STAND_IN_H
-#define MR_BACKEND_SIM_STAND_IN_H
+#ifndef MR_SIM_STAND_IN_H
+#define MR_SIM_STAND_IN_H
 
-#include "backend/sim/sim.h"
+#include "sim/sim.h"
 
 typedef enum mr_sim_capture_state {
     MR_SIM_NOT_CAPTURING,

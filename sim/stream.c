@@ -1,5 +1,5 @@
 /* Stream handles, the default streams, and events. An event is the clock of its last record. */
-#include "backend/sim/model.h"
+#include "sim/model.h"
 
 #include <stdlib.h>
 

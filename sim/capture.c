@@ -2,8 +2,8 @@
  *
  * Each stream that takes part is a branch. A launch replays the captured steps on one lane a
  * branch, so branches that the capture left unordered race as they would on a device. */
-#include "backend/sim/model.h"
-#include "backend/sim/stand_in.h"
+#include "sim/model.h"
+#include "sim/stand_in.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
-#include "backend/sim/stand_in.h"
+#include "sim/stand_in.h"
 
-#include "backend/sim/region.h"
+#include "sim/region.h"
 
 static mr_sim_capture_state state_of(mr_sim *sim, const mr_sim_lane *lane)
 {

@@ -3,10 +3,10 @@
  *
  * A long replay's time goes to cache misses here. So steps lie side by side in sorted leaves under
  * one sorted array, and an access finds its order and its tag in the same place. */
-#ifndef MR_BACKEND_SIM_STEPS_H
-#define MR_BACKEND_SIM_STEPS_H
+#ifndef MR_SIM_STEPS_H
+#define MR_SIM_STEPS_H
 
-#include "backend/sim/model.h"
+#include "sim/model.h"
 
 /* All zero is bytes that nothing has touched. */
 typedef struct mr_sim_facts {

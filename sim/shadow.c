@@ -1,6 +1,6 @@
 /* Facts about physical bytes. A write leaves one step where there were many, so their number
  * follows the blocks that exist and not the length of the run. */
-#include "backend/sim/steps.h"
+#include "sim/steps.h"
 
 typedef void change(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *news);
 

@@ -1,5 +1,5 @@
 /* Giving devices access to memory, and taking it away. */
-#include "backend/sim/region.h"
+#include "sim/region.h"
 
 static moor_status grantable(mr_sim *sim, const char *call, const mr_sim_page *page,
                              uint64_t devices)

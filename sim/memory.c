@@ -1,6 +1,6 @@
 /* Addresses, pages, mappings and allocations, with the driver's rules for them. */
-#include "backend/sim/region.h"
 #include "base/bytes.h"
+#include "sim/region.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -15,8 +15,8 @@
  * call mr_sim_sync_all before the verdict. The exception is host_register, where a caller cannot
  * know all that a driver refuses: an overlap, a cap or unfit memory is a failure and no violation.
  */
-#ifndef MR_BACKEND_SIM_SIM_H
-#define MR_BACKEND_SIM_SIM_H
+#ifndef MR_SIM_SIM_H
+#define MR_SIM_SIM_H
 
 #include "backend/backend.h"
 

@@ -1,5 +1,5 @@
 /* What an application does to the model, beside the library. */
-#include "backend/sim/model.h"
+#include "sim/model.h"
 
 static void enter(mr_sim *sim)
 {

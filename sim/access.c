@@ -1,5 +1,5 @@
 /* Follows an access from addresses to physical bytes, and judges it. */
-#include "backend/sim/region.h"
+#include "sim/region.h"
 
 #include <stdio.h>
 

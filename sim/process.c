@@ -1,6 +1,6 @@
 /* What the kernel has mapped at a range of this process's addresses. */
-#include "backend/sim/model.h"
 #include "base/maps.h"
+#include "sim/model.h"
 
 #include <linux/magic.h>
 #include <string.h>

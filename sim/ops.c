@@ -1,6 +1,6 @@
 /* The model as a backend: each operation is hooked, counted and perhaps failed, then done. */
-#include "backend/sim/model.h"
-#include "backend/sim/stand_in.h"
+#include "sim/model.h"
+#include "sim/stand_in.h"
 
 #include <stdio.h>
 

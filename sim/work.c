@@ -3,7 +3,7 @@
  * Work runs at random in a busy model too, which keeps queues short; there the host just never
  * learns of it without waiting. Only bytes move as late as they can there, so that a buffer reused
  * too early shows under every seed. */
-#include "backend/sim/model.h"
+#include "sim/model.h"
 
 #include <stdlib.h>
 

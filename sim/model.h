@@ -7,13 +7,13 @@
  * - `seen` is how far the host knows that work has finished.
  * Whatever the host queues is ordered after all it has seen, so clocks need not repeat that.
  */
-#ifndef MR_BACKEND_SIM_MODEL_H
-#define MR_BACKEND_SIM_MODEL_H
+#ifndef MR_SIM_MODEL_H
+#define MR_SIM_MODEL_H
 
-#include "backend/sim/sim.h"
 #include "backend/span.h"
 #include "base/status.h"
 #include "base/util.h"
+#include "sim/sim.h"
 
 #include <inttypes.h>
 #include <pthread.h>
