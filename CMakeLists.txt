@@ -33,15 +33,30 @@ endif()
 find_package(Threads REQUIRED)
 include(GNUInstallDirs)
 
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c sim/*.c)
-add_library(moorage_objects OBJECT ${library_sources})
-target_include_directories(moorage_objects PRIVATE . include src)
-target_compile_options(moorage_objects PRIVATE -fno-semantic-interposition)
+# The private headers. Each program or library chooses which objects stand behind them.
+add_library(moorage_private INTERFACE)
+target_include_directories(moorage_private INTERFACE . include src)
+target_link_libraries(moorage_private INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
-add_library(moorage_shared SHARED $<TARGET_OBJECTS:moorage_objects>)
+function(moorage_object_library name)
+  add_library(${name} OBJECT ${ARGN})
+  target_link_libraries(${name} PRIVATE moorage_private)
+  target_compile_options(${name} PRIVATE -fno-semantic-interposition)
+endfunction()
+
+# The libraries load the device model on demand. The command and the tests link it instead.
+set(sim_loader ${PROJECT_SOURCE_DIR}/src/backend/sim_module.c)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(REMOVE_ITEM library_sources ${sim_loader})
+moorage_object_library(moorage_objects ${library_sources})
+moorage_object_library(moorage_sim_loader ${sim_loader})
+add_subdirectory(sim)
+
+set(shipped_objects $<TARGET_OBJECTS:moorage_objects> $<TARGET_OBJECTS:moorage_sim_loader>)
+add_library(moorage_shared SHARED ${shipped_objects})
 # Only an alias, because to a build tool "moorage" names the command's file.
 add_library(moorage ALIAS moorage_shared)
-add_library(moorage_static STATIC $<TARGET_OBJECTS:moorage_objects>)
+add_library(moorage_static STATIC ${shipped_objects})
 set_target_properties(moorage_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 set_target_properties(moorage_shared moorage_static PROPERTIES OUTPUT_NAME moorage)
 # The driver may report a graph's end at any time, so the code must outlive a dlclose.
@@ -51,16 +66,19 @@ target_link_options(moorage_shared PRIVATE LINKER:--version-script=${version_scr
 set_target_properties(moorage_shared PROPERTIES LINK_DEPENDS ${version_script})
 target_link_libraries(moorage_shared PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(moorage_static PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+# The shared library has the model's module beside it. A program with the static one needs a path.
+set(installed_libdir $<INSTALL_PREFIX>/${CMAKE_INSTALL_LIBDIR})
+if(IS_ABSOLUTE ${CMAKE_INSTALL_LIBDIR})
+  set(installed_libdir ${CMAKE_INSTALL_LIBDIR})
+endif()
+target_link_options(moorage_static INTERFACE
+  "LINKER:-rpath,$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}>$<INSTALL_INTERFACE:${installed_libdir}>")
 foreach(target moorage_shared moorage_static)
+  add_dependencies(${target} moorage_sim_module)
   target_include_directories(${target} INTERFACE
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 endforeach()
-
-# The static library with its private headers, for the CLI and the tests.
-add_library(moorage_internal INTERFACE)
-target_include_directories(moorage_internal INTERFACE . src)
-target_link_libraries(moorage_internal INTERFACE moorage_static)
 
 enable_testing()
 add_subdirectory(cli)

@@ -10,15 +10,15 @@ target_link_libraries(moorage_trace PRIVATE ZLIB::ZLIB)
 # Apart from the command's own files, so that tests can link it.
 add_library(moorage_replay STATIC
   replay/kernels.c replay/handles.c replay/meter.c replay/passes.c replay/target.c)
-target_link_libraries(moorage_replay PUBLIC moorage_trace moorage_internal)
+target_link_libraries(moorage_replay PUBLIC moorage_trace moorage_private)
 
 add_library(moorage_checks STATIC selftest/checks.c selftest/heap.c selftest/transfers.c)
 target_include_directories(moorage_checks PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(moorage_checks PUBLIC moorage_internal)
+target_link_libraries(moorage_checks PUBLIC moorage_private)
 
 add_executable(moorage_cli main.c command.c progress.c replay/replay.c replay/summary.c run/run.c
   selftest/selftest.c)
-target_link_libraries(moorage_cli PRIVATE moorage_checks moorage_replay)
+target_link_libraries(moorage_cli PRIVATE moorage_checks moorage_replay moorage_objects moorage_sim)
 set_target_properties(moorage_cli PROPERTIES
   OUTPUT_NAME moorage RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

@@ -1,4 +1,5 @@
 /* A model's life, its verdict, and the controls that tests have over it. */
+#include "backend/sim_module.h"
 #include "sim/model.h"
 
 #include <stdarg.h>
@@ -66,6 +67,14 @@ void mr_sim_close(mr_sim *sim)
 mr_backend *mr_sim_backend(mr_sim *sim)
 {
     return &sim->backend;
+}
+
+moor_status mr_sim_backend_open(mr_backend **backend)
+{
+    mr_sim *sim;
+    MR_TRY(mr_sim_open(NULL, &sim));
+    *backend = &sim->backend;
+    return MOOR_OK;
 }
 
 mr_sim *mr_sim_of(mr_backend *backend)

@@ -1,5 +1,10 @@
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
+# The library as the tests and the stand-ins link it: with its private headers and the device model.
+add_library(moorage_internal STATIC
+  $<TARGET_OBJECTS:moorage_objects> $<TARGET_OBJECTS:moorage_sim>)
+target_link_libraries(moorage_internal PUBLIC moorage_private)
+
 # One cmocka program from NAME.c, linked with any further libraries given.
 function(moorage_test name)
   add_executable(${name} ${name}.c)

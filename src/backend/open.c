@@ -3,18 +3,10 @@
 #include "backend/cuda/cuda_backend.h"
 #include "backend/hip/hip_backend.h"
 #include "backend/host/host.h"
+#include "backend/sim_module.h"
 #include "base/status.h"
-#include "sim/sim.h"
 
 #include <string.h>
-
-static moor_status open_sim(mr_backend **backend)
-{
-    mr_sim *sim;
-    MR_TRY(mr_sim_open(NULL, &sim));
-    *backend = mr_sim_backend(sim);
-    return MOOR_OK;
-}
 
 static moor_status open_installed(mr_backend **backend)
 {
@@ -39,7 +31,7 @@ moor_status mr_backend_open(const char *name, mr_backend **backend)
     if (strcmp(name, "host") == 0)
         return mr_host_open(backend);
     if (strcmp(name, "sim") == 0)
-        return open_sim(backend);
+        return mr_sim_backend_open(backend);
     return mr_fail(MOOR_ERR_INVALID,
                    "no backend is named \"%.64s\"; there are cuda, hip, ascend, host and sim",
                    name);

@@ -18,6 +18,11 @@ moorage_test(test_unload)
 add_dependencies(test_unload moorage_shared)
 target_compile_definitions(test_unload PRIVATE LIBRARY_PATH="$<TARGET_FILE:moorage_shared>")
 
+add_executable(test_sim_module test_sim_module.c)
+target_include_directories(test_sim_module PRIVATE ..)
+target_link_libraries(test_sim_module PRIVATE moorage ${CMOCKA_LIBRARY})
+add_test(NAME test_sim_module COMMAND test_sim_module)
+
 # The budgets are for the compiler and processor that CI has.
 if(NOT MOORAGE_SANITIZE AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND
     CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_BUILD_TYPE STREQUAL "Release")

@@ -41,5 +41,17 @@ expect "a program built with pkg-config" "$(LD_LIBRARY_PATH=$libdir "$work/with_
 cmake -S "$outside" -B "$work/build" -DCMAKE_PREFIX_PATH="$prefix"
 cmake --build "$work/build"
 expect "a program on moorage::moorage" "$("$work/build/with_shared")" "$version"
+expect "sim under moorage::moorage" "$(MOORAGE_BACKEND=sim "$work/build/with_shared")" "$version"
 rm "$libdir"/libmoorage.so*
 expect "a program on moorage::static" "$("$work/build/with_static")" "$version"
+
+export MOORAGE_BACKEND=sim
+read -ra flags < <(pkg-config --static --cflags --libs moorage)
+"$CC" "$outside/main.c" "${flags[@]}" -o "$work/static_with_pc"
+expect "sim under moorage::static" "$("$work/build/with_static")" "$version"
+expect "sim under pkg-config --static" "$("$work/static_with_pc")" "$version"
+module=libmoorage-sim-$version.so
+mv "$libdir/$module" "$work/build"
+expect "sim beside a program" "$("$work/build/with_static")" "$version"
+expect "sim without its module" "$("$work/static_with_pc" 2>&1 | cut -d: -f1)" \
+    "the sim backend's module is not installed ($module"

@@ -46,6 +46,9 @@ assert ctypes.string_at(buffer.address, 5) == b"wheel"
 assert ctypes.CDLL("./a.out").knows(ctypes.c_void_p(buffer.address)) == 0
 END
 
+# The library finds the device model, which the command has built in.
+MOORAGE_BACKEND=sim new/bin/python -c 'import moorage; moorage.default_context().pool().alloc(5)'
+
 # The main job, from that wheel and from the last commit.
 replays() {
     "$1/bin/moorage" replay "$root/traces/resnet_train.csv.gz" --backend sim --json |
