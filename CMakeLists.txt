@@ -46,13 +46,19 @@ endfunction()
 
 # The libraries load the device model on demand. The command and the tests link it instead.
 set(sim_loader ${PROJECT_SOURCE_DIR}/src/backend/sim_module.c)
+# These have switches for tests, under MR_TEST_SWITCHES. Only they are compiled a second time.
+set(switched_sources backend/ascend/pages.c backend/hip/trial.c base/meta.c base/system.c
+  record/buffer.c record/log.c)
+list(TRANSFORM switched_sources PREPEND ${PROJECT_SOURCE_DIR}/src/)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(REMOVE_ITEM library_sources ${sim_loader})
+list(REMOVE_ITEM library_sources ${sim_loader} ${switched_sources})
 moorage_object_library(moorage_objects ${library_sources})
+moorage_object_library(moorage_unswitched ${switched_sources})
 moorage_object_library(moorage_sim_loader ${sim_loader})
 add_subdirectory(sim)
 
-set(shipped_objects $<TARGET_OBJECTS:moorage_objects> $<TARGET_OBJECTS:moorage_sim_loader>)
+set(shipped_objects $<TARGET_OBJECTS:moorage_objects> $<TARGET_OBJECTS:moorage_unswitched>
+  $<TARGET_OBJECTS:moorage_sim_loader>)
 add_library(moorage_shared SHARED ${shipped_objects})
 # Only an alias, because to a build tool "moorage" names the command's file.
 add_library(moorage ALIAS moorage_shared)

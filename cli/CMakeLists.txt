@@ -18,7 +18,8 @@ target_link_libraries(moorage_checks PUBLIC moorage_private)
 
 add_executable(moorage_cli main.c command.c progress.c replay/replay.c replay/summary.c run/run.c
   selftest/selftest.c)
-target_link_libraries(moorage_cli PRIVATE moorage_checks moorage_replay moorage_objects moorage_sim)
+target_link_libraries(moorage_cli PRIVATE
+  moorage_checks moorage_replay moorage_objects moorage_unswitched moorage_sim)
 set_target_properties(moorage_cli PROPERTIES
   OUTPUT_NAME moorage RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

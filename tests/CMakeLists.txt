@@ -1,8 +1,9 @@
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
-# The library as the tests and the stand-ins link it: with its private headers and the device model.
-add_library(moorage_internal STATIC
+# The library as the tests and the stand-ins link it: with the test switches and the device model.
+add_library(moorage_internal STATIC ${switched_sources}
   $<TARGET_OBJECTS:moorage_objects> $<TARGET_OBJECTS:moorage_sim>)
+target_compile_definitions(moorage_internal PRIVATE MR_TEST_SWITCHES)
 target_link_libraries(moorage_internal PUBLIC moorage_private)
 
 # One cmocka program from NAME.c, linked with any further libraries given.

@@ -40,7 +40,7 @@ size_t doctor_list(const char *folder, doctor_entry_fn *callback, void *user)
 {
     char path[MR_PATH_SIZE];
     struct dirent **entries;
-    (void)snprintf(path, sizeof path, "%s%s", mr_system_root, folder);
+    (void)snprintf(path, sizeof path, "%s%s", mr_system_prefix(), folder);
     int count = scandir(path, &entries, is_visible, versionsort);
     if (count < 0)
         return 0;
@@ -60,7 +60,7 @@ static void report_inaccessible(doctor_output *output, const char *topic, const 
     struct stat info = {0};
     char fix[MR_PATH_SIZE + 64];
     char others[48] = "";
-    const char *name = path + strlen(mr_system_root);
+    const char *name = path + strlen(mr_system_prefix());
     bool group_may = stat(path, &info) == 0 && (info.st_mode & 060) == 060 && info.st_gid != 0;
     const struct group *group = getgrgid(info.st_gid);
     if ((info.st_mode & 06) == 06)
@@ -92,7 +92,7 @@ void doctor_check_files(doctor_output *output, const char *topic, const doctor_f
         glob_t found;
         const char *closed = NULL;
         size_t count = 0;
-        (void)snprintf(path, sizeof path, "%s%s", mr_system_root, *pattern);
+        (void)snprintf(path, sizeof path, "%s%s", mr_system_prefix(), *pattern);
         if (glob(path, 0, NULL, &found) != 0) {
             size_t used = strlen(names);
             (void)snprintf(names + used, sizeof names - used, "%s%s", used != 0 ? ", " : "",

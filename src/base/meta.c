@@ -7,12 +7,12 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#ifdef MR_TEST_SWITCHES
 bool (*mr_meta_gate)(size_t size);
-
-static bool allowed(size_t size)
-{
-    return mr_meta_gate == NULL || mr_meta_gate(size);
-}
+#define ALLOWED(size) (mr_meta_gate == NULL || mr_meta_gate(size))
+#else
+#define ALLOWED(size) true
+#endif
 
 static void *exhausted(size_t size)
 {
@@ -23,7 +23,7 @@ static void *exhausted(size_t size)
 void *mr_meta_alloc(size_t size)
 {
     size_t rounded = mr_align_up(mr_max(size, 1), MR_CACHE_LINE);
-    void *pointer = allowed(size) ? aligned_alloc(MR_CACHE_LINE, rounded) : NULL;
+    void *pointer = ALLOWED(size) ? aligned_alloc(MR_CACHE_LINE, rounded) : NULL;
     return pointer != NULL ? memset(pointer, 0, rounded) : exhausted(size);
 }
 
@@ -34,7 +34,7 @@ void mr_meta_free(void *pointer)
 
 void *mr_meta_map(size_t size)
 {
-    if (!allowed(size))
+    if (!ALLOWED(size))
         return exhausted(size);
     void *pointer = mmap(NULL, size, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

@@ -7,7 +7,16 @@
 
 #define CGROUP_MOUNT "/sys/fs/cgroup"
 
+#ifdef MR_TEST_SWITCHES
 const char *mr_system_root = "";
+#else
+#define mr_system_root ""
+#endif
+
+const char *mr_system_prefix(void)
+{
+    return mr_system_root;
+}
 
 FILE *mr_system_open(const char *folder, const char *name)
 {

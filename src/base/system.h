@@ -10,7 +10,10 @@ enum {
     MR_PATH_SIZE = 1024
 };
 
-/* For tests: put before every path. Empty otherwise. */
+/* What goes before every path: nothing, outside tests. */
+const char *mr_system_prefix(void);
+
+/* For tests: that prefix. */
 extern const char *mr_system_root;
 
 /* Opens `folder`/`name` for reading, or returns NULL. */

@@ -6,7 +6,11 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#ifdef MR_TEST_SWITCHES
 bool mr_record_no_journal;
+#else
+#define mr_record_no_journal false
+#endif
 
 /* Not const, so that it takes no room in the library. */
 static char zeros[sizeof(mr_record_slot)];

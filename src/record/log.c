@@ -63,7 +63,12 @@ typedef enum phase {
 } phase;
 
 bool mr_log_on;
+
+#ifdef MR_TEST_SWITCHES
 bool mr_log_always_shard;
+#else
+#define mr_log_always_shard false
+#endif
 
 static shard shards[SHARDS];
 

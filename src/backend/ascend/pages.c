@@ -54,10 +54,12 @@ static void try_mapping_twice(mr_ascend_visit *visit, const mr_acl_page_properti
     (void)api->aclrtReleaseMemAddress(base);
 }
 
+#ifdef MR_TEST_SWITCHES
 void mr_ascend_forget_trial(void)
 {
     MR_STORE(verdict, UNTRIED);
 }
+#endif
 
 size_t mr_ascend_granularity(const mr_ascend *ascend, mr_ascend_visit *visit, int device)
 {

@@ -36,7 +36,7 @@ static void *loaded_runtime(void)
 static bool exists(const char *name)
 {
     char path[MR_PATH_SIZE];
-    (void)snprintf(path, sizeof path, "%s%s", mr_system_root, name);
+    (void)snprintf(path, sizeof path, "%s%s", mr_system_prefix(), name);
     return access(path, F_OK) == 0;
 }
 

@@ -160,9 +160,11 @@ moor_status mr_hip_try_mapping(mr_backend *backend, int device)
     return status;
 }
 
+#ifdef MR_TEST_SWITCHES
 void mr_hip_forget_trial(void)
 {
     (void)pthread_mutex_lock(&lock);
     tried = false;
     (void)pthread_mutex_unlock(&lock);
 }
+#endif
