@@ -6,6 +6,9 @@
  *   MOOR_ERR_OUT_OF_MEMORY, and anything else from the vendor is MOOR_ERR_DRIVER;
  * - is legal while any thread captures a graph, unless it says otherwise;
  * - takes a device on which device_open has succeeded, unless it says otherwise.
+ *
+ * A backend leaves out what it lacks. defaults.c has the operations that are optional, and what
+ * stands in for each. So callers find every one filled in, except `event_record_device`.
  */
 #ifndef MR_BACKEND_BACKEND_H
 #define MR_BACKEND_BACKEND_H
@@ -120,8 +123,8 @@ typedef struct mr_backend_ops {
     /* Waits for all of the device's work. It ruins no capture, though it may be MOOR_ERR_BUSY
      * during one; unless the backend has the next. */
     moor_status (*device_sync)(mr_backend *backend, int device);
-    /* For a backend whose `device_sync` does ruin captures, or NULL. It may hold up other threads'
-     * launches until it returns. */
+    /* Only a backend whose `device_sync` does ruin captures needs this. It may hold up other
+     * threads' launches until it returns. */
     moor_status (*device_sync_beside_captures)(mr_backend *backend, int device);
     /* Both devices may be unopened. */
     moor_status (*can_reach)(mr_backend *backend, int from, int owner, bool *can);
@@ -224,7 +227,7 @@ typedef struct mr_backend_ops {
     moor_status (*stream_identify)(mr_backend *backend, int device, void *stream, uint64_t *id,
                                    uint64_t *capture);
     /* The first of those answers alone, for the allocation's fast path; in doubt, true. The stream
-     * is no default one. NULL if `stream_identify` is as quick. */
+     * is no default one. Left out if `stream_identify` is as quick. */
     bool (*stream_capturing)(mr_backend *backend, int device, void *stream);
     /* Calls `gone(user)` once, from any thread, after the graph that `stream` is capturing and
      * every executable made from it are destroyed and their launches have finished. */
@@ -269,24 +272,20 @@ struct mr_backend {
     /* MR_SHARES_* of each device, open or not. The first page_create may clear a bit, so this uses
      * MR_LOAD and MR_STORE. */
     uint8_t shares[MR_MAX_DEVICES];
+    mr_backend_ops completed_ops; /* where `ops` points after mr_backend_add_defaults */
 };
+
+/* Fills in the operations that a backend has left out. mr_backend_open calls it. */
+void mr_backend_add_defaults(mr_backend *backend);
 
 static inline bool mr_backend_capturing(mr_backend *backend, int device, void *stream)
 {
-    uint64_t id;
-    uint64_t capture;
-    if (backend->ops->stream_capturing != NULL)
-        return backend->ops->stream_capturing(backend, device, stream);
-    return backend->ops->stream_identify(backend, device, stream, &id, &capture) != MOOR_OK ||
-           capture != 0;
+    return backend->ops->stream_capturing(backend, device, stream);
 }
 
 static inline moor_status mr_backend_sync_beside_captures(mr_backend *backend, int device)
 {
-    const mr_backend_ops *ops = backend->ops;
-    return ops->device_sync_beside_captures != NULL
-               ? ops->device_sync_beside_captures(backend, device)
-               : ops->device_sync(backend, device);
+    return backend->ops->device_sync_beside_captures(backend, device);
 }
 
 /* Opens the backend of that name. NULL takes the installed vendor driver, and "host" only when

@@ -18,7 +18,7 @@ static moor_status open_installed(mr_backend **backend)
     return status == MOOR_ERR_NO_DRIVER ? mr_host_open(backend) : status;
 }
 
-moor_status mr_backend_open(const char *name, mr_backend **backend)
+static moor_status open_named(const char *name, mr_backend **backend)
 {
     if (name == NULL)
         return open_installed(backend);
@@ -30,9 +30,17 @@ moor_status mr_backend_open(const char *name, mr_backend **backend)
         return mr_ascend_open(backend);
     if (strcmp(name, "host") == 0)
         return mr_host_open(backend);
-    if (strcmp(name, "sim") == 0)
-        return mr_sim_backend_open(backend);
     return mr_fail(MOOR_ERR_INVALID,
                    "no backend is named \"%.64s\"; there are cuda, hip, ascend, host and sim",
                    name);
+}
+
+moor_status mr_backend_open(const char *name, mr_backend **backend)
+{
+    /* The model has every operation, and is known by the address of its table. */
+    if (name != NULL && strcmp(name, "sim") == 0)
+        return mr_sim_backend_open(backend);
+    MR_TRY(open_named(name, backend));
+    mr_backend_add_defaults(*backend);
+    return MOOR_OK;
 }

@@ -41,6 +41,7 @@ moorage_test(test_sim_verdict)
 moorage_test(test_sim_model)
 moorage_test(test_sim_shadow)
 moorage_test(test_host)
+moorage_test(test_defaults)
 
 foreach(program test_cuda test_cuda_loading)
   add_executable(${program} ${program}.c)

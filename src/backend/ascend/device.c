@@ -119,26 +119,6 @@ static int device_node(mr_backend *backend, int device)
     return known ? mr_node_of_bus(bus) : -1;
 }
 
-static moor_status dmabuf_export(mr_backend *backend, int device, uintptr_t address, size_t size,
-                                 mr_page_file *file)
-{
-    (void)backend, (void)device, (void)address, (void)size, (void)file;
-    return mr_fail(MOOR_ERR_UNSUPPORTED, "Ascend exports no dma-buf");
-}
-
-static moor_status gather_load(mr_backend *backend, int device)
-{
-    (void)backend, (void)device;
-    return mr_fail(MOOR_ERR_UNSUPPORTED, "the ascend backend has no gather kernel");
-}
-
-static moor_status gather(mr_backend *backend, int device, void *stream, uintptr_t table,
-                          size_t count, unsigned width)
-{
-    (void)stream, (void)table, (void)count, (void)width;
-    return gather_load(backend, device);
-}
-
 static void close_backend(mr_backend *backend)
 {
     mr_ascend *ascend = (mr_ascend *)backend;
@@ -156,9 +136,6 @@ static const mr_backend_ops ops = {
     .current_device = current_device,
     .device_started = device_started,
     .device_node = device_node,
-    .dmabuf_export = dmabuf_export,
-    .gather_load = gather_load,
-    .gather = gather,
     .device_open = mr_ascend_device_open,
     .device_sync = mr_ascend_device_sync,
     .can_reach = mr_ascend_can_reach,

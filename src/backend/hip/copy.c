@@ -55,17 +55,3 @@ moor_status mr_hip_fill(mr_backend *backend, int device, void *stream, uintptr_t
     MR_HIP_DO(&visit, hipMemsetAsync, (void *)address, byte, size, handle);
     return mr_hip_leave(&visit);
 }
-
-/* AMD has no portable form of a kernel, as PTX is. */
-moor_status mr_hip_gather_load(mr_backend *backend, int device)
-{
-    (void)backend, (void)device;
-    return mr_fail(MOOR_ERR_UNSUPPORTED, "the hip backend has no gather kernel");
-}
-
-moor_status mr_hip_gather(mr_backend *backend, int device, void *stream, uintptr_t table,
-                          size_t count, unsigned width)
-{
-    (void)stream, (void)table, (void)count, (void)width;
-    return mr_hip_gather_load(backend, device);
-}

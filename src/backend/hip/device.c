@@ -123,9 +123,7 @@ static const mr_backend_ops ops = {
     OWN(host_alias),
     OWN(copy),
     OWN(fill),
-    OWN(copy_many),
-    OWN(gather_load),
-    OWN(gather),
+    OWN(copy_many), /* no gather: AMD has no portable form of a kernel, as PTX is */
     OWN(stream_sync),
     OWN(stream_create),
     OWN(stream_destroy),

@@ -252,8 +252,6 @@ MR_HIP_OPERATION(host_alias);
 MR_HIP_OPERATION(copy);
 MR_HIP_OPERATION(fill);
 MR_HIP_OPERATION(copy_many);
-MR_HIP_OPERATION(gather_load);
-MR_HIP_OPERATION(gather);
 
 /* stream.c */
 MR_HIP_OPERATION(stream_create);

@@ -46,12 +46,6 @@ static moor_status host_driver_version(mr_backend *backend, char *text, size_t r
     return MOOR_OK;
 }
 
-static moor_status host_current_device(mr_backend *backend, int *device)
-{
-    *device = 0;
-    return MOOR_OK;
-}
-
 static moor_status host_device_open(mr_backend *backend, int device, mr_device_facts *facts)
 {
     *facts = ram_of(backend)->facts;
@@ -64,18 +58,6 @@ static bool host_device_started(mr_backend *backend, int device)
 }
 
 static moor_status host_device_sync(mr_backend *backend, int device)
-{
-    return MOOR_OK;
-}
-
-static moor_status host_can_reach(mr_backend *backend, int from, int owner, bool *can)
-{
-    *can = from == owner;
-    return MOOR_OK;
-}
-
-/* The one device always reaches its own memory. */
-static moor_status host_switch_peer(mr_backend *backend, int from, int owner)
 {
     return MOOR_OK;
 }
@@ -130,17 +112,6 @@ static moor_status host_set_access(mr_backend *backend, int device, uintptr_t ad
     return mr_ram_set_access(address, size);
 }
 
-static moor_status host_clear_access(mr_backend *backend, int device, uintptr_t address,
-                                     size_t size, uint64_t devices)
-{
-    return mr_fail(MOOR_ERR_DRIVER, "host: there is no other device to take access from");
-}
-
-static moor_status no_ipc(void)
-{
-    return mr_fail(MOOR_ERR_UNSUPPORTED, "host: only a paged pool's blocks can be shared");
-}
-
 static moor_status host_page_export(mr_backend *backend, int device, mr_page_handle page,
                                     mr_page_file *file)
 {
@@ -153,42 +124,7 @@ static moor_status host_page_import(mr_backend *backend, int device, mr_page_fil
     return mr_ram_page_import(ram_of(backend), file, size, page);
 }
 
-static moor_status host_ipc_export(mr_backend *backend, int device, uintptr_t address,
-                                   mr_ipc_handle *handle)
-{
-    return no_ipc();
-}
-
-static moor_status host_ipc_open(mr_backend *backend, int device, const mr_ipc_handle *handle,
-                                 uintptr_t *address)
-{
-    return no_ipc();
-}
-
-static moor_status host_ipc_close(mr_backend *backend, int device, uintptr_t address)
-{
-    return no_ipc();
-}
-
-static moor_status host_dmabuf_export(mr_backend *backend, int device, uintptr_t address,
-                                      size_t size, mr_page_file *file)
-{
-    return mr_fail(MOOR_ERR_UNSUPPORTED, "host: a card reaches this memory without a dma-buf");
-}
-
-static int host_device_node(mr_backend *backend, int device)
-{
-    return -1;
-}
-
 /* The CPU reaches all memory where it is, so nothing is locked and there is nothing to record. */
-static moor_status host_pointer_facts(mr_backend *backend, uintptr_t address,
-                                      mr_pointer_facts *facts)
-{
-    *facts = (mr_pointer_facts){0};
-    return MOOR_OK;
-}
-
 static moor_status host_register(mr_backend *backend, int device, uintptr_t address, size_t size,
                                  bool read_only)
 {
@@ -222,14 +158,6 @@ static moor_status host_fill(mr_backend *backend, int device, void *stream, uint
     return MOOR_OK;
 }
 
-static moor_status host_copy_many(mr_backend *backend, int device, void *stream, mr_route route,
-                                  const moor_transfer *transfers, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        (void)host_copy(backend, device, stream, route, transfers[i]);
-    return MOOR_OK;
-}
-
 static moor_status host_gather_load(mr_backend *backend, int device)
 {
     return MOOR_OK;
@@ -238,8 +166,8 @@ static moor_status host_gather_load(mr_backend *backend, int device)
 static moor_status host_gather(mr_backend *backend, int device, void *stream, uintptr_t table,
                                size_t count, unsigned width)
 {
-    return host_copy_many(backend, device, stream, (mr_route){0}, (const moor_transfer *)table,
-                          count);
+    return backend->ops->copy_many(backend, device, stream, (mr_route){0},
+                                   (const moor_transfer *)table, count);
 }
 
 static moor_status host_stream_sync(mr_backend *backend, int device, void *stream)
@@ -271,12 +199,6 @@ static moor_status host_stream_identify(mr_backend *backend, int device, void *s
     }
     *capture = 0;
     return MOOR_OK;
-}
-
-static moor_status host_watch_graph(mr_backend *backend, int device, void *stream,
-                                    void (*gone)(void *), void *user)
-{
-    return mr_fail(MOOR_ERR_INVALID, "host: watch_graph on a stream that is not capturing");
 }
 
 static moor_status host_stream_wait(mr_backend *backend, int device, void *stream, mr_event event)
@@ -316,13 +238,9 @@ static const mr_backend_ops ops = {
     .name = "host",
     .close = host_close,
     .driver_version = host_driver_version,
-    .current_device = host_current_device,
     .device_open = host_device_open,
     .device_started = host_device_started,
     .device_sync = host_device_sync,
-    .can_reach = host_can_reach,
-    .enable_peer = host_switch_peer,
-    .disable_peer = host_switch_peer,
     .alloc = host_alloc,
     .free = host_free,
     .reserve = host_reserve,
@@ -332,28 +250,19 @@ static const mr_backend_ops ops = {
     .map = host_map,
     .unmap = host_unmap,
     .set_access = host_set_access,
-    .clear_access = host_clear_access,
     .page_export = host_page_export,
     .page_import = host_page_import,
-    .ipc_export = host_ipc_export,
-    .ipc_open = host_ipc_open,
-    .ipc_close = host_ipc_close,
-    .dmabuf_export = host_dmabuf_export,
-    .device_node = host_device_node,
-    .pointer_facts = host_pointer_facts,
     .host_register = host_register,
     .host_unregister = host_unregister,
     .host_alias = host_alias,
     .copy = host_copy,
     .fill = host_fill,
-    .copy_many = host_copy_many,
     .gather_load = host_gather_load,
     .gather = host_gather,
     .stream_sync = host_stream_sync,
     .stream_create = host_stream_create,
     .stream_destroy = host_stream_destroy,
     .stream_identify = host_stream_identify,
-    .watch_graph = host_watch_graph,
     .stream_wait = host_stream_wait,
     .event_record = host_event_record,
     .event_record_device = host_event_record_device,
