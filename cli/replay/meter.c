@@ -142,9 +142,8 @@ static moor_status meter_device_sync(mr_backend *backend, int device)
 
 static moor_status meter_device_sync_beside_captures(mr_backend *backend, int device)
 {
-    meter_of(backend)->reading.calls++;
     meter_of(backend)->reading.host_waits++;
-    return mr_backend_sync_beside_captures(inner_of(backend), device);
+    return PASS(backend, device_sync_beside_captures, device);
 }
 
 static moor_status meter_stream_sync(mr_backend *backend, int device, void *stream)
@@ -167,199 +166,73 @@ static moor_status meter_stream_wait(mr_backend *backend, int device, void *stre
     return status;
 }
 
-/* ---- Operations that are only counted ---- */
+/* ---- Operations that are only counted: result, name, parameters and arguments ---- */
 
-static moor_status meter_driver_version(mr_backend *backend, char *text, size_t room)
-{
-    return PASS(backend, driver_version, text, room);
-}
+/* clang-format off */
+#define COUNTED(X) \
+    X(moor_status, driver_version, (char *text, size_t room), text, room) \
+    X(moor_status, current_device, (int *device), device) \
+    X(moor_status, device_open, (int device, mr_device_facts *facts), device, facts) \
+    X(bool, device_started, (int device), device) \
+    X(moor_status, can_reach, (int from, int owner, bool *can), from, owner, can) \
+    X(moor_status, enable_peer, (int from, int owner), from, owner) \
+    X(moor_status, disable_peer, (int from, int owner), from, owner) \
+    X(moor_status, reserve, (int device, size_t size, uintptr_t *address), device, size, address) \
+    X(moor_status, unreserve, (int device, uintptr_t address, size_t size), device, address, size) \
+    X(moor_status, set_access, (int device, uintptr_t address, size_t size, uint64_t devices), \
+      device, address, size, devices) \
+    X(moor_status, clear_access, (int device, uintptr_t address, size_t size, uint64_t devices), \
+      device, address, size, devices) \
+    X(moor_status, page_export, (int device, mr_page_handle page, mr_page_file *file), \
+      device, page, file) \
+    X(moor_status, ipc_export, (int device, uintptr_t address, mr_ipc_handle *handle), \
+      device, address, handle) \
+    X(moor_status, ipc_open, (int device, const mr_ipc_handle *handle, uintptr_t *address), \
+      device, handle, address) \
+    X(moor_status, ipc_close, (int device, uintptr_t address), device, address) \
+    X(moor_status, dmabuf_export, \
+      (int device, uintptr_t address, size_t size, mr_page_file *file), \
+      device, address, size, file) \
+    X(int, device_node, (int device), device) \
+    X(moor_status, pointer_facts, (uintptr_t address, mr_pointer_facts *facts), address, facts) \
+    X(moor_status, host_register, (int device, uintptr_t address, size_t size, bool read_only), \
+      device, address, size, read_only) \
+    X(moor_status, host_unregister, (int device, uintptr_t address, size_t size), \
+      device, address, size) \
+    X(moor_status, host_alias, (int device, uintptr_t address, uintptr_t *alias), \
+      device, address, alias) \
+    X(moor_status, copy, (int device, void *stream, mr_route route, moor_transfer transfer), \
+      device, stream, route, transfer) \
+    X(moor_status, fill, (int device, void *stream, uintptr_t address, uint8_t byte, size_t size), \
+      device, stream, address, byte, size) \
+    X(moor_status, copy_many, \
+      (int device, void *stream, mr_route route, const moor_transfer *transfers, size_t count), \
+      device, stream, route, transfers, count) \
+    X(moor_status, gather_load, (int device), device) \
+    X(moor_status, gather, \
+      (int device, void *stream, uintptr_t table, size_t count, unsigned width), \
+      device, stream, table, count, width) \
+    X(moor_status, stream_create, (int device, void **stream), device, stream) \
+    X(moor_status, stream_destroy, (int device, void *stream), device, stream) \
+    X(moor_status, stream_identify, (int device, void *stream, uint64_t *id, uint64_t *capture), \
+      device, stream, id, capture) \
+    X(bool, stream_capturing, (int device, void *stream), device, stream) \
+    X(moor_status, watch_graph, (int device, void *stream, void (*gone)(void *), void *user), \
+      device, stream, gone, user) \
+    X(moor_status, event_record, (int device, mr_event event, void *stream), \
+      device, event, stream) \
+    X(moor_status, event_record_device, (int device, mr_event event), device, event) \
+    X(moor_status, event_create, (int device, mr_event *event), device, event) \
+    X(moor_status, event_destroy, (int device, mr_event event), device, event)
+/* clang-format on */
 
-static moor_status meter_current_device(mr_backend *backend, int *device)
-{
-    return PASS(backend, current_device, device);
-}
-
-static moor_status meter_device_open(mr_backend *backend, int device, mr_device_facts *facts)
-{
-    return PASS(backend, device_open, device, facts);
-}
-
-static bool meter_device_started(mr_backend *backend, int device)
-{
-    return PASS(backend, device_started, device);
-}
-
-static moor_status meter_can_reach(mr_backend *backend, int from, int owner, bool *can)
-{
-    return PASS(backend, can_reach, from, owner, can);
-}
-
-static moor_status meter_enable_peer(mr_backend *backend, int from, int owner)
-{
-    return PASS(backend, enable_peer, from, owner);
-}
-
-static moor_status meter_disable_peer(mr_backend *backend, int from, int owner)
-{
-    return PASS(backend, disable_peer, from, owner);
-}
-
-static moor_status meter_reserve(mr_backend *backend, int device, size_t size, uintptr_t *address)
-{
-    return PASS(backend, reserve, device, size, address);
-}
-
-static moor_status meter_unreserve(mr_backend *backend, int device, uintptr_t address, size_t size)
-{
-    return PASS(backend, unreserve, device, address, size);
-}
-
-static moor_status meter_set_access(mr_backend *backend, int device, uintptr_t address, size_t size,
-                                    uint64_t devices)
-{
-    return PASS(backend, set_access, device, address, size, devices);
-}
-
-static moor_status meter_clear_access(mr_backend *backend, int device, uintptr_t address,
-                                      size_t size, uint64_t devices)
-{
-    return PASS(backend, clear_access, device, address, size, devices);
-}
-
-static moor_status meter_page_export(mr_backend *backend, int device, mr_page_handle page,
-                                     mr_page_file *file)
-{
-    return PASS(backend, page_export, device, page, file);
-}
-
-static moor_status meter_ipc_export(mr_backend *backend, int device, uintptr_t address,
-                                    mr_ipc_handle *handle)
-{
-    return PASS(backend, ipc_export, device, address, handle);
-}
-
-static moor_status meter_ipc_open(mr_backend *backend, int device, const mr_ipc_handle *handle,
-                                  uintptr_t *address)
-{
-    return PASS(backend, ipc_open, device, handle, address);
-}
-
-static moor_status meter_ipc_close(mr_backend *backend, int device, uintptr_t address)
-{
-    return PASS(backend, ipc_close, device, address);
-}
-
-static moor_status meter_dmabuf_export(mr_backend *backend, int device, uintptr_t address,
-                                       size_t size, mr_page_file *file)
-{
-    return PASS(backend, dmabuf_export, device, address, size, file);
-}
-
-static int meter_device_node(mr_backend *backend, int device)
-{
-    return PASS(backend, device_node, device);
-}
-
-static moor_status meter_pointer_facts(mr_backend *backend, uintptr_t address,
-                                       mr_pointer_facts *facts)
-{
-    return PASS(backend, pointer_facts, address, facts);
-}
-
-static moor_status meter_host_register(mr_backend *backend, int device, uintptr_t address,
-                                       size_t size, bool read_only)
-{
-    return PASS(backend, host_register, device, address, size, read_only);
-}
-
-static moor_status meter_host_unregister(mr_backend *backend, int device, uintptr_t address,
-                                         size_t size)
-{
-    return PASS(backend, host_unregister, device, address, size);
-}
-
-static moor_status meter_host_alias(mr_backend *backend, int device, uintptr_t address,
-                                    uintptr_t *alias)
-{
-    return PASS(backend, host_alias, device, address, alias);
-}
-
-static moor_status meter_copy(mr_backend *backend, int device, void *stream, mr_route route,
-                              moor_transfer transfer)
-{
-    return PASS(backend, copy, device, stream, route, transfer);
-}
-
-static moor_status meter_fill(mr_backend *backend, int device, void *stream, uintptr_t address,
-                              uint8_t byte, size_t size)
-{
-    return PASS(backend, fill, device, stream, address, byte, size);
-}
-
-static moor_status meter_copy_many(mr_backend *backend, int device, void *stream, mr_route route,
-                                   const moor_transfer *transfers, size_t count)
-{
-    return PASS(backend, copy_many, device, stream, route, transfers, count);
-}
-
-static moor_status meter_gather_load(mr_backend *backend, int device)
-{
-    return PASS(backend, gather_load, device);
-}
-
-static moor_status meter_gather(mr_backend *backend, int device, void *stream, uintptr_t table,
-                                size_t count, unsigned width)
-{
-    return PASS(backend, gather, device, stream, table, count, width);
-}
-
-static moor_status meter_stream_create(mr_backend *backend, int device, void **stream)
-{
-    return PASS(backend, stream_create, device, stream);
-}
-
-static moor_status meter_stream_destroy(mr_backend *backend, int device, void *stream)
-{
-    return PASS(backend, stream_destroy, device, stream);
-}
-
-static moor_status meter_stream_identify(mr_backend *backend, int device, void *stream,
-                                         uint64_t *id, uint64_t *capture)
-{
-    return PASS(backend, stream_identify, device, stream, id, capture);
-}
-
-static bool meter_stream_capturing(mr_backend *backend, int device, void *stream)
-{
-    meter_of(backend)->reading.calls++;
-    return mr_backend_capturing(inner_of(backend), device, stream);
-}
-
-static moor_status meter_watch_graph(mr_backend *backend, int device, void *stream,
-                                     void (*gone)(void *), void *user)
-{
-    return PASS(backend, watch_graph, device, stream, gone, user);
-}
-
-static moor_status meter_event_record(mr_backend *backend, int device, mr_event event, void *stream)
-{
-    return PASS(backend, event_record, device, event, stream);
-}
-
-static moor_status meter_event_record_device(mr_backend *backend, int device, mr_event event)
-{
-    return PASS(backend, event_record_device, device, event);
-}
-
-static moor_status meter_event_create(mr_backend *backend, int device, mr_event *event)
-{
-    return PASS(backend, event_create, device, event);
-}
-
-static moor_status meter_event_destroy(mr_backend *backend, int device, mr_event event)
-{
-    return PASS(backend, event_destroy, device, event);
-}
+#define UNWRAP(...) __VA_ARGS__
+#define FORWARDER(result, op, parameters, ...)                                                     \
+    static result meter_##op(mr_backend *backend, UNWRAP parameters)                               \
+    {                                                                                              \
+        return PASS(backend, op, __VA_ARGS__);                                                     \
+    }
+COUNTED(FORWARDER)
 
 /* ---- The meter itself ---- */
 
@@ -372,55 +245,23 @@ static void meter_close(mr_backend *backend)
     mr_meta_free(m);
 }
 
+#define ENTRY(result, op, ...) .op = meter_##op,
+
 static const mr_backend_ops metered = {
     .close = meter_close,
-    .driver_version = meter_driver_version,
-    .current_device = meter_current_device,
-    .device_open = meter_device_open,
-    .device_started = meter_device_started,
     .device_sync = meter_device_sync,
     .device_sync_beside_captures = meter_device_sync_beside_captures,
-    .can_reach = meter_can_reach,
-    .enable_peer = meter_enable_peer,
-    .disable_peer = meter_disable_peer,
     .alloc = meter_alloc,
     .free = meter_free,
-    .reserve = meter_reserve,
-    .unreserve = meter_unreserve,
     .page_create = meter_page_create,
     .page_release = meter_page_release,
     .map = meter_map,
     .unmap = meter_unmap,
-    .set_access = meter_set_access,
-    .clear_access = meter_clear_access,
-    .page_export = meter_page_export,
     .page_import = meter_page_import,
-    .ipc_export = meter_ipc_export,
-    .ipc_open = meter_ipc_open,
-    .ipc_close = meter_ipc_close,
-    .dmabuf_export = meter_dmabuf_export,
-    .device_node = meter_device_node,
-    .pointer_facts = meter_pointer_facts,
-    .host_register = meter_host_register,
-    .host_unregister = meter_host_unregister,
-    .host_alias = meter_host_alias,
-    .copy = meter_copy,
-    .fill = meter_fill,
-    .copy_many = meter_copy_many,
-    .gather_load = meter_gather_load,
-    .gather = meter_gather,
     .stream_sync = meter_stream_sync,
-    .stream_create = meter_stream_create,
-    .stream_destroy = meter_stream_destroy,
-    .stream_identify = meter_stream_identify,
-    .stream_capturing = meter_stream_capturing,
-    .watch_graph = meter_watch_graph,
     .stream_wait = meter_stream_wait,
-    .event_record = meter_event_record,
-    .event_record_device = meter_event_record_device,
-    .event_create = meter_event_create,
-    .event_destroy = meter_event_destroy,
     .event_done = meter_event_done,
+    COUNTED(ENTRY) /* and the rest */
 };
 
 moor_status meter_open(mr_backend *inner, mr_backend **backend)
