@@ -5,6 +5,7 @@
 #include "base/maps.h"
 #include "base/status.h"
 
+#include <dlfcn.h>
 #include <string.h>
 #include <sys/auxv.h>
 
@@ -28,15 +29,29 @@ static bool path_beside_this_code(char *path, size_t room)
                                     module_name) < (int)room;
 }
 
-moor_status mr_sim_backend_open(mr_backend **backend)
+static moor_status load(void **module)
 {
     char path[sizeof(mr_maps_line) + sizeof module_name];
     const char *const names[] = {path, module_name, NULL};
-    void *module;
-    __typeof__(&mr_sim_module_open) open_model;
+    bool has_path = path_beside_this_code(path, sizeof path);
+    moor_status status =
+        mr_library_open("the sim backend's module", has_path ? names : names + 1, module);
+#ifdef LM_ID_BASE
+    /* A sanitizer wraps dlopen, which then misses the program's rpath. It leaves this alone. */
+    if (status == MOOR_ERR_NO_DRIVER) {
+        *module = dlmopen(LM_ID_BASE, module_name, RTLD_NOW | RTLD_NODELETE);
+        return *module != NULL ? MOOR_OK : status;
+    }
+#endif
+    return status;
+}
+
+moor_status mr_sim_backend_open(mr_backend **backend)
+{
     const mr_symbol entry = {"mr_sim_module_open", 0, true};
-    MR_TRY(mr_library_open("the sim backend's module",
-                           path_beside_this_code(path, sizeof path) ? names : names + 1, &module));
+    __typeof__(&mr_sim_module_open) open_model;
+    void *module;
+    MR_TRY(load(&module));
     if (mr_library_bind(module, &entry, 1, &open_model) != NULL)
         return mr_fail(MOOR_ERR_DRIVER, "%s is not the sim backend's module", module_name);
     return open_model(mr_set_message, backend);

@@ -50,6 +50,8 @@ read -ra flags < <(pkg-config --static --cflags --libs moorage)
 "$CC" "$outside/main.c" "${flags[@]}" -o "$work/static_with_pc"
 expect "sim under moorage::static" "$("$work/build/with_static")" "$version"
 expect "sim under pkg-config --static" "$("$work/static_with_pc")" "$version"
+"$CC" -fsanitize=address "$outside/main.c" "${flags[@]}" -o "$work/sanitized"
+expect "sim under a sanitizer" "$("$work/sanitized")" "$version"
 module=libmoorage-sim-$version.so
 mv "$libdir/$module" "$work/build"
 expect "sim beside a program" "$("$work/build/with_static")" "$version"
