@@ -29,6 +29,13 @@ function(moorage_reader_test name)
     ENVIRONMENT "BUILD_FOLDER=${PROJECT_BINARY_DIR};SOURCE_FOLDER=${PROJECT_SOURCE_DIR}")
 endfunction()
 
+# A sanitizer changes no call, and the host's nm may not read another machine's objects.
+if(NOT MOORAGE_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME test_layers
+    COMMAND ${PROJECT_SOURCE_DIR}/tools/check_layers.py ${PROJECT_SOURCE_DIR}/src ${shipped_objects}
+    COMMAND_EXPAND_LISTS)
+endif()
+
 add_subdirectory(backend)
 add_subdirectory(base)
 add_subdirectory(track)

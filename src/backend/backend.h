@@ -278,16 +278,6 @@ struct mr_backend {
 /* Fills in the operations that a backend has left out. mr_backend_open calls it. */
 void mr_backend_add_defaults(mr_backend *backend);
 
-static inline bool mr_backend_capturing(mr_backend *backend, int device, void *stream)
-{
-    return backend->ops->stream_capturing(backend, device, stream);
-}
-
-static inline moor_status mr_backend_sync_beside_captures(mr_backend *backend, int device)
-{
-    return backend->ops->device_sync_beside_captures(backend, device);
-}
-
 /* Opens the backend of that name. NULL takes the installed vendor driver, and "host" only when
  * there is none: a driver that is installed but fails is an error. Creates no device context. */
 moor_status mr_backend_open(const char *name, mr_backend **backend);

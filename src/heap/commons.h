@@ -4,6 +4,7 @@
 
 #include "base/settings.h"
 #include "pin/ledger.h"
+#include "stream/argument.h"
 #include "stream/device.h"
 #include "track/tracker.h"
 
@@ -57,17 +58,6 @@ moor_status mr_commons_sync(mr_commons *commons, mr_device *also);
 /* The same, with a bit for each further device. */
 moor_status mr_commons_sync_with(mr_commons *commons, uint64_t devices);
 
-/* A stream argument is a constant, an attached stream, or a raw handle with this bit set. */
-#define MR_RAW_BIT ((uintptr_t)1 << 63)
-enum {
-    MR_STREAM_CONSTANTS = 4
-};
-
-MR_INLINE bool mr_is_stream_object(const moor_stream *argument)
-{
-    return (intptr_t)argument >= MR_STREAM_CONSTANTS;
-}
-
 /* Refuses a stream object whose last attachment has gone. */
 moor_status mr_stream_check_attached(const moor_stream *stream);
 
@@ -78,7 +68,7 @@ MR_INLINE bool mr_found_capturing(const moor_stream *argument)
         return false;
     const mr_device *device = argument->device;
     return !device->forked &&
-           mr_backend_capturing(device->backend, device->index, argument->native);
+           device->backend->ops->stream_capturing(device->backend, device->index, argument->native);
 }
 
 /* The stream that `argument` stands for beside memory of `device`, in `pool` if that is not NULL.

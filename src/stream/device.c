@@ -65,7 +65,7 @@ static moor_status wait_for_all(mr_device *device)
         return MOOR_OK;
     MR_TRY(mr_device_open(device));
     if (!mr_device_knows_captures(device))
-        return mr_backend_sync_beside_captures(device->backend, device->index);
+        return device->backend->ops->device_sync_beside_captures(device->backend, device->index);
     return device->backend->ops->device_sync(device->backend, device->index);
 }
 

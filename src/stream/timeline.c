@@ -137,7 +137,7 @@ bool mr_stream_last_fence(moor_stream *stream, bool wanted)
     mr_mutex_lock(&stream->lock);
     if (wanted && stream->type == MR_STREAM_ATTACHED) {
         clear = stream->capture == NULL &&
-                !mr_backend_capturing(backend, stream->device->index, stream->native);
+                !backend->ops->stream_capturing(backend, stream->device->index, stream->native);
         if (clear)
             (void)record(stream, false, false);
     }
@@ -405,10 +405,10 @@ moor_status mr_stream_await_progress(moor_stream *stream, uint64_t tick, unsigne
 
 bool mr_stream_found_capturing(moor_stream *stream)
 {
+    mr_backend *backend = stream->device->backend;
     mr_mutex_lock(&stream->lock);
-    bool capturing =
-        MR_LOAD(stream->asks) &&
-        mr_backend_capturing(stream->device->backend, stream->device->index, stream->native);
+    bool capturing = MR_LOAD(stream->asks) &&
+                     backend->ops->stream_capturing(backend, stream->device->index, stream->native);
     mr_mutex_unlock(&stream->lock);
     return capturing;
 }
