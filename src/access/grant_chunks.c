@@ -115,6 +115,6 @@ void mr_chunks_forget_access(mr_heap *heap)
 
 void mr_chunks_forsake_access(void)
 {
-    peerings_lock = (mr_mutex){0};
+    peerings_lock = (mr_mutex)PTHREAD_MUTEX_INITIALIZER;
     peerings = NULL;
 }

@@ -40,22 +40,6 @@ void mr_spin_contend(mr_spin *lock)
         mr_backoff(&tries);
 }
 
-void mr_mutex_lock(mr_mutex *mutex)
-{
-    uint32_t unlocked = 0;
-    if (__atomic_compare_exchange_n(&mutex->state, &unlocked, 1, false, __ATOMIC_ACQUIRE,
-                                    __ATOMIC_RELAXED))
-        return;
-    while (__atomic_exchange_n(&mutex->state, 2, __ATOMIC_ACQUIRE) != 0)
-        (void)syscall(SYS_futex, &mutex->state, FUTEX_WAIT_PRIVATE, 2, NULL, NULL, 0);
-}
-
-void mr_mutex_unlock(mr_mutex *mutex)
-{
-    if (__atomic_exchange_n(&mutex->state, 0, __ATOMIC_RELEASE) == 2)
-        (void)syscall(SYS_futex, &mutex->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
-}
-
 void mr_news_post(uint32_t *news)
 {
     __atomic_fetch_add(news, 1, __ATOMIC_RELEASE);

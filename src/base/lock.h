@@ -5,13 +5,14 @@
 
 #include "base/util.h"
 
+#include <pthread.h>
+
 typedef struct mr_spin {
     uint32_t held;
 } mr_spin;
 
-typedef struct mr_mutex {
-    uint32_t state; /* 0 free, 1 held, 2 held and perhaps awaited */
-} mr_mutex;
+/* On Linux, PTHREAD_MUTEX_INITIALIZER is all zeros. */
+typedef pthread_mutex_t mr_mutex;
 
 /* One step of waiting for another thread: spins at first, then yields, then sleeps. */
 void mr_backoff(unsigned *tries);
@@ -34,8 +35,15 @@ MR_INLINE void mr_spin_unlock(mr_spin *lock)
     MR_STORE(lock->held, 0);
 }
 
-void mr_mutex_lock(mr_mutex *mutex);
-void mr_mutex_unlock(mr_mutex *mutex);
+static inline void mr_mutex_lock(mr_mutex *mutex)
+{
+    (void)pthread_mutex_lock(mutex);
+}
+
+static inline void mr_mutex_unlock(mr_mutex *mutex)
+{
+    (void)pthread_mutex_unlock(mutex);
+}
 
 /* A counter that threads can sleep on. Read it, check what you wait for, then await a change from
  * what was read. Returns false if `deadline` on mr_clock_ms has passed. */

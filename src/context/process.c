@@ -54,7 +54,7 @@ static void in_child(void)
     }
     mr_pins_forsake_all();
     mr_chunks_forsake_access();
-    default_lock = (mr_mutex){0};
+    default_lock = (mr_mutex)PTHREAD_MUTEX_INITIALIZER;
     mr_mutex_unlock(&contexts_lock);
 }
 

@@ -52,7 +52,7 @@ void mr_pins_close(mr_pins *pins)
 
 void mr_pins_forsake_all(void)
 {
-    ledgers_lock = (mr_mutex){0};
+    ledgers_lock = (mr_mutex)PTHREAD_MUTEX_INITIALIZER;
     ledgers = NULL;
 }
 
