@@ -1,4 +1,4 @@
-add_library(core_fixture STATIC fixture.c program.c)
+add_library(core_fixture STATIC fixture.c program.c validator.c)
 target_link_libraries(core_fixture PUBLIC test_rig)
 
 foreach(topic capture endurance faults fences order random shortage sleep threads unannounced waits)

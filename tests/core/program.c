@@ -1,7 +1,10 @@
 #include "core/program.h"
 
+#include "core/validator.h"
+
 enum {
     STEPS = 500,
+    STEPS_A_CHECK = 10,
     BLOCKS = 48,
     FAMILIES = 3,
     GRAPHS = 3,
@@ -31,8 +34,8 @@ typedef struct item {
     bool shared; /* another lane has read it */
 } item;
 
-/* Graphs that share a private pool, or one captured on a unannounced handle. They are replayed on a
- * stream of which the library never hears. */
+/* Graphs that share a private pool, or one captured on an unannounced handle. They are replayed on
+ * a stream of which the library never hears. */
 typedef struct family {
     bool open;
     moor_pool *pool;
@@ -487,8 +490,11 @@ void program_run(const program_options *options)
     assert_ok(moor_pool_grant(run.neighbour, 1));
     if (options->world.kind == MOOR_DEVICE)
         assert_ok(moor_pool_grant(world.pool, 1));
-    for (size_t i = 0; i < STEPS; i++)
+    for (size_t i = 0; i < STEPS; i++) {
         step(&run);
+        if (i % STEPS_A_CHECK == 0)
+            assert_heap_valid(world.pool);
+    }
     wind_up(&run);
 }
 

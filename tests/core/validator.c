@@ -1,0 +1,94 @@
+#include "core/validator.h"
+
+#include "heap/heap.h"
+#include "support/test.h"
+
+static bool is_mapping_of_its_page(const mr_extent *extent)
+{
+    const mr_extent *mapping = extent->page->mappings;
+    while (mapping != NULL && mapping != extent)
+        mapping = mapping->next_mapping;
+    return mapping == extent && extent->size == extent->page->size;
+}
+
+/* Returns the bytes that have memory behind them. */
+static size_t check_space(const mr_policy *policy, const mr_space *space)
+{
+    uintptr_t end = space->region.base;
+    size_t holes = 0;
+    for (size_t i = 0; i < space->extents.count; i++) {
+        const mr_extent *extent = space->extents.items[i];
+        assert_ptr_equal(extent->space, space);
+        /* A view of one region lists only its gaps. */
+        assert_true(policy->one_region ? extent->start >= end : extent->start == end);
+        end = mr_extent_end(extent);
+        bool active = extent->page != NULL && extent->page->active == extent;
+        assert_int_equal(extent->hole == NULL, active);
+        if (!active) {
+            assert_int_equal(extent->hole->start, extent->start);
+            assert_int_equal(extent->hole->size, extent->size);
+            holes += extent->size;
+        }
+        if (policy->maps_pages && extent->page != NULL)
+            assert_true(is_mapping_of_its_page(extent));
+    }
+    assert_in_range(end, space->region.base, space->region.base + space->region.size);
+    return space->region.size - holes;
+}
+
+/* Returns its free bytes. */
+static size_t check_zone(const mr_arena *arena, const mr_zone *zone)
+{
+    size_t held = 0;
+    size_t unused = 0;
+    for (const mr_space *space = zone->spaces; space != NULL; space = space->next) {
+        assert_ptr_equal(space->arena, arena);
+        assert_ptr_equal(space->zone, zone);
+        held += check_space(arena->heap->policy, space);
+    }
+    assert_int_equal(held, zone->held);
+    assert_true(mr_ranges_valid(&zone->ranges));
+    for (const mr_range *range = NULL; (range = mr_ranges_next_free(&zone->ranges, range, 0));)
+        unused += range->size;
+    return unused;
+}
+
+static void check_arena(mr_arena *arena)
+{
+    size_t blocks = 0;
+    size_t requested = 0;
+    size_t rounded = 0;
+    size_t pending = 0;
+    /* This empties the quick cache. A failed assertion must leave no lock held. */
+    mr_arena_lock(arena);
+    mr_arena_unlock(arena);
+    for (const mr_block *block = NULL; (block = mr_shelf_next(&arena->shelf, block)); blocks++) {
+        assert_ptr_equal(*mr_shelf_find(&arena->shelf, block->start), block);
+        requested += mr_block_asked(block);
+        rounded += block->size;
+    }
+    for (const mr_block *block = arena->pending; block != NULL; block = block->next)
+        pending += block->size;
+    assert_int_equal(blocks, arena->shelf.count);
+    assert_int_equal(requested, arena->requested);
+    assert_int_equal(rounded, arena->rounded);
+    assert_int_equal(pending, arena->pending_bytes);
+    size_t unused =
+        check_zone(arena, &arena->zones[MR_SMALL]) + check_zone(arena, &arena->zones[MR_LARGE]);
+    assert_int_equal(rounded + pending + unused, mr_arena_held(arena));
+}
+
+void assert_heap_valid(moor_pool *pool)
+{
+    const mr_heap *heap = pool->heap;
+    size_t held = 0;
+    size_t arenas = 0;
+    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next, arenas++) {
+        check_arena(arena);
+        held += mr_arena_held(arena);
+    }
+    assert_int_equal(arenas, heap->arena_count);
+    /* A chunk may have bytes that no arena has taken, or that alignment wastes. */
+    size_t reserved = heap->pool.reserved + heap->pool.asleep - heap->pool.committed;
+    assert_in_range(held, heap->policy->maps_pages ? reserved : 0, reserved);
+}

@@ -1,0 +1,10 @@
+/* The heap's invariants, each recounted from the blocks, ranges and pages themselves. */
+#ifndef TESTS_CORE_VALIDATOR_H
+#define TESTS_CORE_VALIDATOR_H
+
+#include <moorage/moorage.h>
+
+/* No other thread may be inside a call on the pool. */
+void assert_heap_valid(moor_pool *pool);
+
+#endif
