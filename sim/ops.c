@@ -447,10 +447,10 @@ static moor_status sim_event_destroy(mr_backend *backend, int device, mr_event e
 }
 
 static moor_status sim_event_done(mr_backend *backend, int device, mr_event event,
-                                  unsigned patience_ms, bool *done)
+                                  unsigned timeout_ms, bool *done)
 {
     OPERATION(MR_SIM_OP_EVENT_DONE, device,
-              mr_sim_event_done(sim, device, event, patience_ms != 0, done));
+              mr_sim_event_done(sim, device, event, timeout_ms != 0, done));
 }
 
 const mr_backend_ops mr_sim_ops = {

@@ -2,11 +2,11 @@
  * follows the blocks that exist and not the length of the run. */
 #include "sim/steps.h"
 
-typedef void change(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *news);
+typedef void change(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *changes);
 
 /* Changes the facts of a range that is not empty, and whose first byte lies in the step `at`. */
 MR_INLINE void revise(mr_sim *sim, mr_sim_shadow *shadow, mr_sim_step at, uint64_t start,
-                      uint64_t end, change *apply, const mr_sim_facts *news)
+                      uint64_t end, change *apply, const mr_sim_facts *changes)
 {
     if (!mr_sim_step_cut(sim, shadow, &at, start))
         return;
@@ -18,7 +18,7 @@ MR_INLINE void revise(mr_sim *sim, mr_sim_shadow *shadow, mr_sim_step at, uint64
             at = mr_sim_step_before(shadow, at);
             reach = end;
         }
-        apply(sim, mr_sim_step_facts(shadow, at), news);
+        apply(sim, mr_sim_step_facts(shadow, at), changes);
         at = mr_sim_step_join(shadow, at);
         if (reach == UINT64_MAX)
             return;
@@ -29,36 +29,36 @@ MR_INLINE void revise(mr_sim *sim, mr_sim_shadow *shadow, mr_sim_step at, uint64
     (void)mr_sim_step_join(shadow, at);
 }
 
-static void set_tag(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *news)
+static void set_tag(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *changes)
 {
     (void)sim;
-    facts->tag = news->tag;
+    facts->tag = changes->tag;
 }
 
-static void set_writer(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *news)
-{
-    (void)sim;
-    mr_sim_facts_drop_readers(facts);
-    facts->writer = news->writer;
-}
-
-static void set_all(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *news)
+static void set_writer(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *changes)
 {
     (void)sim;
     mr_sim_facts_drop_readers(facts);
-    *facts = *news;
+    facts->writer = changes->writer;
 }
 
-static void add_reader(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *news)
+static void set_all(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *changes)
 {
-    if (facts->reader.lane == news->reader.lane || mr_sim_mark_seen(facts->reader)) {
-        facts->reader = news->reader;
+    (void)sim;
+    mr_sim_facts_drop_readers(facts);
+    *facts = *changes;
+}
+
+static void add_reader(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *changes)
+{
+    if (facts->reader.lane == changes->reader.lane || mr_sim_mark_seen(facts->reader)) {
+        facts->reader = changes->reader;
         return;
     }
     if (facts->more_readers == NULL)
         facts->more_readers = mr_sim_new(sim, sizeof *facts->more_readers);
     if (facts->more_readers != NULL)
-        mr_sim_clock_add(sim, facts->more_readers, news->reader);
+        mr_sim_clock_add(sim, facts->more_readers, changes->reader);
 }
 
 static const mr_sim_mark *rival_in(const mr_sim_facts *facts, const mr_sim_clock *clock, bool write)

@@ -2,7 +2,7 @@
 #include "doctor/checks.h"
 
 #include "base/bytes.h"
-#include "base/crew.h"
+#include "base/threads.h"
 #include "base/util.h"
 #include "pin/budget.h"
 

@@ -153,10 +153,10 @@ static moor_status meter_stream_sync(mr_backend *backend, int device, void *stre
 }
 
 static moor_status meter_event_done(mr_backend *backend, int device, mr_event event,
-                                    unsigned patience_ms, bool *done)
+                                    unsigned timeout_ms, bool *done)
 {
-    meter_of(backend)->reading.host_waits += patience_ms != 0;
-    return PASS(backend, event_done, device, event, patience_ms, done);
+    meter_of(backend)->reading.host_waits += timeout_ms != 0;
+    return PASS(backend, event_done, device, event, timeout_ms, done);
 }
 
 static moor_status meter_stream_wait(mr_backend *backend, int device, void *stream, mr_event event)

@@ -1,9 +1,9 @@
 /* Pinned host memory: how pools get it, and registering memory of your own. The rules at the top of
  * moorage.h apply.
  *
- * A *piece* is one registration with the driver, and a *seam* is where two meet. The driver refuses
- * a copy that crosses a seam; the calls in copy.h split there. While the driver registers or
- * unregisters, it may hold up the process's other driver calls. */
+ * A *piece* is one registration with the driver, and a *boundary* is where two meet. The driver
+ * refuses a copy that crosses a boundary; the calls in copy.h split there. While the driver
+ * registers or unregisters, it may hold up the process's other driver calls. */
 #ifndef MOORAGE_HOST_H
 #define MOORAGE_HOST_H
 
@@ -74,9 +74,10 @@ typedef struct moor_host_options {
     int fd;         /* for MOOR_HOST_SHARED_FILE */
     size_t threads; /* most that fault pages in. Default, and bound: the process's CPU allowance */
     /* Most bytes in one piece. Default: all there are, halved (to 16 MiB at least) until the driver
-     * accepts it. Only a block larger than this crosses a seam. */
+     * accepts it. Only a block larger than this crosses a boundary. */
     size_t piece_size;
-    /* Seams in such a block, and in a fixed pool's region, lie at multiples of this from its start.
+    /* Boundaries in such a block, and in a fixed pool's region, lie at multiples of this from its
+     * start.
      */
     size_t object_size;
     moor_progress_fn *progress;
@@ -139,8 +140,8 @@ MOOR_API moor_status moor_host_unregister_all(moor_context *context, size_t *cou
 
 /* The address at which kernels on `device` find `length` bytes of pinned memory from `pointer` on.
  * Returns MOOR_ERR_UNKNOWN_POINTER if it is not registered, MOOR_ERR_NOT_PEER if not for that
- * device, and MOOR_ERR_OUT_OF_RANGE if the bytes pass the end of their block or hold, or a seam at
- * which the device's addresses jump. Takes no lock and calls no driver. */
+ * device, and MOOR_ERR_OUT_OF_RANGE if the bytes pass the end of their block or hold, or a boundary
+ * at which the device's addresses jump. Takes no lock and calls no driver. */
 MOOR_API moor_status moor_host_device_pointer(moor_context *context, const void *pointer,
                                               size_t length, int device, void **device_pointer);
 

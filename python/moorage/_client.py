@@ -58,7 +58,7 @@ class Client:
         return self.held(kind, device) + size <= limit
 
     def trim(self, kind: Kind, device: int) -> None:
-        # A trim that ran out of patience has still given back what it could.
+        # A trim that timed out has still given back what it could.
         with suppress(BusyError):
             self.pool(kind, device).trim()
 

@@ -6,13 +6,13 @@
 
 static mr_device *first_of(const mr_heap *heap, uint64_t devices)
 {
-    return &heap->commons->devices[mr_lowest_bit(devices)];
+    return &heap->allocator->devices[mr_lowest_bit(devices)];
 }
 
 /* Leaves out the heap's own device. */
 static moor_status check_peers(const mr_heap *heap, uint64_t *devices)
 {
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     int owner = heap->device->index;
     *devices &= ~((uint64_t)1 << owner);
     for (uint64_t left = *devices; left != 0; left &= left - 1) {
@@ -44,7 +44,7 @@ static mr_heap *locate(mr_heap *heap, const moor_info *block, mr_granted *part)
         *part = (mr_granted){view->region.base, view->region.size, .asker = heap};
     }
     moor_info outer;
-    while (mr_tracker_find(&heap->commons->tracker, part->base, below, &outer) != NULL &&
+    while (mr_tracker_find(&heap->allocator->tracker, part->base, below, &outer) != NULL &&
            outer.pool != NULL && outer.pool->heap->device == heap->device &&
            mr_kind_on_device(outer.kind)) {
         keeper = outer.pool->heap;
@@ -79,7 +79,7 @@ static bool is_alive(const mr_heap *heap, const mr_granted *part)
 {
     moor_info info;
     return part->devices != 0 &&
-           mr_tracker_find(&heap->commons->tracker, part->base, part->depth + 1, &info) != NULL &&
+           mr_tracker_find(&heap->allocator->tracker, part->base, part->depth + 1, &info) != NULL &&
            info.sequence == part->sequence;
 }
 
@@ -133,16 +133,16 @@ static void note_access(mr_heap *heap, uint64_t devices, bool allow)
         __atomic_fetch_and(&heap->access, ~devices, __ATOMIC_RELEASE);
 }
 
-/* Under the supply lock, so that no page is mapped between the change and the note of it. */
+/* Under the heap lock, so that no page is mapped between the change and the note of it. */
 static moor_status carry_out(const mr_access_change *change)
 {
     mr_heap *heap = change->heap;
-    mr_mutex_lock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
     moor_status status =
         heap->policy->maps_pages ? mr_pages_change_access(change) : mr_chunks_change_access(change);
     if (status == MOOR_OK && change->part == NULL)
         note_access(heap, change->devices, change->allow);
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_unlock(&heap->lock);
     return status;
 }
 
@@ -162,7 +162,8 @@ static moor_status grant_shared(mr_heap *heap, uint64_t devices)
 {
     if (heap->kind == MOOR_HOST)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "no device can reach pageable host memory");
-    for (uint64_t left = devices; left != 0 && mr_source_in_ledger(&heap->source); left &= left - 1)
+    for (uint64_t left = devices; left != 0 && mr_source_in_pin_table(&heap->source);
+         left &= left - 1)
         MR_TRY(mr_heap_bind(heap, first_of(heap, left)));
     note_access(heap, devices, true);
     return MOOR_OK;

@@ -42,7 +42,7 @@ typedef struct mr_access_change {
 uint64_t mr_granted_within(const mr_heap *heap, uintptr_t start, uintptr_t end, uint64_t devices);
 
 /* grant_pages.c, for a paged heap, and grant_chunks.c, for the others. All or nothing. They need
- * the supply lock. */
+ * the heap lock. */
 moor_status mr_pages_change_access(const mr_access_change *change);
 moor_status mr_chunks_change_access(const mr_access_change *change);
 
@@ -50,6 +50,6 @@ moor_status mr_chunks_change_access(const mr_access_change *change);
 void mr_chunks_forget_access(mr_heap *heap);
 
 /* In a child of fork, which has none of the parent's switches. */
-void mr_chunks_forsake_access(void);
+void mr_chunks_disable_in_child_access(void);
 
 #endif

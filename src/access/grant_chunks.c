@@ -13,7 +13,7 @@ typedef struct peering {
     struct peering *next;
 } peering;
 
-/* Guards the list, and is held across the driver's calls. Taken under a supply lock. */
+/* Guards the list, and is held across the driver's calls. Taken under a heap lock. */
 static mr_mutex peerings_lock;
 static peering *peerings;
 
@@ -21,7 +21,7 @@ static peering *peerings;
 static peering **find(const mr_heap *heap, int from)
 {
     peering **link = &peerings;
-    while (*link != NULL && ((*link)->driver != heap->commons->backend->driver ||
+    while (*link != NULL && ((*link)->driver != heap->allocator->backend->driver ||
                              (*link)->from != from || (*link)->owner != heap->device->index))
         link = &(*link)->next;
     return link;
@@ -34,7 +34,7 @@ static moor_status count_in(mr_heap *heap, int from)
         *link = mr_meta_alloc(sizeof **link);
         if (*link == NULL)
             return MOOR_ERR_OUT_OF_MEMORY;
-        **link = (peering){heap->commons->backend->driver, from, .owner = heap->device->index};
+        **link = (peering){heap->allocator->backend->driver, from, .owner = heap->device->index};
     }
     (*link)->heaps++;
     heap->grants.enabled |= (uint64_t)1 << from;
@@ -55,9 +55,9 @@ static void count_out(mr_heap *heap, int from)
 
 static moor_status switch_on(mr_heap *heap, int from)
 {
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     MR_TRY(mr_device_open(heap->device));
-    MR_TRY(mr_device_open(&heap->commons->devices[from]));
+    MR_TRY(mr_device_open(&heap->allocator->devices[from]));
     MR_TRY(count_in(heap, from));
     moor_status status = backend->ops->enable_peer(backend, from, heap->device->index);
     if (status != MOOR_OK)
@@ -67,7 +67,7 @@ static moor_status switch_on(mr_heap *heap, int from)
 
 static moor_status switch_off(mr_heap *heap, int from)
 {
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     const peering *found = *find(heap, from);
     assert(found != NULL);
     if (found->heaps == 1)
@@ -113,7 +113,7 @@ void mr_chunks_forget_access(mr_heap *heap)
     mr_mutex_unlock(&peerings_lock);
 }
 
-void mr_chunks_forsake_access(void)
+void mr_chunks_disable_in_child_access(void)
 {
     peerings_lock = (mr_mutex)PTHREAD_MUTEX_INITIALIZER;
     peerings = NULL;

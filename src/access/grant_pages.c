@@ -29,7 +29,7 @@ typedef struct mapping {
 static moor_status tell_driver(const mr_heap *heap, mapping at, uint64_t devices, uint64_t stay,
                                bool allow)
 {
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     int own = heap->device->index;
     if (devices == 0 || at.absent)
         return MOOR_OK;
@@ -65,7 +65,7 @@ static moor_status visit(pass *run, mapping *at)
     return --run->tried != 0 ? MOOR_OK : MOOR_ERR_CANCELLED;
 }
 
-/* Dormant mappings too: work may still use them, and their pages come back with no driver call. */
+/* Inactive mappings too: work may still use them, and their pages come back with no driver call. */
 static moor_status visit_space(pass *run, const mr_space *space)
 {
     const mr_granted *part = run->change->part;

@@ -9,7 +9,7 @@ static void settle_on(mr_heap *heap, mr_device *device)
     MR_STORE(heap->device, device);
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
         mr_arena_lock(arena);
-        MR_STORE(arena->shelf.device, device->index);
+        MR_STORE(arena->table.device, device->index);
         mr_arena_unlock(arena);
     }
 }
@@ -20,12 +20,12 @@ static moor_status bind(mr_heap *heap, mr_device *device)
     moor_status status = MOOR_OK;
     for (mr_space *space = NULL;
          status == MOOR_OK && (space = mr_heap_next_space(heap, space)) != NULL;) {
-        mr_lot lot = space->lot;
-        if (lot.pinned != NULL)
-            status = mr_pinned_bind(lot.pinned, device->index);
-        else if (lot.size != 0)
-            status = mr_pins_reach(heap->source.pins, lot.address, lot.address + lot.size,
-                                   device->index);
+        mr_backing backing = space->backing;
+        if (backing.pinned != NULL)
+            status = mr_pinned_bind(backing.pinned, device->index);
+        else if (backing.size != 0)
+            status = mr_pins_reach(heap->source.pins, backing.address,
+                                   backing.address + backing.size, device->index);
     }
     if (status == MOOR_OK) {
         heap->source.devices |= (uint64_t)1 << device->index;
@@ -34,8 +34,8 @@ static moor_status bind(mr_heap *heap, mr_device *device)
         return MOOR_OK;
     }
     for (mr_space *space = NULL; first && (space = mr_heap_next_space(heap, space)) != NULL;) {
-        if (space->lot.pinned != NULL)
-            mr_pinned_unbind(space->lot.pinned);
+        if (space->backing.pinned != NULL)
+            mr_pinned_unbind(space->backing.pinned);
     }
     return status;
 }
@@ -43,9 +43,9 @@ static moor_status bind(mr_heap *heap, mr_device *device)
 moor_status mr_heap_bind(mr_heap *heap, mr_device *device)
 {
     MR_TRY(mr_device_open(device));
-    mr_mutex_lock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
     moor_status status = bind(heap, device);
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_unlock(&heap->lock);
     return status;
 }
 
@@ -72,7 +72,7 @@ static moor_status still_held(uintptr_t base)
 
 static moor_status unpin(mr_space *space)
 {
-    mr_pinned *ram = space->lot.pinned;
+    mr_pinned *ram = space->backing.pinned;
     for (mr_region *view = &space->region; view != NULL; view = view->next_view)
         MR_STORE(view->pageable, true);
     return mr_pinned_unpin(ram);
@@ -86,7 +86,7 @@ static bool reaches_edge(const mr_ranges *ranges, const mr_range *beside, const 
 static moor_status close_around(mr_space *space, uintptr_t base)
 {
     const mr_ranges *ranges = &space->zone->ranges;
-    const mr_block *block = *mr_shelf_find(&space->arena->shelf, base);
+    const mr_block *block = *mr_block_table_find(&space->arena->table, base);
     if (block == NULL)
         return not_registered(base);
     if (block->link != NULL && ((const mr_note *)block->link)->children != 0)
@@ -108,11 +108,11 @@ static moor_status unpin_segment(mr_heap *heap, mr_space *space, uintptr_t base)
     return unpin(space);
 }
 
-static moor_status check_named(const mr_commons *commons, const mr_heap *heap,
+static moor_status check_named(const mr_allocator *allocator, const mr_heap *heap,
                                const mr_region *region, uintptr_t base, size_t size)
 {
     moor_info block;
-    bool live = mr_tracker_find(&commons->tracker, base, MR_MAX_DEPTH, &block) != NULL &&
+    bool live = mr_tracker_find(&allocator->tracker, base, MR_MAX_DEPTH, &block) != NULL &&
                 block.offset == 0 && (size == 0 || size == block.size);
     if (!heap->policy->one_region)
         return live ? MOOR_OK : not_registered(base);
@@ -125,34 +125,34 @@ static moor_status check_named(const mr_commons *commons, const mr_heap *heap,
                                                                                   : MOOR_OK;
 }
 
-moor_status mr_pool_unpin(mr_commons *commons, uintptr_t base, size_t size)
+moor_status mr_pool_unpin(mr_allocator *allocator, uintptr_t base, size_t size)
 {
     mr_pin pin;
-    mr_region *region = mr_tracker_region(&commons->tracker, base);
+    mr_region *region = mr_tracker_region(&allocator->tracker, base);
     const mr_arena *arena = region != NULL ? mr_arena_of(region) : NULL;
     mr_heap *heap = arena != NULL ? MR_LOAD(arena->heap) : NULL;
     if (heap == NULL || heap->source.type != MR_SOURCE_PINNED || MR_LOAD(region->pageable) ||
         MR_LOAD(heap->device) == NULL ||
-        !mr_pins_from(&commons->pins, base, MOOR_NO_DEVICE, &pin) || pin.base > base)
+        !mr_pins_from(&allocator->pins, base, MOOR_NO_DEVICE, &pin) || pin.base > base)
         return not_registered(base);
-    MR_TRY(check_named(commons, heap, region, base, size));
-    MR_TRY(mr_commons_sync(commons, NULL));
-    mr_mutex_lock(&heap->supply);
+    MR_TRY(check_named(allocator, heap, region, base, size));
+    MR_TRY(mr_allocator_sync(allocator, NULL));
+    mr_mutex_lock(&heap->lock);
     moor_status status;
     if (!heap->policy->one_region)
         status = unpin_segment(heap, (mr_space *)region, base);
     else
         status = mr_heap_encloses_pool(heap) ? still_held(base) : unpin(heap->first_view);
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_unlock(&heap->lock);
     return status;
 }
 
-void mr_pool_await_pinned(mr_commons *commons, uintptr_t base, size_t size, mr_anchor anchor)
+void mr_pool_await_pinned(mr_allocator *allocator, uintptr_t base, size_t size, mr_anchor anchor)
 {
     /* A block is handed out only once it is pinned. */
     if (anchor.type != MR_ANCHOR_REGION)
         return;
-    const mr_region *region = mr_tracker_region_at(&commons->tracker, base, anchor.depth);
+    const mr_region *region = mr_tracker_region_at(&allocator->tracker, base, anchor.depth);
     mr_pinned *ram = mr_heap_fixed_ram(mr_arena_of(region)->heap);
     if (ram != NULL)
         (void)mr_pinned_await(ram, base + size - mr_pinned_base(ram), MOOR_FOREVER);

@@ -245,10 +245,10 @@ typedef struct mr_backend_ops {
     moor_status (*event_create)(mr_backend *backend, int device, mr_event *event);
     /* The handle is spent even if this fails. */
     moor_status (*event_destroy)(mr_backend *backend, int device, mr_event event);
-    /* Whether the event's last record has finished. With a nonzero `patience_ms` the host waits
+    /* Whether the event's last record has finished. With a nonzero `timeout_ms` the host waits
      * for that, at most so long. Under MR_LEGACY_QUERIED a NULL event asks whether the legacy
      * stream is idle, and queues nothing; it is not idle while a blocking stream captures. */
-    moor_status (*event_done)(mr_backend *backend, int device, mr_event event, unsigned patience_ms,
+    moor_status (*event_done)(mr_backend *backend, int device, mr_event event, unsigned timeout_ms,
                               bool *done);
 } mr_backend_ops;
 

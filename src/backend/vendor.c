@@ -139,19 +139,19 @@ moor_status mr_sync_by_freeing(mr_backend *backend, int device)
 
 /* Most waits are short, and the shortest nap lasts about 60 us, so it spins at first. Later naps
  * are a share of the time so far, so that a long wait does not hold a core. */
-bool mr_nap(mr_patience *patience)
+bool mr_nap(mr_timeout *timeout)
 {
     const uint64_t spin_ns = 1000000;
     const uint64_t longest_nap_ns = 500000;
     struct timespec now;
-    if (patience->ms == 0)
+    if (timeout->ms == 0)
         return false;
     (void)clock_gettime(CLOCK_MONOTONIC, &now);
     uint64_t now_ns = (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
-    if (patience->began_ns == 0)
-        patience->began_ns = now_ns;
-    uint64_t waited_ns = now_ns - patience->began_ns;
-    if (waited_ns >= (uint64_t)patience->ms * 1000000U)
+    if (timeout->began_ns == 0)
+        timeout->began_ns = now_ns;
+    uint64_t waited_ns = now_ns - timeout->began_ns;
+    if (waited_ns >= (uint64_t)timeout->ms * 1000000U)
         return false;
     if (waited_ns > spin_ns)
         (void)nanosleep(&(struct timespec){.tv_nsec = (long)mr_min(waited_ns / 32, longest_nap_ns)},

@@ -64,13 +64,13 @@ int mr_node_of_bus(const char *bus);
  * and may be called by a relaxed thread during one. */
 moor_status mr_sync_by_freeing(mr_backend *backend, int device);
 
-/* For drivers that have no wait with a time limit: `while (pending() && mr_nap(&patience))`. */
-typedef struct mr_patience {
+/* For drivers that have no wait with a time limit: `while (pending() && mr_nap(&timeout))`. */
+typedef struct mr_timeout {
     unsigned ms;
     uint64_t began_ns; /* zero at first */
-} mr_patience;
+} mr_timeout;
 
 /* Passes a little time, or gives false once the time is up. */
-bool mr_nap(mr_patience *patience);
+bool mr_nap(mr_timeout *timeout);
 
 #endif

@@ -40,20 +40,20 @@ void mr_spin_contend(mr_spin *lock)
         mr_backoff(&tries);
 }
 
-void mr_news_post(uint32_t *news)
+void mr_changes_signal(uint32_t *changes)
 {
-    __atomic_fetch_add(news, 1, __ATOMIC_RELEASE);
-    (void)syscall(SYS_futex, news, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
+    __atomic_fetch_add(changes, 1, __ATOMIC_RELEASE);
+    (void)syscall(SYS_futex, changes, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
 }
 
-bool mr_news_await(uint32_t *news, uint32_t seen, uint64_t deadline)
+bool mr_changes_await(uint32_t *changes, uint32_t seen, uint64_t deadline)
 {
     uint64_t now = mr_clock_ms();
     if (now >= deadline)
         return false;
     uint64_t ms = mr_min(deadline - now, INT32_MAX);
     struct timespec left = {.tv_sec = (time_t)(ms / 1000), .tv_nsec = (long)(ms % 1000) * 1000000};
-    (void)syscall(SYS_futex, news, FUTEX_WAIT_PRIVATE, seen, &left, NULL, 0);
+    (void)syscall(SYS_futex, changes, FUTEX_WAIT_PRIVATE, seen, &left, NULL, 0);
     return true;
 }
 

@@ -47,8 +47,8 @@ static inline void mr_mutex_unlock(mr_mutex *mutex)
 
 /* A counter that threads can sleep on. Read it, check what you wait for, then await a change from
  * what was read. Returns false if `deadline` on mr_clock_ms has passed. */
-void mr_news_post(uint32_t *news);
-bool mr_news_await(uint32_t *news, uint32_t seen, uint64_t deadline);
+void mr_changes_signal(uint32_t *changes);
+bool mr_changes_await(uint32_t *changes, uint32_t seen, uint64_t deadline);
 
 /* Monotonic. */
 uint64_t mr_clock_ms(void);

@@ -2,7 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
-#include "heap/hit.h"
+#include "heap/fast_path.h"
 #include "record/record.h"
 
 moor_status moor_alloc_with(moor_pool *pool, size_t size, moor_stream *stream,
@@ -10,7 +10,7 @@ moor_status moor_alloc_with(moor_pool *pool, size_t size, moor_stream *stream,
 {
     moor_alloc_options given = {0};
     MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(pool->heap->commons);
+    MR_REFUSE_FORKED(pool->heap->allocator);
     MR_REQUIRE(pointer);
     if (options != NULL)
         MR_TRY(mr_struct_read(&given, sizeof given, options));
@@ -24,7 +24,7 @@ MR_INLINE bool needs_calls(const moor_stream *stream)
     return mr_recording() || (mr_is_stream_object(stream) && MR_LOAD(stream->asks));
 }
 
-/* Out of line, so that the hit path needs no stack frame for it. */
+/* Out of line, so that the fast path needs no stack frame for it. */
 static MR_NOINLINE moor_status alloc_general(moor_pool *pool, size_t size, moor_stream *stream,
                                              void **pointer)
 {
@@ -35,7 +35,7 @@ static MR_NOINLINE moor_status alloc_with_calls(moor_pool *pool, size_t size, mo
                                                 void **pointer)
 {
     if (MR_UNLIKELY(pool == NULL || pointer == NULL || mr_found_capturing(stream) ||
-                    !mr_alloc_hit(pool, size, stream, pointer)))
+                    !mr_alloc_fast(pool, size, stream, pointer)))
         return alloc_general(pool, size, stream, pointer);
     return mr_recording() ? mr_record_alloc(MOOR_OK, pool, size, stream, pointer) : MOOR_OK;
 }
@@ -44,7 +44,7 @@ moor_status moor_alloc(moor_pool *pool, size_t size, moor_stream *stream, void *
 {
     if (needs_calls(stream))
         return alloc_with_calls(pool, size, stream, pointer);
-    if (MR_LIKELY(pool != NULL && pointer != NULL && mr_alloc_hit(pool, size, stream, pointer)))
+    if (MR_LIKELY(pool != NULL && pointer != NULL && mr_alloc_fast(pool, size, stream, pointer)))
         return MOOR_OK;
     return alloc_general(pool, size, stream, pointer);
 }
@@ -52,22 +52,22 @@ moor_status moor_alloc(moor_pool *pool, size_t size, moor_stream *stream, void *
 MR_INLINE moor_status free_block(moor_context *context, void *pointer, moor_stream *stream,
                                  bool capturing)
 {
-    if (MR_LIKELY(!capturing && mr_free_hit(&context->commons, (uintptr_t)pointer, stream)) ||
+    if (MR_LIKELY(!capturing && mr_free_fast(&context->allocator, (uintptr_t)pointer, stream)) ||
         pointer == NULL)
         return MOOR_OK;
-    return mr_free(&context->commons, (uintptr_t)pointer, stream);
+    return mr_free(&context->allocator, (uintptr_t)pointer, stream);
 }
 
 static MR_NOINLINE moor_status free_with_calls(moor_context *context, void *pointer,
                                                moor_stream *stream)
 {
-    MR_SKIP_FORKED(&context->commons);
+    MR_SKIP_FORKED(&context->allocator);
     bool recording = mr_recording();
     if (recording)
-        mr_record_free(&context->commons, pointer, stream);
+        mr_record_free(&context->allocator, pointer, stream);
     moor_status status = free_block(context, pointer, stream, mr_found_capturing(stream));
     if (recording && status != MOOR_OK && status != MOOR_ERR_OVERRUN)
-        mr_record_revive(&context->commons, pointer);
+        mr_record_revive(&context->allocator, pointer);
     return status;
 }
 
@@ -81,12 +81,12 @@ moor_status moor_free(moor_context *context, void *pointer, moor_stream *stream)
 moor_status moor_use(moor_context *context, const void *pointer, moor_stream *stream)
 {
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     if (pointer == NULL)
         return MOOR_OK;
-    MR_TRY(mr_use(&context->commons, (uintptr_t)pointer, stream));
+    MR_TRY(mr_use(&context->allocator, (uintptr_t)pointer, stream));
     if (mr_recording())
-        mr_record_use(&context->commons, pointer, stream);
+        mr_record_use(&context->allocator, pointer, stream);
     return MOOR_OK;
 }
 
@@ -95,7 +95,7 @@ moor_status moor_lookup(moor_context *context, const void *pointer, size_t lengt
     MR_REQUIRE(context);
     MR_REQUIRE(info);
     moor_status status =
-        mr_tracker_lookup(&context->commons.tracker, (uintptr_t)pointer, length, info);
+        mr_tracker_lookup(&context->allocator.tracker, (uintptr_t)pointer, length, info);
     if (MR_UNLIKELY(status == MOOR_ERR_UNKNOWN_POINTER))
         return mr_context_lookup_host(context, pointer, length, info);
     return status;

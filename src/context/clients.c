@@ -15,7 +15,7 @@ typedef struct {
 } tally;
 
 struct moor_client {
-    mr_commons *commons;
+    mr_allocator *allocator;
     moor_client *next;
     bool has_update;               /* claimed by the one call that may set these: */
     moor_client_update_fn *update; /* set last */
@@ -31,11 +31,11 @@ static moor_status find_or_add(moor_context *context, const char *name, moor_cli
     while (*link != NULL && strcmp((*link)->name, name) != 0)
         link = &(*link)->next;
     if (*link == NULL) {
-        unsigned places = (unsigned)context->commons.backend->device_count + 1;
+        unsigned places = (unsigned)context->allocator.backend->device_count + 1;
         moor_client *client = mr_meta_alloc(sizeof *client + sizeof(tally) * places * MR_KINDS);
         if (client == NULL)
             return MOOR_ERR_OUT_OF_MEMORY;
-        client->commons = &context->commons;
+        client->allocator = &context->allocator;
         client->places = places;
         memcpy(client->name, name, strlen(name) + 1);
         MR_STORE(*link, client);
@@ -47,7 +47,7 @@ static moor_status find_or_add(moor_context *context, const char *name, moor_cli
 moor_status moor_client_get(moor_context *context, const char *name, moor_client **client)
 {
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(name);
     MR_REQUIRE(client);
     if (name[0] == '\0' || strnlen(name, MOOR_NAME_SIZE) == MOOR_NAME_SIZE)
@@ -63,9 +63,9 @@ static MR_NOINLINE moor_status refuse_count(const moor_client *client, moor_kind
 {
     mr_device *checked;
     if (bytes < 0)
-        MR_SKIP_FORKED(client->commons);
-    MR_REFUSE_FORKED(client->commons);
-    MR_TRY(mr_commons_place(client->commons, kind, device, &checked));
+        MR_SKIP_FORKED(client->allocator);
+    MR_REFUSE_FORKED(client->allocator);
+    MR_TRY(mr_allocator_place(client->allocator, kind, device, &checked));
     return mr_fail(MOOR_ERR_INVALID, "%td bytes would take client %s's %s memory %s", bytes,
                    client->name, mr_kind_name(kind), bytes < 0 ? "below zero" : "out of range");
 }
@@ -83,8 +83,8 @@ moor_status moor_client_count(moor_client *client, moor_kind kind, int device, p
     MR_REQUIRE(client);
     unsigned place = (unsigned)device + 1;
     if (MR_UNLIKELY((unsigned)kind >= MR_KINDS || place >= client->places ||
-                    (client->commons->backend->kinds & MR_KIND_BIT(kind)) == 0 ||
-                    (place == 0 && !mr_kind_needs_no_device(kind)) || client->commons->forked))
+                    (client->allocator->backend->kinds & MR_KIND_BIT(kind)) == 0 ||
+                    (place == 0 && !mr_kind_needs_no_device(kind)) || client->allocator->forked))
         return refuse_count(client, kind, device, bytes);
     tally *use = &client->tallies[place * MR_KINDS + kind];
     size_t before = __atomic_load_n(&use->bytes, __ATOMIC_RELAXED);
@@ -102,7 +102,7 @@ moor_status moor_client_count(moor_client *client, moor_kind kind, int device, p
 moor_status moor_client_on_walk(moor_client *client, moor_client_update_fn *update, void *user)
 {
     MR_REQUIRE(client);
-    MR_REFUSE_FORKED(client->commons);
+    MR_REFUSE_FORKED(client->allocator);
     MR_REQUIRE(update);
     if (__atomic_exchange_n(&client->has_update, true, __ATOMIC_RELAXED))
         return mr_fail(MOOR_ERR_BUSY, "client %s has its callback already", client->name);
@@ -133,7 +133,7 @@ static bool visit_tallies(const moor_client *client, moor_client_fn *visit, void
 moor_status moor_client_walk(moor_context *context, moor_client_fn *visit, void *user)
 {
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(visit);
     const moor_client *client = MR_LOAD(context->clients);
     while (client != NULL && visit_tallies(client, visit, user))

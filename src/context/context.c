@@ -4,7 +4,7 @@
 #include "base/args.h"
 #include "base/meta.h"
 #include "context/open.h"
-#include "pool/life.h"
+#include "pool/lifecycle.h"
 #include "record/record.h"
 
 static moor_status open_with(mr_backend *backend, const mr_settings *settings,
@@ -14,14 +14,14 @@ static moor_status open_with(mr_backend *backend, const mr_settings *settings,
     moor_context *context = mr_meta_alloc(sizeof *context);
     if (context == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    moor_status status = mr_commons_init(&context->commons, backend, settings);
+    moor_status status = mr_allocator_init(&context->allocator, backend, settings);
     if (status != MOOR_OK) {
         mr_meta_free(context);
         return status;
     }
-    mr_copier_init(&context->copier, &context->commons);
-    mr_imports_init(&context->imports, &context->commons);
-    mr_cards_init(&context->cards, &context->commons);
+    mr_copier_init(&context->copier, &context->allocator);
+    mr_imports_init(&context->imports, &context->allocator);
+    mr_cards_init(&context->cards, &context->allocator);
     mr_process_list(context);
     *opened = context;
     return MOOR_OK;
@@ -44,7 +44,7 @@ moor_status moor_open(const moor_options *options, moor_context **context)
     moor_status status = open_with(backend, &settings, context);
     if (status == MOOR_OK) {
         (*context)->owns_backend = true;
-        (*context)->commons.recorded_as = mr_log_join();
+        (*context)->allocator.recorded_as = mr_log_join();
     } else {
         backend->ops->close(backend);
     }
@@ -55,26 +55,27 @@ moor_status moor_close(moor_context *context)
 {
     if (context == NULL)
         return MOOR_OK;
-    MR_SKIP_FORKED(&context->commons);
+    MR_SKIP_FORKED(&context->allocator);
     if (context->is_default)
         return mr_fail(MOOR_ERR_INVALID, "the default context lasts as long as the process");
     mr_broker_stop(&context->broker);
     mr_process_unlist(context);
-    mr_backend *backend = context->commons.backend;
+    mr_backend *backend = context->allocator.backend;
     if (mr_recording())
-        mr_record_close(&context->commons);
+        mr_record_close(&context->allocator);
     size_t count = 0;
     /* Other contexts may be letting go of the same pieces. What fails here is abandoned below. */
     (void)mr_context_release_holds(context, NULL, &count);
-    moor_status status = mr_commons_quiesce(&context->commons, mr_context_held_devices(context));
+    moor_status status =
+        mr_allocator_quiesce(&context->allocator, mr_context_held_devices(context));
     status = mr_first_failure(status, mr_cards_close(&context->cards));
     status = mr_first_failure(status, mr_context_abandon_holds(context));
     status = mr_first_failure(status, mr_copier_destroy(&context->copier));
     size_t imports = 0;
     status = mr_first_failure(status, mr_imports_clear(&context->imports, NULL, &imports));
-    if (context->commons.settings.check)
-        mr_tracker_print_leaks(&context->commons.tracker, stderr);
-    status = mr_first_failure(status, mr_commons_destroy(&context->commons));
+    if (context->allocator.settings.check)
+        mr_tracker_print_leaks(&context->allocator.tracker, stderr);
+    status = mr_first_failure(status, mr_allocator_destroy(&context->allocator));
     if (context->owns_backend)
         backend->ops->close(backend);
     mr_context_forget_clients(context);
@@ -89,12 +90,12 @@ static moor_status make_default(moor_context *context, moor_kind kind, int devic
     if (*slot != NULL)
         return MOOR_OK;
     if (kind == MOOR_DEVICE)
-        options.policy = context->commons.settings.policy;
+        options.policy = context->allocator.settings.policy;
     if (mr_kind_on_device(kind))
-        options.limit = context->commons.settings.limit;
+        options.limit = context->allocator.settings.limit;
     else if (mr_kind_pinned(kind))
-        options.cache_limit = context->commons.settings.pinned_cache;
-    MR_TRY(mr_heap_create(&context->commons, &options, &heap));
+        options.cache_limit = context->allocator.settings.pinned_cache;
+    MR_TRY(mr_heap_create(&context->allocator, &options, &heap));
     heap->is_default = true;
     MR_STORE(*slot, &heap->pool);
     return MOOR_OK;
@@ -104,10 +105,10 @@ moor_status moor_pool_default(moor_context *context, moor_kind kind, int device,
 {
     mr_device *checked;
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(pool);
-    MR_TRY(mr_commons_resolve(&context->commons, &device));
-    MR_TRY(mr_commons_place(&context->commons, kind, device, &checked));
+    MR_TRY(mr_allocator_resolve(&context->allocator, &device));
+    MR_TRY(mr_allocator_place(&context->allocator, kind, device, &checked));
     moor_pool **slot = &context->defaults[kind][device + 1];
     if (MR_LOAD(*slot) == NULL) {
         mr_mutex_lock(&context->defaults_lock);

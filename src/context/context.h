@@ -1,4 +1,4 @@
-/* A context: the pools' commons, and what only the public calls need. */
+/* A context: the pools' allocator, and what only the public calls need. */
 #ifndef MR_CONTEXT_CONTEXT_H
 #define MR_CONTEXT_CONTEXT_H
 
@@ -12,15 +12,15 @@
 #include "share/imports.h"
 
 struct moor_context {
-    mr_commons commons;
+    mr_allocator allocator;
     bool owns_backend;
     bool is_default;
     moor_context *next; /* in the process; see process.c */
     /* Guards the making of default pools, which are read without it. Outermost. */
     mr_mutex defaults_lock;
     moor_pool *defaults[MR_KINDS][MR_MAX_DEVICES + 1]; /* MOOR_NO_DEVICE first */
-    /* Guards writing to the holds. Taken before the tracker's lock and the ledger's, and not held
-     * while the host waits for a device. */
+    /* Guards writing to the holds. Taken before the tracker's lock and the pin table's, and not
+     * held while the host waits for a device. */
     mr_mutex holds_lock;
     mr_holds holds;
     mr_copier copier;
@@ -33,16 +33,16 @@ struct moor_context {
     mr_cards cards;
 };
 
-/* In a child of fork, these return from a public call on the parent's commons: the first with
+/* In a child of fork, these return from a public call on the parent's allocator: the first with
  * MOOR_ERR_FORKED, and the second, for whatever frees, with MOOR_OK. They come before any lock. */
-#define MR_REFUSE_FORKED(commons)                                                                  \
+#define MR_REFUSE_FORKED(allocator)                                                                \
     do {                                                                                           \
-        if (MR_UNLIKELY((commons)->forked))                                                        \
+        if (MR_UNLIKELY((allocator)->forked))                                                      \
             return mr_context_forked();                                                            \
     } while (0)
-#define MR_SKIP_FORKED(commons)                                                                    \
+#define MR_SKIP_FORKED(allocator)                                                                  \
     do {                                                                                           \
-        if (MR_UNLIKELY((commons)->forked))                                                        \
+        if (MR_UNLIKELY((allocator)->forked))                                                      \
             return MOOR_OK;                                                                        \
     } while (0)
 

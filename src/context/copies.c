@@ -31,7 +31,7 @@ static moor_status fill(moor_context *context, const void *to, int byte, size_t 
 moor_status moor_copy(moor_context *context, void *to, const void *from, size_t size)
 {
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     return copy_one(context, (moor_transfer){to, from, size}, NULL, true);
 }
 
@@ -39,14 +39,14 @@ moor_status moor_copy_async(moor_context *context, void *to, const void *from, s
                             moor_stream *stream)
 {
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     return copy_one(context, (moor_transfer){to, from, size}, stream, false);
 }
 
 moor_status moor_fill(moor_context *context, void *to, int byte, size_t size)
 {
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     return fill(context, to, byte, size, NULL, true);
 }
 
@@ -54,7 +54,7 @@ moor_status moor_fill_async(moor_context *context, void *to, int byte, size_t si
                             moor_stream *stream)
 {
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     return fill(context, to, byte, size, stream, false);
 }
 
@@ -63,7 +63,7 @@ moor_status moor_copy_batch(moor_context *context, const moor_transfer *transfer
 {
     moor_batch_options given;
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     if (count != 0)
         MR_REQUIRE(transfers);
     MR_TRY(mr_struct_read(&given, sizeof given, options));

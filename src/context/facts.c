@@ -16,17 +16,17 @@ const char *moor_version(void)
 
 const char *moor_backend_name(const moor_context *context)
 {
-    return context != NULL ? context->commons.backend->ops->name : "";
+    return context != NULL ? context->allocator.backend->ops->name : "";
 }
 
 int moor_device_count(const moor_context *context)
 {
-    return context != NULL ? context->commons.backend->device_count : 0;
+    return context != NULL ? context->allocator.backend->device_count : 0;
 }
 
 uint64_t moor_backend_kinds(const moor_context *context)
 {
-    return context != NULL ? context->commons.backend->kinds : 0;
+    return context != NULL ? context->allocator.backend->kinds : 0;
 }
 
 const char *moor_kind_name(moor_kind kind)
@@ -38,9 +38,9 @@ moor_status moor_driver_version(moor_context *context, char *text, size_t room)
 {
     char whole[MOOR_VERSION_SIZE];
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(text);
-    mr_backend *backend = context->commons.backend;
+    mr_backend *backend = context->allocator.backend;
     MR_TRY(backend->ops->driver_version(backend, whole, sizeof whole));
     /* A part of a version is another version. */
     if (strlen(whole) >= room)

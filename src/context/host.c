@@ -16,38 +16,39 @@ static moor_status check_range(const void *base, size_t size)
     return MOOR_OK;
 }
 
-static moor_status check_devices(mr_commons *commons, int *device, uint64_t more)
+static moor_status check_devices(mr_allocator *allocator, int *device, uint64_t more)
 {
     mr_device *checked;
-    MR_TRY(mr_commons_resolve(commons, device));
-    MR_TRY(mr_commons_place(commons, MOOR_DEVICE, *device, &checked));
-    return more != 0 ? mr_commons_place(commons, MOOR_DEVICE, (int)mr_highest_bit(more), &checked)
-                     : MOOR_OK;
+    MR_TRY(mr_allocator_resolve(allocator, device));
+    MR_TRY(mr_allocator_place(allocator, MOOR_DEVICE, *device, &checked));
+    return more != 0
+               ? mr_allocator_place(allocator, MOOR_DEVICE, (int)mr_highest_bit(more), &checked)
+               : MOOR_OK;
 }
 
 /* `alias` is 0 to register. Needs the holds' lock. */
 static moor_status take(moor_context *context, mr_claim *claim, uintptr_t alias)
 {
-    mr_commons *commons = &context->commons;
+    mr_allocator *allocator = &context->allocator;
     if (alias != 0)
-        return mr_pins_adopt(&commons->pins, claim, alias);
+        return mr_pins_adopt(&allocator->pins, claim, alias);
     for (uint64_t devices = claim->devices; devices != 0; devices &= devices - 1)
-        MR_TRY(mr_device_open(&commons->devices[mr_lowest_bit(devices)]));
-    return mr_pins_take_callers(&commons->pins, claim);
+        MR_TRY(mr_device_open(&allocator->devices[mr_lowest_bit(devices)]));
+    return mr_pins_take_callers(&allocator->pins, claim);
 }
 
 static moor_status add_hold(moor_context *context, mr_claim *claim, int device, uintptr_t alias)
 {
-    mr_commons *commons = &context->commons;
+    mr_allocator *allocator = &context->allocator;
     mr_anchor anchor;
     mr_hold *hold = NULL;
-    MR_TRY(mr_tracker_anchor(&commons->tracker, claim->base, claim->size, &anchor));
+    MR_TRY(mr_tracker_anchor(&allocator->tracker, claim->base, claim->size, &anchor));
     /* A pool that found its memory registered already would stop pinning for good. */
-    mr_pool_await_pinned(commons, claim->base, claim->size, anchor);
+    mr_pool_await_pinned(allocator, claim->base, claim->size, anchor);
     mr_mutex_lock(&context->holds_lock);
     moor_status status = take(context, claim, alias);
     if (status == MOOR_OK) {
-        mr_held held = {claim->base, claim->size, device, mr_tracker_sequence(&commons->tracker)};
+        mr_held held = {claim->base, claim->size, device, mr_tracker_sequence(&allocator->tracker)};
         status = mr_holds_add(&context->holds, held, &hold);
     }
     if (status == MOOR_OK) {
@@ -55,9 +56,9 @@ static moor_status add_hold(moor_context *context, mr_claim *claim, int device, 
         hold->kept_from = claim->base;
         hold->anchor = anchor;
     } else {
-        (void)mr_pins_abandon(&commons->pins, claim->base,
+        (void)mr_pins_abandon(&allocator->pins, claim->base,
                               mr_min(claim->taken, claim->base + claim->size));
-        mr_tracker_unanchor(&commons->tracker, claim->base, anchor);
+        mr_tracker_unanchor(&allocator->tracker, claim->base, anchor);
     }
     mr_mutex_unlock(&context->holds_lock);
     return status;
@@ -69,13 +70,13 @@ moor_status moor_host_register(moor_context *context, const void *base, size_t s
     moor_register_options given;
     mr_claim claim = {.base = (uintptr_t)base, .size = size, .taken = (uintptr_t)base};
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_TRY(mr_struct_read(&given, sizeof given, options));
     if ((given.flags & ~(uint64_t)MOOR_REGISTER_READ_ONLY) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown registration flags %#" PRIx64, given.flags);
     MR_TRY(check_range(base, size));
-    MR_TRY(check_devices(&context->commons, &device, given.more_devices));
-    MR_TRY(mr_cuts_init(&claim.cuts, context->commons.backend, size, given.piece_size,
+    MR_TRY(check_devices(&context->allocator, &device, given.more_devices));
+    MR_TRY(mr_cuts_init(&claim.cuts, context->allocator.backend, size, given.piece_size,
                         given.object_size));
     claim.devices = given.more_devices | (uint64_t)1 << device;
     claim.holds = &context->holds;
@@ -88,11 +89,11 @@ moor_status moor_host_adopt(moor_context *context, const void *base, size_t size
 {
     mr_claim claim = {.base = (uintptr_t)base, .size = size, .taken = (uintptr_t)base};
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(device_pointer);
     MR_TRY(check_range(base, size));
     MR_TRY(check_range(device_pointer, size));
-    MR_TRY(check_devices(&context->commons, &device, 0));
+    MR_TRY(check_devices(&context->allocator, &device, 0));
     claim.devices = (uint64_t)1 << device;
     return add_hold(context, &claim, device, (uintptr_t)device_pointer);
 }
@@ -104,7 +105,7 @@ static uintptr_t end_of(const mr_hold *hold)
 
 static void forget(moor_context *context, mr_hold *hold)
 {
-    mr_tracker_unanchor(&context->commons.tracker, hold->held.base, hold->anchor);
+    mr_tracker_unanchor(&context->allocator.tracker, hold->held.base, hold->anchor);
     mr_holds_remove(&context->holds, hold);
 }
 
@@ -112,15 +113,15 @@ static void forget(moor_context *context, mr_hold *hold)
  * the lock for that and leaves `released` false: the hold must then be looked for again. */
 static moor_status release(moor_context *context, mr_hold *hold, mr_quiet *waited, bool *released)
 {
-    mr_commons *commons = &context->commons;
-    moor_status status = mr_pins_drop(&commons->pins, &hold->kept_from, end_of(hold), waited);
+    mr_allocator *allocator = &context->allocator;
+    moor_status status = mr_pins_drop(&allocator->pins, &hold->kept_from, end_of(hold), waited);
     *released = status == MOOR_OK;
     if (*released)
         forget(context, hold);
     if (status != MOOR_ERR_BUSY)
         return status;
     mr_mutex_unlock(&context->holds_lock);
-    status = mr_commons_sync_with(commons, waited->devices);
+    status = mr_allocator_sync_with(allocator, waited->devices);
     mr_mutex_lock(&context->holds_lock);
     return status;
 }
@@ -128,7 +129,7 @@ static moor_status release(moor_context *context, mr_hold *hold, mr_quiet *waite
 moor_status moor_host_unregister(moor_context *context, const void *base, size_t size)
 {
     MR_REQUIRE(context);
-    MR_SKIP_FORKED(&context->commons);
+    MR_SKIP_FORKED(&context->allocator);
     MR_REQUIRE(base);
     mr_quiet waited = {0};
     bool released = false;
@@ -149,9 +150,9 @@ moor_status moor_host_unregister(moor_context *context, const void *base, size_t
 moor_status moor_host_unpin(moor_context *context, const void *base, size_t size)
 {
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(base);
-    return mr_pool_unpin(&context->commons, (uintptr_t)base, size);
+    return mr_pool_unpin(&context->allocator, (uintptr_t)base, size);
 }
 
 static bool belongs_to(const mr_hold *hold, int device)
@@ -182,7 +183,7 @@ moor_status moor_host_unregister_all(moor_context *context, size_t *count)
 {
     size_t released = 0;
     MR_REQUIRE(context);
-    if (!context->commons.forked)
+    if (!context->allocator.forked)
         MR_TRY(mr_context_release_holds(context, NULL, &released));
     if (count != NULL)
         *count = released;
@@ -191,21 +192,21 @@ moor_status moor_host_unregister_all(moor_context *context, size_t *count)
 
 uint64_t mr_context_held_devices(moor_context *context)
 {
-    mr_commons *commons = &context->commons;
+    mr_allocator *allocator = &context->allocator;
     uint64_t devices = 0;
     for (mr_hold *hold = NULL; (hold = mr_holds_next(&context->holds, hold)) != NULL;)
         devices |=
-            hold->devices | mr_pins_last_users(&commons->pins, hold->kept_from, end_of(hold));
+            hold->devices | mr_pins_last_users(&allocator->pins, hold->kept_from, end_of(hold));
     return devices;
 }
 
 moor_status mr_context_abandon_holds(moor_context *context)
 {
-    mr_commons *commons = &context->commons;
+    mr_allocator *allocator = &context->allocator;
     moor_status status = MOOR_OK;
     for (mr_hold *hold; (hold = mr_holds_next(&context->holds, NULL)) != NULL;) {
         status = mr_first_failure(status,
-                                  mr_pins_abandon(&commons->pins, hold->kept_from, end_of(hold)));
+                                  mr_pins_abandon(&allocator->pins, hold->kept_from, end_of(hold)));
         forget(context, hold);
     }
     mr_holds_destroy(&context->holds);

@@ -37,7 +37,7 @@ static moor_status unregistered(uintptr_t address)
 static moor_status check_owned(const moor_context *context, uintptr_t address, size_t length,
                                bool needs_hold)
 {
-    const mr_tracker *tracker = &context->commons.tracker;
+    const mr_tracker *tracker = &context->allocator.tracker;
     const mr_region *region = NULL;
     moor_info block;
     mr_held held;
@@ -62,10 +62,10 @@ moor_status moor_host_device_pointer(moor_context *context, const void *pointer,
     mr_device *checked;
     mr_pin pin;
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(device_pointer);
-    const mr_pins *pins = &context->commons.pins;
-    MR_TRY(mr_commons_place(&context->commons, MOOR_DEVICE, device, &checked));
+    const mr_pins *pins = &context->allocator.pins;
+    MR_TRY(mr_allocator_place(&context->allocator, MOOR_DEVICE, device, &checked));
     if (!mr_pins_from(pins, address, device, &pin) || pin.base > address)
         return unregistered(address);
     MR_TRY(check_owned(context, address, length, pin.partly_held));
@@ -86,12 +86,12 @@ moor_status moor_host_device_pointer(moor_context *context, const void *pointer,
 
 moor_status mr_context_unalias(moor_context *context, const void **pointer, size_t length)
 {
-    const mr_commons *commons = &context->commons;
+    const mr_allocator *allocator = &context->allocator;
     uintptr_t address;
     int device;
     void *alias;
-    if (!mr_pins_unalias(&commons->pins, (uintptr_t)*pointer, &address, &device) ||
-        mr_tracker_region(&commons->tracker, (uintptr_t)*pointer) != NULL)
+    if (!mr_pins_unalias(&allocator->pins, (uintptr_t)*pointer, &address, &device) ||
+        mr_tracker_region(&allocator->tracker, (uintptr_t)*pointer) != NULL)
         return MOOR_OK;
     /* The bytes must lie together for the device too. */
     MR_TRY(moor_host_device_pointer(context, (const void *)address, length, device, &alias));
@@ -103,14 +103,14 @@ moor_status mr_context_lookup_host(moor_context *context, const void *pointer, s
                                    moor_info *info)
 {
     const void *host = pointer;
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     moor_status status = lookup_held(context, (uintptr_t)pointer, length, info);
     if (status != MOOR_ERR_UNKNOWN_POINTER)
         return status;
     MR_TRY(mr_context_unalias(context, &host, length));
     if (host == pointer)
         return status;
-    status = mr_tracker_lookup(&context->commons.tracker, (uintptr_t)host, length, info);
+    status = mr_tracker_lookup(&context->allocator.tracker, (uintptr_t)host, length, info);
     return status == MOOR_ERR_UNKNOWN_POINTER ? lookup_held(context, (uintptr_t)host, length, info)
                                               : status;
 }
@@ -122,14 +122,14 @@ moor_status moor_host_pieces(moor_context *context, const void *pointer, size_t 
     size_t found = 0;
     mr_pin pin;
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(count);
     if (room != 0)
         MR_REQUIRE(pieces);
     if (length > UINTPTR_MAX - at)
         return mr_fail(MOOR_ERR_TOO_LARGE, "%zu bytes at %p are out of reach", length, pointer);
     for (uintptr_t end = at + length;
-         at < end && mr_pins_from(&context->commons.pins, at, MOOR_NO_DEVICE, &pin) &&
+         at < end && mr_pins_from(&context->allocator.pins, at, MOOR_NO_DEVICE, &pin) &&
          pin.base < end;
          found++) {
         uintptr_t base = mr_max(at, pin.base);

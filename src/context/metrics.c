@@ -122,17 +122,17 @@ static void take_sample(const moor_context *context, mr_heap *heap, sample *pool
 /* Under the locks no pool is destroyed, and none is yet to become a default one. */
 static sample *take_samples(moor_context *context, size_t *count)
 {
-    mr_commons *commons = &context->commons;
+    mr_allocator *allocator = &context->allocator;
     size_t left = 0;
     mr_mutex_lock(&context->defaults_lock);
-    mr_mutex_lock(&commons->lock);
-    for (const mr_heap *heap = commons->heaps; heap != NULL; heap = heap->next)
+    mr_mutex_lock(&allocator->lock);
+    for (const mr_heap *heap = allocator->heaps; heap != NULL; heap = heap->next)
         left++;
     *count = left;
     sample *pools = mr_meta_alloc((left + 1) * sizeof *pools);
-    for (mr_heap *heap = commons->heaps; heap != NULL && pools != NULL; heap = heap->next)
+    for (mr_heap *heap = allocator->heaps; heap != NULL && pools != NULL; heap = heap->next)
         take_sample(context, heap, &pools[--left]);
-    mr_mutex_unlock(&commons->lock);
+    mr_mutex_unlock(&allocator->lock);
     mr_mutex_unlock(&context->defaults_lock);
     return pools;
 }
@@ -143,7 +143,7 @@ moor_status moor_metrics(moor_context *context, moor_metrics_format format, char
     output out = {.text = text, .room = room};
     size_t count;
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(length);
     if (room != 0)
         MR_REQUIRE(text);

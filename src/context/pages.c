@@ -4,7 +4,7 @@
 #include "base/args.h"
 #include "base/meta.h"
 
-/* Everything static here runs under the supply lock. Each counts, and fills `pages` unless NULL. */
+/* Everything static here runs under the heap lock. Each counts, and fills `pages` unless NULL. */
 
 static void list_space(const mr_space *space, moor_page *pages, size_t *count)
 {
@@ -20,7 +20,7 @@ static void list_space(const mr_space *space, moor_page *pages, size_t *count)
             pages[*count] = (moor_page){.struct_size = sizeof(moor_page),
                                         .base = (void *)extent->start,
                                         .size = extent->size,
-                                        .pool = arena->shelf.pool,
+                                        .pool = arena->table.pool,
                                         .native_stream = native != MR_NATIVE_LEGACY ? native : NULL,
                                         .flags = flags};
         ++*count;
@@ -43,17 +43,17 @@ moor_status moor_pool_walk_pages(moor_pool *pool, moor_page_fn *visit, void *use
 {
     MR_REQUIRE(pool);
     mr_heap *heap = pool->heap;
-    MR_REFUSE_FORKED(heap->commons);
+    MR_REFUSE_FORKED(heap->allocator);
     MR_REQUIRE(visit);
     if (heap->policy->one_region)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "a fixed pool is one region; see moor_pool_region");
 
-    mr_mutex_lock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
     size_t count = list_heap(heap, NULL);
     moor_page *pages = mr_meta_alloc((count + 1) * sizeof *pages);
     if (pages != NULL)
         (void)list_heap(heap, pages);
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_unlock(&heap->lock);
     if (pages == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
 

@@ -6,12 +6,12 @@
 
 typedef moor_status change_fn(mr_heap *heap, const moor_info *block, uint64_t devices);
 
-static moor_status set_of(mr_commons *commons, const int *devices, size_t count, uint64_t *set)
+static moor_status set_of(mr_allocator *allocator, const int *devices, size_t count, uint64_t *set)
 {
     mr_device *checked;
     *set = 0;
     for (size_t i = 0; i < count; i++) {
-        MR_TRY(mr_commons_place(commons, MOOR_DEVICE, devices[i], &checked));
+        MR_TRY(mr_allocator_place(allocator, MOOR_DEVICE, devices[i], &checked));
         *set |= (uint64_t)1 << devices[i];
     }
     return MOOR_OK;
@@ -22,7 +22,7 @@ static moor_status set_of(mr_commons *commons, const int *devices, size_t count,
 static moor_status change_heap(change_fn *change, mr_heap *heap, const moor_info *block,
                                uint64_t devices)
 {
-    mr_imports *imports = &MR_CONTAINER(heap->commons, moor_context, commons)->imports;
+    mr_imports *imports = &MR_CONTAINER(heap->allocator, moor_context, allocator)->imports;
     const mr_space *region = heap->first_view;
     if (change == mr_grant && region != NULL && mr_imports_hold(imports, region->region.base))
         MR_TRY(mr_imports_change_access(imports, region->region.base, devices, true));
@@ -32,34 +32,34 @@ static moor_status change_heap(change_fn *change, mr_heap *heap, const moor_info
 static moor_status change_pool(change_fn *change, moor_pool *pool, int device)
 {
     uint64_t set;
-    MR_TRY(set_of(pool->heap->commons, &device, 1, &set));
+    MR_TRY(set_of(pool->heap->allocator, &device, 1, &set));
     return change_heap(change, pool->heap, NULL, set);
 }
 
 moor_status moor_pool_grant(moor_pool *pool, int device)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_REFUSE_FORKED(pool->heap->commons);
+    MR_REFUSE_FORKED(pool->heap->allocator);
     return change_pool(mr_grant, pool, device);
 }
 
 moor_status moor_pool_revoke(moor_pool *pool, int device)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_SKIP_FORKED(pool->heap->commons);
+    MR_SKIP_FORKED(pool->heap->allocator);
     return change_pool(mr_revoke, pool, device);
 }
 
 static moor_status change_block(change_fn *change, moor_context *context, const void *pointer,
                                 const int *devices, size_t count)
 {
-    mr_commons *commons = &context->commons;
+    mr_allocator *allocator = &context->allocator;
     moor_info block;
     uint64_t set;
     if (pointer == NULL || devices == NULL || count == 0)
         return mr_fail(MOOR_ERR_INVALID, "peer access needs a pointer and at least one device");
-    MR_TRY(set_of(commons, devices, count, &set));
-    if (mr_tracker_find(&commons->tracker, (uintptr_t)pointer, MR_MAX_DEPTH, &block) == NULL)
+    MR_TRY(set_of(allocator, devices, count, &set));
+    if (mr_tracker_find(&allocator->tracker, (uintptr_t)pointer, MR_MAX_DEPTH, &block) == NULL)
         return mr_tracker_unknown((uintptr_t)pointer);
     if (block.pool == NULL && mr_imports_hold(&context->imports, (uintptr_t)pointer))
         return mr_imports_change_access(&context->imports, (uintptr_t)pointer, set,
@@ -72,7 +72,7 @@ static moor_status change_block(change_fn *change, moor_context *context, const 
 moor_status moor_grant(moor_context *context, const void *pointer, const int *devices, size_t count)
 {
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     return change_block(mr_grant, context, pointer, devices, count);
 }
 
@@ -80,6 +80,6 @@ moor_status moor_revoke(moor_context *context, const void *pointer, const int *d
                         size_t count)
 {
     MR_REQUIRE(context);
-    MR_SKIP_FORKED(&context->commons);
+    MR_SKIP_FORKED(&context->allocator);
     return change_block(mr_revoke, context, pointer, devices, count);
 }

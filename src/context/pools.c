@@ -3,7 +3,7 @@
 
 #include "access/pinning.h"
 #include "base/args.h"
-#include "pool/life.h"
+#include "pool/lifecycle.h"
 #include "record/record.h"
 
 moor_status moor_pool_create(moor_context *context, const moor_pool_options *options,
@@ -12,11 +12,11 @@ moor_status moor_pool_create(moor_context *context, const moor_pool_options *opt
     moor_pool_options given;
     mr_heap *heap;
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(pool);
     MR_TRY(mr_struct_read(&given, sizeof given, options));
-    MR_TRY(mr_commons_resolve(&context->commons, &given.device));
-    MR_TRY(mr_heap_create(&context->commons, &given, &heap));
+    MR_TRY(mr_allocator_resolve(&context->allocator, &given.device));
+    MR_TRY(mr_heap_create(&context->allocator, &given, &heap));
     *pool = &heap->pool;
     return MOOR_OK;
 }
@@ -24,7 +24,7 @@ moor_status moor_pool_create(moor_context *context, const moor_pool_options *opt
 moor_status moor_pool_destroy(moor_pool *pool, uint64_t flags)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_SKIP_FORKED(pool->heap->commons);
+    MR_SKIP_FORKED(pool->heap->allocator);
     if ((flags & ~(uint64_t)MOOR_DESTROY_FORCE) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown flags for moor_pool_destroy");
     if (pool->heap->is_default)
@@ -37,7 +37,7 @@ moor_status moor_pool_destroy(moor_pool *pool, uint64_t flags)
 moor_status moor_pool_query(moor_pool *pool, moor_pool_info *info)
 {
     MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(pool->heap->commons);
+    MR_REFUSE_FORKED(pool->heap->allocator);
     MR_REQUIRE(info);
     const mr_heap *heap = pool->heap;
     moor_pool_info own = {.kind = heap->kind,
@@ -50,7 +50,7 @@ moor_status moor_pool_query(moor_pool *pool, moor_pool_info *info)
 moor_status moor_pool_region(moor_pool *pool, void **base, size_t *size)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_REFUSE_FORKED(pool->heap->commons);
+    MR_REFUSE_FORKED(pool->heap->allocator);
     MR_REQUIRE(base);
     MR_REQUIRE(size);
     const mr_space *view = pool->heap->first_view;
@@ -64,7 +64,7 @@ moor_status moor_pool_region(moor_pool *pool, void **base, size_t *size)
 moor_status moor_pool_wait(moor_pool *pool, uint64_t timeout_ms)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_REFUSE_FORKED(pool->heap->commons);
+    MR_REFUSE_FORKED(pool->heap->allocator);
     mr_pinned *ram = mr_heap_fixed_ram(pool->heap);
     return ram != NULL ? mr_pinned_await(ram, SIZE_MAX, timeout_ms) : MOOR_OK;
 }
@@ -72,7 +72,7 @@ moor_status moor_pool_wait(moor_pool *pool, uint64_t timeout_ms)
 moor_status moor_pool_cancel(moor_pool *pool)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_SKIP_FORKED(pool->heap->commons);
+    MR_SKIP_FORKED(pool->heap->allocator);
     mr_pinned *ram = mr_heap_fixed_ram(pool->heap);
     if (ram != NULL)
         mr_pinned_cancel(ram);
@@ -83,7 +83,7 @@ moor_status moor_pool_stats(moor_pool *pool, moor_stats *stats)
 {
     moor_stats own;
     MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(pool->heap->commons);
+    MR_REFUSE_FORKED(pool->heap->allocator);
     MR_REQUIRE(stats);
     mr_pool_stats(pool, &own);
     return mr_struct_write(stats, &own, sizeof own);
@@ -92,7 +92,7 @@ moor_status moor_pool_stats(moor_pool *pool, moor_stats *stats)
 moor_status moor_pool_reset_peaks(moor_pool *pool)
 {
     MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(pool->heap->commons);
+    MR_REFUSE_FORKED(pool->heap->allocator);
     mr_pool_reset_peaks(pool);
     return MOOR_OK;
 }
@@ -100,7 +100,7 @@ moor_status moor_pool_reset_peaks(moor_pool *pool)
 moor_status moor_pool_exact_peaks(moor_pool *pool)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_REFUSE_FORKED(pool->heap->commons);
+    MR_REFUSE_FORKED(pool->heap->allocator);
     mr_heap_exact_peaks(pool->heap);
     return MOOR_OK;
 }
@@ -108,7 +108,7 @@ moor_status moor_pool_exact_peaks(moor_pool *pool)
 moor_status moor_pool_set_limit(moor_pool *pool, size_t limit)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_REFUSE_FORKED(pool->heap->commons);
+    MR_REFUSE_FORKED(pool->heap->allocator);
     moor_status status = mr_heap_set_limit(pool->heap, limit);
     mr_heap_announce(pool->heap, NULL);
     return status;
@@ -117,7 +117,7 @@ moor_status moor_pool_set_limit(moor_pool *pool, size_t limit)
 moor_status moor_pool_trim(moor_pool *pool, size_t keep)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_SKIP_FORKED(pool->heap->commons);
+    MR_SKIP_FORKED(pool->heap->allocator);
     moor_status status = mr_heap_trim(pool->heap, keep);
     mr_heap_announce(pool->heap, NULL);
     return status;
@@ -126,7 +126,7 @@ moor_status moor_pool_trim(moor_pool *pool, size_t keep)
 moor_status moor_pool_on_pressure(moor_pool *pool, moor_pressure_fn *callback, void *user)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_REFUSE_FORKED(pool->heap->commons);
+    MR_REFUSE_FORKED(pool->heap->allocator);
     mr_heap_on_pressure(pool->heap, callback, user);
     return MOOR_OK;
 }
@@ -134,7 +134,7 @@ moor_status moor_pool_on_pressure(moor_pool *pool, moor_pressure_fn *callback, v
 moor_status moor_pool_on_event(moor_pool *pool, moor_event_fn *callback, void *user)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_REFUSE_FORKED(pool->heap->commons);
+    MR_REFUSE_FORKED(pool->heap->allocator);
     mr_heap_on_event(pool->heap, callback, user);
     return MOOR_OK;
 }
@@ -142,7 +142,7 @@ moor_status moor_pool_on_event(moor_pool *pool, moor_event_fn *callback, void *u
 moor_status moor_private_pool_create(moor_pool *parent, moor_pool **pool)
 {
     MR_REQUIRE_PARENT(parent);
-    MR_REFUSE_FORKED(parent->heap->commons);
+    MR_REFUSE_FORKED(parent->heap->allocator);
     MR_REQUIRE(pool);
     return mr_private_create(parent->heap, pool);
 }
@@ -150,13 +150,13 @@ moor_status moor_private_pool_create(moor_pool *parent, moor_pool **pool)
 moor_status moor_private_pool_retain(moor_pool *pool)
 {
     MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(pool->heap->commons);
+    MR_REFUSE_FORKED(pool->heap->allocator);
     return mr_private_hold(pool, 1);
 }
 
 moor_status moor_private_pool_release(moor_pool *pool)
 {
     MR_REQUIRE(pool);
-    MR_SKIP_FORKED(pool->heap->commons);
+    MR_SKIP_FORKED(pool->heap->allocator);
     return mr_private_hold(pool, -1);
 }

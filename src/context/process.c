@@ -49,11 +49,11 @@ static void in_child(void)
     mr_cow_after_fork(true);
     mr_monitor_after_fork(true);
     for (moor_context *context = contexts; context != NULL; context = context->next) {
-        mr_commons_forsake(&context->commons);
+        mr_allocator_disable_in_child(&context->allocator);
         mr_broker_after_fork(&context->broker, true);
     }
-    mr_pins_forsake_all();
-    mr_chunks_forsake_access();
+    mr_pins_disable_in_child_all();
+    mr_chunks_disable_in_child_access();
     default_lock = (mr_mutex)PTHREAD_MUTEX_INITIALIZER;
     mr_mutex_unlock(&contexts_lock);
 }
@@ -115,7 +115,7 @@ moor_status mr_process_check_awake(const moor_context *asking, const moor_transf
     mr_mutex_lock(&contexts_lock);
     for (moor_context *other = contexts; other != NULL && status == MOOR_OK; other = other->next) {
         if (other != asking)
-            status = check_awake(&other->commons.tracker, transfers, count);
+            status = check_awake(&other->allocator.tracker, transfers, count);
     }
     mr_mutex_unlock(&contexts_lock);
     return status;

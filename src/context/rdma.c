@@ -11,7 +11,7 @@ moor_status moor_nic_open(moor_context *context, const moor_nic_options *options
 {
     moor_nic_options given;
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(options);
     MR_REQUIRE(nic);
     MR_TRY(mr_struct_read(&given, sizeof given, options));
@@ -22,7 +22,7 @@ moor_status moor_nic_close(moor_nic *nic)
 {
     if (nic == NULL)
         return MOOR_OK;
-    MR_SKIP_FORKED(nic->commons);
+    MR_SKIP_FORKED(nic->allocator);
     return mr_nic_close(nic);
 }
 
@@ -30,7 +30,7 @@ moor_status moor_nic_get_stats(moor_nic *nic, moor_nic_stats *stats)
 {
     moor_nic_stats own;
     MR_REQUIRE(nic);
-    MR_REFUSE_FORKED(nic->commons);
+    MR_REFUSE_FORKED(nic->allocator);
     MR_REQUIRE(stats);
     mr_nic_read_stats(nic, &own);
     return mr_struct_write(stats, &own, sizeof own);
@@ -65,12 +65,12 @@ static moor_status check_fixed(const moor_pool *pool)
     return MOOR_OK;
 }
 
-static moor_status check_cards(const mr_commons *commons, moor_nic *const *nics, size_t count)
+static moor_status check_cards(const mr_allocator *allocator, moor_nic *const *nics, size_t count)
 {
     if (count == 0)
         return mr_fail(MOOR_ERR_INVALID, "a pool must be attached to at least one card");
     for (size_t i = 0; i < count; i++) {
-        if (nics[i] == NULL || nics[i]->commons != commons)
+        if (nics[i] == NULL || nics[i]->allocator != allocator)
             return mr_fail(MOOR_ERR_INVALID, "nics[%zu] is no card of the pool's context", i);
         for (size_t earlier = 0; earlier < i; earlier++) {
             if (nics[earlier] == nics[i])
@@ -85,12 +85,12 @@ moor_status moor_rdma_attach(moor_pool *pool, moor_nic *const *nics, size_t coun
 {
     uint64_t rights;
     MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(pool->heap->commons);
+    MR_REFUSE_FORKED(pool->heap->allocator);
     MR_REQUIRE(nics);
     if ((flags & ~(uint64_t)MOOR_ATTACH_FORCE) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown flags for moor_rdma_attach");
     MR_TRY(read_rights(access, &rights));
-    MR_TRY(check_cards(pool->heap->commons, nics, count));
+    MR_TRY(check_cards(pool->heap->allocator, nics, count));
     MR_TRY(check_fixed(pool));
     return mr_attach(pool->heap, nics, count, rights, flags != 0);
 }
@@ -98,7 +98,7 @@ moor_status moor_rdma_attach(moor_pool *pool, moor_nic *const *nics, size_t coun
 moor_status moor_rdma_detach(moor_pool *pool)
 {
     MR_REQUIRE(pool);
-    MR_SKIP_FORKED(pool->heap->commons);
+    MR_SKIP_FORKED(pool->heap->allocator);
     MR_TRY(check_fixed(pool));
     return mr_heap_detach(pool->heap);
 }
@@ -107,7 +107,7 @@ moor_status moor_rdma_key(moor_nic *nic, const void *pointer, size_t length, moo
 {
     moor_key found = MOOR_KEY_INIT;
     MR_REQUIRE(nic);
-    MR_REFUSE_FORKED(nic->commons);
+    MR_REFUSE_FORKED(nic->allocator);
     MR_REQUIRE(key);
     MR_TRY(check_range(pointer, length));
     uintptr_t start = (uintptr_t)pointer;
@@ -127,7 +127,7 @@ static MR_NOINLINE moor_status acquire_general(moor_nic *nic, const void *pointe
     moor_lease *got;
     if (nic == NULL || pointer == NULL || length == 0 || key == NULL || lease == NULL)
         return mr_fail(MOOR_ERR_INVALID, "moor_rdma_acquire takes no NULL, and no length of 0");
-    MR_REFUSE_FORKED(nic->commons);
+    MR_REFUSE_FORKED(nic->allocator);
     MR_TRY(read_rights(access, &want.rights));
     MR_TRY(check_range(pointer, length));
     MR_TRY(mr_struct_check(key));
@@ -141,7 +141,7 @@ moor_status moor_rdma_acquire(moor_nic *nic, const void *pointer, size_t length,
 {
     if (MR_LIKELY(nic != NULL && key != NULL && lease != NULL && length != 0 &&
                   access <= MR_RIGHTS && within_reach(pointer, length) &&
-                  key->struct_size == sizeof *key && !nic->commons->forked)) {
+                  key->struct_size == sizeof *key && !nic->allocator->forked)) {
         /* An entry that has a right has those that it implies. */
         mr_want want = {(uintptr_t)pointer, (uintptr_t)pointer + length, access};
         moor_lease *hit = mr_acquire_hit(nic, want, key);
@@ -162,7 +162,7 @@ moor_status moor_rdma_invalidate(moor_nic *nic, const void *pointer, size_t leng
 {
     uintptr_t start = (uintptr_t)pointer;
     MR_REQUIRE(nic);
-    MR_SKIP_FORKED(nic->commons);
+    MR_SKIP_FORKED(nic->allocator);
     mr_mutex_lock(&nic->lock);
     uint64_t failures = nic->stats.failed_deregistrations;
     if (length != 0)

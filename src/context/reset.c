@@ -2,8 +2,8 @@
 #include "context/context.h"
 
 #include "base/args.h"
-#include "heap/lessor.h"
-#include "pool/life.h"
+#include "heap/nic_hooks.h"
+#include "pool/lifecycle.h"
 
 typedef struct {
     moor_context *context;
@@ -23,23 +23,23 @@ static int remove_entry(void *user, const moor_info *info)
     return reset->status != MOOR_OK;
 }
 
-static moor_status list_heaps(mr_commons *commons, const mr_device *device, mr_vector *heaps)
+static moor_status list_heaps(mr_allocator *allocator, const mr_device *device, mr_vector *heaps)
 {
     moor_status status = MOOR_OK;
-    mr_mutex_lock(&commons->lock);
-    for (mr_heap *heap = commons->heaps; heap != NULL && status == MOOR_OK; heap = heap->next) {
+    mr_mutex_lock(&allocator->lock);
+    for (mr_heap *heap = allocator->heaps; heap != NULL && status == MOOR_OK; heap = heap->next) {
         if (MR_LOAD(heap->device) == device)
             status = mr_vector_push(heaps, heap);
     }
-    mr_mutex_unlock(&commons->lock);
+    mr_mutex_unlock(&allocator->lock);
     return status;
 }
 
 static moor_status reset_device(sweep *reset, mr_device *device, mr_vector *heaps)
 {
-    mr_commons *commons = &reset->context->commons;
-    MR_TRY(list_heaps(commons, device, heaps));
-    if (mr_tracker_has_nested(&commons->tracker, reset->device))
+    mr_allocator *allocator = &reset->context->allocator;
+    MR_TRY(list_heaps(allocator, device, heaps));
+    if (mr_tracker_has_nested(&allocator->tracker, reset->device))
         return mr_fail(MOOR_ERR_BUSY, "a pool lies inside the memory of device %d", reset->device);
     for (size_t i = 0; i < heaps->count; i++) {
         if (mr_heap_sleeps(heaps->items[i]) || mr_heap_has_sparse(heaps->items[i]))
@@ -48,13 +48,13 @@ static moor_status reset_device(sweep *reset, mr_device *device, mr_vector *heap
         if (mr_heap_serves_graphs(heaps->items[i]))
             return mr_fail(MOOR_ERR_BUSY, "a private pool or a graph holds memory of device %d",
                            reset->device);
-        MR_TRY(mr_heap_recall_all(heaps->items[i]));
+        MR_TRY(mr_heap_deregister_all(heaps->items[i]));
     }
     /* Streams of other devices may use its memory too. */
-    MR_TRY(mr_commons_sync(commons, device));
+    MR_TRY(mr_allocator_sync(allocator, device));
     MR_TRY(mr_context_release_holds(reset->context, &reset->device, &reset->removed));
     MR_TRY(mr_imports_clear(&reset->context->imports, &reset->device, &reset->removed));
-    MR_TRY(mr_tracker_walk(&commons->tracker, remove_entry, reset));
+    MR_TRY(mr_tracker_walk(&allocator->tracker, remove_entry, reset));
     MR_TRY(reset->status);
     for (size_t i = 0; i < heaps->count; i++)
         MR_TRY(moor_pool_trim(&((mr_heap *)heaps->items[i])->pool, 0));
@@ -67,8 +67,9 @@ moor_status moor_device_reset(moor_context *context, int device, size_t *count)
     mr_vector heaps = {0};
     mr_device *checked;
     MR_REQUIRE(context);
-    MR_TRY(mr_commons_place(&context->commons, MOOR_HOST, device, &checked));
-    moor_status status = context->commons.forked ? MOOR_OK : reset_device(&reset, checked, &heaps);
+    MR_TRY(mr_allocator_place(&context->allocator, MOOR_HOST, device, &checked));
+    moor_status status =
+        context->allocator.forked ? MOOR_OK : reset_device(&reset, checked, &heaps);
     mr_vector_destroy(&heaps);
     if (status == MOOR_OK && count != NULL)
         *count = reset.removed;

@@ -13,11 +13,11 @@ moor_status moor_export(moor_context *context, const void *pointer, moor_ticket 
 {
     mr_ticket made;
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(ticket);
-    MR_TRY(mr_export_check(&context->commons, (uintptr_t)pointer));
-    MR_TRY(mr_broker_start(&context->broker, &context->commons));
-    MR_TRY(mr_export_mark(&context->commons, (uintptr_t)pointer, &made));
+    MR_TRY(mr_export_check(&context->allocator, (uintptr_t)pointer));
+    MR_TRY(mr_broker_start(&context->broker, &context->allocator));
+    MR_TRY(mr_export_mark(&context->allocator, (uintptr_t)pointer, &made));
     memcpy(made.broker, context->broker.name, sizeof made.broker);
     memcpy(ticket, &made, sizeof made);
     return MOOR_OK;
@@ -26,9 +26,9 @@ moor_status moor_export(moor_context *context, const void *pointer, moor_ticket 
 moor_status moor_export_to(moor_context *context, const void *pointer, int socket)
 {
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
-    return mr_post_send(&context->commons, (uintptr_t)pointer, socket,
-                        context->imports.patience_ms);
+    MR_REFUSE_FORKED(&context->allocator);
+    return mr_post_send(&context->allocator, (uintptr_t)pointer, socket,
+                        context->imports.timeout_ms);
 }
 
 /* From `socket` if there is no ticket. */
@@ -37,7 +37,7 @@ static moor_status import(moor_context *context, const moor_ticket *ticket, int 
 {
     mr_device *checked;
     mr_imported block;
-    MR_TRY(mr_commons_place(&context->commons, MOOR_HOST, device, &checked));
+    MR_TRY(mr_allocator_place(&context->allocator, MOOR_HOST, device, &checked));
     MR_TRY(ticket != NULL ? mr_fetch_block(&context->imports, ticket, checked, &block)
                           : mr_post_receive(&context->imports, socket, checked, &block));
     *pointer = block.pointer;
@@ -50,7 +50,7 @@ moor_status moor_import(moor_context *context, const moor_ticket *ticket, int de
                         void **pointer, size_t *size)
 {
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(ticket);
     MR_REQUIRE(pointer);
     return import(context, ticket, -1, device, pointer, size);
@@ -60,7 +60,7 @@ moor_status moor_import_from(moor_context *context, int socket, int device, void
                              size_t *size)
 {
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(pointer);
     return import(context, NULL, socket, device, pointer, size);
 }
@@ -71,7 +71,7 @@ static bool registered(moor_context *context, uintptr_t address)
 {
     moor_info range;
     bool found = false;
-    if (mr_tracker_find(&context->commons.tracker, address, 1, &range) == NULL ||
+    if (mr_tracker_find(&context->allocator.tracker, address, 1, &range) == NULL ||
         (range.traits & MOOR_TRAIT_IMPORTED) == 0)
         return false;
     uintptr_t base = (uintptr_t)range.base;
@@ -80,14 +80,14 @@ static bool registered(moor_context *context, uintptr_t address)
          !found && (hold = mr_holds_next(&context->holds, hold)) != NULL;)
         found = hold->held.base < base + range.size && base < hold->held.base + hold->held.size;
     mr_mutex_unlock(&context->holds_lock);
-    return found || !mr_cards_recall(&context->cards, base, range.size);
+    return found || !mr_cards_deregister_range(&context->cards, base, range.size);
 }
 
 moor_status moor_unimport(moor_context *context, void *pointer)
 {
     uintptr_t address = (uintptr_t)pointer;
     MR_REQUIRE(context);
-    MR_SKIP_FORKED(&context->commons);
+    MR_SKIP_FORKED(&context->allocator);
     if (pointer == NULL)
         return MOOR_OK;
     return mr_imports_remove(&context->imports, address, registered(context, address));
@@ -98,12 +98,12 @@ moor_status moor_export_dmabuf(moor_context *context, const void *pointer, size_
 {
     mr_page_file file;
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(fd);
     MR_REQUIRE(offset);
     if (length == 0)
         return mr_fail(MOOR_ERR_INVALID, "a dma-buf needs a length");
-    MR_TRY(mr_dmabuf_export(&context->commons, (uintptr_t)pointer, length, &file));
+    MR_TRY(mr_dmabuf_export(&context->allocator, (uintptr_t)pointer, length, &file));
     *fd = file.fd;
     *offset = file.offset;
     return MOOR_OK;

@@ -2,7 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
-#include "residency/slumber.h"
+#include "residency/sleep.h"
 
 #include <moorage/sleep.h>
 
@@ -11,16 +11,16 @@
 moor_status moor_pool_tag(moor_pool *pool, const char *tag)
 {
     MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(pool->heap->commons);
+    MR_REFUSE_FORKED(pool->heap->allocator);
     if (tag != NULL && (*tag == '\0' || strnlen(tag, MOOR_NAME_SIZE) == MOOR_NAME_SIZE))
         return mr_fail(MOOR_ERR_INVALID, "a tag has 1 to %d bytes", MOOR_NAME_SIZE - 1);
     if (!pool->heap->policy->maps_pages)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "only a paged pool can sleep");
-    mr_mutex_lock(&pool->heap->supply);
+    mr_mutex_lock(&pool->heap->lock);
     moor_status status = mr_pool_check_awake(pool);
     if (status == MOOR_OK)
         (void)snprintf(pool->tag, sizeof pool->tag, "%s", tag != NULL ? tag : "");
-    mr_mutex_unlock(&pool->heap->supply);
+    mr_mutex_unlock(&pool->heap->lock);
     return status;
 }
 
@@ -29,42 +29,42 @@ typedef struct {
     moor_context *context;
     mr_vector heaps;
     mr_vector pools;
-} party;
+} pool_set;
 
-static moor_status invite(party *all, mr_heap *heap, const char *tag, bool asleep, bool *known)
+static moor_status invite(pool_set *all, mr_heap *heap, const char *tag, bool asleep, bool *known)
 {
     moor_status status = MOOR_OK;
-    mr_mutex_lock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
     for (moor_pool *pool = &heap->pool; pool != NULL && status == MOOR_OK;
          pool = mr_pool_next(pool)) {
         if (tag != NULL ? strcmp(pool->tag, tag) != 0 : pool->tag[0] == '\0')
             continue;
         *known = true;
-        if ((pool->slumber != NULL) == asleep)
+        if ((pool->sleep_state != NULL) == asleep)
             status = mr_vector_push(&all->pools, pool);
     }
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_unlock(&heap->lock);
     return status;
 }
 
 static void leave(mr_heap *heap)
 {
-    mr_mutex_lock(&heap->commons->lock);
+    mr_mutex_lock(&heap->allocator->lock);
     heap->visitors--;
-    mr_mutex_unlock(&heap->commons->lock);
+    mr_mutex_unlock(&heap->allocator->lock);
 }
 
-static moor_status gather(party *all, const char *tag, bool asleep)
+static moor_status gather(pool_set *all, const char *tag, bool asleep)
 {
-    mr_commons *commons = &all->context->commons;
+    mr_allocator *allocator = &all->context->allocator;
     moor_status status = MOOR_OK;
     bool known = tag == NULL;
-    mr_mutex_lock(&commons->lock);
-    for (mr_heap *heap = commons->heaps; heap != NULL && status == MOOR_OK; heap = heap->next) {
+    mr_mutex_lock(&allocator->lock);
+    for (mr_heap *heap = allocator->heaps; heap != NULL && status == MOOR_OK; heap = heap->next) {
         if (heap->policy->maps_pages && (status = mr_vector_push(&all->heaps, heap)) == MOOR_OK)
             heap->visitors++;
     }
-    mr_mutex_unlock(&commons->lock);
+    mr_mutex_unlock(&allocator->lock);
     MR_TRY(status);
     for (size_t i = 0; i < all->heaps.count && (tag == NULL || *tag != '\0');) {
         size_t before = all->pools.count;
@@ -81,7 +81,7 @@ static moor_status gather(party *all, const char *tag, bool asleep)
 }
 
 /* Event callbacks run here, with no lock held. */
-static moor_status disperse(party *all, moor_status status)
+static moor_status disperse(pool_set *all, moor_status status)
 {
     char cause[MR_MESSAGE_SIZE];
     (void)snprintf(cause, sizeof cause, "%s", moor_error_message());
@@ -95,14 +95,14 @@ static moor_status disperse(party *all, moor_status status)
     return status != MOOR_OK ? mr_fail(status, "%s", cause) : MOOR_OK;
 }
 
-static moor_status each(const party *all, moor_status (*step)(moor_pool *))
+static moor_status each(const pool_set *all, moor_status (*step)(moor_pool *))
 {
     for (size_t i = 0; i < all->pools.count; i++)
         MR_TRY(step(all->pools.items[i]));
     return MOOR_OK;
 }
 
-static moor_status each_regardless(const party *all, moor_status (*step)(moor_pool *))
+static moor_status each_regardless(const pool_set *all, moor_status (*step)(moor_pool *))
 {
     moor_status status = MOOR_OK;
     for (size_t i = 0; i < all->pools.count; i++)
@@ -111,30 +111,30 @@ static moor_status each_regardless(const party *all, moor_status (*step)(moor_po
 }
 
 /* Copies are waited for even after a failure, since their memory is about to go. */
-static moor_status settle(const party *all, moor_status status)
+static moor_status settle(const pool_set *all, moor_status status)
 {
-    moor_status settled = each_regardless(all, mr_slumber_settle);
+    moor_status settled = each_regardless(all, mr_sleep_settle);
     if (settled != MOOR_OK)
-        (void)mr_commons_sync(&all->context->commons, NULL);
+        (void)mr_allocator_sync(&all->context->allocator, NULL);
     return mr_first_failure(status, settled);
 }
 
-static void end_all(const party *all)
+static void end_all(const pool_set *all)
 {
     for (size_t i = 0; i < all->pools.count; i++) {
         moor_pool *pool = all->pools.items[i];
-        if (pool->slumber != NULL)
-            mr_slumber_end(pool);
+        if (pool->sleep_state != NULL)
+            mr_sleep_end(pool);
     }
 }
 
-static moor_status try_waking(const party *all)
+static moor_status try_waking(const pool_set *all)
 {
-    moor_status status = settle(all, each(all, mr_slumber_restore));
+    moor_status status = settle(all, each(all, mr_sleep_restore));
     if (status == MOOR_OK)
         end_all(all);
     else
-        (void)each_regardless(all, mr_slumber_evict);
+        (void)each_regardless(all, mr_sleep_evict);
     return status;
 }
 
@@ -143,33 +143,33 @@ static moor_status shed_cache(moor_pool *pool)
     return mr_heap_trim(pool->heap, 0);
 }
 
-static moor_status save(const party *all)
+static moor_status save(const pool_set *all)
 {
     for (size_t i = 0; i < all->pools.count; i++) {
         moor_pool *pool = all->pools.items[i];
         moor_pool *pinned;
         MR_TRY(moor_pool_default(all->context, MOOR_PINNED, pool->heap->device->index, &pinned));
-        MR_TRY(mr_slumber_save(pool, pinned));
+        MR_TRY(mr_sleep_save(pool, pinned));
     }
     return MOOR_OK;
 }
 
-static moor_status fall_asleep(const party *all, bool keep)
+static moor_status fall_asleep(const pool_set *all, bool keep)
 {
     if (all->pools.count == 0)
         return MOOR_OK;
     mr_process_note_sleep();
-    MR_TRY(mr_commons_sync(&all->context->commons, NULL));
+    MR_TRY(mr_allocator_sync(&all->context->allocator, NULL));
     MR_TRY(mr_imports_settle(&all->context->imports));
     MR_TRY(each(all, shed_cache));
-    moor_status status = each(all, mr_slumber_begin);
+    moor_status status = each(all, mr_sleep_begin);
     if (status == MOOR_OK && keep)
         status = settle(all, save(all));
     if (status != MOOR_OK) {
         end_all(all);
         return status;
     }
-    status = each(all, mr_slumber_evict);
+    status = each(all, mr_sleep_evict);
     if (status != MOOR_OK)
         (void)try_waking(all);
     return status;
@@ -188,7 +188,7 @@ static moor_status make_room(moor_pool *pool)
     return MOOR_OK;
 }
 
-static moor_status wake_up(const party *all)
+static moor_status wake_up(const pool_set *all)
 {
     MR_TRY(each(all, check_no_capture));
     moor_status status = try_waking(all);
@@ -209,9 +209,9 @@ static moor_status take_turn(moor_context *context)
 
 moor_status moor_sleep(moor_context *context, const char *tag, uint64_t flags)
 {
-    party all = {.context = context};
+    pool_set all = {.context = context};
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     if ((flags & ~(uint64_t)MOOR_SLEEP_DROP) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown flags for moor_sleep");
     MR_TRY(take_turn(context));
@@ -224,9 +224,9 @@ moor_status moor_sleep(moor_context *context, const char *tag, uint64_t flags)
 
 moor_status moor_wake(moor_context *context, const char *tag)
 {
-    party all = {.context = context};
+    pool_set all = {.context = context};
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_TRY(take_turn(context));
     moor_status status = gather(&all, tag, true);
     if (status == MOOR_OK)

@@ -7,7 +7,7 @@
 moor_status moor_sparse_create(moor_pool *pool, size_t size, size_t page_size, moor_sparse **sparse)
 {
     MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(pool->heap->commons);
+    MR_REFUSE_FORKED(pool->heap->allocator);
     MR_REQUIRE(sparse);
     if (!pool->heap->policy->maps_pages)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "a sparse buffer needs a paged pool");
@@ -21,8 +21,8 @@ moor_status moor_sparse_destroy(moor_sparse *sparse)
     if (sparse == NULL)
         return MOOR_OK;
     mr_heap *heap = sparse->pool->heap;
-    MR_SKIP_FORKED(heap->commons);
-    MR_TRY(mr_commons_sync(heap->commons, NULL));
+    MR_SKIP_FORKED(heap->allocator);
+    MR_TRY(mr_allocator_sync(heap->allocator, NULL));
     moor_status status = mr_sparse_destroy(sparse);
     mr_heap_announce(heap, NULL);
     return status;
@@ -32,7 +32,7 @@ moor_status moor_sparse_query(moor_sparse *sparse, moor_sparse_info *info)
 {
     MR_REQUIRE(sparse);
     MR_REQUIRE(info);
-    MR_REFUSE_FORKED(sparse->pool->heap->commons);
+    MR_REFUSE_FORKED(sparse->pool->heap->allocator);
     moor_sparse_info own = {.base = (void *)sparse->base,
                             .size = mr_sparse_size(sparse),
                             .page_size = sparse->page_size,
@@ -53,7 +53,7 @@ static moor_status check_range(const moor_sparse *sparse, size_t offset, size_t 
 moor_status moor_sparse_commit(moor_sparse *sparse, size_t offset, size_t size)
 {
     MR_REQUIRE(sparse);
-    MR_REFUSE_FORKED(sparse->pool->heap->commons);
+    MR_REFUSE_FORKED(sparse->pool->heap->allocator);
     MR_TRY(check_range(sparse, offset, size));
     moor_status status = size != 0 ? mr_sparse_commit(sparse, offset, size) : MOOR_OK;
     if (status == MOOR_OK)
@@ -63,13 +63,13 @@ moor_status moor_sparse_commit(moor_sparse *sparse, size_t offset, size_t size)
 
 static moor_status wait_for(mr_heap *heap, moor_stream *argument)
 {
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     moor_stream *stream;
     if (argument == MOOR_STREAM_IDLE)
         return MOOR_OK;
     if (argument == MOOR_STREAM_UNKNOWN)
-        return mr_commons_sync(heap->commons, NULL);
-    MR_TRY(mr_stream_enter(heap->commons, heap->device, NULL, argument, &stream));
+        return mr_allocator_sync(heap->allocator, NULL);
+    MR_TRY(mr_stream_enter(heap->allocator, heap->device, NULL, argument, &stream));
     moor_status status = backend->ops->stream_sync(backend, stream->device->index, stream->native);
     mr_stream_leave(stream);
     return status;
@@ -79,7 +79,7 @@ moor_status moor_sparse_release(moor_sparse *sparse, size_t offset, size_t size,
                                 moor_stream *stream)
 {
     MR_REQUIRE(sparse);
-    MR_SKIP_FORKED(sparse->pool->heap->commons);
+    MR_SKIP_FORKED(sparse->pool->heap->allocator);
     MR_TRY(check_range(sparse, offset, size));
     MR_TRY(wait_for(sparse->pool->heap, stream));
     MR_TRY(mr_sparse_release(sparse, offset, size));

@@ -12,7 +12,7 @@ static moor_status require_attached(const moor_stream *stream)
 
 static moor_status open_device(moor_context *context, int index, mr_device **device)
 {
-    MR_TRY(mr_commons_place(&context->commons, MOOR_DEVICE, index, device));
+    MR_TRY(mr_allocator_place(&context->allocator, MOOR_DEVICE, index, device));
     return mr_device_open(*device);
 }
 
@@ -21,7 +21,7 @@ moor_status moor_stream_attach(moor_context *context, int device, void *native,
 {
     mr_device *opened;
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(stream);
     if ((uintptr_t)native <= (uintptr_t)MR_NATIVE_PER_THREAD)
         return mr_fail(MOOR_ERR_INVALID,
@@ -35,7 +35,7 @@ moor_status moor_stream_create(moor_context *context, int device, moor_stream **
     mr_device *opened;
     void *native;
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(stream);
     MR_TRY(open_device(context, device, &opened));
     mr_backend *backend = opened->backend;
@@ -95,7 +95,7 @@ moor_status moor_stream_follow(moor_context *context, int device, moor_stream *s
     void *behind = NULL;
     void *ahead = NULL;
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_TRY(open_device(context, device, &opened));
     MR_TRY(native_on(opened, stream, &behind));
     MR_TRY(native_on(opened, leader, &ahead));
@@ -128,7 +128,7 @@ moor_status moor_capture_end(moor_stream *stream)
     MR_TRY(require_attached(stream));
     MR_SKIP_FORKED(stream->device);
     MR_TRY(mr_device_capture(stream, NULL, &private_pool));
-    moor_context *context = MR_CONTAINER(private_pool->heap->commons, moor_context, commons);
+    moor_context *context = MR_CONTAINER(private_pool->heap->allocator, moor_context, allocator);
     moor_status status = mr_private_hold(private_pool, -1);
     return mr_first_failure(status, mr_imports_settle(&context->imports));
 }
@@ -137,8 +137,8 @@ moor_status moor_device_capture_begin(moor_context *context, int device)
 {
     mr_device *found;
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
-    MR_TRY(mr_commons_place(&context->commons, MOOR_DEVICE, device, &found));
+    MR_REFUSE_FORKED(&context->allocator);
+    MR_TRY(mr_allocator_place(&context->allocator, MOOR_DEVICE, device, &found));
     mr_device_capture_begin(found);
     return MOOR_OK;
 }
@@ -147,8 +147,8 @@ moor_status moor_device_capture_end(moor_context *context, int device)
 {
     mr_device *found;
     MR_REQUIRE(context);
-    MR_SKIP_FORKED(&context->commons);
-    MR_TRY(mr_commons_place(&context->commons, MOOR_DEVICE, device, &found));
+    MR_SKIP_FORKED(&context->allocator);
+    MR_TRY(mr_allocator_place(&context->allocator, MOOR_DEVICE, device, &found));
     MR_TRY(mr_device_capture_end(found));
     return mr_imports_settle(&context->imports);
 }
@@ -156,9 +156,9 @@ moor_status moor_device_capture_end(moor_context *context, int device)
 moor_status moor_set_captures_announced(moor_context *context, int announced)
 {
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
-    for (int index = 0; index < context->commons.backend->device_count; index++)
-        mr_device_set_announces(&context->commons.devices[index], announced != 0);
+    MR_REFUSE_FORKED(&context->allocator);
+    for (int index = 0; index < context->allocator.backend->device_count; index++)
+        mr_device_set_announces(&context->allocator.devices[index], announced != 0);
     return MOOR_OK;
 }
 
@@ -173,7 +173,7 @@ moor_status moor_stream_set_captures_announced(moor_stream *stream, int announce
 moor_status moor_set_slack(moor_context *context, size_t slack)
 {
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
-    MR_STORE(context->commons.settings.slack, slack);
+    MR_REFUSE_FORKED(&context->allocator);
+    MR_STORE(context->allocator.settings.slack, slack);
     return MOOR_OK;
 }

@@ -10,43 +10,43 @@ moor_status moor_track(moor_context *context, const moor_foreign *range)
     moor_foreign given;
     mr_device *device;
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(range);
     MR_TRY(mr_struct_read(&given, sizeof given, range));
-    MR_TRY(mr_commons_place(&context->commons, given.kind, given.device, &device));
+    MR_TRY(mr_allocator_place(&context->allocator, given.kind, given.device, &device));
     MR_TRY(mr_label_check(&given.label));
     if (given.base == NULL || given.size == 0)
         return mr_fail(MOOR_ERR_INVALID, "a tracked range needs a base and a size");
     if (given.size > MR_MAX_REQUEST || given.size > UINTPTR_MAX - (uintptr_t)given.base)
         return mr_fail(MOOR_ERR_TOO_LARGE, "%zu bytes at %p are out of reach", given.size,
                        given.base);
-    uint8_t traits =
-        mr_foreign_traits(context->commons.backend, given.kind, (uintptr_t)given.base, given.size);
-    return mr_tracker_add_foreign(&context->commons.tracker, &given, traits);
+    uint8_t traits = mr_foreign_traits(context->allocator.backend, given.kind,
+                                       (uintptr_t)given.base, given.size);
+    return mr_tracker_add_foreign(&context->allocator.tracker, &given, traits);
 }
 
 moor_status moor_untrack(moor_context *context, const void *pointer)
 {
     MR_REQUIRE(context);
-    MR_SKIP_FORKED(&context->commons);
+    MR_SKIP_FORKED(&context->allocator);
     if (mr_imports_hold(&context->imports, (uintptr_t)pointer))
         return mr_fail(MOOR_ERR_WRONG_ORIGIN, "%p is imported; use moor_unimport", pointer);
-    return mr_tracker_remove_foreign(&context->commons.tracker, (uintptr_t)pointer);
+    return mr_tracker_remove_foreign(&context->allocator.tracker, (uintptr_t)pointer);
 }
 
 moor_status moor_annotate(moor_context *context, const void *pointer, const moor_label *label,
                           uint64_t fields)
 {
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(label);
     if ((fields & ~(uint64_t)MOOR_LABEL_ALL) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown label fields");
     if (fields & MOOR_LABEL_NAME)
         MR_TRY(mr_label_check(label));
-    MR_TRY(mr_tracker_annotate(&context->commons.tracker, (uintptr_t)pointer, label, fields));
+    MR_TRY(mr_tracker_annotate(&context->allocator.tracker, (uintptr_t)pointer, label, fields));
     if (mr_recording() && (fields & MOOR_LABEL_NAME))
-        mr_record_name(&context->commons, pointer);
+        mr_record_name(&context->allocator, pointer);
     return MOOR_OK;
 }
 
@@ -54,12 +54,12 @@ moor_status moor_lookup_parent(moor_context *context, const moor_info *child, mo
 {
     moor_info found;
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(child);
     MR_REQUIRE(parent);
     uintptr_t address = (uintptr_t)child->base + child->offset;
     unsigned below = (unsigned)mr_min(child->depth, MR_MAX_DEPTH);
-    if (mr_tracker_find(&context->commons.tracker, address, below, &found) == NULL)
+    if (mr_tracker_find(&context->allocator.tracker, address, below, &found) == NULL)
         return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "nothing encloses the block at %p", child->base);
     return mr_struct_write(parent, &found, sizeof found);
 }
@@ -69,12 +69,12 @@ moor_status moor_device_usage(moor_context *context, int device, moor_usage *usa
     moor_usage own = MOOR_USAGE_INIT;
     mr_device *checked;
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(usage);
-    mr_commons *commons = &context->commons;
-    MR_TRY(mr_commons_place(commons, MOOR_HOST, device, &checked));
-    mr_mutex_lock(&commons->lock);
-    for (mr_heap *heap = commons->heaps; heap != NULL; heap = heap->next) {
+    mr_allocator *allocator = &context->allocator;
+    MR_TRY(mr_allocator_place(allocator, MOOR_HOST, device, &checked));
+    mr_mutex_lock(&allocator->lock);
+    for (mr_heap *heap = allocator->heaps; heap != NULL; heap = heap->next) {
         moor_stats stats;
         if (MR_LOAD(heap->device) != checked)
             continue;
@@ -86,8 +86,8 @@ moor_status moor_device_usage(moor_context *context, int device, moor_usage *usa
         else
             own.managed += stats.requested;
     }
-    mr_mutex_unlock(&commons->lock);
-    own.foreign = mr_tracker_foreign_bytes(&commons->tracker, device) +
+    mr_mutex_unlock(&allocator->lock);
+    own.foreign = mr_tracker_foreign_bytes(&allocator->tracker, device) +
                   mr_context_held_bytes(context, device);
     return mr_struct_write(usage, &own, sizeof own);
 }
@@ -95,15 +95,15 @@ moor_status moor_device_usage(moor_context *context, int device, moor_usage *usa
 moor_status moor_walk(moor_context *context, moor_walk_fn *visit, void *user)
 {
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(visit);
-    return mr_tracker_walk(&context->commons.tracker, visit, user);
+    return mr_tracker_walk(&context->allocator.tracker, visit, user);
 }
 
 moor_status moor_print(moor_context *context, const void *address, FILE *out)
 {
     MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->commons);
+    MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(out);
-    return mr_tracker_print(&context->commons.tracker, address, out);
+    return mr_tracker_print(&context->allocator.tracker, address, out);
 }

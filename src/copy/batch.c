@@ -62,7 +62,7 @@ static moor_status queue_list(const mr_job *job, mr_copy_list *list)
 static moor_status open_device(const mr_job *job, int index)
 {
     mr_device *device;
-    MR_TRY(mr_commons_place(job->copier->commons, MOOR_DEVICE, index, &device));
+    MR_TRY(mr_allocator_place(job->copier->allocator, MOOR_DEVICE, index, &device));
     return mr_device_open(device);
 }
 
@@ -236,7 +236,7 @@ MR_INLINE const mr_window *admit(mr_batch *batch, bool to, const moor_transfer *
     if (!mr_windows_enter_crowd(windows, window->crowd, next, ahead, to, batch->job->stream))
         return NULL;
     if (mr_recording())
-        mr_record_use(batch->job->copier->commons, (const void *)address, batch->job->stream);
+        mr_record_use(batch->job->copier->allocator, (const void *)address, batch->job->stream);
     return window;
 }
 

@@ -5,7 +5,7 @@
 
 /* The work on a buffer takes a few milliseconds at most. A stream that is this late may be waiting
  * for something that the caller has yet to do. */
-#define PATIENCE_MS 100
+#define TIMEOUT_MS 100
 
 /* Failing to pin can cost more than the copy that it was to speed up. */
 #define RETRY_MS 1000
@@ -58,11 +58,11 @@ static void grow(mr_buffers *buffers)
     buffers->slab_count++;
 }
 
-static bool finished(const mr_buffers *buffers, const mr_buffer *buffer, unsigned patience_ms)
+static bool finished(const mr_buffers *buffers, const mr_buffer *buffer, unsigned timeout_ms)
 {
     mr_backend *backend = buffers->pins->backend;
     bool done = false;
-    return backend->ops->event_done(backend, buffers->device, buffer->event, patience_ms, &done) ==
+    return backend->ops->event_done(backend, buffers->device, buffer->event, timeout_ms, &done) ==
                MOOR_OK &&
            done;
 }
@@ -136,7 +136,7 @@ mr_buffer *mr_buffers_take(mr_buffers *buffers, bool may_wait)
     mr_mutex_unlock(&buffers->lock);
     if (buffer == NULL)
         return NULL;
-    if (ready == NULL && !finished(buffers, buffer, PATIENCE_MS)) {
+    if (ready == NULL && !finished(buffers, buffer, TIMEOUT_MS)) {
         give_up_on(buffers, buffer);
         return NULL;
     }

@@ -11,16 +11,16 @@ static const mr_copy_tuning measured = {
     .staged_from = 4 * MR_MIB,
 };
 
-void mr_copier_init(mr_copier *copier, mr_commons *commons)
+void mr_copier_init(mr_copier *copier, mr_allocator *allocator)
 {
-    copier->commons = commons;
+    copier->allocator = allocator;
     copier->tuning = measured;
 }
 
 moor_status mr_copier_destroy(mr_copier *copier)
 {
     moor_status status = MOOR_OK;
-    mr_movers_stop(&copier->movers);
+    mr_copy_workers_stop(&copier->copy_workers);
     for (int device = 0; device < MR_MAX_DEVICES; device++) {
         mr_copy_port *port = copier->ports[device];
         if (port == NULL)
@@ -38,7 +38,7 @@ mr_copy_port *mr_copier_port(mr_copier *copier, int device)
     mr_copy_port *fresh = port == NULL ? mr_meta_alloc(sizeof *fresh) : NULL;
     if (fresh == NULL)
         return port;
-    mr_pins *pins = &copier->commons->pins;
+    mr_pins *pins = &copier->allocator->pins;
     fresh->tables = (mr_buffers){.pins = pins, .device = device, .shape = copier->tuning.tables};
     fresh->stages = (mr_buffers){.pins = pins, .device = device, .shape = copier->tuning.stages};
     if (__atomic_compare_exchange_n(&copier->ports[device], &port, fresh, false, __ATOMIC_ACQ_REL,

@@ -3,8 +3,8 @@
 #define MR_COPY_COPIER_H
 
 #include "copy/buffers.h"
-#include "copy/movers.h"
-#include "heap/commons.h"
+#include "copy/workers.h"
+#include "heap/allocator.h"
 
 /* Tests shrink these before the first copy, to reach every path with few bytes. */
 typedef struct mr_copy_tuning {
@@ -21,14 +21,14 @@ typedef struct mr_copy_port {
 } mr_copy_port;
 
 typedef struct mr_copier {
-    mr_commons *commons;
+    mr_allocator *allocator;
     mr_copy_tuning tuning;
     mr_copy_port *ports[MR_MAX_DEVICES]; /* each is set once, atomically */
-    mr_movers movers;
+    mr_copy_workers copy_workers;
 } mr_copier;
 
 /* Readies an all-zero one. */
-void mr_copier_init(mr_copier *copier, mr_commons *commons);
+void mr_copier_init(mr_copier *copier, mr_allocator *allocator);
 
 /* No queued work may use its buffers. Goes on past a failure. */
 moor_status mr_copier_destroy(mr_copier *copier);

@@ -7,7 +7,7 @@ void mr_job_open(mr_job *job, mr_copier *copier, const mr_holds *holds, moor_str
                  bool blocking)
 {
     job->copier = copier;
-    job->backend = copier->commons->backend;
+    job->backend = copier->allocator->backend;
     job->argument = argument;
     job->stream = NULL;
     job->native = argument != NULL ? moor_stream_native(argument) : MR_NATIVE_LEGACY;
@@ -15,8 +15,8 @@ void mr_job_open(mr_job *job, mr_copier *copier, const mr_holds *holds, moor_str
     job->undrained = 0;
     job->blocking = blocking;
     job->capturing = argument != NULL ? MR_CAPTURING_UNASKED : MR_CAPTURING_NO;
-    mr_side_init(&job->to, copier->commons, holds);
-    mr_side_init(&job->from, copier->commons, holds);
+    mr_side_init(&job->to, copier->allocator, holds);
+    mr_side_init(&job->from, copier->allocator, holds);
 }
 
 moor_status mr_job_blame(moor_status status, size_t index, size_t count)
@@ -34,7 +34,7 @@ static uint64_t bit_of(int device)
 static moor_status enter(mr_job *job, mr_device *device)
 {
     moor_stream *stream;
-    MR_TRY(mr_stream_enter(job->copier->commons, device, NULL, job->argument, &stream));
+    MR_TRY(mr_stream_enter(job->copier->allocator, device, NULL, job->argument, &stream));
     job->stream = stream;
     return MOOR_OK;
 }
@@ -42,7 +42,7 @@ static moor_status enter(mr_job *job, mr_device *device)
 static moor_status settle_on(mr_job *job, int index)
 {
     mr_device *device;
-    MR_TRY(mr_commons_place(job->copier->commons, MOOR_DEVICE, index, &device));
+    MR_TRY(mr_allocator_place(job->copier->allocator, MOOR_DEVICE, index, &device));
     MR_TRY(mr_device_open(device));
     job->undrained |= bit_of(index);
     /* Waiting first also finds a capture that work on the default stream would ruin. */
@@ -57,7 +57,7 @@ static moor_status settle_on_host(mr_job *job, int owner)
 {
     for (int index = 0; index < job->backend->device_count; index++) {
         if ((owner == MOOR_NO_DEVICE || owner == index) &&
-            mr_device_started(&job->copier->commons->devices[index]))
+            mr_device_started(&job->copier->allocator->devices[index]))
             job->undrained |= bit_of(index);
     }
     if ((intptr_t)job->argument < 0 && (job->undrained & (job->undrained - 1)) != 0)
@@ -136,7 +136,7 @@ moor_status mr_job_drain(mr_job *job)
 {
     for (; job->undrained != 0; job->undrained &= job->undrained - 1) {
         int index = (int)mr_lowest_bit(job->undrained);
-        MR_TRY(mr_device_open(&job->copier->commons->devices[index]));
+        MR_TRY(mr_device_open(&job->copier->allocator->devices[index]));
         MR_TRY(job->backend->ops->stream_sync(job->backend, index, job->native));
     }
     return MOOR_OK;
@@ -172,10 +172,10 @@ moor_status mr_job_declare(mr_job *job, mr_side *side)
 {
     if (side->undeclared && !job->blocking) {
         if (job->stream == NULL)
-            MR_TRY(enter(job, &job->copier->commons->devices[job->device]));
+            MR_TRY(enter(job, &job->copier->allocator->devices[job->device]));
         MR_TRY(mr_use_found(side->region, &side->block, job->stream));
         if (mr_recording())
-            mr_record_use_found(job->copier->commons, &side->block, job->stream);
+            mr_record_use_found(job->copier->allocator, &side->block, job->stream);
     }
     side->undeclared = false;
     return MOOR_OK;

@@ -8,7 +8,7 @@
 /* Stages on their way to the host, so that the link is busy while one is being emptied. */
 #define DEPTH 3
 
-#define PATIENCE_MS 1000
+#define TIMEOUT_MS 1000
 
 typedef struct staging {
     mr_job *job;
@@ -72,8 +72,8 @@ static moor_status upload(staging *copy)
         }
         /* The device reads a stage at once, and does so fastest from the cache. */
         void *staged = (void *)stage->base;
-        mr_movers_move(&copy->job->copier->movers, (moor_transfer){staged, part.from, part.size},
-                       false);
+        mr_copy_workers_move(&copy->job->copier->copy_workers,
+                             (moor_transfer){staged, part.from, part.size}, false);
         MR_TRY(queue_stage(copy, stage, (moor_transfer){part.to, staged, part.size}));
         mr_buffers_give_marked(copy->stages, stage);
     }
@@ -110,10 +110,10 @@ static moor_status receive(const staging *copy, arrivals *due)
     mr_backend *backend = job->backend;
     mr_buffer *stage = due->items[0].stage;
     bool done;
-    MR_TRY(backend->ops->event_done(backend, job->device, stage->event, PATIENCE_MS, &done));
+    MR_TRY(backend->ops->event_done(backend, job->device, stage->event, TIMEOUT_MS, &done));
     if (!done)
         MR_TRY(backend->ops->stream_sync(backend, job->device, job->native));
-    mr_movers_move(&job->copier->movers, due->items[0].move, true);
+    mr_copy_workers_move(&job->copier->copy_workers, due->items[0].move, true);
     mr_buffers_give(copy->stages, stage);
     memmove(due->items, due->items + 1, --due->count * sizeof due->items[0]);
     return MOOR_OK;
@@ -142,7 +142,7 @@ moor_status mr_copy_pageable(mr_job *job, mr_direction direction, moor_transfer 
     if (transfer.size < copier->tuning.staged_from && !must_stage)
         return queue(&copy, transfer);
     /* One thread would do no better than the driver. */
-    bool helped = mr_movers_begin(&copier->movers, copier->tuning.threads);
+    bool helped = mr_copy_workers_begin(&copier->copy_workers, copier->tuning.threads);
     mr_copy_port *port = helped || must_stage ? mr_copier_port(copier, job->device) : NULL;
     moor_status status;
     if (port == NULL) {
@@ -154,7 +154,7 @@ moor_status mr_copy_pageable(mr_job *job, mr_direction direction, moor_transfer 
             mr_min(mr_align_up((transfer.size + 3) / 4, 4 * MR_KIB), port->stages.shape.size);
         status = direction == MR_TO_DEVICE ? upload(&copy) : download(&copy);
     }
-    mr_movers_end(&copier->movers);
+    mr_copy_workers_end(&copier->copy_workers);
     return status;
 }
 
@@ -163,11 +163,11 @@ moor_status mr_copy_on_host(mr_job *job, moor_transfer transfer)
     mr_copier *copier = job->copier;
     bool large = transfer.size >= copier->tuning.staged_from;
     MR_TRY(mr_job_drain(job));
-    if (large && mr_movers_begin(&copier->movers, copier->tuning.threads))
-        mr_movers_move(&copier->movers, transfer, true);
+    if (large && mr_copy_workers_begin(&copier->copy_workers, copier->tuning.threads))
+        mr_copy_workers_move(&copier->copy_workers, transfer, true);
     else
         memcpy(transfer.to, transfer.from, transfer.size);
     if (large)
-        mr_movers_end(&copier->movers);
+        mr_copy_workers_end(&copier->copy_workers);
     return MOOR_OK;
 }

@@ -1,14 +1,14 @@
 #include "copy/side.h"
 
 #include "base/status.h"
-#include "residency/slumber.h"
+#include "residency/sleep.h"
 #include "residency/sparse.h"
 
 #include <string.h>
 
-void mr_side_init(mr_side *side, mr_commons *commons, const mr_holds *holds)
+void mr_side_init(mr_side *side, mr_allocator *allocator, const mr_holds *holds)
 {
-    side->commons = commons;
+    side->allocator = allocator;
     side->holds = holds;
     side->block.base = NULL;
     side->block.size = 0;
@@ -30,7 +30,7 @@ static moor_status check_end(uintptr_t base, size_t size, uintptr_t address, siz
 /* A fixed pool's region is memory throughout. Another pool's free addresses need not be. */
 static moor_status check_vacant(const mr_region *region, uintptr_t address, size_t size)
 {
-    if (region == NULL || MR_LOAD(region->shelf) == NULL)
+    if (region == NULL || MR_LOAD(region->table) == NULL)
         return MOOR_OK;
     if (!MR_LOAD(region->whole))
         return mr_tracker_unknown(address);
@@ -39,7 +39,7 @@ static moor_status check_vacant(const mr_region *region, uintptr_t address, size
 
 static bool in_same_block(const mr_side *side, uintptr_t address)
 {
-    const mr_tracker *tracker = &side->commons->tracker;
+    const mr_tracker *tracker = &side->allocator->tracker;
     const moor_info *block = &side->block;
     return address - (uintptr_t)block->base < block->size &&
            (block->depth + 1 >= MR_LOAD(tracker->depths) ||
@@ -51,10 +51,10 @@ moor_status mr_region_check_awake(const mr_region *outer)
     if (outer == NULL)
         return MOOR_OK;
     const struct moor_sparse *sparse = mr_sparse_of(outer);
-    const mr_shelf *shelf = MR_LOAD(outer->shelf);
+    const mr_block_table *table = MR_LOAD(outer->table);
     if (sparse != NULL)
         return mr_pool_check_awake(sparse->pool);
-    return shelf != NULL ? mr_pool_check_awake(MR_LOAD(shelf->pool)) : MOOR_OK;
+    return table != NULL ? mr_pool_check_awake(MR_LOAD(table->pool)) : MOOR_OK;
 }
 
 /* What can sleep lies inside nothing else. */
@@ -62,14 +62,14 @@ static moor_status check_awake(mr_side *side, uintptr_t address)
 {
     const mr_region *outer = side->region;
     if (outer != NULL && (side->block.size == 0 || side->block.depth != 0))
-        outer = mr_tracker_region_at(&side->commons->tracker, address, 0);
+        outer = mr_tracker_region_at(&side->allocator->tracker, address, 0);
     side->sparse = outer != NULL ? mr_sparse_of(outer) : NULL;
     return mr_region_check_awake(outer);
 }
 
 static moor_status find_block(mr_side *side, uintptr_t address, size_t size)
 {
-    const mr_tracker *tracker = &side->commons->tracker;
+    const mr_tracker *tracker = &side->allocator->tracker;
     moor_info *block = &side->block;
     if (!in_same_block(side, address)) {
         side->region = mr_tracker_find(tracker, address, MR_MAX_DEPTH, block);
@@ -138,10 +138,10 @@ static mr_stretch within_partly_held(const mr_side *side, uintptr_t address, mr_
 
 static moor_status ask(mr_side *side, uintptr_t address)
 {
-    mr_backend *backend = side->commons->backend;
+    mr_backend *backend = side->allocator->backend;
     mr_pointer_facts facts;
     mr_pin pin;
-    bool any = mr_pins_from(&side->commons->pins, address, MOOR_NO_DEVICE, &pin);
+    bool any = mr_pins_from(&side->allocator->pins, address, MOOR_NO_DEVICE, &pin);
     if (any && pin.base <= address && pin.partly_held) {
         pass(side, within_partly_held(side, address, pin));
         return MOOR_OK;
@@ -210,13 +210,13 @@ moor_status mr_side_seek(mr_side *side, uintptr_t address)
 
 static void seek_alias(mr_side *side, int device)
 {
-    mr_backend *backend = side->commons->backend;
+    mr_backend *backend = side->allocator->backend;
     mr_stretch *stretch = side->stretch;
     mr_pin pin;
     stretch->alias_sought = true;
     if (stretch->type != MR_MEMORY_PINNED)
         return;
-    if (mr_pins_from(&side->commons->pins, stretch->base, device, &pin) &&
+    if (mr_pins_from(&side->allocator->pins, stretch->base, device, &pin) &&
         pin.base == stretch->base && pin.size == stretch->size)
         stretch->alias = pin.alias;
     if (stretch->alias == 0 &&

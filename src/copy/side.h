@@ -3,7 +3,7 @@
 #ifndef MR_COPY_SIDE_H
 #define MR_COPY_SIDE_H
 
-#include "heap/commons.h"
+#include "heap/allocator.h"
 #include "pin/holds.h"
 
 /* Addresses that one driver call can cover. */
@@ -22,7 +22,7 @@ typedef struct mr_stretch {
 #define MR_STRETCHES_KEPT 128
 
 typedef struct mr_side {
-    mr_commons *commons;
+    mr_allocator *allocator;
     const mr_holds *holds;
     /* Around the present transfer. With no block or tracked range, its size is 0. */
     moor_info block;
@@ -32,13 +32,14 @@ typedef struct mr_side {
     mr_stretch *stretch; /* holds the address last sought */
     mr_stretch passing;  /* one that is not worth keeping */
     size_t kept_count;
-    mr_stretch kept[MR_STRETCHES_KEPT]; /* what the ledger and the driver have said, by address */
+    mr_stretch
+        kept[MR_STRETCHES_KEPT]; /* what the pin table and the driver have said, by address */
 } mr_side;
 
 /* `outer` lies inside nothing else, or is NULL. */
 moor_status mr_region_check_awake(const mr_region *outer);
 
-void mr_side_init(mr_side *side, mr_commons *commons, const mr_holds *holds);
+void mr_side_init(mr_side *side, mr_allocator *allocator, const mr_holds *holds);
 
 MR_INLINE bool mr_covers(uintptr_t base, size_t size, uintptr_t address, size_t length)
 {

@@ -58,28 +58,28 @@ static bool is_empty(mr_windows *windows, const mr_region *region)
     moor_stats stats;
     if (windows->occupied == region)
         return false;
-    mr_pool_stats(MR_LOAD(MR_LOAD(region->shelf)->pool), &stats);
+    mr_pool_stats(MR_LOAD(MR_LOAD(region->table)->pool), &stats);
     if (stats.blocks != 0)
         windows->occupied = region;
     return stats.blocks == 0;
 }
 
 static bounds find_bounds(mr_windows *windows, const mr_side *side, uintptr_t address,
-                          mr_shelf **crowd)
+                          mr_block_table **crowd)
 {
-    const mr_tracker *tracker = &side->commons->tracker;
+    const mr_tracker *tracker = &side->allocator->tracker;
     const moor_info *block = &side->block;
     const mr_region *region = side->region;
     bounds range = {side->stretch->base, side->stretch->base + side->stretch->size};
     if (block->size != 0 && block->pool != NULL && block->size < LARGE_BLOCK) {
-        *crowd = MR_LOAD(region->shelf);
+        *crowd = MR_LOAD(region->table);
         if (mr_side_on_device(side) && !mr_kind_on_host(block->kind))
             range = (bounds){0, UINTPTR_MAX};
         narrow(&range, MR_LOAD(region->base), end_of(region));
     } else if (block->size != 0) {
         narrow(&range, (uintptr_t)block->base, (uintptr_t)block->base + block->size);
         avoid_regions(&range, tracker, block->depth + 1, address);
-    } else if (region != NULL && MR_LOAD(region->shelf) != NULL && is_empty(windows, region)) {
+    } else if (region != NULL && MR_LOAD(region->table) != NULL && is_empty(windows, region)) {
         narrow(&range, MR_LOAD(region->base), end_of(region));
     } else {
         avoid_regions(&range, tracker, 0, address);
@@ -91,7 +91,7 @@ static bounds find_bounds(mr_windows *windows, const mr_side *side, uintptr_t ad
 
 void mr_windows_learn(mr_windows *windows, const mr_side *side, uintptr_t address, uintptr_t alias)
 {
-    mr_shelf *crowd = NULL;
+    mr_block_table *crowd = NULL;
     if (windows->count == windows->room)
         return;
     bounds range = find_bounds(windows, side, address, &crowd);
@@ -123,9 +123,9 @@ static uintptr_t address_in(const moor_transfer *transfer, bool to)
     return (uintptr_t)(to ? transfer->to : transfer->from);
 }
 
-static mr_block **bucket_of(const mr_shelf *shelf, const moor_transfer *transfer, bool to)
+static mr_block **bucket_of(const mr_block_table *table, const moor_transfer *transfer, bool to)
 {
-    return &shelf->buckets[mr_shelf_slot(address_in(transfer, to), shelf->shift)];
+    return &table->buckets[mr_block_table_slot(address_in(transfer, to), table->shift)];
 }
 
 static const mr_note *note_in(mr_block **bucket)
@@ -134,31 +134,31 @@ static const mr_note *note_in(mr_block **bucket)
 }
 
 /* Thousands of scattered blocks are far from the cache, and each record leads to the next. So the
- * records of later transfers are fetched a step at a time. The shelf is locked. Out of line, GCC
- * would take this for a function with no effect, and drop it. */
-MR_INLINE void fetch_ahead(const mr_shelf *shelf, const moor_transfer *next, bool to)
+ * records of later transfers are fetched a step at a time. The block table is locked. Out of line,
+ * GCC would take this for a function with no effect, and drop it. */
+MR_INLINE void fetch_ahead(const mr_block_table *table, const moor_transfer *next, bool to)
 {
-    __builtin_prefetch(bucket_of(shelf, next + 4 * STEP, to));
-    __builtin_prefetch(*bucket_of(shelf, next + 3 * STEP, to));
-    const mr_note *note = note_in(bucket_of(shelf, next + 2 * STEP, to));
+    __builtin_prefetch(bucket_of(table, next + 4 * STEP, to));
+    __builtin_prefetch(*bucket_of(table, next + 3 * STEP, to));
+    const mr_note *note = note_in(bucket_of(table, next + 2 * STEP, to));
     if (note != NULL) {
         __builtin_prefetch(&note->children);
         __builtin_prefetch(&note->mark_room);
     }
-    note = note_in(bucket_of(shelf, next + STEP, to));
+    note = note_in(bucket_of(table, next + STEP, to));
     if (note != NULL)
         __builtin_prefetch(note->marks);
 }
 
-bool mr_windows_enter_crowd(mr_windows *windows, mr_shelf *crowd, const moor_transfer *next,
+bool mr_windows_enter_crowd(mr_windows *windows, mr_block_table *crowd, const moor_transfer *next,
                             size_t ahead, bool to, moor_stream *stream)
 {
     uintptr_t address = address_in(next, to);
     mr_spin_lock(&crowd->lock);
     if (ahead >= 4 * STEP)
         fetch_ahead(crowd, next, to);
-    mr_block *block = *mr_shelf_find(crowd, address);
-    bool live = block != NULL && block->sequence != MR_PARKED;
+    mr_block *block = *mr_block_table_find(crowd, address);
+    bool live = block != NULL && block->sequence != MR_QUICK_CACHED;
     const mr_note *note = live ? block->link : NULL;
     bool found = live && next->size <= mr_block_asked(block) &&
                  (note == NULL || note->children == 0) &&

@@ -12,8 +12,9 @@ typedef struct mr_window {
     uintptr_t base;
     size_t size;
     uintptr_t to_alias; /* added to an address */
-    /* If set, the window spans many blocks, likely this shelf's, and each is still to be found. */
-    mr_shelf *crowd;
+    /* If set, the window spans many blocks, likely this block table's, and each is still to be
+     * found. */
+    mr_block_table *crowd;
     bool on_device;
 } mr_window;
 
@@ -43,7 +44,7 @@ MR_INLINE mr_window *mr_windows_nearest(const mr_windows *windows, uintptr_t add
 
 /* Says whether a transfer is the start of a block of `crowd`, and if so declares its use. `ahead`
  * transfers follow `next`, and `to` says which of their sides is meant. */
-bool mr_windows_enter_crowd(mr_windows *windows, mr_shelf *crowd, const moor_transfer *next,
+bool mr_windows_enter_crowd(mr_windows *windows, mr_block_table *crowd, const moor_transfer *next,
                             size_t ahead, bool to, moor_stream *stream);
 
 #endif

@@ -14,14 +14,14 @@
 #include "base/status.h"
 #include "heap/check.h"
 #include "heap/pending.h"
-#include "heap/survey.h"
+#include "heap/scan.h"
 #include "memory/scrub.h"
 
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
 
-/* Other threads can take the pages that a survey saw, or the range that growth added. Each such
+/* Other threads can take the pages that a scan saw, or the range that growth added. Each such
  * loss is their progress, so this many in a row means that the memory is really contended. */
 #define GROWTH_TRIES 64
 
@@ -29,8 +29,8 @@
 #define LOST_TURNS 1024
 
 /* The host waits for all the work in the way, of which a part may be enough. So it looks again
- * after waits that double, and come to about MR_PATIENCE_MS in all. */
-#define FIRST_PATIENCE_MS 15
+ * after waits that double, and come to about MR_TIMEOUT_MS in all. */
+#define FIRST_TIMEOUT_MS 15
 
 typedef struct {
     uintptr_t address;
@@ -118,7 +118,7 @@ static moor_status attempt_once(mr_request *request, wish place, mr_effort effor
     return take_or_grow(request);
 }
 
-/* Needs the supply lock, and may let go of it meanwhile. */
+/* Needs the heap lock, and may let go of it meanwhile. */
 static moor_status attempt(mr_request *request, wish place, mr_effort effort)
 {
     mr_heap *heap = request->pool->heap;
@@ -126,9 +126,9 @@ static moor_status attempt(mr_request *request, wish place, mr_effort effort)
         moor_status status = attempt_once(request, place, effort);
         if (status != MR_RETRY)
             return status;
-        mr_mutex_unlock(&heap->supply);
+        mr_mutex_unlock(&heap->lock);
         status = mr_request_finish_awaiting(request);
-        mr_mutex_lock(&heap->supply);
+        mr_mutex_lock(&heap->lock);
         MR_TRY(status);
         /* Other threads may keep taking what this one waits for. */
         if (tries == LOST_TURNS && request->waits == MR_HOST_WAITS)
@@ -165,40 +165,40 @@ static bool worth_waiting(const mr_request *request, size_t round, uint64_t bega
     for (const mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
         pending += MR_LOAD(arena->pending_bytes);
     return pending >= request->size && round < rounds + LOST_TURNS &&
-           mr_clock_ms() - began < MR_PATIENCE_MS;
+           mr_clock_ms() - began < MR_TIMEOUT_MS;
 }
 
 static moor_status climb(mr_request *request, wish place)
 {
     mr_heap *heap = request->pool->heap;
-    mr_mutex_lock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
     moor_status status = attempt(request, place, MR_EASY);
     bool hope = could_ever_fit(request);
     if (worth_more_effort(status) && hope)
         status = attempt(request, place, MR_HARD);
     mr_wait_result waited = MR_WAITED;
     uint64_t began = worth_more_effort(status) ? mr_clock_ms() : 0;
-    unsigned patience_ms = FIRST_PATIENCE_MS;
+    unsigned timeout_ms = FIRST_TIMEOUT_MS;
     for (size_t round = 0; worth_more_effort(status) && hope && waited != MR_NOTHING_AWAITED &&
-                           patience_ms < MR_PATIENCE_MS && worth_waiting(request, round, began);) {
-        waited = mr_awaited_unlock_and_wait(heap, patience_ms,
+                           timeout_ms < MR_TIMEOUT_MS && worth_waiting(request, round, began);) {
+        waited = mr_awaited_unlock_and_wait(heap, timeout_ms,
                                             round == 0 ? MR_SYNC_IF_ALONE : MR_SYNC_ALWAYS);
         if (waited == MR_WAIT_FAILED)
             return MOOR_ERR_DRIVER;
         if (waited == MR_TIMED_OUT)
-            patience_ms *= 2;
+            timeout_ms *= 2;
         else
             round++;
-        mr_mutex_lock(&heap->supply);
+        mr_mutex_lock(&heap->lock);
         if (waited != MR_NOTHING_AWAITED)
             status = attempt(request, place, MR_HARD);
     }
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_unlock(&heap->lock);
     if (status == MOOR_ERR_OUT_OF_MEMORY && hope && request->source_refused &&
         mr_heap_trim_others(heap)) {
-        mr_mutex_lock(&heap->supply);
+        mr_mutex_lock(&heap->lock);
         status = attempt(request, place, MR_HARD);
-        mr_mutex_unlock(&heap->supply);
+        mr_mutex_unlock(&heap->lock);
     }
     return status;
 }
@@ -208,7 +208,7 @@ static moor_status climb(mr_request *request, wish place)
 static moor_status climb_to_layout(mr_request *request, wish place)
 {
     uint64_t began = mr_clock_ms();
-    for (unsigned tries = 0; tries < GROWTH_TRIES && mr_clock_ms() - began < MR_PATIENCE_MS;
+    for (unsigned tries = 0; tries < GROWTH_TRIES && mr_clock_ms() - began < MR_TIMEOUT_MS;
          tries++) {
         wish claimed = {.required = true};
         MR_TRY(request->pool->heap->policy->claim(request, place.address, place.required,
@@ -343,8 +343,8 @@ moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,
     wish place = {(uintptr_t)options->address, (options->flags & MOOR_ALLOC_REQUIRE_ADDRESS) != 0};
     MR_TRY(measure(&request, options));
     if (size != 0) {
-        MR_TRY(
-            mr_stream_enter(heap->commons, MR_LOAD(heap->device), pool, argument, &request.stream));
+        MR_TRY(mr_stream_enter(heap->allocator, MR_LOAD(heap->device), pool, argument,
+                               &request.stream));
         moor_status status = serve(&request, place, argument);
         bool served = status == MOOR_OK;
         if (served && request.scrubbed)
@@ -359,7 +359,7 @@ moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,
             mr_pool_emit(request.pool, MOOR_EVENT_ALLOC, request.block, size, argument);
         }
         if (status != MOOR_OK) {
-            (void)mr_free(heap->commons, request.block, MOOR_STREAM_IDLE);
+            (void)mr_free(heap->allocator, request.block, MOOR_STREAM_IDLE);
             return status;
         }
     }

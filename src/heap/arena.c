@@ -1,12 +1,12 @@
 /* Frees within one arena: page stamps and the batching of fences. */
 #include "heap/heap.h"
 
-/* A stream that goes quiet leaves less than this without a timely fence. */
+/* A stream that goes quiet leaves less than this without an eager fence. */
 #define FENCE_BATCH (32 * MR_MIB)
 
 mr_space *mr_arena_space(const mr_arena *arena, uintptr_t address)
 {
-    const mr_tracker *tracker = &arena->heap->commons->tracker;
+    const mr_tracker *tracker = &arena->heap->allocator->tracker;
     for (unsigned depth = 0;; depth++) {
         for (mr_region *view = mr_tracker_region_at(tracker, address, depth); view != NULL;
              view = MR_LOAD(view->next_view)) {
@@ -66,21 +66,21 @@ bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range)
 
 void mr_arena_count_held(mr_arena *arena, mr_zone *zone, ptrdiff_t change)
 {
-    moor_pool *pool = arena->shelf.pool;
+    moor_pool *pool = arena->table.pool;
     zone->held += (size_t)change;
     if (mr_pool_is_private(pool))
         mr_pool_count_reserved(pool, change);
 }
 
-void mr_arena_unpark(mr_arena *arena)
+void mr_arena_flush_quick(mr_arena *arena)
 {
-    for (; arena->parked != 0; arena->parked &= arena->parked - 1) {
-        mr_block *block = arena->bays[mr_lowest_bit(arena->parked)];
+    for (; arena->quick_used != 0; arena->quick_used &= arena->quick_used - 1) {
+        mr_block *block = arena->quick_slots[mr_lowest_bit(arena->quick_used)];
         mr_space *space = block->link;
         mr_starts_remove(&space->region.starts, block->start - space->region.base, block->size);
-        mr_block **link = mr_shelf_find(&arena->shelf, block->start);
+        mr_block **link = mr_block_table_find(&arena->table, block->start);
         assert(*link != NULL);
-        mr_shelf_remove(&arena->shelf, link);
+        mr_block_table_remove(&arena->table, link);
         (void)mr_arena_give(arena, space, block);
     }
 }

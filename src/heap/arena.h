@@ -6,8 +6,8 @@
  *
  * Small and large blocks lie in separate zones, so that small survivors pin no large page.
  *
- * The shelf's lock guards everything that the hit path touches. The binding to a pool and stream,
- * and what says "supply", change only with the heap's supply lock held as well.
+ * The block table's lock guards everything that the fast path touches. The binding to a pool and
+ * stream, and what says "heap lock", change only with the heap's heap lock held as well.
  */
 #ifndef MR_HEAP_ARENA_H
 #define MR_HEAP_ARENA_H
@@ -23,7 +23,7 @@ enum {
 };
 
 enum {
-    MR_BAYS = 16
+    MR_QUICK_SLOTS = 16
 };
 
 /* Equal to no stream argument. */
@@ -35,13 +35,13 @@ typedef struct mr_zone {
     size_t recent_size;
     mr_starts *recent_starts;
     mr_ranges ranges;
-    mr_space *spaces; /* supply */
-    size_t held;      /* supply: physical bytes */
+    mr_space *spaces; /* heap lock */
+    size_t held;      /* heap lock: physical bytes */
 } mr_zone;
 
 typedef struct mr_arena {
-    mr_shelf shelf;
-    /* The stream argument with which an allocation, or a free, may take the shortest path. */
+    mr_block_table table;
+    /* The stream argument with which an allocation, or a free, may take the fast path. */
     moor_stream *alloc_key;
     moor_stream *free_key;
     moor_stream *stream;
@@ -53,9 +53,9 @@ typedef struct mr_arena {
     uint64_t last_tick;  /* covers all work on the free ranges */
     uint64_t floor_tick; /* covers the frees that stamped no page */
     mr_zone zones[MR_ZONES];
-    bool parks;      /* see parking.h */
-    unsigned parked; /* a bit for each bay in use */
-    mr_block *bays[MR_BAYS];
+    bool caches_quick;   /* see quick_cache.h */
+    unsigned quick_used; /* a bit for each slot in use */
+    mr_block *quick_slots[MR_QUICK_SLOTS];
 
     struct mr_heap *heap;
     moor_stream *open_alloc_key; /* the keys while no space is closed */
@@ -66,11 +66,11 @@ typedef struct mr_arena {
     bool counted; /* in the heap's exact peaks */
     uint64_t unfenced_tick;
     size_t unfenced;   /* bytes of the pages that became free during that tick */
-    mr_block *pending; /* oldest first, linked by `next`; only the supply lock's holder removes */
+    mr_block *pending; /* oldest first, linked by `next`; only the heap lock's holder removes */
     mr_block **pending_end;
     size_t pending_bytes;
 
-    /* Supply. */
+    /* Guarded by the heap lock. */
     struct mr_arena *next; /* in the heap; may be walked without a lock */
     uint64_t binding;      /* unique to each binding within the heap */
     uint64_t waited_by;    /* the binding that last waited for this arena's stream, */
@@ -79,24 +79,24 @@ typedef struct mr_arena {
     uint64_t allocations_seen;
 } mr_arena;
 
-/* Finishes the frees of all parked blocks. */
-void mr_arena_unpark(mr_arena *arena);
+/* Finishes the frees of all quick-cached blocks. */
+void mr_arena_flush_quick(mr_arena *arena);
 
 MR_INLINE void mr_arena_lock(mr_arena *arena)
 {
-    mr_spin_lock(&arena->shelf.lock);
-    if (MR_UNLIKELY(arena->parked != 0))
-        mr_arena_unpark(arena);
+    mr_spin_lock(&arena->table.lock);
+    if (MR_UNLIKELY(arena->quick_used != 0))
+        mr_arena_flush_quick(arena);
 }
 
 MR_INLINE void mr_arena_unlock(mr_arena *arena)
 {
-    mr_spin_unlock(&arena->shelf.lock);
+    mr_spin_unlock(&arena->table.lock);
 }
 
 MR_INLINE mr_arena *mr_arena_of(const mr_region *region)
 {
-    return (mr_arena *)MR_LOAD(region->shelf);
+    return (mr_arena *)MR_LOAD(region->table);
 }
 
 static inline size_t mr_arena_held(const mr_arena *arena)
@@ -120,7 +120,7 @@ MR_INLINE void mr_arena_count_block(mr_arena *arena, size_t asked, size_t size)
     arena->peak_rounded = mr_max(arena->peak_rounded, arena->rounded);
 }
 
-/* Makes a taken range a live block. The shelf must have room. */
+/* Makes a taken range a live block. The block table must have room. */
 MR_INLINE void mr_arena_list(mr_arena *arena, mr_zone *zone, mr_block *block, size_t asked,
                              mr_note *note)
 {
@@ -128,7 +128,7 @@ MR_INLINE void mr_arena_list(mr_arena *arena, mr_zone *zone, mr_block *block, si
     size_t size = block->size;
     if (MR_UNLIKELY(start - zone->recent_base >= zone->recent_size))
         mr_zone_remember(arena, zone, start);
-    mr_shelf_add(&arena->shelf, block, asked, note);
+    mr_block_table_add(&arena->table, block, asked, note);
     mr_starts_add(zone->recent_starts, start - zone->recent_base, size);
     mr_arena_count_block(arena, asked, size);
 }
@@ -142,14 +142,14 @@ MR_INLINE void mr_arena_unlist(mr_arena *arena, mr_space *space, mr_block **link
     arena->requested -= mr_block_asked(block);
     arena->rounded -= size;
     mr_starts_remove(&space->region.starts, block->start - space->region.base, size);
-    mr_shelf_remove(&arena->shelf, link);
+    mr_block_table_remove(&arena->table, link);
 }
 
 /* Frees a taken range whose work is covered by `last_tick`, and stamps the pages that this leaves
  * wholly free. Returns whether enough has gone unfenced to record a fence now. */
 bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range);
 
-/* mr_arena_rekey, with the lock held. Needs the supply lock too. */
+/* mr_arena_rekey, with the lock held. Needs the heap lock too. */
 void mr_arena_set_keys(mr_arena *arena);
 
 /* Only a request for its own pages takes from a closed space. */
@@ -163,27 +163,27 @@ static inline uint64_t mr_extent_tick(const mr_extent *extent)
     return mr_max(extent->tick, extent->space->arena->floor_tick);
 }
 
-/* Needs the supply lock too. */
+/* Needs the heap lock too. */
 void mr_arena_count_held(mr_arena *arena, mr_zone *zone, ptrdiff_t change);
 
 /* ---- Binding ---- */
 
-/* The arena of that pool and stream, or NULL. Without the supply lock, check it under its own. */
+/* The arena of that pool and stream, or NULL. Without the heap lock, check it under its own. */
 mr_arena *mr_arena_find(moor_pool *pool, moor_stream *stream);
 
 static inline bool mr_arena_serves(const mr_arena *arena, const moor_pool *pool,
                                    const moor_stream *stream)
 {
-    return MR_LOAD(arena->shelf.pool) == pool && MR_LOAD(arena->stream) == stream &&
+    return MR_LOAD(arena->table.pool) == pool && MR_LOAD(arena->stream) == stream &&
            !MR_LOAD(arena->vacated);
 }
 
-/* The rest needs the supply lock. */
+/* The rest needs the heap lock. */
 
 /* Finds the arena, or binds one that is no longer needed, or makes one. */
 moor_status mr_arena_bind(moor_pool *pool, moor_stream *stream, mr_arena **bound);
 
-/* Opens or closes the shortest paths after a change of the heap's callbacks or counting. */
+/* Opens or closes the fast paths after a change of the heap's callbacks or counting. */
 void mr_arena_rekey(mr_arena *arena);
 
 /* Whether a graph may still use the arena's free ranges, or its pool is asleep. */
@@ -199,6 +199,6 @@ void mr_arena_abandon(mr_arena *arena);
 void mr_arena_retire(mr_arena *arena);
 
 /* Frees the context's spare arenas. */
-void mr_arenas_destroy(mr_commons *commons);
+void mr_arenas_destroy(mr_allocator *allocator);
 
 #endif

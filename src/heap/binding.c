@@ -37,8 +37,8 @@ mr_arena *mr_arena_find(moor_pool *pool, moor_stream *stream)
 
 bool mr_arena_sealed(mr_arena *arena)
 {
-    const moor_pool *pool = arena->shelf.pool;
-    if (pool->slumber != NULL)
+    const moor_pool *pool = arena->table.pool;
+    if (pool->sleep_state != NULL)
         return true;
     if (mr_pool_is_private(pool) && !mr_stream_poll(pool->graphs, pool->seal))
         return true;
@@ -64,18 +64,18 @@ static void bind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
     }
     arena->last_tick = arena->floor_tick = arena->unfenced_tick = arena->waited_by = 0;
     /* A new run of numbers, above any that the stream drew in another arena. */
-    arena->shelf.sequence = 0;
+    arena->table.sequence = 0;
     arena->binding = ++arena->heap->bindings;
     arena->finished_only = needs_finished_work(arena->heap, stream);
     MR_STORE(arena->stream, mr_stream_hold(stream));
-    MR_STORE(arena->shelf.pool, pool);
+    MR_STORE(arena->table.pool, pool);
     MR_STORE(arena->vacated, false);
     mr_arena_set_keys(arena);
 }
 
 static bool worth_rebinding(const mr_arena *arena, const moor_pool *pool, const moor_stream *stream)
 {
-    const moor_pool *former = arena->shelf.pool;
+    const moor_pool *former = arena->table.pool;
     mr_stream_type type = MR_LOAD(arena->stream->type);
     if (mr_serves_a_graph(pool, stream) && mr_arena_held(arena) > SMALL_ENOUGH_TO_SEAL)
         return false;
@@ -90,19 +90,19 @@ static bool may_inherit_blocks(const mr_arena *arena, const moor_pool *pool,
                                const moor_stream *stream)
 {
     mr_stream_type type = MR_LOAD(stream->type);
-    return MR_LOAD(arena->stream->type) == MR_STREAM_CLOSED && arena->shelf.pool == pool &&
+    return MR_LOAD(arena->stream->type) == MR_STREAM_CLOSED && arena->table.pool == pool &&
            type == MR_STREAM_ATTACHED && mr_stream_reached(arena->stream, UINT64_MAX);
 }
 
 static bool try_rebind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
 {
     moor_stream *former = arena->stream;
-    moor_pool *former_pool = arena->shelf.pool;
+    moor_pool *former_pool = arena->table.pool;
     if (!worth_rebinding(arena, pool, stream) || mr_arena_sealed(arena))
         return false;
     mr_arena_lock(arena);
     bool closed = MR_LOAD(former->type) == MR_STREAM_CLOSED;
-    bool hopeless = !closed && arena->shelf.count != 0;
+    bool hopeless = !closed && arena->table.count != 0;
     uint64_t tick = closed ? mr_stream_now(former) : arena->last_tick;
     mr_arena_unlock(arena);
     if (hopeless || !mr_stream_poll(former, tick))
@@ -111,7 +111,7 @@ static bool try_rebind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
         mr_heap_bank_peaks(arena->heap);
 
     mr_arena_lock(arena);
-    bool empty = arena->shelf.count == 0 && arena->pending_bytes == 0;
+    bool empty = arena->table.count == 0 && arena->pending_bytes == 0;
     bool unused = (empty || may_inherit_blocks(arena, pool, stream)) &&
                   mr_stream_reached(former, arena->last_tick);
     if (unused) {
@@ -134,17 +134,17 @@ static bool try_rebind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
     return unused;
 }
 
-static mr_arena *obtain(mr_commons *commons)
+static mr_arena *obtain(mr_allocator *allocator)
 {
-    mr_mutex_lock(&commons->spare_lock);
-    mr_arena *arena = commons->spare_arenas;
+    mr_mutex_lock(&allocator->spare_lock);
+    mr_arena *arena = allocator->spare_arenas;
     if (arena != NULL)
-        commons->spare_arenas = arena->next;
-    mr_mutex_unlock(&commons->spare_lock);
+        allocator->spare_arenas = arena->next;
+    mr_mutex_unlock(&allocator->spare_lock);
     if (arena != NULL)
         return arena;
     arena = mr_meta_alloc(sizeof *arena);
-    if (arena != NULL && mr_tracker_add_shelf(&commons->tracker, &arena->shelf) != MOOR_OK) {
+    if (arena != NULL && mr_tracker_add_table(&allocator->tracker, &arena->table) != MOOR_OK) {
         mr_meta_free(arena);
         return NULL;
     }
@@ -154,14 +154,14 @@ static mr_arena *obtain(mr_commons *commons)
 static mr_arena *make(moor_pool *pool, moor_stream *stream)
 {
     mr_heap *heap = pool->heap;
-    mr_arena *arena = obtain(heap->commons);
+    mr_arena *arena = obtain(heap->allocator);
     if (arena == NULL)
         return NULL;
     mr_arena_lock(arena);
     MR_STORE(arena->heap, heap);
     arena->pending_end = &arena->pending;
-    MR_STORE(arena->shelf.kind, heap->kind);
-    MR_STORE(arena->shelf.device, mr_heap_device_index(heap));
+    MR_STORE(arena->table.kind, heap->kind);
+    MR_STORE(arena->table.device, mr_heap_device_index(heap));
     for (size_t z = 0; z < MR_ZONES; z++)
         mr_ranges_reset(&arena->zones[z].ranges, heap->policy->fit[z]);
     bind(arena, pool, stream);
@@ -191,31 +191,31 @@ moor_status mr_arena_bind(moor_pool *pool, moor_stream *stream, mr_arena **bound
 void mr_arena_vacate(mr_arena *arena)
 {
     mr_arena_lock(arena);
-    mr_pool_count_reserved(arena->shelf.pool, -(ptrdiff_t)mr_arena_held(arena));
+    mr_pool_count_reserved(arena->table.pool, -(ptrdiff_t)mr_arena_held(arena));
     MR_STORE(arena->vacated, true);
-    MR_STORE(arena->shelf.pool, &arena->heap->pool);
+    MR_STORE(arena->table.pool, &arena->heap->pool);
     mr_arena_unlock(arena);
 }
 
 void mr_arena_abandon(mr_arena *arena)
 {
-    mr_shelf *shelf = &arena->shelf;
+    mr_block_table *table = &arena->table;
     mr_arena_lock(arena);
-    for (mr_block *block = mr_shelf_next(shelf, NULL), *next; block != NULL; block = next) {
-        next = mr_shelf_next(shelf, block);
+    for (mr_block *block = mr_block_table_next(table, NULL), *next; block != NULL; block = next) {
+        next = mr_block_table_next(table, block);
         mr_arena_unlist(arena, mr_arena_space(arena, block->start),
-                        mr_shelf_find(shelf, block->start));
+                        mr_block_table_find(table, block->start));
         if (block->link != NULL)
-            mr_note_release(shelf, block->link);
+            mr_note_release(table, block->link);
     }
-    shelf->exported = 0;
+    table->exported = 0;
     mr_pending_abandon(arena);
     mr_arena_unlock(arena);
 }
 
 void mr_arena_retire(mr_arena *arena)
 {
-    mr_commons *commons = arena->heap->commons;
+    mr_allocator *allocator = arena->heap->allocator;
     for (size_t z = 0; z < MR_ZONES; z++) {
         while (arena->zones[z].spaces != NULL)
             mr_space_retire(arena->zones[z].spaces);
@@ -224,27 +224,27 @@ void mr_arena_retire(mr_arena *arena)
     mr_stream_drop(arena->stream);
     mr_arena_lock(arena);
     MR_STORE(arena->heap, NULL);
-    MR_STORE(arena->shelf.pool, NULL);
+    MR_STORE(arena->table.pool, NULL);
     MR_STORE(arena->stream, NULL);
     MR_STORE(arena->alloc_key, MR_NO_KEY);
     arena->peak_requested = arena->peak_rounded = arena->allocations = 0;
     arena->counted = false;
     arena->closed = 0;
     mr_arena_unlock(arena);
-    mr_mutex_lock(&commons->spare_lock);
-    arena->next = commons->spare_arenas;
-    commons->spare_arenas = arena;
-    mr_mutex_unlock(&commons->spare_lock);
+    mr_mutex_lock(&allocator->spare_lock);
+    arena->next = allocator->spare_arenas;
+    allocator->spare_arenas = arena;
+    mr_mutex_unlock(&allocator->spare_lock);
 }
 
-void mr_arenas_destroy(mr_commons *commons)
+void mr_arenas_destroy(mr_allocator *allocator)
 {
-    while (commons->spare_arenas != NULL) {
-        mr_arena *arena = commons->spare_arenas;
-        commons->spare_arenas = arena->next;
+    while (allocator->spare_arenas != NULL) {
+        mr_arena *arena = allocator->spare_arenas;
+        allocator->spare_arenas = arena->next;
         for (size_t z = 0; z < MR_ZONES; z++)
             mr_ranges_destroy(&arena->zones[z].ranges);
-        mr_shelf_destroy(&arena->shelf);
+        mr_block_table_destroy(&arena->table);
         mr_meta_free(arena);
     }
 }

@@ -1,9 +1,9 @@
 #include "heap/check.h"
 
 #include "base/kind.h"
+#include "base/sanitizers.h"
 #include "base/status.h"
-#include "base/watchers.h"
-#include "heap/survey.h"
+#include "heap/scan.h"
 
 #include <string.h>
 
@@ -30,7 +30,7 @@ static subject subject_of(const mr_heap *heap, uintptr_t base, size_t guard, siz
 bool mr_check_applies(const mr_heap *heap)
 {
     const mr_source *source = &heap->source;
-    return heap->commons->settings.check && source->type != MR_SOURCE_RANGE &&
+    return heap->allocator->settings.check && source->type != MR_SOURCE_RANGE &&
            !(source->type == MR_SOURCE_PINNED && mr_plan_has(&source->plan, MOOR_HOST_SHARED_FILE));
 }
 
@@ -44,27 +44,27 @@ static bool finish(moor_stream *stream, bool given)
         mr_stream_catch_up(stream);
     if (mr_stream_needs_sync(stream, tick))
         return mr_device_sync(stream->device) == MOOR_OK;
-    return mr_stream_await(stream, tick, mr_clock_ms() + MR_PATIENCE_MS) == MOOR_OK;
+    return mr_stream_await(stream, tick, mr_clock_ms() + MR_TIMEOUT_MS) == MOOR_OK;
 }
 
 static void paint_on_host(subject block, uint8_t byte, uint8_t *old_guard)
 {
     char *base = (char *)block.base;
-    mr_watchers_tell(block.base, block.size, MR_BYTES_DEFINED);
+    mr_sanitizers_tell(block.base, block.size, MR_BYTES_DEFINED);
     if (old_guard != NULL)
         memcpy(old_guard, base + block.guard, block.size - block.guard);
     memset(base, byte, block.guard);
     memset(base + block.guard, GUARD_BYTE, block.size - block.guard);
     size_t usable = byte != FREED_BYTE ? block.guard : 0;
-    mr_watchers_tell(block.base + usable, block.size - usable, MR_BYTES_FORBIDDEN);
+    mr_sanitizers_tell(block.base + usable, block.size - usable, MR_BYTES_FORBIDDEN);
     /* Memcheck does not see what a device writes. */
     if (block.heap->kind == MOOR_HOST && byte == FRESH_BYTE)
-        mr_watchers_tell(block.base, usable, MR_BYTES_UNDEFINED);
+        mr_sanitizers_tell(block.base, usable, MR_BYTES_UNDEFINED);
 }
 
 static moor_status queue_painting(subject block, void *stream, uint8_t byte, uint8_t *old_guard)
 {
-    mr_backend *backend = block.heap->commons->backend;
+    mr_backend *backend = block.heap->allocator->backend;
     int device = block.heap->device->index;
     uintptr_t guard = block.base + block.guard;
     size_t length = block.size - block.guard;
@@ -83,7 +83,7 @@ static moor_status paint(subject block, uint8_t byte, uint8_t *old_guard)
         paint_on_host(block, byte, old_guard);
         return MOOR_OK;
     }
-    mr_backend *backend = block.heap->commons->backend;
+    mr_backend *backend = block.heap->allocator->backend;
     int device = block.heap->device->index;
     void *stream = NULL;
     MR_TRY(mr_device_open(block.heap->device));
@@ -95,16 +95,16 @@ static moor_status paint(subject block, uint8_t byte, uint8_t *old_guard)
     return mr_first_failure(status, backend->ops->stream_destroy(backend, device, stream));
 }
 
-/* Locks the shelf of the checked pool's block that begins at `address`, or returns NULL. */
-static mr_block *lock_block(const mr_commons *commons, uintptr_t address, mr_arena **arena)
+/* Locks the block table of the checked pool's block that begins at `address`, or returns NULL. */
+static mr_block *lock_block(const mr_allocator *allocator, uintptr_t address, mr_arena **arena)
 {
     moor_info info;
-    mr_shelf *shelf = NULL;
-    mr_region *region = mr_tracker_find(&commons->tracker, address, MR_MAX_DEPTH, &info);
+    mr_block_table *table = NULL;
+    mr_region *region = mr_tracker_find(&allocator->tracker, address, MR_MAX_DEPTH, &info);
     if (region == NULL || info.pool == NULL || info.offset != 0 || !info.pool->heap->checked)
         return NULL;
-    mr_block *block = mr_region_lock_block(region, &info, &shelf);
-    *arena = (mr_arena *)shelf;
+    mr_block *block = mr_region_lock_block(region, &info, &table);
+    *arena = (mr_arena *)table;
     return block;
 }
 
@@ -114,31 +114,33 @@ void mr_check_fresh(const mr_request *request)
     subject fresh = subject_of(heap, request->block, request->padded, request->size);
     mr_arena *arena = NULL;
     if (mr_kind_on_host(heap->kind))
-        mr_watchers_tell(fresh.base, request->size, MR_BYTES_DEFINED);
+        mr_sanitizers_tell(fresh.base, request->size, MR_BYTES_DEFINED);
     /* A graph's scratch memory may lie under any block of its pool. */
     if (mr_serves_a_graph(request->pool, request->stream) ||
         (mr_kind_on_device(heap->kind) && !finish(request->stream, true)) ||
         paint(fresh, request->scrubbed ? 0 : FRESH_BYTE, NULL) != MOOR_OK)
         return;
-    mr_block *block = lock_block(heap->commons, fresh.base, &arena);
+    mr_block *block = lock_block(heap->allocator, fresh.base, &arena);
     if (block == NULL)
         return;
-    mr_note *note = mr_shelf_note(&arena->shelf, block);
+    mr_note *note = mr_block_table_note(&arena->table, block);
     if (note != NULL)
         note->guard = fresh.guard;
     mr_arena_unlock(arena);
 }
 
 /* Takes the guard off a block that is about to be freed, and holds the streams that may use it. */
-static bool claim(const mr_commons *commons, uintptr_t address, subject *found, mr_awaited *users)
+static bool claim(const mr_allocator *allocator, uintptr_t address, subject *found,
+                  mr_awaited *users)
 {
     mr_arena *arena = NULL;
-    mr_block *block = lock_block(commons, address, &arena);
+    mr_block *block = lock_block(allocator, address, &arena);
     if (block == NULL)
         return false;
     mr_note *note = block->link;
     bool claimed = note != NULL && note->guard != 0 && note->children == 0 &&
-                   note->mark_count < MR_AWAITED_MAX && MR_LOAD(arena->shelf.pool->slumber) == NULL;
+                   note->mark_count < MR_AWAITED_MAX &&
+                   MR_LOAD(arena->table.pool->sleep_state) == NULL;
     if (claimed) {
         *found = subject_of(arena->heap, address, note->guard, block->size);
         note->guard = 0;
@@ -156,16 +158,17 @@ static moor_status report(subject block, size_t offset)
         mr_fail(MOOR_ERR_OVERRUN, "byte %zu of the %zu-byte block at %p was written, past its end",
                 offset, block.guard, (void *)block.base);
     (void)fprintf(stderr, "moorage: %s\n", moor_error_message());
-    (void)mr_tracker_print(&block.heap->commons->tracker, (void *)(block.base + offset), stderr);
+    (void)mr_tracker_print(&block.heap->allocator->tracker, (void *)(block.base + offset), stderr);
     return status;
 }
 
-moor_status mr_check_freed(mr_commons *commons, uintptr_t address, moor_stream *given, bool idle)
+moor_status mr_check_freed(mr_allocator *allocator, uintptr_t address, moor_stream *given,
+                           bool idle)
 {
     subject freed;
     mr_awaited users = {0};
     uint8_t guard[LONGEST_GUARD] = {0};
-    if (!claim(commons, address, &freed, &users))
+    if (!claim(allocator, address, &freed, &users))
         return MOOR_OK;
     bool quiet = idle || finish(given, true);
     for (size_t i = 0; i < users.count; i++) {
@@ -187,8 +190,8 @@ void mr_check_forget(const moor_pool *pool)
     for (mr_arena *arena = pool->heap->arenas; arena != NULL && pool->heap->checked;
          arena = arena->next) {
         mr_arena_lock(arena);
-        for (mr_block *block = NULL;
-             arena->shelf.pool == pool && (block = mr_shelf_next(&arena->shelf, block)) != NULL;) {
+        for (mr_block *block = NULL; arena->table.pool == pool &&
+                                     (block = mr_block_table_next(&arena->table, block)) != NULL;) {
             if (block->link != NULL)
                 ((mr_note *)block->link)->guard = 0;
         }
@@ -199,5 +202,5 @@ void mr_check_forget(const moor_pool *pool)
 void mr_check_returned(const mr_heap *heap, const mr_region *region)
 {
     if (heap->checked && mr_kind_on_host(heap->kind))
-        mr_watchers_tell(region->base, region->size, MR_BYTES_DEFINED);
+        mr_sanitizers_tell(region->base, region->size, MR_BYTES_DEFINED);
 }

@@ -21,9 +21,10 @@ void mr_check_fresh(const mr_request *request);
 
 /* Before a free: inspects the guard and paints the block. MOOR_ERR_OVERRUN if the guard is damaged;
  * what is no block is left for the free to refuse. */
-moor_status mr_check_freed(mr_commons *commons, uintptr_t address, moor_stream *given, bool idle);
+moor_status mr_check_freed(mr_allocator *allocator, uintptr_t address, moor_stream *given,
+                           bool idle);
 
-/* For a pool whose contents are lost. The supply lock may be held. */
+/* For a pool whose contents are lost. The heap lock may be held. */
 void mr_check_forget(const moor_pool *pool);
 
 /* For memory that goes back to the source. Likewise. */

@@ -3,7 +3,7 @@
 
 void mr_heap_on_event(mr_heap *heap, moor_event_fn *callback, void *user)
 {
-    mr_mutex_lock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
     mr_spin_lock(&heap->callback_lock);
     heap->announced = heap->pool.reserved;
     MR_STORE(heap->events.callback, callback);
@@ -11,7 +11,7 @@ void mr_heap_on_event(mr_heap *heap, moor_event_fn *callback, void *user)
     mr_spin_unlock(&heap->callback_lock);
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
         mr_arena_rekey(arena);
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_unlock(&heap->lock);
 }
 
 void mr_heap_on_pressure(mr_heap *heap, moor_pressure_fn *callback, void *user)

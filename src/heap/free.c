@@ -1,5 +1,5 @@
 /* The general path of a free, and the declaration of further uses. */
-#include "heap/hit.h"
+#include "heap/fast_path.h"
 
 #include "base/status.h"
 #include "heap/check.h"
@@ -19,14 +19,14 @@ void mr_free_fencing(mr_arena *arena, mr_space *space, mr_range *range)
 
 /* The hint may be of a space that has since moved, or been given other addresses. While it is the
  * arena's and that is locked, it does neither. */
-bool mr_free_hinted(mr_commons *commons, uintptr_t address, moor_stream *argument)
+bool mr_free_hinted(mr_allocator *allocator, uintptr_t address, moor_stream *argument)
 {
-    mr_space *space = MR_LOAD(*mr_hint_for(commons, address));
+    mr_space *space = MR_LOAD(*mr_hint_for(allocator, address));
     mr_arena *arena = space != NULL ? MR_LOAD(space->home) : NULL;
-    if (arena == NULL || !mr_spin_try(&arena->shelf.lock))
+    if (arena == NULL || !mr_spin_try(&arena->table.lock))
         return false;
     if (MR_LIKELY(MR_LOAD(space->home) == arena && mr_region_holds(&space->region, address)))
-        return mr_free_locked(arena, space, address, argument, arena->parks);
+        return mr_free_locked(arena, space, address, argument, arena->caches_quick);
     mr_arena_unlock(arena);
     return false;
 }
@@ -70,7 +70,7 @@ static mr_block **lock_block(mr_region *region, uintptr_t address, mr_space **sp
     for (mr_region *view = region; view != NULL; view = MR_LOAD(view->next_view)) {
         mr_arena *arena = mr_arena_of(view);
         mr_arena_lock(arena);
-        mr_block **link = mr_shelf_find(&arena->shelf, address);
+        mr_block **link = mr_block_table_find(&arena->table, address);
         if (*link != NULL) {
             *space = mr_arena_space(arena, address);
             return link;
@@ -84,7 +84,7 @@ static mr_block **lock_block(mr_region *region, uintptr_t address, mr_space **sp
  * whenever its graph does; within the graph's own device memory, the order of capture is enough. */
 static moor_stream *timeline_for(moor_stream *stream, const mr_arena *arena)
 {
-    const moor_pool *pool = arena->shelf.pool;
+    const moor_pool *pool = arena->table.pool;
     const moor_pool *capture = MR_LOAD(stream->capture);
     if (capture != NULL && (capture != pool || arena->finished_only))
         return capture->graphs;
@@ -95,7 +95,7 @@ static moor_stream *timeline_for(moor_stream *stream, const mr_arena *arena)
 static size_t streams_to_await(const mr_arena *arena, moor_stream *given, bool exported,
                                moor_stream *streams[MR_MARKS_OF_A_FREE])
 {
-    const moor_pool *pool = arena->shelf.pool;
+    const moor_pool *pool = arena->table.pool;
     size_t count = 0;
     moor_stream *own = timeline_for(arena->stream, arena);
     moor_stream *other = timeline_for(given, arena);
@@ -119,11 +119,11 @@ static bool lasts_as_long_as_a_graph(const moor_stream *stream)
 }
 
 /* One stream that finishes after both, for when there is no memory to note two. */
-static moor_stream *covering_both(mr_commons *commons, moor_stream *const streams[2])
+static moor_stream *covering_both(mr_allocator *allocator, moor_stream *const streams[2])
 {
     if (lasts_as_long_as_a_graph(streams[0]) || lasts_as_long_as_a_graph(streams[1]) ||
         streams[0]->device != streams[1]->device)
-        return &commons->never;
+        return &allocator->never;
     return &streams[0]->device->whole;
 }
 
@@ -133,15 +133,15 @@ static mr_note *collect_marks(mr_arena *arena, mr_note *note, moor_stream **stre
                               moor_stream **only)
 {
     if (note == NULL && count == 2)
-        note = mr_shelf_new_note(&arena->shelf);
+        note = mr_block_table_new_note(&arena->table);
     /* A note with uses has had the room for these since the first use. */
     if (note != NULL && mr_note_reserve(note, count) != MOOR_OK) {
-        mr_shelf_drop_note(&arena->shelf, note);
+        mr_block_table_drop_note(&arena->table, note);
         note = NULL;
     }
     if (note == NULL) {
-        *only =
-            mr_stream_hold(count == 1 ? streams[0] : covering_both(arena->heap->commons, streams));
+        *only = mr_stream_hold(count == 1 ? streams[0]
+                                          : covering_both(arena->heap->allocator, streams));
         return NULL;
     }
     for (size_t i = 0; i < note->mark_count; i++) {
@@ -200,16 +200,16 @@ static void release(mr_space *space, mr_block **link, moor_stream *given, bool i
     moor_stream *streams[MR_MARKS_OF_A_FREE];
     bool exported = mr_note_exported(note);
     size_t count = idle ? 0 : streams_to_await(arena, given, exported, streams);
-    arena->shelf.exported -= exported;
+    arena->table.exported -= exported;
     if (arena->counted)
         mr_heap_count_live(arena->heap, -(ptrdiff_t)mr_block_asked(block), -(ptrdiff_t)block->size);
     mr_arena_unlist(arena, space, link);
     if (mr_note_import_byte(note) != 0) {
-        mr_importers_await(&arena->shelf, note);
+        mr_importers_await(&arena->table, note);
         if (idle)
             mr_note_clear_marks(note);
     } else if (note != NULL && (idle || (note->mark_count == 0 && !exported))) {
-        mr_note_release(&arena->shelf, note);
+        mr_note_release(&arena->table, note);
         note = NULL;
     }
     if (!idle && !arena->finished_only)
@@ -241,20 +241,20 @@ static moor_stream *next_to_ask(const mr_arena *arena, const mr_note *note,
 
 /* A use under capture keeps the block for as long as the graph lives. Returns the stream to free
  * on: `given`, or one that also outlasts `other` if the use cannot be noted. */
-static moor_stream *declare_capture(mr_commons *commons, uintptr_t address, moor_stream *other,
+static moor_stream *declare_capture(mr_allocator *allocator, uintptr_t address, moor_stream *other,
                                     moor_stream *given)
 {
-    if (!mr_stream_found_capturing(other) || mr_use(commons, address, other) == MOOR_OK)
+    if (!mr_stream_found_capturing(other) || mr_use(allocator, address, other) == MOOR_OK)
         return given;
     moor_stream *both[2] = {given, NULL};
-    bool entered = mr_stream_enter(commons, other->device, NULL, other, &both[1]) == MOOR_OK;
-    moor_stream *covering = covering_both(commons, both);
+    bool entered = mr_stream_enter(allocator, other->device, NULL, other, &both[1]) == MOOR_OK;
+    moor_stream *covering = covering_both(allocator, both);
     if (entered)
         mr_stream_leave(both[1]);
     return covering;
 }
 
-static moor_status free_on(mr_commons *commons, mr_region *region, uintptr_t address,
+static moor_status free_on(mr_allocator *allocator, mr_region *region, uintptr_t address,
                            moor_stream *argument, moor_stream *given)
 {
     size_t asked = argument == MOOR_STREAM_IDLE ? SIZE_MAX : 0;
@@ -262,11 +262,11 @@ static moor_status free_on(mr_commons *commons, mr_region *region, uintptr_t add
         mr_space *space = NULL;
         mr_block **link = lock_block(region, address, &space);
         if (link == NULL)
-            return refuse(&commons->tracker, region, address);
+            return refuse(&allocator->tracker, region, address);
         mr_arena *arena = space->arena;
         const mr_note *note = (*link)->link;
         if (arena->free_key == argument && !arena->heap->policy->maps_pages)
-            MR_STORE(*mr_hint_for(commons, address), space);
+            MR_STORE(*mr_hint_for(allocator, address), space);
         if (note != NULL && note->children != 0) {
             mr_arena_unlock(arena);
             return encloses_pool(address);
@@ -274,7 +274,7 @@ static moor_status free_on(mr_commons *commons, mr_region *region, uintptr_t add
         moor_stream *other = next_to_ask(arena, note, argument, &asked);
         if (other != NULL) {
             mr_arena_unlock(arena);
-            given = declare_capture(commons, address, other, given);
+            given = declare_capture(allocator, address, other, given);
             mr_stream_drop(other);
             continue;
         }
@@ -290,48 +290,50 @@ static moor_status free_on(mr_commons *commons, mr_region *region, uintptr_t add
             }
             return MOOR_OK;
         }
-        moor_pool *pool = arena->shelf.pool;
+        moor_pool *pool = arena->table.pool;
         mr_arena_unlock(arena);
         mr_pool_emit(pool, MOOR_EVENT_FREE, address, size, argument);
         told = true;
     }
 }
 
-static mr_device *device_at(mr_commons *commons, int index)
+static mr_device *device_at(mr_allocator *allocator, int index)
 {
-    return index != MOOR_NO_DEVICE ? &commons->devices[index] : NULL;
+    return index != MOOR_NO_DEVICE ? &allocator->devices[index] : NULL;
 }
 
-moor_status mr_free(mr_commons *commons, uintptr_t address, moor_stream *argument)
+moor_status mr_free(mr_allocator *allocator, uintptr_t address, moor_stream *argument)
 {
-    if (MR_UNLIKELY(commons->forked))
+    if (MR_UNLIKELY(allocator->forked))
         return MOOR_OK;
-    mr_region *region = mr_tracker_region(&commons->tracker, address);
+    mr_region *region = mr_tracker_region(&allocator->tracker, address);
     const mr_arena *arena = region != NULL ? mr_arena_of(region) : NULL;
     if (arena == NULL)
-        return refuse(&commons->tracker, region, address);
+        return refuse(&allocator->tracker, region, address);
     moor_stream *given = NULL;
-    moor_status entered = mr_stream_enter(commons, device_at(commons, MR_LOAD(arena->shelf.device)),
-                                          MR_LOAD(arena->shelf.pool), argument, &given);
+    moor_status entered =
+        mr_stream_enter(allocator, device_at(allocator, MR_LOAD(arena->table.device)),
+                        MR_LOAD(arena->table.pool), argument, &given);
     if (entered != MOOR_OK && entered != MOOR_ERR_OUT_OF_MEMORY)
         return entered;
     /* Checking overwrites the block, which an importer may still read. */
-    moor_status guard = commons->settings.check && !mr_block_is_imported(commons, address)
-                            ? mr_check_freed(commons, address, given, argument == MOOR_STREAM_IDLE)
-                            : MOOR_OK;
+    moor_status guard =
+        allocator->settings.check && !mr_block_is_imported(allocator, address)
+            ? mr_check_freed(allocator, address, given, argument == MOOR_STREAM_IDLE)
+            : MOOR_OK;
     moor_status status =
-        mr_first_failure(free_on(commons, region, address, argument, given), guard);
+        mr_first_failure(free_on(allocator, region, address, argument, given), guard);
     if (entered == MOOR_OK)
         mr_stream_leave(given);
     return status;
 }
 
-moor_status mr_use_locked(mr_shelf *shelf, mr_block *block, moor_stream *stream)
+moor_status mr_use_locked(mr_block_table *table, mr_block *block, moor_stream *stream)
 {
-    const mr_arena *arena = (const mr_arena *)shelf;
+    const mr_arena *arena = (const mr_arena *)table;
     if (stream == arena->stream || MR_LOAD(stream->type) == MR_STREAM_IDLE)
         return MOOR_OK;
-    mr_note *note = mr_shelf_note(shelf, block);
+    mr_note *note = mr_block_table_note(table, block);
     if (note == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     if (!mr_note_has(note, stream)) {
@@ -343,25 +345,26 @@ moor_status mr_use_locked(mr_shelf *shelf, mr_block *block, moor_stream *stream)
 
 moor_status mr_use_found(mr_region *region, const moor_info *info, moor_stream *stream)
 {
-    mr_shelf *shelf = NULL;
-    mr_block *block = mr_region_lock_block(region, info, &shelf);
+    mr_block_table *table = NULL;
+    mr_block *block = mr_region_lock_block(region, info, &table);
     if (block == NULL)
         return mr_tracker_unknown((uintptr_t)info->base + info->offset);
-    moor_status status = mr_use_locked(shelf, block, stream);
-    mr_spin_unlock(&shelf->lock);
+    moor_status status = mr_use_locked(table, block, stream);
+    mr_spin_unlock(&table->lock);
     return status;
 }
 
-moor_status mr_use(mr_commons *commons, uintptr_t address, moor_stream *argument)
+moor_status mr_use(mr_allocator *allocator, uintptr_t address, moor_stream *argument)
 {
     moor_info info;
     moor_stream *stream = NULL;
-    mr_region *region = mr_tracker_find(&commons->tracker, address, MR_MAX_DEPTH, &info);
+    mr_region *region = mr_tracker_find(&allocator->tracker, address, MR_MAX_DEPTH, &info);
     if (region == NULL)
         return mr_tracker_unknown(address);
     if (info.pool == NULL)
         return not_a_pool_block(&info);
-    MR_TRY(mr_stream_enter(commons, device_at(commons, info.device), info.pool, argument, &stream));
+    MR_TRY(mr_stream_enter(allocator, device_at(allocator, info.device), info.pool, argument,
+                           &stream));
     moor_status status = mr_use_found(region, &info, stream);
     mr_stream_leave(stream);
     return status;

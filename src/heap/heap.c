@@ -25,7 +25,7 @@ bool mr_heap_encloses_pool(mr_heap *heap)
     bool encloses = fixed != NULL && MR_LOAD(fixed->region.holds) != 0;
     for (mr_arena *arena = MR_LOAD(heap->arenas); arena != NULL; arena = arena->next) {
         mr_arena_lock(arena);
-        encloses |= arena->shelf.children != 0 || arena->shelf.holds != 0;
+        encloses |= arena->table.children != 0 || arena->table.holds != 0;
         mr_arena_unlock(arena);
     }
     return encloses;
@@ -33,7 +33,7 @@ bool mr_heap_encloses_pool(mr_heap *heap)
 
 moor_status mr_pool_check_awake(const moor_pool *pool)
 {
-    if (MR_LOAD(pool->slumber) != NULL)
+    if (MR_LOAD(pool->sleep_state) != NULL)
         return mr_fail(MOOR_ERR_BUSY, "the pool tagged \"%s\" is asleep; call moor_wake first",
                        pool->tag);
     return MOOR_OK;

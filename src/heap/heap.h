@@ -19,20 +19,20 @@
 #define MR_LARGE_FROM (256 * MR_KIB)
 
 struct moor_pool {
-    /* Read by the hit path. */
+    /* Read by the fast path. */
     mr_arena *by_constant[MR_STREAM_CONSTANTS];
     size_t slot; /* in each stream's cache of arenas */
     size_t bias; /* added to a size before rounding down; 0 if the padding is not that simple */
     size_t large_from; /* the smallest block of the large zone */
     struct mr_heap *heap;
 
-    /* Written under the supply lock. */
+    /* Written under the heap lock. */
     _Alignas(MR_CACHE_LINE) size_t reserved;
     size_t peak_reserved;
     size_t committed; /* the part of reserved that is in sparse buffers */
     size_t asleep;
     struct moor_sparse *sparse;
-    struct mr_slumber *slumber; /* while it is asleep */
+    struct mr_sleep_state *sleep_state; /* while it is asleep */
     char tag[MOOR_NAME_SIZE];
 
     /* Only private pools have these. They are type-stable until the heap is destroyed. */
@@ -54,7 +54,7 @@ typedef enum mr_wait_mode {
     MR_STREAM_WAITS,
 } mr_wait_mode;
 
-/* No public status: an attempt needs something done without the supply lock, and then to be made
+/* No public status: an attempt needs something done without the heap lock, and then to be made
  * again. */
 #define MR_RETRY ((moor_status)100)
 
@@ -99,7 +99,7 @@ typedef struct mr_policy {
     /* Readies a new heap. No lock is held. */
     moor_status (*start)(struct mr_heap *heap, const moor_pool_options *options);
 
-    /* The next four run under the supply lock. */
+    /* The next four run under the heap lock. */
 
     /* Adds free range to the request's zone. MOOR_OK means that it is worth searching again. */
     moor_status (*grow)(mr_request *request);
@@ -111,7 +111,7 @@ typedef struct mr_policy {
     /* Gives a page that has been claimed back to the source; NULL if that is never done. */
     moor_status (*release)(struct mr_heap *heap, mr_page *page);
 
-    /* The rest may be NULL. Only `could_fit` runs under the supply lock. */
+    /* The rest may be NULL. Only `could_fit` runs under the heap lock. */
 
     /* Whether the request would fit if nothing were live, in place of the limit's answer. */
     bool (*could_fit)(const mr_request *request);
@@ -140,7 +140,7 @@ typedef struct mr_awaited {
 typedef struct mr_heap {
     moor_pool pool;
     /* Fixed once the heap is made. */
-    mr_commons *commons;
+    mr_allocator *allocator;
     const mr_policy *policy;
     void *policy_state;
     mr_device *device; /* NULL for MOOR_NO_DEVICE; binding a pinned heap sets it, once */
@@ -150,16 +150,16 @@ typedef struct mr_heap {
     size_t tail; /* the backend's: no padding is less */
     size_t cache_limit;
     bool is_default;
-    bool checked;             /* see check.h */
-    struct mr_heap *next;     /* guarded by the commons' lock */
-    size_t visitors;          /* likewise: other pools' calls that are trimming it */
-    size_t limit;             /* written under the supply lock */
-    size_t smallest_page;     /* likewise */
-    size_t guards;            /* likewise; see place.h */
-    mr_arena *arenas;         /* likewise; only grows */
-    struct mr_lessor *lessor; /* likewise; set once some of it is registered with a card */
+    bool checked;                   /* see check.h */
+    struct mr_heap *next;           /* guarded by the allocator's lock */
+    size_t visitors;                /* likewise: other pools' calls that are trimming it */
+    size_t limit;                   /* written under the heap lock */
+    size_t smallest_page;           /* likewise */
+    size_t guards;                  /* likewise; see place.h */
+    mr_arena *arenas;               /* likewise; only grows */
+    struct mr_nic_hooks *nic_hooks; /* likewise; set once some of it is registered with a card */
 
-    /* Guards the callbacks. Innermost. Changing `events` needs the supply lock too. */
+    /* Guards the callbacks. Innermost. Changing `events` needs the heap lock too. */
     mr_spin callback_lock;
     size_t announced; /* reserved bytes, as the event callback knows them */
     struct {
@@ -173,7 +173,7 @@ typedef struct mr_heap {
 
     struct {
         /* Guards these, and is held through a grant or revoke, its wait included. Taken before the
-         * supply lock. */
+         * heap lock. */
         mr_mutex lock;
         mr_vector parts;  /* of mr_granted */
         uint64_t enabled; /* see grant_chunks.c */
@@ -183,14 +183,14 @@ typedef struct mr_heap {
     /* Guards all pages and extents, the arenas' bindings, and what follows. Held through a miss,
      * driver calls included, but never while the host waits for queued work, the source is
      * called or a callback runs. */
-    _Alignas(MR_CACHE_LINE) mr_mutex supply;
+    _Alignas(MR_CACHE_LINE) mr_mutex lock;
     bool exact;
     size_t arena_count;
     uint64_t bindings;
     moor_pool *private_pools;
     uint64_t access; /* a bit for each device that reaches all the memory; read without it too */
     uint64_t round;
-    mr_vector offers; /* the pages that the last survey found wholly free */
+    mr_vector free_pages; /* the pages that the last scan found wholly free */
     mr_awaited awaited;
     size_t incoming;      /* bytes that threads are getting from the source */
     mr_space *first_view; /* of the policy's `one_region`; fixed once the heap is made */
@@ -221,7 +221,7 @@ static inline bool mr_pool_is_private(const moor_pool *pool)
     return pool != &pool->heap->pool;
 }
 
-/* Iterates over a heap's pools, from the parent to NULL. Needs the supply lock. */
+/* Iterates over a heap's pools, from the parent to NULL. Needs the heap lock. */
 static inline moor_pool *mr_pool_next(const moor_pool *pool)
 {
     return mr_pool_is_private(pool) ? pool->next_private : pool->heap->private_pools;
@@ -260,14 +260,14 @@ static inline moor_status mr_heap_flush(mr_heap *heap, mr_returns which)
 /* The memory of a heap with one region that it pins itself, or NULL. */
 static inline mr_pinned *mr_heap_fixed_ram(const mr_heap *heap)
 {
-    return heap->first_view != NULL ? heap->first_view->lot.pinned : NULL;
+    return heap->first_view != NULL ? heap->first_view->backing.pinned : NULL;
 }
 
 /* heap.c */
 moor_status mr_pool_check_awake(const moor_pool *pool);
 /* Whether a pool or a hold lies inside it. */
 bool mr_heap_encloses_pool(mr_heap *heap);
-/* Iterates over a heap's spaces, from NULL to NULL. Needs the supply lock. */
+/* Iterates over a heap's spaces, from NULL to NULL. Needs the heap lock. */
 mr_space *mr_heap_next_space(const mr_heap *heap, const mr_space *space);
 /* Says that the limit leaves no room for `size` more bytes. */
 moor_status mr_heap_over_limit(const mr_heap *heap, size_t size);
@@ -311,25 +311,25 @@ moor_status mr_heap_trim(mr_heap *heap, size_t keep);
 /* Keeps to the cap on the cache, after a free of `freed` bytes. */
 void mr_heap_cap(mr_heap *heap, size_t freed);
 moor_status mr_heap_set_limit(mr_heap *heap, size_t limit);
-/* Gives back up to `bytes` of idle pages, under the supply lock. */
+/* Gives back up to `bytes` of idle pages, under the heap lock. */
 moor_status mr_heap_shed(mr_heap *heap, size_t bytes);
 /* Trims the context's other heaps on the same memory. Returns whether any gave some back. */
 bool mr_heap_trim_others(mr_heap *heap);
 /* Trims it and those, for memory that is to be had from the driver and not from an arena. */
 void mr_heap_make_room(mr_heap *heap);
 
-/* alloc.c and free.c; hit.h has the shortest paths. */
+/* alloc.c and free.c; fast_path.h has the fast paths. */
 moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,
                      const moor_alloc_options *options, void **pointer);
-/* Sets the request's arena and zone. Needs the supply lock. */
+/* Sets the request's arena and zone. Needs the heap lock. */
 moor_status mr_request_bind(mr_request *request);
 /* Says that the request cannot have that address. */
 moor_status mr_address_taken(const mr_request *request, uintptr_t address);
-moor_status mr_free(mr_commons *commons, uintptr_t address, moor_stream *argument);
-moor_status mr_use(mr_commons *commons, uintptr_t address, moor_stream *argument);
+moor_status mr_free(mr_allocator *allocator, uintptr_t address, moor_stream *argument);
+moor_status mr_use(mr_allocator *allocator, uintptr_t address, moor_stream *argument);
 /* The same for a pool's block that mr_tracker_find gave, and a stream that has been entered. */
 moor_status mr_use_found(mr_region *region, const moor_info *info, moor_stream *stream);
-/* And for a live block whose shelf is locked. */
-moor_status mr_use_locked(mr_shelf *shelf, mr_block *block, moor_stream *stream);
+/* And for a live block whose block table is locked. */
+moor_status mr_use_locked(mr_block_table *table, mr_block *block, moor_stream *stream);
 
 #endif

@@ -5,29 +5,29 @@
 #define DELAY_SHARE 8
 #define FEW 64
 
-static bool is_held(const mr_commons *commons, uint64_t byte)
+static bool is_held(const mr_allocator *allocator, uint64_t byte)
 {
-    return byte != 0 && mr_import_lock_held(&commons->tracker.import_locks, byte);
+    return byte != 0 && mr_import_lock_held(&allocator->tracker.import_locks, byte);
 }
 
-void mr_importers_await(mr_shelf *shelf, mr_note *note)
+void mr_importers_await(mr_block_table *table, mr_note *note)
 {
-    note->awaited = (mr_awaited_import){.next = shelf->awaited_imports};
-    MR_STORE(shelf->awaited_imports, note);
+    note->awaited = (mr_awaited_import){.next = table->awaited_imports};
+    MR_STORE(table->awaited_imports, note);
 }
 
-bool mr_block_is_imported(mr_commons *commons, uintptr_t address)
+bool mr_block_is_imported(mr_allocator *allocator, uintptr_t address)
 {
     moor_info info;
-    mr_shelf *shelf;
-    mr_region *region = mr_tracker_find(&commons->tracker, address, MR_MAX_DEPTH, &info);
+    mr_block_table *table;
+    mr_region *region = mr_tracker_find(&allocator->tracker, address, MR_MAX_DEPTH, &info);
     const mr_block *block =
-        region != NULL && info.pool != NULL ? mr_region_lock_block(region, &info, &shelf) : NULL;
+        region != NULL && info.pool != NULL ? mr_region_lock_block(region, &info, &table) : NULL;
     if (block == NULL)
         return false;
     uint64_t byte = mr_note_import_byte(block->link);
-    mr_spin_unlock(&shelf->lock);
-    return is_held(commons, byte);
+    mr_spin_unlock(&table->lock);
+    return is_held(allocator, byte);
 }
 
 static bool is_due(mr_awaited_import *awaited, size_t count)
@@ -39,12 +39,12 @@ static bool is_due(mr_awaited_import *awaited, size_t count)
     return true;
 }
 
-/* The list is taken off the shelf meanwhile, so that hits go on during the system calls. */
+/* The list is taken off the block table meanwhile, so that hits go on during the system calls. */
 static void poll_arena(mr_arena *arena, bool thorough)
 {
     mr_arena_lock(arena);
-    mr_note *first = arena->shelf.awaited_imports;
-    MR_STORE(arena->shelf.awaited_imports, NULL);
+    mr_note *first = arena->table.awaited_imports;
+    MR_STORE(arena->table.awaited_imports, NULL);
     mr_arena_unlock(arena);
 
     size_t count = 0;
@@ -53,7 +53,7 @@ static void poll_arena(mr_arena *arena, bool thorough)
     mr_note **link = &first;
     for (mr_note *note; (note = *link) != NULL;) {
         if (!(thorough || is_due(&note->awaited, count)) ||
-            is_held(arena->heap->commons, note->import_byte)) {
+            is_held(arena->heap->allocator, note->import_byte)) {
             link = &note->awaited.next;
             continue;
         }
@@ -63,29 +63,29 @@ static void poll_arena(mr_arena *arena, bool thorough)
     }
 
     mr_arena_lock(arena);
-    *link = arena->shelf.awaited_imports;
-    MR_STORE(arena->shelf.awaited_imports, first);
+    *link = arena->table.awaited_imports;
+    MR_STORE(arena->table.awaited_imports, first);
     mr_arena_unlock(arena);
 }
 
 void mr_importers_poll(mr_heap *heap, bool thorough)
 {
-    if (!MR_LOAD(heap->commons->tracker.import_locks.open))
+    if (!MR_LOAD(heap->allocator->tracker.import_locks.open))
         return;
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
-        if (MR_LOAD(arena->shelf.awaited_imports) != NULL)
+        if (MR_LOAD(arena->table.awaited_imports) != NULL)
             poll_arena(arena, thorough);
     }
 }
 
 bool mr_arena_is_imported(mr_arena *arena)
 {
-    const mr_shelf *shelf = &arena->shelf;
+    const mr_block_table *table = &arena->table;
     mr_arena_lock(arena);
     const mr_note *note =
-        shelf->exported != 0 || shelf->awaited_imports != NULL ? shelf->notes : NULL;
+        table->exported != 0 || table->awaited_imports != NULL ? table->notes : NULL;
     mr_arena_unlock(arena);
-    while (note != NULL && !is_held(arena->heap->commons, mr_note_import_byte(note)))
+    while (note != NULL && !is_held(arena->heap->allocator, mr_note_import_byte(note)))
         note = note->next_made;
     return note != NULL;
 }

@@ -1,12 +1,12 @@
-/* All that closes the shortest paths, folded into one key for allocations and one for frees. */
+/* All that closes the fast paths, folded into one key for allocations and one for frees. */
 #include "heap/heap.h"
 
 static moor_stream *key_of(const mr_arena *arena)
 {
     const mr_heap *heap = arena->heap;
     if (heap->events.callback != NULL || heap->exact || heap->checked ||
-        heap->policy->claim != NULL || arena->vacated || arena->shelf.pool->slumber != NULL ||
-        mr_pool_is_private(arena->shelf.pool))
+        heap->policy->claim != NULL || arena->vacated || arena->table.pool->sleep_state != NULL ||
+        mr_pool_is_private(arena->table.pool))
         return MR_NO_KEY;
     switch (MR_LOAD(arena->stream->type)) {
     case MR_STREAM_ATTACHED:
@@ -42,7 +42,7 @@ void mr_arena_set_keys(mr_arena *arena)
     arena->open_free_key = general ? MR_NO_KEY : key;
     apply_keys(arena);
     /* Not in a fixed pool, whose offsets would then depend on who else takes the lock. */
-    arena->parks =
+    arena->caches_quick =
         key == MOOR_STREAM_IDLE && !mr_kind_on_device(heap->kind) && !heap->policy->one_region;
     if (heap->exact && !arena->counted) {
         arena->counted = true;

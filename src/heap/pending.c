@@ -1,7 +1,7 @@
 #include "heap/pending.h"
 
 #include "heap/importers.h"
-#include "heap/survey.h"
+#include "heap/scan.h"
 
 #define NOTED 2U
 
@@ -50,16 +50,16 @@ void mr_note_clear_marks(mr_note *note)
         mr_stream_drop(note->marks[--note->mark_count].stream);
 }
 
-void mr_note_release(mr_shelf *shelf, mr_note *note)
+void mr_note_release(mr_block_table *table, mr_note *note)
 {
     mr_note_clear_marks(note);
-    mr_shelf_drop_note(shelf, note);
+    mr_block_table_drop_note(table, note);
 }
 
 static void drop_marks(mr_arena *arena, mr_block *block)
 {
     if (block->flags & NOTED)
-        mr_note_release(&arena->shelf, block->link);
+        mr_note_release(&arena->table, block->link);
     else
         mr_stream_drop(block->link);
     block->flags = 0;
@@ -100,7 +100,7 @@ void mr_pending_add(mr_arena *arena, mr_block *block, mr_note *note, mr_mark mar
 
 void mr_pending_abandon(mr_arena *arena)
 {
-    MR_STORE(arena->shelf.awaited_imports, NULL);
+    MR_STORE(arena->table.awaited_imports, NULL);
     while (arena->pending != NULL)
         drop_marks(arena, unqueue(arena, &arena->pending));
 }

@@ -12,9 +12,10 @@
 /* A free adds at most these to a block's declared uses: its own stream and the one it is given. */
 #define MR_MARKS_OF_A_FREE 2
 
-/* Drops the streams that a note holds; the second, the note too. They need the shelf's lock. */
+/* Drops the streams that a note holds; the second, the note too. They need the block table's lock.
+ */
 void mr_note_clear_marks(mr_note *note);
-void mr_note_release(mr_shelf *shelf, mr_note *note);
+void mr_note_release(mr_block_table *table, mr_note *note);
 
 /* Queues a block whose size is already in `pending_bytes`, to wait for its note's marks or, with
  * no note, for `mark`. Frees it instead if they are all reached. Takes the arena's lock. */
@@ -23,7 +24,7 @@ void mr_pending_add(mr_arena *arena, mr_block *block, mr_note *note, mr_mark mar
 /* Forgets all of them. Needs the arena's lock. */
 void mr_pending_abandon(mr_arena *arena);
 
-/* The rest needs the supply lock. */
+/* The rest needs the heap lock. */
 
 /* Frees the heap's pending blocks whose work has finished and whose importers have let go, and
  * begins a new list of what is awaited with the marks of the others. */

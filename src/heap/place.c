@@ -2,10 +2,10 @@
 
 uintptr_t mr_place(const mr_request *request, const mr_space *space, uintptr_t from, uintptr_t to)
 {
-    const mr_seams *seams = &space->seams;
-    bool crosses = request->size > seams->cross_above;
+    const mr_boundaries *boundaries = &space->boundaries;
+    bool crosses = request->size > boundaries->cross_above;
     size_t part = MR_LOAD(request->pool->heap->rdma.part);
-    if (!mr_seams_admit(seams, request->size) || (part != 0 && request->size > part))
+    if (!mr_boundaries_admit(boundaries, request->size) || (part != 0 && request->size > part))
         return 0;
     for (;;) {
         uintptr_t start = mr_align_up(from, request->alignment);
@@ -16,12 +16,13 @@ uintptr_t mr_place(const mr_request *request, const mr_space *space, uintptr_t f
             from = start - in_part + part;
             continue;
         }
-        if (seams->stride == 0)
+        if (boundaries->stride == 0)
             return start;
-        size_t within = (start - space->region.base) % seams->stride;
-        if (crosses ? !seams->objects || within == 0 : within + request->size <= seams->stride)
+        size_t within = (start - space->region.base) % boundaries->stride;
+        if (crosses ? !boundaries->objects || within == 0
+                    : within + request->size <= boundaries->stride)
             return start;
-        from = start - within + seams->stride;
+        from = start - within + boundaries->stride;
     }
 }
 

@@ -9,7 +9,7 @@
 static bool has_arenas(const moor_pool *pool)
 {
     for (const mr_arena *arena = pool->heap->arenas; arena != NULL; arena = arena->next) {
-        if (arena->shelf.pool == pool)
+        if (arena->table.pool == pool)
             return true;
     }
     return false;
@@ -32,7 +32,7 @@ static moor_status obtain(mr_heap *heap, moor_pool **found)
 {
     moor_pool *pool = heap->private_pools;
     while (pool != NULL && (pool->holds != 0 || has_arenas(pool) || pool->sparse != NULL ||
-                            pool->slumber != NULL || is_awaited(pool)))
+                            pool->sleep_state != NULL || is_awaited(pool)))
         pool = pool->next_private;
     if (pool == NULL) {
         pool = mr_meta_alloc(sizeof *pool);
@@ -61,9 +61,9 @@ moor_status mr_private_create(mr_heap *heap, moor_pool **pool)
         return mr_fail(MOOR_ERR_BAD_DEVICE, "a private pool needs a parent with a device");
     if (heap->policy->claim != NULL)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "a symmetric pool cannot set memory aside for graphs");
-    mr_mutex_lock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
     moor_status status = obtain(heap, pool);
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_unlock(&heap->lock);
     return status;
 }
 
@@ -73,7 +73,7 @@ moor_status mr_private_hold(moor_pool *pool, int change)
         return mr_fail(MOOR_ERR_INVALID, "that is not a private pool");
     moor_status status = MOOR_OK;
     size_t unfenced = 0;
-    mr_mutex_lock(&pool->heap->supply);
+    mr_mutex_lock(&pool->heap->lock);
     if (pool->holds == 0) {
         status = mr_fail(MOOR_ERR_INVALID, "the private pool has been released");
     } else {
@@ -85,7 +85,7 @@ moor_status mr_private_hold(moor_pool *pool, int change)
                 unfenced = mr_max(pool->reserved, MR_LEAST_UNFENCED_ARENA);
         }
     }
-    mr_mutex_unlock(&pool->heap->supply);
+    mr_mutex_unlock(&pool->heap->lock);
     if (unfenced != 0)
         mr_heap_left_unfenced(pool->heap, unfenced);
     return status;
@@ -94,22 +94,22 @@ moor_status mr_private_hold(moor_pool *pool, int change)
 bool mr_heap_serves_graphs(mr_heap *heap)
 {
     bool serves = false;
-    mr_mutex_lock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
     for (const moor_pool *pool = heap->private_pools; pool != NULL; pool = pool->next_private)
         serves |= pool->holds != 0;
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
         serves |= MR_LOAD(arena->stream->type) == MR_STREAM_GRAPH && mr_arena_sealed(arena);
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_unlock(&heap->lock);
     return serves;
 }
 
 static bool any_pool(mr_heap *heap, bool asleep)
 {
     bool found = false;
-    mr_mutex_lock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
     for (const moor_pool *pool = &heap->pool; pool != NULL; pool = mr_pool_next(pool))
-        found |= asleep ? pool->slumber != NULL : pool->sparse != NULL;
-    mr_mutex_unlock(&heap->supply);
+        found |= asleep ? pool->sleep_state != NULL : pool->sparse != NULL;
+    mr_mutex_unlock(&heap->lock);
     return found;
 }
 

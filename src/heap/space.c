@@ -23,17 +23,17 @@ static mr_range *clear_hole(mr_extent *extent)
 }
 
 /* Capacities are powers of two, so that spare spaces suit later ones of other sizes. */
-static mr_space *obtain(mr_commons *commons, size_t size)
+static mr_space *obtain(mr_allocator *allocator, size_t size)
 {
     size_t capacity = (size_t)2 << mr_highest_bit(size - 1);
-    mr_mutex_lock(&commons->spare_lock);
-    mr_space **link = &commons->spare_spaces;
+    mr_mutex_lock(&allocator->spare_lock);
+    mr_space **link = &allocator->spare_spaces;
     while (*link != NULL && (*link)->region.starts.capacity != capacity)
         link = &(*link)->next;
     mr_space *space = *link;
     if (space != NULL)
         *link = space->next;
-    mr_mutex_unlock(&commons->spare_lock);
+    mr_mutex_unlock(&allocator->spare_lock);
     if (space != NULL)
         return space;
     space = mr_meta_alloc(sizeof *space);
@@ -44,17 +44,17 @@ static mr_space *obtain(mr_commons *commons, size_t size)
     return space;
 }
 
-static void set_aside(mr_commons *commons, mr_space *space)
+static void set_aside(mr_allocator *allocator, mr_space *space)
 {
     for (size_t i = 0; i < space->extents.count; i++)
         mr_meta_free(space->extents.items[i]);
     mr_vector_destroy(&space->extents);
     mr_starts_discard(&space->region.starts);
     MR_STORE(space->region.next_view, NULL);
-    mr_mutex_lock(&commons->spare_lock);
-    space->next = commons->spare_spaces;
-    commons->spare_spaces = space;
-    mr_mutex_unlock(&commons->spare_lock);
+    mr_mutex_lock(&allocator->spare_lock);
+    space->next = allocator->spare_spaces;
+    allocator->spare_spaces = space;
+    mr_mutex_unlock(&allocator->spare_lock);
 }
 
 static moor_status new_span(mr_arena *arena, mr_zone *zone, const mr_region *region,
@@ -79,7 +79,7 @@ static void enter_zone(mr_space *space, mr_arena *arena, mr_zone *zone, mr_range
     space->next = zone->spaces;
     zone->spaces = space;
     first->tick = first->counted_tick = 0;
-    MR_STORE(space->region.shelf, &arena->shelf);
+    MR_STORE(space->region.table, &arena->table);
     MR_STORE(space->region.mostly_large, zone == &arena->zones[MR_LARGE]);
     mr_arena_unlock(arena);
 }
@@ -103,9 +103,9 @@ static void leave_zone(mr_space *space)
 moor_status mr_space_create(mr_arena *arena, mr_zone *zone, uintptr_t base, size_t size,
                             mr_space **made)
 {
-    mr_commons *commons = arena->heap->commons;
+    mr_allocator *allocator = arena->heap->allocator;
     mr_range *span = NULL;
-    mr_space *space = obtain(commons, size);
+    mr_space *space = obtain(allocator, size);
     if (space == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     MR_STORE(space->region.base, base);
@@ -113,13 +113,13 @@ moor_status mr_space_create(mr_arena *arena, mr_zone *zone, uintptr_t base, size
     MR_STORE(space->region.pageable, false);
     MR_STORE(space->region.whole, false);
     space->region.lent = space->closed = false;
-    space->lot = (mr_lot){0};
-    space->seams = (mr_seams){0};
+    space->backing = (mr_backing){0};
+    space->boundaries = (mr_boundaries){0};
     mr_extent *gap = mr_meta_alloc(sizeof *gap);
     if (gap == NULL || mr_vector_reserve(&space->extents, 1) != MOOR_OK ||
         new_span(arena, zone, &space->region, &span) != MOOR_OK) {
         mr_meta_free(gap);
-        set_aside(commons, space);
+        set_aside(allocator, space);
         return MOOR_ERR_OUT_OF_MEMORY;
     }
     *gap = (mr_extent){.start = base, .size = size, .space = space};
@@ -132,7 +132,7 @@ moor_status mr_space_create(mr_arena *arena, mr_zone *zone, uintptr_t base, size
 void mr_space_retire(mr_space *space)
 {
     leave_zone(space);
-    set_aside(space->arena->heap->commons, space);
+    set_aside(space->arena->heap->allocator, space);
 }
 
 moor_status mr_space_move(mr_space *space, mr_arena *arena, mr_zone *zone)
@@ -144,11 +144,11 @@ moor_status mr_space_move(mr_space *space, mr_arena *arena, mr_zone *zone)
     return MOOR_OK;
 }
 
-void mr_spaces_destroy(mr_commons *commons)
+void mr_spaces_destroy(mr_allocator *allocator)
 {
-    while (commons->spare_spaces != NULL) {
-        mr_space *space = commons->spare_spaces;
-        commons->spare_spaces = space->next;
+    while (allocator->spare_spaces != NULL) {
+        mr_space *space = allocator->spare_spaces;
+        allocator->spare_spaces = space->next;
         mr_starts_destroy(&space->region.starts);
         mr_meta_free(space);
     }
@@ -172,8 +172,9 @@ mr_range *mr_space_holding(const mr_space *space, uintptr_t start, size_t size)
     /* The range is mostly next to the live block before it, which spares a search of them all. */
     const mr_region *region = &space->region;
     size_t offset = mr_starts_nearest(&region->starts, start - region->base);
-    mr_range *range =
-        offset != MR_NO_START ? *mr_shelf_find(&space->arena->shelf, region->base + offset) : NULL;
+    mr_range *range = offset != MR_NO_START
+                          ? *mr_block_table_find(&space->arena->table, region->base + offset)
+                          : NULL;
     for (unsigned steps = 0; range != NULL && steps < NEARBY; steps++, range = range->after) {
         if (start - range->start < range->size)
             return mr_range_is_free(range) && start + size <= mr_range_end(range) ? range : NULL;

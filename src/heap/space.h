@@ -2,19 +2,19 @@
  *
  * Its extents are sorted by address. Each is one of
  *   active:  a page's one address in use; its bytes are blocks and free ranges;
- *   dormant: still mapped to a page that is now active elsewhere;
+ *   inactive: still mapped to a page that is now active elsewhere;
  *   a gap:   nothing of this arena's.
  * What is not active is covered by one taken range, its hole, and so is in no free list. A segment
  * is a space with one page that is never remapped. A view of a fixed pool lists only its gaps.
  *
- * Changes need the heap's supply lock and the arena's lock; either is enough for reading. The
+ * Changes need the heap's heap lock and the arena's lock; either is enough for reading. The
  * exceptions are the ticks, which frees write under the arena's lock alone.
  */
 #ifndef MR_HEAP_SPACE_H
 #define MR_HEAP_SPACE_H
 
 #include "base/vector.h"
-#include "heap/commons.h"
+#include "heap/allocator.h"
 #include "memory/source.h"
 
 /* In a range's flags. A hole's `link` is its extent. */
@@ -24,7 +24,7 @@
 typedef enum mr_readiness {
     MR_READY,    /* the work on it has finished, or comes before the taker's */
     MR_WAITABLE, /* after a wait between the streams */
-    MR_STRANDED,
+    MR_IN_USE,
 } mr_readiness;
 
 typedef struct mr_page {
@@ -33,8 +33,8 @@ typedef struct mr_page {
     bool absent; /* its pool is asleep: it has no memory, and is mapped nowhere */
     struct mr_extent *active;
     struct mr_extent *mappings; /* the active one too */
-    /* Scratch of the survey, and valid while `offered` is the heap's round. */
-    uint64_t offered;
+    /* Scratch of the scan, and valid while `scanned` is the heap's round. */
+    uint64_t scanned;
     uint64_t tick;
     size_t run; /* the size of the free range around it */
     mr_readiness readiness;
@@ -51,7 +51,7 @@ typedef struct mr_extent {
     uint64_t counted_tick; /* when it last counted towards a fence */
     uint64_t peers;        /* devices that were given this mapping for a block in it */
     struct mr_extent *next_mapping;
-    struct mr_extent *older; /* among the heap's dormant extents */
+    struct mr_extent *older; /* among the heap's inactive extents */
     struct mr_extent *newer;
     mr_page *incoming; /* while a page is being brought here */
 } mr_extent;
@@ -62,9 +62,9 @@ typedef struct mr_space {
     struct mr_arena *home; /* the same while it is in a zone, else NULL; read without a lock */
     struct mr_zone *zone;
     mr_vector extents;
-    mr_lot lot;              /* what to give back to the source */
+    mr_backing backing;      /* what to give back to the source */
     struct mr_return *chunk; /* see chunk.c */
-    mr_seams seams;
+    mr_boundaries boundaries;
     bool closed; /* it takes no further block; see place.h */
     struct mr_space *next;
 } mr_space;
@@ -85,7 +85,7 @@ void mr_space_retire(mr_space *space);
 moor_status mr_space_move(mr_space *space, struct mr_arena *arena, struct mr_zone *zone);
 
 /* Frees the context's spare spaces. */
-void mr_spaces_destroy(mr_commons *commons);
+void mr_spaces_destroy(mr_allocator *allocator);
 
 /* The index of the first extent that ends above `address`. */
 size_t mr_space_index(const mr_space *space, uintptr_t address);

@@ -41,7 +41,7 @@ void mr_heap_count_live(mr_heap *heap, ptrdiff_t requested, ptrdiff_t rounded)
 
 static bool counts_in(const mr_arena *arena, const moor_pool *pool)
 {
-    return !mr_pool_is_private(pool) || arena->shelf.pool == pool;
+    return !mr_pool_is_private(pool) || arena->table.pool == pool;
 }
 
 /* Returns the part of `rounded` that is asleep. */
@@ -51,14 +51,14 @@ static size_t add_arenas(const moor_pool *pool, moor_stats *stats)
     for (mr_arena *arena = MR_LOAD(pool->heap->arenas); arena != NULL; arena = arena->next) {
         mr_arena_lock(arena);
         if (counts_in(arena, pool)) {
-            stats->blocks += arena->shelf.count;
+            stats->blocks += arena->table.count;
             stats->requested += arena->requested;
             stats->rounded += arena->rounded;
             stats->pending += arena->pending_bytes;
             stats->peak_requested += arena->peak_requested;
             stats->peak_rounded += arena->peak_rounded;
             stats->allocations += arena->allocations;
-            asleep += MR_LOAD(arena->shelf.pool->slumber) != NULL ? arena->rounded : 0;
+            asleep += MR_LOAD(arena->table.pool->sleep_state) != NULL ? arena->rounded : 0;
         }
         mr_arena_unlock(arena);
     }
@@ -125,17 +125,17 @@ static void reset_peaks(moor_pool *pool)
 
 void mr_pool_reset_peaks(moor_pool *pool)
 {
-    mr_mutex_lock(&pool->heap->supply);
+    mr_mutex_lock(&pool->heap->lock);
     reset_peaks(pool);
-    mr_mutex_unlock(&pool->heap->supply);
+    mr_mutex_unlock(&pool->heap->lock);
 }
 
 void mr_heap_exact_peaks(mr_heap *heap)
 {
-    mr_mutex_lock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
     MR_STORE(heap->exact, true);
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
         mr_arena_rekey(arena);
     reset_peaks(&heap->pool);
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_unlock(&heap->lock);
 }

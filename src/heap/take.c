@@ -3,12 +3,12 @@
 #include "base/status.h"
 #include "heap/pending.h"
 #include "heap/place.h"
-#include "heap/survey.h"
+#include "heap/scan.h"
 
 static moor_status reserve(mr_arena *arena, mr_zone *zone)
 {
-    if (!mr_shelf_has_room(&arena->shelf))
-        MR_TRY(mr_shelf_reserve(&arena->shelf));
+    if (!mr_block_table_has_room(&arena->table))
+        MR_TRY(mr_block_table_reserve(&arena->table));
     return mr_ranges_reserve(&zone->ranges);
 }
 
@@ -46,7 +46,7 @@ moor_status mr_take(mr_request *request, mr_zone *zone)
 static mr_space *space_for(const mr_request *request, uintptr_t address)
 {
     const mr_heap *heap = request->pool->heap;
-    const mr_tracker *tracker = &heap->commons->tracker;
+    const mr_tracker *tracker = &heap->allocator->tracker;
     for (unsigned depth = 0; depth < MR_LOAD(tracker->depths); depth++) {
         mr_region *region = mr_tracker_region_at(tracker, address, depth);
         const mr_arena *arena = region != NULL ? mr_arena_of(region) : NULL;
@@ -58,12 +58,12 @@ static mr_space *space_for(const mr_request *request, uintptr_t address)
 }
 
 /* Whether a block for the request may lie in that arena of another stream. */
-static bool may_lodge(const mr_request *request, mr_arena *host)
+static bool may_borrow(const mr_request *request, mr_arena *host)
 {
-    if (mr_pool_is_private(host->shelf.pool) && !mr_pool_is_private(request->pool) &&
+    if (mr_pool_is_private(host->table.pool) && !mr_pool_is_private(request->pool) &&
         !mr_arena_sealed(host))
         mr_arena_vacate(host);
-    return host->shelf.pool == request->pool && MR_LOAD(host->stream->type) != MR_STREAM_GRAPH &&
+    return host->table.pool == request->pool && MR_LOAD(host->stream->type) != MR_STREAM_GRAPH &&
            MR_LOAD(request->stream->type) != MR_STREAM_GRAPH;
 }
 
@@ -78,45 +78,45 @@ static bool follow_host(mr_request *request, mr_mark frees)
 }
 
 /* A block in another stream's arena notes its real stream as a further use. */
-static moor_status note_lodger(mr_request *request, mr_note **note)
+static moor_status note_borrower(mr_request *request, mr_note **note)
 {
-    mr_shelf *shelf = &request->arena->shelf;
-    *note = mr_shelf_new_note(shelf);
+    mr_block_table *table = &request->arena->table;
+    *note = mr_block_table_new_note(table);
     if (*note == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     if (mr_note_reserve(*note, 1 + MR_MARKS_OF_A_FREE) != MOOR_OK) {
-        mr_shelf_drop_note(shelf, *note);
+        mr_block_table_drop_note(table, *note);
         return MOOR_ERR_OUT_OF_MEMORY;
     }
     (*note)->marks[(*note)->mark_count++].stream = mr_stream_hold(request->stream);
     return MOOR_OK;
 }
 
-/* Numbers rise within a stream, so a lodger draws its own from its stream's arena. */
+/* Numbers rise within a stream, so a borrowed block draws its own from its stream's arena. */
 static moor_status draw_sequence(mr_arena *own, uint64_t *sequence)
 {
     mr_arena_lock(own);
-    moor_status status = mr_shelf_reserve(&own->shelf);
+    moor_status status = mr_block_table_reserve(&own->table);
     if (status == MOOR_OK)
-        *sequence = own->shelf.sequence++;
+        *sequence = own->table.sequence++;
     mr_arena_unlock(own);
     return status;
 }
 
 static void list_as(mr_request *request, mr_block *block, mr_note *note, uint64_t sequence)
 {
-    mr_shelf *shelf = &request->arena->shelf;
-    uint64_t next = shelf->sequence;
-    shelf->sequence = sequence;
+    mr_block_table *table = &request->arena->table;
+    uint64_t next = table->sequence;
+    table->sequence = sequence;
     list(request, request->zone, block, note);
-    shelf->sequence = next;
+    table->sequence = next;
 }
 
 static moor_status take_uncovered(mr_request *request, mr_arena *own, uintptr_t address)
 {
     mr_arena *arena = request->arena;
     mr_ranges *ranges = &request->zone->ranges;
-    bool lodger = arena != own;
+    bool borrower = arena != own;
     uint64_t sequence = 0;
     MR_TRY(draw_sequence(own, &sequence));
     mr_arena_lock(arena);
@@ -130,12 +130,12 @@ static moor_status take_uncovered(mr_request *request, mr_arena *own, uintptr_t 
     if (range == NULL)
         return status;
 
-    bool ordered = !lodger || follow_host(request, frees);
+    bool ordered = !borrower || follow_host(request, frees);
     mr_note *note = NULL;
     mr_arena_lock(arena);
-    status = mr_shelf_reserve(&arena->shelf);
-    if (status == MOOR_OK && ordered && lodger)
-        status = note_lodger(request, &note);
+    status = mr_block_table_reserve(&arena->table);
+    if (status == MOOR_OK && ordered && borrower)
+        status = note_borrower(request, &note);
     if (status == MOOR_OK && ordered)
         list_as(request, range, note, sequence);
     else
@@ -151,7 +151,7 @@ moor_status mr_take_at(mr_request *request, uintptr_t address)
     if (space == NULL || (MR_LOAD(space->closed) && !request->own_pages) ||
         mr_place(request, space, address, address + request->size) == 0)
         return MOOR_OK;
-    if (!policy->one_region && space->arena != request->arena && !may_lodge(request, space->arena))
+    if (!policy->one_region && space->arena != request->arena && !may_borrow(request, space->arena))
         return MOOR_OK;
     mr_request there = *request;
     moor_status status = policy->uncover(&there, space, address);
@@ -163,15 +163,15 @@ moor_status mr_take_at(mr_request *request, uintptr_t address)
     return status == MOOR_ERR_BUSY ? MOOR_OK : status;
 }
 
-/* A lodger's free comes after its host's stream too. For these, that takes a record of the whole
- * device, which the caller has not asked for. */
+/* A borrowed block's free comes after its host's stream too. For these, that takes a record of the
+ * whole device, which the caller has not asked for. */
 static bool hard_to_fence(const moor_stream *stream)
 {
     mr_stream_type type = MR_LOAD(stream->type);
     return type == MR_STREAM_RAW || type == MR_STREAM_DEVICE;
 }
 
-static moor_status lodge_in(mr_request *request, mr_arena *host, mr_zone *zone)
+static moor_status borrow_from(mr_request *request, mr_arena *host, mr_zone *zone)
 {
     uintptr_t address = 0;
     mr_arena_lock(host);
@@ -194,10 +194,10 @@ moor_status mr_take_elsewhere(mr_request *request)
     if (heap->policy->one_region || mr_pool_is_private(request->pool))
         return MOOR_OK;
     for (mr_arena *host = heap->arenas; host != NULL && request->block == 0; host = host->next) {
-        if (host == request->arena || hard_to_fence(host->stream) || !may_lodge(request, host))
+        if (host == request->arena || hard_to_fence(host->stream) || !may_borrow(request, host))
             continue;
         for (size_t z = 0; z < MR_ZONES && request->block == 0; z++)
-            MR_TRY(lodge_in(request, host, &host->zones[z]));
+            MR_TRY(borrow_from(request, host, &host->zones[z]));
     }
     return MOOR_OK;
 }

@@ -9,10 +9,10 @@
 /* From the free ranges of one zone of the request's arena, if that still serves it. */
 moor_status mr_take(mr_request *request, mr_zone *zone);
 
-/* At that very address, from whichever of the pool's arenas has it. Needs the supply lock. */
+/* At that very address, from whichever of the pool's arenas has it. Needs the heap lock. */
 moor_status mr_take_at(mr_request *request, uintptr_t address);
 
-/* From the free ranges of other streams' arenas. Needs the supply lock. */
+/* From the free ranges of other streams' arenas. Needs the heap lock. */
 moor_status mr_take_elsewhere(mr_request *request);
 
 #endif

@@ -1,22 +1,22 @@
 /* Giving memory back. */
-#include "heap/survey.h"
+#include "heap/scan.h"
 
 #include "base/status.h"
 #include "heap/pending.h"
 
 /* An idle stream takes some microseconds to show that it is. Only a free that is large enough to
  * take as long to give back waits for that. */
-#define CAP_PATIENCE_MS 2
+#define CAP_TIMEOUT_MS 2
 #define CAP_WORTH_WAITING (16 * MR_MIB)
 
 moor_status mr_heap_shed(mr_heap *heap, size_t bytes)
 {
-    size_t offered;
+    size_t scanned;
     size_t before = heap->pool.reserved;
-    MR_TRY(mr_survey(heap, NULL, &offered));
+    MR_TRY(mr_scan(heap, NULL, &scanned));
     /* From the top of each zone down, which keeps the pages that first fit uses most. */
-    while (heap->offers.count != 0 && before - heap->pool.reserved < bytes) {
-        mr_page *page = heap->offers.items[--heap->offers.count];
+    while (heap->free_pages.count != 0 && before - heap->pool.reserved < bytes) {
+        mr_page *page = heap->free_pages.items[--heap->free_pages.count];
         moor_status status = mr_page_claim(NULL, page);
         if (status == MOOR_OK)
             status = heap->policy->release(heap, page);
@@ -35,15 +35,15 @@ static size_t excess(mr_heap *heap, size_t keep)
     return mr_max(over_limit, stats.cached - mr_min(stats.cached, keep));
 }
 
-static moor_status shed_patiently(mr_heap *heap, size_t keep, unsigned patience_ms)
+static moor_status shed_patiently(mr_heap *heap, size_t keep, unsigned timeout_ms)
 {
     if (heap->policy->release == NULL)
         return MOOR_OK;
     const mr_device *device = MR_LOAD(heap->device);
-    bool hurried = patience_ms == 0 || (device != NULL && MR_LOAD(device->captures) != 0);
+    bool hurried = timeout_ms == 0 || (device != NULL && MR_LOAD(device->captures) != 0);
     mr_wait_result waited = MR_WAITED;
     for (size_t round = 0;; round++) {
-        mr_mutex_lock(&heap->supply);
+        mr_mutex_lock(&heap->lock);
         moor_status status = MOOR_OK;
         if (excess(heap, keep) != 0) {
             mr_pending_reclaim(heap, true);
@@ -51,13 +51,13 @@ static moor_status shed_patiently(mr_heap *heap, size_t keep, unsigned patience_
         }
         if (status != MOOR_OK || excess(heap, keep) == 0 || hurried || waited != MR_WAITED ||
             round == mr_heap_wait_rounds(heap)) {
-            mr_mutex_unlock(&heap->supply);
+            mr_mutex_unlock(&heap->lock);
             if (status == MOOR_OK && waited == MR_TIMED_OUT)
                 return mr_fail(MOOR_ERR_BUSY, "some cached memory is still in use by queued work");
             return status;
         }
         waited = mr_awaited_unlock_and_wait(
-            heap, patience_ms, patience_ms == MR_PATIENCE_MS ? MR_SYNC_ALWAYS : MR_SYNC_NEVER);
+            heap, timeout_ms, timeout_ms == MR_TIMEOUT_MS ? MR_SYNC_ALWAYS : MR_SYNC_NEVER);
         if (waited == MR_WAIT_FAILED)
             return MOOR_ERR_DRIVER;
         if (waited == MR_NOTHING_AWAITED)
@@ -65,16 +65,16 @@ static moor_status shed_patiently(mr_heap *heap, size_t keep, unsigned patience_
     }
 }
 
-static moor_status trim(mr_heap *heap, size_t keep, unsigned patience_ms)
+static moor_status trim(mr_heap *heap, size_t keep, unsigned timeout_ms)
 {
     MR_TRY(mr_heap_await_mapping(heap));
-    moor_status status = shed_patiently(heap, keep, patience_ms);
+    moor_status status = shed_patiently(heap, keep, timeout_ms);
     return mr_first_failure(status, mr_heap_flush(heap, MR_RETURN_LEFT));
 }
 
 moor_status mr_heap_trim(mr_heap *heap, size_t keep)
 {
-    return trim(heap, keep, MR_PATIENCE_MS);
+    return trim(heap, keep, MR_TIMEOUT_MS);
 }
 
 void mr_heap_cap(mr_heap *heap, size_t freed)
@@ -82,16 +82,16 @@ void mr_heap_cap(mr_heap *heap, size_t freed)
     moor_stats stats;
     mr_pool_stats(&heap->pool, &stats);
     if (stats.cached > heap->cache_limit)
-        (void)trim(heap, heap->cache_limit, freed >= CAP_WORTH_WAITING ? CAP_PATIENCE_MS : 0);
+        (void)trim(heap, heap->cache_limit, freed >= CAP_WORTH_WAITING ? CAP_TIMEOUT_MS : 0);
 }
 
 moor_status mr_heap_set_limit(mr_heap *heap, size_t limit)
 {
     if (heap->policy->one_region && limit != 0 && limit < MR_LOAD(heap->pool.reserved))
         return mr_fail(MOOR_ERR_UNSUPPORTED, "a fixed pool cannot shrink to a limit");
-    mr_mutex_lock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
     MR_STORE(heap->limit, limit);
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_unlock(&heap->lock);
     return mr_heap_trim(heap, SIZE_MAX);
 }
 
@@ -99,8 +99,8 @@ static bool same_memory(const mr_heap *heap, const mr_heap *other)
 {
     if (other == heap)
         return false;
-    if (mr_source_in_ledger(&heap->source))
-        return mr_source_in_ledger(&other->source);
+    if (mr_source_in_pin_table(&heap->source))
+        return mr_source_in_pin_table(&other->source);
     if (other->source.type != heap->source.type)
         return false;
     if (mr_kind_on_device(heap->kind))
@@ -113,20 +113,20 @@ bool mr_heap_trim_others(mr_heap *heap)
     bool shrank = false;
     if (heap->source.type != MR_SOURCE_BACKEND && heap->source.type != MR_SOURCE_PINNED)
         return false;
-    mr_mutex_lock(&heap->commons->lock);
-    for (mr_heap *other = heap->commons->heaps; other != NULL; other = other->next) {
+    mr_mutex_lock(&heap->allocator->lock);
+    for (mr_heap *other = heap->allocator->heaps; other != NULL; other = other->next) {
         if (!same_memory(heap, other))
             continue;
         other->visitors++;
-        mr_mutex_unlock(&heap->commons->lock);
+        mr_mutex_unlock(&heap->allocator->lock);
         size_t before = MR_LOAD(other->pool.reserved);
         (void)mr_heap_trim(other, 0);
         shrank |= MR_LOAD(other->pool.reserved) < before;
         mr_heap_announce(other, NULL);
-        mr_mutex_lock(&heap->commons->lock);
+        mr_mutex_lock(&heap->allocator->lock);
         other->visitors--;
     }
-    mr_mutex_unlock(&heap->commons->lock);
+    mr_mutex_unlock(&heap->allocator->lock);
     return shrank;
 }
 

@@ -10,10 +10,10 @@
 /* How long the host waits for a stream to finish any fence, before the heap grows instead. A stream
  * that is merely busy must not pass for stuck, or each stream would get a working set of its own.
  */
-#define FENCE_PATIENCE_MS 500
+#define FENCE_TIMEOUT_MS 500
 
 /* And for the known streams, before a free waits for the whole device. */
-#define SYNC_PATIENCE_MS 1000
+#define SYNC_TIMEOUT_MS 1000
 
 static size_t default_slack(const mr_heap *heap)
 {
@@ -22,13 +22,13 @@ static size_t default_slack(const mr_heap *heap)
 
 size_t mr_heap_slack(const mr_heap *heap)
 {
-    size_t slack = MR_LOAD(heap->commons->settings.slack);
+    size_t slack = MR_LOAD(heap->allocator->settings.slack);
     return slack != 0 ? slack : default_slack(heap);
 }
 
 mr_wait_mode mr_wait_mode_of(const mr_heap *heap)
 {
-    size_t slack = MR_LOAD(heap->commons->settings.slack);
+    size_t slack = MR_LOAD(heap->allocator->settings.slack);
     if (slack == MOOR_SLACK_NEVER_WAIT)
         return MR_NO_WAIT;
     return slack != 0 ? MR_STREAM_WAITS : MR_HOST_WAITS;
@@ -90,7 +90,7 @@ moor_status mr_request_finish_awaiting(mr_request *request)
         return MOOR_OK;
     request->awaits.stream = NULL;
     mr_count(&request->pool->heap->host_waits);
-    moor_status status = mr_stream_await_progress(mark.stream, mark.tick, FENCE_PATIENCE_MS);
+    moor_status status = mr_stream_await_progress(mark.stream, mark.tick, FENCE_TIMEOUT_MS);
     mr_stream_drop(mark.stream);
     return status == MOOR_ERR_DRIVER ? status : MOOR_OK;
 }
@@ -107,7 +107,7 @@ static mr_wait_result sync_devices(mr_heap *heap, uint64_t devices, uint64_t dea
 {
     mr_wait_result result = MR_NOTHING_AWAITED;
     for (; devices != 0; devices &= devices - 1) {
-        mr_device *device = &heap->commons->devices[mr_lowest_bit(devices)];
+        mr_device *device = &heap->allocator->devices[mr_lowest_bit(devices)];
         if (MR_LOAD(device->captures) != 0)
             continue;
         mr_count(&heap->host_waits);
@@ -120,7 +120,7 @@ static mr_wait_result sync_devices(mr_heap *heap, uint64_t devices, uint64_t dea
     return result;
 }
 
-mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap, unsigned patience_ms, mr_sync_when when)
+mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap, unsigned timeout_ms, mr_sync_when when)
 {
     /* The block that a mark was listed for may have been freed since, and its hold with it. */
     mr_awaited awaited = {0};
@@ -128,10 +128,10 @@ mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap, unsigned patience_ms, m
         if (mr_stream_try_hold(heap->awaited.marks[i].stream))
             awaited.marks[awaited.count++] = heap->awaited.marks[i];
     }
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_unlock(&heap->lock);
 
     mr_wait_result result = MR_NOTHING_AWAITED;
-    uint64_t deadline = mr_clock_ms() + patience_ms;
+    uint64_t deadline = mr_clock_ms() + timeout_ms;
     uint64_t unfenced = 0;
     for (size_t i = 0; i < awaited.count; i++) {
         mr_mark mark = awaited.marks[i];
@@ -154,7 +154,7 @@ moor_status mr_heap_await_mapping(mr_heap *heap)
 {
     if (!mr_mapping_waits(heap))
         return MOOR_OK;
-    uint64_t deadline = mr_clock_ms() + MR_PATIENCE_MS;
+    uint64_t deadline = mr_clock_ms() + MR_TIMEOUT_MS;
     mr_wait_result waited = heap->device->facts.unmap_waits
                                 ? sync_devices(heap, MR_LOAD(heap->access), deadline)
                                 : result_of(mr_stream_await_all(&heap->device->legacy, deadline));
@@ -171,7 +171,7 @@ static size_t allowed_unfenced(const mr_heap *heap)
 
 static size_t unfenced_in(mr_arena *arena)
 {
-    const moor_pool *pool = arena->shelf.pool;
+    const moor_pool *pool = arena->table.pool;
     mr_arena_lock(arena);
     mr_mark last = {arena->stream, arena->last_tick};
     size_t cached = mr_arena_held(arena) - arena->rounded;
@@ -208,10 +208,10 @@ void mr_heap_left_unfenced(mr_heap *heap, size_t bytes)
             allowed_unfenced(heap) ||
         !MR_LOAD(heap->unfenced.missed) || mr_wait_mode_of(heap) == MR_NO_WAIT)
         return;
-    mr_mutex_lock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
     uint64_t devices = count_unfenced(heap);
-    mr_mutex_unlock(&heap->supply);
-    mr_wait_result waited = sync_devices(heap, devices, mr_clock_ms() + SYNC_PATIENCE_MS);
+    mr_mutex_unlock(&heap->lock);
+    mr_wait_result waited = sync_devices(heap, devices, mr_clock_ms() + SYNC_TIMEOUT_MS);
     /* Doubling keeps down the cost of work that is stuck at every try. */
     if (waited == MR_WAITED)
         MR_STORE(heap->unfenced.bytes, 0);

@@ -4,14 +4,14 @@
  * later work of the waiter, as a receive needs its send. So by default only the host waits, and
  * for a bounded time. Streams wait for each other only if the user has set a slack.
  *
- * Everything here needs the supply lock, unless it says otherwise. */
+ * Everything here needs the heap lock, unless it says otherwise. */
 #ifndef MR_HEAP_WAIT_H
 #define MR_HEAP_WAIT_H
 
 #include "heap/heap.h"
 
 /* Before an allocation or a trim fails: long enough for any queue that makes progress. */
-#define MR_PATIENCE_MS 30000
+#define MR_TIMEOUT_MS 30000
 
 /* How much may lie behind other streams' unfinished work before an allocation waits for it. */
 size_t mr_heap_slack(const mr_heap *heap);
@@ -41,8 +41,8 @@ moor_status mr_request_finish_awaiting(mr_request *request);
 static inline size_t mr_heap_wait_rounds(const mr_heap *heap)
 {
     size_t streams = heap->arena_count;
-    for (int i = 0; i < heap->commons->backend->device_count; i++)
-        streams += MR_LOAD(heap->commons->devices[i].stream_count);
+    for (int i = 0; i < heap->allocator->backend->device_count; i++)
+        streams += MR_LOAD(heap->allocator->devices[i].stream_count);
     return 3 + streams / MR_AWAITED_MAX;
 }
 
@@ -61,11 +61,11 @@ typedef enum mr_sync_when {
     MR_SYNC_ALWAYS,
 } mr_sync_when;
 
-/* Releases the supply lock, and makes the host wait for the awaited marks. */
-mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap, unsigned patience_ms, mr_sync_when when);
+/* Releases the heap lock, and makes the host wait for the awaited marks. */
+mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap, unsigned timeout_ms, mr_sync_when when);
 
 /* Some drivers wait for queued work when a mapping changes, and cannot be made to give up. So
- * before taking the supply lock to change one, wait here for that work: MOOR_ERR_BUSY if it is
+ * before taking the heap lock to change one, wait here for that work: MOOR_ERR_BUSY if it is
  * stuck. */
 moor_status mr_heap_await_mapping(mr_heap *heap);
 

@@ -1,7 +1,7 @@
 #include "memory/scrub.h"
 
+#include "base/sanitizers.h"
 #include "base/status.h"
-#include "base/watchers.h"
 
 #include <string.h>
 
@@ -22,7 +22,7 @@ moor_status mr_scrub(const mr_source *source, bool checked, uintptr_t start, siz
     if (mr_kind_on_device(source->memory.kind))
         return scrub_device(source->device->backend, source->device->index, start, size);
     if (checked)
-        mr_watchers_tell(start, size, MR_BYTES_DEFINED);
+        mr_sanitizers_tell(start, size, MR_BYTES_DEFINED);
     memset((void *)start, 0, size);
     return MOOR_OK;
 }

@@ -139,30 +139,33 @@ static moor_status get_from_functions(const mr_source *source, size_t size, uint
                    source->functions.alignment, (void *)*address);
 }
 
-static moor_status get_from_os(const mr_source *source, mr_lot *lot)
+static moor_status get_from_os(const mr_source *source, mr_backing *backing)
 {
     if (source->in_files)
-        MR_TRY(mr_memfd_create(mr_align_up(lot->size, mr_system_page()), false, &lot->file));
-    void *mapped = mmap(NULL, lot->size, PROT_READ | PROT_WRITE,
-                        source->in_files ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, lot->file, 0);
+        MR_TRY(
+            mr_memfd_create(mr_align_up(backing->size, mr_system_page()), false, &backing->file));
+    void *mapped =
+        mmap(NULL, backing->size, PROT_READ | PROT_WRITE,
+             source->in_files ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, backing->file, 0);
     if (mapped != MAP_FAILED) {
-        lot->address = (uintptr_t)mapped;
+        backing->address = (uintptr_t)mapped;
         return MOOR_OK;
     }
     int error = errno;
     if (source->in_files)
-        (void)close(lot->file);
-    return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "mmap of %zu bytes failed with errno %d", lot->size,
+        (void)close(backing->file);
+    return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "mmap of %zu bytes failed with errno %d", backing->size,
                    error);
 }
 
-static moor_status get_pinned(mr_source *source, mr_shape shape, uint64_t devices, mr_lot *lot)
+static moor_status get_pinned(mr_source *source, mr_shape shape, uint64_t devices,
+                              mr_backing *backing)
 {
     if (source->device != NULL)
         MR_TRY(mr_device_open(source->device));
-    MR_TRY(mr_pinned_create(&source->plan, shape, devices, &lot->pinned));
-    lot->address = mr_pinned_base(lot->pinned);
-    lot->file = mr_pinned_file(lot->pinned);
+    MR_TRY(mr_pinned_create(&source->plan, shape, devices, &backing->pinned));
+    backing->address = mr_pinned_base(backing->pinned);
+    backing->file = mr_pinned_file(backing->pinned);
     return MOOR_OK;
 }
 
@@ -178,7 +181,7 @@ static moor_status get_from_backend(const mr_source *source, size_t size, uint64
     mr_backend *backend = source->device->backend;
     MR_TRY(mr_device_open(source->device));
     MR_TRY(backend->ops->alloc(backend, source->device->index, source->memory, size, address));
-    if (!mr_source_in_ledger(source))
+    if (!mr_source_in_pin_table(source))
         return MOOR_OK;
     mr_claim claim = {*address, size, .taken = *address, .devices = devices};
     moor_status status = mr_pins_take(source->pins, &claim, *address + size);
@@ -189,22 +192,22 @@ static moor_status get_from_backend(const mr_source *source, size_t size, uint64
     return status;
 }
 
-moor_status mr_source_get(mr_source *source, mr_shape shape, uint64_t devices, mr_lot *lot)
+moor_status mr_source_get(mr_source *source, mr_shape shape, uint64_t devices, mr_backing *backing)
 {
     size_t size = shape.size;
-    uintptr_t *address = &lot->address;
+    uintptr_t *address = &backing->address;
     moor_status status;
-    *lot = (mr_lot){.size = size, .file = -1};
+    *backing = (mr_backing){.size = size, .file = -1};
     switch (source->type) {
     case MR_SOURCE_PINNED:
-        return get_pinned(source, shape, devices, lot);
+        return get_pinned(source, shape, devices, backing);
     case MR_SOURCE_FUNCTIONS:
         mr_mutex_lock(&source->calling);
         status = get_from_functions(source, size, address);
         mr_mutex_unlock(&source->calling);
         return status;
     case MR_SOURCE_OS:
-        return get_from_os(source, lot);
+        return get_from_os(source, backing);
     case MR_SOURCE_RANGE:
         *address = source->range;
         return MOOR_OK;
@@ -214,14 +217,14 @@ moor_status mr_source_get(mr_source *source, mr_shape shape, uint64_t devices, m
     return get_from_backend(source, size, devices, address);
 }
 
-moor_status mr_source_put(mr_source *source, mr_lot lot)
+moor_status mr_source_put(mr_source *source, mr_backing backing)
 {
     moor_status status;
-    uintptr_t address = lot.address;
-    size_t size = lot.size;
+    uintptr_t address = backing.address;
+    size_t size = backing.size;
     switch (source->type) {
     case MR_SOURCE_PINNED:
-        return mr_pinned_destroy(lot.pinned);
+        return mr_pinned_destroy(backing.pinned);
     case MR_SOURCE_FUNCTIONS:
         mr_mutex_lock(&source->calling);
         status = call_free(&source->functions, (void *)address, size);
@@ -229,7 +232,7 @@ moor_status mr_source_put(mr_source *source, mr_lot lot)
         return status;
     case MR_SOURCE_OS:
         if (source->in_files)
-            (void)close(lot.file);
+            (void)close(backing.file);
         if (munmap((void *)address, size) != 0)
             return mr_fail(MOOR_ERR_DRIVER, "munmap failed with errno %d", errno);
         return MOOR_OK;
@@ -238,7 +241,7 @@ moor_status mr_source_put(mr_source *source, mr_lot lot)
     case MR_SOURCE_BACKEND:
         break;
     }
-    status = mr_source_in_ledger(source) ? mr_pins_abandon(source->pins, address, address + size)
-                                         : MOOR_OK;
+    status = mr_source_in_pin_table(source) ? mr_pins_abandon(source->pins, address, address + size)
+                                            : MOOR_OK;
     return mr_first_failure(status, put_to_backend(source, address, size));
 }

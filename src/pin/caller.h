@@ -2,7 +2,7 @@
 #ifndef MR_PIN_CALLER_H
 #define MR_PIN_CALLER_H
 
-#include "pin/ledger.h"
+#include "pin/pin_table.h"
 
 /* Takes all of a claim. After a failure, drop what was taken. */
 moor_status mr_pins_take_callers(mr_pins *pins, mr_claim *claim);

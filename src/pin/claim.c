@@ -1,4 +1,4 @@
-/* Taking ranges into the ledger and dropping them. Everything static runs under its lock. */
+/* Taking ranges into the pin table and dropping them. Everything static runs under its lock. */
 #include "pin/piece.h"
 
 #include "base/bytes.h"
@@ -19,7 +19,7 @@ moor_status mr_cuts_init(mr_cuts *cuts, const mr_backend *backend, size_t size, 
     if (piece_size != 0 && piece_size < unit)
         return mr_fail(
             MOOR_ERR_INVALID,
-            "a piece size of %zu is below the %zu bytes that a seam must be a multiple of",
+            "a piece size of %zu is below the %zu bytes that a boundary must be a multiple of",
             piece_size, unit);
     *cuts = (mr_cuts){.stride = size > piece_size ? piece_size / unit * unit : 0, .unit = unit};
     return MOOR_OK;
@@ -32,7 +32,7 @@ static moor_status learn_aliases(const mr_pins *pins, mr_piece *piece, uint64_t 
         uintptr_t alias = piece->aliases[device];
         if (alias == 0)
             MR_TRY(pins->backend->ops->host_alias(pins->backend, device, piece->base, &alias));
-        MR_TRY(mr_piece_set_alias(pins->ledger, piece, device, alias));
+        MR_TRY(mr_piece_set_alias(pins->pin_table, piece, device, alias));
     }
     return MOOR_OK;
 }
@@ -110,11 +110,12 @@ static moor_status share(const mr_pins *pins, mr_claim *claim, mr_piece *piece)
 /* `start`, or the end of the piece before claim->taken if that is higher. */
 static uintptr_t within_gap(const mr_pins *pins, const mr_claim *claim, uintptr_t start)
 {
-    const mr_piece *below = mr_range_map_floor(&pins->ledger->pieces, claim->taken);
+    const mr_piece *below = mr_range_map_floor(&pins->pin_table->pieces, claim->taken);
     return below != NULL ? mr_max(start, mr_piece_end(below)) : start;
 }
 
-/* Takes all of their registration that is in the gap, so that it shows no seam that it lacks. */
+/* Takes all of their registration that is in the gap, so that it shows no boundary that it lacks.
+ */
 static moor_status borrow(const mr_pins *pins, mr_claim *claim, const mr_pointer_facts *theirs,
                           uintptr_t end, uintptr_t ceiling)
 {
@@ -183,7 +184,7 @@ static bool shrink(mr_cuts *cuts, size_t refused)
 static moor_status refused(const mr_pins *pins, const mr_claim *claim, moor_status status)
 {
     size_t own = claim->taken - claim->base;
-    size_t others = pins->ledger->registered - mr_min(own, pins->ledger->registered);
+    size_t others = pins->pin_table->registered - mr_min(own, pins->pin_table->registered);
     return mr_fail(status,
                    "%s, after %s of the %s (%zu bytes) asked, with %s already pinned by Moorage; "
                    "pin less, or if the driver limits each call, set a lower piece_size",
@@ -195,7 +196,7 @@ static moor_status refused(const mr_pins *pins, const mr_claim *claim, moor_stat
 static moor_status register_some(const mr_pins *pins, mr_claim *claim, uintptr_t start,
                                  uintptr_t *end)
 {
-    /* A seam is for good, so a passing failure must not make one: the first is tried again. */
+    /* A boundary is for good, so a passing failure must not make one: the first is tried again. */
     for (bool doubted = false;;) {
         *end = mr_min(*end, next_cut(pins, claim, start));
         moor_status status = try_register(pins, claim, start, *end);
@@ -259,7 +260,7 @@ static void keep_what_has_alias(const mr_pins *pins, const mr_claim *claim, mr_p
 static moor_status take_next(const mr_pins *pins, mr_claim *claim, uintptr_t end)
 {
     mr_pointer_facts facts = {0};
-    mr_piece *piece = mr_piece_from(pins->ledger, claim->taken);
+    mr_piece *piece = mr_piece_from(pins->pin_table, claim->taken);
     if (piece != NULL && piece->base <= claim->taken)
         return share(pins, claim, piece);
     uintptr_t ceiling = piece != NULL ? piece->base : UINTPTR_MAX;
@@ -278,19 +279,19 @@ static moor_status take_next(const mr_pins *pins, mr_claim *claim, uintptr_t end
 
 moor_status mr_pins_take(mr_pins *pins, mr_claim *claim, uintptr_t end)
 {
-    mr_mutex_lock(&pins->ledger->lock);
+    mr_mutex_lock(&pins->pin_table->lock);
     moor_status status = MOOR_OK;
     while (status == MOOR_OK && claim->taken < end)
         status = take_next(pins, claim, end);
-    mr_mutex_unlock(&pins->ledger->lock);
+    mr_mutex_unlock(&pins->pin_table->lock);
     return status;
 }
 
 /* The pieces that overlap [base, end). The body must not remove them. */
 #define EACH_PIECE(piece, pins, from, end)                                                         \
-    for (mr_piece * (piece) = mr_piece_from((pins)->ledger, from);                                 \
+    for (mr_piece * (piece) = mr_piece_from((pins)->pin_table, from);                              \
          (piece) != NULL && (piece)->base < (end);                                                 \
-         (piece) = mr_piece_from((pins)->ledger, mr_piece_end(piece)))
+         (piece) = mr_piece_from((pins)->pin_table, mr_piece_end(piece)))
 
 static moor_status adopt(const mr_pins *pins, mr_claim *claim, uintptr_t alias)
 {
@@ -309,7 +310,7 @@ static moor_status adopt(const mr_pins *pins, mr_claim *claim, uintptr_t alias)
                            (void *)piece->base, (void *)piece->aliases[device]);
     }
     while (claim->taken < end) {
-        mr_piece *piece = mr_piece_from(pins->ledger, claim->taken);
+        mr_piece *piece = mr_piece_from(pins->pin_table, claim->taken);
         if (piece == NULL || piece->base > claim->taken) {
             uintptr_t stop = piece != NULL ? mr_min(end, piece->base) : end;
             MR_TRY(mr_piece_add(pins, (mr_pin){.base = claim->taken, .size = stop - claim->taken},
@@ -319,29 +320,29 @@ static moor_status adopt(const mr_pins *pins, mr_claim *claim, uintptr_t alias)
     }
     EACH_PIECE(piece, pins, claim->base, end)
     {
-        MR_TRY(mr_piece_set_alias(pins->ledger, piece, (int)device, piece->base + shift));
+        MR_TRY(mr_piece_set_alias(pins->pin_table, piece, (int)device, piece->base + shift));
     }
     return MOOR_OK;
 }
 
 moor_status mr_pins_adopt(mr_pins *pins, mr_claim *claim, uintptr_t alias)
 {
-    mr_mutex_lock(&pins->ledger->lock);
+    mr_mutex_lock(&pins->pin_table->lock);
     moor_status status = adopt(pins, claim, alias);
-    mr_mutex_unlock(&pins->ledger->lock);
+    mr_mutex_unlock(&pins->pin_table->lock);
     return status;
 }
 
 moor_status mr_pins_reach(mr_pins *pins, uintptr_t base, uintptr_t end, int device)
 {
     moor_status status = MOOR_OK;
-    mr_mutex_lock(&pins->ledger->lock);
+    mr_mutex_lock(&pins->pin_table->lock);
     EACH_PIECE(piece, pins, base, end)
     {
         if (status == MOOR_OK)
             status = learn_aliases(pins, piece, (uint64_t)1 << device);
     }
-    mr_mutex_unlock(&pins->ledger->lock);
+    mr_mutex_unlock(&pins->pin_table->lock);
     return status;
 }
 
@@ -369,9 +370,9 @@ static mr_quiet wait_needed(const mr_pins *pins, uintptr_t base, uintptr_t end)
 
 uint64_t mr_pins_last_users(mr_pins *pins, uintptr_t base, uintptr_t end)
 {
-    mr_mutex_lock(&pins->ledger->lock);
+    mr_mutex_lock(&pins->pin_table->lock);
     uint64_t devices = wait_needed(pins, base, end).devices;
-    mr_mutex_unlock(&pins->ledger->lock);
+    mr_mutex_unlock(&pins->pin_table->lock);
     return devices;
 }
 
@@ -381,7 +382,7 @@ static moor_status drop(const mr_pins *pins, uintptr_t *base, uintptr_t end, con
     mr_backend *backend = pins->backend;
     moor_status status = MOOR_OK;
     while (*base < end) {
-        mr_piece *piece = mr_piece_from(pins->ledger, *base);
+        mr_piece *piece = mr_piece_from(pins->pin_table, *base);
         if (piece->takers == 1 && piece->device != MOOR_NO_DEVICE)
             status =
                 mr_first_failure(status, backend->ops->host_unregister(backend, piece->device,
@@ -393,9 +394,9 @@ static moor_status drop(const mr_pins *pins, uintptr_t *base, uintptr_t end, con
         note_holders(piece);
         *base = mr_piece_end(piece);
         if (piece->takers == 0)
-            mr_piece_remove(pins->ledger, piece);
+            mr_piece_remove(pins->pin_table, piece);
         else if (quiet != NULL && (users_of(pins, piece) & ~quiet->devices) != 0)
-            piece->left_at = ++pins->ledger->departures;
+            piece->left_at = ++pins->pin_table->departures;
     }
     return status;
 }
@@ -403,20 +404,20 @@ static moor_status drop(const mr_pins *pins, uintptr_t *base, uintptr_t end, con
 moor_status mr_pins_drop(mr_pins *pins, uintptr_t *base, uintptr_t end, mr_quiet *quiet)
 {
     moor_status status = MOOR_ERR_BUSY;
-    mr_mutex_lock(&pins->ledger->lock);
+    mr_mutex_lock(&pins->pin_table->lock);
     mr_quiet needed = wait_needed(pins, *base, end);
     if ((needed.devices & ~quiet->devices) == 0 && needed.departures <= quiet->departures)
         status = drop(pins, base, end, quiet);
     else
-        *quiet = (mr_quiet){quiet->devices | needed.devices, pins->ledger->departures};
-    mr_mutex_unlock(&pins->ledger->lock);
+        *quiet = (mr_quiet){quiet->devices | needed.devices, pins->pin_table->departures};
+    mr_mutex_unlock(&pins->pin_table->lock);
     return status;
 }
 
 moor_status mr_pins_abandon(mr_pins *pins, uintptr_t base, uintptr_t end)
 {
-    mr_mutex_lock(&pins->ledger->lock);
+    mr_mutex_lock(&pins->pin_table->lock);
     moor_status status = drop(pins, &base, end, NULL);
-    mr_mutex_unlock(&pins->ledger->lock);
+    mr_mutex_unlock(&pins->pin_table->lock);
     return status;
 }

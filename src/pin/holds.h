@@ -20,7 +20,7 @@ typedef struct mr_hold {
     struct mr_hold *longest; /* of this and those earlier ones; the earliest of equals */
     /* The rest is the caller's. */
     uint64_t devices;
-    uintptr_t kept_from; /* the ledger still counts it from here on */
+    uintptr_t kept_from; /* the pin table still counts it from here on */
     mr_anchor anchor;
 } mr_hold;
 

@@ -1,12 +1,12 @@
-/* The inside of the ledger. */
+/* The inside of the pin table. */
 #ifndef MR_PIN_PIECE_H
 #define MR_PIN_PIECE_H
 
 #include "base/lock.h"
-#include "pin/ledger.h"
+#include "pin/pin_table.h"
 #include "track/range_map.h"
 
-/* Recycled, but not freed before the ledger is. */
+/* Recycled, but not freed before the pin table is. */
 typedef struct mr_piece {
     uintptr_t base;
     size_t size;
@@ -20,7 +20,7 @@ typedef struct mr_piece {
     uintptr_t aliases[]; /* by device */
 } mr_piece;
 
-typedef struct mr_ledger {
+typedef struct mr_pin_table {
     mr_range_map pieces;
     /* For each device, by its address for them, the pieces for which that is not the host's. */
     mr_range_map by_alias[MR_MAX_DEVICES];
@@ -33,11 +33,11 @@ typedef struct mr_ledger {
     size_t registered; /* bytes, by Moorage */
     uint64_t departures;
 
-    /* Guarded by the lock of the list of ledgers. */
+    /* Guarded by the lock of the list of pin tables. */
     const void *driver;
     size_t users;
-    struct mr_ledger *next;
-} mr_ledger;
+    struct mr_pin_table *next;
+} mr_pin_table;
 
 static inline uintptr_t mr_piece_end(const mr_piece *piece)
 {
@@ -45,15 +45,16 @@ static inline uintptr_t mr_piece_end(const mr_piece *piece)
 }
 
 /* The piece that holds `address`, or else the first above it. */
-mr_piece *mr_piece_from(const mr_ledger *ledger, uintptr_t address);
+mr_piece *mr_piece_from(const mr_pin_table *pin_table, uintptr_t address);
 
 /* The rest needs the lock. */
 
 /* Adds a piece with no taker and no alias, where there is none. */
 moor_status mr_piece_add(const mr_pins *pins, mr_pin where, int device, mr_piece **added);
-void mr_piece_remove(mr_ledger *ledger, mr_piece *piece);
+void mr_piece_remove(mr_pin_table *pin_table, mr_piece *piece);
 
 /* Notes where a device finds it, unless that is known. */
-moor_status mr_piece_set_alias(mr_ledger *ledger, mr_piece *piece, int device, uintptr_t alias);
+moor_status mr_piece_set_alias(mr_pin_table *pin_table, mr_piece *piece, int device,
+                               uintptr_t alias);
 
 #endif

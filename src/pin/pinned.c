@@ -1,10 +1,10 @@
 #include "pin/pinned.h"
 
 #include "base/bytes.h"
-#include "base/crew.h"
 #include "base/lock.h"
 #include "base/meta.h"
 #include "base/status.h"
+#include "base/threads.h"
 #include "pin/budget.h"
 #include "pin/mapping.h"
 
@@ -17,7 +17,7 @@ struct mr_pinned {
     mr_plan *plan;
     mr_plan buffer_plan;
     size_t size;
-    mr_seams seams;
+    mr_boundaries boundaries;
     mr_mapping mapping; /* the pinning thread's, like the next three */
     size_t counted_misplaced;
     size_t told;
@@ -35,7 +35,7 @@ struct mr_pinned {
     size_t ready;
     bool cancelled;
     bool ended;
-    uint32_t news; /* rises after `ready` and `ended` do */
+    uint32_t changes; /* rises after `ready` and `ended` do */
     moor_status outcome;
     char message[MR_MESSAGE_SIZE];
     bool threaded;
@@ -124,7 +124,7 @@ static moor_status pin_piece(mr_pinned *ram)
     ram->refused = status != MOOR_OK;
     MR_TRY(status);
     MR_STORE(ram->ready, end);
-    mr_news_post(&ram->news);
+    mr_changes_signal(&ram->changes);
     return MOOR_OK;
 }
 
@@ -141,7 +141,7 @@ static void *pin_in_background(void *argument)
     ram->outcome = pin_rest(ram);
     (void)snprintf(ram->message, sizeof ram->message, "%s", moor_error_message());
     MR_STORE(ram->ended, true);
-    mr_news_post(&ram->news);
+    mr_changes_signal(&ram->changes);
     return NULL;
 }
 
@@ -151,11 +151,11 @@ static moor_status plan_cuts(mr_pinned *ram)
     const mr_backend *backend = ram->plan->pins->backend;
     mr_cuts *cuts = &ram->claim.cuts;
     MR_TRY(mr_cuts_init(cuts, backend, ram->size, options->piece_size, options->object_size));
-    ram->seams =
-        (mr_seams){.cross_above = options->piece_size, .objects = options->object_size != 0};
+    ram->boundaries =
+        (mr_boundaries){.cross_above = options->piece_size, .objects = options->object_size != 0};
     if (options->piece_size != 0 || !mr_plan_has(ram->plan, MOOR_HOST_BACKGROUND))
         return MOOR_OK;
-    ram->seams.cross_above = SIZE_MAX;
+    ram->boundaries.cross_above = SIZE_MAX;
     return mr_cuts_init(cuts, backend, ram->size, mr_max(BACKGROUND_PIECE, cuts->unit),
                         options->object_size);
 }
@@ -167,9 +167,9 @@ static moor_status pin(mr_pinned *ram)
     if (!background)
         MR_TRY(fault_up_to(ram, ram->size));
     MR_TRY(pin_piece(ram));
-    ram->seams.stride = ram->claim.cuts.stride;
+    ram->boundaries.stride = ram->claim.cuts.stride;
     if (ram->claim.cuts.measured)
-        ram->seams.cross_above = ram->seams.stride;
+        ram->boundaries.cross_above = ram->boundaries.stride;
     if (!background || ram->ready == ram->size)
         return pin_rest(ram);
     ram->threaded = mr_thread_start(&ram->thread, pin_in_background, ram);
@@ -184,7 +184,7 @@ static moor_status settle_for_pageable(mr_pinned *ram)
     MR_TRY(drop_claim(ram));
     become_pageable(ram);
     __atomic_fetch_add(&ram->plan->totals.failures, 1, __ATOMIC_RELAXED);
-    ram->seams.stride = 0;
+    ram->boundaries.stride = 0;
     ram->ready = ram->size;
     return tell(ram, ram->size);
 }
@@ -281,9 +281,9 @@ int mr_pinned_file(const mr_pinned *ram)
     return ram->mapping.fd;
 }
 
-mr_seams mr_pinned_seams(const mr_pinned *ram)
+mr_boundaries mr_pinned_boundaries(const mr_pinned *ram)
 {
-    return ram->seams;
+    return ram->boundaries;
 }
 
 bool mr_pinned_pageable(const mr_pinned *ram)
@@ -337,7 +337,7 @@ moor_status mr_pinned_await(mr_pinned *ram, size_t size, uint64_t timeout_ms)
     uint64_t now = mr_clock_ms();
     uint64_t deadline = now + mr_min(timeout_ms, UINT64_MAX - now);
     for (;;) {
-        uint32_t seen = MR_LOAD(ram->news);
+        uint32_t seen = MR_LOAD(ram->changes);
         bool ended = MR_LOAD(ram->ended);
         size_t ready = MR_LOAD(ram->ready);
         /* Past the end, the wait is for the last call of the progress callback too. */
@@ -346,7 +346,7 @@ moor_status mr_pinned_await(mr_pinned *ram, size_t size, uint64_t timeout_ms)
         if (ended)
             return mr_fail(ram->outcome, "background pinning stopped at %s of %s: %s",
                            MR_BYTES(ready), MR_BYTES(ram->size), ram->message);
-        if (!mr_news_await(&ram->news, seen, deadline))
+        if (!mr_changes_await(&ram->changes, seen, deadline))
             return mr_fail(MOOR_ERR_BUSY, "%s of %s are pinned so far", MR_BYTES(ready),
                            MR_BYTES(ram->size));
     }

@@ -6,18 +6,18 @@
 
 typedef struct mr_pinned mr_pinned;
 
-/* Where the seams are. They never change, and are known before the memory is registered. */
-typedef struct mr_seams {
+/* Where the boundaries are. They never change, and are known before the memory is registered. */
+typedef struct mr_boundaries {
     size_t stride;      /* from the base; 0 if there are none */
     size_t cross_above; /* only a block larger than this may cross one, */
     bool objects;       /* and must then start at one */
-} mr_seams;
+} mr_boundaries;
 
 /* The memory that is wanted. Only the size is needed. */
 typedef struct mr_shape {
     size_t size;
     size_t alignment;
-    size_t block; /* what it is for: this much gets no seam that the driver does not force */
+    size_t block; /* what it is for: this much gets no boundary that the driver does not force */
     bool insist;  /* pageable memory will not do, whatever the plan prefers */
 } mr_shape;
 
@@ -25,8 +25,8 @@ typedef struct mr_shape {
  * plan outlive the memory. */
 moor_status mr_pinned_create(mr_plan *plan, mr_shape shape, uint64_t devices, mr_pinned **made);
 
-/* A buffer for the library's own use, near `device`, which must be open. It is in the ledger, and
- * in several pieces only if the driver refuses it whole. */
+/* A buffer for the library's own use, near `device`, which must be open. It is in the pin table,
+ * and in several pieces only if the driver refuses it whole. */
 moor_status mr_pinned_buffer(mr_pins *pins, int device, size_t size, mr_pinned **made);
 
 /* No queued work may use it. It is gone whatever the result. */
@@ -35,7 +35,7 @@ moor_status mr_pinned_destroy(mr_pinned *ram);
 uintptr_t mr_pinned_base(const mr_pinned *ram);
 /* The descriptor of the file that it is the start of, or -1. */
 int mr_pinned_file(const mr_pinned *ram);
-mr_seams mr_pinned_seams(const mr_pinned *ram);
+mr_boundaries mr_pinned_boundaries(const mr_pinned *ram);
 bool mr_pinned_pageable(const mr_pinned *ram);
 
 /* Adds a device, which must be open. The first one registers the memory, all or nothing. */

@@ -2,8 +2,8 @@
 #ifndef MR_PIN_PLAN_H
 #define MR_PIN_PLAN_H
 
-#include "pin/ledger.h"
 #include "pin/numa.h"
+#include "pin/pin_table.h"
 
 #include <moorage/host.h>
 

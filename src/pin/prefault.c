@@ -1,9 +1,9 @@
 #include "pin/prefault.h"
 
 #include "base/bytes.h"
-#include "base/crew.h"
 #include "base/lock.h"
 #include "base/status.h"
+#include "base/threads.h"
 
 #include <errno.h>
 #include <sys/mman.h>
@@ -32,7 +32,7 @@ typedef struct {
     size_t misplaced;
     int error;
     bool stop;
-} crew;
+} workers;
 
 static int populate(uintptr_t start, size_t size, int advice)
 {
@@ -60,7 +60,7 @@ static int touch(const mr_prefault *job, uintptr_t start, size_t size)
 }
 
 /* Steps are aligned, so that no two threads fault in the same huge page. */
-static bool take_step(crew *all)
+static bool take_step(workers *all)
 {
     const mr_prefault *job = all->job;
     uintptr_t step = __atomic_fetch_add(&all->next, all->step, __ATOMIC_RELAXED);
@@ -95,7 +95,7 @@ static size_t threads_for(const mr_prefault *job)
     return threads > 1 ? mr_min(threads, mr_cpu_allowance()) : 1;
 }
 
-static moor_status lead(crew *all)
+static moor_status lead(workers *all)
 {
     const mr_prefault *job = all->job;
     for (uint64_t watched = mr_clock_ms(); take_step(all);) {
@@ -111,7 +111,7 @@ moor_status mr_prefault_run(const mr_prefault *job, size_t *misplaced)
 {
     pthread_t helpers[MOST_THREADS];
     size_t step = mr_max(MR_TRANSPARENT_PAGE, job->page);
-    crew all = {.job = job, .step = step, .next = mr_align_down(job->base, step)};
+    workers all = {.job = job, .step = step, .next = mr_align_down(job->base, step)};
     size_t started = 0;
     for (size_t wanted = threads_for(job) - 1;
          started < wanted && mr_thread_start(&helpers[started], help, &all);)

@@ -1,12 +1,13 @@
-/* Chunks: spaces that are one lot from the heap's source, for segmented and fixed pools.
+/* Chunks: spaces that are one backing allocation from the heap's source, for segmented and fixed
+ * pools.
  *
- * A source may wait for the whole device, so it is called without the supply lock. */
+ * A source may wait for the whole device, so it is called without the heap lock. */
 #ifndef MR_POLICY_CHUNK_H
 #define MR_POLICY_CHUNK_H
 
 #include "heap/heap.h"
 
-/* The state of such a policy begins with this. The supply lock guards it. */
+/* The state of such a policy begins with this. The heap lock guards it. */
 typedef struct mr_chunks {
     size_t outgoing; /* bytes that are on their way back to the source */
     struct mr_return *returns;
@@ -14,11 +15,11 @@ typedef struct mr_chunks {
 } mr_chunks;
 
 /* Adds a chunk to the request's zone, as a space that is one gap, and counts it as reserved. Needs
- * the supply lock, and lets go of it meanwhile, so the request may get another arena. */
+ * the heap lock, and lets go of it meanwhile, so the request may get another arena. */
 moor_status mr_chunk_get(mr_request *request, mr_shape shape, mr_space **made);
 
-/* Takes a chunk out of the heap, and leaves its lot to mr_chunks_return. Needs the supply lock. The
- * space is left to be retired. */
+/* Takes a chunk out of the heap, and leaves its backing allocation to mr_chunks_return. Needs the
+ * heap lock. The space is left to be retired. */
 void mr_chunk_remove(mr_heap *heap, mr_space *space);
 
 /* Gives removed chunks back to the source: MOOR_ERR_BUSY, and they are left, if that would wait for
@@ -26,7 +27,7 @@ void mr_chunk_remove(mr_heap *heap, mr_space *space);
 moor_status mr_chunks_return(mr_heap *heap, mr_returns which);
 
 /* For a request that found no room: MR_RETRY if other threads' calls to the source may make some,
- * and else `status`. Needs the supply lock, and lets go of it while it waits for one of them. */
+ * and else `status`. Needs the heap lock, and lets go of it while it waits for one of them. */
 moor_status mr_chunks_await(mr_request *request, moor_status status);
 
 #endif

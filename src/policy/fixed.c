@@ -7,14 +7,14 @@
 #include "base/meta.h"
 #include "base/status.h"
 #include "heap/place.h"
-#include "heap/survey.h"
+#include "heap/scan.h"
 #include "policy/symmetric.h"
 
 #define LARGEST_STEP (2 * MR_MIB)
 
 static moor_status start(mr_heap *heap, const moor_pool_options *options)
 {
-    mr_request whole = {.pool = &heap->pool, .stream = &heap->commons->idle};
+    mr_request whole = {.pool = &heap->pool, .stream = &heap->allocator->idle};
     size_t size = options->size;
     if (heap->source.type != MR_SOURCE_RANGE)
         size = mr_align_up(size, heap->source.unit) + heap->source.overhead;
@@ -22,9 +22,9 @@ static moor_status start(mr_heap *heap, const moor_pool_options *options)
     heap->pool.large_from = SIZE_MAX;
     if (options->flags & MOOR_POOL_SYMMETRIC)
         MR_TRY(mr_layout_create(heap));
-    mr_mutex_lock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
     moor_status status = mr_chunk_get(&whole, (mr_shape){.size = size}, &heap->first_view);
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_unlock(&heap->lock);
     (void)mr_chunks_return(heap, MR_RETURN_OWN);
     MR_TRY(status);
     mr_fixed_of(heap)->untouched = heap->first_view->region.base;
@@ -45,7 +45,7 @@ static moor_status ensure_view(mr_arena *arena)
     if (view_of(arena) != NULL)
         return MOOR_OK;
     MR_TRY(mr_space_create(arena, &arena->zones[MR_SMALL], first->base, first->size, &view));
-    view->seams = arena->heap->first_view->seams;
+    view->boundaries = arena->heap->first_view->boundaries;
     MR_STORE(view->region.pageable, first->pageable);
     MR_STORE(view->region.traits, first->traits);
     MR_STORE(view->region.next_view, first->next_view);
@@ -61,7 +61,7 @@ uintptr_t mr_fixed_usable_end(const mr_heap *heap)
            (ram != NULL ? mr_align_down(mr_pinned_prospect(ram), MR_GRANULE) : region->size);
 }
 
-/* MOOR_ERR_BUSY if the pinning has just stopped short of `end`. It never takes the supply lock, so
+/* MOOR_ERR_BUSY if the pinning has just stopped short of `end`. It never takes the heap lock, so
  * it can be waited for here. */
 static moor_status touch_up_to(mr_arena *arena, uintptr_t end)
 {
@@ -143,7 +143,7 @@ static moor_status transfer(mr_request *request, mr_arena *donor, uintptr_t star
 static bool may_take_from(const mr_request *request, mr_arena *donor)
 {
     /* Nothing moves here, so the arenas of one private pool may share what they have. */
-    bool sibling = mr_pool_is_private(request->pool) && donor->shelf.pool == request->pool;
+    bool sibling = mr_pool_is_private(request->pool) && donor->table.pool == request->pool;
     if (donor == request->arena || !(sibling || mr_arena_lends(donor, request)))
         return false;
     mr_arena_lock(donor);
@@ -218,7 +218,7 @@ static bool could_fit(const mr_request *request)
     const mr_heap *heap = request->pool->heap;
     size_t part = MR_LOAD(heap->rdma.part);
     return request->size <= (part != 0 ? part : heap->pool.reserved) &&
-           mr_seams_admit(&heap->first_view->seams, request->size);
+           mr_boundaries_admit(&heap->first_view->boundaries, request->size);
 }
 
 moor_status mr_fixed_no_room(const mr_request *request)
@@ -232,12 +232,12 @@ moor_status mr_fixed_no_room(const mr_request *request)
                        "the card's region size (max_region) makes parts of %s, and no block may "
                        "cross from one to the next",
                        MR_BYTES(part));
-    if (!mr_seams_admit(&view->seams, request->size))
+    if (!mr_boundaries_admit(&view->boundaries, request->size))
         return mr_fail(
             MOOR_ERR_OUT_OF_MEMORY,
-            "the pool is pinned in pieces of %s, and the block would cross a seam; raise "
+            "the pool is pinned in pieces of %s, and the block would cross a boundary; raise "
             "piece_size",
-            MR_BYTES(view->seams.stride));
+            MR_BYTES(view->boundaries.stride));
     if (mr_fixed_usable_end(heap) != view->region.base + view->region.size) {
         (void)mr_pinned_await(ram, SIZE_MAX, 0); /* for its message */
         return MOOR_ERR_OUT_OF_MEMORY;
@@ -269,7 +269,7 @@ static moor_status grow(mr_request *request)
     if (mr_serves_a_graph(request->pool, request->stream)) {
         /* The ranges merge in the idle arena, from which the next try takes what it needs. */
         gatherer.pool = &heap->pool;
-        gatherer.stream = &heap->commons->idle;
+        gatherer.stream = &heap->allocator->idle;
         gatherer.arena = heap->first_view->arena;
         gatherer.zone = &gatherer.arena->zones[MR_SMALL];
         end = mr_fixed_usable_end(heap);

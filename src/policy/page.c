@@ -3,17 +3,17 @@
 #include "base/meta.h"
 #include "base/status.h"
 
-/* Dormant mappings cost the driver about 500 bytes each, and every miss a look. This many, and so
+/* Inactive mappings cost the driver about 500 bytes each, and every miss a look. This many, and so
  * many for each page, are kept for reuse. */
-#define DORMANT_KEPT 4096
-#define DORMANT_PER_PAGE 4
+#define INACTIVE_KEPT 4096
+#define INACTIVE_PER_PAGE 4
 
 /* This many more may be waiting for their work to finish. Past that the heap grows instead. */
-#define DORMANT_WAITING 65536
+#define INACTIVE_WAITING 65536
 
 moor_status mr_page_create(mr_heap *heap, size_t size, mr_page **made)
 {
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     mr_page *page = mr_meta_alloc(sizeof *page);
     if (page == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
@@ -32,7 +32,7 @@ moor_status mr_page_create(mr_heap *heap, size_t size, mr_page **made)
 
 moor_status mr_page_destroy(mr_heap *heap, mr_page *page)
 {
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     moor_status status = MOOR_OK;
     if (!page->absent) {
         status = backend->ops->page_release(backend, heap->device->index, page->handle);
@@ -45,7 +45,7 @@ moor_status mr_page_destroy(mr_heap *heap, mr_page *page)
 
 moor_status mr_page_map(mr_heap *heap, const mr_page *page, uintptr_t address)
 {
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     int device = heap->device->index;
     MR_TRY(backend->ops->map(backend, device, address, page->size, page->handle));
     uint64_t peers =
@@ -57,22 +57,22 @@ moor_status mr_page_map(mr_heap *heap, const mr_page *page, uintptr_t address)
     return status;
 }
 
-static void dormant_add(mr_heap *heap, mr_extent *extent)
+static void inactive_add(mr_heap *heap, mr_extent *extent)
 {
-    extent->older = mr_paged_of(heap)->newest_dormant;
+    extent->older = mr_paged_of(heap)->newest_inactive;
     extent->newer = NULL;
-    *(extent->older != NULL ? &extent->older->newer : &mr_paged_of(heap)->oldest_dormant) = extent;
-    mr_paged_of(heap)->newest_dormant = extent;
-    mr_paged_of(heap)->dormant++;
+    *(extent->older != NULL ? &extent->older->newer : &mr_paged_of(heap)->oldest_inactive) = extent;
+    mr_paged_of(heap)->newest_inactive = extent;
+    mr_paged_of(heap)->inactive++;
 }
 
-static void dormant_remove(mr_heap *heap, mr_extent *extent)
+static void inactive_remove(mr_heap *heap, mr_extent *extent)
 {
-    *(extent->older != NULL ? &extent->older->newer : &mr_paged_of(heap)->oldest_dormant) =
+    *(extent->older != NULL ? &extent->older->newer : &mr_paged_of(heap)->oldest_inactive) =
         extent->newer;
-    *(extent->newer != NULL ? &extent->newer->older : &mr_paged_of(heap)->newest_dormant) =
+    *(extent->newer != NULL ? &extent->newer->older : &mr_paged_of(heap)->newest_inactive) =
         extent->older;
-    mr_paged_of(heap)->dormant--;
+    mr_paged_of(heap)->inactive--;
 }
 
 void mr_page_activate(mr_heap *heap, mr_extent *extent)
@@ -80,7 +80,7 @@ void mr_page_activate(mr_heap *heap, mr_extent *extent)
     mr_page *page = extent->incoming;
     extent->incoming = NULL;
     if (extent->page != NULL) {
-        dormant_remove(heap, extent);
+        inactive_remove(heap, extent);
     } else {
         extent->page = page;
         extent->next_mapping = page->mappings;
@@ -89,7 +89,7 @@ void mr_page_activate(mr_heap *heap, mr_extent *extent)
             mr_count(&heap->pages_moved);
     }
     if (page->active != NULL)
-        dormant_add(heap, page->active);
+        inactive_add(heap, page->active);
     page->active = extent;
 }
 
@@ -99,7 +99,7 @@ void mr_extent_forget(mr_heap *heap, mr_extent *extent)
     if (page->active == extent)
         page->active = NULL;
     else
-        dormant_remove(heap, extent);
+        inactive_remove(heap, extent);
     mr_extent **link = &page->mappings;
     while (*link != extent)
         link = &(*link)->next_mapping;
@@ -110,14 +110,14 @@ void mr_extent_forget(mr_heap *heap, mr_extent *extent)
 
 moor_status mr_extent_unmap(mr_heap *heap, mr_extent *extent)
 {
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     if (!extent->page->absent)
         MR_TRY(backend->ops->unmap(backend, heap->device->index, extent->start, extent->size));
     mr_extent_forget(heap, extent);
     return MOOR_OK;
 }
 
-moor_status mr_page_unmap_dormant(mr_heap *heap, mr_page *page)
+moor_status mr_page_unmap_inactive(mr_heap *heap, mr_page *page)
 {
     for (mr_extent *extent = page->mappings, *next; extent != NULL; extent = next) {
         next = extent->next_mapping;
@@ -129,7 +129,7 @@ moor_status mr_page_unmap_dormant(mr_heap *heap, mr_page *page)
     return MOOR_OK;
 }
 
-moor_status mr_dormant_retire(mr_heap *heap, mr_extent *extent)
+moor_status mr_inactive_retire(mr_heap *heap, mr_extent *extent)
 {
     if (!mr_heap_poll(heap, (mr_mark){extent->space->arena->stream, extent->tick}))
         return MOOR_ERR_BUSY;
@@ -140,17 +140,17 @@ moor_status mr_dormant_retire(mr_heap *heap, mr_extent *extent)
 
 static size_t worth_keeping(const mr_heap *heap)
 {
-    return DORMANT_KEPT + DORMANT_PER_PAGE * mr_paged_of(heap)->pages;
+    return INACTIVE_KEPT + INACTIVE_PER_PAGE * mr_paged_of(heap)->pages;
 }
 
-void mr_dormant_prune(mr_heap *heap)
+void mr_inactive_prune(mr_heap *heap)
 {
-    while (mr_paged_of(heap)->dormant > worth_keeping(heap) &&
-           mr_dormant_retire(heap, mr_paged_of(heap)->oldest_dormant) == MOOR_OK)
+    while (mr_paged_of(heap)->inactive > worth_keeping(heap) &&
+           mr_inactive_retire(heap, mr_paged_of(heap)->oldest_inactive) == MOOR_OK)
         continue;
 }
 
-bool mr_dormant_allowed(const mr_heap *heap)
+bool mr_inactive_allowed(const mr_heap *heap)
 {
-    return mr_paged_of(heap)->dormant < worth_keeping(heap) + DORMANT_WAITING;
+    return mr_paged_of(heap)->inactive < worth_keeping(heap) + INACTIVE_WAITING;
 }

@@ -15,7 +15,7 @@
 static moor_status start(mr_heap *heap, const moor_pool_options *options)
 {
     (void)options;
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     uintptr_t address;
     heap->smallest_page = mr_granularity(heap);
     if (!heap->device->facts.pages_on_request)
@@ -39,7 +39,7 @@ static size_t space_size(const mr_request *request)
 static moor_status try_space(mr_request *request, size_t size, mr_space **made)
 {
     mr_heap *heap = request->pool->heap;
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     mr_space *space = NULL;
     uintptr_t address;
     /* One unit more, so that the aligned part is found by the tracker's direct table. */
@@ -47,7 +47,7 @@ static moor_status try_space(mr_request *request, size_t size, mr_space **made)
     moor_status status = mr_space_create(request->arena, request->zone,
                                          mr_align_up(address, MR_DIRECT_UNIT), size, &space);
     if (status == MOOR_OK) {
-        status = mr_tracker_add(&heap->commons->tracker, &space->region);
+        status = mr_tracker_add(&heap->allocator->tracker, &space->region);
         if (status != MOOR_OK)
             mr_space_retire(space);
     }
@@ -55,7 +55,7 @@ static moor_status try_space(mr_request *request, size_t size, mr_space **made)
         (void)backend->ops->unreserve(backend, heap->device->index, address, size + MR_DIRECT_UNIT);
         return status;
     }
-    space->lot = (mr_lot){.address = address, .size = size + MR_DIRECT_UNIT};
+    space->backing = (mr_backing){.address = address, .size = size + MR_DIRECT_UNIT};
     *made = space;
     return MOOR_OK;
 }
@@ -77,12 +77,12 @@ static moor_status add_space(mr_request *request, size_t least, mr_space **space
 static moor_status populate_exactly(mr_request *request, mr_space *space, uintptr_t address)
 {
     mr_heap *heap = request->pool->heap;
-    size_t offered;
-    MR_TRY(mr_survey(heap, request, &offered));
+    size_t scanned;
+    MR_TRY(mr_scan(heap, request, &scanned));
     moor_status status = mr_populate(request, space, address);
-    if (status == MOOR_ERR_OUT_OF_MEMORY && offered != 0) {
+    if (status == MOOR_ERR_OUT_OF_MEMORY && scanned != 0) {
         MR_TRY(mr_heap_shed(heap, SIZE_MAX));
-        MR_TRY(mr_survey(heap, request, &offered));
+        MR_TRY(mr_scan(heap, request, &scanned));
         status = mr_populate(request, space, address);
     }
     return status;
@@ -128,7 +128,7 @@ static moor_status prepare_to_map(mr_request *request)
     request->wants_to_map = mr_mapping_waits(heap) && !request->may_map;
     if (request->wants_to_map)
         return MR_RETRY;
-    mr_dormant_prune(heap);
+    mr_inactive_prune(heap);
     return MOOR_OK;
 }
 
@@ -137,14 +137,14 @@ static moor_status grow(mr_request *request)
     mr_heap *heap = request->pool->heap;
     mr_space *space = NULL;
     uintptr_t at = 0;
-    size_t offered;
+    size_t scanned;
     if (request->size > heap->device->facts.capacity)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "the device has %s in all",
                        MR_BYTES(heap->device->facts.capacity));
     MR_TRY(prepare_to_map(request));
     if (request->own_pages)
         return grow_alone(request);
-    MR_TRY(mr_survey(heap, request, &offered));
+    MR_TRY(mr_scan(heap, request, &scanned));
     size_t overshoot = mr_populate_overshoot(heap);
     if (!mr_window_find(request, overshoot, &space, &at)) {
         MR_TRY(add_space(request, request->size + overshoot, &space));
@@ -188,7 +188,7 @@ static moor_status release(mr_heap *heap, mr_page *page)
 {
     /* The work at its former addresses came before that at the active one, which has finished. */
     mr_extent *active = page->active;
-    moor_status status = mr_page_unmap_dormant(heap, page);
+    moor_status status = mr_page_unmap_inactive(heap, page);
     if (status == MOOR_OK)
         status = mr_extent_unmap(heap, active);
     if (status != MOOR_OK) {
@@ -201,10 +201,10 @@ static moor_status release(mr_heap *heap, mr_page *page)
 
 static moor_status dismantle(mr_heap *heap, mr_space *space)
 {
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     moor_status status = MOOR_OK;
     bool vacant = true;
-    mr_tracker_remove(&heap->commons->tracker, &space->region);
+    mr_tracker_remove(&heap->allocator->tracker, &space->region);
     for (size_t i = 0; i < space->extents.count; i++) {
         mr_extent *extent = space->extents.items[i];
         mr_page *page = extent->page;
@@ -220,8 +220,9 @@ static moor_status dismantle(mr_heap *heap, mr_space *space)
     }
     if (!vacant)
         return status;
-    return mr_first_failure(status, backend->ops->unreserve(backend, heap->device->index,
-                                                            space->lot.address, space->lot.size));
+    return mr_first_failure(status,
+                            backend->ops->unreserve(backend, heap->device->index,
+                                                    space->backing.address, space->backing.size));
 }
 
 static void stop(mr_heap *heap)

@@ -1,21 +1,21 @@
-/* The parts of the paged policy. Everything here runs under the supply lock.
+/* The parts of the paged policy. Everything here runs under the heap lock.
  *
  * A page has exactly one active extent. It moves by being mapped at a further address; the old
- * mapping stays, dormant, so nothing waits for the work that still uses it, and the page can come
+ * mapping stays, inactive, so nothing waits for the work that still uses it, and the page can come
  * back there without a driver call. Only wholly free pages move, so live bytes never do.
  */
 #ifndef MR_POLICY_PAGED_H
 #define MR_POLICY_PAGED_H
 
-#include "heap/survey.h"
+#include "heap/scan.h"
 
 extern const mr_policy mr_paged_policy;
 
 typedef struct mr_paged {
     mr_vector targets;
-    mr_extent *oldest_dormant;
-    mr_extent *newest_dormant;
-    size_t dormant;
+    mr_extent *oldest_inactive;
+    mr_extent *newest_inactive;
+    size_t inactive;
     size_t pages;
     uint64_t windows;
 } mr_paged;
@@ -42,9 +42,9 @@ moor_status mr_page_destroy(mr_heap *heap, mr_page *page);
 moor_status mr_page_map(mr_heap *heap, const mr_page *page, uintptr_t address);
 
 /* Leaves it its active address alone. No work may use the others. */
-moor_status mr_page_unmap_dormant(mr_heap *heap, mr_page *page);
+moor_status mr_page_unmap_inactive(mr_heap *heap, mr_page *page);
 
-/* Makes a mapped extent its page's active one, and the former one dormant. Its hole remains. */
+/* Makes a mapped extent its page's active one, and the former one inactive. Its hole remains. */
 void mr_page_activate(mr_heap *heap, mr_extent *extent);
 
 /* Unmaps an extent that no work uses. It becomes a gap, which is left to be mended. */
@@ -53,14 +53,14 @@ moor_status mr_extent_unmap(mr_heap *heap, mr_extent *extent);
 /* The same without the driver, for when that has failed and the heap is going anyway. */
 void mr_extent_forget(mr_heap *heap, mr_extent *extent);
 
-/* Unmaps a dormant extent and mends the gap. MOOR_ERR_BUSY while work may still use it. */
-moor_status mr_dormant_retire(mr_heap *heap, mr_extent *extent);
+/* Unmaps an inactive extent and mends the gap. MOOR_ERR_BUSY while work may still use it. */
+moor_status mr_inactive_retire(mr_heap *heap, mr_extent *extent);
 
-/* Retires the oldest dormant extents, while there are more than are worth keeping. */
-void mr_dormant_prune(mr_heap *heap);
+/* Retires the oldest inactive extents, while there are more than are worth keeping. */
+void mr_inactive_prune(mr_heap *heap);
 
 /* Whether a further one is within the bound. */
-bool mr_dormant_allowed(const mr_heap *heap);
+bool mr_inactive_allowed(const mr_heap *heap);
 
 /* page_size.c: for a gap of which `wanted` bytes are still to be filled. */
 size_t mr_new_page_size(const mr_request *request, size_t wanted);
@@ -76,8 +76,8 @@ bool mr_window_find(mr_request *request, size_t overshoot, mr_space **found, uin
 /* The largest page that mr_populate may put at the end of a gap. */
 size_t mr_populate_overshoot(const mr_heap *heap);
 
-/* Brings pages from the last survey, or new ones, into all holes among the request's size at
- * `start`. All or nothing. MOOR_ERR_BUSY if a dormant address there cannot be had. */
+/* Brings pages from the last scan, or new ones, into all holes among the request's size at
+ * `start`. All or nothing. MOOR_ERR_BUSY if an inactive address there cannot be had. */
 moor_status mr_populate(mr_request *request, mr_space *space, uintptr_t start);
 
 #endif

@@ -7,8 +7,8 @@
 size_t mr_populate_overshoot(const mr_heap *heap)
 {
     size_t largest = mr_granularity(heap);
-    for (size_t i = 0; i < heap->offers.count; i++)
-        largest = mr_max(largest, ((const mr_page *)heap->offers.items[i])->size);
+    for (size_t i = 0; i < heap->free_pages.count; i++)
+        largest = mr_max(largest, ((const mr_page *)heap->free_pages.items[i])->size);
     return largest;
 }
 
@@ -42,9 +42,9 @@ static mr_page *choose_offer(const mr_request *request, size_t most)
 {
     const mr_heap *heap = request->pool->heap;
     mr_page *best = NULL;
-    for (size_t i = 0; i < heap->offers.count && mr_dormant_allowed(heap); i++) {
-        mr_page *page = heap->offers.items[i];
-        if (mr_page_offered(heap, page) && page->size <= most &&
+    for (size_t i = 0; i < heap->free_pages.count && mr_inactive_allowed(heap); i++) {
+        mr_page *page = heap->free_pages.items[i];
+        if (mr_page_scanned(heap, page) && page->size <= most &&
             (best == NULL || better(page, best)) && suits(request, page))
             best = page;
     }
@@ -101,8 +101,8 @@ static mr_extent *extent_at(const mr_space *space, uintptr_t address)
     return space->extents.items[mr_space_index(space, address)];
 }
 
-/* Calls each dormant extent's page back, or else clears the address for another. */
-static moor_status plan_dormant(mr_request *request, mr_space *space, uintptr_t at, uintptr_t end)
+/* Calls each inactive extent's page back, or else clears the address for another. */
+static moor_status plan_inactive(mr_request *request, mr_space *space, uintptr_t at, uintptr_t end)
 {
     mr_heap *heap = request->pool->heap;
     while (at < end) {
@@ -111,8 +111,8 @@ static moor_status plan_dormant(mr_request *request, mr_space *space, uintptr_t 
         if (extent->page == NULL || extent->page->active == extent)
             continue;
         MR_TRY(mr_vector_reserve(&mr_paged_of(heap)->targets, 1));
-        if (!mr_page_offered(heap, extent->page)) {
-            MR_TRY(mr_dormant_retire(heap, extent));
+        if (!mr_page_scanned(heap, extent->page)) {
+            MR_TRY(mr_inactive_retire(heap, extent));
             continue;
         }
         MR_TRY(mr_page_claim(request, extent->page));
@@ -144,14 +144,14 @@ static moor_status check_supply(mr_heap *heap, const mr_space *space, uintptr_t 
     for (size_t i = mr_space_index(space, at); at < end; i++) {
         const mr_extent *extent = space->extents.items[i];
         if (extent->hole == NULL)
-            extent->page->offered = 0;
+            extent->page->scanned = 0;
         else
             missing += mr_min(mr_extent_end(extent), end) - at;
         at = mr_extent_end(extent);
     }
-    for (size_t i = 0; i < heap->offers.count && missing != 0; i++) {
-        const mr_page *page = heap->offers.items[i];
-        if (mr_page_offered(heap, page))
+    for (size_t i = 0; i < heap->free_pages.count && missing != 0; i++) {
+        const mr_page *page = heap->free_pages.items[i];
+        if (mr_page_scanned(heap, page))
             missing -= mr_min(missing, page->size);
     }
     return missing <= mr_heap_room(heap) ? MOOR_OK : mr_heap_over_limit(heap, missing);
@@ -160,7 +160,7 @@ static moor_status check_supply(mr_heap *heap, const mr_space *space, uintptr_t 
 /* Maps the targets that are gaps, and sets `mapped` to the index of the first that is not done. */
 static moor_status map_targets(mr_heap *heap, size_t *mapped)
 {
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     const mr_vector *targets = &mr_paged_of(heap)->targets;
     size_t run = 0;
     for (size_t i = 0; i < targets->count; i++) {
@@ -183,7 +183,7 @@ static moor_status map_targets(mr_heap *heap, size_t *mapped)
 
 static void roll_back(mr_heap *heap, size_t mapped)
 {
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     for (size_t i = 0; i < mr_paged_of(heap)->targets.count; i++) {
         mr_extent *target = mr_paged_of(heap)->targets.items[i];
         if (target->page == NULL && i < mapped)
@@ -203,7 +203,7 @@ moor_status mr_populate(mr_request *request, mr_space *space, uintptr_t start)
     size_t mapped = 0;
     mr_paged_of(heap)->targets.count = 0;
     MR_TRY(check_supply(heap, space, from, end));
-    moor_status status = plan_dormant(request, space, from, end);
+    moor_status status = plan_inactive(request, space, from, end);
     if (status == MOOR_OK)
         status = plan_gaps(request, space, from, end);
     if (status == MOOR_OK) {

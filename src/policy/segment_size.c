@@ -1,6 +1,6 @@
 #include "policy/segmented.h"
 
-#include "heap/survey.h"
+#include "heap/scan.h"
 
 /* Blocks below this share segments, which grow with the zone up to this size. One holds a whole
  * number of the block that asks for it, since more of that size are likely to follow. */
@@ -28,13 +28,13 @@ static size_t or_no_limit(size_t limit)
 
 /* Were all segments cut to fit, each new largest size would strand one, without end; and giving
  * those back would make an allocation wait for the device. So the free segments that the request
- * has just outgrown earn its own some headroom, of no more than they waste. Needs a survey. */
+ * has just outgrown earn its own some headroom, of no more than they waste. Needs a scan. */
 static size_t headroom(const mr_request *request)
 {
     const mr_heap *heap = request->pool->heap;
     size_t outgrown = 0;
-    for (size_t i = 0; i < heap->offers.count; i++) {
-        const mr_page *page = heap->offers.items[i];
+    for (size_t i = 0; i < heap->free_pages.count; i++) {
+        const mr_page *page = heap->free_pages.items[i];
         if (page->size < request->size && page->size > request->size / 2)
             outgrown += page->size;
     }
@@ -61,7 +61,7 @@ static size_t pinned_segment_size(const mr_request *request)
         size = mr_max(size,
                       mr_min(request->size + headroom(request), mr_align_down(bound, plan->page)));
     size_t whole_pages = mr_align_up(size, plan->page);
-    /* The rest of the last page is not worth a seam, or a failure. */
+    /* The rest of the last page is not worth a boundary, or a failure. */
     return whole_pages <= bound || (size > bound && whole_pages <= mr_heap_room(heap)) ? whole_pages
                                                                                        : size;
 }

@@ -6,7 +6,7 @@
 #include "base/meta.h"
 #include "base/status.h"
 #include "heap/place.h"
-#include "heap/survey.h"
+#include "heap/scan.h"
 #include "policy/segmented.h"
 
 /* A small block in a free segment this many times its own would keep that from the source. */
@@ -29,13 +29,13 @@ static bool has_room(const mr_request *request, const mr_page *page)
     return mr_place(request, extent->space, extent->start, mr_extent_end(extent)) != 0;
 }
 
-static mr_page *smallest_offer(const mr_request *request, size_t most)
+static mr_page *smallest_free_page(const mr_request *request, size_t most)
 {
     const mr_heap *heap = request->pool->heap;
     mr_page *best = NULL;
-    for (size_t i = 0; i < heap->offers.count; i++) {
-        mr_page *page = heap->offers.items[i];
-        if (mr_page_offered(heap, page) && page->size <= most && has_room(request, page) &&
+    for (size_t i = 0; i < heap->free_pages.count; i++) {
+        mr_page *page = heap->free_pages.items[i];
+        if (mr_page_scanned(heap, page) && page->size <= most && has_room(request, page) &&
             (best == NULL || page->readiness < best->readiness ||
              (page->readiness == best->readiness && page->size < best->size)))
             best = page;
@@ -111,12 +111,12 @@ static moor_status release(mr_heap *heap, mr_page *page)
 /* A segment whose block was unregistered is pinned no more, and must serve no other. */
 static moor_status discard_unpinned(mr_heap *heap)
 {
-    for (size_t i = heap->offers.count; i-- > 0;) {
-        mr_page *page = heap->offers.items[i];
+    for (size_t i = heap->free_pages.count; i-- > 0;) {
+        mr_page *page = heap->free_pages.items[i];
         const mr_space *space = page->active->space;
         if (!MR_LOAD(space->closed) || !space->region.pageable)
             continue;
-        mr_vector_remove(&heap->offers, i);
+        mr_vector_remove(&heap->free_pages, i);
         if (mr_page_claim(NULL, page) == MOOR_OK)
             MR_TRY(release(heap, page));
     }
@@ -126,8 +126,8 @@ static moor_status discard_unpinned(mr_heap *heap)
 /* Pageable memory is no answer while idle pinned segments may be what stands in the way. */
 static bool could_unpin(const mr_heap *heap)
 {
-    for (size_t i = 0; i < heap->offers.count; i++) {
-        const mr_page *page = heap->offers.items[i];
+    for (size_t i = 0; i < heap->free_pages.count; i++) {
+        const mr_page *page = heap->free_pages.items[i];
         if (mr_plan_has(&heap->source.plan, MOOR_HOST_PREFER_PINNED) &&
             !page->active->space->region.pageable)
             return true;
@@ -158,17 +158,17 @@ static moor_status drop_outgrown(const mr_request *request, size_t size)
     mr_heap *heap = request->pool->heap;
     mr_page *outgrown = NULL;
     size_t idle;
-    if (heap->source.type != MR_SOURCE_BACKEND || !heap->commons->backend->frees_at_once ||
+    if (heap->source.type != MR_SOURCE_BACKEND || !heap->allocator->backend->frees_at_once ||
         MR_LOAD(heap->device->captures) != 0)
         return MOOR_OK;
-    MR_TRY(mr_survey(heap, NULL, &idle));
-    for (size_t i = 0; i < heap->offers.count; i++) {
-        mr_page *page = heap->offers.items[i];
+    MR_TRY(mr_scan(heap, NULL, &idle));
+    for (size_t i = 0; i < heap->free_pages.count; i++) {
+        mr_page *page = heap->free_pages.items[i];
         if (page->size < request->size && page->size > size / 2 &&
             (outgrown == NULL || page->size > outgrown->size))
             outgrown = page;
     }
-    heap->offers.count = 0; /* or it would list a page that is gone */
+    heap->free_pages.count = 0; /* or it would list a page that is gone */
     if (outgrown == NULL || mr_page_claim(NULL, outgrown) != MOOR_OK)
         return MOOR_OK;
     return release(heap, outgrown);
@@ -177,14 +177,14 @@ static moor_status drop_outgrown(const mr_request *request, size_t size)
 static moor_status grow(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
-    size_t offered;
-    MR_TRY(mr_survey(heap, request, &offered));
+    size_t scanned;
+    MR_TRY(mr_scan(heap, request, &scanned));
     MR_TRY(discard_unpinned(heap));
     size_t size = mr_new_segment_size(request);
     size_t most = request->own_pages           ? size
                   : request->effort == MR_HARD ? SIZE_MAX
                                                : OVERSIZE * mr_max(size, MR_SEGMENT_UNIT);
-    for (mr_page *page; (page = smallest_offer(request, most)) != NULL;) {
+    for (mr_page *page; (page = smallest_free_page(request, most)) != NULL;) {
         moor_status status = adopt(request, page);
         if (status != MOOR_ERR_BUSY)
             return status;

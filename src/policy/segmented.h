@@ -18,7 +18,7 @@ static inline mr_segmented *mr_segmented_of(const mr_heap *heap)
 
 #define MR_SEGMENT_UNIT (2 * MR_MIB)
 
-/* Needs the supply lock, and a survey for the request. */
+/* Needs the heap lock, and a scan for the request. */
 size_t mr_new_segment_size(const mr_request *request);
 
 #endif

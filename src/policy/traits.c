@@ -34,21 +34,21 @@ uint8_t mr_foreign_traits(mr_backend *backend, moor_kind kind, uintptr_t address
     return MOOR_TRAIT_CLASSIC_IPC | dmabuf_trait(backend, facts.device, facts.base);
 }
 
-uint8_t mr_lot_traits(const mr_heap *heap, mr_lot lot)
+uint8_t mr_backing_traits(const mr_heap *heap, mr_backing backing)
 {
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     if (!mr_kind_on_device(heap->kind))
         return heap->source.in_files ? MOOR_TRAIT_EXPORT : 0;
     if (heap->source.type != MR_SOURCE_BACKEND)
-        return mr_foreign_traits(backend, heap->kind, lot.address, lot.size);
+        return mr_foreign_traits(backend, heap->kind, backing.address, backing.size);
     int device = heap->device->index;
     return trait_if(backend, device, MR_SHARES_IPC, MOOR_TRAIT_EXPORT | MOOR_TRAIT_CLASSIC_IPC) |
-           dmabuf_trait(backend, device, lot.address);
+           dmabuf_trait(backend, device, backing.address);
 }
 
 uint8_t mr_paged_traits(const mr_heap *heap)
 {
-    const mr_backend *backend = heap->commons->backend;
+    const mr_backend *backend = heap->allocator->backend;
     int device = heap->device->index;
     return MOOR_TRAIT_REMAPPABLE | trait_if(backend, device, MR_SHARES_PAGES, MOOR_TRAIT_EXPORT) |
            trait_if(backend, device, MR_SHARES_MAPPED_DMABUF, MOOR_TRAIT_DMABUF);
@@ -56,7 +56,7 @@ uint8_t mr_paged_traits(const mr_heap *heap)
 
 bool mr_paging_meets(mr_heap *heap, const moor_pool_options *options)
 {
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     int device = heap->device->index;
     mr_page_handle page;
     if ((options->flags & MOOR_POOL_CLASSIC_IPC) != 0)
@@ -70,16 +70,16 @@ bool mr_paging_meets(mr_heap *heap, const moor_pool_options *options)
     return (mr_paged_traits(heap) & MOOR_TRAIT_EXPORT) != 0;
 }
 
-static moor_status try_handle(const mr_heap *heap, mr_lot lot)
+static moor_status try_handle(const mr_heap *heap, mr_backing backing)
 {
-    mr_backend *backend = heap->commons->backend;
-    mr_pointer_facts facts = {.base = lot.address};
+    mr_backend *backend = heap->allocator->backend;
+    mr_pointer_facts facts = {.base = backing.address};
     mr_ipc_handle handle;
-    if ((mr_lot_traits(heap, lot) & MOOR_TRAIT_CLASSIC_IPC) == 0)
+    if ((mr_backing_traits(heap, backing) & MOOR_TRAIT_CLASSIC_IPC) == 0)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "backend %s has no classic IPC for this memory",
                        backend->ops->name);
     if (heap->source.type != MR_SOURCE_BACKEND)
-        MR_TRY(backend->ops->pointer_facts(backend, lot.address, &facts));
+        MR_TRY(backend->ops->pointer_facts(backend, backing.address, &facts));
     MR_TRY(mr_device_open(heap->device));
     moor_status status =
         backend->ops->ipc_export(backend, heap->device->index, facts.base, &handle);
@@ -88,14 +88,14 @@ static moor_status try_handle(const mr_heap *heap, mr_lot lot)
 
 static moor_status try_classic_ipc(mr_heap *heap, const moor_pool_options *options)
 {
-    mr_lot lot;
+    mr_backing backing;
     size_t size = heap->source.type == MR_SOURCE_RANGE ? options->size : MR_SEGMENT_UNIT;
     if (!mr_kind_on_device(heap->kind))
         return mr_fail(MOOR_ERR_UNSUPPORTED, "classic IPC does not take %s memory",
                        mr_kind_name(heap->kind));
-    MR_TRY(mr_source_get(&heap->source, (mr_shape){.size = size}, heap->source.devices, &lot));
-    moor_status status = try_handle(heap, lot);
-    return mr_first_failure(status, mr_source_put(&heap->source, lot));
+    MR_TRY(mr_source_get(&heap->source, (mr_shape){.size = size}, heap->source.devices, &backing));
+    moor_status status = try_handle(heap, backing);
+    return mr_first_failure(status, mr_source_put(&heap->source, backing));
 }
 
 moor_status mr_heap_require_traits(mr_heap *heap, const moor_pool_options *options)

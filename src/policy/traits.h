@@ -9,7 +9,7 @@
  * that the driver does not. */
 uint8_t mr_foreign_traits(mr_backend *backend, moor_kind kind, uintptr_t address, size_t size);
 
-uint8_t mr_lot_traits(const mr_heap *heap, mr_lot lot);
+uint8_t mr_backing_traits(const mr_heap *heap, mr_backing backing);
 
 /* Of a paged heap that has made a page. */
 uint8_t mr_paged_traits(const mr_heap *heap);

@@ -15,14 +15,14 @@ typedef struct {
 } run;
 
 /* A page can be in one place only, so it may not be counted twice within the run. */
-static bool call_back(run *window, const mr_extent *dormant)
+static bool call_back(run *window, const mr_extent *inactive)
 {
-    mr_page *page = dormant->page;
-    if (!mr_page_offered(window->heap, page) || page->seen == window->id)
+    mr_page *page = inactive->page;
+    if (!mr_page_scanned(window->heap, page) || page->seen == window->id)
         return false;
     uintptr_t at = page->active->start;
     if (page->active->space == window->space && at >= window->first) {
-        if (at < dormant->start)
+        if (at < inactive->start)
             return false;
         window->barrier = mr_min(window->barrier, at);
     }

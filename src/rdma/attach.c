@@ -36,30 +36,30 @@ static moor_status retire_parts(mr_cards *cards, const mr_heap *heap, unsigned i
 
 static void set_part_size(mr_heap *heap, size_t size)
 {
-    mr_mutex_lock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
     mr_heap_guard(heap, (size != 0) - (heap->rdma.part != 0));
     MR_STORE(heap->rdma.part, size);
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_unlock(&heap->lock);
 }
 
-moor_status mr_detach(mr_lessor *lessor, mr_heap *heap)
+moor_status mr_detach(mr_nic_hooks *nic_hooks, mr_heap *heap)
 {
     unsigned index = heap->rdma.attached;
     heap->rdma.attached = 0;
     set_part_size(heap, 0);
-    return retire_parts(MR_CONTAINER(lessor, mr_cards, lessor), heap, index);
+    return retire_parts(MR_CONTAINER(nic_hooks, mr_cards, nic_hooks), heap, index);
 }
 
 /* 0 if the region needs no cutting. */
 static size_t part_size(const mr_heap *heap, moor_nic *const *nics, size_t count)
 {
     size_t most = SIZE_MAX;
-    size_t pieces = heap->first_view->seams.stride;
+    size_t pieces = heap->first_view->boundaries.stride;
     for (size_t i = 0; i < count; i++)
         most = mr_min(most, nics[i]->max_region);
     if (region_of(heap)->size <= most)
         return 0;
-    /* Where the pool is pinned in smaller pieces, their seams serve for both. */
+    /* Where the pool is pinned in smaller pieces, their boundaries serve for both. */
     return pieces != 0 && pieces <= most ? most - most % pieces
                                          : mr_align_down(most, mr_system_page());
 }
@@ -70,7 +70,7 @@ static moor_status check_uncrossed(const mr_heap *heap, size_t part)
     uintptr_t crossing = 0;
     for (mr_arena *arena = heap->arenas; arena != NULL && part != 0; arena = arena->next) {
         mr_arena_lock(arena);
-        for (const mr_block *block = NULL; (block = mr_shelf_next(&arena->shelf, block));) {
+        for (const mr_block *block = NULL; (block = mr_block_table_next(&arena->table, block));) {
             if ((block->start - base) % part + block->size > part)
                 crossing = block->start;
         }

@@ -6,12 +6,12 @@
  * A retired entry is found by nobody, and is deregistered once it has no lease.
  *
  * Entries are type-stable until the card is closed. lease.h says how they are held with no lock.
- * Lock order: a heap's supply lock, the list of cards, one card, the monitor. */
+ * Lock order: a heap's heap lock, the list of cards, one card, the monitor. */
 #ifndef MR_RDMA_CARD_H
 #define MR_RDMA_CARD_H
 
 #include "base/slab.h"
-#include "heap/lessor.h"
+#include "heap/nic_hooks.h"
 #include "rdma/hints.h"
 #include "rdma/transport.h"
 
@@ -72,7 +72,7 @@ typedef struct mr_entries {
 /* Where one thread, as a rule, notes the entries that it leases. Two cache lines, since processors
  * fetch them in pairs. */
 typedef struct mr_stripe {
-    _Alignas(2 * MR_CACHE_LINE) const bool *forked; /* the commons' */
+    _Alignas(2 * MR_CACHE_LINE) const bool *forked; /* the allocator's */
     uint64_t hits;                                  /* written by its owner alone */
     uint64_t guest_hits;                            /* atomic */
     mr_entry *slots[MR_SLOTS];
@@ -80,18 +80,18 @@ typedef struct mr_stripe {
 
 /* The cards of one context. */
 typedef struct mr_cards {
-    mr_lessor lessor;
-    mr_commons *commons;
+    mr_nic_hooks nic_hooks;
+    mr_allocator *allocator;
     mr_mutex lock; /* guards the list */
     moor_nic *first;
 } mr_cards;
 
 struct moor_nic {
     /* Read by hits, and seldom written. */
-    mr_commons *commons;
+    mr_allocator *allocator;
     mr_stripe *stripes;
     uint32_t occupied; /* a bit for each index that has an entry */
-    uint64_t news;     /* how many of the monitor's events it has acted on */
+    uint64_t changes;  /* how many of the monitor's events it has acted on */
     uintptr_t owners[MR_STRIPES];
     mr_hints hints;
     mr_range_map indexes[MR_INDEXES];
@@ -175,12 +175,12 @@ moor_status mr_nic_unlock_and_report(moor_nic *nic, uint64_t failures);
 
 /* ---- cards.c ---- */
 
-void mr_cards_init(mr_cards *cards, mr_commons *commons);
+void mr_cards_init(mr_cards *cards, mr_allocator *allocator);
 /* Closes them whatever is held. Goes on past a failure. */
 moor_status mr_cards_close(mr_cards *cards);
 
 /* Deregisters what is cached of a range that is no pool's. False if a lease stands in the way. */
-bool mr_cards_recall(mr_cards *cards, uintptr_t base, size_t size);
+bool mr_cards_deregister_range(mr_cards *cards, uintptr_t base, size_t size);
 
 /* Empties the caches of the other cards, which count against the same limits of the process.
  * Returns whether anything went. */
@@ -194,6 +194,6 @@ void mr_nic_read_stats(moor_nic *nic, moor_nic_stats *stats);
 
 moor_status mr_attach(mr_heap *heap, moor_nic *const *nics, size_t count, uint64_t rights,
                       bool force);
-moor_status mr_detach(mr_lessor *lessor, mr_heap *heap);
+moor_status mr_detach(mr_nic_hooks *nic_hooks, mr_heap *heap);
 
 #endif

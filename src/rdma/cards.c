@@ -47,9 +47,9 @@ static bool all_yield(moor_nic *nic, const question *asked)
     return true;
 }
 
-static bool ask(mr_lessor *lessor, const question *asked)
+static bool ask(mr_nic_hooks *nic_hooks, const question *asked)
 {
-    mr_cards *cards = MR_CONTAINER(lessor, mr_cards, lessor);
+    mr_cards *cards = MR_CONTAINER(nic_hooks, mr_cards, nic_hooks);
     bool yielded = true;
     mr_mutex_lock(&cards->lock);
     for (moor_nic *nic = cards->first; nic != NULL && yielded; nic = nic->next) {
@@ -61,24 +61,25 @@ static bool ask(mr_lessor *lessor, const question *asked)
     return yielded;
 }
 
-static bool leased(mr_lessor *lessor, const mr_heap *heap, uintptr_t base, size_t size)
+static bool leased(mr_nic_hooks *nic_hooks, const mr_heap *heap, uintptr_t base, size_t size)
 {
-    return !ask(lessor, &(question){heap, base, base + size, false});
+    return !ask(nic_hooks, &(question){heap, base, base + size, false});
 }
 
-static bool recall(mr_lessor *lessor, const mr_heap *heap, uintptr_t base, size_t size)
+static bool deregister_range(mr_nic_hooks *nic_hooks, const mr_heap *heap, uintptr_t base,
+                             size_t size)
 {
-    return ask(lessor, &(question){heap, base, base + size, true});
+    return ask(nic_hooks, &(question){heap, base, base + size, true});
 }
 
-bool mr_cards_recall(mr_cards *cards, uintptr_t base, size_t size)
+bool mr_cards_deregister_range(mr_cards *cards, uintptr_t base, size_t size)
 {
-    return recall(&cards->lessor, NULL, base, size);
+    return deregister_range(&cards->nic_hooks, NULL, base, size);
 }
 
-void mr_cards_init(mr_cards *cards, mr_commons *commons)
+void mr_cards_init(mr_cards *cards, mr_allocator *allocator)
 {
-    *cards = (mr_cards){.lessor = {leased, recall, mr_detach}, .commons = commons};
+    *cards = (mr_cards){.nic_hooks = {leased, deregister_range, mr_detach}, .allocator = allocator};
 }
 
 bool mr_cards_make_room(mr_cards *cards, const moor_nic *spared)
@@ -104,7 +105,7 @@ static moor_status set_up(moor_nic *nic, const moor_nic_options *options)
 {
     if ((options->flags & ~(uint64_t)(MOOR_NIC_KEEP_FOREIGN | MOOR_NIC_WATCH_FOREIGN)) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown flags for moor_nic_open");
-    MR_TRY(mr_transport_open(&nic->transport, nic->commons->backend, options));
+    MR_TRY(mr_transport_open(&nic->transport, nic->allocator->backend, options));
     nic->max_region = mr_min(bound(options->max_region), bound(nic->transport.max_size));
     nic->max_entries = bound(options->max_entries);
     nic->max_bytes = bound(options->max_bytes);
@@ -115,8 +116,8 @@ static moor_status set_up(moor_nic *nic, const moor_nic_options *options)
     if (nic->stripes == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     for (size_t i = 0; i < MR_STRIPES; i++)
-        nic->stripes[i].forked = &nic->commons->forked;
-    return mr_nic_watches(nic) ? mr_monitor_join(&nic->news) : MOOR_OK;
+        nic->stripes[i].forked = &nic->allocator->forked;
+    return mr_nic_watches(nic) ? mr_monitor_join(&nic->changes) : MOOR_OK;
 }
 
 static void free_nic(moor_nic *nic)
@@ -135,7 +136,7 @@ moor_status mr_nic_open(mr_cards *cards, const moor_nic_options *options, moor_n
     if (nic == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     nic->cards = cards;
-    nic->commons = cards->commons;
+    nic->allocator = cards->allocator;
     moor_status status = set_up(nic, options);
     if (status != MOOR_OK) {
         free_nic(nic);

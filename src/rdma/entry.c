@@ -285,10 +285,10 @@ void mr_nic_invalidate(moor_nic *nic, uintptr_t start, uintptr_t end, uint64_t s
 
 void mr_nic_catch_up(moor_nic *nic)
 {
-    uint64_t news = nic->news;
-    for (uintptr_t start, end; mr_nic_watches(nic) && mr_monitor_next(&news, &start, &end);) {
+    uint64_t changes = nic->changes;
+    for (uintptr_t start, end; mr_nic_watches(nic) && mr_monitor_next(&changes, &start, &end);) {
         mr_nic_invalidate(nic, start, end, MR_WATCHED);
-        MR_STORE(nic->news, news);
+        MR_STORE(nic->changes, changes);
     }
 }
 

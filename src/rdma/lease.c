@@ -57,7 +57,7 @@ static moor_lease *lease_found(moor_nic *nic, mr_want want, bool locked, moor_ke
     if (entry == NULL)
         return NULL;
     /* Before the stamp is read again: catching up may be what retires it. */
-    if (!locked && (stamp & MR_WATCHED) && !mr_monitor_quiet(MR_LOAD(nic->news)))
+    if (!locked && (stamp & MR_WATCHED) && !mr_monitor_quiet(MR_LOAD(nic->changes)))
         return NULL;
     mr_stripe *stripe = own_stripe(nic, &guest);
     moor_lease *lease = hold(stripe, entry);
@@ -142,7 +142,7 @@ MR_INLINE moor_status after_release(mr_entry *entry)
 static MR_NOINLINE moor_status release_counted(const moor_lease *lease)
 {
     mr_entry *entry = (mr_entry *)mr_align_down((uintptr_t)lease, MR_CACHE_LINE);
-    if (entry->nic->commons->forked)
+    if (entry->nic->allocator->forked)
         return MOOR_OK;
     if ((uintptr_t)lease & MR_FOUNDER)
         return release_founder(entry);

@@ -63,7 +63,7 @@ MR_INLINE mr_entry **mr_stripe_claim(mr_stripe *stripe, mr_entry *entry)
 
 moor_status mr_lease_release(moor_lease *lease);
 
-/* The shortest path. Returns NULL, having changed nothing, when mr_acquire must take over. */
+/* The fast path. Returns NULL, having changed nothing, when mr_acquire must take over. */
 MR_INLINE moor_lease *mr_acquire_hit(moor_nic *nic, mr_want want, moor_key *key)
 {
     uintptr_t thread = (uintptr_t)pthread_self();

@@ -1,8 +1,8 @@
 #include "rdma/monitor.h"
 
-#include "base/crew.h"
 #include "base/lock.h"
 #include "base/status.h"
+#include "base/threads.h"
 #include "pin/caller.h"
 
 #include <errno.h>
@@ -104,12 +104,12 @@ static moor_status start_thread(void)
     return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "the thread that watches memory cannot be started");
 }
 
-moor_status mr_monitor_join(uint64_t *news)
+moor_status mr_monitor_join(uint64_t *changes)
 {
     mr_mutex_lock(&monitor.lock);
     moor_status status = monitor.users == 0 ? start_thread() : MOOR_OK;
     monitor.users += status == MOOR_OK;
-    *news = MR_LOAD(monitor.count);
+    *changes = MR_LOAD(monitor.count);
     mr_mutex_unlock(&monitor.lock);
     return status;
 }
@@ -165,9 +165,9 @@ static bool settled(void)
            !__atomic_load_n(&monitor.reading, __ATOMIC_SEQ_CST);
 }
 
-bool mr_monitor_quiet(uint64_t news)
+bool mr_monitor_quiet(uint64_t changes)
 {
-    return settled() && MR_LOAD(monitor.count) == news;
+    return settled() && MR_LOAD(monitor.count) == changes;
 }
 
 bool mr_monitor_settle(void)
@@ -180,19 +180,19 @@ bool mr_monitor_settle(void)
     return true;
 }
 
-bool mr_monitor_next(uint64_t *news, uintptr_t *start, uintptr_t *end)
+bool mr_monitor_next(uint64_t *changes, uintptr_t *start, uintptr_t *end)
 {
-    if (MR_LOAD(monitor.count) == *news)
+    if (MR_LOAD(monitor.count) == *changes)
         return false;
-    *start = MR_LOAD(monitor.ring[*news % RING].start);
-    *end = MR_LOAD(monitor.ring[*news % RING].end);
+    *start = MR_LOAD(monitor.ring[*changes % RING].start);
+    *end = MR_LOAD(monitor.ring[*changes % RING].end);
     uint64_t count = MR_LOAD(monitor.count);
-    if (count - *news < RING) {
-        ++*news;
+    if (count - *changes < RING) {
+        ++*changes;
         return true;
     }
     *start = 0;
     *end = UINTPTR_MAX;
-    *news = count;
+    *changes = count;
     return true;
 }

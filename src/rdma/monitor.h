@@ -11,8 +11,8 @@
 
 #include <stdbool.h>
 
-/* Starts it for the first user. Sets `news` to the number of events so far. */
-moor_status mr_monitor_join(uint64_t *news);
+/* Starts it for the first user. Sets `changes` to the number of events so far. */
+moor_status mr_monitor_join(uint64_t *changes);
 void mr_monitor_leave(void);
 
 /* Around fork. A child must not keep the descriptor: the parent's threads would wait for ever for
@@ -25,14 +25,14 @@ void mr_monitor_after_fork(bool in_child);
 /* False unless the range is private anonymous memory: a file's pages can go with no event. */
 bool mr_monitor_watch(uintptr_t start, uintptr_t end);
 
-/* Whether every change that any thread can have seen is among the first `news` events. Makes one
+/* Whether every change that any thread can have seen is among the first `changes` events. Makes one
  * system call: addresses can be mapped anew before the event of their unmapping is even queued. */
-bool mr_monitor_quiet(uint64_t news);
+bool mr_monitor_quiet(uint64_t changes);
 
 /* Waits a little for all such changes to be in the ring, and returns whether they are. */
 bool mr_monitor_settle(void);
 
-/* Steps `news` past one event and gives its range, which is everything if events were lost. */
-bool mr_monitor_next(uint64_t *news, uintptr_t *start, uintptr_t *end);
+/* Steps `changes` past one event and gives its range, which is everything if events were lost. */
+bool mr_monitor_next(uint64_t *changes, uintptr_t *start, uintptr_t *end);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "base/status.h"
 #include "base/system.h"
-#include "residency/slumber.h"
+#include "residency/sleep.h"
 
 static void clamp(mr_origin *origin, uintptr_t base, size_t size)
 {
@@ -10,14 +10,14 @@ static void clamp(mr_origin *origin, uintptr_t base, size_t size)
     origin->end = mr_min(origin->end, base + size);
 }
 
-/* Under the supply lock, so that a sleep that has begun unawares is seen. */
+/* Under the heap lock, so that a sleep that has begun unawares is seen. */
 static void enlist(mr_cards *cards, mr_heap *heap)
 {
-    if (MR_LOAD(heap->lessor) != NULL)
+    if (MR_LOAD(heap->nic_hooks) != NULL)
         return;
-    mr_mutex_lock(&heap->supply);
-    MR_STORE(heap->lessor, &cards->lessor);
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
+    MR_STORE(heap->nic_hooks, &cards->nic_hooks);
+    mr_mutex_unlock(&heap->lock);
 }
 
 static moor_status passes_end(mr_want want, const char *what, uintptr_t base)
@@ -33,7 +33,7 @@ static moor_status in_pool(mr_cards *cards, const mr_region *region, mr_want wan
     mr_heap *heap = MR_LOAD(arena->heap);
     moor_info block = {0};
     if (!MR_LOAD(region->whole)) {
-        if (mr_tracker_find(&cards->commons->tracker, want.start, region->depth + 1, &block) !=
+        if (mr_tracker_find(&cards->allocator->tracker, want.start, region->depth + 1, &block) !=
             region)
             return mr_tracker_unknown(want.start);
         if (want.end - (uintptr_t)block.base > block.rounded)
@@ -78,15 +78,15 @@ static bool touches_own(const mr_tracker *tracker, uintptr_t start, uintptr_t en
     return false;
 }
 
-static moor_status foreign(mr_commons *commons, mr_want want, mr_origin *origin)
+static moor_status foreign(mr_allocator *allocator, mr_want want, mr_origin *origin)
 {
-    mr_backend *backend = commons->backend;
+    mr_backend *backend = allocator->backend;
     mr_pointer_facts facts;
     moor_info tracked;
-    if (touches_own(&commons->tracker, want.start, want.end))
+    if (touches_own(&allocator->tracker, want.start, want.end))
         return mr_fail(MOOR_ERR_OVERLAP, "the %zu bytes at %p lie partly in a pool",
                        want.end - want.start, (void *)want.start);
-    if (touches_own(&commons->tracker, origin->start, origin->end))
+    if (touches_own(&allocator->tracker, origin->start, origin->end))
         clamp(origin, want.start, want.end - want.start);
     MR_TRY(backend->ops->pointer_facts(backend, want.start, &facts));
     if (facts.type == MR_MEMORY_DEVICE) {
@@ -97,7 +97,7 @@ static moor_status foreign(mr_commons *commons, mr_want want, mr_origin *origin)
         origin->device = facts.device;
     } else if (facts.type != MR_MEMORY_PAGEABLE) {
         origin->kind = facts.type == MR_MEMORY_PINNED ? MOOR_PINNED : MOOR_MANAGED;
-    } else if (mr_tracker_find(&commons->tracker, want.start, MR_MAX_DEPTH, &tracked) != NULL) {
+    } else if (mr_tracker_find(&allocator->tracker, want.start, MR_MAX_DEPTH, &tracked) != NULL) {
         origin->kind = tracked.kind;
         origin->device = tracked.device;
     }
@@ -107,13 +107,13 @@ static moor_status foreign(mr_commons *commons, mr_want want, mr_origin *origin)
 /* Among the regions above depth `below`. */
 static moor_status find(mr_cards *cards, mr_want want, unsigned below, mr_origin *origin)
 {
-    mr_commons *commons = cards->commons;
+    mr_allocator *allocator = cards->allocator;
     *origin = (mr_origin){.start = mr_align_down(want.start, mr_system_page()),
                           .end = mr_align_up(want.end, mr_system_page()),
                           .kind = MOOR_HOST,
                           .device = MOOR_NO_DEVICE};
     for (unsigned depth = below; depth-- > 0;) {
-        const mr_region *region = mr_tracker_region_at(&commons->tracker, want.start, depth);
+        const mr_region *region = mr_tracker_region_at(&allocator->tracker, want.start, depth);
         const moor_sparse *sparse = region != NULL ? mr_sparse_of(region) : NULL;
         if (region == NULL || (sparse == NULL && mr_arena_of(region) == NULL))
             continue;
@@ -128,26 +128,26 @@ static moor_status find(mr_cards *cards, mr_want want, unsigned below, mr_origin
             origin->region = region;
     }
     if (origin->region == NULL)
-        MR_TRY(foreign(commons, want, origin));
-    return mr_kind_on_device(origin->kind) ? mr_device_open(&commons->devices[origin->device])
+        MR_TRY(foreign(allocator, want, origin));
+    return mr_kind_on_device(origin->kind) ? mr_device_open(&allocator->devices[origin->device])
                                            : MOOR_OK;
 }
 
 moor_status mr_origin_find(mr_cards *cards, mr_want want, mr_origin *origin)
 {
-    return find(cards, want, MR_LOAD(cards->commons->tracker.depths), origin);
+    return find(cards, want, MR_LOAD(cards->allocator->tracker.depths), origin);
 }
 
 void mr_origin_lock(const mr_origin *origin)
 {
     if (origin->sparse != NULL)
-        mr_mutex_lock(&origin->sparse->pool->heap->supply);
+        mr_mutex_lock(&origin->sparse->pool->heap->lock);
 }
 
 void mr_origin_unlock(const mr_origin *origin)
 {
     if (origin->sparse != NULL)
-        mr_mutex_unlock(&origin->sparse->pool->heap->supply);
+        mr_mutex_unlock(&origin->sparse->pool->heap->lock);
 }
 
 moor_status mr_origin_prepare_region(mr_cards *cards, const mr_region *region)

@@ -51,45 +51,45 @@ MR_INLINE void describe(uint64_t *record, mr_record_type type, size_t words, con
     record[STREAM] = native;
 }
 
-static void put_found(const mr_commons *commons, mr_record_type type, const moor_info *info,
+static void put_found(const mr_allocator *allocator, mr_record_type type, const moor_info *info,
                       const moor_stream *stream)
 {
     uint64_t record[WORDS_WITHOUT_SIZE];
     describe(record, type, WORDS_WITHOUT_SIZE, info->base, stream);
-    record[HEAD] |= FIELD(depth, blocks_around(&commons->tracker, info));
-    mr_log_append(commons->recorded_as, record);
+    record[HEAD] |= FIELD(depth, blocks_around(&allocator->tracker, info));
+    mr_log_append(allocator->recorded_as, record);
 }
 
 /* False unless the context is recorded and a pool's block holds `pointer`. */
-static bool find_block(const mr_commons *commons, const void *pointer, moor_info *info)
+static bool find_block(const mr_allocator *allocator, const void *pointer, moor_info *info)
 {
-    return commons->recorded_as != 0 &&
-           mr_tracker_find(&commons->tracker, (uintptr_t)pointer, MR_MAX_DEPTH, info) != NULL &&
+    return allocator->recorded_as != 0 &&
+           mr_tracker_find(&allocator->tracker, (uintptr_t)pointer, MR_MAX_DEPTH, info) != NULL &&
            info->pool != NULL;
 }
 
-static MR_NOINLINE uint8_t depth_of(const mr_commons *commons, const void *base)
+static MR_NOINLINE uint8_t depth_of(const mr_allocator *allocator, const void *base)
 {
     moor_info info;
-    return find_block(commons, base, &info) ? blocks_around(&commons->tracker, &info) : 0;
+    return find_block(allocator, base, &info) ? blocks_around(&allocator->tracker, &info) : 0;
 }
 
 /* Most programs nest no pool, and their events need no lookup. */
-MR_INLINE void put_block(const mr_commons *commons, uint64_t *record)
+MR_INLINE void put_block(const mr_allocator *allocator, uint64_t *record)
 {
-    if (MR_UNLIKELY(MR_LOAD(commons->tracker.depths) > 1))
-        record[HEAD] |= FIELD(depth, depth_of(commons, (const void *)record[ADDRESS]));
-    mr_log_append(commons->recorded_as, record);
+    if (MR_UNLIKELY(MR_LOAD(allocator->tracker.depths) > 1))
+        record[HEAD] |= FIELD(depth, depth_of(allocator, (const void *)record[ADDRESS]));
+    mr_log_append(allocator->recorded_as, record);
 }
 
-MR_INLINE void put_request(const mr_commons *commons, mr_record_type type, moor_kind kind,
+MR_INLINE void put_request(const mr_allocator *allocator, mr_record_type type, moor_kind kind,
                            int device, const void *base, size_t size, const moor_stream *stream)
 {
     uint64_t record[WORDS_WITH_SIZE];
     describe(record, type, WORDS_WITH_SIZE, base, stream);
     record[HEAD] |= FIELD(kind, kind) | FIELD(device, device);
     record[SIZE] = size;
-    put_block(commons, record);
+    put_block(allocator, record);
 }
 
 moor_status mr_record_alloc(moor_status status, const moor_pool *pool, size_t size,
@@ -97,22 +97,22 @@ moor_status mr_record_alloc(moor_status status, const moor_pool *pool, size_t si
 {
     const mr_heap *heap = pool->heap;
     bool failed = status == MOOR_ERR_OUT_OF_MEMORY;
-    if (heap->commons->recorded_as != 0 && size != 0 && (status == MOOR_OK || failed))
-        put_request(heap->commons, failed ? MR_RECORD_FAILURE : MR_RECORD_ALLOCATE, heap->kind,
+    if (heap->allocator->recorded_as != 0 && size != 0 && (status == MOOR_OK || failed))
+        put_request(heap->allocator, failed ? MR_RECORD_FAILURE : MR_RECORD_ALLOCATE, heap->kind,
                     mr_heap_device_index(heap), failed ? NULL : *pointer, size, stream);
     return status;
 }
 
-void mr_record_free(const mr_commons *commons, const void *pointer, const moor_stream *stream)
+void mr_record_free(const mr_allocator *allocator, const void *pointer, const moor_stream *stream)
 {
     uint64_t record[WORDS_WITHOUT_SIZE];
-    if (commons->recorded_as == 0 || pointer == NULL)
+    if (allocator->recorded_as == 0 || pointer == NULL)
         return;
     describe(record, MR_RECORD_FREE, WORDS_WITHOUT_SIZE, pointer, stream);
-    put_block(commons, record);
+    put_block(allocator, record);
 }
 
-static void put_name(const mr_commons *commons, const moor_info *info)
+static void put_name(const mr_allocator *allocator, const moor_info *info)
 {
     uint64_t record[MR_LOG_LONGEST] = {0};
     size_t length = strnlen(info->label.name, MOOR_NAME_SIZE);
@@ -120,42 +120,42 @@ static void put_name(const mr_commons *commons, const moor_info *info)
     describe(record, MR_RECORD_NAME, words, info->base, NULL);
     record[STREAM] = length;
     memcpy(&record[SIZE], info->label.name, length);
-    put_block(commons, record);
+    put_block(allocator, record);
 }
 
-void mr_record_revive(const mr_commons *commons, const void *pointer)
+void mr_record_revive(const mr_allocator *allocator, const void *pointer)
 {
     moor_info info;
-    if (!find_block(commons, pointer, &info) || info.offset != 0)
+    if (!find_block(allocator, pointer, &info) || info.offset != 0)
         return;
-    put_request(commons, MR_RECORD_ALLOCATE, info.kind, info.device, pointer, info.size, NULL);
+    put_request(allocator, MR_RECORD_ALLOCATE, info.kind, info.device, pointer, info.size, NULL);
     if (info.label.name[0] != '\0')
-        put_name(commons, &info);
+        put_name(allocator, &info);
 }
 
-void mr_record_use(const mr_commons *commons, const void *pointer, const moor_stream *stream)
+void mr_record_use(const mr_allocator *allocator, const void *pointer, const moor_stream *stream)
 {
     moor_info info;
-    if (find_block(commons, pointer, &info))
-        put_found(commons, MR_RECORD_USE, &info, stream);
+    if (find_block(allocator, pointer, &info))
+        put_found(allocator, MR_RECORD_USE, &info, stream);
 }
 
-void mr_record_use_found(const mr_commons *commons, const moor_info *block,
+void mr_record_use_found(const mr_allocator *allocator, const moor_info *block,
                          const moor_stream *stream)
 {
-    if (commons->recorded_as != 0)
-        put_found(commons, MR_RECORD_USE, block, stream);
+    if (allocator->recorded_as != 0)
+        put_found(allocator, MR_RECORD_USE, block, stream);
 }
 
-void mr_record_name(const mr_commons *commons, const void *pointer)
+void mr_record_name(const mr_allocator *allocator, const void *pointer)
 {
     moor_info info;
-    if (find_block(commons, pointer, &info))
-        put_name(commons, &info);
+    if (find_block(allocator, pointer, &info))
+        put_name(allocator, &info);
 }
 
 typedef struct {
-    const mr_commons *commons;
+    const mr_allocator *allocator;
     const mr_heap *heap; /* NULL: all */
 } drop_scope;
 
@@ -173,21 +173,21 @@ static int drop_block(void *user, const moor_info *info)
 {
     const drop_scope *s = user;
     if (info->pool != NULL && (s->heap == NULL || belongs(s->heap, info->pool)))
-        put_found(s->commons, MR_RECORD_DROP, info, MOOR_STREAM_IDLE);
+        put_found(s->allocator, MR_RECORD_DROP, info, MOOR_STREAM_IDLE);
     return 0;
 }
 
 void mr_record_destroy(mr_heap *heap)
 {
-    mr_commons *commons = heap->commons;
-    if (commons->recorded_as != 0 && !mr_heap_encloses_pool(heap) && !mr_heap_serves_graphs(heap))
-        (void)mr_tracker_walk(&commons->tracker, drop_block, &(drop_scope){commons, heap});
+    mr_allocator *allocator = heap->allocator;
+    if (allocator->recorded_as != 0 && !mr_heap_encloses_pool(heap) && !mr_heap_serves_graphs(heap))
+        (void)mr_tracker_walk(&allocator->tracker, drop_block, &(drop_scope){allocator, heap});
 }
 
-void mr_record_close(mr_commons *commons)
+void mr_record_close(mr_allocator *allocator)
 {
-    if (commons->recorded_as == 0)
+    if (allocator->recorded_as == 0)
         return;
-    (void)mr_tracker_walk(&commons->tracker, drop_block, &(drop_scope){commons, NULL});
+    (void)mr_tracker_walk(&allocator->tracker, drop_block, &(drop_scope){allocator, NULL});
     mr_log_leave();
 }

@@ -5,7 +5,7 @@
 #ifndef MR_RECORD_RECORD_H
 #define MR_RECORD_RECORD_H
 
-#include "heap/commons.h"
+#include "heap/allocator.h"
 #include "record/log.h"
 
 MR_INLINE bool mr_recording(void)
@@ -18,23 +18,23 @@ moor_status mr_record_alloc(moor_status status, const moor_pool *pool, size_t si
                             const moor_stream *stream, void *const *pointer);
 
 /* Before a free, which may yet be refused. */
-void mr_record_free(const mr_commons *commons, const void *pointer, const moor_stream *stream);
+void mr_record_free(const mr_allocator *allocator, const void *pointer, const moor_stream *stream);
 
 /* After a free was refused: if there is such a block, it is recorded as allocated again. */
-void mr_record_revive(const mr_commons *commons, const void *pointer);
+void mr_record_revive(const mr_allocator *allocator, const void *pointer);
 
 /* After a use has been declared, or a name set, on the block that holds `pointer`. */
-void mr_record_use(const mr_commons *commons, const void *pointer, const moor_stream *stream);
-void mr_record_name(const mr_commons *commons, const void *pointer);
+void mr_record_use(const mr_allocator *allocator, const void *pointer, const moor_stream *stream);
+void mr_record_name(const mr_allocator *allocator, const void *pointer);
 
 /* Likewise for a pool's block that has been looked up. */
-void mr_record_use_found(const mr_commons *commons, const moor_info *block,
+void mr_record_use_found(const mr_allocator *allocator, const moor_info *block,
                          const moor_stream *stream);
 
 /* Before a pool is destroyed by force. It records nothing if that is going to be refused. */
 void mr_record_destroy(struct mr_heap *heap);
 
 /* Before the context is closed. */
-void mr_record_close(mr_commons *commons);
+void mr_record_close(mr_allocator *allocator);
 
 #endif

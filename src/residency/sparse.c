@@ -2,9 +2,9 @@
 
 #include "base/meta.h"
 #include "base/status.h"
-#include "heap/lessor.h"
+#include "heap/nic_hooks.h"
 #include "policy/paged.h"
-#include "residency/slumber.h"
+#include "residency/sleep.h"
 
 static size_t table_size(const moor_sparse *sparse)
 {
@@ -18,13 +18,13 @@ static moor_status track(const moor_sparse *sparse)
                           .size = mr_sparse_size(sparse),
                           .device = heap->device->index,
                           .label.name = "sparse buffer"};
-    return mr_tracker_add_own(&heap->commons->tracker, &range, sparse);
+    return mr_tracker_add_own(&heap->allocator->tracker, &range, sparse);
 }
 
 static moor_status reserve(moor_sparse *sparse)
 {
     mr_heap *heap = sparse->pool->heap;
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     MR_TRY(
         backend->ops->reserve(backend, heap->device->index, mr_sparse_size(sparse), &sparse->base));
     sparse->pages = mr_meta_map(table_size(sparse));
@@ -59,10 +59,10 @@ moor_status mr_sparse_create(moor_pool *pool, size_t size, size_t page_size, moo
         mr_meta_free(sparse);
         return status;
     }
-    mr_mutex_lock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
     sparse->next = pool->sparse;
     pool->sparse = sparse;
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_unlock(&heap->lock);
     *made = sparse;
     return MOOR_OK;
 }
@@ -78,7 +78,7 @@ moor_status mr_sparse_check_committed(const moor_sparse *sparse, uintptr_t start
     return MOOR_OK;
 }
 
-/* Everything static from here on needs the supply lock. */
+/* Everything static from here on needs the heap lock. */
 
 static void count(moor_sparse *sparse, const mr_page *page, ptrdiff_t change)
 {
@@ -113,7 +113,7 @@ static moor_status fill_slot(moor_sparse *sparse, size_t slot)
 static moor_status empty_slot(moor_sparse *sparse, size_t slot, bool *abandoned)
 {
     mr_heap *heap = sparse->pool->heap;
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     mr_page *page = sparse->pages[slot];
     moor_status status = MOOR_OK;
     if (page == NULL)
@@ -160,9 +160,9 @@ moor_status mr_sparse_commit(moor_sparse *sparse, size_t offset, size_t size)
     size_t end = (offset + size + sparse->page_size - 1) / sparse->page_size;
     MR_TRY(mr_heap_await_mapping(heap));
     for (bool trimmed = false;; trimmed = true) {
-        mr_mutex_lock(&heap->supply);
+        mr_mutex_lock(&heap->lock);
         moor_status status = commit(sparse, offset / sparse->page_size, end);
-        mr_mutex_unlock(&heap->supply);
+        mr_mutex_unlock(&heap->lock);
         if (status != MOOR_ERR_OUT_OF_MEMORY || trimmed)
             return status;
         mr_heap_make_room(heap);
@@ -175,24 +175,24 @@ moor_status mr_sparse_release(moor_sparse *sparse, size_t offset, size_t size)
     size_t first = (offset + sparse->page_size - 1) / sparse->page_size;
     size_t end = (offset + size) / sparse->page_size;
     MR_TRY(mr_heap_await_mapping(heap));
-    mr_mutex_lock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
     moor_status status = mr_pool_check_awake(sparse->pool);
     if (status == MOOR_OK && first < end)
-        status = mr_heap_recall(heap, mr_sparse_address(sparse, first),
-                                (end - first) * sparse->page_size);
+        status = mr_heap_deregister(heap, mr_sparse_address(sparse, first),
+                                    (end - first) * sparse->page_size);
     for (size_t slot = first; slot < end && status == MOOR_OK; slot++)
         status = empty_slot(sparse, slot, NULL);
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_unlock(&heap->lock);
     return status;
 }
 
 static moor_status dismantle(moor_sparse *sparse)
 {
     mr_heap *heap = sparse->pool->heap;
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     moor_status status = MOOR_OK;
     bool abandoned = false;
-    mr_slumber_leave_out(sparse->pool->slumber, sparse->base, mr_sparse_size(sparse));
+    mr_sleep_leave_out(sparse->pool->sleep_state, sparse->base, mr_sparse_size(sparse));
     for (size_t slot = 0; sparse->committed != 0; slot++)
         status = mr_first_failure(status, empty_slot(sparse, slot, &abandoned));
     if (!abandoned)
@@ -211,11 +211,11 @@ static moor_status dismantle(moor_sparse *sparse)
 moor_status mr_sparse_destroy(moor_sparse *sparse)
 {
     mr_heap *heap = sparse->pool->heap;
-    MR_TRY(mr_heap_recall(heap, sparse->base, mr_sparse_size(sparse)));
-    MR_TRY(mr_tracker_remove_own(&heap->commons->tracker, sparse->base));
-    mr_mutex_lock(&heap->supply);
+    MR_TRY(mr_heap_deregister(heap, sparse->base, mr_sparse_size(sparse)));
+    MR_TRY(mr_tracker_remove_own(&heap->allocator->tracker, sparse->base));
+    mr_mutex_lock(&heap->lock);
     moor_status status = dismantle(sparse);
-    mr_mutex_unlock(&heap->supply);
+    mr_mutex_unlock(&heap->lock);
     return status;
 }
 
@@ -224,7 +224,7 @@ moor_status mr_sparse_destroy_all(mr_heap *heap)
     moor_status status = MOOR_OK;
     for (moor_pool *pool = &heap->pool; pool != NULL; pool = mr_pool_next(pool)) {
         while (pool->sparse != NULL) {
-            (void)mr_tracker_remove_own(&heap->commons->tracker, pool->sparse->base);
+            (void)mr_tracker_remove_own(&heap->allocator->tracker, pool->sparse->base);
             status = mr_first_failure(status, dismantle(pool->sparse));
         }
     }

@@ -6,7 +6,7 @@
 
 #include <moorage/sleep.h>
 
-/* The supply lock guards `pages`, `committed` and `next`. Copies read `pages` without it. */
+/* The heap lock guards `pages`, `committed` and `next`. Copies read `pages` without it. */
 struct moor_sparse {
     moor_pool *pool;
     uintptr_t base;

@@ -1,7 +1,7 @@
 #include "share/broker.h"
 
-#include "base/crew.h"
 #include "base/status.h"
+#include "base/threads.h"
 #include "share/export.h"
 
 #include <errno.h>
@@ -16,7 +16,7 @@ enum {
 };
 
 /* How long a client may stay silent. An importer that is dropped connects again. */
-#define PATIENCE_MS 5000
+#define TIMEOUT_MS 5000
 
 /* The next three need the lock. */
 
@@ -24,7 +24,7 @@ static bool watch(mr_broker *broker, int fd)
 {
     if (fd < 0)
         return false;
-    broker->deadlines[broker->count] = mr_clock_ms() + PATIENCE_MS;
+    broker->deadlines[broker->count] = mr_clock_ms() + TIMEOUT_MS;
     broker->watched[broker->count++] = (struct pollfd){.fd = fd, .events = POLLIN};
     return true;
 }
@@ -81,7 +81,7 @@ static moor_status consider(mr_broker *broker, const mr_wire_request *request, s
     if (length != sizeof *request)
         return mr_fail(MOOR_ERR_INVALID, "the request has %zd bytes, not %zu", length,
                        sizeof *request);
-    return mr_export_answer(broker->commons, request, request->most == 0, parcel);
+    return mr_export_answer(broker->allocator, request, request->most == 0, parcel);
 }
 
 /* Descriptors that a client sends find no room here, so the kernel closes them. */
@@ -113,7 +113,7 @@ static void *serve(void *argument)
     mr_broker *broker = argument;
     for (;;) {
         int ready = poll(broker->watched, broker->count,
-                         broker->count > FIRST_CLIENT ? PATIENCE_MS / 4 : -1);
+                         broker->count > FIRST_CLIENT ? TIMEOUT_MS / 4 : -1);
         if (ready > 0 && broker->watched[BELL].revents != 0)
             return NULL;
         if (ready >= 0)
@@ -132,16 +132,16 @@ static void shut(mr_broker *broker)
     mr_mutex_lock(&broker->lock);
     close_all(broker);
     mr_mutex_unlock(&broker->lock);
-    broker->commons = NULL;
+    broker->allocator = NULL;
 }
 
-static moor_status start(mr_broker *broker, mr_commons *commons)
+static moor_status start(mr_broker *broker, mr_allocator *allocator)
 {
     MR_TRY(mr_wire_random(broker->name));
     mr_mutex_lock(&broker->lock);
     moor_status status = open_descriptors(broker);
     mr_mutex_unlock(&broker->lock);
-    broker->commons = commons;
+    broker->allocator = allocator;
     if (status == MOOR_OK && !mr_thread_start(&broker->thread, serve, broker))
         status = mr_fail(MOOR_ERR_OUT_OF_MEMORY, "no thread can be started to serve importers");
     if (status != MOOR_OK)
@@ -149,17 +149,17 @@ static moor_status start(mr_broker *broker, mr_commons *commons)
     return status;
 }
 
-moor_status mr_broker_start(mr_broker *broker, mr_commons *commons)
+moor_status mr_broker_start(mr_broker *broker, mr_allocator *allocator)
 {
     mr_mutex_lock(&broker->start_lock);
-    moor_status status = broker->commons != NULL ? MOOR_OK : start(broker, commons);
+    moor_status status = broker->allocator != NULL ? MOOR_OK : start(broker, allocator);
     mr_mutex_unlock(&broker->start_lock);
     return status;
 }
 
 void mr_broker_stop(mr_broker *broker)
 {
-    if (broker->commons == NULL)
+    if (broker->allocator == NULL)
         return;
     (void)eventfd_write(broker->watched[BELL].fd, 1);
     (void)pthread_join(broker->thread, NULL);

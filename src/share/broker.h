@@ -3,7 +3,7 @@
 #ifndef MR_SHARE_BROKER_H
 #define MR_SHARE_BROKER_H
 
-#include "heap/commons.h"
+#include "heap/allocator.h"
 
 #include <poll.h>
 #include <pthread.h>
@@ -14,7 +14,7 @@
 typedef struct mr_broker {
     /* Guards starting. Taken before the next. */
     mr_mutex start_lock;
-    mr_commons *commons; /* NULL until it runs */
+    mr_allocator *allocator; /* NULL until it runs */
     pthread_t thread;
     uint64_t name[2];
 
@@ -27,7 +27,7 @@ typedef struct mr_broker {
 } mr_broker;
 
 /* May be repeated. Afterwards `name` can be read. */
-moor_status mr_broker_start(mr_broker *broker, mr_commons *commons);
+moor_status mr_broker_start(mr_broker *broker, mr_allocator *allocator);
 
 /* For good. */
 void mr_broker_stop(mr_broker *broker);

@@ -14,27 +14,27 @@ static moor_status find(const mr_tracker *tracker, uintptr_t address, size_t len
     const mr_region *region = status != MOOR_OK ? mr_tracker_region(tracker, address) : NULL;
     if (region == NULL || !MR_LOAD(region->whole) || length > region->base + region->size - address)
         return status;
-    const mr_shelf *shelf = MR_LOAD(region->shelf);
-    *info = (moor_info){.kind = MR_LOAD(shelf->kind),
-                        .device = MR_LOAD(shelf->device),
-                        .pool = MR_LOAD(shelf->pool),
+    const mr_block_table *table = MR_LOAD(region->table);
+    *info = (moor_info){.kind = MR_LOAD(table->kind),
+                        .device = MR_LOAD(table->device),
+                        .pool = MR_LOAD(table->pool),
                         .traits = MR_LOAD(region->traits)};
     return MOOR_OK;
 }
 
-moor_status mr_dmabuf_export(mr_commons *commons, uintptr_t address, size_t length,
+moor_status mr_dmabuf_export(mr_allocator *allocator, uintptr_t address, size_t length,
                              mr_page_file *file)
 {
-    mr_backend *backend = commons->backend;
+    mr_backend *backend = allocator->backend;
     moor_info info = MOOR_INFO_INIT;
-    MR_TRY(find(&commons->tracker, address, length, &info));
+    MR_TRY(find(&allocator->tracker, address, length, &info));
     if ((info.traits & MOOR_TRAIT_DMABUF) == 0)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "backend %s has no dma-buf for the %s memory at %p",
                        backend->ops->name, mr_kind_name(info.kind), (void *)address);
-    MR_TRY(mr_device_open(&commons->devices[info.device]));
+    MR_TRY(mr_device_open(&allocator->devices[info.device]));
     /* First, so that no sleep takes the pages from under the descriptor. */
     if (info.pool != NULL && info.base != NULL)
-        MR_TRY(mr_export_mark_dmabuf(commons, address));
+        MR_TRY(mr_export_mark_dmabuf(allocator, address));
     uintptr_t low = mr_align_down(address, mr_system_page());
     uintptr_t high = mr_align_up(address + length, mr_system_page());
     MR_TRY(backend->ops->dmabuf_export(backend, info.device, low, high - low, file));

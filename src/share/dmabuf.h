@@ -2,10 +2,10 @@
 #ifndef MR_SHARE_DMABUF_H
 #define MR_SHARE_DMABUF_H
 
-#include "heap/commons.h"
+#include "heap/allocator.h"
 
 /* moor_export_dmabuf. The file's offset is that of `address`. */
-moor_status mr_dmabuf_export(mr_commons *commons, uintptr_t address, size_t length,
+moor_status mr_dmabuf_export(mr_allocator *allocator, uintptr_t address, size_t length,
                              mr_page_file *file);
 
 #endif

@@ -5,12 +5,12 @@
 #include "base/status.h"
 #include "base/system.h"
 #include "heap/pending.h"
-#include "residency/slumber.h"
+#include "residency/sleep.h"
 
 #include <stdio.h>
 #include <unistd.h>
 
-/* A block that was live and awake once its heap's supply lock was held. Until that is let go, its
+/* A block that was live and awake once its heap's heap lock was held. Until that is let go, its
  * pages stay where they are even if it is freed. */
 typedef struct {
     moor_info info;
@@ -21,54 +21,54 @@ typedef struct {
 } visit;
 
 /* Keeps the heap from being destroyed, if it is still there. */
-static bool hold_heap(mr_commons *commons, const mr_heap *wanted)
+static bool hold_heap(mr_allocator *allocator, const mr_heap *wanted)
 {
-    mr_mutex_lock(&commons->lock);
-    mr_heap *heap = commons->heaps;
+    mr_mutex_lock(&allocator->lock);
+    mr_heap *heap = allocator->heaps;
     while (heap != NULL && heap != wanted)
         heap = heap->next;
     if (heap != NULL)
         heap->visitors++;
-    mr_mutex_unlock(&commons->lock);
+    mr_mutex_unlock(&allocator->lock);
     return heap != NULL;
 }
 
 static void leave(const visit *block)
 {
-    mr_commons *commons = block->heap->commons;
-    mr_mutex_unlock(&block->heap->supply);
-    mr_mutex_lock(&commons->lock);
+    mr_allocator *allocator = block->heap->allocator;
+    mr_mutex_unlock(&block->heap->lock);
+    mr_mutex_lock(&allocator->lock);
     block->heap->visitors--;
-    mr_mutex_unlock(&commons->lock);
+    mr_mutex_unlock(&allocator->lock);
 }
 
 static moor_status check_live(visit *block)
 {
-    mr_shelf *shelf;
-    const mr_block *live = mr_region_lock_block(block->region, &block->info, &shelf);
+    mr_block_table *table;
+    const mr_block *live = mr_region_lock_block(block->region, &block->info, &table);
     if (live == NULL)
         return mr_tracker_unknown((uintptr_t)block->info.base);
-    const moor_pool *pool = shelf->pool;
+    const moor_pool *pool = table->pool;
     const mr_note *note = live->link;
     for (size_t i = 0; i < MR_COUNT(block->secret); i++)
         block->secret[i] = note != NULL ? note->secret[i] : 0;
-    block->space = mr_arena_space((mr_arena *)shelf, live->start);
-    mr_spin_unlock(&shelf->lock);
+    block->space = mr_arena_space((mr_arena *)table, live->start);
+    mr_spin_unlock(&table->lock);
     return mr_pool_check_awake(pool);
 }
 
-static moor_status enter(mr_commons *commons, uintptr_t address, unsigned below, visit *block)
+static moor_status enter(mr_allocator *allocator, uintptr_t address, unsigned below, visit *block)
 {
-    block->region = mr_tracker_find(&commons->tracker, address, below, &block->info);
+    block->region = mr_tracker_find(&allocator->tracker, address, below, &block->info);
     if (block->region == NULL)
         return mr_tracker_unknown(address);
     if (block->info.pool == NULL)
         return mr_fail(MOOR_ERR_WRONG_ORIGIN,
                        "only a pool's block can be exported, and %p is in none", (void *)address);
     block->heap = MR_LOAD(mr_arena_of(block->region)->heap);
-    if (!hold_heap(commons, block->heap))
+    if (!hold_heap(allocator, block->heap))
         return mr_tracker_unknown(address);
-    mr_mutex_lock(&block->heap->supply);
+    mr_mutex_lock(&block->heap->lock);
     moor_status status = check_live(block);
     if (status != MOOR_OK)
         leave(block);
@@ -78,7 +78,7 @@ static moor_status enter(mr_commons *commons, uintptr_t address, unsigned below,
 /* Packs as many as it has descriptors for; the importer asks again for the rest. */
 static moor_status pack_pages(const visit *block, size_t first, size_t most, mr_parcel *parcel)
 {
-    mr_backend *backend = block->heap->commons->backend;
+    mr_backend *backend = block->heap->allocator->backend;
     mr_extent *const *extents = (mr_extent *const *)block->space->extents.items;
     uintptr_t base = (uintptr_t)block->info.base;
     size_t low = mr_space_index(block->space, base);
@@ -100,36 +100,36 @@ static moor_status pack_pages(const visit *block, size_t first, size_t most, mr_
     return MOOR_OK;
 }
 
-static mr_lot lot_of(const visit *block)
+static mr_backing backing_of(const visit *block)
 {
     const mr_space *first_view = block->heap->first_view;
-    return (first_view != NULL ? first_view : block->space)->lot;
+    return (first_view != NULL ? first_view : block->space)->backing;
 }
 
 static moor_status pack_allocation(const visit *block, mr_wire_reply *reply)
 {
-    mr_backend *backend = block->heap->commons->backend;
-    mr_lot lot = lot_of(block);
+    mr_backend *backend = block->heap->allocator->backend;
+    mr_backing backing = backing_of(block);
     reply->layout.way = MR_WAY_IPC;
-    reply->layout.span = lot.size;
-    reply->layout.offset = (uintptr_t)block->info.base - lot.address;
-    return backend->ops->ipc_export(backend, block->info.device, lot.address, &reply->handle);
+    reply->layout.span = backing.size;
+    reply->layout.offset = (uintptr_t)block->info.base - backing.address;
+    return backend->ops->ipc_export(backend, block->info.device, backing.address, &reply->handle);
 }
 
 /* Names only the host pages that the block touches, so that an importer maps and pins no more. */
 static moor_status pack_file(const visit *block, bool wanted, mr_parcel *parcel)
 {
     mr_wire_reply *reply = &parcel->reply;
-    mr_lot lot = lot_of(block);
-    size_t page = lot.pinned != NULL ? block->heap->source.plan.page : mr_system_page();
-    size_t start = (uintptr_t)block->info.base - lot.address;
+    mr_backing backing = backing_of(block);
+    size_t page = backing.pinned != NULL ? block->heap->source.plan.page : mr_system_page();
+    size_t start = (uintptr_t)block->info.base - backing.address;
     size_t low = mr_align_down(start, page);
     reply->layout.way = MR_WAY_FILE;
     reply->layout.span = mr_align_up(start + block->info.rounded, page) - low;
     reply->layout.offset = start - low;
     if (!wanted)
         return MOOR_OK;
-    MR_TRY(mr_memfd_copy(lot.file, &parcel->fds[0]));
+    MR_TRY(mr_memfd_copy(backing.file, &parcel->fds[0]));
     reply->pages[0].size = reply->layout.span;
     reply->pages[0].offset = low;
     parcel->fd_count = reply->count = 1;
@@ -153,7 +153,7 @@ static moor_status pack(const visit *block, size_t first, size_t most, mr_parcel
     if (!mr_source_exports(&heap->source))
         return refuse(heap);
     (void)snprintf(layout->backend, sizeof layout->backend, "%s",
-                   heap->commons->backend->ops->name);
+                   heap->allocator->backend->ops->name);
     layout->kind = block->info.kind;
     layout->size = block->info.size;
     if (heap->source.in_files)
@@ -162,22 +162,22 @@ static moor_status pack(const visit *block, size_t first, size_t most, mr_parcel
                                     : pack_allocation(block, &parcel->reply);
 }
 
-moor_status mr_export_check(mr_commons *commons, uintptr_t address)
+moor_status mr_export_check(mr_allocator *allocator, uintptr_t address)
 {
     visit block;
     mr_parcel trial = {0};
-    MR_TRY(enter(commons, address, MR_MAX_DEPTH, &block));
+    MR_TRY(enter(allocator, address, MR_MAX_DEPTH, &block));
     moor_status status = block.secret[0] != 0 ? MOOR_OK : pack(&block, 0, 1, &trial);
     leave(&block);
     mr_parcel_empty(&trial);
     MR_TRY(status);
-    return mr_import_locks_open(&commons->tracker.import_locks);
+    return mr_import_locks_open(&allocator->tracker.import_locks);
 }
 
 /* Replaces `secret` if the block has one already. */
-static moor_status mark(mr_shelf *shelf, mr_block *block, bool dmabuf, uint64_t secret[2])
+static moor_status mark(mr_block_table *table, mr_block *block, bool dmabuf, uint64_t secret[2])
 {
-    mr_note *note = mr_shelf_note(shelf, block);
+    mr_note *note = mr_block_table_note(table, block);
     if (note == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     if (!mr_note_exported(note)) {
@@ -185,7 +185,7 @@ static moor_status mark(mr_shelf *shelf, mr_block *block, bool dmabuf, uint64_t 
         MR_TRY(mr_note_reserve(note, MR_MARKS_OF_A_FREE));
         note->secret[0] = secret[0];
         note->secret[1] = secret[1];
-        shelf->exported++;
+        table->exported++;
     }
     note->dmabuf |= dmabuf;
     secret[0] = note->secret[0];
@@ -193,33 +193,34 @@ static moor_status mark(mr_shelf *shelf, mr_block *block, bool dmabuf, uint64_t 
     return MOOR_OK;
 }
 
-static moor_status mark_at(mr_commons *commons, uintptr_t address, bool dmabuf, mr_ticket *ticket)
+static moor_status mark_at(mr_allocator *allocator, uintptr_t address, bool dmabuf,
+                           mr_ticket *ticket)
 {
     visit block;
-    mr_shelf *shelf;
+    mr_block_table *table;
     *ticket = (mr_ticket){.head = MR_WIRE_HEAD, .process = (uint32_t)getpid()};
     MR_TRY(mr_wire_random(ticket->secret));
-    MR_TRY(enter(commons, address, MR_MAX_DEPTH, &block));
+    MR_TRY(enter(allocator, address, MR_MAX_DEPTH, &block));
     ticket->base = (uintptr_t)block.info.base;
     ticket->depth = (uint32_t)block.info.depth;
-    mr_block *live = mr_region_lock_block(block.region, &block.info, &shelf);
+    mr_block *live = mr_region_lock_block(block.region, &block.info, &table);
     moor_status status =
-        live != NULL ? mark(shelf, live, dmabuf, ticket->secret) : mr_tracker_unknown(address);
+        live != NULL ? mark(table, live, dmabuf, ticket->secret) : mr_tracker_unknown(address);
     if (live != NULL)
-        mr_spin_unlock(&shelf->lock);
+        mr_spin_unlock(&table->lock);
     leave(&block);
     return status;
 }
 
-moor_status mr_export_mark(mr_commons *commons, uintptr_t address, mr_ticket *ticket)
+moor_status mr_export_mark(mr_allocator *allocator, uintptr_t address, mr_ticket *ticket)
 {
-    return mark_at(commons, address, false, ticket);
+    return mark_at(allocator, address, false, ticket);
 }
 
-moor_status mr_export_mark_dmabuf(mr_commons *commons, uintptr_t address)
+moor_status mr_export_mark_dmabuf(mr_allocator *allocator, uintptr_t address)
 {
     mr_ticket unused;
-    return mark_at(commons, address, true, &unused);
+    return mark_at(allocator, address, true, &unused);
 }
 
 /* Without the secret, a client learns nothing about what is at an address. */
@@ -230,13 +231,13 @@ static moor_status no_such_block(void)
 
 static moor_status take_lock(const visit *block, int *fd)
 {
-    mr_shelf *shelf;
-    const mr_block *live = mr_region_lock_block(block->region, &block->info, &shelf);
+    mr_block_table *table;
+    const mr_block *live = mr_region_lock_block(block->region, &block->info, &table);
     if (live == NULL)
         return no_such_block();
     MR_STORE(((mr_note *)live->link)->import_byte, block->info.sequence);
-    mr_spin_unlock(&shelf->lock);
-    return mr_import_lock_take(&block->heap->commons->tracker.import_locks, block->info.sequence,
+    mr_spin_unlock(&table->lock);
+    return mr_import_lock_take(&block->heap->allocator->tracker.import_locks, block->info.sequence,
                                fd);
 }
 
@@ -252,7 +253,7 @@ static moor_status pack_locked(const visit *block, const mr_wire_request *reques
     return status;
 }
 
-moor_status mr_export_answer(mr_commons *commons, const mr_wire_request *request, bool locked,
+moor_status mr_export_answer(mr_allocator *allocator, const mr_wire_request *request, bool locked,
                              mr_parcel *parcel)
 {
     const mr_ticket *ticket = &request->ticket;
@@ -260,7 +261,7 @@ moor_status mr_export_answer(mr_commons *commons, const mr_wire_request *request
     MR_TRY(mr_wire_check(ticket->head, "the ticket"));
     if (ticket->depth >= MR_MAX_DEPTH)
         return no_such_block();
-    moor_status entered = enter(commons, ticket->base, ticket->depth + 1, &block);
+    moor_status entered = enter(allocator, ticket->base, ticket->depth + 1, &block);
     /* In one step, so that the time taken tells nothing either. */
     uint64_t wrong = (block.secret[0] ^ ticket->secret[0]) | (block.secret[1] ^ ticket->secret[1]);
     moor_status status = wrong == 0 && block.secret[0] != 0 ? entered : no_such_block();

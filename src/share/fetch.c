@@ -66,9 +66,9 @@ static moor_status converse(int socket, mr_wire_request *request, uint64_t deadl
 
 /* Gets a well-formed reply of MOOR_OK. May lower the request's `most`, when descriptors are scarce.
  */
-static moor_status fetch(mr_wire_request *request, unsigned patience_ms, mr_parcel *parcel)
+static moor_status fetch(mr_wire_request *request, unsigned timeout_ms, mr_parcel *parcel)
 {
-    uint64_t deadline = mr_clock_ms() + patience_ms;
+    uint64_t deadline = mr_clock_ms() + timeout_ms;
     *parcel = (mr_parcel){0};
     do {
         int socket = mr_wire_socket();
@@ -85,32 +85,32 @@ static moor_status fetch(mr_wire_request *request, unsigned patience_ms, mr_parc
     return mr_fail(MOOR_ERR_BUSY,
                    "exporting process %u did not answer in %u ms; it is stopped, or has no file "
                    "descriptor left",
-                   request->ticket.process, patience_ms);
+                   request->ticket.process, timeout_ms);
 }
 
 typedef struct {
     mr_feed feed;
     mr_wire_request request;
-    unsigned patience_ms; /* for each question */
+    unsigned timeout_ms; /* for each question */
 } broker_feed;
 
 static moor_status ask_for_pages(mr_feed *feed, size_t first, mr_parcel *parcel)
 {
     broker_feed *broker = MR_CONTAINER(feed, broker_feed, feed);
     broker->request.first = (uint32_t)first;
-    return fetch(&broker->request, broker->patience_ms, parcel);
+    return fetch(&broker->request, broker->timeout_ms, parcel);
 }
 
 moor_status mr_fetch_block(mr_imports *imports, const moor_ticket *ticket, mr_device *device,
                            mr_imported *block)
 {
-    broker_feed broker = {.request.head = MR_WIRE_HEAD, .patience_ms = imports->patience_ms};
+    broker_feed broker = {.request.head = MR_WIRE_HEAD, .timeout_ms = imports->timeout_ms};
     const mr_ticket *fields = &broker.request.ticket;
     mr_parcel description;
     memcpy(&broker.request.ticket, ticket, sizeof *ticket);
     MR_TRY(mr_wire_check(fields->head, "the ticket"));
     /* Even for a block that is known here, since it may have been freed. */
-    MR_TRY(fetch(&broker.request, broker.patience_ms, &description));
+    MR_TRY(fetch(&broker.request, broker.timeout_ms, &description));
     broker.request.most = MR_WIRE_PAGES;
     broker.feed = (mr_feed){&description, fields->secret, ask_for_pages};
     moor_status status = mr_imports_add(imports, &broker.feed, device, block);

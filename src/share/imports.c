@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* An exporter answers between the misses of its pool, and a large one lasts seconds. */
-#define PATIENCE_MS 30000
+#define TIMEOUT_MS 30000
 
 typedef struct mr_import {
     mr_view view;
@@ -17,9 +17,9 @@ typedef struct mr_import {
     struct mr_import *next;
 } import;
 
-void mr_imports_init(mr_imports *imports, mr_commons *commons)
+void mr_imports_init(mr_imports *imports, mr_allocator *allocator)
 {
-    *imports = (mr_imports){.commons = commons, .patience_ms = PATIENCE_MS};
+    *imports = (mr_imports){.allocator = allocator, .timeout_ms = TIMEOUT_MS};
 }
 
 static int device_of(const import *some)
@@ -41,7 +41,7 @@ static moor_status list(mr_imports *imports, import *fresh)
                           .size = fresh->view.layout.size,
                           .kind = fresh->view.kind,
                           .device = device_of(fresh)};
-    MR_TRY(mr_tracker_add_foreign(&imports->commons->tracker, &range, MOOR_TRAIT_IMPORTED));
+    MR_TRY(mr_tracker_add_foreign(&imports->allocator->tracker, &range, MOOR_TRAIT_IMPORTED));
     fresh->next = imports->list;
     imports->list = fresh;
     return MOOR_OK;
@@ -83,7 +83,7 @@ moor_status mr_imports_add(mr_imports *imports, mr_feed *feed, mr_device *device
     import *fresh = mr_meta_alloc(sizeof *fresh);
     if (fresh == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    fresh->view = (mr_view){.commons = imports->commons, .device = device};
+    fresh->view = (mr_view){.allocator = imports->allocator, .device = device};
     memcpy(fresh->secret, feed->secret, sizeof fresh->secret);
     moor_status status = obtain(imports, feed, fresh, &taken);
     if (taken != NULL)
@@ -130,7 +130,7 @@ static moor_status drop(mr_imports *imports, uintptr_t address, bool registered,
                        "a registered or leased range lies inside the block imported at %p",
                        (void *)address);
     if (found->count == 1) {
-        MR_TRY(mr_tracker_remove_foreign(&imports->commons->tracker, address));
+        MR_TRY(mr_tracker_remove_foreign(&imports->allocator->tracker, address));
         *link = found->next;
         *gone = found;
     }
@@ -172,7 +172,7 @@ static void retire(mr_imports *imports, import *first)
 /* Only what was retired before the wait began is covered by it. */
 static moor_status wait_and_discard(mr_imports *imports, import *first)
 {
-    moor_status status = mr_commons_sync(imports->commons, NULL);
+    moor_status status = mr_allocator_sync(imports->allocator, NULL);
     if (status == MOOR_OK)
         return discard_all(first);
     retire(imports, first);
@@ -221,7 +221,7 @@ moor_status mr_imports_clear(mr_imports *imports, const int *device, size_t *cou
             link = &each->next;
             continue;
         }
-        (void)mr_tracker_remove_foreign(&imports->commons->tracker, mr_view_block(&each->view));
+        (void)mr_tracker_remove_foreign(&imports->allocator->tracker, mr_view_block(&each->view));
         *link = each->next;
         each->next = gone;
         gone = each;

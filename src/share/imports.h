@@ -5,8 +5,8 @@
 #include "share/view.h"
 
 typedef struct mr_imports {
-    mr_commons *commons;
-    unsigned patience_ms; /* with an exporter */
+    mr_allocator *allocator;
+    unsigned timeout_ms; /* with an exporter */
     /* Guards the lists and the counts. Taken before the tracker's lock, and never held across a
      * driver call or a question to an exporter. */
     mr_mutex lock;
@@ -14,7 +14,7 @@ typedef struct mr_imports {
     struct mr_import *retired; /* unimported during a capture, and still mapped */
 } mr_imports;
 
-void mr_imports_init(mr_imports *imports, mr_commons *commons);
+void mr_imports_init(mr_imports *imports, mr_allocator *allocator);
 
 typedef struct mr_imported {
     void *pointer;

@@ -7,14 +7,14 @@
 
 static mr_device *first_of(const mr_view *view, uint64_t devices)
 {
-    return &view->commons->devices[mr_lowest_bit(devices)];
+    return &view->allocator->devices[mr_lowest_bit(devices)];
 }
 
 /* Finds the device on which the memory lies, which need not be the one that it was imported for,
  * and checks that `devices` reach that. */
 static moor_status find_owner(const mr_view *view, uint64_t devices, int *owner)
 {
-    mr_backend *backend = view->commons->backend;
+    mr_backend *backend = view->allocator->backend;
     mr_pointer_facts facts;
     MR_TRY(backend->ops->pointer_facts(backend, view->start, &facts));
     bool visible =
@@ -36,8 +36,8 @@ static moor_status change_switches(mr_view *view, int owner, uint64_t devices, b
 {
     if (view->switches == NULL && (view->switches = mr_meta_alloc(sizeof(mr_heap))) == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    view->switches->commons = view->commons;
-    view->switches->device = &view->commons->devices[owner];
+    view->switches->allocator = view->allocator;
+    view->switches->device = &view->allocator->devices[owner];
     return mr_chunks_change_access(&(mr_access_change){
         .heap = view->switches, .devices = devices & ~((uint64_t)1 << owner), .allow = allow});
 }
@@ -45,7 +45,7 @@ static moor_status change_switches(mr_view *view, int owner, uint64_t devices, b
 /* No driver takes a page from its own device. */
 static moor_status change_pages(const mr_view *view, int owner, uint64_t devices, bool allow)
 {
-    mr_backend *backend = view->commons->backend;
+    mr_backend *backend = view->allocator->backend;
     int own = view->device->index;
     if (allow)
         return backend->ops->set_access(backend, own, view->start, view->layout.span,
@@ -72,7 +72,7 @@ static moor_status change_device_memory(mr_view *view, uint64_t devices, bool al
     return MOOR_OK;
 }
 
-/* Every device reaches pinned memory, but the ledger must learn at which address. */
+/* Every device reaches pinned memory, but the pin table must learn at which address. */
 static moor_status grant_host_memory(const mr_view *view, uint64_t devices)
 {
     if (view->kind == MOOR_HOST)
@@ -80,7 +80,7 @@ static moor_status grant_host_memory(const mr_view *view, uint64_t devices)
     for (; devices != 0; devices &= devices - 1) {
         mr_device *device = first_of(view, devices);
         MR_TRY(mr_device_open(device));
-        MR_TRY(mr_pins_reach(&view->commons->pins, view->start, view->start + view->layout.span,
+        MR_TRY(mr_pins_reach(&view->allocator->pins, view->start, view->start + view->layout.span,
                              device->index));
     }
     return MOOR_OK;

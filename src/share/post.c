@@ -12,8 +12,8 @@
 typedef struct {
     int socket;
     bool packets;
-    unsigned patience_ms; /* for each frame */
-    bool begun;           /* a byte has passed, so the socket's own way of waiting is over */
+    unsigned timeout_ms; /* for each frame */
+    bool begun;          /* a byte has passed, so the socket's own way of waiting is over */
 } line;
 
 static int option_of(int socket, int name)
@@ -73,7 +73,7 @@ static moor_status recover(const line *on, short events, uint64_t deadline)
     if (!mr_wire_await(on->socket, events, deadline))
         return mr_fail(MOOR_ERR_DISCONNECTED,
                        "the other end of the socket was silent for %u ms in the middle of a block",
-                       on->patience_ms);
+                       on->timeout_ms);
     return MOOR_OK;
 }
 
@@ -81,7 +81,7 @@ static moor_status recover(const line *on, short events, uint64_t deadline)
 
 static moor_status write_frame(line *to, mr_wire_frame *frame, const mr_parcel *parcel)
 {
-    uint64_t deadline = mr_clock_ms() + to->patience_ms;
+    uint64_t deadline = mr_clock_ms() + to->timeout_ms;
     frame->reply = parcel->reply;
     frame->files = mr_wire_files(parcel->fds, parcel->fd_count);
     frame->sum = mr_wire_sum(frame);
@@ -100,12 +100,12 @@ static moor_status write_frame(line *to, mr_wire_frame *frame, const mr_parcel *
 
 /* No lock is held while the socket is waited for, so the block may be freed between two frames. A
  * failure after the first goes to the receiver too, who would otherwise wait. */
-static moor_status send_frames(mr_commons *commons, mr_wire_request *request, line *to)
+static moor_status send_frames(mr_allocator *allocator, mr_wire_request *request, line *to)
 {
     mr_wire_frame frame = {.secret = {request->ticket.secret[0], request->ticket.secret[1]}};
     for (uint64_t sent = 0; frame.last == 0;) {
         mr_parcel parcel = {0};
-        moor_status status = mr_export_answer(commons, request, !to->begun, &parcel);
+        moor_status status = mr_export_answer(allocator, request, !to->begun, &parcel);
         if (status != MOOR_OK && !to->begun) {
             mr_parcel_empty(&parcel);
             return status;
@@ -125,14 +125,15 @@ static moor_status send_frames(mr_commons *commons, mr_wire_request *request, li
     return MOOR_OK;
 }
 
-moor_status mr_post_send(mr_commons *commons, uintptr_t address, int socket, unsigned patience_ms)
+moor_status mr_post_send(mr_allocator *allocator, uintptr_t address, int socket,
+                         unsigned timeout_ms)
 {
-    line to = {.socket = socket, .patience_ms = patience_ms};
+    line to = {.socket = socket, .timeout_ms = timeout_ms};
     mr_wire_request request = {.head = MR_WIRE_HEAD, .most = MR_WIRE_PAGES};
     MR_TRY(open_line(&to));
-    MR_TRY(mr_export_check(commons, address));
-    MR_TRY(mr_export_mark(commons, address, &request.ticket));
-    return send_frames(commons, &request, &to);
+    MR_TRY(mr_export_check(allocator, address));
+    MR_TRY(mr_export_mark(allocator, address, &request.ticket));
+    return send_frames(allocator, &request, &to);
 }
 
 /* ---- Receiving ---- */
@@ -149,7 +150,7 @@ typedef struct {
 /* Reads no byte past the frame: that may be the caller's. */
 static moor_status read_bytes(line *from, mr_wire_frame *frame, mr_parcel *parcel, unsigned *lost)
 {
-    uint64_t deadline = mr_clock_ms() + from->patience_ms;
+    uint64_t deadline = mr_clock_ms() + from->timeout_ms;
     for (size_t done = 0; done < sizeof *frame;) {
         ssize_t length = mr_wire_read(from->socket, (char *)frame + done, sizeof *frame - done,
                                       parcel, flags_for(from), lost);
@@ -160,7 +161,7 @@ static moor_status read_bytes(line *from, mr_wire_frame *frame, mr_parcel *parce
         if (length == 0)
             return hung_up(from);
         if (!from->begun)
-            deadline = mr_clock_ms() + from->patience_ms;
+            deadline = mr_clock_ms() + from->timeout_ms;
         done += (size_t)length;
         from->begun = true;
         /* At once, since what is not ours may be too short ever to fill a frame. */
@@ -228,7 +229,7 @@ static void skip_the_rest(socket_feed *own)
 
 moor_status mr_post_receive(mr_imports *imports, int socket, mr_device *device, mr_imported *block)
 {
-    socket_feed own = {.from = {.socket = socket, .patience_ms = imports->patience_ms}};
+    socket_feed own = {.from = {.socket = socket, .timeout_ms = imports->timeout_ms}};
     own.feed = (mr_feed){&own.held, own.opening.secret, next_pages};
     MR_TRY(open_line(&own.from));
     moor_status status = read_frame(&own, &own.opening, &own.held);

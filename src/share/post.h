@@ -5,7 +5,8 @@
 
 #include "share/imports.h"
 
-moor_status mr_post_send(mr_commons *commons, uintptr_t address, int socket, unsigned patience_ms);
+moor_status mr_post_send(mr_allocator *allocator, uintptr_t address, int socket,
+                         unsigned timeout_ms);
 
 /* `device` is NULL for MOOR_NO_DEVICE. */
 moor_status mr_post_receive(mr_imports *imports, int socket, mr_device *device, mr_imported *block);

@@ -25,7 +25,7 @@ static bool makes_sense(const mr_wire_layout *layout)
 moor_status mr_view_describe(mr_view *view, const mr_feed *feed)
 {
     const mr_wire_layout *layout = &feed->description->reply.layout;
-    const char *ours = view->commons->backend->ops->name;
+    const char *ours = view->allocator->backend->ops->name;
     if (!makes_sense(layout) || feed->description->reply.locked == 0)
         return mr_wire_malformed();
     /* Host memory is the same whatever the backend. */
@@ -112,8 +112,8 @@ static moor_status pin(mr_view *view)
                       .taken = view->start,
                       .devices = (uint64_t)1 << view->device->index};
     MR_TRY(mr_device_open(view->device));
-    MR_TRY(mr_cuts_init(&claim.cuts, view->commons->backend, claim.size, 0, 0));
-    moor_status status = mr_pins_take_callers(&view->commons->pins, &claim);
+    MR_TRY(mr_cuts_init(&claim.cuts, view->allocator->backend, claim.size, 0, 0));
+    moor_status status = mr_pins_take_callers(&view->allocator->pins, &claim);
     view->mapped = mr_min(claim.taken - claim.base, claim.size);
     return status;
 }
@@ -138,7 +138,7 @@ static moor_status keep_lock(mr_view *view, mr_parcel *description)
 
 moor_status mr_view_map(mr_view *view, mr_feed *feed)
 {
-    mr_backend *backend = view->commons->backend;
+    mr_backend *backend = view->allocator->backend;
     MR_TRY(keep_lock(view, feed->description));
     if (view->layout.way == MR_WAY_FILE)
         return map_host(view, feed);
@@ -153,7 +153,7 @@ moor_status mr_view_map(mr_view *view, mr_feed *feed)
  * mapping stays if any of it is still pinned. */
 static moor_status unmap_host(const mr_view *view)
 {
-    mr_pins *pins = &view->commons->pins;
+    mr_pins *pins = &view->allocator->pins;
     mr_pin left;
     MR_TRY(mr_pins_abandon(pins, view->start, view->start + view->mapped));
     if (mr_pins_from(pins, view->start, MOOR_NO_DEVICE, &left) &&
@@ -170,7 +170,7 @@ static moor_status unmap(mr_view *view)
         return MOOR_OK;
     if (view->layout.way == MR_WAY_FILE)
         return unmap_host(view);
-    mr_backend *backend = view->commons->backend;
+    mr_backend *backend = view->allocator->backend;
     int device = view->device->index;
     moor_status status = MOOR_OK;
     if (view->layout.way == MR_WAY_IPC)

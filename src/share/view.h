@@ -3,7 +3,7 @@
 #define MR_SHARE_VIEW_H
 
 #include "base/vector.h"
-#include "heap/commons.h"
+#include "heap/allocator.h"
 #include "share/wire.h"
 
 /* Where a block's replies come from: a broker, or a caller's socket. */
@@ -15,7 +15,7 @@ typedef struct mr_feed {
 } mr_feed;
 
 typedef struct mr_view {
-    mr_commons *commons;
+    mr_allocator *allocator;
     mr_device *device; /* NULL for host memory of no device */
     mr_wire_layout layout;
     moor_kind kind;  /* as it is here */

@@ -16,7 +16,7 @@ typedef struct mr_device {
     int index;
     bool opened;
     bool legacy_used;
-    bool forked;                      /* as in the commons, for calls that have only a stream */
+    bool forked;                      /* as in the allocator, for calls that have only a stream */
     bool announces;                   /* the user has promised to announce every capture */
     bool raw_seen;                    /* a call was given a raw handle */
     bool granted;                     /* it was granted a pool */

@@ -11,7 +11,7 @@
 
 /* Other threads may keep the legacy stream from ever being idle, but their frees record fences. So
  * a wait for a queried fence looks this often for one that has taken its place. */
-#define QUERY_PATIENCE_MS 20
+#define QUERY_TIMEOUT_MS 20
 
 /* Everything static here runs under the stream's lock. */
 
@@ -31,7 +31,7 @@ static void swap_fences(moor_stream *stream, size_t a, size_t b)
 static void find_waitable(moor_stream *stream)
 {
     size_t i = stream->fence_count;
-    while (i > 0 && !stream->fences[i - 1].timely)
+    while (i > 0 && !stream->fences[i - 1].eager)
         i--;
     MR_STORE(stream->waitable, i > 0 ? stream->fences[i - 1].tick : 0);
 }
@@ -82,7 +82,7 @@ static uint64_t end_tick(moor_stream *stream)
     return __atomic_fetch_add(&stream->now, 1, __ATOMIC_SEQ_CST);
 }
 
-static bool record(moor_stream *stream, bool timely, bool whole_device)
+static bool record(moor_stream *stream, bool eager, bool whole_device)
 {
     mr_device *device = stream->device;
     mr_backend *backend = device->backend;
@@ -109,17 +109,17 @@ static bool record(moor_stream *stream, bool timely, bool whole_device)
         whole_device ? backend->ops->event_record_device(backend, device->index, event)
                      : backend->ops->event_record(backend, device->index, event, stream->native);
     if (status == MOOR_OK)
-        set_newest(stream, slot, (mr_fence){.tick = tick, .timely = timely});
+        set_newest(stream, slot, (mr_fence){.tick = tick, .eager = eager});
     return status == MOOR_OK;
 }
 
 /* For the records that a capture on any other stream forbids. */
-static void record_unless_capturing(moor_stream *stream, bool timely)
+static void record_unless_capturing(moor_stream *stream, bool eager)
 {
     mr_device *device = stream->device;
     mr_mutex_lock(&device->gate);
     if (device->captures == 0)
-        (void)record(stream, timely, stream->type != MR_STREAM_LEGACY);
+        (void)record(stream, eager, stream->type != MR_STREAM_LEGACY);
     mr_mutex_unlock(&device->gate);
 }
 
@@ -198,7 +198,7 @@ void mr_stream_close(moor_stream *stream)
     mr_mutex_unlock(&stream->lock);
 }
 
-static void record_late_on_legacy(moor_stream *stream)
+static void record_lazy_on_legacy(moor_stream *stream)
 {
     mr_device *device = stream->device;
     if (device->backend->legacy == MR_LEGACY_PLAIN || !mr_device_started(device))
@@ -208,7 +208,7 @@ static void record_late_on_legacy(moor_stream *stream)
                    (mr_fence){.tick = end_tick(stream), .queried = true});
 }
 
-static void record_late(moor_stream *stream, uint64_t tick)
+static void record_lazy(moor_stream *stream, uint64_t tick)
 {
     switch (stream->type) {
     case MR_STREAM_ATTACHED:
@@ -219,7 +219,7 @@ static void record_late(moor_stream *stream, uint64_t tick)
         MR_STORE(stream->wanted, mr_max(stream->wanted, tick));
         break;
     case MR_STREAM_LEGACY:
-        record_late_on_legacy(stream);
+        record_lazy_on_legacy(stream);
         break;
     case MR_STREAM_CLOSED:
     case MR_STREAM_DEVICE:
@@ -242,12 +242,12 @@ static bool may_ask(const moor_stream *stream, mr_fence fence)
 }
 
 /* MOOR_ERR_BUSY if it has not finished. */
-static moor_status ask(const moor_stream *stream, mr_fence fence, unsigned patience_ms)
+static moor_status ask(const moor_stream *stream, mr_fence fence, unsigned timeout_ms)
 {
     mr_device *device = stream->device;
     bool done = false;
     moor_status status = device->backend->ops->event_done(
-        device->backend, device->index, fence.queried ? NULL : fence.event, patience_ms, &done);
+        device->backend, device->index, fence.queried ? NULL : fence.event, timeout_ms, &done);
     if (fence.queried)
         mr_device_admit_captures(device);
     return status == MOOR_OK && !done ? MOOR_ERR_BUSY : status;
@@ -276,16 +276,16 @@ bool mr_stream_poll(moor_stream *stream, uint64_t tick)
         return true;
     mr_mutex_lock(&stream->lock);
     if (last_fenced(stream) < tick)
-        record_late(stream, tick);
+        record_lazy(stream, tick);
     query(stream);
     mr_mutex_unlock(&stream->lock);
     return mr_stream_reached(stream, tick);
 }
 
-static const mr_fence *first_covering(const moor_stream *stream, uint64_t tick, bool timely)
+static const mr_fence *first_covering(const moor_stream *stream, uint64_t tick, bool eager)
 {
     for (size_t i = 0; i < stream->fence_count; i++) {
-        if (stream->fences[i].tick >= tick && (stream->fences[i].timely || !timely))
+        if (stream->fences[i].tick >= tick && (stream->fences[i].eager || !eager))
             return &stream->fences[i];
     }
     return NULL;
@@ -355,7 +355,7 @@ moor_status mr_stream_await_all(moor_stream *stream, uint64_t deadline)
     if (stream->type == MR_STREAM_LEGACY)
         record_unless_capturing(stream, false);
     else if (stream->type == MR_STREAM_ATTACHED)
-        record_late(stream, mr_stream_now(stream));
+        record_lazy(stream, mr_stream_now(stream));
     uint64_t tick = last_fenced(stream);
     mr_mutex_unlock(&stream->lock);
     return mr_stream_await(stream, tick, deadline);
@@ -373,27 +373,27 @@ moor_status mr_stream_await(moor_stream *stream, uint64_t tick, uint64_t deadlin
             return MOOR_OK;
         if (found == NULL || now >= deadline)
             return MOOR_ERR_BUSY;
-        uint64_t patience_ms = mr_min(deadline - now, fence.queried ? QUERY_PATIENCE_MS : UINT_MAX);
+        uint64_t timeout_ms = mr_min(deadline - now, fence.queried ? QUERY_TIMEOUT_MS : UINT_MAX);
         if (!may_ask(stream, fence))
             return MOOR_OK;
         /* The owner's frees need the lock meanwhile. They can only move this event later. */
-        moor_status status = ask(stream, fence, (unsigned)patience_ms);
+        moor_status status = ask(stream, fence, (unsigned)timeout_ms);
         if (status == MOOR_OK) {
             mr_mutex_lock(&stream->lock);
             reach_tick(stream, fence.tick);
             mr_mutex_unlock(&stream->lock);
         }
         /* A backend gives up early only on work that cannot finish. */
-        if (status != MOOR_ERR_BUSY || !fence.queried || mr_clock_ms() < now + patience_ms)
+        if (status != MOOR_ERR_BUSY || !fence.queried || mr_clock_ms() < now + timeout_ms)
             return status;
     }
 }
 
-moor_status mr_stream_await_progress(moor_stream *stream, uint64_t tick, unsigned patience_ms)
+moor_status mr_stream_await_progress(moor_stream *stream, uint64_t tick, unsigned timeout_ms)
 {
     for (;;) {
         uint64_t before = MR_LOAD(stream->reached);
-        moor_status status = mr_stream_await(stream, tick, mr_clock_ms() + patience_ms);
+        moor_status status = mr_stream_await(stream, tick, mr_clock_ms() + timeout_ms);
         if (status != MOOR_ERR_BUSY)
             return status;
         if (!mr_stream_poll(stream, tick) && MR_LOAD(stream->reached) == before) {

@@ -3,13 +3,13 @@
  * A tick is read with mr_stream_now and stands for all work queued on the stream before the read.
  * A fence first advances the count, then records an event, so it covers every tick read earlier.
  *
- * A fence is timely if it is recorded inside a call that frees after the stream's work. Any other
- * is late: it may cover work queued long after the last free, such as a collective that needs the
- * would-be waiter. So streams wait only for timely fences, and only where the user has set a
+ * A fence is eager if it is recorded inside a call that frees after the stream's work. Any other
+ * is lazy: it may cover work queued long after the last free, such as a collective that needs the
+ * would-be waiter. So streams wait only for eager fences, and only where the user has set a
  * slack. Any fence can be polled, and the host can wait for it for a bounded time.
  *
  * An event on the legacy stream is a barrier between blocking streams. A free may add one, since
- * the vendor's free waits for them all. So a late fence there has no event, and is a query of the
+ * the vendor's free waits for them all. So a lazy fence there has no event, and is a query of the
  * stream.
  *
  * Recording is best effort. A tick that no fence covers is reached by a wait for the whole device.
@@ -36,7 +36,7 @@ typedef enum mr_stream_type {
     MR_STREAM_IDLE,     /* no work */
 } mr_stream_type;
 
-/* Reasons for which a free on the stream leaves the shortest path. */
+/* Reasons for which a free on the stream leaves the fast path. */
 enum {
     MR_CARE_FENCING = 1, /* another stream may want its pages, so frees record fences */
     MR_CARE_OTHER = 2,   /* capturing or closed */
@@ -45,7 +45,7 @@ enum {
 typedef struct mr_fence {
     mr_event event;
     uint64_t tick;
-    bool timely;
+    bool eager;
     bool queried; /* its event is unused; only ever the newest, since it may never be seen to end */
 } mr_fence;
 
@@ -73,7 +73,7 @@ struct moor_stream {
     _Alignas(MR_CACHE_LINE) mr_mutex lock;
     bool withheld;     /* a private pool's timeline, not to be fenced while the pool is held */
     uint64_t reached;  /* every tick up to this one has finished */
-    uint64_t waitable; /* or has a timely fence */
+    uint64_t waitable; /* or has an eager fence */
     uint64_t wanted;   /* somebody polled for this one when it could not be recorded */
     uint64_t stuck;    /* a bounded wait for this one ran out */
     uint64_t syncing;  /* the wait for the whole device that is under way covers this one */
@@ -127,21 +127,21 @@ static inline bool mr_stream_try_hold(moor_stream *stream)
     return false;
 }
 
-/* Records a timely fence if the stream may be touched, and else asks for a late one. `given` says
+/* Records an eager fence if the stream may be touched, and else asks for a lazy one. `given` says
  * that this call was given it. */
 void mr_stream_fence(moor_stream *stream, bool given);
 
 /* At the start of a capture whose streams are not named: waits out any record under way and, if
- * `wanted`, records a late fence. Returns false if the stream is capturing already. */
+ * `wanted`, records a lazy fence. Returns false if the stream is capturing already. */
 bool mr_stream_last_fence(moor_stream *stream, bool wanted);
 
-/* For a call that was given this raw stream: records the late fence that a poll asked for. */
+/* For a call that was given this raw stream: records the lazy fence that a poll asked for. */
 void mr_stream_catch_up(moor_stream *stream);
 
 /* Records the last fence, which covers every tick there will ever be, and closes the stream. */
 void mr_stream_close(moor_stream *stream);
 
-/* Asks the driver how far the stream is, recording a late fence if `tick` has none. */
+/* Asks the driver how far the stream is, recording a lazy fence if `tick` has none. */
 bool mr_stream_poll(moor_stream *stream, uint64_t tick);
 
 /* Makes `waiter`, which this call was given, wait for a waitable tick. Sets `covered` to the last
@@ -168,8 +168,8 @@ void mr_stream_after_sync(moor_stream *stream);
 moor_status mr_stream_await_all(moor_stream *stream, uint64_t deadline);
 
 /* Makes the host wait for a fenced tick for as long as earlier fences keep finishing:
- * MOOR_ERR_BUSY, and the stream is stuck, once none has for `patience_ms`. */
-moor_status mr_stream_await_progress(moor_stream *stream, uint64_t tick, unsigned patience_ms);
+ * MOOR_ERR_BUSY, and the stream is stuck, once none has for `timeout_ms`. */
+moor_status mr_stream_await_progress(moor_stream *stream, uint64_t tick, unsigned timeout_ms);
 
 /* Makes the host wait for a fenced tick. MOOR_ERR_BUSY if `deadline` on mr_clock_ms comes first. A
  * capture may end the wait early, so success does not say that the tick is reached. */

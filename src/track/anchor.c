@@ -11,7 +11,7 @@ static bool touches_pool(const mr_tracker *tracker, uintptr_t base, size_t size)
          (region = mr_range_map_floor(&tracker->levels[0], base + size - 1));) {
         if (region->base + region->size <= base)
             break;
-        if (MR_LOAD(region->shelf) != NULL && !region->lent)
+        if (MR_LOAD(region->table) != NULL && !region->lent)
             return true;
         if (region->base <= base)
             break;
@@ -38,10 +38,10 @@ static moor_status anchor_in(mr_tracker *tracker, uintptr_t base, size_t size, m
         return info.pool != NULL ? mr_block_count_child(holder, &info, 1, true) : MOOR_OK;
     }
     if (region != NULL && region->whole && mr_region_holds(region, base + size - 1)) {
-        const mr_shelf *shelf = MR_LOAD(region->shelf);
-        if (!mr_kind_on_host(MR_LOAD(shelf->kind)))
+        const mr_block_table *table = MR_LOAD(region->table);
+        if (!mr_kind_on_host(MR_LOAD(table->kind)))
             return device_memory(base);
-        *anchor = (mr_anchor){MR_ANCHOR_REGION, region->depth, MR_LOAD(shelf->device)};
+        *anchor = (mr_anchor){MR_ANCHOR_REGION, region->depth, MR_LOAD(table->device)};
         MR_STORE(region->holds, region->holds + 1);
         return MOOR_OK;
     }
@@ -49,7 +49,7 @@ static moor_status anchor_in(mr_tracker *tracker, uintptr_t base, size_t size, m
     if (holder != NULL && info.pool != NULL)
         return mr_fail(MOOR_ERR_OUT_OF_RANGE, "%zu bytes at %p pass the end of the block at %p",
                        size, (void *)base, info.base);
-    if (region != NULL && MR_LOAD(region->shelf) != NULL && !region->whole)
+    if (region != NULL && MR_LOAD(region->table) != NULL && !region->whole)
         return mr_tracker_unknown(base);
     if (touches_pool(tracker, base, size))
         return mr_fail(MOOR_ERR_OVERLAP, "the %zu bytes at %p lie partly in a pool", size,

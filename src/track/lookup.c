@@ -34,11 +34,11 @@ MR_INLINE bool unchanged(const record *found)
     return MR_LOAD(*found->live_sequence) == found->sequence;
 }
 
-MR_INLINE outcome read_block(const mr_shelf *shelf, uintptr_t start, uintptr_t address,
+MR_INLINE outcome read_block(const mr_block_table *table, uintptr_t start, uintptr_t address,
                              record *found)
 {
-    unsigned shift = MR_LOAD(shelf->shift);
-    const mr_block *block = MR_LOAD(MR_LOAD(shelf->buckets)[mr_shelf_slot(start, shift)]);
+    unsigned shift = MR_LOAD(table->shift);
+    const mr_block *block = MR_LOAD(MR_LOAD(table->buckets)[mr_block_table_slot(start, shift)]);
     for (unsigned steps = 0;; block = MR_LOAD(block->next)) {
         if (MR_UNLIKELY(block == NULL || ++steps == LONGEST_CHAIN))
             return CHANGED;
@@ -51,17 +51,17 @@ MR_INLINE outcome read_block(const mr_shelf *shelf, uintptr_t start, uintptr_t a
     found->rounded = MR_LOAD(block->size);
     found->asked = found->rounded - MR_LOAD(block->slack);
     found->label = MR_LOAD(block->link); /* a note begins with its label */
-    found->pool = MR_LOAD(shelf->pool);
-    found->kind = found->pageable ? MOOR_HOST : MR_LOAD(shelf->kind);
-    found->device = MR_LOAD(shelf->device);
+    found->pool = MR_LOAD(table->pool);
+    found->kind = found->pageable ? MOOR_HOST : MR_LOAD(table->kind);
+    found->device = MR_LOAD(table->device);
     if (MR_UNLIKELY((int64_t)found->sequence <= 0 || !unchanged(found)))
-        return found->sequence == MR_PARKED && unchanged(found) ? ABSENT : CHANGED;
+        return found->sequence == MR_QUICK_CACHED && unchanged(found) ? ABSENT : CHANGED;
     return address - start < found->rounded ? FOUND : ABSENT;
 }
 
 MR_INLINE outcome read_view(const mr_region *view, uintptr_t address, record *found)
 {
-    const mr_shelf *shelf = MR_LOAD(view->shelf);
+    const mr_block_table *table = MR_LOAD(view->table);
     uintptr_t base = MR_LOAD(view->base);
     size_t offset = address - base;
     if (MR_UNLIKELY(offset >= view->starts.capacity))
@@ -72,11 +72,11 @@ MR_INLINE outcome read_view(const mr_region *view, uintptr_t address, record *fo
     if (MR_LOAD(view->mostly_large)) {
         /* The table of small starts is all but empty here, and reading it faults pages in. */
         start = mr_starts_large(&view->starts, offset);
-        if (start != MR_NO_START && read_block(shelf, base + start, address, found) == FOUND)
+        if (start != MR_NO_START && read_block(table, base + start, address, found) == FOUND)
             return FOUND;
     }
     start = mr_starts_nearest(&view->starts, offset);
-    return start != MR_NO_START ? read_block(shelf, base + start, address, found) : ABSENT;
+    return start != MR_NO_START ? read_block(table, base + start, address, found) : ABSENT;
 }
 
 MR_INLINE outcome read_foreign(const mr_region *region, uintptr_t address, record *found)
@@ -134,7 +134,7 @@ static outcome read_level(const mr_tracker *tracker, uintptr_t address, unsigned
     record found;
     for (mr_region *view = mr_tracker_region_at(tracker, address, depth); view != NULL;
          view = MR_LOAD(view->next_view)) {
-        outcome here = MR_LOAD(view->shelf) == NULL ? read_foreign(view, address, &found)
+        outcome here = MR_LOAD(view->table) == NULL ? read_foreign(view, address, &found)
                                                     : read_view(view, address, &found);
         if (here == CHANGED)
             result = CHANGED;

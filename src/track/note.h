@@ -1,5 +1,6 @@
 /* What only some blocks need, kept aside so that the rest stay one cache line each. Notes are
- * type-stable. The label is read without a lock; the block's shelf lock guards all writing. */
+ * type-stable. The label is read without a lock; the block's block table lock guards all writing.
+ */
 #ifndef MR_TRACK_NOTE_H
 #define MR_TRACK_NOTE_H
 

@@ -26,48 +26,48 @@ void mr_tracker_destroy(mr_tracker *tracker)
     mr_import_locks_close(&tracker->import_locks);
 }
 
-void mr_tracker_forsake(mr_tracker *tracker)
+void mr_tracker_disable_in_child(mr_tracker *tracker)
 {
     mr_meta_discard(tracker->direct, DIRECT_BYTES);
     MR_STORE(tracker->depths, 0);
-    for (mr_shelf *shelf = tracker->shelves; shelf != NULL; shelf = shelf->next)
-        (void)mr_spin_try(&shelf->lock);
+    for (mr_block_table *table = tracker->tables; table != NULL; table = table->next)
+        (void)mr_spin_try(&table->lock);
 }
 
-moor_status mr_tracker_add_shelf(mr_tracker *tracker, mr_shelf *shelf)
+moor_status mr_tracker_add_table(mr_tracker *tracker, mr_block_table *table)
 {
-    shelf->sequences = &tracker->sequences;
-    MR_TRY(mr_shelf_reserve(shelf));
+    table->sequences = &tracker->sequences;
+    MR_TRY(mr_block_table_reserve(table));
     mr_mutex_lock(&tracker->lock);
-    shelf->next = tracker->shelves;
-    MR_STORE(tracker->shelves, shelf);
+    table->next = tracker->tables;
+    MR_STORE(tracker->tables, table);
     mr_mutex_unlock(&tracker->lock);
     return MOOR_OK;
 }
 
-mr_block *mr_region_lock_block(mr_region *region, const moor_info *info, mr_shelf **shelf)
+mr_block *mr_region_lock_block(mr_region *region, const moor_info *info, mr_block_table **table)
 {
-    *shelf = MR_LOAD(region->shelf);
-    mr_spin_lock(&(*shelf)->lock);
-    mr_block *block = *mr_shelf_find(*shelf, (uintptr_t)info->base);
+    *table = MR_LOAD(region->table);
+    mr_spin_lock(&(*table)->lock);
+    mr_block *block = *mr_block_table_find(*table, (uintptr_t)info->base);
     if (block != NULL && block->sequence == info->sequence)
         return block;
-    mr_spin_unlock(&(*shelf)->lock);
+    mr_spin_unlock(&(*table)->lock);
     return NULL;
 }
 
 moor_status mr_block_count_child(mr_region *region, const moor_info *info, int change, bool hold)
 {
-    mr_shelf *shelf;
-    mr_block *block = mr_region_lock_block(region, info, &shelf);
+    mr_block_table *table;
+    mr_block *block = mr_region_lock_block(region, info, &table);
     if (block == NULL)
         return mr_tracker_unknown((uintptr_t)info->base);
-    mr_note *note = mr_shelf_note(shelf, block);
+    mr_note *note = mr_block_table_note(table, block);
     if (note != NULL) {
         note->children += (size_t)change;
-        *(hold ? &shelf->holds : &shelf->children) += (size_t)change;
+        *(hold ? &table->holds : &table->children) += (size_t)change;
     }
-    mr_spin_unlock(&shelf->lock);
+    mr_spin_unlock(&table->lock);
     return note != NULL ? MOOR_OK : MOOR_ERR_OUT_OF_MEMORY;
 }
 
@@ -88,7 +88,7 @@ static moor_status insert(mr_tracker *tracker, mr_region *region)
     if (other != NULL && other->base + other->size > region->base)
         return mr_fail(MOOR_ERR_OVERLAP, "the %zu bytes at %p overlap %s of %zu bytes at %p",
                        region->size, (void *)region->base,
-                       MR_LOAD(other->shelf) != NULL ? "a pool's region" : "a foreign range",
+                       MR_LOAD(other->table) != NULL ? "a pool's region" : "a foreign range",
                        other->size, (void *)other->base);
     return mr_range_map_insert(level, region->base, region);
 }
@@ -258,14 +258,14 @@ moor_status mr_tracker_annotate(mr_tracker *tracker, uintptr_t address, const mo
         mr_mutex_unlock(&tracker->lock);
         return live ? MOOR_OK : mr_tracker_unknown(address);
     }
-    mr_shelf *shelf;
-    mr_block *block = mr_region_lock_block(region, &info, &shelf);
+    mr_block_table *table;
+    mr_block *block = mr_region_lock_block(region, &info, &table);
     if (block == NULL)
         return mr_tracker_unknown(address);
-    mr_note *note = mr_shelf_note(shelf, block);
+    mr_note *note = mr_block_table_note(table, block);
     if (note != NULL)
         mr_label_write(&note->label, label, fields);
-    mr_spin_unlock(&shelf->lock);
+    mr_spin_unlock(&table->lock);
     return note != NULL ? MOOR_OK : MOOR_ERR_OUT_OF_MEMORY;
 }
 
@@ -287,9 +287,9 @@ bool mr_tracker_has_nested(mr_tracker *tracker, int device)
     mr_mutex_lock(&tracker->lock);
     for (const mr_foreign *each = tracker->made_foreign; each != NULL; each = each->next_made)
         nested |= each->children != 0 && each->device == device;
-    /* A shelf's count of children changes only under the tracker's lock too. */
-    for (const mr_shelf *shelf = tracker->shelves; shelf != NULL; shelf = shelf->next)
-        nested |= shelf->children != 0 && MR_LOAD(shelf->device) == device;
+    /* A block table's count of children changes only under the tracker's lock too. */
+    for (const mr_block_table *table = tracker->tables; table != NULL; table = table->next)
+        nested |= table->children != 0 && MR_LOAD(table->device) == device;
     mr_mutex_unlock(&tracker->lock);
     return nested;
 }

@@ -1,16 +1,17 @@
 /* The pointer index: from any address to the innermost live block or foreign range around it.
  *
- * An address leads to a region, the region's starts to a base, and the shelf to the block. Regions
- * of one depth never overlap; a region inside a block or foreign range is one level deeper.
- * Readers take no lock. Regions, shelves, blocks and notes are recycled but never freed before the
- * tracker is destroyed, so a stale pointer leads to a wrong record, which its check then rejects.
+ * An address leads to a region, the region's starts to a base, and the block table to the block.
+ * Regions of one depth never overlap; a region inside a block or foreign range is one level deeper.
+ * Readers take no lock. Regions, block tables, blocks and notes are recycled but never freed before
+ * the tracker is destroyed, so a stale pointer leads to a wrong record, which its check then
+ * rejects.
  */
 #ifndef MR_TRACK_TRACKER_H
 #define MR_TRACK_TRACKER_H
 
+#include "track/block_table.h"
 #include "track/import_lock.h"
 #include "track/range_map.h"
-#include "track/shelf.h"
 #include "track/starts.h"
 
 #define MR_MAX_DEPTH 8
@@ -23,12 +24,12 @@
 typedef struct mr_region {
     uintptr_t base;
     size_t size;
-    mr_shelf *shelf; /* NULL for a foreign range */
+    mr_block_table *table; /* NULL for a foreign range */
     mr_starts starts;
-    /* Further views of the same addresses, each with the blocks of another shelf. */
+    /* Further views of the same addresses, each with the blocks of another block table. */
     struct mr_region *next_view;
     bool mostly_large; /* which starts to search first */
-    bool pageable;     /* whatever kind its shelf has */
+    bool pageable;     /* whatever kind its block table has */
     bool whole;        /* a fixed pool's, which may be used where no block is live */
     bool lent;         /* and that pool lies on the caller's own range */
     uint8_t traits;    /* MOOR_TRAIT_* */
@@ -53,9 +54,9 @@ typedef struct mr_tracker {
     unsigned depths;    /* how many levels have ever been used */
     mr_range_map levels[MR_MAX_DEPTH];
 
-    /* Guards writing to the above and to foreign ranges. Taken before a shelf's lock. */
+    /* Guards writing to the above and to foreign ranges. Taken before a block table's lock. */
     _Alignas(MR_CACHE_LINE) mr_mutex lock;
-    mr_shelf *shelves; /* only grows, and may be walked without the lock */
+    mr_block_table *tables; /* only grows, and may be walked without the lock */
     mr_foreign *spare_foreign;
     mr_foreign *made_foreign;
     uint64_t foreign_sequence;
@@ -68,11 +69,11 @@ moor_status mr_tracker_init(mr_tracker *tracker);
 void mr_tracker_destroy(mr_tracker *tracker);
 
 /* In a child of fork, where a record may be half written for ever: makes every reader find nothing
- * without looking at one, and leaves every shelf locked. */
-void mr_tracker_forsake(mr_tracker *tracker);
+ * without looking at one, and leaves every block table locked. */
+void mr_tracker_disable_in_child(mr_tracker *tracker);
 
-/* Readies an all-zero shelf. It must outlive the tracker's readers. */
-moor_status mr_tracker_add_shelf(mr_tracker *tracker, mr_shelf *shelf);
+/* Readies an all-zero block table. It must outlive the tracker's readers. */
+moor_status mr_tracker_add_table(mr_tracker *tracker, mr_block_table *table);
 
 /* Adds a pool's region. If it lies inside a live block or foreign range, that one cannot go before
  * the region is removed. Any other overlap is refused. */
@@ -140,9 +141,9 @@ mr_region *mr_tracker_find(const mr_tracker *tracker, uintptr_t address, unsigne
 moor_status mr_tracker_lookup(const mr_tracker *tracker, uintptr_t address, size_t length,
                               moor_info *info);
 
-/* Locks the shelf of the block that mr_tracker_find returned, and returns the block. Returns NULL
- * with nothing locked if it has been freed since. */
-mr_block *mr_region_lock_block(mr_region *region, const moor_info *info, mr_shelf **shelf);
+/* Locks the block table of the block that mr_tracker_find returned, and returns the block. Returns
+ * NULL with nothing locked if it has been freed since. */
+mr_block *mr_region_lock_block(mr_region *region, const moor_info *info, mr_block_table **table);
 
 /* Counts a region inside that block, or a hold on it, in or out. Needs the tracker's lock. */
 moor_status mr_block_count_child(mr_region *region, const moor_info *info, int change, bool hold);

@@ -6,21 +6,21 @@
 
 #include <stdlib.h>
 
-static moor_status list_shelf(mr_shelf *shelf, mr_vector *bases)
+static moor_status list_table(mr_block_table *table, mr_vector *bases)
 {
-    mr_spin_lock(&shelf->lock);
-    moor_status status = mr_vector_reserve(bases, shelf->count);
+    mr_spin_lock(&table->lock);
+    moor_status status = mr_vector_reserve(bases, table->count);
     for (const mr_block *block = NULL;
-         status == MOOR_OK && (block = mr_shelf_next(shelf, block)) != NULL;)
+         status == MOOR_OK && (block = mr_block_table_next(table, block)) != NULL;)
         bases->items[bases->count++] = (void *)block->start;
-    mr_spin_unlock(&shelf->lock);
+    mr_spin_unlock(&table->lock);
     return status;
 }
 
 static moor_status list_bases(mr_tracker *tracker, mr_vector *bases)
 {
-    for (mr_shelf *shelf = MR_LOAD(tracker->shelves); shelf != NULL; shelf = shelf->next)
-        MR_TRY(list_shelf(shelf, bases));
+    for (mr_block_table *table = MR_LOAD(tracker->tables); table != NULL; table = table->next)
+        MR_TRY(list_table(table, bases));
     moor_status status = MOOR_OK;
     mr_mutex_lock(&tracker->lock);
     for (const mr_foreign *each = tracker->made_foreign; each != NULL && status == MOOR_OK;

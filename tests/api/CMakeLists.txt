@@ -59,6 +59,6 @@ if(NOT MOORAGE_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   target_link_libraries(misuse PRIVATE moorage)
   target_link_libraries(misuse_asan PRIVATE moorage -fsanitize=address)
   target_compile_options(misuse_asan PRIVATE -fsanitize=address)
-  add_test(NAME test_watchers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_watchers.sh
+  add_test(NAME test_sanitizers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_sanitizers.sh
     $<TARGET_FILE:misuse> $<TARGET_FILE:misuse_asan>)
 endif()

@@ -67,7 +67,7 @@ static void verify(const char *call, moor_status got, moor_status expected)
     moor_pool_create(ctx, &(moor_pool_options){sizeof(moor_pool_options), __VA_ARGS__}, &out.pool)
 #define TRACK(...) moor_track(ctx, &(moor_foreign){sizeof(moor_foreign), __VA_ARGS__})
 
-/* Gives a live block, in a pool whose shortest paths are open. */
+/* Gives a live block, in a pool whose fast paths are open. */
 static char *warm_up(void)
 {
     pool = pool_of(policy);

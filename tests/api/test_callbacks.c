@@ -76,14 +76,14 @@ typedef struct {
     moor_event last[MOOR_EVENT_OUT_OF_MEMORY + 1];
     size_t reserved;
     size_t requested;
-} ledger;
+} pin_table;
 
 /* Static, since the teardown may still send events. */
-static ledger book;
+static pin_table book;
 
 static void record(void *user, const moor_event *event)
 {
-    ledger *l = user;
+    pin_table *l = user;
     assert_int_equal(event->struct_size, sizeof *event);
     l->counts[event->type]++;
     l->last[event->type] = *event;
@@ -100,7 +100,7 @@ static void record(void *user, const moor_event *event)
 
 static void observe(moor_pool *pool)
 {
-    book = (ledger){.reserved = stats_of(pool).reserved, .requested = stats_of(pool).requested};
+    book = (pin_table){.reserved = stats_of(pool).reserved, .requested = stats_of(pool).requested};
     assert_ok(moor_pool_on_event(pool, record, &book));
 }
 

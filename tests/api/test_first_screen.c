@@ -81,7 +81,7 @@ TEST(live_bytes_survive_while_free_pages_move)
 TEST(size_zero_gives_null_and_null_may_be_freed)
 {
     moor_pool *pool = pool_of(policy);
-    /* Cold, and then on the shortest path. */
+    /* Cold, and then on the fast path. */
     for (size_t round = 0; round < 2; round++) {
         void *block = pool;
         assert_ok(moor_alloc(pool, 0, NULL, &block));

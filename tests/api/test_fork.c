@@ -282,7 +282,7 @@ static void work_in_a_context_of_its_own(void)
     must_do(moor_close(ctx));
 }
 
-TEST(a_child_opens_its_own_context_while_the_parents_ledger_is_locked)
+TEST(a_child_opens_its_own_context_while_the_parents_pin_table_is_locked)
 {
     uint64_t seed = 0;
     pthread_t thread;
@@ -382,8 +382,8 @@ static int trimmed[2];
 
 static void read_after_the_trim(void)
 {
-    char news;
-    must(read(trimmed[0], &news, 1) == 1 && watched[INHERITED_SIZE - 1] == 7);
+    char changes;
+    must(read(trimmed[0], &changes, 1) == 1 && watched[INHERITED_SIZE - 1] == 7);
 }
 
 static void read_9(void)
@@ -434,7 +434,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         SCENE(children_neither_hang_nor_call_the_driver_while_the_parent_works),
-        SCENE(a_child_opens_its_own_context_while_the_parents_ledger_is_locked),
+        SCENE(a_child_opens_its_own_context_while_the_parents_pin_table_is_locked),
         SCENE(the_default_context_is_the_childs_only_if_the_parent_had_none),
         SCENE(a_child_reads_pinned_memory_and_keeps_its_writes),
         SCENE(so_it_does_with_each_kind_of_the_host_backend),

@@ -1,6 +1,6 @@
 /* A hit calls neither the driver nor the C library's allocator. The linker routes the calls of
  * this program, the library's included, through the counting functions here. */
-#include "heap/hit.h"
+#include "heap/fast_path.h"
 #include "support/scene.h"
 
 #include <sys/types.h>
@@ -92,14 +92,14 @@ TEST(without_the_promise_a_hit_asks_one_question)
     assert_int_equal(after.calls - before.calls, questions_in(after) - questions_in(before));
 }
 
-/* Such a block has a segment to itself, which closes the shortest path while it lives. */
+/* Such a block has a segment to itself, which closes the fast path while it lives. */
 TEST(hits_come_back_after_a_block_with_its_own_pages)
 {
     moor_pool *pool = pool_of(policy);
     give(take_with(pool, 1, NULL, (moor_alloc_options){.flags = MOOR_ALLOC_OWN_PAGES}));
     give(take(pool, 1));
     void *pointer = NULL;
-    assert_true(mr_alloc_hit(pool, 1, NULL, &pointer));
+    assert_true(mr_alloc_fast(pool, 1, NULL, &pointer));
     give(pointer);
 }
 

@@ -11,7 +11,7 @@ static int count_block(void *count, const moor_info *info)
     return 0;
 }
 
-/* Leaves the block freed on the shortest path, which the first free of an address is not. */
+/* Leaves the block freed on the fast path, which the first free of an address is not. */
 static char *freed_again(moor_pool *pool, size_t size)
 {
     char *block = NULL;

@@ -79,10 +79,10 @@ static inline void map_usable(mr_backend *backend, uintptr_t address, size_t siz
     assert_ok(OP(backend, set_access, 0, address, size, 1));
 }
 
-static inline bool is_done(mr_backend *backend, mr_event event, unsigned patience_ms)
+static inline bool is_done(mr_backend *backend, mr_event event, unsigned timeout_ms)
 {
     bool done = false;
-    assert_ok(OP(backend, event_done, 0, event, patience_ms, &done));
+    assert_ok(OP(backend, event_done, 0, event, timeout_ms, &done));
     return done;
 }
 
@@ -108,7 +108,7 @@ static inline uint64_t capture_of(mr_backend *backend, void *stream)
     return capture;
 }
 
-/* A watcher for watch_graph. */
+/* A sanitizer for watch_graph. */
 static inline void count_call(void *counter)
 {
     ++*(int *)counter;

@@ -227,7 +227,7 @@ static void resume_at_fifth_query(void *user, mr_sim_op op, int device)
         mr_sim_resume_all(rig.sim);
 }
 
-static void patience_polls_until_done_or_out_of_time(void **state)
+static void timeout_polls_until_done_or_out_of_time(void **state)
 {
     (void)state;
     /* The rig's backend would cut the polling short. */
@@ -300,7 +300,7 @@ int main(void)
         TEST(pages_get_every_feature_that_is_to_be_had),
         TEST(a_first_page_that_fails_for_another_reason_costs_no_feature),
         TEST(a_device_may_be_unable_to_map),
-        TEST(patience_polls_until_done_or_out_of_time),
+        TEST(timeout_polls_until_done_or_out_of_time),
         TEST(teardown_after_the_driver_has_gone_succeeds),
         TEST(a_failing_driver_is_an_error_and_no_cue_for_host),
     };

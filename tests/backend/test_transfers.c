@@ -10,7 +10,7 @@
 /* The argument "no_batches" says that the driver is too old for them. */
 static bool without_batches;
 
-/* Each of SIZE bytes. `in` and `out` are registrations that meet at a seam. */
+/* Each of SIZE bytes. `in` and `out` are registrations that meet at a boundary. */
 static uint8_t *in;
 static uint8_t *out;
 static uint8_t *pageable;
@@ -164,7 +164,7 @@ static void pageable_memory_is_done_with_at_once(void **state)
     assert_memory_equal(pageable, in, SIZE);
 }
 
-static void a_kernel_crosses_seams_and_takes_a_table_on_the_device(void **state)
+static void a_kernel_crosses_boundaries_and_takes_a_table_on_the_device(void **state)
 {
     (void)state;
     memset(out, 9, 100);
@@ -364,11 +364,11 @@ static void only_the_first_load_waits_for_the_device(void **state)
 static void a_batch_is_one_call_where_the_driver_has_one(void **state)
 {
     (void)state;
-    bool offered = !without_batches;
+    bool scanned = !without_batches;
     moor_transfer halves[] = {{device, in, 7}, {device + 7, in + 7, SIZE - 7}};
     assert_ok(OP(backend, copy_many, 0, stream, TO_DEVICE, halves, 2));
-    assert_int_equal(mr_sim_count(sim).calls_of[MR_SIM_OP_COPY_MANY], offered);
-    assert_int_equal(mr_sim_count(sim).calls_of[MR_SIM_OP_COPY], offered ? 0 : 2);
+    assert_int_equal(mr_sim_count(sim).calls_of[MR_SIM_OP_COPY_MANY], scanned);
+    assert_int_equal(mr_sim_count(sim).calls_of[MR_SIM_OP_COPY], scanned ? 0 : 2);
     expect_on_device(in);
     if (rig.stand_in == NULL)
         return;
@@ -385,7 +385,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest everywhere[] = {
         TEST(random_work_moves_every_byte),
         TEST(pageable_memory_is_done_with_at_once),
-        TEST(a_kernel_crosses_seams_and_takes_a_table_on_the_device),
+        TEST(a_kernel_crosses_boundaries_and_takes_a_table_on_the_device),
         TEST(batches_work_on_the_default_streams),
     };
     const struct CMUnitTest on_a_rig[] = {

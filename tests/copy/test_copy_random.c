@@ -64,7 +64,7 @@ TEST(on_the_host_backend)
     play_alone(7);
 }
 
-/* They share the tables, the stages and the movers, of which there are too few. */
+/* They share the tables, the stages and the workers, of which there are too few. */
 TEST(on_several_threads)
 {
     static player players[THREADS];

@@ -137,7 +137,7 @@ TEST(a_long_batch_still_makes_the_other_checks)
     assert_int_equal(other[0], 1);
 }
 
-/* A freed host block may stay on its shelf, parked, until the arena is next locked. */
+/* A freed host block may stay in its block table, quick-cached, until the arena is next locked. */
 TEST(a_long_batch_refuses_a_host_block_that_was_just_freed)
 {
     char *block = device_block(0, 1000);
@@ -252,7 +252,7 @@ TEST(nothing_starts_before_it_is_needed)
     assert_ok(moor_copy(ctx, device_block(0, 1), bytes, 1));
     assert_int_equal(mr_sim_count(rig.sim).registered, 0);
     assert_int_equal(calls_of(MR_SIM_OP_GATHER_LOAD), 0);
-    assert_int_equal(ctx->copier.movers.count, 0);
+    assert_int_equal(ctx->copier.copy_workers.count, 0);
 }
 
 /* Those of the process that are in a state among `states`, as /proc names them. */
@@ -287,7 +287,7 @@ TEST(threads_sleep_between_copies_and_end_with_the_context)
     char *host = mapped(MR_MIB, 3);
     shrink_tuning(ctx);
     assert_ok(moor_copy(ctx, device_block(0, MR_MIB), host, MR_MIB));
-    assert_int_equal(ctx->copier.movers.count, 2);
+    assert_int_equal(ctx->copier.copy_workers.count, 2);
     await_threads("R", 1);
     size_t alive = threads_in("RSD");
     scene_close();
@@ -308,7 +308,7 @@ TEST(one_allowed_cpu_means_no_threads_and_no_stages)
     assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
     assert_ok(moor_copy(ctx, block, host, size));
     assert_int_equal(sched_setaffinity(0, sizeof former, &former), 0);
-    assert_int_equal(ctx->copier.movers.count, 0);
+    assert_int_equal(ctx->copier.copy_workers.count, 0);
     assert_int_equal(mr_sim_count(rig.sim).registered, 0);
     assert_all(block, size, 3);
     assert_int_equal(munmap(host, size), 0);

@@ -107,7 +107,7 @@ static int devices_of(const world *w)
 
 void world_open(world *w, moor_context *context, mr_sim *sim, size_t area_size, uint64_t seed)
 {
-    mr_backend *backend = context->commons.backend;
+    mr_backend *backend = context->allocator.backend;
     *w = (world){context, backend, sim, area_size, .seed = seed, .pageable = malloc(area_size)};
     for (int device = 0; device < devices_of(w); device++) {
         assert_ok(moor_stream_create(context, device, &w->attached[device]));

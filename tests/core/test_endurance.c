@@ -49,7 +49,7 @@ static usage peak_over(void (*round)(void), size_t rounds)
 }
 
 /* Steady growth would triple each figure. Peaks of a random load creep, but do not double.
- * Dormant mappings take longer than this to reach their bound, and have a case of their own. */
+ * Inactive mappings take longer than this to reach their bound, and have a case of their own. */
 static void assert_flat(void **state, void (*round)(void), size_t rounds)
 {
     moor_policy policy = policy_of(state);
@@ -154,7 +154,7 @@ static void at_a_new_address(void)
     block_write(last, lanes[0]);
 }
 
-static void dormant_mappings_are_bounded(void **state)
+static void inactive_mappings_are_bounded(void **state)
 {
     size_t rounds = 12000;
     (void)state;
@@ -176,7 +176,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         POLICY_TESTS(ever_changing_sizes),   POLICY_TESTS(ever_new_attached_streams),
         POLICY_TESTS(ever_new_raw_streams),  POLICY_TESTS(ever_new_private_pools),
-        POLICY_TESTS(ever_new_raw_captures), WORLD_TEST(dormant_mappings_are_bounded),
+        POLICY_TESTS(ever_new_raw_captures), WORLD_TEST(inactive_mappings_are_bounded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -78,7 +78,7 @@ static void never_wait_is_safe_with_a_collective_queued_before_a_later_free(void
     allocate_inside_a_collective(b);
 }
 
-static void a_timely_fence_lends_memory_inside_a_collective(void **state)
+static void a_eager_fence_lends_memory_inside_a_collective(void **state)
 {
     open_busy(state, BLOCK, 1);
     lane a = lane_attached(0);
@@ -135,7 +135,7 @@ static void never_wait_adds_no_wait(void **state)
     world_finish();
 }
 
-static uint64_t waits_with_blocks_stranded(void **state, size_t count, bool freed_elsewhere)
+static uint64_t waits_with_blocks_in_use(void **state, size_t count, bool freed_elsewhere)
 {
     block held[8];
     open_busy(state, 0, 4 * BLOCK + BLOCK / 2);
@@ -155,8 +155,8 @@ static uint64_t waits_with_blocks_stranded(void **state, size_t count, bool free
 static void streams_wait_only_past_the_slack(void **state)
 {
     for (int freed_elsewhere = 0; freed_elsewhere < 2; freed_elsewhere++) {
-        assert_int_equal(waits_with_blocks_stranded(state, 4, freed_elsewhere), 0);
-        assert_int_not_equal(waits_with_blocks_stranded(state, 6, freed_elsewhere), 0);
+        assert_int_equal(waits_with_blocks_in_use(state, 4, freed_elsewhere), 0);
+        assert_int_not_equal(waits_with_blocks_in_use(state, 6, freed_elsewhere), 0);
     }
 }
 
@@ -224,7 +224,7 @@ int main(void)
         POLICY_TESTS(no_stream_waits_for_a_collective_queued_before_a_detach),
         POLICY_TESTS(no_stream_waits_for_a_collective_queued_before_a_capture),
         POLICY_TESTS(never_wait_is_safe_with_a_collective_queued_before_a_later_free),
-        POLICY_TESTS(a_timely_fence_lends_memory_inside_a_collective),
+        POLICY_TESTS(a_eager_fence_lends_memory_inside_a_collective),
         GROWING_POLICY_TESTS(a_quiet_stream_strands_no_pages),
         POLICY_TESTS(memory_behind_a_destroyed_raw_stream_comes_back),
         POLICY_TESTS(never_wait_adds_no_wait),

@@ -105,10 +105,10 @@ static moor_status skip_wait(mr_backend *backend, int device, void *stream, mr_e
     return MOOR_OK;
 }
 
-static moor_status claim_done(mr_backend *backend, int device, mr_event event, unsigned patience_ms,
+static moor_status claim_done(mr_backend *backend, int device, mr_event event, unsigned timeout_ms,
                               bool *done)
 {
-    (void)backend, (void)device, (void)event, (void)patience_ms;
+    (void)backend, (void)device, (void)event, (void)timeout_ms;
     *done = true;
     return MOOR_OK;
 }

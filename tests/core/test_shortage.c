@@ -149,14 +149,14 @@ static void numbers_rise_on_a_stream_that_changes_arenas(void **state)
 }
 
 static const mr_backend_ops *real_ops;
-static uint64_t patience_spent;
+static uint64_t timeout_spent;
 
 static moor_status counting_event_done(mr_backend *backend, int device, mr_event event,
-                                       unsigned patience_ms, bool *done)
+                                       unsigned timeout_ms, bool *done)
 {
-    moor_status status = real_ops->event_done(backend, device, event, patience_ms, done);
+    moor_status status = real_ops->event_done(backend, device, event, timeout_ms, done);
     if (status == MOOR_OK && !*done)
-        patience_spent += patience_ms;
+        timeout_spent += timeout_ms;
     return status;
 }
 
@@ -180,7 +180,7 @@ static void a_stalled_stream_does_not_hold_up_memory_behind_another(void **state
     moor_status status = block_try(8 * MR_MIB, moving, &again);
     world.rig.backend->ops = real_ops;
     assert_ok(status);
-    assert_in_range(patience_spent, 0, 5000);
+    assert_in_range(timeout_spent, 0, 5000);
     world_finish();
 }
 

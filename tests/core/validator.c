@@ -62,14 +62,15 @@ static void check_arena(mr_arena *arena)
     /* This empties the quick cache. A failed assertion must leave no lock held. */
     mr_arena_lock(arena);
     mr_arena_unlock(arena);
-    for (const mr_block *block = NULL; (block = mr_shelf_next(&arena->shelf, block)); blocks++) {
-        assert_ptr_equal(*mr_shelf_find(&arena->shelf, block->start), block);
+    for (const mr_block *block = NULL; (block = mr_block_table_next(&arena->table, block));
+         blocks++) {
+        assert_ptr_equal(*mr_block_table_find(&arena->table, block->start), block);
         requested += mr_block_asked(block);
         rounded += block->size;
     }
     for (const mr_block *block = arena->pending; block != NULL; block = block->next)
         pending += block->size;
-    assert_int_equal(blocks, arena->shelf.count);
+    assert_int_equal(blocks, arena->table.count);
     assert_int_equal(requested, arena->requested);
     assert_int_equal(rounded, arena->rounded);
     assert_int_equal(pending, arena->pending_bytes);

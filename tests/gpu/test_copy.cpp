@@ -23,7 +23,7 @@ Bytes random_bytes(size_t size, std::mt19937 &random)
     return bytes;
 }
 
-// The runtime refuses to cross a seam, so host memory is read directly.
+// The runtime refuses to cross a boundary, so host memory is read directly.
 struct Area {
     char *base;
     bool on_device;

@@ -50,7 +50,7 @@ void every_kind_of_page_uploads_and_is_unpinned_by_a_trim()
     }
 }
 
-void a_copy_across_a_seam_is_refused_by_the_driver_and_split_by_moorage()
+void a_copy_across_a_boundary_is_refused_by_the_driver_and_split_by_moorage()
 {
     Fixture fixture;
     moor_host_options host = MOOR_HOST_OPTIONS_INIT;
@@ -73,7 +73,7 @@ void a_copy_across_a_seam_is_refused_by_the_driver_and_split_by_moorage()
     check_through_alias(fixture, part);
 }
 
-void no_object_and_no_block_crosses_a_seam()
+void no_object_and_no_block_crosses_a_boundary()
 {
     constexpr size_t OBJECT = 7 * MiB;
     constexpr uint32_t OBJECTS = 27;
@@ -227,16 +227,17 @@ int main(int argc, char **argv)
 {
     if (argc == 3 && std::strcmp(argv[1], "--exit-after") == 0)
         return exit_while_pinning(std::strtoul(argv[2], nullptr, 10));
-    return check::run(argc, argv,
-                      {
-                          CASE(every_kind_of_page_uploads_and_is_unpinned_by_a_trim),
-                          CASE(a_copy_across_a_seam_is_refused_by_the_driver_and_split_by_moorage),
-                          CASE(no_object_and_no_block_crosses_a_seam),
-                          CASE(a_background_pool_serves_copies_while_it_fills_and_can_be_cancelled),
-                          CASE(locked_memory_is_bound_to_the_device_later),
-                          CASE(pools_on_one_memfd_see_the_same_bytes),
-                          CASE(a_block_is_handed_to_another_library_and_adopted),
-                          CASE(growing_waits_for_no_stream_and_ruins_no_capture),
-                          CASE(a_process_exits_cleanly_while_it_pins_in_the_background),
-                      });
+    return check::run(
+        argc, argv,
+        {
+            CASE(every_kind_of_page_uploads_and_is_unpinned_by_a_trim),
+            CASE(a_copy_across_a_boundary_is_refused_by_the_driver_and_split_by_moorage),
+            CASE(no_object_and_no_block_crosses_a_boundary),
+            CASE(a_background_pool_serves_copies_while_it_fills_and_can_be_cancelled),
+            CASE(locked_memory_is_bound_to_the_device_later),
+            CASE(pools_on_one_memfd_see_the_same_bytes),
+            CASE(a_block_is_handed_to_another_library_and_adopted),
+            CASE(growing_waits_for_no_stream_and_ruins_no_capture),
+            CASE(a_process_exits_cleanly_while_it_pins_in_the_background),
+        });
 }

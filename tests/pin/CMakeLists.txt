@@ -4,7 +4,7 @@ foreach(function mmap munmap pthread_create)
   target_link_options(test_machine INTERFACE LINKER:--wrap=${function})
 endforeach()
 
-foreach(name background faults files holds holds_model limits pools seams sizes threads)
+foreach(name background faults files holds holds_model limits pools boundaries sizes threads)
   moorage_test(test_pin_${name} test_machine)
 endforeach()
 foreach(name background faults files holds limits pools)

@@ -232,7 +232,7 @@ TEST(a_pool_with_no_device_can_be_bound_while_it_fills)
     assert_int_equal(mr_sim_count(rig.sim).opened, 2);
 }
 
-/* Unlike the turnstile, this holds the thread up outside the ledger's lock. */
+/* Unlike the turnstile, this holds the thread up outside the pin table's lock. */
 static int pause_midway(void *user, size_t done, size_t total)
 {
     (void)user;

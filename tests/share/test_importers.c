@@ -262,7 +262,7 @@ TEST(a_fork_in_the_middle_of_an_export_keeps_nothing)
     allow_idlers();
     assert_int_equal(pthread_create(&sender, NULL, send_block, block), 0);
     /* From then on, the sender has the lock's descriptor open and waits for room. */
-    const mr_import_locks *locks = &ctx->commons.tracker.import_locks;
+    const mr_import_locks *locks = &ctx->allocator.tracker.import_locks;
     for (unsigned tries = 0;
          !MR_LOAD(locks->open) || !mr_import_lock_held(locks, info_of(block).sequence);)
         mr_backoff(&tries);

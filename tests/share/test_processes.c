@@ -163,12 +163,12 @@ TEST(a_mapping_outlives_a_killed_exporter)
 TEST(a_stopped_exporter_is_given_up_on)
 {
     void *view;
-    unsigned patience = ctx->imports.patience_ms;
+    unsigned timeout = ctx->imports.timeout_ms;
     assert_int_equal(kill(exporter, SIGSTOP), 0);
     assert_int_equal(waitpid(exporter, NULL, WUNTRACED), exporter);
-    ctx->imports.patience_ms = 20;
+    ctx->imports.timeout_ms = 20;
     moor_status status = moor_import(ctx, &ticket, 0, &view, NULL);
-    ctx->imports.patience_ms = patience;
+    ctx->imports.timeout_ms = timeout;
     assert_int_equal(kill(exporter, SIGCONT), 0);
     assert_status(status, MOOR_ERR_BUSY);
     imported(ctx, &ticket, LARGE);

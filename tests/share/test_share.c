@@ -42,7 +42,7 @@ static size_t exported_in(moor_pool *pool)
 {
     size_t count = 0;
     for (const mr_arena *arena = pool->heap->arenas; arena != NULL; arena = arena->next)
-        count += arena->shelf.exported;
+        count += arena->table.exported;
     return count;
 }
 

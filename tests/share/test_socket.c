@@ -224,7 +224,7 @@ TEST(an_unfit_silent_or_closed_socket_says_so)
     assert_status(moor_import_from(ctx, ends[0], 0, &view, NULL), MOOR_ERR_INVALID);
     connect_anew(SOCK_STREAM | SOCK_NONBLOCK);
     assert_status(moor_import_from(ctx, ends[0], 0, &view, NULL), MOOR_ERR_BUSY);
-    ctx->imports.patience_ms = 5;
+    ctx->imports.timeout_ms = 5;
     assert_int_equal(write(ends[1], "MO", 2), 2);
     assert_status(moor_import_from(ctx, ends[0], 0, &view, NULL), MOOR_ERR_DISCONNECTED);
     assert_int_equal(shutdown(ends[0], SHUT_RDWR), 0);

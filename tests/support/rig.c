@@ -14,12 +14,12 @@ static void *library;
 
 /* To a driver a wait with patience is only a row of queries, which a busy model would never answer
  * and a stalled one would answer slowly. So the stand-in is told what the one query stands for. */
-static moor_status event_done(mr_backend *backend, int device, mr_event event, unsigned patience_ms,
+static moor_status event_done(mr_backend *backend, int device, mr_event event, unsigned timeout_ms,
                               bool *done)
 {
-    driver->set_patience(patience_ms);
+    driver->set_timeout(timeout_ms);
     moor_status status = vendor_ops->event_done(backend, device, event, 0, done);
-    driver->set_patience(0);
+    driver->set_timeout(0);
     return status;
 }
 

@@ -31,7 +31,7 @@ typedef struct stand_in_driver {
     /* Makes `sim` the machine and clears everything. Without one, the library makes its own. */
     void (*attach)(mr_sim *sim);
     /* The model takes this thread's next query of an event for a host wait of so long. */
-    void (*set_patience)(unsigned patience_ms);
+    void (*set_timeout)(unsigned timeout_ms);
     const stand_in_vendor *vendor;
 
     mr_sim *sim;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 unsigned stand_in_machine;
-static _Thread_local unsigned next_patience_ms;
+static _Thread_local unsigned next_timeout_ms;
 
 static void attach(mr_sim *sim)
 {
@@ -15,13 +15,13 @@ static void attach(mr_sim *sim)
     stand_in_self.reset();
 }
 
-static void set_patience(unsigned patience_ms)
+static void set_timeout(unsigned timeout_ms)
 {
-    next_patience_ms = patience_ms;
+    next_timeout_ms = timeout_ms;
 }
 
 stand_in_driver moorage_driver = {
-    .attach = attach, .set_patience = set_patience, .vendor = &stand_in_self};
+    .attach = attach, .set_timeout = set_timeout, .vendor = &stand_in_self};
 
 moor_status stand_in_start(void)
 {
@@ -47,11 +47,11 @@ unsigned stand_in_breach(unsigned result, const char *call, const char *text)
     return result;
 }
 
-unsigned stand_in_take_patience(void)
+unsigned stand_in_take_timeout(void)
 {
-    unsigned patience_ms = next_patience_ms;
-    next_patience_ms = 0;
-    return patience_ms;
+    unsigned timeout_ms = next_timeout_ms;
+    next_timeout_ms = 0;
+    return timeout_ms;
 }
 
 static bool on_host(mr_pointer_facts facts)

@@ -42,7 +42,7 @@ bool stand_in_count_call(void);
 unsigned stand_in_breach(unsigned result, const char *call, const char *text);
 
 /* What this thread's query of an event stands for. Asking uses it up. */
-unsigned stand_in_take_patience(void);
+unsigned stand_in_take_timeout(void);
 
 /* For calls that find the direction of a copy from its addresses. */
 mr_route stand_in_route(uintptr_t to, uintptr_t from);

@@ -178,7 +178,7 @@ void check_history()
     assert_int_equal(mapped.size() * MIB, physical());
 }
 
-// A history closes the shortest paths.
+// A history closes the fast paths.
 void follow_a_random_program(bool with_history)
 {
     uint64_t seed = 1;

@@ -164,7 +164,7 @@ static void write_round(size_t round)
 {
     for (size_t i = 0; i < 1000; i++) {
         change(below(CHANGING));
-        /* Half of them keep the shortest path, which is for blocks with no label. */
+        /* Half of them keep the fast path, which is for blocks with no label. */
         relabel(m.stable[below(STABLE / 2) * 2].base);
     }
     burst(round % POOLS, BURST * (round % ROUNDS + 1) / ROUNDS + below(2) - 1);

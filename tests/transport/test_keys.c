@@ -111,14 +111,14 @@ TEST(a_block_that_spans_pages_has_one_key_through_growth_and_trim)
     give(first);
     give(second);
     char *block = take(pool, 4 * MIB);
-    char *seam = block + 2 * MIB - CHUNK / 2;
+    char *boundary = block + 2 * MIB - CHUNK / 2;
     assert_int_equal(stats_of(pool).reserved, 4 * MIB);
 
     held whole = hold(via, block, 4 * MIB);
     give(take(pool, 8 * MIB));
     assert_ok(moor_pool_trim(pool, 0));
-    whole.key.remote_address += seam - block;
-    assert_key_works(via, whole.key, seam, CHUNK);
+    whole.key.remote_address += boundary - block;
+    assert_key_works(via, whole.key, boundary, CHUNK);
     let_go(whole);
 }
 

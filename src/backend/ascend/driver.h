@@ -253,6 +253,6 @@ moor_status mr_ascend_event_record(mr_backend *backend, int device, mr_event eve
 moor_status mr_ascend_event_create(mr_backend *backend, int device, mr_event *event);
 moor_status mr_ascend_event_destroy(mr_backend *backend, int device, mr_event event);
 moor_status mr_ascend_event_done(mr_backend *backend, int device, mr_event event,
-                                 unsigned patience_ms, bool *done);
+                                 unsigned timeout_ms, bool *done);
 
 #endif

@@ -122,16 +122,16 @@ moor_status mr_ascend_event_record(mr_backend *backend, int device, mr_event eve
 
 /* ACL has a wait with a time limit, but logs an error each time that it is reached. */
 moor_status mr_ascend_event_done(mr_backend *backend, int device, mr_event event,
-                                 unsigned patience_ms, bool *done)
+                                 unsigned timeout_ms, bool *done)
 {
     mr_ascend_visit visit = mr_ascend_enter(backend, device);
-    mr_patience patience = {.ms = patience_ms};
+    mr_timeout timeout = {.ms = timeout_ms};
     unsigned state = 0;
     bool running;
     do
         running = MR_ACL_CALL(&visit, aclrtQueryEventStatus, event->handle, &state) &&
                   state != MR_ACL_EVENT_COMPLETE;
-    while (running && mr_nap(&patience));
+    while (running && mr_nap(&timeout));
     MR_TRY(mr_ascend_leave_teardown(&visit));
     *done = !running;
     return MOOR_OK;

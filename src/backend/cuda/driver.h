@@ -13,7 +13,7 @@
 typedef struct mr_cuda_device {
     mr_cu_context context; /* the primary one, retained; NULL until the device is open */
     mr_device_facts facts;
-    unsigned offered; /* MR_CUDA_PAGE_* that the device's attributes promise */
+    unsigned scanned; /* MR_CUDA_PAGE_* that the device's attributes promise */
     /* What the first page was granted, with MR_CUDA_PAGE_SETTLED. Uses MR_LOAD and MR_STORE. */
     unsigned granted;
     int multiprocessors;
@@ -254,7 +254,7 @@ moor_status mr_cuda_event_record(mr_backend *backend, int device, mr_event event
 moor_status mr_cuda_event_record_device(mr_backend *backend, int device, mr_event event);
 moor_status mr_cuda_event_create(mr_backend *backend, int device, mr_event *event);
 moor_status mr_cuda_event_destroy(mr_backend *backend, int device, mr_event event);
-moor_status mr_cuda_event_done(mr_backend *backend, int device, mr_event event,
-                               unsigned patience_ms, bool *done);
+moor_status mr_cuda_event_done(mr_backend *backend, int device, mr_event event, unsigned timeout_ms,
+                               bool *done);
 
 #endif

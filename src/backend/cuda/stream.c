@@ -100,11 +100,11 @@ moor_status mr_cuda_event_record(mr_backend *backend, int device, mr_event event
 moor_status mr_cuda_event_record_device(mr_backend *backend, int device, mr_event event)
 {
     mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
-    bool offered = visit.cuda->api.cuCtxRecordEvent != NULL;
-    if (offered)
+    bool scanned = visit.cuda->api.cuCtxRecordEvent != NULL;
+    if (scanned)
         MR_CUDA_DO(&visit, cuCtxRecordEvent, visit.cuda->devices[device].context,
                    (mr_cu_event)event);
-    if (!offered || mr_cuda_forgive(&visit, MR_CU_NOT_SUPPORTED)) {
+    if (!scanned || mr_cuda_forgive(&visit, MR_CU_NOT_SUPPORTED)) {
         MR_TRY(mr_cuda_leave(&visit));
         return mr_fail(MOOR_ERR_UNSUPPORTED, "this driver has no event for a whole device");
     }
@@ -137,16 +137,16 @@ static void query(mr_cuda_visit *visit, mr_event event)
         MR_CUDA_DO(visit, cuStreamQuery, MR_NATIVE_LEGACY);
 }
 
-moor_status mr_cuda_event_done(mr_backend *backend, int device, mr_event event,
-                               unsigned patience_ms, bool *done)
+moor_status mr_cuda_event_done(mr_backend *backend, int device, mr_event event, unsigned timeout_ms,
+                               bool *done)
 {
     mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
-    mr_patience patience = {.ms = patience_ms};
+    mr_timeout timeout = {.ms = timeout_ms};
     bool running;
     do {
         query(&visit, event);
         running = mr_cuda_forgive(&visit, MR_CU_NOT_READY);
-    } while (running && mr_nap(&patience));
+    } while (running && mr_nap(&timeout));
     /* Once the driver has shut down, nothing is running. */
     MR_TRY(mr_cuda_leave_teardown(&visit));
     *done = !running;

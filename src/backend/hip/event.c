@@ -67,13 +67,13 @@ moor_status mr_hip_event_record(mr_backend *backend, int device, mr_event event,
     return mr_hip_leave_teardown(&visit);
 }
 
-moor_status mr_hip_event_done(mr_backend *backend, int device, mr_event event, unsigned patience_ms,
+moor_status mr_hip_event_done(mr_backend *backend, int device, mr_event event, unsigned timeout_ms,
                               bool *done)
 {
     mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
-    mr_patience patience = {.ms = patience_ms};
+    mr_timeout timeout = {.ms = timeout_ms};
     bool running = is_running(&visit, event);
-    while (running && mr_nap(&patience))
+    while (running && mr_nap(&timeout))
         running = is_running(&visit, event);
     MR_TRY(mr_hip_leave_teardown(&visit));
     *done = !running;

@@ -9,7 +9,7 @@
 
 #include <stdio.h>
 
-#define RELEASE_PATIENCE_MS 10
+#define RELEASE_TIMEOUT_MS 10
 
 /* Others who allocate meanwhile can make a sound runtime look as if it kept the memory. */
 #define ATTEMPTS 3
@@ -111,7 +111,7 @@ static size_t available(const trial *t)
 /* MOOR_ERR_BUSY if all else was well, but the memory did not show as free. */
 static moor_status give_pages_back(trial *t, moor_status status)
 {
-    mr_patience patience = {.ms = RELEASE_PATIENCE_MS};
+    mr_timeout timeout = {.ms = RELEASE_TIMEOUT_MS};
     if (t->stream != NULL)
         status = mr_first_failure(status, mr_hip_stream_destroy(t->backend, t->device, t->stream));
     size_t expected = available(t) + LARGE * t->granule;
@@ -121,7 +121,7 @@ static moor_status give_pages_back(trial *t, moor_status status)
         status =
             mr_first_failure(status, mr_hip_page_release(t->backend, t->device, t->pages[page]));
     while (status == MOOR_OK && available(t) < expected) {
-        if (!mr_nap(&patience))
+        if (!mr_nap(&timeout))
             status = mr_fail(MOOR_ERR_BUSY, "a released page's memory does not come back");
     }
     return status;

@@ -228,7 +228,7 @@ static moor_status host_event_destroy(mr_backend *backend, int device, mr_event 
 }
 
 static moor_status host_event_done(mr_backend *backend, int device, mr_event event,
-                                   unsigned patience_ms, bool *done)
+                                   unsigned timeout_ms, bool *done)
 {
     *done = true;
     return MOOR_OK;

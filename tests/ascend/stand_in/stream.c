@@ -108,9 +108,9 @@ mr_acl_result aclrtQueryEventStatus(void *event, unsigned *state)
 {
     int device;
     bool done;
-    unsigned patience_ms = stand_in_take_patience();
+    unsigned timeout_ms = stand_in_take_timeout();
     REQUIRE(enter_context(__func__, &device));
-    REQUIRE(FORWARD(event_done, device, event, patience_ms, &done));
+    REQUIRE(FORWARD(event_done, device, event, timeout_ms, &done));
     *state = done ? MR_ACL_EVENT_COMPLETE : 0;
     return MR_ACL_SUCCESS;
 }

@@ -55,12 +55,12 @@ mr_cu_result cuStreamQuery(mr_cu_stream stream)
 {
     int device;
     bool done;
-    unsigned patience_ms = stand_in_take_patience();
+    unsigned timeout_ms = stand_in_take_timeout();
     REQUIRE(stand_in_enter_unsafe(__func__, &device));
     if (stream != MR_NATIVE_LEGACY)
         return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "of a stream that is not modelled");
     REQUIRE(leave_captures_alone(__func__, device, stream));
-    REQUIRE(FORWARD(event_done, device, NULL, patience_ms, &done));
+    REQUIRE(FORWARD(event_done, device, NULL, timeout_ms, &done));
     return done ? MR_CU_SUCCESS : MR_CU_NOT_READY;
 }
 
@@ -116,9 +116,9 @@ mr_cu_result cuEventQuery(mr_cu_event event)
 {
     int device;
     bool done;
-    unsigned patience_ms = stand_in_take_patience();
+    unsigned timeout_ms = stand_in_take_timeout();
     REQUIRE(stand_in_enter_unsafe(__func__, &device));
-    REQUIRE(FORWARD(event_done, device, (mr_event)event, patience_ms, &done));
+    REQUIRE(FORWARD(event_done, device, (mr_event)event, timeout_ms, &done));
     return done ? MR_CU_SUCCESS : MR_CU_NOT_READY;
 }
 

@@ -126,9 +126,9 @@ static mr_hip_result ask(const char *call, mr_hip_event event)
 {
     int device;
     bool done;
-    unsigned patience_ms = stand_in_take_patience();
+    unsigned timeout_ms = stand_in_take_timeout();
     REQUIRE(enter_unsafe(call, &device));
-    REQUIRE(FORWARD(event_done, event->device, event->inner, patience_ms, &done));
+    REQUIRE(FORWARD(event_done, event->device, event->inner, timeout_ms, &done));
     return done ? MR_HIP_SUCCESS : refuse(MR_HIP_NOT_READY);
 }
 

@@ -38,7 +38,7 @@ inline void check(moor_status status)
         fail(status);
 }
 
-// A trim that ran out of patience has still given back what it could.
+// A trim that timed out has still given back what it could.
 inline void check_trim(moor_status status)
 {
     check(status == MOOR_ERR_BUSY ? MOOR_OK : status);

@@ -178,7 +178,7 @@ class Heap
 
     Device &open_first(int index);
     void grant_for_other_clients(moor_pool *pool);
-    // After the shortest path has failed, or given a block that is not aligned.
+    // After the fast path has failed, or given a block that is not aligned.
     void *retry(size_t size, Stream stream, moor_status status, void *address);
     moor_stream *stream_for(const Pool *pool, const Stream &stream);
     moor_stream *touchable_stream(const Block &block);

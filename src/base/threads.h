@@ -1,6 +1,6 @@
 /* Threads of the library's own, for work that is bound by memory. */
-#ifndef MR_BASE_CREW_H
-#define MR_BASE_CREW_H
+#ifndef MR_BASE_THREADS_H
+#define MR_BASE_THREADS_H
 
 #include <pthread.h>
 #include <stdbool.h>

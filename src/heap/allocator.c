@@ -1,4 +1,4 @@
-#include "heap/commons.h"
+#include "heap/allocator.h"
 
 #include "base/kind.h"
 #include "base/meta.h"
@@ -7,30 +7,31 @@
 
 #include <stdio.h>
 
-moor_status mr_commons_init(mr_commons *commons, mr_backend *backend, const mr_settings *settings)
+moor_status mr_allocator_init(mr_allocator *allocator, mr_backend *backend,
+                              const mr_settings *settings)
 {
-    commons->backend = backend;
-    commons->settings = *settings;
-    mr_stream_reset(&commons->idle, MR_STREAM_IDLE, NULL);
-    mr_stream_reset(&commons->never, MR_STREAM_GRAPH, NULL);
-    commons->devices = mr_meta_alloc((size_t)backend->device_count * sizeof(mr_device));
-    if (commons->devices == NULL)
+    allocator->backend = backend;
+    allocator->settings = *settings;
+    mr_stream_reset(&allocator->idle, MR_STREAM_IDLE, NULL);
+    mr_stream_reset(&allocator->never, MR_STREAM_GRAPH, NULL);
+    allocator->devices = mr_meta_alloc((size_t)backend->device_count * sizeof(mr_device));
+    if (allocator->devices == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     for (int index = 0; index < backend->device_count; index++)
-        mr_device_init(&commons->devices[index], backend, index);
-    moor_status status = mr_pins_open(&commons->pins, backend);
-    if (status == MOOR_OK && (status = mr_tracker_init(&commons->tracker)) != MOOR_OK)
-        mr_pins_close(&commons->pins);
+        mr_device_init(&allocator->devices[index], backend, index);
+    moor_status status = mr_pins_open(&allocator->pins, backend);
+    if (status == MOOR_OK && (status = mr_tracker_init(&allocator->tracker)) != MOOR_OK)
+        mr_pins_close(&allocator->pins);
     if (status != MOOR_OK)
-        mr_meta_free(commons->devices);
+        mr_meta_free(allocator->devices);
     return status;
 }
 
-moor_status mr_commons_quiesce(mr_commons *commons, uint64_t devices)
+moor_status mr_allocator_quiesce(mr_allocator *allocator, uint64_t devices)
 {
     moor_status status = MOOR_OK;
-    for (int index = 0; index < commons->backend->device_count; index++) {
-        mr_device *device = &commons->devices[index];
+    for (int index = 0; index < allocator->backend->device_count; index++) {
+        mr_device *device = &allocator->devices[index];
         device->captures = device->unnamed_captures = 0; /* an announcement that was never ended */
         /* Memory goes whatever comes of this, so a passing failure must not end the wait. */
         if (((devices >> index & 1) || mr_device_involved(device)) &&
@@ -40,12 +41,12 @@ moor_status mr_commons_quiesce(mr_commons *commons, uint64_t devices)
     return status;
 }
 
-void mr_commons_forsake(mr_commons *commons)
+void mr_allocator_disable_in_child(mr_allocator *allocator)
 {
-    commons->forked = true;
-    for (int index = 0; index < commons->backend->device_count; index++)
-        commons->devices[index].forked = true;
-    mr_tracker_forsake(&commons->tracker);
+    allocator->forked = true;
+    for (int index = 0; index < allocator->backend->device_count; index++)
+        allocator->devices[index].forked = true;
+    mr_tracker_disable_in_child(&allocator->tracker);
 }
 
 static MR_NOINLINE moor_status lacks_kind(const mr_backend *backend, moor_kind wanted)
@@ -60,39 +61,40 @@ static MR_NOINLINE moor_status lacks_kind(const mr_backend *backend, moor_kind w
                    backend->ops->name, mr_kind_name(wanted), names);
 }
 
-moor_status mr_commons_resolve(mr_commons *commons, int *index)
+moor_status mr_allocator_resolve(mr_allocator *allocator, int *index)
 {
-    mr_backend *backend = commons->backend;
+    mr_backend *backend = allocator->backend;
     return *index == MOOR_CURRENT_DEVICE ? backend->ops->current_device(backend, index) : MOOR_OK;
 }
 
-moor_status mr_commons_place(mr_commons *commons, moor_kind kind, int index, mr_device **device)
+moor_status mr_allocator_place(mr_allocator *allocator, moor_kind kind, int index,
+                               mr_device **device)
 {
-    int count = commons->backend->device_count;
+    int count = allocator->backend->device_count;
     if ((unsigned)kind >= MR_KINDS)
         return mr_fail(MOOR_ERR_INVALID, "%d is no kind of memory", (int)kind);
-    if ((commons->backend->kinds & MR_KIND_BIT(kind)) == 0)
-        return lacks_kind(commons->backend, kind);
+    if ((allocator->backend->kinds & MR_KIND_BIT(kind)) == 0)
+        return lacks_kind(allocator->backend, kind);
     if (index == MOOR_NO_DEVICE && mr_kind_needs_no_device(kind)) {
         *device = NULL;
         return MOOR_OK;
     }
     if (index < 0 || index >= count)
         return mr_fail(MOOR_ERR_BAD_DEVICE, "there is no device %d: backend %s has 0 to %d", index,
-                       commons->backend->ops->name, count - 1);
-    *device = &commons->devices[index];
+                       allocator->backend->ops->name, count - 1);
+    *device = &allocator->devices[index];
     return MOOR_OK;
 }
 
-moor_status mr_commons_sync(mr_commons *commons, mr_device *also)
+moor_status mr_allocator_sync(mr_allocator *allocator, mr_device *also)
 {
-    return mr_commons_sync_with(commons, also != NULL ? (uint64_t)1 << also->index : 0);
+    return mr_allocator_sync_with(allocator, also != NULL ? (uint64_t)1 << also->index : 0);
 }
 
-moor_status mr_commons_sync_with(mr_commons *commons, uint64_t devices)
+moor_status mr_allocator_sync_with(mr_allocator *allocator, uint64_t devices)
 {
-    for (int index = 0; index < commons->backend->device_count; index++) {
-        mr_device *device = &commons->devices[index];
+    for (int index = 0; index < allocator->backend->device_count; index++) {
+        mr_device *device = &allocator->devices[index];
         if ((devices >> index & 1) || mr_device_involved(device))
             MR_TRY(mr_device_sync(device));
     }
@@ -106,21 +108,21 @@ moor_status mr_stream_check_attached(const moor_stream *stream)
     return MOOR_OK;
 }
 
-static moor_status check_attached(const mr_commons *commons, const moor_stream *stream)
+static moor_status check_attached(const mr_allocator *allocator, const moor_stream *stream)
 {
-    uintptr_t offset = (uintptr_t)stream->device - (uintptr_t)commons->devices;
-    if (offset >= (size_t)commons->backend->device_count * sizeof(mr_device))
+    uintptr_t offset = (uintptr_t)stream->device - (uintptr_t)allocator->devices;
+    if (offset >= (size_t)allocator->backend->device_count * sizeof(mr_device))
         return mr_fail(MOOR_ERR_INVALID, "the stream belongs to another context");
     return mr_stream_check_attached(stream);
 }
 
-static moor_status enter_raw(mr_commons *commons, mr_device *device, void *native,
+static moor_status enter_raw(mr_allocator *allocator, mr_device *device, void *native,
                              moor_stream **stream)
 {
     bool capturing = false;
     moor_status status = mr_device_raw(device, native, stream, &capturing);
     if (status != MOOR_OK)
-        *stream = capturing ? &commons->never : &device->whole;
+        *stream = capturing ? &allocator->never : &device->whole;
     return status;
 }
 
@@ -131,18 +133,18 @@ static bool is_announced(const moor_stream *stream, const moor_pool *pool)
                                                 pool != NULL && mr_pool_is_private(pool));
 }
 
-moor_status mr_stream_enter(mr_commons *commons, mr_device *device, const moor_pool *pool,
+moor_status mr_stream_enter(mr_allocator *allocator, mr_device *device, const moor_pool *pool,
                             moor_stream *argument, moor_stream **stream)
 {
     if (mr_is_stream_object(argument)) {
         *stream = argument;
-        MR_TRY(check_attached(commons, argument));
+        MR_TRY(check_attached(allocator, argument));
         if (is_announced(argument, pool) || !mr_found_capturing(argument))
             return MOOR_OK;
-        return enter_raw(commons, argument->device, argument->native, stream);
+        return enter_raw(allocator, argument->device, argument->native, stream);
     }
     if (argument == MOOR_STREAM_IDLE || (argument == NULL && device == NULL)) {
-        *stream = &commons->idle;
+        *stream = &allocator->idle;
         return MOOR_OK;
     }
     if (device == NULL)
@@ -155,5 +157,5 @@ moor_status mr_stream_enter(mr_commons *commons, mr_device *device, const moor_p
     }
     void *native = argument == MOOR_STREAM_PER_THREAD ? MR_NATIVE_PER_THREAD
                                                       : (void *)((uintptr_t)argument & ~MR_RAW_BIT);
-    return enter_raw(commons, device, native, stream);
+    return enter_raw(allocator, device, native, stream);
 }

@@ -1,11 +1,11 @@
-#include "heap/survey.h"
+#include "heap/scan.h"
 
 #include "base/status.h"
-#include "heap/lessor.h"
+#include "heap/nic_hooks.h"
 
 #include <pthread.h>
 
-/* Threads that took each other's spare pages at every swing would queue on the supply lock. So an
+/* Threads that took each other's spare pages at every swing would queue on the heap lock. So an
  * arena up to this size keeps them while another thread is allocating from it. */
 #define WORKING_SET (256 * MR_MIB)
 
@@ -14,24 +14,24 @@ mr_readiness mr_readiness_of(const mr_request *request, const mr_arena *donor, u
     if (mr_stream_reached(donor->stream, tick))
         return MR_READY;
     if (request == NULL || request->scrubbed)
-        return MR_STRANDED;
+        return MR_IN_USE;
     const mr_arena *taker = request->arena;
     if (donor == taker || (donor->waited_by == taker->binding && tick <= donor->waited_tick))
         return MR_READY;
     if (request->waits == MR_NO_WAIT || taker->stream != request->stream)
-        return MR_STRANDED;
+        return MR_IN_USE;
     if (donor->stream == taker->stream)
         return MR_READY;
     return request->waits == MR_STREAM_WAITS && mr_stream_waitable(donor->stream, tick)
                ? MR_WAITABLE
-               : MR_STRANDED;
+               : MR_IN_USE;
 }
 
 bool mr_order_after(mr_request *request, mr_arena *donor, uint64_t tick, uint64_t *inherited)
 {
     const mr_arena *taker = request->arena;
     mr_readiness readiness = mr_readiness_of(request, donor, tick);
-    if (readiness == MR_STRANDED)
+    if (readiness == MR_IN_USE)
         return false;
     if (readiness == MR_WAITABLE) {
         uint64_t covered;
@@ -49,7 +49,7 @@ bool mr_order_after(mr_request *request, mr_arena *donor, uint64_t tick, uint64_
 
 bool mr_arena_lends(mr_arena *arena, const mr_request *request)
 {
-    moor_pool *pool = arena->shelf.pool;
+    moor_pool *pool = arena->table.pool;
     if (mr_arena_held(arena) == 0)
         return false;
     if (mr_arena_sealed(arena)) {
@@ -80,7 +80,7 @@ static moor_status list_pages(mr_heap *heap, mr_arena *arena, const mr_zone *zon
                 continue;
             extent->page->tick = mr_extent_tick(extent);
             extent->page->run = range->size;
-            MR_TRY(mr_vector_push(&heap->offers, extent->page));
+            MR_TRY(mr_vector_push(&heap->free_pages, extent->page));
         }
     }
     return MOOR_OK;
@@ -96,29 +96,29 @@ static bool displaces(const mr_heap *heap, const mr_request *request)
 static void withdraw_leased(mr_heap *heap, size_t first)
 {
     size_t kept = first;
-    for (size_t i = first; i < heap->offers.count; i++) {
-        mr_page *page = heap->offers.items[i];
+    for (size_t i = first; i < heap->free_pages.count; i++) {
+        mr_page *page = heap->free_pages.items[i];
         if (!mr_heap_leased(heap, page->active->start, page->active->size))
-            heap->offers.items[kept++] = page;
+            heap->free_pages.items[kept++] = page;
     }
-    heap->offers.count = kept;
+    heap->free_pages.count = kept;
 }
 
 /* Lists one arena's pages, and asks its stream about those that are not ready. */
 static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena *arena)
 {
-    size_t first = heap->offers.count;
+    size_t first = heap->free_pages.count;
     moor_status status = MOOR_OK;
     mr_arena_lock(arena);
     for (size_t z = 0; z < MR_ZONES && status == MOOR_OK; z++)
         status = list_pages(heap, arena, &arena->zones[z]);
     mr_arena_unlock(arena);
-    if (MR_UNLIKELY(heap->lessor != NULL) && displaces(heap, request))
+    if (MR_UNLIKELY(heap->nic_hooks != NULL) && displaces(heap, request))
         withdraw_leased(heap, first);
 
     mr_mark latest = {arena->stream, 0};
-    for (size_t i = first; i < heap->offers.count; i++) {
-        const mr_page *page = heap->offers.items[i];
+    for (size_t i = first; i < heap->free_pages.count; i++) {
+        const mr_page *page = heap->free_pages.items[i];
         if (mr_readiness_of(request, arena, page->tick) != MR_READY)
             latest.tick = mr_max(latest.tick, page->tick);
     }
@@ -129,16 +129,17 @@ static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena
 /* Has the host wait for the oldest work in the arena that has most pages behind any. */
 static moor_status await_oldest(mr_request *request)
 {
-    const mr_vector *offers = &request->pool->heap->offers;
+    const mr_vector *free_pages = &request->pool->heap->free_pages;
     mr_mark best = {0};
     size_t most = 0;
     size_t total = 0;
-    for (size_t i = 0; i < offers->count;) {
-        const mr_arena *arena = ((const mr_page *)offers->items[i])->active->space->arena;
+    for (size_t i = 0; i < free_pages->count;) {
+        const mr_arena *arena = ((const mr_page *)free_pages->items[i])->active->space->arena;
         mr_mark oldest = {arena->stream, UINT64_MAX};
         size_t behind = 0;
         for (const mr_page *page;
-             i < offers->count && (page = offers->items[i])->active->space->arena == arena; i++) {
+             i < free_pages->count && (page = free_pages->items[i])->active->space->arena == arena;
+             i++) {
             if (page->readiness != MR_READY) {
                 oldest.tick = mr_min(oldest.tick, page->tick);
                 behind += page->size;
@@ -155,17 +156,17 @@ static moor_status await_oldest(mr_request *request)
     return total > mr_heap_slack(request->pool->heap) ? mr_request_await(request, best) : MOOR_OK;
 }
 
-moor_status mr_survey(mr_heap *heap, mr_request *request, size_t *bytes)
+moor_status mr_scan(mr_heap *heap, mr_request *request, size_t *bytes)
 {
-    size_t totals[MR_STRANDED + 1] = {0};
+    size_t totals[MR_IN_USE + 1] = {0};
     heap->round++;
-    heap->offers.count = 0;
+    heap->free_pages.count = 0;
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
         if (mr_arena_lends(arena, request))
             MR_TRY(list_arena(heap, request, arena));
     }
-    for (size_t i = 0; i < heap->offers.count; i++) {
-        mr_page *page = heap->offers.items[i];
+    for (size_t i = 0; i < heap->free_pages.count; i++) {
+        mr_page *page = heap->free_pages.items[i];
         page->readiness = mr_readiness_of(request, page->active->space->arena, page->tick);
         totals[page->readiness] += page->size;
     }
@@ -174,18 +175,18 @@ moor_status mr_survey(mr_heap *heap, mr_request *request, size_t *bytes)
     bool wait =
         request != NULL && (request->effort == MR_HARD ||
                             (totals[MR_READY] < request->size &&
-                             totals[MR_WAITABLE] + totals[MR_STRANDED] > mr_heap_slack(heap)));
+                             totals[MR_WAITABLE] + totals[MR_IN_USE] > mr_heap_slack(heap)));
     if (wait)
         MR_TRY(await_oldest(request));
     size_t kept = 0;
-    for (size_t i = 0; i < heap->offers.count; i++) {
-        mr_page *page = heap->offers.items[i];
+    for (size_t i = 0; i < heap->free_pages.count; i++) {
+        mr_page *page = heap->free_pages.items[i];
         if (page->readiness == MR_READY || (wait && page->readiness == MR_WAITABLE)) {
-            page->offered = heap->round;
-            heap->offers.items[kept++] = page;
+            page->scanned = heap->round;
+            heap->free_pages.items[kept++] = page;
         }
     }
-    heap->offers.count = kept;
+    heap->free_pages.count = kept;
     *bytes = totals[MR_READY] + (wait ? totals[MR_WAITABLE] : 0);
     return MOOR_OK;
 }
@@ -195,7 +196,7 @@ moor_status mr_page_claim(mr_request *request, mr_page *page)
     mr_extent *extent = page->active;
     mr_arena *donor = extent->space->arena;
     mr_ranges *ranges = &extent->space->zone->ranges;
-    page->offered = 0;
+    page->scanned = 0;
 
     mr_arena_lock(donor);
     uint64_t tick = extent->tick = mr_extent_tick(extent);
@@ -210,7 +211,7 @@ moor_status mr_page_claim(mr_request *request, mr_page *page)
     MR_TRY(status);
     /* Only now that no block can come to lie in it, and be leased. */
     if ((displaces(donor->heap, request) &&
-         mr_heap_recall(donor->heap, extent->start, extent->size) != MOOR_OK) ||
+         mr_heap_deregister(donor->heap, extent->start, extent->size) != MOOR_OK) ||
         (request != NULL && !mr_order_after(request, donor, tick, &page->tick))) {
         mr_page_put_back(page);
         return MOOR_ERR_BUSY;

@@ -1,28 +1,29 @@
-/* The ledger: every piece of pinned host memory that Moorage made or relies on, counted.
+/* The pin table: every piece of pinned host memory that Moorage made or relies on, counted.
  *
- * A driver refuses to pin a byte twice, so there is one ledger for each driver in the process, and
- * its pieces never overlap. Whoever takes a range counts once in each piece that overlaps it.
+ * A driver refuses to pin a byte twice, so there is one pin table for each driver in the process,
+ * and its pieces never overlap. Whoever takes a range counts once in each piece that overlaps it.
  * Readers take no lock.
  *
  * A piece is never cut, since what is still held would be unpinned for a moment. So it can outlast
  * the last taker of all its pages, and is then marked (marker.h) to tell them from later ones.
  */
-#ifndef MR_PIN_LEDGER_H
-#define MR_PIN_LEDGER_H
+#ifndef MR_PIN_PIN_TABLE_H
+#define MR_PIN_PIN_TABLE_H
 
 #include "backend/backend.h"
 
-/* One context's way to the ledger of its backend's driver. */
+/* One context's way to the pin table of its backend's driver. */
 typedef struct mr_pins {
     mr_backend *backend;
-    struct mr_ledger *ledger;
+    struct mr_pin_table *pin_table;
 } mr_pins;
 
 moor_status mr_pins_open(mr_pins *pins, mr_backend *backend);
 void mr_pins_close(mr_pins *pins);
 
-/* In a child of fork, which has none of the parent's registrations: later opens get new ledgers. */
-void mr_pins_forsake_all(void);
+/* In a child of fork, which has none of the parent's registrations: later opens get new pin tables.
+ */
+void mr_pins_disable_in_child_all(void);
 
 /* A copy of one piece. */
 typedef struct mr_pin {
@@ -53,7 +54,7 @@ typedef struct mr_cuts {
 moor_status mr_cuts_init(mr_cuts *cuts, const mr_backend *backend, size_t size, size_t piece_size,
                          size_t object_size);
 
-/* A range on its way into the ledger. All of [base, taken) counts. */
+/* A range on its way into the pin table. All of [base, taken) counts. */
 typedef struct mr_claim {
     uintptr_t base;
     size_t size;
@@ -85,7 +86,7 @@ uint64_t mr_pins_last_users(mr_pins *pins, uintptr_t base, uintptr_t end);
 /* A wait for some devices. All zero is none. */
 typedef struct mr_quiet {
     uint64_t devices;
-    uint64_t departures; /* the ledger's count when it began */
+    uint64_t departures; /* the pin table's count when it began */
 } mr_quiet;
 
 /* Undoes a take, moving `base` up as it goes. If the driver fails, the rest stays taken. Where a

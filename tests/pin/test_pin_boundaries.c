@@ -1,4 +1,4 @@
-/* Pools in several registrations: where the seams fall, and that blocks keep clear of them. */
+/* Pools in several registrations: where the boundaries fall, and that blocks keep clear of them. */
 #include "pin/pins.h"
 
 static void scramble(char *bytes, size_t size)
@@ -8,7 +8,7 @@ static void scramble(char *bytes, size_t size)
         *(uint64_t *)(bytes + i) = test_random(&seed);
 }
 
-TEST(a_copy_across_a_seam_is_split)
+TEST(a_copy_across_a_boundary_is_split)
 {
     moor_piece pieces[3];
     size_t count = 0;
@@ -40,7 +40,7 @@ static void copy_each_object(const char *base, size_t size, size_t object)
     }
 }
 
-TEST(no_declared_object_crosses_a_seam)
+TEST(no_declared_object_crosses_a_boundary)
 {
     const size_t object = 7 * MIB;
     spare_the_ram();
@@ -96,7 +96,7 @@ TEST(a_block_above_the_drivers_cap_is_pinned_in_pieces_or_not_at_all)
     assert_int_equal(stats_of(pool).reserved, 0);
 }
 
-TEST(a_larger_segment_puts_no_seam_in_a_block_that_the_driver_accepts)
+TEST(a_larger_segment_puts_no_boundary_in_a_block_that_the_driver_accepts)
 {
     model_with(.register_call_cap = 25 * MIB);
     spare_the_ram();
@@ -107,7 +107,7 @@ TEST(a_larger_segment_puts_no_seam_in_a_block_that_the_driver_accepts)
     assert_in_one_piece(block, 20 * MIB);
 }
 
-TEST(a_passing_failure_puts_no_seam_in_a_block_for_good)
+TEST(a_passing_failure_puts_no_boundary_in_a_block_for_good)
 {
     moor_pool *pool = default_pool(MOOR_PINNED, 0);
     mr_sim_fail_all(rig.sim, REGISTER, MOOR_ERR_OUT_OF_MEMORY);
@@ -121,10 +121,10 @@ TEST(a_device_pointer_stops_where_the_addresses_jump)
 {
     model_with(.distinct_aliases = true);
     char *block = take(pinned_pool(0, 0, HOST(.piece_size = 4 * MIB)), 8 * MIB);
-    char *seam = block + 4 * MIB;
-    assert_int_equal(alias_of(seam - 10, 10, 0), true_alias(seam - 10, 0));
-    assert_int_equal(alias_of(seam, 4 * MIB, 0), true_alias(seam, 0));
-    assert_status(try_alias(seam - 10, 11, 0), MOOR_ERR_OUT_OF_RANGE);
+    char *boundary = block + 4 * MIB;
+    assert_int_equal(alias_of(boundary - 10, 10, 0), true_alias(boundary - 10, 0));
+    assert_int_equal(alias_of(boundary, 4 * MIB, 0), true_alias(boundary, 0));
+    assert_status(try_alias(boundary - 10, 11, 0), MOOR_ERR_OUT_OF_RANGE);
 }
 
 TEST(a_fixed_pool_serves_a_block_larger_than_its_pieces)
@@ -145,7 +145,7 @@ TEST(a_fixed_pool_serves_a_block_larger_than_its_pieces)
     }
 }
 
-TEST(an_address_on_a_seam_is_not_given)
+TEST(an_address_on_a_boundary_is_not_given)
 {
     void *block;
     moor_pool *pool = pinned_pool(0, 8 * MIB, HOST(.piece_size = 4 * MIB));
@@ -219,17 +219,17 @@ static void churn_on_models(size_t fixed, uint64_t flags)
     }
 }
 
-TEST(no_block_of_a_growing_pool_crosses_a_seam)
+TEST(no_block_of_a_growing_pool_crosses_a_boundary)
 {
     churn_on_models(0, 0);
 }
 
-TEST(no_block_of_a_fixed_pool_crosses_a_seam)
+TEST(no_block_of_a_fixed_pool_crosses_a_boundary)
 {
     churn_on_models(150 * MIB, 0);
 }
 
-TEST(no_block_of_a_background_pool_crosses_a_seam)
+TEST(no_block_of_a_background_pool_crosses_a_boundary)
 {
     churn_on_models(150 * MIB, MOOR_HOST_BACKGROUND);
 }
@@ -237,18 +237,18 @@ TEST(no_block_of_a_background_pool_crosses_a_seam)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        PINS(a_copy_across_a_seam_is_split),
-        PINS(no_declared_object_crosses_a_seam),
+        PINS(a_copy_across_a_boundary_is_split),
+        PINS(no_declared_object_crosses_a_boundary),
         PINS(objects_of_any_size_stay_whole_under_any_cap),
         PINS(a_block_above_the_drivers_cap_is_pinned_in_pieces_or_not_at_all),
-        PINS(a_larger_segment_puts_no_seam_in_a_block_that_the_driver_accepts),
-        PINS(a_passing_failure_puts_no_seam_in_a_block_for_good),
+        PINS(a_larger_segment_puts_no_boundary_in_a_block_that_the_driver_accepts),
+        PINS(a_passing_failure_puts_no_boundary_in_a_block_for_good),
         PINS(a_device_pointer_stops_where_the_addresses_jump),
         PINS(a_fixed_pool_serves_a_block_larger_than_its_pieces),
-        PINS(an_address_on_a_seam_is_not_given),
-        PINS(no_block_of_a_growing_pool_crosses_a_seam),
-        PINS(no_block_of_a_fixed_pool_crosses_a_seam),
-        PINS(no_block_of_a_background_pool_crosses_a_seam),
+        PINS(an_address_on_a_boundary_is_not_given),
+        PINS(no_block_of_a_growing_pool_crosses_a_boundary),
+        PINS(no_block_of_a_fixed_pool_crosses_a_boundary),
+        PINS(no_block_of_a_background_pool_crosses_a_boundary),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,7 @@
 /* Taking memory from where it lies free: which pages are on offer, and on what terms.
- * Everything here runs under the supply lock, unless it says otherwise. */
-#ifndef MR_HEAP_SURVEY_H
-#define MR_HEAP_SURVEY_H
+ * Everything here runs under the heap lock, unless it says otherwise. */
+#ifndef MR_HEAP_SCAN_H
+#define MR_HEAP_SCAN_H
 
 #include "heap/wait.h"
 
@@ -17,15 +17,15 @@ bool mr_arena_lends(mr_arena *arena, const mr_request *request);
 
 /* Lists in the heap's offers the wholly free pages that the request may use, and sets `bytes` to
  * their sum. With no request, those that no work uses. MR_RETRY if the host is to wait first. */
-moor_status mr_survey(mr_heap *heap, mr_request *request, size_t *bytes);
+moor_status mr_scan(mr_heap *heap, mr_request *request, size_t *bytes);
 
-static inline bool mr_page_offered(const mr_heap *heap, const mr_page *page)
+static inline bool mr_page_scanned(const mr_heap *heap, const mr_page *page)
 {
-    return page->offered == heap->round;
+    return page->scanned == heap->round;
 }
 
 /* Takes a page off offer and out of its free range, leaving its extent a hole, and orders the
- * request after its work. MOOR_ERR_BUSY if it has been used since the survey, or is leased. */
+ * request after its work. MOOR_ERR_BUSY if it has been used since the scan, or is leased. */
 moor_status mr_page_claim(mr_request *request, mr_page *page);
 
 /* Undoes that. */

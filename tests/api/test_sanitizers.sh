@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # ASan and Valgrind find misuse of host blocks in the checking mode, and object to nothing else.
-# Usage: test_watchers.sh PLAIN_PROGRAM ASAN_PROGRAM
+# Usage: test_sanitizers.sh PLAIN_PROGRAM ASAN_PROGRAM
 set -euo pipefail
 export MOORAGE_BACKEND=host MOORAGE_CHECK=1
 valgrind=(valgrind --quiet --error-exitcode=1 "$1")

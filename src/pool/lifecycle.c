@@ -1,4 +1,4 @@
-#include "pool/life.h"
+#include "pool/lifecycle.h"
 
 #include "access/grant.h"
 #include "base/bytes.h"
@@ -6,12 +6,12 @@
 #include "base/status.h"
 #include "heap/check.h"
 #include "heap/importers.h"
-#include "heap/lessor.h"
+#include "heap/nic_hooks.h"
 #include "policy/fixed.h"
 #include "policy/paged.h"
 #include "policy/segmented.h"
 #include "policy/traits.h"
-#include "residency/slumber.h"
+#include "residency/sleep.h"
 #include "residency/sparse.h"
 
 #include <assert.h>
@@ -93,22 +93,22 @@ static size_t bias_for(size_t padding)
 
 static moor_status set_up(mr_heap *heap, const moor_pool_options *options)
 {
-    MR_TRY(mr_commons_place(heap->commons, options->kind, options->device, &heap->device));
+    MR_TRY(mr_allocator_place(heap->allocator, options->kind, options->device, &heap->device));
     MR_TRY(check_options(options));
-    MR_TRY(mr_source_init(&heap->source, &heap->commons->pins, &heap->commons->settings, options,
-                          heap->device));
+    MR_TRY(mr_source_init(&heap->source, &heap->allocator->pins, &heap->allocator->settings,
+                          options, heap->device));
     heap->kind = options->kind;
     heap->checked = mr_check_applies(heap);
     heap->limit = options->limit;
     heap->padding = options->padding;
-    heap->tail = mr_kind_on_device(heap->kind) ? heap->commons->backend->tail : 0;
+    heap->tail = mr_kind_on_device(heap->kind) ? heap->allocator->backend->tail : 0;
     heap->cache_limit = options->cache_limit;
     heap->access = heap->device != NULL ? (uint64_t)1 << heap->device->index : 0;
     heap->pool.heap = heap;
     heap->pool.bias = bias_for(mr_max(heap->padding, heap->tail));
     heap->pool.large_from = MR_LARGE_FROM;
     heap->pool.slot =
-        __atomic_fetch_add(&heap->commons->next_slot, 1, __ATOMIC_RELAXED) % MR_ARENA_SLOTS;
+        __atomic_fetch_add(&heap->allocator->next_slot, 1, __ATOMIC_RELAXED) % MR_ARENA_SLOTS;
     MR_TRY(choose_policy(heap, options));
     heap->policy_state = mr_meta_alloc(heap->policy->state_size);
     if (heap->policy_state == NULL)
@@ -134,48 +134,49 @@ static void free_heap(mr_heap *heap)
         heap->policy->stop(heap);
     mr_meta_free(heap->policy_state);
     mr_grants_forget(heap);
-    mr_vector_destroy(&heap->offers);
+    mr_vector_destroy(&heap->free_pages);
     mr_meta_free(heap);
 }
 
-moor_status mr_heap_create(mr_commons *commons, const moor_pool_options *options, mr_heap **made)
+moor_status mr_heap_create(mr_allocator *allocator, const moor_pool_options *options,
+                           mr_heap **made)
 {
     mr_heap *heap = mr_meta_alloc(sizeof *heap);
     if (heap == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    heap->commons = commons;
+    heap->allocator = allocator;
     moor_status status = set_up(heap, options);
     if (status != MOOR_OK) {
         free_heap(heap);
         return status;
     }
     heap->announced = heap->pool.reserved;
-    mr_mutex_lock(&commons->lock);
-    heap->next = commons->heaps;
-    commons->heaps = heap;
-    mr_mutex_unlock(&commons->lock);
+    mr_mutex_lock(&allocator->lock);
+    heap->next = allocator->heaps;
+    allocator->heaps = heap;
+    mr_mutex_unlock(&allocator->lock);
     *made = heap;
     return MOOR_OK;
 }
 
 moor_status mr_heap_dismantle(mr_heap *heap)
 {
-    mr_commons *commons = heap->commons;
+    mr_allocator *allocator = heap->allocator;
     /* Its progress callback may be reading the pool's figures. */
     if (mr_heap_fixed_ram(heap) != NULL)
         mr_pinned_cancel(mr_heap_fixed_ram(heap));
-    mr_mutex_lock(&commons->lock);
-    for (unsigned tries = 0; heap->visitors != 0; mr_mutex_lock(&commons->lock)) {
-        mr_mutex_unlock(&commons->lock);
+    mr_mutex_lock(&allocator->lock);
+    for (unsigned tries = 0; heap->visitors != 0; mr_mutex_lock(&allocator->lock)) {
+        mr_mutex_unlock(&allocator->lock);
         mr_backoff(&tries);
     }
-    mr_heap **link = &commons->heaps;
+    mr_heap **link = &allocator->heaps;
     while (*link != heap)
         link = &(*link)->next;
     *link = heap->next;
-    mr_mutex_unlock(&commons->lock);
+    mr_mutex_unlock(&allocator->lock);
 
-    mr_slumber_end_all(heap);
+    mr_sleep_end_all(heap);
     moor_status status = mr_heap_detach(heap);
     status = mr_first_failure(status, mr_sparse_destroy_all(heap));
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
@@ -204,13 +205,13 @@ static moor_status check_unopened(const mr_heap *heap)
     return MOOR_OK;
 }
 
-moor_status mr_heap_recall_all(mr_heap *heap)
+moor_status mr_heap_deregister_all(mr_heap *heap)
 {
-    mr_mutex_lock(&heap->supply);
+    mr_mutex_lock(&heap->lock);
     moor_status status = check_unopened(heap);
     if (status == MOOR_OK)
-        status = mr_heap_recall_pool(heap, NULL);
-    mr_mutex_unlock(&heap->supply);
+        status = mr_heap_deregister_pool(heap, NULL);
+    mr_mutex_unlock(&heap->lock);
     return status;
 }
 
@@ -227,29 +228,29 @@ moor_status mr_heap_destroy(mr_heap *heap, bool force)
         return mr_fail(MOOR_ERR_BUSY, "another pool or a registered range lies inside the pool");
     if (mr_heap_serves_graphs(heap))
         return mr_fail(MOOR_ERR_BUSY, "a private pool or a graph still holds the pool's memory");
-    MR_TRY(mr_heap_recall_all(heap));
-    MR_TRY(mr_commons_sync(heap->commons, heap->device));
+    MR_TRY(mr_heap_deregister_all(heap));
+    MR_TRY(mr_allocator_sync(heap->allocator, heap->device));
     return mr_heap_dismantle(heap);
 }
 
-moor_status mr_commons_destroy(mr_commons *commons)
+moor_status mr_allocator_destroy(mr_allocator *allocator)
 {
     moor_status status = MOOR_OK;
-    for (mr_heap *heap = commons->heaps; heap != NULL; heap = heap->next)
-        mr_slumber_end_all(heap);
+    for (mr_heap *heap = allocator->heaps; heap != NULL; heap = heap->next)
+        mr_sleep_end_all(heap);
     /* Inner pools go first, since their sources may free into the outer ones. */
-    while (commons->heaps != NULL) {
-        mr_heap *heap = commons->heaps;
+    while (allocator->heaps != NULL) {
+        mr_heap *heap = allocator->heaps;
         while (heap->next != NULL && mr_heap_encloses_pool(heap))
             heap = heap->next;
         status = mr_first_failure(status, mr_heap_dismantle(heap));
     }
-    mr_arenas_destroy(commons);
-    mr_spaces_destroy(commons);
-    for (int index = 0; index < commons->backend->device_count; index++)
-        mr_device_destroy(&commons->devices[index]);
-    mr_meta_free(commons->devices);
-    mr_pins_close(&commons->pins);
-    mr_tracker_destroy(&commons->tracker);
+    mr_arenas_destroy(allocator);
+    mr_spaces_destroy(allocator);
+    for (int index = 0; index < allocator->backend->device_count; index++)
+        mr_device_destroy(&allocator->devices[index]);
+    mr_meta_free(allocator->devices);
+    mr_pins_close(&allocator->pins);
+    mr_tracker_destroy(&allocator->tracker);
     return status;
 }

@@ -1,4 +1,4 @@
-#include "base/crew.h"
+#include "base/threads.h"
 
 #include "base/system.h"
 #include "base/util.h"

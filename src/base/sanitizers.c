@@ -1,4 +1,4 @@
-#include "base/watchers.h"
+#include "base/sanitizers.h"
 
 #define MEMCHECK_REQUESTS ((uintptr_t)'M' << 24 | (uintptr_t)'C' << 16)
 
@@ -30,7 +30,7 @@ static void ask_valgrind(const uintptr_t request[6])
 #endif
 }
 
-void mr_watchers_tell(uintptr_t address, size_t size, mr_byte_state state)
+void mr_sanitizers_tell(uintptr_t address, size_t size, mr_byte_state state)
 {
     void (*tell_asan)(const volatile void *, size_t) =
         state == MR_BYTES_FORBIDDEN ? __asan_poison_memory_region : __asan_unpoison_memory_region;

@@ -1,88 +1,89 @@
-#include "residency/slumber.h"
+#include "residency/sleep.h"
 
 #include "base/meta.h"
 #include "base/status.h"
 #include "heap/check.h"
 #include "heap/importers.h"
-#include "heap/lessor.h"
+#include "heap/nic_hooks.h"
 #include "policy/paged.h"
 #include "residency/sparse.h"
 
 /* Contents are saved in blocks of one size, so that each sleep can use the last one's again. */
-#define SHEET (256 * MR_MIB)
+#define BACKUP_SIZE (256 * MR_MIB)
 
 typedef struct {
     mr_page *page; /* NULL once it is left out */
     uintptr_t address;
     size_t offset; /* among the saved bytes */
     bool sparse;
-} bed;
+} saved_page;
 
-/* The supply lock guards the beds. */
-typedef struct mr_slumber {
+/* The heap lock guards the saved pages. */
+typedef struct mr_sleep_state {
     size_t bytes;
-    mr_vector sheets;
+    mr_vector backups;
     size_t count;
-    bed beds[];
-} mr_slumber;
+    saved_page saved_pages[];
+} mr_sleep_state;
 
-static moor_status recall_arena(const mr_arena *arena)
+static moor_status deregister_arena(const mr_arena *arena)
 {
     for (size_t z = 0; z < MR_ZONES; z++) {
         for (const mr_space *space = arena->zones[z].spaces; space != NULL; space = space->next)
-            MR_TRY(mr_heap_recall(arena->heap, space->region.base, space->region.size));
+            MR_TRY(mr_heap_deregister(arena->heap, space->region.base, space->region.size));
     }
     return MOOR_OK;
 }
 
-moor_status mr_heap_recall_pool(const mr_heap *heap, const moor_pool *pool)
+moor_status mr_heap_deregister_pool(const mr_heap *heap, const moor_pool *pool)
 {
     for (const mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
-        if (pool == NULL || arena->shelf.pool == pool)
-            MR_TRY(recall_arena(arena));
+        if (pool == NULL || arena->table.pool == pool)
+            MR_TRY(deregister_arena(arena));
     }
     for (const moor_pool *each = &heap->pool; each != NULL; each = mr_pool_next(each)) {
         for (const moor_sparse *sparse = each->sparse;
              sparse != NULL && (pool == NULL || each == pool); sparse = sparse->next)
-            MR_TRY(mr_heap_recall(heap, sparse->base, mr_sparse_size(sparse)));
+            MR_TRY(mr_heap_deregister(heap, sparse->base, mr_sparse_size(sparse)));
     }
     return MOOR_OK;
 }
 
-/* Only counts, until there are beds. */
-static void add_bed(mr_slumber *slumber, bed *beds, bed fresh)
+/* Only counts, until there are saved pages. */
+static void add_saved_page(mr_sleep_state *sleep_state, saved_page *saved_pages, saved_page fresh)
 {
-    fresh.offset = slumber->bytes;
-    if (beds != NULL)
-        beds[slumber->count] = fresh;
-    slumber->count++;
-    slumber->bytes += fresh.page->size;
+    fresh.offset = sleep_state->bytes;
+    if (saved_pages != NULL)
+        saved_pages[sleep_state->count] = fresh;
+    sleep_state->count++;
+    sleep_state->bytes += fresh.page->size;
 }
 
-static void list_zone(const mr_zone *zone, mr_slumber *slumber, bed *beds)
+static void list_zone(const mr_zone *zone, mr_sleep_state *sleep_state, saved_page *saved_pages)
 {
     for (const mr_space *space = zone->spaces; space != NULL; space = space->next) {
         for (size_t i = 0; i < space->extents.count; i++) {
             const mr_extent *extent = space->extents.items[i];
             if (extent->page != NULL && extent->page->active == extent)
-                add_bed(slumber, beds, (bed){.page = extent->page, .address = extent->start});
+                add_saved_page(sleep_state, saved_pages,
+                               (saved_page){.page = extent->page, .address = extent->start});
         }
     }
 }
 
 /* Free pages are listed too: in a private pool they are its graphs' scratch memory. */
-static void list_pages(const moor_pool *pool, mr_slumber *slumber, bed *beds)
+static void list_pages(const moor_pool *pool, mr_sleep_state *sleep_state, saved_page *saved_pages)
 {
     for (const mr_arena *arena = pool->heap->arenas; arena != NULL; arena = arena->next) {
-        for (size_t z = 0; z < MR_ZONES && arena->shelf.pool == pool; z++)
-            list_zone(&arena->zones[z], slumber, beds);
+        for (size_t z = 0; z < MR_ZONES && arena->table.pool == pool; z++)
+            list_zone(&arena->zones[z], sleep_state, saved_pages);
     }
     for (const moor_sparse *sparse = pool->sparse; sparse != NULL; sparse = sparse->next) {
         for (size_t slot = 0; slot < sparse->slots; slot++) {
             if (sparse->pages[slot] != NULL)
-                add_bed(
-                    slumber, beds,
-                    (bed){sparse->pages[slot], mr_sparse_address(sparse, slot), .sparse = true});
+                add_saved_page(sleep_state, saved_pages,
+                               (saved_page){sparse->pages[slot], mr_sparse_address(sparse, slot),
+                                            .sparse = true});
         }
     }
 }
@@ -90,11 +91,11 @@ static void list_pages(const moor_pool *pool, mr_slumber *slumber, bed *beds)
 /* What stands in the way of the arena's sleep, or NULL. */
 static const char *obstacle_in(mr_arena *arena)
 {
-    const mr_shelf *shelf = &arena->shelf;
+    const mr_block_table *table = &arena->table;
     mr_arena_lock(arena);
-    const char *obstacle = shelf->children != 0 ? "has a pool inside it" : NULL;
+    const char *obstacle = table->children != 0 ? "has a pool inside it" : NULL;
     for (const mr_block *block = NULL;
-         shelf->exported != 0 && (block = mr_shelf_next(shelf, block)) != NULL;) {
+         table->exported != 0 && (block = mr_block_table_next(table, block)) != NULL;) {
         if (block->link != NULL && ((const mr_note *)block->link)->dmabuf)
             obstacle = "is exported as a dma-buf";
     }
@@ -105,7 +106,7 @@ static const char *obstacle_in(mr_arena *arena)
 static moor_status check_unheld(const moor_pool *pool)
 {
     for (mr_arena *arena = pool->heap->arenas; arena != NULL; arena = arena->next) {
-        const char *obstacle = arena->shelf.pool == pool ? obstacle_in(arena) : NULL;
+        const char *obstacle = arena->table.pool == pool ? obstacle_in(arena) : NULL;
         if (obstacle != NULL)
             return mr_fail(MOOR_ERR_BUSY, "a block of the pool tagged \"%s\" %s", pool->tag,
                            obstacle);
@@ -113,58 +114,60 @@ static moor_status check_unheld(const moor_pool *pool)
     return MOOR_OK;
 }
 
-static void set_slumber(moor_pool *pool, mr_slumber *slumber)
+static void set_sleep_state(moor_pool *pool, mr_sleep_state *sleep_state)
 {
-    MR_STORE(pool->slumber, slumber);
+    MR_STORE(pool->sleep_state, sleep_state);
     for (mr_arena *arena = pool->heap->arenas; arena != NULL; arena = arena->next)
         mr_arena_rekey(arena);
 }
 
 static moor_status begin(moor_pool *pool)
 {
-    mr_slumber counted = {0};
+    mr_sleep_state counted = {0};
     MR_TRY(check_unheld(pool));
     list_pages(pool, &counted, NULL);
-    mr_slumber *slumber = mr_meta_alloc(sizeof *slumber + counted.count * sizeof(bed));
-    if (slumber == NULL)
+    mr_sleep_state *sleep_state =
+        mr_meta_alloc(sizeof *sleep_state + counted.count * sizeof(saved_page));
+    if (sleep_state == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    list_pages(pool, slumber, slumber->beds);
-    set_slumber(pool, slumber);
+    list_pages(pool, sleep_state, sleep_state->saved_pages);
+    set_sleep_state(pool, sleep_state);
     /* Only now that nothing more can be leased. */
-    moor_status status = mr_heap_recall_pool(pool->heap, pool);
+    moor_status status = mr_heap_deregister_pool(pool->heap, pool);
     if (status != MOOR_OK) {
-        set_slumber(pool, NULL);
-        mr_meta_free(slumber);
+        set_sleep_state(pool, NULL);
+        mr_meta_free(sleep_state);
     }
     return status;
 }
 
-/* Runs a step under the supply lock. */
+/* Runs a step under the heap lock. */
 static moor_status locked(moor_status (*step)(moor_pool *), moor_pool *pool)
 {
-    mr_mutex_lock(&pool->heap->supply);
+    mr_mutex_lock(&pool->heap->lock);
     moor_status status = step(pool);
-    mr_mutex_unlock(&pool->heap->supply);
+    mr_mutex_unlock(&pool->heap->lock);
     return status;
 }
 
-moor_status mr_slumber_begin(moor_pool *pool)
+moor_status mr_sleep_begin(moor_pool *pool)
 {
     return locked(begin, pool);
 }
 
-/* A page may lie across two sheets, and a sheet across two registrations. */
-static moor_status copy_page(const moor_pool *pool, const bed *at, mr_direction direction)
+/* A page may lie across two backup buffers, and a backup buffer across two registrations. */
+static moor_status copy_page(const moor_pool *pool, const saved_page *at, mr_direction direction)
 {
     const mr_heap *heap = pool->heap;
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     for (size_t done = 0, size; done < at->page->size; done += size) {
         size_t offset = at->offset + done;
-        char *host = (char *)pool->slumber->sheets.items[offset / SHEET] + offset % SHEET;
+        char *host =
+            (char *)pool->sleep_state->backups.items[offset / BACKUP_SIZE] + offset % BACKUP_SIZE;
         char *device = (char *)at->address + done;
         mr_pin piece;
-        size = mr_min(at->page->size - done, SHEET - offset % SHEET);
-        if (mr_pins_from(&heap->commons->pins, (uintptr_t)host, MOOR_NO_DEVICE, &piece))
+        size = mr_min(at->page->size - done, BACKUP_SIZE - offset % BACKUP_SIZE);
+        if (mr_pins_from(&heap->allocator->pins, (uintptr_t)host, MOOR_NO_DEVICE, &piece))
             size = mr_min(size, piece.base + piece.size - (uintptr_t)host);
         moor_transfer transfer = direction == MR_TO_HOST ? (moor_transfer){host, device, size}
                                                          : (moor_transfer){device, host, size};
@@ -176,33 +179,33 @@ static moor_status copy_page(const moor_pool *pool, const bed *at, mr_direction 
 
 static moor_status save(moor_pool *pool)
 {
-    for (size_t i = 0; i < pool->slumber->count; i++) {
-        if (pool->slumber->beds[i].page != NULL)
-            MR_TRY(copy_page(pool, &pool->slumber->beds[i], MR_TO_HOST));
+    for (size_t i = 0; i < pool->sleep_state->count; i++) {
+        if (pool->sleep_state->saved_pages[i].page != NULL)
+            MR_TRY(copy_page(pool, &pool->sleep_state->saved_pages[i], MR_TO_HOST));
     }
     return MOOR_OK;
 }
 
-moor_status mr_slumber_save(moor_pool *pool, moor_pool *pinned)
+moor_status mr_sleep_save(moor_pool *pool, moor_pool *pinned)
 {
-    mr_slumber *slumber = pool->slumber;
-    mr_vector *sheets = &slumber->sheets;
-    MR_TRY(mr_vector_reserve(sheets, slumber->bytes / SHEET + 1));
-    for (size_t offset = 0; offset < slumber->bytes; offset += SHEET) {
-        MR_TRY(mr_alloc(pinned, mr_min(SHEET, slumber->bytes - offset), MOOR_STREAM_IDLE,
-                        &(moor_alloc_options){0}, &sheets->items[sheets->count]));
-        sheets->count++;
+    mr_sleep_state *sleep_state = pool->sleep_state;
+    mr_vector *backups = &sleep_state->backups;
+    MR_TRY(mr_vector_reserve(backups, sleep_state->bytes / BACKUP_SIZE + 1));
+    for (size_t offset = 0; offset < sleep_state->bytes; offset += BACKUP_SIZE) {
+        MR_TRY(mr_alloc(pinned, mr_min(BACKUP_SIZE, sleep_state->bytes - offset), MOOR_STREAM_IDLE,
+                        &(moor_alloc_options){0}, &backups->items[backups->count]));
+        backups->count++;
     }
     return locked(save, pool);
 }
 
-moor_status mr_slumber_settle(moor_pool *pool)
+moor_status mr_sleep_settle(moor_pool *pool)
 {
-    mr_backend *backend = pool->heap->commons->backend;
+    mr_backend *backend = pool->heap->allocator->backend;
     return backend->ops->stream_sync(backend, pool->heap->device->index, MR_NATIVE_LEGACY);
 }
 
-static void count_present(moor_pool *pool, const bed *at, bool present)
+static void count_present(moor_pool *pool, const saved_page *at, bool present)
 {
     ptrdiff_t change = present ? (ptrdiff_t)at->page->size : -(ptrdiff_t)at->page->size;
     at->page->absent = !present;
@@ -214,12 +217,12 @@ static void count_present(moor_pool *pool, const bed *at, bool present)
         mr_pool_count_reserved(pool, change);
 }
 
-static moor_status evict_page(moor_pool *pool, const bed *at)
+static moor_status evict_page(moor_pool *pool, const saved_page *at)
 {
     mr_heap *heap = pool->heap;
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     mr_page *page = at->page;
-    MR_TRY(mr_page_unmap_dormant(heap, page));
+    MR_TRY(mr_page_unmap_inactive(heap, page));
     MR_TRY(backend->ops->unmap(backend, heap->device->index, at->address, page->size));
     count_present(pool, at, false);
     return backend->ops->page_release(backend, heap->device->index, page->handle);
@@ -228,25 +231,25 @@ static moor_status evict_page(moor_pool *pool, const bed *at)
 static moor_status evict(moor_pool *pool)
 {
     moor_status status = MOOR_OK;
-    if (pool->slumber->sheets.count == 0)
+    if (pool->sleep_state->backups.count == 0)
         mr_check_forget(pool);
-    for (size_t i = 0; i < pool->slumber->count; i++) {
-        const bed *at = &pool->slumber->beds[i];
+    for (size_t i = 0; i < pool->sleep_state->count; i++) {
+        const saved_page *at = &pool->sleep_state->saved_pages[i];
         if (at->page != NULL && !at->page->absent)
             status = mr_first_failure(status, evict_page(pool, at));
     }
     return status;
 }
 
-moor_status mr_slumber_evict(moor_pool *pool)
+moor_status mr_sleep_evict(moor_pool *pool)
 {
     return locked(evict, pool);
 }
 
-static moor_status restore_page(moor_pool *pool, const bed *at)
+static moor_status restore_page(moor_pool *pool, const saved_page *at)
 {
     mr_heap *heap = pool->heap;
-    mr_backend *backend = heap->commons->backend;
+    mr_backend *backend = heap->allocator->backend;
     mr_page *page = at->page;
     MR_TRY(backend->ops->page_create(backend, heap->device->index, page->size, &page->handle));
     moor_status status = mr_page_map(heap, page, at->address);
@@ -261,54 +264,55 @@ static moor_status restore_page(moor_pool *pool, const bed *at)
 /* Each copy is queued at once, so that it runs while the next pages are mapped. */
 static moor_status restore(moor_pool *pool)
 {
-    const mr_slumber *slumber = pool->slumber;
+    const mr_sleep_state *sleep_state = pool->sleep_state;
     size_t missing = 0;
-    for (size_t i = 0; i < slumber->count; i++) {
-        const mr_page *page = slumber->beds[i].page;
+    for (size_t i = 0; i < sleep_state->count; i++) {
+        const mr_page *page = sleep_state->saved_pages[i].page;
         missing += page != NULL && page->absent ? page->size : 0;
     }
     if (missing > mr_heap_room(pool->heap))
         return mr_heap_over_limit(pool->heap, missing);
-    for (size_t i = 0; i < slumber->count; i++) {
-        const bed *at = &slumber->beds[i];
+    for (size_t i = 0; i < sleep_state->count; i++) {
+        const saved_page *at = &sleep_state->saved_pages[i];
         if (at->page != NULL && at->page->absent)
             MR_TRY(restore_page(pool, at));
-        if (at->page != NULL && slumber->sheets.count != 0)
+        if (at->page != NULL && sleep_state->backups.count != 0)
             MR_TRY(copy_page(pool, at, MR_TO_DEVICE));
     }
     return MOOR_OK;
 }
 
-moor_status mr_slumber_restore(moor_pool *pool)
+moor_status mr_sleep_restore(moor_pool *pool)
 {
     MR_TRY(mr_heap_await_mapping(pool->heap));
     return locked(restore, pool);
 }
 
-void mr_slumber_end(moor_pool *pool)
+void mr_sleep_end(moor_pool *pool)
 {
-    mr_slumber *slumber = pool->slumber;
-    mr_mutex_lock(&pool->heap->supply);
-    set_slumber(pool, NULL);
-    mr_mutex_unlock(&pool->heap->supply);
-    for (size_t i = 0; i < slumber->sheets.count; i++)
-        (void)mr_free(pool->heap->commons, (uintptr_t)slumber->sheets.items[i], MOOR_STREAM_IDLE);
-    mr_vector_destroy(&slumber->sheets);
-    mr_meta_free(slumber);
+    mr_sleep_state *sleep_state = pool->sleep_state;
+    mr_mutex_lock(&pool->heap->lock);
+    set_sleep_state(pool, NULL);
+    mr_mutex_unlock(&pool->heap->lock);
+    for (size_t i = 0; i < sleep_state->backups.count; i++)
+        (void)mr_free(pool->heap->allocator, (uintptr_t)sleep_state->backups.items[i],
+                      MOOR_STREAM_IDLE);
+    mr_vector_destroy(&sleep_state->backups);
+    mr_meta_free(sleep_state);
 }
 
-void mr_slumber_end_all(mr_heap *heap)
+void mr_sleep_end_all(mr_heap *heap)
 {
     for (moor_pool *pool = &heap->pool; pool != NULL; pool = mr_pool_next(pool)) {
-        if (pool->slumber != NULL)
-            mr_slumber_end(pool);
+        if (pool->sleep_state != NULL)
+            mr_sleep_end(pool);
     }
 }
 
-void mr_slumber_leave_out(mr_slumber *slumber, uintptr_t base, size_t size)
+void mr_sleep_leave_out(mr_sleep_state *sleep_state, uintptr_t base, size_t size)
 {
-    for (size_t i = 0; slumber != NULL && i < slumber->count; i++) {
-        if (slumber->beds[i].address - base < size)
-            slumber->beds[i].page = NULL;
+    for (size_t i = 0; sleep_state != NULL && i < sleep_state->count; i++) {
+        if (sleep_state->saved_pages[i].address - base < size)
+            sleep_state->saved_pages[i].page = NULL;
     }
 }

@@ -1,12 +1,12 @@
-/* The shortest paths: one lock, and no system call, malloc or driver call. Each returns false,
+/* The fast paths: one lock, and no system call, malloc or driver call. Each returns false,
  * having changed nothing, when the general path must take over. */
-#ifndef MR_HEAP_HIT_H
-#define MR_HEAP_HIT_H
+#ifndef MR_HEAP_FAST_PATH_H
+#define MR_HEAP_FAST_PATH_H
 
 #include "heap/heap.h"
-#include "heap/parking.h"
+#include "heap/quick_cache.h"
 
-MR_INLINE bool mr_alloc_hit(moor_pool *pool, size_t size, moor_stream *argument, void **pointer)
+MR_INLINE bool mr_alloc_fast(moor_pool *pool, size_t size, moor_stream *argument, void **pointer)
 {
     mr_arena *arena;
     if (mr_is_stream_object(argument))
@@ -19,13 +19,12 @@ MR_INLINE bool mr_alloc_hit(moor_pool *pool, size_t size, moor_stream *argument,
         return false;
     size_t rounded = mr_align_down(size + pool->bias, MR_GRANULE);
     mr_zone *zone = &arena->zones[rounded >= pool->large_from];
-    if (MR_UNLIKELY(!mr_spin_try(&arena->shelf.lock)))
+    if (MR_UNLIKELY(!mr_spin_try(&arena->table.lock)))
         return false;
     mr_range *range = NULL;
-    if (MR_LIKELY(arena->alloc_key == argument && arena->shelf.pool == pool &&
-                  mr_shelf_has_room(&arena->shelf))) {
-        if (argument == MOOR_STREAM_IDLE &&
-            (range = mr_take_parked(arena, size, rounded)) != NULL) {
+    if (MR_LIKELY(arena->alloc_key == argument && arena->table.pool == pool &&
+                  mr_block_table_has_room(&arena->table))) {
+        if (argument == MOOR_STREAM_IDLE && (range = mr_quick_take(arena, size, rounded)) != NULL) {
             *pointer = (void *)range->start;
             mr_arena_unlock(arena);
             return true;
@@ -49,16 +48,16 @@ void mr_free_fencing(mr_arena *arena, mr_space *space, mr_range *range);
 
 /* Enters with the arena's lock held, and leaves without it. */
 MR_INLINE bool mr_free_locked(mr_arena *arena, mr_space *space, uintptr_t address,
-                              moor_stream *argument, bool may_park)
+                              moor_stream *argument, bool may_cache)
 {
-    mr_block **link = mr_shelf_find(&arena->shelf, address);
+    mr_block **link = mr_block_table_find(&arena->table, address);
     mr_block *block = *link;
     if (MR_UNLIKELY(block == NULL || block->link != NULL || arena->free_key != argument ||
                     MR_LOAD(arena->stream->care) > MR_CARE_FENCING)) {
         mr_arena_unlock(arena);
         return false;
     }
-    if (may_park && mr_park(arena, space, block)) {
+    if (may_cache && mr_quick_put(arena, space, block)) {
         mr_arena_unlock(arena);
         return true;
     }
@@ -74,21 +73,21 @@ MR_INLINE bool mr_free_locked(mr_arena *arena, mr_space *space, uintptr_t addres
     return true;
 }
 
-MR_INLINE mr_space **mr_hint_for(mr_commons *commons, uintptr_t address)
+MR_INLINE mr_space **mr_hint_for(mr_allocator *allocator, uintptr_t address)
 {
-    return &commons->hints[address / (2 * MR_MIB) % MR_HINTS];
+    return &allocator->hints[address / (2 * MR_MIB) % MR_HINTS];
 }
 
 /* For segments and fixed pools, which the tracker does not find with one load. */
-bool mr_free_hinted(mr_commons *commons, uintptr_t address, moor_stream *argument);
+bool mr_free_hinted(mr_allocator *allocator, uintptr_t address, moor_stream *argument);
 
-MR_INLINE bool mr_free_hit(mr_commons *commons, uintptr_t address, moor_stream *argument)
+MR_INLINE bool mr_free_fast(mr_allocator *allocator, uintptr_t address, moor_stream *argument)
 {
-    mr_space *space = (mr_space *)mr_tracker_direct(&commons->tracker, address);
+    mr_space *space = (mr_space *)mr_tracker_direct(&allocator->tracker, address);
     if (MR_UNLIKELY(space == NULL))
-        return mr_free_hinted(commons, address, argument);
+        return mr_free_hinted(allocator, address, argument);
     mr_arena *arena = mr_arena_of(&space->region);
-    return MR_LIKELY(mr_spin_try(&arena->shelf.lock)) &&
+    return MR_LIKELY(mr_spin_try(&arena->table.lock)) &&
            mr_free_locked(arena, space, address, argument, false);
 }
 

@@ -1,9 +1,9 @@
 /* What all the pools of one context share, and the stream arguments of calls. */
-#ifndef MR_HEAP_COMMONS_H
-#define MR_HEAP_COMMONS_H
+#ifndef MR_HEAP_ALLOCATOR_H
+#define MR_HEAP_ALLOCATOR_H
 
 #include "base/settings.h"
-#include "pin/ledger.h"
+#include "pin/pin_table.h"
 #include "stream/argument.h"
 #include "stream/device.h"
 #include "track/tracker.h"
@@ -12,7 +12,7 @@ enum {
     MR_HINTS = 4096
 };
 
-typedef struct mr_commons {
+typedef struct mr_allocator {
     mr_tracker tracker;
     mr_backend *backend;
     mr_device *devices;
@@ -35,28 +35,30 @@ typedef struct mr_commons {
 
     /* By address, the space in which a block was last freed. Any entry may be stale. */
     struct mr_space *hints[MR_HINTS];
-} mr_commons;
+} mr_allocator;
 
-moor_status mr_commons_init(mr_commons *commons, mr_backend *backend, const mr_settings *settings);
+moor_status mr_allocator_init(mr_allocator *allocator, mr_backend *backend,
+                              const mr_settings *settings);
 
-/* Before the end: waits as mr_commons_sync_with does, whatever captures were announced. Goes on
+/* Before the end: waits as mr_allocator_sync_with does, whatever captures were announced. Goes on
  * past a failure. */
-moor_status mr_commons_quiesce(mr_commons *commons, uint64_t devices);
+moor_status mr_allocator_quiesce(mr_allocator *allocator, uint64_t devices);
 
-/* In a child of fork: marks the commons, and sends every call off the shortest paths. */
-void mr_commons_forsake(mr_commons *commons);
+/* In a child of fork: marks the allocator, and sends every call off the fast paths. */
+void mr_allocator_disable_in_child(mr_allocator *allocator);
 
 /* Replaces MOOR_CURRENT_DEVICE by the device that it stands for. */
-moor_status mr_commons_resolve(mr_commons *commons, int *index);
+moor_status mr_allocator_resolve(mr_allocator *allocator, int *index);
 
 /* Checks a kind and a device. Sets `device` to NULL for host memory on MOOR_NO_DEVICE. */
-moor_status mr_commons_place(mr_commons *commons, moor_kind kind, int index, mr_device **device);
+moor_status mr_allocator_place(mr_allocator *allocator, moor_kind kind, int index,
+                               mr_device **device);
 
 /* Waits for every device that this context has used, and for `also` if that is not NULL. */
-moor_status mr_commons_sync(mr_commons *commons, mr_device *also);
+moor_status mr_allocator_sync(mr_allocator *allocator, mr_device *also);
 
 /* The same, with a bit for each further device. */
-moor_status mr_commons_sync_with(mr_commons *commons, uint64_t devices);
+moor_status mr_allocator_sync_with(mr_allocator *allocator, uint64_t devices);
 
 /* Refuses a stream object whose last attachment has gone. */
 moor_status mr_stream_check_attached(const moor_stream *stream);
@@ -74,7 +76,7 @@ MR_INLINE bool mr_found_capturing(const moor_stream *argument)
 /* The stream that `argument` stands for beside memory of `device`, in `pool` if that is not NULL.
  * In a capture that was not announced, that is the graph's. Pair with mr_stream_leave.
  * When it fails for lack of memory, `stream` is one that finishes no sooner, and needs no leave. */
-moor_status mr_stream_enter(mr_commons *commons, mr_device *device, const moor_pool *pool,
+moor_status mr_stream_enter(mr_allocator *allocator, mr_device *device, const moor_pool *pool,
                             moor_stream *argument, moor_stream **stream);
 
 static inline void mr_stream_leave(moor_stream *stream)

@@ -1,0 +1,35 @@
+/* How pools ask the layer that registers memory with network cards (src/rdma), which lies below
+ * them. Only a heap of which something was ever registered asks as it grows and shrinks. */
+#ifndef MR_HEAP_NIC_HOOKS_H
+#define MR_HEAP_NIC_HOOKS_H
+
+#include "heap/heap.h"
+
+/* These take the cards' locks, which come after a heap lock. No arena's lock may be held. */
+typedef struct mr_nic_hooks {
+    /* Whether a lease covers any of the range. */
+    bool (*leased)(struct mr_nic_hooks *nic_hooks, const mr_heap *heap, uintptr_t base,
+                   size_t size);
+    /* Deregisters what is cached of it, before its memory moves or goes. False if a lease stands in
+     * the way. */
+    bool (*deregister_range)(struct mr_nic_hooks *nic_hooks, const mr_heap *heap, uintptr_t base,
+                             size_t size);
+    /* Deregisters a fixed pool's region. */
+    moor_status (*detach)(struct mr_nic_hooks *nic_hooks, mr_heap *heap);
+} mr_nic_hooks;
+
+static inline bool mr_heap_leased(const mr_heap *heap, uintptr_t base, size_t size)
+{
+    mr_nic_hooks *nic_hooks = MR_LOAD(heap->nic_hooks);
+    return nic_hooks != NULL && nic_hooks->leased(nic_hooks, heap, base, size);
+}
+
+/* MOOR_ERR_BUSY if any of the range is leased. */
+moor_status mr_heap_deregister(const mr_heap *heap, uintptr_t base, size_t size);
+
+static inline moor_status mr_heap_detach(mr_heap *heap)
+{
+    return heap->rdma.attached != 0 ? heap->nic_hooks->detach(heap->nic_hooks, heap) : MOOR_OK;
+}
+
+#endif

@@ -1,0 +1,101 @@
+#include "track/block_table.h"
+
+#include "base/meta.h"
+
+#define FIRST_SHIFT (64 - 10)
+
+static size_t bucket_count(unsigned shift)
+{
+    return (size_t)1 << (64 - shift);
+}
+
+/* A reader in the old table may lose its way. It then finds nothing, and tries again. */
+static moor_status grow(mr_block_table *table)
+{
+    mr_slab *old = table->tables;
+    unsigned shift = old == NULL ? FIRST_SHIFT : table->shift - 1;
+    size_t count = bucket_count(shift);
+    mr_block **buckets = mr_slab_add(&table->tables, count * sizeof(void *));
+    if (buckets == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    for (size_t i = 0; old != NULL && i < count / 2; i++) {
+        for (mr_block *block = table->buckets[i], *next; block != NULL; block = next) {
+            mr_block **bucket = &buckets[mr_block_table_slot(block->start, shift)];
+            next = block->next;
+            MR_STORE(block->next, *bucket);
+            *bucket = block;
+        }
+    }
+    MR_STORE(table->buckets, buckets);
+    MR_STORE(table->shift, shift);
+    /* Short chains are cheap to have while the table is small. */
+    table->room = count <= 1 << 16 ? count / 4 : count / 8 * 5;
+    if (old != NULL)
+        mr_slab_discard(old);
+    return MOOR_OK;
+}
+
+moor_status mr_block_table_reserve(mr_block_table *table)
+{
+    if (table->sequence % MR_SEQUENCE_RUN == 0)
+        table->sequence =
+            __atomic_fetch_add(table->sequences, MR_SEQUENCE_RUN, __ATOMIC_RELAXED) + 1;
+    return table->count < table->room ? MOOR_OK : grow(table);
+}
+
+void mr_block_table_destroy(mr_block_table *table)
+{
+    while (table->notes != NULL) {
+        mr_note *note = table->notes;
+        table->notes = note->next_made;
+        mr_meta_free(note->marks);
+        mr_meta_free(note);
+    }
+    mr_slabs_destroy(&table->tables);
+}
+
+mr_block *mr_block_table_next(const mr_block_table *table, const mr_block *block)
+{
+    if (block != NULL && block->next != NULL)
+        return block->next;
+    size_t slot = block == NULL ? 0 : mr_block_table_slot(block->start, table->shift) + 1;
+    for (; table->count != 0 && slot < bucket_count(table->shift); slot++) {
+        if (table->buckets[slot] != NULL)
+            return table->buckets[slot];
+    }
+    return NULL;
+}
+
+mr_note *mr_block_table_new_note(mr_block_table *table)
+{
+    mr_note *note = table->spare_notes;
+    if (note != NULL) {
+        table->spare_notes = note->next_spare;
+        return note;
+    }
+    note = mr_meta_alloc(sizeof *note);
+    if (note != NULL) {
+        note->next_made = table->notes;
+        table->notes = note;
+    }
+    return note;
+}
+
+void mr_block_table_drop_note(mr_block_table *table, mr_note *note)
+{
+    mr_label_write(&note->label, &(moor_label){0}, MOOR_LABEL_ALL);
+    note->mark_count = 0;
+    note->guard = note->children = 0;
+    note->secret[0] = note->secret[1] = 0;
+    MR_STORE(note->import_byte, 0);
+    note->dmabuf = false;
+    note->next_spare = table->spare_notes;
+    table->spare_notes = note;
+}
+
+mr_note *mr_block_table_note(mr_block_table *table, mr_block *block)
+{
+    if (block->link == NULL)
+        MR_STORE(block->link, mr_block_table_new_note(table));
+    return block->link;
+}
