@@ -113,7 +113,7 @@ bool mr_sim_dmabuf_range(mr_sim *sim, int fd, uintptr_t *address, size_t *size);
 /* Whether kernels on `device` may use the byte at `address`, if there is one. */
 bool mr_sim_may_use(mr_sim *sim, int device, uintptr_t address);
 
-/* Queues a kernel that spins until the stream is resumed. A host wait with patience gives up on
+/* Queues a kernel that spins until the stream is resumed. A host wait with a timeout gives up on
  * stalled work at once; one without is a MR_SIM_DEADLOCK and returns MOOR_ERR_DRIVER. */
 moor_status mr_sim_stall(mr_sim *sim, int device, void *stream);
 moor_status mr_sim_resume(mr_sim *sim, int device, void *stream);
@@ -239,7 +239,7 @@ const char *mr_sim_op_name(mr_sim_op op);
 typedef struct mr_sim_counters {
     uint64_t calls; /* backend operations, failed ones too */
     uint64_t calls_of[MR_SIM_OPS];
-    uint64_t host_waits; /* the syncs of a device or stream, and event_done with patience */
+    uint64_t host_waits; /* the syncs of a device or stream, and event_done with a timeout */
     /* Calls in which a driver may wait of its own accord, which tells the host nothing. */
     uint64_t driver_waits;
     uint64_t stream_waits;

@@ -182,19 +182,9 @@ static moor_status check_no_capture(moor_pool *pool)
     return MOOR_OK;
 }
 
-static moor_status make_room(moor_pool *pool)
-{
-    mr_heap_make_room(pool->heap);
-    return MOOR_OK;
-}
-
 static moor_status wake_up(const pool_set *all)
 {
     MR_TRY(each(all, check_no_capture));
-    moor_status status = try_waking(all);
-    if (status != MOOR_ERR_OUT_OF_MEMORY)
-        return status;
-    (void)each(all, make_room);
     return try_waking(all);
 }
 

@@ -1,12 +1,9 @@
-/* The general path of an allocation, and the steps that it takes before it gives up:
- *   1. its own arena's free ranges;
+/* The general path of an allocation. One attempt takes, in this order:
+ *   1. a free range of its own arena;
  *   2. pending blocks whose work has finished, then idle pages; past the slack, those that it can
  *      wait for (wait.h); then new ones;
- *   3. the same with pages of any size, the other zone, and other arenas;
- *   4. the same after the host has waited for the work in the way;
- *   5. the same after the device's other pools have been trimmed;
- *   6. the pressure callback, and then all of it again.
- */
+ *   3. with MR_HARD, pages of any size, the other zone, and other arenas.
+ * reclaim.c lists what is done between attempts, and the pressure callback comes last. */
 #include "heap/take.h"
 
 #include "base/bytes.h"
@@ -14,6 +11,7 @@
 #include "base/status.h"
 #include "heap/check.h"
 #include "heap/pending.h"
+#include "heap/reclaim.h"
 #include "heap/scan.h"
 #include "memory/scrub.h"
 
@@ -25,19 +23,12 @@
  * loss is their progress, so this many in a row means that the memory is really contended. */
 #define GROWTH_TRIES 64
 
-/* The same for memory that the host has waited for. */
-#define LOST_TURNS 1024
-
-/* The host waits for all the work in the way, of which a part may be enough. So it looks again
- * after waits that double, and come to about MR_TIMEOUT_MS in all. */
-#define FIRST_TIMEOUT_MS 15
-
 typedef struct {
     uintptr_t address;
     bool required;
-} wish;
+} placement;
 
-static bool unsettled(const mr_request *request, moor_status status)
+static bool wants_more(const mr_request *request, moor_status status)
 {
     return status == MOOR_OK && request->block == 0;
 }
@@ -49,12 +40,12 @@ static moor_status take_or_grow(mr_request *request)
     moor_status status;
     do
         status = mr_take(request, request->zone);
-    while (unsettled(request, status) && mr_pending_wait(request, &cursor));
-    if (unsettled(request, status))
+    while (wants_more(request, status) && mr_pending_wait(request, &cursor));
+    if (wants_more(request, status))
         MR_TRY(mr_pending_await(request));
-    if (unsettled(request, status) && request->effort == MR_HARD)
+    if (wants_more(request, status) && request->effort == MR_HARD)
         status = mr_take(request, &arena->zones[request->zone == &arena->zones[MR_SMALL]]);
-    for (unsigned tries = 0; unsettled(request, status); tries++) {
+    for (unsigned tries = 0; wants_more(request, status); tries++) {
         if (tries == GROWTH_TRIES)
             return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "other threads keep taking what becomes free");
         status = arena->heap->policy->grow(request);
@@ -87,7 +78,7 @@ static moor_status take_required(mr_request *request, uintptr_t address)
     while (request->effort == MR_HARD && mr_pending_wait(request, &cursor))
         continue;
     moor_status status = mr_take_at(request, address);
-    return unsettled(request, status) ? mr_address_taken(request, address) : status;
+    return wants_more(request, status) ? mr_address_taken(request, address) : status;
 }
 
 moor_status mr_request_bind(mr_request *request)
@@ -98,7 +89,7 @@ moor_status mr_request_bind(mr_request *request)
     return MOOR_OK;
 }
 
-static moor_status attempt_once(mr_request *request, wish place, mr_effort effort)
+static moor_status attempt_once(mr_request *request, placement place, mr_effort effort)
 {
     request->effort = effort;
     request->source_refused = false;
@@ -119,11 +110,12 @@ static moor_status attempt_once(mr_request *request, wish place, mr_effort effor
 }
 
 /* Needs the heap lock, and may let go of it meanwhile. */
-static moor_status attempt(mr_request *request, wish place, mr_effort effort)
+static moor_status attempt(const mr_need *need, mr_effort effort)
 {
-    mr_heap *heap = request->pool->heap;
+    mr_request *request = need->request;
+    mr_heap *heap = need->heap;
     for (unsigned tries = 0;; tries++) {
-        moor_status status = attempt_once(request, place, effort);
+        moor_status status = attempt_once(request, *(const placement *)need->user, effort);
         if (status != MR_RETRY)
             return status;
         mr_mutex_unlock(&heap->lock);
@@ -131,89 +123,27 @@ static moor_status attempt(mr_request *request, wish place, mr_effort effort)
         mr_mutex_lock(&heap->lock);
         MR_TRY(status);
         /* Other threads may keep taking what this one waits for. */
-        if (tries == LOST_TURNS && request->waits == MR_HOST_WAITS)
+        if (tries == MR_LOST_TURNS && request->waits == MR_HOST_WAITS)
             request->waits = MR_NO_WAIT;
     }
 }
 
-static bool worth_more_effort(moor_status status)
+static moor_status attempt_with_reclaim(mr_request *request, placement place)
 {
-    return status == MOOR_ERR_OUT_OF_MEMORY || status == MOOR_ERR_ADDRESS_TAKEN;
+    return mr_reclaim(&(mr_need){request->pool->heap, attempt, &place, request});
 }
 
-/* No wait and no trim helps a request that is larger than the pool may ever be. */
-static bool could_ever_fit(const mr_request *request)
-{
-    const mr_heap *heap = request->pool->heap;
-    if (heap->policy->could_fit != NULL)
-        return heap->policy->could_fit(request);
-    if (mr_kind_on_device(heap->kind) && heap->source.type == MR_SOURCE_BACKEND &&
-        request->size > heap->device->facts.capacity)
-        return false;
-    return heap->limit == 0 || request->size <= heap->limit;
-}
-
-/* Another thread may take what this one waited for. While enough is pending again, it is only a
- * matter of getting a turn. */
-static bool worth_waiting(const mr_request *request, size_t round, uint64_t began)
-{
-    const mr_heap *heap = request->pool->heap;
-    size_t rounds = mr_heap_wait_rounds(heap);
-    size_t pending = 0;
-    if (round < rounds)
-        return true;
-    for (const mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
-        pending += MR_LOAD(arena->pending_bytes);
-    return pending >= request->size && round < rounds + LOST_TURNS &&
-           mr_clock_ms() - began < MR_TIMEOUT_MS;
-}
-
-static moor_status climb(mr_request *request, wish place)
-{
-    mr_heap *heap = request->pool->heap;
-    mr_mutex_lock(&heap->lock);
-    moor_status status = attempt(request, place, MR_EASY);
-    bool hope = could_ever_fit(request);
-    if (worth_more_effort(status) && hope)
-        status = attempt(request, place, MR_HARD);
-    mr_wait_result waited = MR_WAITED;
-    uint64_t began = worth_more_effort(status) ? mr_clock_ms() : 0;
-    unsigned timeout_ms = FIRST_TIMEOUT_MS;
-    for (size_t round = 0; worth_more_effort(status) && hope && waited != MR_NOTHING_AWAITED &&
-                           timeout_ms < MR_TIMEOUT_MS && worth_waiting(request, round, began);) {
-        waited = mr_awaited_unlock_and_wait(heap, timeout_ms,
-                                            round == 0 ? MR_SYNC_IF_ALONE : MR_SYNC_ALWAYS);
-        if (waited == MR_WAIT_FAILED)
-            return MOOR_ERR_DRIVER;
-        if (waited == MR_TIMED_OUT)
-            timeout_ms *= 2;
-        else
-            round++;
-        mr_mutex_lock(&heap->lock);
-        if (waited != MR_NOTHING_AWAITED)
-            status = attempt(request, place, MR_HARD);
-    }
-    mr_mutex_unlock(&heap->lock);
-    if (status == MOOR_ERR_OUT_OF_MEMORY && hope && request->source_refused &&
-        mr_heap_trim_others(heap)) {
-        mr_mutex_lock(&heap->lock);
-        status = attempt(request, place, MR_HARD);
-        mr_mutex_unlock(&heap->lock);
-    }
-    return status;
-}
-
-/* The layout's address is free, so only work stands in the way. A free by another thread can add to
+/* The claimed address is free, so only work stands in the way. A free by another thread can add to
  * that just after the wait for it. */
-static moor_status climb_to_layout(mr_request *request, wish place)
+static moor_status attempt_at_claim(mr_request *request, placement place)
 {
     uint64_t began = mr_clock_ms();
     for (unsigned tries = 0; tries < GROWTH_TRIES && mr_clock_ms() - began < MR_TIMEOUT_MS;
          tries++) {
-        wish claimed = {.required = true};
+        placement claimed = {.required = true};
         MR_TRY(request->pool->heap->policy->claim(request, place.address, place.required,
                                                   &claimed.address));
-        moor_status status = climb(request, claimed);
+        moor_status status = attempt_with_reclaim(request, claimed);
         if (status != MOOR_OK)
             request->pool->heap->policy->unclaim(request->pool->heap, claimed.address);
         if (status != MOOR_ERR_ADDRESS_TAKEN)
@@ -237,13 +167,14 @@ static moor_status out_of_memory(const mr_request *request, const char *cause)
         MR_BYTES(stats.cached), MR_BYTES(stats.pending));
 }
 
-static MR_NOINLINE moor_status miss(mr_request *request, wish place, moor_stream *argument)
+static MR_NOINLINE moor_status slow_path(mr_request *request, placement place,
+                                         moor_stream *argument)
 {
     char cause[MR_MESSAGE_SIZE];
     for (unsigned tries = 0;; tries++) {
         moor_status status = request->pool->heap->policy->claim != NULL
-                                 ? climb_to_layout(request, place)
-                                 : climb(request, place);
+                                 ? attempt_at_claim(request, place)
+                                 : attempt_with_reclaim(request, place);
         (void)mr_heap_flush(request->pool->heap, MR_RETURN_OWN);
         if (status != MOOR_ERR_OUT_OF_MEMORY)
             return status;
@@ -321,7 +252,7 @@ static moor_status route(mr_request *request)
     return MOOR_OK;
 }
 
-static moor_status serve(mr_request *request, wish place, moor_stream *argument)
+static moor_status allocate(mr_request *request, placement place, moor_stream *argument)
 {
     MR_TRY(route(request));
     MR_TRY(mr_pool_check_awake(request->pool));
@@ -332,7 +263,7 @@ static moor_status serve(mr_request *request, wish place, moor_stream *argument)
             (void)mr_take(request,
                           &request->arena->zones[request->size >= request->pool->large_from]);
     }
-    return request->block != 0 ? MOOR_OK : miss(request, place, argument);
+    return request->block != 0 ? MOOR_OK : slow_path(request, place, argument);
 }
 
 moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,
@@ -340,12 +271,13 @@ moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,
 {
     mr_heap *heap = pool->heap;
     mr_request request = {.pool = pool, .asked = size};
-    wish place = {(uintptr_t)options->address, (options->flags & MOOR_ALLOC_REQUIRE_ADDRESS) != 0};
+    placement place = {(uintptr_t)options->address,
+                       (options->flags & MOOR_ALLOC_REQUIRE_ADDRESS) != 0};
     MR_TRY(measure(&request, options));
     if (size != 0) {
         MR_TRY(mr_stream_enter(heap->allocator, MR_LOAD(heap->device), pool, argument,
                                &request.stream));
-        moor_status status = serve(&request, place, argument);
+        moor_status status = allocate(&request, place, argument);
         bool served = status == MOOR_OK;
         if (served && request.scrubbed)
             status = mr_scrub(&heap->source, heap->checked, request.own_space, request.stale);

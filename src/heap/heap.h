@@ -1,6 +1,6 @@
 /* A heap: one pool with its private pools, their arenas, and the physical memory they share.
  *
- * Lock order: supply, then either a stream's lock or the tracker's and an arena's. No
+ * Lock order: the heap lock, then either a stream's lock or the tracker's and an arena's. No
  * arena's lock is held across a driver call, so hits go on while another thread is in the driver.
  */
 #ifndef MR_HEAP_HEAP_H
@@ -313,10 +313,6 @@ void mr_heap_cap(mr_heap *heap, size_t freed);
 moor_status mr_heap_set_limit(mr_heap *heap, size_t limit);
 /* Gives back up to `bytes` of idle pages, under the heap lock. */
 moor_status mr_heap_shed(mr_heap *heap, size_t bytes);
-/* Trims the context's other heaps on the same memory. Returns whether any gave some back. */
-bool mr_heap_trim_others(mr_heap *heap);
-/* Trims it and those, for memory that is to be had from the driver and not from an arena. */
-void mr_heap_make_room(mr_heap *heap);
 
 /* alloc.c and free.c; fast_path.h has the fast paths. */
 moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,

@@ -1,4 +1,4 @@
-/* Taking memory from where it lies free: which pages are on offer, and on what terms.
+/* Taking memory from where it lies free: which pages are wholly free, and on what terms.
  * Everything here runs under the heap lock, unless it says otherwise. */
 #ifndef MR_HEAP_SCAN_H
 #define MR_HEAP_SCAN_H
@@ -24,7 +24,7 @@ static inline bool mr_page_scanned(const mr_heap *heap, const mr_page *page)
     return page->scanned == heap->round;
 }
 
-/* Takes a page off offer and out of its free range, leaving its extent a hole, and orders the
+/* Takes a page out of the scan and out of its free range, leaving its extent a hole, and orders the
  * request after its work. MOOR_ERR_BUSY if it has been used since the scan, or is leased. */
 moor_status mr_page_claim(mr_request *request, mr_page *page);
 

@@ -72,7 +72,7 @@ static moor_status add_space(mr_request *request, size_t least, mr_space **space
     }
 }
 
-/* Fills the holes at `address`. The pages on offer may be too large for them,
+/* Fills the holes at `address`. The free pages may be too large for them,
  * whereas new ones are cut to fit. */
 static moor_status populate_exactly(mr_request *request, mr_space *space, uintptr_t address)
 {

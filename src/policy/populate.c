@@ -136,9 +136,10 @@ static moor_status plan_gaps(mr_request *request, mr_space *space, uintptr_t at,
     return MOOR_OK;
 }
 
-/* Keeps the pages that are in place already off offer, and refuses what cannot succeed before any
- * stream is made to wait for it. */
-static moor_status check_supply(mr_heap *heap, const mr_space *space, uintptr_t at, uintptr_t end)
+/* Keeps the pages that are in place already from being taken, and refuses what cannot succeed
+ * before any stream is made to wait for it. */
+static moor_status check_enough_pages(mr_heap *heap, const mr_space *space, uintptr_t at,
+                                      uintptr_t end)
 {
     size_t missing = 0;
     for (size_t i = mr_space_index(space, at); at < end; i++) {
@@ -202,7 +203,7 @@ moor_status mr_populate(mr_request *request, mr_space *space, uintptr_t start)
     uintptr_t end = mr_align_up(start + request->size, mr_granularity(heap));
     size_t mapped = 0;
     mr_paged_of(heap)->targets.count = 0;
-    MR_TRY(check_supply(heap, space, from, end));
+    MR_TRY(check_enough_pages(heap, space, from, end));
     moor_status status = plan_inactive(request, space, from, end);
     if (status == MOOR_OK)
         status = plan_gaps(request, space, from, end);

@@ -5,6 +5,7 @@
 #include "heap/check.h"
 #include "heap/importers.h"
 #include "heap/nic_hooks.h"
+#include "heap/reclaim.h"
 #include "policy/paged.h"
 #include "residency/sparse.h"
 
@@ -262,8 +263,10 @@ static moor_status restore_page(moor_pool *pool, const saved_page *at)
 }
 
 /* Each copy is queued at once, so that it runs while the next pages are mapped. */
-static moor_status restore(moor_pool *pool)
+static moor_status restore(const mr_need *need, mr_effort effort)
 {
+    (void)effort;
+    moor_pool *pool = need->user;
     const mr_sleep_state *sleep_state = pool->sleep_state;
     size_t missing = 0;
     for (size_t i = 0; i < sleep_state->count; i++) {
@@ -285,7 +288,7 @@ static moor_status restore(moor_pool *pool)
 moor_status mr_sleep_restore(moor_pool *pool)
 {
     MR_TRY(mr_heap_await_mapping(pool->heap));
-    return locked(restore, pool);
+    return mr_reclaim(&(mr_need){pool->heap, restore, pool, NULL});
 }
 
 void mr_sleep_end(moor_pool *pool)

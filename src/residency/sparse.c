@@ -3,6 +3,7 @@
 #include "base/meta.h"
 #include "base/status.h"
 #include "heap/nic_hooks.h"
+#include "heap/reclaim.h"
 #include "policy/paged.h"
 #include "residency/sleep.h"
 
@@ -130,9 +131,20 @@ static moor_status empty_slot(moor_sparse *sparse, size_t slot, bool *abandoned)
     return mr_first_failure(status, mr_page_destroy(heap, page));
 }
 
-static moor_status commit(moor_sparse *sparse, size_t first, size_t end)
+typedef struct {
+    moor_sparse *sparse;
+    size_t first;
+    size_t end;
+} slots;
+
+static moor_status commit(const mr_need *need, mr_effort effort)
 {
-    mr_heap *heap = sparse->pool->heap;
+    (void)effort;
+    const slots *wanted = need->user;
+    moor_sparse *sparse = wanted->sparse;
+    size_t first = wanted->first;
+    size_t end = wanted->end;
+    mr_heap *heap = need->heap;
     size_t missing = 0;
     MR_TRY(mr_pool_check_awake(sparse->pool));
     for (size_t slot = first; slot < end; slot++)
@@ -159,14 +171,8 @@ moor_status mr_sparse_commit(moor_sparse *sparse, size_t offset, size_t size)
     mr_heap *heap = sparse->pool->heap;
     size_t end = (offset + size + sparse->page_size - 1) / sparse->page_size;
     MR_TRY(mr_heap_await_mapping(heap));
-    for (bool trimmed = false;; trimmed = true) {
-        mr_mutex_lock(&heap->lock);
-        moor_status status = commit(sparse, offset / sparse->page_size, end);
-        mr_mutex_unlock(&heap->lock);
-        if (status != MOOR_ERR_OUT_OF_MEMORY || trimmed)
-            return status;
-        mr_heap_make_room(heap);
-    }
+    slots wanted = {sparse, offset / sparse->page_size, end};
+    return mr_reclaim(&(mr_need){heap, commit, &wanted, NULL});
 }
 
 moor_status mr_sparse_release(moor_sparse *sparse, size_t offset, size_t size)

@@ -12,7 +12,7 @@ static const mr_backend_ops *vendor_ops;
 static mr_backend_ops rigged_ops;
 static void *library;
 
-/* To a driver a wait with patience is only a row of queries, which a busy model would never answer
+/* To a driver a wait with a timeout is only a row of queries, which a busy model would never answer
  * and a stalled one would answer slowly. So the stand-in is told what the one query stands for. */
 static moor_status event_done(mr_backend *backend, int device, mr_event event, unsigned timeout_ms,
                               bool *done)

@@ -1,0 +1,141 @@
+#include "heap/reclaim.h"
+
+#include "heap/wait.h"
+
+/* The host waits for all the work in the way, of which a part may be enough. So it looks again
+ * after waits that double, and come to about MR_TIMEOUT_MS in all. */
+#define FIRST_TIMEOUT_MS 15
+
+static bool worth_more_effort(moor_status status)
+{
+    return status == MOOR_ERR_OUT_OF_MEMORY || status == MOOR_ERR_ADDRESS_TAKEN;
+}
+
+/* No wait and no trim helps a request that is larger than the pool may ever be. */
+static bool could_ever_fit(const mr_request *request)
+{
+    const mr_heap *heap = request->pool->heap;
+    if (heap->policy->could_fit != NULL)
+        return heap->policy->could_fit(request);
+    if (mr_kind_on_device(heap->kind) && heap->source.type == MR_SOURCE_BACKEND &&
+        request->size > heap->device->facts.capacity)
+        return false;
+    return heap->limit == 0 || request->size <= heap->limit;
+}
+
+/* Another thread may take what this one waited for. While enough is pending again, it is only a
+ * matter of getting a turn. */
+static bool worth_waiting(const mr_request *request, size_t round, uint64_t began)
+{
+    const mr_heap *heap = request->pool->heap;
+    size_t rounds = mr_heap_wait_rounds(heap);
+    size_t pending = 0;
+    if (round < rounds)
+        return true;
+    for (const mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
+        pending += MR_LOAD(arena->pending_bytes);
+    return pending >= request->size && round < rounds + MR_LOST_TURNS &&
+           mr_clock_ms() - began < MR_TIMEOUT_MS;
+}
+
+static bool same_memory(const mr_heap *heap, const mr_heap *other)
+{
+    if (other == heap)
+        return false;
+    if (mr_source_in_pin_table(&heap->source))
+        return mr_source_in_pin_table(&other->source);
+    if (other->source.type != heap->source.type)
+        return false;
+    if (mr_kind_on_device(heap->kind))
+        return mr_kind_on_device(other->kind) && other->device == heap->device;
+    return other->kind == heap->kind;
+}
+
+/* Returns whether any gave some back. */
+static bool trim_others(mr_heap *heap)
+{
+    bool shrank = false;
+    if (heap->source.type != MR_SOURCE_BACKEND && heap->source.type != MR_SOURCE_PINNED)
+        return false;
+    mr_mutex_lock(&heap->allocator->lock);
+    for (mr_heap *other = heap->allocator->heaps; other != NULL; other = other->next) {
+        if (!same_memory(heap, other))
+            continue;
+        other->visitors++;
+        mr_mutex_unlock(&heap->allocator->lock);
+        size_t before = MR_LOAD(other->pool.reserved);
+        (void)mr_heap_trim(other, 0);
+        shrank |= MR_LOAD(other->pool.reserved) < before;
+        mr_heap_announce(other, NULL);
+        mr_mutex_lock(&heap->allocator->lock);
+        other->visitors--;
+    }
+    mr_mutex_unlock(&heap->allocator->lock);
+    return shrank;
+}
+
+/* ---- The stages. Each has the heap lock, and takes and gives the last attempt's status. ---- */
+
+static moor_status spend_own_cache(const mr_need *need, moor_status status)
+{
+    (void)status;
+    if (need->request == NULL) {
+        mr_mutex_unlock(&need->heap->lock);
+        (void)mr_heap_trim(need->heap, 0);
+        mr_mutex_lock(&need->heap->lock);
+    }
+    return need->attempt(need, MR_HARD);
+}
+
+static moor_status wait_for_queued_work(const mr_need *need, moor_status status)
+{
+    /* The trim has waited already. */
+    if (need->request == NULL)
+        return status;
+    uint64_t began = mr_clock_ms();
+    unsigned timeout_ms = FIRST_TIMEOUT_MS;
+    for (size_t round = 0; worth_more_effort(status) && timeout_ms < MR_TIMEOUT_MS &&
+                           worth_waiting(need->request, round, began);) {
+        mr_wait_result waited = mr_awaited_unlock_and_wait(
+            need->heap, timeout_ms, round == 0 ? MR_SYNC_IF_ALONE : MR_SYNC_ALWAYS);
+        mr_mutex_lock(&need->heap->lock);
+        if (waited == MR_WAIT_FAILED)
+            return MOOR_ERR_DRIVER;
+        if (waited == MR_NOTHING_AWAITED)
+            break;
+        if (waited == MR_TIMED_OUT)
+            timeout_ms *= 2;
+        else
+            round++;
+        status = need->attempt(need, MR_HARD);
+    }
+    return status;
+}
+
+static moor_status trim_other_pools(const mr_need *need, moor_status status)
+{
+    if (status != MOOR_ERR_OUT_OF_MEMORY ||
+        (need->request != NULL && !need->request->source_refused))
+        return status;
+    mr_mutex_unlock(&need->heap->lock);
+    bool shrank = trim_others(need->heap);
+    mr_mutex_lock(&need->heap->lock);
+    return shrank ? need->attempt(need, MR_HARD) : status;
+}
+
+moor_status mr_reclaim(const mr_need *need)
+{
+    static moor_status (*const stages[])(const mr_need *, moor_status) = {
+        spend_own_cache,
+        wait_for_queued_work,
+        trim_other_pools,
+    };
+    mr_mutex_lock(&need->heap->lock);
+    moor_status status = need->attempt(need, MR_EASY);
+    if (worth_more_effort(status) && (need->request == NULL || could_ever_fit(need->request))) {
+        for (size_t i = 0; i < MR_COUNT(stages) && worth_more_effort(status); i++)
+            status = stages[i](need, status);
+    }
+    mr_mutex_unlock(&need->heap->lock);
+    return status;
+}
