@@ -48,7 +48,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         const char *broken = broken_invariant(&full);
         require(broken == NULL, broken);
         require(load(bytes, added + size, true, &lean) && lean.event_count == full.event_count &&
-                    memcmp(lean.events, full.events, full.event_count * sizeof *full.events) == 0,
+                    (full.event_count == 0 ||
+                     memcmp(lean.events, full.events, full.event_count * sizeof *full.events) == 0),
                 "a lean load has the same events");
         trace_destroy(&lean);
         trace_destroy(&full);
