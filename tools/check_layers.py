@@ -18,6 +18,7 @@ LAYERS = [
     *("record", "copy", "share", "rdma", "context"),
 ]
 LONGEST_CIRCLE = 5
+MAPPING = re.compile(r"ops->(page_create|page_release|(un)?map|(un)?reserve|(set|clear)_access)\(")
 
 Uses = dict[Path, set[Path]]
 
@@ -55,6 +56,13 @@ def upward(uses: Uses, verb: str) -> Iterator[str]:
         yield from (f"{user} {verb} {file}" for file in used if file.parts[0] not in beneath)
 
 
+def past_the_gateway(sources: Path) -> Iterator[str]:
+    for file in sources.rglob("*.[ch]"):
+        user = file.relative_to(sources)
+        if user.parts[0] not in ("backend", "memory") and MAPPING.search(file.read_text()):
+            yield f"{user} asks the backend for pages or mappings; use memory/mapping.h"
+
+
 def reachable(uses: Uses, start: Path) -> set[Path]:
     found: set[Path] = set()
     newest = uses[start]
@@ -76,6 +84,7 @@ def main() -> int:
     sources = Path(sys.argv[1])
     called = calls(sys.argv[2:])
     faults = {*upward(includes(sources), "includes"), *upward(called, "calls"), *circles(called)}
+    faults.update(past_the_gateway(sources))
     for fault in sorted(faults):
         print(fault)
     return 1 if faults else 0

@@ -3,6 +3,7 @@
 #include "access/grant.h"
 
 #include "base/status.h"
+#include "memory/mapping.h"
 #include "residency/sparse.h"
 
 /* A change goes over the same mappings twice: to make it, and then to note or undo it. */
@@ -29,12 +30,10 @@ typedef struct mapping {
 static moor_status tell_driver(const mr_heap *heap, mapping at, uint64_t devices, uint64_t stay,
                                bool allow)
 {
-    mr_backend *backend = heap->allocator->backend;
-    int own = heap->device->index;
     if (devices == 0 || at.absent)
         return MOOR_OK;
-    return allow ? backend->ops->set_access(backend, own, at.start, at.size, stay | devices)
-                 : backend->ops->clear_access(backend, own, at.start, at.size, devices);
+    return allow ? mr_driver_set_access(heap->device, at.start, at.size, stay | devices)
+                 : mr_driver_clear_access(heap->device, at.start, at.size, devices);
 }
 
 static moor_status visit(pass *run, mapping *at)

@@ -2,6 +2,7 @@
 
 #include "base/meta.h"
 #include "base/status.h"
+#include "memory/mapping.h"
 
 /* Inactive mappings cost the driver about 500 bytes each, and every miss a look. This many, and so
  * many for each page, are kept for reuse. */
@@ -13,12 +14,10 @@
 
 moor_status mr_page_create(mr_heap *heap, size_t size, mr_page **made)
 {
-    mr_backend *backend = heap->allocator->backend;
     mr_page *page = mr_meta_alloc(sizeof *page);
     if (page == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    moor_status status =
-        backend->ops->page_create(backend, heap->device->index, size, &page->handle);
+    moor_status status = mr_driver_page_create(heap->device, size, &page->handle);
     if (status != MOOR_OK) {
         mr_meta_free(page);
         return status;
@@ -32,10 +31,9 @@ moor_status mr_page_create(mr_heap *heap, size_t size, mr_page **made)
 
 moor_status mr_page_destroy(mr_heap *heap, mr_page *page)
 {
-    mr_backend *backend = heap->allocator->backend;
     moor_status status = MOOR_OK;
     if (!page->absent) {
-        status = backend->ops->page_release(backend, heap->device->index, page->handle);
+        status = mr_driver_page_release(heap->device, page->handle);
         mr_pool_count_reserved(&heap->pool, -(ptrdiff_t)page->size);
     }
     mr_paged_of(heap)->pages--;
@@ -45,15 +43,13 @@ moor_status mr_page_destroy(mr_heap *heap, mr_page *page)
 
 moor_status mr_page_map(mr_heap *heap, const mr_page *page, uintptr_t address)
 {
-    mr_backend *backend = heap->allocator->backend;
-    int device = heap->device->index;
-    MR_TRY(backend->ops->map(backend, device, address, page->size, page->handle));
+    MR_TRY(mr_driver_map(heap->device, address, page->size, page->handle));
     uint64_t peers =
         page->active != NULL && page->active->start == address ? page->active->peers : 0;
     moor_status status =
-        backend->ops->set_access(backend, device, address, page->size, heap->access | peers);
+        mr_driver_set_access(heap->device, address, page->size, heap->access | peers);
     if (status != MOOR_OK)
-        (void)backend->ops->unmap(backend, device, address, page->size);
+        (void)mr_driver_unmap(heap->device, address, page->size);
     return status;
 }
 
@@ -110,9 +106,8 @@ void mr_extent_forget(mr_heap *heap, mr_extent *extent)
 
 moor_status mr_extent_unmap(mr_heap *heap, mr_extent *extent)
 {
-    mr_backend *backend = heap->allocator->backend;
     if (!extent->page->absent)
-        MR_TRY(backend->ops->unmap(backend, heap->device->index, extent->start, extent->size));
+        MR_TRY(mr_driver_unmap(heap->device, extent->start, extent->size));
     mr_extent_forget(heap, extent);
     return MOOR_OK;
 }

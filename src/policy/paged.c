@@ -5,6 +5,7 @@
 #include "base/status.h"
 #include "heap/place.h"
 #include "heap/take.h"
+#include "memory/mapping.h"
 
 /* A zone's first space. Pages that move use up addresses, which cost nothing until there are many
  * arenas; each further space of a zone is twice the last. */
@@ -15,14 +16,13 @@
 static moor_status start(mr_heap *heap, const moor_pool_options *options)
 {
     (void)options;
-    mr_backend *backend = heap->allocator->backend;
     uintptr_t address;
     heap->smallest_page = mr_granularity(heap);
     if (!heap->device->facts.pages_on_request)
         return MOOR_OK;
     /* So that a refusal comes now, and not at the first allocation. */
-    MR_TRY(backend->ops->reserve(backend, heap->device->index, heap->smallest_page, &address));
-    return backend->ops->unreserve(backend, heap->device->index, address, heap->smallest_page);
+    MR_TRY(mr_driver_reserve(heap->device, heap->smallest_page, &address));
+    return mr_driver_unreserve(heap->device, address, heap->smallest_page);
 }
 
 static size_t space_size(const mr_request *request)
@@ -39,11 +39,10 @@ static size_t space_size(const mr_request *request)
 static moor_status try_space(mr_request *request, size_t size, mr_space **made)
 {
     mr_heap *heap = request->pool->heap;
-    mr_backend *backend = heap->allocator->backend;
     mr_space *space = NULL;
     uintptr_t address;
     /* One unit more, so that the aligned part is found by the tracker's direct table. */
-    MR_TRY(backend->ops->reserve(backend, heap->device->index, size + MR_DIRECT_UNIT, &address));
+    MR_TRY(mr_driver_reserve(heap->device, size + MR_DIRECT_UNIT, &address));
     moor_status status = mr_space_create(request->arena, request->zone,
                                          mr_align_up(address, MR_DIRECT_UNIT), size, &space);
     if (status == MOOR_OK) {
@@ -52,7 +51,7 @@ static moor_status try_space(mr_request *request, size_t size, mr_space **made)
             mr_space_retire(space);
     }
     if (status != MOOR_OK) {
-        (void)backend->ops->unreserve(backend, heap->device->index, address, size + MR_DIRECT_UNIT);
+        (void)mr_driver_unreserve(heap->device, address, size + MR_DIRECT_UNIT);
         return status;
     }
     space->backing = (mr_backing){.address = address, .size = size + MR_DIRECT_UNIT};
@@ -201,7 +200,6 @@ static moor_status release(mr_heap *heap, mr_page *page)
 
 static moor_status dismantle(mr_heap *heap, mr_space *space)
 {
-    mr_backend *backend = heap->allocator->backend;
     moor_status status = MOOR_OK;
     bool vacant = true;
     mr_tracker_remove(&heap->allocator->tracker, &space->region);
@@ -220,9 +218,8 @@ static moor_status dismantle(mr_heap *heap, mr_space *space)
     }
     if (!vacant)
         return status;
-    return mr_first_failure(status,
-                            backend->ops->unreserve(backend, heap->device->index,
-                                                    space->backing.address, space->backing.size));
+    return mr_first_failure(
+        status, mr_driver_unreserve(heap->device, space->backing.address, space->backing.size));
 }
 
 static void stop(mr_heap *heap)

@@ -2,6 +2,7 @@
 #include "policy/paged.h"
 
 #include "base/status.h"
+#include "memory/mapping.h"
 #include "policy/traits.h"
 
 size_t mr_populate_overshoot(const mr_heap *heap)
@@ -161,22 +162,19 @@ static moor_status check_enough_pages(mr_heap *heap, const mr_space *space, uint
 /* Maps the targets that are gaps, and sets `mapped` to the index of the first that is not done. */
 static moor_status map_targets(mr_heap *heap, size_t *mapped)
 {
-    mr_backend *backend = heap->allocator->backend;
     const mr_vector *targets = &mr_paged_of(heap)->targets;
     size_t run = 0;
     for (size_t i = 0; i < targets->count; i++) {
         const mr_extent *target = targets->items[i];
         if (target->page != NULL)
             continue;
-        MR_TRY(backend->ops->map(backend, heap->device->index, target->start, target->size,
-                                 target->incoming->handle));
+        MR_TRY(mr_driver_map(heap->device, target->start, target->size, target->incoming->handle));
         *mapped = i + 1;
         run += target->size;
         if (i + 1 < targets->count &&
             ((const mr_extent *)targets->items[i + 1])->start == mr_extent_end(target))
             continue;
-        MR_TRY(backend->ops->set_access(backend, heap->device->index, mr_extent_end(target) - run,
-                                        run, heap->access));
+        MR_TRY(mr_driver_set_access(heap->device, mr_extent_end(target) - run, run, heap->access));
         run = 0;
     }
     return MOOR_OK;
@@ -184,11 +182,10 @@ static moor_status map_targets(mr_heap *heap, size_t *mapped)
 
 static void roll_back(mr_heap *heap, size_t mapped)
 {
-    mr_backend *backend = heap->allocator->backend;
     for (size_t i = 0; i < mr_paged_of(heap)->targets.count; i++) {
         mr_extent *target = mr_paged_of(heap)->targets.items[i];
         if (target->page == NULL && i < mapped)
-            (void)backend->ops->unmap(backend, heap->device->index, target->start, target->size);
+            (void)mr_driver_unmap(heap->device, target->start, target->size);
         give_up(heap, target->incoming);
         target->incoming = NULL;
         if (target->page == NULL)

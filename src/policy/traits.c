@@ -3,6 +3,7 @@
 #include "base/kind.h"
 #include "base/status.h"
 #include "base/system.h"
+#include "memory/mapping.h"
 #include "policy/segmented.h"
 
 static uint8_t trait_if(const mr_backend *backend, int device, unsigned way, unsigned traits)
@@ -56,17 +57,14 @@ uint8_t mr_paged_traits(const mr_heap *heap)
 
 bool mr_paging_meets(mr_heap *heap, const moor_pool_options *options)
 {
-    mr_backend *backend = heap->allocator->backend;
-    int device = heap->device->index;
     mr_page_handle page;
     if ((options->flags & MOOR_POOL_CLASSIC_IPC) != 0)
         return false;
     if ((options->flags & MOOR_POOL_SHAREABLE) == 0)
         return true;
     /* The first page settles whether pages can be shared. */
-    if (backend->ops->page_create(backend, device, heap->device->facts.granularity, &page) ==
-        MOOR_OK)
-        (void)backend->ops->page_release(backend, device, page);
+    if (mr_driver_page_create(heap->device, heap->device->facts.granularity, &page) == MOOR_OK)
+        (void)mr_driver_page_release(heap->device, page);
     return (mr_paged_traits(heap) & MOOR_TRAIT_EXPORT) != 0;
 }
 

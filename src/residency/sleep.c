@@ -6,6 +6,7 @@
 #include "heap/importers.h"
 #include "heap/nic_hooks.h"
 #include "heap/reclaim.h"
+#include "memory/mapping.h"
 #include "policy/paged.h"
 #include "residency/sparse.h"
 
@@ -221,12 +222,11 @@ static void count_present(moor_pool *pool, const saved_page *at, bool present)
 static moor_status evict_page(moor_pool *pool, const saved_page *at)
 {
     mr_heap *heap = pool->heap;
-    mr_backend *backend = heap->allocator->backend;
     mr_page *page = at->page;
     MR_TRY(mr_page_unmap_inactive(heap, page));
-    MR_TRY(backend->ops->unmap(backend, heap->device->index, at->address, page->size));
+    MR_TRY(mr_driver_unmap(heap->device, at->address, page->size));
     count_present(pool, at, false);
-    return backend->ops->page_release(backend, heap->device->index, page->handle);
+    return mr_driver_page_release(heap->device, page->handle);
 }
 
 static moor_status evict(moor_pool *pool)
@@ -250,12 +250,11 @@ moor_status mr_sleep_evict(moor_pool *pool)
 static moor_status restore_page(moor_pool *pool, const saved_page *at)
 {
     mr_heap *heap = pool->heap;
-    mr_backend *backend = heap->allocator->backend;
     mr_page *page = at->page;
-    MR_TRY(backend->ops->page_create(backend, heap->device->index, page->size, &page->handle));
+    MR_TRY(mr_driver_page_create(heap->device, page->size, &page->handle));
     moor_status status = mr_page_map(heap, page, at->address);
     if (status != MOOR_OK) {
-        (void)backend->ops->page_release(backend, heap->device->index, page->handle);
+        (void)mr_driver_page_release(heap->device, page->handle);
         return status;
     }
     count_present(pool, at, true);

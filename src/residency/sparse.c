@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "heap/nic_hooks.h"
 #include "heap/reclaim.h"
+#include "memory/mapping.h"
 #include "policy/paged.h"
 #include "residency/sleep.h"
 
@@ -25,17 +26,14 @@ static moor_status track(const moor_sparse *sparse)
 static moor_status reserve(moor_sparse *sparse)
 {
     mr_heap *heap = sparse->pool->heap;
-    mr_backend *backend = heap->allocator->backend;
-    MR_TRY(
-        backend->ops->reserve(backend, heap->device->index, mr_sparse_size(sparse), &sparse->base));
+    MR_TRY(mr_driver_reserve(heap->device, mr_sparse_size(sparse), &sparse->base));
     sparse->pages = mr_meta_map(table_size(sparse));
     moor_status status = sparse->pages != NULL ? track(sparse) : MOOR_ERR_OUT_OF_MEMORY;
     if (status == MOOR_OK)
         return MOOR_OK;
     if (sparse->pages != NULL)
         mr_meta_unmap((void *)sparse->pages, table_size(sparse));
-    (void)backend->ops->unreserve(backend, heap->device->index, sparse->base,
-                                  mr_sparse_size(sparse));
+    (void)mr_driver_unreserve(heap->device, sparse->base, mr_sparse_size(sparse));
     return status;
 }
 
@@ -114,14 +112,12 @@ static moor_status fill_slot(moor_sparse *sparse, size_t slot)
 static moor_status empty_slot(moor_sparse *sparse, size_t slot, bool *abandoned)
 {
     mr_heap *heap = sparse->pool->heap;
-    mr_backend *backend = heap->allocator->backend;
     mr_page *page = sparse->pages[slot];
     moor_status status = MOOR_OK;
     if (page == NULL)
         return MOOR_OK;
     if (!page->absent)
-        status = backend->ops->unmap(backend, heap->device->index, mr_sparse_address(sparse, slot),
-                                     page->size);
+        status = mr_driver_unmap(heap->device, mr_sparse_address(sparse, slot), page->size);
     if (status != MOOR_OK && abandoned == NULL)
         return status;
     if (status != MOOR_OK)
@@ -195,16 +191,14 @@ moor_status mr_sparse_release(moor_sparse *sparse, size_t offset, size_t size)
 static moor_status dismantle(moor_sparse *sparse)
 {
     mr_heap *heap = sparse->pool->heap;
-    mr_backend *backend = heap->allocator->backend;
     moor_status status = MOOR_OK;
     bool abandoned = false;
     mr_sleep_leave_out(sparse->pool->sleep_state, sparse->base, mr_sparse_size(sparse));
     for (size_t slot = 0; sparse->committed != 0; slot++)
         status = mr_first_failure(status, empty_slot(sparse, slot, &abandoned));
     if (!abandoned)
-        status =
-            mr_first_failure(status, backend->ops->unreserve(backend, heap->device->index,
-                                                             sparse->base, mr_sparse_size(sparse)));
+        status = mr_first_failure(
+            status, mr_driver_unreserve(heap->device, sparse->base, mr_sparse_size(sparse)));
     moor_sparse **link = &sparse->pool->sparse;
     while (*link != sparse)
         link = &(*link)->next;

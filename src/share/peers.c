@@ -4,6 +4,7 @@
 #include "base/kind.h"
 #include "base/meta.h"
 #include "base/status.h"
+#include "memory/mapping.h"
 
 static mr_device *first_of(const mr_view *view, uint64_t devices)
 {
@@ -45,14 +46,13 @@ static moor_status change_switches(mr_view *view, int owner, uint64_t devices, b
 /* No driver takes a page from its own device. */
 static moor_status change_pages(const mr_view *view, int owner, uint64_t devices, bool allow)
 {
-    mr_backend *backend = view->allocator->backend;
     int own = view->device->index;
     if (allow)
-        return backend->ops->set_access(backend, own, view->start, view->layout.span,
-                                        (uint64_t)1 << own | view->peers | devices);
+        return mr_driver_set_access(view->device, view->start, view->layout.span,
+                                    (uint64_t)1 << own | view->peers | devices);
     devices &= ~((uint64_t)1 << owner);
     return devices != 0
-               ? backend->ops->clear_access(backend, own, view->start, view->layout.span, devices)
+               ? mr_driver_clear_access(view->device, view->start, view->layout.span, devices)
                : MOOR_OK;
 }
 

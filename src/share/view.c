@@ -3,6 +3,7 @@
 #include "base/kind.h"
 #include "base/memfd.h"
 #include "base/status.h"
+#include "memory/mapping.h"
 #include "pin/caller.h"
 #include "range/range.h"
 
@@ -49,13 +50,13 @@ static moor_status map_page(mr_view *view, mr_page_file file, size_t size)
         return mr_wire_malformed();
     MR_TRY(mr_vector_reserve(&view->page_sizes, 1));
     MR_TRY(backend->ops->page_import(backend, device, file, size, &page));
-    moor_status status = backend->ops->map(backend, device, view->start + view->mapped, size, page);
+    moor_status status = mr_driver_map(view->device, view->start + view->mapped, size, page);
     if (status == MOOR_OK) {
         mr_vector_insert(&view->page_sizes, view->page_sizes.count, (void *)size);
         view->mapped += size;
     }
     /* The mapping keeps the page. */
-    return mr_first_failure(status, backend->ops->page_release(backend, device, page));
+    return mr_first_failure(status, mr_driver_page_release(view->device, page));
 }
 
 static moor_status map_more(mr_view *view, mr_feed *feed)
@@ -73,16 +74,15 @@ static moor_status map_more(mr_view *view, mr_feed *feed)
 
 static moor_status map_pages(mr_view *view, mr_feed *feed)
 {
-    mr_backend *backend = view->device->backend;
     int device = view->device->index;
     size_t granularity = view->device->facts.granularity;
     size_t span = view->layout.span;
     if (granularity == 0 || span % granularity != 0)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "device %d cannot map the exporter's pages", device);
-    MR_TRY(backend->ops->reserve(backend, device, span, &view->start));
+    MR_TRY(mr_driver_reserve(view->device, span, &view->start));
     while (view->mapped < span)
         MR_TRY(map_more(view, feed));
-    return backend->ops->set_access(backend, device, view->start, span, (uint64_t)1 << device);
+    return mr_driver_set_access(view->device, view->start, span, (uint64_t)1 << device);
 }
 
 static moor_status map_file(mr_view *view, const mr_parcel *parcel)
@@ -178,12 +178,12 @@ static moor_status unmap(mr_view *view)
     uintptr_t at = view->start;
     for (size_t i = 0; i < view->page_sizes.count; i++) {
         size_t size = (size_t)view->page_sizes.items[i];
-        status = mr_first_failure(status, backend->ops->unmap(backend, device, at, size));
+        status = mr_first_failure(status, mr_driver_unmap(view->device, at, size));
         at += size;
     }
     mr_vector_destroy(&view->page_sizes);
     MR_TRY(status);
-    return backend->ops->unreserve(backend, device, view->start, view->layout.span);
+    return mr_driver_unreserve(view->device, view->start, view->layout.span);
 }
 
 moor_status mr_view_unmap(mr_view *view)
