@@ -56,11 +56,14 @@ def upward(uses: Uses, verb: str) -> Iterator[str]:
         yield from (f"{user} {verb} {file}" for file in used if file.parts[0] not in beneath)
 
 
-def past_the_gateway(sources: Path) -> Iterator[str]:
+def trespasses(sources: Path) -> Iterator[str]:
     for file in sources.rglob("*.[ch]"):
         user = file.relative_to(sources)
-        if user.parts[0] not in ("backend", "memory") and MAPPING.search(file.read_text()):
+        text = file.read_text()
+        if user.parts[0] not in ("backend", "memory") and MAPPING.search(text):
             yield f"{user} asks the backend for pages or mappings; use memory/mapping.h"
+        if user.parts[0] in LAYERS[LAYERS.index("pool") + 1 :] and "heap->lock" in text:
+            yield f"{user} takes the heap lock"
 
 
 def reachable(uses: Uses, start: Path) -> set[Path]:
@@ -84,7 +87,7 @@ def main() -> int:
     sources = Path(sys.argv[1])
     called = calls(sys.argv[2:])
     faults = {*upward(includes(sources), "includes"), *upward(called, "calls"), *circles(called)}
-    faults.update(past_the_gateway(sources))
+    faults.update(trespasses(sources))
     for fault in sorted(faults):
         print(fault)
     return 1 if faults else 0

@@ -2,6 +2,7 @@
 #include "heap/heap.h"
 
 #include "base/bytes.h"
+#include "base/meta.h"
 #include "base/status.h"
 
 mr_space *mr_heap_next_space(const mr_heap *heap, const mr_space *space)
@@ -43,4 +44,69 @@ moor_status mr_heap_over_limit(const mr_heap *heap, size_t size)
 {
     return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "the pool's limit of %s leaves no room for %s more",
                    MR_BYTES(heap->limit), MR_BYTES(size));
+}
+
+bool mr_heap_try_hold(mr_allocator *allocator, const mr_heap *wanted)
+{
+    mr_mutex_lock(&allocator->lock);
+    mr_heap *heap = allocator->heaps;
+    while (heap != NULL && heap != wanted)
+        heap = heap->next;
+    if (heap != NULL)
+        heap->visitors++;
+    mr_mutex_unlock(&allocator->lock);
+    return heap != NULL;
+}
+
+void mr_heap_drop(mr_heap *heap)
+{
+    mr_mutex_lock(&heap->allocator->lock);
+    heap->visitors--;
+    mr_mutex_unlock(&heap->allocator->lock);
+}
+
+/* These two count, and fill `pages` unless NULL. */
+
+static void list_space(const mr_space *space, moor_page *pages, size_t *count)
+{
+    const mr_arena *arena = space->arena;
+    uint64_t flags = (arena->heap->policy->maps_pages ? MOOR_PAGE_MAPPED : 0) |
+                     (space->zone == &arena->zones[MR_SMALL] ? MOOR_PAGE_SMALL : 0);
+    void *native = arena->stream->native;
+    for (size_t i = 0; i < space->extents.count; i++) {
+        const mr_extent *extent = space->extents.items[i];
+        if (extent->page == NULL || extent->page->active != extent)
+            continue;
+        if (pages != NULL)
+            pages[*count] = (moor_page){.struct_size = sizeof(moor_page),
+                                        .base = (void *)extent->start,
+                                        .size = extent->size,
+                                        .pool = arena->table.pool,
+                                        .native_stream = native != MR_NATIVE_LEGACY ? native : NULL,
+                                        .flags = flags};
+        ++*count;
+    }
+}
+
+static size_t list_heap(const mr_heap *heap, moor_page *pages)
+{
+    size_t count = 0;
+    for (const mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+        for (size_t z = 0; z < MR_ZONES; z++) {
+            for (const mr_space *space = arena->zones[z].spaces; space != NULL; space = space->next)
+                list_space(space, pages, &count);
+        }
+    }
+    return count;
+}
+
+moor_status mr_heap_list_pages(mr_heap *heap, moor_page **pages, size_t *count)
+{
+    mr_mutex_lock(&heap->lock);
+    *count = list_heap(heap, NULL);
+    *pages = mr_meta_alloc((*count + 1) * sizeof **pages);
+    if (*pages != NULL)
+        (void)list_heap(heap, *pages);
+    mr_mutex_unlock(&heap->lock);
+    return *pages != NULL ? MOOR_OK : MOOR_ERR_OUT_OF_MEMORY;
 }

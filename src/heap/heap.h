@@ -264,6 +264,12 @@ static inline mr_pinned *mr_heap_fixed_ram(const mr_heap *heap)
 }
 
 /* heap.c */
+/* Keeps the heap from being destroyed, if it is still there. These two take the allocator's lock.
+ */
+bool mr_heap_try_hold(mr_allocator *allocator, const mr_heap *wanted);
+void mr_heap_drop(mr_heap *heap);
+/* Sets `pages` to a list of `count`, for mr_meta_free. Takes the heap lock. */
+moor_status mr_heap_list_pages(mr_heap *heap, moor_page **pages, size_t *count);
 moor_status mr_pool_check_awake(const moor_pool *pool);
 /* Whether a pool or a hold lies inside it. */
 bool mr_heap_encloses_pool(mr_heap *heap);

@@ -1,4 +1,4 @@
-/* How pools ask the layer that registers memory with network cards (src/rdma), which lies below
+/* How pools ask the layer that registers memory with network cards (src/rdma), which lies above
  * them. Only a heap of which something was ever registered asks as it grows and shrinks. */
 #ifndef MR_HEAP_NIC_HOOKS_H
 #define MR_HEAP_NIC_HOOKS_H
@@ -17,6 +17,10 @@ typedef struct mr_nic_hooks {
     /* Deregisters a fixed pool's region. */
     moor_status (*detach)(struct mr_nic_hooks *nic_hooks, mr_heap *heap);
 } mr_nic_hooks;
+
+/* These two take the heap lock. No block of an RDMA pool crosses a multiple of a nonzero `size`. */
+void mr_heap_set_nic_hooks(mr_heap *heap, mr_nic_hooks *hooks);
+void mr_heap_set_part_size(mr_heap *heap, size_t size);
 
 static inline bool mr_heap_leased(const mr_heap *heap, uintptr_t base, size_t size)
 {

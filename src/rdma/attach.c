@@ -34,19 +34,11 @@ static moor_status retire_parts(mr_cards *cards, const mr_heap *heap, unsigned i
     return status;
 }
 
-static void set_part_size(mr_heap *heap, size_t size)
-{
-    mr_mutex_lock(&heap->lock);
-    mr_heap_guard(heap, (size != 0) - (heap->rdma.part != 0));
-    MR_STORE(heap->rdma.part, size);
-    mr_mutex_unlock(&heap->lock);
-}
-
 moor_status mr_detach(mr_nic_hooks *nic_hooks, mr_heap *heap)
 {
     unsigned index = heap->rdma.attached;
     heap->rdma.attached = 0;
-    set_part_size(heap, 0);
+    mr_heap_set_part_size(heap, 0);
     return retire_parts(MR_CONTAINER(nic_hooks, mr_cards, nic_hooks), heap, index);
 }
 
@@ -153,7 +145,7 @@ moor_status mr_attach(mr_heap *heap, moor_nic *const *nics, size_t count, uint64
         status = register_all(nics, count, &draft, part);
     MR_TRY(status);
     heap->rdma.attached = draft.index;
-    set_part_size(heap, part);
+    mr_heap_set_part_size(heap, part);
     /* The new keys are good whatever becomes of the old; the cards count a failure. */
     if (former != 0)
         (void)retire_parts(cards, heap, former);

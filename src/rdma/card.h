@@ -6,7 +6,7 @@
  * A retired entry is found by nobody, and is deregistered once it has no lease.
  *
  * Entries are type-stable until the card is closed. lease.h says how they are held with no lock.
- * Lock order: a heap's heap lock, the list of cards, one card, the monitor. */
+ * Lock order: a heap lock, the list of cards, one card, the monitor. */
 #ifndef MR_RDMA_CARD_H
 #define MR_RDMA_CARD_H
 

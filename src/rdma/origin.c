@@ -10,16 +10,6 @@ static void clamp(mr_origin *origin, uintptr_t base, size_t size)
     origin->end = mr_min(origin->end, base + size);
 }
 
-/* Under the heap lock, so that a sleep that has begun unawares is seen. */
-static void enlist(mr_cards *cards, mr_heap *heap)
-{
-    if (MR_LOAD(heap->nic_hooks) != NULL)
-        return;
-    mr_mutex_lock(&heap->lock);
-    MR_STORE(heap->nic_hooks, &cards->nic_hooks);
-    mr_mutex_unlock(&heap->lock);
-}
-
 static moor_status passes_end(mr_want want, const char *what, uintptr_t base)
 {
     return mr_fail(MOOR_ERR_OUT_OF_RANGE, "%zu bytes at %p pass the end of the %s at %p",
@@ -40,7 +30,7 @@ static moor_status in_pool(mr_cards *cards, const mr_region *region, mr_want wan
             return passes_end(want, "block", (uintptr_t)block.base);
         heap = block.pool->heap;
     }
-    enlist(cards, heap);
+    mr_heap_set_nic_hooks(heap, &cards->nic_hooks);
     if (heap->policy->maps_pages)
         origin->sleeper = block.pool;
     if (origin->region == NULL) {
@@ -52,7 +42,7 @@ static moor_status in_pool(mr_cards *cards, const mr_region *region, mr_want wan
 
 static void in_sparse(mr_cards *cards, const moor_sparse *sparse, mr_origin *origin)
 {
-    enlist(cards, sparse->pool->heap);
+    mr_heap_set_nic_hooks(sparse->pool->heap, &cards->nic_hooks);
     origin->sparse = sparse;
     origin->sleeper = sparse->pool;
     if (origin->region == NULL) {
@@ -141,13 +131,13 @@ moor_status mr_origin_find(mr_cards *cards, mr_want want, mr_origin *origin)
 void mr_origin_lock(const mr_origin *origin)
 {
     if (origin->sparse != NULL)
-        mr_mutex_lock(&origin->sparse->pool->heap->lock);
+        mr_sparse_lock(origin->sparse);
 }
 
 void mr_origin_unlock(const mr_origin *origin)
 {
     if (origin->sparse != NULL)
-        mr_mutex_unlock(&origin->sparse->pool->heap->lock);
+        mr_sparse_unlock(origin->sparse);
 }
 
 moor_status mr_origin_prepare_region(mr_cards *cards, const mr_region *region)

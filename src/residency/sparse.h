@@ -33,6 +33,17 @@ static inline const moor_sparse *mr_sparse_of(const mr_region *region)
     return mr_arena_of(region) == NULL ? MR_LOAD(((const mr_foreign *)region)->owner) : NULL;
 }
 
+/* Keeps its pages as they are. This is the heap lock. */
+static inline void mr_sparse_lock(const moor_sparse *sparse)
+{
+    mr_mutex_lock(&sparse->pool->heap->lock);
+}
+
+static inline void mr_sparse_unlock(const moor_sparse *sparse)
+{
+    mr_mutex_unlock(&sparse->pool->heap->lock);
+}
+
 /* Refuses [start, end), which lies in the buffer, unless all of it is committed. */
 moor_status mr_sparse_check_committed(const moor_sparse *sparse, uintptr_t start, uintptr_t end);
 

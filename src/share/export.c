@@ -4,79 +4,16 @@
 #include "base/memfd.h"
 #include "base/status.h"
 #include "base/system.h"
+#include "heap/locked_block.h"
 #include "heap/pending.h"
 #include "residency/sleep.h"
 
 #include <stdio.h>
 #include <unistd.h>
 
-/* A block that was live and awake once its heap's heap lock was held. Until that is let go, its
- * pages stay where they are even if it is freed. */
-typedef struct {
-    moor_info info;
-    mr_region *region;
-    mr_heap *heap;
-    const mr_space *space;
-    uint64_t secret[2];
-} visit;
-
-/* Keeps the heap from being destroyed, if it is still there. */
-static bool hold_heap(mr_allocator *allocator, const mr_heap *wanted)
-{
-    mr_mutex_lock(&allocator->lock);
-    mr_heap *heap = allocator->heaps;
-    while (heap != NULL && heap != wanted)
-        heap = heap->next;
-    if (heap != NULL)
-        heap->visitors++;
-    mr_mutex_unlock(&allocator->lock);
-    return heap != NULL;
-}
-
-static void leave(const visit *block)
-{
-    mr_allocator *allocator = block->heap->allocator;
-    mr_mutex_unlock(&block->heap->lock);
-    mr_mutex_lock(&allocator->lock);
-    block->heap->visitors--;
-    mr_mutex_unlock(&allocator->lock);
-}
-
-static moor_status check_live(visit *block)
-{
-    mr_block_table *table;
-    const mr_block *live = mr_region_lock_block(block->region, &block->info, &table);
-    if (live == NULL)
-        return mr_tracker_unknown((uintptr_t)block->info.base);
-    const moor_pool *pool = table->pool;
-    const mr_note *note = live->link;
-    for (size_t i = 0; i < MR_COUNT(block->secret); i++)
-        block->secret[i] = note != NULL ? note->secret[i] : 0;
-    block->space = mr_arena_space((mr_arena *)table, live->start);
-    mr_spin_unlock(&table->lock);
-    return mr_pool_check_awake(pool);
-}
-
-static moor_status enter(mr_allocator *allocator, uintptr_t address, unsigned below, visit *block)
-{
-    block->region = mr_tracker_find(&allocator->tracker, address, below, &block->info);
-    if (block->region == NULL)
-        return mr_tracker_unknown(address);
-    if (block->info.pool == NULL)
-        return mr_fail(MOOR_ERR_WRONG_ORIGIN,
-                       "only a pool's block can be exported, and %p is in none", (void *)address);
-    block->heap = MR_LOAD(mr_arena_of(block->region)->heap);
-    if (!hold_heap(allocator, block->heap))
-        return mr_tracker_unknown(address);
-    mr_mutex_lock(&block->heap->lock);
-    moor_status status = check_live(block);
-    if (status != MOOR_OK)
-        leave(block);
-    return status;
-}
-
 /* Packs as many as it has descriptors for; the importer asks again for the rest. */
-static moor_status pack_pages(const visit *block, size_t first, size_t most, mr_parcel *parcel)
+static moor_status pack_pages(const mr_locked_block *block, size_t first, size_t most,
+                              mr_parcel *parcel)
 {
     mr_backend *backend = block->heap->allocator->backend;
     mr_extent *const *extents = (mr_extent *const *)block->space->extents.items;
@@ -100,13 +37,13 @@ static moor_status pack_pages(const visit *block, size_t first, size_t most, mr_
     return MOOR_OK;
 }
 
-static mr_backing backing_of(const visit *block)
+static mr_backing backing_of(const mr_locked_block *block)
 {
     const mr_space *first_view = block->heap->first_view;
     return (first_view != NULL ? first_view : block->space)->backing;
 }
 
-static moor_status pack_allocation(const visit *block, mr_wire_reply *reply)
+static moor_status pack_allocation(const mr_locked_block *block, mr_wire_reply *reply)
 {
     mr_backend *backend = block->heap->allocator->backend;
     mr_backing backing = backing_of(block);
@@ -117,7 +54,7 @@ static moor_status pack_allocation(const visit *block, mr_wire_reply *reply)
 }
 
 /* Names only the host pages that the block touches, so that an importer maps and pins no more. */
-static moor_status pack_file(const visit *block, bool wanted, mr_parcel *parcel)
+static moor_status pack_file(const mr_locked_block *block, bool wanted, mr_parcel *parcel)
 {
     mr_wire_reply *reply = &parcel->reply;
     mr_backing backing = backing_of(block);
@@ -146,7 +83,7 @@ static moor_status refuse(const mr_heap *heap)
         heap->source.type != MR_SOURCE_BACKEND ? ", unless its pool has MOOR_POOL_SHAREABLE" : "");
 }
 
-static moor_status pack(const visit *block, size_t first, size_t most, mr_parcel *parcel)
+static moor_status pack(const mr_locked_block *block, size_t first, size_t most, mr_parcel *parcel)
 {
     const mr_heap *heap = block->heap;
     mr_wire_layout *layout = &parcel->reply.layout;
@@ -164,11 +101,11 @@ static moor_status pack(const visit *block, size_t first, size_t most, mr_parcel
 
 moor_status mr_export_check(mr_allocator *allocator, uintptr_t address)
 {
-    visit block;
+    mr_locked_block block;
     mr_parcel trial = {0};
-    MR_TRY(enter(allocator, address, MR_MAX_DEPTH, &block));
+    MR_TRY(mr_block_lock(allocator, address, MR_MAX_DEPTH, &block));
     moor_status status = block.secret[0] != 0 ? MOOR_OK : pack(&block, 0, 1, &trial);
-    leave(&block);
+    mr_block_unlock(&block);
     mr_parcel_empty(&trial);
     MR_TRY(status);
     return mr_import_locks_open(&allocator->tracker.import_locks);
@@ -196,11 +133,11 @@ static moor_status mark(mr_block_table *table, mr_block *block, bool dmabuf, uin
 static moor_status mark_at(mr_allocator *allocator, uintptr_t address, bool dmabuf,
                            mr_ticket *ticket)
 {
-    visit block;
+    mr_locked_block block;
     mr_block_table *table;
     *ticket = (mr_ticket){.head = MR_WIRE_HEAD, .process = (uint32_t)getpid()};
     MR_TRY(mr_wire_random(ticket->secret));
-    MR_TRY(enter(allocator, address, MR_MAX_DEPTH, &block));
+    MR_TRY(mr_block_lock(allocator, address, MR_MAX_DEPTH, &block));
     ticket->base = (uintptr_t)block.info.base;
     ticket->depth = (uint32_t)block.info.depth;
     mr_block *live = mr_region_lock_block(block.region, &block.info, &table);
@@ -208,7 +145,7 @@ static moor_status mark_at(mr_allocator *allocator, uintptr_t address, bool dmab
         live != NULL ? mark(table, live, dmabuf, ticket->secret) : mr_tracker_unknown(address);
     if (live != NULL)
         mr_spin_unlock(&table->lock);
-    leave(&block);
+    mr_block_unlock(&block);
     return status;
 }
 
@@ -229,7 +166,7 @@ static moor_status no_such_block(void)
     return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "the block has been freed");
 }
 
-static moor_status take_lock(const visit *block, int *fd)
+static moor_status take_lock(const mr_locked_block *block, int *fd)
 {
     mr_block_table *table;
     const mr_block *live = mr_region_lock_block(block->region, &block->info, &table);
@@ -242,7 +179,7 @@ static moor_status take_lock(const visit *block, int *fd)
 }
 
 /* The lock comes first, since pages take as many descriptors as there are. */
-static moor_status pack_locked(const visit *block, const mr_wire_request *request,
+static moor_status pack_locked(const mr_locked_block *block, const mr_wire_request *request,
                                mr_parcel *parcel)
 {
     int lock = -1;
@@ -257,11 +194,11 @@ moor_status mr_export_answer(mr_allocator *allocator, const mr_wire_request *req
                              mr_parcel *parcel)
 {
     const mr_ticket *ticket = &request->ticket;
-    visit block = {0};
+    mr_locked_block block = {0};
     MR_TRY(mr_wire_check(ticket->head, "the ticket"));
     if (ticket->depth >= MR_MAX_DEPTH)
         return no_such_block();
-    moor_status entered = enter(allocator, ticket->base, ticket->depth + 1, &block);
+    moor_status entered = mr_block_lock(allocator, ticket->base, ticket->depth + 1, &block);
     /* In one step, so that the time taken tells nothing either. */
     uint64_t wrong = (block.secret[0] ^ ticket->secret[0]) | (block.secret[1] ^ ticket->secret[1]);
     moor_status status = wrong == 0 && block.secret[0] != 0 ? entered : no_such_block();
@@ -269,6 +206,6 @@ moor_status mr_export_answer(mr_allocator *allocator, const mr_wire_request *req
         status = locked ? pack_locked(&block, request, parcel)
                         : pack(&block, request->first, request->most, parcel);
     if (entered == MOOR_OK)
-        leave(&block);
+        mr_block_unlock(&block);
     return status;
 }

@@ -1,0 +1,43 @@
+#include "heap/locked_block.h"
+
+#include "base/status.h"
+
+void mr_block_unlock(const mr_locked_block *block)
+{
+    mr_mutex_unlock(&block->heap->lock);
+    mr_heap_drop(block->heap);
+}
+
+static moor_status check_live(mr_locked_block *block)
+{
+    mr_block_table *table;
+    const mr_block *live = mr_region_lock_block(block->region, &block->info, &table);
+    if (live == NULL)
+        return mr_tracker_unknown((uintptr_t)block->info.base);
+    const moor_pool *pool = table->pool;
+    const mr_note *note = live->link;
+    for (size_t i = 0; i < MR_COUNT(block->secret); i++)
+        block->secret[i] = note != NULL ? note->secret[i] : 0;
+    block->space = mr_arena_space((mr_arena *)table, live->start);
+    mr_spin_unlock(&table->lock);
+    return mr_pool_check_awake(pool);
+}
+
+moor_status mr_block_lock(mr_allocator *allocator, uintptr_t address, unsigned below,
+                          mr_locked_block *block)
+{
+    block->region = mr_tracker_find(&allocator->tracker, address, below, &block->info);
+    if (block->region == NULL)
+        return mr_tracker_unknown(address);
+    if (block->info.pool == NULL)
+        return mr_fail(MOOR_ERR_WRONG_ORIGIN,
+                       "only a pool's block can be exported, and %p is in none", (void *)address);
+    block->heap = MR_LOAD(mr_arena_of(block->region)->heap);
+    if (!mr_heap_try_hold(allocator, block->heap))
+        return mr_tracker_unknown(address);
+    mr_mutex_lock(&block->heap->lock);
+    moor_status status = check_live(block);
+    if (status != MOOR_OK)
+        mr_block_unlock(block);
+    return status;
+}

@@ -1,0 +1,23 @@
+/* Tags, and the pools that a call for sleep or wake names by one. */
+#ifndef MR_RESIDENCY_TAGS_H
+#define MR_RESIDENCY_TAGS_H
+
+#include "heap/heap.h"
+
+/* A NULL tag clears it. Refused while the pool is asleep. */
+moor_status mr_pool_tag(moor_pool *pool, const char *tag);
+
+/* The heaps are held, so none is destroyed meanwhile. */
+typedef struct mr_pool_set {
+    mr_allocator *allocator;
+    mr_vector heaps;
+    mr_vector pools;
+} mr_pool_set;
+
+/* Adds the pools with that tag, or with any for NULL, that are asleep or else awake. */
+moor_status mr_pool_set_gather(mr_pool_set *all, const char *tag, bool asleep);
+
+/* Returns `status` with its message. Event callbacks run here, with no lock held. */
+moor_status mr_pool_set_release(mr_pool_set *all, moor_status status);
+
+#endif
