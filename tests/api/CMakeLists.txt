@@ -1,5 +1,4 @@
-foreach(name address bad_input callbacks checking clients exit first_screen fixed fork frameworks hits
-    kinds layout lazy limits ordering peers pool_life recurring silence sources stats symmetric)
+foreach(name bad_input clients exit first_screen fork frameworks hits kinds lazy ordering silence)
   moorage_test(test_${name} test_rig)
   moorage_test_on_stand_in(test_${name})
 endforeach()

@@ -1,4 +1,4 @@
-foreach(name bytes locks ranges version)
+foreach(name bytes locks version)
   moorage_test(test_${name})
 endforeach()
 moorage_test(test_settings test_rig)

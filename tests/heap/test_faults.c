@@ -1,6 +1,6 @@
 /* One story, told again and again with each of its driver calls and each of its allocations of
  * bookkeeping failing in turn. A call that reports the fault must work when it is repeated. */
-#include "core/fixture.h"
+#include "heap/fixture.h"
 
 #include "base/meta.h"
 #include "context/open.h"

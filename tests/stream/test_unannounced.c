@@ -1,5 +1,5 @@
 /* Captures that nobody has announced: their memory is safe, and no call ruins them. */
-#include "core/fixture.h"
+#include "heap/fixture.h"
 
 #include <moorage/copy.h>
 #include <moorage/host.h>

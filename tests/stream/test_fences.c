@@ -1,5 +1,5 @@
 /* When fences are recorded and waited for, and when they must not be. */
-#include "core/fixture.h"
+#include "heap/fixture.h"
 
 #define BLOCK (64 * MR_MIB)
 

@@ -1,5 +1,5 @@
 /* Sleep and wake by tag, and sparse buffers. */
-#include "core/fixture.h"
+#include "heap/fixture.h"
 
 #include "base/meta.h"
 

@@ -1,5 +1,5 @@
 /* Several threads on one pool. MOORAGE_TEST_SEEDS says how often the random mix is run. */
-#include "core/fixture.h"
+#include "heap/fixture.h"
 
 #include <pthread.h>
 #include <semaphore.h>

@@ -1,6 +1,6 @@
 /* The heap's invariants, each recounted from the blocks, ranges and pages themselves. */
-#ifndef TESTS_CORE_VALIDATOR_H
-#define TESTS_CORE_VALIDATOR_H
+#ifndef TESTS_HEAP_VALIDATOR_H
+#define TESTS_HEAP_VALIDATOR_H
 
 #include <moorage/moorage.h>
 

@@ -1,5 +1,5 @@
 /* Memory that belongs to graphs, and what may happen beside a capture. */
-#include "core/fixture.h"
+#include "heap/fixture.h"
 
 #include <pthread.h>
 

@@ -1,5 +1,5 @@
 /* Reuse in stream order: the ways in which applications have been hurt by other pools. */
-#include "core/fixture.h"
+#include "heap/fixture.h"
 
 #include "backend/stand_in/controls.h"
 #include "base/meta.h"

@@ -1,9 +1,9 @@
 /* A random application whose own ordering is correct, and no stronger than the contract asks:
  * every wait that it adds could hide one that the library left out. */
-#ifndef TESTS_CORE_PROGRAM_H
-#define TESTS_CORE_PROGRAM_H
+#ifndef TESTS_HEAP_PROGRAM_H
+#define TESTS_HEAP_PROGRAM_H
 
-#include "core/fixture.h"
+#include "heap/fixture.h"
 
 typedef struct program_options {
     world_options world;

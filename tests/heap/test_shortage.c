@@ -1,5 +1,5 @@
 /* A pool that is short of memory must find all that it has, and at a bearable cost. */
-#include "core/fixture.h"
+#include "heap/fixture.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
-#include "core/program.h"
+#include "heap/program.h"
 
-#include "core/validator.h"
+#include "heap/validator.h"
 
 enum {
     STEPS = 500,

@@ -1,4 +1,4 @@
-#include "core/validator.h"
+#include "heap/validator.h"
 
 #include "heap/heap.h"
 #include "support/test.h"

@@ -1,7 +1,7 @@
 /* One context on a rig with one pool under test, and an application's streams and blocks on it.
  * An assertion that fails on a further thread ends the whole program. */
-#ifndef TESTS_CORE_FIXTURE_H
-#define TESTS_CORE_FIXTURE_H
+#ifndef TESTS_HEAP_FIXTURE_H
+#define TESTS_HEAP_FIXTURE_H
 
 #include "base/util.h"
 #include "support/rig.h"

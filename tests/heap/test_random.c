@@ -1,6 +1,6 @@
 /* Random programs on several streams. MOORAGE_TEST_SEEDS says how many each case runs, and
  * MOORAGE_TEST_FIRST_SEED where it starts. */
-#include "core/program.h"
+#include "heap/program.h"
 
 #include <stdlib.h>
 

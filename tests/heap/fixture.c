@@ -1,4 +1,4 @@
-#include "core/fixture.h"
+#include "heap/fixture.h"
 
 #include "base/meta.h"
 #include "context/open.h"

@@ -1,5 +1,5 @@
 /* Waits under the default settings: the host's are bounded, and streams get none. */
-#include "core/fixture.h"
+#include "heap/fixture.h"
 
 #include <pthread.h>
 #include <semaphore.h>

@@ -1,5 +1,5 @@
 /* What the heap holds must not grow with the length of a run. */
-#include "core/fixture.h"
+#include "heap/fixture.h"
 
 #include <string.h>
 

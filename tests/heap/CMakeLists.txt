@@ -1,0 +1,11 @@
+add_library(heap_fixture STATIC fixture.c program.c validator.c)
+target_link_libraries(heap_fixture PUBLIC test_rig)
+
+foreach(topic endurance faults random shortage threads waits)
+  moorage_test(test_${topic} heap_fixture)
+  moorage_test_on_stand_in(test_${topic})
+endforeach()
+foreach(topic address callbacks checking layout limits recurring stats)
+  moorage_test(test_${topic} test_rig)
+  moorage_test_on_stand_in(test_${topic})
+endforeach()

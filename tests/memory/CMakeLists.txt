@@ -1,0 +1,2 @@
+moorage_test(test_sources test_rig)
+moorage_test_on_stand_in(test_sources)

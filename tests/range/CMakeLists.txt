@@ -1,0 +1,1 @@
+moorage_test(test_ranges)

@@ -1,0 +1,2 @@
+moorage_test(test_sleep heap_fixture)
+moorage_test_on_stand_in(test_sleep)
