@@ -7,8 +7,8 @@ static void enter(mr_sim *sim)
     mr_sim_pass_time(sim);
 }
 
-/* Sanitizers are told here and not in backend operations, where the library may hold the very lock
- * that a sanitizer takes. A driver tells them from a thread of its own. */
+/* Watchers are told here and not in backend operations, where the library may hold the very lock
+ * that a watcher takes. A driver tells them from a thread of its own. */
 static moor_status leave(mr_sim *sim, moor_status status)
 {
     mr_sim_graph *dead = mr_sim_graphs_reap(sim);

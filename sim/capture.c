@@ -17,10 +17,10 @@ typedef struct step {
     mr_sim_move *move; /* instead of the access, unless NULL */
 } step;
 
-typedef struct sanitizer {
+typedef struct watcher {
     void (*gone)(void *);
     void *user;
-} sanitizer;
+} watcher;
 
 struct mr_sim_graph {
     mr_sim_graph *next;
@@ -32,7 +32,7 @@ struct mr_sim_graph {
     /* Bit b of entry a: branch a has waited for all the work so far on branch b. */
     uint64_t follows[MAX_BRANCHES];
     mr_sim_list steps;
-    mr_sim_list sanitizers;
+    mr_sim_list watchers;
     mr_sim_clock last_launch;
 };
 
@@ -200,12 +200,12 @@ moor_status mr_sim_capture_watch(mr_sim *sim, mr_sim_lane *lane, void (*gone)(vo
     if (lane->capture == NULL)
         return mr_fail(MOOR_ERR_INVALID, "sim: watch_graph on a stream that is not capturing");
     MR_TRY(still_sound(lane->capture));
-    sanitizer *fresh = mr_sim_new(sim, sizeof *fresh);
-    if (fresh == NULL || !mr_sim_list_push(sim, &lane->capture->sanitizers, fresh)) {
+    watcher *fresh = mr_sim_new(sim, sizeof *fresh);
+    if (fresh == NULL || !mr_sim_list_push(sim, &lane->capture->watchers, fresh)) {
         free(fresh);
         return mr_sim_no_memory();
     }
-    *fresh = (sanitizer){gone, user};
+    *fresh = (watcher){gone, user};
     return MOOR_OK;
 }
 
@@ -274,8 +274,8 @@ mr_sim_graph *mr_sim_graphs_reap(mr_sim *sim)
 {
     mr_sim_graph *list = NULL;
     for (mr_sim_graph **link = &sim->dying; *link != NULL;) {
-        /* Only a sanitizer can tell the host anything, so an unwatched graph is not polled. */
-        if ((*link)->sanitizers.count == 0 || mr_sim_poll(sim, &(*link)->last_launch))
+        /* Only a watcher can tell the host anything, so an unwatched graph is not polled. */
+        if ((*link)->watchers.count == 0 || mr_sim_poll(sim, &(*link)->last_launch))
             move(*link, link, &list);
         else
             link = &(*link)->next;
@@ -306,8 +306,8 @@ void mr_sim_graphs_bury(mr_sim_graph *list)
     while (list != NULL) {
         mr_sim_graph *graph = list;
         list = graph->next;
-        for (size_t i = 0; i < graph->sanitizers.count; i++) {
-            const sanitizer *told = graph->sanitizers.items[i];
+        for (size_t i = 0; i < graph->watchers.count; i++) {
+            const watcher *told = graph->watchers.items[i];
             told->gone(told->user);
         }
         for (size_t i = 0; i < graph->steps.count; i++) {
@@ -315,7 +315,7 @@ void mr_sim_graphs_bury(mr_sim_graph *list)
             if (done->move != NULL)
                 mr_sim_move_free(NULL, done->move);
         }
-        free_items(&graph->sanitizers);
+        free_items(&graph->watchers);
         free_items(&graph->steps);
         mr_sim_clock_free(&graph->last_launch);
         free(graph);

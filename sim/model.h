@@ -126,7 +126,7 @@ struct mr_sim {
     pthread_key_t thread_key; /* each thread's serial */
     pthread_key_t device_key; /* each thread's current device */
 
-    /* Guards every field below and all they point to. Never held across a hook or a sanitizer. */
+    /* Guards every field below and all they point to. Never held across a hook or a watcher. */
     pthread_mutex_t lock;
     uint64_t random;
     uint64_t serial; /* last id given to a stream, a capture or a thread */
@@ -143,7 +143,7 @@ struct mr_sim {
 
     mr_sim_graph *captures; /* under way */
     mr_sim_graph *graphs;   /* complete */
-    mr_sim_graph *dying;    /* destroyed, with sanitizers not yet told */
+    mr_sim_graph *dying;    /* destroyed, with watchers not yet told */
 
     mr_sim_table pages;
     mr_span *reservations;
@@ -289,7 +289,7 @@ void mr_sim_graph_drop(mr_sim *sim, mr_sim_graph *graph);
 /* Unlink the destroyed graphs whose launches have finished, or every graph there is. */
 mr_sim_graph *mr_sim_graphs_reap(mr_sim *sim);
 mr_sim_graph *mr_sim_graphs_take_all(mr_sim *sim);
-/* Without the lock: tells the sanitizers of such a list, and frees it. */
+/* Without the lock: tells the watchers of such a list, and frees it. */
 void mr_sim_graphs_bury(mr_sim_graph *list);
 
 /* ---- memory.c ---- */

@@ -62,7 +62,7 @@ typedef struct mr_sim_options {
 
 /* `options` may be NULL. */
 moor_status mr_sim_open(const mr_sim_options *options, mr_sim **sim);
-/* Drops whatever is left, and tells the sanitizers of every remaining graph. */
+/* Drops whatever is left, and tells the watchers of every remaining graph. */
 void mr_sim_close(mr_sim *sim);
 /* The model as a driver. Its `close` is mr_sim_close: call one of the two. */
 mr_backend *mr_sim_backend(mr_sim *sim);
@@ -137,7 +137,7 @@ moor_status mr_sim_sync_all(mr_sim *sim);
 moor_status mr_sim_capture_begin(mr_sim *sim, int device, void *stream);
 moor_status mr_sim_capture_end(mr_sim *sim, int device, void *stream, mr_sim_graph **graph);
 moor_status mr_sim_graph_launch(mr_sim *sim, mr_sim_graph *graph, int device, void *stream);
-/* Sanitizers are told in the first application call, this one included, that finds the last launch
+/* Watchers are told in the first application call, this one included, that finds the last launch
  * finished; never inside a backend operation, and with no lock held. */
 void mr_sim_graph_destroy(mr_sim *sim, mr_sim_graph *graph);
 

@@ -50,6 +50,6 @@ moor_status mr_chunks_change_access(const mr_access_change *change);
 void mr_chunks_forget_access(mr_heap *heap);
 
 /* In a child of fork, which has none of the parent's switches. */
-void mr_chunks_disable_in_child_access(void);
+void mr_peerings_reset_in_child(void);
 
 #endif

@@ -113,7 +113,7 @@ void mr_chunks_forget_access(mr_heap *heap)
     mr_mutex_unlock(&peerings_lock);
 }
 
-void mr_chunks_disable_in_child_access(void)
+void mr_peerings_reset_in_child(void)
 {
     peerings_lock = (mr_mutex)PTHREAD_MUTEX_INITIALIZER;
     peerings = NULL;

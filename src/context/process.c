@@ -52,8 +52,8 @@ static void in_child(void)
         mr_allocator_disable_in_child(&context->allocator);
         mr_broker_after_fork(&context->broker, true);
     }
-    mr_pins_disable_in_child_all();
-    mr_chunks_disable_in_child_access();
+    mr_pins_reset_in_child();
+    mr_peerings_reset_in_child();
     default_lock = (mr_mutex)PTHREAD_MUTEX_INITIALIZER;
     mr_mutex_unlock(&contexts_lock);
 }

@@ -1,4 +1,5 @@
-/* Checks each transfer whole, cuts it at boundaries, and hands each part to whatever suits it. */
+/* Checks each transfer whole, cuts it at the boundaries between registrations, and hands each part
+ * to whatever suits it. */
 #include "copy/copy.h"
 
 #include "copy/batch.h"

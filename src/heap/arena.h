@@ -7,7 +7,7 @@
  * Small and large blocks lie in separate zones, so that small survivors pin no large page.
  *
  * The block table's lock guards everything that the fast path touches. The binding to a pool and
- * stream, and what says "heap lock", change only with the heap's heap lock held as well.
+ * stream, and what says "heap lock", change only with the heap lock held as well.
  */
 #ifndef MR_HEAP_ARENA_H
 #define MR_HEAP_ARENA_H

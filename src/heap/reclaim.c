@@ -51,10 +51,10 @@ static bool same_memory(const mr_heap *heap, const mr_heap *other)
     return other->kind == heap->kind;
 }
 
-/* Returns whether any gave some back. */
+/* Returns whether there was any. What one gives back may have left its `reserved` earlier. */
 static bool trim_others(mr_heap *heap)
 {
-    bool shrank = false;
+    bool trimmed = false;
     if (heap->source.type != MR_SOURCE_BACKEND && heap->source.type != MR_SOURCE_PINNED)
         return false;
     mr_mutex_lock(&heap->allocator->lock);
@@ -63,15 +63,14 @@ static bool trim_others(mr_heap *heap)
             continue;
         other->visitors++;
         mr_mutex_unlock(&heap->allocator->lock);
-        size_t before = MR_LOAD(other->pool.reserved);
         (void)mr_heap_trim(other, 0);
-        shrank |= MR_LOAD(other->pool.reserved) < before;
+        trimmed = true;
         mr_heap_announce(other, NULL);
         mr_mutex_lock(&heap->allocator->lock);
         other->visitors--;
     }
     mr_mutex_unlock(&heap->allocator->lock);
-    return shrank;
+    return trimmed;
 }
 
 /* ---- The stages. Each has the heap lock, and takes and gives the last attempt's status. ---- */
@@ -118,9 +117,9 @@ static moor_status trim_other_pools(const mr_need *need, moor_status status)
         (need->request != NULL && !need->request->source_refused))
         return status;
     mr_mutex_unlock(&need->heap->lock);
-    bool shrank = trim_others(need->heap);
+    bool trimmed = trim_others(need->heap);
     mr_mutex_lock(&need->heap->lock);
-    return shrank ? need->attempt(need, MR_HARD) : status;
+    return trimmed ? need->attempt(need, MR_HARD) : status;
 }
 
 moor_status mr_reclaim(const mr_need *need)

@@ -14,24 +14,24 @@ mr_readiness mr_readiness_of(const mr_request *request, const mr_arena *donor, u
     if (mr_stream_reached(donor->stream, tick))
         return MR_READY;
     if (request == NULL || request->scrubbed)
-        return MR_IN_USE;
+        return MR_BEHIND_WORK;
     const mr_arena *taker = request->arena;
     if (donor == taker || (donor->waited_by == taker->binding && tick <= donor->waited_tick))
         return MR_READY;
     if (request->waits == MR_NO_WAIT || taker->stream != request->stream)
-        return MR_IN_USE;
+        return MR_BEHIND_WORK;
     if (donor->stream == taker->stream)
         return MR_READY;
     return request->waits == MR_STREAM_WAITS && mr_stream_waitable(donor->stream, tick)
                ? MR_WAITABLE
-               : MR_IN_USE;
+               : MR_BEHIND_WORK;
 }
 
 bool mr_order_after(mr_request *request, mr_arena *donor, uint64_t tick, uint64_t *inherited)
 {
     const mr_arena *taker = request->arena;
     mr_readiness readiness = mr_readiness_of(request, donor, tick);
-    if (readiness == MR_IN_USE)
+    if (readiness == MR_BEHIND_WORK)
         return false;
     if (readiness == MR_WAITABLE) {
         uint64_t covered;
@@ -158,7 +158,7 @@ static moor_status await_oldest(mr_request *request)
 
 moor_status mr_scan(mr_heap *heap, mr_request *request, size_t *bytes)
 {
-    size_t totals[MR_IN_USE + 1] = {0};
+    size_t totals[MR_BEHIND_WORK + 1] = {0};
     heap->round++;
     heap->free_pages.count = 0;
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
@@ -175,7 +175,7 @@ moor_status mr_scan(mr_heap *heap, mr_request *request, size_t *bytes)
     bool wait =
         request != NULL && (request->effort == MR_HARD ||
                             (totals[MR_READY] < request->size &&
-                             totals[MR_WAITABLE] + totals[MR_IN_USE] > mr_heap_slack(heap)));
+                             totals[MR_WAITABLE] + totals[MR_BEHIND_WORK] > mr_heap_slack(heap)));
     if (wait)
         MR_TRY(await_oldest(request));
     size_t kept = 0;

@@ -15,7 +15,7 @@ bool mr_order_after(mr_request *request, mr_arena *donor, uint64_t tick, uint64_
 /* Whether the arena's free memory may go elsewhere. `request` is NULL when trimming. */
 bool mr_arena_lends(mr_arena *arena, const mr_request *request);
 
-/* Lists in the heap's offers the wholly free pages that the request may use, and sets `bytes` to
+/* Lists in `free_pages` the wholly free pages that the request may use, and sets `bytes` to
  * their sum. With no request, those that no work uses. MR_RETRY if the host is to wait first. */
 moor_status mr_scan(mr_heap *heap, mr_request *request, size_t *bytes);
 

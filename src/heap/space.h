@@ -7,7 +7,7 @@
  * What is not active is covered by one taken range, its hole, and so is in no free list. A segment
  * is a space with one page that is never remapped. A view of a fixed pool lists only its gaps.
  *
- * Changes need the heap's heap lock and the arena's lock; either is enough for reading. The
+ * Changes need the heap lock and the arena's lock; either is enough for reading. The
  * exceptions are the ticks, which frees write under the arena's lock alone.
  */
 #ifndef MR_HEAP_SPACE_H
@@ -24,7 +24,7 @@
 typedef enum mr_readiness {
     MR_READY,    /* the work on it has finished, or comes before the taker's */
     MR_WAITABLE, /* after a wait between the streams */
-    MR_IN_USE,
+    MR_BEHIND_WORK,
 } mr_readiness;
 
 typedef struct mr_page {

@@ -78,7 +78,7 @@ static bool follow_host(mr_request *request, mr_mark frees)
 }
 
 /* A block in another stream's arena notes its real stream as a further use. */
-static moor_status note_borrower(mr_request *request, mr_note **note)
+static moor_status note_borrowed(mr_request *request, mr_note **note)
 {
     mr_block_table *table = &request->arena->table;
     *note = mr_block_table_new_note(table);
@@ -116,7 +116,7 @@ static moor_status take_uncovered(mr_request *request, mr_arena *own, uintptr_t 
 {
     mr_arena *arena = request->arena;
     mr_ranges *ranges = &request->zone->ranges;
-    bool borrower = arena != own;
+    bool borrowed = arena != own;
     uint64_t sequence = 0;
     MR_TRY(draw_sequence(own, &sequence));
     mr_arena_lock(arena);
@@ -130,12 +130,12 @@ static moor_status take_uncovered(mr_request *request, mr_arena *own, uintptr_t 
     if (range == NULL)
         return status;
 
-    bool ordered = !borrower || follow_host(request, frees);
+    bool ordered = !borrowed || follow_host(request, frees);
     mr_note *note = NULL;
     mr_arena_lock(arena);
     status = mr_block_table_reserve(&arena->table);
-    if (status == MOOR_OK && ordered && borrower)
-        status = note_borrower(request, &note);
+    if (status == MOOR_OK && ordered && borrowed)
+        status = note_borrowed(request, &note);
     if (status == MOOR_OK && ordered)
         list_as(request, range, note, sequence);
     else

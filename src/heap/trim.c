@@ -35,7 +35,7 @@ static size_t excess(mr_heap *heap, size_t keep)
     return mr_max(over_limit, stats.cached - mr_min(stats.cached, keep));
 }
 
-static moor_status shed_patiently(mr_heap *heap, size_t keep, unsigned timeout_ms)
+static moor_status shed_waiting(mr_heap *heap, size_t keep, unsigned timeout_ms)
 {
     if (heap->policy->release == NULL)
         return MOOR_OK;
@@ -68,8 +68,9 @@ static moor_status shed_patiently(mr_heap *heap, size_t keep, unsigned timeout_m
 static moor_status trim(mr_heap *heap, size_t keep, unsigned timeout_ms)
 {
     MR_TRY(mr_heap_await_mapping(heap));
-    moor_status status = shed_patiently(heap, keep, timeout_ms);
-    return mr_first_failure(status, mr_heap_flush(heap, MR_RETURN_LEFT));
+    moor_status status = shed_waiting(heap, keep, timeout_ms);
+    mr_returns which = timeout_ms == MR_TIMEOUT_MS ? MR_RETURN_LEFT : MR_RETURN_OWN;
+    return mr_first_failure(status, mr_heap_flush(heap, which));
 }
 
 moor_status mr_heap_trim(mr_heap *heap, size_t keep)

@@ -184,12 +184,12 @@ typedef struct {
     const mr_mapping *ram;
     mr_mapping_watch *watch;
     void *user;
-} sanitizer;
+} watcher;
 
 /* Ranks that start together all find room at first, so the room is checked as it shrinks. */
 static moor_status look_again(void *user, size_t done)
 {
-    const sanitizer *outer = user;
+    const watcher *outer = user;
     const mr_mapping *ram = outer->ram;
     if (!ram->plan->reserved)
         MR_TRY(mr_budget_ram(absent(ram, ram->present + done), strict_node(ram->plan), true));
@@ -206,7 +206,7 @@ static mr_touch touch_for(const mr_mapping *ram)
 moor_status mr_mapping_fault(mr_mapping *ram, size_t size, mr_mapping_watch *watch, void *user)
 {
     const mr_plan *plan = ram->plan;
-    sanitizer outer = {ram, watch, user};
+    watcher outer = {ram, watch, user};
     size_t misplaced = 0;
     size = mr_min(mr_align_up(size, mr_max(plan->page, MR_TRANSPARENT_PAGE)), ram->size);
     if (plan->pins->backend->hollow)

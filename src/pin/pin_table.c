@@ -50,7 +50,7 @@ void mr_pins_close(mr_pins *pins)
     mr_meta_free(pin_table);
 }
 
-void mr_pins_disable_in_child_all(void)
+void mr_pins_reset_in_child(void)
 {
     pin_tables_lock = (mr_mutex)PTHREAD_MUTEX_INITIALIZER;
     pin_tables = NULL;

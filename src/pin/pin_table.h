@@ -23,7 +23,7 @@ void mr_pins_close(mr_pins *pins);
 
 /* In a child of fork, which has none of the parent's registrations: later opens get new pin tables.
  */
-void mr_pins_disable_in_child_all(void);
+void mr_pins_reset_in_child(void);
 
 /* A copy of one piece. */
 typedef struct mr_pin {

@@ -25,7 +25,7 @@ static moor_status start(mr_heap *heap, const moor_pool_options *options)
     mr_mutex_lock(&heap->lock);
     moor_status status = mr_chunk_get(&whole, (mr_shape){.size = size}, &heap->first_view);
     mr_mutex_unlock(&heap->lock);
-    (void)mr_chunks_return(heap, MR_RETURN_OWN);
+    (void)mr_chunks_return(heap, MR_RETURN_ALL);
     MR_TRY(status);
     mr_fixed_of(heap)->untouched = heap->first_view->region.base;
     if (mr_fixed_of(heap)->layout != NULL)
@@ -233,11 +233,10 @@ moor_status mr_fixed_no_room(const mr_request *request)
                        "cross from one to the next",
                        MR_BYTES(part));
     if (!mr_boundaries_admit(&view->boundaries, request->size))
-        return mr_fail(
-            MOOR_ERR_OUT_OF_MEMORY,
-            "the pool is pinned in pieces of %s, and the block would cross a boundary; raise "
-            "piece_size",
-            MR_BYTES(view->boundaries.stride));
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
+                       "the pool is pinned in pieces of %s, and the block would lie in two; raise "
+                       "piece_size",
+                       MR_BYTES(view->boundaries.stride));
     if (mr_fixed_usable_end(heap) != view->region.base + view->region.size) {
         (void)mr_pinned_await(ram, SIZE_MAX, 0); /* for its message */
         return MOOR_ERR_OUT_OF_MEMORY;

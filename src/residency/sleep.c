@@ -51,7 +51,7 @@ moor_status mr_heap_deregister_pool(const mr_heap *heap, const moor_pool *pool)
     return MOOR_OK;
 }
 
-/* Only counts, until there are saved pages. */
+/* Only counts if `saved_pages` is NULL. */
 static void add_saved_page(mr_sleep_state *sleep_state, saved_page *saved_pages, saved_page fresh)
 {
     fresh.offset = sleep_state->bytes;
@@ -261,11 +261,17 @@ static moor_status restore_page(moor_pool *pool, const saved_page *at)
     return MOOR_OK;
 }
 
+typedef struct {
+    moor_pool *pool;
+    size_t copied; /* saved pages that earlier attempts have dealt with */
+} waking;
+
 /* Each copy is queued at once, so that it runs while the next pages are mapped. */
 static moor_status restore(const mr_need *need, mr_effort effort)
 {
     (void)effort;
-    moor_pool *pool = need->user;
+    moor_pool *pool = ((waking *)need->user)->pool;
+    size_t *copied = &((waking *)need->user)->copied;
     const mr_sleep_state *sleep_state = pool->sleep_state;
     size_t missing = 0;
     for (size_t i = 0; i < sleep_state->count; i++) {
@@ -278,8 +284,10 @@ static moor_status restore(const mr_need *need, mr_effort effort)
         const saved_page *at = &sleep_state->saved_pages[i];
         if (at->page != NULL && at->page->absent)
             MR_TRY(restore_page(pool, at));
-        if (at->page != NULL && sleep_state->backups.count != 0)
+        if (at->page != NULL && sleep_state->backups.count != 0 && i >= *copied) {
             MR_TRY(copy_page(pool, at, MR_TO_DEVICE));
+            *copied = i + 1;
+        }
     }
     return MOOR_OK;
 }
@@ -287,7 +295,7 @@ static moor_status restore(const mr_need *need, mr_effort effort)
 moor_status mr_sleep_restore(moor_pool *pool)
 {
     MR_TRY(mr_heap_await_mapping(pool->heap));
-    return mr_reclaim(&(mr_need){pool->heap, restore, pool, NULL});
+    return mr_reclaim(&(mr_need){pool->heap, restore, &(waking){pool, 0}, NULL});
 }
 
 void mr_sleep_end(moor_pool *pool)

@@ -82,26 +82,21 @@ static moor_status sync_streams(mr_device *device)
     return status;
 }
 
-bool mr_device_exclude_captures(mr_device *device)
+bool mr_device_exclude_captures(mr_device *device, size_t *calls)
 {
     mr_mutex_lock(&device->gate);
     bool clear = device->captures == 0;
-    __atomic_fetch_add(&device->syncs, clear, __ATOMIC_RELAXED);
+    __atomic_fetch_add(calls, clear, __ATOMIC_RELAXED);
     mr_mutex_unlock(&device->gate);
     return clear;
 }
 
-void mr_device_admit_captures(mr_device *device)
-{
-    __atomic_fetch_sub(&device->syncs, 1, __ATOMIC_RELEASE);
-}
-
 moor_status mr_device_sync(mr_device *device)
 {
-    if (!mr_device_exclude_captures(device))
+    if (!mr_device_exclude_captures(device, &device->syncs))
         return mr_fail(MOOR_ERR_BUSY, "a graph is being captured on device %d", device->index);
     moor_status status = sync_streams(device);
-    mr_device_admit_captures(device);
+    __atomic_fetch_sub(&device->syncs, 1, __ATOMIC_RELEASE);
     return status;
 }
 
@@ -147,7 +142,7 @@ void mr_device_set_announces(mr_device *device, bool announces)
  */
 static void outlast_syncs(const mr_device *device)
 {
-    for (unsigned tries = 0; MR_LOAD(device->syncs) != 0;)
+    for (unsigned tries = 0; MR_LOAD(device->syncs) + MR_LOAD(device->queries) != 0;)
         mr_backoff(&tries);
 }
 

@@ -26,7 +26,7 @@ typedef struct mr_device {
     /* Guards the first use. Innermost of the three. */
     mr_mutex open_lock;
 
-    /* Held through a wait for the whole device, with no other lock. */
+    /* Held through a wait for the whole device. Only streams' locks are taken under it. */
     mr_mutex sync_lock;
 
     /* Guards changes of `unnamed_captures`. Outermost. */
@@ -38,6 +38,7 @@ typedef struct mr_device {
     mr_mutex gate;
     size_t captures; /* announced and not ended */
     size_t syncs;    /* under way; atomic, and raised only under the gate with no capture */
+    size_t queries;  /* of the legacy stream; likewise */
 
     /* Guards the list, the counts, and each stream's identity and attachments. Taken under `gate`,
      * so no stream's lock is taken under it. */
@@ -81,10 +82,9 @@ static inline bool mr_device_knows_captures(const mr_device *device)
 void mr_device_set_announces(mr_device *device, bool announces);
 void mr_stream_set_announces(moor_stream *stream, bool announces);
 
-/* Around a driver call that a capture forbids: announcements wait until it is over. False, and
- * nothing to undo, if one is under way. */
-bool mr_device_exclude_captures(mr_device *device);
-void mr_device_admit_captures(mr_device *device);
+/* Before a driver call that a capture forbids: raises `syncs` or `queries`, and announcements wait
+ * until the caller has lowered it. False, and nothing to undo, if a capture is under way. */
+bool mr_device_exclude_captures(mr_device *device, size_t *calls);
 
 /* Waits for all its work, if it was started, and so reaches the ticks of all its streams. It ruins
  * no capture, and is MOOR_ERR_BUSY during an announced one. No lock may be held. */

@@ -238,7 +238,7 @@ static void record_lazy(moor_stream *stream, uint64_t tick)
 /* A capture forbids a query of the legacy stream. If this is true, `ask` must follow. */
 static bool may_ask(const moor_stream *stream, mr_fence fence)
 {
-    return !fence.queried || mr_device_exclude_captures(stream->device);
+    return !fence.queried || mr_device_exclude_captures(stream->device, &stream->device->queries);
 }
 
 /* MOOR_ERR_BUSY if it has not finished. */
@@ -249,7 +249,7 @@ static moor_status ask(const moor_stream *stream, mr_fence fence, unsigned timeo
     moor_status status = device->backend->ops->event_done(
         device->backend, device->index, fence.queried ? NULL : fence.event, timeout_ms, &done);
     if (fence.queried)
-        mr_device_admit_captures(device);
+        __atomic_fetch_sub(&device->queries, 1, __ATOMIC_RELEASE);
     return status == MOOR_OK && !done ? MOOR_ERR_BUSY : status;
 }
 

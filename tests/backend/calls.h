@@ -108,7 +108,7 @@ static inline uint64_t capture_of(mr_backend *backend, void *stream)
     return capture;
 }
 
-/* A sanitizer for watch_graph. */
+/* A watcher for watch_graph. */
 static inline void count_call(void *counter)
 {
     ++*(int *)counter;

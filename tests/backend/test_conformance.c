@@ -549,7 +549,7 @@ static void device_wide_calls_ruin_a_capture(void **state)
         assert_ok(OP(backend, stream_destroy, 0, stream));
 }
 
-static void a_sanitizer_is_told_once_the_graph_is_gone(void **state)
+static void a_watcher_is_told_once_the_graph_is_gone(void **state)
 {
     (void)state;
     skip_unless(RIG_WATCHES_GRAPHS);
@@ -629,7 +629,7 @@ int main(int argc, char **argv)
         TEST(a_capture_survives_every_legal_call),
         TEST(streams_in_one_capture_share_its_id),
         TEST(device_wide_calls_ruin_a_capture),
-        TEST(a_sanitizer_is_told_once_the_graph_is_gone),
+        TEST(a_watcher_is_told_once_the_graph_is_gone),
         TEST(faults_reach_the_caller_and_change_nothing),
     };
     on_host = argc > 1 && strcmp(argv[1], "host") == 0;

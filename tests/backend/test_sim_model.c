@@ -258,7 +258,7 @@ static void ask_the_model(void *calls)
     *(uint64_t *)calls = mr_sim_count(sim).calls;
 }
 
-static void a_sanitizer_may_call_the_model(void **state)
+static void a_watcher_may_call_the_model(void **state)
 {
     (void)state;
     uint64_t calls = 0;
@@ -316,7 +316,7 @@ int main(void)
         cmocka_unit_test(huge_reservations_are_fake_and_repeatable),
         cmocka_unit_test(a_long_run_stays_small),
         cmocka_unit_test(a_hook_holds_one_thread_and_no_other),
-        cmocka_unit_test(a_sanitizer_may_call_the_model),
+        cmocka_unit_test(a_watcher_may_call_the_model),
         cmocka_unit_test(options_and_names),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -364,11 +364,11 @@ static void only_the_first_load_waits_for_the_device(void **state)
 static void a_batch_is_one_call_where_the_driver_has_one(void **state)
 {
     (void)state;
-    bool scanned = !without_batches;
+    bool supported = !without_batches;
     moor_transfer halves[] = {{device, in, 7}, {device + 7, in + 7, SIZE - 7}};
     assert_ok(OP(backend, copy_many, 0, stream, TO_DEVICE, halves, 2));
-    assert_int_equal(mr_sim_count(sim).calls_of[MR_SIM_OP_COPY_MANY], scanned);
-    assert_int_equal(mr_sim_count(sim).calls_of[MR_SIM_OP_COPY], scanned ? 0 : 2);
+    assert_int_equal(mr_sim_count(sim).calls_of[MR_SIM_OP_COPY_MANY], supported);
+    assert_int_equal(mr_sim_count(sim).calls_of[MR_SIM_OP_COPY], supported ? 0 : 2);
     expect_on_device(in);
     if (rig.stand_in == NULL)
         return;

@@ -122,6 +122,27 @@ static void a_segment_is_not_freed_behind_a_stuck_stream(void **state)
     world_finish();
 }
 
+static void a_segment_left_behind_stuck_work_serves_another_pool_later(void **state)
+{
+    moor_pool *other;
+    block taken;
+    (void)state;
+    world_open((world_options){.sim = {.busy = true, .capacity = BLOCK * 3 / 2},
+                               .policy = MOOR_POLICY_SEGMENTED});
+    lane receiver = lane_attached(0);
+    lane sender = lane_attached(0);
+    block_free(block_new(BLOCK, sender), sender);
+    world_sync();
+    rendezvous(receiver);
+    assert_status(moor_pool_trim(world.pool, 0), MOOR_ERR_BUSY);
+    rendezvous(sender);
+    assert_ok(moor_pool_default(world.context, MOOR_DEVICE, 0, &other));
+    assert_ptr_not_equal(other, world.pool);
+    assert_ok(block_try_from(other, BLOCK, sender, &taken));
+    block_free(taken, sender);
+    world_finish();
+}
+
 static void a_stuck_fence_costs_one_wait(void **state)
 {
     for (int pending = 0; pending < 2; pending++) {
@@ -311,6 +332,7 @@ int main(void)
         POLICY_TESTS(at_the_limit_they_get_an_error_and_no_deadlock),
         GROWING_POLICY_TESTS(no_miss_orders_two_blocking_streams),
         WORLD_TEST(a_segment_is_not_freed_behind_a_stuck_stream),
+        WORLD_TEST(a_segment_left_behind_stuck_work_serves_another_pool_later),
         GROWING_POLICY_TESTS(a_stuck_fence_costs_one_wait),
         GROWING_POLICY_TESTS(a_pipeline_stays_within_the_slack),
         GROWING_POLICY_TESTS(streams_that_take_turns_share_their_memory),

@@ -78,7 +78,7 @@ static void never_wait_is_safe_with_a_collective_queued_before_a_later_free(void
     allocate_inside_a_collective(b);
 }
 
-static void a_eager_fence_lends_memory_inside_a_collective(void **state)
+static void an_eager_fence_lends_memory_inside_a_collective(void **state)
 {
     open_busy(state, BLOCK, 1);
     lane a = lane_attached(0);
@@ -224,7 +224,7 @@ int main(void)
         POLICY_TESTS(no_stream_waits_for_a_collective_queued_before_a_detach),
         POLICY_TESTS(no_stream_waits_for_a_collective_queued_before_a_capture),
         POLICY_TESTS(never_wait_is_safe_with_a_collective_queued_before_a_later_free),
-        POLICY_TESTS(a_eager_fence_lends_memory_inside_a_collective),
+        POLICY_TESTS(an_eager_fence_lends_memory_inside_a_collective),
         GROWING_POLICY_TESTS(a_quiet_stream_strands_no_pages),
         POLICY_TESTS(memory_behind_a_destroyed_raw_stream_comes_back),
         POLICY_TESTS(never_wait_adds_no_wait),

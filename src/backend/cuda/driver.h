@@ -13,7 +13,7 @@
 typedef struct mr_cuda_device {
     mr_cu_context context; /* the primary one, retained; NULL until the device is open */
     mr_device_facts facts;
-    unsigned scanned; /* MR_CUDA_PAGE_* that the device's attributes promise */
+    unsigned supported; /* MR_CUDA_PAGE_* that the device's attributes promise */
     /* What the first page was granted, with MR_CUDA_PAGE_SETTLED. Uses MR_LOAD and MR_STORE. */
     unsigned granted;
     int multiprocessors;

@@ -55,12 +55,12 @@ static bool is_refusal(mr_cu_result result)
 }
 
 /* Forgives the failure and moves on to the next smaller subset of what is on offer, if any. */
-static bool ask_for_less(mr_cuda_visit *visit, unsigned scanned, unsigned *features)
+static bool ask_for_less(mr_cuda_visit *visit, unsigned supported, unsigned *features)
 {
     if (*features == 0)
         return false;
     visit->result = MR_CU_SUCCESS;
-    *features = (*features - 1) & scanned;
+    *features = (*features - 1) & supported;
     return true;
 }
 
@@ -69,22 +69,22 @@ void mr_cuda_probe_pages(mr_cuda_visit *visit, mr_cu_device handle, mr_cuda_devi
     if (!mr_cuda_has(visit, handle, MR_CU_HAS_MAPPING))
         return;
     if (mr_cuda_has(visit, handle, MR_CU_HAS_FD_HANDLES))
-        device->scanned |= MR_CUDA_PAGE_SHAREABLE;
+        device->supported |= MR_CUDA_PAGE_SHAREABLE;
     if (mr_cuda_has(visit, handle, MR_CU_HAS_RDMA_PAGES))
-        device->scanned |= MR_CUDA_PAGE_RDMA;
+        device->supported |= MR_CUDA_PAGE_RDMA;
     if (mr_cuda_has(visit, handle, MR_CU_HAS_FABRIC_HANDLES))
-        device->scanned |= MR_CUDA_PAGE_FABRIC;
+        device->supported |= MR_CUDA_PAGE_FABRIC;
     else if (visit->result == MR_CU_INVALID_VALUE) /* drivers before 12.3 lack the attribute */
         visit->result = MR_CU_SUCCESS;
-    unsigned features = device->scanned;
+    unsigned features = device->supported;
     while (visit->result == MR_CU_SUCCESS) {
         mr_cu_page_properties properties = page_properties(handle, features);
         if (MR_CUDA_CALL(visit, cuMemGetAllocationGranularity, &device->facts.granularity,
                          &properties, MR_CU_LEAST_GRANULARITY) ||
-            !is_refusal(visit->result) || !ask_for_less(visit, device->scanned, &features))
+            !is_refusal(visit->result) || !ask_for_less(visit, device->supported, &features))
             break;
     }
-    device->scanned = features;
+    device->supported = features;
 }
 
 /* Makes a page and maps it once, since some features fail only then: under WSL2, cuMemSetAccess
@@ -119,12 +119,12 @@ static void create_first_page(mr_cuda_visit *visit, mr_cuda *cuda, int device, s
 {
     mr_cuda_device *state = &cuda->devices[device];
     uint8_t *shares = &cuda->backend.shares[device];
-    unsigned features = state->scanned;
+    unsigned features = state->supported;
     mr_cu_page_properties properties;
     do
         properties = page_properties(cuda->handles[device], features);
     while (try_page(visit, &properties, size, state->facts.granularity, page) &&
-           ask_for_less(visit, state->scanned, &features));
+           ask_for_less(visit, state->supported, &features));
     if (visit->result != MR_CU_SUCCESS)
         return;
     MR_STORE(state->granted, features | MR_CUDA_PAGE_SETTLED);

@@ -100,11 +100,11 @@ moor_status mr_cuda_event_record(mr_backend *backend, int device, mr_event event
 moor_status mr_cuda_event_record_device(mr_backend *backend, int device, mr_event event)
 {
     mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
-    bool scanned = visit.cuda->api.cuCtxRecordEvent != NULL;
-    if (scanned)
+    bool supported = visit.cuda->api.cuCtxRecordEvent != NULL;
+    if (supported)
         MR_CUDA_DO(&visit, cuCtxRecordEvent, visit.cuda->devices[device].context,
                    (mr_cu_event)event);
-    if (!scanned || mr_cuda_forgive(&visit, MR_CU_NOT_SUPPORTED)) {
+    if (!supported || mr_cuda_forgive(&visit, MR_CU_NOT_SUPPORTED)) {
         MR_TRY(mr_cuda_leave(&visit));
         return mr_fail(MOOR_ERR_UNSUPPORTED, "this driver has no event for a whole device");
     }

@@ -28,14 +28,14 @@ static mr_hip_page_properties page_properties(int device)
 size_t mr_hip_granularity(mr_hip_visit *visit, int device)
 {
     mr_hip_page_properties properties = page_properties(device);
-    int scanned = 0;
+    int supported = 0;
     int warp = 0;
     size_t least = 0;
     if (!mr_hip_since(visit->hip, 6, 4))
         return 0;
-    MR_HIP_DO(visit, hipDeviceGetAttribute, &scanned, MR_HIP_HAS_MAPPING, device);
+    MR_HIP_DO(visit, hipDeviceGetAttribute, &supported, MR_HIP_HAS_MAPPING, device);
     MR_HIP_DO(visit, hipDeviceGetAttribute, &warp, MR_HIP_WARP_SIZE, device);
-    if (scanned != 0 && warp == WIDE_WARP)
+    if (supported != 0 && warp == WIDE_WARP)
         MR_HIP_DO(visit, hipMemGetAllocationGranularity, &least, &properties,
                   MR_HIP_LEAST_GRANULARITY);
     return mr_is_power_of_two(least) ? mr_max(least, LEAST_GRANULARITY) : 0;
