@@ -26,15 +26,15 @@ static moor_status submit(mr_sim *sim, mr_sim_lane *lane, const mr_sim_move *mov
 /* The driver goes by the first byte, and wants the rest in the same registration, allocation or
  * reservation. */
 static moor_status side_of(mr_sim *sim, const void *pointer, size_t size, bool on_device,
-                           mr_pointer_facts *facts)
+                           mr_pointer_props *props)
 {
     uintptr_t address = (uintptr_t)pointer;
-    (void)mr_sim_pointer_facts(sim, address, facts);
-    bool for_devices = facts->type == MR_MEMORY_DEVICE || facts->type == MR_MEMORY_MANAGED;
+    (void)mr_sim_pointer_props(sim, address, props);
+    bool for_devices = props->type == MR_MEMORY_DEVICE || props->type == MR_MEMORY_MANAGED;
     if (on_device ? !for_devices : for_devices || address == 0 || address >= MR_SIM_ADDRESS_LOW)
         return mr_sim_refuse(sim, MR_SIM_RULE, "a copy or fill takes %p for %s memory", pointer,
                              on_device ? "device" : "host");
-    if (facts->type != MR_MEMORY_PAGEABLE && size > facts->base + facts->size - address)
+    if (props->type != MR_MEMORY_PAGEABLE && size > props->base + props->size - address)
         return mr_sim_refuse(sim, MR_SIM_RULE,
                              "a copy or fill of %zu bytes at %p passes the end of its %s", size,
                              pointer, on_device ? "allocation" : "registration");
@@ -44,8 +44,8 @@ static moor_status side_of(mr_sim *sim, const void *pointer, size_t size, bool o
 static moor_status valid_transfer(mr_sim *sim, mr_route route, moor_transfer transfer,
                                   bool *pageable)
 {
-    mr_pointer_facts to;
-    mr_pointer_facts from;
+    mr_pointer_props to;
+    mr_pointer_props from;
     *pageable = false;
     if (transfer.size == 0)
         return MOOR_OK;
@@ -120,11 +120,11 @@ moor_status mr_sim_fill(mr_sim *sim, int device, void *stream, uintptr_t address
                         size_t size)
 {
     mr_sim_lane *lane;
-    mr_pointer_facts facts;
+    mr_pointer_props props;
     moor_transfer target = {.to = (void *)address, .size = size};
     MR_TRY(find_lane(sim, device, stream, "fill", &lane));
     if (size != 0)
-        MR_TRY(side_of(sim, target.to, size, true, &facts));
+        MR_TRY(side_of(sim, target.to, size, true, &props));
     mr_sim_move move = {.kind = MR_SIM_FILL, .byte = byte, .transfers = &target, .count = 1};
     return submit(sim, lane, &move);
 }

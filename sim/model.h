@@ -328,7 +328,7 @@ moor_status mr_sim_register(mr_sim *sim, int device, uintptr_t address, size_t s
                             bool ours);
 moor_status mr_sim_unregister(mr_sim *sim, uintptr_t address, size_t size, bool ours);
 moor_status mr_sim_host_alias(mr_sim *sim, int device, uintptr_t address, uintptr_t *alias);
-moor_status mr_sim_pointer_facts(mr_sim *sim, uintptr_t address, mr_pointer_facts *facts);
+moor_status mr_sim_pointer_props(mr_sim *sim, uintptr_t address, mr_pointer_props *props);
 
 /* ---- copy.c: the backend's operations of the same names ---- */
 

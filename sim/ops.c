@@ -33,7 +33,7 @@ const char *mr_sim_op_name(mr_sim_op op)
         [MR_SIM_OP_IPC_CLOSE] = "ipc_close",
         [MR_SIM_OP_DMABUF_EXPORT] = "dmabuf_export",
         [MR_SIM_OP_DEVICE_NODE] = "device_node",
-        [MR_SIM_OP_POINTER_FACTS] = "pointer_facts",
+        [MR_SIM_OP_POINTER_PROPS] = "pointer_props",
         [MR_SIM_OP_HOST_REGISTER] = "host_register",
         [MR_SIM_OP_HOST_UNREGISTER] = "host_unregister",
         [MR_SIM_OP_HOST_ALIAS] = "host_alias",
@@ -94,7 +94,7 @@ static moor_status admit(mr_sim *sim, mr_sim_op op, int device)
     enter(sim, op, device);
     if (op == MR_SIM_OP_DEVICE_OPEN || op == MR_SIM_OP_CAN_REACH)
         MR_TRY(mr_sim_valid_device(sim, device, mr_sim_op_name(op)));
-    else if (op != MR_SIM_OP_POINTER_FACTS && op != MR_SIM_OP_DRIVER_VERSION &&
+    else if (op != MR_SIM_OP_POINTER_PROPS && op != MR_SIM_OP_DRIVER_VERSION &&
              op != MR_SIM_OP_CURRENT_DEVICE)
         MR_TRY(mr_sim_opened_device(sim, device, mr_sim_op_name(op)));
     return fault(sim, op);
@@ -124,11 +124,11 @@ static moor_status tell_device(const mr_sim *sim, int *device)
     return MOOR_OK;
 }
 
-static moor_status open_device(mr_sim *sim, int device, mr_device_facts *facts)
+static moor_status open_device(mr_sim *sim, int device, mr_device_props *props)
 {
     sim->counters.opened |= (uint64_t)1 << device;
     sim->devices[device].started = true;
-    *facts = mr_sim_facts(sim);
+    *props = mr_sim_history(sim);
     return MOOR_OK;
 }
 
@@ -192,9 +192,9 @@ static bool sim_device_started(mr_backend *backend, int device)
     return started;
 }
 
-static moor_status sim_device_open(mr_backend *backend, int device, mr_device_facts *facts)
+static moor_status sim_device_open(mr_backend *backend, int device, mr_device_props *props)
 {
-    OPERATION(MR_SIM_OP_DEVICE_OPEN, device, open_device(sim, device, facts));
+    OPERATION(MR_SIM_OP_DEVICE_OPEN, device, open_device(sim, device, props));
 }
 
 static moor_status sim_device_sync(mr_backend *backend, int device)
@@ -324,10 +324,10 @@ static int sim_device_node(mr_backend *backend, int device)
     return status == MOOR_OK ? sim->options.nodes[device] : -1;
 }
 
-static moor_status sim_pointer_facts(mr_backend *backend, uintptr_t address,
-                                     mr_pointer_facts *facts)
+static moor_status sim_pointer_props(mr_backend *backend, uintptr_t address,
+                                     mr_pointer_props *props)
 {
-    OPERATION(MR_SIM_OP_POINTER_FACTS, MOOR_NO_DEVICE, mr_sim_pointer_facts(sim, address, facts));
+    OPERATION(MR_SIM_OP_POINTER_PROPS, MOOR_NO_DEVICE, mr_sim_pointer_props(sim, address, props));
 }
 
 static moor_status sim_host_register(mr_backend *backend, int device, uintptr_t address,
@@ -482,7 +482,7 @@ const mr_backend_ops mr_sim_ops = {
     .ipc_close = sim_ipc_close,
     .dmabuf_export = sim_dmabuf_export,
     .device_node = sim_device_node,
-    .pointer_facts = sim_pointer_facts,
+    .pointer_props = sim_pointer_props,
     .host_register = sim_host_register,
     .host_unregister = sim_host_unregister,
     .host_alias = sim_host_alias,

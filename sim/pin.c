@@ -164,15 +164,15 @@ moor_status mr_sim_unregister(mr_sim *sim, uintptr_t address, size_t size, bool 
 
 /* ---- Questions ---- */
 
-moor_status mr_sim_pointer_facts(mr_sim *sim, uintptr_t address, mr_pointer_facts *facts)
+moor_status mr_sim_pointer_props(mr_sim *sim, uintptr_t address, mr_pointer_props *props)
 {
     const mr_sim_region *region = (const mr_sim_region *)mr_span_at(sim->regions, address);
-    *facts = (mr_pointer_facts){0};
+    *props = (mr_pointer_props){0};
     if (region == NULL)
         return MOOR_OK;
     const mr_span *whole =
         region->is_mapping ? mr_span_at(sim->reservations, address) : &region->span;
-    *facts = (mr_pointer_facts){
+    *props = (mr_pointer_props){
         .type = region->page != NULL ? MR_MEMORY_DEVICE : MR_MEMORY_PINNED,
         .device = region->page != NULL ? region->page->device : 0,
         .base = whole->start,
@@ -182,8 +182,8 @@ moor_status mr_sim_pointer_facts(mr_sim *sim, uintptr_t address, mr_pointer_fact
                !sim->options.no_ipc,
     };
     if (region->kind == MOOR_MANAGED) {
-        facts->type = MR_MEMORY_MANAGED;
-        facts->device = region->device;
+        props->type = MR_MEMORY_MANAGED;
+        props->device = region->device;
     }
     return MOOR_OK;
 }

@@ -1,12 +1,12 @@
-/* Facts about physical bytes. A write leaves one step where there were many, so their number
+/* The history of physical bytes. A write leaves one step where there were many, so their number
  * follows the blocks that exist and not the length of the run. */
 #include "sim/steps.h"
 
-typedef void change(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *changes);
+typedef void change(mr_sim *sim, mr_sim_history *history, const mr_sim_history *changes);
 
-/* Changes the facts of a range that is not empty, and whose first byte lies in the step `at`. */
+/* Changes the history of a range that is not empty, and whose first byte lies in the step `at`. */
 MR_INLINE void revise(mr_sim *sim, mr_sim_shadow *shadow, mr_sim_step at, uint64_t start,
-                      uint64_t end, change *apply, const mr_sim_facts *changes)
+                      uint64_t end, change *apply, const mr_sim_history *changes)
 {
     if (!mr_sim_step_cut(sim, shadow, &at, start))
         return;
@@ -18,7 +18,7 @@ MR_INLINE void revise(mr_sim *sim, mr_sim_shadow *shadow, mr_sim_step at, uint64
             at = mr_sim_step_before(shadow, at);
             reach = end;
         }
-        apply(sim, mr_sim_step_facts(shadow, at), changes);
+        apply(sim, mr_sim_step_history(shadow, at), changes);
         at = mr_sim_step_join(shadow, at);
         if (reach == UINT64_MAX)
             return;
@@ -29,54 +29,55 @@ MR_INLINE void revise(mr_sim *sim, mr_sim_shadow *shadow, mr_sim_step at, uint64
     (void)mr_sim_step_join(shadow, at);
 }
 
-static void set_tag(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *changes)
+static void set_tag(mr_sim *sim, mr_sim_history *history, const mr_sim_history *changes)
 {
     (void)sim;
-    facts->tag = changes->tag;
+    history->tag = changes->tag;
 }
 
-static void set_writer(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *changes)
+static void set_writer(mr_sim *sim, mr_sim_history *history, const mr_sim_history *changes)
 {
     (void)sim;
-    mr_sim_facts_drop_readers(facts);
-    facts->writer = changes->writer;
+    mr_sim_history_drop_readers(history);
+    history->writer = changes->writer;
 }
 
-static void set_all(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *changes)
+static void set_all(mr_sim *sim, mr_sim_history *history, const mr_sim_history *changes)
 {
     (void)sim;
-    mr_sim_facts_drop_readers(facts);
-    *facts = *changes;
+    mr_sim_history_drop_readers(history);
+    *history = *changes;
 }
 
-static void add_reader(mr_sim *sim, mr_sim_facts *facts, const mr_sim_facts *changes)
+static void add_reader(mr_sim *sim, mr_sim_history *history, const mr_sim_history *changes)
 {
-    if (facts->reader.lane == changes->reader.lane || mr_sim_mark_seen(facts->reader)) {
-        facts->reader = changes->reader;
+    if (history->reader.lane == changes->reader.lane || mr_sim_mark_seen(history->reader)) {
+        history->reader = changes->reader;
         return;
     }
-    if (facts->more_readers == NULL)
-        facts->more_readers = mr_sim_new(sim, sizeof *facts->more_readers);
-    if (facts->more_readers != NULL)
-        mr_sim_clock_add(sim, facts->more_readers, changes->reader);
+    if (history->more_readers == NULL)
+        history->more_readers = mr_sim_new(sim, sizeof *history->more_readers);
+    if (history->more_readers != NULL)
+        mr_sim_clock_add(sim, history->more_readers, changes->reader);
 }
 
-static const mr_sim_mark *rival_in(const mr_sim_facts *facts, const mr_sim_clock *clock, bool write)
+static const mr_sim_mark *rival_in(const mr_sim_history *history, const mr_sim_clock *clock,
+                                   bool write)
 {
-    if (!mr_sim_clock_covers(clock, facts->writer))
-        return &facts->writer;
+    if (!mr_sim_clock_covers(clock, history->writer))
+        return &history->writer;
     if (!write)
         return NULL;
-    if (!mr_sim_clock_covers(clock, facts->reader))
-        return &facts->reader;
-    return facts->more_readers != NULL ? mr_sim_clock_lacks(clock, facts->more_readers) : NULL;
+    if (!mr_sim_clock_covers(clock, history->reader))
+        return &history->reader;
+    return history->more_readers != NULL ? mr_sim_clock_lacks(clock, history->more_readers) : NULL;
 }
 
 static mr_sim_mark conflict(const mr_sim_shadow *shadow, mr_sim_step at, uint64_t end,
                             const mr_sim_clock *clock, bool write)
 {
     for (;; at = mr_sim_step_after(shadow, at)) {
-        const mr_sim_mark *rival = rival_in(mr_sim_step_facts(shadow, at), clock, write);
+        const mr_sim_mark *rival = rival_in(mr_sim_step_history(shadow, at), clock, write);
         if (rival != NULL)
             return *rival;
         if (mr_sim_step_end(shadow, at) >= end)
@@ -96,9 +97,9 @@ mr_sim_mark mr_sim_shadow_order(mr_sim *sim, mr_sim_shadow *shadow, uint64_t sta
         return rival;
     mr_sim_mark mark = {lane, lane->queued};
     if (write)
-        revise(sim, shadow, at, start, end, set_writer, &(mr_sim_facts){.writer = mark});
+        revise(sim, shadow, at, start, end, set_writer, &(mr_sim_history){.writer = mark});
     else
-        revise(sim, shadow, at, start, end, add_reader, &(mr_sim_facts){.reader = mark});
+        revise(sim, shadow, at, start, end, add_reader, &(mr_sim_history){.reader = mark});
     return rival;
 }
 
@@ -107,7 +108,7 @@ void mr_sim_shadow_write(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uin
 {
     if (start < end && (shadow->count != 0 || (tag != 0 && mr_sim_steps_begin(sim, shadow))))
         revise(sim, shadow, mr_sim_step_find(shadow, start), start, end, set_tag,
-               &(mr_sim_facts){.tag = tag});
+               &(mr_sim_history){.tag = tag});
 }
 
 uint64_t mr_sim_shadow_check(const mr_sim_shadow *shadow, uint64_t start, uint64_t end,
@@ -118,7 +119,7 @@ uint64_t mr_sim_shadow_check(const mr_sim_shadow *shadow, uint64_t start, uint64
     if (shadow->count == 0)
         return 0;
     for (mr_sim_step at = mr_sim_step_find(shadow, start);; at = mr_sim_step_after(shadow, at)) {
-        uint64_t found = mr_sim_step_facts(shadow, at)->tag;
+        uint64_t found = mr_sim_step_history(shadow, at)->tag;
         if (found != tag || mr_sim_step_end(shadow, at) >= end)
             return found;
     }
@@ -138,7 +139,7 @@ void mr_sim_shadow_copy(mr_sim *sim, mr_sim_shadow *to, uint64_t to_start,
         mr_sim_step at = mr_sim_step_find(from, start);
         reach = mr_min(mr_sim_step_end(from, at), end);
         mr_sim_shadow_write(sim, to, start + shift, reach + shift,
-                            mr_sim_step_facts(from, at)->tag);
+                            mr_sim_step_history(from, at)->tag);
     }
 }
 
@@ -146,6 +147,6 @@ void mr_sim_shadow_forget(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, ui
 {
     if (start >= end || shadow->count == 0)
         return;
-    revise(sim, shadow, mr_sim_step_find(shadow, start), start, end, set_all, &(mr_sim_facts){0});
+    revise(sim, shadow, mr_sim_step_find(shadow, start), start, end, set_all, &(mr_sim_history){0});
     mr_sim_steps_end_if_blank(shadow);
 }

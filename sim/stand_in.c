@@ -61,9 +61,9 @@ void mr_sim_report(mr_sim *sim, mr_sim_violation kind, const char *call, const c
     mr_sim_unlock(sim);
 }
 
-mr_device_facts mr_sim_facts(const mr_sim *sim)
+mr_device_props mr_sim_history(const mr_sim *sim)
 {
-    return (mr_device_facts){.capacity = sim->options.capacity,
+    return (mr_device_props){.capacity = sim->options.capacity,
                              .granularity = sim->options.no_mapping ? 0 : MR_SIM_GRANULARITY};
 }
 
@@ -90,9 +90,9 @@ mr_sim_pointer mr_sim_peek_pointer(mr_sim *sim, uintptr_t address)
 {
     mr_sim_pointer found = {0};
     mr_sim_lock(sim);
-    (void)mr_sim_pointer_facts(sim, address, &found.facts);
+    (void)mr_sim_pointer_props(sim, address, &found.props);
     const mr_sim_region *pinned = mr_sim_pinned_at(sim, address);
-    found.device = pinned != NULL ? pinned->device : found.facts.device;
+    found.device = pinned != NULL ? pinned->device : found.props.device;
     found.registered = pinned != NULL && pinned->registrant != MR_SIM_NO_REGISTRATION;
     const mr_sim_region *region = (const mr_sim_region *)mr_span_at(sim->regions, address);
     found.kind = region != NULL ? region->kind : MOOR_DEVICE;

@@ -31,7 +31,7 @@ bool mr_sim_captures_on(mr_sim *sim, int device);
 void mr_sim_report(mr_sim *sim, mr_sim_violation kind, const char *call, const char *text);
 
 /* Those of every device. Opens none. */
-mr_device_facts mr_sim_facts(const mr_sim *sim);
+mr_device_props mr_sim_history(const mr_sim *sim);
 
 /* Of the allocation, mapping or registration that holds `address`; 0 if there is none. */
 size_t mr_sim_size_at(mr_sim *sim, uintptr_t address);
@@ -41,7 +41,7 @@ moor_status mr_sim_impose_access(mr_sim *sim, uintptr_t address, size_t size, ui
                                  bool allow);
 
 typedef struct mr_sim_pointer {
-    mr_pointer_facts facts;
+    mr_pointer_props props;
     int device;      /* that has the memory, or through which it was pinned */
     bool registered; /* and not allocated */
     moor_kind kind;  /* of an allocation, as `free` wants it; else MOOR_DEVICE */

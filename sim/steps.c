@@ -6,13 +6,13 @@
 
 #define FULL MR_SIM_LEAF_STEPS
 
-void mr_sim_facts_drop_readers(mr_sim_facts *facts)
+void mr_sim_history_drop_readers(mr_sim_history *history)
 {
-    facts->reader = (mr_sim_mark){0};
-    if (facts->more_readers != NULL) {
-        mr_sim_clock_free(facts->more_readers);
-        free(facts->more_readers);
-        facts->more_readers = NULL;
+    history->reader = (mr_sim_mark){0};
+    if (history->more_readers != NULL) {
+        mr_sim_clock_free(history->more_readers);
+        free(history->more_readers);
+        history->more_readers = NULL;
     }
 }
 
@@ -21,7 +21,7 @@ static bool same_mark(mr_sim_mark a, mr_sim_mark b)
     return a.tick == b.tick && a.lane == b.lane;
 }
 
-static bool same_facts(const mr_sim_facts *a, const mr_sim_facts *b)
+static bool same_history(const mr_sim_history *a, const mr_sim_history *b)
 {
     if (a->tag != b->tag || !same_mark(a->writer, b->writer) || !same_mark(a->reader, b->reader))
         return false;
@@ -51,7 +51,7 @@ static void move_steps(mr_sim_leaf *to, uint32_t to_index, const mr_sim_leaf *fr
                        uint32_t count)
 {
     memmove(to->starts + to_index, from->starts + index, count * sizeof *to->starts);
-    memmove(to->facts + to_index, from->facts + index, count * sizeof *to->facts);
+    memmove(to->history + to_index, from->history + index, count * sizeof *to->history);
 }
 
 static void vacate_from(mr_sim_leaf *leaf, uint32_t index)
@@ -133,7 +133,7 @@ void mr_sim_steps_end_if_blank(mr_sim_shadow *shadow)
 {
     mr_sim_step first = {0};
     if (mr_sim_step_end(shadow, first) == UINT64_MAX &&
-        same_facts(mr_sim_step_facts(shadow, first), &(mr_sim_facts){0})) {
+        same_history(mr_sim_step_history(shadow, first), &(mr_sim_history){0})) {
         drop_leaf(shadow, 0);
         free(shadow->twigs);
         *shadow = (mr_sim_shadow){0};
@@ -146,8 +146,8 @@ mr_sim_step mr_sim_step_find(const mr_sim_shadow *shadow, uint64_t offset)
     for (uint32_t left = shadow->count; left > 1; left -= left / 2)
         twig += shadow->twigs[twig + left / 2].start <= offset ? left / 2 : 0;
     const mr_sim_leaf *leaf = shadow->twigs[twig].leaf;
-    for (size_t at = 0; at < sizeof leaf->facts; at += MR_CACHE_LINE)
-        __builtin_prefetch((const char *)leaf->facts + at);
+    for (size_t at = 0; at < sizeof leaf->history; at += MR_CACHE_LINE)
+        __builtin_prefetch((const char *)leaf->history + at);
     return (mr_sim_step){twig, steps_up_to(leaf, offset) - 1};
 }
 
@@ -167,16 +167,16 @@ bool mr_sim_step_cut(mr_sim *sim, mr_sim_shadow *shadow, mr_sim_step *step, uint
         return false;
     leaf = shadow->twigs[step->twig].leaf;
     mr_sim_clock *more_readers = NULL;
-    if (leaf->facts[step->index].more_readers != NULL) {
+    if (leaf->history[step->index].more_readers != NULL) {
         more_readers = mr_sim_new(sim, sizeof *more_readers);
         if (more_readers == NULL)
             return false;
-        mr_sim_clock_join(sim, more_readers, leaf->facts[step->index].more_readers);
+        mr_sim_clock_join(sim, more_readers, leaf->history[step->index].more_readers);
     }
     move_steps(leaf, step->index + 1, leaf, step->index, steps_in(leaf) - step->index);
     step->index++;
     leaf->starts[step->index] = offset;
-    leaf->facts[step->index].more_readers = more_readers;
+    leaf->history[step->index].more_readers = more_readers;
     return true;
 }
 
@@ -185,10 +185,10 @@ mr_sim_step mr_sim_step_join(mr_sim_shadow *shadow, mr_sim_step step)
     if (step.twig == 0 && step.index == 0)
         return step;
     mr_sim_step before = mr_sim_step_before(shadow, step);
-    mr_sim_facts *facts = mr_sim_step_facts(shadow, step);
-    if (!same_facts(mr_sim_step_facts(shadow, before), facts))
+    mr_sim_history *history = mr_sim_step_history(shadow, step);
+    if (!same_history(mr_sim_step_history(shadow, before), history))
         return step;
-    mr_sim_facts_drop_readers(facts);
+    mr_sim_history_drop_readers(history);
     mr_sim_twig *twig = &shadow->twigs[step.twig];
     uint32_t count = steps_in(twig->leaf) - 1;
     if (count == 0) {

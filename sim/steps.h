@@ -1,4 +1,4 @@
-/* How a shadow is stored. Its offsets are divided into steps, each of which has one set of facts
+/* How a shadow is stored. Its offsets are divided into steps, each of which has one history
  * and reaches to the next. The last reaches to UINT64_MAX.
  *
  * A long replay's time goes to cache misses here. So steps lie side by side in sorted leaves under
@@ -9,19 +9,19 @@
 #include "sim/model.h"
 
 /* All zero is bytes that nothing has touched. */
-typedef struct mr_sim_facts {
+typedef struct mr_sim_history {
     uint64_t tag; /* as run */
     /* Who last wrote and who has read since, as queued. */
     mr_sim_mark writer;
     mr_sim_mark reader;
     mr_sim_clock *more_readers; /* owned; mostly NULL */
-} mr_sim_facts;
+} mr_sim_history;
 
 #define MR_SIM_LEAF_STEPS 16
 
 typedef struct mr_sim_leaf {
     uint64_t starts[MR_SIM_LEAF_STEPS]; /* UINT64_MAX where there is no step */
-    mr_sim_facts facts[MR_SIM_LEAF_STEPS];
+    mr_sim_history history[MR_SIM_LEAF_STEPS];
 } mr_sim_leaf;
 
 typedef struct mr_sim_twig {
@@ -35,7 +35,7 @@ typedef struct mr_sim_step {
     uint32_t index;
 } mr_sim_step;
 
-void mr_sim_facts_drop_readers(mr_sim_facts *facts);
+void mr_sim_history_drop_readers(mr_sim_history *history);
 
 /* Gives an empty shadow one blank step, which all that follows needs. False without memory. */
 bool mr_sim_steps_begin(mr_sim *sim, mr_sim_shadow *shadow);
@@ -47,15 +47,16 @@ mr_sim_step mr_sim_step_find(const mr_sim_shadow *shadow, uint64_t offset);
 /* Moves to a step that begins at `offset`, which lies in `step`. False without memory. */
 bool mr_sim_step_cut(mr_sim *sim, mr_sim_shadow *shadow, mr_sim_step *step, uint64_t offset);
 
-/* Makes a step part of the one before, if their facts agree. Gives the one that has its bytes. */
+/* Makes a step part of the one before, if their histories agree. Gives the one that has its bytes.
+ */
 mr_sim_step mr_sim_step_join(mr_sim_shadow *shadow, mr_sim_step step);
 
 /* There must be one. */
 mr_sim_step mr_sim_step_before(const mr_sim_shadow *shadow, mr_sim_step step);
 
-static inline mr_sim_facts *mr_sim_step_facts(const mr_sim_shadow *shadow, mr_sim_step step)
+static inline mr_sim_history *mr_sim_step_history(const mr_sim_shadow *shadow, mr_sim_step step)
 {
-    return &shadow->twigs[step.twig].leaf->facts[step.index];
+    return &shadow->twigs[step.twig].leaf->history[step.index];
 }
 
 static inline bool mr_sim_step_ends_leaf(const mr_sim_shadow *shadow, mr_sim_step step)

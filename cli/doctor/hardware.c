@@ -110,16 +110,16 @@ static size_t count_peers(mr_backend *backend, int device)
 static bool describe_cuda(mr_backend *backend, int device, doctor_finding *finding, char *text,
                           size_t room)
 {
-    mr_cuda_visit visit = mr_cuda_begin(backend);
-    mr_cu_device handle = visit.cuda->handles[device];
+    mr_cuda_scope scope = mr_cuda_begin(backend);
+    mr_cu_device handle = scope.cuda->handles[device];
     size_t capacity = 0;
     int maps = 0;
     char bus[32] = "";
     char folder[64];
-    MR_CUDA_DO(&visit, cuDeviceTotalMem_v2, &capacity, handle);
-    MR_CUDA_DO(&visit, cuDeviceGetAttribute, &maps, MR_CU_HAS_MAPPING, handle);
-    MR_CUDA_DO(&visit, cuDeviceGetPCIBusId, bus, sizeof bus - 1, handle);
-    if (mr_cuda_leave(&visit) != MOOR_OK)
+    MR_CUDA_DO(&scope, cuDeviceTotalMem_v2, &capacity, handle);
+    MR_CUDA_DO(&scope, cuDeviceGetAttribute, &maps, MR_CU_HAS_MAPPING, handle);
+    MR_CUDA_DO(&scope, cuDeviceGetPCIBusId, bus, sizeof bus - 1, handle);
+    if (mr_cuda_leave(&scope) != MOOR_OK)
         return false;
     for (char *at = bus; *at != '\0'; at++)
         *at = (char)tolower((unsigned char)*at);

@@ -172,7 +172,7 @@ static moor_status meter_stream_wait(mr_backend *backend, int device, void *stre
 #define COUNTED(X) \
     X(moor_status, driver_version, (char *text, size_t room), text, room) \
     X(moor_status, current_device, (int *device), device) \
-    X(moor_status, device_open, (int device, mr_device_facts *facts), device, facts) \
+    X(moor_status, device_open, (int device, mr_device_props *props), device, props) \
     X(bool, device_started, (int device), device) \
     X(moor_status, can_reach, (int from, int owner, bool *can), from, owner, can) \
     X(moor_status, enable_peer, (int from, int owner), from, owner) \
@@ -194,7 +194,7 @@ static moor_status meter_stream_wait(mr_backend *backend, int device, void *stre
       (int device, uintptr_t address, size_t size, mr_page_file *file), \
       device, address, size, file) \
     X(int, device_node, (int device), device) \
-    X(moor_status, pointer_facts, (uintptr_t address, mr_pointer_facts *facts), address, facts) \
+    X(moor_status, pointer_props, (uintptr_t address, mr_pointer_props *props), address, props) \
     X(moor_status, host_register, (int device, uintptr_t address, size_t size, bool read_only), \
       device, address, size, read_only) \
     X(moor_status, host_unregister, (int device, uintptr_t address, size_t size), \

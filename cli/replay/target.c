@@ -69,9 +69,9 @@ static moor_status open_pool(const replay_settings *settings, size_t stream_coun
     MR_TRY(moor_set_captures_announced(target->context, 1)); /* a replay captures nothing */
     MR_TRY(moor_pool_default(target->context, MOOR_DEVICE, 0, &target->pool));
     /* Making the driver's context takes far longer than a pass, and must not be timed with one. */
-    mr_device_facts facts;
+    mr_device_props props;
     for (int device = 0; device < devices_of(settings); device++)
-        MR_TRY(target->backend->ops->device_open(target->backend, device, &facts));
+        MR_TRY(target->backend->ops->device_open(target->backend, device, &props));
     target->streams = mr_meta_alloc(stream_count * sizeof(moor_stream *));
     if (target->streams == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;

@@ -54,9 +54,9 @@ typedef struct {
 static void end_loan(loan *lent)
 {
     PyGILState_STATE state;
-    if (visit_begin(&state)) {
+    if (gil_enter(&state)) {
         Py_DECREF(lent->owner);
-        visit_end(state);
+        gil_leave(state);
     }
     free(lent);
 }

@@ -19,7 +19,7 @@ static int fill_module(PyObject *module)
         if (PyModule_AddFunctions(module, tables[i]) != 0)
             return -1;
     }
-    if (handle_start(module) != 0 || view_start(module) != 0 || visit_start() != 0)
+    if (handle_start(module) != 0 || view_start(module) != 0 || gil_start() != 0)
         return -1;
     return PyModule_AddStringConstant(module, "version", moor_version());
 }

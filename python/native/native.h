@@ -86,12 +86,12 @@ PyObject *none_or_fail(moor_status status);
         .ml_name = #name, .ml_meth = py_##name, .ml_flags = METH_VARARGS                           \
     }
 
-/* ---- visit.c ---- */
+/* ---- gil.c ---- */
 
 /* Takes the GIL on any thread, unless the interpreter is ending. */
-bool visit_begin(PyGILState_STATE *state);
-void visit_end(PyGILState_STATE state);
-int visit_start(void);
+bool gil_enter(PyGILState_STATE *state);
+void gil_leave(PyGILState_STATE state);
+int gil_start(void);
 
 /* ---- pool.c ---- */
 

@@ -15,14 +15,14 @@ static int report_progress(void *user, size_t done, size_t total)
     (void)user;
     PyGILState_STATE state;
     PyObject *callback = progress_callback;
-    if (callback == NULL || !visit_begin(&state))
+    if (callback == NULL || !gil_enter(&state))
         return 0;
     progress_callback = NULL;
     if (!PyErr_Occurred() && PyErr_CheckSignals() == 0 && callback != Py_None)
         Py_XDECREF(PyObject_CallFunction(callback, "nn", (Py_ssize_t)done, (Py_ssize_t)total));
     progress_callback = callback;
     bool cancel = PyErr_Occurred() != NULL;
-    visit_end(state);
+    gil_leave(state);
     return cancel;
 }
 
@@ -122,14 +122,14 @@ static int report_pressure(void *pool, const moor_pressure *pressure)
 {
     PyGILState_STATE state;
     bool has_catcher = caller_is_python;
-    if (!visit_begin(&state))
+    if (!gil_enter(&state))
         return 0;
     caller_is_python = false;
     bool retry = !PyErr_Occurred() && ask_for_relief(pool, pressure);
     caller_is_python = has_catcher;
     if (!has_catcher && PyErr_Occurred())
         PyErr_WriteUnraisable(NULL);
-    visit_end(state);
+    gil_leave(state);
     return retry;
 }
 

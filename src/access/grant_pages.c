@@ -114,7 +114,7 @@ static moor_status visit_all(pass *run)
  * that has no mapping yet take a grant that would fail each later one. */
 static moor_status ask_whether_peers_are_allowed(const mr_access_change *change)
 {
-    if (!change->allow || !change->heap->device->facts.pages_on_request)
+    if (!change->allow || !change->heap->device->props.pages_on_request)
         return MOOR_OK;
     return tell_driver(change->heap, (mapping){0}, change->devices, 0, true);
 }

@@ -37,7 +37,7 @@ typedef struct mr_native_event *mr_event;
 #define MR_SHARES_MAPPED_DMABUF 0x8U /* and of mappings */
 #define MR_SHARES_ANY_DMABUF (MR_SHARES_DMABUF | MR_SHARES_MAPPED_DMABUF)
 
-typedef struct mr_device_facts {
+typedef struct mr_device_props {
     size_t capacity;    /* bytes of device memory */
     size_t granularity; /* of pages and mappings, a power of two; 0 if the device cannot map */
     /* Mapping is not safe for every program, so a pool is paged only on request. The first
@@ -46,7 +46,7 @@ typedef struct mr_device_facts {
     bool pages_on_request;
     bool map_waits;   /* `map` and `unmap` wait for the legacy stream */
     bool unmap_waits; /* `unmap` waits for every device that has access */
-} mr_device_facts;
+} mr_device_props;
 
 /* What `alloc` is asked for. */
 typedef struct mr_memory {
@@ -74,14 +74,14 @@ typedef enum mr_memory_type {
 } mr_memory_type;
 
 /* What the driver knows of an address. The rest is zero for pageable memory. */
-typedef struct mr_pointer_facts {
+typedef struct mr_pointer_props {
     mr_memory_type type;
     int device;     /* of device memory, or that managed memory was made on */
     uintptr_t base; /* of the registration, allocation or reservation */
     size_t size;
     bool read_only;
     bool ipc; /* the vendor's classic IPC takes its allocation */
-} mr_pointer_facts;
+} mr_pointer_props;
 
 typedef enum mr_direction {
     MR_TO_DEVICE,
@@ -117,7 +117,7 @@ typedef struct mr_backend_ops {
     moor_status (*current_device)(mr_backend *backend, int *device);
 
     /* Joins the device's primary context, creating it if need be. May be repeated. */
-    moor_status (*device_open)(mr_backend *backend, int device, mr_device_facts *facts);
+    moor_status (*device_open)(mr_backend *backend, int device, mr_device_props *props);
     /* Whether anybody in the process may have queued work. Any device; creates no context. */
     bool (*device_started)(mr_backend *backend, int device);
     /* Waits for all of the device's work. It ruins no capture, though it may be MOOR_ERR_BUSY
@@ -182,7 +182,7 @@ typedef struct mr_backend_ops {
     /* The NUMA node nearest to a device, or -1 if unknown. Any device; creates no context. */
     int (*device_node)(mr_backend *backend, int device);
     /* Needs no open device, and creates no context. */
-    moor_status (*pointer_facts)(mr_backend *backend, uintptr_t address, mr_pointer_facts *facts);
+    moor_status (*pointer_props)(mr_backend *backend, uintptr_t address, mr_pointer_props *props);
 
     /* Pins a range, in multiples of `pin_unit`, for all devices. It lasts while `device` is open in
      * some backend of this driver. MOOR_ERR_OVERLAP if any of it is pinned already, by anyone.

@@ -36,10 +36,10 @@ static int default_device_node(mr_backend *backend, int device)
     return -1;
 }
 
-static moor_status default_pointer_facts(mr_backend *backend, uintptr_t address,
-                                         mr_pointer_facts *facts)
+static moor_status default_pointer_props(mr_backend *backend, uintptr_t address,
+                                         mr_pointer_props *props)
 {
-    *facts = (mr_pointer_facts){0};
+    *props = (mr_pointer_props){0};
     return MOOR_OK;
 }
 
@@ -113,7 +113,7 @@ void mr_backend_add_defaults(mr_backend *backend)
     FILL(enable_peer);
     FILL(disable_peer);
     FILL(device_node);
-    FILL(pointer_facts);
+    FILL(pointer_props);
     FILL(copy_many);
     FILL(stream_capturing);
     FILL(watch_graph);

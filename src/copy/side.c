@@ -139,7 +139,7 @@ static mr_stretch within_partly_held(const mr_side *side, uintptr_t address, mr_
 static moor_status ask(mr_side *side, uintptr_t address)
 {
     mr_backend *backend = side->allocator->backend;
-    mr_pointer_facts facts;
+    mr_pointer_props props;
     mr_pin pin;
     bool any = mr_pins_from(&side->allocator->pins, address, MOOR_NO_DEVICE, &pin);
     if (any && pin.base <= address && pin.partly_held) {
@@ -147,20 +147,20 @@ static moor_status ask(mr_side *side, uintptr_t address)
         return MOOR_OK;
     }
     if (any && pin.base <= address)
-        facts =
-            (mr_pointer_facts){MR_MEMORY_PINNED, 0, pin.base, pin.size, .read_only = pin.read_only};
+        props =
+            (mr_pointer_props){MR_MEMORY_PINNED, 0, pin.base, pin.size, .read_only = pin.read_only};
     else
-        MR_TRY(backend->ops->pointer_facts(backend, address, &facts));
+        MR_TRY(backend->ops->pointer_props(backend, address, &props));
     /* Nothing says where the next of somebody else's registrations begins, so this answer holds
      * only for a transfer that starts here. */
-    if (facts.type == MR_MEMORY_PAGEABLE)
+    if (props.type == MR_MEMORY_PAGEABLE)
         pass(side, (mr_stretch){.base = address, .size = (any ? pin.base : UINTPTR_MAX) - address});
-    else if (address - facts.base < facts.size)
-        keep(side, (mr_stretch){.base = facts.base,
-                                .size = facts.size,
-                                .type = facts.type,
-                                .device = facts.device,
-                                .read_only = facts.read_only});
+    else if (address - props.base < props.size)
+        keep(side, (mr_stretch){.base = props.base,
+                                .size = props.size,
+                                .type = props.type,
+                                .device = props.device,
+                                .read_only = props.read_only});
     else
         return mr_fail(MOOR_ERR_DRIVER, "the driver knows %p but not its extent", (void *)address);
     return MOOR_OK;

@@ -219,7 +219,7 @@ static moor_status measure(mr_request *request, const moor_alloc_options *option
     request->alignment = mr_max(options->alignment, MR_GRANULE);
     /* A block that fills its pages needs nothing else to keep others out of them. */
     if (request->own_pages && request->pool->heap->policy->maps_pages) {
-        size_t granularity = request->pool->heap->device->facts.granularity;
+        size_t granularity = request->pool->heap->device->props.granularity;
         request->size = mr_align_up(request->size, granularity);
         request->alignment = mr_max(request->alignment, granularity);
     }

@@ -18,7 +18,7 @@ static bool could_ever_fit(const mr_request *request)
     if (heap->policy->could_fit != NULL)
         return heap->policy->could_fit(request);
     if (mr_kind_on_device(heap->kind) && heap->source.type == MR_SOURCE_BACKEND &&
-        request->size > heap->device->facts.capacity)
+        request->size > heap->device->props.capacity)
         return false;
     return heap->limit == 0 || request->size <= heap->limit;
 }

@@ -155,7 +155,7 @@ moor_status mr_heap_await_mapping(mr_heap *heap)
     if (!mr_mapping_waits(heap))
         return MOOR_OK;
     uint64_t deadline = mr_clock_ms() + MR_TIMEOUT_MS;
-    mr_wait_result waited = heap->device->facts.unmap_waits
+    mr_wait_result waited = heap->device->props.unmap_waits
                                 ? sync_devices(heap, MR_LOAD(heap->access), deadline)
                                 : result_of(mr_stream_await_all(&heap->device->legacy, deadline));
     if (waited == MR_TIMED_OUT)

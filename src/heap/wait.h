@@ -72,7 +72,7 @@ moor_status mr_heap_await_mapping(mr_heap *heap);
 static inline bool mr_mapping_waits(const mr_heap *heap)
 {
     return heap->policy->maps_pages &&
-           (heap->device->facts.map_waits || heap->device->facts.unmap_waits);
+           (heap->device->props.map_waits || heap->device->props.unmap_waits);
 }
 
 /* Memory that no fence covers comes back only by a wait for the whole device, which cannot be given

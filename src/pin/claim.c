@@ -96,13 +96,13 @@ static moor_status check_unchanged(const mr_claim *claim, const mr_piece *piece)
 
 static moor_status share(const mr_pins *pins, mr_claim *claim, mr_piece *piece)
 {
-    mr_device_facts facts;
+    mr_device_props props;
     MR_TRY(check_usable(claim, piece->read_only));
     if (piece->partly_held)
         MR_TRY(check_unchanged(claim, piece));
     /* The context that made it may close first, and the registration would go with its device. */
     if (piece->device != MOOR_NO_DEVICE)
-        MR_TRY(pins->backend->ops->device_open(pins->backend, piece->device, &facts));
+        MR_TRY(pins->backend->ops->device_open(pins->backend, piece->device, &props));
     count_in(pins, claim, piece);
     return learn_aliases(pins, piece, claim->devices);
 }
@@ -116,7 +116,7 @@ static uintptr_t within_gap(const mr_pins *pins, const mr_claim *claim, uintptr_
 
 /* Takes all of their registration that is in the gap, so that it shows no boundary that it lacks.
  */
-static moor_status borrow(const mr_pins *pins, mr_claim *claim, const mr_pointer_facts *theirs,
+static moor_status borrow(const mr_pins *pins, mr_claim *claim, const mr_pointer_props *theirs,
                           uintptr_t end, uintptr_t ceiling)
 {
     mr_piece *piece;
@@ -148,10 +148,10 @@ static moor_status end_before_theirs(const mr_pins *pins, uintptr_t start, uintp
     mr_backend *backend = pins->backend;
     size_t page = mr_system_page();
     for (uintptr_t at = mr_align_up(start + 1, page); at < *end; at += page) {
-        mr_pointer_facts facts;
-        MR_TRY(backend->ops->pointer_facts(backend, at, &facts));
-        if (facts.type != MR_MEMORY_PAGEABLE) {
-            *end = facts.base > start ? mr_min(facts.base, at) : at;
+        mr_pointer_props props;
+        MR_TRY(backend->ops->pointer_props(backend, at, &props));
+        if (props.type != MR_MEMORY_PAGEABLE) {
+            *end = props.base > start ? mr_min(props.base, at) : at;
             return MOOR_OK;
         }
     }
@@ -239,9 +239,9 @@ static moor_status register_gap(const mr_pins *pins, mr_claim *claim, uintptr_t 
     return learn_aliases(pins, piece, claim->devices);
 }
 
-/* For pinned memory at claim->taken, which need not all have an alias. Cuts `facts` down to what
+/* For pinned memory at claim->taken, which need not all have an alias. Cuts `props` down to what
  * surely has one, or makes them those of pageable memory, which is then registered. */
-static void keep_what_has_alias(const mr_pins *pins, const mr_claim *claim, mr_pointer_facts *facts)
+static void keep_what_has_alias(const mr_pins *pins, const mr_claim *claim, mr_pointer_props *props)
 {
     mr_backend *backend = pins->backend;
     int device = (int)mr_lowest_bit(claim->devices);
@@ -249,27 +249,27 @@ static void keep_what_has_alias(const mr_pins *pins, const mr_claim *claim, mr_p
     uintptr_t first;
     uintptr_t last;
     if (backend->ops->host_alias(backend, device, unit, &first) != MOOR_OK)
-        *facts = (mr_pointer_facts){0};
-    else if (backend->ops->host_alias(backend, device, facts->base, &first) != MOOR_OK ||
-             backend->ops->host_alias(backend, device, facts->base + facts->size - 1, &last) !=
+        *props = (mr_pointer_props){0};
+    else if (backend->ops->host_alias(backend, device, props->base, &first) != MOOR_OK ||
+             backend->ops->host_alias(backend, device, props->base + props->size - 1, &last) !=
                  MOOR_OK ||
-             last - first != facts->size - 1)
-        *facts = (mr_pointer_facts){MR_MEMORY_PINNED, .base = unit, .size = backend->pin_unit};
+             last - first != props->size - 1)
+        *props = (mr_pointer_props){MR_MEMORY_PINNED, .base = unit, .size = backend->pin_unit};
 }
 
 static moor_status take_next(const mr_pins *pins, mr_claim *claim, uintptr_t end)
 {
-    mr_pointer_facts facts = {0};
+    mr_pointer_props props = {0};
     mr_piece *piece = mr_piece_from(pins->pin_table, claim->taken);
     if (piece != NULL && piece->base <= claim->taken)
         return share(pins, claim, piece);
     uintptr_t ceiling = piece != NULL ? piece->base : UINTPTR_MAX;
     if (!claim->fresh)
-        MR_TRY(pins->backend->ops->pointer_facts(pins->backend, claim->taken, &facts));
-    if (facts.type == MR_MEMORY_PINNED && pins->backend->pins_without_alias)
-        keep_what_has_alias(pins, claim, &facts);
-    if (facts.type != MR_MEMORY_PAGEABLE)
-        return borrow(pins, claim, &facts, end, ceiling);
+        MR_TRY(pins->backend->ops->pointer_props(pins->backend, claim->taken, &props));
+    if (props.type == MR_MEMORY_PINNED && pins->backend->pins_without_alias)
+        keep_what_has_alias(pins, claim, &props);
+    if (props.type != MR_MEMORY_PAGEABLE)
+        return borrow(pins, claim, &props, end, ceiling);
     if (claim->fresh)
         end = mr_min(claim->base + claim->size, next_cut(pins, claim, claim->taken));
     if (claim->fresh && ceiling < end)

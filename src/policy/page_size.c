@@ -80,7 +80,7 @@ size_t mr_new_page_size(const mr_request *request, size_t wanted)
     size_t own =
         mr_min(request->size / HUGE_BLOCK_PAGES, (heap->pool.reserved + wanted) / HUGE_BLOCK_SHARE);
     size = mr_max(size, mr_min(own, wanted));
-    size = mr_min(size, heap->device->facts.capacity / BOUND_SHARE);
+    size = mr_min(size, heap->device->props.capacity / BOUND_SHARE);
     if (heap->limit != 0)
         size = mr_min(size, heap->limit / BOUND_SHARE);
     size = leave_a_small_end(sizes, size, wanted);

@@ -18,7 +18,7 @@ static moor_status start(mr_heap *heap, const moor_pool_options *options)
     (void)options;
     uintptr_t address;
     heap->smallest_page = mr_granularity(heap);
-    if (!heap->device->facts.pages_on_request)
+    if (!heap->device->props.pages_on_request)
         return MOOR_OK;
     /* So that a refusal comes now, and not at the first allocation. */
     MR_TRY(mr_driver_reserve(heap->device, heap->smallest_page, &address));
@@ -33,7 +33,7 @@ static size_t space_size(const mr_request *request)
     if (request->zone == &request->arena->zones[MR_SMALL] ||
         heap->arena_count > ARENAS_WITH_LARGE_SPACES)
         return SMALL_SPACE;
-    return mr_min(LARGE_SPACE, mr_align_up(3 * heap->device->facts.capacity, MR_DIRECT_UNIT));
+    return mr_min(LARGE_SPACE, mr_align_up(3 * heap->device->props.capacity, MR_DIRECT_UNIT));
 }
 
 static moor_status try_space(mr_request *request, size_t size, mr_space **made)
@@ -137,9 +137,9 @@ static moor_status grow(mr_request *request)
     mr_space *space = NULL;
     uintptr_t at = 0;
     size_t scanned;
-    if (request->size > heap->device->facts.capacity)
+    if (request->size > heap->device->props.capacity)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "the device has %s in all",
-                       MR_BYTES(heap->device->facts.capacity));
+                       MR_BYTES(heap->device->props.capacity));
     MR_TRY(prepare_to_map(request));
     if (request->own_pages)
         return grow_alone(request);

@@ -27,7 +27,7 @@ static inline mr_paged *mr_paged_of(const mr_heap *heap)
 
 static inline size_t mr_granularity(const mr_heap *heap)
 {
-    return heap->device->facts.granularity;
+    return heap->device->props.granularity;
 }
 
 /* page.c: physical pages and their mappings. */

@@ -21,18 +21,18 @@ static uint8_t dmabuf_trait(const mr_backend *backend, int device, uintptr_t all
 
 uint8_t mr_foreign_traits(mr_backend *backend, moor_kind kind, uintptr_t address, size_t size)
 {
-    mr_pointer_facts facts;
+    mr_pointer_props props;
     if (!mr_kind_on_device(kind) ||
-        backend->ops->pointer_facts(backend, address, &facts) != MOOR_OK ||
-        facts.type != MR_MEMORY_DEVICE)
+        backend->ops->pointer_props(backend, address, &props) != MOOR_OK ||
+        props.type != MR_MEMORY_DEVICE)
         return 0;
     /* What classic IPC does not take is mapped by somebody: the driver's own pools, or a library.
      */
-    if (!facts.ipc)
+    if (!props.ipc)
         return MOOR_TRAIT_REMAPPABLE;
-    if (address + size > facts.base + facts.size)
+    if (address + size > props.base + props.size)
         return 0;
-    return MOOR_TRAIT_CLASSIC_IPC | dmabuf_trait(backend, facts.device, facts.base);
+    return MOOR_TRAIT_CLASSIC_IPC | dmabuf_trait(backend, props.device, props.base);
 }
 
 uint8_t mr_backing_traits(const mr_heap *heap, mr_backing backing)
@@ -63,7 +63,7 @@ bool mr_paging_meets(mr_heap *heap, const moor_pool_options *options)
     if ((options->flags & MOOR_POOL_SHAREABLE) == 0)
         return true;
     /* The first page settles whether pages can be shared. */
-    if (mr_driver_page_create(heap->device, heap->device->facts.granularity, &page) == MOOR_OK)
+    if (mr_driver_page_create(heap->device, heap->device->props.granularity, &page) == MOOR_OK)
         (void)mr_driver_page_release(heap->device, page);
     return (mr_paged_traits(heap) & MOOR_TRAIT_EXPORT) != 0;
 }
@@ -71,16 +71,16 @@ bool mr_paging_meets(mr_heap *heap, const moor_pool_options *options)
 static moor_status try_handle(const mr_heap *heap, mr_backing backing)
 {
     mr_backend *backend = heap->allocator->backend;
-    mr_pointer_facts facts = {.base = backing.address};
+    mr_pointer_props props = {.base = backing.address};
     mr_ipc_handle handle;
     if ((mr_backing_traits(heap, backing) & MOOR_TRAIT_CLASSIC_IPC) == 0)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "backend %s has no classic IPC for this memory",
                        backend->ops->name);
     if (heap->source.type != MR_SOURCE_BACKEND)
-        MR_TRY(backend->ops->pointer_facts(backend, backing.address, &facts));
+        MR_TRY(backend->ops->pointer_props(backend, backing.address, &props));
     MR_TRY(mr_device_open(heap->device));
     moor_status status =
-        backend->ops->ipc_export(backend, heap->device->index, facts.base, &handle);
+        backend->ops->ipc_export(backend, heap->device->index, props.base, &handle);
     return status == MOOR_ERR_DRIVER ? MOOR_ERR_UNSUPPORTED : status;
 }
 

@@ -59,9 +59,9 @@ static moor_status choose_policy(mr_heap *heap, const moor_pool_options *options
     if (mr_kind_on_device(heap->kind) && heap->source.type == MR_SOURCE_BACKEND) {
         assert(heap->device != NULL);
         MR_TRY(mr_device_open(heap->device));
-        const mr_device_facts *facts = &heap->device->facts;
-        mappable &= facts->granularity != 0 &&
-                    (!facts->pages_on_request || options->policy == MOOR_POLICY_PAGED);
+        const mr_device_props *props = &heap->device->props;
+        mappable &= props->granularity != 0 &&
+                    (!props->pages_on_request || options->policy == MOOR_POLICY_PAGED);
     }
     if (options->policy == MOOR_POLICY_PAGED && !mappable)
         return mr_fail(

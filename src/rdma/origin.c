@@ -71,22 +71,22 @@ static bool touches_own(const mr_tracker *tracker, uintptr_t start, uintptr_t en
 static moor_status foreign(mr_allocator *allocator, mr_want want, mr_origin *origin)
 {
     mr_backend *backend = allocator->backend;
-    mr_pointer_facts facts;
+    mr_pointer_props props;
     moor_info tracked;
     if (touches_own(&allocator->tracker, want.start, want.end))
         return mr_fail(MOOR_ERR_OVERLAP, "the %zu bytes at %p lie partly in a pool",
                        want.end - want.start, (void *)want.start);
     if (touches_own(&allocator->tracker, origin->start, origin->end))
         clamp(origin, want.start, want.end - want.start);
-    MR_TRY(backend->ops->pointer_facts(backend, want.start, &facts));
-    if (facts.type == MR_MEMORY_DEVICE) {
-        if (want.end - facts.base > facts.size)
-            return passes_end(want, "device allocation", facts.base);
-        clamp(origin, facts.base, facts.size);
+    MR_TRY(backend->ops->pointer_props(backend, want.start, &props));
+    if (props.type == MR_MEMORY_DEVICE) {
+        if (want.end - props.base > props.size)
+            return passes_end(want, "device allocation", props.base);
+        clamp(origin, props.base, props.size);
         origin->kind = MOOR_DEVICE;
-        origin->device = facts.device;
-    } else if (facts.type != MR_MEMORY_PAGEABLE) {
-        origin->kind = facts.type == MR_MEMORY_PINNED ? MOOR_PINNED : MOOR_MANAGED;
+        origin->device = props.device;
+    } else if (props.type != MR_MEMORY_PAGEABLE) {
+        origin->kind = props.type == MR_MEMORY_PINNED ? MOOR_PINNED : MOOR_MANAGED;
     } else if (mr_tracker_find(&allocator->tracker, want.start, MR_MAX_DEPTH, &tracked) != NULL) {
         origin->kind = tracked.kind;
         origin->device = tracked.device;

@@ -50,9 +50,9 @@ bool mr_transport_on_device(const mr_transport *transport, moor_kind kind)
 bool mr_transport_is_mapped(const mr_transport *transport, const moor_registration *wanted)
 {
     mr_backend *backend = transport->backend;
-    mr_pointer_facts facts;
-    return backend->ops->pointer_facts(backend, (uintptr_t)wanted->base, &facts) == MOOR_OK &&
-           facts.type == MR_MEMORY_DEVICE && !facts.ipc;
+    mr_pointer_props props;
+    return backend->ops->pointer_props(backend, (uintptr_t)wanted->base, &props) == MOOR_OK &&
+           props.type == MR_MEMORY_DEVICE && !props.ipc;
 }
 
 /* A dma-buf has whole pages, and may not reach beyond its allocation. */
@@ -62,9 +62,9 @@ static bool export_dmabuf(mr_backend *backend, const moor_registration *registra
     uintptr_t base = (uintptr_t)registration->base;
     uintptr_t from = mr_align_down(base, mr_system_page());
     size_t size = mr_align_up(base + registration->size, mr_system_page()) - from;
-    mr_pointer_facts facts;
-    if (size != registration->size && (backend->ops->pointer_facts(backend, base, &facts) != 0 ||
-                                       from < facts.base || from + size > facts.base + facts.size))
+    mr_pointer_props props;
+    if (size != registration->size && (backend->ops->pointer_props(backend, base, &props) != 0 ||
+                                       from < props.base || from + size > props.base + props.size))
         return false;
     if (backend->ops->dmabuf_export(backend, registration->device, from, size, file) != MOOR_OK)
         return false;

@@ -16,11 +16,11 @@ static mr_device *first_of(const mr_view *view, uint64_t devices)
 static moor_status find_owner(const mr_view *view, uint64_t devices, int *owner)
 {
     mr_backend *backend = view->allocator->backend;
-    mr_pointer_facts facts;
-    MR_TRY(backend->ops->pointer_facts(backend, view->start, &facts));
+    mr_pointer_props props;
+    MR_TRY(backend->ops->pointer_props(backend, view->start, &props));
     bool visible =
-        facts.type == MR_MEMORY_DEVICE && facts.device >= 0 && facts.device < backend->device_count;
-    *owner = visible ? facts.device : view->device->index;
+        props.type == MR_MEMORY_DEVICE && props.device >= 0 && props.device < backend->device_count;
+    *owner = visible ? props.device : view->device->index;
     for (; devices != 0; devices &= devices - 1) {
         int peer = (int)mr_lowest_bit(devices);
         bool can = false;

@@ -45,7 +45,7 @@ static moor_status map_page(mr_view *view, mr_page_file file, size_t size)
     mr_backend *backend = view->device->backend;
     int device = view->device->index;
     mr_page_handle page;
-    if (size == 0 || size % view->device->facts.granularity != 0 ||
+    if (size == 0 || size % view->device->props.granularity != 0 ||
         size > view->layout.span - view->mapped)
         return mr_wire_malformed();
     MR_TRY(mr_vector_reserve(&view->page_sizes, 1));
@@ -75,7 +75,7 @@ static moor_status map_more(mr_view *view, mr_feed *feed)
 static moor_status map_pages(mr_view *view, mr_feed *feed)
 {
     int device = view->device->index;
-    size_t granularity = view->device->facts.granularity;
+    size_t granularity = view->device->props.granularity;
     size_t span = view->layout.span;
     if (granularity == 0 || span % granularity != 0)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "device %d cannot map the exporter's pages", device);

@@ -37,7 +37,7 @@ moor_status mr_device_open_first(mr_device *device)
     moor_status status = MOOR_OK;
     mr_mutex_lock(&device->open_lock);
     if (!device->opened) {
-        status = device->backend->ops->device_open(device->backend, device->index, &device->facts);
+        status = device->backend->ops->device_open(device->backend, device->index, &device->props);
         MR_STORE(device->opened, status == MOOR_OK);
     }
     mr_mutex_unlock(&device->open_lock);

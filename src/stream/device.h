@@ -20,7 +20,7 @@ typedef struct mr_device {
     bool announces;                   /* the user has promised to announce every capture */
     bool raw_seen;                    /* a call was given a raw handle */
     bool granted;                     /* it was granted a pool */
-    mr_device_facts facts;            /* set before `opened` */
+    mr_device_props props;            /* set before `opened` */
     moor_stream *by_id[MR_RAW_SLOTS]; /* a cache of raw streams */
 
     /* Guards the first use. Innermost of the three. */

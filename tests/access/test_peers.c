@@ -89,7 +89,7 @@ TEST(closing_waits_for_a_peer)
     char *block = take(pool, SIZE);
     assert_ok(moor_pool_grant(pool, 1));
     /* The application has its own hold on the peer's context. */
-    assert_ok(rig.backend->ops->device_open(rig.backend, 1, &(mr_device_facts){0}));
+    assert_ok(rig.backend->ops->device_open(rig.backend, 1, &(mr_device_props){0}));
     assert_ok(mr_sim_write(rig.sim, 1, NULL, (uintptr_t)block, SIZE, 1));
     scene_close();
 }

@@ -17,11 +17,11 @@
             fail_msg("\"%s\" lacks \"%s\"", moor_error_message(), text);                           \
     } while (0)
 
-static inline mr_device_facts open_device(mr_backend *backend, int device)
+static inline mr_device_props open_device(mr_backend *backend, int device)
 {
-    mr_device_facts facts = {0};
-    assert_ok(OP(backend, device_open, device, &facts));
-    return facts;
+    mr_device_props props = {0};
+    assert_ok(OP(backend, device_open, device, &props));
+    return props;
 }
 
 static inline void *new_stream(mr_backend *backend, int device)

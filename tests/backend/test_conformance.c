@@ -11,7 +11,7 @@ static bool on_host;
 static test_rig rig;
 static mr_backend *backend;
 static mr_sim *sim; /* NULL on host */
-static mr_device_facts facts;
+static mr_device_props props;
 
 static int set_up(void **state)
 {
@@ -23,7 +23,7 @@ static int set_up(void **state)
         backend = rig.backend;
         sim = rig.sim;
     }
-    facts = open_device(backend, 0);
+    props = open_device(backend, 0);
     return 0;
 }
 
@@ -81,10 +81,10 @@ static void the_driver_tells_its_version_and_the_current_device(void **state)
 static void a_device_opens_twice_alike(void **state)
 {
     (void)state;
-    mr_device_facts again = open_device(backend, 0);
+    mr_device_props again = open_device(backend, 0);
     bool can = false;
-    assert_true(facts.capacity > 0 && mr_is_power_of_two(facts.granularity) == RIG_MAPS);
-    assert_memory_equal(&again, &facts, sizeof facts);
+    assert_true(props.capacity > 0 && mr_is_power_of_two(props.granularity) == RIG_MAPS);
+    assert_memory_equal(&again, &props, sizeof props);
     assert_ok(OP(backend, can_reach, 0, 0, &can));
     assert_true(can);
     assert_ok(OP(backend, enable_peer, 0, 0));
@@ -117,7 +117,7 @@ static void allocations_are_aligned_and_apart(void **state)
 static void exhaustion_has_its_own_status(void **state)
 {
     (void)state;
-    size_t size = mr_align_up(facts.capacity + 1, mr_max(facts.granularity, PAGE));
+    size_t size = mr_align_up(props.capacity + 1, mr_max(props.granularity, PAGE));
     uintptr_t address = 7;
     mr_page_handle page = 7;
     assert_status(OP(backend, alloc, 0, (mr_memory){.kind = MOOR_DEVICE}, size, &address),
@@ -134,7 +134,7 @@ static void a_released_page_counts_until_its_last_mapping_goes(void **state)
 {
     (void)state;
     skip_unless(RIG_MAPS);
-    size_t size = mr_align_down(facts.capacity / 3 * 2, facts.granularity);
+    size_t size = mr_align_down(props.capacity / 3 * 2, props.granularity);
     uintptr_t base = new_reservation(backend, size);
     mr_page_handle page = new_page(backend, size);
     assert_ok(OP(backend, map, 0, base, size, page));
@@ -152,7 +152,7 @@ static void a_page_keeps_its_bytes_as_it_moves(void **state)
     uintptr_t base = new_reservation(backend, 8 * PAGE);
     mr_page_handle small = new_page(backend, PAGE);
     mr_page_handle large = new_page(backend, 2 * PAGE);
-    assert_int_equal(base % facts.granularity, 0);
+    assert_int_equal(base % props.granularity, 0);
     assert_ok(OP(backend, map, 0, base, PAGE, small));
     assert_ok(OP(backend, map, 0, base + PAGE, 2 * PAGE, large));
     assert_ok(OP(backend, set_access, 0, base, 3 * PAGE, 1));
@@ -313,7 +313,7 @@ static void *use_a_page(mr_event event)
 
 static void *churn(void *failure)
 {
-    mr_device_facts own;
+    mr_device_props own;
     mr_event event;
     FAIL_THREAD_UNLESS_OK(OP(backend, device_open, 0, &own));
     FAIL_THREAD_UNLESS_OK(OP(backend, event_create, 0, &event));
@@ -414,11 +414,11 @@ static void the_driver_knows_each_kind(void **state)
     for (moor_kind kind = MOOR_DEVICE; kind < MR_KINDS; kind++) {
         if (!allocates(kind))
             continue;
-        mr_pointer_facts found;
+        mr_pointer_props found;
         mr_memory_type type = mr_kind_pinned(kind) ? MR_MEMORY_PINNED : MR_MEMORY_DEVICE;
         uintptr_t block = new_memory(backend, kind, 4096);
         assert_int_equal(mr_sim_peek_pointer(sim, block).kind, kind);
-        assert_ok(OP(backend, pointer_facts, block + 9, &found));
+        assert_ok(OP(backend, pointer_props, block + 9, &found));
         assert_int_equal(found.type, kind == MOOR_MANAGED ? MR_MEMORY_MANAGED : type);
         assert_ok(OP(backend, free, 0, kind, block, 4096));
     }
@@ -591,7 +591,7 @@ static void faults_reach_the_caller_and_change_nothing(void **state)
     mr_sim_fail_all(sim, MR_SIM_ONLY(MR_SIM_OP_EVENT_CREATE) | MR_SIM_ONLY(MR_SIM_OP_DEVICE_OPEN),
                     MOOR_ERR_OUT_OF_MEMORY);
     assert_status(OP(backend, event_create, 0, &event), MOOR_ERR_OUT_OF_MEMORY);
-    assert_status(OP(backend, device_open, 1, &facts), MOOR_ERR_OUT_OF_MEMORY);
+    assert_status(OP(backend, device_open, 1, &props), MOOR_ERR_OUT_OF_MEMORY);
     assert_ok(OP(backend, page_release, 0, new_page(backend, PAGE)));
     mr_sim_fail_all(sim, 0, MOOR_OK);
     open_device(backend, 1);

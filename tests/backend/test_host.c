@@ -36,9 +36,9 @@ static int tear_down(void **state)
 
 static size_t resident(void)
 {
-    struct stat facts;
-    assert_int_equal(fstat(file, &facts), 0);
-    return (size_t)facts.st_blocks * 512;
+    struct stat props;
+    assert_int_equal(fstat(file, &props), 0);
+    return (size_t)props.st_blocks * 512;
 }
 
 static void many_pages_take_one_descriptor_and_give_their_ram_back(void **state)

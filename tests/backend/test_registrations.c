@@ -31,16 +31,16 @@ static moor_status try_pin(uintptr_t address, size_t size, bool read_only)
     return OP(backend, host_register, 0, address, size, read_only);
 }
 
-static void expect_facts(uintptr_t address, mr_pointer_facts expected)
+static void expect_props(uintptr_t address, mr_pointer_props expected)
 {
-    mr_pointer_facts facts;
-    assert_ok(OP(backend, pointer_facts, address, &facts));
-    assert_int_equal(facts.type, expected.type);
-    assert_int_equal(facts.device, expected.device);
-    assert_int_equal(facts.base, expected.base);
-    assert_int_equal(facts.size, expected.size);
-    assert_int_equal(facts.read_only, expected.read_only);
-    assert_int_equal(facts.ipc, expected.ipc);
+    mr_pointer_props props;
+    assert_ok(OP(backend, pointer_props, address, &props));
+    assert_int_equal(props.type, expected.type);
+    assert_int_equal(props.device, expected.device);
+    assert_int_equal(props.base, expected.base);
+    assert_int_equal(props.size, expected.size);
+    assert_int_equal(props.read_only, expected.read_only);
+    assert_int_equal(props.ipc, expected.ipc);
 }
 
 /* ---- Every backend ---- */
@@ -53,7 +53,7 @@ static void aliases_are_linear(void **state)
     pin(ram + 3, SIZE - 3);
     assert_int_equal(alias_on(0, ram + SIZE - 1) - alias_on(0, ram + 3), SIZE - 4);
     unpin(ram + 3, SIZE - 3);
-    expect_facts(ram + 3, (mr_pointer_facts){0});
+    expect_props(ram + 3, (mr_pointer_props){0});
 }
 
 static void backends_of_one_driver_say_so(void **state)
@@ -76,8 +76,8 @@ static void registrations_are_exact_and_may_share_a_page(void **state)
     assert_message_has("(712)");
     assert_status(try_pin(ram + 199, 2, false), MOOR_ERR_OVERLAP);
     pin(ram + 200, 800);
-    expect_facts(ram + 99, (mr_pointer_facts){0});
-    expect_facts(ram + 199, (mr_pointer_facts){MR_MEMORY_PINNED, .base = ram + 100, .size = 100});
+    expect_props(ram + 99, (mr_pointer_props){0});
+    expect_props(ram + 199, (mr_pointer_props){MR_MEMORY_PINNED, .base = ram + 100, .size = 100});
     assert_int_equal(mr_sim_pins_in(sim, ram + 150, 4096).count, 3);
     assert_int_equal(mr_sim_pins_in(sim, ram + 150, 4096).bytes, 950);
     assert_int_equal(mr_sim_count(sim).registered, 1000);
@@ -98,10 +98,10 @@ static void the_drivers_own_memory_is_known_and_not_registered(void **state)
     open_device(backend, 1);
     assert_ok(OP(backend, alloc, 1, (mr_memory){.kind = MOOR_DEVICE}, 300, &other));
     map_usable(backend, reserved + PAGE, PAGE, page);
-    expect_facts(pinned + 5, (mr_pointer_facts){MR_MEMORY_PINNED, .base = pinned, .size = PAGE});
-    expect_facts(other + 5, (mr_pointer_facts){MR_MEMORY_DEVICE, 1, other, 300, .ipc = true});
-    expect_facts(reserved + PAGE,
-                 (mr_pointer_facts){MR_MEMORY_DEVICE, 0, reserved, 4 * PAGE, .ipc = false});
+    expect_props(pinned + 5, (mr_pointer_props){MR_MEMORY_PINNED, .base = pinned, .size = PAGE});
+    expect_props(other + 5, (mr_pointer_props){MR_MEMORY_DEVICE, 1, other, 300, .ipc = true});
+    expect_props(reserved + PAGE,
+                 (mr_pointer_props){MR_MEMORY_DEVICE, 0, reserved, 4 * PAGE, .ipc = false});
     assert_status(try_pin(pinned + 5, 10, false), MOOR_ERR_OVERLAP);
     assert_status(try_pin(other, 10, false), MOOR_ERR_DRIVER);
     assert_status(OP(backend, host_unregister, 0, pinned, PAGE), MOOR_ERR_DRIVER);
@@ -119,7 +119,7 @@ static void questions_open_no_device(void **state)
     subject_close();
     rig = rig_open(&(mr_sim_options){.nodes = {-1, 3}});
     backend = rig.backend;
-    expect_facts(ram, (mr_pointer_facts){0});
+    expect_props(ram, (mr_pointer_props){0});
     assert_int_equal(OP(backend, device_node, 0), -1);
     /* The cuda backend asks sysfs, which does not know the stand-in's devices. */
     assert_int_equal(OP(backend, device_node, 1), rig.driver != NULL ? -1 : 3);
@@ -153,7 +153,7 @@ static void a_shared_file_on_disk_is_pinned_only_for_reading(void **state)
     if (system.f_type != TMPFS_MAGIC)
         assert_status(try_pin(shared, PAGE, false), MOOR_ERR_DRIVER);
     assert_ok(try_pin(shared, PAGE, true));
-    expect_facts(shared, (mr_pointer_facts){MR_MEMORY_PINNED, 0, shared, PAGE, .read_only = true});
+    expect_props(shared, (mr_pointer_props){MR_MEMORY_PINNED, 0, shared, PAGE, .read_only = true});
     pin(private, PAGE);
     unpin(private, PAGE);
     unpin(shared, PAGE);
@@ -263,7 +263,7 @@ static void pinning_leaves_a_capture_alone(void **state)
     mr_sim_graph *graph = NULL;
     assert_ok(mr_sim_capture_begin(sim, 0, MR_NATIVE_PER_THREAD));
     pin(ram, PAGE);
-    expect_facts(alias_on(0, ram), (mr_pointer_facts){MR_MEMORY_PINNED, 0, ram, .size = PAGE});
+    expect_props(alias_on(0, ram), (mr_pointer_props){MR_MEMORY_PINNED, 0, ram, .size = PAGE});
     unpin(ram, PAGE);
     assert_ok(mr_sim_capture_end(sim, 0, MR_NATIVE_PER_THREAD, &graph));
 }

@@ -300,8 +300,8 @@ static void options_and_names(void **state)
     other->ops->close(other);
 
     open_model((mr_sim_options){.devices = 1, .capacity = MR_GIB, .no_mapping = true});
-    mr_device_facts facts = open_device(backend, 0);
-    assert_true(backend->device_count == 1 && facts.capacity == MR_GIB && facts.granularity == 0);
+    mr_device_props props = open_device(backend, 0);
+    assert_true(backend->device_count == 1 && props.capacity == MR_GIB && props.granularity == 0);
     assert_status(OP(backend, reserve, 0, PAGE, &address), MOOR_ERR_DRIVER);
     mr_sim_close(sim);
 }

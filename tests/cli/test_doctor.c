@@ -56,9 +56,9 @@ static int set_up(void **state)
     return 0;
 }
 
-static int remove_entry(const char *path, const struct stat *facts, int type, struct FTW *walk)
+static int remove_entry(const char *path, const struct stat *props, int type, struct FTW *walk)
 {
-    (void)facts;
+    (void)props;
     (void)type;
     (void)walk;
     return remove(path);

@@ -14,10 +14,10 @@ typedef struct fixture {
 static int set_up(void **state)
 {
     static fixture f;
-    mr_device_facts facts;
+    mr_device_props props;
     assert_ok(mr_sim_open(NULL, &f.sim));
     assert_ok(meter_open(mr_sim_backend(f.sim), &f.backend));
-    assert_ok(f.backend->ops->device_open(f.backend, 0, &facts));
+    assert_ok(f.backend->ops->device_open(f.backend, 0, &props));
     *state = &f;
     return 0;
 }

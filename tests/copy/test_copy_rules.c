@@ -209,10 +209,10 @@ TEST(without_a_kernel_only_a_demand_for_it_fails)
 
 static uint64_t questions_for(const moor_transfer *list, size_t count)
 {
-    uint64_t before = calls_of(MR_SIM_OP_POINTER_FACTS);
+    uint64_t before = calls_of(MR_SIM_OP_POINTER_PROPS);
     assert_ok(moor_copy_batch(ctx, list, count, new_stream(0), NULL));
     finish_work();
-    return calls_of(MR_SIM_OP_POINTER_FACTS) - before;
+    return calls_of(MR_SIM_OP_POINTER_PROPS) - before;
 }
 
 TEST(a_batch_asks_the_driver_once_about_each_allocation)

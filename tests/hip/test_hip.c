@@ -375,7 +375,7 @@ TEST(only_an_allocation_promises_a_dmabuf_and_ipc_works_in_each_version)
 TEST(the_stand_in_enforces_hips_rules)
 {
     void *pointer = NULL;
-    mr_hip_pointer facts;
+    mr_hip_pointer props;
     mr_hip_stream stream = NULL;
     mr_hip_event event = NULL;
     mr_sim_graph *graph;
@@ -385,8 +385,8 @@ TEST(the_stand_in_enforces_hips_rules)
     assert_breach(HIP(hipExtMallocWithFlags, &pointer, 1, 2));
     assert_breach(HIP(hipIpcOpenMemHandle, &pointer, (mr_hip_ipc_handle){0}, major() == 5));
     assert_breach(HIP(hipStreamSynchronize, MR_NATIVE_LEGACY));
-    assert_int_equal(HIP(hipPointerGetAttributes, &facts, &ms) == MR_HIP_SUCCESS, major() > 5);
-    assert_int_equal(HIP(hipPointerGetAttributes, &facts, NULL) == MR_HIP_SUCCESS, major() > 6);
+    assert_int_equal(HIP(hipPointerGetAttributes, &props, &ms) == MR_HIP_SUCCESS, major() > 5);
+    assert_int_equal(HIP(hipPointerGetAttributes, &props, NULL) == MR_HIP_SUCCESS, major() > 6);
 
     assert_int_equal(HIP(hipStreamCreateWithFlags, &stream, MR_HIP_STREAM_NON_BLOCKING), 0);
     assert_int_equal(HIP(hipEventCreateWithFlags, &event, MR_HIP_EVENT_NO_TIMING), 0);

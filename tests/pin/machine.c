@@ -166,9 +166,9 @@ void machine_fake_memory(size_t free_ram, size_t free_huge)
     huge_pages_are_fake = pages != 0;
 }
 
-static int remove_entry(const char *path, const struct stat *facts, int type, struct FTW *place)
+static int remove_entry(const char *path, const struct stat *props, int type, struct FTW *place)
 {
-    (void)facts, (void)type, (void)place;
+    (void)props, (void)type, (void)place;
     return remove(path);
 }
 

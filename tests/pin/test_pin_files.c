@@ -12,9 +12,9 @@ static size_t offset; /* of the block that the first process allocated */
 
 static size_t length_of(int descriptor)
 {
-    struct stat facts;
-    assert_int_equal(fstat(descriptor, &facts), 0);
-    return (size_t)facts.st_size;
+    struct stat props;
+    assert_int_equal(fstat(descriptor, &props), 0);
+    return (size_t)props.st_size;
 }
 
 static void second_rank(void)

@@ -85,12 +85,12 @@ static void use_hold(void)
 
 /* ---- Checks ---- */
 
-static mr_pointer_facts facts_at(const char *pointer)
+static mr_pointer_props props_at(const char *pointer)
 {
-    mr_pointer_facts facts = {0};
+    mr_pointer_props props = {0};
     mr_backend *model = mr_sim_backend(rig.sim);
-    assert_ok(model->ops->pointer_facts(model, (uintptr_t)pointer, &facts));
-    return facts;
+    assert_ok(model->ops->pointer_props(model, (uintptr_t)pointer, &props));
+    return props;
 }
 
 /* Every held byte is pinned, the listed pieces are the driver's, and there are no others. */
@@ -106,15 +106,15 @@ static void check_pieces(void)
         assert_ok(moor_host_pieces(holds[h].context, at, holds[h].size, pieces, 64, &count));
         assert_in_range(count, 1, 64);
         for (size_t p = 0; p < count; at += pieces[p++].size) {
-            mr_pointer_facts facts = facts_at(at);
-            assert_int_equal(facts.type, MR_MEMORY_PINNED);
+            mr_pointer_props props = props_at(at);
+            assert_int_equal(props.type, MR_MEMORY_PINNED);
             assert_ptr_equal(pieces[p].base, at);
-            assert_int_equal(at + pieces[p].size, mr_min(facts.base + facts.size, (uintptr_t)end));
-            bool known = facts.base == (uintptr_t)THEIRS;
+            assert_int_equal(at + pieces[p].size, mr_min(props.base + props.size, (uintptr_t)end));
+            bool known = props.base == (uintptr_t)THEIRS;
             for (size_t i = 0; i < needed_count; i++)
-                known |= needed[i] == facts.base;
+                known |= needed[i] == props.base;
             if (!known)
-                needed[needed_count++] = facts.base;
+                needed[needed_count++] = props.base;
         }
         assert_ptr_equal(at, end);
     }

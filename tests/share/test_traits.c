@@ -12,7 +12,7 @@ static void assert_truthful(char *block, size_t size)
     uint64_t offset;
     int fd;
     assert_int_equal((traits & MOOR_TRAIT_CLASSIC_IPC) != 0,
-                     mr_sim_peek_pointer(rig.sim, (uintptr_t)block).facts.ipc);
+                     mr_sim_peek_pointer(rig.sim, (uintptr_t)block).props.ipc);
     assert_int_equal(moor_export(ctx, block, &ticket) == MOOR_OK,
                      (traits & MOOR_TRAIT_EXPORT) != 0);
     assert_status(moor_export_dmabuf(ctx, block + 1, size - 1, &fd, &offset),

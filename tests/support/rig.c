@@ -42,17 +42,17 @@ static void pass_first_trial(const char *name)
     static bool passed;
     mr_sim *sim = NULL;
     mr_backend *backend = NULL;
-    mr_device_facts facts;
+    mr_device_props props;
     if (passed || strcmp(name, "cuda") == 0)
         return;
     assert_ok(mr_sim_open(NULL, &sim));
     driver->attach(sim);
     assert_ok(mr_backend_open(name, &backend));
-    assert_ok(backend->ops->device_open(backend, 0, &facts));
-    if (facts.granularity != 0) {
+    assert_ok(backend->ops->device_open(backend, 0, &props));
+    if (props.granularity != 0) {
         uintptr_t address;
-        assert_ok(backend->ops->reserve(backend, 0, facts.granularity, &address));
-        assert_ok(backend->ops->unreserve(backend, 0, address, facts.granularity));
+        assert_ok(backend->ops->reserve(backend, 0, props.granularity, &address));
+        assert_ok(backend->ops->unreserve(backend, 0, address, props.granularity));
     }
     backend->ops->close(backend);
     mr_sim_close(sim);

@@ -54,15 +54,15 @@ unsigned stand_in_take_timeout(void)
     return timeout_ms;
 }
 
-static bool on_host(mr_pointer_facts facts)
+static bool on_host(mr_pointer_props props)
 {
-    return facts.type == MR_MEMORY_PAGEABLE || facts.type == MR_MEMORY_PINNED;
+    return props.type == MR_MEMORY_PAGEABLE || props.type == MR_MEMORY_PINNED;
 }
 
 mr_route stand_in_route(uintptr_t to, uintptr_t from)
 {
-    mr_pointer_facts target = mr_sim_peek_pointer(MODEL, to).facts;
-    mr_pointer_facts source = mr_sim_peek_pointer(MODEL, from).facts;
+    mr_pointer_props target = mr_sim_peek_pointer(MODEL, to).props;
+    mr_pointer_props source = mr_sim_peek_pointer(MODEL, from).props;
     if (on_host(target))
         return (mr_route){.direction = MR_TO_HOST};
     if (on_host(source))

@@ -132,10 +132,10 @@ typedef struct mr_hal_access {
 } mr_hal_access;
 
 /* struct ShmemGetInfo */
-typedef struct mr_hal_key_facts {
+typedef struct mr_hal_key_props {
     uint32_t physical_id; /* of the device that has the memory */
     uint32_t reserved[8];
-} mr_hal_key_facts;
+} mr_hal_key_props;
 
 _Static_assert(sizeof(mr_acl_page_properties) == 32 && sizeof(mr_acl_pointer) == 28 &&
                    sizeof(mr_acl_batch) == 32 && sizeof(mr_hal_access) == 20,
@@ -208,7 +208,7 @@ _Static_assert(sizeof(mr_acl_page_properties) == 32 && sizeof(mr_acl_pointer) ==
     X(halHostRegister, (void *, uint64_t, uint32_t, uint32_t, void **)) \
     X(halHostUnregisterEx, (void *, uint32_t, uint32_t)) \
     X(drvDeviceGetPhyIdByIndex, (uint32_t, uint32_t *)) \
-    X(halShmemInfoGet, (const char *, mr_hal_key_facts *)) \
+    X(halShmemInfoGet, (const char *, mr_hal_key_props *)) \
     X(halMemGetAddressRange, (uint64_t, uint64_t *, size_t *)) \
     X(halMemSetAccess, (void *, size_t, mr_hal_access *, size_t))
 

@@ -21,22 +21,22 @@ static mr_mutex lock;
 static mr_span *models;
 static uint64_t last_id;
 
-static unsigned capture_state(mr_ascend_visit *visit, void *stream, void **handle)
+static unsigned capture_state(mr_ascend_scope *scope, void *stream, void **handle)
 {
     unsigned state = MR_ACL_NOT_CAPTURING;
     /* The default stream cannot be captured, nor asked. */
-    if (mr_ascend_stream(stream) == NULL || visit->api->aclmdlRICaptureGetInfo == NULL)
+    if (mr_ascend_stream(stream) == NULL || scope->api->aclmdlRICaptureGetInfo == NULL)
         return MR_ACL_NOT_CAPTURING;
-    if (MR_ACL_CALL(visit, aclmdlRICaptureGetInfo, stream, &state, handle))
+    if (MR_ACL_CALL(scope, aclmdlRICaptureGetInfo, stream, &state, handle))
         return state;
-    (void)mr_ascend_do_without(visit);
+    (void)mr_ascend_do_without(scope);
     return MR_ACL_NOT_CAPTURING;
 }
 
-bool mr_ascend_capturing(mr_ascend_visit *visit, void *stream)
+bool mr_ascend_capturing(mr_ascend_scope *scope, void *stream)
 {
     void *handle;
-    return capture_state(visit, stream, &handle) != MR_ACL_NOT_CAPTURING;
+    return capture_state(scope, stream, &handle) != MR_ACL_NOT_CAPTURING;
 }
 
 static void forget_model(void *record)
@@ -51,8 +51,8 @@ static void forget_model(void *record)
     mr_meta_free(ended);
 }
 
-/* NULL if there is no memory, or the visit has failed. */
-static model *meet_model(mr_ascend_visit *visit, void *handle)
+/* NULL if there is no memory, or the scope has failed. */
+static model *meet_model(mr_ascend_scope *scope, void *handle)
 {
     uintptr_t key = (uintptr_t)handle;
     model *met = (model *)mr_span_at(models, key);
@@ -60,7 +60,7 @@ static model *meet_model(mr_ascend_visit *visit, void *handle)
         return met;
     met = mr_meta_alloc(sizeof *met);
     if (met == NULL ||
-        !MR_ACL_CALL(visit, aclmdlRIDestroyRegisterCallback, handle, forget_model, met)) {
+        !MR_ACL_CALL(scope, aclmdlRIDestroyRegisterCallback, handle, forget_model, met)) {
         mr_meta_free(met);
         return NULL;
     }
@@ -69,15 +69,15 @@ static model *meet_model(mr_ascend_visit *visit, void *handle)
     return met;
 }
 
-static uint64_t capture_id(mr_ascend_visit *visit, unsigned state, void *handle)
+static uint64_t capture_id(mr_ascend_scope *scope, unsigned state, void *handle)
 {
     if (state != MR_ACL_CAPTURING)
         return state == MR_ACL_NOT_CAPTURING ? 0 : NAMELESS_CAPTURE;
     /* Nothing can be tied to such a model, so its id is never met again. */
-    if (visit->api->aclmdlRIDestroyRegisterCallback == NULL)
+    if (scope->api->aclmdlRIDestroyRegisterCallback == NULL)
         return (uintptr_t)handle;
     mr_mutex_lock(&lock);
-    const model *met = meet_model(visit, handle);
+    const model *met = meet_model(scope, handle);
     uint64_t id = met != NULL ? met->id : 0;
     mr_mutex_unlock(&lock);
     return id;
@@ -87,11 +87,11 @@ moor_status mr_ascend_stream_identify(mr_backend *backend, int device, void *str
                                       uint64_t *capture)
 {
     void *handle = NULL;
-    mr_ascend_visit visit = mr_ascend_enter(backend, device);
-    unsigned state = capture_state(&visit, stream, &handle);
-    uint64_t found = capture_id(&visit, state, handle);
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
+    unsigned state = capture_state(&scope, stream, &handle);
+    uint64_t found = capture_id(&scope, state, handle);
     /* For a free from an exit handler. */
-    MR_TRY(mr_ascend_leave_teardown(&visit));
+    MR_TRY(mr_ascend_leave_teardown(&scope));
     if (state != MR_ACL_NOT_CAPTURING && found == 0)
         return MOOR_ERR_OUT_OF_MEMORY;
     *capture = found;
@@ -103,20 +103,20 @@ moor_status mr_ascend_stream_identify(mr_backend *backend, int device, void *str
 }
 
 /* ACL destroys a model only once its launches have finished. A failure of ACL's is left in the
- * visit. */
-static moor_status watch_model(mr_ascend_visit *visit, unsigned state, void *handle,
+ * scope. */
+static moor_status watch_model(mr_ascend_scope *scope, unsigned state, void *handle,
                                mr_watch wanted)
 {
     mr_watch *watch;
     MR_TRY(mr_watch_begin(state != MR_ACL_NOT_CAPTURING, state != MR_ACL_CAPTURING, &watch));
-    if (visit->api->aclmdlRIDestroyRegisterCallback == NULL) {
+    if (scope->api->aclmdlRIDestroyRegisterCallback == NULL) {
         mr_watch_end(watch);
         return mr_ascend_lacks(
             "aclmdlRIDestroyRegisterCallback",
             "serve a raw stream under capture; attach it, and announce the capture");
     }
     mr_mutex_lock(&lock);
-    model *met = meet_model(visit, handle);
+    model *met = meet_model(scope, handle);
     moor_status status =
         met != NULL ? mr_vector_push(&met->watches, watch) : MOOR_ERR_OUT_OF_MEMORY;
     if (status == MOOR_OK)
@@ -131,9 +131,9 @@ moor_status mr_ascend_watch_graph(mr_backend *backend, int device, void *stream,
                                   void (*gone)(void *), void *user)
 {
     void *handle = NULL;
-    mr_ascend_visit visit = mr_ascend_enter(backend, device);
-    unsigned state = capture_state(&visit, stream, &handle);
-    moor_status status = watch_model(&visit, state, handle, (mr_watch){gone, user});
-    MR_TRY(mr_ascend_leave(&visit));
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
+    unsigned state = capture_state(&scope, stream, &handle);
+    moor_status status = watch_model(&scope, state, handle, (mr_watch){gone, user});
+    MR_TRY(mr_ascend_leave(&scope));
     return status;
 }

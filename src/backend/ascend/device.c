@@ -27,21 +27,21 @@ static moor_status driver_version(mr_backend *backend, char *text, size_t room)
 
 static moor_status current_device(mr_backend *backend, int *device)
 {
-    mr_ascend_visit visit = mr_ascend_begin(backend);
+    mr_ascend_scope scope = mr_ascend_begin(backend);
     int32_t chosen = 0;
-    if (!MR_ACL_CALL(&visit, aclrtGetDevice, &chosen) && visit.result != MR_ACL_NO_CONTEXT)
-        return mr_ascend_leave(&visit);
-    *device = visit.result == MR_ACL_SUCCESS ? chosen : 0;
+    if (!MR_ACL_CALL(&scope, aclrtGetDevice, &chosen) && scope.result != MR_ACL_NO_CONTEXT)
+        return mr_ascend_leave(&scope);
+    *device = scope.result == MR_ACL_SUCCESS ? chosen : 0;
     return MOOR_OK;
 }
 
 /* As late as can be, since only the first aclInit in a process has its configuration read. */
-static void initialise(mr_ascend *ascend, mr_ascend_visit *visit)
+static void initialise(mr_ascend *ascend, mr_ascend_scope *scope)
 {
-    if (!ascend->initialised && !MR_ACL_CALL(visit, aclInit, NULL) &&
-        visit->result == MR_ACL_INITIALISED_ALREADY)
-        visit->result = MR_ACL_SUCCESS;
-    ascend->initialised = visit->result == MR_ACL_SUCCESS;
+    if (!ascend->initialised && !MR_ACL_CALL(scope, aclInit, NULL) &&
+        scope->result == MR_ACL_INITIALISED_ALREADY)
+        scope->result = MR_ACL_SUCCESS;
+    ascend->initialised = scope->result == MR_ACL_SUCCESS;
 }
 
 /* The driver's header names these two. */
@@ -55,36 +55,36 @@ static bool sdma_fails_on_imports(const mr_acl_api *api)
 static moor_status join_device(mr_ascend *ascend, int device)
 {
     mr_ascend_device *state = &ascend->devices[device];
-    mr_ascend_visit visit = mr_ascend_begin(&ascend->backend);
+    mr_ascend_scope scope = mr_ascend_begin(&ascend->backend);
     void *context = NULL;
     size_t unused;
-    initialise(ascend, &visit);
-    if (visit.api->aclrtGetCurrentContext(&visit.former) != MR_ACL_SUCCESS)
-        visit.former = NULL;
-    MR_ACL_DO(&visit, aclrtSetDevice, device);
-    MR_ACL_DO(&visit, aclrtGetCurrentContext, &context);
+    initialise(ascend, &scope);
+    if (scope.api->aclrtGetCurrentContext(&scope.former) != MR_ACL_SUCCESS)
+        scope.former = NULL;
+    MR_ACL_DO(&scope, aclrtSetDevice, device);
+    MR_ACL_DO(&scope, aclrtGetCurrentContext, &context);
     /* On a chip with no HBM, this answers for its DDR. */
-    if (MR_ACL_CALL(&visit, aclrtGetMemInfo, MR_ACL_HBM, &unused, &state->facts.capacity)) {
-        state->facts.granularity = mr_ascend_granularity(ascend, &visit, device);
-        state->events_allowed = mr_ascend_events_allowed(visit.api);
-        state->sdma_fails_on_imports = sdma_fails_on_imports(visit.api);
+    if (MR_ACL_CALL(&scope, aclrtGetMemInfo, MR_ACL_HBM, &unused, &state->props.capacity)) {
+        state->props.granularity = mr_ascend_granularity(ascend, &scope, device);
+        state->events_allowed = mr_ascend_events_allowed(scope.api);
+        state->sdma_fails_on_imports = sdma_fails_on_imports(scope.api);
     }
-    MR_TRY(mr_ascend_leave(&visit));
-    if (state->facts.granularity == 0)
+    MR_TRY(mr_ascend_leave(&scope));
+    if (state->props.granularity == 0)
         MR_STORE(ascend->backend.shares[device],
                  (uint8_t)(ascend->backend.shares[device] & ~MR_SHARES_PAGES));
     MR_STORE(state->context, context);
     return MOOR_OK;
 }
 
-moor_status mr_ascend_device_open(mr_backend *backend, int device, mr_device_facts *facts)
+moor_status mr_ascend_device_open(mr_backend *backend, int device, mr_device_props *props)
 {
     mr_ascend *ascend = (mr_ascend *)backend;
     mr_mutex_lock(&ascend->opening);
     moor_status status =
         ascend->devices[device].context != NULL ? MOOR_OK : join_device(ascend, device);
     if (status == MOOR_OK)
-        *facts = ascend->devices[device].facts;
+        *props = ascend->devices[device].props;
     mr_mutex_unlock(&ascend->opening);
     return status;
 }
@@ -100,14 +100,15 @@ static bool device_started(mr_backend *backend, int device)
 
 moor_status mr_ascend_device_sync(mr_backend *backend, int device)
 {
-    mr_ascend_visit visit = mr_ascend_enter(backend, device);
-    if (visit.result == MR_ACL_SUCCESS)
-        (void)mr_ascend_note(&visit, "aclrtSynchronizeDevice", visit.api->aclrtSynchronizeDevice());
-    if (visit.result == MR_ACL_CAPTURED) {
-        (void)mr_ascend_leave(&visit);
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
+    if (scope.result == MR_ACL_SUCCESS)
+        (void)mr_ascend_set_result(&scope, "aclrtSynchronizeDevice",
+                                   scope.api->aclrtSynchronizeDevice());
+    if (scope.result == MR_ACL_CAPTURED) {
+        (void)mr_ascend_leave(&scope);
         return mr_fail(MOOR_ERR_BUSY, "a graph is being captured on device %d", device);
     }
-    return mr_ascend_leave_teardown(&visit);
+    return mr_ascend_leave_teardown(&scope);
 }
 
 static int device_node(mr_backend *backend, int device)
@@ -156,7 +157,7 @@ static const mr_backend_ops ops = {
     .ipc_export = mr_ascend_ipc_export,
     .ipc_open = mr_ascend_ipc_open,
     .ipc_close = mr_ascend_ipc_close,
-    .pointer_facts = mr_ascend_pointer_facts,
+    .pointer_props = mr_ascend_pointer_props,
     .host_register = mr_ascend_host_register,
     .host_unregister = mr_ascend_host_unregister,
     .host_alias = mr_ascend_host_alias,

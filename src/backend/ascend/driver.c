@@ -78,11 +78,11 @@ static bool read_version(mr_ascend *ascend)
 moor_status mr_ascend_load(mr_ascend *ascend)
 {
     MR_TRY(load_libraries(&ascend->api));
-    mr_ascend_visit visit = mr_ascend_begin(&ascend->backend);
+    mr_ascend_scope scope = mr_ascend_begin(&ascend->backend);
     uint32_t count = 0;
-    if (MR_ACL_CALL(&visit, aclrtGetDeviceCount, &count) && count == 0)
-        visit.result = MR_ACL_NO_DEVICE;
-    MR_TRY(mr_ascend_leave(&visit));
+    if (MR_ACL_CALL(&scope, aclrtGetDeviceCount, &count) && count == 0)
+        scope.result = MR_ACL_NO_DEVICE;
+    MR_TRY(mr_ascend_leave(&scope));
     ascend->backend.device_count = (int)mr_min(count, MR_MAX_DEVICES);
     for (int device = 0; device < ascend->backend.device_count; device++)
         ascend->devices[device].logic_id = logic_id_of(&ascend->api, device);
@@ -134,36 +134,36 @@ moor_status mr_ascend_lacks(const char *call, const char *purpose)
                    call, purpose);
 }
 
-/* ---- Visits ---- */
+/* ---- Call scopes ---- */
 
-mr_ascend_visit mr_ascend_enter(const mr_backend *backend, int device)
+mr_ascend_scope mr_ascend_enter(const mr_backend *backend, int device)
 {
-    mr_ascend_visit visit = mr_ascend_begin(backend);
+    mr_ascend_scope scope = mr_ascend_begin(backend);
     void *wanted = ((const mr_ascend *)backend)->devices[device].context;
     void *current = NULL;
-    if (visit.api->aclrtGetCurrentContext(&current) != MR_ACL_SUCCESS)
+    if (scope.api->aclrtGetCurrentContext(&current) != MR_ACL_SUCCESS)
         current = NULL;
     if (current == wanted)
-        return visit;
-    if (MR_ACL_CALL(&visit, aclrtSetCurrentContext, wanted))
-        visit.former = current;
+        return scope;
+    if (MR_ACL_CALL(&scope, aclrtSetCurrentContext, wanted))
+        scope.former = current;
     else
-        visit.gone = true;
-    return visit;
+        scope.gone = true;
+    return scope;
 }
 
-moor_status mr_ascend_leave(mr_ascend_visit *visit)
+moor_status mr_ascend_leave(mr_ascend_scope *scope)
 {
-    if (visit->former != NULL)
-        (void)visit->api->aclrtSetCurrentContext(visit->former);
-    if (MR_LIKELY(visit->result == MR_ACL_SUCCESS))
+    if (scope->former != NULL)
+        (void)scope->api->aclrtSetCurrentContext(scope->former);
+    if (MR_LIKELY(scope->result == MR_ACL_SUCCESS))
         return MOOR_OK;
-    return mr_ascend_failure(visit->call, visit->result);
+    return mr_ascend_failure(scope->call, scope->result);
 }
 
-moor_status mr_ascend_leave_teardown(mr_ascend_visit *visit)
+moor_status mr_ascend_leave_teardown(mr_ascend_scope *scope)
 {
-    if (visit->gone || visit->result == MR_ACL_NO_CONTEXT)
-        visit->result = MR_ACL_SUCCESS;
-    return mr_ascend_leave(visit);
+    if (scope->gone || scope->result == MR_ACL_NO_CONTEXT)
+        scope->result = MR_ACL_SUCCESS;
+    return mr_ascend_leave(scope);
 }

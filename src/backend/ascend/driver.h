@@ -12,7 +12,7 @@ typedef struct mr_ascend_device {
     uint32_t logic_id;
     /* The default one; NULL until the device is open. Set last, with MR_STORE. */
     void *context;
-    mr_device_facts facts;
+    mr_device_props props;
     bool sdma_fails_on_imports; /* the engine that copies between device addresses */
     size_t events_allowed;
     size_t events; /* atomic */
@@ -60,52 +60,53 @@ static inline bool mr_ascend_unsupported(mr_acl_result result)
 }
 
 /* ---- Calling ----
- * A visit is one or more calls on one device. It makes that device's context current, and leaving
- * gives the thread its own back. ACL has no call that leaves a thread with no context, so one that
- * had none keeps the device's. */
+ * A call scope is one or more calls on one device. It makes that device's context current, and
+ * leaving gives the thread its own back. ACL has no call that leaves a thread with no context, so
+ * one that had none keeps the device's. */
 
-typedef struct mr_ascend_visit {
+typedef struct mr_ascend_scope {
     const mr_acl_api *api;
     const char *call;     /* the last one made */
     mr_acl_result result; /* of that */
     void *former;         /* to give back, or NULL */
     bool gone;            /* the application has reset the device or finalised ACL */
-} mr_ascend_visit;
+} mr_ascend_scope;
 
-static inline bool mr_ascend_note(mr_ascend_visit *visit, const char *call, mr_acl_result result)
+static inline bool mr_ascend_set_result(mr_ascend_scope *scope, const char *call,
+                                        mr_acl_result result)
 {
-    visit->call = call;
-    visit->result = result;
+    scope->call = call;
+    scope->result = result;
     return result == MR_ACL_SUCCESS;
 }
 
-/* Makes the call unless the visit has already failed, and says whether all is well. */
-#define MR_ACL_CALL(visit, name, ...)                                                              \
-    ((visit)->result == MR_ACL_SUCCESS &&                                                          \
-     mr_ascend_note(visit, #name, (visit)->api->name(__VA_ARGS__)))
+/* Makes the call unless the scope has already failed, and says whether all is well. */
+#define MR_ACL_CALL(scope, name, ...)                                                              \
+    ((scope)->result == MR_ACL_SUCCESS &&                                                          \
+     mr_ascend_set_result(scope, #name, (scope)->api->name(__VA_ARGS__)))
 #define MR_ACL_DO(...) ((void)MR_ACL_CALL(__VA_ARGS__))
 
 /* Whether the last call is one that this chip or driver lacks, which then counts as no failure. */
-static inline bool mr_ascend_do_without(mr_ascend_visit *visit)
+static inline bool mr_ascend_do_without(mr_ascend_scope *scope)
 {
-    if (!mr_ascend_unsupported(visit->result))
+    if (!mr_ascend_unsupported(scope->result))
         return false;
-    visit->result = MR_ACL_SUCCESS;
+    scope->result = MR_ACL_SUCCESS;
     return true;
 }
 
 /* For calls that need no context. */
-static inline mr_ascend_visit mr_ascend_begin(const mr_backend *backend)
+static inline mr_ascend_scope mr_ascend_begin(const mr_backend *backend)
 {
-    return (mr_ascend_visit){.api = &((const mr_ascend *)backend)->api};
+    return (mr_ascend_scope){.api = &((const mr_ascend *)backend)->api};
 }
 
-mr_ascend_visit mr_ascend_enter(const mr_backend *backend, int device);
-moor_status mr_ascend_leave(mr_ascend_visit *visit);
+mr_ascend_scope mr_ascend_enter(const mr_backend *backend, int device);
+moor_status mr_ascend_leave(mr_ascend_scope *scope);
 
 /* For giving things back and waiting for work. Frameworks reset their devices at exit, perhaps
  * before our owner's destructor runs; by then all has been taken back and nothing is running. */
-moor_status mr_ascend_leave_teardown(mr_ascend_visit *visit);
+moor_status mr_ascend_leave_teardown(mr_ascend_scope *scope);
 
 /* ACL has one default stream for each context, which is every thread's. */
 static inline void *mr_ascend_stream(void *stream)
@@ -115,7 +116,7 @@ static inline void *mr_ascend_stream(void *stream)
 
 /* ---- device.c ---- */
 
-moor_status mr_ascend_device_open(mr_backend *backend, int device, mr_device_facts *facts);
+moor_status mr_ascend_device_open(mr_backend *backend, int device, mr_device_props *props);
 moor_status mr_ascend_device_sync(mr_backend *backend, int device);
 
 /* ---- peer.c ---- */
@@ -163,8 +164,8 @@ typedef struct mr_ascend_page {
     bool imported;
 } mr_ascend_page;
 
-/* Of the visit's device; 0 if it cannot map as paged pools do. */
-size_t mr_ascend_granularity(const mr_ascend *ascend, mr_ascend_visit *visit, int device);
+/* Of the scope's device; 0 if it cannot map as paged pools do. */
+size_t mr_ascend_granularity(const mr_ascend *ascend, mr_ascend_scope *scope, int device);
 
 /* Needs the backend's `lock`. */
 bool mr_ascend_maps_import(const mr_ascend *ascend, uintptr_t address);
@@ -212,8 +213,8 @@ bool mr_ascend_pins_beneath_acl(void);
 /* Whether a copy may go on using that host memory after its call has returned. */
 bool mr_ascend_is_pinned(const mr_acl_api *api, const void *pointer);
 
-moor_status mr_ascend_pointer_facts(mr_backend *backend, uintptr_t address,
-                                    mr_pointer_facts *facts);
+moor_status mr_ascend_pointer_props(mr_backend *backend, uintptr_t address,
+                                    mr_pointer_props *props);
 moor_status mr_ascend_host_register(mr_backend *backend, int device, uintptr_t address, size_t size,
                                     bool read_only);
 moor_status mr_ascend_host_unregister(mr_backend *backend, int device, uintptr_t address,
@@ -232,8 +233,8 @@ moor_status mr_ascend_copy_many(mr_backend *backend, int device, void *stream, m
 
 /* ---- capture.c ---- */
 
-/* Whether the stream is part of a capture. False if the visit has failed. */
-bool mr_ascend_capturing(mr_ascend_visit *visit, void *stream);
+/* Whether the stream is part of a capture. False if the scope has failed. */
+bool mr_ascend_capturing(mr_ascend_scope *scope, void *stream);
 
 moor_status mr_ascend_stream_identify(mr_backend *backend, int device, void *stream, uint64_t *id,
                                       uint64_t *capture);

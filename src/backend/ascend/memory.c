@@ -17,17 +17,17 @@ static unsigned policy_for(mr_memory memory)
 }
 
 /* aclrtMalloc would add a tail, and with it a whole huge page. Each block has its own already. */
-static bool take(mr_ascend_visit *visit, mr_memory memory, size_t size, void **given)
+static bool take(mr_ascend_scope *scope, mr_memory memory, size_t size, void **given)
 {
     return memory.kind == MOOR_PINNED
-               ? MR_ACL_CALL(visit, aclrtMallocHost, given, size)
-               : MR_ACL_CALL(visit, aclrtMallocAlign32, given, size, policy_for(memory));
+               ? MR_ACL_CALL(scope, aclrtMallocHost, given, size)
+               : MR_ACL_CALL(scope, aclrtMallocAlign32, given, size, policy_for(memory));
 }
 
-static bool give_back(mr_ascend_visit *visit, moor_kind kind, void *given)
+static bool give_back(mr_ascend_scope *scope, moor_kind kind, void *given)
 {
-    return kind == MOOR_PINNED ? MR_ACL_CALL(visit, aclrtFreeHost, given)
-                               : MR_ACL_CALL(visit, aclrtFree, given);
+    return kind == MOOR_PINNED ? MR_ACL_CALL(scope, aclrtFreeHost, given)
+                               : MR_ACL_CALL(scope, aclrtFree, given);
 }
 
 static void list(mr_ascend *ascend, mr_ascend_allocation *allocation)
@@ -43,13 +43,13 @@ moor_status mr_ascend_alloc(mr_backend *backend, int device, mr_memory memory, s
     mr_ascend_allocation *made = mr_meta_alloc(sizeof *made);
     if (made == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    mr_ascend_visit visit = mr_ascend_enter(backend, device);
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
     /* Room to align in could cost a huge page too, so it is asked for only once it is needed. */
-    if (take(&visit, memory, size, &made->given) &&
+    if (take(&scope, memory, size, &made->given) &&
         (uintptr_t)made->given % MOOR_MIN_ALIGNMENT != 0 &&
-        give_back(&visit, memory.kind, made->given))
-        (void)take(&visit, memory, size + MOOR_MIN_ALIGNMENT - PROMISED_ALIGNMENT, &made->given);
-    moor_status status = mr_ascend_leave(&visit);
+        give_back(&scope, memory.kind, made->given))
+        (void)take(&scope, memory, size + MOOR_MIN_ALIGNMENT - PROMISED_ALIGNMENT, &made->given);
+    moor_status status = mr_ascend_leave(&scope);
     if (status != MOOR_OK) {
         mr_meta_free(made);
         return status;
@@ -74,11 +74,11 @@ moor_status mr_ascend_free(mr_backend *backend, int device, moor_kind kind, uint
         return mr_fail(MOOR_ERR_INVALID, "%p is no allocation", (void *)address);
 
     mr_ascend_allocation *allocation = (mr_ascend_allocation *)found;
-    mr_ascend_visit visit = mr_ascend_enter(backend, device);
-    if (allocation->key[0] != '\0' && MR_ACL_CALL(&visit, aclrtIpcMemClose, allocation->key))
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
+    if (allocation->key[0] != '\0' && MR_ACL_CALL(&scope, aclrtIpcMemClose, allocation->key))
         allocation->key[0] = '\0';
-    (void)give_back(&visit, kind, allocation->given);
-    moor_status status = mr_ascend_leave_teardown(&visit);
+    (void)give_back(&scope, kind, allocation->given);
+    moor_status status = mr_ascend_leave_teardown(&scope);
     if (status == MOOR_OK)
         mr_meta_free(allocation);
     else

@@ -32,17 +32,17 @@ enum {
 };
 static unsigned verdict; /* uses MR_LOAD and MR_STORE */
 
-/* Any failure but that of the second mapping is left in the visit, and decides nothing. */
-static void try_mapping_twice(mr_ascend_visit *visit, const mr_acl_page_properties *properties,
+/* Any failure but that of the second mapping is left in the scope, and decides nothing. */
+static void try_mapping_twice(mr_ascend_scope *scope, const mr_acl_page_properties *properties,
                               size_t size)
 {
-    const mr_acl_api *api = visit->api;
+    const mr_acl_api *api = scope->api;
     void *base = NULL;
     void *page = NULL;
-    if (!MR_ACL_CALL(visit, aclrtReserveMemAddress, &base, 2 * size, 0, NULL, 0))
+    if (!MR_ACL_CALL(scope, aclrtReserveMemAddress, &base, 2 * size, 0, NULL, 0))
         return;
-    if (MR_ACL_CALL(visit, aclrtMallocPhysical, &page, size, properties, 0)) {
-        if (MR_ACL_CALL(visit, aclrtMapMem, base, size, 0, page, 0)) {
+    if (MR_ACL_CALL(scope, aclrtMallocPhysical, &page, size, properties, 0)) {
+        if (MR_ACL_CALL(scope, aclrtMapMem, base, size, 0, page, 0)) {
             bool twice = api->aclrtMapMem((char *)base + size, size, 0, page, 0) == MR_ACL_SUCCESS;
             if (twice)
                 (void)api->aclrtUnmapMem((char *)base + size);
@@ -61,18 +61,18 @@ void mr_ascend_forget_trial(void)
 }
 #endif
 
-size_t mr_ascend_granularity(const mr_ascend *ascend, mr_ascend_visit *visit, int device)
+size_t mr_ascend_granularity(const mr_ascend *ascend, mr_ascend_scope *scope, int device)
 {
-#define PRESENT(name, parameters) &&visit->api->name != NULL
+#define PRESENT(name, parameters) &&scope->api->name != NULL
     mr_acl_page_properties properties = properties_on(device);
     size_t granularity = 0;
     if (!(true MR_ACL_MAPPING(PRESENT)))
         return 0;
-    if (MR_ACL_CALL(visit, aclrtMemGetAllocationGranularity, &properties, MR_ACL_LEAST_GRANULARITY,
+    if (MR_ACL_CALL(scope, aclrtMemGetAllocationGranularity, &properties, MR_ACL_LEAST_GRANULARITY,
                     &granularity) &&
         !ascend->recent && MR_LOAD(verdict) == UNTRIED)
-        try_mapping_twice(visit, &properties, granularity);
-    if (mr_ascend_do_without(visit))
+        try_mapping_twice(scope, &properties, granularity);
+    if (mr_ascend_do_without(scope))
         return 0;
     return ascend->recent || MR_LOAD(verdict) == MAPS_TWICE ? granularity : 0;
 }
@@ -87,12 +87,12 @@ moor_status mr_ascend_page_create(mr_backend *backend, int device, size_t size,
     if (made == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     *made = (mr_ascend_page){.device = device, .holders = 1};
-    mr_ascend_visit visit = mr_ascend_enter(backend, device);
-    if (MR_ACL_CALL(&visit, aclrtMallocPhysical, &made->handle, size, &properties, 0))
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
+    if (MR_ACL_CALL(&scope, aclrtMallocPhysical, &made->handle, size, &properties, 0))
         *page = (uintptr_t)made;
     else
         mr_meta_free(made);
-    return mr_ascend_leave(&visit);
+    return mr_ascend_leave(&scope);
 }
 
 /* Gives ACL's handle after the last holder, and else NULL. */
@@ -115,20 +115,20 @@ moor_status mr_ascend_page_release(mr_backend *backend, int device, mr_page_hand
     void *handle = let_go((mr_ascend *)backend, (mr_ascend_page *)(uintptr_t)page);
     if (handle == NULL)
         return MOOR_OK;
-    mr_ascend_visit visit = mr_ascend_enter(backend, device);
-    MR_ACL_DO(&visit, aclrtFreePhysical, handle);
-    return mr_ascend_leave_teardown(&visit);
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
+    MR_ACL_DO(&scope, aclrtFreePhysical, handle);
+    return mr_ascend_leave_teardown(&scope);
 }
 
 /* ---- Addresses ---- */
 
 moor_status mr_ascend_reserve(mr_backend *backend, int device, size_t size, uintptr_t *address)
 {
-    mr_ascend_visit visit = mr_ascend_enter(backend, device);
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
     void *start = NULL;
-    if (MR_ACL_CALL(&visit, aclrtReserveMemAddress, &start, size, 0, NULL, 0))
+    if (MR_ACL_CALL(&scope, aclrtReserveMemAddress, &start, size, 0, NULL, 0))
         *address = (uintptr_t)start;
-    moor_status status = mr_ascend_leave(&visit);
+    moor_status status = mr_ascend_leave(&scope);
     if (status != MOOR_OK && size > LARGEST_RESERVATION)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "%s; most chips reserve at most 128 GiB at once",
                        moor_error_message());
@@ -138,9 +138,9 @@ moor_status mr_ascend_reserve(mr_backend *backend, int device, size_t size, uint
 moor_status mr_ascend_unreserve(mr_backend *backend, int device, uintptr_t address, size_t size)
 {
     (void)size;
-    mr_ascend_visit visit = mr_ascend_enter(backend, device);
-    MR_ACL_DO(&visit, aclrtReleaseMemAddress, (void *)address);
-    return mr_ascend_leave_teardown(&visit);
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
+    MR_ACL_DO(&scope, aclrtReleaseMemAddress, (void *)address);
+    return mr_ascend_leave_teardown(&scope);
 }
 
 moor_status mr_ascend_map(mr_backend *backend, int device, uintptr_t address, size_t size,
@@ -152,8 +152,8 @@ moor_status mr_ascend_map(mr_backend *backend, int device, uintptr_t address, si
     if (made == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     *made = (mapping){.span = {.start = address, .end = address + size}, .page = mapped};
-    mr_ascend_visit visit = mr_ascend_enter(backend, device);
-    if (MR_ACL_CALL(&visit, aclrtMapMem, (void *)address, size, 0, mapped->handle, 0)) {
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
+    if (MR_ACL_CALL(&scope, aclrtMapMem, (void *)address, size, 0, mapped->handle, 0)) {
         mr_mutex_lock(&ascend->lock);
         mapped->holders++;
         mr_span_insert(&ascend->mappings, &made->span);
@@ -161,7 +161,7 @@ moor_status mr_ascend_map(mr_backend *backend, int device, uintptr_t address, si
     } else {
         mr_meta_free(made);
     }
-    return mr_ascend_leave(&visit);
+    return mr_ascend_leave(&scope);
 }
 
 /* Gives the page, of which the mapping's hold is now the caller's. */
@@ -180,9 +180,9 @@ static mr_ascend_page *forget_mapping(mr_ascend *ascend, uintptr_t address)
 moor_status mr_ascend_unmap(mr_backend *backend, int device, uintptr_t address, size_t size)
 {
     (void)size;
-    mr_ascend_visit visit = mr_ascend_enter(backend, device);
-    MR_ACL_DO(&visit, aclrtUnmapMem, (void *)address);
-    MR_TRY(mr_ascend_leave_teardown(&visit));
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
+    MR_ACL_DO(&scope, aclrtUnmapMem, (void *)address);
+    MR_TRY(mr_ascend_leave_teardown(&scope));
     /* The address is unmapped, which is what a failure would deny. */
     (void)mr_ascend_page_release(backend, device,
                                  (uintptr_t)forget_mapping((mr_ascend *)backend, address));
@@ -209,12 +209,12 @@ static moor_status tell_driver(mr_ascend *ascend, mapping *to, int peer)
 {
     mr_hal_access access = {.type = MR_HAL_READ_WRITE,
                             .location = {ascend->devices[peer].logic_id, MR_ACL_ON_DEVICE}};
-    mr_ascend_visit visit = mr_ascend_begin(&ascend->backend);
+    mr_ascend_scope scope = mr_ascend_begin(&ascend->backend);
     if ((to->granted >> peer & 1) == 0 &&
-        MR_ACL_CALL(&visit, halMemSetAccess, (void *)(uintptr_t)to->span.start,
+        MR_ACL_CALL(&scope, halMemSetAccess, (void *)(uintptr_t)to->span.start,
                     to->span.end - to->span.start, &access, 1))
         to->granted |= (uint64_t)1 << peer;
-    return mr_ascend_leave(&visit);
+    return mr_ascend_leave(&scope);
 }
 
 static moor_status grant(mr_ascend *ascend, mapping *to, int peer)

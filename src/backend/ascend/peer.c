@@ -34,12 +34,12 @@ void mr_ascend_links_leave(int device_count)
 
 moor_status mr_ascend_can_reach(mr_backend *backend, int from, int owner, bool *can)
 {
-    mr_ascend_visit visit = mr_ascend_begin(backend);
+    mr_ascend_scope scope = mr_ascend_begin(backend);
     int32_t answer = from == owner;
     /* ACL refuses to say whether a device is its own peer. */
-    if (from != owner && !MR_ACL_CALL(&visit, aclrtDeviceCanAccessPeer, &answer, from, owner) &&
-        !mr_ascend_do_without(&visit))
-        return mr_ascend_leave(&visit);
+    if (from != owner && !MR_ACL_CALL(&scope, aclrtDeviceCanAccessPeer, &answer, from, owner) &&
+        !mr_ascend_do_without(&scope))
+        return mr_ascend_leave(&scope);
     *can = answer != 0;
     return MOOR_OK;
 }
@@ -59,20 +59,20 @@ static bool enabled_by_others(const mr_acl_api *api, int from, int owner)
 static moor_status enable(mr_backend *backend, int from, int owner)
 {
     link_needs *link = &links[from][owner];
-    mr_device_facts facts;
+    mr_device_props props;
     bool can = false;
-    MR_TRY(mr_ascend_device_open(backend, from, &facts));
-    MR_TRY(mr_ascend_device_open(backend, owner, &facts));
+    MR_TRY(mr_ascend_device_open(backend, from, &props));
+    MR_TRY(mr_ascend_device_open(backend, owner, &props));
     if (link->enabled)
         return MOOR_OK;
     MR_TRY(mr_ascend_can_reach(backend, from, owner, &can));
     if (!can)
         return mr_fail(MOOR_ERR_NOT_PEER,
                        "device %d cannot reach device %d; go through pinned memory", from, owner);
-    mr_ascend_visit visit = mr_ascend_enter(backend, from);
-    bool theirs = enabled_by_others(visit.api, from, owner);
-    MR_ACL_DO(&visit, aclrtDeviceEnablePeerAccess, owner, 0);
-    MR_TRY(mr_ascend_leave(&visit));
+    mr_ascend_scope scope = mr_ascend_enter(backend, from);
+    bool theirs = enabled_by_others(scope.api, from, owner);
+    MR_ACL_DO(&scope, aclrtDeviceEnablePeerAccess, owner, 0);
+    MR_TRY(mr_ascend_leave(&scope));
     link->enabled = true;
     MR_STORE(link->lasting, theirs);
     return MOOR_OK;
@@ -81,13 +81,13 @@ static moor_status enable(mr_backend *backend, int from, int owner)
 /* `left` is what would still need the link. */
 static moor_status disable_unless_needed(mr_backend *backend, int from, int owner, link_needs left)
 {
-    mr_device_facts facts;
+    mr_device_props props;
     if (!left.enabled || left.lasting || left.allocations || left.mappings != 0)
         return MOOR_OK;
-    MR_TRY(mr_ascend_device_open(backend, from, &facts));
-    mr_ascend_visit visit = mr_ascend_enter(backend, from);
-    MR_ACL_DO(&visit, aclrtDeviceDisablePeerAccess, owner);
-    MR_TRY(mr_ascend_leave_teardown(&visit));
+    MR_TRY(mr_ascend_device_open(backend, from, &props));
+    mr_ascend_scope scope = mr_ascend_enter(backend, from);
+    MR_ACL_DO(&scope, aclrtDeviceDisablePeerAccess, owner);
+    MR_TRY(mr_ascend_leave_teardown(&scope));
     links[from][owner].enabled = false;
     return MOOR_OK;
 }

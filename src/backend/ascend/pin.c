@@ -71,28 +71,28 @@ static moor_status map_for(mr_ascend *ascend, registration *range, int device, w
     uint32_t logic_id = ascend->devices[device].logic_id;
     void *alias = NULL;
     const mr_acl_api *api = &ascend->api;
-    mr_ascend_visit visit = mr_ascend_enter(&ascend->backend, device);
+    mr_ascend_scope scope = mr_ascend_enter(&ascend->backend, device);
     /* ACL registers only for some chips, and not for the 310P. */
     if (made == BY_ACL &&
-        !MR_ACL_CALL(&visit, aclrtHostRegister, start_of(range), size_of(range),
+        !MR_ACL_CALL(&scope, aclrtHostRegister, start_of(range), size_of(range),
                      MR_ACL_REGISTER_MAPPED, &alias) &&
-        mr_ascend_do_without(&visit))
+        mr_ascend_do_without(&scope))
         made = BY_HAL_THROUGH_PCIE;
     if (made != BY_ACL && (api->halHostRegister == NULL || api->halHostUnregisterEx == NULL)) {
-        (void)mr_ascend_leave(&visit);
+        (void)mr_ascend_leave(&scope);
         return mr_ascend_lacks("halHostRegister or halHostUnregisterEx", "pin host memory");
     }
     if (made != BY_ACL)
-        MR_ACL_DO(&visit, halHostRegister, start_of(range), size_of(range), hal_flag(made),
+        MR_ACL_DO(&scope, halHostRegister, start_of(range), size_of(range), hal_flag(made),
                   logic_id, &alias);
     /* Not every chip passes through PCIe. */
-    if (made == BY_HAL_THROUGH_PCIE && mr_ascend_do_without(&visit)) {
+    if (made == BY_HAL_THROUGH_PCIE && mr_ascend_do_without(&scope)) {
         made = BY_HAL;
-        MR_ACL_DO(&visit, halHostRegister, start_of(range), size_of(range), hal_flag(made),
+        MR_ACL_DO(&scope, halHostRegister, start_of(range), size_of(range), hal_flag(made),
                   logic_id, &alias);
     }
-    bool taken = visit.result == MR_ACL_REGISTERED_ALREADY || visit.result == MR_HAL_BUSY;
-    moor_status status = mr_ascend_leave(&visit);
+    bool taken = scope.result == MR_ACL_REGISTERED_ALREADY || scope.result == MR_HAL_BUSY;
+    moor_status status = mr_ascend_leave(&scope);
     if (status == MOOR_OK) {
         range->on[device].made = made;
         range->on[device].alias = (uintptr_t)alias;
@@ -106,13 +106,13 @@ static moor_status unmap_for(mr_ascend *ascend, registration *range, int device,
     way made = range->on[device].made;
     if (made == UNMAPPED)
         return MOOR_OK;
-    mr_ascend_visit visit = mr_ascend_enter(&ascend->backend, through);
+    mr_ascend_scope scope = mr_ascend_enter(&ascend->backend, through);
     if (made == BY_ACL)
-        MR_ACL_DO(&visit, aclrtHostUnregister, start_of(range));
+        MR_ACL_DO(&scope, aclrtHostUnregister, start_of(range));
     else
-        MR_ACL_DO(&visit, halHostUnregisterEx, start_of(range), ascend->devices[device].logic_id,
+        MR_ACL_DO(&scope, halHostUnregisterEx, start_of(range), ascend->devices[device].logic_id,
                   hal_flag(made));
-    MR_TRY(mr_ascend_leave_teardown(&visit));
+    MR_TRY(mr_ascend_leave_teardown(&scope));
     range->on[device].made = UNMAPPED;
     return MOOR_OK;
 }
@@ -211,11 +211,11 @@ static moor_status foreign_alias(mr_backend *backend, int device, uintptr_t addr
                                  uintptr_t *alias)
 {
     MR_ASCEND_NEED(backend, aclrtHostGetDevicePointer, "use another library's registration");
-    mr_ascend_visit visit = mr_ascend_enter(backend, device);
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
     void *found = NULL;
-    if (MR_ACL_CALL(&visit, aclrtHostGetDevicePointer, (void *)address, &found, 0))
+    if (MR_ACL_CALL(&scope, aclrtHostGetDevicePointer, (void *)address, &found, 0))
         *alias = (uintptr_t)found;
-    return mr_ascend_leave(&visit);
+    return mr_ascend_leave(&scope);
 }
 
 moor_status mr_ascend_host_alias(mr_backend *backend, int device, uintptr_t address,
@@ -235,12 +235,12 @@ moor_status mr_ascend_host_alias(mr_backend *backend, int device, uintptr_t addr
 
 /* ---- Questions ---- */
 
-static bool ours(uintptr_t address, mr_pointer_facts *facts)
+static bool ours(uintptr_t address, mr_pointer_props *props)
 {
     mr_mutex_lock(&listing);
     const mr_span *range = mr_span_at(registrations, address);
     if (range != NULL)
-        *facts = (mr_pointer_facts){
+        *props = (mr_pointer_props){
             .type = MR_MEMORY_PINNED, .base = range->start, .size = range->end - range->start};
     mr_mutex_unlock(&listing);
     return range != NULL;
@@ -253,46 +253,46 @@ bool mr_ascend_pins_beneath_acl(void)
 
 bool mr_ascend_is_pinned(const mr_acl_api *api, const void *pointer)
 {
-    mr_pointer_facts facts;
-    return ours((uintptr_t)pointer, &facts) || locate(api, pointer).type == MR_ACL_ON_HOST;
+    mr_pointer_props props;
+    return ours((uintptr_t)pointer, &props) || locate(api, pointer).type == MR_ACL_ON_HOST;
 }
 
-static void find_extent(const mr_acl_api *api, uintptr_t address, mr_pointer_facts *facts)
+static void find_extent(const mr_acl_api *api, uintptr_t address, mr_pointer_props *props)
 {
     uint64_t base = 0;
     size_t size = 0;
     /* ACL's own call only passes this one on, and came later. */
     if (api->halMemGetAddressRange != NULL &&
         api->halMemGetAddressRange(address, &base, &size) == MR_ACL_SUCCESS) {
-        facts->base = base;
-        facts->size = size;
-    } else if (facts->type == MR_MEMORY_PINNED) {
-        facts->base = address;
-        facts->size = 1;
+        props->base = base;
+        props->size = size;
+    } else if (props->type == MR_MEMORY_PINNED) {
+        props->base = address;
+        props->size = 1;
     }
     /* Whole pages are pinned, and what is registered next must begin on one. */
-    if (facts->type == MR_MEMORY_PINNED) {
-        uintptr_t end = mr_align_up(facts->base + facts->size, mr_system_page());
-        facts->base = mr_align_down(facts->base, mr_system_page());
-        facts->size = end - facts->base;
+    if (props->type == MR_MEMORY_PINNED) {
+        uintptr_t end = mr_align_up(props->base + props->size, mr_system_page());
+        props->base = mr_align_down(props->base, mr_system_page());
+        props->size = end - props->base;
     }
 }
 
-moor_status mr_ascend_pointer_facts(mr_backend *backend, uintptr_t address, mr_pointer_facts *facts)
+moor_status mr_ascend_pointer_props(mr_backend *backend, uintptr_t address, mr_pointer_props *props)
 {
     mr_ascend *ascend = (mr_ascend *)backend;
-    if (ours(address, facts))
+    if (ours(address, props))
         return MOOR_OK;
     mr_acl_location location = locate(&ascend->api, (void *)address);
-    *facts = (mr_pointer_facts){0};
+    *props = (mr_pointer_props){0};
     if (location.type == MR_ACL_PAGEABLE)
         return MOOR_OK;
     if (location.type == MR_ACL_ON_HOST) {
-        facts->type = MR_MEMORY_PINNED;
+        props->type = MR_MEMORY_PINNED;
     } else {
-        facts->type = location.type == MR_ACL_MANAGED ? MR_MEMORY_MANAGED : MR_MEMORY_DEVICE;
-        facts->device = (int)location.id;
+        props->type = location.type == MR_ACL_MANAGED ? MR_MEMORY_MANAGED : MR_MEMORY_DEVICE;
+        props->device = (int)location.id;
     }
-    find_extent(&ascend->api, address, facts);
+    find_extent(&ascend->api, address, props);
     return MOOR_OK;
 }

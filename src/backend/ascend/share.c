@@ -35,15 +35,15 @@ static void list_shared(mr_ascend *ascend, mr_ascend_page *page, uint64_t sharea
 
 static moor_status name_page(mr_ascend *ascend, int device, mr_ascend_page *page, page_name *name)
 {
-    mr_ascend_visit visit = mr_ascend_enter(&ascend->backend, device);
+    mr_ascend_scope scope = mr_ascend_enter(&ascend->backend, device);
     uint64_t shareable = 0;
     mr_mutex_lock(&ascend->lock);
-    if (page->shared.end == 0 && MR_ACL_CALL(&visit, aclrtMemExportToShareableHandle, page->handle,
+    if (page->shared.end == 0 && MR_ACL_CALL(&scope, aclrtMemExportToShareableHandle, page->handle,
                                              0, MR_ACL_EXPORT_TO_ANY_PROCESS, &shareable))
         list_shared(ascend, page, shareable);
     *name = (page_name){page->shared.start, ascend->devices[page->device].logic_id};
     mr_mutex_unlock(&ascend->lock);
-    return mr_ascend_leave(&visit);
+    return mr_ascend_leave(&scope);
 }
 
 moor_status mr_ascend_page_export(mr_backend *backend, int device, mr_page_handle page,
@@ -89,15 +89,15 @@ static moor_status import_page(mr_ascend *ascend, int device, uint64_t shareable
     if (made == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     *made = (mr_ascend_page){.device = device, .holders = 1, .imported = true};
-    mr_ascend_visit visit = mr_ascend_enter(&ascend->backend, device);
-    if (MR_ACL_CALL(&visit, aclrtMemImportFromShareableHandle, shareable, device, &made->handle)) {
+    mr_ascend_scope scope = mr_ascend_enter(&ascend->backend, device);
+    if (MR_ACL_CALL(&scope, aclrtMemImportFromShareableHandle, shareable, device, &made->handle)) {
         list_shared(ascend, made, shareable);
         MR_STORE(ascend->has_imported, true);
         *page = (uintptr_t)made;
     } else {
         mr_meta_free(made);
     }
-    return mr_ascend_leave(&visit);
+    return mr_ascend_leave(&scope);
 }
 
 moor_status mr_ascend_page_import(mr_backend *backend, int device, mr_page_file file, size_t size,
@@ -142,12 +142,12 @@ static moor_status export_allocation(mr_ascend *ascend, int device, uintptr_t ad
     if (whole == NULL)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "%p is in none of Moorage's allocations",
                        (void *)address);
-    mr_ascend_visit visit = mr_ascend_enter(&ascend->backend, device);
+    mr_ascend_scope scope = mr_ascend_enter(&ascend->backend, device);
     if (whole->key[0] == '\0' &&
-        MR_ACL_CALL(&visit, aclrtIpcMemGetExportKey, (void *)address, whole->span.end - address,
+        MR_ACL_CALL(&scope, aclrtIpcMemGetExportKey, (void *)address, whole->span.end - address,
                     key, sizeof key, MR_ACL_EXPORT_TO_ANY_PROCESS))
         memcpy(whole->key, key, strnlen(key, sizeof key - 1));
-    MR_TRY(mr_ascend_leave(&visit));
+    MR_TRY(mr_ascend_leave(&scope));
     memcpy(handle, whole->key, sizeof *handle);
     return MOOR_OK;
 }
@@ -175,13 +175,13 @@ static import *find_import(const mr_ascend *ascend, const mr_ipc_handle *handle)
 static bool is_far(const mr_ascend *ascend, int device, const char *key)
 {
     const mr_acl_api *api = &ascend->api;
-    mr_hal_key_facts facts = {0};
+    mr_hal_key_props props = {0};
     uint32_t own = 0;
     return api->halShmemInfoGet != NULL && api->drvDeviceGetPhyIdByIndex != NULL &&
-           api->halShmemInfoGet(key, &facts) == MR_ACL_SUCCESS &&
+           api->halShmemInfoGet(key, &props) == MR_ACL_SUCCESS &&
            api->drvDeviceGetPhyIdByIndex(ascend->devices[device].logic_id, &own) ==
                MR_ACL_SUCCESS &&
-           facts.physical_id != own;
+           props.physical_id != own;
 }
 
 static uint64_t end_of(const mr_acl_api *api, uintptr_t address)
@@ -213,18 +213,18 @@ static moor_status open_key(mr_ascend *ascend, int device, const mr_ipc_handle *
         return MOOR_ERR_OUT_OF_MEMORY;
     *made = (import){.device = device, .opens = 1};
     memcpy(made->key, handle, sizeof *handle);
-    mr_ascend_visit visit = mr_ascend_enter(&ascend->backend, device);
-    if (MR_ACL_CALL(&visit, aclrtIpcMemImportByKey, &start, made->key,
+    mr_ascend_scope scope = mr_ascend_enter(&ascend->backend, device);
+    if (MR_ACL_CALL(&scope, aclrtIpcMemImportByKey, &start, made->key,
                     MR_ACL_IMPORT_ENABLING_PEER)) {
         *address = (uintptr_t)start;
-        made->span = (mr_span){.start = *address, .end = end_of(visit.api, *address)};
+        made->span = (mr_span){.start = *address, .end = end_of(scope.api, *address)};
         made->far = is_far(ascend, device, made->key);
         MR_STORE(ascend->has_imported, true);
         mr_span_insert(&ascend->opened, &made->span);
     } else {
         mr_meta_free(made);
     }
-    return mr_ascend_leave(&visit);
+    return mr_ascend_leave(&scope);
 }
 
 moor_status mr_ascend_ipc_open(mr_backend *backend, int device, const mr_ipc_handle *handle,
@@ -247,9 +247,9 @@ static moor_status close_key(mr_ascend *ascend, int device, uintptr_t address)
         found->opens--;
         return MOOR_OK;
     }
-    mr_ascend_visit visit = mr_ascend_enter(&ascend->backend, device);
-    MR_ACL_DO(&visit, aclrtIpcMemClose, found->key);
-    MR_TRY(mr_ascend_leave_teardown(&visit));
+    mr_ascend_scope scope = mr_ascend_enter(&ascend->backend, device);
+    MR_ACL_DO(&scope, aclrtIpcMemClose, found->key);
+    MR_TRY(mr_ascend_leave_teardown(&scope));
     mr_span_remove(&ascend->opened, &found->span);
     mr_meta_free(found);
     return MOOR_OK;

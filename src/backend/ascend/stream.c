@@ -17,12 +17,12 @@ struct mr_native_event {
 
 /* Enters, unless touching the stream would join or ruin a capture. */
 static moor_status enter_uncaptured(mr_backend *backend, int device, void *stream, const char *call,
-                                    mr_ascend_visit *visit)
+                                    mr_ascend_scope *scope)
 {
-    *visit = mr_ascend_enter(backend, device);
-    if (!mr_ascend_capturing(visit, stream))
+    *scope = mr_ascend_enter(backend, device);
+    if (!mr_ascend_capturing(scope, stream))
         return MOOR_OK;
-    (void)mr_ascend_leave(visit);
+    (void)mr_ascend_leave(scope);
     return mr_fail(MOOR_ERR_BUSY, "%s would disturb a model capture", call);
 }
 
@@ -30,41 +30,41 @@ static moor_status enter_uncaptured(mr_backend *backend, int device, void *strea
 
 moor_status mr_ascend_stream_create(mr_backend *backend, int device, void **stream)
 {
-    mr_ascend_visit visit = mr_ascend_enter(backend, device);
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
     void *made = NULL;
-    if (MR_ACL_CALL(&visit, aclrtCreateStream, &made))
+    if (MR_ACL_CALL(&scope, aclrtCreateStream, &made))
         *stream = made;
-    return mr_ascend_leave(&visit);
+    return mr_ascend_leave(&scope);
 }
 
 moor_status mr_ascend_stream_destroy(mr_backend *backend, int device, void *stream)
 {
-    mr_ascend_visit visit = mr_ascend_enter(backend, device);
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
     /* ACL asks for this. If the work failed, the stream must go all the same. */
-    if (visit.result == MR_ACL_SUCCESS)
-        (void)visit.api->aclrtSynchronizeStream(stream);
-    MR_ACL_DO(&visit, aclrtDestroyStream, stream);
-    return mr_ascend_leave_teardown(&visit);
+    if (scope.result == MR_ACL_SUCCESS)
+        (void)scope.api->aclrtSynchronizeStream(stream);
+    MR_ACL_DO(&scope, aclrtDestroyStream, stream);
+    return mr_ascend_leave_teardown(&scope);
 }
 
 moor_status mr_ascend_stream_sync(mr_backend *backend, int device, void *stream)
 {
-    mr_ascend_visit visit;
-    MR_TRY(enter_uncaptured(backend, device, stream, "aclrtSynchronizeStream", &visit));
-    MR_ACL_DO(&visit, aclrtSynchronizeStream, mr_ascend_stream(stream));
-    return mr_ascend_leave_teardown(&visit);
+    mr_ascend_scope scope;
+    MR_TRY(enter_uncaptured(backend, device, stream, "aclrtSynchronizeStream", &scope));
+    MR_ACL_DO(&scope, aclrtSynchronizeStream, mr_ascend_stream(stream));
+    return mr_ascend_leave_teardown(&scope);
 }
 
 moor_status mr_ascend_stream_wait(mr_backend *backend, int device, void *stream, mr_event event)
 {
-    mr_ascend_visit visit;
+    mr_ascend_scope scope;
     if (event->device != device)
         return mr_fail(MOOR_ERR_UNSUPPORTED,
                        "on Ascend a stream of device %d cannot wait for one of device %d", device,
                        event->device);
-    MR_TRY(enter_uncaptured(backend, device, stream, "aclrtStreamWaitEvent", &visit));
-    MR_ACL_DO(&visit, aclrtStreamWaitEvent, mr_ascend_stream(stream), event->handle);
-    return mr_ascend_leave_teardown(&visit);
+    MR_TRY(enter_uncaptured(backend, device, stream, "aclrtStreamWaitEvent", &scope));
+    MR_ACL_DO(&scope, aclrtStreamWaitEvent, mr_ascend_stream(stream), event->handle);
+    return mr_ascend_leave_teardown(&scope);
 }
 
 /* ---- Events ---- */
@@ -81,13 +81,13 @@ static moor_status make_event(mr_backend *backend, int device, mr_event *event)
     if (made == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     made->device = device;
-    mr_ascend_visit visit = mr_ascend_enter(backend, device);
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
     /* Only such an event can be both recorded again and waited for. */
-    if (MR_ACL_CALL(&visit, aclrtCreateEventExWithFlag, &made->handle, MR_ACL_EVENT_SYNC))
+    if (MR_ACL_CALL(&scope, aclrtCreateEventExWithFlag, &made->handle, MR_ACL_EVENT_SYNC))
         *event = made;
     else
         mr_meta_free(made);
-    return mr_ascend_leave(&visit);
+    return mr_ascend_leave(&scope);
 }
 
 moor_status mr_ascend_event_create(mr_backend *backend, int device, mr_event *event)
@@ -105,34 +105,34 @@ moor_status mr_ascend_event_create(mr_backend *backend, int device, mr_event *ev
 
 moor_status mr_ascend_event_destroy(mr_backend *backend, int device, mr_event event)
 {
-    mr_ascend_visit visit = mr_ascend_enter(backend, device);
-    MR_ACL_DO(&visit, aclrtDestroyEvent, event->handle);
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
+    MR_ACL_DO(&scope, aclrtDestroyEvent, event->handle);
     mr_meta_free(event);
     __atomic_fetch_sub(&((mr_ascend *)backend)->devices[device].events, 1, __ATOMIC_RELAXED);
-    return mr_ascend_leave_teardown(&visit);
+    return mr_ascend_leave_teardown(&scope);
 }
 
 moor_status mr_ascend_event_record(mr_backend *backend, int device, mr_event event, void *stream)
 {
-    mr_ascend_visit visit;
-    MR_TRY(enter_uncaptured(backend, device, stream, "aclrtRecordEvent", &visit));
-    MR_ACL_DO(&visit, aclrtRecordEvent, event->handle, mr_ascend_stream(stream));
-    return mr_ascend_leave_teardown(&visit);
+    mr_ascend_scope scope;
+    MR_TRY(enter_uncaptured(backend, device, stream, "aclrtRecordEvent", &scope));
+    MR_ACL_DO(&scope, aclrtRecordEvent, event->handle, mr_ascend_stream(stream));
+    return mr_ascend_leave_teardown(&scope);
 }
 
 /* ACL has a wait with a time limit, but logs an error each time that it is reached. */
 moor_status mr_ascend_event_done(mr_backend *backend, int device, mr_event event,
                                  unsigned timeout_ms, bool *done)
 {
-    mr_ascend_visit visit = mr_ascend_enter(backend, device);
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
     mr_timeout timeout = {.ms = timeout_ms};
     unsigned state = 0;
     bool running;
     do
-        running = MR_ACL_CALL(&visit, aclrtQueryEventStatus, event->handle, &state) &&
+        running = MR_ACL_CALL(&scope, aclrtQueryEventStatus, event->handle, &state) &&
                   state != MR_ACL_EVENT_COMPLETE;
     while (running && mr_nap(&timeout));
-    MR_TRY(mr_ascend_leave_teardown(&visit));
+    MR_TRY(mr_ascend_leave_teardown(&scope));
     *done = !running;
     return MOOR_OK;
 }

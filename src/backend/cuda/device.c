@@ -12,16 +12,16 @@ static moor_status join_device(mr_cuda *cuda, int device)
 {
     mr_cu_device handle = cuda->handles[device];
     mr_cuda_device opened = {0};
-    mr_cuda_visit visit = mr_cuda_begin(&cuda->backend);
-    mr_cuda_relax(&visit);
-    if (!MR_CUDA_CALL(&visit, cuDevicePrimaryCtxRetain, &opened.context, handle))
-        return mr_cuda_leave(&visit);
-    visit.pushed = MR_CUDA_CALL(&visit, cuCtxPushCurrent_v2, opened.context);
-    MR_CUDA_DO(&visit, cuDeviceTotalMem_v2, &opened.facts.capacity, handle);
-    MR_CUDA_DO(&visit, cuDeviceGetAttribute, &opened.multiprocessors, MR_CU_MULTIPROCESSORS,
+    mr_cuda_scope scope = mr_cuda_begin(&cuda->backend);
+    mr_cuda_relax(&scope);
+    if (!MR_CUDA_CALL(&scope, cuDevicePrimaryCtxRetain, &opened.context, handle))
+        return mr_cuda_leave(&scope);
+    scope.pushed = MR_CUDA_CALL(&scope, cuCtxPushCurrent_v2, opened.context);
+    MR_CUDA_DO(&scope, cuDeviceTotalMem_v2, &opened.props.capacity, handle);
+    MR_CUDA_DO(&scope, cuDeviceGetAttribute, &opened.multiprocessors, MR_CU_MULTIPROCESSORS,
                handle);
-    mr_cuda_probe_pages(&visit, handle, &opened);
-    moor_status status = mr_cuda_leave(&visit);
+    mr_cuda_probe_pages(&scope, handle, &opened);
+    moor_status status = mr_cuda_leave(&scope);
     if (status == MOOR_OK)
         cuda->devices[device] = opened;
     else
@@ -29,14 +29,14 @@ static moor_status join_device(mr_cuda *cuda, int device)
     return status;
 }
 
-static moor_status device_open(mr_backend *backend, int device, mr_device_facts *facts)
+static moor_status device_open(mr_backend *backend, int device, mr_device_props *props)
 {
     mr_cuda *cuda = (mr_cuda *)backend;
     (void)pthread_mutex_lock(&cuda->opening);
     moor_status status =
         cuda->devices[device].context != NULL ? MOOR_OK : join_device(cuda, device);
     if (status == MOOR_OK)
-        *facts = cuda->devices[device].facts;
+        *props = cuda->devices[device].props;
     (void)pthread_mutex_unlock(&cuda->opening);
     return status;
 }
@@ -55,32 +55,32 @@ static bool device_started(mr_backend *backend, int device)
 static moor_status device_sync(mr_backend *backend, int device)
 {
     /* Relaxed, so that captures on other devices survive. */
-    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
-    if (visit.result == MR_CU_SUCCESS)
-        (void)mr_cuda_note(&visit, "cuCtxSynchronize", visit.cuda->api.cuCtxSynchronize());
-    return mr_cuda_leave_teardown(&visit);
+    mr_cuda_scope scope = mr_cuda_enter_relaxed(backend, device);
+    if (scope.result == MR_CU_SUCCESS)
+        (void)mr_cuda_set_result(&scope, "cuCtxSynchronize", scope.cuda->api.cuCtxSynchronize());
+    return mr_cuda_leave_teardown(&scope);
 }
 
 /* The driver knows only which CUDA it supports; its own number is another library's to tell. */
 static moor_status driver_version(mr_backend *backend, char *text, size_t room)
 {
-    mr_cuda_visit visit = mr_cuda_begin(backend);
+    mr_cuda_scope scope = mr_cuda_begin(backend);
     int version = 0;
-    if (MR_CUDA_CALL(&visit, cuDriverGetVersion, &version))
+    if (MR_CUDA_CALL(&scope, cuDriverGetVersion, &version))
         (void)snprintf(text, room, "%d.%d", version / 1000, version % 1000 / 10);
-    return mr_cuda_leave(&visit);
+    return mr_cuda_leave(&scope);
 }
 
 static moor_status current_device(mr_backend *backend, int *device)
 {
-    mr_cuda_visit visit = mr_cuda_begin(backend);
+    mr_cuda_scope scope = mr_cuda_begin(backend);
     mr_cu_context context = NULL;
-    mr_cu_device handle = visit.cuda->handles[0];
-    if (MR_CUDA_CALL(&visit, cuCtxGetCurrent, &context) && context != NULL)
-        MR_CUDA_DO(&visit, cuCtxGetDevice, &handle);
-    MR_TRY(mr_cuda_leave(&visit));
+    mr_cu_device handle = scope.cuda->handles[0];
+    if (MR_CUDA_CALL(&scope, cuCtxGetCurrent, &context) && context != NULL)
+        MR_CUDA_DO(&scope, cuCtxGetDevice, &handle);
+    MR_TRY(mr_cuda_leave(&scope));
     for (int index = 0; index < backend->device_count; index++) {
-        if (visit.cuda->handles[index] == handle) {
+        if (scope.cuda->handles[index] == handle) {
             *device = index;
             return MOOR_OK;
         }
@@ -92,9 +92,9 @@ static moor_status current_device(mr_backend *backend, int *device)
 static void leave_device(mr_cuda *cuda, int device)
 {
     if (cuda->devices[device].module != NULL) {
-        mr_cuda_visit visit = mr_cuda_enter_relaxed(&cuda->backend, device);
-        MR_CUDA_DO(&visit, cuModuleUnload, cuda->devices[device].module);
-        (void)mr_cuda_leave_teardown(&visit);
+        mr_cuda_scope scope = mr_cuda_enter_relaxed(&cuda->backend, device);
+        MR_CUDA_DO(&scope, cuModuleUnload, cuda->devices[device].module);
+        (void)mr_cuda_leave_teardown(&scope);
     }
     (void)cuda->api.cuDevicePrimaryCtxRelease_v2(cuda->handles[device]);
 }
@@ -141,7 +141,7 @@ static const mr_backend_ops ops = {
     .ipc_close = mr_cuda_ipc_close,
     .dmabuf_export = mr_cuda_dmabuf_export,
     .device_node = mr_cuda_device_node,
-    .pointer_facts = mr_cuda_pointer_facts,
+    .pointer_props = mr_cuda_pointer_props,
     .host_register = mr_cuda_host_register,
     .host_unregister = mr_cuda_host_unregister,
     .host_alias = mr_cuda_host_alias,
@@ -167,19 +167,19 @@ static const mr_backend_ops ops = {
 static moor_status start(mr_cuda *cuda)
 {
     MR_TRY(mr_cuda_load(&cuda->api));
-    mr_cuda_visit visit = mr_cuda_begin(&cuda->backend);
+    mr_cuda_scope scope = mr_cuda_begin(&cuda->backend);
     int count = 0;
-    MR_CUDA_DO(&visit, cuInit, 0);
-    if (MR_CUDA_CALL(&visit, cuDeviceGetCount, &count) && count < 1)
-        visit.result = MR_CU_NO_DEVICE;
+    MR_CUDA_DO(&scope, cuInit, 0);
+    if (MR_CUDA_CALL(&scope, cuDeviceGetCount, &count) && count < 1)
+        scope.result = MR_CU_NO_DEVICE;
     count = count < MR_MAX_DEVICES ? count : MR_MAX_DEVICES;
     for (int device = 0; device < count; device++)
-        MR_CUDA_DO(&visit, cuDeviceGet, &cuda->handles[device], device);
+        MR_CUDA_DO(&scope, cuDeviceGet, &cuda->handles[device], device);
     cuda->backend = (mr_backend){&ops,          count,          .driver = &ops,
                                  .pin_unit = 1, .kinds = KINDS, .legacy = MR_LEGACY_QUERIED};
     for (int device = 0; device < count; device++)
-        cuda->backend.shares[device] = mr_cuda_probe_shares(&visit, cuda->handles[device]);
-    return mr_cuda_leave(&visit);
+        cuda->backend.shares[device] = mr_cuda_probe_shares(&scope, cuda->handles[device]);
+    return mr_cuda_leave(&scope);
 }
 
 moor_status mr_cuda_open(mr_backend **backend)

@@ -12,7 +12,7 @@
 /* Written by the first device_open, which comes before every other use. */
 typedef struct mr_cuda_device {
     mr_cu_context context; /* the primary one, retained; NULL until the device is open */
-    mr_device_facts facts;
+    mr_device_props props;
     unsigned supported; /* MR_CUDA_PAGE_* that the device's attributes promise */
     /* What the first page was granted, with MR_CUDA_PAGE_SETTLED. Uses MR_LOAD and MR_STORE. */
     unsigned granted;
@@ -48,97 +48,97 @@ moor_status mr_cuda_failure(const mr_cuda *cuda, const char *call, mr_cu_result 
     __attribute__((cold));
 
 /* ---- Calling ----
- * A visit is one or more calls on one device. It lends the thread that device's context and, if
- * asked, the relaxed capture mode; leaving gives back what the thread had. */
+ * A call scope is one or more calls on one device. It lends the thread that device's context and,
+ * if asked, the relaxed capture mode; leaving gives back what the thread had. */
 
-typedef struct mr_cuda_visit {
+typedef struct mr_cuda_scope {
     const mr_cuda *cuda;
     const char *call;    /* the last one made */
     mr_cu_result result; /* of that */
     bool pushed;
     bool relaxed;
     mr_cu_capture_mode former_mode;
-} mr_cuda_visit;
+} mr_cuda_scope;
 
-/* Makes the call unless the visit has already failed, and says whether all is well. */
-#define MR_CUDA_CALL(visit, name, ...)                                                             \
-    ((visit)->result == MR_CU_SUCCESS &&                                                           \
-     mr_cuda_note(visit, #name, (visit)->cuda->api.name(__VA_ARGS__)))
+/* Makes the call unless the scope has already failed, and says whether all is well. */
+#define MR_CUDA_CALL(scope, name, ...)                                                             \
+    ((scope)->result == MR_CU_SUCCESS &&                                                           \
+     mr_cuda_set_result(scope, #name, (scope)->cuda->api.name(__VA_ARGS__)))
 
-/* The same, leaving the outcome to a later call or to the end of the visit. */
+/* The same, leaving the outcome to a later call or to the end of the scope. */
 #define MR_CUDA_DO(...) ((void)MR_CUDA_CALL(__VA_ARGS__))
 
-MR_INLINE bool mr_cuda_note(mr_cuda_visit *visit, const char *call, mr_cu_result result)
+MR_INLINE bool mr_cuda_set_result(mr_cuda_scope *scope, const char *call, mr_cu_result result)
 {
-    visit->call = call;
-    visit->result = result;
+    scope->call = call;
+    scope->result = result;
     return result == MR_CU_SUCCESS;
 }
 
 /* Whether the last call gave `result`, which then counts as no failure. */
-MR_INLINE bool mr_cuda_forgive(mr_cuda_visit *visit, mr_cu_result result)
+MR_INLINE bool mr_cuda_ignore(mr_cuda_scope *scope, mr_cu_result result)
 {
-    if (visit->result != result)
+    if (scope->result != result)
         return false;
-    visit->result = MR_CU_SUCCESS;
+    scope->result = MR_CU_SUCCESS;
     return true;
 }
 
 /* For calls that need no context. */
-MR_INLINE mr_cuda_visit mr_cuda_begin(const mr_backend *backend)
+MR_INLINE mr_cuda_scope mr_cuda_begin(const mr_backend *backend)
 {
-    return (mr_cuda_visit){.cuda = (const mr_cuda *)backend};
+    return (mr_cuda_scope){.cuda = (const mr_cuda *)backend};
 }
 
-MR_INLINE mr_cuda_visit mr_cuda_enter(const mr_backend *backend, int device)
+MR_INLINE mr_cuda_scope mr_cuda_enter(const mr_backend *backend, int device)
 {
-    mr_cuda_visit visit = mr_cuda_begin(backend);
-    mr_cu_context wanted = visit.cuda->devices[device].context;
+    mr_cuda_scope scope = mr_cuda_begin(backend);
+    mr_cu_context wanted = scope.cuda->devices[device].context;
     mr_cu_context current = NULL;
-    if (MR_CUDA_CALL(&visit, cuCtxGetCurrent, &current) && current != wanted)
-        visit.pushed = MR_CUDA_CALL(&visit, cuCtxPushCurrent_v2, wanted);
-    return visit;
+    if (MR_CUDA_CALL(&scope, cuCtxGetCurrent, &current) && current != wanted)
+        scope.pushed = MR_CUDA_CALL(&scope, cuCtxPushCurrent_v2, wanted);
+    return scope;
 }
 
 /* While any thread captures in global mode, calls that might synchronise fail and ruin its capture
  * unless the calling thread is relaxed. */
-MR_INLINE void mr_cuda_relax(mr_cuda_visit *visit)
+MR_INLINE void mr_cuda_relax(mr_cuda_scope *scope)
 {
-    visit->former_mode = MR_CU_MODE_RELAXED;
-    visit->relaxed = MR_CUDA_CALL(visit, cuThreadExchangeStreamCaptureMode, &visit->former_mode);
+    scope->former_mode = MR_CU_MODE_RELAXED;
+    scope->relaxed = MR_CUDA_CALL(scope, cuThreadExchangeStreamCaptureMode, &scope->former_mode);
 }
 
-MR_INLINE mr_cuda_visit mr_cuda_enter_relaxed(const mr_backend *backend, int device)
+MR_INLINE mr_cuda_scope mr_cuda_enter_relaxed(const mr_backend *backend, int device)
 {
-    mr_cuda_visit visit = mr_cuda_enter(backend, device);
-    mr_cuda_relax(&visit);
-    return visit;
+    mr_cuda_scope scope = mr_cuda_enter(backend, device);
+    mr_cuda_relax(&scope);
+    return scope;
 }
 
-MR_INLINE moor_status mr_cuda_leave(mr_cuda_visit *visit)
+MR_INLINE moor_status mr_cuda_leave(mr_cuda_scope *scope)
 {
     mr_cu_context ours;
-    if (visit->relaxed)
-        (void)visit->cuda->api.cuThreadExchangeStreamCaptureMode(&visit->former_mode);
-    if (visit->pushed)
-        (void)visit->cuda->api.cuCtxPopCurrent_v2(&ours);
-    if (MR_LIKELY(visit->result == MR_CU_SUCCESS))
+    if (scope->relaxed)
+        (void)scope->cuda->api.cuThreadExchangeStreamCaptureMode(&scope->former_mode);
+    if (scope->pushed)
+        (void)scope->cuda->api.cuCtxPopCurrent_v2(&ours);
+    if (MR_LIKELY(scope->result == MR_CU_SUCCESS))
         return MOOR_OK;
-    return mr_cuda_failure(visit->cuda, visit->call, visit->result);
+    return mr_cuda_failure(scope->cuda, scope->call, scope->result);
 }
 
 /* For giving things back and waiting for work. The driver may shut down at exit before our owner's
  * destructor runs; by then it has taken everything back and nothing is running. */
-MR_INLINE moor_status mr_cuda_leave_teardown(mr_cuda_visit *visit)
+MR_INLINE moor_status mr_cuda_leave_teardown(mr_cuda_scope *scope)
 {
-    (void)mr_cuda_forgive(visit, MR_CU_DEINITIALIZED);
-    return mr_cuda_leave(visit);
+    (void)mr_cuda_ignore(scope, MR_CU_DEINITIALIZED);
+    return mr_cuda_leave(scope);
 }
 
-static inline bool mr_cuda_has(mr_cuda_visit *visit, mr_cu_device handle, mr_cu_attribute attribute)
+static inline bool mr_cuda_has(mr_cuda_scope *scope, mr_cu_device handle, mr_cu_attribute attribute)
 {
     int value = 0;
-    return MR_CUDA_CALL(visit, cuDeviceGetAttribute, &value, attribute, handle) && value != 0;
+    return MR_CUDA_CALL(scope, cuDeviceGetAttribute, &value, attribute, handle) && value != 0;
 }
 
 /* ---- Captures ---- */
@@ -148,31 +148,31 @@ MR_INLINE bool mr_cuda_is_legacy(const void *stream)
     return stream == NULL || stream == MR_NATIVE_LEGACY;
 }
 
-/* Whether touching the stream would join or ruin a capture. False if the visit has failed. */
-MR_INLINE bool mr_cuda_near_capture(mr_cuda_visit *visit, void *stream)
+/* Whether touching the stream would join or ruin a capture. False if the scope has failed. */
+MR_INLINE bool mr_cuda_near_capture(mr_cuda_scope *scope, void *stream)
 {
     mr_cu_capture_status status = MR_CU_STATUS_NONE;
-    if (MR_CUDA_CALL(visit, cuStreamIsCapturing, stream, &status))
+    if (MR_CUDA_CALL(scope, cuStreamIsCapturing, stream, &status))
         return status != MR_CU_STATUS_NONE;
-    return mr_cuda_forgive(visit, MR_CU_CAPTURE_IMPLICIT);
+    return mr_cuda_ignore(scope, MR_CU_CAPTURE_IMPLICIT);
 }
 
-static inline moor_status mr_cuda_leave_busy(mr_cuda_visit *visit, const char *call)
+static inline moor_status mr_cuda_leave_busy(mr_cuda_scope *scope, const char *call)
 {
-    (void)mr_cuda_leave(visit);
+    (void)mr_cuda_leave(scope);
     return mr_fail(MOOR_ERR_BUSY, "%s would disturb a graph capture", call);
 }
 
 /* Whether queueing work on the stream would ruin a capture. */
-MR_INLINE bool mr_cuda_would_ruin(mr_cuda_visit *visit, void *stream)
+MR_INLINE bool mr_cuda_would_ruin(mr_cuda_scope *scope, void *stream)
 {
-    return mr_cuda_is_legacy(stream) && mr_cuda_near_capture(visit, stream);
+    return mr_cuda_is_legacy(stream) && mr_cuda_near_capture(scope, stream);
 }
 
 /* ---- memory.c ---- */
 
 /* Fills in the device's granularity and what its pages may be. */
-void mr_cuda_probe_pages(mr_cuda_visit *visit, mr_cu_device handle, mr_cuda_device *device);
+void mr_cuda_probe_pages(mr_cuda_scope *scope, mr_cu_device handle, mr_cuda_device *device);
 
 moor_status mr_cuda_alloc(mr_backend *backend, int device, mr_memory memory, size_t size,
                           uintptr_t *address);
@@ -199,7 +199,7 @@ moor_status mr_cuda_disable_peer(mr_backend *backend, int from, int owner);
 /* ---- share.c ---- */
 
 /* The device's MR_SHARES_*, as its attributes promise them. Needs no context. */
-uint8_t mr_cuda_probe_shares(mr_cuda_visit *visit, mr_cu_device handle);
+uint8_t mr_cuda_probe_shares(mr_cuda_scope *scope, mr_cu_device handle);
 
 moor_status mr_cuda_page_export(mr_backend *backend, int device, mr_page_handle page,
                                 mr_page_file *file);
@@ -216,7 +216,7 @@ moor_status mr_cuda_dmabuf_export(mr_backend *backend, int device, uintptr_t add
 /* ---- pin.c ---- */
 
 int mr_cuda_device_node(mr_backend *backend, int device);
-moor_status mr_cuda_pointer_facts(mr_backend *backend, uintptr_t address, mr_pointer_facts *facts);
+moor_status mr_cuda_pointer_props(mr_backend *backend, uintptr_t address, mr_pointer_props *props);
 moor_status mr_cuda_host_register(mr_backend *backend, int device, uintptr_t address, size_t size,
                                   bool read_only);
 moor_status mr_cuda_host_unregister(mr_backend *backend, int device, uintptr_t address,

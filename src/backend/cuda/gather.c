@@ -25,15 +25,15 @@ static moor_status load(mr_cuda *cuda, int index)
     if (device->kernel != NULL)
         return MOOR_OK;
     if (device->compile_refusal == MR_CU_SUCCESS) {
-        mr_cuda_visit visit = mr_cuda_enter_relaxed(&cuda->backend, index);
-        if (module == NULL && MR_CUDA_CALL(&visit, cuModuleLoadData, &module, gather_ptx))
+        mr_cuda_scope scope = mr_cuda_enter_relaxed(&cuda->backend, index);
+        if (module == NULL && MR_CUDA_CALL(&scope, cuModuleLoadData, &module, gather_ptx))
             device->module = module;
-        if (MR_CUDA_CALL(&visit, cuModuleGetFunction, &kernel, module, "moor_gather"))
+        if (MR_CUDA_CALL(&scope, cuModuleGetFunction, &kernel, module, "moor_gather"))
             MR_STORE(device->kernel, kernel);
-        moor_status status = mr_cuda_leave(&visit);
-        if (!cannot_compile(visit.result))
+        moor_status status = mr_cuda_leave(&scope);
+        if (!cannot_compile(scope.result))
             return status;
-        device->compile_refusal = visit.result;
+        device->compile_refusal = scope.result;
     }
     (void)mr_cuda_failure(cuda, "compiling the gather kernel", device->compile_refusal);
     return MOOR_ERR_UNSUPPORTED;
@@ -55,13 +55,13 @@ moor_status mr_cuda_gather(mr_backend *backend, int device, void *stream, uintpt
 {
     if (count == 0)
         return MOOR_OK;
-    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
-    if (mr_cuda_would_ruin(&visit, stream))
-        return mr_cuda_leave_busy(&visit, "a kernel on the legacy stream");
+    mr_cuda_scope scope = mr_cuda_enter_relaxed(backend, device);
+    if (mr_cuda_would_ruin(&scope, stream))
+        return mr_cuda_leave_busy(&scope, "a kernel on the legacy stream");
     unsigned blocks = (unsigned)mr_min(width != 0 ? width : DEFAULT_WIDTH, (count - 1) / WARPS + 1);
     uint64_t values[] = {table, count};
     void *parameters[] = {&values[0], &values[1]};
-    MR_CUDA_DO(&visit, cuLaunchKernel, MR_LOAD(visit.cuda->devices[device].kernel), blocks, 1, 1,
+    MR_CUDA_DO(&scope, cuLaunchKernel, MR_LOAD(scope.cuda->devices[device].kernel), blocks, 1, 1,
                GATHER_THREADS, 1, 1, 0, stream, parameters, NULL);
-    return mr_cuda_leave(&visit);
+    return mr_cuda_leave(&scope);
 }

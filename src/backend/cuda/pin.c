@@ -12,19 +12,19 @@ int mr_cuda_device_node(mr_backend *backend, int device)
 }
 
 /* The driver answers this for the current context's device. The owner's is one that exists. */
-static bool is_read_only(mr_cuda_visit *visit, mr_cu_context owner, uintptr_t address)
+static bool is_read_only(mr_cuda_scope *scope, mr_cu_context owner, uintptr_t address)
 {
     mr_cu_pointer_attribute attribute = MR_CU_POINTER_ACCESS;
     unsigned access = 0;
     void *answer = &access;
     if (owner == NULL)
         return false;
-    visit->pushed = MR_CUDA_CALL(visit, cuCtxPushCurrent_v2, owner);
-    MR_CUDA_DO(visit, cuPointerGetAttributes, 1, &attribute, &answer, address);
+    scope->pushed = MR_CUDA_CALL(scope, cuCtxPushCurrent_v2, owner);
+    MR_CUDA_DO(scope, cuPointerGetAttributes, 1, &attribute, &answer, address);
     return access == MR_CU_POINTER_READ_ONLY;
 }
 
-moor_status mr_cuda_pointer_facts(mr_backend *backend, uintptr_t address, mr_pointer_facts *facts)
+moor_status mr_cuda_pointer_props(mr_backend *backend, uintptr_t address, mr_pointer_props *props)
 {
     unsigned type = 0;
     unsigned managed = 0;
@@ -37,56 +37,56 @@ moor_status mr_cuda_pointer_facts(mr_backend *backend, uintptr_t address, mr_poi
         MR_CU_POINTER_TYPE,    MR_CU_POINTER_DEVICE, MR_CU_POINTER_BASE,   MR_CU_POINTER_SIZE,
         MR_CU_POINTER_CONTEXT, MR_CU_POINTER_IPC,    MR_CU_POINTER_MANAGED};
     void *answers[] = {&type, &device, &base, &size, &owner, &ipc, &managed};
-    mr_pointer_facts found = {0};
-    mr_cuda_visit visit = mr_cuda_begin(backend);
+    mr_pointer_props found = {0};
+    mr_cuda_scope scope = mr_cuda_begin(backend);
     /* Unlike the call for one attribute, this one succeeds on an address it does not know. */
-    MR_CUDA_DO(&visit, cuPointerGetAttributes, MR_COUNT(attributes), attributes, answers, address);
+    MR_CUDA_DO(&scope, cuPointerGetAttributes, MR_COUNT(attributes), attributes, answers, address);
     if (managed != 0)
-        found = (mr_pointer_facts){MR_MEMORY_MANAGED, device > 0 ? device : 0, base, .size = size};
+        found = (mr_pointer_props){MR_MEMORY_MANAGED, device > 0 ? device : 0, base, .size = size};
     else if (type == MR_CU_MEMORY_HOST)
-        found = (mr_pointer_facts){MR_MEMORY_PINNED, 0, base, size,
-                                   .read_only = is_read_only(&visit, owner, address)};
+        found = (mr_pointer_props){MR_MEMORY_PINNED, 0, base, size,
+                                   .read_only = is_read_only(&scope, owner, address)};
     else if (type != 0)
-        found = (mr_pointer_facts){MR_MEMORY_DEVICE, device, base, size, .ipc = ipc != 0};
-    MR_TRY(mr_cuda_leave(&visit));
-    *facts = found;
+        found = (mr_pointer_props){MR_MEMORY_DEVICE, device, base, size, .ipc = ipc != 0};
+    MR_TRY(mr_cuda_leave(&scope));
+    *props = found;
     return MOOR_OK;
 }
 
 static bool is_pinned(mr_backend *backend, uintptr_t address)
 {
-    mr_pointer_facts facts;
-    return mr_cuda_pointer_facts(backend, address, &facts) == MOOR_OK &&
-           facts.type == MR_MEMORY_PINNED;
+    mr_pointer_props props;
+    return mr_cuda_pointer_props(backend, address, &props) == MOOR_OK &&
+           props.type == MR_MEMORY_PINNED;
 }
 
 moor_status mr_cuda_host_register(mr_backend *backend, int device, uintptr_t address, size_t size,
                                   bool read_only)
 {
     unsigned flags = MR_CU_REGISTER_PORTABLE | MR_CU_REGISTER_MAPPED;
-    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
-    MR_CUDA_DO(&visit, cuMemHostRegister_v2, (void *)address, size,
+    mr_cuda_scope scope = mr_cuda_enter_relaxed(backend, device);
+    MR_CUDA_DO(&scope, cuMemHostRegister_v2, (void *)address, size,
                read_only ? flags | MR_CU_REGISTER_READ_ONLY : flags);
     /* A range that starts in the driver's own pinned memory is merely called invalid. */
-    bool taken = visit.result == MR_CU_ALREADY_REGISTERED ||
-                 (visit.result == MR_CU_INVALID_VALUE && is_pinned(backend, address));
-    moor_status status = mr_cuda_leave(&visit);
+    bool taken = scope.result == MR_CU_ALREADY_REGISTERED ||
+                 (scope.result == MR_CU_INVALID_VALUE && is_pinned(backend, address));
+    moor_status status = mr_cuda_leave(&scope);
     return taken ? MOOR_ERR_OVERLAP : status;
 }
 
 moor_status mr_cuda_host_unregister(mr_backend *backend, int device, uintptr_t address, size_t size)
 {
     (void)size;
-    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
-    MR_CUDA_DO(&visit, cuMemHostUnregister, (void *)address);
-    return mr_cuda_leave_teardown(&visit);
+    mr_cuda_scope scope = mr_cuda_enter_relaxed(backend, device);
+    MR_CUDA_DO(&scope, cuMemHostUnregister, (void *)address);
+    return mr_cuda_leave_teardown(&scope);
 }
 
 moor_status mr_cuda_host_alias(mr_backend *backend, int device, uintptr_t address, uintptr_t *alias)
 {
-    mr_cuda_visit visit = mr_cuda_enter_relaxed(backend, device);
+    mr_cuda_scope scope = mr_cuda_enter_relaxed(backend, device);
     mr_cu_address found = 0;
-    if (MR_CUDA_CALL(&visit, cuMemHostGetDevicePointer_v2, &found, (void *)address, 0))
+    if (MR_CUDA_CALL(&scope, cuMemHostGetDevicePointer_v2, &found, (void *)address, 0))
         *alias = found;
-    return mr_cuda_leave(&visit);
+    return mr_cuda_leave(&scope);
 }

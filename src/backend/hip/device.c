@@ -13,28 +13,28 @@
  * is mapped here either, not even for the trial. */
 static moor_status learn_device(mr_hip *hip, int device)
 {
-    mr_device_facts facts = {.pages_on_request = true,
+    mr_device_props props = {.pages_on_request = true,
                              .map_waits = !mr_hip_since(hip, 7, 15),
                              .unmap_waits = mr_hip_since(hip, 7, 14)};
     size_t available;
-    mr_hip_visit visit = mr_hip_enter_relaxed(&hip->backend, device);
-    MR_HIP_DO(&visit, hipMemGetInfo, &available, &facts.capacity);
-    facts.granularity = mr_hip_granularity(&visit, device);
-    MR_TRY(mr_hip_leave(&visit));
-    hip->devices[device].facts = facts;
-    if (facts.granularity != 0)
+    mr_hip_scope scope = mr_hip_enter_relaxed(&hip->backend, device);
+    MR_HIP_DO(&scope, hipMemGetInfo, &available, &props.capacity);
+    props.granularity = mr_hip_granularity(&scope, device);
+    MR_TRY(mr_hip_leave(&scope));
+    hip->devices[device].props = props;
+    if (props.granularity != 0)
         MR_STORE(hip->backend.shares[device], hip->backend.shares[device] | MR_SHARES_PAGES);
     return MOOR_OK;
 }
 
-static moor_status device_open(mr_backend *backend, int device, mr_device_facts *facts)
+static moor_status device_open(mr_backend *backend, int device, mr_device_props *props)
 {
     mr_hip *hip = (mr_hip *)backend;
-    const mr_device_facts *known = &hip->devices[device].facts;
+    const mr_device_props *known = &hip->devices[device].props;
     (void)pthread_mutex_lock(&hip->opening);
     moor_status status = known->capacity != 0 ? MOOR_OK : learn_device(hip, device);
     if (status == MOOR_OK)
-        *facts = *known;
+        *props = *known;
     (void)pthread_mutex_unlock(&hip->opening);
     return status;
 }
@@ -42,12 +42,12 @@ static moor_status device_open(mr_backend *backend, int device, mr_device_facts 
 /* In doubt, there may be work. What runtimes before 5.6 answer is unknown. */
 static bool device_started(mr_backend *backend, int device)
 {
-    mr_hip_visit visit = mr_hip_begin(backend);
+    mr_hip_scope scope = mr_hip_begin(backend);
     unsigned flags;
     int active = 1;
-    if (mr_hip_since(visit.hip, 5, 6))
-        MR_HIP_DO(&visit, hipDevicePrimaryCtxGetState, device, &flags, &active);
-    return active != 0 && visit.result != MR_HIP_DEINITIALIZED;
+    if (mr_hip_since(scope.hip, 5, 6))
+        MR_HIP_DO(&scope, hipDevicePrimaryCtxGetState, device, &flags, &active);
+    return active != 0 && scope.result != MR_HIP_DEINITIALIZED;
 }
 
 /* The runtime's, since HIP gives that for the driver's too. */
@@ -61,10 +61,10 @@ static moor_status driver_version(mr_backend *backend, char *text, size_t room)
 
 static moor_status current_device(mr_backend *backend, int *device)
 {
-    mr_hip_visit visit = mr_hip_begin(backend);
+    mr_hip_scope scope = mr_hip_begin(backend);
     int current = 0;
-    MR_HIP_DO(&visit, hipGetDevice, &current);
-    MR_TRY(mr_hip_leave(&visit));
+    MR_HIP_DO(&scope, hipGetDevice, &current);
+    MR_TRY(mr_hip_leave(&scope));
     if (current >= backend->device_count)
         return mr_fail(MOOR_ERR_BAD_DEVICE, "the current device is not among the first %d",
                        backend->device_count);
@@ -117,7 +117,7 @@ static const mr_backend_ops ops = {
     OWN(ipc_close),
     OWN(dmabuf_export),
     OWN(device_node),
-    OWN(pointer_facts),
+    OWN(pointer_props),
     OWN(host_register),
     OWN(host_unregister),
     OWN(host_alias),

@@ -24,12 +24,12 @@ typedef struct import_mapping {
 
 static moor_status call_import(mr_hip *hip, int device, void *descriptor, mr_page_handle *page)
 {
-    mr_hip_visit visit = mr_hip_enter_relaxed(&hip->backend, device);
+    mr_hip_scope scope = mr_hip_enter_relaxed(&hip->backend, device);
     mr_hip_page imported = NULL;
-    if (MR_HIP_CALL(&visit, hipMemImportFromShareableHandle, &imported, descriptor,
+    if (MR_HIP_CALL(&scope, hipMemImportFromShareableHandle, &imported, descriptor,
                     MR_HIP_HANDLE_FD))
         *page = (uintptr_t)imported;
-    return mr_hip_leave(&visit);
+    return mr_hip_leave(&scope);
 }
 
 /* Up to 7.0 the runtime takes the descriptor's address, and crashes on its value. Later it takes
@@ -112,9 +112,9 @@ mr_page_handle mr_hip_note_unmapping(mr_hip *hip, uintptr_t address)
 
 static moor_status call_release(mr_backend *backend, int device, mr_page_handle page)
 {
-    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
-    MR_HIP_DO(&visit, hipMemRelease, (mr_hip_page)(uintptr_t)page);
-    return mr_hip_leave_teardown(&visit);
+    mr_hip_scope scope = mr_hip_enter_relaxed(backend, device);
+    MR_HIP_DO(&scope, hipMemRelease, (mr_hip_page)(uintptr_t)page);
+    return mr_hip_leave_teardown(&scope);
 }
 
 /* Some builds close the duplicate with the page, and another thread may get its number at once,

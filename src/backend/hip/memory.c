@@ -12,20 +12,20 @@ static unsigned host_flags(moor_kind kind)
 moor_status mr_hip_alloc(mr_backend *backend, int device, mr_memory memory, size_t size,
                          uintptr_t *address)
 {
-    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
+    mr_hip_scope scope = mr_hip_enter_relaxed(backend, device);
     void *pointer = NULL;
     if (mr_kind_pinned(memory.kind))
-        MR_HIP_DO(&visit, hipHostMalloc, &pointer, size, host_flags(memory.kind));
+        MR_HIP_DO(&scope, hipHostMalloc, &pointer, size, host_flags(memory.kind));
     else if (memory.kind == MOOR_MANAGED)
-        MR_HIP_DO(&visit, hipMallocManaged, &pointer, size, MR_HIP_ATTACH_GLOBAL);
+        MR_HIP_DO(&scope, hipMallocManaged, &pointer, size, MR_HIP_ATTACH_GLOBAL);
     else if (memory.kind == MOOR_DEVICE)
-        MR_HIP_DO(&visit, hipMalloc, &pointer, size);
+        MR_HIP_DO(&scope, hipMalloc, &pointer, size);
     else
-        MR_HIP_DO(&visit, hipExtMallocWithFlags, &pointer, size,
+        MR_HIP_DO(&scope, hipExtMallocWithFlags, &pointer, size,
                   memory.kind == MOOR_UNCACHED ? MR_HIP_UNCACHED : MR_HIP_FINE_GRAINED);
-    if (visit.result == MR_HIP_SUCCESS && pointer == NULL)
-        visit.result = MR_HIP_OUT_OF_MEMORY;
-    MR_TRY(mr_hip_leave(&visit));
+    if (scope.result == MR_HIP_SUCCESS && pointer == NULL)
+        scope.result = MR_HIP_OUT_OF_MEMORY;
+    MR_TRY(mr_hip_leave(&scope));
     *address = (uintptr_t)pointer;
     return MOOR_OK;
 }
@@ -34,10 +34,10 @@ moor_status mr_hip_free(mr_backend *backend, int device, moor_kind kind, uintptr
                         size_t size)
 {
     (void)size;
-    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
+    mr_hip_scope scope = mr_hip_enter_relaxed(backend, device);
     if (mr_kind_pinned(kind))
-        MR_HIP_DO(&visit, hipHostFree, (void *)address);
+        MR_HIP_DO(&scope, hipHostFree, (void *)address);
     else
-        MR_HIP_DO(&visit, hipFree, (void *)address);
-    return mr_hip_leave_teardown(&visit);
+        MR_HIP_DO(&scope, hipFree, (void *)address);
+    return mr_hip_leave_teardown(&scope);
 }

@@ -25,18 +25,18 @@ static mr_hip_page_properties page_properties(int device)
 /* Two faults that a trial cannot be trusted to find. Before ROCm 6.4 the calls have crashed on
  * correct use. RDNA's caches are not coherent between two addresses of one page, and some such
  * cards lose the first writes to a new mapping. */
-size_t mr_hip_granularity(mr_hip_visit *visit, int device)
+size_t mr_hip_granularity(mr_hip_scope *scope, int device)
 {
     mr_hip_page_properties properties = page_properties(device);
     int supported = 0;
     int warp = 0;
     size_t least = 0;
-    if (!mr_hip_since(visit->hip, 6, 4))
+    if (!mr_hip_since(scope->hip, 6, 4))
         return 0;
-    MR_HIP_DO(visit, hipDeviceGetAttribute, &supported, MR_HIP_HAS_MAPPING, device);
-    MR_HIP_DO(visit, hipDeviceGetAttribute, &warp, MR_HIP_WARP_SIZE, device);
+    MR_HIP_DO(scope, hipDeviceGetAttribute, &supported, MR_HIP_HAS_MAPPING, device);
+    MR_HIP_DO(scope, hipDeviceGetAttribute, &warp, MR_HIP_WARP_SIZE, device);
     if (supported != 0 && warp == WIDE_WARP)
-        MR_HIP_DO(visit, hipMemGetAllocationGranularity, &least, &properties,
+        MR_HIP_DO(scope, hipMemGetAllocationGranularity, &least, &properties,
                   MR_HIP_LEAST_GRANULARITY);
     return mr_is_power_of_two(least) ? mr_max(least, LEAST_GRANULARITY) : 0;
 }
@@ -53,14 +53,14 @@ static bool lacks_descriptors(void)
 
 moor_status mr_hip_page_create(mr_backend *backend, int device, size_t size, mr_page_handle *page)
 {
-    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
+    mr_hip_scope scope = mr_hip_enter_relaxed(backend, device);
     mr_hip_page_properties properties = page_properties(device);
     mr_hip_page fresh = NULL;
-    if (MR_HIP_CALL(&visit, hipMemCreate, &fresh, size, &properties, 0))
+    if (MR_HIP_CALL(&scope, hipMemCreate, &fresh, size, &properties, 0))
         *page = (uintptr_t)fresh;
-    moor_status status = mr_hip_leave(&visit);
+    moor_status status = mr_hip_leave(&scope);
     /* The status stays, since a pool that gives cached pages back gains descriptors too. */
-    if (status == MOOR_ERR_OUT_OF_MEMORY && mr_hip_holds_descriptors(visit.hip) &&
+    if (status == MOOR_ERR_OUT_OF_MEMORY && mr_hip_holds_descriptors(scope.hip) &&
         lacks_descriptors())
         return mr_fail(status, MR_HIP_NO_DESCRIPTOR);
     return status;
@@ -73,7 +73,7 @@ moor_status mr_hip_page_create(mr_backend *backend, int device, size_t size, mr_
 moor_status mr_hip_reserve_untried(mr_backend *backend, int device, size_t size, uintptr_t *address)
 {
     mr_hip *hip = (mr_hip *)backend;
-    size_t granularity = hip->devices[device].facts.granularity;
+    size_t granularity = hip->devices[device].props.granularity;
     size_t padded = size + granularity;
     void *start = NULL;
     if (padded < size)
@@ -81,8 +81,8 @@ moor_status mr_hip_reserve_untried(mr_backend *backend, int device, size_t size,
     mr_span *span = mr_meta_alloc(sizeof *span);
     if (span == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
-    if (MR_HIP_CALL(&visit, hipMemAddressReserve, &start, padded, 0, NULL, 0)) {
+    mr_hip_scope scope = mr_hip_enter_relaxed(backend, device);
+    if (MR_HIP_CALL(&scope, hipMemAddressReserve, &start, padded, 0, NULL, 0)) {
         *span = (mr_span){.start = (uintptr_t)start, .end = (uintptr_t)start + padded};
         *address = mr_align_up(span->start, granularity);
         (void)pthread_mutex_lock(&hip->lists);
@@ -91,7 +91,7 @@ moor_status mr_hip_reserve_untried(mr_backend *backend, int device, size_t size,
     } else {
         mr_meta_free(span);
     }
-    return mr_hip_leave(&visit);
+    return mr_hip_leave(&scope);
 }
 
 /* Every use of mappings begins here. */
@@ -113,9 +113,9 @@ moor_status mr_hip_unreserve(mr_backend *backend, int device, uintptr_t address,
     (void)pthread_mutex_unlock(&hip->lists);
     if (span == NULL)
         return mr_fail(MOOR_ERR_DRIVER, "%p is in no reservation", (void *)address);
-    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
-    MR_HIP_DO(&visit, hipMemAddressFree, (void *)(uintptr_t)span->start, span->end - span->start);
-    moor_status status = mr_hip_leave_teardown(&visit);
+    mr_hip_scope scope = mr_hip_enter_relaxed(backend, device);
+    MR_HIP_DO(&scope, hipMemAddressFree, (void *)(uintptr_t)span->start, span->end - span->start);
+    moor_status status = mr_hip_leave_teardown(&scope);
     if (status == MOOR_OK) {
         mr_meta_free(span);
     } else {
@@ -129,14 +129,14 @@ moor_status mr_hip_unreserve(mr_backend *backend, int device, uintptr_t address,
 moor_status mr_hip_map(mr_backend *backend, int device, uintptr_t address, size_t size,
                        mr_page_handle page)
 {
-    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
+    mr_hip_scope scope = mr_hip_enter_relaxed(backend, device);
     void *base;
     size_t length;
-    MR_HIP_DO(&visit, hipMemMap, (void *)address, size, 0, (mr_hip_page)(uintptr_t)page, 0);
+    MR_HIP_DO(&scope, hipMemMap, (void *)address, size, 0, (mr_hip_page)(uintptr_t)page, 0);
     /* That reports success when it fails, and unmapping what is not there may crash. */
-    MR_HIP_DO(&visit, hipMemGetAddressRange, &base, &length, (void *)address);
-    bool absent = mr_hip_forgive(&visit, MR_HIP_NOT_FOUND);
-    MR_TRY(mr_hip_leave(&visit));
+    MR_HIP_DO(&scope, hipMemGetAddressRange, &base, &length, (void *)address);
+    bool absent = mr_hip_ignore(&scope, MR_HIP_NOT_FOUND);
+    MR_TRY(mr_hip_leave(&scope));
     if (absent)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
                        "hipMemMap mapped nothing and gave no reason; memory is likely short");
@@ -148,9 +148,9 @@ moor_status mr_hip_map(mr_backend *backend, int device, uintptr_t address, size_
 
 moor_status mr_hip_unmap(mr_backend *backend, int device, uintptr_t address, size_t size)
 {
-    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
-    MR_HIP_DO(&visit, hipMemUnmap, (void *)address, size);
-    MR_TRY(mr_hip_leave_teardown(&visit));
+    mr_hip_scope scope = mr_hip_enter_relaxed(backend, device);
+    MR_HIP_DO(&scope, hipMemUnmap, (void *)address, size);
+    MR_TRY(mr_hip_leave_teardown(&scope));
     mr_page_handle held = mr_hip_note_unmapping((mr_hip *)backend, address);
     /* The address is unmapped, which is what a failure would deny. */
     if (held != 0)
@@ -158,7 +158,7 @@ moor_status mr_hip_unmap(mr_backend *backend, int device, uintptr_t address, siz
     return MOOR_OK;
 }
 
-static void change_access(mr_hip_visit *visit, uintptr_t address, size_t size, uint64_t devices,
+static void change_access(mr_hip_scope *scope, uintptr_t address, size_t size, uint64_t devices,
                           unsigned flags)
 {
     mr_hip_access changes[MR_MAX_DEVICES];
@@ -166,7 +166,7 @@ static void change_access(mr_hip_visit *visit, uintptr_t address, size_t size, u
     for (; devices != 0; devices &= devices - 1)
         changes[count++] = (mr_hip_access){{MR_HIP_ON_DEVICE, (int)mr_lowest_bit(devices)}, flags};
     if (count != 0 && size != 0)
-        MR_HIP_DO(visit, hipMemSetAccess, (void *)address, size, changes, count);
+        MR_HIP_DO(scope, hipMemSetAccess, (void *)address, size, changes, count);
 }
 
 moor_status mr_hip_set_access(mr_backend *backend, int device, uintptr_t address, size_t size,
@@ -174,15 +174,15 @@ moor_status mr_hip_set_access(mr_backend *backend, int device, uintptr_t address
 {
     if ((devices & ~((uint64_t)1 << device)) != 0 && mr_hip_peers_spoil_pages((mr_hip *)backend))
         return mr_fail(MOOR_ERR_UNSUPPORTED, MR_HIP_NO_PAGED_PEERS);
-    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
-    change_access(&visit, address, size, devices, MR_HIP_READ_WRITE);
-    return mr_hip_leave(&visit);
+    mr_hip_scope scope = mr_hip_enter_relaxed(backend, device);
+    change_access(&scope, address, size, devices, MR_HIP_READ_WRITE);
+    return mr_hip_leave(&scope);
 }
 
 moor_status mr_hip_clear_access(mr_backend *backend, int device, uintptr_t address, size_t size,
                                 uint64_t devices)
 {
-    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
-    change_access(&visit, address, size, devices, MR_HIP_NO_ACCESS);
-    return mr_hip_leave_teardown(&visit);
+    mr_hip_scope scope = mr_hip_enter_relaxed(backend, device);
+    change_access(&scope, address, size, devices, MR_HIP_NO_ACCESS);
+    return mr_hip_leave_teardown(&scope);
 }

@@ -67,13 +67,13 @@ static moor_status lacks(const char *function)
 /* The runtime says "no device" too where it cannot open the one that there is. */
 static moor_status count_devices(mr_hip *hip)
 {
-    mr_hip_visit visit = mr_hip_begin(&hip->backend);
+    mr_hip_scope scope = mr_hip_begin(&hip->backend);
     int count = 0;
-    if (MR_HIP_CALL(&visit, hipGetDeviceCount, &count) && count < 1)
-        visit.result = MR_HIP_NO_DEVICE;
+    if (MR_HIP_CALL(&scope, hipGetDeviceCount, &count) && count < 1)
+        scope.result = MR_HIP_NO_DEVICE;
     hip->backend.device_count = count < MR_MAX_DEVICES ? count : MR_MAX_DEVICES;
-    if (!mr_hip_forgive(&visit, MR_HIP_NO_DEVICE))
-        return mr_hip_leave(&visit);
+    if (!mr_hip_ignore(&scope, MR_HIP_NO_DEVICE))
+        return mr_hip_leave(&scope);
     if (!has_card())
         return mr_fail(MOOR_ERR_NO_DRIVER, "the HIP runtime finds no device (hipErrorNoDevice)");
     return mr_fail(MOOR_ERR_DRIVER,
@@ -105,9 +105,9 @@ moor_status mr_hip_load(mr_hip *hip)
     if (missing != NULL)
         return lacks(missing);
     MR_TRY(count_devices(hip));
-    mr_hip_visit visit = mr_hip_begin(&hip->backend);
-    MR_HIP_DO(&visit, hipRuntimeGetVersion, &hip->version);
-    MR_TRY(mr_hip_leave(&visit));
+    mr_hip_scope scope = mr_hip_begin(&hip->backend);
+    MR_HIP_DO(&scope, hipRuntimeGetVersion, &hip->version);
+    MR_TRY(mr_hip_leave(&scope));
     /* Each major version so far has changed the meaning of something that we use. */
     if (mr_hip_since(hip, NEWEST_MAJOR + 1, 0))
         return mr_fail(MOOR_ERR_DRIVER,

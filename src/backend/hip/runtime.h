@@ -12,7 +12,7 @@
 #include <pthread.h>
 
 typedef struct mr_hip_device {
-    mr_device_facts facts; /* zero until the first device_open, which comes before every use */
+    mr_device_props props; /* zero until the first device_open, which comes before every use */
     uint64_t enabled;      /* owners to which this backend gave the device access */
 } mr_hip_device;
 
@@ -77,90 +77,90 @@ moor_status mr_hip_failure(const mr_hip *hip, const char *call, mr_hip_result re
 void mr_hip_hide(const mr_hip *hip, mr_hip_result result);
 
 /* ---- Calling ----
- * A visit is one or more calls on one device. It makes that device the thread's and, if asked,
+ * A call scope is one or more calls on one device. It makes that device the thread's and, if asked,
  * relaxes its capture mode; leaving gives back what the thread had. */
 
-typedef struct mr_hip_visit {
+typedef struct mr_hip_scope {
     const mr_hip *hip;
     const char *call;     /* the last one made */
     mr_hip_result result; /* of that */
     int former_device;    /* or -1 if it was not changed */
     bool relaxed;
     mr_hip_capture_mode former_mode;
-} mr_hip_visit;
+} mr_hip_scope;
 
-/* Makes the call unless the visit has already failed, and says whether all is well. */
-#define MR_HIP_CALL(visit, name, ...)                                                              \
-    ((visit)->result == MR_HIP_SUCCESS &&                                                          \
-     mr_hip_note(visit, #name, (visit)->hip->api.name(__VA_ARGS__)))
+/* Makes the call unless the scope has already failed, and says whether all is well. */
+#define MR_HIP_CALL(scope, name, ...)                                                              \
+    ((scope)->result == MR_HIP_SUCCESS &&                                                          \
+     mr_hip_set_result(scope, #name, (scope)->hip->api.name(__VA_ARGS__)))
 
-/* The same, leaving the outcome to a later call or to the end of the visit. */
+/* The same, leaving the outcome to a later call or to the end of the scope. */
 #define MR_HIP_DO(...) ((void)MR_HIP_CALL(__VA_ARGS__))
 
-MR_INLINE bool mr_hip_note(mr_hip_visit *visit, const char *call, mr_hip_result result)
+MR_INLINE bool mr_hip_set_result(mr_hip_scope *scope, const char *call, mr_hip_result result)
 {
-    visit->call = call;
-    visit->result = result;
+    scope->call = call;
+    scope->result = result;
     if (MR_UNLIKELY(result != MR_HIP_SUCCESS))
-        mr_hip_hide(visit->hip, result);
+        mr_hip_hide(scope->hip, result);
     return result == MR_HIP_SUCCESS;
 }
 
 /* Whether the last call gave `result`, which then counts as no failure. */
-MR_INLINE bool mr_hip_forgive(mr_hip_visit *visit, mr_hip_result result)
+MR_INLINE bool mr_hip_ignore(mr_hip_scope *scope, mr_hip_result result)
 {
-    bool same = visit->result == result;
+    bool same = scope->result == result;
     if (same)
-        visit->result = MR_HIP_SUCCESS;
+        scope->result = MR_HIP_SUCCESS;
     return same;
 }
 
 /* For calls that do not depend on the current device. */
-MR_INLINE mr_hip_visit mr_hip_begin(const mr_backend *backend)
+MR_INLINE mr_hip_scope mr_hip_begin(const mr_backend *backend)
 {
-    return (mr_hip_visit){.hip = (const mr_hip *)backend,
+    return (mr_hip_scope){.hip = (const mr_hip *)backend,
                           .call = "a call at exit",
                           .result = MR_LOAD(mr_hip_gone) ? MR_HIP_DEINITIALIZED : MR_HIP_SUCCESS,
                           .former_device = -1};
 }
 
-MR_INLINE mr_hip_visit mr_hip_enter(const mr_backend *backend, int device)
+MR_INLINE mr_hip_scope mr_hip_enter(const mr_backend *backend, int device)
 {
-    mr_hip_visit visit = mr_hip_begin(backend);
+    mr_hip_scope scope = mr_hip_begin(backend);
     int current = 0;
-    if (MR_HIP_CALL(&visit, hipGetDevice, &current) && current != device &&
-        MR_HIP_CALL(&visit, hipSetDevice, device))
-        visit.former_device = current;
-    return visit;
+    if (MR_HIP_CALL(&scope, hipGetDevice, &current) && current != device &&
+        MR_HIP_CALL(&scope, hipSetDevice, device))
+        scope.former_device = current;
+    return scope;
 }
 
 /* While any thread captures in global mode, calls that might synchronise fail and ruin its capture
  * unless the calling thread is relaxed. Their number grows from release to release. */
-MR_INLINE mr_hip_visit mr_hip_enter_relaxed(const mr_backend *backend, int device)
+MR_INLINE mr_hip_scope mr_hip_enter_relaxed(const mr_backend *backend, int device)
 {
-    mr_hip_visit visit = mr_hip_enter(backend, device);
-    visit.former_mode = MR_HIP_MODE_RELAXED;
-    visit.relaxed = MR_HIP_CALL(&visit, hipThreadExchangeStreamCaptureMode, &visit.former_mode);
-    return visit;
+    mr_hip_scope scope = mr_hip_enter(backend, device);
+    scope.former_mode = MR_HIP_MODE_RELAXED;
+    scope.relaxed = MR_HIP_CALL(&scope, hipThreadExchangeStreamCaptureMode, &scope.former_mode);
+    return scope;
 }
 
-MR_INLINE moor_status mr_hip_leave(mr_hip_visit *visit)
+MR_INLINE moor_status mr_hip_leave(mr_hip_scope *scope)
 {
-    const mr_hip *hip = visit->hip;
-    if (visit->relaxed)
-        (void)hip->api.hipThreadExchangeStreamCaptureMode(&visit->former_mode);
-    if (visit->former_device >= 0)
-        (void)hip->api.hipSetDevice(visit->former_device);
-    return MR_LIKELY(visit->result == MR_HIP_SUCCESS)
+    const mr_hip *hip = scope->hip;
+    if (scope->relaxed)
+        (void)hip->api.hipThreadExchangeStreamCaptureMode(&scope->former_mode);
+    if (scope->former_device >= 0)
+        (void)hip->api.hipSetDevice(scope->former_device);
+    return MR_LIKELY(scope->result == MR_HIP_SUCCESS)
                ? MOOR_OK
-               : mr_hip_failure(hip, visit->call, visit->result);
+               : mr_hip_failure(hip, scope->call, scope->result);
 }
 
 /* For giving things back and waiting for work, which succeed once the runtime is gone. */
-MR_INLINE moor_status mr_hip_leave_teardown(mr_hip_visit *visit)
+MR_INLINE moor_status mr_hip_leave_teardown(mr_hip_scope *scope)
 {
-    (void)mr_hip_forgive(visit, MR_HIP_DEINITIALIZED);
-    return mr_hip_leave(visit);
+    (void)mr_hip_ignore(scope, MR_HIP_DEINITIALIZED);
+    return mr_hip_leave(scope);
 }
 
 /* ---- Streams ---- */
@@ -171,20 +171,20 @@ MR_INLINE mr_hip_stream mr_hip_stream_of(void *stream)
     return stream == MR_NATIVE_LEGACY ? NULL : stream;
 }
 
-/* Whether touching the stream would join or ruin a capture. False if the visit has failed. */
-MR_INLINE bool mr_hip_near_capture(mr_hip_visit *visit, mr_hip_stream stream)
+/* Whether touching the stream would join or ruin a capture. False if the scope has failed. */
+MR_INLINE bool mr_hip_near_capture(mr_hip_scope *scope, mr_hip_stream stream)
 {
     mr_hip_capture_status status = MR_HIP_STATUS_NONE;
     unsigned long long id;
     /* Before ROCm 5.5 the legacy stream knows nothing of captures, and the question is an error. */
-    if (stream != NULL || mr_hip_since(visit->hip, 5, 5))
-        MR_HIP_DO(visit, hipStreamGetCaptureInfo_v2, stream, &status, &id, NULL, NULL, NULL);
-    return mr_hip_forgive(visit, MR_HIP_CAPTURE_IMPLICIT) || status != MR_HIP_STATUS_NONE;
+    if (stream != NULL || mr_hip_since(scope->hip, 5, 5))
+        MR_HIP_DO(scope, hipStreamGetCaptureInfo_v2, stream, &status, &id, NULL, NULL, NULL);
+    return mr_hip_ignore(scope, MR_HIP_CAPTURE_IMPLICIT) || status != MR_HIP_STATUS_NONE;
 }
 
-static inline moor_status mr_hip_leave_busy(mr_hip_visit *visit, const char *call)
+static inline moor_status mr_hip_leave_busy(mr_hip_scope *scope, const char *call)
 {
-    (void)mr_hip_leave(visit);
+    (void)mr_hip_leave(scope);
     return mr_fail(MOOR_ERR_BUSY, "%s would disturb a graph capture", call);
 }
 
@@ -214,7 +214,7 @@ MR_HIP_OPERATION(set_access);
 MR_HIP_OPERATION(clear_access);
 
 /* 0 unless the runtime's version and the kind of device allow mapping. */
-size_t mr_hip_granularity(mr_hip_visit *visit, int device);
+size_t mr_hip_granularity(mr_hip_scope *scope, int device);
 
 /* `reserve` for the trial itself. */
 moor_status mr_hip_reserve_untried(mr_backend *backend, int device, size_t size,
@@ -243,7 +243,7 @@ MR_HIP_OPERATION(dmabuf_export);
 
 /* pin.c */
 MR_HIP_OPERATION(device_node);
-MR_HIP_OPERATION(pointer_facts);
+MR_HIP_OPERATION(pointer_props);
 MR_HIP_OPERATION(host_register);
 MR_HIP_OPERATION(host_unregister);
 MR_HIP_OPERATION(host_alias);

@@ -16,11 +16,11 @@ static mr_page_file kept_from_children(int fd, uint64_t offset)
 }
 
 /* The digits of its PCI address, which are the same in every process. Never 0. */
-static uint64_t name_of_device(mr_hip_visit *visit, int device)
+static uint64_t name_of_device(mr_hip_scope *scope, int device)
 {
     char bus[32] = "";
     uint64_t name = 1;
-    MR_HIP_DO(visit, hipDeviceGetPCIBusId, bus, sizeof bus - 1, device);
+    MR_HIP_DO(scope, hipDeviceGetPCIBusId, bus, sizeof bus - 1, device);
     for (const char *at = bus; *at != '\0'; at++) {
         if (isxdigit((unsigned char)*at))
             name = name << 4 | strtoul((char[]){*at, '\0'}, NULL, 16);
@@ -28,9 +28,9 @@ static uint64_t name_of_device(mr_hip_visit *visit, int device)
     return name;
 }
 
-static bool export_page(mr_hip_visit *visit, mr_page_handle page, int *fd)
+static bool export_page(mr_hip_scope *scope, mr_page_handle page, int *fd)
 {
-    return MR_HIP_CALL(visit, hipMemExportToShareableHandle, fd, (mr_hip_page)(uintptr_t)page,
+    return MR_HIP_CALL(scope, hipMemExportToShareableHandle, fd, (mr_hip_page)(uintptr_t)page,
                        MR_HIP_HANDLE_FD, 0);
 }
 
@@ -39,20 +39,20 @@ static bool export_page(mr_hip_visit *visit, mr_page_handle page, int *fd)
 moor_status mr_hip_page_export(mr_backend *backend, int device, mr_page_handle page,
                                mr_page_file *file)
 {
-    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
-    uint64_t only = mr_hip_peers_spoil_pages(visit.hip) ? name_of_device(&visit, device) : 0;
+    mr_hip_scope scope = mr_hip_enter_relaxed(backend, device);
+    uint64_t only = mr_hip_peers_spoil_pages(scope.hip) ? name_of_device(&scope, device) : 0;
     int fd = -1;
     int again = -1;
     /* Builds of 7.14 give out a descriptor that they go on using, and so the same one twice. */
-    if (export_page(&visit, page, &fd) && mr_hip_holds_descriptors(visit.hip)) {
-        if (!export_page(&visit, page, &again))
+    if (export_page(&scope, page, &fd) && mr_hip_holds_descriptors(scope.hip)) {
+        if (!export_page(&scope, page, &again))
             (void)close(fd); /* only a new one can fail to come */
         else if (again == fd)
             fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
         else
             (void)close(again);
     }
-    MR_TRY(mr_hip_leave(&visit));
+    MR_TRY(mr_hip_leave(&scope));
     if (fd < 0)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, MR_HIP_NO_DESCRIPTOR);
     *file = kept_from_children(fd, only);
@@ -64,11 +64,11 @@ moor_status mr_hip_page_import(mr_backend *backend, int device, mr_page_file fil
 {
     (void)size;
     mr_hip *hip = (mr_hip *)backend;
-    if (hip->devices[device].facts.granularity == 0)
+    if (hip->devices[device].props.granularity == 0)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "this HIP runtime maps no pages on device %d", device);
-    mr_hip_visit visit = mr_hip_begin(backend);
-    bool allowed = file.offset == 0 || file.offset == name_of_device(&visit, device);
-    MR_TRY(mr_hip_leave(&visit));
+    mr_hip_scope scope = mr_hip_begin(backend);
+    bool allowed = file.offset == 0 || file.offset == name_of_device(&scope, device);
+    MR_TRY(mr_hip_leave(&scope));
     return allowed ? mr_hip_import(hip, device, file.fd, page)
                    : mr_fail(MOOR_ERR_UNSUPPORTED, MR_HIP_NO_PAGED_PEERS);
 }
@@ -76,10 +76,10 @@ moor_status mr_hip_page_import(mr_backend *backend, int device, mr_page_file fil
 moor_status mr_hip_ipc_export(mr_backend *backend, int device, uintptr_t address,
                               mr_ipc_handle *handle)
 {
-    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
+    mr_hip_scope scope = mr_hip_enter_relaxed(backend, device);
     mr_hip_ipc_handle made = {0};
-    MR_HIP_DO(&visit, hipIpcGetMemHandle, &made, (void *)address);
-    MR_TRY(mr_hip_leave(&visit));
+    MR_HIP_DO(&scope, hipIpcGetMemHandle, &made, (void *)address);
+    MR_TRY(mr_hip_leave(&scope));
     memcpy(handle, &made, sizeof made);
     return MOOR_OK;
 }
@@ -87,21 +87,21 @@ moor_status mr_hip_ipc_export(mr_backend *backend, int device, uintptr_t address
 moor_status mr_hip_ipc_open(mr_backend *backend, int device, const mr_ipc_handle *handle,
                             uintptr_t *address)
 {
-    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
-    unsigned flag = mr_hip_since(visit.hip, 6, 0) ? MR_HIP_IPC_LAZY_PEER : MR_HIP_IPC_LAZY_PEER_5;
+    mr_hip_scope scope = mr_hip_enter_relaxed(backend, device);
+    unsigned flag = mr_hip_since(scope.hip, 6, 0) ? MR_HIP_IPC_LAZY_PEER : MR_HIP_IPC_LAZY_PEER_5;
     mr_hip_ipc_handle given;
     void *start = NULL;
     memcpy(&given, handle, sizeof given);
-    if (MR_HIP_CALL(&visit, hipIpcOpenMemHandle, &start, given, flag))
+    if (MR_HIP_CALL(&scope, hipIpcOpenMemHandle, &start, given, flag))
         *address = (uintptr_t)start;
-    return mr_hip_leave(&visit);
+    return mr_hip_leave(&scope);
 }
 
 moor_status mr_hip_ipc_close(mr_backend *backend, int device, uintptr_t address)
 {
-    mr_hip_visit visit = mr_hip_enter_relaxed(backend, device);
-    MR_HIP_DO(&visit, hipIpcCloseMemHandle, (void *)address);
-    return mr_hip_leave_teardown(&visit);
+    mr_hip_scope scope = mr_hip_enter_relaxed(backend, device);
+    MR_HIP_DO(&scope, hipIpcCloseMemHandle, (void *)address);
+    return mr_hip_leave_teardown(&scope);
 }
 
 /* A dma-buf of AMD's is one allocation, so mapped pages have none. */
@@ -110,13 +110,13 @@ moor_status mr_hip_dmabuf_export(mr_backend *backend, int device, uintptr_t addr
 {
     (void)device;
     mr_hsa_dmabuf_export *export = ((const mr_hip *)backend)->api.hsa_amd_portable_export_dmabuf;
-    mr_pointer_facts facts;
+    mr_pointer_props props;
     int fd = -1;
     uint64_t offset = 0;
     if (export == NULL)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "a dma-buf needs ROCm 5.6 or later");
-    MR_TRY(mr_hip_pointer_facts(backend, address, &facts));
-    if (!facts.ipc)
+    MR_TRY(mr_hip_pointer_props(backend, address, &props));
+    if (!props.ipc)
         return mr_fail(MOOR_ERR_UNSUPPORTED,
                        "on hip, only the device memory of a pool that is not paged has a dma-buf");
     unsigned result = export((void *)address, size, &fd, &offset);

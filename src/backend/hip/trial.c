@@ -100,11 +100,11 @@ static moor_status move_pages(trial *t)
 
 static size_t available(const trial *t)
 {
-    mr_hip_visit visit = mr_hip_enter_relaxed(t->backend, t->device);
+    mr_hip_scope scope = mr_hip_enter_relaxed(t->backend, t->device);
     size_t bytes = 0;
     size_t capacity;
-    MR_HIP_DO(&visit, hipMemGetInfo, &bytes, &capacity);
-    (void)mr_hip_leave(&visit);
+    MR_HIP_DO(&scope, hipMemGetInfo, &bytes, &capacity);
+    (void)mr_hip_leave(&scope);
     return bytes;
 }
 
@@ -129,7 +129,7 @@ static moor_status give_pages_back(trial *t, moor_status status)
 
 static moor_status run(mr_backend *backend, int device)
 {
-    trial t = {backend, device, .granule = ((mr_hip *)backend)->devices[device].facts.granularity};
+    trial t = {backend, device, .granule = ((mr_hip *)backend)->devices[device].props.granularity};
     MR_TRY(mr_hip_reserve_untried(backend, device, SLOTS * t.granule, &t.base));
     moor_status status = give_pages_back(&t, move_pages(&t));
     return mr_first_failure(status, mr_hip_unreserve(backend, device, t.base, SLOTS * t.granule));

@@ -46,9 +46,9 @@ static moor_status host_driver_version(mr_backend *backend, char *text, size_t r
     return MOOR_OK;
 }
 
-static moor_status host_device_open(mr_backend *backend, int device, mr_device_facts *facts)
+static moor_status host_device_open(mr_backend *backend, int device, mr_device_props *props)
 {
-    *facts = ram_of(backend)->facts;
+    *props = ram_of(backend)->props;
     return MOOR_OK;
 }
 

@@ -125,10 +125,10 @@ static void catch_up(mr_ram *ram)
 static moor_status has_room(mr_ram *ram, size_t size)
 {
     catch_up(ram);
-    size_t left = ram->facts.capacity - ram->used;
+    size_t left = ram->props.capacity - ram->used;
     if (size > left)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "host: %s asked for, with %s left of %s of RAM",
-                       MR_BYTES(size), MR_BYTES(left), MR_BYTES(ram->facts.capacity));
+                       MR_BYTES(size), MR_BYTES(left), MR_BYTES(ram->props.capacity));
     return MOOR_OK;
 }
 
@@ -144,7 +144,7 @@ void mr_ram_init(mr_ram *ram)
     uint64_t forks = mr_cow_forks();
     (void)mr_memfd_create(0, false, &file);
     *ram = (mr_ram){
-        .facts = {.capacity = machine_capacity(), .granularity = file >= 0 ? GRANULARITY : 0},
+        .props = {.capacity = machine_capacity(), .granularity = file >= 0 ? GRANULARITY : 0},
         .file = file,
         .owner = getpid(),
         .witness = file >= 0 ? mr_memfd_reopen(file, O_RDONLY) : -1,

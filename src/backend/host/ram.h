@@ -14,7 +14,7 @@
 #include <sys/types.h>
 
 typedef struct mr_ram {
-    mr_device_facts facts;
+    mr_device_props props;
     int file;    /* -1 where the kernel offers none: then nothing can be mapped */
     pid_t owner; /* a forked child shares the file, and must not punch holes in it */
 

@@ -3,7 +3,7 @@
 
 static bool acl_has_pinned(const void *pointer)
 {
-    return mr_sim_peek_pointer(MODEL, (uintptr_t)pointer).facts.type == MR_MEMORY_PINNED &&
+    return mr_sim_peek_pointer(MODEL, (uintptr_t)pointer).props.type == MR_MEMORY_PINNED &&
            !pinned_beneath_acl((uintptr_t)pointer);
 }
 

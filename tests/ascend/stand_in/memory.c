@@ -86,7 +86,7 @@ mr_acl_result aclrtGetMemInfo(unsigned attribute, size_t *available, size_t *cap
     REQUIRE(enter_context(__func__, &device));
     if (attribute != MR_ACL_HBM)
         return BREACH(MR_ACL_BAD_PARAMETER, "of memory not modelled");
-    *capacity = mr_sim_facts(MODEL).capacity;
+    *capacity = mr_sim_history(MODEL).capacity;
     *available = *capacity - mr_sim_count(MODEL).physical[device];
     return MR_ACL_SUCCESS;
 }
@@ -95,13 +95,13 @@ mr_acl_result aclrtGetMemInfo(unsigned attribute, size_t *available, size_t *cap
 mr_acl_result aclrtPointerGetAttributes(const void *pointer, mr_acl_pointer *attributes)
 {
     REQUIRE(enter());
-    mr_pointer_facts facts = mr_sim_peek_pointer(MODEL, (uintptr_t)pointer).facts;
-    *attributes = (mr_acl_pointer){.location = {(uint32_t)facts.device, MR_ACL_ON_DEVICE}};
-    if (facts.type == MR_MEMORY_PAGEABLE || pinned_beneath_acl((uintptr_t)pointer)) {
+    mr_pointer_props props = mr_sim_peek_pointer(MODEL, (uintptr_t)pointer).props;
+    *attributes = (mr_acl_pointer){.location = {(uint32_t)props.device, MR_ACL_ON_DEVICE}};
+    if (props.type == MR_MEMORY_PAGEABLE || pinned_beneath_acl((uintptr_t)pointer)) {
         attributes->location.type = MR_ACL_PAGEABLE;
         return is_recent() ? MR_ACL_SUCCESS : MR_ACL_DRIVER_FAILED;
     }
-    if (facts.type == MR_MEMORY_PINNED)
+    if (props.type == MR_MEMORY_PINNED)
         attributes->location.type = MR_ACL_ON_HOST;
     return MR_ACL_SUCCESS;
 }
@@ -109,8 +109,8 @@ mr_acl_result aclrtPointerGetAttributes(const void *pointer, mr_acl_pointer *att
 mr_acl_result halMemGetAddressRange(uint64_t address, uint64_t *base, size_t *size)
 {
     REQUIRE(enter());
-    mr_pointer_facts facts = mr_sim_peek_pointer(MODEL, address).facts;
-    *base = facts.base;
-    *size = facts.size;
-    return facts.type != MR_MEMORY_PAGEABLE ? MR_ACL_SUCCESS : MR_HAL_INVALID;
+    mr_pointer_props props = mr_sim_peek_pointer(MODEL, address).props;
+    *base = props.base;
+    *size = props.size;
+    return props.type != MR_MEMORY_PAGEABLE ? MR_ACL_SUCCESS : MR_HAL_INVALID;
 }

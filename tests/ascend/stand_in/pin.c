@@ -40,7 +40,7 @@ bool pinned_beneath_acl(uintptr_t address)
 static moor_status pin(int device, uintptr_t address, size_t size, registration **made)
 {
     mr_sim_pointer known = mr_sim_peek_pointer(MODEL, address);
-    bool locked = known.facts.type == MR_MEMORY_PINNED && !known.registered;
+    bool locked = known.props.type == MR_MEMORY_PINNED && !known.registered;
     /* msync refuses to invalidate what mlock has locked. */
     if (controls.old_kernel && !locked && msync((void *)address, size, MS_INVALIDATE) == 0)
         return stand_in_breach(MOOR_ERR_DRIVER, "a registration", "of memory that may be swapped");

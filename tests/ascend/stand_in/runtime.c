@@ -260,12 +260,12 @@ mr_acl_result aclrtDeviceGetPCIBusId(int32_t device, char *text, int32_t room)
 
 mr_acl_result aclrtSetDevice(int32_t device)
 {
-    mr_device_facts facts;
+    mr_device_props props;
     REQUIRE(enter_about(device));
     if (!initialised)
         return BREACH(MR_ACL_UNINITIALISED, "before aclInit");
     if (controls.device_counts[device] == 0)
-        REQUIRE(FORWARD(device_open, device, &facts));
+        REQUIRE(FORWARD(device_open, device, &props));
     controls.device_counts[device]++;
     this_thread()->context = CONTEXT(device);
     return MR_ACL_SUCCESS;

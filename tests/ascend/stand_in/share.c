@@ -101,13 +101,13 @@ mr_acl_result aclrtIpcMemGetExportKey(void *pointer, size_t size, char *key, siz
     return MR_ACL_SUCCESS;
 }
 
-mr_acl_result halShmemInfoGet(const char *key, mr_hal_key_facts *facts)
+mr_acl_result halShmemInfoGet(const char *key, mr_hal_key_props *props)
 {
     uintptr_t address = strtoull(key, NULL, 16);
     REQUIRE(enter());
     if (find_record(&keys, address) == NULL)
         return MR_HAL_INVALID;
-    facts->physical_id = PHYSICAL_ID(mr_sim_peek_pointer(MODEL, address).device);
+    props->physical_id = PHYSICAL_ID(mr_sim_peek_pointer(MODEL, address).device);
     return MR_ACL_SUCCESS;
 }
 

@@ -43,37 +43,37 @@ mr_cu_result cuMemHostGetDevicePointer_v2(mr_cu_address *alias, void *pointer, u
     return MR_CU_SUCCESS;
 }
 
-static mr_cu_result answer(const mr_pointer_facts *facts, int owner,
+static mr_cu_result answer(const mr_pointer_props *props, int owner,
                            mr_cu_pointer_attribute attribute, void *value)
 {
     static const unsigned types[] = {[MR_MEMORY_PINNED] = MR_CU_MEMORY_HOST,
                                      [MR_MEMORY_DEVICE] = MR_CU_MEMORY_DEVICE,
                                      [MR_MEMORY_MANAGED] = MR_CU_MEMORY_DEVICE};
-    bool known = facts->type != MR_MEMORY_PAGEABLE;
+    bool known = props->type != MR_MEMORY_PAGEABLE;
     switch (attribute) {
     case MR_CU_POINTER_TYPE:
-        *(unsigned *)value = types[facts->type];
+        *(unsigned *)value = types[props->type];
         return MR_CU_SUCCESS;
     case MR_CU_POINTER_MANAGED:
-        *(unsigned *)value = facts->type == MR_MEMORY_MANAGED;
+        *(unsigned *)value = props->type == MR_MEMORY_MANAGED;
         return MR_CU_SUCCESS;
     case MR_CU_POINTER_DEVICE:
         *(int *)value = known ? owner : -2;
         return MR_CU_SUCCESS;
     case MR_CU_POINTER_IPC:
-        *(unsigned *)value = facts->ipc;
+        *(unsigned *)value = props->ipc;
         return MR_CU_SUCCESS;
     case MR_CU_POINTER_BASE:
-        *(mr_cu_address *)value = facts->base;
+        *(mr_cu_address *)value = props->base;
         return MR_CU_SUCCESS;
     case MR_CU_POINTER_SIZE:
-        *(size_t *)value = facts->size;
+        *(size_t *)value = props->size;
         return MR_CU_SUCCESS;
     case MR_CU_POINTER_CONTEXT:
         *(mr_cu_context *)value = known ? stand_in_context_of(owner) : NULL;
         return MR_CU_SUCCESS;
     case MR_CU_POINTER_ACCESS:
-        *(unsigned *)value = facts->read_only ? MR_CU_POINTER_READ_ONLY : MR_CU_READ_WRITE;
+        *(unsigned *)value = props->read_only ? MR_CU_POINTER_READ_ONLY : MR_CU_READ_WRITE;
         return stand_in_enter_context("a query for access", &owner);
     default:
         return stand_in_breach(MR_CU_INVALID_VALUE, "a pointer's attribute", "is not modelled");
@@ -87,9 +87,9 @@ mr_cu_result cuPointerGetAttributes(unsigned count, mr_cu_pointer_attribute *att
     mr_sim_pointer found = mr_sim_peek_pointer(MODEL, address);
     /* The backend asks about access in a second call, which is part of the same operation. */
     if (count > 1)
-        REQUIRE(FORWARD(pointer_facts, address, &found.facts));
+        REQUIRE(FORWARD(pointer_props, address, &found.props));
     for (unsigned i = 0; i < count; i++)
-        REQUIRE(answer(&found.facts, found.device, attributes[i], values[i]));
+        REQUIRE(answer(&found.props, found.device, attributes[i], values[i]));
     return MR_CU_SUCCESS;
 }
 

@@ -35,12 +35,12 @@ mr_cu_result cuIpcGetMemHandle(mr_cu_ipc_handle *handle, mr_cu_address pointer)
     mr_ipc_handle made;
     REQUIRE(stand_in_enter_unsafe(__func__, &device));
     /* Any address names its whole allocation. A caller cannot know which ones are refused. */
-    mr_pointer_facts facts = mr_sim_peek_pointer(MODEL, pointer).facts;
-    if (!facts.ipc)
+    mr_pointer_props props = mr_sim_peek_pointer(MODEL, pointer).props;
+    if (!props.ipc)
         return MR_CU_INVALID_VALUE;
     if (moorage_stand_in.quirks.refuse_ipc)
         return MR_CU_NOT_SUPPORTED;
-    REQUIRE(FORWARD(ipc_export, device, facts.base, &made));
+    REQUIRE(FORWARD(ipc_export, device, props.base, &made));
     memcpy(handle, &made, sizeof made);
     return MR_CU_SUCCESS;
 }

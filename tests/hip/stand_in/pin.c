@@ -58,12 +58,12 @@ static bool model_begins_one_in(uintptr_t after, uintptr_t last)
            mr_sim_pins_in(MODEL, after, 1).count;
 }
 
-/* `facts.base` and `facts.size` are of a single mapping. */
+/* `props.base` and `props.size` are of a single mapping. */
 static mr_sim_pointer find(uintptr_t address)
 {
     mr_sim_pointer found = mr_sim_peek_pointer(MODEL, address);
-    found.facts.base = found.start;
-    found.facts.size = mr_sim_size_at(MODEL, address);
+    found.props.base = found.start;
+    found.props.size = mr_sim_size_at(MODEL, address);
     (void)pthread_mutex_lock(&lock);
     for (const range *each = doubled; each < doubled + doubled_count; each++) {
         if (address - each->start < each->size && !model_begins_one_in(each->start, address))
@@ -122,12 +122,12 @@ mr_hip_result hipPointerGetAttributes(mr_hip_pointer *attributes, const void *po
     };
     REQUIRE(enter());
     mr_sim_pointer found = find((uintptr_t)pointer);
-    bool known = found.facts.type != MR_MEMORY_PAGEABLE;
+    bool known = found.props.type != MR_MEMORY_PAGEABLE;
     if (!known && !since(pointer != NULL ? 6 : 7, 0))
         return refuse(MR_HIP_INVALID_VALUE);
-    *attributes = (mr_hip_pointer){.type = types[found.facts.type][since(6, 0)],
+    *attributes = (mr_hip_pointer){.type = types[found.props.type][since(6, 0)],
                                    .device = known ? found.device : -2,
-                                   .managed = found.facts.type == MR_MEMORY_MANAGED};
+                                   .managed = found.props.type == MR_MEMORY_MANAGED};
     return MR_HIP_SUCCESS;
 }
 
@@ -136,7 +136,7 @@ mr_hip_result hipPointerGetAttribute(void *value, mr_hip_pointer_attribute attri
     REQUIRE(enter());
     if (attribute != MR_HIP_POINTER_BASE)
         return BREACH(MR_HIP_INVALID_VALUE, "of an attribute not modelled");
-    *(uintptr_t *)value = find((uintptr_t)pointer).facts.base;
+    *(uintptr_t *)value = find((uintptr_t)pointer).props.base;
     return MR_HIP_SUCCESS;
 }
 
@@ -145,9 +145,9 @@ mr_hip_result hipMemGetAddressRange(void **base, size_t *size, void *pointer)
 {
     REQUIRE(enter());
     mr_sim_pointer found = find((uintptr_t)pointer);
-    if (found.facts.type == MR_MEMORY_PAGEABLE)
+    if (found.props.type == MR_MEMORY_PAGEABLE)
         return refuse(MR_HIP_NOT_FOUND);
-    *base = found.registered ? NULL : (void *)found.facts.base;
-    *size = found.facts.size;
+    *base = found.registered ? NULL : (void *)found.props.base;
+    *size = found.props.size;
     return MR_HIP_SUCCESS;
 }

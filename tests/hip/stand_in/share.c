@@ -49,10 +49,10 @@ mr_hip_result hipIpcGetMemHandle(mr_hip_ipc_handle *handle, void *pointer)
     int device;
     mr_ipc_handle made;
     REQUIRE(enter_unsafe(__func__, &device));
-    mr_pointer_facts facts = mr_sim_peek_pointer(MODEL, (uintptr_t)pointer).facts;
-    if (!facts.ipc)
+    mr_pointer_props props = mr_sim_peek_pointer(MODEL, (uintptr_t)pointer).props;
+    if (!props.ipc)
         return refuse(MR_HIP_INVALID_VALUE);
-    REQUIRE(FORWARD(ipc_export, device, facts.base, &made));
+    REQUIRE(FORWARD(ipc_export, device, props.base, &made));
     memcpy(handle, &made, sizeof made);
     return MR_HIP_SUCCESS;
 }
@@ -84,7 +84,7 @@ unsigned hsa_amd_portable_export_dmabuf(const void *pointer, size_t size, int *f
 {
     mr_page_file file;
     mr_sim_pointer found = mr_sim_peek_pointer(MODEL, (uintptr_t)pointer);
-    if (found.mapped || found.facts.type != MR_MEMORY_DEVICE)
+    if (found.mapped || found.props.type != MR_MEMORY_DEVICE)
         return stand_in_breach(MR_HIP_INVALID_VALUE, __func__, "of what is no allocation");
     *offset = (uintptr_t)pointer - found.start;
     moor_status status = MODEL_OP(dmabuf_export, found.device, found.start, *offset + size, &file);

@@ -13,35 +13,35 @@
 #define PATIENCE_MS 5000
 
 static atomic_bool closed;
-static atomic_int visits;
-static _Thread_local int own_visits;
+static atomic_int entered;
+static _Thread_local int own_entered;
 static _Thread_local bool is_closer;
 
-bool visit_begin(PyGILState_STATE *state)
+bool gil_enter(PyGILState_STATE *state)
 {
-    atomic_fetch_add(&visits, 1);
+    atomic_fetch_add(&entered, 1);
     if ((atomic_load(&closed) && !is_closer) || !Py_IsInitialized()) {
-        atomic_fetch_sub(&visits, 1);
+        atomic_fetch_sub(&entered, 1);
         return false;
     }
-    own_visits++;
+    own_entered++;
     *state = PyGILState_Ensure();
     return true;
 }
 
-void visit_end(PyGILState_STATE state)
+void gil_leave(PyGILState_STATE state)
 {
     PyGILState_Release(state);
-    own_visits--;
-    atomic_fetch_sub(&visits, 1);
+    own_entered--;
+    atomic_fetch_sub(&entered, 1);
 }
 
-FUNCTION(close_to_visits)
+FUNCTION(close_to_other_threads)
 {
     is_closer = true;
     atomic_store(&closed, true);
     PyThreadState *saved = PyEval_SaveThread();
-    for (int waited = 0; atomic_load(&visits) > own_visits && waited < PATIENCE_MS; waited++)
+    for (int waited = 0; atomic_load(&entered) > own_entered && waited < PATIENCE_MS; waited++)
         (void)usleep(1000);
     PyEval_RestoreThread(saved);
     Py_RETURN_NONE;
@@ -49,12 +49,12 @@ FUNCTION(close_to_visits)
 
 static void forget_other_threads(void)
 {
-    atomic_store(&visits, own_visits);
+    atomic_store(&entered, own_entered);
 }
 
-int visit_start(void)
+int gil_start(void)
 {
-    static PyMethodDef closing = ENTRY(close_to_visits);
+    static PyMethodDef closing = ENTRY(close_to_other_threads);
     if (pthread_atfork(NULL, NULL, forget_other_threads) != 0) {
         PyErr_NoMemory();
         return -1;
