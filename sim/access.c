@@ -105,10 +105,10 @@ static bool judge(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access, b
         }
         if (lane != NULL && part.region != NULL)
             mr_sim_clock_add(sim, &part.region->users,
-                             (mr_sim_mark){lane, late ? lane->ran + 1 : lane->queued});
+                             (mr_sim_point){lane, late ? lane->ran + 1 : lane->queued});
         if (late)
             continue;
-        mr_sim_mark rival =
+        mr_sim_point rival =
             mr_sim_shadow_order(sim, part.shadow, part.start, part.end, lane, access->write);
         if (rival.lane != NULL && !raced) {
             raced = true;

@@ -11,7 +11,7 @@ static uint32_t position(const mr_sim_clock *clock, const mr_sim_lane *lane)
     uint32_t high = clock->count;
     while (low < high) {
         uint32_t middle = low + (high - low) / 2;
-        if (clock->marks[middle].lane->index < lane->index)
+        if (clock->points[middle].lane->index < lane->index)
             low = middle + 1;
         else
             high = middle;
@@ -19,25 +19,25 @@ static uint32_t position(const mr_sim_clock *clock, const mr_sim_lane *lane)
     return low;
 }
 
-static mr_sim_mark *find(const mr_sim_clock *clock, const mr_sim_lane *lane)
+static mr_sim_point *find(const mr_sim_clock *clock, const mr_sim_lane *lane)
 {
     uint32_t at = position(clock, lane);
-    return at < clock->count && clock->marks[at].lane == lane ? &clock->marks[at] : NULL;
+    return at < clock->count && clock->points[at].lane == lane ? &clock->points[at] : NULL;
 }
 
-bool mr_sim_clock_covers(const mr_sim_clock *clock, mr_sim_mark mark)
+bool mr_sim_clock_covers(const mr_sim_clock *clock, mr_sim_point point)
 {
-    if (mr_sim_mark_seen(mark))
+    if (mr_sim_point_seen(point))
         return true;
-    const mr_sim_mark *known = clock != NULL ? find(clock, mark.lane) : NULL;
-    return known != NULL && known->tick >= mark.tick;
+    const mr_sim_point *known = clock != NULL ? find(clock, point.lane) : NULL;
+    return known != NULL && known->tick >= point.tick;
 }
 
-const mr_sim_mark *mr_sim_clock_lacks(const mr_sim_clock *clock, const mr_sim_clock *other)
+const mr_sim_point *mr_sim_clock_lacks(const mr_sim_clock *clock, const mr_sim_clock *other)
 {
     for (uint32_t i = 0; i < other->count; i++) {
-        if (!mr_sim_clock_covers(clock, other->marks[i]))
-            return &other->marks[i];
+        if (!mr_sim_clock_covers(clock, other->points[i]))
+            return &other->points[i];
     }
     return NULL;
 }
@@ -46,47 +46,47 @@ static bool make_room(mr_sim *sim, mr_sim_clock *clock)
 {
     uint32_t kept = 0;
     for (uint32_t i = 0; i < clock->count; i++) {
-        if (!mr_sim_mark_seen(clock->marks[i]))
-            clock->marks[kept++] = clock->marks[i];
+        if (!mr_sim_point_seen(clock->points[i]))
+            clock->points[kept++] = clock->points[i];
     }
     clock->count = kept;
     if (kept < clock->room)
         return true;
     uint32_t room = kept == 0 ? 2 : 2 * kept;
-    mr_sim_mark *marks = mr_sim_resize(sim, clock->marks, room * sizeof *marks);
-    if (marks == NULL)
+    mr_sim_point *points = mr_sim_resize(sim, clock->points, room * sizeof *points);
+    if (points == NULL)
         return false;
-    clock->marks = marks;
+    clock->points = points;
     clock->room = room;
     return true;
 }
 
-void mr_sim_clock_add(mr_sim *sim, mr_sim_clock *clock, mr_sim_mark mark)
+void mr_sim_clock_add(mr_sim *sim, mr_sim_clock *clock, mr_sim_point point)
 {
-    if (mr_sim_mark_seen(mark))
+    if (mr_sim_point_seen(point))
         return;
-    mr_sim_mark *known = find(clock, mark.lane);
+    mr_sim_point *known = find(clock, point.lane);
     if (known != NULL) {
-        if (known->tick < mark.tick)
-            known->tick = mark.tick;
+        if (known->tick < point.tick)
+            known->tick = point.tick;
         return;
     }
     if (clock->count == clock->room && !make_room(sim, clock))
         return;
-    uint32_t at = position(clock, mark.lane);
-    memmove(&clock->marks[at + 1], &clock->marks[at], (clock->count - at) * sizeof mark);
-    clock->marks[at] = mark;
+    uint32_t at = position(clock, point.lane);
+    memmove(&clock->points[at + 1], &clock->points[at], (clock->count - at) * sizeof point);
+    clock->points[at] = point;
     clock->count++;
 }
 
 void mr_sim_clock_join(mr_sim *sim, mr_sim_clock *clock, const mr_sim_clock *other)
 {
     for (uint32_t i = 0; i < other->count; i++)
-        mr_sim_clock_add(sim, clock, other->marks[i]);
+        mr_sim_clock_add(sim, clock, other->points[i]);
 }
 
 void mr_sim_clock_free(mr_sim_clock *clock)
 {
-    free(clock->marks);
+    free(clock->points);
     *clock = (mr_sim_clock){0};
 }

@@ -107,7 +107,7 @@ static void drop_region(mr_sim *sim, mr_sim_region *region)
 /* Work that merely happens to have run does not excuse the call: the host must have seen it end. */
 void mr_sim_expect_unused(mr_sim *sim, const mr_sim_region *region, const char *call)
 {
-    const mr_sim_mark *user = mr_sim_clock_lacks(NULL, &region->users);
+    const mr_sim_point *user = mr_sim_clock_lacks(NULL, &region->users);
     if (user != NULL)
         mr_sim_flag(sim, MR_SIM_UNMAPPED,
                     "%s of %#" PRIx64 " while work on stream %" PRIu64 " may still use it", call,

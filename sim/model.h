@@ -21,14 +21,15 @@
 typedef struct mr_sim_lane mr_sim_lane;
 
 /* A lane's work up to and including one item. */
-typedef struct mr_sim_mark {
+typedef struct mr_sim_point {
     mr_sim_lane *lane;
     uint64_t tick;
-} mr_sim_mark;
+} mr_sim_point;
 
-/* At most one mark a lane, by lane index. Marks the host has seen may be dropped at any time. */
+/* At most one sync point a lane, by lane index. Marks the host has seen may be dropped at any time.
+ */
 typedef struct mr_sim_clock {
-    mr_sim_mark *marks;
+    mr_sim_point *points;
     uint32_t count;
     uint32_t room;
 } mr_sim_clock;
@@ -202,16 +203,16 @@ void mr_sim_table_destroy(mr_sim *sim, mr_sim_table *table, void (*drop)(mr_sim 
 
 /* ---- clock.c ---- */
 
-static inline bool mr_sim_mark_seen(mr_sim_mark mark)
+static inline bool mr_sim_point_seen(mr_sim_point point)
 {
-    return mark.lane == NULL || mark.tick <= mark.lane->seen;
+    return point.lane == NULL || point.tick <= point.lane->seen;
 }
 
-/* Whether work queued now, with this clock, comes after `mark`. NULL is the host's own clock. */
-bool mr_sim_clock_covers(const mr_sim_clock *clock, mr_sim_mark mark);
+/* Whether work queued now, with this clock, comes after `point`. NULL is the host's own clock. */
+bool mr_sim_clock_covers(const mr_sim_clock *clock, mr_sim_point point);
 /* A mark of `other` that `clock` does not cover, or NULL. */
-const mr_sim_mark *mr_sim_clock_lacks(const mr_sim_clock *clock, const mr_sim_clock *other);
-void mr_sim_clock_add(mr_sim *sim, mr_sim_clock *clock, mr_sim_mark mark);
+const mr_sim_point *mr_sim_clock_lacks(const mr_sim_clock *clock, const mr_sim_clock *other);
+void mr_sim_clock_add(mr_sim *sim, mr_sim_clock *clock, mr_sim_point point);
 void mr_sim_clock_join(mr_sim *sim, mr_sim_clock *clock, const mr_sim_clock *other);
 void mr_sim_clock_free(mr_sim_clock *clock);
 
@@ -376,9 +377,9 @@ bool mr_sim_access_unsettled(mr_sim *sim, const mr_sim_access *access);
 /* ---- shadow.c ---- */
 
 /* Notes an access by the lane's newest item, or by the host. Gives an earlier conflicting access
- * that it is not ordered after, or a mark with no lane. */
-mr_sim_mark mr_sim_shadow_order(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end,
-                                mr_sim_lane *lane, bool write);
+ * that it is not ordered after, or a sync point with no lane. */
+mr_sim_point mr_sim_shadow_order(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end,
+                                 mr_sim_lane *lane, bool write);
 void mr_sim_shadow_write(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end,
                          uint64_t tag);
 /* The first tag in the range other than `tag`, or `tag`. */

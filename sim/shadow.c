@@ -51,7 +51,7 @@ static void set_all(mr_sim *sim, mr_sim_history *history, const mr_sim_history *
 
 static void add_reader(mr_sim *sim, mr_sim_history *history, const mr_sim_history *changes)
 {
-    if (history->reader.lane == changes->reader.lane || mr_sim_mark_seen(history->reader)) {
+    if (history->reader.lane == changes->reader.lane || mr_sim_point_seen(history->reader)) {
         history->reader = changes->reader;
         return;
     }
@@ -61,8 +61,8 @@ static void add_reader(mr_sim *sim, mr_sim_history *history, const mr_sim_histor
         mr_sim_clock_add(sim, history->more_readers, changes->reader);
 }
 
-static const mr_sim_mark *rival_in(const mr_sim_history *history, const mr_sim_clock *clock,
-                                   bool write)
+static const mr_sim_point *rival_in(const mr_sim_history *history, const mr_sim_clock *clock,
+                                    bool write)
 {
     if (!mr_sim_clock_covers(clock, history->writer))
         return &history->writer;
@@ -73,33 +73,33 @@ static const mr_sim_mark *rival_in(const mr_sim_history *history, const mr_sim_c
     return history->more_readers != NULL ? mr_sim_clock_lacks(clock, history->more_readers) : NULL;
 }
 
-static mr_sim_mark conflict(const mr_sim_shadow *shadow, mr_sim_step at, uint64_t end,
-                            const mr_sim_clock *clock, bool write)
+static mr_sim_point conflict(const mr_sim_shadow *shadow, mr_sim_step at, uint64_t end,
+                             const mr_sim_clock *clock, bool write)
 {
     for (;; at = mr_sim_step_after(shadow, at)) {
-        const mr_sim_mark *rival = rival_in(mr_sim_step_history(shadow, at), clock, write);
+        const mr_sim_point *rival = rival_in(mr_sim_step_history(shadow, at), clock, write);
         if (rival != NULL)
             return *rival;
         if (mr_sim_step_end(shadow, at) >= end)
-            return (mr_sim_mark){0};
+            return (mr_sim_point){0};
     }
 }
 
-mr_sim_mark mr_sim_shadow_order(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end,
-                                mr_sim_lane *lane, bool write)
+mr_sim_point mr_sim_shadow_order(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end,
+                                 mr_sim_lane *lane, bool write)
 {
     if (start >= end || (shadow->count == 0 && (lane == NULL || !mr_sim_steps_begin(sim, shadow))))
-        return (mr_sim_mark){0};
+        return (mr_sim_point){0};
     mr_sim_step at = mr_sim_step_find(shadow, start);
-    mr_sim_mark rival = conflict(shadow, at, end, lane != NULL ? &lane->clock : NULL, write);
+    mr_sim_point rival = conflict(shadow, at, end, lane != NULL ? &lane->clock : NULL, write);
     /* All later work comes after an access by the host, which therefore leaves no trace. */
     if (lane == NULL)
         return rival;
-    mr_sim_mark mark = {lane, lane->queued};
+    mr_sim_point point = {lane, lane->queued};
     if (write)
-        revise(sim, shadow, at, start, end, set_writer, &(mr_sim_history){.writer = mark});
+        revise(sim, shadow, at, start, end, set_writer, &(mr_sim_history){.writer = point});
     else
-        revise(sim, shadow, at, start, end, add_reader, &(mr_sim_history){.reader = mark});
+        revise(sim, shadow, at, start, end, add_reader, &(mr_sim_history){.reader = point});
     return rival;
 }
 

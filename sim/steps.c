@@ -8,7 +8,7 @@
 
 void mr_sim_history_drop_readers(mr_sim_history *history)
 {
-    history->reader = (mr_sim_mark){0};
+    history->reader = (mr_sim_point){0};
     if (history->more_readers != NULL) {
         mr_sim_clock_free(history->more_readers);
         free(history->more_readers);
@@ -16,14 +16,14 @@ void mr_sim_history_drop_readers(mr_sim_history *history)
     }
 }
 
-static bool same_mark(mr_sim_mark a, mr_sim_mark b)
+static bool same_point(mr_sim_point a, mr_sim_point b)
 {
     return a.tick == b.tick && a.lane == b.lane;
 }
 
 static bool same_history(const mr_sim_history *a, const mr_sim_history *b)
 {
-    if (a->tag != b->tag || !same_mark(a->writer, b->writer) || !same_mark(a->reader, b->reader))
+    if (a->tag != b->tag || !same_point(a->writer, b->writer) || !same_point(a->reader, b->reader))
         return false;
     if (a->more_readers == NULL || b->more_readers == NULL)
         return a->more_readers == b->more_readers;

@@ -12,8 +12,8 @@
 typedef struct mr_sim_history {
     uint64_t tag; /* as run */
     /* Who last wrote and who has read since, as queued. */
-    mr_sim_mark writer;
-    mr_sim_mark reader;
+    mr_sim_point writer;
+    mr_sim_point reader;
     mr_sim_clock *more_readers; /* owned; mostly NULL */
 } mr_sim_history;
 

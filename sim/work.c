@@ -12,8 +12,8 @@
 
 typedef struct mr_sim_meeting {
     uint64_t key;
-    mr_sim_mark halves[2]; /* the second has no lane until it is queued */
-    unsigned holders;      /* halves queued and not yet run */
+    mr_sim_point halves[2]; /* the second has no lane until it is queued */
+    unsigned holders;       /* halves queued and not yet run */
     bool met;
     struct mr_sim_meeting *next_lonely;
 } meeting;
@@ -97,7 +97,7 @@ static work *append(mr_sim *sim, mr_sim_lane *lane, work contents)
 static work *push(mr_sim *sim, mr_sim_lane *lane, work contents)
 {
     work *item = append(sim, lane, contents);
-    mr_sim_clock_add(sim, &lane->clock, (mr_sim_mark){lane, lane->queued});
+    mr_sim_clock_add(sim, &lane->clock, (mr_sim_point){lane, lane->queued});
     return item;
 }
 
@@ -113,7 +113,7 @@ void mr_sim_queue_move(mr_sim *sim, mr_sim_lane *lane, const mr_sim_move *move)
     /* It is judged before the clock covers it, so that its transfers can race with each other. */
     if (!mr_sim_move_queued(sim, lane, own))
         own->count = 0;
-    mr_sim_clock_add(sim, &lane->clock, (mr_sim_mark){lane, lane->queued});
+    mr_sim_clock_add(sim, &lane->clock, (mr_sim_point){lane, lane->queued});
 }
 
 void mr_sim_cancel_last_move(mr_sim_lane *lane)
@@ -138,8 +138,8 @@ void mr_sim_queue_wait(mr_sim *sim, mr_sim_lane *lane, const mr_sim_clock *clock
     if (item == NULL)
         return;
     for (uint32_t i = 0; i < clock->count; i++) {
-        if (!mr_sim_clock_covers(&lane->clock, clock->marks[i]))
-            mr_sim_clock_add(sim, &item->awaited, clock->marks[i]);
+        if (!mr_sim_clock_covers(&lane->clock, clock->points[i]))
+            mr_sim_clock_add(sim, &item->awaited, clock->points[i]);
     }
     mr_sim_clock_join(sim, &lane->clock, &item->awaited);
 }
@@ -164,7 +164,7 @@ void mr_sim_queue_meeting(mr_sim *sim, mr_sim_lane *lane, uint64_t key)
         return;
     }
     both->key = key;
-    both->halves[second] = (mr_sim_mark){lane, lane->queued};
+    both->halves[second] = (mr_sim_point){lane, lane->queued};
     both->holders++;
     *link = second ? both->next_lonely : both;
 }
@@ -186,12 +186,12 @@ static void pop(mr_sim *sim, mr_sim_lane *lane)
     free(item);
 }
 
-static bool run_to(mr_sim *sim, mr_sim_mark mark);
+static bool run_to(mr_sim *sim, mr_sim_point point);
 
 static bool run_all(mr_sim *sim, const mr_sim_clock *clock)
 {
     for (uint32_t i = 0; i < clock->count; i++) {
-        if (!run_to(sim, clock->marks[i]))
+        if (!run_to(sim, clock->points[i]))
             return false;
     }
     return true;
@@ -200,7 +200,7 @@ static bool run_all(mr_sim *sim, const mr_sim_clock *clock)
 static bool meet(mr_sim *sim, const mr_sim_lane *lane, meeting *both)
 {
     if (!both->met && both->halves[1].lane != NULL) {
-        mr_sim_mark other = both->halves[both->halves[0].lane == lane];
+        mr_sim_point other = both->halves[both->halves[0].lane == lane];
         other.tick--;
         both->met = run_to(sim, other);
     }
@@ -231,10 +231,10 @@ static bool run_head(mr_sim *sim, mr_sim_lane *lane)
 }
 
 /* A lane is on the call stack at most once, which bounds the recursion. */
-static bool run_to(mr_sim *sim, mr_sim_mark mark)
+static bool run_to(mr_sim *sim, mr_sim_point point)
 {
-    mr_sim_lane *lane = mark.lane;
-    if (lane->ran >= mark.tick)
+    mr_sim_lane *lane = point.lane;
+    if (lane->ran >= point.tick)
         return true;
     if (lane->running) {
         mr_sim_flag(sim, MR_SIM_DEADLOCK, "a cycle of waits runs through stream %" PRIu64,
@@ -243,10 +243,10 @@ static bool run_to(mr_sim *sim, mr_sim_mark mark)
         return true;
     }
     lane->running = true;
-    while (lane->ran < mark.tick && run_head(sim, lane))
+    while (lane->ran < point.tick && run_head(sim, lane))
         pop(sim, lane);
     lane->running = false;
-    return lane->ran >= mark.tick;
+    return lane->ran >= point.tick;
 }
 
 static uint64_t random_below(mr_sim *sim, uint64_t bound)
@@ -269,7 +269,7 @@ void mr_sim_pass_time(mr_sim *sim)
     uint64_t behind = lane->queued - lane->ran;
     uint64_t steps = mr_min(behind, 1 + random_below(sim, 2 * behind));
     sim->unhurried = true;
-    (void)run_to(sim, (mr_sim_mark){lane, lane->ran + steps});
+    (void)run_to(sim, (mr_sim_point){lane, lane->ran + steps});
     sim->unhurried = false;
 }
 
@@ -283,10 +283,10 @@ bool mr_sim_hurry(mr_sim *sim, const mr_sim_clock *clock)
 static void observe(mr_sim *sim, const mr_sim_clock *clock)
 {
     for (uint32_t i = 0; i < clock->count; i++) {
-        mr_sim_mark mark = clock->marks[i];
-        if (!mr_sim_mark_seen(mark)) {
-            mark.lane->seen = mark.tick;
-            recycle_if_seen(sim, mark.lane);
+        mr_sim_point point = clock->points[i];
+        if (!mr_sim_point_seen(point)) {
+            point.lane->seen = point.tick;
+            recycle_if_seen(sim, point.lane);
         }
     }
 }
@@ -294,8 +294,8 @@ static void observe(mr_sim *sim, const mr_sim_clock *clock)
 bool mr_sim_poll(mr_sim *sim, const mr_sim_clock *clock)
 {
     for (uint32_t i = 0; i < clock->count; i++) {
-        mr_sim_mark mark = clock->marks[i];
-        if (mark.tick > (sim->options.busy ? mark.lane->seen : mark.lane->ran))
+        mr_sim_point point = clock->points[i];
+        if (point.tick > (sim->options.busy ? point.lane->seen : point.lane->ran))
             return false;
     }
     observe(sim, clock);

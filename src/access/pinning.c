@@ -89,7 +89,7 @@ static moor_status close_around(mr_space *space, uintptr_t base)
     const mr_block *block = *mr_block_table_find(&space->arena->table, base);
     if (block == NULL)
         return not_registered(base);
-    if (block->link != NULL && ((const mr_note *)block->link)->children != 0)
+    if (block->link != NULL && ((const mr_extra *)block->link)->children != 0)
         return still_held(base);
     if (!reaches_edge(ranges, block->before, block->before->before) ||
         !reaches_edge(ranges, block->after, block->after->after))

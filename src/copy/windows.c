@@ -128,7 +128,7 @@ static mr_block **bucket_of(const mr_block_table *table, const moor_transfer *tr
     return &table->buckets[mr_block_table_slot(address_in(transfer, to), table->shift)];
 }
 
-static const mr_note *note_in(mr_block **bucket)
+static const mr_extra *extra_in(mr_block **bucket)
 {
     return *bucket != NULL ? (*bucket)->link : NULL;
 }
@@ -140,14 +140,14 @@ MR_INLINE void fetch_ahead(const mr_block_table *table, const moor_transfer *nex
 {
     __builtin_prefetch(bucket_of(table, next + 4 * STEP, to));
     __builtin_prefetch(*bucket_of(table, next + 3 * STEP, to));
-    const mr_note *note = note_in(bucket_of(table, next + 2 * STEP, to));
-    if (note != NULL) {
-        __builtin_prefetch(&note->children);
-        __builtin_prefetch(&note->mark_room);
+    const mr_extra *extra = extra_in(bucket_of(table, next + 2 * STEP, to));
+    if (extra != NULL) {
+        __builtin_prefetch(&extra->children);
+        __builtin_prefetch(&extra->point_room);
     }
-    note = note_in(bucket_of(table, next + STEP, to));
-    if (note != NULL)
-        __builtin_prefetch(note->marks);
+    extra = extra_in(bucket_of(table, next + STEP, to));
+    if (extra != NULL)
+        __builtin_prefetch(extra->points);
 }
 
 bool mr_windows_enter_crowd(mr_windows *windows, mr_block_table *crowd, const moor_transfer *next,
@@ -159,9 +159,9 @@ bool mr_windows_enter_crowd(mr_windows *windows, mr_block_table *crowd, const mo
         fetch_ahead(crowd, next, to);
     mr_block *block = *mr_block_table_find(crowd, address);
     bool live = block != NULL && block->sequence != MR_QUICK_CACHED;
-    const mr_note *note = live ? block->link : NULL;
+    const mr_extra *extra = live ? block->link : NULL;
     bool found = live && next->size <= mr_block_asked(block) &&
-                 (note == NULL || note->children == 0) &&
+                 (extra == NULL || extra->children == 0) &&
                  mr_use_locked(crowd, block, stream) == MOOR_OK;
     if (found) {
         windows->block = address;

@@ -122,13 +122,13 @@ MR_INLINE void mr_arena_count_block(mr_arena *arena, size_t asked, size_t size)
 
 /* Makes a taken range a live block. The block table must have room. */
 MR_INLINE void mr_arena_list(mr_arena *arena, mr_zone *zone, mr_block *block, size_t asked,
-                             mr_note *note)
+                             mr_extra *extra)
 {
     uintptr_t start = block->start;
     size_t size = block->size;
     if (MR_UNLIKELY(start - zone->recent_base >= zone->recent_size))
         mr_zone_remember(arena, zone, start);
-    mr_block_table_add(&arena->table, block, asked, note);
+    mr_block_table_add(&arena->table, block, asked, extra);
     mr_starts_add(zone->recent_starts, start - zone->recent_base, size);
     mr_arena_count_block(arena, asked, size);
 }

@@ -206,7 +206,7 @@ void mr_arena_abandon(mr_arena *arena)
         mr_arena_unlist(arena, mr_arena_space(arena, block->start),
                         mr_block_table_find(table, block->start));
         if (block->link != NULL)
-            mr_note_release(table, block->link);
+            mr_extra_release(table, block->link);
     }
     table->exported = 0;
     mr_pending_abandon(arena);

@@ -123,9 +123,9 @@ void mr_check_fresh(const mr_request *request)
     mr_block *block = lock_block(heap->allocator, fresh.base, &arena);
     if (block == NULL)
         return;
-    mr_note *note = mr_block_table_note(&arena->table, block);
-    if (note != NULL)
-        note->guard = fresh.guard;
+    mr_extra *extra = mr_block_table_extra(&arena->table, block);
+    if (extra != NULL)
+        extra->guard = fresh.guard;
     mr_arena_unlock(arena);
 }
 
@@ -137,16 +137,16 @@ static bool claim(const mr_allocator *allocator, uintptr_t address, subject *fou
     mr_block *block = lock_block(allocator, address, &arena);
     if (block == NULL)
         return false;
-    mr_note *note = block->link;
-    bool claimed = note != NULL && note->guard != 0 && note->children == 0 &&
-                   note->mark_count < MR_AWAITED_MAX &&
+    mr_extra *extra = block->link;
+    bool claimed = extra != NULL && extra->guard != 0 && extra->children == 0 &&
+                   extra->point_count < MR_AWAITED_MAX &&
                    MR_LOAD(arena->table.pool->sleep_state) == NULL;
     if (claimed) {
-        *found = subject_of(arena->heap, address, note->guard, block->size);
-        note->guard = 0;
-        users->marks[users->count++].stream = mr_stream_hold(arena->stream);
-        for (size_t i = 0; i < note->mark_count; i++)
-            users->marks[users->count++].stream = mr_stream_hold(note->marks[i].stream);
+        *found = subject_of(arena->heap, address, extra->guard, block->size);
+        extra->guard = 0;
+        users->points[users->count++].stream = mr_stream_hold(arena->stream);
+        for (size_t i = 0; i < extra->point_count; i++)
+            users->points[users->count++].stream = mr_stream_hold(extra->points[i].stream);
     }
     mr_arena_unlock(arena);
     return claimed;
@@ -172,7 +172,7 @@ moor_status mr_check_freed(mr_allocator *allocator, uintptr_t address, moor_stre
         return MOOR_OK;
     bool quiet = idle || finish(given, true);
     for (size_t i = 0; i < users.count; i++) {
-        moor_stream *user = users.marks[i].stream;
+        moor_stream *user = users.points[i].stream;
         quiet = quiet && (idle || user == given || finish(user, false));
         mr_stream_drop(user);
     }
@@ -193,7 +193,7 @@ void mr_check_forget(const moor_pool *pool)
         for (mr_block *block = NULL; arena->table.pool == pool &&
                                      (block = mr_block_table_next(&arena->table, block)) != NULL;) {
             if (block->link != NULL)
-                ((mr_note *)block->link)->guard = 0;
+                ((mr_extra *)block->link)->guard = 0;
         }
         mr_arena_unlock(arena);
     }

@@ -53,7 +53,7 @@ MR_INLINE bool mr_free_locked(mr_arena *arena, mr_space *space, uintptr_t addres
     mr_block **link = mr_block_table_find(&arena->table, address);
     mr_block *block = *link;
     if (MR_UNLIKELY(block == NULL || block->link != NULL || arena->free_key != argument ||
-                    MR_LOAD(arena->stream->care) > MR_CARE_FENCING)) {
+                    MR_LOAD(arena->stream->slow_free) > MR_SLOW_FREE_FENCING)) {
         mr_arena_unlock(arena);
         return false;
     }
@@ -63,7 +63,7 @@ MR_INLINE bool mr_free_locked(mr_arena *arena, mr_space *space, uintptr_t addres
     }
     mr_arena_unlist(arena, space, link);
     arena->last_tick = mr_stream_now(arena->stream);
-    if (MR_LOAD(arena->stream->care) != 0) {
+    if (MR_LOAD(arena->stream->slow_free) != 0) {
         mr_free_fencing(arena, space, block);
         return true;
     }

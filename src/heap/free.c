@@ -93,7 +93,7 @@ static moor_stream *timeline_for(moor_stream *stream, const mr_arena *arena)
 
 /* What a free must wait for beyond its declared uses. Returns how many. */
 static size_t streams_to_await(const mr_arena *arena, moor_stream *given, bool exported,
-                               moor_stream *streams[MR_MARKS_OF_A_FREE])
+                               moor_stream *streams[MR_POINTS_OF_A_FREE])
 {
     const moor_pool *pool = arena->table.pool;
     size_t count = 0;
@@ -127,52 +127,53 @@ static moor_stream *covering_both(mr_allocator *allocator, moor_stream *const st
     return &streams[0]->device->whole;
 }
 
-/* Adds `streams` to the block's declared uses, making a note if two need one. Returns the note, or
- * NULL with the one mark's stream in `only`. Every mark holds its stream. */
-static mr_note *collect_marks(mr_arena *arena, mr_note *note, moor_stream **streams, size_t count,
-                              moor_stream **only)
+/* Adds `streams` to the block's declared uses, making an extra record if two need one. Returns the
+ * extra record, or NULL with the one sync point's stream in `only`. Every sync point holds its
+ * stream. */
+static mr_extra *collect_points(mr_arena *arena, mr_extra *extra, moor_stream **streams,
+                                size_t count, moor_stream **only)
 {
-    if (note == NULL && count == 2)
-        note = mr_block_table_new_note(&arena->table);
-    /* A note with uses has had the room for these since the first use. */
-    if (note != NULL && mr_note_reserve(note, count) != MOOR_OK) {
-        mr_block_table_drop_note(&arena->table, note);
-        note = NULL;
+    if (extra == NULL && count == 2)
+        extra = mr_block_table_new_extra(&arena->table);
+    /* An extra record with uses has had the room for these since the first use. */
+    if (extra != NULL && mr_extra_reserve(extra, count) != MOOR_OK) {
+        mr_block_table_drop_extra(&arena->table, extra);
+        extra = NULL;
     }
-    if (note == NULL) {
+    if (extra == NULL) {
         *only = mr_stream_hold(count == 1 ? streams[0]
                                           : covering_both(arena->heap->allocator, streams));
         return NULL;
     }
-    for (size_t i = 0; i < note->mark_count; i++) {
-        moor_stream *used = note->marks[i].stream;
-        note->marks[i].stream = mr_stream_hold(timeline_for(used, arena));
+    for (size_t i = 0; i < extra->point_count; i++) {
+        moor_stream *used = extra->points[i].stream;
+        extra->points[i].stream = mr_stream_hold(timeline_for(used, arena));
         mr_stream_drop(used);
     }
     for (size_t i = 0; i < count; i++) {
-        if (!mr_note_has(note, streams[i]))
-            note->marks[note->mark_count++].stream = mr_stream_hold(streams[i]);
+        if (!mr_extra_has(extra, streams[i]))
+            extra->points[extra->point_count++].stream = mr_stream_hold(streams[i]);
     }
-    return note;
+    return extra;
 }
 
 /* Returns whether only a wait for the whole device can reach it. */
-static bool set_mark(mr_mark *mark, const moor_stream *given)
+static bool set_point(mr_sync_point *point, const moor_stream *given)
 {
-    mark->tick = mr_stream_now(mark->stream);
-    mr_stream_fence(mark->stream, mark->stream == given);
-    return mr_stream_needs_sync(mark->stream, mark->tick);
+    point->tick = mr_stream_now(point->stream);
+    mr_stream_fence(point->stream, point->stream == given);
+    return mr_stream_needs_sync(point->stream, point->tick);
 }
 
 /* Makes the block pending. Enters with the arena's lock held, and leaves without it. */
-static void defer(mr_arena *arena, mr_block *block, mr_note *note, moor_stream *given,
+static void defer(mr_arena *arena, mr_block *block, mr_extra *extra, moor_stream *given,
                   moor_stream **streams, size_t count)
 {
-    mr_mark only = {0};
+    mr_sync_point only = {0};
     moor_stream *own = mr_stream_hold(arena->stream);
     bool fence_own = !arena->finished_only && (mr_arena_fence_due(arena, block->size) ||
                                                MR_LOAD(own->type) == MR_STREAM_RAW);
-    note = collect_marks(arena, note, streams, count, &only.stream);
+    extra = collect_points(arena, extra, streams, count, &only.stream);
     MR_STORE(arena->pending_bytes, arena->pending_bytes + block->size);
     mr_arena_unlock(arena);
 
@@ -181,11 +182,11 @@ static void defer(mr_arena *arena, mr_block *block, mr_note *note, moor_stream *
     bool unfenced = fence_own && own != given && MR_LOAD(own->type) == MR_STREAM_RAW;
     size_t size = mr_max(block->size, unfenced ? MR_LEAST_UNFENCED_ARENA : MR_LEAST_UNFENCED_BLOCK);
     mr_stream_drop(own);
-    if (note == NULL)
-        unfenced |= set_mark(&only, given);
-    for (size_t i = 0; note != NULL && i < note->mark_count; i++)
-        unfenced |= set_mark(&note->marks[i], given);
-    mr_pending_add(arena, block, note, only);
+    if (extra == NULL)
+        unfenced |= set_point(&only, given);
+    for (size_t i = 0; extra != NULL && i < extra->point_count; i++)
+        unfenced |= set_point(&extra->points[i], given);
+    mr_pending_add(arena, block, extra, only);
     if (unfenced)
         mr_heap_left_unfenced(arena->heap, size);
 }
@@ -196,28 +197,28 @@ static void release(mr_space *space, mr_block **link, moor_stream *given, bool i
 {
     mr_arena *arena = space->arena;
     mr_block *block = *link;
-    mr_note *note = block->link;
-    moor_stream *streams[MR_MARKS_OF_A_FREE];
-    bool exported = mr_note_exported(note);
+    mr_extra *extra = block->link;
+    moor_stream *streams[MR_POINTS_OF_A_FREE];
+    bool exported = mr_extra_exported(extra);
     size_t count = idle ? 0 : streams_to_await(arena, given, exported, streams);
     arena->table.exported -= exported;
     if (arena->counted)
         mr_heap_count_live(arena->heap, -(ptrdiff_t)mr_block_asked(block), -(ptrdiff_t)block->size);
     mr_arena_unlist(arena, space, link);
-    if (mr_note_import_byte(note) != 0) {
-        mr_importers_await(&arena->table, note);
+    if (mr_extra_import_byte(extra) != 0) {
+        mr_importers_await(&arena->table, extra);
         if (idle)
-            mr_note_clear_marks(note);
-    } else if (note != NULL && (idle || (note->mark_count == 0 && !exported))) {
-        mr_note_release(&arena->table, note);
-        note = NULL;
+            mr_extra_clear_points(extra);
+    } else if (extra != NULL && (idle || (extra->point_count == 0 && !exported))) {
+        mr_extra_release(&arena->table, extra);
+        extra = NULL;
     }
     if (!idle && !arena->finished_only)
         arena->last_tick = mr_stream_now(arena->stream);
 
-    if (count != 0 || note != NULL) {
-        defer(arena, block, note, given, streams, count);
-    } else if (!idle && (MR_LOAD(given->care) != 0 || MR_LOAD(given->type) == MR_STREAM_RAW)) {
+    if (count != 0 || extra != NULL) {
+        defer(arena, block, extra, given, streams, count);
+    } else if (!idle && (MR_LOAD(given->slow_free) != 0 || MR_LOAD(given->type) == MR_STREAM_RAW)) {
         mr_free_fencing(arena, space, block);
     } else {
         (void)mr_arena_give(arena, space, block);
@@ -227,11 +228,11 @@ static void release(mr_space *space, mr_block **link, moor_stream *given, bool i
 
 /* The next stream from `*cursor` on, held, that may work on the block and could be in a capture
  * that nobody announced. The one that the call was given has been asked. */
-static moor_stream *next_to_ask(const mr_arena *arena, const mr_note *note,
+static moor_stream *next_to_ask(const mr_arena *arena, const mr_extra *extra,
                                 const moor_stream *argument, size_t *cursor)
 {
-    while (*cursor <= (note != NULL ? note->mark_count : 0)) {
-        moor_stream *stream = *cursor == 0 ? arena->stream : note->marks[*cursor - 1].stream;
+    while (*cursor <= (extra != NULL ? extra->point_count : 0)) {
+        moor_stream *stream = *cursor == 0 ? arena->stream : extra->points[*cursor - 1].stream;
         ++*cursor;
         if (stream != argument && MR_LOAD(stream->asks))
             return mr_stream_hold(stream);
@@ -264,14 +265,14 @@ static moor_status free_on(mr_allocator *allocator, mr_region *region, uintptr_t
         if (link == NULL)
             return refuse(&allocator->tracker, region, address);
         mr_arena *arena = space->arena;
-        const mr_note *note = (*link)->link;
+        const mr_extra *extra = (*link)->link;
         if (arena->free_key == argument && !arena->heap->policy->maps_pages)
             MR_STORE(*mr_hint_for(allocator, address), space);
-        if (note != NULL && note->children != 0) {
+        if (extra != NULL && extra->children != 0) {
             mr_arena_unlock(arena);
             return encloses_pool(address);
         }
-        moor_stream *other = next_to_ask(arena, note, argument, &asked);
+        moor_stream *other = next_to_ask(arena, extra, argument, &asked);
         if (other != NULL) {
             mr_arena_unlock(arena);
             given = declare_capture(allocator, address, other, given);
@@ -333,12 +334,12 @@ moor_status mr_use_locked(mr_block_table *table, mr_block *block, moor_stream *s
     const mr_arena *arena = (const mr_arena *)table;
     if (stream == arena->stream || MR_LOAD(stream->type) == MR_STREAM_IDLE)
         return MOOR_OK;
-    mr_note *note = mr_block_table_note(table, block);
-    if (note == NULL)
+    mr_extra *extra = mr_block_table_extra(table, block);
+    if (extra == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    if (!mr_note_has(note, stream)) {
-        MR_TRY(mr_note_reserve(note, 1 + MR_MARKS_OF_A_FREE));
-        note->marks[note->mark_count++].stream = mr_stream_hold(stream);
+    if (!mr_extra_has(extra, stream)) {
+        MR_TRY(mr_extra_reserve(extra, 1 + MR_POINTS_OF_A_FREE));
+        extra->points[extra->point_count++].stream = mr_stream_hold(stream);
     }
     return MOOR_OK;
 }

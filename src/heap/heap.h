@@ -71,9 +71,9 @@ typedef struct mr_request {
     mr_effort effort;
     mr_wait_mode waits;
     unsigned source_waits;
-    mr_mark awaits;    /* after MR_RETRY, unless its stream is NULL; held */
-    bool wants_to_map; /* after MR_RETRY */
-    bool may_map;      /* see mr_heap_await_mapping */
+    mr_sync_point awaits; /* after MR_RETRY, unless its stream is NULL; held */
+    bool wants_to_map;    /* after MR_RETRY */
+    bool may_map;         /* see mr_heap_await_mapping */
     bool own_pages;
     bool scrubbed;       /* and they are zeroed, so only memory that no work uses will do */
     bool source_refused; /* the last failure was the source's, not the limit's */
@@ -134,7 +134,7 @@ enum {
 /* The latest tick that stands in the way, for each of some streams. */
 typedef struct mr_awaited {
     size_t count;
-    mr_mark marks[MR_AWAITED_MAX];
+    mr_sync_point points[MR_AWAITED_MAX];
 } mr_awaited;
 
 typedef struct mr_heap {

@@ -10,10 +10,10 @@ static bool is_held(const mr_allocator *allocator, uint64_t byte)
     return byte != 0 && mr_import_lock_held(&allocator->tracker.import_locks, byte);
 }
 
-void mr_importers_await(mr_block_table *table, mr_note *note)
+void mr_importers_await(mr_block_table *table, mr_extra *extra)
 {
-    note->awaited = (mr_awaited_import){.next = table->awaited_imports};
-    MR_STORE(table->awaited_imports, note);
+    extra->awaited = (mr_awaited_import){.next = table->awaited_imports};
+    MR_STORE(table->awaited_imports, extra);
 }
 
 bool mr_block_is_imported(mr_allocator *allocator, uintptr_t address)
@@ -25,7 +25,7 @@ bool mr_block_is_imported(mr_allocator *allocator, uintptr_t address)
         region != NULL && info.pool != NULL ? mr_region_lock_block(region, &info, &table) : NULL;
     if (block == NULL)
         return false;
-    uint64_t byte = mr_note_import_byte(block->link);
+    uint64_t byte = mr_extra_import_byte(block->link);
     mr_spin_unlock(&table->lock);
     return is_held(allocator, byte);
 }
@@ -43,23 +43,23 @@ static bool is_due(mr_awaited_import *awaited, size_t count)
 static void poll_arena(mr_arena *arena, bool thorough)
 {
     mr_arena_lock(arena);
-    mr_note *first = arena->table.awaited_imports;
+    mr_extra *first = arena->table.awaited_imports;
     MR_STORE(arena->table.awaited_imports, NULL);
     mr_arena_unlock(arena);
 
     size_t count = 0;
-    for (const mr_note *note = first; note != NULL; note = note->awaited.next)
+    for (const mr_extra *extra = first; extra != NULL; extra = extra->awaited.next)
         count++;
-    mr_note **link = &first;
-    for (mr_note *note; (note = *link) != NULL;) {
-        if (!(thorough || is_due(&note->awaited, count)) ||
-            is_held(arena->heap->allocator, note->import_byte)) {
-            link = &note->awaited.next;
+    mr_extra **link = &first;
+    for (mr_extra *extra; (extra = *link) != NULL;) {
+        if (!(thorough || is_due(&extra->awaited, count)) ||
+            is_held(arena->heap->allocator, extra->import_byte)) {
+            link = &extra->awaited.next;
             continue;
         }
-        *link = note->awaited.next;
-        /* Last, since a free that is still under way may then recycle the note. */
-        MR_STORE(note->import_byte, 0);
+        *link = extra->awaited.next;
+        /* Last, since a free that is still under way may then recycle the extra record. */
+        MR_STORE(extra->import_byte, 0);
     }
 
     mr_arena_lock(arena);
@@ -82,10 +82,10 @@ bool mr_arena_is_imported(mr_arena *arena)
 {
     const mr_block_table *table = &arena->table;
     mr_arena_lock(arena);
-    const mr_note *note =
-        table->exported != 0 || table->awaited_imports != NULL ? table->notes : NULL;
+    const mr_extra *extra =
+        table->exported != 0 || table->awaited_imports != NULL ? table->extras : NULL;
     mr_arena_unlock(arena);
-    while (note != NULL && !is_held(arena->heap->allocator, mr_note_import_byte(note)))
-        note = note->next_made;
-    return note != NULL;
+    while (extra != NULL && !is_held(arena->heap->allocator, mr_extra_import_byte(extra)))
+        extra = extra->next_made;
+    return extra != NULL;
 }

@@ -8,7 +8,7 @@
 #include "heap/heap.h"
 
 /* For the free of a block that has a byte. Needs the block table's lock. */
-void mr_importers_await(mr_block_table *table, mr_note *note);
+void mr_importers_await(mr_block_table *table, mr_extra *extra);
 
 /* Whether an importer has the live block at `address`. */
 bool mr_block_is_imported(mr_allocator *allocator, uintptr_t address);

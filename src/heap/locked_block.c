@@ -15,9 +15,9 @@ static moor_status check_live(mr_locked_block *block)
     if (live == NULL)
         return mr_tracker_unknown((uintptr_t)block->info.base);
     const moor_pool *pool = table->pool;
-    const mr_note *note = live->link;
+    const mr_extra *extra = live->link;
     for (size_t i = 0; i < MR_COUNT(block->secret); i++)
-        block->secret[i] = note != NULL ? note->secret[i] : 0;
+        block->secret[i] = extra != NULL ? extra->secret[i] : 0;
     block->space = mr_arena_space((mr_arena *)table, live->start);
     mr_spin_unlock(&table->lock);
     return mr_pool_check_awake(pool);

@@ -9,28 +9,28 @@
 #define TICK_BIT ((uint64_t)1 << 63)
 
 typedef struct {
-    const mr_mark *items;
+    const mr_sync_point *items;
     size_t count;
-    mr_mark only;
-} marks;
+    mr_sync_point only;
+} points;
 
-static void marks_of(const mr_block *block, marks *out)
+static void points_of(const mr_block *block, points *out)
 {
     if (block->flags & NOTED) {
-        const mr_note *note = block->link;
-        out->items = note->marks;
-        out->count = note->mark_count;
+        const mr_extra *extra = block->link;
+        out->items = extra->points;
+        out->count = extra->point_count;
     } else {
-        out->only = (mr_mark){block->link, block->sequence & ~TICK_BIT};
+        out->only = (mr_sync_point){block->link, block->sequence & ~TICK_BIT};
         out->items = &out->only;
         out->count = 1;
     }
 }
 
-static bool all_marks(const mr_block *block, bool (*test)(const moor_stream *, uint64_t))
+static bool all_points(const mr_block *block, bool (*test)(const moor_stream *, uint64_t))
 {
-    marks all;
-    marks_of(block, &all);
+    points all;
+    points_of(block, &all);
     for (size_t i = 0; i < all.count; i++) {
         if (!test(all.items[i].stream, all.items[i].tick))
             return false;
@@ -40,26 +40,26 @@ static bool all_marks(const mr_block *block, bool (*test)(const moor_stream *, u
 
 static bool is_reusable(const mr_block *block)
 {
-    return ((block->flags & NOTED) == 0 || mr_note_import_byte(block->link) == 0) &&
-           all_marks(block, mr_stream_reached);
+    return ((block->flags & NOTED) == 0 || mr_extra_import_byte(block->link) == 0) &&
+           all_points(block, mr_stream_reached);
 }
 
-void mr_note_clear_marks(mr_note *note)
+void mr_extra_clear_points(mr_extra *extra)
 {
-    while (note->mark_count != 0)
-        mr_stream_drop(note->marks[--note->mark_count].stream);
+    while (extra->point_count != 0)
+        mr_stream_drop(extra->points[--extra->point_count].stream);
 }
 
-void mr_note_release(mr_block_table *table, mr_note *note)
+void mr_extra_release(mr_block_table *table, mr_extra *extra)
 {
-    mr_note_clear_marks(note);
-    mr_block_table_drop_note(table, note);
+    mr_extra_clear_points(extra);
+    mr_block_table_drop_extra(table, extra);
 }
 
-static void drop_marks(mr_arena *arena, mr_block *block)
+static void drop_points(mr_arena *arena, mr_block *block)
 {
     if (block->flags & NOTED)
-        mr_note_release(&arena->table, block->link);
+        mr_extra_release(&arena->table, block->link);
     else
         mr_stream_drop(block->link);
     block->flags = 0;
@@ -69,7 +69,7 @@ static void drop_marks(mr_arena *arena, mr_block *block)
 
 static void finish(mr_arena *arena, mr_block *block)
 {
-    drop_marks(arena, block);
+    drop_points(arena, block);
     (void)mr_arena_give(arena, mr_arena_space(arena, block->start), block);
 }
 
@@ -82,12 +82,12 @@ static mr_block *unqueue(mr_arena *arena, mr_block **link)
     return block;
 }
 
-void mr_pending_add(mr_arena *arena, mr_block *block, mr_note *note, mr_mark mark)
+void mr_pending_add(mr_arena *arena, mr_block *block, mr_extra *extra, mr_sync_point point)
 {
     mr_arena_lock(arena);
-    block->flags = note != NULL ? NOTED : 0;
-    MR_STORE(block->link, note != NULL ? (void *)note : (void *)mark.stream);
-    MR_STORE(block->sequence, TICK_BIT | mark.tick);
+    block->flags = extra != NULL ? NOTED : 0;
+    MR_STORE(block->link, extra != NULL ? (void *)extra : (void *)point.stream);
+    MR_STORE(block->sequence, TICK_BIT | point.tick);
     if (is_reusable(block)) {
         finish(arena, block);
     } else {
@@ -102,7 +102,7 @@ void mr_pending_abandon(mr_arena *arena)
 {
     MR_STORE(arena->table.awaited_imports, NULL);
     while (arena->pending != NULL)
-        drop_marks(arena, unqueue(arena, &arena->pending));
+        drop_points(arena, unqueue(arena, &arena->pending));
 }
 
 /* Frees what is known to have finished, and notes what the rest waits for. Returns its bytes. */
@@ -119,8 +119,8 @@ static size_t sweep(mr_heap *heap)
                 finish(arena, unqueue(arena, link));
                 continue;
             }
-            marks all;
-            marks_of(*link, &all);
+            points all;
+            points_of(*link, &all);
             for (size_t i = 0; i < all.count; i++)
                 mr_awaited_add(&heap->awaited, all.items[i]);
             left += (*link)->size;
@@ -138,26 +138,26 @@ void mr_pending_reclaim(mr_heap *heap, bool thorough)
     if (left == 0)
         return;
     for (size_t i = 0; i < heap->awaited.count; i++)
-        (void)mr_heap_poll(heap, heap->awaited.marks[i]);
+        (void)mr_heap_poll(heap, heap->awaited.points[i]);
     (void)sweep(heap);
 }
 
 /* Another process is in no stream's order, so what it could reach waits for the work to finish. */
 static bool was_exported(const mr_block *block)
 {
-    return (block->flags & NOTED) != 0 && mr_note_exported(block->link);
+    return (block->flags & NOTED) != 0 && mr_extra_exported(block->link);
 }
 
 /* Notes in `passed` how far the request's stream now comes after each of the block's. */
-static bool wait_for_marks(mr_request *request, const mr_block *block, mr_awaited *passed)
+static bool wait_for_points(mr_request *request, const mr_block *block, mr_awaited *passed)
 {
-    marks all;
-    marks_of(block, &all);
+    points all;
+    points_of(block, &all);
     for (size_t i = 0; i < all.count; i++) {
         uint64_t covered;
         if (!mr_request_wait(request, all.items[i], &covered))
             return false;
-        mr_awaited_add(passed, (mr_mark){all.items[i].stream, covered});
+        mr_awaited_add(passed, (mr_sync_point){all.items[i].stream, covered});
     }
     return true;
 }
@@ -165,13 +165,14 @@ static bool wait_for_marks(mr_request *request, const mr_block *block, mr_awaite
 /* `passed` may be NULL. */
 static bool comes_after(const mr_request *request, const mr_awaited *passed, const mr_block *block)
 {
-    marks all;
-    marks_of(block, &all);
+    points all;
+    points_of(block, &all);
     for (size_t i = 0; i < all.count; i++) {
-        mr_mark mark = all.items[i];
-        bool after = mark.stream == request->stream || mr_stream_reached(mark.stream, mark.tick);
+        mr_sync_point point = all.items[i];
+        bool after = point.stream == request->stream || mr_stream_reached(point.stream, point.tick);
         for (size_t k = 0; passed != NULL && k < passed->count && !after; k++)
-            after = passed->marks[k].stream == mark.stream && passed->marks[k].tick >= mark.tick;
+            after =
+                passed->points[k].stream == point.stream && passed->points[k].tick >= point.tick;
         if (!after)
             return false;
     }
@@ -184,9 +185,9 @@ size_t mr_pending_unfenced(mr_heap *heap, uint64_t *devices)
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
         for (const mr_block *block = MR_LOAD(arena->pending); block != NULL;
              block = MR_LOAD(block->next)) {
-            marks all;
+            points all;
             uint64_t needed = 0;
-            marks_of(block, &all);
+            points_of(block, &all);
             for (size_t i = 0; i < all.count; i++) {
                 if (mr_stream_needs_sync(all.items[i].stream, all.items[i].tick))
                     needed |= (uint64_t)1 << all.items[i].stream->device->index;
@@ -203,7 +204,7 @@ static bool can_follow(const mr_request *request, const mr_block *block)
 {
     if (was_exported(block))
         return false;
-    return request->waits == MR_STREAM_WAITS ? all_marks(block, mr_stream_waitable)
+    return request->waits == MR_STREAM_WAITS ? all_points(block, mr_stream_waitable)
                                              : comes_after(request, NULL, block);
 }
 
@@ -216,20 +217,20 @@ moor_status mr_pending_await(mr_request *request)
 {
     size_t behind = 0;
     size_t slack = mr_heap_slack(request->arena->heap);
-    mr_mark oldest = {0};
+    mr_sync_point oldest = {0};
     if (MR_LOAD(request->arena->pending_bytes) <= slack)
         return MOOR_OK;
     for (const mr_block *block = MR_LOAD(request->arena->pending);
          block != NULL && (behind <= slack || oldest.stream == NULL);
          block = MR_LOAD(block->next)) {
-        marks all;
-        mr_mark last = {0};
+        points all;
+        mr_sync_point last = {0};
         bool awaitable = !was_exported(block);
-        marks_of(block, &all);
+        points_of(block, &all);
         for (size_t i = 0; i < all.count && awaitable; i++) {
-            mr_mark mark = all.items[i];
-            if (mark.stream != request->stream && !mr_stream_reached(mark.stream, mark.tick))
-                awaitable = mr_request_may_await(request, last = mark);
+            mr_sync_point point = all.items[i];
+            if (point.stream != request->stream && !mr_stream_reached(point.stream, point.tick))
+                awaitable = mr_request_may_await(request, last = point);
         }
         behind += awaitable ? block->size : 0;
         if (awaitable && oldest.stream == NULL && is_in_zone(request, block))
@@ -252,12 +253,13 @@ bool mr_pending_wait(mr_request *request, mr_block ***cursor)
     const mr_block *block = *link;
     mr_arena_unlock(arena);
     mr_awaited passed = {0};
-    if (block == NULL || !wait_for_marks(request, block, &passed))
+    if (block == NULL || !wait_for_points(request, block, &passed))
         return false;
     mr_arena_lock(arena);
     arena->last_tick = mr_stream_now(arena->stream);
     finish(arena, unqueue(arena, link));
-    /* Within the same hold of the lock, so that no mark is of a later life of those streams. */
+    /* Within the same hold of the lock, so that no sync point is of a later life of those streams.
+     */
     for (mr_block **later = link; *later != NULL;) {
         if (!was_exported(*later) && comes_after(request, &passed, *later))
             finish(arena, unqueue(arena, later));

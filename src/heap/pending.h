@@ -1,8 +1,9 @@
 /* Blocks that are freed but must wait for work outside their arena's own order, or for their
  * importers.
  *
- * A pending block is a taken range. Its one mark is kept in the range itself, so that the common
- * free needs no memory; several are kept in a note. Each mark holds its stream.
+ * A pending block is a taken range. Its one sync point is kept in the range itself, so that the
+ * common free needs no memory; several are kept in an extra record. Each sync point holds its
+ * stream.
  */
 #ifndef MR_HEAP_PENDING_H
 #define MR_HEAP_PENDING_H
@@ -10,16 +11,18 @@
 #include "heap/heap.h"
 
 /* A free adds at most these to a block's declared uses: its own stream and the one it is given. */
-#define MR_MARKS_OF_A_FREE 2
+#define MR_POINTS_OF_A_FREE 2
 
-/* Drops the streams that a note holds; the second, the note too. They need the block table's lock.
+/* Drops the streams that an extra record holds; the second, the extra record too. They need the
+ * block table's lock.
  */
-void mr_note_clear_marks(mr_note *note);
-void mr_note_release(mr_block_table *table, mr_note *note);
+void mr_extra_clear_points(mr_extra *extra);
+void mr_extra_release(mr_block_table *table, mr_extra *extra);
 
-/* Queues a block whose size is already in `pending_bytes`, to wait for its note's marks or, with
- * no note, for `mark`. Frees it instead if they are all reached. Takes the arena's lock. */
-void mr_pending_add(mr_arena *arena, mr_block *block, mr_note *note, mr_mark mark);
+/* Queues a block whose size is already in `pending_bytes`, to wait for its extra record's sync
+ * points or, with no extra record, for `point`. Frees it instead if they are all reached. Takes the
+ * arena's lock. */
+void mr_pending_add(mr_arena *arena, mr_block *block, mr_extra *extra, mr_sync_point point);
 
 /* Forgets all of them. Needs the arena's lock. */
 void mr_pending_abandon(mr_arena *arena);
@@ -27,7 +30,7 @@ void mr_pending_abandon(mr_arena *arena);
 /* The rest needs the heap lock. */
 
 /* Frees the heap's pending blocks whose work has finished and whose importers have let go, and
- * begins a new list of what is awaited with the marks of the others. */
+ * begins a new list of what is awaited with the sync points of the others. */
 void mr_pending_reclaim(mr_heap *heap, bool thorough);
 
 /* The bytes that only a wait for whole devices can free. Sets their bits. */

@@ -15,7 +15,7 @@ MR_INLINE unsigned mr_quick_slot_of(size_t rounded)
     return (unsigned)(rounded * 0x9e3779b97f4a7c15U >> 32) % MR_QUICK_SLOTS;
 }
 
-/* For a live block with no note. Returns false if its slot is taken. */
+/* For a live block with no extra record. Returns false if its slot is taken. */
 MR_INLINE bool mr_quick_put(mr_arena *arena, mr_space *space, mr_block *block)
 {
     unsigned quick_slot = mr_quick_slot_of(block->size);

@@ -35,7 +35,7 @@ bool mr_order_after(mr_request *request, mr_arena *donor, uint64_t tick, uint64_
         return false;
     if (readiness == MR_WAITABLE) {
         uint64_t covered;
-        if (!mr_request_wait(request, (mr_mark){donor->stream, tick}, &covered))
+        if (!mr_request_wait(request, (mr_sync_point){donor->stream, tick}, &covered))
             return false;
         donor->waited_by = taker->binding;
         donor->waited_tick = covered;
@@ -54,7 +54,7 @@ bool mr_arena_lends(mr_arena *arena, const mr_request *request)
         return false;
     if (mr_arena_sealed(arena)) {
         if (mr_pool_is_private(pool) && pool->holds == 0)
-            mr_awaited_add(&arena->heap->awaited, (mr_mark){pool->graphs, pool->seal});
+            mr_awaited_add(&arena->heap->awaited, (mr_sync_point){pool->graphs, pool->seal});
         return false;
     }
     if (request == NULL || request->effort == MR_HARD || mr_arena_held(arena) > WORKING_SET ||
@@ -116,7 +116,7 @@ static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena
     if (MR_UNLIKELY(heap->nic_hooks != NULL) && displaces(heap, request))
         withdraw_leased(heap, first);
 
-    mr_mark latest = {arena->stream, 0};
+    mr_sync_point latest = {arena->stream, 0};
     for (size_t i = first; i < heap->free_pages.count; i++) {
         const mr_page *page = heap->free_pages.items[i];
         if (mr_readiness_of(request, arena, page->tick) != MR_READY)
@@ -130,12 +130,12 @@ static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena
 static moor_status await_oldest(mr_request *request)
 {
     const mr_vector *free_pages = &request->pool->heap->free_pages;
-    mr_mark best = {0};
+    mr_sync_point best = {0};
     size_t most = 0;
     size_t total = 0;
     for (size_t i = 0; i < free_pages->count;) {
         const mr_arena *arena = ((const mr_page *)free_pages->items[i])->active->space->arena;
-        mr_mark oldest = {arena->stream, UINT64_MAX};
+        mr_sync_point oldest = {arena->stream, UINT64_MAX};
         size_t behind = 0;
         for (const mr_page *page;
              i < free_pages->count && (page = free_pages->items[i])->active->space->arena == arena;

@@ -12,10 +12,10 @@ static moor_status reserve(mr_arena *arena, mr_zone *zone)
     return mr_ranges_reserve(&zone->ranges);
 }
 
-static void list(mr_request *request, mr_zone *zone, mr_block *block, mr_note *note)
+static void list(mr_request *request, mr_zone *zone, mr_block *block, mr_extra *extra)
 {
     mr_arena *arena = request->arena;
-    mr_arena_list(arena, zone, block, request->asked, note);
+    mr_arena_list(arena, zone, block, request->asked, extra);
     if (arena->counted)
         mr_heap_count_live(arena->heap, (ptrdiff_t)request->asked, (ptrdiff_t)request->size);
     request->block = block->start;
@@ -68,7 +68,7 @@ static bool may_borrow(const mr_request *request, mr_arena *host)
 }
 
 /* Puts the request's stream after the host arena's frees so far. */
-static bool follow_host(mr_request *request, mr_mark frees)
+static bool follow_host(mr_request *request, mr_sync_point frees)
 {
     uint64_t covered;
     return mr_heap_poll(request->pool->heap, frees) ||
@@ -78,17 +78,17 @@ static bool follow_host(mr_request *request, mr_mark frees)
 }
 
 /* A block in another stream's arena notes its real stream as a further use. */
-static moor_status note_borrowed(mr_request *request, mr_note **note)
+static moor_status note_borrowed(mr_request *request, mr_extra **extra)
 {
     mr_block_table *table = &request->arena->table;
-    *note = mr_block_table_new_note(table);
-    if (*note == NULL)
+    *extra = mr_block_table_new_extra(table);
+    if (*extra == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    if (mr_note_reserve(*note, 1 + MR_MARKS_OF_A_FREE) != MOOR_OK) {
-        mr_block_table_drop_note(table, *note);
+    if (mr_extra_reserve(*extra, 1 + MR_POINTS_OF_A_FREE) != MOOR_OK) {
+        mr_block_table_drop_extra(table, *extra);
         return MOOR_ERR_OUT_OF_MEMORY;
     }
-    (*note)->marks[(*note)->mark_count++].stream = mr_stream_hold(request->stream);
+    (*extra)->points[(*extra)->point_count++].stream = mr_stream_hold(request->stream);
     return MOOR_OK;
 }
 
@@ -103,12 +103,12 @@ static moor_status draw_sequence(mr_arena *own, uint64_t *sequence)
     return status;
 }
 
-static void list_as(mr_request *request, mr_block *block, mr_note *note, uint64_t sequence)
+static void list_as(mr_request *request, mr_block *block, mr_extra *extra, uint64_t sequence)
 {
     mr_block_table *table = &request->arena->table;
     uint64_t next = table->sequence;
     table->sequence = sequence;
-    list(request, request->zone, block, note);
+    list(request, request->zone, block, extra);
     table->sequence = next;
 }
 
@@ -125,19 +125,19 @@ static moor_status take_uncovered(mr_request *request, mr_arena *own, uintptr_t 
     mr_range *range = status == MOOR_OK ? mr_space_holding(space, address, request->size) : NULL;
     if (range != NULL)
         range = mr_ranges_take_at(ranges, range, address, request->size);
-    mr_mark frees = {arena->stream, arena->last_tick};
+    mr_sync_point frees = {arena->stream, arena->last_tick};
     mr_arena_unlock(arena);
     if (range == NULL)
         return status;
 
     bool ordered = !borrowed || follow_host(request, frees);
-    mr_note *note = NULL;
+    mr_extra *extra = NULL;
     mr_arena_lock(arena);
     status = mr_block_table_reserve(&arena->table);
     if (status == MOOR_OK && ordered && borrowed)
-        status = note_borrowed(request, &note);
+        status = note_borrowed(request, &extra);
     if (status == MOOR_OK && ordered)
-        list_as(request, range, note, sequence);
+        list_as(request, range, extra, sequence);
     else
         (void)mr_arena_give(arena, space, range);
     mr_arena_unlock(arena);

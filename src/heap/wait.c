@@ -34,64 +34,64 @@ mr_wait_mode mr_wait_mode_of(const mr_heap *heap)
     return slack != 0 ? MR_STREAM_WAITS : MR_HOST_WAITS;
 }
 
-void mr_awaited_add(mr_awaited *awaited, mr_mark mark)
+void mr_awaited_add(mr_awaited *awaited, mr_sync_point point)
 {
-    if (mr_stream_reached(mark.stream, mark.tick))
+    if (mr_stream_reached(point.stream, point.tick))
         return;
     size_t i = 0;
-    while (i < awaited->count && awaited->marks[i].stream != mark.stream)
+    while (i < awaited->count && awaited->points[i].stream != point.stream)
         i++;
     if (i < awaited->count)
-        awaited->marks[i].tick = mr_max(awaited->marks[i].tick, mark.tick);
+        awaited->points[i].tick = mr_max(awaited->points[i].tick, point.tick);
     else if (i < MR_AWAITED_MAX)
-        awaited->marks[awaited->count++] = mark;
+        awaited->points[awaited->count++] = point;
 }
 
-bool mr_heap_poll(mr_heap *heap, mr_mark mark)
+bool mr_heap_poll(mr_heap *heap, mr_sync_point point)
 {
-    bool reached = mr_stream_poll(mark.stream, mark.tick);
-    mr_awaited_add(&heap->awaited, mark);
+    bool reached = mr_stream_poll(point.stream, point.tick);
+    mr_awaited_add(&heap->awaited, point);
     return reached;
 }
 
-bool mr_request_wait(mr_request *request, mr_mark mark, uint64_t *covered)
+bool mr_request_wait(mr_request *request, mr_sync_point point, uint64_t *covered)
 {
-    *covered = mark.tick;
-    if (mark.stream == request->stream || mr_stream_reached(mark.stream, mark.tick))
+    *covered = point.tick;
+    if (point.stream == request->stream || mr_stream_reached(point.stream, point.tick))
         return true;
-    if (!mr_stream_wait(request->stream, mark.stream, mark.tick, covered))
+    if (!mr_stream_wait(request->stream, point.stream, point.tick, covered))
         return false;
     mr_count(&request->pool->heap->stream_waits);
     return true;
 }
 
-bool mr_request_may_await(const mr_request *request, mr_mark mark)
+bool mr_request_may_await(const mr_request *request, mr_sync_point point)
 {
     return request->waits == MR_HOST_WAITS && request->effort == MR_EASY &&
-           mark.stream != request->stream && !mr_stream_stuck(mark.stream) &&
-           mr_stream_fenced(mark.stream, mark.tick);
+           point.stream != request->stream && !mr_stream_stuck(point.stream) &&
+           mr_stream_fenced(point.stream, point.tick);
 }
 
-moor_status mr_request_await(mr_request *request, mr_mark mark)
+moor_status mr_request_await(mr_request *request, mr_sync_point point)
 {
-    request->awaits = (mr_mark){mr_stream_hold(mark.stream), mark.tick};
+    request->awaits = (mr_sync_point){mr_stream_hold(point.stream), point.tick};
     return MR_RETRY;
 }
 
 moor_status mr_request_finish_awaiting(mr_request *request)
 {
-    mr_mark mark = request->awaits;
+    mr_sync_point point = request->awaits;
     if (request->wants_to_map) {
         request->wants_to_map = false;
         request->may_map = true;
         return mr_heap_await_mapping(request->pool->heap);
     }
-    if (mark.stream == NULL)
+    if (point.stream == NULL)
         return MOOR_OK;
     request->awaits.stream = NULL;
     mr_count(&request->pool->heap->host_waits);
-    moor_status status = mr_stream_await_progress(mark.stream, mark.tick, FENCE_TIMEOUT_MS);
-    mr_stream_drop(mark.stream);
+    moor_status status = mr_stream_await_progress(point.stream, point.tick, FENCE_TIMEOUT_MS);
+    mr_stream_drop(point.stream);
     return status == MOOR_ERR_DRIVER ? status : MOOR_OK;
 }
 
@@ -122,11 +122,12 @@ static mr_wait_result sync_devices(mr_heap *heap, uint64_t devices, uint64_t dea
 
 mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap, unsigned timeout_ms, mr_sync_when when)
 {
-    /* The block that a mark was listed for may have been freed since, and its hold with it. */
+    /* The block that a sync point was listed for may have been freed since, and its hold with it.
+     */
     mr_awaited awaited = {0};
     for (size_t i = 0; i < heap->awaited.count; i++) {
-        if (mr_stream_try_hold(heap->awaited.marks[i].stream))
-            awaited.marks[awaited.count++] = heap->awaited.marks[i];
+        if (mr_stream_try_hold(heap->awaited.points[i].stream))
+            awaited.points[awaited.count++] = heap->awaited.points[i];
     }
     mr_mutex_unlock(&heap->lock);
 
@@ -134,15 +135,15 @@ mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap, unsigned timeout_ms, mr
     uint64_t deadline = mr_clock_ms() + timeout_ms;
     uint64_t unfenced = 0;
     for (size_t i = 0; i < awaited.count; i++) {
-        mr_mark mark = awaited.marks[i];
-        if (mr_stream_needs_sync(mark.stream, mark.tick)) {
-            unfenced |= (uint64_t)1 << mark.stream->device->index;
-        } else if (result != MR_WAIT_FAILED && mr_stream_fenced(mark.stream, mark.tick)) {
-            if (!mr_stream_reached(mark.stream, mark.tick))
+        mr_sync_point point = awaited.points[i];
+        if (mr_stream_needs_sync(point.stream, point.tick)) {
+            unfenced |= (uint64_t)1 << point.stream->device->index;
+        } else if (result != MR_WAIT_FAILED && mr_stream_fenced(point.stream, point.tick)) {
+            if (!mr_stream_reached(point.stream, point.tick))
                 mr_count(&heap->host_waits);
-            result = mr_max(result, result_of(mr_stream_await(mark.stream, mark.tick, deadline)));
+            result = mr_max(result, result_of(mr_stream_await(point.stream, point.tick, deadline)));
         }
-        mr_stream_drop(mark.stream);
+        mr_stream_drop(point.stream);
     }
     if (when != MR_SYNC_NEVER &&
         result <= (when == MR_SYNC_ALWAYS ? MR_WAITED : MR_NOTHING_AWAITED))
@@ -173,7 +174,7 @@ static size_t unfenced_in(mr_arena *arena)
 {
     const moor_pool *pool = arena->table.pool;
     mr_arena_lock(arena);
-    mr_mark last = {arena->stream, arena->last_tick};
+    mr_sync_point last = {arena->stream, arena->last_tick};
     size_t cached = mr_arena_held(arena) - arena->rounded;
     mr_arena_unlock(arena);
     bool unfenced = (mr_pool_is_private(pool) && mr_stream_needs_sync(pool->graphs, pool->seal)) ||

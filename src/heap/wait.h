@@ -19,20 +19,20 @@ size_t mr_heap_slack(const mr_heap *heap);
 /* How a request on that stream may wait. Needs no lock. */
 mr_wait_mode mr_wait_mode_of(const mr_heap *heap);
 
-/* Leaves the mark out if it is reached, or the list is full. */
-void mr_awaited_add(mr_awaited *awaited, mr_mark mark);
+/* Leaves the sync point out if it is reached, or the list is full. */
+void mr_awaited_add(mr_awaited *awaited, mr_sync_point point);
 
-/* Polls a mark, and adds it to what the heap awaits if it is not reached. */
-bool mr_heap_poll(mr_heap *heap, mr_mark mark);
+/* Polls a sync point, and adds it to what the heap awaits if it is not reached. */
+bool mr_heap_poll(mr_heap *heap, mr_sync_point point);
 
-/* Makes the request's stream wait for a waitable mark, unless it is reached. */
-bool mr_request_wait(mr_request *request, mr_mark mark, uint64_t *covered);
+/* Makes the request's stream wait for a waitable sync point, unless it is reached. */
+bool mr_request_wait(mr_request *request, mr_sync_point point, uint64_t *covered);
 
-/* Whether the host may wait for the mark to keep the heap from growing. */
-bool mr_request_may_await(const mr_request *request, mr_mark mark);
+/* Whether the host may wait for the sync point to keep the heap from growing. */
+bool mr_request_may_await(const mr_request *request, mr_sync_point point);
 
-/* Has the caller of the attempt wait for such a mark, by returning MR_RETRY. */
-moor_status mr_request_await(mr_request *request, mr_mark mark);
+/* Has the caller of the attempt wait for such a sync point, by returning MR_RETRY. */
+moor_status mr_request_await(mr_request *request, mr_sync_point point);
 
 /* Makes the wait that an MR_RETRY asked for, with no lock held. */
 moor_status mr_request_finish_awaiting(mr_request *request);
@@ -54,14 +54,14 @@ typedef enum mr_wait_result {
     MR_WAIT_FAILED /* the driver's message is set */
 } mr_wait_result;
 
-/* When marks that have no fence are worth a wait for their whole device. */
+/* When sync points that have no fence are worth a wait for their whole device. */
 typedef enum mr_sync_when {
     MR_SYNC_NEVER,
     MR_SYNC_IF_ALONE, /* there is nothing else to wait for */
     MR_SYNC_ALWAYS,
 } mr_sync_when;
 
-/* Releases the heap lock, and makes the host wait for the awaited marks. */
+/* Releases the heap lock, and makes the host wait for the awaited sync points. */
 mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap, unsigned timeout_ms, mr_sync_when when);
 
 /* Some drivers wait for queued work when a mapping changes, and cannot be made to give up. So

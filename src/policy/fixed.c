@@ -147,7 +147,7 @@ static bool may_take_from(const mr_request *request, mr_arena *donor)
     if (donor == request->arena || !(sibling || mr_arena_lends(donor, request)))
         return false;
     mr_arena_lock(donor);
-    mr_mark last = {donor->stream, donor->last_tick};
+    mr_sync_point last = {donor->stream, donor->last_tick};
     mr_arena_unlock(donor);
     if (mr_readiness_of(request, donor, last.tick) != MR_READY)
         (void)mr_heap_poll(donor->heap, last);

@@ -126,7 +126,7 @@ moor_status mr_page_unmap_inactive(mr_heap *heap, mr_page *page)
 
 moor_status mr_inactive_retire(mr_heap *heap, mr_extent *extent)
 {
-    if (!mr_heap_poll(heap, (mr_mark){extent->space->arena->stream, extent->tick}))
+    if (!mr_heap_poll(heap, (mr_sync_point){extent->space->arena->stream, extent->tick}))
         return MOOR_ERR_BUSY;
     MR_TRY(mr_extent_unmap(heap, extent));
     mr_space_mend(extent);

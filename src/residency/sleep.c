@@ -98,7 +98,7 @@ static const char *obstacle_in(mr_arena *arena)
     const char *obstacle = table->children != 0 ? "has a pool inside it" : NULL;
     for (const mr_block *block = NULL;
          table->exported != 0 && (block = mr_block_table_next(table, block)) != NULL;) {
-        if (block->link != NULL && ((const mr_note *)block->link)->dmabuf)
+        if (block->link != NULL && ((const mr_extra *)block->link)->dmabuf)
             obstacle = "is exported as a dma-buf";
     }
     mr_arena_unlock(arena);

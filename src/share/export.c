@@ -114,19 +114,19 @@ moor_status mr_export_check(mr_allocator *allocator, uintptr_t address)
 /* Replaces `secret` if the block has one already. */
 static moor_status mark(mr_block_table *table, mr_block *block, bool dmabuf, uint64_t secret[2])
 {
-    mr_note *note = mr_block_table_note(table, block);
-    if (note == NULL)
+    mr_extra *extra = mr_block_table_extra(table, block);
+    if (extra == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    if (!mr_note_exported(note)) {
-        /* Its free will keep the note, and must need no memory. */
-        MR_TRY(mr_note_reserve(note, MR_MARKS_OF_A_FREE));
-        note->secret[0] = secret[0];
-        note->secret[1] = secret[1];
+    if (!mr_extra_exported(extra)) {
+        /* Its free will keep the extra record, and must need no memory. */
+        MR_TRY(mr_extra_reserve(extra, MR_POINTS_OF_A_FREE));
+        extra->secret[0] = secret[0];
+        extra->secret[1] = secret[1];
         table->exported++;
     }
-    note->dmabuf |= dmabuf;
-    secret[0] = note->secret[0];
-    secret[1] = note->secret[1];
+    extra->dmabuf |= dmabuf;
+    secret[0] = extra->secret[0];
+    secret[1] = extra->secret[1];
     return MOOR_OK;
 }
 
@@ -172,7 +172,7 @@ static moor_status take_lock(const mr_locked_block *block, int *fd)
     const mr_block *live = mr_region_lock_block(block->region, &block->info, &table);
     if (live == NULL)
         return no_such_block();
-    MR_STORE(((mr_note *)live->link)->import_byte, block->info.sequence);
+    MR_STORE(((mr_extra *)live->link)->import_byte, block->info.sequence);
     mr_spin_unlock(&table->lock);
     return mr_import_lock_take(&block->heap->allocator->tracker.import_locks, block->info.sequence,
                                fd);

@@ -1,5 +1,5 @@
-/* The exporter's side, apart from any socket. A block's note keeps its secret, so a free ends the
- * ticket with no further bookkeeping. */
+/* The exporter's side, apart from any socket. A block's extra record keeps its secret, so a free
+ * ends the ticket with no further bookkeeping. */
 #ifndef MR_SHARE_EXPORT_H
 #define MR_SHARE_EXPORT_H
 

@@ -151,9 +151,9 @@ static void add_working(mr_device *device)
 {
     if (++device->working < 2)
         return;
-    __atomic_fetch_or(&device->legacy.care, MR_CARE_FENCING, __ATOMIC_RELEASE);
+    __atomic_fetch_or(&device->legacy.slow_free, MR_SLOW_FREE_FENCING, __ATOMIC_RELEASE);
     for (moor_stream *stream = device->streams; stream != NULL; stream = stream->next)
-        __atomic_fetch_or(&stream->care, MR_CARE_FENCING, __ATOMIC_RELEASE);
+        __atomic_fetch_or(&stream->slow_free, MR_SLOW_FREE_FENCING, __ATOMIC_RELEASE);
 }
 
 moor_stream *mr_device_legacy(mr_device *device)
@@ -350,7 +350,7 @@ static moor_status set_capture(moor_stream *stream, moor_pool *pool, moor_pool *
     count_capture(stream->device, pool != NULL ? 1 : -1);
     *previous = stream->capture;
     MR_STORE(stream->capture, pool);
-    __atomic_fetch_xor(&stream->care, MR_CARE_OTHER, __ATOMIC_RELEASE);
+    __atomic_fetch_xor(&stream->slow_free, MR_SLOW_FREE_OTHER, __ATOMIC_RELEASE);
     forget_arenas(stream);
     return MOOR_OK;
 }

@@ -194,7 +194,7 @@ void mr_stream_close(moor_stream *stream)
     }
     MR_STORE(stream->type, MR_STREAM_CLOSED);
     MR_STORE(stream->asks, false);
-    __atomic_fetch_or(&stream->care, MR_CARE_OTHER, __ATOMIC_RELEASE);
+    __atomic_fetch_or(&stream->slow_free, MR_SLOW_FREE_OTHER, __ATOMIC_RELEASE);
     mr_mutex_unlock(&stream->lock);
 }
 
@@ -448,7 +448,7 @@ void mr_stream_reset(moor_stream *stream, mr_stream_type type, void *native)
     drop_token(stream->graph);
     MR_STORE(stream->graph, NULL);
     MR_STORE(stream->type, type);
-    MR_STORE(stream->care, 0);
+    MR_STORE(stream->slow_free, 0);
     MR_STORE(stream->now, 1);
     MR_STORE(stream->reached, type == MR_STREAM_IDLE ? EVERY_TICK : 0);
     MR_STORE(stream->waitable, 0);

@@ -19,7 +19,7 @@
 
 #include "backend/backend.h"
 #include "base/lock.h"
-#include "track/note.h"
+#include "track/extra.h"
 
 enum {
     MR_FENCES = 32,
@@ -38,8 +38,8 @@ typedef enum mr_stream_type {
 
 /* Reasons for which a free on the stream leaves the fast path. */
 enum {
-    MR_CARE_FENCING = 1, /* another stream may want its pages, so frees record fences */
-    MR_CARE_OTHER = 2,   /* capturing or closed */
+    MR_SLOW_FREE_FENCING = 1, /* another stream may want its pages, so frees record fences */
+    MR_SLOW_FREE_OTHER = 2,   /* capturing or closed */
 };
 
 typedef struct mr_fence {
@@ -59,7 +59,7 @@ struct moor_stream {
     /* A cache by pool slot. An entry is checked under its arena's lock. */
     struct mr_arena *arenas[MR_ARENA_SLOTS];
     uint64_t now;
-    unsigned care;
+    unsigned slow_free;
     bool asks; /* attached, and the driver must be asked at each call whether it is capturing */
     bool announces; /* the user has promised to announce its captures; under the device's lock */
     mr_stream_type type;
@@ -81,7 +81,7 @@ struct moor_stream {
     mr_fence fences[MR_FENCES]; /* unfinished, oldest first; those past the count keep events */
     mr_graph_token *graph;
 
-    /* Arenas, marks and calls in progress each hold the stream; see device.h for the rest. */
+    /* Arenas, sync points and calls in progress each hold the stream; see device.h for the rest. */
     int64_t holds;
     size_t attachments;
     bool owned;       /* we made the native stream */

@@ -45,11 +45,11 @@ moor_status mr_block_table_reserve(mr_block_table *table)
 
 void mr_block_table_destroy(mr_block_table *table)
 {
-    while (table->notes != NULL) {
-        mr_note *note = table->notes;
-        table->notes = note->next_made;
-        mr_meta_free(note->marks);
-        mr_meta_free(note);
+    while (table->extras != NULL) {
+        mr_extra *extra = table->extras;
+        table->extras = extra->next_made;
+        mr_meta_free(extra->points);
+        mr_meta_free(extra);
     }
     mr_slabs_destroy(&table->tables);
 }
@@ -66,36 +66,36 @@ mr_block *mr_block_table_next(const mr_block_table *table, const mr_block *block
     return NULL;
 }
 
-mr_note *mr_block_table_new_note(mr_block_table *table)
+mr_extra *mr_block_table_new_extra(mr_block_table *table)
 {
-    mr_note *note = table->spare_notes;
-    if (note != NULL) {
-        table->spare_notes = note->next_spare;
-        return note;
+    mr_extra *extra = table->spare_extras;
+    if (extra != NULL) {
+        table->spare_extras = extra->next_spare;
+        return extra;
     }
-    note = mr_meta_alloc(sizeof *note);
-    if (note != NULL) {
-        note->next_made = table->notes;
-        table->notes = note;
+    extra = mr_meta_alloc(sizeof *extra);
+    if (extra != NULL) {
+        extra->next_made = table->extras;
+        table->extras = extra;
     }
-    return note;
+    return extra;
 }
 
-void mr_block_table_drop_note(mr_block_table *table, mr_note *note)
+void mr_block_table_drop_extra(mr_block_table *table, mr_extra *extra)
 {
-    mr_label_write(&note->label, &(moor_label){0}, MOOR_LABEL_ALL);
-    note->mark_count = 0;
-    note->guard = note->children = 0;
-    note->secret[0] = note->secret[1] = 0;
-    MR_STORE(note->import_byte, 0);
-    note->dmabuf = false;
-    note->next_spare = table->spare_notes;
-    table->spare_notes = note;
+    mr_label_write(&extra->label, &(moor_label){0}, MOOR_LABEL_ALL);
+    extra->point_count = 0;
+    extra->guard = extra->children = 0;
+    extra->secret[0] = extra->secret[1] = 0;
+    MR_STORE(extra->import_byte, 0);
+    extra->dmabuf = false;
+    extra->next_spare = table->spare_extras;
+    table->spare_extras = extra;
 }
 
-mr_note *mr_block_table_note(mr_block_table *table, mr_block *block)
+mr_extra *mr_block_table_extra(mr_block_table *table, mr_block *block)
 {
     if (block->link == NULL)
-        MR_STORE(block->link, mr_block_table_new_note(table));
+        MR_STORE(block->link, mr_block_table_new_extra(table));
     return block->link;
 }

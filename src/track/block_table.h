@@ -1,15 +1,16 @@
 /* A block table: the live blocks of one arena, hashed by their base.
  *
- * A block is a taken range with `next` as its hash chain, `link` as its note, `slack` as rounded
- * less asked size, and a `sequence` that is positive exactly while it is live. Sequence numbers are
- * never reused, so a reader that sees the same one before and after its copy has a true copy.
+ * A block is a taken range with `next` as its hash chain, `link` as its extra record, `slack` as
+ * rounded less asked size, and a `sequence` that is positive exactly while it is live. Sequence
+ * numbers are never reused, so a reader that sees the same one before and after its copy has a true
+ * copy.
  */
 #ifndef MR_TRACK_BLOCK_TABLE_H
 #define MR_TRACK_BLOCK_TABLE_H
 
 #include "base/lock.h"
 #include "range/range.h"
-#include "track/note.h"
+#include "track/extra.h"
 
 typedef mr_range mr_block;
 
@@ -31,20 +32,20 @@ typedef struct mr_block_table {
     moor_pool *pool;
     mr_slab *tables; /* the one in use first */
     struct mr_block_table *next;
-    uint64_t *sequences;      /* the tracker's counter of runs */
-    size_t exported;          /* live blocks that have a ticket (share.h); under the lock */
-    mr_note *awaited_imports; /* of freed ones; see heap/importers.h */
+    uint64_t *sequences;       /* the tracker's counter of runs */
+    size_t exported;           /* live blocks that have a ticket (share.h); under the lock */
+    mr_extra *awaited_imports; /* of freed ones; see heap/importers.h */
 
-    /* Guards all writing to the block table, its blocks, their notes and their regions' starts, and
-     * the arena around it. Innermost of all locks; nobody holds two. */
+    /* Guards all writing to the block table, its blocks, their extra records and their regions'
+     * starts, and the arena around it. Innermost of all locks; nobody holds two. */
     _Alignas(MR_CACHE_LINE) mr_spin lock;
     size_t count;
     size_t room; /* blocks before the table must grow */
     uint64_t sequence;
     size_t children; /* regions inside its blocks */
     size_t holds;    /* anchored in them */
-    mr_note *spare_notes;
-    mr_note *notes;
+    mr_extra *spare_extras;
+    mr_extra *extras;
 } mr_block_table;
 
 MR_INLINE size_t mr_block_table_slot(uintptr_t start, unsigned shift)
@@ -64,11 +65,11 @@ MR_INLINE bool mr_block_table_has_room(const mr_block_table *table)
 }
 
 MR_INLINE void mr_block_table_add(mr_block_table *table, mr_block *block, size_t asked,
-                                  mr_note *note)
+                                  mr_extra *extra)
 {
     mr_block **bucket = &table->buckets[mr_block_table_slot(block->start, table->shift)];
     MR_STORE(block->slack, (uint32_t)(block->size - asked));
-    MR_STORE(block->link, note);
+    MR_STORE(block->link, extra);
     MR_STORE(block->next, *bucket);
     MR_STORE(block->sequence, table->sequence++);
     MR_STORE(*bucket, block);
@@ -99,11 +100,11 @@ void mr_block_table_destroy(mr_block_table *table);
 /* Iterates over the live blocks in no order, from NULL to NULL. */
 mr_block *mr_block_table_next(const mr_block_table *table, const mr_block *block);
 
-/* An empty note, or NULL for lack of memory. */
-mr_note *mr_block_table_new_note(mr_block_table *table);
-void mr_block_table_drop_note(mr_block_table *table, mr_note *note);
+/* An empty extra record, or NULL for lack of memory. */
+mr_extra *mr_block_table_new_extra(mr_block_table *table);
+void mr_block_table_drop_extra(mr_block_table *table, mr_extra *extra);
 
-/* A live block's note, made if need be. NULL for lack of memory. */
-mr_note *mr_block_table_note(mr_block_table *table, mr_block *block);
+/* A live block's extra record, made if need be. NULL for lack of memory. */
+mr_extra *mr_block_table_extra(mr_block_table *table, mr_block *block);
 
 #endif

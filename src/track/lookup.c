@@ -50,7 +50,7 @@ MR_INLINE outcome read_block(const mr_block_table *table, uintptr_t start, uintp
     found->live_sequence = &block->sequence;
     found->rounded = MR_LOAD(block->size);
     found->asked = found->rounded - MR_LOAD(block->slack);
-    found->label = MR_LOAD(block->link); /* a note begins with its label */
+    found->label = MR_LOAD(block->link); /* an extra record begins with its label */
     found->pool = MR_LOAD(table->pool);
     found->kind = found->pageable ? MOOR_HOST : MR_LOAD(table->kind);
     found->device = MR_LOAD(table->device);
@@ -196,7 +196,8 @@ static MR_NOINLINE moor_status lookup_any(const mr_tracker *tracker, uintptr_t a
 moor_status mr_tracker_lookup(const mr_tracker *tracker, uintptr_t address, size_t length,
                               moor_info *info)
 {
-    /* A block with no note has no label and nothing inside it, so it is the whole answer. */
+    /* A block with no extra record has no label and nothing inside it, so it is the whole answer.
+     */
     record found;
     const mr_region *region = mr_tracker_direct(tracker, address);
     if (MR_LIKELY(region != NULL && read_view(region, address, &found) == FOUND &&

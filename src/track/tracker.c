@@ -62,13 +62,13 @@ moor_status mr_block_count_child(mr_region *region, const moor_info *info, int c
     mr_block *block = mr_region_lock_block(region, info, &table);
     if (block == NULL)
         return mr_tracker_unknown((uintptr_t)info->base);
-    mr_note *note = mr_block_table_note(table, block);
-    if (note != NULL) {
-        note->children += (size_t)change;
+    mr_extra *extra = mr_block_table_extra(table, block);
+    if (extra != NULL) {
+        extra->children += (size_t)change;
         *(hold ? &table->holds : &table->children) += (size_t)change;
     }
     mr_spin_unlock(&table->lock);
-    return note != NULL ? MOOR_OK : MOOR_ERR_OUT_OF_MEMORY;
+    return extra != NULL ? MOOR_OK : MOOR_ERR_OUT_OF_MEMORY;
 }
 
 /* Adds `change` to the number of regions inside the record that `info` describes. */
@@ -262,11 +262,11 @@ moor_status mr_tracker_annotate(mr_tracker *tracker, uintptr_t address, const mo
     mr_block *block = mr_region_lock_block(region, &info, &table);
     if (block == NULL)
         return mr_tracker_unknown(address);
-    mr_note *note = mr_block_table_note(table, block);
-    if (note != NULL)
-        mr_label_write(&note->label, label, fields);
+    mr_extra *extra = mr_block_table_extra(table, block);
+    if (extra != NULL)
+        mr_label_write(&extra->label, label, fields);
     mr_spin_unlock(&table->lock);
-    return note != NULL ? MOOR_OK : MOOR_ERR_OUT_OF_MEMORY;
+    return extra != NULL ? MOOR_OK : MOOR_ERR_OUT_OF_MEMORY;
 }
 
 size_t mr_tracker_foreign_bytes(mr_tracker *tracker, int device)

@@ -2,9 +2,9 @@
  *
  * An address leads to a region, the region's starts to a base, and the block table to the block.
  * Regions of one depth never overlap; a region inside a block or foreign range is one level deeper.
- * Readers take no lock. Regions, block tables, blocks and notes are recycled but never freed before
- * the tracker is destroyed, so a stale pointer leads to a wrong record, which its check then
- * rejects.
+ * Readers take no lock. Regions, block tables, blocks and extra records are recycled but never
+ * freed before the tracker is destroyed, so a stale pointer leads to a wrong record, which its
+ * check then rejects.
  */
 #ifndef MR_TRACK_TRACKER_H
 #define MR_TRACK_TRACKER_H

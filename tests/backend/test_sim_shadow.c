@@ -13,7 +13,7 @@ enum {
 
 static struct plain {
     uint64_t tag;
-    mr_sim_mark writer;
+    mr_sim_point writer;
     uint64_t read_at[LANES];
 } bytes[BYTES];
 
@@ -25,7 +25,7 @@ static bool races(const struct plain *byte, const mr_sim_clock *clock, bool writ
 {
     bool found = !mr_sim_clock_covers(clock, byte->writer);
     for (size_t i = 0; write && i < LANES; i++)
-        found |= !mr_sim_clock_covers(clock, (mr_sim_mark){&lanes[i], byte->read_at[i]});
+        found |= !mr_sim_clock_covers(clock, (mr_sim_point){&lanes[i], byte->read_at[i]});
     return found;
 }
 
@@ -33,7 +33,7 @@ static bool touch(size_t start, size_t end, mr_sim_lane *lane, bool write)
 {
     bool expected = false;
     if (lane != NULL)
-        mr_sim_clock_add(sim, &lane->clock, (mr_sim_mark){lane, ++lane->queued});
+        mr_sim_clock_add(sim, &lane->clock, (mr_sim_point){lane, ++lane->queued});
     for (struct plain *byte = bytes + start; byte != bytes + end; byte++) {
         expected |= races(byte, lane != NULL ? &lane->clock : NULL, write);
         if (lane != NULL && write)

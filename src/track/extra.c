@@ -1,4 +1,4 @@
-#include "track/note.h"
+#include "track/extra.h"
 
 #include "base/lock.h"
 #include "base/meta.h"
@@ -49,27 +49,27 @@ void mr_label_read(const mr_label *label, moor_label *to)
     memcpy(to, words, sizeof *to);
 }
 
-bool mr_note_has(const mr_note *note, const moor_stream *stream)
+bool mr_extra_has(const mr_extra *extra, const moor_stream *stream)
 {
-    for (size_t i = 0; i < note->mark_count; i++) {
-        if (note->marks[i].stream == stream)
+    for (size_t i = 0; i < extra->point_count; i++) {
+        if (extra->points[i].stream == stream)
             return true;
     }
     return false;
 }
 
-moor_status mr_note_reserve(mr_note *note, size_t more)
+moor_status mr_extra_reserve(mr_extra *extra, size_t more)
 {
-    if (note->mark_count + more <= note->mark_room)
+    if (extra->point_count + more <= extra->point_room)
         return MOOR_OK;
-    size_t room = mr_align_up(note->mark_count + more, 4);
-    mr_mark *marks = mr_meta_alloc(room * sizeof *marks);
-    if (marks == NULL)
+    size_t room = mr_align_up(extra->point_count + more, 4);
+    mr_sync_point *points = mr_meta_alloc(room * sizeof *points);
+    if (points == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    if (note->mark_count != 0)
-        memcpy(marks, note->marks, note->mark_count * sizeof *marks);
-    mr_meta_free(note->marks);
-    note->marks = marks;
-    note->mark_room = room;
+    if (extra->point_count != 0)
+        memcpy(points, extra->points, extra->point_count * sizeof *points);
+    mr_meta_free(extra->points);
+    extra->points = points;
+    extra->point_room = room;
     return MOOR_OK;
 }

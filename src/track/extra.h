@@ -1,18 +1,19 @@
-/* What only some blocks need, kept aside so that the rest stay one cache line each. Notes are
- * type-stable. The label is read without a lock; the block's block table lock guards all writing.
+/* What only some blocks need, kept aside so that the rest stay one cache line each. Extra records
+ * are type-stable. The label is read without a lock; the block's block table lock guards all
+ * writing.
  */
-#ifndef MR_TRACK_NOTE_H
-#define MR_TRACK_NOTE_H
+#ifndef MR_TRACK_EXTRA_H
+#define MR_TRACK_EXTRA_H
 
 #include "base/util.h"
 
 #include <moorage/tracker.h>
 
 /* A point in a stream's work; see stream/timeline.h. */
-typedef struct mr_mark {
+typedef struct mr_sync_point {
     moor_stream *stream;
     uint64_t tick;
-} mr_mark;
+} mr_sync_point;
 
 /* A label that is copied under a sequence check. All zero is an empty one. */
 typedef struct mr_label {
@@ -22,12 +23,12 @@ typedef struct mr_label {
 
 /* A freed block that an importer may still have; see heap/importers.h. */
 typedef struct mr_awaited_import {
-    struct mr_note *next;
+    struct mr_extra *next;
     size_t polls; /* since the free */
     size_t asked_at;
 } mr_awaited_import;
 
-typedef struct mr_note {
+typedef struct mr_extra {
     mr_label label;
     size_t guard;       /* the offset of its guard bytes (heap/check.h), or 0 */
     size_t children;    /* regions that lie inside the block */
@@ -36,23 +37,23 @@ typedef struct mr_note {
     mr_awaited_import awaited;
     bool dmabuf; /* one was made of it */
     /* While the block is live, the further streams that use it. Once it is freed, all that it
-     * waits for. The array stays with the note when that is recycled. */
-    mr_mark *marks;
-    size_t mark_count;
-    size_t mark_room;
-    struct mr_note *next_spare;
-    struct mr_note *next_made;
-} mr_note;
+     * waits for. The array stays with the extra record when that is recycled. */
+    mr_sync_point *points;
+    size_t point_count;
+    size_t point_room;
+    struct mr_extra *next_spare;
+    struct mr_extra *next_made;
+} mr_extra;
 
-/* For these two, `note` may be NULL. */
-static inline bool mr_note_exported(const mr_note *note)
+/* For these two, `extra` may be NULL. */
+static inline bool mr_extra_exported(const mr_extra *extra)
 {
-    return note != NULL && note->secret[0] != 0;
+    return extra != NULL && extra->secret[0] != 0;
 }
 
-static inline uint64_t mr_note_import_byte(const mr_note *note)
+static inline uint64_t mr_extra_import_byte(const mr_extra *extra)
 {
-    return note != NULL ? MR_LOAD(note->import_byte) : 0;
+    return extra != NULL ? MR_LOAD(extra->import_byte) : 0;
 }
 
 /* Refuses a name that does not end within its array. */
@@ -62,9 +63,9 @@ moor_status mr_label_check(const moor_label *label);
 void mr_label_write(mr_label *label, const moor_label *from, uint64_t fields);
 void mr_label_read(const mr_label *label, moor_label *to);
 
-bool mr_note_has(const mr_note *note, const moor_stream *stream);
+bool mr_extra_has(const mr_extra *extra, const moor_stream *stream);
 
-/* Makes room for `more` further marks. */
-moor_status mr_note_reserve(mr_note *note, size_t more);
+/* Makes room for `more` further sync points. */
+moor_status mr_extra_reserve(mr_extra *extra, size_t more);
 
 #endif
