@@ -69,7 +69,7 @@ static moor_status visit_space(pass *run, const mr_space *space)
 {
     const mr_granted *part = run->change->part;
     uintptr_t end = part != NULL ? part->base + part->size : UINTPTR_MAX;
-    if (part != NULL && !mr_region_holds(&space->region, part->base))
+    if (part != NULL && !mr_region_contains(&space->region, part->base))
         return MOOR_OK;
     for (size_t i = part != NULL ? mr_space_index(space, part->base) : 0; i < space->extents.count;
          i++) {

@@ -10,7 +10,7 @@ moor_status mr_heap_bind(mr_heap *heap, mr_device *device);
 /* Undoes the registration of the block or fixed region at `base`; a size of 0 matches any. */
 moor_status mr_pool_unpin(mr_allocator *allocator, uintptr_t base, size_t size);
 
-/* Waits until no background thread has any of an anchored range still to pin. */
-void mr_pool_await_pinned(mr_allocator *allocator, uintptr_t base, size_t size, mr_anchor anchor);
+/* Waits until no background thread has any of a held range still to pin. */
+void mr_pool_await_pinned(mr_allocator *allocator, uintptr_t base, size_t size, mr_owner owner);
 
 #endif

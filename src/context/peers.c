@@ -24,7 +24,7 @@ static moor_status change_heap(change_fn *change, mr_heap *heap, const moor_info
 {
     mr_imports *imports = &MR_CONTAINER(heap->allocator, moor_context, allocator)->imports;
     const mr_space *region = heap->first_view;
-    if (change == mr_grant && region != NULL && mr_imports_hold(imports, region->region.base))
+    if (change == mr_grant && region != NULL && mr_imports_contain(imports, region->region.base))
         MR_TRY(mr_imports_change_access(imports, region->region.base, devices, true));
     return change(heap, block, devices);
 }
@@ -61,7 +61,7 @@ static moor_status change_block(change_fn *change, moor_context *context, const 
     MR_TRY(set_of(allocator, devices, count, &set));
     if (mr_tracker_find(&allocator->tracker, (uintptr_t)pointer, MR_MAX_DEPTH, &block) == NULL)
         return mr_tracker_unknown((uintptr_t)pointer);
-    if (block.pool == NULL && mr_imports_hold(&context->imports, (uintptr_t)pointer))
+    if (block.pool == NULL && mr_imports_contain(&context->imports, (uintptr_t)pointer))
         return mr_imports_change_access(&context->imports, (uintptr_t)pointer, set,
                                         change == mr_grant);
     if (block.pool == NULL)

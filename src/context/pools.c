@@ -151,12 +151,12 @@ moor_status moor_private_pool_retain(moor_pool *pool)
 {
     MR_REQUIRE(pool);
     MR_REFUSE_FORKED(pool->heap->allocator);
-    return mr_private_hold(pool, 1);
+    return mr_private_ref(pool, 1);
 }
 
 moor_status moor_private_pool_release(moor_pool *pool)
 {
     MR_REQUIRE(pool);
     MR_SKIP_FORKED(pool->heap->allocator);
-    return mr_private_hold(pool, -1);
+    return mr_private_ref(pool, -1);
 }

@@ -11,7 +11,7 @@ moor_status moor_sparse_create(moor_pool *pool, size_t size, size_t page_size, m
     MR_REQUIRE(sparse);
     if (!pool->heap->policy->maps_pages)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "a sparse buffer needs a paged pool");
-    if (mr_pool_is_private(pool) && MR_LOAD(pool->holds) == 0)
+    if (mr_pool_is_private(pool) && MR_LOAD(pool->refs) == 0)
         return mr_fail(MOOR_ERR_INVALID, "the private pool has been released");
     return mr_sparse_create(pool, size, page_size, sparse);
 }

@@ -29,7 +29,7 @@ moor_status moor_untrack(moor_context *context, const void *pointer)
 {
     MR_REQUIRE(context);
     MR_SKIP_FORKED(&context->allocator);
-    if (mr_imports_hold(&context->imports, (uintptr_t)pointer))
+    if (mr_imports_contain(&context->imports, (uintptr_t)pointer))
         return mr_fail(MOOR_ERR_WRONG_ORIGIN, "%p is imported; use moor_unimport", pointer);
     return mr_tracker_remove_foreign(&context->allocator.tracker, (uintptr_t)pointer);
 }

@@ -236,7 +236,7 @@ static moor_status route(mr_request *request)
         return mr_fail(MOOR_ERR_BAD_DEVICE, "the stream is on device %d, the pool on device %d",
                        stream->device->index, heap->device->index);
     if (mr_pool_is_private(request->pool)) {
-        if (MR_LOAD(request->pool->holds) == 0)
+        if (MR_LOAD(request->pool->refs) == 0)
             return mr_fail(MOOR_ERR_INVALID, "the private pool has been released");
     } else if (capture != NULL) {
         if (capture->heap != heap)

@@ -83,7 +83,7 @@ static inline void mr_stream_leave(moor_stream *stream)
 {
     mr_stream_type type = MR_LOAD(stream->type);
     if (type == MR_STREAM_RAW || type == MR_STREAM_GRAPH)
-        mr_stream_drop(stream);
+        mr_stream_unref(stream);
 }
 
 #endif

@@ -67,7 +67,7 @@ static void bind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
     arena->table.sequence = 0;
     arena->binding = ++arena->heap->bindings;
     arena->finished_only = needs_finished_work(arena->heap, stream);
-    MR_STORE(arena->stream, mr_stream_hold(stream));
+    MR_STORE(arena->stream, mr_stream_ref(stream));
     MR_STORE(arena->table.pool, pool);
     MR_STORE(arena->vacated, false);
     mr_arena_set_keys(arena);
@@ -81,7 +81,7 @@ static bool worth_rebinding(const mr_arena *arena, const moor_pool *pool, const 
         return false;
     return arena->vacated || type == MR_STREAM_CLOSED || type == MR_STREAM_GRAPH ||
            (type == MR_STREAM_RAW && arena->heap->arena_count >= ARENAS_KEPT) ||
-           (mr_pool_is_private(former) && former->holds == 0);
+           (mr_pool_is_private(former) && former->refs == 0);
 }
 
 /* Once a closed stream has finished, its live blocks can pass for the new stream's: that only adds
@@ -130,7 +130,7 @@ static bool try_rebind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
     }
     mr_arena_unlock(arena);
     if (unused)
-        mr_stream_drop(former);
+        mr_stream_unref(former);
     return unused;
 }
 
@@ -221,7 +221,7 @@ void mr_arena_retire(mr_arena *arena)
             mr_space_retire(arena->zones[z].spaces);
         arena->zones[z].held = 0;
     }
-    mr_stream_drop(arena->stream);
+    mr_stream_unref(arena->stream);
     mr_arena_lock(arena);
     MR_STORE(arena->heap, NULL);
     MR_STORE(arena->table.pool, NULL);

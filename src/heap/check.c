@@ -129,7 +129,8 @@ void mr_check_fresh(const mr_request *request)
     mr_arena_unlock(arena);
 }
 
-/* Takes the guard off a block that is about to be freed, and holds the streams that may use it. */
+/* Takes the guard off a block that is about to be freed, and references the streams that may use
+ * it. */
 static bool claim(const mr_allocator *allocator, uintptr_t address, subject *found,
                   mr_awaited *users)
 {
@@ -144,9 +145,9 @@ static bool claim(const mr_allocator *allocator, uintptr_t address, subject *fou
     if (claimed) {
         *found = subject_of(arena->heap, address, extra->guard, block->size);
         extra->guard = 0;
-        users->points[users->count++].stream = mr_stream_hold(arena->stream);
+        users->points[users->count++].stream = mr_stream_ref(arena->stream);
         for (size_t i = 0; i < extra->point_count; i++)
-            users->points[users->count++].stream = mr_stream_hold(extra->points[i].stream);
+            users->points[users->count++].stream = mr_stream_ref(extra->points[i].stream);
     }
     mr_arena_unlock(arena);
     return claimed;
@@ -174,7 +175,7 @@ moor_status mr_check_freed(mr_allocator *allocator, uintptr_t address, moor_stre
     for (size_t i = 0; i < users.count; i++) {
         moor_stream *user = users.points[i].stream;
         quiet = quiet && (idle || user == given || finish(user, false));
-        mr_stream_drop(user);
+        mr_stream_unref(user);
     }
     if (!quiet || paint(freed, FREED_BYTE, guard) != MOOR_OK)
         return MOOR_OK;

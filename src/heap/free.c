@@ -25,7 +25,7 @@ bool mr_free_hinted(mr_allocator *allocator, uintptr_t address, moor_stream *arg
     mr_arena *arena = space != NULL ? MR_LOAD(space->home) : NULL;
     if (arena == NULL || !mr_spin_try(&arena->table.lock))
         return false;
-    if (MR_LIKELY(MR_LOAD(space->home) == arena && mr_region_holds(&space->region, address)))
+    if (MR_LIKELY(MR_LOAD(space->home) == arena && mr_region_contains(&space->region, address)))
         return mr_free_locked(arena, space, address, argument, arena->caches_quick);
     mr_arena_unlock(arena);
     return false;
@@ -101,7 +101,7 @@ static size_t streams_to_await(const mr_arena *arena, moor_stream *given, bool e
     moor_stream *other = timeline_for(given, arena);
     /* The host writes to such memory at once, so a later capture may not have it either. */
     if (!mr_kind_on_device(arena->heap->kind) && mr_pool_is_private(pool) &&
-        MR_LOAD(pool->holds) != 0)
+        MR_LOAD(pool->refs) != 0)
         own = pool->graphs;
     if ((own != arena->stream || arena->finished_only || exported) &&
         MR_LOAD(own->type) != MR_STREAM_IDLE)
@@ -128,8 +128,8 @@ static moor_stream *covering_both(mr_allocator *allocator, moor_stream *const st
 }
 
 /* Adds `streams` to the block's declared uses, making an extra record if two need one. Returns the
- * extra record, or NULL with the one sync point's stream in `only`. Every sync point holds its
- * stream. */
+ * extra record, or NULL with the one sync point's stream in `only`. Every sync point has a
+ * reference to its stream. */
 static mr_extra *collect_points(mr_arena *arena, mr_extra *extra, moor_stream **streams,
                                 size_t count, moor_stream **only)
 {
@@ -141,18 +141,18 @@ static mr_extra *collect_points(mr_arena *arena, mr_extra *extra, moor_stream **
         extra = NULL;
     }
     if (extra == NULL) {
-        *only = mr_stream_hold(count == 1 ? streams[0]
-                                          : covering_both(arena->heap->allocator, streams));
+        *only =
+            mr_stream_ref(count == 1 ? streams[0] : covering_both(arena->heap->allocator, streams));
         return NULL;
     }
     for (size_t i = 0; i < extra->point_count; i++) {
         moor_stream *used = extra->points[i].stream;
-        extra->points[i].stream = mr_stream_hold(timeline_for(used, arena));
-        mr_stream_drop(used);
+        extra->points[i].stream = mr_stream_ref(timeline_for(used, arena));
+        mr_stream_unref(used);
     }
     for (size_t i = 0; i < count; i++) {
         if (!mr_extra_has(extra, streams[i]))
-            extra->points[extra->point_count++].stream = mr_stream_hold(streams[i]);
+            extra->points[extra->point_count++].stream = mr_stream_ref(streams[i]);
     }
     return extra;
 }
@@ -170,7 +170,7 @@ static void defer(mr_arena *arena, mr_block *block, mr_extra *extra, moor_stream
                   moor_stream **streams, size_t count)
 {
     mr_sync_point only = {0};
-    moor_stream *own = mr_stream_hold(arena->stream);
+    moor_stream *own = mr_stream_ref(arena->stream);
     bool fence_own = !arena->finished_only && (mr_arena_fence_due(arena, block->size) ||
                                                MR_LOAD(own->type) == MR_STREAM_RAW);
     extra = collect_points(arena, extra, streams, count, &only.stream);
@@ -181,7 +181,7 @@ static void defer(mr_arena *arena, mr_block *block, mr_extra *extra, moor_stream
         mr_stream_fence(own, own == given);
     bool unfenced = fence_own && own != given && MR_LOAD(own->type) == MR_STREAM_RAW;
     size_t size = mr_max(block->size, unfenced ? MR_LEAST_UNFENCED_ARENA : MR_LEAST_UNFENCED_BLOCK);
-    mr_stream_drop(own);
+    mr_stream_unref(own);
     if (extra == NULL)
         unfenced |= set_point(&only, given);
     for (size_t i = 0; extra != NULL && i < extra->point_count; i++)
@@ -226,8 +226,8 @@ static void release(mr_space *space, mr_block **link, moor_stream *given, bool i
     }
 }
 
-/* The next stream from `*cursor` on, held, that may work on the block and could be in a capture
- * that nobody announced. The one that the call was given has been asked. */
+/* The next stream from `*cursor` on, with a reference, that may work on the block and could be in a
+ * capture that nobody announced. The one that the call was given has been asked. */
 static moor_stream *next_to_ask(const mr_arena *arena, const mr_extra *extra,
                                 const moor_stream *argument, size_t *cursor)
 {
@@ -235,7 +235,7 @@ static moor_stream *next_to_ask(const mr_arena *arena, const mr_extra *extra,
         moor_stream *stream = *cursor == 0 ? arena->stream : extra->points[*cursor - 1].stream;
         ++*cursor;
         if (stream != argument && MR_LOAD(stream->asks))
-            return mr_stream_hold(stream);
+            return mr_stream_ref(stream);
     }
     return NULL;
 }
@@ -276,7 +276,7 @@ static moor_status free_on(mr_allocator *allocator, mr_region *region, uintptr_t
         if (other != NULL) {
             mr_arena_unlock(arena);
             given = declare_capture(allocator, address, other, given);
-            mr_stream_drop(other);
+            mr_stream_unref(other);
             continue;
         }
         mr_heap *heap = arena->heap;
@@ -339,7 +339,7 @@ moor_status mr_use_locked(mr_block_table *table, mr_block *block, moor_stream *s
         return MOOR_ERR_OUT_OF_MEMORY;
     if (!mr_extra_has(extra, stream)) {
         MR_TRY(mr_extra_reserve(extra, 1 + MR_POINTS_OF_A_FREE));
-        extra->points[extra->point_count++].stream = mr_stream_hold(stream);
+        extra->points[extra->point_count++].stream = mr_stream_ref(stream);
     }
     return MOOR_OK;
 }

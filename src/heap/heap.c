@@ -46,22 +46,22 @@ moor_status mr_heap_over_limit(const mr_heap *heap, size_t size)
                    MR_BYTES(heap->limit), MR_BYTES(size));
 }
 
-bool mr_heap_try_hold(mr_allocator *allocator, const mr_heap *wanted)
+bool mr_heap_try_ref(mr_allocator *allocator, const mr_heap *wanted)
 {
     mr_mutex_lock(&allocator->lock);
     mr_heap *heap = allocator->heaps;
     while (heap != NULL && heap != wanted)
         heap = heap->next;
     if (heap != NULL)
-        heap->visitors++;
+        heap->refs++;
     mr_mutex_unlock(&allocator->lock);
     return heap != NULL;
 }
 
-void mr_heap_drop(mr_heap *heap)
+void mr_heap_unref(mr_heap *heap)
 {
     mr_mutex_lock(&heap->allocator->lock);
-    heap->visitors--;
+    heap->refs--;
     mr_mutex_unlock(&heap->allocator->lock);
 }
 

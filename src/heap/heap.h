@@ -38,7 +38,7 @@ struct moor_pool {
     /* Only private pools have these. They are type-stable until the heap is destroyed. */
     moor_stream *graphs; /* reaches `seal` when the pool is released and its graphs have finished */
     uint64_t seal;
-    size_t holds;
+    size_t refs;
     moor_pool *next_private;
 };
 
@@ -71,7 +71,7 @@ typedef struct mr_request {
     mr_effort effort;
     mr_wait_mode waits;
     unsigned source_waits;
-    mr_sync_point awaits; /* after MR_RETRY, unless its stream is NULL; held */
+    mr_sync_point awaits; /* after MR_RETRY, unless its stream is NULL; referenced */
     bool wants_to_map;    /* after MR_RETRY */
     bool may_map;         /* see mr_heap_await_mapping */
     bool own_pages;
@@ -152,10 +152,10 @@ typedef struct mr_heap {
     bool is_default;
     bool checked;                   /* see check.h */
     struct mr_heap *next;           /* guarded by the allocator's lock */
-    size_t visitors;                /* likewise: other pools' calls that are trimming it */
+    size_t refs;                    /* likewise: other pools' calls that are trimming it */
     size_t limit;                   /* written under the heap lock */
     size_t smallest_page;           /* likewise */
-    size_t guards;                  /* likewise; see place.h */
+    size_t constraints;             /* likewise; see place.h */
     mr_arena *arenas;               /* likewise; only grows */
     struct mr_nic_hooks *nic_hooks; /* likewise; set once some of it is registered with a card */
 
@@ -266,8 +266,8 @@ static inline mr_pinned *mr_heap_fixed_ram(const mr_heap *heap)
 /* heap.c */
 /* Keeps the heap from being destroyed, if it is still there. These two take the allocator's lock.
  */
-bool mr_heap_try_hold(mr_allocator *allocator, const mr_heap *wanted);
-void mr_heap_drop(mr_heap *heap);
+bool mr_heap_try_ref(mr_allocator *allocator, const mr_heap *wanted);
+void mr_heap_unref(mr_heap *heap);
 /* Sets `pages` to a list of `count`, for mr_meta_free. Takes the heap lock. */
 moor_status mr_heap_list_pages(mr_heap *heap, moor_page **pages, size_t *count);
 moor_status mr_pool_check_awake(const moor_pool *pool);
@@ -280,7 +280,7 @@ moor_status mr_heap_over_limit(const mr_heap *heap, size_t size);
 
 /* private.c */
 moor_status mr_private_create(mr_heap *heap, moor_pool **pool);
-moor_status mr_private_hold(moor_pool *pool, int change);
+moor_status mr_private_ref(moor_pool *pool, int change);
 bool mr_heap_sleeps(mr_heap *heap);
 bool mr_heap_has_sparse(mr_heap *heap);
 bool mr_heap_serves_graphs(mr_heap *heap);

@@ -37,7 +37,7 @@ void mr_arena_set_keys(mr_arena *arena)
 {
     mr_heap *heap = arena->heap;
     moor_stream *key = key_of(arena);
-    arena->open_alloc_key = heap->pool.bias != 0 && heap->guards == 0 ? key : MR_NO_KEY;
+    arena->open_alloc_key = heap->pool.bias != 0 && heap->constraints == 0 ? key : MR_NO_KEY;
     bool general = heap->cache_limit != 0 || (arena->finished_only && key != MOOR_STREAM_IDLE);
     arena->open_free_key = general ? MR_NO_KEY : key;
     apply_keys(arena);

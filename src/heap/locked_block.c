@@ -5,7 +5,7 @@
 void mr_block_unlock(const mr_locked_block *block)
 {
     mr_mutex_unlock(&block->heap->lock);
-    mr_heap_drop(block->heap);
+    mr_heap_unref(block->heap);
 }
 
 static moor_status check_live(mr_locked_block *block)
@@ -33,7 +33,7 @@ moor_status mr_block_lock(mr_allocator *allocator, uintptr_t address, unsigned b
         return mr_fail(MOOR_ERR_WRONG_ORIGIN,
                        "only a pool's block can be exported, and %p is in none", (void *)address);
     block->heap = MR_LOAD(mr_arena_of(block->region)->heap);
-    if (!mr_heap_try_hold(allocator, block->heap))
+    if (!mr_heap_try_ref(allocator, block->heap))
         return mr_tracker_unknown(address);
     mr_mutex_lock(&block->heap->lock);
     moor_status status = check_live(block);

@@ -27,7 +27,7 @@ void mr_heap_set_nic_hooks(mr_heap *heap, mr_nic_hooks *hooks)
 void mr_heap_set_part_size(mr_heap *heap, size_t size)
 {
     mr_mutex_lock(&heap->lock);
-    mr_heap_guard(heap, (size != 0) - (heap->rdma.part != 0));
+    mr_heap_constrain(heap, (size != 0) - (heap->rdma.part != 0));
     MR_STORE(heap->rdma.part, size);
     mr_mutex_unlock(&heap->lock);
 }

@@ -47,7 +47,7 @@ static bool is_reusable(const mr_block *block)
 void mr_extra_clear_points(mr_extra *extra)
 {
     while (extra->point_count != 0)
-        mr_stream_drop(extra->points[--extra->point_count].stream);
+        mr_stream_unref(extra->points[--extra->point_count].stream);
 }
 
 void mr_extra_release(mr_block_table *table, mr_extra *extra)
@@ -61,7 +61,7 @@ static void drop_points(mr_arena *arena, mr_block *block)
     if (block->flags & NOTED)
         mr_extra_release(&arena->table, block->link);
     else
-        mr_stream_drop(block->link);
+        mr_stream_unref(block->link);
     block->flags = 0;
     MR_STORE(block->sequence, 0);
     MR_STORE(arena->pending_bytes, arena->pending_bytes - block->size);
@@ -258,7 +258,7 @@ bool mr_pending_wait(mr_request *request, mr_block ***cursor)
     mr_arena_lock(arena);
     arena->last_tick = mr_stream_now(arena->stream);
     finish(arena, unqueue(arena, link));
-    /* Within the same hold of the lock, so that no sync point is of a later life of those streams.
+    /* Without letting the lock go, so that no sync point is of a later life of those streams.
      */
     for (mr_block **later = link; *later != NULL;) {
         if (!was_exported(*later) && comes_after(request, &passed, *later))

@@ -2,8 +2,8 @@
  * importers.
  *
  * A pending block is a taken range. Its one sync point is kept in the range itself, so that the
- * common free needs no memory; several are kept in an extra record. Each sync point holds its
- * stream.
+ * common free needs no memory; several are kept in an extra record. Each sync point has a reference
+ * to its stream.
  */
 #ifndef MR_HEAP_PENDING_H
 #define MR_HEAP_PENDING_H
@@ -13,8 +13,8 @@
 /* A free adds at most these to a block's declared uses: its own stream and the one it is given. */
 #define MR_POINTS_OF_A_FREE 2
 
-/* Drops the streams that an extra record holds; the second, the extra record too. They need the
- * block table's lock.
+/* Drops the streams that an extra record references; the second, the extra record too. They need
+ * the block table's lock.
  */
 void mr_extra_clear_points(mr_extra *extra);
 void mr_extra_release(mr_block_table *table, mr_extra *extra);

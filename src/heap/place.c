@@ -30,7 +30,7 @@ mr_range *mr_place_search(const mr_request *request, const mr_arena *arena, cons
                           uintptr_t *start)
 {
     mr_range *range = NULL;
-    if (MR_LIKELY(MR_LOAD(arena->heap->guards) == 0 && arena->closed == 0)) {
+    if (MR_LIKELY(MR_LOAD(arena->heap->constraints) == 0 && arena->closed == 0)) {
         range = mr_ranges_search(&zone->ranges, request->size, request->alignment);
         *start = range != NULL ? mr_align_up(range->start, request->alignment) : 0;
         return range;
@@ -44,11 +44,11 @@ mr_range *mr_place_search(const mr_request *request, const mr_arena *arena, cons
     return range;
 }
 
-void mr_heap_guard(mr_heap *heap, int change)
+void mr_heap_constrain(mr_heap *heap, int change)
 {
-    bool before = heap->guards != 0;
-    MR_STORE(heap->guards, heap->guards + (size_t)change);
-    for (mr_arena *arena = heap->arenas; arena != NULL && before != (heap->guards != 0);
+    bool before = heap->constraints != 0;
+    MR_STORE(heap->constraints, heap->constraints + (size_t)change);
+    for (mr_arena *arena = heap->arenas; arena != NULL && before != (heap->constraints != 0);
          arena = arena->next)
         mr_arena_rekey(arena);
 }

@@ -1,7 +1,7 @@
-/* Where a block may lie, in a heap that has guarded spaces: those with boundaries between driver
- * registrations or an RDMA pool's parts, and closed ones, which keep one block to themselves. While
- * a heap has boundaries, or an arena a closed space, its allocations leave the fast path, which
- * knows of neither. */
+/* Where a block may lie, in a heap that has constrained spaces: those with boundaries between
+ * driver registrations or an RDMA pool's parts, and closed ones, which keep one block to
+ * themselves. While a heap has boundaries, or an arena a closed space, its allocations leave the
+ * fast path, which knows of neither. */
 #ifndef MR_HEAP_PLACE_H
 #define MR_HEAP_PLACE_H
 
@@ -22,8 +22,8 @@ mr_range *mr_place_search(const mr_request *request, const mr_arena *arena, cons
 
 /* The next two need the heap lock, and no arena's. */
 
-/* Counts a reason to guard in or out. Once it returns, every allocation minds the count. */
-void mr_heap_guard(mr_heap *heap, int change);
+/* Counts a constraint on placement in or out. Once it returns, every allocation minds the count. */
+void mr_heap_constrain(mr_heap *heap, int change);
 
 void mr_space_set_closed(mr_space *space, bool closed);
 

@@ -1,5 +1,5 @@
 /* Private pools. Graphs may be launched on any stream, so what they use is given up only once all
- * the work has finished that was on the device when the last hold went. */
+ * the work has finished that was on the device when the last reference went. */
 #include "heap/heap.h"
 
 #include "base/meta.h"
@@ -25,13 +25,13 @@ static void withhold(moor_stream *graphs, bool withheld)
 /* Whether a pending block would have to wait for the pool's next release too. */
 static bool is_awaited(moor_pool *pool)
 {
-    return MR_LOAD(pool->graphs->holds) > 1 && !mr_stream_fenced(pool->graphs, pool->seal);
+    return MR_LOAD(pool->graphs->refs) > 1 && !mr_stream_fenced(pool->graphs, pool->seal);
 }
 
 static moor_status obtain(mr_heap *heap, moor_pool **found)
 {
     moor_pool *pool = heap->private_pools;
-    while (pool != NULL && (pool->holds != 0 || has_arenas(pool) || pool->sparse != NULL ||
+    while (pool != NULL && (pool->refs != 0 || has_arenas(pool) || pool->sparse != NULL ||
                             pool->sleep_state != NULL || is_awaited(pool)))
         pool = pool->next_private;
     if (pool == NULL) {
@@ -50,7 +50,7 @@ static moor_status obtain(mr_heap *heap, moor_pool **found)
     pool->tag[0] = '\0';
     MR_STORE(pool->seal, mr_stream_now(pool->graphs));
     MR_STORE(pool->peak_reserved, 0);
-    MR_STORE(pool->holds, 1);
+    MR_STORE(pool->refs, 1);
     *found = pool;
     return MOOR_OK;
 }
@@ -67,18 +67,18 @@ moor_status mr_private_create(mr_heap *heap, moor_pool **pool)
     return status;
 }
 
-moor_status mr_private_hold(moor_pool *pool, int change)
+moor_status mr_private_ref(moor_pool *pool, int change)
 {
     if (!mr_pool_is_private(pool))
         return mr_fail(MOOR_ERR_INVALID, "that is not a private pool");
     moor_status status = MOOR_OK;
     size_t unfenced = 0;
     mr_mutex_lock(&pool->heap->lock);
-    if (pool->holds == 0) {
+    if (pool->refs == 0) {
         status = mr_fail(MOOR_ERR_INVALID, "the private pool has been released");
     } else {
-        MR_STORE(pool->holds, pool->holds + (size_t)change);
-        if (pool->holds == 0) {
+        MR_STORE(pool->refs, pool->refs + (size_t)change);
+        if (pool->refs == 0) {
             withhold(pool->graphs, false);
             mr_stream_fence(pool->graphs, true);
             if (mr_stream_needs_sync(pool->graphs, pool->seal))
@@ -96,7 +96,7 @@ bool mr_heap_serves_graphs(mr_heap *heap)
     bool serves = false;
     mr_mutex_lock(&heap->lock);
     for (const moor_pool *pool = heap->private_pools; pool != NULL; pool = pool->next_private)
-        serves |= pool->holds != 0;
+        serves |= pool->refs != 0;
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
         serves |= MR_LOAD(arena->stream->type) == MR_STREAM_GRAPH && mr_arena_sealed(arena);
     mr_mutex_unlock(&heap->lock);

@@ -61,13 +61,13 @@ static bool trim_others(mr_heap *heap)
     for (mr_heap *other = heap->allocator->heaps; other != NULL; other = other->next) {
         if (!same_memory(heap, other))
             continue;
-        other->visitors++;
+        other->refs++;
         mr_mutex_unlock(&heap->allocator->lock);
         (void)mr_heap_trim(other, 0);
         trimmed = true;
         mr_heap_announce(other, NULL);
         mr_mutex_lock(&heap->allocator->lock);
-        other->visitors--;
+        other->refs--;
     }
     mr_mutex_unlock(&heap->allocator->lock);
     return trimmed;

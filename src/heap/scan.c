@@ -53,7 +53,7 @@ bool mr_arena_lends(mr_arena *arena, const mr_request *request)
     if (mr_arena_held(arena) == 0)
         return false;
     if (mr_arena_sealed(arena)) {
-        if (mr_pool_is_private(pool) && pool->holds == 0)
+        if (mr_pool_is_private(pool) && pool->refs == 0)
             mr_awaited_add(&arena->heap->awaited, (mr_sync_point){pool->graphs, pool->seal});
         return false;
     }
@@ -202,7 +202,7 @@ moor_status mr_page_claim(mr_request *request, mr_page *page)
     uint64_t tick = extent->tick = mr_extent_tick(extent);
     bool own = request != NULL && request->arena == donor;
     mr_range *range =
-        own || tick <= page->tick ? mr_ranges_holding(ranges, extent->start, extent->size) : NULL;
+        own || tick <= page->tick ? mr_ranges_around(ranges, extent->start, extent->size) : NULL;
     moor_status status = range != NULL ? mr_ranges_reserve(ranges) : MOOR_ERR_BUSY;
     if (status == MOOR_OK)
         mr_extent_empty(extent, range);

@@ -167,7 +167,7 @@ size_t mr_space_index(const mr_space *space, uintptr_t address)
     return low;
 }
 
-mr_range *mr_space_holding(const mr_space *space, uintptr_t start, size_t size)
+mr_range *mr_space_around(const mr_space *space, uintptr_t start, size_t size)
 {
     /* The range is mostly next to the live block before it, which spares a search of them all. */
     const mr_region *region = &space->region;
@@ -179,7 +179,7 @@ mr_range *mr_space_holding(const mr_space *space, uintptr_t start, size_t size)
         if (start - range->start < range->size)
             return mr_range_is_free(range) && start + size <= mr_range_end(range) ? range : NULL;
     }
-    return mr_ranges_holding(&space->zone->ranges, start, size);
+    return mr_ranges_around(&space->zone->ranges, start, size);
 }
 
 /* Splits the gap at `index`, so that another begins at `address`. */

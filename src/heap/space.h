@@ -91,7 +91,7 @@ void mr_spaces_destroy(mr_allocator *allocator);
 size_t mr_space_index(const mr_space *space, uintptr_t address);
 
 /* The free range that holds all of [start, start + size), or NULL. Needs the arena's lock. */
-mr_range *mr_space_holding(const mr_space *space, uintptr_t start, size_t size);
+mr_range *mr_space_around(const mr_space *space, uintptr_t start, size_t size);
 
 /* The next three take the arena's lock themselves. */
 

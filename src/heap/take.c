@@ -51,7 +51,7 @@ static mr_space *space_for(const mr_request *request, uintptr_t address)
         mr_region *region = mr_tracker_region_at(tracker, address, depth);
         const mr_arena *arena = region != NULL ? mr_arena_of(region) : NULL;
         if (arena != NULL && MR_LOAD(arena->heap) == heap &&
-            mr_region_holds(region, address + request->size - 1))
+            mr_region_contains(region, address + request->size - 1))
             return (mr_space *)region;
     }
     return NULL;
@@ -88,7 +88,7 @@ static moor_status note_borrowed(mr_request *request, mr_extra **extra)
         mr_block_table_drop_extra(table, *extra);
         return MOOR_ERR_OUT_OF_MEMORY;
     }
-    (*extra)->points[(*extra)->point_count++].stream = mr_stream_hold(request->stream);
+    (*extra)->points[(*extra)->point_count++].stream = mr_stream_ref(request->stream);
     return MOOR_OK;
 }
 
@@ -122,7 +122,7 @@ static moor_status take_uncovered(mr_request *request, mr_arena *own, uintptr_t 
     mr_arena_lock(arena);
     moor_status status = mr_ranges_reserve(ranges);
     mr_space *space = mr_arena_space(arena, address);
-    mr_range *range = status == MOOR_OK ? mr_space_holding(space, address, request->size) : NULL;
+    mr_range *range = status == MOOR_OK ? mr_space_around(space, address, request->size) : NULL;
     if (range != NULL)
         range = mr_ranges_take_at(ranges, range, address, request->size);
     mr_sync_point frees = {arena->stream, arena->last_tick};

@@ -74,7 +74,7 @@ bool mr_request_may_await(const mr_request *request, mr_sync_point point)
 
 moor_status mr_request_await(mr_request *request, mr_sync_point point)
 {
-    request->awaits = (mr_sync_point){mr_stream_hold(point.stream), point.tick};
+    request->awaits = (mr_sync_point){mr_stream_ref(point.stream), point.tick};
     return MR_RETRY;
 }
 
@@ -91,7 +91,7 @@ moor_status mr_request_finish_awaiting(mr_request *request)
     request->awaits.stream = NULL;
     mr_count(&request->pool->heap->host_waits);
     moor_status status = mr_stream_await_progress(point.stream, point.tick, FENCE_TIMEOUT_MS);
-    mr_stream_drop(point.stream);
+    mr_stream_unref(point.stream);
     return status == MOOR_ERR_DRIVER ? status : MOOR_OK;
 }
 
@@ -122,11 +122,12 @@ static mr_wait_result sync_devices(mr_heap *heap, uint64_t devices, uint64_t dea
 
 mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap, unsigned timeout_ms, mr_sync_when when)
 {
-    /* The block that a sync point was listed for may have been freed since, and its hold with it.
+    /* The block that a sync point was listed for may have been freed since, and its reference with
+     * it.
      */
     mr_awaited awaited = {0};
     for (size_t i = 0; i < heap->awaited.count; i++) {
-        if (mr_stream_try_hold(heap->awaited.points[i].stream))
+        if (mr_stream_try_ref(heap->awaited.points[i].stream))
             awaited.points[awaited.count++] = heap->awaited.points[i];
     }
     mr_mutex_unlock(&heap->lock);
@@ -143,7 +144,7 @@ mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap, unsigned timeout_ms, mr
                 mr_count(&heap->host_waits);
             result = mr_max(result, result_of(mr_stream_await(point.stream, point.tick, deadline)));
         }
-        mr_stream_drop(point.stream);
+        mr_stream_unref(point.stream);
     }
     if (when != MR_SYNC_NEVER &&
         result <= (when == MR_SYNC_ALWAYS ? MR_WAITED : MR_NOTHING_AWAITED))

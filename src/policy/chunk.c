@@ -165,7 +165,7 @@ static moor_status add_space(mr_request *request, mr_backing backing, mr_space *
     if (backing.pinned != NULL)
         space->boundaries = mr_pinned_boundaries(backing.pinned);
     if (space->boundaries.stride != 0)
-        mr_heap_guard(heap, 1);
+        mr_heap_constrain(heap, 1);
     mr_pool_count_reserved(&heap->pool, (ptrdiff_t)backing.size);
     *made = space;
     return MOOR_OK;
@@ -203,6 +203,6 @@ void mr_chunk_remove(mr_heap *heap, mr_space *space)
     mr_check_returned(heap, &space->region);
     mr_space_set_closed(space, false);
     if (space->boundaries.stride != 0)
-        mr_heap_guard(heap, -1);
+        mr_heap_constrain(heap, -1);
     queue_return(heap, space->chunk);
 }

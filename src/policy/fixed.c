@@ -103,7 +103,7 @@ static moor_status withdraw(mr_space *view, mr_extent *gap, uint64_t *tick)
     mr_ranges *ranges = &view->zone->ranges;
     MR_TRY(mr_ranges_reserve(ranges));
     MR_TRY(mr_vector_reserve(&view->extents, 1));
-    mr_range *range = mr_space_holding(view, gap->start, gap->size);
+    mr_range *range = mr_space_around(view, gap->start, gap->size);
     if (range == NULL)
         return MOOR_ERR_BUSY;
     mr_vector_insert(&view->extents, mr_space_index(view, gap->start), gap);

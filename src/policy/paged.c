@@ -163,7 +163,7 @@ static bool unoccupied(const mr_space *space, uintptr_t at, uintptr_t end, bool 
         if (extent->hole != NULL)
             *whole = false;
         else if (range == NULL || mr_range_end(range) < stop)
-            range = mr_space_holding(space, at, stop - at);
+            range = mr_space_around(space, at, stop - at);
         if (extent->hole == NULL && range == NULL)
             return false;
         at = stop;

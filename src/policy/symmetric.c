@@ -66,8 +66,7 @@ static moor_status claim_locked(mr_layout *layout, const mr_request *request, ui
 {
     MR_TRY(mr_ranges_reserve(&layout->ranges));
     MR_TRY(mr_vector_reserve(&layout->claims, 1));
-    mr_range *range =
-        wanted != 0 ? mr_ranges_holding(&layout->ranges, wanted, request->size) : NULL;
+    mr_range *range = wanted != 0 ? mr_ranges_around(&layout->ranges, wanted, request->size) : NULL;
     *address = range != NULL && place_in(request, range, wanted) == wanted ? wanted : 0;
     if (*address == 0 && !required) {
         range = NULL;

@@ -127,7 +127,7 @@ static void free_heap(mr_heap *heap)
     while (heap->private_pools != NULL) {
         moor_pool *pool = heap->private_pools;
         heap->private_pools = pool->next_private;
-        mr_stream_drop(pool->graphs);
+        mr_stream_unref(pool->graphs);
         mr_meta_free(pool);
     }
     if (heap->policy_state != NULL && heap->policy->stop != NULL)
@@ -166,7 +166,7 @@ moor_status mr_heap_dismantle(mr_heap *heap)
     if (mr_heap_fixed_ram(heap) != NULL)
         mr_pinned_cancel(mr_heap_fixed_ram(heap));
     mr_mutex_lock(&allocator->lock);
-    for (unsigned tries = 0; heap->visitors != 0; mr_mutex_lock(&allocator->lock)) {
+    for (unsigned tries = 0; heap->refs != 0; mr_mutex_lock(&allocator->lock)) {
         mr_mutex_unlock(&allocator->lock);
         mr_backoff(&tries);
     }

@@ -110,7 +110,7 @@ mr_range *mr_ranges_next_free(const mr_ranges *ranges, const mr_range *range, si
     return next;
 }
 
-mr_range *mr_ranges_holding(const mr_ranges *ranges, uintptr_t start, size_t size)
+mr_range *mr_ranges_around(const mr_ranges *ranges, uintptr_t start, size_t size)
 {
     mr_range *range = NULL;
     do

@@ -100,7 +100,7 @@ mr_range *mr_ranges_take_at(mr_ranges *ranges, mr_range *range, uintptr_t start,
 mr_range *mr_ranges_next_free(const mr_ranges *ranges, const mr_range *range, size_t size);
 
 /* The free range that holds all of [start, start + size), or NULL. Linear in those that big. */
-mr_range *mr_ranges_holding(const mr_ranges *ranges, uintptr_t start, size_t size);
+mr_range *mr_ranges_around(const mr_ranges *ranges, uintptr_t start, size_t size);
 
 /* Like mr_ranges_find, but with an alignment, and NULL only if no free range will do. */
 mr_range *mr_ranges_search(const mr_ranges *ranges, size_t size, size_t alignment);

@@ -145,7 +145,7 @@ typedef struct mr_draft {
  * may start where it does. */
 moor_status mr_entry_create(moor_nic *nic, const mr_draft *draft, mr_entry **made);
 
-bool mr_entry_held(const mr_entry *entry);
+bool mr_entry_leased(const mr_entry *entry);
 
 /* Deregisters it unless it is held. */
 bool mr_entry_try_drop(mr_entry *entry);

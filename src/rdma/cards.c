@@ -22,7 +22,7 @@ static bool yields(mr_entry *entry, const question *asked)
     if (entry->index >= MR_POOL_INDEX && entry->origin != asked->heap)
         return asked->heap == NULL || !asked->heap->policy->maps_pages;
     if (!asked->dropping || (entry->index >= MR_POOL_INDEX && entry->state == MR_ENTRY_LIVE))
-        return !mr_entry_held(entry);
+        return !mr_entry_leased(entry);
     bool live = entry->state == MR_ENTRY_LIVE;
     if (!mr_entry_try_drop(entry))
         return false;
@@ -175,7 +175,7 @@ static size_t count_held(const mr_entries *list)
 {
     size_t held = 0;
     for (const mr_entry *entry = list->oldest; entry != NULL; entry = entry->newer)
-        held += mr_entry_held(entry);
+        held += mr_entry_leased(entry);
     return held;
 }
 

@@ -174,7 +174,7 @@ moor_status mr_entry_create(moor_nic *nic, const mr_draft *draft, mr_entry **mad
     return MOOR_OK;
 }
 
-bool mr_entry_held(const mr_entry *entry)
+bool mr_entry_leased(const mr_entry *entry)
 {
     const moor_nic *nic = entry->nic;
     if (__atomic_load_n(&entry->count, __ATOMIC_SEQ_CST) != 0)
@@ -228,7 +228,7 @@ void mr_entry_drop(mr_entry *entry)
 bool mr_entry_try_drop(mr_entry *entry)
 {
     shut(entry);
-    if (!mr_entry_held(entry)) {
+    if (!mr_entry_leased(entry)) {
         mr_entry_drop(entry);
         return true;
     }

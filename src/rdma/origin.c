@@ -107,7 +107,7 @@ static moor_status find(mr_cards *cards, mr_want want, unsigned below, mr_origin
         const moor_sparse *sparse = region != NULL ? mr_sparse_of(region) : NULL;
         if (region == NULL || (sparse == NULL && mr_arena_of(region) == NULL))
             continue;
-        if (!mr_region_holds(region, want.end - 1))
+        if (!mr_region_contains(region, want.end - 1))
             return passes_end(want, sparse != NULL ? "sparse buffer" : "pool", region->base);
         if (sparse != NULL)
             in_sparse(cards, sparse, origin);

@@ -40,7 +40,7 @@ moor_status mr_pool_set_gather(mr_pool_set *all, const char *tag, bool asleep)
     mr_mutex_lock(&allocator->lock);
     for (mr_heap *heap = allocator->heaps; heap != NULL && status == MOOR_OK; heap = heap->next) {
         if (heap->policy->maps_pages && (status = mr_vector_push(&all->heaps, heap)) == MOOR_OK)
-            heap->visitors++;
+            heap->refs++;
     }
     mr_mutex_unlock(&allocator->lock);
     MR_TRY(status);
@@ -51,8 +51,8 @@ moor_status mr_pool_set_gather(mr_pool_set *all, const char *tag, bool asleep)
             i++;
             continue;
         }
-        /* A callback that destroyed this one would wait for its own thread's hold. */
-        mr_heap_drop(all->heaps.items[i]);
+        /* A callback that destroyed this one would wait for its own thread's reference. */
+        mr_heap_unref(all->heaps.items[i]);
         mr_vector_remove(&all->heaps, i);
     }
     return known ? MOOR_OK : mr_fail(MOOR_ERR_INVALID, "no pool has the tag \"%.80s\"", tag);
@@ -65,7 +65,7 @@ moor_status mr_pool_set_release(mr_pool_set *all, moor_status status)
     for (size_t i = 0; i < all->heaps.count; i++) {
         mr_heap *heap = all->heaps.items[i];
         mr_heap_announce(heap, NULL);
-        mr_heap_drop(heap);
+        mr_heap_unref(heap);
     }
     mr_vector_destroy(&all->heaps);
     mr_vector_destroy(&all->pools);

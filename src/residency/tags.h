@@ -7,7 +7,7 @@
 /* A NULL tag clears it. Refused while the pool is asleep. */
 moor_status mr_pool_tag(moor_pool *pool, const char *tag);
 
-/* The heaps are held, so none is destroyed meanwhile. */
+/* The heaps are referenced, so none is destroyed meanwhile. */
 typedef struct mr_pool_set {
     mr_allocator *allocator;
     mr_vector heaps;

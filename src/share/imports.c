@@ -102,7 +102,7 @@ static import **find(mr_imports *imports, uintptr_t address)
     return link;
 }
 
-bool mr_imports_hold(mr_imports *imports, uintptr_t address)
+bool mr_imports_contain(mr_imports *imports, uintptr_t address)
 {
     mr_mutex_lock(&imports->lock);
     bool held = *find(imports, address) != NULL;

@@ -38,7 +38,7 @@ moor_status mr_imports_change_access(mr_imports *imports, uintptr_t address, uin
                                      bool allow);
 
 /* Whether `address` is in an imported block. */
-bool mr_imports_hold(mr_imports *imports, uintptr_t address);
+bool mr_imports_contain(mr_imports *imports, uintptr_t address);
 
 /* Undoes all of one device's, or with NULL everybody's, once no work uses them. One with a pool
  * inside stays in the tracker. Adds their number to `count`. Goes on past a failure. */

@@ -5,10 +5,11 @@
 
 #include <pthread.h>
 
-/* Added to `holds` while a stream is given a new life, so that mr_stream_try_hold fails. */
+/* Added to `refs` while a stream is given a new life, so that mr_stream_try_ref fails. */
 #define RENEWING (INT64_MIN / 2)
 
-/* A raw stream that nothing holds may well be used again, so it is kept while there are few. */
+/* A raw stream that nothing references may well be used again, so it is kept while there are few.
+ */
 #define RAW_STREAMS_KEPT 64
 
 void mr_device_init(mr_device *device, mr_backend *backend, int index)
@@ -46,17 +47,17 @@ moor_status mr_device_open_first(mr_device *device)
 
 /* Iterates over the streams that may have work, from NULL to NULL, holding the present one. One
  * that is being given a new life has none yet. */
-static moor_stream *next_held(mr_device *device, moor_stream *stream)
+static moor_stream *ref_next(mr_device *device, moor_stream *stream)
 {
     if (stream == NULL)
-        return mr_stream_hold(&device->whole);
-    mr_stream_drop(stream);
+        return mr_stream_ref(&device->whole);
+    mr_stream_unref(stream);
     if (stream == &device->legacy)
         return NULL;
     stream = stream == &device->whole ? MR_LOAD(device->streams) : stream->next;
-    while (stream != NULL && !mr_stream_try_hold(stream))
+    while (stream != NULL && !mr_stream_try_ref(stream))
         stream = stream->next;
-    return stream != NULL ? stream : mr_stream_hold(&device->legacy);
+    return stream != NULL ? stream : mr_stream_ref(&device->legacy);
 }
 
 static moor_status wait_for_all(mr_device *device)
@@ -72,11 +73,11 @@ static moor_status wait_for_all(mr_device *device)
 static moor_status sync_streams(mr_device *device)
 {
     mr_mutex_lock(&device->sync_lock);
-    for (moor_stream *stream = NULL; (stream = next_held(device, stream)) != NULL;)
+    for (moor_stream *stream = NULL; (stream = ref_next(device, stream)) != NULL;)
         mr_stream_before_sync(stream);
     moor_status status = wait_for_all(device);
     for (moor_stream *stream = NULL;
-         status == MOOR_OK && (stream = next_held(device, stream)) != NULL;)
+         status == MOOR_OK && (stream = ref_next(device, stream)) != NULL;)
         mr_stream_after_sync(stream);
     mr_mutex_unlock(&device->sync_lock);
     return status;
@@ -107,7 +108,7 @@ moor_status mr_device_await_known(mr_device *device, uint64_t deadline)
             return MOOR_ERR_BUSY;
     }
     moor_status status = MOOR_OK;
-    for (moor_stream *stream = NULL; (stream = next_held(device, stream)) != NULL;) {
+    for (moor_stream *stream = NULL; (stream = ref_next(device, stream)) != NULL;) {
         if (status == MOOR_OK)
             status = mr_stream_await_all(stream, deadline);
     }
@@ -175,15 +176,15 @@ static bool graph_lives(const moor_stream *stream)
 
 static bool begin_renewal(const mr_device *device, moor_stream *stream)
 {
-    int64_t unheld = 0;
+    int64_t unreferenced = 0;
     if (graph_lives(stream) ||
         (MR_LOAD(stream->type) == MR_STREAM_RAW && device->stream_count < RAW_STREAMS_KEPT))
         return false;
-    return __atomic_compare_exchange_n(&stream->holds, &unheld, RENEWING, false, __ATOMIC_ACQUIRE,
-                                       __ATOMIC_RELAXED);
+    return __atomic_compare_exchange_n(&stream->refs, &unreferenced, RENEWING, false,
+                                       __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
 }
 
-/* A stream in the device's list, held once. The device's lock is held. */
+/* A stream in the device's list, with one reference. The device's lock is held. */
 static moor_status new_stream(mr_device *device, mr_stream_type type, void *native, uint64_t id,
                               moor_stream **made)
 {
@@ -195,7 +196,7 @@ static moor_status new_stream(mr_device *device, mr_stream_type type, void *nati
         if (stream == NULL)
             return MOOR_ERR_OUT_OF_MEMORY;
         stream->device = device;
-        stream->holds = RENEWING;
+        stream->refs = RENEWING;
         stream->next = device->streams;
         MR_STORE(device->streams, stream);
         MR_STORE(device->stream_count, device->stream_count + 1);
@@ -206,18 +207,18 @@ static moor_status new_stream(mr_device *device, mr_stream_type type, void *nati
     stream->id = id;
     if (type == MR_STREAM_ATTACHED || type == MR_STREAM_RAW)
         add_working(device);
-    __atomic_fetch_add(&stream->holds, 1 - RENEWING, __ATOMIC_RELEASE);
+    __atomic_fetch_add(&stream->refs, 1 - RENEWING, __ATOMIC_RELEASE);
     *made = stream;
     return MOOR_OK;
 }
 
-static bool try_hold_raw(moor_stream *stream, uint64_t id)
+static bool try_ref_raw(moor_stream *stream, uint64_t id)
 {
-    if (stream == NULL || !mr_stream_try_hold(stream))
+    if (stream == NULL || !mr_stream_try_ref(stream))
         return false;
     if (MR_LOAD(stream->type) == MR_STREAM_RAW && stream->id == id)
         return true;
-    mr_stream_drop(stream);
+    mr_stream_unref(stream);
     return false;
 }
 
@@ -229,7 +230,7 @@ static moor_status find_or_add(mr_device *device, mr_stream_type type, void *nat
     for (moor_stream *stream = device->streams; stream != NULL; stream = stream->next) {
         if (MR_LOAD(stream->type) == type && stream->id == id && stream->native == native &&
             (type == MR_STREAM_RAW || native != MR_NATIVE_PER_THREAD || stream->thread == thread)) {
-            *found = mr_stream_hold(stream);
+            *found = mr_stream_ref(stream);
             return MOOR_OK;
         }
     }
@@ -239,7 +240,7 @@ static moor_status find_or_add(mr_device *device, mr_stream_type type, void *nat
         moor_status status = mr_stream_watch_graph(stream);
         if (status != MOOR_OK) {
             stream->id = 0;
-            mr_stream_drop(stream);
+            mr_stream_unref(stream);
             return status;
         }
         stream->thread = thread;
@@ -261,7 +262,7 @@ moor_status mr_device_raw(mr_device *device, void *native, moor_stream **stream,
     *capturing = capture != 0;
     moor_stream **cached = &device->by_id[id % MR_RAW_SLOTS];
     moor_stream *found = MR_LOAD(*cached);
-    if (capture != 0 || !try_hold_raw(found, id)) {
+    if (capture != 0 || !try_ref_raw(found, id)) {
         mr_mutex_lock(&device->lock);
         moor_status status = capture != 0
                                  ? find_or_add(device, MR_STREAM_GRAPH, native, capture, &found)
@@ -328,7 +329,7 @@ moor_status mr_device_detach(moor_stream *stream)
     if (stream->owned)
         status =
             device->backend->ops->stream_destroy(device->backend, device->index, stream->native);
-    mr_stream_drop(stream);
+    mr_stream_unref(stream);
     return status;
 }
 
@@ -375,7 +376,7 @@ moor_status mr_device_capture(moor_stream *stream, moor_pool *pool, moor_pool **
 static void fence_before_capture(mr_device *device)
 {
     bool capturing = false;
-    for (moor_stream *stream = NULL; (stream = next_held(device, stream)) != NULL;) {
+    for (moor_stream *stream = NULL; (stream = ref_next(device, stream)) != NULL;) {
         /* The legacy stream comes last. */
         bool wanted = stream != &device->legacy || (!capturing && MR_LOAD(device->legacy_used));
         capturing |= !mr_stream_last_fence(stream, wanted);

@@ -1,5 +1,5 @@
 /* One device within a context: its first use, and the streams that are known on it.
- * Stream objects are type-stable, and are given a new life once nothing holds them. */
+ * Stream objects are type-stable, and are given a new life once nothing references them. */
 #ifndef MR_STREAM_DEVICE_H
 #define MR_STREAM_DEVICE_H
 
@@ -96,11 +96,11 @@ moor_status mr_device_await_known(mr_device *device, uint64_t deadline);
 
 moor_stream *mr_device_legacy(mr_device *device);
 
-/* The stream that a raw handle stands for at this moment, held. Sets `capturing` even when it
- * fails for lack of memory. */
+/* The stream that a raw handle stands for at this moment, with a reference. Sets `capturing` even
+ * when it fails for lack of memory. */
 moor_status mr_device_raw(mr_device *device, void *native, moor_stream **stream, bool *capturing);
 
-/* A further timeline of the whole device, held. */
+/* A further timeline of the whole device, with a reference. */
 moor_status mr_device_timeline(mr_device *device, moor_stream **stream);
 
 moor_status mr_device_attach(mr_device *device, void *native, bool owned, moor_stream **attached);

@@ -71,8 +71,8 @@ struct moor_stream {
     /* Guards the fences, `capture` and `type`, and is held across the driver calls that record and
      * query. Never taken under an arena's lock. The ticks are also read without it. */
     _Alignas(MR_CACHE_LINE) mr_mutex lock;
-    bool withheld;     /* a private pool's timeline, not to be fenced while the pool is held */
-    uint64_t reached;  /* every tick up to this one has finished */
+    bool withheld;    /* a private pool's timeline, not to be fenced while the pool is referenced */
+    uint64_t reached; /* every tick up to this one has finished */
     uint64_t waitable; /* or has an eager fence */
     uint64_t wanted;   /* somebody polled for this one when it could not be recorded */
     uint64_t stuck;    /* a bounded wait for this one ran out */
@@ -81,8 +81,9 @@ struct moor_stream {
     mr_fence fences[MR_FENCES]; /* unfinished, oldest first; those past the count keep events */
     mr_graph_token *graph;
 
-    /* Arenas, sync points and calls in progress each hold the stream; see device.h for the rest. */
-    int64_t holds;
+    /* Arenas, sync points and calls in progress each have a reference; see device.h for the rest.
+     */
+    int64_t refs;
     size_t attachments;
     bool owned;       /* we made the native stream */
     uintptr_t thread; /* that captured on a raw handle */
@@ -105,25 +106,25 @@ static inline bool mr_stream_waitable(const moor_stream *stream, uint64_t tick)
     return MR_LOAD(stream->waitable) >= tick || mr_stream_reached(stream, tick);
 }
 
-/* The caller already holds the stream, or knows that something else does. */
-static inline moor_stream *mr_stream_hold(moor_stream *stream)
+/* The caller already has a reference, or knows that something else does. */
+static inline moor_stream *mr_stream_ref(moor_stream *stream)
 {
-    __atomic_fetch_add(&stream->holds, 1, __ATOMIC_RELAXED);
+    __atomic_fetch_add(&stream->refs, 1, __ATOMIC_RELAXED);
     return stream;
 }
 
-static inline void mr_stream_drop(moor_stream *stream)
+static inline void mr_stream_unref(moor_stream *stream)
 {
-    __atomic_fetch_sub(&stream->holds, 1, __ATOMIC_RELEASE);
+    __atomic_fetch_sub(&stream->refs, 1, __ATOMIC_RELEASE);
 }
 
-/* For a stream that nothing may hold any more. Fails while it is being given a new life; on
+/* For a stream that nothing may reference any more. Fails while it is being given a new life; on
  * success it may be in one. */
-static inline bool mr_stream_try_hold(moor_stream *stream)
+static inline bool mr_stream_try_ref(moor_stream *stream)
 {
-    if (__atomic_fetch_add(&stream->holds, 1, __ATOMIC_ACQUIRE) >= 0)
+    if (__atomic_fetch_add(&stream->refs, 1, __ATOMIC_ACQUIRE) >= 0)
         return true;
-    mr_stream_drop(stream);
+    mr_stream_unref(stream);
     return false;
 }
 
@@ -175,10 +176,10 @@ moor_status mr_stream_await_progress(moor_stream *stream, uint64_t tick, unsigne
  * capture may end the wait early, so success does not say that the tick is reached. */
 moor_status mr_stream_await(moor_stream *stream, uint64_t tick, uint64_t deadline);
 
-/* Asks the driver, if it must be asked, about a held stream that the call was not given. */
+/* Asks the driver, if it must be asked, about a referenced stream that the call was not given. */
 bool mr_stream_found_capturing(moor_stream *stream);
 
-/* Readies a stream that nothing holds for a new life, keeping its events. */
+/* Readies a stream that nothing references for a new life, keeping its events. */
 void mr_stream_reset(moor_stream *stream, mr_stream_type type, void *native);
 void mr_stream_destroy(moor_stream *stream);
 

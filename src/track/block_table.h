@@ -43,7 +43,7 @@ typedef struct mr_block_table {
     size_t room; /* blocks before the table must grow */
     uint64_t sequence;
     size_t children; /* regions inside its blocks */
-    size_t holds;    /* anchored in them */
+    size_t holds;    /* on memory in them */
     mr_extra *spare_extras;
     mr_extra *extras;
 } mr_block_table;

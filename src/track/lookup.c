@@ -91,8 +91,8 @@ MR_INLINE outcome read_foreign(const mr_region *region, uintptr_t address, recor
     found->kind = MR_LOAD(foreign->kind);
     found->device = MR_LOAD(foreign->device);
     found->traits = MR_LOAD(region->traits);
-    bool holds = found->sequence != 0 && address - found->base < found->rounded;
-    return holds && unchanged(found) ? FOUND : CHANGED;
+    bool contains = found->sequence != 0 && address - found->base < found->rounded;
+    return contains && unchanged(found) ? FOUND : CHANGED;
 }
 
 /* All that every release's moor_info has. */
@@ -116,7 +116,7 @@ mr_region *mr_tracker_region_at(const mr_tracker *tracker, uintptr_t address, un
     if (region != NULL)
         return region;
     region = mr_range_map_floor(&tracker->levels[depth], address);
-    return region != NULL && mr_region_holds(region, address) ? region : NULL;
+    return region != NULL && mr_region_contains(region, address) ? region : NULL;
 }
 
 mr_region *mr_tracker_region(const mr_tracker *tracker, uintptr_t address)

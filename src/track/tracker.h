@@ -34,7 +34,7 @@ typedef struct mr_region {
     bool lent;         /* and that pool lies on the caller's own range */
     uint8_t traits;    /* MOOR_TRAIT_* */
     unsigned depth;
-    size_t holds; /* anchored in the whole; changes under the tracker's lock */
+    size_t holds; /* on the whole; changes under the tracker's lock */
 } mr_region;
 
 typedef struct mr_foreign {
@@ -90,20 +90,20 @@ moor_status mr_tracker_annotate(mr_tracker *tracker, uintptr_t address, const mo
                                 uint64_t fields);
 
 /* What a hold on host memory keeps from going away. */
-typedef struct mr_anchor {
+typedef struct mr_owner {
     enum {
-        MR_ANCHOR_NONE,
-        MR_ANCHOR_FOREIGN, /* it lies in a tracked range, and keeps nothing */
-        MR_ANCHOR_BLOCK,
-        MR_ANCHOR_REGION,
+        MR_OWNER_NONE,
+        MR_OWNER_FOREIGN, /* it lies in a tracked range, and keeps nothing */
+        MR_OWNER_BLOCK,
+        MR_OWNER_REGION,
     } type;
     unsigned depth;
     int device;
-} mr_anchor;
+} mr_owner;
 
 /* Refuses device memory, and a pool's addresses unless they lie in one block or fixed region. */
-moor_status mr_tracker_anchor(mr_tracker *tracker, uintptr_t base, size_t size, mr_anchor *anchor);
-void mr_tracker_unanchor(mr_tracker *tracker, uintptr_t base, mr_anchor anchor);
+moor_status mr_tracker_ref_owner(mr_tracker *tracker, uintptr_t base, size_t size, mr_owner *owner);
+void mr_tracker_unref_owner(mr_tracker *tracker, uintptr_t base, mr_owner owner);
 
 /* A sequence number for a record that is kept elsewhere. */
 uint64_t mr_tracker_sequence(mr_tracker *tracker);
@@ -114,7 +114,7 @@ size_t mr_tracker_foreign_bytes(mr_tracker *tracker, int device);
 /* Whether a region lies inside any block or foreign range of `device`. */
 bool mr_tracker_has_nested(mr_tracker *tracker, int device);
 
-MR_INLINE bool mr_region_holds(const mr_region *region, uintptr_t address)
+MR_INLINE bool mr_region_contains(const mr_region *region, uintptr_t address)
 {
     return address - MR_LOAD(region->base) < MR_LOAD(region->size);
 }
@@ -123,7 +123,7 @@ MR_INLINE bool mr_region_holds(const mr_region *region, uintptr_t address)
 MR_INLINE mr_region *mr_tracker_direct(const mr_tracker *tracker, uintptr_t address)
 {
     mr_region *region = MR_LOAD(tracker->direct[(address >> MR_DIRECT_SHIFT) % MR_DIRECT_SLOTS]);
-    return MR_LIKELY(region != NULL && mr_region_holds(region, address)) ? region : NULL;
+    return MR_LIKELY(region != NULL && mr_region_contains(region, address)) ? region : NULL;
 }
 
 /* The region of that depth that holds `address`, or NULL. */

@@ -196,8 +196,8 @@ static void take_inside(const piece *p, size_t size)
 {
     uintptr_t start = p->start + granules_below(p->size);
     size_t left = p->start + p->size - start;
-    assert_null(mr_ranges_holding(&m.ranges, start, left + MR_GRANULE));
-    mr_range *range = mr_ranges_holding(&m.ranges, start, mr_min(size, left));
+    assert_null(mr_ranges_around(&m.ranges, start, left + MR_GRANULE));
+    mr_range *range = mr_ranges_around(&m.ranges, start, mr_min(size, left));
     assert_int_equal(range != NULL, p->taken == NULL);
     if (range != NULL)
         take_at(range, start, mr_min(size, left));
@@ -277,7 +277,7 @@ static void run(plan chosen, uint64_t seed)
     for (piece *p = m.pieces; p < m.pieces + SPANS; p++) {
         assert_ok(mr_ranges_reserve(&m.ranges));
         if (p->taken == NULL)
-            take_at(mr_ranges_holding(&m.ranges, p->start, chosen.span_size), p->start, p->size);
+            take_at(mr_ranges_around(&m.ranges, p->start, chosen.span_size), p->start, p->size);
         mr_ranges_remove_span(&m.ranges, p->taken);
     }
     assert_null(mr_ranges_next_free(&m.ranges, NULL, 0));

@@ -25,7 +25,7 @@ static moor_status device_memory(uintptr_t base)
     return mr_fail(MOOR_ERR_INVALID, "%p is device or managed memory", (void *)base);
 }
 
-static moor_status anchor_in(mr_tracker *tracker, uintptr_t base, size_t size, mr_anchor *anchor)
+static moor_status ref_owner(mr_tracker *tracker, uintptr_t base, size_t size, mr_owner *owner)
 {
     moor_info info;
     mr_region *holder = mr_tracker_find(tracker, base, MR_MAX_DEPTH, &info);
@@ -33,19 +33,19 @@ static moor_status anchor_in(mr_tracker *tracker, uintptr_t base, size_t size, m
     if (holder != NULL && !mr_kind_on_host(info.kind))
         return device_memory(base);
     if (holder != NULL && info.offset + size <= info.size) {
-        *anchor = (mr_anchor){info.pool != NULL ? MR_ANCHOR_BLOCK : MR_ANCHOR_FOREIGN,
-                              (unsigned)info.depth, info.device};
+        *owner = (mr_owner){info.pool != NULL ? MR_OWNER_BLOCK : MR_OWNER_FOREIGN,
+                            (unsigned)info.depth, info.device};
         return info.pool != NULL ? mr_block_count_child(holder, &info, 1, true) : MOOR_OK;
     }
-    if (region != NULL && region->whole && mr_region_holds(region, base + size - 1)) {
+    if (region != NULL && region->whole && mr_region_contains(region, base + size - 1)) {
         const mr_block_table *table = MR_LOAD(region->table);
         if (!mr_kind_on_host(MR_LOAD(table->kind)))
             return device_memory(base);
-        *anchor = (mr_anchor){MR_ANCHOR_REGION, region->depth, MR_LOAD(table->device)};
+        *owner = (mr_owner){MR_OWNER_REGION, region->depth, MR_LOAD(table->device)};
         MR_STORE(region->holds, region->holds + 1);
         return MOOR_OK;
     }
-    *anchor = (mr_anchor){.type = MR_ANCHOR_NONE};
+    *owner = (mr_owner){.type = MR_OWNER_NONE};
     if (holder != NULL && info.pool != NULL)
         return mr_fail(MOOR_ERR_OUT_OF_RANGE, "%zu bytes at %p pass the end of the block at %p",
                        size, (void *)base, info.base);
@@ -57,23 +57,23 @@ static moor_status anchor_in(mr_tracker *tracker, uintptr_t base, size_t size, m
     return MOOR_OK;
 }
 
-moor_status mr_tracker_anchor(mr_tracker *tracker, uintptr_t base, size_t size, mr_anchor *anchor)
+moor_status mr_tracker_ref_owner(mr_tracker *tracker, uintptr_t base, size_t size, mr_owner *owner)
 {
     mr_mutex_lock(&tracker->lock);
-    moor_status status = anchor_in(tracker, base, size, anchor);
+    moor_status status = ref_owner(tracker, base, size, owner);
     mr_mutex_unlock(&tracker->lock);
     return status;
 }
 
-void mr_tracker_unanchor(mr_tracker *tracker, uintptr_t base, mr_anchor anchor)
+void mr_tracker_unref_owner(mr_tracker *tracker, uintptr_t base, mr_owner owner)
 {
     moor_info info;
     mr_mutex_lock(&tracker->lock);
-    if (anchor.type == MR_ANCHOR_BLOCK) {
-        (void)mr_block_count_child(mr_tracker_find(tracker, base, anchor.depth + 1, &info), &info,
+    if (owner.type == MR_OWNER_BLOCK) {
+        (void)mr_block_count_child(mr_tracker_find(tracker, base, owner.depth + 1, &info), &info,
                                    -1, true);
-    } else if (anchor.type == MR_ANCHOR_REGION) {
-        mr_region *region = mr_tracker_region_at(tracker, base, anchor.depth);
+    } else if (owner.type == MR_OWNER_REGION) {
+        mr_region *region = mr_tracker_region_at(tracker, base, owner.depth);
         MR_STORE(region->holds, region->holds - 1);
     }
     mr_mutex_unlock(&tracker->lock);
