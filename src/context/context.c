@@ -64,7 +64,8 @@ moor_status moor_close(moor_context *context)
     if (mr_recording())
         mr_record_close(&context->allocator);
     size_t count = 0;
-    /* Other contexts may be letting go of the same pieces. What fails here is abandoned below. */
+    /* Other contexts may be letting go of the same registrations. What fails here is abandoned
+     * below. */
     (void)mr_context_release_holds(context, NULL, &count);
     moor_status status =
         mr_allocator_quiesce(&context->allocator, mr_context_held_devices(context));

@@ -22,7 +22,7 @@ static void add_idle(mr_buffers *buffers, mr_buffer *buffer)
     buffers->idle = buffer;
 }
 
-/* Fails unless it is in one piece, as a few MiB always are. */
+/* Fails unless it is in one registration, as a few MiB always are. */
 static bool pin_slab(mr_buffers *buffers, slab *fresh)
 {
     mr_buffer_shape shape = buffers->shape;

@@ -13,7 +13,7 @@ static moor_status check_sides(mr_job *job, moor_transfer transfer, bool queued)
     return mr_job_check_side(job, &job->from, (uintptr_t)transfer.from, transfer.size, queued);
 }
 
-/* Between a device and host memory that is pageable, or in several pieces, or both. */
+/* Between a device and host memory that is pageable, or in several registrations, or both. */
 static moor_status copy_in_parts(mr_batch *batch, mr_direction direction, moor_transfer transfer)
 {
     mr_job *job = batch->job;
@@ -31,7 +31,7 @@ static moor_status copy_in_parts(mr_batch *batch, mr_direction direction, moor_t
     return MOOR_OK;
 }
 
-static bool in_one_piece(const mr_side *side, uintptr_t address, size_t size)
+static bool registered_whole(const mr_side *side, uintptr_t address, size_t size)
 {
     return side->stretch->type != MR_MEMORY_PAGEABLE && size <= mr_side_reach(side, address);
 }
@@ -60,7 +60,7 @@ static moor_status copy_one(mr_batch *batch, moor_transfer transfer)
                                           : MR_TO_HOST;
     if (mr_side_device(near, job->device) != job->device && direction != MR_DEVICE_TO_DEVICE)
         return mr_job_check_device(job, near);
-    bool whole = in_one_piece(&job->to, to, size) && in_one_piece(&job->from, from, size);
+    bool whole = registered_whole(&job->to, to, size) && registered_whole(&job->from, from, size);
     if (!whole || job->to.stretch->read_only)
         MR_TRY(check_sides(job, transfer, true));
     MR_TRY(mr_job_declare(job, &job->to));

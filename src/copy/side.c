@@ -122,7 +122,7 @@ static void pass(mr_side *side, mr_stretch stretch)
     side->stretch = &side->passing;
 }
 
-/* Only a hold vouches for the pages of such a piece. */
+/* Only a hold vouches for the pages of such a registration. */
 static mr_stretch within_partly_held(const mr_side *side, uintptr_t address, mr_pin pin)
 {
     mr_held held;

@@ -1,5 +1,5 @@
 /* Taking ranges into the pin table and dropping them. Everything static runs under its lock. */
-#include "pin/piece.h"
+#include "pin/registration.h"
 
 #include "base/bytes.h"
 #include "base/status.h"
@@ -25,40 +25,41 @@ moor_status mr_cuts_init(mr_cuts *cuts, const mr_backend *backend, size_t size, 
     return MOOR_OK;
 }
 
-static moor_status learn_aliases(const mr_pins *pins, mr_piece *piece, uint64_t devices)
+static moor_status learn_aliases(const mr_pins *pins, mr_registration *reg, uint64_t devices)
 {
     for (; devices != 0; devices &= devices - 1) {
         int device = (int)mr_lowest_bit(devices);
-        uintptr_t alias = piece->aliases[device];
+        uintptr_t alias = reg->aliases[device];
         if (alias == 0)
-            MR_TRY(pins->backend->ops->host_alias(pins->backend, device, piece->base, &alias));
-        MR_TRY(mr_piece_set_alias(pins->pin_table, piece, device, alias));
+            MR_TRY(pins->backend->ops->host_alias(pins->backend, device, reg->base, &alias));
+        MR_TRY(mr_registration_set_alias(pins->pin_table, reg, device, alias));
     }
     return MOOR_OK;
 }
 
-static bool takes_whole(const mr_pins *pins, uintptr_t base, uintptr_t end, const mr_piece *piece)
+static bool takes_whole(const mr_pins *pins, uintptr_t base, uintptr_t end,
+                        const mr_registration *reg)
 {
     size_t unit = mr_max(mr_system_page(), pins->backend->pin_unit);
-    return mr_align_down(base, unit) <= piece->base &&
-           mr_align_up(end, unit) >= mr_piece_end(piece);
+    return mr_align_down(base, unit) <= reg->base &&
+           mr_align_up(end, unit) >= mr_registration_end(reg);
 }
 
 /* Somebody else's registration is theirs to keep valid. */
-static void note_holders(mr_piece *piece)
+static void note_holders(mr_registration *reg)
 {
-    bool partly = piece->device != MOOR_NO_DEVICE && piece->takers != 0 && piece->whole_takers == 0;
-    if (partly != piece->partly_held)
-        (partly ? mr_marker_set : mr_marker_clear)(piece->base, mr_piece_end(piece));
-    MR_STORE(piece->partly_held, partly);
+    bool partly = reg->device != MOOR_NO_DEVICE && reg->takers != 0 && reg->whole_takers == 0;
+    if (partly != reg->partly_held)
+        (partly ? mr_marker_set : mr_marker_clear)(reg->base, mr_registration_end(reg));
+    MR_STORE(reg->partly_held, partly);
 }
 
-static void count_in(const mr_pins *pins, mr_claim *claim, mr_piece *piece)
+static void count_in(const mr_pins *pins, mr_claim *claim, mr_registration *reg)
 {
-    piece->takers++;
-    piece->whole_takers += takes_whole(pins, claim->base, claim->base + claim->size, piece);
-    note_holders(piece);
-    claim->taken = mr_piece_end(piece);
+    reg->takers++;
+    reg->whole_takers += takes_whole(pins, claim->base, claim->base + claim->size, reg);
+    note_holders(reg);
+    claim->taken = mr_registration_end(reg);
 }
 
 static moor_status stale(uintptr_t address)
@@ -79,11 +80,11 @@ static moor_status check_usable(const mr_claim *claim, bool read_only)
     return MOOR_OK;
 }
 
-/* The claim's part of a partly held piece must still be the memory that was pinned. */
-static moor_status check_unchanged(const mr_claim *claim, const mr_piece *piece)
+/* The claim's part of a partly held registration must still be the memory that was pinned. */
+static moor_status check_unchanged(const mr_claim *claim, const mr_registration *reg)
 {
     uintptr_t at = claim->taken;
-    uintptr_t end = mr_min(claim->base + claim->size, mr_piece_end(piece));
+    uintptr_t end = mr_min(claim->base + claim->size, mr_registration_end(reg));
     for (mr_held held; at < end && claim->holds != NULL && mr_holds_find(claim->holds, at, &held);)
         at = held.base + held.size;
     if (at >= end || mr_marker_covers(at, end))
@@ -91,27 +92,28 @@ static moor_status check_unchanged(const mr_claim *claim, const mr_piece *piece)
     return mr_fail(MOOR_ERR_BUSY,
                    "the memory at %p may have been mapped anew, while a registration of the %zu "
                    "bytes at %p is still partly held; unregister the ranges in that first",
-                   (void *)at, piece->size, (void *)piece->base);
+                   (void *)at, reg->size, (void *)reg->base);
 }
 
-static moor_status share(const mr_pins *pins, mr_claim *claim, mr_piece *piece)
+static moor_status share(const mr_pins *pins, mr_claim *claim, mr_registration *reg)
 {
     mr_device_props props;
-    MR_TRY(check_usable(claim, piece->read_only));
-    if (piece->partly_held)
-        MR_TRY(check_unchanged(claim, piece));
+    MR_TRY(check_usable(claim, reg->read_only));
+    if (reg->partly_held)
+        MR_TRY(check_unchanged(claim, reg));
     /* The context that made it may close first, and the registration would go with its device. */
-    if (piece->device != MOOR_NO_DEVICE)
-        MR_TRY(pins->backend->ops->device_open(pins->backend, piece->device, &props));
-    count_in(pins, claim, piece);
-    return learn_aliases(pins, piece, claim->devices);
+    if (reg->device != MOOR_NO_DEVICE)
+        MR_TRY(pins->backend->ops->device_open(pins->backend, reg->device, &props));
+    count_in(pins, claim, reg);
+    return learn_aliases(pins, reg, claim->devices);
 }
 
-/* `start`, or the end of the piece before claim->taken if that is higher. */
+/* `start`, or the end of the registration before claim->taken if that is higher. */
 static uintptr_t within_gap(const mr_pins *pins, const mr_claim *claim, uintptr_t start)
 {
-    const mr_piece *below = mr_range_map_floor(&pins->pin_table->pieces, claim->taken);
-    return below != NULL ? mr_max(start, mr_piece_end(below)) : start;
+    const mr_registration *below =
+        mr_range_map_floor(&pins->pin_table->registrations, claim->taken);
+    return below != NULL ? mr_max(start, mr_registration_end(below)) : start;
 }
 
 /* Takes all of their registration that is in the gap, so that it shows no boundary that it lacks.
@@ -119,7 +121,7 @@ static uintptr_t within_gap(const mr_pins *pins, const mr_claim *claim, uintptr_
 static moor_status borrow(const mr_pins *pins, mr_claim *claim, const mr_pointer_props *theirs,
                           uintptr_t end, uintptr_t ceiling)
 {
-    mr_piece *piece;
+    mr_registration *reg;
     if (theirs->type != MR_MEMORY_PINNED)
         return mr_fail(MOOR_ERR_INVALID, "%p is not host memory", (void *)claim->taken);
     MR_TRY(check_usable(claim, theirs->read_only));
@@ -129,9 +131,9 @@ static moor_status borrow(const mr_pins *pins, mr_claim *claim, const mr_pointer
         end = theirs->base + theirs->size;
     }
     mr_pin where = {start, mr_min(end, ceiling) - start, .read_only = theirs->read_only};
-    MR_TRY(mr_piece_add(pins, where, MOOR_NO_DEVICE, &piece));
-    count_in(pins, claim, piece);
-    return learn_aliases(pins, piece, claim->devices);
+    MR_TRY(mr_registration_add(pins, where, MOOR_NO_DEVICE, &reg));
+    count_in(pins, claim, reg);
+    return learn_aliases(pins, reg, claim->devices);
 }
 
 static moor_status try_register(const mr_pins *pins, const mr_claim *claim, uintptr_t start,
@@ -221,22 +223,22 @@ static moor_status register_gap(const mr_pins *pins, mr_claim *claim, uintptr_t 
     mr_backend *backend = pins->backend;
     int device = (int)mr_lowest_bit(claim->devices);
     uintptr_t start = within_gap(pins, claim, mr_align_down(claim->taken, backend->pin_unit));
-    /* An adopted piece may begin inside a unit. Its owner has pinned all of that. */
+    /* An adopted registration may begin inside a unit. Its owner has pinned all of that. */
     if (mr_align_down(ceiling, backend->pin_unit) > claim->taken)
         ceiling = mr_align_down(ceiling, backend->pin_unit);
     end = mr_min(mr_align_up(end, backend->pin_unit), ceiling);
     MR_TRY(register_some(pins, claim, start, &end));
     claim->cuts.settled |= claim->cuts.stride != 0 && end - start == claim->cuts.stride;
 
-    mr_piece *piece;
+    mr_registration *reg;
     mr_pin where = {start, end - start, .read_only = claim->read_only};
-    moor_status status = mr_piece_add(pins, where, device, &piece);
+    moor_status status = mr_registration_add(pins, where, device, &reg);
     if (status != MOOR_OK) {
         (void)backend->ops->host_unregister(backend, device, start, end - start);
         return status;
     }
-    count_in(pins, claim, piece);
-    return learn_aliases(pins, piece, claim->devices);
+    count_in(pins, claim, reg);
+    return learn_aliases(pins, reg, claim->devices);
 }
 
 /* For pinned memory at claim->taken, which need not all have an alias. Cuts `props` down to what
@@ -260,10 +262,10 @@ static void keep_what_has_alias(const mr_pins *pins, const mr_claim *claim, mr_p
 static moor_status take_next(const mr_pins *pins, mr_claim *claim, uintptr_t end)
 {
     mr_pointer_props props = {0};
-    mr_piece *piece = mr_piece_from(pins->pin_table, claim->taken);
-    if (piece != NULL && piece->base <= claim->taken)
-        return share(pins, claim, piece);
-    uintptr_t ceiling = piece != NULL ? piece->base : UINTPTR_MAX;
+    mr_registration *reg = mr_registration_from(pins->pin_table, claim->taken);
+    if (reg != NULL && reg->base <= claim->taken)
+        return share(pins, claim, reg);
+    uintptr_t ceiling = reg != NULL ? reg->base : UINTPTR_MAX;
     if (!claim->fresh)
         MR_TRY(pins->backend->ops->pointer_props(pins->backend, claim->taken, &props));
     if (props.type == MR_MEMORY_PINNED && pins->backend->pins_without_alias)
@@ -287,40 +289,41 @@ moor_status mr_pins_take(mr_pins *pins, mr_claim *claim, uintptr_t end)
     return status;
 }
 
-/* The pieces that overlap [base, end). The body must not remove them. */
-#define EACH_PIECE(piece, pins, from, end)                                                         \
-    for (mr_piece * (piece) = mr_piece_from((pins)->pin_table, from);                              \
-         (piece) != NULL && (piece)->base < (end);                                                 \
-         (piece) = mr_piece_from((pins)->pin_table, mr_piece_end(piece)))
+/* The registrations that overlap [base, end). The body must not remove them. */
+#define EACH_REGISTRATION(reg, pins, from, end)                                                    \
+    for (mr_registration * (reg) = mr_registration_from((pins)->pin_table, from);                  \
+         (reg) != NULL && (reg)->base < (end);                                                     \
+         (reg) = mr_registration_from((pins)->pin_table, mr_registration_end(reg)))
 
 static moor_status adopt(const mr_pins *pins, mr_claim *claim, uintptr_t alias)
 {
     unsigned device = mr_lowest_bit(claim->devices);
     uintptr_t end = claim->base + claim->size;
     uintptr_t shift = alias - claim->base;
-    EACH_PIECE(piece, pins, claim->base, end)
+    EACH_REGISTRATION(reg, pins, claim->base, end)
     {
-        if (piece->device != MOOR_NO_DEVICE)
+        if (reg->device != MOOR_NO_DEVICE)
             return mr_fail(
                 MOOR_ERR_OVERLAP,
                 "Moorage has registered the %zu bytes at %p; unregister or unpin them first",
-                piece->size, (void *)piece->base);
-        if (piece->aliases[device] != 0 && piece->aliases[device] != piece->base + shift)
+                reg->size, (void *)reg->base);
+        if (reg->aliases[device] != 0 && reg->aliases[device] != reg->base + shift)
             return mr_fail(MOOR_ERR_OVERLAP, "device %u has %p at %p already", device,
-                           (void *)piece->base, (void *)piece->aliases[device]);
+                           (void *)reg->base, (void *)reg->aliases[device]);
     }
     while (claim->taken < end) {
-        mr_piece *piece = mr_piece_from(pins->pin_table, claim->taken);
-        if (piece == NULL || piece->base > claim->taken) {
-            uintptr_t stop = piece != NULL ? mr_min(end, piece->base) : end;
-            MR_TRY(mr_piece_add(pins, (mr_pin){.base = claim->taken, .size = stop - claim->taken},
-                                MOOR_NO_DEVICE, &piece));
+        mr_registration *reg = mr_registration_from(pins->pin_table, claim->taken);
+        if (reg == NULL || reg->base > claim->taken) {
+            uintptr_t stop = reg != NULL ? mr_min(end, reg->base) : end;
+            MR_TRY(mr_registration_add(pins,
+                                       (mr_pin){.base = claim->taken, .size = stop - claim->taken},
+                                       MOOR_NO_DEVICE, &reg));
         }
-        count_in(pins, claim, piece);
+        count_in(pins, claim, reg);
     }
-    EACH_PIECE(piece, pins, claim->base, end)
+    EACH_REGISTRATION(reg, pins, claim->base, end)
     {
-        MR_TRY(mr_piece_set_alias(pins->pin_table, piece, (int)device, piece->base + shift));
+        MR_TRY(mr_registration_set_alias(pins->pin_table, reg, (int)device, reg->base + shift));
     }
     return MOOR_OK;
 }
@@ -337,32 +340,32 @@ moor_status mr_pins_reach(mr_pins *pins, uintptr_t base, uintptr_t end, int devi
 {
     moor_status status = MOOR_OK;
     mr_mutex_lock(&pins->pin_table->lock);
-    EACH_PIECE(piece, pins, base, end)
+    EACH_REGISTRATION(reg, pins, base, end)
     {
         if (status == MOOR_OK)
-            status = learn_aliases(pins, piece, (uint64_t)1 << device);
+            status = learn_aliases(pins, reg, (uint64_t)1 << device);
     }
     mr_mutex_unlock(&pins->pin_table->lock);
     return status;
 }
 
-static uint64_t users_of(const mr_pins *pins, const mr_piece *piece)
+static uint64_t users_of(const mr_pins *pins, const mr_registration *reg)
 {
     uint64_t devices = 0;
     for (int device = 0; device < pins->backend->device_count; device++)
-        devices |= (uint64_t)(piece->aliases[device] != 0) << device;
+        devices |= (uint64_t)(reg->aliases[device] != 0) << device;
     return devices;
 }
 
-/* The least wait that covers the pieces which dropping [base, end) would undo. */
+/* The least wait that covers the registrations which dropping [base, end) would undo. */
 static mr_quiet wait_needed(const mr_pins *pins, uintptr_t base, uintptr_t end)
 {
     mr_quiet needed = {0};
-    EACH_PIECE(piece, pins, base, end)
+    EACH_REGISTRATION(reg, pins, base, end)
     {
-        if (piece->takers == 1) {
-            needed.devices |= users_of(pins, piece);
-            needed.departures = mr_max(needed.departures, piece->left_at);
+        if (reg->takers == 1) {
+            needed.devices |= users_of(pins, reg);
+            needed.departures = mr_max(needed.departures, reg->left_at);
         }
     }
     return needed;
@@ -382,21 +385,20 @@ static moor_status drop(const mr_pins *pins, uintptr_t *base, uintptr_t end, con
     mr_backend *backend = pins->backend;
     moor_status status = MOOR_OK;
     while (*base < end) {
-        mr_piece *piece = mr_piece_from(pins->pin_table, *base);
-        if (piece->takers == 1 && piece->device != MOOR_NO_DEVICE)
-            status =
-                mr_first_failure(status, backend->ops->host_unregister(backend, piece->device,
-                                                                       piece->base, piece->size));
+        mr_registration *reg = mr_registration_from(pins->pin_table, *base);
+        if (reg->takers == 1 && reg->device != MOOR_NO_DEVICE)
+            status = mr_first_failure(
+                status, backend->ops->host_unregister(backend, reg->device, reg->base, reg->size));
         if (status != MOOR_OK && quiet != NULL)
             break;
-        piece->whole_takers -= takes_whole(pins, *base, end, piece);
-        piece->takers--;
-        note_holders(piece);
-        *base = mr_piece_end(piece);
-        if (piece->takers == 0)
-            mr_piece_remove(pins->pin_table, piece);
-        else if (quiet != NULL && (users_of(pins, piece) & ~quiet->devices) != 0)
-            piece->left_at = ++pins->pin_table->departures;
+        reg->whole_takers -= takes_whole(pins, *base, end, reg);
+        reg->takers--;
+        note_holders(reg);
+        *base = mr_registration_end(reg);
+        if (reg->takers == 0)
+            mr_registration_remove(pins->pin_table, reg);
+        else if (quiet != NULL && (users_of(pins, reg) & ~quiet->devices) != 0)
+            reg->left_at = ++pins->pin_table->departures;
     }
     return status;
 }

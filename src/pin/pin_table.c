@@ -1,5 +1,5 @@
-/* The pin tables of the process, and their index of pieces. */
-#include "pin/piece.h"
+/* The pin tables of the process, and their index of registrations. */
+#include "pin/registration.h"
 
 #include "base/meta.h"
 #include "base/status.h"
@@ -40,11 +40,11 @@ void mr_pins_close(mr_pins *pins)
     if (!last)
         return;
     while (pin_table->spare != NULL) {
-        mr_piece *piece = pin_table->spare;
-        pin_table->spare = piece->next_spare;
-        mr_meta_free(piece);
+        mr_registration *reg = pin_table->spare;
+        pin_table->spare = reg->next_spare;
+        mr_meta_free(reg);
     }
-    mr_range_map_destroy(&pin_table->pieces);
+    mr_range_map_destroy(&pin_table->registrations);
     for (int device = 0; device < MR_MAX_DEVICES; device++)
         mr_range_map_destroy(&pin_table->by_alias[device]);
     mr_meta_free(pin_table);
@@ -56,12 +56,12 @@ void mr_pins_reset_in_child(void)
     pin_tables = NULL;
 }
 
-mr_piece *mr_piece_from(const mr_pin_table *pin_table, uintptr_t address)
+mr_registration *mr_registration_from(const mr_pin_table *pin_table, uintptr_t address)
 {
-    mr_piece *piece = mr_range_map_floor(&pin_table->pieces, address);
-    if (piece != NULL && address < mr_piece_end(piece))
-        return piece;
-    return mr_range_map_ceiling(&pin_table->pieces, address);
+    mr_registration *reg = mr_range_map_floor(&pin_table->registrations, address);
+    if (reg != NULL && address < mr_registration_end(reg))
+        return reg;
+    return mr_range_map_ceiling(&pin_table->registrations, address);
 }
 
 bool mr_pins_from(const mr_pins *pins, uintptr_t address, int device, mr_pin *pin)
@@ -69,14 +69,14 @@ bool mr_pins_from(const mr_pins *pins, uintptr_t address, int device, mr_pin *pi
     const mr_pin_table *pin_table = pins->pin_table;
     for (;;) {
         uint64_t removals = MR_LOAD(pin_table->removals);
-        const mr_piece *piece = mr_piece_from(pin_table, address);
-        if (piece == NULL)
+        const mr_registration *reg = mr_registration_from(pin_table, address);
+        if (reg == NULL)
             return false;
-        *pin = (mr_pin){.base = MR_LOAD(piece->base),
-                        .size = MR_LOAD(piece->size),
-                        .alias = device != MOOR_NO_DEVICE ? MR_LOAD(piece->aliases[device]) : 0,
-                        .read_only = MR_LOAD(piece->read_only),
-                        .partly_held = MR_LOAD(piece->partly_held)};
+        *pin = (mr_pin){.base = MR_LOAD(reg->base),
+                        .size = MR_LOAD(reg->size),
+                        .alias = device != MOOR_NO_DEVICE ? MR_LOAD(reg->aliases[device]) : 0,
+                        .read_only = MR_LOAD(reg->read_only),
+                        .partly_held = MR_LOAD(reg->partly_held)};
         if (MR_LOAD(pin_table->removals) == removals)
             return true;
     }
@@ -87,12 +87,12 @@ static bool unalias_on(const mr_pin_table *pin_table, unsigned device, uintptr_t
 {
     for (;;) {
         uint64_t removals = MR_LOAD(pin_table->removals);
-        const mr_piece *piece = mr_range_map_floor(&pin_table->by_alias[device], alias);
-        if (piece == NULL)
+        const mr_registration *reg = mr_range_map_floor(&pin_table->by_alias[device], alias);
+        if (reg == NULL)
             return false;
-        size_t offset = alias - MR_LOAD(piece->aliases[device]);
-        bool holds = offset < MR_LOAD(piece->size);
-        *address = MR_LOAD(piece->base) + offset;
+        size_t offset = alias - MR_LOAD(reg->aliases[device]);
+        bool holds = offset < MR_LOAD(reg->size);
+        *address = MR_LOAD(reg->base) + offset;
         if (MR_LOAD(pin_table->removals) == removals)
             return holds;
     }
@@ -110,65 +110,66 @@ bool mr_pins_unalias(const mr_pins *pins, uintptr_t alias, uintptr_t *address, i
 }
 
 /* Callers may adopt two ranges at one alias, and then only the first is listed. */
-static mr_piece *listed_at(const mr_pin_table *pin_table, unsigned device, uintptr_t alias)
+static mr_registration *listed_at(const mr_pin_table *pin_table, unsigned device, uintptr_t alias)
 {
-    mr_piece *piece = mr_range_map_floor(&pin_table->by_alias[device], alias);
-    return piece != NULL && piece->aliases[device] == alias ? piece : NULL;
+    mr_registration *reg = mr_range_map_floor(&pin_table->by_alias[device], alias);
+    return reg != NULL && reg->aliases[device] == alias ? reg : NULL;
 }
 
-moor_status mr_piece_set_alias(mr_pin_table *pin_table, mr_piece *piece, int device,
-                               uintptr_t alias)
+moor_status mr_registration_set_alias(mr_pin_table *pin_table, mr_registration *reg, int device,
+                                      uintptr_t alias)
 {
-    if (piece->aliases[device] != 0)
+    if (reg->aliases[device] != 0)
         return MOOR_OK;
-    bool lists = alias != piece->base && listed_at(pin_table, (unsigned)device, alias) == NULL;
-    MR_STORE(piece->aliases[device], alias);
+    bool lists = alias != reg->base && listed_at(pin_table, (unsigned)device, alias) == NULL;
+    MR_STORE(reg->aliases[device], alias);
     if (!lists)
         return MOOR_OK;
     MR_STORE(pin_table->aliasing, pin_table->aliasing | (uint64_t)1 << device);
-    moor_status status = mr_range_map_insert(&pin_table->by_alias[device], alias, piece);
+    moor_status status = mr_range_map_insert(&pin_table->by_alias[device], alias, reg);
     if (status != MOOR_OK)
-        MR_STORE(piece->aliases[device], 0);
+        MR_STORE(reg->aliases[device], 0);
     return status;
 }
 
-moor_status mr_piece_add(const mr_pins *pins, mr_pin where, int device, mr_piece **added)
+moor_status mr_registration_add(const mr_pins *pins, mr_pin where, int device,
+                                mr_registration **added)
 {
     mr_pin_table *pin_table = pins->pin_table;
     size_t devices = (size_t)pins->backend->device_count;
     if (pin_table->spare == NULL)
-        pin_table->spare = mr_meta_alloc(sizeof(mr_piece) + devices * sizeof(uintptr_t));
-    mr_piece *piece = pin_table->spare;
-    if (piece == NULL)
+        pin_table->spare = mr_meta_alloc(sizeof(mr_registration) + devices * sizeof(uintptr_t));
+    mr_registration *reg = pin_table->spare;
+    if (reg == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    MR_STORE(piece->base, where.base);
-    MR_STORE(piece->size, where.size);
-    MR_STORE(piece->read_only, where.read_only);
+    MR_STORE(reg->base, where.base);
+    MR_STORE(reg->size, where.size);
+    MR_STORE(reg->read_only, where.read_only);
     for (size_t i = 0; i < devices; i++)
-        MR_STORE(piece->aliases[i], 0);
-    piece->device = device;
-    piece->takers = piece->whole_takers = 0;
-    MR_STORE(piece->partly_held, false);
-    piece->left_at = 0;
-    MR_TRY(mr_range_map_insert(&pin_table->pieces, where.base, piece));
-    pin_table->spare = piece->next_spare;
+        MR_STORE(reg->aliases[i], 0);
+    reg->device = device;
+    reg->takers = reg->whole_takers = 0;
+    MR_STORE(reg->partly_held, false);
+    reg->left_at = 0;
+    MR_TRY(mr_range_map_insert(&pin_table->registrations, where.base, reg));
+    pin_table->spare = reg->next_spare;
     if (device != MOOR_NO_DEVICE)
         pin_table->registered += where.size;
-    *added = piece;
+    *added = reg;
     return MOOR_OK;
 }
 
-void mr_piece_remove(mr_pin_table *pin_table, mr_piece *piece)
+void mr_registration_remove(mr_pin_table *pin_table, mr_registration *reg)
 {
-    mr_range_map_remove(&pin_table->pieces, piece->base);
+    mr_range_map_remove(&pin_table->registrations, reg->base);
     for (uint64_t left = pin_table->aliasing; left != 0; left &= left - 1) {
         unsigned device = mr_lowest_bit(left);
-        if (listed_at(pin_table, device, piece->aliases[device]) == piece)
-            mr_range_map_remove(&pin_table->by_alias[device], piece->aliases[device]);
+        if (listed_at(pin_table, device, reg->aliases[device]) == reg)
+            mr_range_map_remove(&pin_table->by_alias[device], reg->aliases[device]);
     }
     MR_STORE(pin_table->removals, pin_table->removals + 1);
-    if (piece->device != MOOR_NO_DEVICE)
-        pin_table->registered -= piece->size;
-    piece->next_spare = pin_table->spare;
-    pin_table->spare = piece;
+    if (reg->device != MOOR_NO_DEVICE)
+        pin_table->registered -= reg->size;
+    reg->next_spare = pin_table->spare;
+    pin_table->spare = reg;
 }

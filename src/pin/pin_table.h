@@ -1,11 +1,12 @@
-/* The pin table: every piece of pinned host memory that Moorage made or relies on, counted.
+/* The pin table: every registration of pinned host memory that Moorage made or relies on, counted.
  *
  * A driver refuses to pin a byte twice, so there is one pin table for each driver in the process,
- * and its pieces never overlap. Whoever takes a range counts once in each piece that overlaps it.
- * Readers take no lock.
+ * and its registrations never overlap. Whoever takes a range counts once in each registration that
+ * overlaps it. Readers take no lock.
  *
- * A piece is never cut, since what is still held would be unpinned for a moment. So it can outlast
- * the last taker of all its pages, and is then marked (marker.h) to tell them from later ones.
+ * A registration is never cut, since what is still held would be unpinned for a moment. So it can
+ * outlast the last taker of all its pages, and is then marked (marker.h) to tell them from later
+ * ones.
  */
 #ifndef MR_PIN_PIN_TABLE_H
 #define MR_PIN_PIN_TABLE_H
@@ -25,7 +26,7 @@ void mr_pins_close(mr_pins *pins);
  */
 void mr_pins_reset_in_child(void);
 
-/* A copy of one piece. */
+/* A copy of one registration. */
 typedef struct mr_pin {
     uintptr_t base;
     size_t size;
@@ -34,7 +35,8 @@ typedef struct mr_pin {
     bool partly_held; /* so its other bytes may have been unmapped, or be new memory */
 } mr_pin;
 
-/* Finds the piece that holds `address`, or else the first above it. `device` may be MOOR_NO_DEVICE.
+/* Finds the registration that holds `address`, or else the first above it. `device` may be
+ * MOOR_NO_DEVICE.
  */
 bool mr_pins_from(const mr_pins *pins, uintptr_t address, int device, mr_pin *pin);
 
@@ -46,7 +48,7 @@ typedef struct mr_cuts {
     size_t stride;
     size_t unit;   /* of any stride */
     size_t block;  /* is tried as a stride before any lower one is */
-    bool settled;  /* else the stride shrinks until the driver accepts the first piece */
+    bool settled;  /* else the stride shrinks until the driver accepts the first registration */
     bool measured; /* it did shrink */
 } mr_cuts;
 
@@ -61,10 +63,11 @@ typedef struct mr_claim {
     uintptr_t taken;
     uint64_t devices; /* all of them open */
     mr_cuts cuts;
-    bool fresh;   /* our own mapping: nobody can rightly have pinned it, and pieces are whole */
-    bool reading; /* read-only pieces will do */
+    bool
+        fresh; /* our own mapping: nobody can rightly have pinned it, and registrations are whole */
+    bool reading;                 /* read-only registrations will do */
     const struct mr_holds *holds; /* which vouch for their bytes; may be NULL */
-    /* For new pieces. */
+    /* For new registrations. */
     bool read_only;
     bool tell_driver; /* that they are */
 } mr_claim;
@@ -80,7 +83,7 @@ moor_status mr_pins_adopt(mr_pins *pins, mr_claim *claim, uintptr_t alias);
 /* Learns the aliases of a taken range on a further device, which must be open. */
 moor_status mr_pins_reach(mr_pins *pins, uintptr_t base, uintptr_t end, int device);
 
-/* The devices of the pieces that dropping [base, end) would undo. */
+/* The devices of the registrations that dropping [base, end) would undo. */
 uint64_t mr_pins_last_users(mr_pins *pins, uintptr_t base, uintptr_t end);
 
 /* A wait for some devices. All zero is none. */
@@ -90,11 +93,11 @@ typedef struct mr_quiet {
 } mr_quiet;
 
 /* Undoes a take, moving `base` up as it goes. If the driver fails, the rest stays taken. Where a
- * piece would go whose work `quiet` does not cover, it does nothing but set that to the wait that
- * is needed, and returns MOOR_ERR_BUSY with no message. */
+ * registration would go whose work `quiet` does not cover, it does nothing but set that to the wait
+ * that is needed, and returns MOOR_ERR_BUSY with no message. */
 moor_status mr_pins_drop(mr_pins *pins, uintptr_t *base, uintptr_t end, mr_quiet *quiet);
 
-/* The same, but needs no wait, goes on past a failure and forgets that piece. */
+/* The same, but needs no wait, goes on past a failure and forgets that registration. */
 moor_status mr_pins_abandon(mr_pins *pins, uintptr_t base, uintptr_t end);
 
 #endif

@@ -11,7 +11,7 @@
 #include <sys/mman.h>
 
 /* The driver holds up other calls while it registers, for about 10 ms with this much. */
-#define BACKGROUND_PIECE (256 * MR_MIB)
+#define BACKGROUND_STRIDE (256 * MR_MIB)
 
 struct mr_pinned {
     mr_plan *plan;
@@ -87,7 +87,7 @@ static void become_pageable(mr_pinned *ram)
     MR_STORE(ram->pageable, true);
 }
 
-/* Pins the piece that follows what is ready. */
+/* Pins the registration that follows what is ready. */
 static moor_status lock_next(mr_pinned *ram, size_t *end)
 {
     mr_claim *claim = &ram->claim;
@@ -113,7 +113,7 @@ static moor_status fault_up_to(mr_pinned *ram, size_t size)
     return tell(ram, ram->mapping.present);
 }
 
-static moor_status pin_piece(mr_pinned *ram)
+static moor_status pin_next(mr_pinned *ram)
 {
     size_t stride = ram->claim.cuts.stride;
     size_t end = stride != 0 ? mr_min(ram->ready + stride, ram->size) : ram->size;
@@ -131,7 +131,7 @@ static moor_status pin_piece(mr_pinned *ram)
 static moor_status pin_rest(mr_pinned *ram)
 {
     while (ram->ready < ram->size)
-        MR_TRY(pin_piece(ram));
+        MR_TRY(pin_next(ram));
     return tell(ram, ram->size);
 }
 
@@ -156,17 +156,17 @@ static moor_status plan_cuts(mr_pinned *ram)
     if (options->piece_size != 0 || !mr_plan_has(ram->plan, MOOR_HOST_BACKGROUND))
         return MOOR_OK;
     ram->boundaries.cross_above = SIZE_MAX;
-    return mr_cuts_init(cuts, backend, ram->size, mr_max(BACKGROUND_PIECE, cuts->unit),
+    return mr_cuts_init(cuts, backend, ram->size, mr_max(BACKGROUND_STRIDE, cuts->unit),
                         options->object_size);
 }
 
-/* The first piece shows whether the driver wants them smaller. */
+/* The first registration shows whether the driver wants them smaller. */
 static moor_status pin(mr_pinned *ram)
 {
     bool background = mr_plan_has(ram->plan, MOOR_HOST_BACKGROUND);
     if (!background)
         MR_TRY(fault_up_to(ram, ram->size));
-    MR_TRY(pin_piece(ram));
+    MR_TRY(pin_next(ram));
     ram->boundaries.stride = ram->claim.cuts.stride;
     if (ram->claim.cuts.measured)
         ram->boundaries.cross_above = ram->boundaries.stride;

@@ -26,7 +26,7 @@ typedef struct mr_shape {
 moor_status mr_pinned_create(mr_plan *plan, mr_shape shape, uint64_t devices, mr_pinned **made);
 
 /* A buffer for the library's own use, near `device`, which must be open. It is in the pin table,
- * and in several pieces only if the driver refuses it whole. */
+ * and in several registrations only if the driver refuses it whole. */
 moor_status mr_pinned_buffer(mr_pins *pins, int device, size_t size, mr_pinned **made);
 
 /* No queued work may use it. It is gone whatever the result. */

@@ -51,7 +51,7 @@ static size_t part_size(const mr_heap *heap, moor_nic *const *nics, size_t count
         most = mr_min(most, nics[i]->max_region);
     if (region_of(heap)->size <= most)
         return 0;
-    /* Where the pool is pinned in smaller pieces, their boundaries serve for both. */
+    /* Where the pool is pinned in smaller registrations, their boundaries serve for both. */
     return pieces != 0 && pieces <= most ? most - most % pieces
                                          : mr_align_down(most, mr_system_page());
 }

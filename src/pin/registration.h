@@ -1,13 +1,13 @@
 /* The inside of the pin table. */
-#ifndef MR_PIN_PIECE_H
-#define MR_PIN_PIECE_H
+#ifndef MR_PIN_REGISTRATION_H
+#define MR_PIN_REGISTRATION_H
 
 #include "base/lock.h"
 #include "pin/pin_table.h"
 #include "track/range_map.h"
 
 /* Recycled, but not freed before the pin table is. */
-typedef struct mr_piece {
+typedef struct mr_registration {
     uintptr_t base;
     size_t size;
     bool read_only;
@@ -16,20 +16,22 @@ typedef struct mr_piece {
     size_t whole_takers; /* those of them whose range touches all its pages */
     bool partly_held;
     uint64_t left_at; /* the last departure from it of a taker whose work may be running */
-    struct mr_piece *next_spare;
+    struct mr_registration *next_spare;
     uintptr_t aliases[]; /* by device */
-} mr_piece;
+} mr_registration;
 
 typedef struct mr_pin_table {
-    mr_range_map pieces;
-    /* For each device, by its address for them, the pieces for which that is not the host's. */
+    mr_range_map registrations;
+    /* For each device, by its address for them, the registrations for which that is not the host's.
+     */
     mr_range_map by_alias[MR_MAX_DEVICES];
     uint64_t aliasing; /* the devices that have ever had one */
-    uint64_t removals; /* rises before a piece is recycled, which tells readers to look again */
+    uint64_t
+        removals; /* rises before a registration is recycled, which tells readers to look again */
 
     /* Guards all writing, and is held across the driver's calls. Innermost but for the driver. */
     _Alignas(MR_CACHE_LINE) mr_mutex lock;
-    mr_piece *spare;
+    mr_registration *spare;
     size_t registered; /* bytes, by Moorage */
     uint64_t departures;
 
@@ -39,22 +41,23 @@ typedef struct mr_pin_table {
     struct mr_pin_table *next;
 } mr_pin_table;
 
-static inline uintptr_t mr_piece_end(const mr_piece *piece)
+static inline uintptr_t mr_registration_end(const mr_registration *reg)
 {
-    return MR_LOAD(piece->base) + MR_LOAD(piece->size);
+    return MR_LOAD(reg->base) + MR_LOAD(reg->size);
 }
 
-/* The piece that holds `address`, or else the first above it. */
-mr_piece *mr_piece_from(const mr_pin_table *pin_table, uintptr_t address);
+/* The registration that holds `address`, or else the first above it. */
+mr_registration *mr_registration_from(const mr_pin_table *pin_table, uintptr_t address);
 
 /* The rest needs the lock. */
 
-/* Adds a piece with no taker and no alias, where there is none. */
-moor_status mr_piece_add(const mr_pins *pins, mr_pin where, int device, mr_piece **added);
-void mr_piece_remove(mr_pin_table *pin_table, mr_piece *piece);
+/* Adds a registration with no taker and no alias, where there is none. */
+moor_status mr_registration_add(const mr_pins *pins, mr_pin where, int device,
+                                mr_registration **added);
+void mr_registration_remove(mr_pin_table *pin_table, mr_registration *reg);
 
 /* Notes where a device finds it, unless that is known. */
-moor_status mr_piece_set_alias(mr_pin_table *pin_table, mr_piece *piece, int device,
-                               uintptr_t alias);
+moor_status mr_registration_set_alias(mr_pin_table *pin_table, mr_registration *reg, int device,
+                                      uintptr_t alias);
 
 #endif
