@@ -106,7 +106,7 @@ typedef struct mr_sim_pins {
 
 mr_sim_pins mr_sim_pins_in(mr_sim *sim, uintptr_t address, size_t size);
 
-/* What a descriptor from dmabuf_export stands for, as a network card would find out. False if it is
+/* What a descriptor from dmabuf_export stands for, as a NIC would find out. False if it is
  * none of this model's. */
 bool mr_sim_dmabuf_range(mr_sim *sim, int fd, uintptr_t *address, size_t *size);
 

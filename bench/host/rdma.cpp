@@ -1,5 +1,5 @@
 // bench_rdma blocks|foreign COUNT: nanoseconds, as each thread sees them, to get the key of a
-// random part of one of COUNT cached regions and release it. A hit touches neither the card nor the
+// random part of one of COUNT cached regions and release it. A hit touches neither the NIC nor the
 // memory, so registering only counts, and the blocks are sim's.
 #include "common/heap.h"
 #include "common/sizes.h"

@@ -10,7 +10,7 @@
 #include <rdma/fi_rma.h>
 #include <string.h>
 
-struct card {
+struct link_nic {
     struct fi_info *info;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
@@ -34,7 +34,7 @@ static const char *setting(const char *name, const char *otherwise)
     return value != NULL ? value : otherwise;
 }
 
-card *card_open(moor_nic_options *options)
+link_nic *link_nic_open(moor_nic_options *options)
 {
     /* The verbs provider's own cache gives every key every right. This must come before the first
      * call of libfabric. */
@@ -50,7 +50,7 @@ card *card_open(moor_nic_options *options)
     /* Moorage deregisters on whichever thread gives memory back. */
     hints->domain_attr->threading = FI_THREAD_SAFE;
 
-    card *self = checked_calloc(1, sizeof *self);
+    link_nic *self = checked_calloc(1, sizeof *self);
     check_fabric(fi_getinfo(FI_VERSION(1, 9), setting("ONE_SIDED_ADDRESS", "127.0.0.1"), NULL,
                             FI_SOURCE, hints, &self->info));
     fi_freeinfo(hints);
@@ -61,7 +61,7 @@ card *card_open(moor_nic_options *options)
     return self;
 }
 
-void card_close(card *self)
+void link_nic_close(link_nic *self)
 {
     require(fi_close(&self->domain->fid) == 0, "memory is still registered");
     check_fabric(fi_close(&self->fabric->fid));
@@ -69,7 +69,7 @@ void card_close(card *self)
     free(self);
 }
 
-endpoint *endpoint_open(card *on, endpoint_name *name)
+endpoint *endpoint_open(link_nic *on, endpoint_name *name)
 {
     endpoint *self = checked_calloc(1, sizeof *self);
     struct fi_av_attr table = {.type = FI_AV_TABLE};

@@ -1,4 +1,4 @@
-/* The part of an RDMA program that is not Moorage's: opening a card, connecting and moving bytes.
+/* The part of an RDMA program that is not Moorage's: opening a NIC, connecting and moving bytes.
  * verbs.c and fabric.c each do it. They end the program if that fails. */
 #ifndef EXAMPLES_ONE_SIDED_LINK_H
 #define EXAMPLES_ONE_SIDED_LINK_H
@@ -8,7 +8,7 @@
 #include <stdbool.h>
 
 /* A protection domain, or a libfabric domain. */
-typedef struct card card;
+typedef struct link_nic link_nic;
 /* One end of a connection. */
 typedef struct endpoint endpoint;
 
@@ -36,11 +36,11 @@ typedef enum outcome {
     REFUSED
 } outcome;
 
-/* Also sets the fields of `options` that name the card to Moorage. */
-card *card_open(moor_nic_options *options);
-void card_close(card *self);
+/* Also sets the fields of `options` that name the NIC to Moorage. */
+link_nic *link_nic_open(moor_nic_options *options);
+void link_nic_close(link_nic *self);
 
-endpoint *endpoint_open(card *on, endpoint_name *name);
+endpoint *endpoint_open(link_nic *on, endpoint_name *name);
 void endpoint_connect(endpoint *self, const endpoint_name *peer);
 void endpoint_close(endpoint *self);
 

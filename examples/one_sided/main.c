@@ -1,7 +1,7 @@
 /* One process writes into another's memory and reads from it, and both check every byte. The target
  * offers blocks of an RDMA pool. The initiator uses memory from malloc, through the cache.
  *
- *     one_sided_verbs     on the first RDMA card
+ *     one_sided_verbs     on the first NIC
  *     one_sided_fabric    on libfabric's tcp provider, over loopback
  *
  * Moorage's part, which is this file, is the same for both. */
@@ -21,7 +21,7 @@ enum pattern {
 
 typedef struct side {
     int socket; /* to the other process, for names and keys */
-    card *card;
+    link_nic *link_nic;
     endpoint *endpoint;
     moor_context *context;
     moor_nic *nic;
@@ -46,12 +46,12 @@ static side open_side(int socket)
 {
     side me = {.socket = socket};
     moor_nic_options options = MOOR_NIC_OPTIONS_INIT;
-    me.card = card_open(&options);
+    me.link_nic = link_nic_open(&options);
     check(moor_open(NULL, &me.context));
     check(moor_nic_open(me.context, &options, &me.nic));
 
     endpoint_name name;
-    me.endpoint = endpoint_open(me.card, &name);
+    me.endpoint = endpoint_open(me.link_nic, &name);
     tell(&me, &name, sizeof name);
     hear(&me, &name, sizeof name);
     endpoint_connect(me.endpoint, &name);
@@ -61,8 +61,8 @@ static side open_side(int socket)
 static void close_side(const side *me)
 {
     endpoint_close(me->endpoint);
-    check(moor_close(me->context)); /* deregisters everything, so it comes before the card */
-    card_close(me->card);
+    check(moor_close(me->context)); /* deregisters everything, so it comes before the NIC */
+    link_nic_close(me->link_nic);
 }
 
 /* ---- The target ---- */
@@ -115,7 +115,7 @@ static void transfer(const side *me, bool write, void *buffer, remote there)
         result = endpoint_poll(me->endpoint);
     require(result == DONE, "the transfer was refused");
 
-    check(moor_rdma_release(lease)); /* only now that the card is done with the buffer */
+    check(moor_rdma_release(lease)); /* only now that the NIC is done with the buffer */
 }
 
 static void be_initiator(const side *me)

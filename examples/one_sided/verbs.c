@@ -1,4 +1,4 @@
-/* link.h on libibverbs: reliable connections on the first port of the first card. */
+/* link.h on libibverbs: reliable connections on the first port of the first NIC. */
 #include "../check.h"
 #include "link.h"
 
@@ -7,7 +7,7 @@
 
 #define PORT 1
 
-struct card {
+struct link_nic {
     struct ibv_pd *domain;
     struct ibv_port_attr port;
     union ibv_gid gid;
@@ -15,7 +15,7 @@ struct card {
 };
 
 struct endpoint {
-    card *card;
+    link_nic *link_nic;
     struct ibv_cq *completions;
     struct ibv_qp *pair;
 };
@@ -26,18 +26,18 @@ typedef struct verbs_name {
     uint32_t lid;
 } verbs_name;
 
-card *card_open(moor_nic_options *options)
+link_nic *link_nic_open(moor_nic_options *options)
 {
     struct ibv_device **devices = ibv_get_device_list(NULL);
-    require(devices != NULL && devices[0] != NULL, "this machine has no RDMA card");
+    require(devices != NULL && devices[0] != NULL, "this machine has no NIC");
     struct ibv_context *device = ibv_open_device(devices[0]);
-    require(device != NULL, "cannot open the card");
+    require(device != NULL, "cannot open the NIC");
     ibv_free_device_list(devices);
 
-    card *self = checked_calloc(1, sizeof *self);
+    link_nic *self = checked_calloc(1, sizeof *self);
     self->domain = ibv_alloc_pd(device);
     require(self->domain != NULL && ibv_query_port(device, PORT, &self->port) == 0,
-            "cannot use the card");
+            "cannot use the NIC");
     /* RoCE lists the addresses that cannot be routed first, so take the last of the first few. */
     for (int i = 0; i < self->port.gid_tbl_len && i < 8; i++) {
         union ibv_gid gid;
@@ -50,18 +50,18 @@ card *card_open(moor_nic_options *options)
     return self;
 }
 
-void card_close(card *self)
+void link_nic_close(link_nic *self)
 {
     struct ibv_context *device = self->domain->context;
     require(ibv_dealloc_pd(self->domain) == 0, "memory is still registered");
-    require(ibv_close_device(device) == 0, "cannot close the card");
+    require(ibv_close_device(device) == 0, "cannot close the NIC");
     free(self);
 }
 
-endpoint *endpoint_open(card *on, endpoint_name *name)
+endpoint *endpoint_open(link_nic *on, endpoint_name *name)
 {
     endpoint *self = checked_calloc(1, sizeof *self);
-    self->card = on;
+    self->link_nic = on;
     self->completions = ibv_create_cq(on->domain->context, 4, NULL, NULL, 0);
     require(self->completions != NULL, "cannot make a completion queue");
     struct ibv_qp_init_attr wanted = {
@@ -98,12 +98,12 @@ void endpoint_connect(endpoint *self, const endpoint_name *peer)
         .port_num = PORT,
         .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
         .ah_attr = {.grh = {.dgid = theirs.gid,
-                            .sgid_index = self->card->gid_index,
+                            .sgid_index = self->link_nic->gid_index,
                             .hop_limit = 1},
                     .dlid = theirs.lid,
                     .is_global = 1,
                     .port_num = PORT},
-        .path_mtu = self->card->port.active_mtu,
+        .path_mtu = self->link_nic->port.active_mtu,
         .dest_qp_num = theirs.pair,
         .max_dest_rd_atomic = 1,
         .max_rd_atomic = 1,

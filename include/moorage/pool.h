@@ -48,7 +48,7 @@ typedef enum moor_driver_pages {
     MOOR_PAGES_FORCE_32_BITS = 0x7fffffff
 } moor_driver_pages;
 
-/* For a fixed pool: memory that a network card can reach, such as Ascend's peer-to-peer HBM. */
+/* For a fixed pool: memory that a NIC can reach, such as Ascend's peer-to-peer HBM. */
 #define MOOR_POOL_RDMA 0x1u
 /* For a fixed pool: offsets depend on the order of the calls alone, on any streams and whatever the
  * pace of the device. An allocation waits for the work that still uses its bytes, on its stream or

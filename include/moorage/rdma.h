@@ -1,5 +1,5 @@
-/* Memory that a network card can use: RDMA pools, and a cache of registrations for everything else.
- * You open the card and move the bytes; Moorage registers and hands out keys. libibverbs and
+/* Memory that a NIC can use: RDMA pools, and a cache of registrations for everything else.
+ * You open the NIC and move the bytes; Moorage registers and hands out keys. libibverbs and
  * libfabric are opened at run time. The rules at the top of moorage.h apply. */
 #ifndef MOORAGE_RDMA_H
 #define MOORAGE_RDMA_H
@@ -18,7 +18,7 @@ struct fi_info;
 /* One protection domain, libfabric domain or pair of callbacks, with its cache. */
 typedef struct moor_nic moor_nic;
 
-/* The card may always read for the process's own requests. */
+/* The NIC may always read for the process's own requests. */
 #define MOOR_ACCESS_LOCAL_WRITE 0x1u
 #define MOOR_ACCESS_REMOTE_READ 0x2u
 #define MOOR_ACCESS_REMOTE_WRITE 0x4u  /* implies MOOR_ACCESS_LOCAL_WRITE */
@@ -34,11 +34,11 @@ typedef struct moor_key {
     uint64_t remote_key;     /* from libfabric, FI_KEY_NOTAVAIL if it has no remote right */
     uint64_t remote_address; /* of the pointer asked about: an offset, if the provider wants one */
     size_t length;           /* from that pointer to the end of the registration */
-    uint64_t generation;     /* of the registration; unique in the card, never 0 */
+    uint64_t generation;     /* of the registration; unique in the NIC, never 0 */
 } moor_key;
 #define MOOR_KEY_INIT MOOR_STRUCT_INIT(moor_key)
 
-/* ---- Cards ---- */
+/* ---- NICs ---- */
 
 /* What your callbacks register and deregister. */
 typedef struct moor_registration {
@@ -58,7 +58,7 @@ typedef struct moor_registration {
 
 /* Return 0 or an errno value. ENOMEM, EAGAIN and ENOSPC make the cache evict and try again. They
  * may run inside any call that takes or gives back memory, on any thread that makes one, with locks
- * held; so they must not call Moorage. One card's never run at the same time. */
+ * held; so they must not call Moorage. One NIC's never run at the same time. */
 typedef int moor_register_fn(void *user, moor_registration *registration);
 typedef int moor_deregister_fn(void *user, const moor_registration *registration);
 
@@ -70,7 +70,7 @@ typedef int moor_deregister_fn(void *user, const moor_registration *registration
  * denies userfaultfd. */
 #define MOOR_NIC_WATCH_FOREIGN 0x2u
 
-/* Set exactly one of `verbs`, `fabric` and the pair of callbacks. It must outlive the card. */
+/* Set exactly one of `verbs`, `fabric` and the pair of callbacks. It must outlive the NIC. */
 typedef struct moor_nic_options {
     size_t struct_size;
     struct ibv_pd *verbs;
@@ -81,8 +81,8 @@ typedef struct moor_nic_options {
     moor_deregister_fn *deregister_memory;
     void *user;
     uint64_t flags;     /* MOOR_NIC_* */
-    size_t max_region;  /* most bytes in one registration. Default, and bound: the card's own */
-    size_t max_entries; /* most registrations in the cache. Default: no limit but the card's */
+    size_t max_region;  /* most bytes in one registration. Default, and bound: the NIC's own */
+    size_t max_entries; /* most registrations in the cache. Default: no limit but the NIC's */
     size_t max_bytes;   /* most bytes in them. Likewise */
 } moor_nic_options;
 #define MOOR_NIC_OPTIONS_INIT MOOR_STRUCT_INIT(moor_nic_options)
@@ -90,8 +90,8 @@ typedef struct moor_nic_options {
 MOOR_API moor_status moor_nic_open(moor_context *context, const moor_nic_options *options,
                                    moor_nic **nic);
 
-/* Deregisters all that is cached. No other call on the card may be running. Returns MOOR_ERR_BUSY
- * while a lease is held or a pool is attached. moor_close closes cards whatever is held. */
+/* Deregisters all that is cached. No other call on the NIC may be running. Returns MOOR_ERR_BUSY
+ * while a lease is held or a pool is attached. moor_close closes NICs whatever is held. */
 MOOR_API moor_status moor_nic_close(moor_nic *nic);
 
 typedef struct moor_nic_stats {
@@ -115,7 +115,7 @@ MOOR_API moor_status moor_nic_get_stats(moor_nic *nic, moor_nic_stats *stats);
 /* Replace the pool's registrations, if it has any. Its old keys die, once the new ones are made. */
 #define MOOR_ATTACH_FORCE 0x1u
 
-/* Makes a fixed pool an RDMA pool: registers its whole region with each of the cards, all or
+/* Makes a fixed pool an RDMA pool: registers its whole region with each of the NICs, all or
  * nothing. Above the smallest `max_region` it is registered in parts, which no block crosses from
  * then on. Returns MOOR_ERR_BUSY if it is attached already (unless forced), or a live block would
  * cross. No other call on the pool may be running. moor_pool_destroy deregisters. */
@@ -126,7 +126,7 @@ MOOR_API moor_status moor_rdma_attach(moor_pool *pool, moor_nic *const *nics, si
  * last release. No other call on the pool may be running. */
 MOOR_API moor_status moor_rdma_detach(moor_pool *pool);
 
-/* The key for `length` bytes from `pointer`, anywhere in a pool that is attached to the card. It is
+/* The key for `length` bytes from `pointer`, anywhere in a pool that is attached to the NIC. It is
  * good while the pool stays so. Takes no lock and calls no driver. */
 MOOR_API moor_status moor_rdma_key(moor_nic *nic, const void *pointer, size_t length,
                                    moor_key *key);
@@ -145,7 +145,7 @@ typedef struct moor_lease moor_lease;
 MOOR_API moor_status moor_rdma_acquire(moor_nic *nic, const void *pointer, size_t length,
                                        uint64_t access, moor_key *key, moor_lease **lease);
 
-/* Once for each acquire, from any thread, after the card is done with the bytes. NULL succeeds. */
+/* Once for each acquire, from any thread, after the NIC is done with the bytes. NULL succeeds. */
 MOOR_API moor_status moor_rdma_release(moor_lease *lease);
 
 /* No later acquire gets a registration that overlaps the range and exists now. Those without a

@@ -52,7 +52,7 @@ typedef struct mr_device_props {
 typedef struct mr_memory {
     moor_kind kind;          /* one of the backend's, and not MOOR_HOST */
     moor_driver_pages pages; /* the default unless the backend `chooses_pages` */
-    bool rdma;               /* a network card is to reach it */
+    bool rdma;               /* a NIC is to reach it */
 } mr_memory;
 
 /* A page as another process can get it: a descriptor, and where in that the page lies. A backend

@@ -21,7 +21,7 @@ static moor_status open_with(mr_backend *backend, const mr_settings *settings,
     }
     mr_copier_init(&context->copier, &context->allocator);
     mr_imports_init(&context->imports, &context->allocator);
-    mr_cards_init(&context->cards, &context->allocator);
+    mr_nic_list_init(&context->nic_list, &context->allocator);
     mr_process_list(context);
     *opened = context;
     return MOOR_OK;
@@ -69,7 +69,7 @@ moor_status moor_close(moor_context *context)
     (void)mr_context_release_holds(context, NULL, &count);
     moor_status status =
         mr_allocator_quiesce(&context->allocator, mr_context_held_devices(context));
-    status = mr_first_failure(status, mr_cards_close(&context->cards));
+    status = mr_first_failure(status, mr_nic_list_close(&context->nic_list));
     status = mr_first_failure(status, mr_context_abandon_holds(context));
     status = mr_first_failure(status, mr_copier_destroy(&context->copier));
     size_t imports = 0;

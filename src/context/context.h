@@ -7,7 +7,7 @@
 #include "copy/copier.h"
 #include "heap/heap.h"
 #include "pin/holds.h"
-#include "rdma/card.h"
+#include "rdma/nic.h"
 #include "share/broker.h"
 #include "share/imports.h"
 
@@ -30,7 +30,7 @@ struct moor_context {
     struct moor_client *clients; /* oldest first */
     mr_broker broker;
     mr_imports imports;
-    mr_cards cards;
+    mr_nic_list nic_list;
 };
 
 /* In a child of fork, these return from a public call on the parent's allocator: the first with

@@ -1,4 +1,4 @@
-/* The public calls on network cards. */
+/* The public calls on NICs. */
 #include "context/context.h"
 
 #include "base/args.h"
@@ -15,7 +15,7 @@ moor_status moor_nic_open(moor_context *context, const moor_nic_options *options
     MR_REQUIRE(options);
     MR_REQUIRE(nic);
     MR_TRY(mr_struct_read(&given, sizeof given, options));
-    return mr_nic_open(&context->cards, &given, nic);
+    return mr_nic_open(&context->nic_list, &given, nic);
 }
 
 moor_status moor_nic_close(moor_nic *nic)
@@ -65,13 +65,13 @@ static moor_status check_fixed(const moor_pool *pool)
     return MOOR_OK;
 }
 
-static moor_status check_cards(const mr_allocator *allocator, moor_nic *const *nics, size_t count)
+static moor_status check_nics(const mr_allocator *allocator, moor_nic *const *nics, size_t count)
 {
     if (count == 0)
-        return mr_fail(MOOR_ERR_INVALID, "a pool must be attached to at least one card");
+        return mr_fail(MOOR_ERR_INVALID, "a pool must be attached to at least one NIC");
     for (size_t i = 0; i < count; i++) {
         if (nics[i] == NULL || nics[i]->allocator != allocator)
-            return mr_fail(MOOR_ERR_INVALID, "nics[%zu] is no card of the pool's context", i);
+            return mr_fail(MOOR_ERR_INVALID, "nics[%zu] is no NIC of the pool's context", i);
         for (size_t earlier = 0; earlier < i; earlier++) {
             if (nics[earlier] == nics[i])
                 return mr_fail(MOOR_ERR_INVALID, "nics[%zu] is listed twice", i);
@@ -90,7 +90,7 @@ moor_status moor_rdma_attach(moor_pool *pool, moor_nic *const *nics, size_t coun
     if ((flags & ~(uint64_t)MOOR_ATTACH_FORCE) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown flags for moor_rdma_attach");
     MR_TRY(read_rights(access, &rights));
-    MR_TRY(check_cards(pool->heap->allocator, nics, count));
+    MR_TRY(check_nics(pool->heap->allocator, nics, count));
     MR_TRY(check_fixed(pool));
     return mr_attach(pool->heap, nics, count, rights, flags != 0);
 }

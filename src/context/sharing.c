@@ -66,7 +66,7 @@ moor_status moor_import_from(moor_context *context, int socket, int device, void
 }
 
 /* Whether a hold or a lease overlaps the import at `address`. Keys that are only cached go, since a
- * card would keep reaching the block after its exporter had it back. */
+ * NIC would keep reaching the block after its exporter had it back. */
 static bool registered(moor_context *context, uintptr_t address)
 {
     moor_info range;
@@ -80,7 +80,7 @@ static bool registered(moor_context *context, uintptr_t address)
          !found && (hold = mr_holds_next(&context->holds, hold)) != NULL;)
         found = hold->held.base < base + range.size && base < hold->held.base + hold->held.size;
     mr_mutex_unlock(&context->holds_lock);
-    return found || !mr_cards_deregister_range(&context->cards, base, range.size);
+    return found || !mr_nic_list_deregister_range(&context->nic_list, base, range.size);
 }
 
 moor_status moor_unimport(moor_context *context, void *pointer)

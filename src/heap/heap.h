@@ -157,7 +157,7 @@ typedef struct mr_heap {
     size_t smallest_page;           /* likewise */
     size_t constraints;             /* likewise; see place.h */
     mr_arena *arenas;               /* likewise; only grows */
-    struct mr_nic_hooks *nic_hooks; /* likewise; set once some of it is registered with a card */
+    struct mr_nic_hooks *nic_hooks; /* likewise; set once some of it is registered with a NIC */
 
     /* Guards the callbacks. Innermost. Changing `events` needs the heap lock too. */
     mr_spin callback_lock;

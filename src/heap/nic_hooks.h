@@ -1,11 +1,11 @@
-/* How pools ask the layer that registers memory with network cards (src/rdma), which lies above
+/* How pools ask the layer that registers memory with NICs (src/rdma), which lies above
  * them. Only a heap of which something was ever registered asks as it grows and shrinks. */
 #ifndef MR_HEAP_NIC_HOOKS_H
 #define MR_HEAP_NIC_HOOKS_H
 
 #include "heap/heap.h"
 
-/* These take the cards' locks, which come after a heap lock. No arena's lock may be held. */
+/* These take the NICs' locks, which come after a heap lock. No arena's lock may be held. */
 typedef struct mr_nic_hooks {
     /* Whether a lease covers any of the range. */
     bool (*leased)(struct mr_nic_hooks *nic_hooks, const mr_heap *heap, uintptr_t base,

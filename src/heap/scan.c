@@ -92,7 +92,7 @@ static bool displaces(const mr_heap *heap, const mr_request *request)
     return request == NULL || heap->policy->maps_pages;
 }
 
-/* A page that a card holds a key for stays where it is, even with no live block in it. */
+/* A page that a NIC holds a key for stays where it is, even with no live block in it. */
 static void withdraw_leased(mr_heap *heap, size_t first)
 {
     size_t kept = first;

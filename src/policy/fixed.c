@@ -229,7 +229,7 @@ moor_status mr_fixed_no_room(const mr_request *request)
     size_t part = MR_LOAD(heap->rdma.part);
     if (part != 0 && request->size > part)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
-                       "the card's region size (max_region) makes parts of %s, and no block may "
+                       "the NIC's region size (max_region) makes parts of %s, and no block may "
                        "cross from one to the next",
                        MR_BYTES(part));
     if (!mr_boundaries_admit(&view->boundaries, request->size))

@@ -15,7 +15,7 @@ static moor_status check_size(const moor_nic *nic, size_t size)
 {
     if (size > nic->max_region)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
-                       "a registration of %s is above the card's region size (max_region) of %s",
+                       "a registration of %s is above the NIC's region size (max_region) of %s",
                        MR_BYTES(size), MR_BYTES(nic->max_region));
     if (size > nic->max_bytes)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
@@ -163,11 +163,11 @@ moor_status mr_acquire(moor_nic *nic, mr_want want, moor_key *key, moor_lease **
     mr_origin origin;
     if ((*lease = mr_lease_existing(nic, want, key)) != NULL)
         return MOOR_OK;
-    MR_TRY(mr_origin_find(nic->cards, want, &origin));
+    MR_TRY(mr_origin_find(nic->nic_list, want, &origin));
     uint64_t refusals = MR_LOAD(nic->refusals);
     moor_status status = acquire_once(nic, want, &origin, key, lease);
     if (status == MOOR_ERR_OUT_OF_MEMORY && MR_LOAD(nic->refusals) != refusals &&
-        mr_cards_make_room(nic->cards, nic))
+        mr_nic_list_make_room(nic->nic_list, nic))
         status = acquire_once(nic, want, &origin, key, lease);
     return status;
 }

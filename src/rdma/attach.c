@@ -1,6 +1,6 @@
-/* RDMA pools. The cards keep a pool's parts; the heap knows only which index has them, and where
+/* RDMA pools. The NICs keep a pool's parts; the heap knows only which index has them, and where
  * they meet. */
-#include "rdma/card.h"
+#include "rdma/nic.h"
 
 #include "access/pinning.h"
 #include "base/bytes.h"
@@ -14,14 +14,14 @@ static const mr_region *region_of(const mr_heap *heap)
     return &heap->first_view->region;
 }
 
-/* Retires the heap's parts in that index, on every card. */
-static moor_status retire_parts(mr_cards *cards, const mr_heap *heap, unsigned index)
+/* Retires the heap's parts in that index, on every NIC. */
+static moor_status retire_parts(mr_nic_list *nic_list, const mr_heap *heap, unsigned index)
 {
     uintptr_t base = region_of(heap)->base;
     uintptr_t end = base + region_of(heap)->size;
     moor_status status = MOOR_OK;
-    mr_mutex_lock(&cards->lock);
-    for (moor_nic *nic = cards->first; nic != NULL; nic = nic->next) {
+    mr_mutex_lock(&nic_list->lock);
+    for (moor_nic *nic = nic_list->first; nic != NULL; nic = nic->next) {
         mr_mutex_lock(&nic->lock);
         uint64_t failures = nic->stats.failed_deregistrations;
         for (mr_entry *part = NULL; (part = mr_nic_overlapping(nic, index, base, end, part));) {
@@ -30,7 +30,7 @@ static moor_status retire_parts(mr_cards *cards, const mr_heap *heap, unsigned i
         }
         status = mr_first_failure(status, mr_nic_unlock_and_report(nic, failures));
     }
-    mr_mutex_unlock(&cards->lock);
+    mr_mutex_unlock(&nic_list->lock);
     return status;
 }
 
@@ -39,7 +39,7 @@ moor_status mr_detach(mr_nic_hooks *nic_hooks, mr_heap *heap)
     unsigned index = heap->rdma.attached;
     heap->rdma.attached = 0;
     mr_heap_set_part_size(heap, 0);
-    return retire_parts(MR_CONTAINER(nic_hooks, mr_cards, nic_hooks), heap, index);
+    return retire_parts(MR_CONTAINER(nic_hooks, mr_nic_list, nic_hooks), heap, index);
 }
 
 /* 0 if the region needs no cutting. */
@@ -70,7 +70,7 @@ static moor_status check_uncrossed(const mr_heap *heap, size_t part)
     }
     if (crossing != 0)
         return mr_fail(MOOR_ERR_BUSY,
-                       "the card's region size (max_region) makes parts of %s, and the live block "
+                       "the NIC's region size (max_region) makes parts of %s, and the live block "
                        "at %p would cross from one to the next",
                        MR_BYTES(part), (void *)crossing);
     return MOOR_OK;
@@ -84,7 +84,7 @@ static moor_status register_locked(moor_nic *nic, mr_draft draft, size_t part)
              (other = mr_nic_overlapping(nic, index, draft.start, end, other));) {
             if (other->origin != draft.origin)
                 return mr_fail(MOOR_ERR_OVERLAP,
-                               "a pool around or inside this one is attached to the card");
+                               "a pool around or inside this one is attached to the NIC");
         }
     }
     for (mr_entry *made; draft.start < end; draft.start = draft.end) {
@@ -105,14 +105,15 @@ static moor_status register_all(moor_nic *const *nics, size_t count, const mr_dr
         if (status == MOOR_OK)
             continue;
         (void)snprintf(cause, sizeof cause, "%s", moor_error_message());
-        (void)retire_parts(nics[i]->cards, draft->origin, draft->index);
-        return mr_fail(status, "the pool of %s is not attached; on card %zu of %zu, %s",
+        (void)retire_parts(nics[i]->nic_list, draft->origin, draft->index);
+        return mr_fail(status, "the pool of %s is not attached; on NIC %zu of %zu, %s",
                        MR_BYTES(draft->end - draft->start), i + 1, count, cause);
     }
     return MOOR_OK;
 }
 
-static moor_status draw_up(mr_cards *cards, const mr_heap *heap, uint64_t rights, mr_draft *draft)
+static moor_status draw_up(mr_nic_list *nic_list, const mr_heap *heap, uint64_t rights,
+                           mr_draft *draft)
 {
     const mr_region *region = region_of(heap);
     mr_pinned *ram = mr_heap_fixed_ram(heap);
@@ -125,13 +126,13 @@ static moor_status draw_up(mr_cards *cards, const mr_heap *heap, uint64_t rights
                         .index = MR_POOL_INDEX + (heap->rdma.attached == MR_POOL_INDEX),
                         .kind = region->pageable ? MOOR_HOST : heap->kind,
                         .device = mr_heap_device_index(heap)};
-    return mr_origin_prepare_region(cards, region);
+    return mr_origin_prepare_region(nic_list, region);
 }
 
 moor_status mr_attach(mr_heap *heap, moor_nic *const *nics, size_t count, uint64_t rights,
                       bool force)
 {
-    mr_cards *cards = nics[0]->cards;
+    mr_nic_list *nic_list = nics[0]->nic_list;
     unsigned former = heap->rdma.attached;
     size_t part = part_size(heap, nics, count);
     mr_draft draft;
@@ -139,15 +140,15 @@ moor_status mr_attach(mr_heap *heap, moor_nic *const *nics, size_t count, uint64
         return mr_fail(MOOR_ERR_BUSY, "the pool is attached already; MOOR_ATTACH_FORCE replaces "
                                       "its registrations");
     MR_TRY(check_uncrossed(heap, part));
-    MR_TRY(draw_up(cards, heap, rights, &draft));
+    MR_TRY(draw_up(nic_list, heap, rights, &draft));
     moor_status status = register_all(nics, count, &draft, part);
-    if (status == MOOR_ERR_OUT_OF_MEMORY && mr_cards_make_room(cards, NULL))
+    if (status == MOOR_ERR_OUT_OF_MEMORY && mr_nic_list_make_room(nic_list, NULL))
         status = register_all(nics, count, &draft, part);
     MR_TRY(status);
     heap->rdma.attached = draft.index;
     mr_heap_set_part_size(heap, part);
-    /* The new keys are good whatever becomes of the old; the cards count a failure. */
+    /* The new keys are good whatever becomes of the old; the NICs count a failure. */
     if (former != 0)
-        (void)retire_parts(cards, heap, former);
+        (void)retire_parts(nic_list, heap, former);
     return MOOR_OK;
 }

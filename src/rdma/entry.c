@@ -1,5 +1,5 @@
 /* The life of entries. */
-#include "rdma/card.h"
+#include "rdma/nic.h"
 
 #include "base/bytes.h"
 #include "base/status.h"
@@ -77,17 +77,17 @@ static moor_status name_limit(const moor_nic *nic, const moor_registration *want
     (void)mr_system_number("/proc/self", "status", "VmPin:", &pinned);
     pinned = mr_max(pinned, bytes);
     if (nic->transport.max_count != 0 && entries >= nic->transport.max_count)
-        return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "%s: the card's limit of %zu registrations is met",
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "%s: the NIC's limit of %zu registrations is met",
                        moor_error_message(), nic->transport.max_count);
     /* The kernel charges whole pages, of which a range may touch one more. */
     if (!mr_transport_on_device(&nic->transport, wanted->kind) &&
         pinned + wanted->size + mr_system_page() > memlock.rlim_cur)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
                        "%s: the memlock limit (RLIMIT_MEMLOCK, ulimit -l) is %s, and %s is pinned "
-                       "in this process, with %zu registrations on this card",
+                       "in this process, with %zu registrations on this NIC",
                        moor_error_message(), MR_BYTES(memlock.rlim_cur), MR_BYTES(pinned), entries);
     return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
-                   "%s: a limit of the card or its driver is met at %zu registrations of %s, none "
+                   "%s: a limit of the NIC or its driver is met at %zu registrations of %s, none "
                    "of which can be evicted",
                    moor_error_message(), entries, MR_BYTES(bytes));
 }
@@ -285,10 +285,11 @@ void mr_nic_invalidate(moor_nic *nic, uintptr_t start, uintptr_t end, uint64_t s
 
 void mr_nic_catch_up(moor_nic *nic)
 {
-    uint64_t changes = nic->changes;
-    for (uintptr_t start, end; mr_nic_watches(nic) && mr_monitor_next(&changes, &start, &end);) {
+    uint64_t events_seen = nic->events_seen;
+    for (uintptr_t start, end;
+         mr_nic_watches(nic) && mr_monitor_next(&events_seen, &start, &end);) {
         mr_nic_invalidate(nic, start, end, MR_WATCHED);
-        MR_STORE(nic->changes, changes);
+        MR_STORE(nic->events_seen, events_seen);
     }
 }
 

@@ -11,7 +11,7 @@
 /* A key may be the application's own, or still be in use when the count comes round. */
 #define KEY_TRIES 4096
 
-/* For the whole process, since several cards may share one domain. */
+/* For the whole process, since several NICs may share one domain. */
 static uint32_t keys_requested;
 
 /* From the upper half of the key space, which applications seldom use. */

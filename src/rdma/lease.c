@@ -57,7 +57,7 @@ static moor_lease *lease_found(moor_nic *nic, mr_want want, bool locked, moor_ke
     if (entry == NULL)
         return NULL;
     /* Before the stamp is read again: catching up may be what retires it. */
-    if (!locked && (stamp & MR_WATCHED) && !mr_monitor_quiet(MR_LOAD(nic->changes)))
+    if (!locked && (stamp & MR_WATCHED) && !mr_monitor_quiet(MR_LOAD(nic->events_seen)))
         return NULL;
     mr_stripe *stripe = own_stripe(nic, &guest);
     moor_lease *lease = hold(stripe, entry);
@@ -173,6 +173,6 @@ moor_status mr_part_key(const moor_nic *nic, mr_want want, moor_key *key)
         return mr_fail(MOOR_ERR_OUT_OF_RANGE,
                        "%zu bytes at %p pass the end of the pool, or of its registered part",
                        want.end - want.start, (void *)want.start);
-    return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "%p is in no pool that is attached to this card",
+    return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "%p is in no pool that is attached to this NIC",
                    (void *)want.start);
 }

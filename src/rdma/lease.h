@@ -9,7 +9,7 @@
 #ifndef MR_RDMA_LEASE_H
 #define MR_RDMA_LEASE_H
 
-#include "rdma/card.h"
+#include "rdma/nic.h"
 
 #include <pthread.h>
 
@@ -90,10 +90,10 @@ MR_INLINE moor_lease *mr_acquire_hit(moor_nic *nic, mr_want want, moor_key *key)
 /* A lease on an entry that is there already, or NULL. Takes no lock, unless it loses a race. */
 moor_lease *mr_lease_existing(moor_nic *nic, mr_want want, moor_key *key);
 
-/* The same under the card's lock, which has caught up with the monitor. */
+/* The same under the NIC's lock, which has caught up with the monitor. */
 moor_lease *mr_lease_locked(moor_nic *nic, mr_want want, moor_key *key);
 
-/* The first lease on a new entry, under the card's lock. */
+/* The first lease on a new entry, under the NIC's lock. */
 moor_lease *mr_lease_first(mr_entry *entry, uintptr_t address, moor_key *key);
 
 /* The key of an attached pool. Takes no lock. */

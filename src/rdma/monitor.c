@@ -104,12 +104,12 @@ static moor_status start_thread(void)
     return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "the thread that watches memory cannot be started");
 }
 
-moor_status mr_monitor_join(uint64_t *changes)
+moor_status mr_monitor_join(uint64_t *events_seen)
 {
     mr_mutex_lock(&monitor.lock);
     moor_status status = monitor.users == 0 ? start_thread() : MOOR_OK;
     monitor.users += status == MOOR_OK;
-    *changes = MR_LOAD(monitor.count);
+    *events_seen = MR_LOAD(monitor.count);
     mr_mutex_unlock(&monitor.lock);
     return status;
 }
@@ -165,9 +165,9 @@ static bool settled(void)
            !__atomic_load_n(&monitor.reading, __ATOMIC_SEQ_CST);
 }
 
-bool mr_monitor_quiet(uint64_t changes)
+bool mr_monitor_quiet(uint64_t events_seen)
 {
-    return settled() && MR_LOAD(monitor.count) == changes;
+    return settled() && MR_LOAD(monitor.count) == events_seen;
 }
 
 bool mr_monitor_settle(void)
@@ -180,19 +180,19 @@ bool mr_monitor_settle(void)
     return true;
 }
 
-bool mr_monitor_next(uint64_t *changes, uintptr_t *start, uintptr_t *end)
+bool mr_monitor_next(uint64_t *events_seen, uintptr_t *start, uintptr_t *end)
 {
-    if (MR_LOAD(monitor.count) == *changes)
+    if (MR_LOAD(monitor.count) == *events_seen)
         return false;
-    *start = MR_LOAD(monitor.ring[*changes % RING].start);
-    *end = MR_LOAD(monitor.ring[*changes % RING].end);
+    *start = MR_LOAD(monitor.ring[*events_seen % RING].start);
+    *end = MR_LOAD(monitor.ring[*events_seen % RING].end);
     uint64_t count = MR_LOAD(monitor.count);
-    if (count - *changes < RING) {
-        ++*changes;
+    if (count - *events_seen < RING) {
+        ++*events_seen;
         return true;
     }
     *start = 0;
     *end = UINTPTR_MAX;
-    *changes = count;
+    *events_seen = count;
     return true;
 }

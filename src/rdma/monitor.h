@@ -2,8 +2,8 @@
  * since the kernel lets only one watch a mapping.
  *
  * The kernel holds the thread that unmaps until its event is read. That thread may have any lock,
- * malloc's or a card's, so the monitor's own takes none and allocates nothing: it only writes
- * events into a ring, which each card reads when it next needs to. */
+ * malloc's or a NIC's, so the monitor's own takes none and allocates nothing: it only writes
+ * events into a ring, which each NIC reads when it next needs to. */
 #ifndef MR_RDMA_MONITOR_H
 #define MR_RDMA_MONITOR_H
 
@@ -11,8 +11,8 @@
 
 #include <stdbool.h>
 
-/* Starts it for the first user. Sets `changes` to the number of events so far. */
-moor_status mr_monitor_join(uint64_t *changes);
+/* Starts it for the first user. Sets `events_seen` to the number of events so far. */
+moor_status mr_monitor_join(uint64_t *events_seen);
 void mr_monitor_leave(void);
 
 /* Around fork. A child must not keep the descriptor: the parent's threads would wait for ever for
@@ -25,14 +25,16 @@ void mr_monitor_after_fork(bool in_child);
 /* False unless the range is private anonymous memory: a file's pages can go with no event. */
 bool mr_monitor_watch(uintptr_t start, uintptr_t end);
 
-/* Whether every change that any thread can have seen is among the first `changes` events. Makes one
- * system call: addresses can be mapped anew before the event of their unmapping is even queued. */
-bool mr_monitor_quiet(uint64_t changes);
+/* Whether every change that any thread can have seen is among the first `events_seen` events. Makes
+ * one system call: addresses can be mapped anew before the event of their unmapping is even queued.
+ */
+bool mr_monitor_quiet(uint64_t events_seen);
 
 /* Waits a little for all such changes to be in the ring, and returns whether they are. */
 bool mr_monitor_settle(void);
 
-/* Steps `changes` past one event and gives its range, which is everything if events were lost. */
-bool mr_monitor_next(uint64_t *changes, uintptr_t *start, uintptr_t *end);
+/* Steps `events_seen` past one event and gives its range, which is everything if events were lost.
+ */
+bool mr_monitor_next(uint64_t *events_seen, uintptr_t *start, uintptr_t *end);
 
 #endif

@@ -16,21 +16,21 @@ static moor_status passes_end(mr_want want, const char *what, uintptr_t base)
                    want.end - want.start, (void *)want.start, what, (void *)base);
 }
 
-static moor_status in_pool(mr_cards *cards, const mr_region *region, mr_want want,
+static moor_status in_pool(mr_nic_list *nic_list, const mr_region *region, mr_want want,
                            mr_origin *origin)
 {
     const mr_arena *arena = mr_arena_of(region);
     mr_heap *heap = MR_LOAD(arena->heap);
     moor_info block = {0};
     if (!MR_LOAD(region->whole)) {
-        if (mr_tracker_find(&cards->allocator->tracker, want.start, region->depth + 1, &block) !=
+        if (mr_tracker_find(&nic_list->allocator->tracker, want.start, region->depth + 1, &block) !=
             region)
             return mr_tracker_unknown(want.start);
         if (want.end - (uintptr_t)block.base > block.rounded)
             return passes_end(want, "block", (uintptr_t)block.base);
         heap = block.pool->heap;
     }
-    mr_heap_set_nic_hooks(heap, &cards->nic_hooks);
+    mr_heap_set_nic_hooks(heap, &nic_list->nic_hooks);
     if (heap->policy->maps_pages)
         origin->sleeper = block.pool;
     if (origin->region == NULL) {
@@ -40,9 +40,9 @@ static moor_status in_pool(mr_cards *cards, const mr_region *region, mr_want wan
     return MOOR_OK;
 }
 
-static void in_sparse(mr_cards *cards, const moor_sparse *sparse, mr_origin *origin)
+static void in_sparse(mr_nic_list *nic_list, const moor_sparse *sparse, mr_origin *origin)
 {
-    mr_heap_set_nic_hooks(sparse->pool->heap, &cards->nic_hooks);
+    mr_heap_set_nic_hooks(sparse->pool->heap, &nic_list->nic_hooks);
     origin->sparse = sparse;
     origin->sleeper = sparse->pool;
     if (origin->region == NULL) {
@@ -95,9 +95,9 @@ static moor_status foreign(mr_allocator *allocator, mr_want want, mr_origin *ori
 }
 
 /* Among the regions above depth `below`. */
-static moor_status find(mr_cards *cards, mr_want want, unsigned below, mr_origin *origin)
+static moor_status find(mr_nic_list *nic_list, mr_want want, unsigned below, mr_origin *origin)
 {
-    mr_allocator *allocator = cards->allocator;
+    mr_allocator *allocator = nic_list->allocator;
     *origin = (mr_origin){.start = mr_align_down(want.start, mr_system_page()),
                           .end = mr_align_up(want.end, mr_system_page()),
                           .kind = MOOR_HOST,
@@ -110,9 +110,9 @@ static moor_status find(mr_cards *cards, mr_want want, unsigned below, mr_origin
         if (!mr_region_contains(region, want.end - 1))
             return passes_end(want, sparse != NULL ? "sparse buffer" : "pool", region->base);
         if (sparse != NULL)
-            in_sparse(cards, sparse, origin);
+            in_sparse(nic_list, sparse, origin);
         else
-            MR_TRY(in_pool(cards, region, want, origin));
+            MR_TRY(in_pool(nic_list, region, want, origin));
         clamp(origin, region->base, region->size);
         if (origin->region == NULL)
             origin->region = region;
@@ -123,9 +123,9 @@ static moor_status find(mr_cards *cards, mr_want want, unsigned below, mr_origin
                                            : MOOR_OK;
 }
 
-moor_status mr_origin_find(mr_cards *cards, mr_want want, mr_origin *origin)
+moor_status mr_origin_find(mr_nic_list *nic_list, mr_want want, mr_origin *origin)
 {
-    return find(cards, want, MR_LOAD(cards->allocator->tracker.depths), origin);
+    return find(nic_list, want, MR_LOAD(nic_list->allocator->tracker.depths), origin);
 }
 
 void mr_origin_lock(const mr_origin *origin)
@@ -140,11 +140,11 @@ void mr_origin_unlock(const mr_origin *origin)
         mr_sparse_unlock(origin->sparse);
 }
 
-moor_status mr_origin_prepare_region(mr_cards *cards, const mr_region *region)
+moor_status mr_origin_prepare_region(mr_nic_list *nic_list, const mr_region *region)
 {
     mr_origin origin;
-    MR_TRY(find(cards, (mr_want){region->base, region->base + region->size, 0}, region->depth + 1,
-                &origin));
+    MR_TRY(find(nic_list, (mr_want){region->base, region->base + region->size, 0},
+                region->depth + 1, &origin));
     mr_origin_lock(&origin);
     moor_status status = mr_origin_check_present(&origin);
     mr_origin_unlock(&origin);

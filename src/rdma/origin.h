@@ -17,17 +17,17 @@ typedef struct mr_origin {
 } mr_origin;
 
 /* Refuses a pool's addresses unless they lie in one live block, fixed region or sparse buffer. From
- * now on, the heaps around the range ask the cards before memory goes. */
-moor_status mr_origin_find(mr_cards *cards, mr_want want, mr_origin *origin);
+ * now on, the heaps around the range ask the NICs before memory goes. */
+moor_status mr_origin_find(mr_nic_list *nic_list, mr_want want, mr_origin *origin);
 
-/* These guard a sparse buffer's table of pages, and come before a card's lock. */
+/* These guard a sparse buffer's table of pages, and come before a NIC's lock. */
 void mr_origin_lock(const mr_origin *origin);
 void mr_origin_unlock(const mr_origin *origin);
 
-/* Whether its pages are there. If a card's lock is held, they stay until that card is asked. */
+/* Whether its pages are there. If a NIC's lock is held, they stay until that NIC is asked. */
 moor_status mr_origin_check_present(const mr_origin *origin);
 
 /* All of that for the region of a fixed pool. */
-moor_status mr_origin_prepare_region(mr_cards *cards, const mr_region *region);
+moor_status mr_origin_prepare_region(mr_nic_list *nic_list, const mr_region *region);
 
 #endif

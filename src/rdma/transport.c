@@ -28,7 +28,7 @@ moor_status mr_transport_open(mr_transport *transport, mr_backend *backend,
     *transport = (mr_transport){.options = *options, .backend = backend};
     if ((options->verbs != NULL) + (options->fabric != NULL) + callbacks != 1 ||
         callbacks != (options->deregister_memory != NULL))
-        return mr_fail(MOOR_ERR_INVALID, "a card needs exactly one of a protection domain, a "
+        return mr_fail(MOOR_ERR_INVALID, "a NIC needs exactly one of a protection domain, a "
                                          "libfabric domain and a pair of callbacks");
     if (options->fabric != NULL)
         return mr_fabric_open(transport);
@@ -36,7 +36,7 @@ moor_status mr_transport_open(mr_transport *transport, mr_backend *backend,
         return mr_fail(MOOR_ERR_INVALID, "fabric_info and fabric_endpoint need a libfabric domain");
     if (options->verbs != NULL)
         return mr_verbs_open(transport);
-    transport->call = "the card's register_memory";
+    transport->call = "the NIC's register_memory";
     transport->enter = call_register;
     transport->leave = call_deregister;
     return MOOR_OK;
@@ -91,9 +91,9 @@ static int enter_by_dmabuf(const mr_transport *transport, moor_registration *reg
 static const char *advice_for_device(const mr_transport *transport, const moor_registration *wanted)
 {
     if (mr_transport_is_mapped(transport, wanted))
-        return "; the card needs dma-buf or the vendor's peer memory module, which takes no range "
+        return "; the NIC needs dma-buf or the vendor's peer memory module, which takes no range "
                "across a paged pool's pages: for that, use a segmented or fixed pool";
-    return "; the card needs dma-buf or the vendor's peer memory module";
+    return "; the NIC needs dma-buf or the vendor's peer memory module";
 }
 
 static moor_status failure(const mr_transport *transport, const moor_registration *wanted, int code)
@@ -137,7 +137,7 @@ moor_status mr_transport_deregister(const mr_transport *transport,
 {
     int code = transport->leave(transport, registration);
     if (code != 0)
-        return mr_fail(MOOR_ERR_DRIVER, "the card failed to deregister %s at %p with errno %d",
+        return mr_fail(MOOR_ERR_DRIVER, "the NIC failed to deregister %s at %p with errno %d",
                        MR_BYTES(registration->size), registration->base, code);
     return MOOR_OK;
 }

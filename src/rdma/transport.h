@@ -21,7 +21,7 @@ struct mr_transport {
     moor_nic_options options;
     mr_backend *backend;
     const char *call; /* what registers, for messages */
-    size_t max_size;  /* the card's own limits; 0 if it names none */
+    size_t max_size;  /* the NIC's own limits; 0 if it names none */
     size_t max_count;
     bool takes_dmabuf;
     /* Refuses device memory that the transport cannot take at all. May be NULL. */

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs programs, in one boot, on a machine with a soft-RoCE card and the NUMA nodes and huge pages
+# Runs programs, in one boot, on a machine with a soft-RoCE NIC and the NUMA nodes and huge pages
 # that test_pin_kernel.c expects. The status is 77 if no guest can be had here.
 set -euo pipefail
 root=$(dirname "$0")/../..

@@ -129,7 +129,7 @@ static int release_all(void *user, const moor_registration *registration)
 }
 
 /* tests/transport has real protection domains. */
-static moor_status open_without_a_card(moor_nic_options options, moor_nic **nic)
+static moor_status open_without_a_nic(moor_nic_options options, moor_nic **nic)
 {
     assert_non_null(options.verbs);
     options.verbs = NULL;
@@ -142,7 +142,7 @@ TEST(page_rdma)
 {
     struct ibv_pd *pd = (struct ibv_pd *)buffer;
     moor_nic *nic = NULL;
-#define moor_nic_open(context, options, nic) open_without_a_card(*(options), nic)
+#define moor_nic_open(context, options, nic) open_without_a_nic(*(options), nic)
 #include "rdma.inc"
 }
 

@@ -1,8 +1,8 @@
-add_library(test_card STATIC fake_card.c)
-target_link_libraries(test_card PUBLIC test_rig)
+add_library(test_fake_nic STATIC fake_nic.c)
+target_link_libraries(test_fake_nic PUBLIC test_rig)
 
 foreach(topic cache pools random)
-  moorage_test(test_rdma_${topic} test_card)
+  moorage_test(test_rdma_${topic} test_fake_nic)
 endforeach()
 moorage_test_on_stand_in(test_rdma_random)
 

@@ -1,5 +1,5 @@
-/* The cache of registrations, on a fake card. */
-#include "rdma/cards.h"
+/* The cache of registrations, on a fake NIC. */
+#include "rdma/nics.h"
 
 #include <moorage/share.h>
 
@@ -9,36 +9,36 @@
 
 TEST(leases_are_counted_and_own_memory_stays_registered)
 {
-    open_card(0, .flags = 0);
+    open_nic(0, .flags = 0);
     char *block = take(default_pool(MOOR_DEVICE, 0), MR_MIB);
     leased many[40];
     for (size_t i = 0; i < MR_COUNT(many); i++)
         many[i] = lease(block + i, MR_MIB - i);
-    assert_int_equal(card_stats().held, 1);
+    assert_int_equal(nic_stats().held, 1);
     for (size_t i = 0; i < MR_COUNT(many); i++) {
-        assert_status(moor_nic_close(cards[0].nic), MOOR_ERR_BUSY);
+        assert_status(moor_nic_close(fakes[0].nic), MOOR_ERR_BUSY);
         assert_int_equal(release(many[i]), many[0].key.generation);
     }
     assert_status(moor_rdma_release(many[0].lease), MOOR_ERR_INVALID);
     assert_status(moor_rdma_release(many[39].lease), MOOR_ERR_INVALID);
-    moor_nic_stats stats = card_stats();
+    moor_nic_stats stats = nic_stats();
     assert_true(stats.misses == 1 && stats.hits == 39 && stats.held == 0 && stats.entries == 1);
-    assert_true(cards[0].slots[0].made.kind == MOOR_DEVICE && cards[0].count == 1);
-    assert_ok(moor_nic_close(cards[0].nic));
-    assert_int_equal(cards[0].count, 0);
+    assert_true(fakes[0].slots[0].made.kind == MOOR_DEVICE && fakes[0].count == 1);
+    assert_ok(moor_nic_close(fakes[0].nic));
+    assert_int_equal(fakes[0].count, 0);
 }
 
 TEST(overlaps_merge_and_a_leased_part_keeps_its_key)
 {
-    open_card(0, .flags = 0);
+    open_nic(0, .flags = 0);
     char *block = take(default_pool(MOOR_DEVICE, 0), MR_MIB);
     leased low = lease(block, MR_MIB / 4);
     release(lease(block + MR_MIB / 2, MR_MIB / 2));
     uint64_t merged = release(lease(block + 100, MR_MIB / 2));
-    assert_true(card_serves(&cards[0], &low.key, block, MR_MIB / 4, RW));
-    assert_int_equal(cards[0].count, 2);
+    assert_true(fake_nic_serves(&fakes[0], &low.key, block, MR_MIB / 4, RW));
+    assert_int_equal(fakes[0].count, 2);
     release(low);
-    assert_int_equal(cards[0].count, 1);
+    assert_int_equal(fakes[0].count, 1);
     assert_int_equal(release(lease(block, MR_MIB)), merged);
 }
 
@@ -46,11 +46,11 @@ TEST(no_key_has_a_right_over_bytes_for_which_nobody_asked_it)
 {
     leased reading;
     leased again;
-    open_card(0, .flags = 0);
+    open_nic(0, .flags = 0);
     char *block = take(default_pool(MOOR_DEVICE, 0), MR_MIB);
     assert_ok(try_lease(block, MR_MIB, MOOR_ACCESS_REMOTE_READ, &reading));
     leased writing = lease(block, MR_MIB / 4);
-    assert_false(card_serves(&cards[0], &reading.key, block, 1, MOOR_ACCESS_REMOTE_WRITE));
+    assert_false(fake_nic_serves(&fakes[0], &reading.key, block, 1, MOOR_ACCESS_REMOTE_WRITE));
     assert_int_equal(writing.key.length, MR_MIB / 4);
     assert_ok(try_lease(block, 8, MOOR_ACCESS_REMOTE_WRITE, &again));
     assert_int_equal(release(again), release(writing));
@@ -61,7 +61,7 @@ TEST(no_key_has_a_right_over_bytes_for_which_nobody_asked_it)
 TEST(pages_under_a_lease_are_neither_unmapped_nor_lent)
 {
     void *other;
-    open_card(0, .flags = 0);
+    open_nic(0, .flags = 0);
     moor_pool *pool = pool_with((moor_pool_options){.limit = 256 * MR_MIB});
     char *block = take(pool, 100 * MR_MIB);
     leased held = lease(block, 100 * MR_MIB);
@@ -71,16 +71,16 @@ TEST(pages_under_a_lease_are_neither_unmapped_nor_lent)
     assert_in_range(stats_of(pool).reserved, 100 * MR_MIB, 104 * MR_MIB);
     assert_status(moor_alloc(pool, 200 * MR_MIB, new_stream(0), &other), MOOR_ERR_OUT_OF_MEMORY);
     assert_status(moor_pool_destroy(pool, MOOR_DESTROY_FORCE), MOOR_ERR_BUSY);
-    assert_true(card_serves(&cards[0], &held.key, block, 100 * MR_MIB, RW));
+    assert_true(fake_nic_serves(&fakes[0], &held.key, block, 100 * MR_MIB, RW));
     release(held);
     take_on(pool, 200 * MR_MIB, new_stream(0));
-    assert_int_equal(cards[0].count, 0);
+    assert_int_equal(fakes[0].count, 0);
 }
 
 /* Scenario 29. */
 TEST(sleep_deregisters_first_and_is_refused_under_a_lease)
 {
-    open_card(0, .flags = 0);
+    open_nic(0, .flags = 0);
     moor_pool *pool = pool_of(MOOR_POLICY_PAGED);
     char *block = take(pool, 3 * PAGE);
     leased held = lease(block, 3 * PAGE);
@@ -88,7 +88,7 @@ TEST(sleep_deregisters_first_and_is_refused_under_a_lease)
     assert_status(moor_sleep(ctx, "cache", MOOR_SLEEP_DROP), MOOR_ERR_BUSY);
     uint64_t before = release(held);
     assert_ok(moor_sleep(ctx, "cache", MOOR_SLEEP_DROP));
-    assert_int_equal(cards[0].count, 0);
+    assert_int_equal(fakes[0].count, 0);
     assert_status(try_lease(block, 1, RW, &held), MOOR_ERR_BUSY);
     assert_ok(moor_wake(ctx, "cache"));
     assert_int_not_equal(release(lease(block, 3 * PAGE)), before);
@@ -99,7 +99,7 @@ TEST(a_sparse_buffer_is_leased_only_where_it_is_committed)
     moor_sparse *sparse;
     moor_sparse_info info = MOOR_SPARSE_INFO_INIT;
     leased held;
-    open_card(0, .flags = 0);
+    open_nic(0, .flags = 0);
     assert_ok(moor_sparse_create(pool_of(MOOR_POLICY_PAGED), 8 * PAGE, 0, &sparse));
     assert_ok(moor_sparse_commit(sparse, 0, 2 * PAGE));
     assert_ok(moor_sparse_query(sparse, &info));
@@ -108,7 +108,7 @@ TEST(a_sparse_buffer_is_leased_only_where_it_is_committed)
     assert_status(moor_sparse_release(sparse, PAGE, PAGE, NULL), MOOR_ERR_BUSY);
     release(held);
     assert_ok(moor_sparse_release(sparse, PAGE, PAGE, NULL));
-    assert_int_equal(cards[0].count, 0);
+    assert_int_equal(fakes[0].count, 0);
 }
 
 static void map_anew(void)
@@ -121,32 +121,32 @@ static void map_anew(void)
 /* Scenario 30. */
 TEST(foreign_memory_is_not_cached_past_its_release)
 {
-    open_card(0, .flags = 0);
+    open_nic(0, .flags = 0);
     leased first = lease(own, MR_MIB);
     assert_int_equal(release(lease(own + 5, 100)), first.key.generation);
     release(first);
-    assert_int_equal(cards[0].count, 0);
+    assert_int_equal(fakes[0].count, 0);
     map_anew();
     assert_int_not_equal(release(lease(own, MR_MIB)), first.key.generation);
 }
 
 TEST(on_request_it_is_kept_until_it_is_invalidated)
 {
-    open_card(0, .flags = MOOR_NIC_KEEP_FOREIGN);
+    open_nic(0, .flags = MOOR_NIC_KEEP_FOREIGN);
     uint64_t first = release(lease(own, MR_MIB));
     leased held = lease(own, MR_MIB);
     assert_int_equal(held.key.generation, first);
-    assert_ok(moor_rdma_invalidate(cards[0].nic, own + MR_MIB - 1, 1));
+    assert_ok(moor_rdma_invalidate(fakes[0].nic, own + MR_MIB - 1, 1));
     assert_int_not_equal(release(lease(own, MR_MIB)), first);
-    assert_true(card_serves(&cards[0], &held.key, own, MR_MIB, RW));
+    assert_true(fake_nic_serves(&fakes[0], &held.key, own, MR_MIB, RW));
     release(held);
-    assert_int_equal(cards[0].count, 1);
+    assert_int_equal(fakes[0].count, 1);
 }
 
 static bool can_watch(void)
 {
     moor_nic *nic = NULL;
-    open_card(1, .flags = 0);
+    open_nic(1, .flags = 0);
     moor_nic_options options = {sizeof options, .flags = MOOR_NIC_WATCH_FOREIGN,
                                 .register_memory = (moor_register_fn *)(void (*)(void))abort,
                                 .deregister_memory = (moor_deregister_fn *)(void (*)(void))abort};
@@ -159,7 +159,7 @@ static bool can_watch(void)
 TEST(or_until_the_monitor_sees_its_pages_go)
 {
     skip_unless(can_watch());
-    open_card(0, .flags = MOOR_NIC_WATCH_FOREIGN);
+    open_nic(0, .flags = MOOR_NIC_WATCH_FOREIGN);
     uint64_t last = release(lease(own, MR_MIB));
     for (int round = 0; round < 200; round++) {
         assert_int_equal(release(lease(own, MR_MIB)), last);
@@ -171,18 +171,18 @@ TEST(or_until_the_monitor_sees_its_pages_go)
         assert_int_not_equal(fresh, last);
         last = fresh;
     }
-    assert_int_equal(cards[0].count, 1);
+    assert_int_equal(fakes[0].count, 1);
 }
 
-/* Scenario 31: the limits are the card's, of which the cache is told nothing. */
+/* Scenario 31: the limits are the NIC's, of which the cache is told nothing. */
 TEST(idle_entries_make_room_and_leased_ones_stay)
 {
     size_t size = 256 * MR_KIB;
     leased kept[4];
     leased refused;
-    cards[0].most_count = 64;
-    cards[0].most_bytes = 8 * MR_MIB;
-    open_card(0, .flags = 0);
+    fakes[0].most_count = 64;
+    fakes[0].most_bytes = 8 * MR_MIB;
+    open_nic(0, .flags = 0);
     char *block = take(default_pool(MOOR_DEVICE, 0), 10000 * size);
     for (size_t i = 0; i < 10000; i++) {
         leased held = lease(block + i * size, i / 500 % 2 == 0 ? size : HOST_PAGE);
@@ -191,12 +191,12 @@ TEST(idle_entries_make_room_and_leased_ones_stay)
         else
             release(held);
     }
-    assert_true(card_stats().evictions > 9900);
+    assert_true(nic_stats().evictions > 9900);
     assert_status(try_lease(block + 9 * size, 8 * MR_MIB - size, RW, &refused),
                   MOOR_ERR_OUT_OF_MEMORY);
     assert_contains(moor_error_message(), "limit");
     for (size_t i = 0; i < MR_COUNT(kept); i++) {
-        assert_true(card_serves(&cards[0], &kept[i].key, block + i * size, size, RW));
+        assert_true(fake_nic_serves(&fakes[0], &kept[i].key, block + i * size, size, RW));
         release(kept[i]);
     }
 }
@@ -204,7 +204,7 @@ TEST(idle_entries_make_room_and_leased_ones_stay)
 TEST(the_caches_own_limits_hold_and_are_named)
 {
     leased refused;
-    open_card(0, .max_entries = 2, .max_bytes = 4 * MR_MIB, .max_region = 3 * MR_MIB);
+    open_nic(0, .max_entries = 2, .max_bytes = 4 * MR_MIB, .max_region = 3 * MR_MIB);
     char *block = take(default_pool(MOOR_DEVICE, 0), 32 * MR_MIB);
     assert_status(try_lease(block, 3 * MR_MIB + 1, RW, &refused), MOOR_ERR_OUT_OF_MEMORY);
     assert_contains(moor_error_message(), "max_region");
@@ -216,14 +216,14 @@ TEST(the_caches_own_limits_hold_and_are_named)
     assert_contains(moor_error_message(), "max_entries");
     release(second);
     release(lease(block + 16 * MR_MIB, 1));
-    assert_int_equal(cards[0].count, 2);
+    assert_int_equal(fakes[0].count, 2);
     release(first);
 }
 
 TEST(what_is_no_memory_or_passes_its_block_is_refused)
 {
     leased refused;
-    open_card(0, .flags = 0);
+    open_nic(0, .flags = 0);
     moor_pool *pool = default_pool(MOOR_DEVICE, 0);
     char *block = take(pool, 4096);
     char *freed = take(pool, 4096);
@@ -233,8 +233,8 @@ TEST(what_is_no_memory_or_passes_its_block_is_refused)
     assert_status(try_lease(block, 0, RW, &refused), MOOR_ERR_INVALID);
     assert_status(try_lease(block, 1, 0x10, &refused), MOOR_ERR_INVALID);
     assert_status(try_lease(block, SIZE_MAX, RW, &refused), MOOR_ERR_TOO_LARGE);
-    cards[0].failing_call = 1;
-    cards[0].failure = EINVAL;
+    fakes[0].failing_call = 1;
+    fakes[0].failure = EINVAL;
     assert_status(try_lease(block, 1, RW, &refused), MOOR_ERR_DRIVER);
     assert_null(refused.lease);
     release(lease(block, 1));
@@ -244,7 +244,7 @@ TEST(no_key_outlives_an_import)
 {
     moor_ticket ticket;
     void *view = NULL;
-    open_card(0, .flags = MOOR_NIC_KEEP_FOREIGN);
+    open_nic(0, .flags = MOOR_NIC_KEEP_FOREIGN);
     moor_pool *pool =
         pool_with((moor_pool_options){.kind = MOOR_HOST, .flags = MOOR_POOL_SHAREABLE});
     assert_ok(moor_export(ctx, take(pool, MR_MIB), &ticket));
@@ -252,27 +252,27 @@ TEST(no_key_outlives_an_import)
     leased held = lease(view, MR_MIB);
     assert_status(moor_unimport(ctx, view), MOOR_ERR_BUSY);
     release(held);
-    assert_int_equal(card_stats().entries, 1);
+    assert_int_equal(nic_stats().entries, 1);
     assert_ok(moor_unimport(ctx, view));
-    assert_int_equal(card_stats().entries, 0);
+    assert_int_equal(nic_stats().entries, 0);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        CARDS(leases_are_counted_and_own_memory_stays_registered),
-        CARDS(overlaps_merge_and_a_leased_part_keeps_its_key),
-        CARDS(no_key_has_a_right_over_bytes_for_which_nobody_asked_it),
-        CARDS(pages_under_a_lease_are_neither_unmapped_nor_lent),
-        CARDS(sleep_deregisters_first_and_is_refused_under_a_lease),
-        CARDS(a_sparse_buffer_is_leased_only_where_it_is_committed),
-        CARDS(foreign_memory_is_not_cached_past_its_release),
-        CARDS(on_request_it_is_kept_until_it_is_invalidated),
-        CARDS(or_until_the_monitor_sees_its_pages_go),
-        CARDS(idle_entries_make_room_and_leased_ones_stay),
-        CARDS(the_caches_own_limits_hold_and_are_named),
-        CARDS(what_is_no_memory_or_passes_its_block_is_refused),
-        CARDS(no_key_outlives_an_import),
+        WITH_NICS(leases_are_counted_and_own_memory_stays_registered),
+        WITH_NICS(overlaps_merge_and_a_leased_part_keeps_its_key),
+        WITH_NICS(no_key_has_a_right_over_bytes_for_which_nobody_asked_it),
+        WITH_NICS(pages_under_a_lease_are_neither_unmapped_nor_lent),
+        WITH_NICS(sleep_deregisters_first_and_is_refused_under_a_lease),
+        WITH_NICS(a_sparse_buffer_is_leased_only_where_it_is_committed),
+        WITH_NICS(foreign_memory_is_not_cached_past_its_release),
+        WITH_NICS(on_request_it_is_kept_until_it_is_invalidated),
+        WITH_NICS(or_until_the_monitor_sees_its_pages_go),
+        WITH_NICS(idle_entries_make_room_and_leased_ones_stay),
+        WITH_NICS(the_caches_own_limits_hold_and_are_named),
+        WITH_NICS(what_is_no_memory_or_passes_its_block_is_refused),
+        WITH_NICS(no_key_outlives_an_import),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,5 @@
-/* How device memory reaches a card: through a dma-buf, or else by its address, which needs the
- * vendor's peer memory module. No card here takes either, so libibverbs and a libfabric domain are
+/* How device memory reaches a NIC: through a dma-buf, or else by its address, which needs the
+ * vendor's peer memory module. No NIC here takes either, so libibverbs and a libfabric domain are
  * stood in for. */
 #include "rdma/verbs_stand_in.h"
 #include "share/sharing.h"
@@ -16,11 +16,11 @@
 static moor_nic *nic;
 static size_t open_before;
 
-static void open_verbs(mr_sim_options model, verbs_card card)
+static void open_verbs(mr_sim_options model, verbs_nic verbs)
 {
     static struct ibv_pd domain;
     scene_open(&model, NULL);
-    verbs_stand_in = card;
+    verbs_stand_in = verbs;
     open_before = descriptors();
     assert_ok(
         moor_nic_open(ctx, &(moor_nic_options){sizeof(moor_nic_options), .verbs = &domain}, &nic));
@@ -40,26 +40,26 @@ TEST(a_dmabuf_comes_first)
 {
     uintptr_t start;
     size_t length;
-    open_verbs((mr_sim_options){0}, (verbs_card){0});
+    open_verbs((mr_sim_options){0}, (verbs_nic){0});
     moor_pool *pool = pool_of(policy);
     take(pool, PAGE + 256);
     char *block = take(pool, SIZE);
     assert_ok(lease_briefly(block));
-    const verbs_card *card = &verbs_stand_in;
-    assert_true(card->by_dmabuf == 1 && card->by_address == 0);
-    assert_true(mr_sim_dmabuf_range(rig.sim, card->fd, &start, &length));
-    assert_true(start + card->offset == card->address && card->offset + card->size <= length);
-    assert_true(card->address <= (uintptr_t)block &&
-                (uintptr_t)block + SIZE <= card->address + card->size);
-    assert_int_equal(close(card->fd), 0);
+    const verbs_nic *verbs = &verbs_stand_in;
+    assert_true(verbs->by_dmabuf == 1 && verbs->by_address == 0);
+    assert_true(mr_sim_dmabuf_range(rig.sim, verbs->fd, &start, &length));
+    assert_true(start + verbs->offset == verbs->address && verbs->offset + verbs->size <= length);
+    assert_true(verbs->address <= (uintptr_t)block &&
+                (uintptr_t)block + SIZE <= verbs->address + verbs->size);
+    assert_int_equal(close(verbs->fd), 0);
     assert_int_equal(descriptors(), open_before);
 }
 
-TEST(peer_memory_serves_where_the_card_or_the_device_has_no_dmabuf)
+TEST(peer_memory_serves_where_the_nic_or_the_device_has_no_dmabuf)
 {
     for (int device_lacks = 0; device_lacks < 2; device_lacks++) {
         open_verbs((mr_sim_options){.no_dmabuf = device_lacks},
-                   (verbs_card){.dmabuf_failure = device_lacks ? 0 : EOPNOTSUPP});
+                   (verbs_nic){.dmabuf_failure = device_lacks ? 0 : EOPNOTSUPP});
         assert_ok(lease_briefly(take(default_pool(MOOR_DEVICE, 0), SIZE)));
         assert_true(verbs_stand_in.by_dmabuf == 0 && verbs_stand_in.by_address == 1);
         assert_ok(moor_nic_close(nic));
@@ -70,7 +70,7 @@ TEST(peer_memory_serves_where_the_card_or_the_device_has_no_dmabuf)
 TEST(with_neither_the_message_says_what_is_needed)
 {
     open_verbs((mr_sim_options){0},
-               (verbs_card){.dmabuf_failure = EOPNOTSUPP, .address_failure = EFAULT});
+               (verbs_nic){.dmabuf_failure = EOPNOTSUPP, .address_failure = EFAULT});
     assert_status(lease_briefly(take(default_pool(MOOR_DEVICE, 0), SIZE)), MOOR_ERR_DRIVER);
     assert_contains(moor_error_message(), "needs dma-buf or the vendor's peer memory module");
 }
@@ -79,7 +79,7 @@ TEST(peer_memory_takes_one_page_of_a_paged_pool_at_a_time)
 {
     moor_key key = MOOR_KEY_INIT;
     moor_lease *lease;
-    open_verbs((mr_sim_options){.no_dmabuf = true}, (verbs_card){.handle_size = PAGE});
+    open_verbs((mr_sim_options){.no_dmabuf = true}, (verbs_nic){.handle_size = PAGE});
     char *block = take(pool_with((moor_pool_options){.limit = SMALL_PAGES_LIMIT}), SIZE);
     assert_status(lease_briefly(block), MOOR_ERR_DRIVER);
     assert_contains(moor_error_message(), "segmented or fixed pool");
@@ -201,7 +201,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         ON_EACH_POLICY(a_dmabuf_comes_first),
-        SCENE(peer_memory_serves_where_the_card_or_the_device_has_no_dmabuf),
+        SCENE(peer_memory_serves_where_the_nic_or_the_device_has_no_dmabuf),
         SCENE(with_neither_the_message_says_what_is_needed),
         SCENE(peer_memory_takes_one_page_of_a_paged_pool_at_a_time),
         SCENE(libfabric_is_told_the_device_and_must_have_been_opened_for_it),

@@ -1,7 +1,7 @@
 /* Threads lease random parts of blocks while pools grow, move pages and shrink under a small cache.
  * Every key must serve from its acquire to its release, and no registration may outlast its memory.
  */
-#include "rdma/cards.h"
+#include "rdma/nics.h"
 
 #include <stdatomic.h>
 
@@ -34,7 +34,7 @@ static void end_lease(held *old)
 {
     if (old->got.lease == NULL)
         return;
-    assert_true(card_serves(&cards[0], &old->got.key, old->pointer, old->length, old->access));
+    assert_true(fake_nic_serves(&fakes[0], &old->got.key, old->pointer, old->length, old->access));
     release(old->got);
     old->got.lease = NULL;
 }
@@ -80,7 +80,7 @@ static void *use(void *argument)
         else if (way < 96)
             end_lease(&me->leases[test_below(&me->seed, LEASES)]);
         else if (way < 98)
-            assert_ok(moor_rdma_invalidate(cards[0].nic, common, MR_MIB));
+            assert_ok(moor_rdma_invalidate(fakes[0].nic, common, MR_MIB));
         else
             assert_ok(moor_pool_trim(pools[index % MR_COUNT(pools)], 0));
     }
@@ -95,8 +95,8 @@ static void run(size_t thread_count, moor_nic_options options)
 {
     user users[4] = {0};
     pthread_t threads[MR_COUNT(users)];
-    cards[0].most_count = 60;
-    card_open(&cards[0], ctx, rig.sim, options);
+    fakes[0].most_count = 60;
+    fake_nic_open(&fakes[0], ctx, rig.sim, options);
     rig.backend->hollow = true;
     pools[0] = pool_with((moor_pool_options){.limit = 128 * MR_MIB});
     pools[1] =
@@ -111,17 +111,17 @@ static void run(size_t thread_count, moor_nic_options options)
         assert_int_equal(pthread_join(threads[i], NULL), 0);
         assert_true(users[i].granted > STEPS / 4);
     }
-    moor_nic_stats stats = card_stats();
-    assert_true(stats.held == 0 && stats.entries == cards[0].count &&
-                stats.bytes == cards[0].bytes);
+    moor_nic_stats stats = nic_stats();
+    assert_true(stats.held == 0 && stats.entries == fakes[0].count &&
+                stats.bytes == fakes[0].bytes);
     assert_true(stats.hits > 100 && stats.evictions > 0 && stats.invalidations > 100);
     give(common);
     for (size_t i = 0; i < MR_COUNT(pools); i++) {
         assert_ok(moor_pool_trim(pools[i], 0));
         assert_int_equal(stats_of(pools[i]).reserved, 0);
     }
-    assert_ok(moor_rdma_invalidate(cards[0].nic, own, OWN_SIZE));
-    assert_int_equal(cards[0].bytes, 0);
+    assert_ok(moor_rdma_invalidate(fakes[0].nic, own, OWN_SIZE));
+    assert_int_equal(fakes[0].bytes, 0);
 }
 
 TEST(one_thread_under_the_caches_limits)
@@ -129,14 +129,14 @@ TEST(one_thread_under_the_caches_limits)
     run(1, (moor_nic_options){.max_entries = 24, .max_bytes = 48 * MR_MIB});
 }
 
-TEST(four_threads_under_the_cards)
+TEST(four_threads_under_the_nics)
 {
     run(4, (moor_nic_options){.flags = MOOR_NIC_KEEP_FOREIGN});
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {CARDS(one_thread_under_the_caches_limits),
-                                       CARDS(four_threads_under_the_cards)};
+    const struct CMUnitTest tests[] = {WITH_NICS(one_thread_under_the_caches_limits),
+                                       WITH_NICS(four_threads_under_the_nics)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

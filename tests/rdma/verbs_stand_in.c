@@ -8,7 +8,7 @@
 
 #undef ibv_reg_mr
 
-verbs_card verbs_stand_in;
+verbs_nic verbs_stand_in;
 
 static struct ibv_mr *made(int failure, int *count, uint64_t address, size_t size)
 {

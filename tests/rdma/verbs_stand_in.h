@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-typedef struct verbs_card {
+typedef struct verbs_nic {
     /* What each way answers: 0 or an errno value. */
     int dmabuf_failure;
     int address_failure;
@@ -20,8 +20,8 @@ typedef struct verbs_card {
     uint64_t offset;
     uint64_t address;
     size_t size;
-} verbs_card;
+} verbs_nic;
 
-extern verbs_card verbs_stand_in;
+extern verbs_nic verbs_stand_in;
 
 #endif

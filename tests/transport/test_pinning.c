@@ -95,7 +95,7 @@ LIMITED(a_pool_that_passes_the_limit_part_way_is_rolled_back)
     assert_int_equal(pinned(), 0);
     assert_int_equal(stats_on(first).pool_bytes + stats_on(second).pool_bytes, 0);
 
-    /* It is whole again, and fits on one card. */
+    /* It is whole again, and fits on one NIC. */
     char *block = take(pool, 3 * MIB);
     assert_ok(moor_rdma_attach(pool, &second->nic, 1, MOOR_ACCESS_READ_WRITE, 0));
     assert_key_works(second, key_of(second, block, CHUNK), block, CHUNK);
@@ -133,8 +133,8 @@ LIMITED(idle_entries_make_room_and_held_ones_stay)
     }
 }
 
-/* The limit is the process's, so what one card has cached must not starve another, nor a pool. */
-LIMITED(idle_entries_make_room_for_another_card_and_for_a_pool)
+/* The limit is the process's, so what one NIC has cached must not starve another, nor a pool. */
+LIMITED(idle_entries_make_room_for_another_nic_and_for_a_pool)
 {
     port *one = PORT(.flags = MOOR_NIC_KEEP_FOREIGN);
     port *other = PORT(.flags = MOOR_NIC_KEEP_FOREIGN);
@@ -175,7 +175,7 @@ LIMITED(an_ordinary_user_can_have_memory_watched)
 static held parents_lease;
 static char *parents_memory;
 
-/* A child shares the card's descriptor, so it could take the parent's registrations away. */
+/* A child shares the NIC's descriptor, so it could take the parent's registrations away. */
 static void clean_up_as_a_child(void)
 {
     held none = {.key = MOOR_KEY_INIT};
@@ -202,7 +202,7 @@ TEST(keys_outlive_a_child_that_releases_and_closes_everything)
 
     machine_join(machine_fork(clean_up_as_a_child));
 
-    /* These store to the pages, which must not make copies that the card does not have. */
+    /* These store to the pages, which must not make copies that the NIC does not have. */
     assert_key_works(via, key_of(via, block, CHUNK), block, CHUNK);
     assert_key_works(via, parents_lease.key, parents_memory, CHUNK);
     held again = hold(via, cached, CHUNK);
@@ -221,7 +221,7 @@ int main(void)
         WIRE(a_range_with_a_hole_is_refused_and_pins_nothing),
         cmocka_unit_test(a_pool_that_passes_the_limit_part_way_is_rolled_back),
         cmocka_unit_test(idle_entries_make_room_and_held_ones_stay),
-        cmocka_unit_test(idle_entries_make_room_for_another_card_and_for_a_pool),
+        cmocka_unit_test(idle_entries_make_room_for_another_nic_and_for_a_pool),
         cmocka_unit_test(a_range_that_fits_is_not_refused_for_what_it_overlaps),
         cmocka_unit_test(an_ordinary_user_can_have_memory_watched),
         WIRE(keys_outlive_a_child_that_releases_and_closes_everything),

@@ -1,4 +1,4 @@
-/* A card keeps the pages that it was given, whatever is mapped at their address later. Each test
+/* A NIC keeps the pages that it was given, whatever is mapped at their address later. Each test
  * puts new pages at an old address twice: under a naive cache, which must lose the peer's write,
  * and under Moorage's, which must not. A transport in user space cannot show this, so it needs
  * verbs. */

@@ -1,5 +1,5 @@
-/* A context on real RAM with real cards, and a peer in the same process that has a context and a
- * card of its own. The transport is whichever of the examples' links the program is built with.
+/* A context on real RAM with real NICs, and a peer in the same process that has a context and a
+ * NIC of its own. The transport is whichever of the examples' links the program is built with.
  * The teardown expects that nothing stays registered or pinned. */
 #ifndef TESTS_TRANSPORT_WIRE_H
 #define TESTS_TRANSPORT_WIRE_H
@@ -16,9 +16,9 @@
 /* The most that one transfer moves. */
 #define CHUNK (128 * KIB)
 
-/* One of our cards, with a connection to the peer. */
+/* One of our NICs, with a connection to the peer. */
 typedef struct port {
-    card *card;
+    link_nic *link_nic;
     moor_nic *nic;
     endpoint *near, *far;
 } port;
@@ -28,12 +28,12 @@ static size_t port_count;
 
 static struct {
     moor_context *context;
-    card *card;
+    link_nic *link_nic;
     moor_key key;
     _Alignas(4096) char bytes[CHUNK];
 } peer;
 
-/* What the kernel has pinned for cards, beside the peer's bytes. Pages count once for each
+/* What the kernel has pinned for NICs, beside the peer's bytes. Pages count once for each
  * registration. */
 static size_t pinned_for_peer;
 static inline size_t pinned(void)
@@ -48,7 +48,7 @@ static inline port *port_with(moor_nic_options options)
     assert_true(port_count < MR_COUNT(ports));
     port *self = &ports[port_count++];
     options.struct_size = sizeof options;
-    *self = (port){.card = card_open(&options)};
+    *self = (port){.link_nic = link_nic_open(&options)};
     assert_ok(moor_nic_open(ctx, &options, &self->nic));
     return self;
 }
@@ -75,7 +75,7 @@ static inline void wire_open(void)
     moor_nic *nic;
     moor_lease *lease;
     moor_nic_options options = MOOR_NIC_OPTIONS_INIT;
-    peer.card = card_open(&options);
+    peer.link_nic = link_nic_open(&options);
     peer.key = (moor_key)MOOR_KEY_INIT;
     assert_ok(moor_open(&(moor_options){sizeof(moor_options), .backend = "host"}, &peer.context));
     assert_ok(moor_nic_open(peer.context, &options, &nic));
@@ -83,7 +83,7 @@ static inline void wire_open(void)
     pinned_for_peer = pinned();
 }
 
-/* A card cannot be closed while memory is registered with it. */
+/* A NIC cannot be closed while memory is registered with it. */
 static inline void wire_close(void)
 {
     for (size_t i = 0; i < port_count; i++)
@@ -93,8 +93,8 @@ static inline void wire_close(void)
     pinned_for_peer = 0;
     assert_int_equal(pinned(), 0);
     for (size_t i = 0; i < port_count; i++)
-        card_close(ports[i].card);
-    card_close(peer.card);
+        link_nic_close(ports[i].link_nic);
+    link_nic_close(peer.link_nic);
 }
 
 static inline int wire_set_up(__attribute__((unused)) void **state)
@@ -118,8 +118,8 @@ static inline outcome carry_out(port *via, bool from_peer, const request *what)
 {
     if (via->near == NULL) {
         endpoint_name near, far;
-        via->near = endpoint_open(via->card, &near);
-        via->far = endpoint_open(peer.card, &far);
+        via->near = endpoint_open(via->link_nic, &near);
+        via->far = endpoint_open(peer.link_nic, &far);
         endpoint_connect(via->near, &far);
         endpoint_connect(via->far, &near);
     }
@@ -151,7 +151,7 @@ static inline uint64_t fresh_seed(void)
 
 typedef enum fate {
     ARRIVED,
-    LOST, /* the card reported success, yet the bytes are not there */
+    LOST, /* the NIC reported success, yet the bytes are not there */
     DENIED
 } fate;
 

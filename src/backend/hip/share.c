@@ -1,4 +1,4 @@
-/* Pages and allocations across processes, and for network cards. */
+/* Pages and allocations across processes, and for NICs. */
 #include "backend/hip/runtime.h"
 
 #include <ctype.h>

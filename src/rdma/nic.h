@@ -1,14 +1,14 @@
-/* A card and its entries. An entry is one registration: of the cache, or a part of an RDMA pool.
+/* A NIC and its entries. An entry is one registration: of the cache, or a part of an RDMA pool.
  *
  * A live entry is in one index. The cache has an index for each set of rights, so that merging
  * never grants a right over bytes for which nobody asked it. Entries of an index may overlap, but
  * none contains another; so the last that starts at or before an address reaches furthest from it.
  * A retired entry is found by nobody, and is deregistered once it has no lease.
  *
- * Entries are type-stable until the card is closed. lease.h says how they are held with no lock.
- * Lock order: a heap lock, the list of cards, one card, the monitor. */
-#ifndef MR_RDMA_CARD_H
-#define MR_RDMA_CARD_H
+ * Entries are type-stable until the NIC is closed. lease.h says how they are held with no lock.
+ * Lock order: a heap lock, the list of NICs, one NIC, the monitor. */
+#ifndef MR_RDMA_NIC_H
+#define MR_RDMA_NIC_H
 
 #include "base/slab.h"
 #include "heap/nic_hooks.h"
@@ -78,20 +78,20 @@ typedef struct mr_stripe {
     mr_entry *slots[MR_SLOTS];
 } mr_stripe;
 
-/* The cards of one context. */
-typedef struct mr_cards {
+/* The NICs of one context. */
+typedef struct mr_nic_list {
     mr_nic_hooks nic_hooks;
     mr_allocator *allocator;
     mr_mutex lock; /* guards the list */
     moor_nic *first;
-} mr_cards;
+} mr_nic_list;
 
 struct moor_nic {
     /* Read by hits, and seldom written. */
     mr_allocator *allocator;
     mr_stripe *stripes;
-    uint32_t occupied; /* a bit for each index that has an entry */
-    uint64_t changes;  /* how many of the monitor's events it has acted on */
+    uint32_t occupied;    /* a bit for each index that has an entry */
+    uint64_t events_seen; /* how many of the monitor's events it has acted on */
     uintptr_t owners[MR_STRIPES];
     mr_hints hints;
     mr_range_map indexes[MR_INDEXES];
@@ -113,7 +113,7 @@ struct moor_nic {
     size_t max_region;
     size_t max_entries;
     size_t max_bytes;
-    mr_cards *cards;
+    mr_nic_list *nic_list;
     moor_nic *next; /* guarded by the list's lock */
 };
 
@@ -127,7 +127,7 @@ static inline bool mr_nic_watches(const moor_nic *nic)
     return (nic->transport.options.flags & MOOR_NIC_WATCH_FOREIGN) != 0;
 }
 
-/* ---- entry.c; all of it needs the card's lock ---- */
+/* ---- entry.c; all of it needs the NIC's lock ---- */
 
 /* What an entry is to be. */
 typedef struct mr_draft {
@@ -141,7 +141,7 @@ typedef struct mr_draft {
     bool transient;
 } mr_draft;
 
-/* Registers and lists an entry, evicting others while the card has no room. No entry of its index
+/* Registers and lists an entry, evicting others while the NIC has no room. No entry of its index
  * may start where it does. */
 moor_status mr_entry_create(moor_nic *nic, const mr_draft *draft, mr_entry **made);
 
@@ -173,20 +173,20 @@ void mr_nic_catch_up(moor_nic *nic);
 /* Unlocks. MOOR_ERR_DRIVER if `failures` is no longer the count of failed deregistrations. */
 moor_status mr_nic_unlock_and_report(moor_nic *nic, uint64_t failures);
 
-/* ---- cards.c ---- */
+/* ---- nic.c ---- */
 
-void mr_cards_init(mr_cards *cards, mr_allocator *allocator);
+void mr_nic_list_init(mr_nic_list *nic_list, mr_allocator *allocator);
 /* Closes them whatever is held. Goes on past a failure. */
-moor_status mr_cards_close(mr_cards *cards);
+moor_status mr_nic_list_close(mr_nic_list *nic_list);
 
 /* Deregisters what is cached of a range that is no pool's. False if a lease stands in the way. */
-bool mr_cards_deregister_range(mr_cards *cards, uintptr_t base, size_t size);
+bool mr_nic_list_deregister_range(mr_nic_list *nic_list, uintptr_t base, size_t size);
 
-/* Empties the caches of the other cards, which count against the same limits of the process.
+/* Empties the caches of the other NICs, which count against the same limits of the process.
  * Returns whether anything went. */
-bool mr_cards_make_room(mr_cards *cards, const moor_nic *spared);
+bool mr_nic_list_make_room(mr_nic_list *nic_list, const moor_nic *spared);
 
-moor_status mr_nic_open(mr_cards *cards, const moor_nic_options *options, moor_nic **made);
+moor_status mr_nic_open(mr_nic_list *nic_list, const moor_nic_options *options, moor_nic **made);
 moor_status mr_nic_close(moor_nic *nic);
 void mr_nic_read_stats(moor_nic *nic, moor_nic_stats *stats);
 

@@ -1,8 +1,8 @@
-/* A scene with two fake cards, which a test opens itself. */
-#ifndef TESTS_RDMA_CARDS_H
-#define TESTS_RDMA_CARDS_H
+/* A scene with two fake NICs, which a test opens itself. */
+#ifndef TESTS_RDMA_NICS_H
+#define TESTS_RDMA_NICS_H
 
-#include "rdma/fake_card.h"
+#include "rdma/fake_nic.h"
 #include "support/scene.h"
 
 #include <sys/mman.h>
@@ -12,30 +12,30 @@
 #define HOST_PAGE ((size_t)getpagesize())
 #define OWN_SIZE (64 * MR_MIB)
 
-static card cards[2];
+static fake_nic fakes[2];
 static char *own; /* OWN_SIZE bytes that Moorage knows nothing of */
 
-static inline int cards_set_up(void **state)
+static inline int nics_set_up(void **state)
 {
     own = mmap(NULL, OWN_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     assert_ptr_not_equal(own, MAP_FAILED);
     return scene_set_up(state);
 }
 
-static inline int cards_tear_down(void **state)
+static inline int nics_tear_down(void **state)
 {
     (void)scene_tear_down(state);
-    card_finish(&cards[0]);
-    card_finish(&cards[1]);
+    fake_nic_finish(&fakes[0]);
+    fake_nic_finish(&fakes[1]);
     return munmap(own, OWN_SIZE);
 }
 
-#define CARDS(test) cmocka_unit_test_setup_teardown(test, cards_set_up, cards_tear_down)
+#define WITH_NICS(test) cmocka_unit_test_setup_teardown(test, nics_set_up, nics_tear_down)
 
-#define open_card(index, ...)                                                                      \
-    card_open(&cards[index], ctx, rig.sim, (moor_nic_options){__VA_ARGS__})
+#define open_nic(index, ...)                                                                       \
+    fake_nic_open(&fakes[index], ctx, rig.sim, (moor_nic_options){__VA_ARGS__})
 
-/* On the first card. */
+/* On the first NIC. */
 typedef struct leased {
     moor_lease *lease;
     moor_key key;
@@ -46,8 +46,9 @@ static inline moor_status try_lease(const void *pointer, size_t length, uint64_t
 {
     *got = (leased){.key = MOOR_KEY_INIT};
     moor_status status =
-        moor_rdma_acquire(cards[0].nic, pointer, length, access, &got->key, &got->lease);
-    assert_true(status != MOOR_OK || card_serves(&cards[0], &got->key, pointer, length, access));
+        moor_rdma_acquire(fakes[0].nic, pointer, length, access, &got->key, &got->lease);
+    assert_true(status != MOOR_OK ||
+                fake_nic_serves(&fakes[0], &got->key, pointer, length, access));
     return status;
 }
 
@@ -65,10 +66,10 @@ static inline uint64_t release(leased held)
     return held.key.generation;
 }
 
-static inline moor_nic_stats card_stats(void)
+static inline moor_nic_stats nic_stats(void)
 {
     moor_nic_stats stats = MOOR_NIC_STATS_INIT;
-    assert_ok(moor_nic_get_stats(cards[0].nic, &stats));
+    assert_ok(moor_nic_get_stats(fakes[0].nic, &stats));
     return stats;
 }
 

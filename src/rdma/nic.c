@@ -1,5 +1,5 @@
-/* Opening and closing cards, and their answers to the pools. */
-#include "rdma/card.h"
+/* Opening and closing NICs, and their answers to the pools. */
+#include "rdma/nic.h"
 
 #include "base/meta.h"
 #include "base/status.h"
@@ -49,15 +49,15 @@ static bool all_yield(moor_nic *nic, const question *asked)
 
 static bool ask(mr_nic_hooks *nic_hooks, const question *asked)
 {
-    mr_cards *cards = MR_CONTAINER(nic_hooks, mr_cards, nic_hooks);
+    mr_nic_list *nic_list = MR_CONTAINER(nic_hooks, mr_nic_list, nic_hooks);
     bool yielded = true;
-    mr_mutex_lock(&cards->lock);
-    for (moor_nic *nic = cards->first; nic != NULL && yielded; nic = nic->next) {
+    mr_mutex_lock(&nic_list->lock);
+    for (moor_nic *nic = nic_list->first; nic != NULL && yielded; nic = nic->next) {
         mr_mutex_lock(&nic->lock);
         yielded = all_yield(nic, asked);
         mr_mutex_unlock(&nic->lock);
     }
-    mr_mutex_unlock(&cards->lock);
+    mr_mutex_unlock(&nic_list->lock);
     return yielded;
 }
 
@@ -72,27 +72,28 @@ static bool deregister_range(mr_nic_hooks *nic_hooks, const mr_heap *heap, uintp
     return ask(nic_hooks, &(question){heap, base, base + size, true});
 }
 
-bool mr_cards_deregister_range(mr_cards *cards, uintptr_t base, size_t size)
+bool mr_nic_list_deregister_range(mr_nic_list *nic_list, uintptr_t base, size_t size)
 {
-    return deregister_range(&cards->nic_hooks, NULL, base, size);
+    return deregister_range(&nic_list->nic_hooks, NULL, base, size);
 }
 
-void mr_cards_init(mr_cards *cards, mr_allocator *allocator)
+void mr_nic_list_init(mr_nic_list *nic_list, mr_allocator *allocator)
 {
-    *cards = (mr_cards){.nic_hooks = {leased, deregister_range, mr_detach}, .allocator = allocator};
+    *nic_list =
+        (mr_nic_list){.nic_hooks = {leased, deregister_range, mr_detach}, .allocator = allocator};
 }
 
-bool mr_cards_make_room(mr_cards *cards, const moor_nic *spared)
+bool mr_nic_list_make_room(mr_nic_list *nic_list, const moor_nic *spared)
 {
     bool evicted = false;
-    mr_mutex_lock(&cards->lock);
-    for (moor_nic *nic = cards->first; nic != NULL; nic = nic->next) {
+    mr_mutex_lock(&nic_list->lock);
+    for (moor_nic *nic = nic_list->first; nic != NULL; nic = nic->next) {
         mr_mutex_lock(&nic->lock);
         while (nic != spared && mr_nic_evict(nic))
             evicted = true;
         mr_mutex_unlock(&nic->lock);
     }
-    mr_mutex_unlock(&cards->lock);
+    mr_mutex_unlock(&nic_list->lock);
     return evicted;
 }
 
@@ -117,7 +118,7 @@ static moor_status set_up(moor_nic *nic, const moor_nic_options *options)
         return MOOR_ERR_OUT_OF_MEMORY;
     for (size_t i = 0; i < MR_STRIPES; i++)
         nic->stripes[i].forked = &nic->allocator->forked;
-    return mr_nic_watches(nic) ? mr_monitor_join(&nic->changes) : MOOR_OK;
+    return mr_nic_watches(nic) ? mr_monitor_join(&nic->events_seen) : MOOR_OK;
 }
 
 static void free_nic(moor_nic *nic)
@@ -130,22 +131,22 @@ static void free_nic(moor_nic *nic)
     mr_meta_free(nic);
 }
 
-moor_status mr_nic_open(mr_cards *cards, const moor_nic_options *options, moor_nic **made)
+moor_status mr_nic_open(mr_nic_list *nic_list, const moor_nic_options *options, moor_nic **made)
 {
     moor_nic *nic = mr_meta_alloc(sizeof *nic);
     if (nic == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    nic->cards = cards;
-    nic->allocator = cards->allocator;
+    nic->nic_list = nic_list;
+    nic->allocator = nic_list->allocator;
     moor_status status = set_up(nic, options);
     if (status != MOOR_OK) {
         free_nic(nic);
         return status;
     }
-    mr_mutex_lock(&cards->lock);
-    nic->next = cards->first;
-    cards->first = nic;
-    mr_mutex_unlock(&cards->lock);
+    mr_mutex_lock(&nic_list->lock);
+    nic->next = nic_list->first;
+    nic_list->first = nic;
+    mr_mutex_unlock(&nic_list->lock);
     *made = nic;
     return MOOR_OK;
 }
@@ -161,7 +162,7 @@ static moor_status dismantle(moor_nic *nic)
             mr_entry_drop(lists[i]->oldest);
     }
     moor_status status = mr_nic_unlock_and_report(nic, failures);
-    moor_nic **link = &nic->cards->first;
+    moor_nic **link = &nic->nic_list->first;
     while (*link != nic)
         link = &(*link)->next;
     *link = nic->next;
@@ -192,25 +193,25 @@ void mr_nic_read_stats(moor_nic *nic, moor_nic_stats *stats)
 
 moor_status mr_nic_close(moor_nic *nic)
 {
-    mr_cards *cards = nic->cards;
+    mr_nic_list *nic_list = nic->nic_list;
     moor_nic_stats stats;
     mr_nic_read_stats(nic, &stats);
     if (stats.held != 0)
-        return mr_fail(MOOR_ERR_BUSY, "%zu of the card's registrations are leased", stats.held);
+        return mr_fail(MOOR_ERR_BUSY, "%zu of the NIC's registrations are leased", stats.held);
     if (stats.pool_bytes != 0)
-        return mr_fail(MOOR_ERR_BUSY, "a pool is attached to the card; destroy or detach it first");
-    mr_mutex_lock(&cards->lock);
+        return mr_fail(MOOR_ERR_BUSY, "a pool is attached to the NIC; destroy or detach it first");
+    mr_mutex_lock(&nic_list->lock);
     moor_status status = dismantle(nic);
-    mr_mutex_unlock(&cards->lock);
+    mr_mutex_unlock(&nic_list->lock);
     return status;
 }
 
-moor_status mr_cards_close(mr_cards *cards)
+moor_status mr_nic_list_close(mr_nic_list *nic_list)
 {
     moor_status status = MOOR_OK;
-    mr_mutex_lock(&cards->lock);
-    while (cards->first != NULL)
-        status = mr_first_failure(status, dismantle(cards->first));
-    mr_mutex_unlock(&cards->lock);
+    mr_mutex_lock(&nic_list->lock);
+    while (nic_list->first != NULL)
+        status = mr_first_failure(status, dismantle(nic_list->first));
+    mr_mutex_unlock(&nic_list->lock);
     return status;
 }

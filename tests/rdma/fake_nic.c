@@ -1,4 +1,4 @@
-#include "rdma/fake_card.h"
+#include "rdma/fake_nic.h"
 
 #include "base/util.h"
 #include "support/test.h"
@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static bool is_there(const card *own, const moor_registration *made)
+static bool is_there(const fake_nic *own, const moor_registration *made)
 {
     uintptr_t base = (uintptr_t)made->base;
     uintptr_t page = mr_align_down(base, (size_t)getpagesize());
@@ -25,21 +25,21 @@ static bool is_there(const card *own, const moor_registration *made)
 static void look_at_all(void *user, mr_sim_op op, int device)
 {
     (void)device;
-    card *own = user;
+    fake_nic *own = user;
     if (op != MR_SIM_OP_MAP && op != MR_SIM_OP_ALLOC && op != MR_SIM_OP_PAGE_RELEASE)
         return;
     (void)pthread_mutex_lock(&own->lock);
-    for (const card_slot *slot = own->slots; slot < own->slots + own->used; slot++)
+    for (const fake_nic_slot *slot = own->slots; slot < own->slots + own->used; slot++)
         own->stale += slot->live && !is_there(own, &slot->made);
     (void)pthread_mutex_unlock(&own->lock);
 }
 
-static int admit(card *own, moor_registration *registration)
+static int admit(fake_nic *own, moor_registration *registration)
 {
-    card_slot *slot = own->slots;
+    fake_nic_slot *slot = own->slots;
     if (++own->calls == own->failing_call)
         return own->failure;
-    if ((own->most_count != 0 && own->count == own->most_count) || own->count == CARD_SLOTS ||
+    if ((own->most_count != 0 && own->count == own->most_count) || own->count == FAKE_NIC_SLOTS ||
         (own->most_bytes != 0 && registration->size > own->most_bytes - own->bytes))
         return ENOMEM;
     if (!is_there(own, registration))
@@ -51,7 +51,7 @@ static int admit(card *own, moor_registration *registration)
     registration->remote_key = ~(uint64_t)own->calls;
     if (own->offsets)
         registration->remote_address = 0;
-    *slot = (card_slot){*registration, true};
+    *slot = (fake_nic_slot){*registration, true};
     own->used = mr_max(own->used, (size_t)(slot - own->slots) + 1);
     own->count++;
     own->bytes += registration->size;
@@ -60,7 +60,7 @@ static int admit(card *own, moor_registration *registration)
 
 static int enter(void *user, moor_registration *registration)
 {
-    card *own = user;
+    fake_nic *own = user;
     (void)pthread_mutex_lock(&own->lock);
     int code = admit(own, registration);
     (void)pthread_mutex_unlock(&own->lock);
@@ -69,8 +69,8 @@ static int enter(void *user, moor_registration *registration)
 
 static int leave(void *user, const moor_registration *registration)
 {
-    card *own = user;
-    card_slot *slot = registration->handle;
+    fake_nic *own = user;
+    fake_nic_slot *slot = registration->handle;
     (void)pthread_mutex_lock(&own->lock);
     own->stale += !slot->live || slot->made.remote_key != registration->remote_key ||
                   slot->made.size != registration->size || !is_there(own, registration);
@@ -81,7 +81,7 @@ static int leave(void *user, const moor_registration *registration)
     return 0;
 }
 
-void card_open(card *own, moor_context *context, mr_sim *sim, moor_nic_options options)
+void fake_nic_open(fake_nic *own, moor_context *context, mr_sim *sim, moor_nic_options options)
 {
     options.struct_size = sizeof options;
     options.register_memory = enter;
@@ -93,12 +93,12 @@ void card_open(card *own, moor_context *context, mr_sim *sim, moor_nic_options o
     assert_ok(moor_nic_open(context, &options, &own->nic));
 }
 
-bool card_serves(card *own, const moor_key *key, const void *pointer, size_t length,
-                 uint64_t access)
+bool fake_nic_serves(fake_nic *own, const moor_key *key, const void *pointer, size_t length,
+                     uint64_t access)
 {
-    const card_slot *slot = key->handle;
+    const fake_nic_slot *slot = key->handle;
     (void)pthread_mutex_lock(&own->lock);
-    bool ours = slot >= own->slots && slot < own->slots + CARD_SLOTS && slot->live;
+    bool ours = slot >= own->slots && slot < own->slots + FAKE_NIC_SLOTS && slot->live;
     moor_registration made = ours ? slot->made : (moor_registration){0};
     (void)pthread_mutex_unlock(&own->lock);
     size_t offset = (uintptr_t)pointer - (uintptr_t)made.base;
@@ -108,7 +108,7 @@ bool card_serves(card *own, const moor_key *key, const void *pointer, size_t len
            key->remote_address == made.remote_address + offset;
 }
 
-void card_finish(card *own)
+void fake_nic_finish(fake_nic *own)
 {
     size_t count = own->count;
     size_t stale = own->stale;

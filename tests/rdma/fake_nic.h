@@ -1,7 +1,7 @@
-/* A network card made of callbacks, with limits like a real one's. It notices a registration whose
+/* A NIC made of callbacks, with limits like a real one's. It notices a registration whose
  * memory goes before it does. */
-#ifndef TESTS_RDMA_FAKE_CARD_H
-#define TESTS_RDMA_FAKE_CARD_H
+#ifndef TESTS_RDMA_FAKE_NIC_H
+#define TESTS_RDMA_FAKE_NIC_H
 
 #include "sim/sim.h"
 
@@ -9,14 +9,14 @@
 
 #include <pthread.h>
 
-#define CARD_SLOTS 4096
+#define FAKE_NIC_SLOTS 4096
 
-typedef struct card_slot {
+typedef struct fake_nic_slot {
     moor_registration made;
     bool live;
-} card_slot;
+} fake_nic_slot;
 
-typedef struct card {
+typedef struct fake_nic {
     /* Set these first. Zero means no limit, and no failure. */
     size_t most_count;
     size_t most_bytes;
@@ -32,18 +32,18 @@ typedef struct card {
     size_t bytes;
     size_t stale; /* times that a registration was seen without its memory */
     size_t used;  /* slots that have ever been */
-    card_slot slots[CARD_SLOTS];
-} card;
+    fake_nic_slot slots[FAKE_NIC_SLOTS];
+} fake_nic;
 
-/* `options` need not have callbacks. Takes the model's hook, so only the last card opened looks
+/* `options` need not have callbacks. Takes the model's hook, so only the last NIC opened looks
  * before each of the driver's calls; all look when they deregister. */
-void card_open(card *own, moor_context *context, mr_sim *sim, moor_nic_options options);
+void fake_nic_open(fake_nic *own, moor_context *context, mr_sim *sim, moor_nic_options options);
 
 /* Whether a request with that key would reach those bytes with those rights. */
-bool card_serves(card *own, const moor_key *key, const void *pointer, size_t length,
-                 uint64_t access);
+bool fake_nic_serves(fake_nic *own, const moor_key *key, const void *pointer, size_t length,
+                     uint64_t access);
 
 /* For when its context is closed: expects no registration left, and that none was ever stale. */
-void card_finish(card *own);
+void fake_nic_finish(fake_nic *own);
 
 #endif
