@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Where the lane's mark is, or would go. */
+/* Where the lane's sync point is, or would go. */
 static uint32_t position(const mr_sim_clock *clock, const mr_sim_lane *lane)
 {
     uint32_t low = 0;

@@ -26,16 +26,15 @@ typedef struct mr_sim_point {
     uint64_t tick;
 } mr_sim_point;
 
-/* At most one sync point a lane, by lane index. Marks the host has seen may be dropped at any time.
- */
+/* At most one sync point a lane, by lane index. Those the host has seen may go at any time. */
 typedef struct mr_sim_clock {
     mr_sim_point *points;
     uint32_t count;
     uint32_t room;
 } mr_sim_clock;
 
-/* Lives as long as the model, so marks never dangle. Once its stream is gone and its work is seen
- * it serves another stream, and its numbers go on rising. */
+/* Lives as long as the model, so sync points never dangle. Once its stream is gone and its work is
+ * seen it serves another stream, and its numbers go on rising. */
 struct mr_sim_lane {
     uint32_t index;
     int device;
@@ -210,7 +209,7 @@ static inline bool mr_sim_point_seen(mr_sim_point point)
 
 /* Whether work queued now, with this clock, comes after `point`. NULL is the host's own clock. */
 bool mr_sim_clock_covers(const mr_sim_clock *clock, mr_sim_point point);
-/* A mark of `other` that `clock` does not cover, or NULL. */
+/* A sync point of `other` that `clock` does not cover, or NULL. */
 const mr_sim_point *mr_sim_clock_lacks(const mr_sim_clock *clock, const mr_sim_clock *other);
 void mr_sim_clock_add(mr_sim *sim, mr_sim_clock *clock, mr_sim_point point);
 void mr_sim_clock_join(mr_sim *sim, mr_sim_clock *clock, const mr_sim_clock *other);

@@ -47,8 +47,7 @@ mr_sim_step mr_sim_step_find(const mr_sim_shadow *shadow, uint64_t offset);
 /* Moves to a step that begins at `offset`, which lies in `step`. False without memory. */
 bool mr_sim_step_cut(mr_sim *sim, mr_sim_shadow *shadow, mr_sim_step *step, uint64_t offset);
 
-/* Makes a step part of the one before, if their histories agree. Gives the one that has its bytes.
- */
+/* Joins a step to the one before, if their histories agree. Gives the one that has its bytes. */
 mr_sim_step mr_sim_step_join(mr_sim_shadow *shadow, mr_sim_step step);
 
 /* There must be one. */

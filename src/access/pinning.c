@@ -147,12 +147,13 @@ moor_status mr_pool_unpin(mr_allocator *allocator, uintptr_t base, size_t size)
     return status;
 }
 
-void mr_pool_await_pinned(mr_allocator *allocator, uintptr_t base, size_t size, mr_owner owner)
+void mr_pool_await_pinned(mr_allocator *allocator, uintptr_t base, size_t size,
+                          mr_hold_target target)
 {
     /* A block is handed out only once it is pinned. */
-    if (owner.type != MR_OWNER_REGION)
+    if (target.type != MR_TARGET_REGION)
         return;
-    const mr_region *region = mr_tracker_region_at(&allocator->tracker, base, owner.depth);
+    const mr_region *region = mr_tracker_region_at(&allocator->tracker, base, target.depth);
     mr_pinned *ram = mr_heap_fixed_ram(mr_arena_of(region)->heap);
     if (ram != NULL)
         (void)mr_pinned_await(ram, base + size - mr_pinned_base(ram), MOOR_FOREVER);

@@ -11,6 +11,7 @@ moor_status mr_heap_bind(mr_heap *heap, mr_device *device);
 moor_status mr_pool_unpin(mr_allocator *allocator, uintptr_t base, size_t size);
 
 /* Waits until no background thread has any of a held range still to pin. */
-void mr_pool_await_pinned(mr_allocator *allocator, uintptr_t base, size_t size, mr_owner owner);
+void mr_pool_await_pinned(mr_allocator *allocator, uintptr_t base, size_t size,
+                          mr_hold_target target);
 
 #endif

@@ -40,11 +40,11 @@ static moor_status take(moor_context *context, mr_claim *claim, uintptr_t alias)
 static moor_status add_hold(moor_context *context, mr_claim *claim, int device, uintptr_t alias)
 {
     mr_allocator *allocator = &context->allocator;
-    mr_owner owner;
+    mr_hold_target target;
     mr_hold *hold = NULL;
-    MR_TRY(mr_tracker_ref_owner(&allocator->tracker, claim->base, claim->size, &owner));
+    MR_TRY(mr_tracker_ref_target(&allocator->tracker, claim->base, claim->size, &target));
     /* A pool that found its memory registered already would stop pinning for good. */
-    mr_pool_await_pinned(allocator, claim->base, claim->size, owner);
+    mr_pool_await_pinned(allocator, claim->base, claim->size, target);
     mr_mutex_lock(&context->holds_lock);
     moor_status status = take(context, claim, alias);
     if (status == MOOR_OK) {
@@ -54,11 +54,11 @@ static moor_status add_hold(moor_context *context, mr_claim *claim, int device, 
     if (status == MOOR_OK) {
         hold->devices = claim->devices;
         hold->kept_from = claim->base;
-        hold->owner = owner;
+        hold->target = target;
     } else {
         (void)mr_pins_abandon(&allocator->pins, claim->base,
                               mr_min(claim->taken, claim->base + claim->size));
-        mr_tracker_unref_owner(&allocator->tracker, claim->base, owner);
+        mr_tracker_unref_target(&allocator->tracker, claim->base, target);
     }
     mr_mutex_unlock(&context->holds_lock);
     return status;
@@ -105,7 +105,7 @@ static uintptr_t end_of(const mr_hold *hold)
 
 static void forget(moor_context *context, mr_hold *hold)
 {
-    mr_tracker_unref_owner(&context->allocator.tracker, hold->held.base, hold->owner);
+    mr_tracker_unref_target(&context->allocator.tracker, hold->held.base, hold->target);
     mr_holds_remove(&context->holds, hold);
 }
 
@@ -158,7 +158,7 @@ moor_status moor_host_unpin(moor_context *context, const void *base, size_t size
 static bool belongs_to(const mr_hold *hold, int device)
 {
     return (device >= 0 && hold->devices == (uint64_t)1 << device) ||
-           (hold->owner.type != MR_OWNER_NONE && hold->owner.device == device);
+           (hold->target.type != MR_TARGET_NONE && hold->target.device == device);
 }
 
 moor_status mr_context_release_holds(moor_context *context, const int *device, size_t *count)
@@ -218,7 +218,7 @@ size_t mr_context_held_bytes(moor_context *context, int device)
     size_t bytes = 0;
     mr_mutex_lock(&context->holds_lock);
     for (mr_hold *hold = NULL; (hold = mr_holds_next(&context->holds, hold)) != NULL;) {
-        if (hold->owner.type == MR_OWNER_NONE && device >= 0 && (hold->devices >> device & 1))
+        if (hold->target.type == MR_TARGET_NONE && device >= 0 && (hold->devices >> device & 1))
             bytes += hold->held.size;
     }
     mr_mutex_unlock(&context->holds_lock);

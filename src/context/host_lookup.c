@@ -33,8 +33,7 @@ static moor_status unregistered(uintptr_t address)
                    (void *)address);
 }
 
-/* A registration can outlast some of the ranges in it, so the bytes must belong to something too.
- */
+/* A registration can outlast some of its ranges, so the bytes must belong to something too. */
 static moor_status check_owned(const moor_context *context, uintptr_t address, size_t length,
                                bool needs_hold)
 {

@@ -258,8 +258,7 @@ bool mr_pending_wait(mr_request *request, mr_block ***cursor)
     mr_arena_lock(arena);
     arena->last_tick = mr_stream_now(arena->stream);
     finish(arena, unqueue(arena, link));
-    /* Without letting the lock go, so that no sync point is of a later life of those streams.
-     */
+    /* Still under the lock, so that no sync point is of a later life of those streams. */
     for (mr_block **later = link; *later != NULL;) {
         if (!was_exported(*later) && comes_after(request, &passed, *later))
             finish(arena, unqueue(arena, later));

@@ -3,8 +3,7 @@
  *
  * A pending block is a taken range. Its one sync point is kept in the range itself, so that the
  * common free needs no memory; several are kept in an extra record. Each sync point has a reference
- * to its stream.
- */
+ * to its stream. */
 #ifndef MR_HEAP_PENDING_H
 #define MR_HEAP_PENDING_H
 

@@ -122,9 +122,7 @@ static mr_wait_result sync_devices(mr_heap *heap, uint64_t devices, uint64_t dea
 
 mr_wait_result mr_awaited_unlock_and_wait(mr_heap *heap, unsigned timeout_ms, mr_sync_when when)
 {
-    /* The block that a sync point was listed for may have been freed since, and its reference with
-     * it.
-     */
+    /* The block that a sync point was listed for may be gone, and its reference with it. */
     mr_awaited awaited = {0};
     for (size_t i = 0; i < heap->awaited.count; i++) {
         if (mr_stream_try_ref(heap->awaited.points[i].stream))

@@ -21,7 +21,7 @@ typedef struct mr_hold {
     /* The rest is the caller's. */
     uint64_t devices;
     uintptr_t kept_from; /* the pin table still counts it from here on */
-    mr_owner owner;
+    mr_hold_target target;
 } mr_hold;
 
 /* All zero is an empty index. */

@@ -6,8 +6,7 @@
  *
  * A registration is never cut, since what is still held would be unpinned for a moment. So it can
  * outlast the last taker of all its pages, and is then marked (marker.h) to tell them from later
- * ones.
- */
+ * ones. */
 #ifndef MR_PIN_PIN_TABLE_H
 #define MR_PIN_PIN_TABLE_H
 
@@ -36,8 +35,7 @@ typedef struct mr_pin {
 } mr_pin;
 
 /* Finds the registration that holds `address`, or else the first above it. `device` may be
- * MOOR_NO_DEVICE.
- */
+ * MOOR_NO_DEVICE. */
 bool mr_pins_from(const mr_pins *pins, uintptr_t address, int device, mr_pin *pin);
 
 /* Finds the host's address of a byte that `device` has at `alias`, which is not that address. */
@@ -63,8 +61,8 @@ typedef struct mr_claim {
     uintptr_t taken;
     uint64_t devices; /* all of them open */
     mr_cuts cuts;
-    bool
-        fresh; /* our own mapping: nobody can rightly have pinned it, and registrations are whole */
+    /* Our own mapping: nobody can rightly have pinned it, and registrations are whole. */
+    bool fresh;
     bool reading;                 /* read-only registrations will do */
     const struct mr_holds *holds; /* which vouch for their bytes; may be NULL */
     /* For new registrations. */

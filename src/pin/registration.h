@@ -22,12 +22,10 @@ typedef struct mr_registration {
 
 typedef struct mr_pin_table {
     mr_range_map registrations;
-    /* For each device, by its address for them, the registrations for which that is not the host's.
-     */
+    /* For each device, by its address for them, the registrations where that is not the host's. */
     mr_range_map by_alias[MR_MAX_DEVICES];
     uint64_t aliasing; /* the devices that have ever had one */
-    uint64_t
-        removals; /* rises before a registration is recycled, which tells readers to look again */
+    uint64_t removals; /* rises before one is recycled, which tells readers to look again */
 
     /* Guards all writing, and is held across the driver's calls. Innermost but for the driver. */
     _Alignas(MR_CACHE_LINE) mr_mutex lock;

@@ -46,13 +46,13 @@ moor_status mr_detach(mr_nic_hooks *nic_hooks, mr_heap *heap)
 static size_t part_size(const mr_heap *heap, moor_nic *const *nics, size_t count)
 {
     size_t most = SIZE_MAX;
-    size_t pieces = heap->first_view->boundaries.stride;
+    size_t stride = heap->first_view->boundaries.stride;
     for (size_t i = 0; i < count; i++)
         most = mr_min(most, nics[i]->max_region);
     if (region_of(heap)->size <= most)
         return 0;
     /* Where the pool is pinned in smaller registrations, their boundaries serve for both. */
-    return pieces != 0 && pieces <= most ? most - most % pieces
+    return stride != 0 && stride <= most ? most - most % stride
                                          : mr_align_down(most, mr_system_page());
 }
 

@@ -33,8 +33,7 @@ bool mr_monitor_quiet(uint64_t events_seen);
 /* Waits a little for all such changes to be in the ring, and returns whether they are. */
 bool mr_monitor_settle(void);
 
-/* Steps `events_seen` past one event and gives its range, which is everything if events were lost.
- */
+/* Steps `events_seen` past one event and gives its range, which is everything if some were lost. */
 bool mr_monitor_next(uint64_t *events_seen, uintptr_t *start, uintptr_t *end);
 
 #endif

@@ -8,8 +8,7 @@
 /* Added to `refs` while a stream is given a new life, so that mr_stream_try_ref fails. */
 #define RENEWING (INT64_MIN / 2)
 
-/* A raw stream that nothing references may well be used again, so it is kept while there are few.
- */
+/* A raw stream that nothing references may be used again, so it is kept while there are few. */
 #define RAW_STREAMS_KEPT 64
 
 void mr_device_init(mr_device *device, mr_backend *backend, int index)

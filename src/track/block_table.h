@@ -3,8 +3,7 @@
  * A block is a taken range with `next` as its hash chain, `link` as its extra record, `slack` as
  * rounded less asked size, and a `sequence` that is positive exactly while it is live. Sequence
  * numbers are never reused, so a reader that sees the same one before and after its copy has a true
- * copy.
- */
+ * copy. */
 #ifndef MR_TRACK_BLOCK_TABLE_H
 #define MR_TRACK_BLOCK_TABLE_H
 

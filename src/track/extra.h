@@ -1,7 +1,6 @@
 /* What only some blocks need, kept aside so that the rest stay one cache line each. Extra records
  * are type-stable. The label is read without a lock; the block's block table lock guards all
- * writing.
- */
+ * writing. */
 #ifndef MR_TRACK_EXTRA_H
 #define MR_TRACK_EXTRA_H
 

@@ -196,8 +196,7 @@ static MR_NOINLINE moor_status lookup_any(const mr_tracker *tracker, uintptr_t a
 moor_status mr_tracker_lookup(const mr_tracker *tracker, uintptr_t address, size_t length,
                               moor_info *info)
 {
-    /* A block with no extra record has no label and nothing inside it, so it is the whole answer.
-     */
+    /* A block with no extra record has no label and nothing inside, so it is the whole answer. */
     record found;
     const mr_region *region = mr_tracker_direct(tracker, address);
     if (MR_LIKELY(region != NULL && read_view(region, address, &found) == FOUND &&

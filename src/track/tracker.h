@@ -90,20 +90,21 @@ moor_status mr_tracker_annotate(mr_tracker *tracker, uintptr_t address, const mo
                                 uint64_t fields);
 
 /* What a hold on host memory keeps from going away. */
-typedef struct mr_owner {
+typedef struct mr_hold_target {
     enum {
-        MR_OWNER_NONE,
-        MR_OWNER_FOREIGN, /* it lies in a tracked range, and keeps nothing */
-        MR_OWNER_BLOCK,
-        MR_OWNER_REGION,
+        MR_TARGET_NONE,
+        MR_TARGET_FOREIGN, /* it lies in a tracked range, and keeps nothing */
+        MR_TARGET_BLOCK,
+        MR_TARGET_REGION,
     } type;
     unsigned depth;
     int device;
-} mr_owner;
+} mr_hold_target;
 
 /* Refuses device memory, and a pool's addresses unless they lie in one block or fixed region. */
-moor_status mr_tracker_ref_owner(mr_tracker *tracker, uintptr_t base, size_t size, mr_owner *owner);
-void mr_tracker_unref_owner(mr_tracker *tracker, uintptr_t base, mr_owner owner);
+moor_status mr_tracker_ref_target(mr_tracker *tracker, uintptr_t base, size_t size,
+                                  mr_hold_target *target);
+void mr_tracker_unref_target(mr_tracker *tracker, uintptr_t base, mr_hold_target target);
 
 /* A sequence number for a record that is kept elsewhere. */
 uint64_t mr_tracker_sequence(mr_tracker *tracker);

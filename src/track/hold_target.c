@@ -25,7 +25,8 @@ static moor_status device_memory(uintptr_t base)
     return mr_fail(MOOR_ERR_INVALID, "%p is device or managed memory", (void *)base);
 }
 
-static moor_status ref_owner(mr_tracker *tracker, uintptr_t base, size_t size, mr_owner *owner)
+static moor_status ref_target(mr_tracker *tracker, uintptr_t base, size_t size,
+                              mr_hold_target *target)
 {
     moor_info info;
     mr_region *holder = mr_tracker_find(tracker, base, MR_MAX_DEPTH, &info);
@@ -33,19 +34,19 @@ static moor_status ref_owner(mr_tracker *tracker, uintptr_t base, size_t size, m
     if (holder != NULL && !mr_kind_on_host(info.kind))
         return device_memory(base);
     if (holder != NULL && info.offset + size <= info.size) {
-        *owner = (mr_owner){info.pool != NULL ? MR_OWNER_BLOCK : MR_OWNER_FOREIGN,
-                            (unsigned)info.depth, info.device};
+        *target = (mr_hold_target){info.pool != NULL ? MR_TARGET_BLOCK : MR_TARGET_FOREIGN,
+                                   (unsigned)info.depth, info.device};
         return info.pool != NULL ? mr_block_count_child(holder, &info, 1, true) : MOOR_OK;
     }
     if (region != NULL && region->whole && mr_region_contains(region, base + size - 1)) {
         const mr_block_table *table = MR_LOAD(region->table);
         if (!mr_kind_on_host(MR_LOAD(table->kind)))
             return device_memory(base);
-        *owner = (mr_owner){MR_OWNER_REGION, region->depth, MR_LOAD(table->device)};
+        *target = (mr_hold_target){MR_TARGET_REGION, region->depth, MR_LOAD(table->device)};
         MR_STORE(region->holds, region->holds + 1);
         return MOOR_OK;
     }
-    *owner = (mr_owner){.type = MR_OWNER_NONE};
+    *target = (mr_hold_target){.type = MR_TARGET_NONE};
     if (holder != NULL && info.pool != NULL)
         return mr_fail(MOOR_ERR_OUT_OF_RANGE, "%zu bytes at %p pass the end of the block at %p",
                        size, (void *)base, info.base);
@@ -57,23 +58,24 @@ static moor_status ref_owner(mr_tracker *tracker, uintptr_t base, size_t size, m
     return MOOR_OK;
 }
 
-moor_status mr_tracker_ref_owner(mr_tracker *tracker, uintptr_t base, size_t size, mr_owner *owner)
+moor_status mr_tracker_ref_target(mr_tracker *tracker, uintptr_t base, size_t size,
+                                  mr_hold_target *target)
 {
     mr_mutex_lock(&tracker->lock);
-    moor_status status = ref_owner(tracker, base, size, owner);
+    moor_status status = ref_target(tracker, base, size, target);
     mr_mutex_unlock(&tracker->lock);
     return status;
 }
 
-void mr_tracker_unref_owner(mr_tracker *tracker, uintptr_t base, mr_owner owner)
+void mr_tracker_unref_target(mr_tracker *tracker, uintptr_t base, mr_hold_target target)
 {
     moor_info info;
     mr_mutex_lock(&tracker->lock);
-    if (owner.type == MR_OWNER_BLOCK) {
-        (void)mr_block_count_child(mr_tracker_find(tracker, base, owner.depth + 1, &info), &info,
+    if (target.type == MR_TARGET_BLOCK) {
+        (void)mr_block_count_child(mr_tracker_find(tracker, base, target.depth + 1, &info), &info,
                                    -1, true);
-    } else if (owner.type == MR_OWNER_REGION) {
-        mr_region *region = mr_tracker_region_at(tracker, base, owner.depth);
+    } else if (target.type == MR_TARGET_REGION) {
+        mr_region *region = mr_tracker_region_at(tracker, base, target.depth);
         MR_STORE(region->holds, region->holds - 1);
     }
     mr_mutex_unlock(&tracker->lock);
