@@ -52,7 +52,7 @@ static moor_status new_page(mr_sim *sim, int device, size_t size, mr_sim_page **
     *page = mr_sim_new(sim, sizeof **page);
     if (*page == NULL)
         return mr_sim_no_memory();
-    **page = (mr_sim_page){.device = device, .size = size, .holders = 1};
+    **page = (mr_sim_page){.device = device, .size = size, .refs = 1};
     *physical += size;
     sim->counters.peak_physical[device] = mr_max(sim->counters.peak_physical[device], *physical);
     return MOOR_OK;
@@ -61,7 +61,7 @@ static moor_status new_page(mr_sim *sim, int device, size_t size, mr_sim_page **
 static void drop_page(mr_sim *sim, void *object)
 {
     mr_sim_page *page = object;
-    if (--page->holders > 0)
+    if (--page->refs > 0)
         return;
     sim->counters.physical[page->device] -= page->size;
     mr_sim_page_free(sim, page);
@@ -192,7 +192,7 @@ moor_status mr_sim_add_view(mr_sim *sim, mr_sim_page *page, mr_sim_region **view
     if (*view == NULL)
         return mr_sim_no_memory();
     (*view)->page = page;
-    page->holders++;
+    page->refs++;
     add_region(sim, *view, address, page->size);
     return MOOR_OK;
 }
@@ -309,7 +309,7 @@ moor_status mr_sim_map(mr_sim *sim, uintptr_t address, size_t size, mr_page_hand
         return mr_sim_no_memory();
     region->is_mapping = true;
     region->page = found;
-    found->holders++;
+    found->refs++;
     add_region(sim, region, address, size);
     return MOOR_OK;
 }

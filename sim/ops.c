@@ -128,7 +128,7 @@ static moor_status open_device(mr_sim *sim, int device, mr_device_props *props)
 {
     sim->counters.opened |= (uint64_t)1 << device;
     sim->devices[device].started = true;
-    *props = mr_sim_history(sim);
+    *props = mr_sim_device_props(sim);
     return MOOR_OK;
 }
 

@@ -8,7 +8,7 @@
 typedef struct mr_sim_page {
     int device;
     size_t size;
-    size_t holders; /* its handle, and each region */
+    size_t refs; /* its handle, and each region */
     mr_sim_shadow shadow;
     mr_span *chunks;              /* its bytes */
     struct mr_sim_region *opened; /* where ipc_open has put it, or NULL */

@@ -62,7 +62,7 @@ moor_status mr_sim_page_import(mr_sim *sim, mr_page_file file, mr_page_handle *p
     uint64_t handle = mr_sim_table_add(sim, &sim->pages, found);
     if (handle == 0)
         return mr_sim_no_memory();
-    found->holders++;
+    found->refs++;
     *page = handle;
     return MOOR_OK;
 }

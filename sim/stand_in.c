@@ -61,7 +61,7 @@ void mr_sim_report(mr_sim *sim, mr_sim_violation kind, const char *call, const c
     mr_sim_unlock(sim);
 }
 
-mr_device_props mr_sim_history(const mr_sim *sim)
+mr_device_props mr_sim_device_props(const mr_sim *sim)
 {
     return (mr_device_props){.capacity = sim->options.capacity,
                              .granularity = sim->options.no_mapping ? 0 : MR_SIM_GRANULARITY};

@@ -31,7 +31,7 @@ bool mr_sim_captures_on(mr_sim *sim, int device);
 void mr_sim_report(mr_sim *sim, mr_sim_violation kind, const char *call, const char *text);
 
 /* Those of every device. Opens none. */
-mr_device_props mr_sim_history(const mr_sim *sim);
+mr_device_props mr_sim_device_props(const mr_sim *sim);
 
 /* Of the allocation, mapping or registration that holds `address`; 0 if there is none. */
 size_t mr_sim_size_at(mr_sim *sim, uintptr_t address);

@@ -13,7 +13,7 @@
 typedef struct mr_sim_meeting {
     uint64_t key;
     mr_sim_point halves[2]; /* the second has no lane until it is queued */
-    unsigned holders;       /* halves queued and not yet run */
+    unsigned refs;          /* halves queued and not yet run */
     bool met;
     struct mr_sim_meeting *next_lonely;
 } meeting;
@@ -165,7 +165,7 @@ void mr_sim_queue_meeting(mr_sim *sim, mr_sim_lane *lane, uint64_t key)
     }
     both->key = key;
     both->halves[second] = (mr_sim_point){lane, lane->queued};
-    both->holders++;
+    both->refs++;
     *link = second ? both->next_lonely : both;
 }
 
@@ -181,7 +181,7 @@ static void pop(mr_sim *sim, mr_sim_lane *lane)
         mr_sim_move_free(sim, item->move);
     if (item->kind == WAIT)
         mr_sim_clock_free(&item->awaited);
-    if (item->kind == MEETING && --item->meeting->holders == 0)
+    if (item->kind == MEETING && --item->meeting->refs == 0)
         free(item->meeting);
     free(item);
 }

@@ -160,7 +160,7 @@ typedef struct mr_ascend_page {
     mr_span shared; /* its shareable handle as a range of one; empty while it has none */
     void *handle;
     int device;
-    size_t holders;
+    size_t refs;
     bool imported;
 } mr_ascend_page;
 

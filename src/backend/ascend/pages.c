@@ -86,7 +86,7 @@ moor_status mr_ascend_page_create(mr_backend *backend, int device, size_t size,
     mr_ascend_page *made = mr_meta_alloc(sizeof *made);
     if (made == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    *made = (mr_ascend_page){.device = device, .holders = 1};
+    *made = (mr_ascend_page){.device = device, .refs = 1};
     mr_ascend_scope scope = mr_ascend_enter(backend, device);
     if (MR_ACL_CALL(&scope, aclrtMallocPhysical, &made->handle, size, &properties, 0))
         *page = (uintptr_t)made;
@@ -95,12 +95,12 @@ moor_status mr_ascend_page_create(mr_backend *backend, int device, size_t size,
     return mr_ascend_leave(&scope);
 }
 
-/* Gives ACL's handle after the last holder, and else NULL. */
+/* Gives ACL's handle after the last reference, and else NULL. */
 static void *let_go(mr_ascend *ascend, mr_ascend_page *page)
 {
     void *handle = NULL;
     mr_mutex_lock(&ascend->lock);
-    if (--page->holders == 0) {
+    if (--page->refs == 0) {
         handle = page->handle;
         if (page->shared.end != 0)
             mr_span_remove(&ascend->shared_pages, &page->shared);
@@ -155,7 +155,7 @@ moor_status mr_ascend_map(mr_backend *backend, int device, uintptr_t address, si
     mr_ascend_scope scope = mr_ascend_enter(backend, device);
     if (MR_ACL_CALL(&scope, aclrtMapMem, (void *)address, size, 0, mapped->handle, 0)) {
         mr_mutex_lock(&ascend->lock);
-        mapped->holders++;
+        mapped->refs++;
         mr_span_insert(&ascend->mappings, &made->span);
         mr_mutex_unlock(&ascend->lock);
     } else {
@@ -164,7 +164,7 @@ moor_status mr_ascend_map(mr_backend *backend, int device, uintptr_t address, si
     return mr_ascend_leave(&scope);
 }
 
-/* Gives the page, of which the mapping's hold is now the caller's. */
+/* Gives the page, of which the mapping's reference is now the caller's. */
 static mr_ascend_page *forget_mapping(mr_ascend *ascend, uintptr_t address)
 {
     mr_mutex_lock(&ascend->lock);

@@ -81,14 +81,14 @@ static moor_status import_page(mr_ascend *ascend, int device, uint64_t shareable
 {
     mr_ascend_page *known = (mr_ascend_page *)mr_span_at(ascend->shared_pages, shareable);
     if (known != NULL) {
-        known->holders++;
+        known->refs++;
         *page = (uintptr_t)known;
         return MOOR_OK;
     }
     mr_ascend_page *made = mr_meta_alloc(sizeof *made);
     if (made == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    *made = (mr_ascend_page){.device = device, .holders = 1, .imported = true};
+    *made = (mr_ascend_page){.device = device, .refs = 1, .imported = true};
     mr_ascend_scope scope = mr_ascend_enter(&ascend->backend, device);
     if (MR_ACL_CALL(&scope, aclrtMemImportFromShareableHandle, shareable, device, &made->handle)) {
         list_shared(ascend, made, shareable);

@@ -14,7 +14,7 @@
 typedef struct import {
     mr_span span; /* its handle, as a range of one */
     int fd;
-    size_t holders; /* the handle is released after the last */
+    size_t refs; /* the handle is released after the last */
 } import;
 
 typedef struct import_mapping {
@@ -90,7 +90,7 @@ moor_status mr_hip_note_mapping(mr_hip *hip, uintptr_t address, mr_page_handle p
     if (made != NULL) {
         *made = (import_mapping){{.start = address, .end = address + 1}, of};
         mr_span_insert(&hip->import_mappings, &made->span);
-        of->holders++;
+        of->refs++;
     }
     (void)pthread_mutex_unlock(&hip->lists);
     return of == NULL || made != NULL ? MOOR_OK : MOOR_ERR_OUT_OF_MEMORY;
@@ -142,7 +142,7 @@ moor_status mr_hip_page_release(mr_backend *backend, int device, mr_page_handle 
     mr_hip *hip = (mr_hip *)backend;
     (void)pthread_mutex_lock(&hip->lists);
     import *found = (import *)mr_span_at(hip->imports, page);
-    bool last = found != NULL && --found->holders == 0;
+    bool last = found != NULL && --found->refs == 0;
     if (last)
         mr_span_remove(&hip->imports, &found->span);
     (void)pthread_mutex_unlock(&hip->lists);

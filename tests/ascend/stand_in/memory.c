@@ -86,7 +86,7 @@ mr_acl_result aclrtGetMemInfo(unsigned attribute, size_t *available, size_t *cap
     REQUIRE(enter_context(__func__, &device));
     if (attribute != MR_ACL_HBM)
         return BREACH(MR_ACL_BAD_PARAMETER, "of memory not modelled");
-    *capacity = mr_sim_history(MODEL).capacity;
+    *capacity = mr_sim_device_props(MODEL).capacity;
     *available = *capacity - mr_sim_count(MODEL).physical[device];
     return MR_ACL_SUCCESS;
 }

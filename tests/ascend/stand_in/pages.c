@@ -76,7 +76,7 @@ mr_acl_result aclrtMemGetAllocationGranularity(mr_acl_page_properties *propertie
     REQUIRE(enter());
     if (!are_modelled(properties) || option != MR_ACL_LEAST_GRANULARITY)
         return BREACH(MR_ACL_BAD_PARAMETER, "with properties not modelled");
-    *granularity = mr_sim_history(MODEL).granularity;
+    *granularity = mr_sim_device_props(MODEL).granularity;
     return *granularity != 0 ? MR_ACL_SUCCESS : MR_ACL_UNSUPPORTED;
 }
 

@@ -170,7 +170,7 @@ mr_cu_result cuDeviceGetAttribute(int *value, mr_cu_attribute attribute, mr_cu_d
 {
     REQUIRE(enter_device(__func__, device));
     if (attribute == MR_CU_HAS_MAPPING)
-        *value = mr_sim_history(MODEL).granularity != 0;
+        *value = mr_sim_device_props(MODEL).granularity != 0;
     else if (attribute == MR_CU_MULTIPROCESSORS)
         *value = 132;
     else if (attribute == MR_CU_HAS_FABRIC_HANDLES && moorage_stand_in.quirks.before_fabric)
@@ -190,7 +190,7 @@ mr_cu_result cuDeviceGetAttribute(int *value, mr_cu_attribute attribute, mr_cu_d
 mr_cu_result cuDeviceTotalMem_v2(size_t *bytes, mr_cu_device device)
 {
     REQUIRE(enter_device(__func__, device));
-    *bytes = mr_sim_history(MODEL).capacity;
+    *bytes = mr_sim_device_props(MODEL).capacity;
     return MR_CU_SUCCESS;
 }
 

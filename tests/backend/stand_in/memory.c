@@ -64,7 +64,7 @@ static mr_cu_result valid_properties(const char *call, const mr_cu_page_properti
     if (properties->type != MR_CU_PAGE_RESIDENT || properties->location.type != MR_CU_ON_DEVICE ||
         (properties->handle_types & ~known) != 0)
         return stand_in_breach(MR_CU_INVALID_VALUE, call, "with properties not modelled");
-    if (mr_sim_history(MODEL).granularity == 0 ||
+    if (mr_sim_device_props(MODEL).granularity == 0 ||
         (moorage_stand_in.quirks.plain_pages &&
          (properties->handle_types != 0 || properties->rdma_capable != 0)))
         return stand_in_breach(MR_CU_NOT_SUPPORTED, call, "of what the attributes do not offer");
@@ -78,7 +78,7 @@ mr_cu_result cuMemGetAllocationGranularity(size_t *granularity,
     (void)kind;
     REQUIRE(stand_in_enter());
     REQUIRE(valid_properties(__func__, properties));
-    *granularity = mr_sim_history(MODEL).granularity;
+    *granularity = mr_sim_device_props(MODEL).granularity;
     return MR_CU_SUCCESS;
 }
 

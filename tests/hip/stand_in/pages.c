@@ -23,7 +23,7 @@ size_t bytes_kept(void)
 static mr_hip_result enter_mapping(const char *call, int *device)
 {
     REQUIRE(enter_unsafe(call, device));
-    if (!since(6, 1) || mr_sim_history(MODEL).granularity == 0)
+    if (!since(6, 1) || mr_sim_device_props(MODEL).granularity == 0)
         return refuse(stand_in_breach(MR_HIP_NOT_SUPPORTED, call, "though mapping is not offered"));
     return MR_HIP_SUCCESS;
 }

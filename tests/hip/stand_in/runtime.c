@@ -170,7 +170,7 @@ mr_hip_result hipDeviceGetAttribute(int *value, mr_hip_attribute attribute, int 
 {
     REQUIRE(enter_about(device));
     if (attribute == MR_HIP_HAS_MAPPING)
-        *value = since(6, 1) && mr_sim_history(MODEL).granularity != 0;
+        *value = since(6, 1) && mr_sim_device_props(MODEL).granularity != 0;
     else if (attribute == MR_HIP_WARP_SIZE)
         *value = quirks.narrow_warps ? 32 : 64;
     else
@@ -197,7 +197,7 @@ mr_hip_result hipMemGetInfo(size_t *available, size_t *capacity)
 {
     int device;
     REQUIRE(enter_device(&device));
-    *capacity = mr_sim_history(MODEL).capacity;
+    *capacity = mr_sim_device_props(MODEL).capacity;
     *available = *capacity - mr_sim_count(MODEL).physical[device] - bytes_kept();
     return MR_HIP_SUCCESS;
 }
