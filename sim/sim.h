@@ -46,8 +46,8 @@ typedef struct mr_sim_options {
     uint64_t isolated;
     int nodes[MR_MAX_DEVICES]; /* the NUMA node of each device, or -1 */
 
-    size_t pin_unit; /* default 1 */
-    bool hollow;     /* pinned pools need not fit the machine, and are not faulted in */
+    size_t pin_unit;  /* default 1 */
+    bool pins_lazily; /* pinned pools need not fit the machine, and are not faulted in */
     /* Most bytes in one host_register, which else gives MOOR_ERR_DRIVER, and in all of them, which
      * else gives MOOR_ERR_OUT_OF_MEMORY. Default: no cap. */
     size_t register_call_cap;
@@ -181,56 +181,31 @@ mr_sim_held mr_sim_leaks(mr_sim *sim);
 
 /* ---- Counters ---- */
 
-/* The operations of mr_backend_ops. */
+/* The operations of mr_backend_ops. Faults pass by device_started and device_node, which cannot
+ * fail. */
+/* clang-format off */
+#define MR_SIM_OPERATIONS(X) \
+    X(DRIVER_VERSION, driver_version) X(CURRENT_DEVICE, current_device) \
+    X(DEVICE_OPEN, device_open) X(DEVICE_STARTED, device_started) X(DEVICE_SYNC, device_sync) \
+    X(DEVICE_SYNC_BESIDE_CAPTURES, device_sync_beside_captures) X(CAN_REACH, can_reach) \
+    X(ENABLE_PEER, enable_peer) X(DISABLE_PEER, disable_peer) X(ALLOC, alloc) X(FREE, free) \
+    X(RESERVE, reserve) X(UNRESERVE, unreserve) X(PAGE_CREATE, page_create) \
+    X(PAGE_RELEASE, page_release) X(MAP, map) X(UNMAP, unmap) X(SET_ACCESS, set_access) \
+    X(CLEAR_ACCESS, clear_access) X(PAGE_EXPORT, page_export) X(PAGE_IMPORT, page_import) \
+    X(IPC_EXPORT, ipc_export) X(IPC_OPEN, ipc_open) X(IPC_CLOSE, ipc_close) \
+    X(DMABUF_EXPORT, dmabuf_export) X(DEVICE_NODE, device_node) X(POINTER_PROPS, pointer_props) \
+    X(HOST_REGISTER, host_register) X(HOST_UNREGISTER, host_unregister) X(HOST_ALIAS, host_alias) \
+    X(COPY, copy) X(FILL, fill) X(COPY_MANY, copy_many) X(GATHER_LOAD, gather_load) \
+    X(GATHER, gather) X(STREAM_SYNC, stream_sync) X(STREAM_CREATE, stream_create) \
+    X(STREAM_DESTROY, stream_destroy) X(STREAM_IDENTIFY, stream_identify) \
+    X(STREAM_CAPTURING, stream_capturing) X(WATCH_GRAPH, watch_graph) X(STREAM_WAIT, stream_wait) \
+    X(EVENT_RECORD, event_record) X(EVENT_RECORD_DEVICE, event_record_device) \
+    X(EVENT_CREATE, event_create) X(EVENT_DESTROY, event_destroy) X(EVENT_DONE, event_done)
+/* clang-format on */
+
+#define MR_SIM_CONSTANT(constant, name) MR_SIM_OP_##constant,
 typedef enum mr_sim_op {
-    MR_SIM_OP_DRIVER_VERSION,
-    MR_SIM_OP_CURRENT_DEVICE,
-    MR_SIM_OP_DEVICE_OPEN,
-    MR_SIM_OP_DEVICE_STARTED, /* cannot fail, so faults pass it by */
-    MR_SIM_OP_DEVICE_SYNC,
-    MR_SIM_OP_DEVICE_SYNC_BESIDE_CAPTURES,
-    MR_SIM_OP_CAN_REACH,
-    MR_SIM_OP_ENABLE_PEER,
-    MR_SIM_OP_DISABLE_PEER,
-    MR_SIM_OP_ALLOC,
-    MR_SIM_OP_FREE,
-    MR_SIM_OP_RESERVE,
-    MR_SIM_OP_UNRESERVE,
-    MR_SIM_OP_PAGE_CREATE,
-    MR_SIM_OP_PAGE_RELEASE,
-    MR_SIM_OP_MAP,
-    MR_SIM_OP_UNMAP,
-    MR_SIM_OP_SET_ACCESS,
-    MR_SIM_OP_CLEAR_ACCESS,
-    MR_SIM_OP_PAGE_EXPORT,
-    MR_SIM_OP_PAGE_IMPORT,
-    MR_SIM_OP_IPC_EXPORT,
-    MR_SIM_OP_IPC_OPEN,
-    MR_SIM_OP_IPC_CLOSE,
-    MR_SIM_OP_DMABUF_EXPORT,
-    MR_SIM_OP_DEVICE_NODE, /* cannot fail either */
-    MR_SIM_OP_POINTER_PROPS,
-    MR_SIM_OP_HOST_REGISTER,
-    MR_SIM_OP_HOST_UNREGISTER,
-    MR_SIM_OP_HOST_ALIAS,
-    MR_SIM_OP_COPY,
-    MR_SIM_OP_FILL,
-    MR_SIM_OP_COPY_MANY,
-    MR_SIM_OP_GATHER_LOAD,
-    MR_SIM_OP_GATHER,
-    MR_SIM_OP_STREAM_SYNC,
-    MR_SIM_OP_STREAM_CREATE,
-    MR_SIM_OP_STREAM_DESTROY,
-    MR_SIM_OP_STREAM_IDENTIFY,
-    MR_SIM_OP_STREAM_CAPTURING,
-    MR_SIM_OP_WATCH_GRAPH,
-    MR_SIM_OP_STREAM_WAIT,
-    MR_SIM_OP_EVENT_RECORD,
-    MR_SIM_OP_EVENT_RECORD_DEVICE,
-    MR_SIM_OP_EVENT_CREATE,
-    MR_SIM_OP_EVENT_DESTROY,
-    MR_SIM_OP_EVENT_DONE,
-    MR_SIM_OPS
+    MR_SIM_OPERATIONS(MR_SIM_CONSTANT) MR_SIM_OPS
 } mr_sim_op;
 
 /* Such as "page_create". */

@@ -41,7 +41,7 @@ static moor_status open_backend(const replay_settings *settings, replay_target *
         mr_sim_options options = {.devices = devices_of(settings),
                                   .capacity = SIM_CAPACITY,
                                   .busy = settings->busy,
-                                  .hollow = true};
+                                  .pins_lazily = true};
         MR_TRY(mr_sim_open(&options, &target->sim));
         target->backend = mr_sim_backend(target->sim);
         return MOOR_OK;

@@ -252,6 +252,9 @@ typedef struct mr_backend_ops {
                               bool *done);
 } mr_backend_ops;
 
+/* For declaring a function as the table has it. */
+#define MR_OPERATION_TYPE(name) __typeof__(*((mr_backend_ops *)0)->name)
+
 /* Each backend's own state begins with this. */
 struct mr_backend {
     const mr_backend_ops *ops;
@@ -268,7 +271,7 @@ struct mr_backend {
     bool never_captures; /* it has no graphs */
     bool scarce_events;  /* they run out in ordinary use, so the host must wait in their place */
     bool frees_at_once;  /* `free` never waits for the device */
-    bool hollow;         /* a model whose pinned pools take RAM only where it is written */
+    bool pins_lazily;    /* registered memory takes RAM only where it is written */
     /* MR_SHARES_* of each device, open or not. The first page_create may clear a bit, so this uses
      * MR_LOAD and MR_STORE. */
     uint8_t shares[MR_MAX_DEVICES];

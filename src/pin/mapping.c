@@ -47,7 +47,7 @@ static size_t absent(const mr_mapping *ram, size_t present)
 static moor_status check_room(const mr_mapping *ram)
 {
     const mr_plan *plan = ram->plan;
-    if (plan->pins->backend->hollow)
+    if (plan->pins->backend->pins_lazily)
         return MOOR_OK;
     if (plan->reserved)
         return mr_budget_huge(absent(ram, 0), plan->page, strict_node(plan));
@@ -90,7 +90,7 @@ static moor_status map_aligned(mr_mapping *ram, size_t alignment)
     int flags = shared(ram) ? MAP_SHARED : MAP_PRIVATE;
     if (ram->fd < 0)
         flags |= MAP_ANONYMOUS | (ram->plan->reserved ? MAP_HUGETLB : 0);
-    if (ram->plan->pins->backend->hollow && !ram->plan->reserved)
+    if (ram->plan->pins->backend->pins_lazily && !ram->plan->reserved)
         flags |= MAP_NORESERVE;
     char *room = mmap(NULL, span, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (room == MAP_FAILED)
@@ -209,7 +209,7 @@ moor_status mr_mapping_fault(mr_mapping *ram, size_t size, mr_mapping_watch *wat
     watcher outer = {ram, watch, user};
     size_t misplaced = 0;
     size = mr_min(mr_align_up(size, mr_max(plan->page, MR_TRANSPARENT_PAGE)), ram->size);
-    if (plan->pins->backend->hollow)
+    if (plan->pins->backend->pins_lazily)
         ram->present = size;
     if (size <= ram->present)
         return MOOR_OK;

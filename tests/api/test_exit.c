@@ -99,7 +99,7 @@ static void exit_in_the_middle(void)
 TEST(every_exit_is_silent_and_has_status_0)
 {
     scene_close();
-    rig = rig_open(&(mr_sim_options){.hollow = true, .busy = true});
+    rig = rig_open(&(mr_sim_options){.pins_lazily = true, .busy = true});
     for (run = 0; run < EXITS; run++) {
         char text[2000] = "";
         assert_int_equal(pipe(errors), 0);

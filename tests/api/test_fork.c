@@ -237,7 +237,7 @@ TEST(children_neither_hang_nor_call_the_driver_while_the_parent_works)
                       {.step = pin_in_the_background},
                       {.step = open_and_close}};
     int status = 0;
-    scene_open(&(mr_sim_options){.hollow = true}, NULL);
+    scene_open(&(mr_sim_options){.pins_lazily = true}, NULL);
     keep_things();
     stamp(kept.stream, kept.blocks[1], 5 * MR_MIB, 7);
     for (size_t i = 0; i < MR_COUNT(chores); i++)

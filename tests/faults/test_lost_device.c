@@ -26,7 +26,7 @@ static bool lose_it_at(const selftest_check *check, long long call)
         mmap(NULL, SELFTEST_SCRATCH, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     assert_ptr_not_equal(scratch, MAP_FAILED);
     rig = rig_open(&(mr_sim_options){.busy = true});
-    rig.backend->hollow = true;
+    rig.backend->pins_lazily = true;
     assert_ok(mr_open_on(rig.backend, NULL, &ctx));
     calls_left = call;
     map_failed = false;

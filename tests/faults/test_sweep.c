@@ -80,7 +80,7 @@ static void run_once(void)
     static _Alignas(uint64_t) char scratch[SELFTEST_SCRATCH];
     selftest_run run = {.scratch = scratch, .again = excused};
     rig = rig_open(&(mr_sim_options){.busy = true});
-    rig.backend->hollow = true;
+    rig.backend->pins_lazily = true;
     if (fault.kind == HOST_IS_FULL) {
         mr_meta_gate = gate;
     } else {

@@ -21,7 +21,7 @@ void world_open(world_options options)
     *(options.policy == MOOR_POLICY_FIXED ? &pool.size : &pool.limit) = options.limit;
     world.rig = rig_open(&options.sim);
     /* These tests are about order, and would spend their time faulting pinned pools in. */
-    world.rig.backend->hollow = true;
+    world.rig.backend->pins_lazily = true;
     world.sim = world.rig.sim;
     assert_ok(mr_open_on(world.rig.backend, &settings, &world.context));
     assert_ok(moor_set_captures_announced(world.context, options.announced));

@@ -34,7 +34,7 @@ static void *p;
 static int set_up(void **state)
 {
     int result = scene_set_up(state);
-    rig.backend->hollow = true;
+    rig.backend->pins_lazily = true;
     pool = default_pool(MOOR_DEVICE, 0);
     stream = new_stream(0);
     native = moor_stream_native(stream);

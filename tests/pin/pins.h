@@ -71,7 +71,7 @@ static inline int pins_tear_down(void **state)
 /* From now on pools fault nothing in, for tests that would spend their time on that. */
 static inline void spare_the_ram(void)
 {
-    rig.backend->hollow = true;
+    rig.backend->pins_lazily = true;
 }
 
 /* ---- Pools ---- */

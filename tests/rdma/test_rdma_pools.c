@@ -16,7 +16,7 @@ static moor_pool *pool_on_two_nics(moor_kind kind)
     fakes[1].offsets = true;
     open_nic(0, .max_region = REGION);
     open_nic(1, .max_region = 2 * REGION);
-    rig.backend->hollow = true;
+    rig.backend->pins_lazily = true;
     return pool_with((moor_pool_options){.kind = kind, .flags = MOOR_POOL_RDMA, .size = POOL_SIZE});
 }
 

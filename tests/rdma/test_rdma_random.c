@@ -97,7 +97,7 @@ static void run(size_t thread_count, moor_nic_options options)
     pthread_t threads[MR_COUNT(users)];
     fakes[0].most_count = 60;
     fake_nic_open(&fakes[0], ctx, rig.sim, options);
-    rig.backend->hollow = true;
+    rig.backend->pins_lazily = true;
     pools[0] = pool_with((moor_pool_options){.limit = 128 * MR_MIB});
     pools[1] =
         pool_with((moor_pool_options){.policy = MOOR_POLICY_SEGMENTED, .limit = 128 * MR_MIB});

@@ -102,7 +102,7 @@ static void run(mr_sim_options devices, bool graphs)
     size_t peaks[2][FIGURES] = {{0}};
     torture_counts counts = {0};
     scene_open(&devices, NULL);
-    rig.backend->hollow = true;
+    rig.backend->pins_lazily = true;
     torture *test =
         torture_begin(&(torture_options){&model, ctx, devices.devices, graphs, RIG_MAPS});
     for (uint64_t round = 0; round < rounds; round++) {

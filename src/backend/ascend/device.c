@@ -130,6 +130,8 @@ static void close_backend(mr_backend *backend)
     mr_meta_free(ascend);
 }
 
+#define ENTRY(name) .name = mr_ascend_##name,
+
 static const mr_backend_ops ops = {
     .name = "ascend",
     .close = close_backend,
@@ -137,43 +139,7 @@ static const mr_backend_ops ops = {
     .current_device = current_device,
     .device_started = device_started,
     .device_node = device_node,
-    .device_open = mr_ascend_device_open,
-    .device_sync = mr_ascend_device_sync,
-    .can_reach = mr_ascend_can_reach,
-    .enable_peer = mr_ascend_enable_peer,
-    .disable_peer = mr_ascend_disable_peer,
-    .alloc = mr_ascend_alloc,
-    .free = mr_ascend_free,
-    .reserve = mr_ascend_reserve,
-    .unreserve = mr_ascend_unreserve,
-    .page_create = mr_ascend_page_create,
-    .page_release = mr_ascend_page_release,
-    .map = mr_ascend_map,
-    .unmap = mr_ascend_unmap,
-    .set_access = mr_ascend_set_access,
-    .clear_access = mr_ascend_clear_access,
-    .page_export = mr_ascend_page_export,
-    .page_import = mr_ascend_page_import,
-    .ipc_export = mr_ascend_ipc_export,
-    .ipc_open = mr_ascend_ipc_open,
-    .ipc_close = mr_ascend_ipc_close,
-    .pointer_props = mr_ascend_pointer_props,
-    .host_register = mr_ascend_host_register,
-    .host_unregister = mr_ascend_host_unregister,
-    .host_alias = mr_ascend_host_alias,
-    .copy = mr_ascend_copy,
-    .fill = mr_ascend_fill,
-    .copy_many = mr_ascend_copy_many,
-    .stream_sync = mr_ascend_stream_sync,
-    .stream_create = mr_ascend_stream_create,
-    .stream_destroy = mr_ascend_stream_destroy,
-    .stream_identify = mr_ascend_stream_identify,
-    .watch_graph = mr_ascend_watch_graph,
-    .stream_wait = mr_ascend_stream_wait,
-    .event_record = mr_ascend_event_record,
-    .event_create = mr_ascend_event_create,
-    .event_destroy = mr_ascend_event_destroy,
-    .event_done = mr_ascend_event_done,
+    MR_ASCEND_OPERATIONS(ENTRY) /* and the rest */
 };
 
 moor_status mr_ascend_open(mr_backend **backend)

@@ -114,10 +114,25 @@ static inline void *mr_ascend_stream(void *stream)
     return (uintptr_t)stream <= (uintptr_t)MR_NATIVE_PER_THREAD ? NULL : stream;
 }
 
-/* ---- device.c ---- */
+/* ---- The operations that are defined as mr_ascend_NAME, by file ---- */
 
-moor_status mr_ascend_device_open(mr_backend *backend, int device, mr_device_props *props);
-moor_status mr_ascend_device_sync(mr_backend *backend, int device);
+/* clang-format off */
+#define MR_ASCEND_OPERATIONS(X) \
+    /* device.c */ X(device_open) X(device_sync) \
+    /* peer.c */ X(can_reach) X(enable_peer) X(disable_peer) \
+    /* memory.c */ X(alloc) X(free) \
+    /* pages.c */ X(reserve) X(unreserve) X(page_create) X(page_release) X(map) X(unmap) \
+        X(set_access) X(clear_access) \
+    /* share.c */ X(page_export) X(page_import) X(ipc_export) X(ipc_open) X(ipc_close) \
+    /* pin.c */ X(pointer_props) X(host_register) X(host_unregister) X(host_alias) \
+    /* copy.c */ X(copy) X(fill) X(copy_many) \
+    /* stream.c */ X(stream_sync) X(stream_create) X(stream_destroy) X(stream_wait) \
+        X(event_record) X(event_create) X(event_destroy) X(event_done) \
+    /* capture.c */ X(stream_identify) X(watch_graph)
+/* clang-format on */
+
+#define MR_ASCEND_DECLARE(name) MR_OPERATION_TYPE(name) mr_ascend_##name;
+MR_ASCEND_OPERATIONS(MR_ASCEND_DECLARE)
 
 /* ---- peer.c ---- */
 
@@ -135,10 +150,6 @@ moor_status mr_ascend_link_mapping(mr_backend *backend, int from, int owner);
 moor_status mr_ascend_unlink_mapping(mr_backend *backend, int from, int owner);
 void mr_ascend_link_unmapped(uint64_t peers, int owner);
 
-moor_status mr_ascend_can_reach(mr_backend *backend, int from, int owner, bool *can);
-moor_status mr_ascend_enable_peer(mr_backend *backend, int from, int owner);
-moor_status mr_ascend_disable_peer(mr_backend *backend, int from, int owner);
-
 /* ---- memory.c ---- */
 
 typedef struct mr_ascend_allocation {
@@ -146,11 +157,6 @@ typedef struct mr_ascend_allocation {
     void *given;               /* by ACL; lower if that was not aligned */
     char key[MR_ACL_KEY_SIZE]; /* empty until it is exported */
 } mr_ascend_allocation;
-
-moor_status mr_ascend_alloc(mr_backend *backend, int device, mr_memory memory, size_t size,
-                            uintptr_t *address);
-moor_status mr_ascend_free(mr_backend *backend, int device, moor_kind kind, uintptr_t address,
-                           size_t size);
 
 /* ---- pages.c ---- */
 
@@ -173,19 +179,6 @@ bool mr_ascend_maps_import(const mr_ascend *ascend, uintptr_t address);
 /* Drops the records of the mappings that are left, and of their pages. */
 void mr_ascend_forget_mappings(mr_ascend *ascend);
 
-moor_status mr_ascend_reserve(mr_backend *backend, int device, size_t size, uintptr_t *address);
-moor_status mr_ascend_unreserve(mr_backend *backend, int device, uintptr_t address, size_t size);
-moor_status mr_ascend_page_create(mr_backend *backend, int device, size_t size,
-                                  mr_page_handle *page);
-moor_status mr_ascend_page_release(mr_backend *backend, int device, mr_page_handle page);
-moor_status mr_ascend_map(mr_backend *backend, int device, uintptr_t address, size_t size,
-                          mr_page_handle page);
-moor_status mr_ascend_unmap(mr_backend *backend, int device, uintptr_t address, size_t size);
-moor_status mr_ascend_set_access(mr_backend *backend, int device, uintptr_t address, size_t size,
-                                 uint64_t devices);
-moor_status mr_ascend_clear_access(mr_backend *backend, int device, uintptr_t address, size_t size,
-                                   uint64_t devices);
-
 /* ---- share.c ---- */
 
 /* MR_SHARES_* that the runtime has the calls for. */
@@ -195,16 +188,6 @@ uint8_t mr_ascend_shares(const mr_acl_api *api);
 moor_status mr_ascend_check_copy(mr_backend *backend, int device, const void *pointer,
                                  bool with_host);
 
-moor_status mr_ascend_page_export(mr_backend *backend, int device, mr_page_handle page,
-                                  mr_page_file *file);
-moor_status mr_ascend_page_import(mr_backend *backend, int device, mr_page_file file, size_t size,
-                                  mr_page_handle *page);
-moor_status mr_ascend_ipc_export(mr_backend *backend, int device, uintptr_t address,
-                                 mr_ipc_handle *handle);
-moor_status mr_ascend_ipc_open(mr_backend *backend, int device, const mr_ipc_handle *handle,
-                               uintptr_t *address);
-moor_status mr_ascend_ipc_close(mr_backend *backend, int device, uintptr_t address);
-
 /* ---- pin.c ---- */
 
 /* Whether any range is registered that ACL knows nothing of. */
@@ -213,47 +196,14 @@ bool mr_ascend_pins_beneath_acl(void);
 /* Whether a copy may go on using that host memory after its call has returned. */
 bool mr_ascend_is_pinned(const mr_acl_api *api, const void *pointer);
 
-moor_status mr_ascend_pointer_props(mr_backend *backend, uintptr_t address,
-                                    mr_pointer_props *props);
-moor_status mr_ascend_host_register(mr_backend *backend, int device, uintptr_t address, size_t size,
-                                    bool read_only);
-moor_status mr_ascend_host_unregister(mr_backend *backend, int device, uintptr_t address,
-                                      size_t size);
-moor_status mr_ascend_host_alias(mr_backend *backend, int device, uintptr_t address,
-                                 uintptr_t *alias);
-
-/* ---- copy.c ---- */
-
-moor_status mr_ascend_copy(mr_backend *backend, int device, void *stream, mr_route route,
-                           moor_transfer transfer);
-moor_status mr_ascend_fill(mr_backend *backend, int device, void *stream, uintptr_t address,
-                           uint8_t byte, size_t size);
-moor_status mr_ascend_copy_many(mr_backend *backend, int device, void *stream, mr_route route,
-                                const moor_transfer *transfers, size_t count);
-
 /* ---- capture.c ---- */
 
 /* Whether the stream is part of a capture. False if the scope has failed. */
 bool mr_ascend_capturing(mr_ascend_scope *scope, void *stream);
 
-moor_status mr_ascend_stream_identify(mr_backend *backend, int device, void *stream, uint64_t *id,
-                                      uint64_t *capture);
-moor_status mr_ascend_watch_graph(mr_backend *backend, int device, void *stream,
-                                  void (*gone)(void *), void *user);
-
 /* ---- stream.c ---- */
 
 /* How many events we may have on the device that is current. */
 size_t mr_ascend_events_allowed(const mr_acl_api *api);
-
-moor_status mr_ascend_stream_create(mr_backend *backend, int device, void **stream);
-moor_status mr_ascend_stream_destroy(mr_backend *backend, int device, void *stream);
-moor_status mr_ascend_stream_sync(mr_backend *backend, int device, void *stream);
-moor_status mr_ascend_stream_wait(mr_backend *backend, int device, void *stream, mr_event event);
-moor_status mr_ascend_event_record(mr_backend *backend, int device, mr_event event, void *stream);
-moor_status mr_ascend_event_create(mr_backend *backend, int device, mr_event *event);
-moor_status mr_ascend_event_destroy(mr_backend *backend, int device, mr_event event);
-moor_status mr_ascend_event_done(mr_backend *backend, int device, mr_event event,
-                                 unsigned timeout_ms, bool *done);
 
 #endif

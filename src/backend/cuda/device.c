@@ -110,6 +110,8 @@ static void close_backend(mr_backend *backend)
     mr_meta_free(cuda);
 }
 
+#define ENTRY(name) .name = mr_cuda_##name,
+
 static const mr_backend_ops ops = {
     .name = "cuda",
     .close = close_backend,
@@ -121,47 +123,7 @@ static const mr_backend_ops ops = {
     /* Both cuCtxSynchronize and cuCtxRecordEvent ruin a capture in any mode. That a free waits is
      * in the programming guide, and tests/gpu/test_capture.cpp holds the driver to it. */
     .device_sync_beside_captures = mr_sync_by_freeing,
-    .can_reach = mr_cuda_can_reach,
-    .enable_peer = mr_cuda_enable_peer,
-    .disable_peer = mr_cuda_disable_peer,
-    .alloc = mr_cuda_alloc,
-    .free = mr_cuda_free,
-    .reserve = mr_cuda_reserve,
-    .unreserve = mr_cuda_unreserve,
-    .page_create = mr_cuda_page_create,
-    .page_release = mr_cuda_page_release,
-    .map = mr_cuda_map,
-    .unmap = mr_cuda_unmap,
-    .set_access = mr_cuda_set_access,
-    .clear_access = mr_cuda_clear_access,
-    .page_export = mr_cuda_page_export,
-    .page_import = mr_cuda_page_import,
-    .ipc_export = mr_cuda_ipc_export,
-    .ipc_open = mr_cuda_ipc_open,
-    .ipc_close = mr_cuda_ipc_close,
-    .dmabuf_export = mr_cuda_dmabuf_export,
-    .device_node = mr_cuda_device_node,
-    .pointer_props = mr_cuda_pointer_props,
-    .host_register = mr_cuda_host_register,
-    .host_unregister = mr_cuda_host_unregister,
-    .host_alias = mr_cuda_host_alias,
-    .copy = mr_cuda_copy,
-    .fill = mr_cuda_fill,
-    .copy_many = mr_cuda_copy_many,
-    .gather_load = mr_cuda_gather_load,
-    .gather = mr_cuda_gather,
-    .stream_sync = mr_cuda_stream_sync,
-    .stream_create = mr_cuda_stream_create,
-    .stream_destroy = mr_cuda_stream_destroy,
-    .stream_identify = mr_cuda_stream_identify,
-    .stream_capturing = mr_cuda_stream_capturing,
-    .watch_graph = mr_cuda_watch_graph,
-    .stream_wait = mr_cuda_stream_wait,
-    .event_record = mr_cuda_event_record,
-    .event_record_device = mr_cuda_event_record_device,
-    .event_create = mr_cuda_event_create,
-    .event_destroy = mr_cuda_event_destroy,
-    .event_done = mr_cuda_event_done,
+    MR_CUDA_OPERATIONS(ENTRY) /* and the rest */
 };
 
 static moor_status start(mr_cuda *cuda)

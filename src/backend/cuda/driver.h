@@ -169,92 +169,35 @@ MR_INLINE bool mr_cuda_would_ruin(mr_cuda_scope *scope, void *stream)
     return mr_cuda_is_legacy(stream) && mr_cuda_near_capture(scope, stream);
 }
 
+/* ---- The operations that are defined as mr_cuda_NAME, by file ---- */
+
+/* clang-format off */
+#define MR_CUDA_OPERATIONS(X) \
+    /* peer.c */ X(can_reach) X(enable_peer) X(disable_peer) \
+    /* memory.c */ X(alloc) X(free) X(reserve) X(unreserve) X(page_create) X(page_release) \
+        X(map) X(unmap) X(set_access) X(clear_access) \
+    /* share.c */ X(page_export) X(page_import) X(ipc_export) X(ipc_open) X(ipc_close) \
+        X(dmabuf_export) \
+    /* pin.c */ X(device_node) X(pointer_props) X(host_register) X(host_unregister) \
+        X(host_alias) \
+    /* copy.c */ X(copy) X(fill) X(copy_many) \
+    /* gather.c */ X(gather_load) X(gather) \
+    /* stream.c */ X(stream_sync) X(stream_create) X(stream_destroy) X(stream_identify) \
+        X(stream_capturing) X(watch_graph) X(stream_wait) X(event_record) X(event_record_device) \
+        X(event_create) X(event_destroy) X(event_done)
+/* clang-format on */
+
+#define MR_CUDA_DECLARE(name) MR_OPERATION_TYPE(name) mr_cuda_##name;
+MR_CUDA_OPERATIONS(MR_CUDA_DECLARE)
+
 /* ---- memory.c ---- */
 
 /* Fills in the device's granularity and what its pages may be. */
 void mr_cuda_probe_pages(mr_cuda_scope *scope, mr_cu_device handle, mr_cuda_device *device);
 
-moor_status mr_cuda_alloc(mr_backend *backend, int device, mr_memory memory, size_t size,
-                          uintptr_t *address);
-moor_status mr_cuda_free(mr_backend *backend, int device, moor_kind kind, uintptr_t address,
-                         size_t size);
-moor_status mr_cuda_reserve(mr_backend *backend, int device, size_t size, uintptr_t *address);
-moor_status mr_cuda_unreserve(mr_backend *backend, int device, uintptr_t address, size_t size);
-moor_status mr_cuda_page_create(mr_backend *backend, int device, size_t size, mr_page_handle *page);
-moor_status mr_cuda_page_release(mr_backend *backend, int device, mr_page_handle page);
-moor_status mr_cuda_map(mr_backend *backend, int device, uintptr_t address, size_t size,
-                        mr_page_handle page);
-moor_status mr_cuda_unmap(mr_backend *backend, int device, uintptr_t address, size_t size);
-moor_status mr_cuda_set_access(mr_backend *backend, int device, uintptr_t address, size_t size,
-                               uint64_t devices);
-moor_status mr_cuda_clear_access(mr_backend *backend, int device, uintptr_t address, size_t size,
-                                 uint64_t devices);
-
-/* ---- peer.c ---- */
-
-moor_status mr_cuda_can_reach(mr_backend *backend, int from, int owner, bool *can);
-moor_status mr_cuda_enable_peer(mr_backend *backend, int from, int owner);
-moor_status mr_cuda_disable_peer(mr_backend *backend, int from, int owner);
-
 /* ---- share.c ---- */
 
 /* The device's MR_SHARES_*, as its attributes promise them. Needs no context. */
 uint8_t mr_cuda_probe_shares(mr_cuda_scope *scope, mr_cu_device handle);
-
-moor_status mr_cuda_page_export(mr_backend *backend, int device, mr_page_handle page,
-                                mr_page_file *file);
-moor_status mr_cuda_page_import(mr_backend *backend, int device, mr_page_file file, size_t size,
-                                mr_page_handle *page);
-moor_status mr_cuda_ipc_export(mr_backend *backend, int device, uintptr_t address,
-                               mr_ipc_handle *handle);
-moor_status mr_cuda_ipc_open(mr_backend *backend, int device, const mr_ipc_handle *handle,
-                             uintptr_t *address);
-moor_status mr_cuda_ipc_close(mr_backend *backend, int device, uintptr_t address);
-moor_status mr_cuda_dmabuf_export(mr_backend *backend, int device, uintptr_t address, size_t size,
-                                  mr_page_file *file);
-
-/* ---- pin.c ---- */
-
-int mr_cuda_device_node(mr_backend *backend, int device);
-moor_status mr_cuda_pointer_props(mr_backend *backend, uintptr_t address, mr_pointer_props *props);
-moor_status mr_cuda_host_register(mr_backend *backend, int device, uintptr_t address, size_t size,
-                                  bool read_only);
-moor_status mr_cuda_host_unregister(mr_backend *backend, int device, uintptr_t address,
-                                    size_t size);
-moor_status mr_cuda_host_alias(mr_backend *backend, int device, uintptr_t address,
-                               uintptr_t *alias);
-
-/* ---- copy.c ---- */
-
-moor_status mr_cuda_copy(mr_backend *backend, int device, void *stream, mr_route route,
-                         moor_transfer transfer);
-moor_status mr_cuda_fill(mr_backend *backend, int device, void *stream, uintptr_t address,
-                         uint8_t byte, size_t size);
-moor_status mr_cuda_copy_many(mr_backend *backend, int device, void *stream, mr_route route,
-                              const moor_transfer *transfers, size_t count);
-
-/* ---- gather.c ---- */
-
-moor_status mr_cuda_gather_load(mr_backend *backend, int device);
-moor_status mr_cuda_gather(mr_backend *backend, int device, void *stream, uintptr_t table,
-                           size_t count, unsigned width);
-
-/* ---- stream.c ---- */
-
-moor_status mr_cuda_stream_create(mr_backend *backend, int device, void **stream);
-moor_status mr_cuda_stream_destroy(mr_backend *backend, int device, void *stream);
-moor_status mr_cuda_stream_identify(mr_backend *backend, int device, void *stream, uint64_t *id,
-                                    uint64_t *capture);
-moor_status mr_cuda_watch_graph(mr_backend *backend, int device, void *stream, void (*gone)(void *),
-                                void *user);
-bool mr_cuda_stream_capturing(mr_backend *backend, int device, void *stream);
-moor_status mr_cuda_stream_sync(mr_backend *backend, int device, void *stream);
-moor_status mr_cuda_stream_wait(mr_backend *backend, int device, void *stream, mr_event event);
-moor_status mr_cuda_event_record(mr_backend *backend, int device, mr_event event, void *stream);
-moor_status mr_cuda_event_record_device(mr_backend *backend, int device, mr_event event);
-moor_status mr_cuda_event_create(mr_backend *backend, int device, mr_event *event);
-moor_status mr_cuda_event_destroy(mr_backend *backend, int device, mr_event event);
-moor_status mr_cuda_event_done(mr_backend *backend, int device, mr_event event, unsigned timeout_ms,
-                               bool *done);
 
 #endif

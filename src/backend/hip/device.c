@@ -86,7 +86,7 @@ static void close_backend(mr_backend *backend)
     mr_meta_free(hip);
 }
 
-#define OWN(name) .name = mr_hip_##name
+#define ENTRY(name) .name = mr_hip_##name,
 
 static const mr_backend_ops ops = {
     .name = "hip",
@@ -97,43 +97,7 @@ static const mr_backend_ops ops = {
     .device_started = device_started,
     /* From ROCm 6.2 on, hipDeviceSynchronize ruins every capture in the process, in any mode. */
     .device_sync = mr_sync_by_freeing,
-    OWN(can_reach),
-    OWN(enable_peer),
-    OWN(disable_peer),
-    OWN(alloc),
-    OWN(free),
-    OWN(reserve),
-    OWN(unreserve),
-    OWN(page_create),
-    OWN(page_release),
-    OWN(map),
-    OWN(unmap),
-    OWN(set_access),
-    OWN(clear_access),
-    OWN(page_export),
-    OWN(page_import),
-    OWN(ipc_export),
-    OWN(ipc_open),
-    OWN(ipc_close),
-    OWN(dmabuf_export),
-    OWN(device_node),
-    OWN(pointer_props),
-    OWN(host_register),
-    OWN(host_unregister),
-    OWN(host_alias),
-    OWN(copy),
-    OWN(fill),
-    OWN(copy_many), /* no gather: AMD has no portable form of a kernel, as PTX is */
-    OWN(stream_sync),
-    OWN(stream_create),
-    OWN(stream_destroy),
-    OWN(stream_identify),
-    OWN(watch_graph),
-    OWN(stream_wait),
-    OWN(event_record),
-    OWN(event_create),
-    OWN(event_destroy),
-    OWN(event_done),
+    MR_HIP_OPERATIONS(ENTRY) /* with no gather: AMD has no portable form of a kernel, as PTX is */
 };
 
 moor_status mr_hip_open(mr_backend **backend)

@@ -188,32 +188,29 @@ static inline moor_status mr_hip_leave_busy(mr_hip_scope *scope, const char *cal
     return mr_fail(MOOR_ERR_BUSY, "%s would disturb a graph capture", call);
 }
 
-/* ---- The operations, by file ---- */
+/* ---- The operations that are defined as mr_hip_NAME, by file ---- */
 
-/* Declares mr_hip_NAME as the table has it. */
-#define MR_HIP_OPERATION(name) __typeof__(*((mr_backend_ops *)0)->name) mr_hip_##name
+/* clang-format off */
+#define MR_HIP_OPERATIONS(X) \
+    /* peer.c */ X(can_reach) X(enable_peer) X(disable_peer) \
+    /* memory.c */ X(alloc) X(free) \
+    /* pages.c */ X(reserve) X(unreserve) X(page_create) X(map) X(unmap) X(set_access) \
+        X(clear_access) \
+    /* imports.c */ X(page_release) \
+    /* share.c */ X(page_export) X(page_import) X(ipc_export) X(ipc_open) X(ipc_close) \
+        X(dmabuf_export) \
+    /* pin.c */ X(device_node) X(pointer_props) X(host_register) X(host_unregister) \
+        X(host_alias) \
+    /* copy.c */ X(copy) X(fill) X(copy_many) \
+    /* stream.c */ X(stream_sync) X(stream_create) X(stream_destroy) X(stream_identify) \
+        X(watch_graph) \
+    /* event.c */ X(stream_wait) X(event_record) X(event_create) X(event_destroy) X(event_done)
+/* clang-format on */
 
-/* device.c */
+#define MR_HIP_DECLARE(name) MR_OPERATION_TYPE(name) mr_hip_##name;
+MR_HIP_OPERATIONS(MR_HIP_DECLARE)
 
-/* peer.c */
-MR_HIP_OPERATION(can_reach);
-MR_HIP_OPERATION(enable_peer);
-MR_HIP_OPERATION(disable_peer);
-
-/* memory.c */
-MR_HIP_OPERATION(alloc);
-MR_HIP_OPERATION(free);
-
-/* pages.c */
-MR_HIP_OPERATION(reserve);
-MR_HIP_OPERATION(unreserve);
-MR_HIP_OPERATION(page_create);
-MR_HIP_OPERATION(map);
-MR_HIP_OPERATION(unmap);
-MR_HIP_OPERATION(set_access);
-MR_HIP_OPERATION(clear_access);
-
-/* 0 unless the runtime's version and the kind of device allow mapping. */
+/* pages.c: 0 unless the runtime's version and the kind of device allow mapping. */
 size_t mr_hip_granularity(mr_hip_scope *scope, int device);
 
 /* `reserve` for the trial itself. */
@@ -231,43 +228,8 @@ moor_status mr_hip_import(mr_hip *hip, int device, int fd, mr_page_handle *page)
  * which the caller is to release, or 0. */
 moor_status mr_hip_note_mapping(mr_hip *hip, uintptr_t address, mr_page_handle page);
 mr_page_handle mr_hip_note_unmapping(mr_hip *hip, uintptr_t address);
-MR_HIP_OPERATION(page_release);
 
-/* share.c */
-MR_HIP_OPERATION(page_export);
-MR_HIP_OPERATION(page_import);
-MR_HIP_OPERATION(ipc_export);
-MR_HIP_OPERATION(ipc_open);
-MR_HIP_OPERATION(ipc_close);
-MR_HIP_OPERATION(dmabuf_export);
-
-/* pin.c */
-MR_HIP_OPERATION(device_node);
-MR_HIP_OPERATION(pointer_props);
-MR_HIP_OPERATION(host_register);
-MR_HIP_OPERATION(host_unregister);
-MR_HIP_OPERATION(host_alias);
-
-/* copy.c */
-MR_HIP_OPERATION(copy);
-MR_HIP_OPERATION(fill);
-MR_HIP_OPERATION(copy_many);
-
-/* stream.c */
-MR_HIP_OPERATION(stream_create);
-MR_HIP_OPERATION(stream_destroy);
-MR_HIP_OPERATION(stream_identify);
-MR_HIP_OPERATION(stream_sync);
-MR_HIP_OPERATION(watch_graph);
-
-/* Nonzero, and never that of another thread, even one that has ended. */
+/* stream.c: nonzero, and never that of another thread, even one that has ended. */
 uint64_t mr_hip_thread(void);
-
-/* event.c */
-MR_HIP_OPERATION(stream_wait);
-MR_HIP_OPERATION(event_record);
-MR_HIP_OPERATION(event_create);
-MR_HIP_OPERATION(event_destroy);
-MR_HIP_OPERATION(event_done);
 
 #endif
