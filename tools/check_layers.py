@@ -19,6 +19,7 @@ LAYERS = [
 ]
 LONGEST_CIRCLE = 5
 MAPPING = re.compile(r"ops->(page_create|page_release|(un)?map|(un)?reserve|(set|clear)_access)\(")
+HEAP_FIELD = re.compile(r"(heap|arena|space)->|->heaps\b")
 
 Uses = dict[Path, set[Path]]
 
@@ -62,8 +63,8 @@ def trespasses(sources: Path) -> Iterator[str]:
         text = file.read_text()
         if user.parts[0] not in ("backend", "memory") and MAPPING.search(text):
             yield f"{user} asks the backend for pages or mappings; use memory/mapping.h"
-        if user.parts[0] in LAYERS[LAYERS.index("pool") + 1 :] and "heap->lock" in text:
-            yield f"{user} takes the heap lock"
+        if user.parts[0] in LAYERS[LAYERS.index("pool") + 1 :] and HEAP_FIELD.search(text):
+            yield f"{user} names a field of a heap; use heap/query.h"
 
 
 def reachable(uses: Uses, start: Path) -> set[Path]:

@@ -10,7 +10,7 @@ moor_status moor_alloc_with(moor_pool *pool, size_t size, moor_stream *stream,
 {
     moor_alloc_options given = {0};
     MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(pool->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
     MR_REQUIRE(pointer);
     if (options != NULL)
         MR_TRY(mr_struct_read(&given, sizeof given, options));

@@ -87,7 +87,7 @@ moor_status moor_close(moor_context *context)
 static moor_status make_default(moor_context *context, moor_kind kind, int device, moor_pool **slot)
 {
     moor_pool_options options = {.kind = kind, .device = device};
-    mr_heap *heap;
+    moor_pool *pool;
     if (*slot != NULL)
         return MOOR_OK;
     if (kind == MOOR_DEVICE)
@@ -96,9 +96,8 @@ static moor_status make_default(moor_context *context, moor_kind kind, int devic
         options.limit = context->allocator.settings.limit;
     else if (mr_kind_pinned(kind))
         options.cache_limit = context->allocator.settings.pinned_cache;
-    MR_TRY(mr_heap_create(&context->allocator, &options, &heap));
-    heap->is_default = true;
-    MR_STORE(*slot, &heap->pool);
+    MR_TRY(mr_heap_create(&context->allocator, &options, &pool));
+    MR_STORE(*slot, pool);
     return MOOR_OK;
 }
 

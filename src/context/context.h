@@ -5,7 +5,7 @@
 #include "base/kind.h"
 #include "base/status.h"
 #include "copy/copier.h"
-#include "heap/heap.h"
+#include "heap/query.h"
 #include "pin/holds.h"
 #include "rdma/nic.h"
 #include "share/broker.h"
@@ -32,6 +32,17 @@ struct moor_context {
     mr_imports imports;
     mr_nic_list nic_list;
 };
+
+static inline moor_context *mr_pool_context(const moor_pool *pool)
+{
+    return MR_CONTAINER(mr_pool_allocator(pool), moor_context, allocator);
+}
+
+static inline bool mr_pool_is_default(const moor_pool *pool)
+{
+    moor_pool_info info = mr_heap_info(pool->heap);
+    return MR_LOAD(mr_pool_context(pool)->defaults[info.kind][info.device + 1]) == pool;
+}
 
 /* In a child of fork, these return from a public call on the parent's allocator: the first with
  * MOOR_ERR_FORKED, and the second, for whatever frees, with MOOR_OK. They come before any lock. */

@@ -49,6 +49,7 @@ typedef struct sample {
     const char *kind;
     int device;
     moor_stats stats;
+    struct sample *next;
 } sample;
 
 /* `length` goes on counting past `room`. */
@@ -75,10 +76,10 @@ static uint64_t value_of(const sample *pool, const struct figure *figure)
     return value;
 }
 
-static void put_json(output *out, const char *backend, const sample *pools, size_t count)
+static void put_json(output *out, const char *backend, const sample *pools)
 {
     put(out, "{\"version\": \"%s\", \"backend\": \"%s\", \"pools\": [", moor_version(), backend);
-    for (const sample *pool = pools; pool != pools + count; pool++) {
+    for (const sample *pool = pools; pool != NULL; pool = pool->next) {
         put(out, "%s{\"pool\": \"%s\", \"kind\": \"%s\", \"device\": %d", pool != pools ? ", " : "",
             pool->pool, pool->kind, pool->device);
         for (size_t i = 0; i < MR_COUNT(figures); i++)
@@ -88,7 +89,7 @@ static void put_json(output *out, const char *backend, const sample *pools, size
     put(out, "]}\n");
 }
 
-static void put_prometheus(output *out, const char *backend, const sample *pools, size_t count)
+static void put_prometheus(output *out, const char *backend, const sample *pools)
 {
     put(out,
         "# HELP moorage_info The library's version and backend.\n"
@@ -101,47 +102,33 @@ static void put_prometheus(output *out, const char *backend, const sample *pools
                        figure->counter ? "_total" : "");
         put(out, "# HELP %s %s\n# TYPE %s %s\n", name, figure->help, name,
             figure->counter ? "counter" : "gauge");
-        for (const sample *pool = pools; pool != pools + count; pool++)
+        for (const sample *pool = pools; pool != NULL; pool = pool->next)
             put(out, "%s{pool=\"%s\",kind=\"%s\",device=\"%d\"} %" PRIu64 "\n", name, pool->pool,
                 pool->kind, pool->device, value_of(pool, figure));
     }
 }
 
-/* A pool of the caller's goes by its handle. */
-static void take_sample(const moor_context *context, mr_heap *heap, sample *pool)
+/* Puts it at the front of the list, so that the oldest pool comes first. A pool of the caller's
+ * goes by its handle. */
+static moor_status take_sample(void *list, moor_pool *pool)
 {
-    pool->kind = mr_kind_name(heap->kind);
-    pool->device = mr_heap_device_index(heap);
-    if (MR_LOAD(context->defaults[heap->kind][pool->device + 1]) == &heap->pool)
-        strcpy(pool->pool, "default");
-    else
-        (void)snprintf(pool->pool, sizeof pool->pool, "%#" PRIxPTR, (uintptr_t)&heap->pool);
-    mr_pool_stats(&heap->pool, &pool->stats);
-}
-
-/* Under the locks no pool is destroyed, and none is yet to become a default one. */
-static sample *take_samples(moor_context *context, size_t *count)
-{
-    mr_allocator *allocator = &context->allocator;
-    size_t left = 0;
-    mr_mutex_lock(&context->defaults_lock);
-    mr_mutex_lock(&allocator->lock);
-    for (const mr_heap *heap = allocator->heaps; heap != NULL; heap = heap->next)
-        left++;
-    *count = left;
-    sample *pools = mr_meta_alloc((left + 1) * sizeof *pools);
-    for (mr_heap *heap = allocator->heaps; heap != NULL && pools != NULL; heap = heap->next)
-        take_sample(context, heap, &pools[--left]);
-    mr_mutex_unlock(&allocator->lock);
-    mr_mutex_unlock(&context->defaults_lock);
-    return pools;
+    moor_pool_info info = mr_heap_info(pool->heap);
+    sample *taken = mr_meta_alloc(sizeof *taken);
+    if (taken == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    *taken = (sample){"default", mr_kind_name(info.kind), info.device, .next = *(sample **)list};
+    if (!mr_pool_is_default(pool))
+        (void)snprintf(taken->pool, sizeof taken->pool, "%#" PRIxPTR, (uintptr_t)pool);
+    mr_pool_stats(pool, &taken->stats);
+    *(sample **)list = taken;
+    return MOOR_OK;
 }
 
 moor_status moor_metrics(moor_context *context, moor_metrics_format format, char *text, size_t room,
                          size_t *length)
 {
     output out = {.text = text, .room = room};
-    size_t count;
+    sample *pools = NULL;
     MR_REQUIRE(context);
     MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(length);
@@ -149,12 +136,18 @@ moor_status moor_metrics(moor_context *context, moor_metrics_format format, char
         MR_REQUIRE(text);
     if (format != MOOR_METRICS_JSON && format != MOOR_METRICS_PROMETHEUS)
         return mr_fail(MOOR_ERR_INVALID, "%d is no format of metrics", (int)format);
-    sample *pools = take_samples(context, &count);
-    if (pools == NULL)
-        return MOOR_ERR_OUT_OF_MEMORY;
-    (format == MOOR_METRICS_JSON ? put_json : put_prometheus)(&out, moor_backend_name(context),
-                                                              pools, count);
-    mr_meta_free(pools);
-    *length = out.length;
-    return MOOR_OK;
+    /* Under this lock no pool is yet to become a default one. */
+    mr_mutex_lock(&context->defaults_lock);
+    moor_status status = mr_allocator_each_pool(&context->allocator, take_sample, (void *)&pools);
+    mr_mutex_unlock(&context->defaults_lock);
+    if (status == MOOR_OK) {
+        (format == MOOR_METRICS_JSON ? put_json : put_prometheus)(&out, moor_backend_name(context),
+                                                                  pools);
+        *length = out.length;
+    }
+    for (sample *next; pools != NULL; pools = next) {
+        next = pools->next;
+        mr_meta_free(pools);
+    }
+    return status;
 }

@@ -7,15 +7,14 @@
 moor_status moor_pool_walk_pages(moor_pool *pool, moor_page_fn *visit, void *user)
 {
     MR_REQUIRE(pool);
-    mr_heap *heap = pool->heap;
-    MR_REFUSE_FORKED(heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
     MR_REQUIRE(visit);
-    if (heap->policy->one_region)
+    if (mr_heap_region(pool->heap) != NULL)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "a fixed pool is one region; see moor_pool_region");
 
     moor_page *pages;
     size_t count;
-    MR_TRY(mr_heap_list_pages(heap, &pages, &count));
+    MR_TRY(mr_heap_list_pages(pool->heap, &pages, &count));
     for (size_t i = 0; i < count; i++) {
         bool asked = !mr_pool_is_private(pool) || pages[i].pool == pool;
         if (asked && visit(user, &pages[i]) != 0)

@@ -19,34 +19,34 @@ static moor_status set_of(mr_allocator *allocator, const int *devices, size_t co
 
 /* A pool can lie inside an imported block, whose mapping is not the pool's to open. It stays open
  * until the import is revoked, since other blocks lie in it too. */
-static moor_status change_heap(change_fn *change, mr_heap *heap, const moor_info *block,
+static moor_status change_heap(change_fn *change, moor_pool *pool, const moor_info *block,
                                uint64_t devices)
 {
-    mr_imports *imports = &MR_CONTAINER(heap->allocator, moor_context, allocator)->imports;
-    const mr_space *region = heap->first_view;
-    if (change == mr_grant && region != NULL && mr_imports_contain(imports, region->region.base))
-        MR_TRY(mr_imports_change_access(imports, region->region.base, devices, true));
-    return change(heap, block, devices);
+    mr_imports *imports = &mr_pool_context(pool)->imports;
+    const mr_region *region = mr_heap_region(pool->heap);
+    if (change == mr_grant && region != NULL && mr_imports_contain(imports, region->base))
+        MR_TRY(mr_imports_change_access(imports, region->base, devices, true));
+    return change(pool->heap, block, devices);
 }
 
 static moor_status change_pool(change_fn *change, moor_pool *pool, int device)
 {
     uint64_t set;
-    MR_TRY(set_of(pool->heap->allocator, &device, 1, &set));
-    return change_heap(change, pool->heap, NULL, set);
+    MR_TRY(set_of(mr_pool_allocator(pool), &device, 1, &set));
+    return change_heap(change, pool, NULL, set);
 }
 
 moor_status moor_pool_grant(moor_pool *pool, int device)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_REFUSE_FORKED(pool->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
     return change_pool(mr_grant, pool, device);
 }
 
 moor_status moor_pool_revoke(moor_pool *pool, int device)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_SKIP_FORKED(pool->heap->allocator);
+    MR_SKIP_FORKED(mr_pool_allocator(pool));
     return change_pool(mr_revoke, pool, device);
 }
 
@@ -66,7 +66,7 @@ static moor_status change_block(change_fn *change, moor_context *context, const 
                                         change == mr_grant);
     if (block.pool == NULL)
         return mr_fail(MOOR_ERR_WRONG_ORIGIN, "the range at %p is no block of a pool", block.base);
-    return change_heap(change, block.pool->heap, &block, set);
+    return change_heap(change, block.pool, &block, set);
 }
 
 moor_status moor_grant(moor_context *context, const void *pointer, const int *devices, size_t count)

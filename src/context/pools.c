@@ -10,61 +10,54 @@ moor_status moor_pool_create(moor_context *context, const moor_pool_options *opt
                              moor_pool **pool)
 {
     moor_pool_options given;
-    mr_heap *heap;
     MR_REQUIRE(context);
     MR_REFUSE_FORKED(&context->allocator);
     MR_REQUIRE(pool);
     MR_TRY(mr_struct_read(&given, sizeof given, options));
     MR_TRY(mr_allocator_resolve(&context->allocator, &given.device));
-    MR_TRY(mr_heap_create(&context->allocator, &given, &heap));
-    *pool = &heap->pool;
-    return MOOR_OK;
+    return mr_heap_create(&context->allocator, &given, pool);
 }
 
 moor_status moor_pool_destroy(moor_pool *pool, uint64_t flags)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_SKIP_FORKED(pool->heap->allocator);
+    MR_SKIP_FORKED(mr_pool_allocator(pool));
     if ((flags & ~(uint64_t)MOOR_DESTROY_FORCE) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown flags for moor_pool_destroy");
-    if (pool->heap->is_default)
+    if (mr_pool_is_default(pool))
         return mr_fail(MOOR_ERR_INVALID, "a default pool lasts as long as its context");
     if (mr_recording() && flags != 0)
-        mr_record_destroy(pool->heap);
+        mr_record_destroy(pool);
     return mr_heap_destroy(pool->heap, flags != 0);
 }
 
 moor_status moor_pool_query(moor_pool *pool, moor_pool_info *info)
 {
     MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(pool->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
     MR_REQUIRE(info);
-    const mr_heap *heap = pool->heap;
-    moor_pool_info own = {.kind = heap->kind,
-                          .device = mr_heap_device_index(heap),
-                          .policy = heap->policy->id,
-                          .devices = MR_LOAD(heap->access)};
+    moor_pool_info own = mr_heap_info(pool->heap);
     return mr_struct_write(info, &own, sizeof own);
 }
 
 moor_status moor_pool_region(moor_pool *pool, void **base, size_t *size)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_REFUSE_FORKED(pool->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
     MR_REQUIRE(base);
     MR_REQUIRE(size);
-    const mr_space *view = pool->heap->first_view;
-    if (view == NULL)
+    const mr_region *region = mr_heap_region(pool->heap);
+    if (region == NULL)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "only a fixed pool is one region");
-    *base = (void *)view->region.base;
-    *size = view->region.size;
+    *base = (void *)region->base;
+    *size = region->size;
     return MOOR_OK;
 }
 
 moor_status moor_pool_wait(moor_pool *pool, uint64_t timeout_ms)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_REFUSE_FORKED(pool->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
     mr_pinned *ram = mr_heap_fixed_ram(pool->heap);
     return ram != NULL ? mr_pinned_await(ram, SIZE_MAX, timeout_ms) : MOOR_OK;
 }
@@ -72,7 +65,7 @@ moor_status moor_pool_wait(moor_pool *pool, uint64_t timeout_ms)
 moor_status moor_pool_cancel(moor_pool *pool)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_SKIP_FORKED(pool->heap->allocator);
+    MR_SKIP_FORKED(mr_pool_allocator(pool));
     mr_pinned *ram = mr_heap_fixed_ram(pool->heap);
     if (ram != NULL)
         mr_pinned_cancel(ram);
@@ -83,7 +76,7 @@ moor_status moor_pool_stats(moor_pool *pool, moor_stats *stats)
 {
     moor_stats own;
     MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(pool->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
     MR_REQUIRE(stats);
     mr_pool_stats(pool, &own);
     return mr_struct_write(stats, &own, sizeof own);
@@ -92,7 +85,7 @@ moor_status moor_pool_stats(moor_pool *pool, moor_stats *stats)
 moor_status moor_pool_reset_peaks(moor_pool *pool)
 {
     MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(pool->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
     mr_pool_reset_peaks(pool);
     return MOOR_OK;
 }
@@ -100,7 +93,7 @@ moor_status moor_pool_reset_peaks(moor_pool *pool)
 moor_status moor_pool_exact_peaks(moor_pool *pool)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_REFUSE_FORKED(pool->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
     mr_heap_exact_peaks(pool->heap);
     return MOOR_OK;
 }
@@ -108,7 +101,7 @@ moor_status moor_pool_exact_peaks(moor_pool *pool)
 moor_status moor_pool_set_limit(moor_pool *pool, size_t limit)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_REFUSE_FORKED(pool->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
     moor_status status = mr_heap_set_limit(pool->heap, limit);
     mr_heap_announce(pool->heap, NULL);
     return status;
@@ -117,7 +110,7 @@ moor_status moor_pool_set_limit(moor_pool *pool, size_t limit)
 moor_status moor_pool_trim(moor_pool *pool, size_t keep)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_SKIP_FORKED(pool->heap->allocator);
+    MR_SKIP_FORKED(mr_pool_allocator(pool));
     moor_status status = mr_heap_trim(pool->heap, keep);
     mr_heap_announce(pool->heap, NULL);
     return status;
@@ -126,7 +119,7 @@ moor_status moor_pool_trim(moor_pool *pool, size_t keep)
 moor_status moor_pool_on_pressure(moor_pool *pool, moor_pressure_fn *callback, void *user)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_REFUSE_FORKED(pool->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
     mr_heap_on_pressure(pool->heap, callback, user);
     return MOOR_OK;
 }
@@ -134,7 +127,7 @@ moor_status moor_pool_on_pressure(moor_pool *pool, moor_pressure_fn *callback, v
 moor_status moor_pool_on_event(moor_pool *pool, moor_event_fn *callback, void *user)
 {
     MR_REQUIRE_PARENT(pool);
-    MR_REFUSE_FORKED(pool->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
     mr_heap_on_event(pool->heap, callback, user);
     return MOOR_OK;
 }
@@ -142,7 +135,7 @@ moor_status moor_pool_on_event(moor_pool *pool, moor_event_fn *callback, void *u
 moor_status moor_private_pool_create(moor_pool *parent, moor_pool **pool)
 {
     MR_REQUIRE_PARENT(parent);
-    MR_REFUSE_FORKED(parent->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(parent));
     MR_REQUIRE(pool);
     return mr_private_create(parent->heap, pool);
 }
@@ -150,13 +143,13 @@ moor_status moor_private_pool_create(moor_pool *parent, moor_pool **pool)
 moor_status moor_private_pool_retain(moor_pool *pool)
 {
     MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(pool->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
     return mr_private_ref(pool, 1);
 }
 
 moor_status moor_private_pool_release(moor_pool *pool)
 {
     MR_REQUIRE(pool);
-    MR_SKIP_FORKED(pool->heap->allocator);
+    MR_SKIP_FORKED(mr_pool_allocator(pool));
     return mr_private_ref(pool, -1);
 }

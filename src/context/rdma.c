@@ -59,7 +59,7 @@ static moor_status check_range(const void *pointer, size_t length)
 
 static moor_status check_fixed(const moor_pool *pool)
 {
-    if (mr_pool_is_private(pool) || !pool->heap->policy->one_region)
+    if (mr_pool_is_private(pool) || mr_heap_region(pool->heap) == NULL)
         return mr_fail(MOOR_ERR_UNSUPPORTED,
                        "only a fixed pool can be attached; use moor_rdma_acquire for any other");
     return MOOR_OK;
@@ -85,12 +85,12 @@ moor_status moor_rdma_attach(moor_pool *pool, moor_nic *const *nics, size_t coun
 {
     uint64_t rights;
     MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(pool->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
     MR_REQUIRE(nics);
     if ((flags & ~(uint64_t)MOOR_ATTACH_FORCE) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown flags for moor_rdma_attach");
     MR_TRY(read_rights(access, &rights));
-    MR_TRY(check_nics(pool->heap->allocator, nics, count));
+    MR_TRY(check_nics(mr_pool_allocator(pool), nics, count));
     MR_TRY(check_fixed(pool));
     return mr_attach(pool->heap, nics, count, rights, flags != 0);
 }
@@ -98,7 +98,7 @@ moor_status moor_rdma_attach(moor_pool *pool, moor_nic *const *nics, size_t coun
 moor_status moor_rdma_detach(moor_pool *pool)
 {
     MR_REQUIRE(pool);
-    MR_SKIP_FORKED(pool->heap->allocator);
+    MR_SKIP_FORKED(mr_pool_allocator(pool));
     MR_TRY(check_fixed(pool));
     return mr_heap_detach(pool->heap);
 }

@@ -12,10 +12,10 @@
 moor_status moor_pool_tag(moor_pool *pool, const char *tag)
 {
     MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(pool->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
     if (tag != NULL && (*tag == '\0' || strnlen(tag, MOOR_NAME_SIZE) == MOOR_NAME_SIZE))
         return mr_fail(MOOR_ERR_INVALID, "a tag has 1 to %d bytes", MOOR_NAME_SIZE - 1);
-    if (!pool->heap->policy->maps_pages)
+    if (!mr_heap_maps_pages(pool->heap))
         return mr_fail(MOOR_ERR_UNSUPPORTED, "only a paged pool can sleep");
     return mr_pool_tag(pool, tag);
 }
@@ -51,11 +51,8 @@ static moor_status settle(const mr_pool_set *all, moor_status status)
 
 static void end_all(const mr_pool_set *all)
 {
-    for (size_t i = 0; i < all->pools.count; i++) {
-        moor_pool *pool = all->pools.items[i];
-        if (pool->sleep_state != NULL)
-            mr_sleep_end(pool);
-    }
+    for (size_t i = 0; i < all->pools.count; i++)
+        mr_sleep_end(all->pools.items[i]);
 }
 
 static moor_status try_waking(const mr_pool_set *all)
@@ -78,7 +75,8 @@ static moor_status save(const mr_pool_set *all)
     for (size_t i = 0; i < all->pools.count; i++) {
         moor_pool *pool = all->pools.items[i];
         moor_pool *pinned;
-        MR_TRY(moor_pool_default(context_of(all), MOOR_PINNED, pool->heap->device->index, &pinned));
+        MR_TRY(
+            moor_pool_default(context_of(all), MOOR_PINNED, mr_pool_device(pool)->index, &pinned));
         MR_TRY(mr_sleep_save(pool, pinned));
     }
     return MOOR_OK;
@@ -107,7 +105,7 @@ static moor_status fall_asleep(const mr_pool_set *all, bool keep)
 
 static moor_status check_no_capture(moor_pool *pool)
 {
-    if (MR_LOAD(pool->heap->device->captures) != 0)
+    if (MR_LOAD(mr_pool_device(pool)->captures) != 0)
         return mr_fail(MOOR_ERR_BUSY, "a pool cannot wake during a capture");
     return MOOR_OK;
 }

@@ -7,12 +7,8 @@
 moor_status moor_sparse_create(moor_pool *pool, size_t size, size_t page_size, moor_sparse **sparse)
 {
     MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(pool->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
     MR_REQUIRE(sparse);
-    if (!pool->heap->policy->maps_pages)
-        return mr_fail(MOOR_ERR_UNSUPPORTED, "a sparse buffer needs a paged pool");
-    if (mr_pool_is_private(pool) && MR_LOAD(pool->refs) == 0)
-        return mr_fail(MOOR_ERR_INVALID, "the private pool has been released");
     return mr_sparse_create(pool, size, page_size, sparse);
 }
 
@@ -20,11 +16,11 @@ moor_status moor_sparse_destroy(moor_sparse *sparse)
 {
     if (sparse == NULL)
         return MOOR_OK;
-    mr_heap *heap = sparse->pool->heap;
-    MR_SKIP_FORKED(heap->allocator);
-    MR_TRY(mr_allocator_sync(heap->allocator, NULL));
+    moor_pool *pool = sparse->pool;
+    MR_SKIP_FORKED(mr_pool_allocator(pool));
+    MR_TRY(mr_allocator_sync(mr_pool_allocator(pool), NULL));
     moor_status status = mr_sparse_destroy(sparse);
-    mr_heap_announce(heap, NULL);
+    mr_heap_announce(pool->heap, NULL);
     return status;
 }
 
@@ -32,7 +28,7 @@ moor_status moor_sparse_query(moor_sparse *sparse, moor_sparse_info *info)
 {
     MR_REQUIRE(sparse);
     MR_REQUIRE(info);
-    MR_REFUSE_FORKED(sparse->pool->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(sparse->pool));
     moor_sparse_info own = {.base = (void *)sparse->base,
                             .size = mr_sparse_size(sparse),
                             .page_size = sparse->page_size,
@@ -53,7 +49,7 @@ static moor_status check_range(const moor_sparse *sparse, size_t offset, size_t 
 moor_status moor_sparse_commit(moor_sparse *sparse, size_t offset, size_t size)
 {
     MR_REQUIRE(sparse);
-    MR_REFUSE_FORKED(sparse->pool->heap->allocator);
+    MR_REFUSE_FORKED(mr_pool_allocator(sparse->pool));
     MR_TRY(check_range(sparse, offset, size));
     moor_status status = size != 0 ? mr_sparse_commit(sparse, offset, size) : MOOR_OK;
     if (status == MOOR_OK)
@@ -61,15 +57,16 @@ moor_status moor_sparse_commit(moor_sparse *sparse, size_t offset, size_t size)
     return status;
 }
 
-static moor_status wait_for(mr_heap *heap, moor_stream *argument)
+static moor_status wait_for(moor_pool *pool, moor_stream *argument)
 {
-    mr_backend *backend = heap->allocator->backend;
+    mr_allocator *allocator = mr_pool_allocator(pool);
+    mr_backend *backend = allocator->backend;
     moor_stream *stream;
     if (argument == MOOR_STREAM_IDLE)
         return MOOR_OK;
     if (argument == MOOR_STREAM_UNKNOWN)
-        return mr_allocator_sync(heap->allocator, NULL);
-    MR_TRY(mr_stream_enter(heap->allocator, heap->device, NULL, argument, &stream));
+        return mr_allocator_sync(allocator, NULL);
+    MR_TRY(mr_stream_enter(allocator, mr_pool_device(pool), NULL, argument, &stream));
     moor_status status = backend->ops->stream_sync(backend, stream->device->index, stream->native);
     mr_stream_leave(stream);
     return status;
@@ -79,9 +76,9 @@ moor_status moor_sparse_release(moor_sparse *sparse, size_t offset, size_t size,
                                 moor_stream *stream)
 {
     MR_REQUIRE(sparse);
-    MR_SKIP_FORKED(sparse->pool->heap->allocator);
+    MR_SKIP_FORKED(mr_pool_allocator(sparse->pool));
     MR_TRY(check_range(sparse, offset, size));
-    MR_TRY(wait_for(sparse->pool->heap, stream));
+    MR_TRY(wait_for(sparse->pool, stream));
     MR_TRY(mr_sparse_release(sparse, offset, size));
     mr_heap_announce(sparse->pool->heap, NULL);
     return MOOR_OK;

@@ -112,7 +112,7 @@ moor_status moor_capture_begin(moor_stream *stream, moor_pool *private_pool)
     MR_TRY(require_attached(stream));
     MR_REFUSE_FORKED(stream->device);
     MR_REQUIRE(private_pool);
-    if (MR_LOAD(private_pool->heap->device) != stream->device)
+    if (mr_pool_device(private_pool) != stream->device)
         return mr_fail(MOOR_ERR_BAD_DEVICE,
                        "the stream and the pool are of different devices or contexts");
     MR_TRY(mr_private_ref(private_pool, 1));
@@ -128,7 +128,7 @@ moor_status moor_capture_end(moor_stream *stream)
     MR_TRY(require_attached(stream));
     MR_SKIP_FORKED(stream->device);
     MR_TRY(mr_device_capture(stream, NULL, &private_pool));
-    moor_context *context = MR_CONTAINER(private_pool->heap->allocator, moor_context, allocator);
+    moor_context *context = mr_pool_context(private_pool);
     moor_status status = mr_private_ref(private_pool, -1);
     return mr_first_failure(status, mr_imports_settle(&context->imports));
 }

@@ -64,6 +64,28 @@ moor_status moor_lookup_parent(moor_context *context, const moor_info *child, mo
     return mr_struct_write(parent, &found, sizeof found);
 }
 
+typedef struct {
+    int device;
+    moor_usage *usage;
+} tally;
+
+static moor_status add_usage(void *user, moor_pool *pool)
+{
+    const tally *sum = user;
+    moor_pool_info info = mr_heap_info(pool->heap);
+    moor_stats stats;
+    if (info.device != sum->device)
+        return MOOR_OK;
+    mr_pool_stats(pool, &stats);
+    if (mr_kind_on_device(info.kind))
+        sum->usage->device += stats.requested;
+    else if (mr_kind_on_host(info.kind))
+        sum->usage->host += stats.requested;
+    else
+        sum->usage->managed += stats.requested;
+    return MOOR_OK;
+}
+
 moor_status moor_device_usage(moor_context *context, int device, moor_usage *usage)
 {
     moor_usage own = MOOR_USAGE_INIT;
@@ -73,20 +95,7 @@ moor_status moor_device_usage(moor_context *context, int device, moor_usage *usa
     MR_REQUIRE(usage);
     mr_allocator *allocator = &context->allocator;
     MR_TRY(mr_allocator_place(allocator, MOOR_HOST, device, &checked));
-    mr_mutex_lock(&allocator->lock);
-    for (mr_heap *heap = allocator->heaps; heap != NULL; heap = heap->next) {
-        moor_stats stats;
-        if (MR_LOAD(heap->device) != checked)
-            continue;
-        mr_pool_stats(&heap->pool, &stats);
-        if (mr_kind_on_device(heap->kind))
-            own.device += stats.requested;
-        else if (mr_kind_on_host(heap->kind))
-            own.host += stats.requested;
-        else
-            own.managed += stats.requested;
-    }
-    mr_mutex_unlock(&allocator->lock);
+    (void)mr_allocator_each_pool(allocator, add_usage, &(tally){device, &own});
     own.foreign = mr_tracker_foreign_bytes(&allocator->tracker, device) +
                   mr_context_held_bytes(context, device);
     return mr_struct_write(usage, &own, sizeof own);

@@ -1,5 +1,5 @@
 /* Questions about a heap as a whole. */
-#include "heap/heap.h"
+#include "heap/query.h"
 
 #include "base/bytes.h"
 #include "base/meta.h"
@@ -65,6 +65,25 @@ void mr_heap_unref(mr_heap *heap)
     mr_mutex_unlock(&heap->allocator->lock);
 }
 
+bool mr_heap_has_pool(const mr_heap *heap, const moor_pool *pool)
+{
+    const moor_pool *own = &heap->pool;
+    while (own != NULL && own != pool)
+        own = mr_pool_next(own);
+    return own != NULL;
+}
+
+moor_status mr_allocator_each_pool(mr_allocator *allocator,
+                                   moor_status (*visit)(void *user, moor_pool *pool), void *user)
+{
+    moor_status status = MOOR_OK;
+    mr_mutex_lock(&allocator->lock);
+    for (mr_heap *heap = allocator->heaps; heap != NULL && status == MOOR_OK; heap = heap->next)
+        status = visit(user, &heap->pool);
+    mr_mutex_unlock(&allocator->lock);
+    return status;
+}
+
 /* These two count, and fill `pages` unless NULL. */
 
 static void list_space(const mr_space *space, moor_page *pages, size_t *count)
@@ -91,12 +110,8 @@ static void list_space(const mr_space *space, moor_page *pages, size_t *count)
 static size_t list_heap(const mr_heap *heap, moor_page *pages)
 {
     size_t count = 0;
-    for (const mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
-        for (size_t z = 0; z < MR_ZONES; z++) {
-            for (const mr_space *space = arena->zones[z].spaces; space != NULL; space = space->next)
-                list_space(space, pages, &count);
-        }
-    }
+    for (const mr_space *space = NULL; (space = mr_heap_next_space(heap, space)) != NULL;)
+        list_space(space, pages, &count);
     return count;
 }
 

@@ -149,7 +149,6 @@ typedef struct mr_heap {
     size_t padding;
     size_t tail; /* the backend's: no padding is less */
     size_t cache_limit;
-    bool is_default;
     bool checked;                   /* see check.h */
     struct mr_heap *next;           /* guarded by the allocator's lock */
     size_t refs;                    /* likewise: other pools' calls that are trimming it */

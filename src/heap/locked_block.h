@@ -2,7 +2,7 @@
 #ifndef MR_HEAP_LOCKED_BLOCK_H
 #define MR_HEAP_LOCKED_BLOCK_H
 
-#include "heap/heap.h"
+#include "heap/query.h"
 
 /* A block that was live and awake once the heap lock was held. Until that is let go, its
  * pages stay where they are even if it is freed. */
@@ -10,7 +10,11 @@ typedef struct {
     moor_info info;
     mr_region *region;
     mr_heap *heap;
-    const mr_space *space;
+    mr_allocator *allocator;
+    const mr_source *source;
+    const mr_backing *backing; /* unless the heap maps pages */
+    mr_extent *const *extents; /* if it does: those that the block touches */
+    size_t extent_count;
     uint64_t secret[2];
 } mr_locked_block;
 

@@ -3,7 +3,7 @@
 #ifndef MR_HEAP_NIC_HOOKS_H
 #define MR_HEAP_NIC_HOOKS_H
 
-#include "heap/heap.h"
+#include "heap/query.h"
 
 /* These take the NICs' locks, which come after a heap lock. No arena's lock may be held. */
 typedef struct mr_nic_hooks {
@@ -18,9 +18,19 @@ typedef struct mr_nic_hooks {
     moor_status (*detach)(struct mr_nic_hooks *nic_hooks, mr_heap *heap);
 } mr_nic_hooks;
 
-/* These two take the heap lock. No block of an RDMA pool crosses a multiple of a nonzero `size`. */
+/* These two take the heap lock. An RDMA pool is attached under a nonzero `index` of the NICs', and
+ * none of its blocks then crosses a multiple of a nonzero `part`. */
 void mr_heap_set_nic_hooks(mr_heap *heap, mr_nic_hooks *hooks);
-void mr_heap_set_part_size(mr_heap *heap, size_t size);
+void mr_heap_set_attached(mr_heap *heap, unsigned index, size_t part);
+
+static inline unsigned mr_heap_attached(const mr_heap *heap)
+{
+    return heap->rdma.attached;
+}
+
+/* The size of a fixed pool's parts, for NICs that register `most` bytes at once; 0 if it needs no
+ * cutting. MOOR_ERR_BUSY if a live block would cross from one to the next. */
+moor_status mr_heap_part_size(const mr_heap *heap, size_t most, size_t *part);
 
 static inline bool mr_heap_leased(const mr_heap *heap, uintptr_t base, size_t size)
 {

@@ -139,7 +139,7 @@ static void free_heap(mr_heap *heap)
 }
 
 moor_status mr_heap_create(mr_allocator *allocator, const moor_pool_options *options,
-                           mr_heap **made)
+                           moor_pool **made)
 {
     mr_heap *heap = mr_meta_alloc(sizeof *heap);
     if (heap == NULL)
@@ -155,7 +155,7 @@ moor_status mr_heap_create(mr_allocator *allocator, const moor_pool_options *opt
     heap->next = allocator->heaps;
     allocator->heaps = heap;
     mr_mutex_unlock(&allocator->lock);
-    *made = heap;
+    *made = &heap->pool;
     return MOOR_OK;
 }
 
@@ -181,12 +181,8 @@ moor_status mr_heap_dismantle(mr_heap *heap)
     status = mr_first_failure(status, mr_sparse_destroy_all(heap));
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
         mr_arena_abandon(arena);
-    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
-        for (size_t z = 0; z < MR_ZONES; z++) {
-            for (mr_space *space = arena->zones[z].spaces; space != NULL; space = space->next)
-                status = mr_first_failure(status, heap->policy->dismantle(heap, space));
-        }
-    }
+    for (mr_space *space = NULL; (space = mr_heap_next_space(heap, space)) != NULL;)
+        status = mr_first_failure(status, heap->policy->dismantle(heap, space));
     status = mr_first_failure(status, mr_heap_flush(heap, MR_RETURN_ALL));
     free_heap(heap);
     return status;

@@ -5,7 +5,7 @@
 #include "heap/heap.h"
 
 moor_status mr_heap_create(mr_allocator *allocator, const moor_pool_options *options,
-                           mr_heap **made);
+                           moor_pool **made);
 moor_status mr_heap_destroy(mr_heap *heap, bool force);
 
 /* mr_heap_deregister for all of a heap, before its memory goes. Also MOOR_ERR_BUSY if an importer

@@ -5,20 +5,13 @@
 #include "access/pinning.h"
 #include "base/bytes.h"
 #include "base/status.h"
-#include "base/system.h"
-#include "heap/place.h"
 #include "rdma/origin.h"
-
-static const mr_region *region_of(const mr_heap *heap)
-{
-    return &heap->first_view->region;
-}
 
 /* Retires the heap's parts in that index, on every NIC. */
 static moor_status retire_parts(mr_nic_list *nic_list, const mr_heap *heap, unsigned index)
 {
-    uintptr_t base = region_of(heap)->base;
-    uintptr_t end = base + region_of(heap)->size;
+    uintptr_t base = mr_heap_region(heap)->base;
+    uintptr_t end = base + mr_heap_region(heap)->size;
     moor_status status = MOOR_OK;
     mr_mutex_lock(&nic_list->lock);
     for (moor_nic *nic = nic_list->first; nic != NULL; nic = nic->next) {
@@ -36,44 +29,9 @@ static moor_status retire_parts(mr_nic_list *nic_list, const mr_heap *heap, unsi
 
 moor_status mr_detach(mr_nic_hooks *nic_hooks, mr_heap *heap)
 {
-    unsigned index = heap->rdma.attached;
-    heap->rdma.attached = 0;
-    mr_heap_set_part_size(heap, 0);
+    unsigned index = mr_heap_attached(heap);
+    mr_heap_set_attached(heap, 0, 0);
     return retire_parts(MR_CONTAINER(nic_hooks, mr_nic_list, nic_hooks), heap, index);
-}
-
-/* 0 if the region needs no cutting. */
-static size_t part_size(const mr_heap *heap, moor_nic *const *nics, size_t count)
-{
-    size_t most = SIZE_MAX;
-    size_t stride = heap->first_view->boundaries.stride;
-    for (size_t i = 0; i < count; i++)
-        most = mr_min(most, nics[i]->max_region);
-    if (region_of(heap)->size <= most)
-        return 0;
-    /* Where the pool is pinned in smaller registrations, their boundaries serve for both. */
-    return stride != 0 && stride <= most ? most - most % stride
-                                         : mr_align_down(most, mr_system_page());
-}
-
-static moor_status check_uncrossed(const mr_heap *heap, size_t part)
-{
-    uintptr_t base = region_of(heap)->base;
-    uintptr_t crossing = 0;
-    for (mr_arena *arena = heap->arenas; arena != NULL && part != 0; arena = arena->next) {
-        mr_arena_lock(arena);
-        for (const mr_block *block = NULL; (block = mr_block_table_next(&arena->table, block));) {
-            if ((block->start - base) % part + block->size > part)
-                crossing = block->start;
-        }
-        mr_arena_unlock(arena);
-    }
-    if (crossing != 0)
-        return mr_fail(MOOR_ERR_BUSY,
-                       "the NIC's region size (max_region) makes parts of %s, and the live block "
-                       "at %p would cross from one to the next",
-                       MR_BYTES(part), (void *)crossing);
-    return MOOR_OK;
 }
 
 static moor_status register_locked(moor_nic *nic, mr_draft draft, size_t part)
@@ -115,7 +73,7 @@ static moor_status register_all(moor_nic *const *nics, size_t count, const mr_dr
 static moor_status draw_up(mr_nic_list *nic_list, const mr_heap *heap, uint64_t rights,
                            mr_draft *draft)
 {
-    const mr_region *region = region_of(heap);
+    const mr_region *region = mr_heap_region(heap);
     mr_pinned *ram = mr_heap_fixed_ram(heap);
     if (ram != NULL)
         MR_TRY(mr_pinned_await(ram, SIZE_MAX, MOOR_FOREVER));
@@ -123,8 +81,8 @@ static moor_status draw_up(mr_nic_list *nic_list, const mr_heap *heap, uint64_t 
                         .end = region->base + region->size,
                         .stamp = rights | MR_PART,
                         .origin = heap,
-                        .index = MR_POOL_INDEX + (heap->rdma.attached == MR_POOL_INDEX),
-                        .kind = region->pageable ? MOOR_HOST : heap->kind,
+                        .index = MR_POOL_INDEX + (mr_heap_attached(heap) == MR_POOL_INDEX),
+                        .kind = region->pageable ? MOOR_HOST : mr_heap_info(heap).kind,
                         .device = mr_heap_device_index(heap)};
     return mr_origin_prepare_region(nic_list, region);
 }
@@ -133,20 +91,22 @@ moor_status mr_attach(mr_heap *heap, moor_nic *const *nics, size_t count, uint64
                       bool force)
 {
     mr_nic_list *nic_list = nics[0]->nic_list;
-    unsigned former = heap->rdma.attached;
-    size_t part = part_size(heap, nics, count);
+    unsigned former = mr_heap_attached(heap);
+    size_t most = SIZE_MAX;
+    size_t part;
     mr_draft draft;
     if (former != 0 && !force)
         return mr_fail(MOOR_ERR_BUSY, "the pool is attached already; MOOR_ATTACH_FORCE replaces "
                                       "its registrations");
-    MR_TRY(check_uncrossed(heap, part));
+    for (size_t i = 0; i < count; i++)
+        most = mr_min(most, nics[i]->max_region);
+    MR_TRY(mr_heap_part_size(heap, most, &part));
     MR_TRY(draw_up(nic_list, heap, rights, &draft));
     moor_status status = register_all(nics, count, &draft, part);
     if (status == MOOR_ERR_OUT_OF_MEMORY && mr_nic_list_make_room(nic_list, NULL))
         status = register_all(nics, count, &draft, part);
     MR_TRY(status);
-    heap->rdma.attached = draft.index;
-    mr_heap_set_part_size(heap, part);
+    mr_heap_set_attached(heap, draft.index, part);
     /* The new keys are good whatever becomes of the old; the NICs count a failure. */
     if (former != 0)
         (void)retire_parts(nic_list, heap, former);

@@ -20,7 +20,7 @@ typedef struct {
 static bool yields(mr_entry *entry, const question *asked)
 {
     if (entry->index >= MR_POOL_INDEX && entry->origin != asked->heap)
-        return asked->heap == NULL || !asked->heap->policy->maps_pages;
+        return asked->heap == NULL || !mr_heap_maps_pages(asked->heap);
     if (!asked->dropping || (entry->index >= MR_POOL_INDEX && entry->state == MR_ENTRY_LIVE))
         return !mr_entry_leased(entry);
     bool live = entry->state == MR_ENTRY_LIVE;

@@ -19,8 +19,7 @@ static moor_status passes_end(mr_want want, const char *what, uintptr_t base)
 static moor_status in_pool(mr_nic_list *nic_list, const mr_region *region, mr_want want,
                            mr_origin *origin)
 {
-    const mr_arena *arena = mr_arena_of(region);
-    mr_heap *heap = MR_LOAD(arena->heap);
+    mr_heap *heap = mr_region_heap(region);
     moor_info block = {0};
     if (!MR_LOAD(region->whole)) {
         if (mr_tracker_find(&nic_list->allocator->tracker, want.start, region->depth + 1, &block) !=
@@ -31,10 +30,10 @@ static moor_status in_pool(mr_nic_list *nic_list, const mr_region *region, mr_wa
         heap = block.pool->heap;
     }
     mr_heap_set_nic_hooks(heap, &nic_list->nic_hooks);
-    if (heap->policy->maps_pages)
+    if (mr_heap_maps_pages(heap))
         origin->sleeper = block.pool;
     if (origin->region == NULL) {
-        origin->kind = MR_LOAD(region->pageable) ? MOOR_HOST : heap->kind;
+        origin->kind = MR_LOAD(region->pageable) ? MOOR_HOST : mr_heap_info(heap).kind;
         origin->device = mr_heap_device_index(heap);
     }
     return MOOR_OK;

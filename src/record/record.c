@@ -1,6 +1,6 @@
 #include "record/record.h"
 
-#include "heap/heap.h"
+#include "heap/query.h"
 
 #include <string.h>
 
@@ -95,11 +95,12 @@ MR_INLINE void put_request(const mr_allocator *allocator, mr_record_type type, m
 moor_status mr_record_alloc(moor_status status, const moor_pool *pool, size_t size,
                             const moor_stream *stream, void *const *pointer)
 {
-    const mr_heap *heap = pool->heap;
+    const mr_allocator *allocator = mr_pool_allocator(pool);
+    moor_pool_info info = mr_heap_info(pool->heap);
     bool failed = status == MOOR_ERR_OUT_OF_MEMORY;
-    if (heap->allocator->recorded_as != 0 && size != 0 && (status == MOOR_OK || failed))
-        put_request(heap->allocator, failed ? MR_RECORD_FAILURE : MR_RECORD_ALLOCATE, heap->kind,
-                    mr_heap_device_index(heap), failed ? NULL : *pointer, size, stream);
+    if (allocator->recorded_as != 0 && size != 0 && (status == MOOR_OK || failed))
+        put_request(allocator, failed ? MR_RECORD_FAILURE : MR_RECORD_ALLOCATE, info.kind,
+                    info.device, failed ? NULL : *pointer, size, stream);
     return status;
 }
 
@@ -159,27 +160,19 @@ typedef struct {
     const mr_heap *heap; /* NULL: all */
 } drop_scope;
 
-/* Only the heap being destroyed is sure to outlast the walk, so no other's pool is followed. */
-static bool belongs(const mr_heap *heap, const moor_pool *pool)
-{
-    for (const moor_pool *own = heap->private_pools; own != NULL; own = own->next_private) {
-        if (own == pool)
-            return true;
-    }
-    return pool == &heap->pool;
-}
-
+/* Only the heap being destroyed is sure to outlast the walk, so no block's pool is followed. */
 static int drop_block(void *user, const moor_info *info)
 {
     const drop_scope *s = user;
-    if (info->pool != NULL && (s->heap == NULL || belongs(s->heap, info->pool)))
+    if (info->pool != NULL && (s->heap == NULL || mr_heap_has_pool(s->heap, info->pool)))
         put_found(s->allocator, MR_RECORD_DROP, info, MOOR_STREAM_IDLE);
     return 0;
 }
 
-void mr_record_destroy(mr_heap *heap)
+void mr_record_destroy(moor_pool *pool)
 {
-    mr_allocator *allocator = heap->allocator;
+    mr_heap *heap = pool->heap;
+    mr_allocator *allocator = mr_pool_allocator(pool);
     if (allocator->recorded_as != 0 && !mr_heap_encloses_pool(heap) && !mr_heap_serves_graphs(heap))
         (void)mr_tracker_walk(&allocator->tracker, drop_block, &(drop_scope){allocator, heap});
 }

@@ -32,7 +32,7 @@ void mr_record_use_found(const mr_allocator *allocator, const moor_info *block,
                          const moor_stream *stream);
 
 /* Before a pool is destroyed by force. It records nothing if that is going to be refused. */
-void mr_record_destroy(struct mr_heap *heap);
+void mr_record_destroy(moor_pool *pool);
 
 /* Before the context is closed. */
 void mr_record_close(mr_allocator *allocator);

@@ -301,6 +301,8 @@ moor_status mr_sleep_restore(moor_pool *pool)
 void mr_sleep_end(moor_pool *pool)
 {
     mr_sleep_state *sleep_state = pool->sleep_state;
+    if (sleep_state == NULL)
+        return;
     mr_mutex_lock(&pool->heap->lock);
     set_sleep_state(pool, NULL);
     mr_mutex_unlock(&pool->heap->lock);
@@ -313,10 +315,8 @@ void mr_sleep_end(moor_pool *pool)
 
 void mr_sleep_end_all(mr_heap *heap)
 {
-    for (moor_pool *pool = &heap->pool; pool != NULL; pool = mr_pool_next(pool)) {
-        if (pool->sleep_state != NULL)
-            mr_sleep_end(pool);
-    }
+    for (moor_pool *pool = &heap->pool; pool != NULL; pool = mr_pool_next(pool))
+        mr_sleep_end(pool);
 }
 
 void mr_sleep_leave_out(mr_sleep_state *sleep_state, uintptr_t base, size_t size)

@@ -40,6 +40,10 @@ static moor_status reserve(moor_sparse *sparse)
 moor_status mr_sparse_create(moor_pool *pool, size_t size, size_t page_size, moor_sparse **made)
 {
     mr_heap *heap = pool->heap;
+    if (!heap->policy->maps_pages)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "a sparse buffer needs a paged pool");
+    if (mr_pool_is_private(pool) && MR_LOAD(pool->refs) == 0)
+        return mr_fail(MOOR_ERR_INVALID, "the private pool has been released");
     if (page_size == 0)
         page_size = mr_granularity(heap);
     if (size > MR_MAX_REQUEST || page_size > MR_MAX_REQUEST)

@@ -15,16 +15,15 @@
 static moor_status pack_pages(const mr_locked_block *block, size_t first, size_t most,
                               mr_parcel *parcel)
 {
-    mr_backend *backend = block->heap->allocator->backend;
-    mr_extent *const *extents = (mr_extent *const *)block->space->extents.items;
+    mr_backend *backend = block->allocator->backend;
+    mr_extent *const *extents = block->extents;
     uintptr_t base = (uintptr_t)block->info.base;
-    size_t low = mr_space_index(block->space, base);
-    size_t high = mr_space_index(block->space, base + block->info.rounded - 1);
     mr_wire_reply *reply = &parcel->reply;
     reply->layout.way = MR_WAY_PAGES;
-    reply->layout.span = mr_extent_end(extents[high]) - extents[low]->start;
-    reply->layout.offset = base - extents[low]->start;
-    for (size_t i = low + first; i <= high && reply->count < mr_min(most, MR_WIRE_PAGES); i++) {
+    reply->layout.span = mr_extent_end(extents[block->extent_count - 1]) - extents[0]->start;
+    reply->layout.offset = base - extents[0]->start;
+    for (size_t i = first; i < block->extent_count && reply->count < mr_min(most, MR_WIRE_PAGES);
+         i++) {
         mr_page_file file;
         moor_status status =
             backend->ops->page_export(backend, block->info.device, extents[i]->page->handle, &file);
@@ -37,16 +36,10 @@ static moor_status pack_pages(const mr_locked_block *block, size_t first, size_t
     return MOOR_OK;
 }
 
-static mr_backing backing_of(const mr_locked_block *block)
-{
-    const mr_space *first_view = block->heap->first_view;
-    return (first_view != NULL ? first_view : block->space)->backing;
-}
-
 static moor_status pack_allocation(const mr_locked_block *block, mr_wire_reply *reply)
 {
-    mr_backend *backend = block->heap->allocator->backend;
-    mr_backing backing = backing_of(block);
+    mr_backend *backend = block->allocator->backend;
+    mr_backing backing = *block->backing;
     reply->layout.way = MR_WAY_IPC;
     reply->layout.span = backing.size;
     reply->layout.offset = (uintptr_t)block->info.base - backing.address;
@@ -57,8 +50,8 @@ static moor_status pack_allocation(const mr_locked_block *block, mr_wire_reply *
 static moor_status pack_file(const mr_locked_block *block, bool wanted, mr_parcel *parcel)
 {
     mr_wire_reply *reply = &parcel->reply;
-    mr_backing backing = backing_of(block);
-    size_t page = backing.pinned != NULL ? block->heap->source.plan.page : mr_system_page();
+    mr_backing backing = *block->backing;
+    size_t page = backing.pinned != NULL ? block->source->plan.page : mr_system_page();
     size_t start = (uintptr_t)block->info.base - backing.address;
     size_t low = mr_align_down(start, page);
     reply->layout.way = MR_WAY_FILE;
@@ -73,30 +66,31 @@ static moor_status pack_file(const mr_locked_block *block, bool wanted, mr_parce
     return MOOR_OK;
 }
 
-static moor_status refuse(const mr_heap *heap)
+static moor_status refuse(const mr_locked_block *block)
 {
-    if (heap->source.type == MR_SOURCE_FUNCTIONS || heap->source.type == MR_SOURCE_RANGE)
+    if (block->source->type == MR_SOURCE_FUNCTIONS || block->source->type == MR_SOURCE_RANGE)
         return mr_fail(MOOR_ERR_UNSUPPORTED,
                        "a pool on your own source or range cannot export its blocks");
-    return mr_fail(
-        MOOR_ERR_UNSUPPORTED, "%s memory cannot be exported%s", mr_kind_name(heap->kind),
-        heap->source.type != MR_SOURCE_BACKEND ? ", unless its pool has MOOR_POOL_SHAREABLE" : "");
+    return mr_fail(MOOR_ERR_UNSUPPORTED, "%s memory cannot be exported%s",
+                   mr_kind_name(mr_heap_info(block->heap).kind),
+                   block->source->type != MR_SOURCE_BACKEND
+                       ? ", unless its pool has MOOR_POOL_SHAREABLE"
+                       : "");
 }
 
 static moor_status pack(const mr_locked_block *block, size_t first, size_t most, mr_parcel *parcel)
 {
-    const mr_heap *heap = block->heap;
     mr_wire_layout *layout = &parcel->reply.layout;
-    if (!mr_source_exports(&heap->source))
-        return refuse(heap);
+    if (!mr_source_exports(block->source))
+        return refuse(block);
     (void)snprintf(layout->backend, sizeof layout->backend, "%s",
-                   heap->allocator->backend->ops->name);
+                   block->allocator->backend->ops->name);
     layout->kind = block->info.kind;
     layout->size = block->info.size;
-    if (heap->source.in_files)
+    if (block->source->in_files)
         return pack_file(block, first == 0 && most != 0, parcel);
-    return heap->policy->maps_pages ? pack_pages(block, first, most, parcel)
-                                    : pack_allocation(block, &parcel->reply);
+    return mr_heap_maps_pages(block->heap) ? pack_pages(block, first, most, parcel)
+                                           : pack_allocation(block, &parcel->reply);
 }
 
 moor_status mr_export_check(mr_allocator *allocator, uintptr_t address)
@@ -174,8 +168,7 @@ static moor_status take_lock(const mr_locked_block *block, int *fd)
         return no_such_block();
     MR_STORE(((mr_extra *)live->link)->import_byte, block->info.sequence);
     mr_spin_unlock(&table->lock);
-    return mr_import_lock_take(&block->heap->allocator->tracker.import_locks, block->info.sequence,
-                               fd);
+    return mr_import_lock_take(&block->allocator->tracker.import_locks, block->info.sequence, fd);
 }
 
 /* The lock comes first, since pages take as many descriptors as there are. */

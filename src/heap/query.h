@@ -1,0 +1,53 @@
+/* What the layers above `pool` may ask of a heap. They name none of its fields, and none of these
+ * takes the heap lock. */
+#ifndef MR_HEAP_QUERY_H
+#define MR_HEAP_QUERY_H
+
+#include "heap/heap.h"
+
+static inline mr_allocator *mr_pool_allocator(const moor_pool *pool)
+{
+    return pool->heap->allocator;
+}
+
+/* NULL for MOOR_NO_DEVICE. */
+static inline mr_device *mr_pool_device(const moor_pool *pool)
+{
+    return MR_LOAD(pool->heap->device);
+}
+
+static inline moor_pool_info mr_heap_info(const mr_heap *heap)
+{
+    return (moor_pool_info){.kind = heap->kind,
+                            .device = mr_heap_device_index(heap),
+                            .policy = heap->policy->id,
+                            .devices = MR_LOAD(heap->access)};
+}
+
+static inline bool mr_heap_maps_pages(const mr_heap *heap)
+{
+    return heap->policy->maps_pages;
+}
+
+/* NULL unless it is one region. */
+static inline const mr_region *mr_heap_region(const mr_heap *heap)
+{
+    return heap->first_view != NULL ? &heap->first_view->region : NULL;
+}
+
+/* NULL unless the region is a heap's. */
+static inline mr_heap *mr_region_heap(const mr_region *region)
+{
+    return mr_arena_of(region) != NULL ? MR_LOAD(mr_arena_of(region)->heap) : NULL;
+}
+
+/* Whether it is the heap's own pool or a private one. `pool` is only compared, so it may be gone.
+ */
+bool mr_heap_has_pool(const mr_heap *heap, const moor_pool *pool);
+
+/* Calls `visit` for each heap's own pool, newest first, until one fails. The allocator's lock is
+ * held, so `visit` may take only arenas' locks. */
+moor_status mr_allocator_each_pool(mr_allocator *allocator,
+                                   moor_status (*visit)(void *user, moor_pool *pool), void *user);
+
+#endif
