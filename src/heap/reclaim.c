@@ -38,28 +38,26 @@ static bool worth_waiting(const mr_request *request, size_t round, uint64_t bega
            mr_clock_ms() - began < MR_TIMEOUT_MS;
 }
 
+/* Whether a trim of `other` can help `heap`. The caller's source of device memory may draw on the
+ * driver. No such source is called for another pool's sake, since it may be what is allocating. */
 static bool same_memory(const mr_heap *heap, const mr_heap *other)
 {
-    if (other == heap)
-        return false;
     if (mr_source_in_pin_table(&heap->source))
         return mr_source_in_pin_table(&other->source);
-    if (other->source.type != heap->source.type)
+    if (other->source.type != MR_SOURCE_BACKEND)
         return false;
     if (mr_kind_on_device(heap->kind))
         return mr_kind_on_device(other->kind) && other->device == heap->device;
-    return other->kind == heap->kind;
+    return heap->source.type == MR_SOURCE_BACKEND && other->kind == heap->kind;
 }
 
 /* Returns whether there was any. What one gives back may have left its `reserved` earlier. */
 static bool trim_others(mr_heap *heap)
 {
     bool trimmed = false;
-    if (heap->source.type != MR_SOURCE_BACKEND && heap->source.type != MR_SOURCE_PINNED)
-        return false;
     mr_mutex_lock(&heap->allocator->lock);
     for (mr_heap *other = heap->allocator->heaps; other != NULL; other = other->next) {
-        if (!same_memory(heap, other))
+        if (other == heap || !same_memory(heap, other))
             continue;
         other->refs++;
         mr_mutex_unlock(&heap->allocator->lock);

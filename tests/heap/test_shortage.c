@@ -222,10 +222,46 @@ static void a_refused_mapping_trims_the_other_pools(void **state)
     }
 }
 
+static int from_the_driver(void *user, void **pointer, size_t size)
+{
+    mr_backend *backend = user;
+    mr_memory memory = {.kind = MOOR_DEVICE};
+    return backend->ops->alloc(backend, 0, memory, size, (uintptr_t *)pointer) != MOOR_OK;
+}
+
+static int to_the_driver(void *user, void *pointer, size_t size)
+{
+    mr_backend *backend = user;
+    return backend->ops->free(backend, 0, MOOR_DEVICE, (uintptr_t)pointer, size) != MOOR_OK;
+}
+
+static void a_refusal_by_the_callers_source_trims_the_other_pools(void **state)
+{
+    const size_t size = 200 * MR_MIB;
+    moor_pool *own;
+    block held;
+    (void)state;
+    world_open((world_options){.sim.capacity = size * 3 / 2, .policy = MOOR_POLICY_PAGED});
+    moor_source source = MOOR_SOURCE_INIT;
+    source.alloc_user = from_the_driver;
+    source.free_user = to_the_driver;
+    source.user = world.rig.backend;
+    moor_pool_options options = MOOR_POOL_OPTIONS_INIT;
+    options.source = &source;
+    assert_ok(moor_pool_create(world.context, &options, &own));
+    block_free(block_new(size, LEGACY_LANE), LEGACY_LANE);
+    assert_ok(block_try_from(own, size, LEGACY_LANE, &held));
+    assert_int_equal(stats_of(world.pool).reserved, 0);
+    block_free(held, LEGACY_LANE);
+    assert_ok(moor_pool_destroy(own, 0));
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         WORLD_TEST(a_refused_mapping_trims_the_other_pools),
+        WORLD_TEST(a_refusal_by_the_callers_source_trims_the_other_pools),
         WORLD_TEST(a_graph_gets_the_untouched_end_with_what_lies_before_it),
         WORLD_TEST(one_small_block_does_not_keep_a_segment_from_other_streams),
         POLICY_TESTS(there_may_be_more_streams_than_pages),

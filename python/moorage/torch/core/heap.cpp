@@ -116,7 +116,8 @@ void *Heap::allocate_in_general(size_t size, Stream stream, moor_status tried)
     return block.address;
 }
 
-// The library has already waited, and tried all that it knows to be of the same memory.
+// The library has run all its stages of reclaiming. What is left is memory that only PyTorch can
+// give up: other pools of its own, and blocks that wait for an importer.
 void Heap::recover(Device &device, Block &block, PoolHold &pool, moor_status status)
 {
     if (status != MOOR_ERR_OUT_OF_MEMORY)
@@ -134,8 +135,6 @@ void Heap::recover(Device &device, Block &block, PoolHold &pool, moor_status sta
     size_t before = device.layout.reserved();
     bool collected = runtime_.collect();
     device.pools.sweep({});
-    if (pool && pool->own != nullptr)
-        check_trim(moor_pool_trim(device.pool, 0));
     if ((collected || device.layout.reserved() < before) &&
         take(device, pool.get(), block) == MOOR_OK)
         return;
