@@ -46,6 +46,8 @@ TEST(a_refusal_writes_nothing)
     assert_status(moor_metrics(ctx, MOOR_METRICS_JSON, NULL, 5, &length), MOOR_ERR_INVALID);
     assert_status(moor_metrics(ctx, MOOR_METRICS_JSON, text, 5, NULL), MOOR_ERR_INVALID);
     assert_status(moor_metrics(ctx, (moor_metrics_format)2, text, 5, &length), MOOR_ERR_INVALID);
+    moor_pool *sampled;
+    assert_ok(moor_pool_default(ctx, MOOR_DEVICE, 0, &sampled));
     mr_meta_gate = refuse;
     moor_status starved = moor_metrics(ctx, MOOR_METRICS_JSON, text, 5, &length);
     mr_meta_gate = NULL;
