@@ -59,76 +59,77 @@ static bool may_touch_host(const mr_sim *sim, int device, const mr_sim_access *a
             (!sim->options.distinct_aliases || part->region->kind == MOOR_MANAGED));
 }
 
-static bool may_touch(const mr_sim *sim, const mr_sim_lane *lane, const mr_sim_access *access,
+static bool may_touch(const mr_sim *sim, const mr_sim_queue *queue, const mr_sim_access *access,
                       const extent *part)
 {
     const mr_sim_region *region = part->region;
-    if (lane == NULL)
+    if (queue == NULL)
         return true;
     if (region == NULL || region->page == NULL)
-        return may_touch_host(sim, lane->device, access, part);
+        return may_touch_host(sim, queue->device, access, part);
     int owner = region->page->device;
     uint64_t allowed = mr_sim_allowed(sim, region);
-    return (allowed >> (access->reach == MR_SIM_AS_OWNER ? owner : lane->device) & 1) != 0;
+    return (allowed >> (access->reach == MR_SIM_AS_OWNER ? owner : queue->device) & 1) != 0;
 }
 
 typedef struct description {
     char text[112];
 } description;
 
-static description describe(const mr_sim_lane *lane, const mr_sim_access *access)
+static description describe(const mr_sim_queue *queue, const mr_sim_access *access)
 {
     description out;
     char who[48] = "the host";
-    if (lane != NULL)
-        (void)snprintf(who, sizeof who, "stream %" PRIu64 " of device %d", lane->id, lane->device);
+    if (queue != NULL)
+        (void)snprintf(who, sizeof who, "stream %" PRIu64 " of device %d", queue->id,
+                       queue->device);
     (void)snprintf(out.text, sizeof out.text, "a %s of %zu bytes at %#" PRIxPTR " by %s",
                    access->write ? "write" : "read", access->size, access->address, who);
     return out;
 }
 
-static bool judge(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access, bool late)
+static bool judge(mr_sim *sim, mr_sim_queue *queue, const mr_sim_access *access, bool late)
 {
     uintptr_t end = access->address + access->size;
     if (end < access->address) {
-        mr_sim_flag(sim, MR_SIM_UNMAPPED, "%s wraps around", describe(lane, access).text);
+        mr_sim_flag(sim, MR_SIM_UNMAPPED, "%s wraps around", describe(queue, access).text);
         return false;
     }
     bool raced = false;
     extent part;
     for (uintptr_t at = access->address; at < end; at += part.end - part.start) {
         bool present = resolve(sim, at, end, &part);
-        if (!present || !may_touch(sim, lane, access, &part)) {
+        if (!present || !may_touch(sim, queue, access, &part)) {
             mr_sim_flag(sim, MR_SIM_UNMAPPED, "%s finds no %s at %#" PRIxPTR,
-                        describe(lane, access).text, present ? "access" : "memory", at);
+                        describe(queue, access).text, present ? "access" : "memory", at);
             return false;
         }
-        if (lane != NULL && part.region != NULL)
+        if (queue != NULL && part.region != NULL)
             mr_sim_clock_add(sim, &part.region->users,
-                             (mr_sim_point){lane, late ? lane->ran + 1 : lane->queued});
+                             (mr_sim_point){queue, late ? queue->ran + 1 : queue->queued});
         if (late)
             continue;
         mr_sim_point rival =
-            mr_sim_shadow_order(sim, part.shadow, part.start, part.end, lane, access->write);
-        if (rival.lane != NULL && !raced) {
+            mr_sim_shadow_order(sim, part.shadow, part.start, part.end, queue, access->write);
+        if (rival.queue != NULL && !raced) {
             raced = true;
             mr_sim_flag(sim, MR_SIM_RACE,
                         "%s (tag %" PRIu64 ") is not ordered after stream %" PRIu64
                         "'s use of the same physical bytes",
-                        describe(lane, access).text, access->tag, rival.lane->id);
+                        describe(queue, access).text, access->tag, rival.queue->id);
         }
     }
     return true;
 }
 
-bool mr_sim_access_queued(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access)
+bool mr_sim_access_queued(mr_sim *sim, mr_sim_queue *queue, const mr_sim_access *access)
 {
-    return judge(sim, lane, access, false);
+    return judge(sim, queue, access, false);
 }
 
-bool mr_sim_access_found_late(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access)
+bool mr_sim_access_found_late(mr_sim *sim, mr_sim_queue *queue, const mr_sim_access *access)
 {
-    return judge(sim, lane, access, true);
+    return judge(sim, queue, access, true);
 }
 
 bool mr_sim_access_unsettled(mr_sim *sim, const mr_sim_access *access)
@@ -137,13 +138,13 @@ bool mr_sim_access_unsettled(mr_sim *sim, const mr_sim_access *access)
     extent part;
     for (uintptr_t at = access->address; at < end && resolve(sim, at, end, &part);
          at += part.end - part.start) {
-        if (mr_sim_shadow_order(sim, part.shadow, part.start, part.end, NULL, false).lane != NULL)
+        if (mr_sim_shadow_order(sim, part.shadow, part.start, part.end, NULL, false).queue != NULL)
             return true;
     }
     return false;
 }
 
-void mr_sim_access_runs(mr_sim *sim, const mr_sim_lane *lane, const mr_sim_access *access)
+void mr_sim_access_runs(mr_sim *sim, const mr_sim_queue *queue, const mr_sim_access *access)
 {
     uintptr_t end = access->address + access->size;
     extent part;
@@ -157,7 +158,7 @@ void mr_sim_access_runs(mr_sim *sim, const mr_sim_lane *lane, const mr_sim_acces
         uint64_t found = mr_sim_shadow_check(part.shadow, part.start, part.end, access->tag);
         if (found != access->tag) {
             mr_sim_flag(sim, MR_SIM_WRONG_TAG, "%s found tag %" PRIu64 ", not %" PRIu64,
-                        describe(lane, access).text, found, access->tag);
+                        describe(queue, access).text, found, access->tag);
             return;
         }
     }

@@ -13,17 +13,17 @@ static moor_status leave(mr_sim *sim, moor_status status)
 {
     mr_sim_graph *dead = mr_sim_graphs_reap(sim);
     mr_sim_unlock(sim);
-    mr_sim_graphs_bury(dead);
+    mr_sim_graphs_finish(dead);
     return status;
 }
 
 /* For work that a capture cannot hold. */
 static moor_status find_ready(mr_sim *sim, int device, void *stream, const char *call,
-                              mr_sim_lane **lane)
+                              mr_sim_queue **queue)
 {
-    MR_TRY(mr_sim_stream_find(sim, device, stream, call, lane));
-    MR_TRY(mr_sim_disturb_lane(sim, *lane, call));
-    mr_sim_stream_prepare(sim, *lane);
+    MR_TRY(mr_sim_stream_find(sim, device, stream, call, queue));
+    MR_TRY(mr_sim_disturb_queue(sim, *queue, call));
+    mr_sim_stream_prepare(sim, *queue);
     return MOOR_OK;
 }
 
@@ -51,13 +51,13 @@ moor_status mr_sim_stream_destroy(mr_sim *sim, int device, void *stream)
 
 static moor_status launch(mr_sim *sim, int device, void *stream, mr_sim_access access)
 {
-    mr_sim_lane *lane;
-    MR_TRY(mr_sim_stream_find(sim, device, stream, "a kernel", &lane));
-    if (lane->capture != NULL)
-        return mr_sim_capture_access(sim, lane, &access);
-    MR_TRY(mr_sim_disturb_lane(sim, lane, "a kernel on the legacy stream"));
-    mr_sim_stream_prepare(sim, lane);
-    mr_sim_queue_access(sim, lane, &access);
+    mr_sim_queue *queue;
+    MR_TRY(mr_sim_stream_find(sim, device, stream, "a kernel", &queue));
+    if (queue->capture != NULL)
+        return mr_sim_capture_access(sim, queue, &access);
+    MR_TRY(mr_sim_disturb_queue(sim, queue, "a kernel on the legacy stream"));
+    mr_sim_stream_prepare(sim, queue);
+    mr_sim_enqueue_access(sim, queue, &access);
     return MOOR_OK;
 }
 
@@ -123,45 +123,45 @@ moor_status mr_sim_foreign_unregister(mr_sim *sim, uintptr_t address, size_t siz
 
 moor_status mr_sim_stall(mr_sim *sim, int device, void *stream)
 {
-    mr_sim_lane *lane;
+    mr_sim_queue *queue;
     enter(sim);
-    moor_status status = find_ready(sim, device, stream, "stall", &lane);
+    moor_status status = find_ready(sim, device, stream, "stall", &queue);
     if (status == MOOR_OK)
-        mr_sim_queue_stall(sim, lane);
+        mr_sim_enqueue_stall(sim, queue);
     return leave(sim, status);
 }
 
 moor_status mr_sim_resume(mr_sim *sim, int device, void *stream)
 {
-    mr_sim_lane *lane;
+    mr_sim_queue *queue;
     enter(sim);
-    moor_status status = mr_sim_stream_find(sim, device, stream, "resume", &lane);
+    moor_status status = mr_sim_stream_find(sim, device, stream, "resume", &queue);
     if (status == MOOR_OK)
-        lane->resumed = lane->queued;
+        queue->resumed = queue->queued;
     return leave(sim, status);
 }
 
 void mr_sim_resume_all(mr_sim *sim)
 {
     enter(sim);
-    for (size_t i = 0; i < sim->lanes.count; i++) {
-        mr_sim_lane *lane = sim->lanes.items[i];
-        lane->resumed = lane->queued;
+    for (size_t i = 0; i < sim->queues.count; i++) {
+        mr_sim_queue *queue = sim->queues.items[i];
+        queue->resumed = queue->queued;
     }
     (void)leave(sim, MOOR_OK);
 }
 
 static moor_status wait_for(mr_sim *sim, int device, void *stream, int other_device, void *other)
 {
-    mr_sim_lane *waiter;
-    mr_sim_lane *awaited;
+    mr_sim_queue *waiter;
+    mr_sim_queue *awaited;
     MR_TRY(mr_sim_stream_find(sim, device, stream, "wait", &waiter));
     MR_TRY(mr_sim_stream_find(sim, other_device, other, "wait", &awaited));
     if (waiter->capture != NULL || awaited->capture != NULL)
         return mr_sim_capture_wait(sim, waiter, awaited);
     MR_TRY(find_ready(sim, other_device, other, "wait", &awaited));
     MR_TRY(find_ready(sim, device, stream, "wait", &waiter));
-    mr_sim_queue_wait(sim, waiter, &awaited->clock);
+    mr_sim_enqueue_wait(sim, waiter, &awaited->clock);
     return MOOR_OK;
 }
 
@@ -173,21 +173,21 @@ moor_status mr_sim_wait(mr_sim *sim, int device, void *stream, int other_device,
 
 moor_status mr_sim_rendezvous(mr_sim *sim, int device, void *stream, uint64_t key)
 {
-    mr_sim_lane *lane;
+    mr_sim_queue *queue;
     enter(sim);
-    moor_status status = find_ready(sim, device, stream, "rendezvous", &lane);
+    moor_status status = find_ready(sim, device, stream, "rendezvous", &queue);
     if (status == MOOR_OK)
-        mr_sim_queue_meeting(sim, lane, key);
+        mr_sim_enqueue_meeting(sim, queue, key);
     return leave(sim, status);
 }
 
 moor_status mr_sim_sync(mr_sim *sim, int device, void *stream)
 {
-    mr_sim_lane *lane;
+    mr_sim_queue *queue;
     enter(sim);
-    moor_status status = find_ready(sim, device, stream, "sync", &lane);
+    moor_status status = find_ready(sim, device, stream, "sync", &queue);
     if (status == MOOR_OK)
-        status = mr_sim_block_on(sim, &lane->clock, "sync");
+        status = mr_sim_block_on(sim, &queue->clock, "sync");
     return leave(sim, status);
 }
 
@@ -201,31 +201,31 @@ moor_status mr_sim_sync_all(mr_sim *sim)
 
 moor_status mr_sim_capture_begin(mr_sim *sim, int device, void *stream)
 {
-    mr_sim_lane *lane;
+    mr_sim_queue *queue;
     enter(sim);
-    moor_status status = mr_sim_stream_find(sim, device, stream, "capture_begin", &lane);
+    moor_status status = mr_sim_stream_find(sim, device, stream, "capture_begin", &queue);
     if (status == MOOR_OK)
-        status = mr_sim_capture_open(sim, lane);
+        status = mr_sim_capture_open(sim, queue);
     return leave(sim, status);
 }
 
 moor_status mr_sim_capture_end(mr_sim *sim, int device, void *stream, mr_sim_graph **graph)
 {
-    mr_sim_lane *lane;
+    mr_sim_queue *queue;
     enter(sim);
-    moor_status status = mr_sim_stream_find(sim, device, stream, "capture_end", &lane);
+    moor_status status = mr_sim_stream_find(sim, device, stream, "capture_end", &queue);
     if (status == MOOR_OK)
-        status = mr_sim_capture_close(sim, lane, graph);
+        status = mr_sim_capture_close(sim, queue, graph);
     return leave(sim, status);
 }
 
 moor_status mr_sim_graph_launch(mr_sim *sim, mr_sim_graph *graph, int device, void *stream)
 {
-    mr_sim_lane *lane;
+    mr_sim_queue *queue;
     enter(sim);
-    moor_status status = find_ready(sim, device, stream, "graph_launch", &lane);
+    moor_status status = find_ready(sim, device, stream, "graph_launch", &queue);
     if (status == MOOR_OK)
-        mr_sim_graph_run(sim, graph, lane);
+        mr_sim_graph_run(sim, graph, queue);
     return leave(sim, status);
 }
 

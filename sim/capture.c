@@ -1,6 +1,6 @@
 /* Captures and the graphs they become.
  *
- * Each stream that takes part is a branch. A launch replays the captured steps on one lane a
+ * Each stream that takes part is a branch. A launch replays the captured steps on one queue a
  * branch, so branches that the capture left unordered race as they would on a device. */
 #include "sim/model.h"
 #include "sim/stand_in.h"
@@ -27,8 +27,8 @@ struct mr_sim_graph {
     uint64_t id;
     bool ruined;
     uint32_t branches; /* the first is the origin */
-    /* The capturing streams; once the capture has ended, the graph's own lanes. */
-    mr_sim_lane *lanes[MAX_BRANCHES];
+    /* The capturing streams; once the capture has ended, the graph's own queues. */
+    mr_sim_queue *queues[MAX_BRANCHES];
     /* Bit b of entry a: branch a has waited for all the work so far on branch b. */
     uint64_t follows[MAX_BRANCHES];
     mr_sim_list steps;
@@ -61,26 +61,26 @@ static moor_status still_sound(const mr_sim_graph *capture)
 static bool has_branch(const mr_sim_graph *capture, int device, bool only_blocking)
 {
     for (uint32_t i = 0; i < capture->branches; i++) {
-        const mr_sim_lane *lane = capture->lanes[i];
-        if (lane->device == device && (lane->blocking || !only_blocking))
+        const mr_sim_queue *queue = capture->queues[i];
+        if (queue->device == device && (queue->blocking || !only_blocking))
             return true;
     }
     return false;
 }
 
-mr_sim_graph *mr_sim_capture_near(mr_sim *sim, const mr_sim_lane *lane)
+mr_sim_graph *mr_sim_capture_near(mr_sim *sim, const mr_sim_queue *queue)
 {
-    if (lane != sim->devices[lane->device].legacy)
-        return lane->capture;
+    if (queue != sim->devices[queue->device].legacy)
+        return queue->capture;
     mr_sim_graph *capture = sim->captures;
-    while (capture != NULL && !has_branch(capture, lane->device, true))
+    while (capture != NULL && !has_branch(capture, queue->device, true))
         capture = capture->next;
     return capture;
 }
 
-moor_status mr_sim_disturb_lane(mr_sim *sim, const mr_sim_lane *lane, const char *call)
+moor_status mr_sim_disturb_queue(mr_sim *sim, const mr_sim_queue *queue, const char *call)
 {
-    mr_sim_graph *capture = mr_sim_capture_near(sim, lane);
+    mr_sim_graph *capture = mr_sim_capture_near(sim, queue);
     return capture != NULL ? ruin(sim, capture, call) : MOOR_OK;
 }
 
@@ -116,12 +116,12 @@ bool mr_sim_capture_ruined(const mr_sim_graph *capture)
     return capture->ruined;
 }
 
-static void add_branch(mr_sim_graph *capture, mr_sim_lane *lane)
+static void add_branch(mr_sim_graph *capture, mr_sim_queue *queue)
 {
-    lane->capture = capture;
-    lane->branch = capture->branches++;
-    capture->lanes[lane->branch] = lane;
-    capture->follows[lane->branch] = (uint64_t)1 << lane->branch;
+    queue->capture = capture;
+    queue->branch = capture->branches++;
+    capture->queues[queue->branch] = queue;
+    capture->follows[queue->branch] = (uint64_t)1 << queue->branch;
 }
 
 static moor_status add_step(mr_sim *sim, mr_sim_graph *capture, step contents)
@@ -136,9 +136,9 @@ static moor_status add_step(mr_sim *sim, mr_sim_graph *capture, step contents)
     return MOOR_OK;
 }
 
-moor_status mr_sim_capture_open(mr_sim *sim, mr_sim_lane *lane)
+moor_status mr_sim_capture_open(mr_sim *sim, mr_sim_queue *queue)
 {
-    if (lane == sim->devices[lane->device].legacy || lane->capture != NULL)
+    if (queue == sim->devices[queue->device].legacy || queue->capture != NULL)
         return mr_sim_refuse(sim, MR_SIM_RULE, "capture_begin on a legacy or capturing stream");
     mr_sim_graph *capture = mr_sim_new(sim, sizeof *capture);
     if (capture == NULL)
@@ -146,62 +146,62 @@ moor_status mr_sim_capture_open(mr_sim *sim, mr_sim_lane *lane)
     capture->id = ++sim->serial;
     capture->next = sim->captures;
     sim->captures = capture;
-    add_branch(capture, lane);
+    add_branch(capture, queue);
     return MOOR_OK;
 }
 
-static moor_status add_work(mr_sim *sim, const mr_sim_lane *lane, step contents)
+static moor_status add_work(mr_sim *sim, const mr_sim_queue *queue, step contents)
 {
-    mr_sim_graph *capture = lane->capture;
+    mr_sim_graph *capture = queue->capture;
     for (uint32_t i = 0; i < capture->branches; i++) {
-        if (i != lane->branch)
-            capture->follows[i] &= ~((uint64_t)1 << lane->branch);
+        if (i != queue->branch)
+            capture->follows[i] &= ~((uint64_t)1 << queue->branch);
     }
-    contents.branch = lane->branch;
+    contents.branch = queue->branch;
     return add_step(sim, capture, contents);
 }
 
-moor_status mr_sim_capture_access(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access)
+moor_status mr_sim_capture_access(mr_sim *sim, mr_sim_queue *queue, const mr_sim_access *access)
 {
-    return add_work(sim, lane, (step){.access = *access});
+    return add_work(sim, queue, (step){.access = *access});
 }
 
-moor_status mr_sim_capture_move(mr_sim *sim, mr_sim_lane *lane, const mr_sim_move *move)
+moor_status mr_sim_capture_move(mr_sim *sim, mr_sim_queue *queue, const mr_sim_move *move)
 {
     mr_sim_move *own = mr_sim_move_new(sim, move);
     if (own == NULL)
         return mr_sim_no_memory();
-    moor_status status = add_work(sim, lane, (step){.move = own});
+    moor_status status = add_work(sim, queue, (step){.move = own});
     if (status != MOOR_OK)
         mr_sim_move_free(sim, own);
     return status;
 }
 
-moor_status mr_sim_capture_wait(mr_sim *sim, mr_sim_lane *lane, mr_sim_lane *other)
+moor_status mr_sim_capture_wait(mr_sim *sim, mr_sim_queue *queue, mr_sim_queue *other)
 {
     mr_sim_graph *capture = other->capture;
-    if (capture == NULL || (lane->capture != NULL && lane->capture != capture))
-        return ruin(sim, lane->capture, "a wait for work outside the capture");
-    if (lane->capture == NULL) {
-        if (lane == sim->devices[lane->device].legacy)
+    if (capture == NULL || (queue->capture != NULL && queue->capture != capture))
+        return ruin(sim, queue->capture, "a wait for work outside the capture");
+    if (queue->capture == NULL) {
+        if (queue == sim->devices[queue->device].legacy)
             return ruin(sim, capture, "a wait by the legacy stream");
         if (capture->branches == MAX_BRANCHES)
             return mr_fail(MOOR_ERR_UNSUPPORTED, "sim: a capture has at most %d streams",
                            MAX_BRANCHES);
-        add_branch(capture, lane);
+        add_branch(capture, queue);
     }
-    capture->follows[lane->branch] |= capture->follows[other->branch];
+    capture->follows[queue->branch] |= capture->follows[other->branch];
     return add_step(sim, capture,
-                    (step){.branch = lane->branch, .awaited = other->branch, .is_wait = true});
+                    (step){.branch = queue->branch, .awaited = other->branch, .is_wait = true});
 }
 
-moor_status mr_sim_capture_watch(mr_sim *sim, mr_sim_lane *lane, void (*gone)(void *), void *user)
+moor_status mr_sim_capture_watch(mr_sim *sim, mr_sim_queue *queue, void (*gone)(void *), void *user)
 {
-    if (lane->capture == NULL)
+    if (queue->capture == NULL)
         return mr_fail(MOOR_ERR_INVALID, "sim: watch_graph on a stream that is not capturing");
-    MR_TRY(still_sound(lane->capture));
+    MR_TRY(still_sound(queue->capture));
     watcher *fresh = mr_sim_new(sim, sizeof *fresh);
-    if (fresh == NULL || !mr_sim_list_push(sim, &lane->capture->watchers, fresh)) {
+    if (fresh == NULL || !mr_sim_list_push(sim, &queue->capture->watchers, fresh)) {
         free(fresh);
         return mr_sim_no_memory();
     }
@@ -209,19 +209,19 @@ moor_status mr_sim_capture_watch(mr_sim *sim, mr_sim_lane *lane, void (*gone)(vo
     return MOOR_OK;
 }
 
-moor_status mr_sim_capture_close(mr_sim *sim, mr_sim_lane *lane, mr_sim_graph **graph)
+moor_status mr_sim_capture_close(mr_sim *sim, mr_sim_queue *queue, mr_sim_graph **graph)
 {
-    mr_sim_graph *capture = lane->capture;
-    if (capture == NULL || lane->branch != 0)
+    mr_sim_graph *capture = queue->capture;
+    if (capture == NULL || queue->branch != 0)
         return mr_sim_refuse(sim, MR_SIM_RULE, "capture_end on a stream that began no capture");
     moor_status status = still_sound(capture);
     if (status == MOOR_OK &&
         (uint32_t)__builtin_popcountll(capture->follows[0]) < capture->branches)
         status = ruin(sim, capture, "capture_end with work not joined");
     for (uint32_t i = 0; i < capture->branches; i++) {
-        capture->lanes[i]->capture = NULL;
-        capture->lanes[i] = mr_sim_lane_new(sim, capture->lanes[i]->device);
-        if (capture->lanes[i] == NULL)
+        capture->queues[i]->capture = NULL;
+        capture->queues[i] = mr_sim_queue_new(sim, capture->queues[i]->device);
+        if (capture->queues[i] == NULL)
             status = mr_sim_no_memory();
     }
     move(capture, &sim->captures, &sim->graphs);
@@ -234,23 +234,24 @@ moor_status mr_sim_capture_close(mr_sim *sim, mr_sim_lane *lane, mr_sim_graph **
 
 /* ---- Graphs ---- */
 
-void mr_sim_graph_run(mr_sim *sim, mr_sim_graph *graph, mr_sim_lane *lane)
+void mr_sim_graph_run(mr_sim *sim, mr_sim_graph *graph, mr_sim_queue *queue)
 {
     /* Every branch forks from the origin and ends there, so launches never overlap. */
-    mr_sim_lane *origin = graph->lanes[0];
-    mr_sim_queue_wait(sim, origin, &lane->clock);
+    mr_sim_queue *origin = graph->queues[0];
+    mr_sim_enqueue_wait(sim, origin, &queue->clock);
     for (size_t i = 0; i < graph->steps.count; i++) {
         const step *next = graph->steps.items[i];
         if (next->is_wait)
-            mr_sim_queue_wait(sim, graph->lanes[next->branch], &graph->lanes[next->awaited]->clock);
+            mr_sim_enqueue_wait(sim, graph->queues[next->branch],
+                                &graph->queues[next->awaited]->clock);
         else if (next->move != NULL)
-            mr_sim_queue_move(sim, graph->lanes[next->branch], next->move);
+            mr_sim_enqueue_move(sim, graph->queues[next->branch], next->move);
         else
-            mr_sim_queue_access(sim, graph->lanes[next->branch], &next->access);
+            mr_sim_enqueue_access(sim, graph->queues[next->branch], &next->access);
     }
     for (uint32_t i = 1; i < graph->branches; i++)
-        mr_sim_queue_wait(sim, origin, &graph->lanes[i]->clock);
-    mr_sim_queue_wait(sim, lane, &origin->clock);
+        mr_sim_enqueue_wait(sim, origin, &graph->queues[i]->clock);
+    mr_sim_enqueue_wait(sim, queue, &origin->clock);
     mr_sim_clock_join(sim, &graph->last_launch, &origin->clock);
 }
 
@@ -264,8 +265,8 @@ void mr_sim_graph_drop(mr_sim *sim, mr_sim_graph *graph)
         return;
     }
     for (uint32_t i = 0; i < graph->branches; i++) {
-        if (graph->lanes[i] != NULL)
-            mr_sim_lane_retire(sim, graph->lanes[i]);
+        if (graph->queues[i] != NULL)
+            mr_sim_queue_retire(sim, graph->queues[i]);
     }
     move(graph, &sim->graphs, &sim->dying);
 }
@@ -301,7 +302,7 @@ static void free_items(mr_sim_list *list)
     free(list->items);
 }
 
-void mr_sim_graphs_bury(mr_sim_graph *list)
+void mr_sim_graphs_finish(mr_sim_graph *list)
 {
     while (list != NULL) {
         mr_sim_graph *graph = list;

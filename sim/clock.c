@@ -4,14 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Where the lane's sync point is, or would go. */
-static uint32_t position(const mr_sim_clock *clock, const mr_sim_lane *lane)
+/* Where the queue's sync point is, or would go. */
+static uint32_t position(const mr_sim_clock *clock, const mr_sim_queue *queue)
 {
     uint32_t low = 0;
     uint32_t high = clock->count;
     while (low < high) {
         uint32_t middle = low + (high - low) / 2;
-        if (clock->points[middle].lane->index < lane->index)
+        if (clock->points[middle].queue->index < queue->index)
             low = middle + 1;
         else
             high = middle;
@@ -19,17 +19,17 @@ static uint32_t position(const mr_sim_clock *clock, const mr_sim_lane *lane)
     return low;
 }
 
-static mr_sim_point *find(const mr_sim_clock *clock, const mr_sim_lane *lane)
+static mr_sim_point *find(const mr_sim_clock *clock, const mr_sim_queue *queue)
 {
-    uint32_t at = position(clock, lane);
-    return at < clock->count && clock->points[at].lane == lane ? &clock->points[at] : NULL;
+    uint32_t at = position(clock, queue);
+    return at < clock->count && clock->points[at].queue == queue ? &clock->points[at] : NULL;
 }
 
 bool mr_sim_clock_covers(const mr_sim_clock *clock, mr_sim_point point)
 {
     if (mr_sim_point_seen(point))
         return true;
-    const mr_sim_point *known = clock != NULL ? find(clock, point.lane) : NULL;
+    const mr_sim_point *known = clock != NULL ? find(clock, point.queue) : NULL;
     return known != NULL && known->tick >= point.tick;
 }
 
@@ -65,7 +65,7 @@ void mr_sim_clock_add(mr_sim *sim, mr_sim_clock *clock, mr_sim_point point)
 {
     if (mr_sim_point_seen(point))
         return;
-    mr_sim_point *known = find(clock, point.lane);
+    mr_sim_point *known = find(clock, point.queue);
     if (known != NULL) {
         if (known->tick < point.tick)
             known->tick = point.tick;
@@ -73,7 +73,7 @@ void mr_sim_clock_add(mr_sim *sim, mr_sim_clock *clock, mr_sim_point point)
     }
     if (clock->count == clock->room && !make_room(sim, clock))
         return;
-    uint32_t at = position(clock, point.lane);
+    uint32_t at = position(clock, point.queue);
     memmove(&clock->points[at + 1], &clock->points[at], (clock->count - at) * sizeof point);
     clock->points[at] = point;
     clock->count++;

@@ -1,23 +1,23 @@
 /* Copies, fills and gathers: what the driver accepts, and when it waits. */
 #include "sim/region.h"
 
-static moor_status find_lane(mr_sim *sim, int device, void *stream, const char *call,
-                             mr_sim_lane **lane)
+static moor_status find_queue(mr_sim *sim, int device, void *stream, const char *call,
+                              mr_sim_queue **queue)
 {
-    MR_TRY(mr_sim_stream_find(sim, device, stream, call, lane));
-    if ((*lane)->capture == NULL && mr_sim_capture_near(sim, *lane) != NULL)
+    MR_TRY(mr_sim_stream_find(sim, device, stream, call, queue));
+    if ((*queue)->capture == NULL && mr_sim_capture_near(sim, *queue) != NULL)
         return mr_fail(MOOR_ERR_BUSY, "sim: %s would disturb a graph capture", call);
     return MOOR_OK;
 }
 
-static moor_status submit(mr_sim *sim, mr_sim_lane *lane, const mr_sim_move *move)
+static moor_status submit(mr_sim *sim, mr_sim_queue *queue, const mr_sim_move *move)
 {
     if (move->count == 0)
         return MOOR_OK;
-    if (lane->capture != NULL)
-        return mr_sim_capture_move(sim, lane, move);
-    mr_sim_stream_prepare(sim, lane);
-    mr_sim_queue_move(sim, lane, move);
+    if (queue->capture != NULL)
+        return mr_sim_capture_move(sim, queue, move);
+    mr_sim_stream_prepare(sim, queue);
+    mr_sim_enqueue_move(sim, queue, move);
     return MOOR_OK;
 }
 
@@ -74,38 +74,38 @@ static mr_sim_move copy_of(mr_route route, const moor_transfer *transfers, size_
 
 /* ---- The operations ---- */
 
-static moor_status copy_pageable(mr_sim *sim, mr_sim_lane *lane, mr_sim_move move, bool to_host)
+static moor_status copy_pageable(mr_sim *sim, mr_sim_queue *queue, mr_sim_move move, bool to_host)
 {
-    MR_TRY(mr_sim_disturb_lane(sim, lane, "a copy of pageable memory"));
+    MR_TRY(mr_sim_disturb_queue(sim, queue, "a copy of pageable memory"));
     move.kind = to_host ? MR_SIM_TO_PAGEABLE : MR_SIM_FROM_PAGEABLE;
     sim->counters.driver_waits++;
-    MR_TRY(submit(sim, lane, &move));
+    MR_TRY(submit(sim, queue, &move));
     if (!to_host)
         return MOOR_OK;
-    moor_status status = mr_sim_block_on(sim, &lane->clock, "a copy to pageable memory");
+    moor_status status = mr_sim_block_on(sim, &queue->clock, "a copy to pageable memory");
     /* The caller's memory may be gone by the time the stall ends. */
     if (status != MOOR_OK)
-        mr_sim_cancel_last_move(lane);
+        mr_sim_cancel_last_move(queue);
     return status;
 }
 
 moor_status mr_sim_copy(mr_sim *sim, int device, void *stream, mr_route route,
                         moor_transfer transfer)
 {
-    mr_sim_lane *lane;
+    mr_sim_queue *queue;
     bool pageable;
-    MR_TRY(find_lane(sim, device, stream, "copy", &lane));
+    MR_TRY(find_queue(sim, device, stream, "copy", &queue));
     MR_TRY(valid_transfer(sim, route, transfer, &pageable));
     mr_sim_move move = copy_of(route, &transfer, 1);
-    return pageable ? copy_pageable(sim, lane, move, route.direction == MR_TO_HOST)
-                    : submit(sim, lane, &move);
+    return pageable ? copy_pageable(sim, queue, move, route.direction == MR_TO_HOST)
+                    : submit(sim, queue, &move);
 }
 
 moor_status mr_sim_copy_many(mr_sim *sim, int device, void *stream, mr_route route,
                              const moor_transfer *transfers, size_t count)
 {
-    mr_sim_lane *lane;
-    MR_TRY(find_lane(sim, device, stream, "copy_many", &lane));
+    mr_sim_queue *queue;
+    MR_TRY(find_queue(sim, device, stream, "copy_many", &queue));
     for (size_t i = 0; i < count; i++) {
         bool pageable;
         MR_TRY(valid_transfer(sim, route, transfers[i], &pageable));
@@ -113,20 +113,20 @@ moor_status mr_sim_copy_many(mr_sim *sim, int device, void *stream, mr_route rou
             return mr_sim_refuse(sim, MR_SIM_RULE, "copy_many: transfer %zu is pageable", i);
     }
     mr_sim_move move = copy_of(route, transfers, count);
-    return submit(sim, lane, &move);
+    return submit(sim, queue, &move);
 }
 
 moor_status mr_sim_fill(mr_sim *sim, int device, void *stream, uintptr_t address, uint8_t byte,
                         size_t size)
 {
-    mr_sim_lane *lane;
+    mr_sim_queue *queue;
     mr_pointer_props props;
     moor_transfer target = {.to = (void *)address, .size = size};
-    MR_TRY(find_lane(sim, device, stream, "fill", &lane));
+    MR_TRY(find_queue(sim, device, stream, "fill", &queue));
     if (size != 0)
         MR_TRY(side_of(sim, target.to, size, true, &props));
     mr_sim_move move = {.kind = MR_SIM_FILL, .byte = byte, .transfers = &target, .count = 1};
-    return submit(sim, lane, &move);
+    return submit(sim, queue, &move);
 }
 
 moor_status mr_sim_gather_load(mr_sim *sim, int device)
@@ -146,8 +146,8 @@ moor_status mr_sim_gather_load(mr_sim *sim, int device)
 moor_status mr_sim_gather(mr_sim *sim, int device, void *stream, uintptr_t table, size_t count,
                           unsigned width)
 {
-    mr_sim_lane *lane;
-    MR_TRY(find_lane(sim, device, stream, "gather", &lane));
+    mr_sim_queue *queue;
+    MR_TRY(find_queue(sim, device, stream, "gather", &queue));
     if (!sim->devices[device].has_gather)
         return mr_sim_refuse(sim, MR_SIM_RULE, "gather on device %d before gather_load", device);
     if (table % _Alignof(moor_transfer) != 0 || count > SIZE_MAX / sizeof(moor_transfer))
@@ -156,5 +156,5 @@ moor_status mr_sim_gather(mr_sim *sim, int device, void *stream, uintptr_t table
     sim->counters.last_gather_width = width;
     mr_sim_move move = {
         .kind = MR_SIM_GATHER, .reach = MR_SIM_ALIASES_ONLY, .table = table, .count = count};
-    return submit(sim, lane, &move);
+    return submit(sim, queue, &move);
 }

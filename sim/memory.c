@@ -111,7 +111,7 @@ void mr_sim_expect_unused(mr_sim *sim, const mr_sim_region *region, const char *
     if (user != NULL)
         mr_sim_flag(sim, MR_SIM_UNMAPPED,
                     "%s of %#" PRIx64 " while work on stream %" PRIu64 " may still use it", call,
-                    region->span.start, user->lane->id);
+                    region->span.start, user->queue->id);
 }
 
 /* ---- Allocations ---- */

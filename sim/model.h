@@ -1,8 +1,8 @@
 /* The inside of the model. Unless it says otherwise, everything here needs the model's lock.
  *
- * Each stream is a lane, whose items of work are numbered from 1 as they are queued. Three numbers
- * tell how far a lane has come, and seen <= ran <= queued:
- * - `queued`, with the lane's vector clock, decides what is ordered after what;
+ * Each stream is a queue, whose items of work are numbered from 1 as they are queued. Three numbers
+ * tell how far a queue has come, and seen <= ran <= queued:
+ * - `queued`, with the queue's vector clock, decides what is ordered after what;
  * - `ran` is how far tags have been written and checked, and advances at random;
  * - `seen` is how far the host knows that work has finished.
  * Whatever the host queues is ordered after all it has seen, so clocks need not repeat that.
@@ -18,24 +18,25 @@
 #include <inttypes.h>
 #include <pthread.h>
 
-typedef struct mr_sim_lane mr_sim_lane;
+typedef struct mr_sim_queue mr_sim_queue;
 
-/* A lane's work up to and including one item. */
+/* A queue's work up to and including one item. */
 typedef struct mr_sim_point {
-    mr_sim_lane *lane;
+    mr_sim_queue *queue;
     uint64_t tick;
 } mr_sim_point;
 
-/* At most one sync point a lane, by lane index. Those the host has seen may go at any time. */
+/* At most one sync point a queue, by queue index. Those the host has seen may go at any time. */
 typedef struct mr_sim_clock {
     mr_sim_point *points;
     uint32_t count;
     uint32_t room;
 } mr_sim_clock;
 
-/* Lives as long as the model, so sync points never dangle. Once its stream is gone and its work is
+/* The work of one stream.
+ * Lives as long as the model, so sync points never dangle. Once its stream is gone and its work is
  * seen it serves another stream, and its numbers go on rising. */
-struct mr_sim_lane {
+struct mr_sim_queue {
     uint32_t index;
     int device;
     uint64_t id;
@@ -53,12 +54,12 @@ struct mr_sim_lane {
     struct mr_sim_work *tail;
     mr_sim_graph *capture;
     uint32_t branch; /* within the capture */
-    mr_sim_lane *next_spare;
+    mr_sim_queue *next_spare;
 };
 
 /* Which memory an access may touch. */
 typedef enum mr_sim_reach {
-    MR_SIM_ANY_HOST_MEMORY, /* that, and the device memory that the lane's device may use */
+    MR_SIM_ANY_HOST_MEMORY, /* that, and the device memory that the queue's device may use */
     MR_SIM_ALIASES_ONLY,    /* likewise, but of host memory only what is pinned, by its alias */
     MR_SIM_AS_OWNER         /* any device's memory that its owner may use */
 } mr_sim_reach;
@@ -112,8 +113,8 @@ typedef struct mr_sim_table {
 } mr_sim_table;
 
 typedef struct mr_sim_device {
-    mr_sim_lane *legacy; /* made on first use */
-    uint64_t peers;      /* other devices that may use its allocations */
+    mr_sim_queue *legacy; /* made on first use */
+    uint64_t peers;       /* other devices that may use its allocations */
     bool started;
     bool has_gather;
 } mr_sim_device;
@@ -132,8 +133,8 @@ struct mr_sim {
     uint64_t serial; /* last id given to a stream, a capture or a thread */
     mr_sim_device devices[MR_MAX_DEVICES];
 
-    mr_sim_list lanes;
-    mr_sim_lane *spare_lanes;
+    mr_sim_list queues;
+    mr_sim_queue *spare_queues;
     size_t backlog;                /* items not yet run */
     bool unhurried;                /* work is running although nobody waits for it */
     struct mr_sim_meeting *lonely; /* rendezvous with one half queued */
@@ -204,7 +205,7 @@ void mr_sim_table_destroy(mr_sim *sim, mr_sim_table *table, void (*drop)(mr_sim 
 
 static inline bool mr_sim_point_seen(mr_sim_point point)
 {
-    return point.lane == NULL || point.tick <= point.lane->seen;
+    return point.queue == NULL || point.tick <= point.queue->seen;
 }
 
 /* Whether work queued now, with this clock, comes after `point`. NULL is the host's own clock. */
@@ -217,16 +218,16 @@ void mr_sim_clock_free(mr_sim_clock *clock);
 
 /* ---- work.c ---- */
 
-mr_sim_lane *mr_sim_lane_new(mr_sim *sim, int device);
-void mr_sim_lane_retire(mr_sim *sim, mr_sim_lane *lane);
+mr_sim_queue *mr_sim_queue_new(mr_sim *sim, int device);
+void mr_sim_queue_retire(mr_sim *sim, mr_sim_queue *queue);
 
-void mr_sim_queue_access(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access);
+void mr_sim_enqueue_access(mr_sim *sim, mr_sim_queue *queue, const mr_sim_access *access);
 /* Takes a copy. */
-void mr_sim_queue_move(mr_sim *sim, mr_sim_lane *lane, const mr_sim_move *move);
-void mr_sim_cancel_last_move(mr_sim_lane *lane);
-void mr_sim_queue_wait(mr_sim *sim, mr_sim_lane *lane, const mr_sim_clock *clock);
-void mr_sim_queue_stall(mr_sim *sim, mr_sim_lane *lane);
-void mr_sim_queue_meeting(mr_sim *sim, mr_sim_lane *lane, uint64_t key);
+void mr_sim_enqueue_move(mr_sim *sim, mr_sim_queue *queue, const mr_sim_move *move);
+void mr_sim_cancel_last_move(mr_sim_queue *queue);
+void mr_sim_enqueue_wait(mr_sim *sim, mr_sim_queue *queue, const mr_sim_clock *clock);
+void mr_sim_enqueue_stall(mr_sim *sim, mr_sim_queue *queue);
+void mr_sim_enqueue_meeting(mr_sim *sim, mr_sim_queue *queue, uint64_t key);
 
 /* Lets a random amount of work run. */
 void mr_sim_pass_time(mr_sim *sim);
@@ -245,9 +246,9 @@ void mr_sim_work_destroy(mr_sim *sim);
 moor_status mr_sim_stream_open(mr_sim *sim, int device, bool blocking, bool ours, void **stream);
 moor_status mr_sim_stream_close(mr_sim *sim, int device, void *stream);
 moor_status mr_sim_stream_find(mr_sim *sim, int device, void *stream, const char *call,
-                               mr_sim_lane **lane);
+                               mr_sim_queue **queue);
 /* Adds the waits that the legacy stream implies. Comes before anything is queued or recorded. */
-void mr_sim_stream_prepare(mr_sim *sim, mr_sim_lane *lane);
+void mr_sim_stream_prepare(mr_sim *sim, mr_sim_queue *queue);
 /* A host wait with no end but the work's. */
 moor_status mr_sim_block_on(mr_sim *sim, const mr_sim_clock *clock, const char *call);
 moor_status mr_sim_drain(mr_sim *sim, int device, const char *call);
@@ -264,33 +265,34 @@ moor_status mr_sim_event_create(mr_sim *sim, int device, mr_event *handle);
 moor_status mr_sim_event_destroy(mr_sim *sim, int device, mr_event handle);
 moor_status mr_sim_event_record(mr_sim *sim, int device, mr_event handle, void *stream);
 moor_status mr_sim_event_record_device(mr_sim *sim, int device, mr_event handle);
-moor_status mr_sim_event_done(mr_sim *sim, int device, mr_event handle, bool patient, bool *done);
+moor_status mr_sim_event_done(mr_sim *sim, int device, mr_event handle, bool waits, bool *done);
 void mr_sim_streams_destroy(mr_sim *sim);
 
 /* ---- capture.c ---- */
 
-moor_status mr_sim_capture_open(mr_sim *sim, mr_sim_lane *lane);
-moor_status mr_sim_capture_close(mr_sim *sim, mr_sim_lane *lane, mr_sim_graph **graph);
-moor_status mr_sim_capture_access(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access);
-moor_status mr_sim_capture_move(mr_sim *sim, mr_sim_lane *lane, const mr_sim_move *move);
+moor_status mr_sim_capture_open(mr_sim *sim, mr_sim_queue *queue);
+moor_status mr_sim_capture_close(mr_sim *sim, mr_sim_queue *queue, mr_sim_graph **graph);
+moor_status mr_sim_capture_access(mr_sim *sim, mr_sim_queue *queue, const mr_sim_access *access);
+moor_status mr_sim_capture_move(mr_sim *sim, mr_sim_queue *queue, const mr_sim_move *move);
 /* At least one of the two is capturing. */
-moor_status mr_sim_capture_wait(mr_sim *sim, mr_sim_lane *lane, mr_sim_lane *other);
-moor_status mr_sim_capture_watch(mr_sim *sim, mr_sim_lane *lane, void (*gone)(void *), void *user);
+moor_status mr_sim_capture_wait(mr_sim *sim, mr_sim_queue *queue, mr_sim_queue *other);
+moor_status mr_sim_capture_watch(mr_sim *sim, mr_sim_queue *queue, void (*gone)(void *),
+                                 void *user);
 uint64_t mr_sim_capture_id(const mr_sim_graph *capture);
 bool mr_sim_capture_ruined(const mr_sim_graph *capture);
-/* The capture that touching the lane would join or ruin, or NULL. */
-mr_sim_graph *mr_sim_capture_near(mr_sim *sim, const mr_sim_lane *lane);
+/* The capture that touching the queue would join or ruin, or NULL. */
+mr_sim_graph *mr_sim_capture_near(mr_sim *sim, const mr_sim_queue *queue);
 /* These ruin that capture, or those on the device, and fail; with none they succeed. */
-moor_status mr_sim_disturb_lane(mr_sim *sim, const mr_sim_lane *lane, const char *call);
+moor_status mr_sim_disturb_queue(mr_sim *sim, const mr_sim_queue *queue, const char *call);
 moor_status mr_sim_disturb_device(mr_sim *sim, int device, const char *call);
 
-void mr_sim_graph_run(mr_sim *sim, mr_sim_graph *graph, mr_sim_lane *lane);
+void mr_sim_graph_run(mr_sim *sim, mr_sim_graph *graph, mr_sim_queue *queue);
 void mr_sim_graph_drop(mr_sim *sim, mr_sim_graph *graph);
 /* Unlink the destroyed graphs whose launches have finished, or every graph there is. */
 mr_sim_graph *mr_sim_graphs_reap(mr_sim *sim);
 mr_sim_graph *mr_sim_graphs_take_all(mr_sim *sim);
 /* Without the lock: tells the watchers of such a list, and frees it. */
-void mr_sim_graphs_bury(mr_sim_graph *list);
+void mr_sim_graphs_finish(mr_sim_graph *list);
 
 /* ---- memory.c ---- */
 
@@ -349,8 +351,8 @@ mr_sim_move *mr_sim_move_new(mr_sim *sim, const mr_sim_move *model);
 /* Needs no model, and so no lock, for one that has not been queued. */
 void mr_sim_move_free(mr_sim *sim, mr_sim_move *move);
 /* The two halves, as for an access. */
-bool mr_sim_move_queued(mr_sim *sim, mr_sim_lane *lane, mr_sim_move *move);
-void mr_sim_move_runs(mr_sim *sim, mr_sim_lane *lane, mr_sim_move *move);
+bool mr_sim_move_queued(mr_sim *sim, mr_sim_queue *queue, mr_sim_move *move);
+void mr_sim_move_runs(mr_sim *sim, mr_sim_queue *queue, mr_sim_move *move);
 
 /* ---- process.c. Needs no lock. ---- */
 
@@ -364,21 +366,21 @@ mr_sim_mapped mr_sim_inspect(uintptr_t start, uintptr_t end);
 
 /* ---- access.c ---- */
 
-/* The two halves of an access: as the lane's newest item, and as it runs. A NULL lane is the host.
- * The first says whether all the memory is there. */
-bool mr_sim_access_queued(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access);
-void mr_sim_access_runs(mr_sim *sim, const mr_sim_lane *lane, const mr_sim_access *access);
+/* The two halves of an access: as the queue's newest item, and as it runs. A NULL queue is the
+ * host. The first says whether all the memory is there. */
+bool mr_sim_access_queued(mr_sim *sim, mr_sim_queue *queue, const mr_sim_access *access);
+void mr_sim_access_runs(mr_sim *sim, const mr_sim_queue *queue, const mr_sim_access *access);
 /* The first half for an access that is known only as its item runs. Its order is not judged. */
-bool mr_sim_access_found_late(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access);
+bool mr_sim_access_found_late(mr_sim *sim, mr_sim_queue *queue, const mr_sim_access *access);
 /* Whether work that the host has not seen finish writes any of it. */
 bool mr_sim_access_unsettled(mr_sim *sim, const mr_sim_access *access);
 
 /* ---- shadow.c ---- */
 
-/* Notes an access by the lane's newest item, or by the host. Gives an earlier conflicting access
- * that it is not ordered after, or a sync point with no lane. */
+/* Notes an access by the queue's newest item, or by the host. Gives an earlier conflicting access
+ * that it is not ordered after, or a sync point with no queue. */
 mr_sim_point mr_sim_shadow_order(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end,
-                                 mr_sim_lane *lane, bool write);
+                                 mr_sim_queue *queue, bool write);
 void mr_sim_shadow_write(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end,
                          uint64_t tag);
 /* The first tag in the range other than `tag`, or `tag`. */

@@ -44,9 +44,9 @@ void mr_sim_move_free(mr_sim *sim, mr_sim_move *move)
 
 /* ---- Judging ---- */
 
-typedef bool judge_fn(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access);
+typedef bool judge_fn(mr_sim *sim, mr_sim_queue *queue, const mr_sim_access *access);
 
-static bool judge_transfers(mr_sim *sim, mr_sim_lane *lane, const mr_sim_move *move,
+static bool judge_transfers(mr_sim *sim, mr_sim_queue *queue, const mr_sim_move *move,
                             judge_fn *judge)
 {
     bool reads = move->kind != MR_SIM_FILL && move->kind != MR_SIM_FROM_PAGEABLE;
@@ -54,7 +54,7 @@ static bool judge_transfers(mr_sim *sim, mr_sim_lane *lane, const mr_sim_move *m
         moor_transfer next = move->transfers[i];
         mr_sim_access from = {(uintptr_t)next.from, next.size, .reach = move->reach};
         mr_sim_access to = {(uintptr_t)next.to, next.size, .write = true, .reach = move->reach};
-        if ((reads && !judge(sim, lane, &from)) || !judge(sim, lane, &to))
+        if ((reads && !judge(sim, queue, &from)) || !judge(sim, queue, &to))
             return false;
     }
     return true;
@@ -95,42 +95,42 @@ static moor_transfer *read_table(mr_sim *sim, const mr_sim_move *move)
 /* Order is judged in the order of queueing, so the table has to be known now. If earlier work
  * writes it, that runs first. Only where that is stalled do the transfers go without a judgement of
  * their order. */
-static bool foresee_table(mr_sim *sim, mr_sim_lane *lane, mr_sim_move *move)
+static bool foresee_table(mr_sim *sim, mr_sim_queue *queue, mr_sim_move *move)
 {
     mr_sim_access read = {move->table, move->count * sizeof(moor_transfer), .reach = move->reach};
-    if (!mr_sim_access_queued(sim, lane, &read))
+    if (!mr_sim_access_queued(sim, queue, &read))
         return false;
-    if (!mr_sim_access_unsettled(sim, &read) || mr_sim_hurry(sim, &lane->clock))
+    if (!mr_sim_access_unsettled(sim, &read) || mr_sim_hurry(sim, &queue->clock))
         move->transfers = read_table(sim, move);
     return true;
 }
 
-bool mr_sim_move_queued(mr_sim *sim, mr_sim_lane *lane, mr_sim_move *move)
+bool mr_sim_move_queued(mr_sim *sim, mr_sim_queue *queue, mr_sim_move *move)
 {
     if (move->kind == MR_SIM_FROM_PAGEABLE && !stage(sim, move))
         return false;
-    if (move->kind == MR_SIM_GATHER && !foresee_table(sim, lane, move))
+    if (move->kind == MR_SIM_GATHER && !foresee_table(sim, queue, move))
         return false;
-    return move->transfers == NULL || judge_transfers(sim, lane, move, mr_sim_access_queued);
+    return move->transfers == NULL || judge_transfers(sim, queue, move, mr_sim_access_queued);
 }
 
 /* ---- Running ---- */
 
-static bool confirm_table(mr_sim *sim, mr_sim_lane *lane, mr_sim_move *move)
+static bool confirm_table(mr_sim *sim, mr_sim_queue *queue, mr_sim_move *move)
 {
     moor_transfer *table = read_table(sim, move);
     if (table == NULL)
         return false;
     if (move->transfers == NULL) {
         move->transfers = table;
-        return judge_transfers(sim, lane, move, mr_sim_access_found_late);
+        return judge_transfers(sim, queue, move, mr_sim_access_found_late);
     }
     bool same = memcmp(table, move->transfers, move->count * sizeof *table) == 0;
     free(table);
     if (!same)
         mr_sim_flag(sim, MR_SIM_RACE,
                     "the table at %#" PRIxPTR " changed before stream %" PRIu64 "'s gather ran",
-                    move->table, lane->id);
+                    move->table, queue->id);
     return same;
 }
 
@@ -155,9 +155,9 @@ static void run_transfer(mr_sim *sim, const mr_sim_move *move, moor_transfer tra
     }
 }
 
-void mr_sim_move_runs(mr_sim *sim, mr_sim_lane *lane, mr_sim_move *move)
+void mr_sim_move_runs(mr_sim *sim, mr_sim_queue *queue, mr_sim_move *move)
 {
-    if (move->count == 0 || (move->kind == MR_SIM_GATHER && !confirm_table(sim, lane, move)))
+    if (move->count == 0 || (move->kind == MR_SIM_GATHER && !confirm_table(sim, queue, move)))
         return;
     for (size_t i = 0; i < move->count; i++)
         run_transfer(sim, move, move->transfers[i]);

@@ -105,9 +105,9 @@ static moor_status grant_peer(mr_sim *sim, int from, int owner)
 
 static moor_status watch(mr_sim *sim, int device, void *stream, void (*gone)(void *), void *user)
 {
-    mr_sim_lane *lane;
-    MR_TRY(mr_sim_stream_find(sim, device, stream, "watch_graph", &lane));
-    return mr_sim_capture_watch(sim, lane, gone, user);
+    mr_sim_queue *queue;
+    MR_TRY(mr_sim_stream_find(sim, device, stream, "watch_graph", &queue));
+    return mr_sim_capture_watch(sim, queue, gone, user);
 }
 
 static void sim_close(mr_backend *backend)

@@ -25,9 +25,9 @@ static void expect_unused_by(mr_sim *sim, const mr_sim_region *region, uint64_t 
 {
     for (uint32_t i = 0; i < region->users.count; i++) {
         mr_sim_point user = region->users.points[i];
-        if (!mr_sim_point_seen(user) && (devices >> user.lane->device & 1) != 0)
+        if (!mr_sim_point_seen(user) && (devices >> user.queue->device & 1) != 0)
             mr_sim_flag(sim, MR_SIM_UNMAPPED, "%s while work on device %d may still use %#" PRIx64,
-                        call, user.lane->device, region->span.start);
+                        call, user.queue->device, region->span.start);
     }
 }
 

@@ -51,7 +51,7 @@ static void set_all(mr_sim *sim, mr_sim_history *history, const mr_sim_history *
 
 static void add_reader(mr_sim *sim, mr_sim_history *history, const mr_sim_history *changes)
 {
-    if (history->reader.lane == changes->reader.lane || mr_sim_point_seen(history->reader)) {
+    if (history->reader.queue == changes->reader.queue || mr_sim_point_seen(history->reader)) {
         history->reader = changes->reader;
         return;
     }
@@ -86,16 +86,16 @@ static mr_sim_point conflict(const mr_sim_shadow *shadow, mr_sim_step at, uint64
 }
 
 mr_sim_point mr_sim_shadow_order(mr_sim *sim, mr_sim_shadow *shadow, uint64_t start, uint64_t end,
-                                 mr_sim_lane *lane, bool write)
+                                 mr_sim_queue *queue, bool write)
 {
-    if (start >= end || (shadow->count == 0 && (lane == NULL || !mr_sim_steps_begin(sim, shadow))))
+    if (start >= end || (shadow->count == 0 && (queue == NULL || !mr_sim_steps_begin(sim, shadow))))
         return (mr_sim_point){0};
     mr_sim_step at = mr_sim_step_find(shadow, start);
-    mr_sim_point rival = conflict(shadow, at, end, lane != NULL ? &lane->clock : NULL, write);
+    mr_sim_point rival = conflict(shadow, at, end, queue != NULL ? &queue->clock : NULL, write);
     /* All later work comes after an access by the host, which therefore leaves no trace. */
-    if (lane == NULL)
+    if (queue == NULL)
         return rival;
-    mr_sim_point point = {lane, lane->queued};
+    mr_sim_point point = {queue, queue->queued};
     if (write)
         revise(sim, shadow, at, start, end, set_writer, &(mr_sim_history){.writer = point});
     else

@@ -55,7 +55,7 @@ void mr_sim_close(mr_sim *sim)
 {
     if (sim == NULL)
         return;
-    mr_sim_graphs_bury(mr_sim_graphs_take_all(sim));
+    mr_sim_graphs_finish(mr_sim_graphs_take_all(sim));
     mr_sim_memory_destroy(sim);
     mr_sim_streams_destroy(sim);
     mr_sim_work_destroy(sim);

@@ -2,22 +2,22 @@
 
 #include "sim/region.h"
 
-static mr_sim_capture_state state_of(mr_sim *sim, const mr_sim_lane *lane)
+static mr_sim_capture_state state_of(mr_sim *sim, const mr_sim_queue *queue)
 {
-    if (lane->capture != NULL)
-        return mr_sim_capture_ruined(lane->capture) ? MR_SIM_CAPTURE_RUINED : MR_SIM_CAPTURING;
-    return mr_sim_capture_near(sim, lane) != NULL ? MR_SIM_CAPTURE_IMPLICIT : MR_SIM_NOT_CAPTURING;
+    if (queue->capture != NULL)
+        return mr_sim_capture_ruined(queue->capture) ? MR_SIM_CAPTURE_RUINED : MR_SIM_CAPTURING;
+    return mr_sim_capture_near(sim, queue) != NULL ? MR_SIM_CAPTURE_IMPLICIT : MR_SIM_NOT_CAPTURING;
 }
 
 moor_status mr_sim_peek_capture(mr_sim *sim, int device, void *stream, mr_sim_capture_state *state,
                                 uint64_t *id)
 {
-    mr_sim_lane *lane;
+    mr_sim_queue *queue;
     mr_sim_lock(sim);
-    moor_status status = mr_sim_stream_find(sim, device, stream, "a query for capture", &lane);
+    moor_status status = mr_sim_stream_find(sim, device, stream, "a query for capture", &queue);
     if (status == MOOR_OK) {
-        *state = state_of(sim, lane);
-        *id = lane->capture != NULL ? mr_sim_capture_id(lane->capture) : 0;
+        *state = state_of(sim, queue);
+        *id = queue->capture != NULL ? mr_sim_capture_id(queue->capture) : 0;
     }
     mr_sim_unlock(sim);
     return status;
@@ -26,22 +26,22 @@ moor_status mr_sim_peek_capture(mr_sim *sim, int device, void *stream, mr_sim_ca
 bool mr_sim_peek_stream(mr_sim *sim, void *stream, int *device, uint64_t *id)
 {
     mr_sim_lock(sim);
-    const mr_sim_lane *lane = mr_sim_table_get(&sim->streams, (uintptr_t)stream);
-    if (lane != NULL) {
-        *device = lane->device;
-        *id = lane->id;
+    const mr_sim_queue *queue = mr_sim_table_get(&sim->streams, (uintptr_t)stream);
+    if (queue != NULL) {
+        *device = queue->device;
+        *id = queue->id;
     }
     mr_sim_unlock(sim);
-    return lane != NULL;
+    return queue != NULL;
 }
 
 bool mr_sim_ruin_stream(mr_sim *sim, int device, void *stream, const char *call)
 {
-    mr_sim_lane *lane;
+    mr_sim_queue *queue;
     mr_sim_lock(sim);
     bool ruined = sim->captures != NULL &&
-                  mr_sim_stream_find(sim, device, stream, call, &lane) == MOOR_OK &&
-                  mr_sim_disturb_lane(sim, lane, call) != MOOR_OK;
+                  mr_sim_stream_find(sim, device, stream, call, &queue) == MOOR_OK &&
+                  mr_sim_disturb_queue(sim, queue, call) != MOOR_OK;
     mr_sim_unlock(sim);
     return ruined;
 }

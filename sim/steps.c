@@ -18,7 +18,7 @@ void mr_sim_history_drop_readers(mr_sim_history *history)
 
 static bool same_point(mr_sim_point a, mr_sim_point b)
 {
-    return a.tick == b.tick && a.lane == b.lane;
+    return a.tick == b.tick && a.queue == b.queue;
 }
 
 static bool same_history(const mr_sim_history *a, const mr_sim_history *b)

@@ -1,4 +1,4 @@
-/* Lanes, the work queued on them, and the scheduler that runs it.
+/* Queues, the work queued on them, and the scheduler that runs it.
  *
  * Work runs at random in a busy model too, which keeps queues short; there the host just never
  * learns of it without waiting. Only bytes move as late as they can there, so that a buffer reused
@@ -12,7 +12,7 @@
 
 typedef struct mr_sim_meeting {
     uint64_t key;
-    mr_sim_point halves[2]; /* the second has no lane until it is queued */
+    mr_sim_point halves[2]; /* the second has no queue until it is queued */
     unsigned refs;          /* halves queued and not yet run */
     bool met;
     struct mr_sim_meeting *next_lonely;
@@ -35,121 +35,121 @@ typedef struct mr_sim_work {
     };
 } work;
 
-/* ---- Lanes ---- */
+/* ---- Queues ---- */
 
-mr_sim_lane *mr_sim_lane_new(mr_sim *sim, int device)
+mr_sim_queue *mr_sim_queue_new(mr_sim *sim, int device)
 {
-    mr_sim_lane *lane = sim->spare_lanes;
-    if (lane != NULL) {
-        sim->spare_lanes = lane->next_spare;
+    mr_sim_queue *queue = sim->spare_queues;
+    if (queue != NULL) {
+        sim->spare_queues = queue->next_spare;
     } else {
-        lane = mr_sim_new(sim, sizeof *lane);
-        if (lane == NULL)
+        queue = mr_sim_new(sim, sizeof *queue);
+        if (queue == NULL)
             return NULL;
-        lane->index = (uint32_t)sim->lanes.count;
-        if (!mr_sim_list_push(sim, &sim->lanes, lane)) {
-            free(lane);
+        queue->index = (uint32_t)sim->queues.count;
+        if (!mr_sim_list_push(sim, &sim->queues, queue)) {
+            free(queue);
             return NULL;
         }
     }
-    lane->device = device;
-    lane->id = ++sim->serial;
-    lane->blocking = false;
-    lane->ours = false;
+    queue->device = device;
+    queue->id = ++sim->serial;
+    queue->blocking = false;
+    queue->ours = false;
     sim->devices[device].started = true;
-    return lane;
+    return queue;
 }
 
-static void recycle_if_seen(mr_sim *sim, mr_sim_lane *lane)
+static void recycle_if_seen(mr_sim *sim, mr_sim_queue *queue)
 {
-    if (lane->retiring && lane->seen == lane->queued) {
-        lane->retiring = false;
-        lane->next_spare = sim->spare_lanes;
-        sim->spare_lanes = lane;
+    if (queue->retiring && queue->seen == queue->queued) {
+        queue->retiring = false;
+        queue->next_spare = sim->spare_queues;
+        sim->spare_queues = queue;
     }
 }
 
-void mr_sim_lane_retire(mr_sim *sim, mr_sim_lane *lane)
+void mr_sim_queue_retire(mr_sim *sim, mr_sim_queue *queue)
 {
-    lane->retiring = true;
-    recycle_if_seen(sim, lane);
+    queue->retiring = true;
+    recycle_if_seen(sim, queue);
 }
 
 /* ---- Queueing ---- */
 
-/* Leaves the item out of the lane's clock. */
-static work *append(mr_sim *sim, mr_sim_lane *lane, work contents)
+/* Leaves the item out of the queue's clock. */
+static work *append(mr_sim *sim, mr_sim_queue *queue, work contents)
 {
     work *item = mr_sim_new(sim, sizeof *item);
     if (item == NULL)
         return NULL;
     *item = contents;
-    if (lane->head == NULL)
-        lane->head = item;
+    if (queue->head == NULL)
+        queue->head = item;
     else
-        lane->tail->next = item;
-    lane->tail = item;
+        queue->tail->next = item;
+    queue->tail = item;
     sim->backlog++;
-    lane->queued++;
+    queue->queued++;
     return item;
 }
 
-static work *push(mr_sim *sim, mr_sim_lane *lane, work contents)
+static work *push(mr_sim *sim, mr_sim_queue *queue, work contents)
 {
-    work *item = append(sim, lane, contents);
-    mr_sim_clock_add(sim, &lane->clock, (mr_sim_point){lane, lane->queued});
+    work *item = append(sim, queue, contents);
+    mr_sim_clock_add(sim, &queue->clock, (mr_sim_point){queue, queue->queued});
     return item;
 }
 
-void mr_sim_queue_move(mr_sim *sim, mr_sim_lane *lane, const mr_sim_move *move)
+void mr_sim_enqueue_move(mr_sim *sim, mr_sim_queue *queue, const mr_sim_move *move)
 {
     mr_sim_move *own = mr_sim_move_new(sim, move);
     if (own == NULL)
         return;
-    if (append(sim, lane, (work){.kind = MOVE, .move = own}) == NULL) {
+    if (append(sim, queue, (work){.kind = MOVE, .move = own}) == NULL) {
         mr_sim_move_free(sim, own);
         return;
     }
     /* It is judged before the clock covers it, so that its transfers can race with each other. */
-    if (!mr_sim_move_queued(sim, lane, own))
+    if (!mr_sim_move_queued(sim, queue, own))
         own->count = 0;
-    mr_sim_clock_add(sim, &lane->clock, (mr_sim_point){lane, lane->queued});
+    mr_sim_clock_add(sim, &queue->clock, (mr_sim_point){queue, queue->queued});
 }
 
-void mr_sim_cancel_last_move(mr_sim_lane *lane)
+void mr_sim_cancel_last_move(mr_sim_queue *queue)
 {
-    if (lane->head != NULL && lane->tail->kind == MOVE)
-        lane->tail->move->count = 0;
+    if (queue->head != NULL && queue->tail->kind == MOVE)
+        queue->tail->move->count = 0;
 }
 
-void mr_sim_queue_access(mr_sim *sim, mr_sim_lane *lane, const mr_sim_access *access)
+void mr_sim_enqueue_access(mr_sim *sim, mr_sim_queue *queue, const mr_sim_access *access)
 {
-    work *item = push(sim, lane, (work){.kind = ACCESS, .access = *access});
+    work *item = push(sim, queue, (work){.kind = ACCESS, .access = *access});
     /* One mistake counts once: a kernel that has faulted does not go on to find wrong tags. */
-    if (item != NULL && !mr_sim_access_queued(sim, lane, access))
+    if (item != NULL && !mr_sim_access_queued(sim, queue, access))
         item->access.size = 0;
 }
 
-void mr_sim_queue_wait(mr_sim *sim, mr_sim_lane *lane, const mr_sim_clock *clock)
+void mr_sim_enqueue_wait(mr_sim *sim, mr_sim_queue *queue, const mr_sim_clock *clock)
 {
-    if (mr_sim_clock_lacks(&lane->clock, clock) == NULL)
+    if (mr_sim_clock_lacks(&queue->clock, clock) == NULL)
         return;
-    work *item = push(sim, lane, (work){.kind = WAIT, .awaited = {0}});
+    work *item = push(sim, queue, (work){.kind = WAIT, .awaited = {0}});
     if (item == NULL)
         return;
     for (uint32_t i = 0; i < clock->count; i++) {
-        if (!mr_sim_clock_covers(&lane->clock, clock->points[i]))
+        if (!mr_sim_clock_covers(&queue->clock, clock->points[i]))
             mr_sim_clock_add(sim, &item->awaited, clock->points[i]);
     }
-    mr_sim_clock_join(sim, &lane->clock, &item->awaited);
+    mr_sim_clock_join(sim, &queue->clock, &item->awaited);
 }
 
-void mr_sim_queue_stall(mr_sim *sim, mr_sim_lane *lane)
+void mr_sim_enqueue_stall(mr_sim *sim, mr_sim_queue *queue)
 {
-    (void)push(sim, lane, (work){.kind = STALL});
+    (void)push(sim, queue, (work){.kind = STALL});
 }
 
-void mr_sim_queue_meeting(mr_sim *sim, mr_sim_lane *lane, uint64_t key)
+void mr_sim_enqueue_meeting(mr_sim *sim, mr_sim_queue *queue, uint64_t key)
 {
     meeting **link = &sim->lonely;
     while (*link != NULL && (*link)->key != key)
@@ -158,24 +158,24 @@ void mr_sim_queue_meeting(mr_sim *sim, mr_sim_lane *lane, uint64_t key)
     meeting *both = second ? *link : mr_sim_new(sim, sizeof *both);
     if (both == NULL)
         return;
-    if (push(sim, lane, (work){.kind = MEETING, .meeting = both}) == NULL) {
+    if (push(sim, queue, (work){.kind = MEETING, .meeting = both}) == NULL) {
         if (!second)
             free(both);
         return;
     }
     both->key = key;
-    both->halves[second] = (mr_sim_point){lane, lane->queued};
+    both->halves[second] = (mr_sim_point){queue, queue->queued};
     both->refs++;
     *link = second ? both->next_lonely : both;
 }
 
 /* ---- Running ---- */
 
-static void pop(mr_sim *sim, mr_sim_lane *lane)
+static void pop(mr_sim *sim, mr_sim_queue *queue)
 {
-    work *item = lane->head;
-    lane->head = item->next;
-    lane->ran++;
+    work *item = queue->head;
+    queue->head = item->next;
+    queue->ran++;
     sim->backlog--;
     if (item->kind == MOVE)
         mr_sim_move_free(sim, item->move);
@@ -197,56 +197,56 @@ static bool run_all(mr_sim *sim, const mr_sim_clock *clock)
     return true;
 }
 
-static bool meet(mr_sim *sim, const mr_sim_lane *lane, meeting *both)
+static bool meet(mr_sim *sim, const mr_sim_queue *queue, meeting *both)
 {
-    if (!both->met && both->halves[1].lane != NULL) {
-        mr_sim_point other = both->halves[both->halves[0].lane == lane];
+    if (!both->met && both->halves[1].queue != NULL) {
+        mr_sim_point other = both->halves[both->halves[0].queue == queue];
         other.tick--;
         both->met = run_to(sim, other);
     }
     return both->met;
 }
 
-/* Runs the lane's first item and all it waits for, unless a stall holds that up. */
-static bool run_head(mr_sim *sim, mr_sim_lane *lane)
+/* Runs the queue's first item and all it waits for, unless a stall holds that up. */
+static bool run_head(mr_sim *sim, mr_sim_queue *queue)
 {
-    work *item = lane->head;
+    work *item = queue->head;
     switch (item->kind) {
     case ACCESS:
-        mr_sim_access_runs(sim, lane, &item->access);
+        mr_sim_access_runs(sim, queue, &item->access);
         return true;
     case MOVE:
         if (sim->unhurried && sim->options.busy)
             return false;
-        mr_sim_move_runs(sim, lane, item->move);
+        mr_sim_move_runs(sim, queue, item->move);
         return true;
     case WAIT:
         return run_all(sim, &item->awaited);
     case STALL:
-        return lane->ran < lane->resumed;
+        return queue->ran < queue->resumed;
     case MEETING:
-        return meet(sim, lane, item->meeting);
+        return meet(sim, queue, item->meeting);
     }
     return false;
 }
 
-/* A lane is on the call stack at most once, which bounds the recursion. */
+/* A queue is on the call stack at most once, which bounds the recursion. */
 static bool run_to(mr_sim *sim, mr_sim_point point)
 {
-    mr_sim_lane *lane = point.lane;
-    if (lane->ran >= point.tick)
+    mr_sim_queue *queue = point.queue;
+    if (queue->ran >= point.tick)
         return true;
-    if (lane->running) {
+    if (queue->running) {
         mr_sim_flag(sim, MR_SIM_DEADLOCK, "a cycle of waits runs through stream %" PRIu64,
-                    lane->id);
+                    queue->id);
         /* Breaking the cycle lets the program reach its verdict. */
         return true;
     }
-    lane->running = true;
-    while (lane->ran < point.tick && run_head(sim, lane))
-        pop(sim, lane);
-    lane->running = false;
-    return lane->ran >= point.tick;
+    queue->running = true;
+    while (queue->ran < point.tick && run_head(sim, queue))
+        pop(sim, queue);
+    queue->running = false;
+    return queue->ran >= point.tick;
 }
 
 static uint64_t random_below(mr_sim *sim, uint64_t bound)
@@ -261,15 +261,15 @@ void mr_sim_pass_time(mr_sim *sim)
 {
     if (sim->backlog == 0 || random_below(sim, LAZINESS) != 0)
         return;
-    size_t index = random_below(sim, sim->lanes.count);
-    mr_sim_lane *lane = sim->lanes.items[index];
-    while (lane->head == NULL)
-        lane = sim->lanes.items[++index % sim->lanes.count];
-    /* Half the time the lane catches up, so that a stream in constant use is sometimes idle. */
-    uint64_t behind = lane->queued - lane->ran;
+    size_t index = random_below(sim, sim->queues.count);
+    mr_sim_queue *queue = sim->queues.items[index];
+    while (queue->head == NULL)
+        queue = sim->queues.items[++index % sim->queues.count];
+    /* Half the time the queue catches up, so that a stream in constant use is sometimes idle. */
+    uint64_t behind = queue->queued - queue->ran;
     uint64_t steps = mr_min(behind, 1 + random_below(sim, 2 * behind));
     sim->unhurried = true;
-    (void)run_to(sim, (mr_sim_point){lane, lane->ran + steps});
+    (void)run_to(sim, (mr_sim_point){queue, queue->ran + steps});
     sim->unhurried = false;
 }
 
@@ -285,8 +285,8 @@ static void observe(mr_sim *sim, const mr_sim_clock *clock)
     for (uint32_t i = 0; i < clock->count; i++) {
         mr_sim_point point = clock->points[i];
         if (!mr_sim_point_seen(point)) {
-            point.lane->seen = point.tick;
-            recycle_if_seen(sim, point.lane);
+            point.queue->seen = point.tick;
+            recycle_if_seen(sim, point.queue);
         }
     }
 }
@@ -295,7 +295,7 @@ bool mr_sim_poll(mr_sim *sim, const mr_sim_clock *clock)
 {
     for (uint32_t i = 0; i < clock->count; i++) {
         mr_sim_point point = clock->points[i];
-        if (point.tick > (sim->options.busy ? point.lane->seen : point.lane->ran))
+        if (point.tick > (sim->options.busy ? point.queue->seen : point.queue->ran))
             return false;
     }
     observe(sim, clock);
@@ -312,12 +312,12 @@ bool mr_sim_await(mr_sim *sim, const mr_sim_clock *clock)
 
 void mr_sim_work_destroy(mr_sim *sim)
 {
-    for (size_t i = 0; i < sim->lanes.count; i++) {
-        mr_sim_lane *lane = sim->lanes.items[i];
-        while (lane->head != NULL)
-            pop(sim, lane);
-        mr_sim_clock_free(&lane->clock);
-        free(lane);
+    for (size_t i = 0; i < sim->queues.count; i++) {
+        mr_sim_queue *queue = sim->queues.items[i];
+        while (queue->head != NULL)
+            pop(sim, queue);
+        mr_sim_clock_free(&queue->clock);
+        free(queue);
     }
-    free(sim->lanes.items);
+    free(sim->queues.items);
 }

@@ -319,7 +319,7 @@ static bool remember(machine *m, uint64_t index)
     return true;
 }
 
-static bool recall(machine *m, uint64_t index)
+static bool push_memo(machine *m, uint64_t index)
 {
     pickle_value value = index < m->memo.count ? *TRACE_AT(&m->memo, pickle_value, index) : UNSET;
     return value != UNSET ? push(m, value) : damaged(m);
@@ -339,7 +339,7 @@ static bool execute(machine *m, uint8_t code, uint64_t operand)
     switch (code) {
     case BINGET:
     case LONG_BINGET:
-        return recall(m, operand);
+        return push_memo(m, operand);
     case MEMOIZE:
         return remember(m, m->memo.count);
     case BINPUT:

@@ -22,10 +22,10 @@ from ._errors import (
     UnknownPointerError,
     UnsupportedError,
 )
-from ._facts import ClientUse, Info, Kind, Stats, compare_versions
 from ._paths import include_path, library_path
 from ._pool import Pinning, Pool
 from ._stream import Stream
+from ._types import ClientUse, Info, Kind, Stats, compare_versions
 
 __version__ = _native.version
 

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from . import _native
 from ._errors import ForkedError, InvalidError, UnsupportedError
-from ._facts import DEVICE_KINDS, Kind, device_number
 from ._resource import Resource
 from ._stream import ANY, LEGACY, StreamLike, argument
+from ._types import DEVICE_KINDS, Kind, device_number
 
 DLPACK_CPU = 1
 DLPACK_CUDA = 2

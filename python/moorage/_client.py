@@ -7,8 +7,8 @@ from contextlib import suppress
 from . import _native
 from ._context import default_context
 from ._errors import BusyError, OutOfMemoryError, UnsupportedError
-from ._facts import KINDS, Kind
 from ._pool import Pool
+from ._types import KINDS, Kind
 
 # That of the frameworks' own blocks, which textures and O_DIRECT need.
 _ALIGNMENT = 512

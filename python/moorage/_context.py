@@ -10,7 +10,11 @@ from typing import Literal
 from . import _native
 from ._buffer import Buffer, Place, Stock
 from ._errors import InvalidError, NotPeerError
-from ._facts import (
+from ._memory import Extent, Memory, extent_of, transfer, writable
+from ._pool import Pinning, Pool
+from ._resource import Resource
+from ._stream import ANY, LEGACY, Stream, StreamLike, argument, native
+from ._types import (
     KINDS,
     ClientUse,
     Device,
@@ -22,10 +26,6 @@ from ._facts import (
     device_or_current,
     number_of,
 )
-from ._memory import Extent, Memory, extent_of, transfer, writable
-from ._pool import Pinning, Pool
-from ._resource import Resource
-from ._stream import ANY, LEGACY, Stream, StreamLike, argument, native
 
 
 class Registration(Resource):

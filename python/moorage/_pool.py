@@ -13,9 +13,9 @@ from typing import Literal
 from . import _native
 from ._buffer import Buffer, Place, SparseBuffer, Stock
 from ._errors import BusyError, InvalidError
-from ._facts import KINDS, Kind, Stats, bound, device_number, number_of
 from ._resource import Resource
 from ._stream import StreamLike, argument
+from ._types import KINDS, Kind, Stats, bound, device_number, number_of
 
 # How long a wait goes without a look at signals.
 _WAIT_SLICE = 0.05

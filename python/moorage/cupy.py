@@ -10,7 +10,7 @@ from cupy.cuda import memory_hook, runtime
 from . import _native
 from ._client import Client, stop_nccl_graph_registration
 from ._errors import OutOfMemoryError, UnsupportedError
-from ._facts import Kind
+from ._types import Kind
 
 __all__ = ["install"]
 

@@ -242,7 +242,7 @@ moor_status mr_space_cut(mr_space *space, uintptr_t start, size_t size, mr_exten
     return status;
 }
 
-void mr_space_mend(mr_extent *gap)
+void mr_gap_merge(mr_extent *gap)
 {
     mr_space *space = gap->space;
     mr_arena_lock(space->arena);

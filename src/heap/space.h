@@ -99,7 +99,7 @@ mr_range *mr_space_around(const mr_space *space, uintptr_t start, size_t size);
 moor_status mr_space_cut(mr_space *space, uintptr_t start, size_t size, mr_extent **gap);
 
 /* Merges a gap with the gaps beside it. */
-void mr_space_mend(mr_extent *gap);
+void mr_gap_merge(mr_extent *gap);
 
 /* Turns an extent's hole into free range, last used at `tick` of the arena's stream. */
 void mr_extent_fill(mr_extent *extent, uint64_t tick);

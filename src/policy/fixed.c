@@ -132,11 +132,11 @@ static moor_status transfer(mr_request *request, mr_arena *donor, uintptr_t star
         mr_extent_fill(theirs, 0);
         status = MOOR_ERR_BUSY;
     } else {
-        mr_space_mend(theirs);
+        mr_gap_merge(theirs);
         mr_extent_fill(own, tick);
         return MOOR_OK;
     }
-    mr_space_mend(own);
+    mr_gap_merge(own);
     return status;
 }
 

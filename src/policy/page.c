@@ -119,7 +119,7 @@ moor_status mr_page_unmap_inactive(mr_heap *heap, mr_page *page)
         if (extent == page->active)
             continue;
         MR_TRY(mr_extent_unmap(heap, extent));
-        mr_space_mend(extent);
+        mr_gap_merge(extent);
     }
     return MOOR_OK;
 }
@@ -129,7 +129,7 @@ moor_status mr_inactive_retire(mr_heap *heap, mr_extent *extent)
     if (!mr_heap_poll(heap, (mr_sync_point){extent->space->arena->stream, extent->tick}))
         return MOOR_ERR_BUSY;
     MR_TRY(mr_extent_unmap(heap, extent));
-    mr_space_mend(extent);
+    mr_gap_merge(extent);
     return MOOR_OK;
 }
 

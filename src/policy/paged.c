@@ -145,7 +145,7 @@ static moor_status grow(mr_request *request)
         return grow_alone(request);
     MR_TRY(mr_scan(heap, request, &scanned));
     size_t overshoot = mr_populate_overshoot(heap);
-    if (!mr_window_find(request, overshoot, &space, &at)) {
+    if (!mr_free_run_find(request, overshoot, &space, &at)) {
         MR_TRY(add_space(request, request->size + overshoot, &space));
         at = space->region.base;
     }
@@ -194,7 +194,7 @@ static moor_status release(mr_heap *heap, mr_page *page)
         mr_page_put_back(page);
         return status;
     }
-    mr_space_mend(active);
+    mr_gap_merge(active);
     return mr_page_destroy(heap, page);
 }
 

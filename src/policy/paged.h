@@ -17,7 +17,7 @@ typedef struct mr_paged {
     mr_extent *newest_inactive;
     size_t inactive;
     size_t pages;
-    uint64_t windows;
+    uint64_t runs;
 } mr_paged;
 
 static inline mr_paged *mr_paged_of(const mr_heap *heap)
@@ -47,13 +47,13 @@ moor_status mr_page_unmap_inactive(mr_heap *heap, mr_page *page);
 /* Makes a mapped extent its page's active one, and the former one inactive. Its hole remains. */
 void mr_page_activate(mr_heap *heap, mr_extent *extent);
 
-/* Unmaps an extent that no work uses. It becomes a gap, which is left to be mended. */
+/* Unmaps an extent that no work uses. It becomes a gap, which is left to be merged. */
 moor_status mr_extent_unmap(mr_heap *heap, mr_extent *extent);
 
 /* The same without the driver, for when that has failed and the heap is going anyway. */
 void mr_extent_forget(mr_heap *heap, mr_extent *extent);
 
-/* Unmaps an inactive extent and mends the gap. MOOR_ERR_BUSY while work may still use it. */
+/* Unmaps an inactive extent and merges the gap. MOOR_ERR_BUSY while work may still use it. */
 moor_status mr_inactive_retire(mr_heap *heap, mr_extent *extent);
 
 /* Retires the oldest inactive extents, while there are more than are worth keeping. */
@@ -65,11 +65,11 @@ bool mr_inactive_allowed(const mr_heap *heap);
 /* page_size.c: for a gap of which `wanted` bytes are still to be filled. */
 size_t mr_new_page_size(const mr_request *request, size_t wanted);
 
-/* window.c: where to put a block that fits no free range. */
+/* free_run.c: where to put a block that fits no free range. */
 
 /* Finds the start of the run of free ranges and holes that needs the fewest bytes newly mapped.
  * A gap at its end has `overshoot` bytes to spare. Returns false if the zone has none. */
-bool mr_window_find(mr_request *request, size_t overshoot, mr_space **found, uintptr_t *start);
+bool mr_free_run_find(mr_request *request, size_t overshoot, mr_space **found, uintptr_t *start);
 
 /* populate.c */
 

@@ -189,7 +189,7 @@ static void roll_back(mr_heap *heap, size_t mapped)
         give_up(heap, target->incoming);
         target->incoming = NULL;
         if (target->page == NULL)
-            mr_space_mend(target);
+            mr_gap_merge(target);
     }
 }
 

@@ -29,7 +29,7 @@ enum {
 enum {
     MR_LIVE = 0x10,
     MR_USED = 0x20,    /* since eviction last passed it */
-    MR_WATCHED = 0x40, /* good only while the monitor has no news */
+    MR_WATCHED = 0x40, /* good only while the monitor reports no change */
     MR_PART = 0x80,
     MR_GENERATION_SHIFT = 8
 };

@@ -6,7 +6,7 @@ import moorage
 import numpy as np
 import pytest
 import rig
-from moorage._facts import KINDS
+from moorage._types import KINDS
 from rig import MIB, ForeignStream
 
 

@@ -52,7 +52,7 @@ function layOut(data, state) {
   const spans = blocks.map(i => [address[i], address[i] + size[i]]);
   const reach = reserved ? Number(expandable(reserved, spans))
                          : 2 ** Math.ceil(Math.log2(state.live / 64 + 1));
-  const layout = {pieces: [], seams: [], total: 0, widestGap: 0, reserved, reach};
+  const layout = {pieces: [], boundaries: [], total: 0, widestGap: 0, reserved, reach};
   const add = (start, length, block) => {
     layout.pieces.push({at: layout.total, start, length, block});
     layout.total += length;
@@ -60,7 +60,7 @@ function layOut(data, state) {
   };
   let next = 0;
   for (let [start, end] of joinRanges(spans.concat(reserved ?? []), reach)) {
-    layout.seams.push(layout.total);
+    layout.boundaries.push(layout.total);
     for (; next < blocks.length && address[blocks[next]] < end; next++) {
       const i = blocks[next];
       if (address[i] > start) add(start, address[i] - start);
@@ -117,8 +117,9 @@ class SpaceMap {
       pixel = end;
     }
     pen.globalAlpha = 1;
-    const {seams, total} = this.layout;
-    const marks = new Set(seams.slice(1).map(at => Math.floor(at / total * SpaceMap.ROWS * width)));
+    const {boundaries, total} = this.layout;
+    const marks =
+        new Set(boundaries.slice(1).map(at => Math.floor(at / total * SpaceMap.ROWS * width)));
     for (const pixel of marks) paint('ink', pixel, 1);
     byId('space-caption').replaceChildren(...this.caption(total / (SpaceMap.ROWS * width)));
   }

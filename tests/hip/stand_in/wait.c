@@ -13,12 +13,12 @@ static mr_hip_result judge(const char *call, bool finished)
 
 mr_hip_result wait_for_legacy_stream(const char *call, int device)
 {
-    mr_sim_lane *lane;
+    mr_sim_queue *queue;
     bool finished = true;
     mr_sim_lock(MODEL);
-    if (mr_sim_stream_find(MODEL, device, MR_NATIVE_LEGACY, call, &lane) == MOOR_OK) {
-        mr_sim_stream_prepare(MODEL, lane);
-        finished = mr_sim_hurry(MODEL, &lane->clock);
+    if (mr_sim_stream_find(MODEL, device, MR_NATIVE_LEGACY, call, &queue) == MOOR_OK) {
+        mr_sim_stream_prepare(MODEL, queue);
+        finished = mr_sim_hurry(MODEL, &queue->clock);
     }
     mr_sim_unlock(MODEL);
     return judge(call, finished);

@@ -96,7 +96,7 @@ void History::remember(const void *block, Context context)
     contexts_[block] = std::move(context);
 }
 
-Context History::recall(const void *block)
+Context History::context_of(const void *block)
 {
     Hold hold(lock_);
     auto found = contexts_.find(block);

@@ -101,7 +101,7 @@ class History
 
     // The traceback of each live block.
     void remember(const void *block, Context context);
-    Context recall(const void *block);
+    Context context_of(const void *block);
     Context forget(const void *block);
 
     std::vector<Entry> entries(int device);

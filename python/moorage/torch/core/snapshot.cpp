@@ -34,8 +34,8 @@ std::vector<TiledSegment> Heap::snapshot(int index, PoolId id)
                 continue;
             if (start_of(*block) > at)
                 spans.push_back({start_of(*block) - at, 0, nullptr});
-            spans.push_back(
-                {size, block->requested, block->noted ? history_.recall(block->address) : nullptr});
+            spans.push_back({size, block->requested,
+                             block->noted ? history_.context_of(block->address) : nullptr});
             at = start_of(*block) + size;
         }
         if (at < end)

@@ -228,7 +228,7 @@ std::shared_ptr<c10::GatheredContext> DeviceAllocator::getContextForPointer(cons
     moor_info info = MOOR_INFO_INIT;
     if (moor_lookup(heap().context(), pointer, 1, &info) != MOOR_OK)
         return nullptr;
-    return traceback(heap().history().recall(info.base));
+    return traceback(heap().history().context_of(info.base));
 }
 
 void DeviceAllocator::attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker)
