@@ -37,8 +37,7 @@ const char *moor_kind_name(moor_kind kind)
 moor_status moor_driver_version(moor_context *context, char *text, size_t room)
 {
     char whole[MOOR_VERSION_SIZE];
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(text);
     mr_backend *backend = context->allocator.backend;
     MR_TRY(backend->ops->driver_version(backend, whole, sizeof whole));

@@ -9,8 +9,7 @@ moor_status moor_alloc_with(moor_pool *pool, size_t size, moor_stream *stream,
                             const moor_alloc_options *options, void **pointer)
 {
     moor_alloc_options given = {0};
-    MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(mr_pool_allocator(pool));
+    MR_REQUIRE_POOL(pool);
     MR_REQUIRE(pointer);
     if (options != NULL)
         MR_TRY(mr_struct_read(&given, sizeof given, options));
@@ -80,8 +79,7 @@ moor_status moor_free(moor_context *context, void *pointer, moor_stream *stream)
 
 moor_status moor_use(moor_context *context, const void *pointer, moor_stream *stream)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     if (pointer == NULL)
         return MOOR_OK;
     MR_TRY(mr_use(&context->allocator, (uintptr_t)pointer, stream));

@@ -46,8 +46,7 @@ static moor_status find_or_add(moor_context *context, const char *name, moor_cli
 
 moor_status moor_client_get(moor_context *context, const char *name, moor_client **client)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(name);
     MR_REQUIRE(client);
     if (name[0] == '\0' || strnlen(name, MOOR_NAME_SIZE) == MOOR_NAME_SIZE)
@@ -132,8 +131,7 @@ static bool visit_tallies(const moor_client *client, moor_client_fn *visit, void
 
 moor_status moor_client_walk(moor_context *context, moor_client_fn *visit, void *user)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(visit);
     const moor_client *client = MR_LOAD(context->clients);
     while (client != NULL && visit_tallies(client, visit, user))

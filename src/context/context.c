@@ -104,8 +104,7 @@ static moor_status make_default(moor_context *context, moor_kind kind, int devic
 moor_status moor_pool_default(moor_context *context, moor_kind kind, int device, moor_pool **pool)
 {
     mr_device *checked;
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(pool);
     MR_TRY(mr_allocator_resolve(&context->allocator, &device));
     MR_TRY(mr_allocator_place(&context->allocator, kind, device, &checked));

@@ -57,6 +57,18 @@ static inline bool mr_pool_is_default(const moor_pool *pool)
             return MOOR_OK;                                                                        \
     } while (0)
 
+/* How most calls begin. */
+#define MR_REQUIRE_CONTEXT(context)                                                                \
+    do {                                                                                           \
+        MR_REQUIRE(context);                                                                       \
+        MR_REFUSE_FORKED(&(context)->allocator);                                                   \
+    } while (0)
+#define MR_REQUIRE_POOL(pool)                                                                      \
+    do {                                                                                           \
+        MR_REQUIRE(pool);                                                                          \
+        MR_REFUSE_FORKED(mr_pool_allocator(pool));                                                 \
+    } while (0)
+
 /* For the calls that act on a whole heap, which a private pool only shares. */
 #define MR_REQUIRE_PARENT(pool)                                                                    \
     do {                                                                                           \

@@ -30,31 +30,27 @@ static moor_status fill(moor_context *context, const void *to, int byte, size_t 
 
 moor_status moor_copy(moor_context *context, void *to, const void *from, size_t size)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     return copy_one(context, (moor_transfer){to, from, size}, NULL, true);
 }
 
 moor_status moor_copy_async(moor_context *context, void *to, const void *from, size_t size,
                             moor_stream *stream)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     return copy_one(context, (moor_transfer){to, from, size}, stream, false);
 }
 
 moor_status moor_fill(moor_context *context, void *to, int byte, size_t size)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     return fill(context, to, byte, size, NULL, true);
 }
 
 moor_status moor_fill_async(moor_context *context, void *to, int byte, size_t size,
                             moor_stream *stream)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     return fill(context, to, byte, size, stream, false);
 }
 
@@ -62,8 +58,7 @@ moor_status moor_copy_batch(moor_context *context, const moor_transfer *transfer
                             moor_stream *stream, const moor_batch_options *options)
 {
     moor_batch_options given;
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     if (count != 0)
         MR_REQUIRE(transfers);
     MR_TRY(mr_struct_read(&given, sizeof given, options));

@@ -69,8 +69,7 @@ moor_status moor_host_register(moor_context *context, const void *base, size_t s
 {
     moor_register_options given;
     mr_claim claim = {.base = (uintptr_t)base, .size = size, .taken = (uintptr_t)base};
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_TRY(mr_struct_read(&given, sizeof given, options));
     if ((given.flags & ~(uint64_t)MOOR_REGISTER_READ_ONLY) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown registration flags %#" PRIx64, given.flags);
@@ -88,8 +87,7 @@ moor_status moor_host_adopt(moor_context *context, const void *base, size_t size
                             void *device_pointer)
 {
     mr_claim claim = {.base = (uintptr_t)base, .size = size, .taken = (uintptr_t)base};
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(device_pointer);
     MR_TRY(check_range(base, size));
     MR_TRY(check_range(device_pointer, size));
@@ -149,8 +147,7 @@ moor_status moor_host_unregister(moor_context *context, const void *base, size_t
 
 moor_status moor_host_unpin(moor_context *context, const void *base, size_t size)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(base);
     return mr_pool_unpin(&context->allocator, (uintptr_t)base, size);
 }

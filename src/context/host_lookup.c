@@ -61,8 +61,7 @@ moor_status moor_host_device_pointer(moor_context *context, const void *pointer,
     uintptr_t address = (uintptr_t)pointer;
     mr_device *checked;
     mr_pin pin;
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(device_pointer);
     const mr_pins *pins = &context->allocator.pins;
     MR_TRY(mr_allocator_place(&context->allocator, MOOR_DEVICE, device, &checked));
@@ -121,8 +120,7 @@ moor_status moor_host_pieces(moor_context *context, const void *pointer, size_t 
     uintptr_t at = (uintptr_t)pointer;
     size_t found = 0;
     mr_pin pin;
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(count);
     if (room != 0)
         MR_REQUIRE(pieces);

@@ -129,8 +129,7 @@ moor_status moor_metrics(moor_context *context, moor_metrics_format format, char
 {
     output out = {.text = text, .room = room};
     sample *pools = NULL;
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(length);
     if (room != 0)
         MR_REQUIRE(text);

@@ -6,8 +6,7 @@
 
 moor_status moor_pool_walk_pages(moor_pool *pool, moor_page_fn *visit, void *user)
 {
-    MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(mr_pool_allocator(pool));
+    MR_REQUIRE_POOL(pool);
     MR_REQUIRE(visit);
     if (mr_heap_region(pool->heap) != NULL)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "a fixed pool is one region; see moor_pool_region");

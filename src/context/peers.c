@@ -71,8 +71,7 @@ static moor_status change_block(change_fn *change, moor_context *context, const 
 
 moor_status moor_grant(moor_context *context, const void *pointer, const int *devices, size_t count)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     return change_block(mr_grant, context, pointer, devices, count);
 }
 

@@ -10,8 +10,7 @@ moor_status moor_pool_create(moor_context *context, const moor_pool_options *opt
                              moor_pool **pool)
 {
     moor_pool_options given;
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(pool);
     MR_TRY(mr_struct_read(&given, sizeof given, options));
     MR_TRY(mr_allocator_resolve(&context->allocator, &given.device));
@@ -33,8 +32,7 @@ moor_status moor_pool_destroy(moor_pool *pool, uint64_t flags)
 
 moor_status moor_pool_query(moor_pool *pool, moor_pool_info *info)
 {
-    MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(mr_pool_allocator(pool));
+    MR_REQUIRE_POOL(pool);
     MR_REQUIRE(info);
     moor_pool_info own = mr_heap_info(pool->heap);
     return mr_struct_write(info, &own, sizeof own);
@@ -75,8 +73,7 @@ moor_status moor_pool_cancel(moor_pool *pool)
 moor_status moor_pool_stats(moor_pool *pool, moor_stats *stats)
 {
     moor_stats own;
-    MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(mr_pool_allocator(pool));
+    MR_REQUIRE_POOL(pool);
     MR_REQUIRE(stats);
     mr_pool_stats(pool, &own);
     return mr_struct_write(stats, &own, sizeof own);
@@ -84,8 +81,7 @@ moor_status moor_pool_stats(moor_pool *pool, moor_stats *stats)
 
 moor_status moor_pool_reset_peaks(moor_pool *pool)
 {
-    MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(mr_pool_allocator(pool));
+    MR_REQUIRE_POOL(pool);
     mr_pool_reset_peaks(pool);
     return MOOR_OK;
 }
@@ -142,8 +138,7 @@ moor_status moor_private_pool_create(moor_pool *parent, moor_pool **pool)
 
 moor_status moor_private_pool_retain(moor_pool *pool)
 {
-    MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(mr_pool_allocator(pool));
+    MR_REQUIRE_POOL(pool);
     return mr_private_ref(pool, 1);
 }
 

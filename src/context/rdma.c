@@ -10,8 +10,7 @@
 moor_status moor_nic_open(moor_context *context, const moor_nic_options *options, moor_nic **nic)
 {
     moor_nic_options given;
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(options);
     MR_REQUIRE(nic);
     MR_TRY(mr_struct_read(&given, sizeof given, options));
@@ -84,8 +83,7 @@ moor_status moor_rdma_attach(moor_pool *pool, moor_nic *const *nics, size_t coun
                              uint64_t flags)
 {
     uint64_t rights;
-    MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(mr_pool_allocator(pool));
+    MR_REQUIRE_POOL(pool);
     MR_REQUIRE(nics);
     if ((flags & ~(uint64_t)MOOR_ATTACH_FORCE) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown flags for moor_rdma_attach");

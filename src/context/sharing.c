@@ -12,8 +12,7 @@
 moor_status moor_export(moor_context *context, const void *pointer, moor_ticket *ticket)
 {
     mr_ticket made;
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(ticket);
     MR_TRY(mr_export_check(&context->allocator, (uintptr_t)pointer));
     MR_TRY(mr_broker_start(&context->broker, &context->allocator));
@@ -25,8 +24,7 @@ moor_status moor_export(moor_context *context, const void *pointer, moor_ticket 
 
 moor_status moor_export_to(moor_context *context, const void *pointer, int socket)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     return mr_post_send(&context->allocator, (uintptr_t)pointer, socket,
                         context->imports.timeout_ms);
 }
@@ -49,8 +47,7 @@ static moor_status import(moor_context *context, const moor_ticket *ticket, int 
 moor_status moor_import(moor_context *context, const moor_ticket *ticket, int device,
                         void **pointer, size_t *size)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(ticket);
     MR_REQUIRE(pointer);
     return import(context, ticket, -1, device, pointer, size);
@@ -59,8 +56,7 @@ moor_status moor_import(moor_context *context, const moor_ticket *ticket, int de
 moor_status moor_import_from(moor_context *context, int socket, int device, void **pointer,
                              size_t *size)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(pointer);
     return import(context, NULL, socket, device, pointer, size);
 }
@@ -97,8 +93,7 @@ moor_status moor_export_dmabuf(moor_context *context, const void *pointer, size_
                                uint64_t *offset)
 {
     mr_page_file file;
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(fd);
     MR_REQUIRE(offset);
     if (length == 0)

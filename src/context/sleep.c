@@ -11,8 +11,7 @@
 
 moor_status moor_pool_tag(moor_pool *pool, const char *tag)
 {
-    MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(mr_pool_allocator(pool));
+    MR_REQUIRE_POOL(pool);
     if (tag != NULL && (*tag == '\0' || strnlen(tag, MOOR_NAME_SIZE) == MOOR_NAME_SIZE))
         return mr_fail(MOOR_ERR_INVALID, "a tag has 1 to %d bytes", MOOR_NAME_SIZE - 1);
     if (!mr_heap_maps_pages(pool->heap))
@@ -127,8 +126,7 @@ static moor_status take_turn(moor_context *context)
 
 moor_status moor_sleep(moor_context *context, const char *tag, uint64_t flags)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     mr_pool_set all = {.allocator = &context->allocator};
     if ((flags & ~(uint64_t)MOOR_SLEEP_DROP) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown flags for moor_sleep");
@@ -142,8 +140,7 @@ moor_status moor_sleep(moor_context *context, const char *tag, uint64_t flags)
 
 moor_status moor_wake(moor_context *context, const char *tag)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     mr_pool_set all = {.allocator = &context->allocator};
     MR_TRY(take_turn(context));
     moor_status status = mr_pool_set_gather(&all, tag, true);

@@ -6,8 +6,7 @@
 
 moor_status moor_sparse_create(moor_pool *pool, size_t size, size_t page_size, moor_sparse **sparse)
 {
-    MR_REQUIRE(pool);
-    MR_REFUSE_FORKED(mr_pool_allocator(pool));
+    MR_REQUIRE_POOL(pool);
     MR_REQUIRE(sparse);
     return mr_sparse_create(pool, size, page_size, sparse);
 }

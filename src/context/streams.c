@@ -20,8 +20,7 @@ moor_status moor_stream_attach(moor_context *context, int device, void *native,
                                moor_stream **stream)
 {
     mr_device *opened;
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(stream);
     if ((uintptr_t)native <= (uintptr_t)MR_NATIVE_PER_THREAD)
         return mr_fail(MOOR_ERR_INVALID,
@@ -34,8 +33,7 @@ moor_status moor_stream_create(moor_context *context, int device, moor_stream **
 {
     mr_device *opened;
     void *native;
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(stream);
     MR_TRY(open_device(context, device, &opened));
     mr_backend *backend = opened->backend;
@@ -94,8 +92,7 @@ moor_status moor_stream_follow(moor_context *context, int device, moor_stream *s
     mr_device *opened;
     void *behind = NULL;
     void *ahead = NULL;
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_TRY(open_device(context, device, &opened));
     MR_TRY(native_on(opened, stream, &behind));
     MR_TRY(native_on(opened, leader, &ahead));
@@ -136,8 +133,7 @@ moor_status moor_capture_end(moor_stream *stream)
 moor_status moor_device_capture_begin(moor_context *context, int device)
 {
     mr_device *found;
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_TRY(mr_allocator_place(&context->allocator, MOOR_DEVICE, device, &found));
     mr_device_capture_begin(found);
     return MOOR_OK;
@@ -155,8 +151,7 @@ moor_status moor_device_capture_end(moor_context *context, int device)
 
 moor_status moor_set_captures_announced(moor_context *context, int announced)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     for (int index = 0; index < context->allocator.backend->device_count; index++)
         mr_device_set_announces(&context->allocator.devices[index], announced != 0);
     return MOOR_OK;
@@ -172,8 +167,7 @@ moor_status moor_stream_set_captures_announced(moor_stream *stream, int announce
 
 moor_status moor_set_slack(moor_context *context, size_t slack)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_STORE(context->allocator.settings.slack, slack);
     return MOOR_OK;
 }

@@ -9,8 +9,7 @@ moor_status moor_track(moor_context *context, const moor_foreign *range)
 {
     moor_foreign given;
     mr_device *device;
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(range);
     MR_TRY(mr_struct_read(&given, sizeof given, range));
     MR_TRY(mr_allocator_place(&context->allocator, given.kind, given.device, &device));
@@ -37,8 +36,7 @@ moor_status moor_untrack(moor_context *context, const void *pointer)
 moor_status moor_annotate(moor_context *context, const void *pointer, const moor_label *label,
                           uint64_t fields)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(label);
     if ((fields & ~(uint64_t)MOOR_LABEL_ALL) != 0)
         return mr_fail(MOOR_ERR_INVALID, "unknown label fields");
@@ -53,8 +51,7 @@ moor_status moor_annotate(moor_context *context, const void *pointer, const moor
 moor_status moor_lookup_parent(moor_context *context, const moor_info *child, moor_info *parent)
 {
     moor_info found;
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(child);
     MR_REQUIRE(parent);
     uintptr_t address = (uintptr_t)child->base + child->offset;
@@ -90,8 +87,7 @@ moor_status moor_device_usage(moor_context *context, int device, moor_usage *usa
 {
     moor_usage own = MOOR_USAGE_INIT;
     mr_device *checked;
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(usage);
     mr_allocator *allocator = &context->allocator;
     MR_TRY(mr_allocator_place(allocator, MOOR_HOST, device, &checked));
@@ -103,16 +99,14 @@ moor_status moor_device_usage(moor_context *context, int device, moor_usage *usa
 
 moor_status moor_walk(moor_context *context, moor_walk_fn *visit, void *user)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(visit);
     return mr_tracker_walk(&context->allocator.tracker, visit, user);
 }
 
 moor_status moor_print(moor_context *context, const void *address, FILE *out)
 {
-    MR_REQUIRE(context);
-    MR_REFUSE_FORKED(&context->allocator);
+    MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(out);
     return mr_tracker_print(&context->allocator.tracker, address, out);
 }
