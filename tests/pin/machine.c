@@ -93,23 +93,43 @@ size_t machine_locked(void)
     return status_bytes("VmLck:");
 }
 
-bool machine_has_flag(const void *pointer, const char *flag)
+enum {
+    LINE = 1024
+};
+
+/* The rest of that line of the mapping at `pointer` in /proc/self/smaps; empty if it has none. */
+static void read_smaps(const void *pointer, const char *key, char value[LINE])
 {
-    char line[1024];
+    char line[LINE];
     bool inside = false;
-    bool found = false;
     FILE *file = fopen("/proc/self/smaps", "r");
     assert_non_null(file);
+    value[0] = '\0';
     while (fgets(line, sizeof line, file) != NULL) {
         char *rest;
         uintptr_t low = strtoull(line, &rest, 16);
         if (*rest == '-')
             inside = low <= (uintptr_t)pointer && (uintptr_t)pointer < strtoull(rest + 1, NULL, 16);
-        else if (inside && strncmp(line, "VmFlags:", 8) == 0)
-            found = strstr(line + 8, flag) != NULL;
+        else if (inside && strncmp(line, key, strlen(key)) == 0)
+            (void)snprintf(value, LINE, "%s", line + strlen(key));
     }
     assert_int_equal(fclose(file), 0);
-    return found;
+}
+
+bool machine_has_flag(const void *pointer, const char *flag)
+{
+    char flags[LINE];
+    read_smaps(pointer, "VmFlags:", flags);
+    return strstr(flags, flag) != NULL;
+}
+
+size_t machine_in_huge_pages(const void *pointer)
+{
+    char anonymous[LINE];
+    char shared[LINE];
+    read_smaps(pointer, "AnonHugePages:", anonymous);
+    read_smaps(pointer, "ShmemPmdMapped:", shared);
+    return (strtoull(anonymous, NULL, 10) + strtoull(shared, NULL, 10)) * 1024;
 }
 
 /* ---- The made-up machine ---- */

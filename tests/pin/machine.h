@@ -14,6 +14,8 @@ size_t machine_resident(void);
 size_t machine_locked(void);
 /* Whether the mapping at `pointer` has one of the two-letter VmFlags of /proc/self/smaps. */
 bool machine_has_flag(const void *pointer, const char *flag);
+/* The bytes of that mapping that lie in transparent huge pages. */
+size_t machine_in_huge_pages(const void *pointer);
 
 /* Writes a file of the made-up machine, such as "/proc/meminfo". The first one puts that machine in
  * place of the real one, of which only the process's own maps and status stay visible. */

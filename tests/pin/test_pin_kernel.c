@@ -150,20 +150,14 @@ TEST(where_binding_is_forbidden_strict_fails_and_preferred_says_so)
 
 /* ---- Kinds of pages ---- */
 
-static size_t in_huge_pages(void)
-{
-    return number_in("/proc/self", "smaps_rollup", "AnonHugePages:") +
-           number_in("/proc/self", "smaps_rollup", "ShmemPmdMapped:");
-}
-
 TEST(transparent_huge_pages_and_locks_are_real)
 {
-    size_t before = in_huge_pages();
-    pinned_pool(0, 16 * MIB, HOST(.huge_pages = MOOR_HUGE_NONE));
-    assert_int_equal(in_huge_pages(), before);
-    pinned_pool(0, 16 * MIB, HOST(.flags = MOOR_HOST_DONT_FORK));
-    moor_pool *pool = pinned_pool(MOOR_NO_DEVICE, 16 * MIB, PLAIN);
-    assert_true(in_huge_pages() >= before + 32 * MIB);
+    moor_pool *pool = pinned_pool(0, 16 * MIB, HOST(.huge_pages = MOOR_HUGE_NONE));
+    assert_int_equal(machine_in_huge_pages(base_of(pool)), 0);
+    pool = pinned_pool(0, 16 * MIB, HOST(.flags = MOOR_HOST_DONT_FORK));
+    assert_int_equal(machine_in_huge_pages(base_of(pool)), 16 * MIB);
+    pool = pinned_pool(MOOR_NO_DEVICE, 16 * MIB, PLAIN);
+    assert_int_equal(machine_in_huge_pages(base_of(pool)), 16 * MIB);
     assert_int_equal(machine_locked(), 16 * MIB);
     destroy(pool);
     assert_int_equal(machine_locked(), 0);
