@@ -38,10 +38,12 @@ static inline moor_context *mr_pool_context(const moor_pool *pool)
     return MR_CONTAINER(mr_pool_allocator(pool), moor_context, allocator);
 }
 
+/* A pinned pool that was made on MOOR_NO_DEVICE may have been bound to a device since. */
 static inline bool mr_pool_is_default(const moor_pool *pool)
 {
     moor_pool_info info = mr_heap_info(pool->heap);
-    return MR_LOAD(mr_pool_context(pool)->defaults[info.kind][info.device + 1]) == pool;
+    moor_pool **slots = mr_pool_context(pool)->defaults[info.kind];
+    return MR_LOAD(slots[0]) == pool || MR_LOAD(slots[info.device + 1]) == pool;
 }
 
 /* In a child of fork, these return from a public call on the parent's allocator: the first with

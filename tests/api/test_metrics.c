@@ -89,11 +89,24 @@ TEST(pools_may_come_and_go_meanwhile)
     assert_true(whole);
 }
 
+TEST(a_default_pool_stays_one_when_it_is_bound_to_a_device)
+{
+    static char text[8192];
+    moor_pool *pool;
+    size_t length;
+    assert_ok(moor_pool_default(ctx, MOOR_PINNED, MOOR_NO_DEVICE, &pool));
+    assert_ok(moor_pool_grant(pool, 0));
+    assert_ok(moor_metrics(ctx, MOOR_METRICS_JSON, text, sizeof text, &length));
+    assert_non_null(strstr(text, "\"default\", \"kind\": \"pinned\", \"device\": 0"));
+    assert_status(moor_pool_destroy(pool, 0), MOOR_ERR_INVALID);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         SCENE(text_is_cut_as_snprintf_cuts_it),
         SCENE(a_refusal_writes_nothing),
+        SCENE(a_default_pool_stays_one_when_it_is_bound_to_a_device),
         SCENE(pools_may_come_and_go_meanwhile),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
