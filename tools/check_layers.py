@@ -19,7 +19,7 @@ LAYERS = [
 ]
 LONGEST_CIRCLE = 5
 MAPPING = re.compile(r"ops->(page_create|page_release|(un)?map|(un)?reserve|(set|clear)_access)\(")
-HEAP_FIELD = re.compile(r"(heap|arena|space)->|->heaps\b")
+HEAP_FIELD = re.compile(r"(heap|arena|space)->|->heaps\b|sizeof\(mr_heap\)")
 
 Uses = dict[Path, set[Path]]
 

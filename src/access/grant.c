@@ -1,6 +1,7 @@
 #include "access/grant.h"
 
 #include "access/pinning.h"
+#include "access/switches.h"
 #include "base/meta.h"
 #include "base/status.h"
 
@@ -133,13 +134,26 @@ static void note_access(mr_heap *heap, uint64_t devices, bool allow)
         __atomic_fetch_and(&heap->access, ~devices, __ATOMIC_RELEASE);
 }
 
+static mr_switch_user switches_of(mr_heap *heap)
+{
+    return (mr_switch_user){heap->allocator, mr_heap_device_index(heap), &heap->grants.enabled};
+}
+
+/* One switch serves all of a heap's chunks, so it stays on while any part needs it. */
+static moor_status change_chunks(const mr_access_change *change)
+{
+    uint64_t needed =
+        change->allow ? 0 : mr_granted_within(change->heap, 0, UINTPTR_MAX, change->devices);
+    return mr_switches_change(switches_of(change->heap), change->devices & ~needed, change->allow);
+}
+
 /* Under the heap lock, so that no page is mapped between the change and the note of it. */
 static moor_status carry_out(const mr_access_change *change)
 {
     mr_heap *heap = change->heap;
     mr_mutex_lock(&heap->lock);
     moor_status status =
-        heap->policy->maps_pages ? mr_pages_change_access(change) : mr_chunks_change_access(change);
+        heap->policy->maps_pages ? mr_pages_change_access(change) : change_chunks(change);
     if (status == MOOR_OK && change->part == NULL)
         note_access(heap, change->devices, change->allow);
     mr_mutex_unlock(&heap->lock);
@@ -248,7 +262,7 @@ moor_status mr_revoke(mr_heap *heap, const moor_info *block, uint64_t devices)
 
 void mr_grants_forget(mr_heap *heap)
 {
-    mr_chunks_forget_access(heap);
+    mr_switches_forget(switches_of(heap));
     for (size_t i = 0; i < heap->grants.parts.count; i++)
         mr_meta_free(heap->grants.parts.items[i]);
     mr_vector_destroy(&heap->grants.parts);

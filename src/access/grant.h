@@ -41,15 +41,7 @@ typedef struct mr_access_change {
 /* Those of `devices` that some part overlapping [start, end) has. */
 uint64_t mr_granted_within(const mr_heap *heap, uintptr_t start, uintptr_t end, uint64_t devices);
 
-/* grant_pages.c, for a paged heap, and grant_chunks.c, for the others. All or nothing. They need
- * the heap lock. */
+/* grant_pages.c, for a heap that maps pages. All or nothing. Needs the heap lock. */
 moor_status mr_pages_change_access(const mr_access_change *change);
-moor_status mr_chunks_change_access(const mr_access_change *change);
-
-/* Drops the heap's share in the driver's switches, and leaves them as they are. */
-void mr_chunks_forget_access(mr_heap *heap);
-
-/* In a child of fork, which has none of the parent's switches. */
-void mr_peerings_reset_in_child(void);
 
 #endif

@@ -1,7 +1,7 @@
 /* What the whole process has one of: the default context, and the handling of fork. */
 #include "context/context.h"
 
-#include "access/grant.h"
+#include "access/switches.h"
 #include "base/args.h"
 #include "base/cow.h"
 #include "copy/side.h"
@@ -53,7 +53,7 @@ static void in_child(void)
         mr_broker_after_fork(&context->broker, true);
     }
     mr_pins_reset_in_child();
-    mr_peerings_reset_in_child();
+    mr_switches_reset_in_child();
     default_lock = (mr_mutex)PTHREAD_MUTEX_INITIALIZER;
     mr_mutex_unlock(&contexts_lock);
 }

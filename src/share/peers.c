@@ -1,8 +1,7 @@
 #include "share/peers.h"
 
-#include "access/grant.h"
+#include "access/switches.h"
 #include "base/kind.h"
-#include "base/meta.h"
 #include "base/status.h"
 #include "memory/mapping.h"
 
@@ -32,15 +31,11 @@ static moor_status find_owner(const mr_view *view, uint64_t devices, int *owner)
     return MOOR_OK;
 }
 
-/* The driver's switches are counted by heap, so the view counts as one that has no memory. */
 static moor_status change_switches(mr_view *view, int owner, uint64_t devices, bool allow)
 {
-    if (view->switches == NULL && (view->switches = mr_meta_alloc(sizeof(mr_heap))) == NULL)
-        return MOOR_ERR_OUT_OF_MEMORY;
-    view->switches->allocator = view->allocator;
-    view->switches->device = &view->allocator->devices[owner];
-    return mr_chunks_change_access(&(mr_access_change){
-        .heap = view->switches, .devices = devices & ~((uint64_t)1 << owner), .allow = allow});
+    view->switches_owner = owner;
+    return mr_switches_change((mr_switch_user){view->allocator, owner, &view->switches},
+                              devices & ~((uint64_t)1 << owner), allow);
 }
 
 /* No driver takes a page from its own device. */
@@ -105,7 +100,5 @@ moor_status mr_view_revoke(mr_view *view, uint64_t devices)
 
 void mr_view_forget_peers(mr_view *view)
 {
-    if (view->switches != NULL)
-        mr_chunks_forget_access(view->switches);
-    mr_meta_free(view->switches);
+    mr_switches_forget((mr_switch_user){view->allocator, view->switches_owner, &view->switches});
 }

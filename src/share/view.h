@@ -22,8 +22,9 @@ typedef struct mr_view {
     uintptr_t start; /* 0 until there is something to undo */
     size_t mapped;   /* or of a file, pinned */
     mr_vector page_sizes;
-    uint64_t peers; /* further devices that reach it; see peers.h */
-    struct mr_heap *switches;
+    uint64_t peers;    /* further devices that reach it; see peers.h */
+    uint64_t switches; /* see access/switches.h */
+    int switches_owner;
     void *lock; /* keeps the exporter from reusing the block */
 } mr_view;
 
