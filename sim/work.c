@@ -12,7 +12,7 @@
 
 typedef struct mr_sim_meeting {
     uint64_t key;
-    mr_sim_point halves[2]; /* the second has no queue until it is queued */
+    mr_sim_point halves[2]; /* the second is blank until its half arrives */
     unsigned refs;          /* halves queued and not yet run */
     bool met;
     struct mr_sim_meeting *next_lonely;

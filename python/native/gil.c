@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 /* A daemon thread may never leave its callback. */
-#define PATIENCE_MS 5000
+#define TIMEOUT_MS 5000
 
 static atomic_bool closed;
 static atomic_int entered;
@@ -41,7 +41,7 @@ FUNCTION(close_to_other_threads)
     is_closer = true;
     atomic_store(&closed, true);
     PyThreadState *saved = PyEval_SaveThread();
-    for (int waited = 0; atomic_load(&entered) > own_entered && waited < PATIENCE_MS; waited++)
+    for (int waited = 0; atomic_load(&entered) > own_entered && waited < TIMEOUT_MS; waited++)
         (void)usleep(1000);
     PyEval_RestoreThread(saved);
     Py_RETURN_NONE;

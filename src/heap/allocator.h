@@ -1,4 +1,4 @@
-/* What all the pools of one context share, and the stream arguments of calls. */
+/* What all the pools of one context share, and the streams that calls name. */
 #ifndef MR_HEAP_ALLOCATOR_H
 #define MR_HEAP_ALLOCATOR_H
 

@@ -1,8 +1,6 @@
 /* A heap: one pool with its private pools, their arenas, and the physical memory they share.
- *
- * Lock order: the heap lock, then either a stream's lock or the tracker's and an arena's. No
- * arena's lock is held across a driver call, so hits go on while another thread is in the driver.
- */
+ * No arena's lock is held across a driver call, so hits go on while another thread is in the
+ * driver. docs/architecture.md has the lock order. */
 #ifndef MR_HEAP_HEAP_H
 #define MR_HEAP_HEAP_H
 
@@ -90,7 +88,7 @@ typedef struct mr_heap {
          * heap lock. */
         mr_mutex lock;
         mr_vector parts;  /* of mr_granted */
-        uint64_t enabled; /* see grant_chunks.c */
+        uint64_t enabled; /* see access/switches.h */
         uint64_t doubted; /* see grant_pages.c */
     } grants;
 
@@ -135,7 +133,8 @@ static inline bool mr_pool_is_private(const moor_pool *pool)
     return pool != &pool->heap->pool;
 }
 
-/* Iterates over a heap's pools, from the parent to NULL. Needs the heap lock. */
+/* Iterates over a heap's pools, from the parent to NULL. Needs the heap lock, unless the heap is
+ * being destroyed. */
 static inline moor_pool *mr_pool_next(const moor_pool *pool)
 {
     return mr_pool_is_private(pool) ? pool->next_private : pool->heap->private_pools;

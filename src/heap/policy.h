@@ -54,8 +54,10 @@ typedef enum mr_returns {
 /* How a pool gets and returns physical memory. The heap knows a policy by this table alone. */
 typedef struct mr_policy {
     moor_policy id;       /* only reported */
-    bool maps_pages;      /* it maps pages at addresses of its own, so free ones can move */
-    bool one_region;      /* it has all its memory from the start, and every arena a view of that */
+    bool maps_pages;      /* it maps pages at addresses of its own, so free ones can move; if
+                           * not, each space is one allocation of the source */
+    bool one_region;      /* it has all its memory from the start, and every arena a view of that;
+                           * `start` sets the heap's `first_view` */
     size_t fit[MR_ZONES]; /* each zone's `ordered_from`; see range.h */
     size_t state_size;    /* of the heap's `policy_state`, which begins as zeros */
 

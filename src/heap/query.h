@@ -42,6 +42,7 @@ static inline mr_heap *mr_region_heap(const mr_region *region)
 }
 
 /* Whether it is the heap's own pool or a private one. `pool` is only compared, so it may be gone.
+ * Only for a heap that is being destroyed.
  */
 bool mr_heap_has_pool(const mr_heap *heap, const moor_pool *pool);
 

@@ -71,7 +71,9 @@ static bool trim_others(mr_heap *heap)
     return trimmed;
 }
 
-/* ---- The stages. Each has the heap lock, and takes and gives the last attempt's status. ---- */
+/* ---- The stages ----
+ * Each begins and ends with the heap lock, and lets go of it for any wait. If it may have made room
+ * it makes the attempt and gives that status; if not, it gives back the one that it was given. */
 
 static moor_status spend_own_cache(const mr_need *need, moor_status status)
 {

@@ -5,8 +5,7 @@
  * none contains another; so the last that starts at or before an address reaches furthest from it.
  * A retired entry is found by nobody, and is deregistered once it has no lease.
  *
- * Entries are type-stable until the NIC is closed. lease.h says how they are held with no lock.
- * Lock order: a heap lock, the list of NICs, one NIC, the monitor. */
+ * Entries are type-stable until the NIC is closed. lease.h says how they are held with no lock. */
 #ifndef MR_RDMA_NIC_H
 #define MR_RDMA_NIC_H
 

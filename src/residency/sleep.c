@@ -167,10 +167,10 @@ static moor_status copy_page(const moor_pool *pool, const saved_page *at, mr_dir
         char *host =
             (char *)pool->sleep_state->backups.items[offset / BACKUP_SIZE] + offset % BACKUP_SIZE;
         char *device = (char *)at->address + done;
-        mr_pin piece;
+        mr_pin pin;
         size = mr_min(at->page->size - done, BACKUP_SIZE - offset % BACKUP_SIZE);
-        if (mr_pins_from(&heap->allocator->pins, (uintptr_t)host, MOOR_NO_DEVICE, &piece))
-            size = mr_min(size, piece.base + piece.size - (uintptr_t)host);
+        if (mr_pins_from(&heap->allocator->pins, (uintptr_t)host, MOOR_NO_DEVICE, &pin))
+            size = mr_min(size, pin.base + pin.size - (uintptr_t)host);
         moor_transfer transfer = direction == MR_TO_HOST ? (moor_transfer){host, device, size}
                                                          : (moor_transfer){device, host, size};
         MR_TRY(backend->ops->copy(backend, heap->device->index, MR_NATIVE_LEGACY,

@@ -81,7 +81,8 @@ struct moor_stream {
     mr_fence fences[MR_FENCES]; /* unfinished, oldest first; those past the count keep events */
     mr_graph_token *graph;
 
-    /* Arenas, sync points and calls in progress each have one; see device.h for the rest. */
+    /* Arenas, sync points and calls in progress each have a reference; see device.h for the rest.
+     */
     int64_t refs;
     size_t attachments;
     bool owned;       /* we made the native stream */

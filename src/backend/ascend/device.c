@@ -139,7 +139,7 @@ static const mr_backend_ops ops = {
     .current_device = current_device,
     .device_started = device_started,
     .device_node = device_node,
-    MR_ASCEND_OPERATIONS(ENTRY) /* and the rest */
+    MR_ASCEND_OPERATIONS(ENTRY) /* those of the other files */
 };
 
 moor_status mr_ascend_open(mr_backend **backend)

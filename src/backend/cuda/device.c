@@ -123,7 +123,7 @@ static const mr_backend_ops ops = {
     /* Both cuCtxSynchronize and cuCtxRecordEvent ruin a capture in any mode. That a free waits is
      * in the programming guide, and tests/gpu/test_capture.cpp holds the driver to it. */
     .device_sync_beside_captures = mr_sync_by_freeing,
-    MR_CUDA_OPERATIONS(ENTRY) /* and the rest */
+    MR_CUDA_OPERATIONS(ENTRY) /* those of the other files */
 };
 
 static moor_status start(mr_cuda *cuda)

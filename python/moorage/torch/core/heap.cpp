@@ -198,7 +198,7 @@ void Heap::before_free(const Block &block)
     hold.unlock();
     if (uses) {
         for (const Stream &stream : uses.mapped())
-            check(moor_use(context_, block.address, streams_.stand_in(stream)));
+            check(moor_use(context_, block.address, streams_.follower(stream)));
     }
 
     Context allocated = history_.forget(block.address);
@@ -212,7 +212,7 @@ void Heap::use(void *address, const Stream &stream)
     Block block = blocks_.get(address);
     if (block.address == nullptr)
         throw Error(MOOR_ERR_UNKNOWN_POINTER, "record_stream on memory that is not allocated");
-    if (!streams_.needs_stand_in(stream, block.device)) {
+    if (!streams_.needs_follower(stream, block.device)) {
         if (moor_stream *resolved = stream_for(block.pool, stream); resolved != block.stream)
             check(moor_use(context_, address, resolved));
         return;

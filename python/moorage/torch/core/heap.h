@@ -202,7 +202,7 @@ class Heap
     Blocks blocks_;
     Streams streams_;
     History history_;
-    std::mutex foreign_lock_; // guards the uses that will need a stand-in; innermost
+    std::mutex foreign_lock_; // guards the uses that will need a follower; innermost
     std::unordered_map<void *, std::vector<Stream>> foreign_uses_;
     std::mutex imports_lock_; // guards these, and is held while they are granted
     std::unordered_multimap<void *, int> imports_; // each with its device

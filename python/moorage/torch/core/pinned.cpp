@@ -113,7 +113,7 @@ bool Pinned::use(const void *pointer, const Stream &stream)
         return true;
     add_once(record.uses, stream);
     // Now, since a raw handle may be gone by the free.
-    if (!heap_.streams().needs_stand_in(stream, record.device))
+    if (!heap_.streams().needs_follower(stream, record.device))
         check(moor_use(heap_.context(), record.address, heap_.streams().resolve(stream)));
     return true;
 }
@@ -136,8 +136,8 @@ void Pinned::give_back(const Record &record)
     // MOOR_STREAM_IDLE would vouch for the declared uses too.
     moor_stream *last = MOOR_STREAM_IDLE;
     for (const Stream &stream : record.uses) {
-        if (heap_.streams().needs_stand_in(stream, record.device)) {
-            last = heap_.streams().stand_in(stream);
+        if (heap_.streams().needs_follower(stream, record.device)) {
+            last = heap_.streams().follower(stream);
             check(moor_use(heap_.context(), record.address, last));
         } else {
             last = heap_.streams().resolve(stream);

@@ -45,14 +45,14 @@ moor_stream *Streams::proxy(const Stream &stream)
     return proxy;
 }
 
-moor_stream *Streams::stand_in(const Stream &stream)
+moor_stream *Streams::follower(const Stream &stream)
 {
     std::lock_guard<std::mutex> hold(lock_);
-    moor_stream *&stand_in = devices_[stream.device].stand_in;
-    if (stand_in == nullptr)
-        stand_in = create(context_, stream.device);
-    runtime_.wait(stream.device, moor_stream_native(stand_in), stream.native);
-    return stand_in;
+    moor_stream *&follower = devices_[stream.device].follower;
+    if (follower == nullptr)
+        follower = create(context_, stream.device);
+    runtime_.wait(stream.device, moor_stream_native(follower), stream.native);
+    return follower;
 }
 
 } // namespace moorage_torch

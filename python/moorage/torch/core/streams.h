@@ -62,12 +62,12 @@ class Streams
 
     // To the library, a default or raw stream is of the block's own device. For another's, this
     // gives an attached stream that comes after all that is queued on it so far.
-    moor_stream *stand_in(const Stream &stream);
+    moor_stream *follower(const Stream &stream);
 
     // An attached stream with no work, which takes the place of a raw handle under capture.
     moor_stream *proxy(const Stream &stream);
 
-    bool needs_stand_in(const Stream &stream, int block_device)
+    bool needs_follower(const Stream &stream, int block_device)
     {
         moor_stream *resolved = resolve(stream);
         return stream.device != block_device && (resolved == nullptr || is_borrowed(resolved));
@@ -85,7 +85,7 @@ class Streams
     struct Device {
         std::array<Slot, SLOTS> slots;
         size_t count = 0;
-        moor_stream *stand_in = nullptr;
+        moor_stream *follower = nullptr;
         std::unordered_map<void *, moor_stream *> proxies;
     };
 
