@@ -51,7 +51,8 @@ static const char *expand_exponent(const char *text, const char *otherwise,
 /* The length of the mark at `text` if exactly three digits follow it, or 0. */
 static size_t group_mark(const char *text)
 {
-    static const char *const marks[] = {",", ".", " ", "'", "_", "\xc2\xa0", "\xe2\x80\xaf"};
+    static const char *const marks[] = {
+        ",", ".", " ", "'", "_", "\xc2\xa0", "\xe2\x80\xaf", "\xe2\x80\x99"};
     for (size_t i = 0; *text != '\0' && i < sizeof marks / sizeof marks[0]; i++) {
         size_t length = strlen(marks[i]);
         if (strncmp(text, marks[i], length) == 0 && strspn(text + length, DIGITS) == 3)

@@ -55,6 +55,9 @@ static void other_spellings_give_the_same_events(void **state)
         ",,,,the end\n",
         "Action;Pointer;Size;Stream\nallocate;0xa0;1.048.576;0\nallocate;0xb0;3\xc2\xa0"
         "000,00;0x55aa10\nfree\xc2\xa0;0xa0;1048576.0;0\n",
+        "Action;Pointer;Size;Stream\nallocate;0xa0;1\u2019048\u2019576;0\nallocate;0xb0;3000;"
+        "0x55aa10\n"
+        "free;0xa0;1048576;0\n",
         HEADER "7,t,allocate,0xa0,1.048576E+06,0E+00\n7,t,allocate,0xb0,3.0000e3,5.61e+02\n"
                "7,t,free,0xa0,\"10485760,0E-1\",0.00E+00\n",
         "Action,Pointer,Size,Stream\nallocate,1.60E+02,1048576,0\nallocate,176,3000,5\n"
