@@ -51,7 +51,13 @@ moor_status mr_sim_backend_open(mr_backend **backend)
     const mr_symbol entry = {"mr_sim_module_open", 0, true};
     __typeof__(&mr_sim_module_open) open_model;
     void *module;
-    MR_TRY(load(&module));
+    moor_status status = load(&module);
+    if (status == MOOR_ERR_NO_DRIVER)
+        return mr_fail(status,
+                       "the sim backend's module was not found: put %s beside the library or the "
+                       "static program, or its folder in LD_LIBRARY_PATH",
+                       module_name);
+    MR_TRY(status);
     if (mr_library_bind(module, &entry, 1, &open_model) != NULL)
         return mr_fail(MOOR_ERR_DRIVER, "%s is not the sim backend's module", module_name);
     return open_model(mr_set_message, backend);

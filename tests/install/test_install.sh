@@ -56,4 +56,4 @@ module=libmoorage-sim-$version.so
 mv "$libdir/$module" "$work/build"
 expect "sim beside a program" "$("$work/build/with_static")" "$version"
 expect "sim without its module" "$("$work/static_with_pc" 2>&1 | cut -d: -f1)" \
-    "the sim backend's module is not installed ($module"
+    "the sim backend's module was not found"
