@@ -253,6 +253,17 @@ static moor_status run_warm(player *p)
     return MOOR_OK;
 }
 
+static moor_status set_late_limit(const player *p)
+{
+    for (size_t i = 0; i < p->trace_count; i++) {
+        for (uint32_t place = 0; place < p->traces[i].place_count; place++) {
+            if (mr_kind_on_device(p->traces[i].places[place].kind))
+                MR_TRY(moor_pool_set_limit(p->all_handles[i].pools[place], p->target->late_limit));
+        }
+    }
+    return MOOR_OK;
+}
+
 static moor_status run_all(player *p)
 {
     if (p->blocks == NULL || p->all_handles == NULL)
@@ -260,6 +271,8 @@ static moor_status run_all(player *p)
     for (size_t i = 0; i < p->trace_count; i++)
         MR_TRY(replay_handles_make(p->target, &p->traces[i], &p->all_handles[i]));
     MR_TRY(run_cold(p));
+    if (p->target->late_limit != 0)
+        MR_TRY(set_late_limit(p));
     return p->observer != NULL && p->observer->one_pass ? MOOR_OK : run_warm(p);
 }
 

@@ -12,7 +12,7 @@
 #include <stdlib.h>
 
 static const char help[] =
-    "Usage: moorage replay TRACE... [--backend B] [--limit BYTES] [--busy] [--json]\n"
+    "Usage: moorage replay TRACE... [OPTION...]\n"
     "\n"
     "Serves the allocations in TRACE, and shows the memory and time that took. TRACE\n"
     "is a Moorage recording, a PyTorch memory snapshot, an RMM log or minimalloc's\n"
@@ -27,13 +27,14 @@ static const char help[] =
     "reports any unsafe reuse.\n"
     "\n"
     "Options:\n"
-    "  --backend B    cuda, hip, ascend, host or sim (a model of a GPU). Default:\n"
-    "                 MOORAGE_BACKEND, else the installed driver, else sim\n"
-    "  --limit BYTES  the most to reserve on each device, such as 1.5GiB or 800MB\n"
-    "  --busy         on sim, which it makes the default: queued work finishes only\n"
-    "                 when the host waits for it\n"
-    "  --json         print one JSON object instead of a table\n"
-    "  -h, --help     show this text\n"
+    "  --backend B        cuda, hip, ascend, host or sim (a model of a GPU). Default:\n"
+    "                     MOORAGE_BACKEND, else the installed driver, else sim\n"
+    "  --limit SIZE       the most to reserve on each device, such as 1.5GiB or 800MB\n"
+    "  --late-limit SIZE  the same, but set only after the first pass\n"
+    "  --card SIZE        on sim, which it makes the default: each device's memory\n"
+    "  --busy             likewise: work finishes only when the host waits for it\n"
+    "  --json             print one JSON object instead of a table\n"
+    "  -h, --help         show this text\n"
     "\n"
     "Exit status: 0; 1 if an allocation failed, the model found a violation or the\n"
     "output could not be written; 2 if an argument, a trace or the backend is\n"
@@ -54,11 +55,11 @@ typedef struct request {
     size_t path_count;
 } request;
 
-static bool parse_limit(const char *text, size_t *limit)
+static bool parse_size(const char *option, const char *text, size_t *size)
 {
-    if (mr_bytes_parse(text, limit) && *limit != 0)
+    if (mr_bytes_parse(text, size) && *size != 0)
         return true;
-    cli_complain("--limit takes a size above 0, such as 1.5GiB or 800MB, not \"%s\"", text);
+    cli_complain("%s takes a size above 0, such as 1.5GiB or 800MB, not \"%s\"", option, text);
     return false;
 }
 
@@ -67,6 +68,8 @@ static bool parse_arguments(int argc, char **argv, request *asked)
     enum {
         BACKEND = 256,
         LIMIT,
+        LATE_LIMIT,
+        CARD,
         BUSY,
         JSON,
         HELP
@@ -74,6 +77,8 @@ static bool parse_arguments(int argc, char **argv, request *asked)
     static const struct option options[] = {
         {"backend", required_argument, NULL, BACKEND},
         {"limit", required_argument, NULL, LIMIT},
+        {"late-limit", required_argument, NULL, LATE_LIMIT},
+        {"card", required_argument, NULL, CARD},
         {"busy", no_argument, NULL, BUSY},
         {"json", no_argument, NULL, JSON},
         {"help", no_argument, NULL, HELP},
@@ -85,7 +90,15 @@ static bool parse_arguments(int argc, char **argv, request *asked)
             asked->settings.backend = optarg;
             break;
         case LIMIT:
-            if (!parse_limit(optarg, &asked->settings.limit))
+            if (!parse_size("--limit", optarg, &asked->settings.limit))
+                return false;
+            break;
+        case LATE_LIMIT:
+            if (!parse_size("--late-limit", optarg, &asked->settings.late_limit))
+                return false;
+            break;
+        case CARD:
+            if (!parse_size("--card", optarg, &asked->settings.card))
                 return false;
             break;
         case BUSY:
@@ -129,12 +142,14 @@ static cli_exit judge(const replay_summary *summary)
 {
     const replay_result *result = &summary->result;
     bool out_of_memory = result->failed_allocations != 0 || result->warm_failed_allocations != 0;
+    const replay_settings *settings = &summary->settings;
+    bool bounded = result->limit != 0 || settings->late_limit != 0 || settings->card != 0;
     if (out_of_memory)
         cli_complain("allocations failed: %" PRIu64 " in the first pass, %" PRIu64
                      " in the warm ones; the first: %s",
                      result->failed_allocations, result->warm_failed_allocations,
                      result->first_failure);
-    else if (result->limit != 0 && !replay_peak_known(result))
+    else if (bounded && !replay_peak_known(result))
         cli_complain("warning: %s, so whether the whole run fits is unknown",
                      result->partial ? "the trace has only a part of the run"
                      : result->fatal_request != 0
@@ -163,7 +178,7 @@ static cli_exit run(const request *asked, const trace *traces)
     replay_summary summary = {.backend = target.backend->ops->name,
                               .modelled = target.sim != NULL,
                               .no_driver = target.no_driver,
-                              .busy = asked->settings.busy};
+                              .settings = settings};
     replay_observer observer = {.every = 1 << 15, .callback = show_progress};
     bool finished =
         replay_observed(&target, traces, asked->path_count, &observer, &summary.result) == MOOR_OK;

@@ -39,6 +39,12 @@ static void row_count(const char *label, uint64_t value)
     printf(LABEL "%" PRIu64 "\n", label, value);
 }
 
+static void row_bound(const char *label, size_t bytes)
+{
+    if (bytes != 0)
+        printf(LABEL "%s\n", label, MR_BYTES(bytes));
+}
+
 /* Each pool has to be ready for its own peak, whenever that comes. */
 static double sum_of_live_peaks(const replay_result *result)
 {
@@ -68,11 +74,12 @@ void replay_print_table(const replay_summary *summary, char *const *paths, size_
     const replay_result *result = &summary->result;
     for (size_t i = 0; i < path_count; i++)
         printf(LABEL "%s\n", i == 0 ? "trace" : "then", paths[i]);
-    printf(LABEL "%s%s%s\n", "backend", summary->backend, summary->busy ? ", busy" : "",
+    printf(LABEL "%s%s%s\n", "backend", summary->backend, summary->settings.busy ? ", busy" : "",
            summary->no_driver ? " (a model of a GPU, since no driver is installed)" : "");
     row_count("events", result->events);
-    if (result->limit != 0)
-        printf(LABEL "%s\n", "limit", MR_BYTES(result->limit));
+    row_bound("card", summary->settings.card);
+    row_bound("limit", result->limit);
+    row_bound("late limit", summary->settings.late_limit);
     if (result->fatal_request != 0)
         printf(LABEL "ran out of memory, asking for %s, which counts below\n", "traced program",
                MR_BYTES(result->fatal_request));
@@ -90,6 +97,8 @@ void replay_print_table(const replay_summary *summary, char *const *paths, size_
                (double)result->driver.peak_physical / sum_of_live_peaks(result),
                result->place_count > 1 ? "sum of the live peaks" : "peak live");
     row_count("failed allocations", result->failed_allocations);
+    if (result->warm_failed_allocations != 0)
+        row_count("  in warm passes", result->warm_failed_allocations);
     row_count("driver calls", result->driver.calls);
     row_count("pages moved", result->pages_moved);
     row_count("stream waits", result->driver.stream_waits);

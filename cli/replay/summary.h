@@ -8,7 +8,7 @@ typedef struct replay_summary {
     const char *backend;
     bool modelled;
     bool no_driver;
-    bool busy;
+    replay_settings settings;
     replay_result result;
     mr_sim_verdict verdict;
 } replay_summary;

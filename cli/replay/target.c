@@ -11,8 +11,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* More than any GPU has: a trace is held to a size with a limit, not by the model. */
-#define SIM_CAPACITY (1024 * MR_GIB)
+/* NULL unless the settings have something that only the model offers. */
+static const char *option_of_sim(const replay_settings *settings)
+{
+    if (settings->card != 0)
+        return "--card";
+    return settings->busy ? "--busy" : NULL;
+}
 
 static const char *backend_name(const replay_settings *settings)
 {
@@ -21,7 +26,7 @@ static const char *backend_name(const replay_settings *settings)
         return settings->backend;
     if (variable != NULL && *variable != '\0')
         return variable;
-    return settings->busy ? "sim" : NULL;
+    return option_of_sim(settings) != NULL ? "sim" : NULL;
 }
 
 static int devices_of(const replay_settings *settings)
@@ -38,18 +43,20 @@ static moor_status open_backend(const replay_settings *settings, replay_target *
     target->no_driver = name == NULL && strcmp(opened->ops->name, "host") == 0;
     if (target->no_driver || mr_sim_of(opened) != NULL) {
         opened->ops->close(opened);
+        size_t card = settings->card != 0 ? settings->card : REPLAY_LARGEST_CARD;
         mr_sim_options options = {.devices = devices_of(settings),
-                                  .capacity = SIM_CAPACITY,
+                                  .capacity = card,
                                   .busy = settings->busy,
                                   .pins_lazily = true};
         MR_TRY(mr_sim_open(&options, &target->sim));
         target->backend = mr_sim_backend(target->sim);
         return MOOR_OK;
     }
-    moor_status status =
-        settings->busy
-            ? mr_fail(MOOR_ERR_INVALID, "--busy needs the sim backend, not %s", opened->ops->name)
-            : meter_open(opened, &target->backend);
+    const char *option = option_of_sim(settings);
+    moor_status status = option != NULL
+                             ? mr_fail(MOOR_ERR_INVALID, "%s needs the sim backend, not %s", option,
+                                       opened->ops->name)
+                             : meter_open(opened, &target->backend);
     if (status != MOOR_OK)
         opened->ops->close(opened);
     return status;
@@ -83,7 +90,7 @@ static moor_status open_pool(const replay_settings *settings, size_t stream_coun
 moor_status replay_target_open(const replay_settings *settings, size_t stream_count,
                                replay_target *target)
 {
-    *target = (replay_target){0};
+    *target = (replay_target){.late_limit = settings->late_limit};
     MR_TRY(open_backend(settings, target));
     moor_status status = open_pool(settings, stream_count, target);
     if (status != MOOR_OK) {

@@ -103,6 +103,9 @@ static void unusable_input_exits_with_2(void **state)
         {MOORAGE "replay " CLEAN "--limit", "--limit"},
         {MOORAGE "replay " CLEAN "--limit plenty", "\"plenty\""},
         {MOORAGE "replay " CLEAN "--limit=0", "above 0"},
+        {MOORAGE "replay " CLEAN "--late-limit=0", "--late-limit takes a size above 0"},
+        {MOORAGE "replay " CLEAN "--card plenty", "--card takes a size"},
+        {MOORAGE "replay " CLEAN "--backend host --card 1G", "--card needs the sim backend"},
         {MOORAGE "replay " CLEAN "--backend abacus", "abacus"},
         {MOORAGE "replay " CLEAN "--backend host --busy", "--busy needs the sim backend"},
         {MOORAGE "replay " CLEAN QUOTED(MESSY("absent.csv")), "absent.csv: cannot open"},
@@ -145,6 +148,7 @@ static void every_backend_replays(void **state)
         {STAND_IN MOORAGE "replay --json --backend cuda " CLEAN, "\"backend\": \"cuda\""},
         {STAND_IN MOORAGE "replay --json " CLEAN, "\"backend\": \"cuda\""},
         {STAND_IN MOORAGE "replay --json --busy " CLEAN, "\"backend\": \"sim\""},
+        {STAND_IN MOORAGE "replay --json --card 1G " CLEAN, "\"backend\": \"sim\""},
         {"MOORAGE_BACKEND=host " MOORAGE "replay --json " CLEAN, "\"backend\": \"host\""},
         {"MOORAGE_BACKEND=host " MOORAGE "replay --json --backend sim " CLEAN,
          "\"backend\": \"sim\""},
@@ -216,6 +220,25 @@ static void failed_allocations_are_counted_and_exit_with_1(void **state)
         assert_in_range(member("peak_reserved_bytes"), 2000, 1536 * MR_MIB);
         assert_contains(err, "limit");
     }
+}
+
+static void a_card_bounds_every_pass_and_a_late_limit_the_warm_ones(void **state)
+{
+    (void)state;
+    static const char input[] = HEADER "1,t,allocate,0x10,600000000,0\n"
+                                       "1,t,allocate,0x20,600000000,0\n";
+    run_on(input, MOORAGE "replay - --json --card 1GiB", 1);
+    assert_int_equal(member("failed_allocations"), 1);
+    assert_int_equal(member("warm_failed_allocations"), 4);
+    assert_null(strstr(err, "limit"));
+    run_on(input, MOORAGE "replay - --json --late-limit 1GiB --backend sim", 1);
+    assert_int_equal(member("failed_allocations"), 0);
+    assert_int_equal(member("warm_failed_allocations"), 4);
+    assert_contains(err, "limit of 1.00 GiB");
+    run_on(input, STAND_IN MOORAGE "replay - --late-limit 1GiB --backend cuda", 1);
+    assert_contains(out, "failed allocations  0\n  in warm passes    4\n");
+    run_on(input, MOORAGE "replay - --card 3GiB --late-limit 2GiB", 0);
+    assert_contains(out, "card                3.00 GiB\nlate limit          2.00 GiB\n");
 }
 
 #define SAMPLE(name) QUOTED(SOURCE_FOLDER "/tests/cli/samples/" name)
@@ -459,6 +482,7 @@ int main(void)
         cmocka_unit_test(leftovers_are_freed_before_the_next_trace),
         cmocka_unit_test(the_model_is_larger_than_any_card),
         cmocka_unit_test(failed_allocations_are_counted_and_exit_with_1),
+        cmocka_unit_test(a_card_bounds_every_pass_and_a_late_limit_the_warm_ones),
         cmocka_unit_test(every_format_replays_gzipped_from_a_pipe),
         cmocka_unit_test(a_job_that_died_must_fit_with_its_last_request),
         cmocka_unit_test(a_job_may_die_of_its_first_request),
