@@ -16,8 +16,8 @@ add_library(moorage_checks STATIC selftest/checks.c selftest/heap.c selftest/tra
 target_include_directories(moorage_checks PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(moorage_checks PUBLIC moorage_private)
 
-add_executable(moorage_cli main.c command.c progress.c replay/replay.c replay/summary.c run/run.c
-  selftest/selftest.c)
+add_executable(moorage_cli main.c command.c progress.c replay/card.c replay/replay.c
+  replay/summary.c run/run.c selftest/selftest.c)
 target_link_libraries(moorage_cli PRIVATE
   moorage_checks moorage_replay moorage_objects moorage_unswitched moorage_sim)
 set_target_properties(moorage_cli PROPERTIES

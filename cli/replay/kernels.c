@@ -29,12 +29,17 @@ static device_stream allocation_stream_of(const replay_handles *handles, const r
     return stream_of(handles, block, block->allocation->stream);
 }
 
+static size_t touched(const replay_block *block)
+{
+    return block->tag != 0 ? block->allocation->size : 0;
+}
+
 moor_status replay_queue_write(mr_sim *sim, const replay_handles *handles,
                                const replay_block *block)
 {
     device_stream writer = allocation_stream_of(handles, block);
     return mr_sim_write(sim, writer.device, writer.native, (uintptr_t)block->pointer,
-                        block->allocation->size, block->tag);
+                        touched(block), block->tag);
 }
 
 /* An application that reads on another stream orders that after its write itself. A trace does not
@@ -47,7 +52,7 @@ static moor_status queue_check(mr_sim *sim, device_stream writer, device_stream 
     if (reader.device != writer.device)
         return MOOR_OK;
     return mr_sim_check(sim, reader.device, reader.native, (uintptr_t)block->pointer,
-                        block->allocation->size, block->tag);
+                        touched(block), block->tag);
 }
 
 moor_status replay_queue_use(mr_sim *sim, const replay_handles *handles, replay_block *block,

@@ -8,8 +8,8 @@
 typedef struct replay_block {
     void *pointer; /* NULL while the slot is empty, or if its allocation failed */
     const trace_event *allocation;
-    uint64_t tag;
-    bool shared; /* a further stream has used it */
+    uint64_t tag; /* 0: its kernels touch nothing, and only take their time on the stream */
+    bool shared;  /* a further stream has used it */
 } replay_block;
 
 /* `block` has its tag. */

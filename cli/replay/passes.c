@@ -5,6 +5,7 @@
 #include "base/util.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 
 typedef struct player {
@@ -19,6 +20,7 @@ typedef struct player {
     uint64_t last_tag;
     uint64_t failures;
     unsigned pass;
+    bool trial;
     const replay_observer *observer;
     replay_result *result;
 } player;
@@ -43,7 +45,7 @@ static MR_NOINLINE moor_status count_failure(player *p, moor_status status)
     if (p->result->first_failure[0] == '\0')
         (void)snprintf(p->result->first_failure, sizeof p->result->first_failure, "%s",
                        moor_error_message());
-    return MOOR_OK;
+    return p->trial ? status : MOOR_OK;
 }
 
 MR_INLINE moor_status allocate(player *p, const trace_event *event)
@@ -56,7 +58,7 @@ MR_INLINE moor_status allocate(player *p, const trace_event *event)
     b->allocation = event;
     if (!is_checked(p, b))
         return MOOR_OK;
-    b->tag = ++p->last_tag;
+    b->tag = p->trial ? 0 : ++p->last_tag;
     b->shared = false;
     return replay_queue_write(p->checker, p->handles, b);
 }
@@ -170,9 +172,12 @@ static moor_status run_pass(player *p, double *seconds)
         p->playing = &p->traces[i];
         p->handles = &p->all_handles[i];
         double start = now();
-        MR_TRY(play(p, &p->traces[i]));
+        moor_status status = play(p, &p->traces[i]);
         *seconds += now() - start;
-        MR_TRY(release_leftovers(p, &p->traces[i]));
+        /* After a trial's failure too, or MOORAGE_CHECK would list them as leaks. */
+        if (status == MOOR_OK || p->failures != 0)
+            MR_TRY(release_leftovers(p, &p->traces[i]));
+        MR_TRY(status);
     }
     return MOOR_OK;
 }
@@ -187,7 +192,7 @@ static moor_status count_place(player *p, moor_pool **pools, moor_pool *pool,
     while (at < result->place_count && pools[at] != pool)
         at++;
     replay_place *row = &result->places[at];
-    uint64_t peak = mr_max(place->peak_live_bytes, place->fatal_bytes);
+    uint64_t peak = replay_peak_of(place);
     row->place.peak_live_bytes = mr_max(row->place.peak_live_bytes, peak);
     result->partial |= place->partial;
     if (at < result->place_count)
@@ -288,14 +293,8 @@ static void count_skipped(const trace *played, replay_result *result)
     }
 }
 
-moor_status replay_passes(const replay_target *target, const trace *traces, size_t count,
-                          replay_result *result)
-{
-    return replay_observed(target, traces, count, NULL, result);
-}
-
-moor_status replay_observed(const replay_target *target, const trace *traces, size_t count,
-                            const replay_observer *observer, replay_result *result)
+static moor_status replay(const replay_target *target, const trace *traces, size_t count,
+                          const replay_observer *observer, bool trial, replay_result *result)
 {
     size_t slots = 1;
     *result = (replay_result){0};
@@ -311,7 +310,8 @@ moor_status replay_observed(const replay_target *target, const trace *traces, si
                 .all_handles = mr_meta_alloc(count * sizeof(replay_handles)),
                 .trace_count = count,
                 .blocks = mr_meta_alloc(slots * sizeof(replay_block)),
-                .checker = observer != NULL && observer->no_kernels ? NULL : target->sim,
+                .checker = target->sim,
+                .trial = trial,
                 .observer = observer,
                 .result = result};
     moor_status status = run_all(&p);
@@ -320,4 +320,45 @@ moor_status replay_observed(const replay_target *target, const trace *traces, si
     mr_meta_free(p.all_handles);
     mr_meta_free(p.blocks);
     return status;
+}
+
+moor_status replay_passes(const replay_target *target, const trace *traces, size_t count,
+                          replay_result *result)
+{
+    return replay(target, traces, count, NULL, false, result);
+}
+
+moor_status replay_observed(const replay_target *target, const trace *traces, size_t count,
+                            const replay_observer *observer, replay_result *result)
+{
+    return replay(target, traces, count, observer, false, result);
+}
+
+moor_status replay_open_for(replay_settings settings, const trace *traces, size_t count,
+                            replay_target *target)
+{
+    size_t stream_count = 1;
+    for (size_t i = 0; i < count; i++) {
+        int devices = replay_devices_needed(&traces[i]);
+        settings.devices = devices > settings.devices ? devices : settings.devices;
+        stream_count = mr_max(stream_count, traces[i].stream_count);
+    }
+    return replay_target_open(&settings, stream_count, target);
+}
+
+moor_status replay_trial(replay_settings settings, const trace *traces, size_t count,
+                         replay_observer observer, replay_result *result)
+{
+    replay_target target;
+    mr_sim_verdict verdict;
+    char cause[MR_MESSAGE_SIZE];
+    *result = (replay_result){0};
+    settings.backend = "sim";
+    (void)unsetenv("MOORAGE_LIMIT");
+    MR_TRY(replay_open_for(settings, traces, count, &target));
+    moor_status status = replay(&target, traces, count, &observer, true, result);
+    (void)snprintf(cause, sizeof cause, "%s",
+                   result->first_failure[0] != '\0' ? result->first_failure : moor_error_message());
+    (void)replay_target_close(&target, &verdict);
+    return status == MOOR_OK ? MOOR_OK : mr_fail(status, "%s", cause);
 }

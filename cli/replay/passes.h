@@ -4,6 +4,7 @@
 #define CLI_REPLAY_PASSES_H
 
 #include "base/status.h"
+#include "base/util.h"
 #include "replay/kernels.h"
 
 /* More events than this get one warm pass. */
@@ -36,11 +37,20 @@ typedef struct replay_result {
     char first_failure[MR_MESSAGE_SIZE]; /* the library's message; empty if none failed */
 } replay_result;
 
+static inline uint64_t replay_peak_of(const trace_place *place)
+{
+    return mr_max(place->peak_live_bytes, place->fatal_bytes);
+}
+
 /* Whether the traces show all that their programs would have needed. */
 static inline bool replay_peak_known(const replay_result *result)
 {
     return !result->partial && !result->doubtful && result->fatal_request == 0;
 }
+
+/* replay_target_open with as many devices and streams as the traces need. */
+moor_status replay_open_for(replay_settings settings, const trace *traces, size_t count,
+                            replay_target *target);
 
 /* An allocation that finds no memory is counted and its free is skipped. Any other failure ends the
  * replay, and the library's message says why. */
@@ -59,7 +69,6 @@ typedef struct replay_observer {
     size_t every; /* events between calls, which are timed with them */
     bool one_pass;
     bool no_fatal_requests;
-    bool no_kernels; /* the model then judges nothing, and is much faster */
     void (*callback)(void *user, const replay_view *view);
     void *user;
 } replay_observer;
@@ -67,5 +76,11 @@ typedef struct replay_observer {
 /* replay_passes with an observer, which may be NULL. */
 moor_status replay_observed(const replay_target *target, const trace *traces, size_t count,
                             const replay_observer *observer, replay_result *result);
+
+/* A replay on a model of its own, with no MOORAGE_LIMIT, that asks only what fits. It fails at the
+ * first allocation that finds no memory, and only then has `result` a `first_failure`. The model
+ * judges nothing, which is faster, but its streams keep the pace of any other replay. */
+moor_status replay_trial(replay_settings settings, const trace *traces, size_t count,
+                         replay_observer observer, replay_result *result);
 
 #endif

@@ -1,9 +1,7 @@
 /* `moorage replay`: its arguments, and its exit status. */
 #include "base/bytes.h"
-#include "base/util.h"
 #include "command.h"
 #include "progress.h"
-#include "replay/handles.h"
 #include "replay/summary.h"
 
 #include <getopt.h>
@@ -25,6 +23,9 @@ static const char help[] =
     "passes 3 to 5, or pass 2 above a million events. On sim, the first pass also\n"
     "queues a write after each allocation and a check before each free, and the model\n"
     "reports any unsafe reuse.\n"
+    "\n"
+    "Unless --card names one, further replays on sim search for the smallest card\n"
+    "on which all passes complete with no limit set.\n"
     "\n"
     "Options:\n"
     "  --backend B        cuda, hip, ascend, host or sim (a model of a GPU). Default:\n"
@@ -163,15 +164,9 @@ static cli_exit judge(const replay_summary *summary)
 
 static cli_exit run(const request *asked, const trace *traces)
 {
-    size_t stream_count = 1;
     replay_settings settings = asked->settings;
-    for (size_t i = 0; i < asked->path_count; i++) {
-        int devices = replay_devices_needed(&traces[i]);
-        settings.devices = devices > settings.devices ? devices : settings.devices;
-        stream_count = mr_max(stream_count, traces[i].stream_count);
-    }
     replay_target target;
-    if (replay_target_open(&settings, stream_count, &target) != MOOR_OK) {
+    if (replay_open_for(settings, traces, asked->path_count, &target) != MOOR_OK) {
         cli_complain("%s", moor_error_message());
         return CLI_UNUSABLE;
     }
@@ -188,6 +183,8 @@ static cli_exit run(const request *asked, const trace *traces)
     bool closed = replay_target_close(&target, &summary.verdict) == MOOR_OK;
     if (!closed)
         cli_complain("closing the pool failed: %s", moor_error_message());
+    if (finished && settings.card == 0)
+        summary.smallest = replay_smallest_card(traces, asked->path_count, settings.busy);
 
     if (finished && asked->json)
         replay_print_json(&summary);

@@ -18,6 +18,12 @@ void replay_print_json(const replay_summary *summary)
     json_count("events", result->events);
     json_count("peak_live_bytes", result->peak_live_bytes);
     json_count("peak_reserved_bytes", result->driver.peak_physical);
+    if (summary->smallest.bytes != 0) {
+        json_count("smallest_card_bytes", summary->smallest.bytes);
+        json_count("card_step_bytes", summary->smallest.step);
+    } else {
+        printf(", \"smallest_card_bytes\": null, \"card_step_bytes\": null");
+    }
     json_count("failed_allocations", result->failed_allocations);
     json_count("driver_calls", result->driver.calls);
     json_count("pages_moved", result->pages_moved);
@@ -69,6 +75,17 @@ static void row_place(const replay_place *row)
            MR_BYTES(row->place.peak_live_bytes));
 }
 
+/* In MiB, since a rounded figure might not fit. */
+static void row_smallest(const replay_card *card)
+{
+    if (card->bytes != 0)
+        printf(LABEL "%zu MiB%s (%.3f of live; on sim, in steps of %zu MiB)\n", "smallest card",
+               card->bytes / MR_MIB, card->whole_run ? "" : " for this part",
+               (double)card->bytes / (double)card->live, card->step / MR_MIB);
+    else if (card->live != 0)
+        printf(LABEL "none found\n", "smallest card");
+}
+
 void replay_print_table(const replay_summary *summary, char *const *paths, size_t path_count)
 {
     const replay_result *result = &summary->result;
@@ -96,6 +113,7 @@ void replay_print_table(const replay_summary *summary, char *const *paths, size_
         printf(LABEL "%.3f (peak reserved / %s)\n", "held",
                (double)result->driver.peak_physical / sum_of_live_peaks(result),
                result->place_count > 1 ? "sum of the live peaks" : "peak live");
+    row_smallest(&summary->smallest);
     row_count("failed allocations", result->failed_allocations);
     if (result->warm_failed_allocations != 0)
         row_count("  in warm passes", result->warm_failed_allocations);

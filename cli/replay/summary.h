@@ -2,7 +2,7 @@
 #ifndef CLI_REPLAY_SUMMARY_H
 #define CLI_REPLAY_SUMMARY_H
 
-#include "replay/passes.h"
+#include "replay/card.h"
 
 typedef struct replay_summary {
     const char *backend;
@@ -11,6 +11,7 @@ typedef struct replay_summary {
     replay_settings settings;
     replay_result result;
     mr_sim_verdict verdict;
+    replay_card smallest;
 } replay_summary;
 
 /* Scripts rely on these keys: they may be added to, but never changed. */

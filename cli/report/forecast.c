@@ -46,28 +46,13 @@ static void on_replay_event(void *user, const replay_view *view)
 
 static moor_status replay_into(const trace *source, uint8_t place, forecast *made)
 {
-    replay_settings settings = {.backend = "sim", .devices = replay_devices_needed(source)};
-    /* Queued work changes what is held only where one stream could wait for another. */
-    replay_observer observer = {.no_kernels = source->stream_count == 1,
-                                .every = 1,
+    replay_observer observer = {.every = 1,
                                 .one_pass = true,
                                 .no_fatal_requests = true,
                                 .callback = on_replay_event,
                                 .user = &(collector){.made = made}};
-    replay_target target;
     replay_result result;
-    mr_sim_verdict verdict;
-    /* It is meant for the traced program. */
-    (void)unsetenv("MOORAGE_LIMIT");
-    MR_TRY(replay_target_open(&settings, source->stream_count, &target));
-    moor_status status = replay_observed(&target, source, 1, &observer, &result);
-    if (status != MOOR_OK)
-        (void)snprintf(result.first_failure, sizeof result.first_failure, "%s",
-                       moor_error_message());
-    (void)replay_target_close(&target, &verdict);
-    if (result.first_failure[0] != '\0')
-        return mr_fail(mr_first_failure(status, MOOR_ERR_OUT_OF_MEMORY), "%s",
-                       result.first_failure);
+    MR_TRY(replay_trial((replay_settings){0}, source, 1, observer, &result));
     made->peak_reserved = result.places[place].peak_reserved;
     return MOOR_OK;
 }

@@ -33,6 +33,8 @@ static void pack_about(pack *out, const history *past, const page_heading *headi
     pack_number(out, "about.failures", past->failure_count);
     pack_number(out, "about.peakReserved", past->peak_reserved);
     pack_number(out, "about.peakMoorage", past->peak_moorage);
+    pack_number(out, "about.smallestCard", heading->smallest.bytes);
+    pack_number(out, "about.wholeRun", heading->smallest.whole_run);
     pack_number(out, "about.modelAddresses", past->model_addresses);
     pack_texts(out, "notes", heading->notes, heading->note_count);
     pack_numbers(out, "histogram.count",

@@ -2,6 +2,7 @@
 #ifndef CLI_REPORT_PAGE_H
 #define CLI_REPORT_PAGE_H
 
+#include "replay/card.h"
 #include "report/history.h"
 #include "report/pack.h"
 
@@ -9,6 +10,7 @@ typedef struct page_heading {
     const char *file;
     bool partial;
     const char *place;
+    replay_card smallest;
     const char *const *notes;
     size_t note_count;
 } page_heading;

@@ -18,10 +18,10 @@
 static const char help[] =
     "Usage: moorage report TRACE -o FILE.html [--device N] [--kind K]\n"
     "\n"
-    "Writes a page that shows where the memory in TRACE went, and what Moorage would\n"
-    "have reserved. It needs no GPU, and the page no network. TRACE is a Moorage\n"
-    "recording, a PyTorch memory snapshot, an RMM log or minimalloc's CSV, plain or\n"
-    "gzipped; - is standard input.\n"
+    "Writes a page that shows where the memory in TRACE went, what Moorage would have\n"
+    "reserved, and the smallest card on which it fits. It needs no GPU, and the page\n"
+    "no network. TRACE is a Moorage recording, a PyTorch memory snapshot, an RMM log\n"
+    "or minimalloc's CSV, plain or gzipped; - is standard input.\n"
     "\n"
     "A page shows one kind of memory on one device: where an allocation last failed,\n"
     "or else the device memory with the highest peak.\n"
@@ -213,6 +213,9 @@ static cli_exit write_report(const request *asked, trace *source, const trace_pl
     if (source->place_count > 1)
         notes[heading.note_count++] = others;
 
+    /* Of the whole trace, so that `replay --card` bears it out. */
+    if (mr_kind_on_device(place->kind))
+        heading.smallest = replay_smallest_card(source, 1, false);
     if (!narrow_trace(source, index)) {
         cli_complain("out of memory");
         return CLI_FAILED;

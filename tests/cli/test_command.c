@@ -4,6 +4,7 @@
 #include "base/util.h"
 
 #include <dlfcn.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -261,6 +262,79 @@ static void every_format_replays_gzipped_from_a_pipe(void **state)
     expect_success(6, 1051576);
 }
 
+/* `replay` is a command that prints JSON. Gives the step of its search. */
+static uint64_t expect_smallest_card(const char *replay)
+{
+    char command[4 * PATH_MAX];
+    run(replay, 0);
+    uint64_t card = member("smallest_card_bytes");
+    uint64_t step = member("card_step_bytes");
+    for (int less = 0; less <= (card > step); less++) {
+        (void)snprintf(command, sizeof command, "%s --card %" PRIu64, replay, card - less * step);
+        run(command, less);
+        assert_int_equal(member("violations"), 0);
+        assert_contains(out, "\"smallest_card_bytes\": null");
+    }
+    return step;
+}
+
+#define JSON_ON_SIM MOORAGE "replay --backend sim --json "
+
+static void the_smallest_card_fits_all_passes_and_a_step_less_does_not(void **state)
+{
+    (void)state;
+    static const char *const replays[] = {
+        JSON_ON_SIM QUOTED(BUNDLED("llama_lora")),
+        JSON_ON_SIM QUOTED(BUNDLED("bert_two_streams.b")),
+        JSON_ON_SIM "--busy " QUOTED(BUNDLED("bert_two_streams.b")),
+        JSON_ON_SIM SNAPSHOT QUOTED(BUNDLED("resnet_train")) CLEAN,
+        JSON_ON_SIM SAMPLE("died_of_oom.pickle"),
+        JSON_ON_SIM SAMPLE("version1.trace"),
+        "MOORAGE_POLICY=segmented " JSON_ON_SIM QUOTED(BUNDLED("resnet_train")),
+    };
+    for (size_t i = 0; i < MR_COUNT(replays); i++)
+        assert_int_equal(expect_smallest_card(replays[i]), 2 * MR_MIB);
+}
+
+static void a_long_trace_is_searched_in_longer_steps(void **state)
+{
+    (void)state;
+    uint64_t step = expect_smallest_card(
+        "(printf '" HEADER "1,t,allocate,0x10,8589934592,0\n'; "
+        "yes '1,t,allocate,0x20,512,0\n1,t,free,0x20,512,0' | head -n 1000000) |" JSON_ON_SIM "-");
+    assert_int_equal(step, 8 * MR_GIB / 128);
+}
+
+static void the_smallest_card_is_one_devices_whatever_the_limit_or_backend(void **state)
+{
+    (void)state;
+    static const char input[] = "Event Type,Device ID,Address,Stream,Size (bytes)\n"
+                                "Alloc,0,0x10,0,536870912\nAlloc,1,0x20,0,1073741824\n";
+    static const struct {
+        const char *command;
+        int status;
+    } cases[] = {
+        {MOORAGE "replay - --backend sim", 0},
+        {MOORAGE "replay - --backend sim --limit 1MiB --late-limit 1MiB", 1},
+        {"MOORAGE_LIMIT=1MiB " MOORAGE "replay - --backend sim", 1},
+        {STAND_IN MOORAGE "replay - --backend cuda", 0},
+    };
+    for (size_t i = 0; i < MR_COUNT(cases); i++) {
+        run_on(input, cases[i].command, cases[i].status);
+        assert_contains(out, "smallest card       1024 MiB (1.000 of live;");
+    }
+}
+
+static void no_card_is_named_if_none_suffices(void **state)
+{
+    (void)state;
+    static const char input[] = HEADER "1,t,allocate,0x10,1125899906842624,0\n";
+    run_on(input, JSON_ON_SIM "-", 1);
+    assert_contains(out, "\"smallest_card_bytes\": null");
+    run_on(input, MOORAGE "replay - --backend sim", 1);
+    assert_contains(out, "smallest card       none found");
+}
+
 static void a_job_that_died_must_fit_with_its_last_request(void **state)
 {
     (void)state;
@@ -352,6 +426,7 @@ static void part_of_a_run_does_not_pass_for_the_whole(void **state)
                        sources[i], MOORAGE);
         run(command, 0);
         assert_contains(out, "the run's peak is unknown");
+        assert_contains(out, " MiB for this part (");
         assert_contains(err, "whether the whole run fits is unknown");
     }
     run(MOORAGE "replay --backend sim --limit 4GiB " SNAPSHOT CLEAN, 0);
@@ -484,6 +559,10 @@ int main(void)
         cmocka_unit_test(failed_allocations_are_counted_and_exit_with_1),
         cmocka_unit_test(a_card_bounds_every_pass_and_a_late_limit_the_warm_ones),
         cmocka_unit_test(every_format_replays_gzipped_from_a_pipe),
+        cmocka_unit_test(the_smallest_card_fits_all_passes_and_a_step_less_does_not),
+        cmocka_unit_test(a_long_trace_is_searched_in_longer_steps),
+        cmocka_unit_test(the_smallest_card_is_one_devices_whatever_the_limit_or_backend),
+        cmocka_unit_test(no_card_is_named_if_none_suffices),
         cmocka_unit_test(a_job_that_died_must_fit_with_its_last_request),
         cmocka_unit_test(a_job_may_die_of_its_first_request),
         cmocka_unit_test(a_failure_that_the_program_outlived_is_counted_but_not_replayed),

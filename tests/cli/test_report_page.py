@@ -226,6 +226,7 @@ class Report(unittest.TestCase):
             self.open(trace)
             self.assertRegex(self.text("h1"), "^The run's peak is unknown: at least 1.00 [MG]iB$")
             self.assertIn("For this part alone, Moorage would reserve", self.text("#findings"))
+            self.assertIn("smallest card for this part of the run", self.text("#findings"))
 
     def test_the_users_line_is_found_on_any_system(self) -> None:
         for torch, standard, own, shown in (
@@ -292,6 +293,8 @@ class Report(unittest.TestCase):
         self.open(path.read_bytes())
         self.assertIn(f"Live {size_text(replay['peak_live_bytes'])}", self.text("#bars"))
         self.assertIn(f"reserve {size_text(replay['peak_reserved_bytes'])}", self.text("#bars"))
+        card = f"smallest card for this trace has {replay['smallest_card_bytes'] // MIB:,} MiB free"
+        self.assertIn(card, self.text("#findings"))
 
         self.point("#timeline", 0.3, 0.5)
         self.page.mouse.down()
@@ -331,11 +334,16 @@ class Report(unittest.TestCase):
         self.assertIn("request for 100.00 MiB failed with 200.00 MiB live", self.text("h1"))
         self.assertRegex(self.text("#findings"), "needed 300.00 MiB.* from <b>cache</b>")
 
+    def test_the_smallest_card_has_room_for_the_request_that_was_fatal(self) -> None:
+        self.open((SAMPLES / "died_of_oom.pickle").read_bytes())
+        self.assertRegex(self.text("#findings"), r"card for this part of the run has 9,2\d\d MiB")
+
     def test_a_trace_that_the_model_cannot_hold_is_still_shown(self) -> None:
         self.open(rmm_log([("allocate", BASE, 1 << 60)]))
         self.assertEqual(self.text("h1"), "Live memory peaks at 1.00 EiB")
         self.assertIn("The replay on Moorage stopped", self.text("#notes"))
         self.assertNotIn("Moorage", self.text("#bars"))
+        self.assertNotIn("smallest card", self.text("#findings"))
 
     def test_a_long_trace_keeps_its_peak_and_says_what_it_lacks(self) -> None:
         # More small blocks stay than a page holds. Two spikes each last for one event.

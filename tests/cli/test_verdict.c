@@ -87,6 +87,27 @@ static void a_driver_failure_stops_the_replay(void **state)
     assert_string_equal(verdict.first, "");
 }
 
+static void count_event(void *count, const replay_view *view)
+{
+    (void)view;
+    ++*(size_t *)count;
+}
+
+static void a_trial_plays_all_passes_or_stops_at_its_first_failure(void **state)
+{
+    (void)state;
+    size_t played = 0;
+    replay_observer observer = {.every = 1, .callback = count_event, .user = &played};
+    replay_result result;
+    assert_status(
+        replay_trial((replay_settings){.card = MR_MIB / 2}, &handover, 1, observer, &result),
+        MOOR_ERR_OUT_OF_MEMORY);
+    assert_string_equal(moor_error_message(), result.first_failure);
+    assert_int_equal(played, 0);
+    assert_ok(replay_trial((replay_settings){.card = MR_GIB}, &handover, 1, observer, &result));
+    assert_int_equal(played, 5 * MR_COUNT(events));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -94,6 +115,7 @@ int main(void)
         cmocka_unit_test(an_unordered_write_is_found),
         cmocka_unit_test(a_leak_is_a_violation),
         cmocka_unit_test(a_driver_failure_stops_the_replay),
+        cmocka_unit_test(a_trial_plays_all_passes_or_stops_at_its_first_failure),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,8 @@
 """`moorage replay` of ten million events on sim, beside `gzip -dc | wc -l` on the same file.
 
 Times are CPU seconds, user and system, of the whole command. A run goes through its cycle of events
-many times and is an average in itself, so there is only one for every three repeats.
+many times and is an average in itself, so there is only one for every three repeats. The targets
+are for one replay; the search for the smallest card makes further ones, and is shown beside it.
 """
 
 import json
@@ -28,6 +29,7 @@ class Run:
     gzip_seconds: float
     seconds: float
     mib: float
+    seconds_with_search: float
 
 
 def run(bench: Bench) -> None:
@@ -44,7 +46,7 @@ def run(bench: Bench) -> None:
     bench.results.samples["scale"] = runs
     bench.results.table(
         "Long replays on sim: CPU seconds",
-        ["", "events", "gzip -dc | wc -l", "replay", "times as long", "peak MiB"],
+        ["", "events", "gzip -dc | wc -l", "replay", "times as long", "peak MiB", "with search"],
         [
             [
                 name,
@@ -53,6 +55,7 @@ def run(bench: Bench) -> None:
                 show(each.seconds, ".2f"),
                 show(each.seconds / each.gzip_seconds, ".1f"),
                 show(each.mib, ".0f"),
+                show(each.seconds_with_search, ".2f"),
             ]
             for name, pair in runs.items()
             for each in pair
@@ -82,14 +85,17 @@ def _measure(bench: Bench, cycle: long_logs.Cycle, events: int) -> Run:
         command = [bench.programs.path(CLI), "replay", file, "--backend", "sim", "--json"]
         counts: list[Usage] = []
         replays: list[Usage] = []
+        searches: list[Usage] = []
         for _ in range(math.ceil(bench.repeats / REPEATS_A_RUN)):
             counts.append(usage_of(["sh", "-c", 'gzip -dc "$0" | wc -l', file]))
-            replays.append(usage_of(command))
+            replays.append(usage_of([*command, "--card", "1TiB"]))
+            searches.append(usage_of(command))
     if json.loads(replays[0].output)["events"] != written or int(counts[0].output) != written + 1:
         raise BenchError(f"{cycle.name}: not all of the {written} events were read")
     return Run(
         written,
         median(each.seconds for each in counts),
         median(each.seconds for each in replays),
-        most(each.peak_bytes / MIB for each in replays),
+        most(each.peak_bytes / MIB for each in replays + searches),
+        median(each.seconds for each in searches),
     )

@@ -65,6 +65,17 @@ function overhead(data) {
   return parts.length > 0 ? parts : null;
 }
 
+// In MiB, since a rounded figure might not fit.
+function smallestCard({about}) {
+  if (about.smallestCard === 0) return null;
+  const what = about.wholeRun ? 'this trace' : 'this part of the run';
+  return [
+    `With Moorage, the smallest card for ${what} has `,
+    strong(`${count(about.smallestCard / 2 ** 20)}\u00a0MiB free`),
+    about.failures > 0 ? ', which counts a failed request only if the program died of it.' : '.',
+  ];
+}
+
 function largestHolder(data, state, grouping) {
   const group = groupsAt(data, state, grouping).find(g => g.key !== undefined);
   if (!group) return null;
@@ -156,8 +167,8 @@ function showAnswer(data, grouping) {
     byId('headline').textContent =
         `Out of memory: a request for ${bytes(size)} failed with ${bytes(state.live)} live`;
     findings = [
-      causeOfFailure(data, state, size), moorageAtFailure(data, state, size), holder,
-      growth(data, grouping), failedRequest(data)
+      causeOfFailure(data, state, size), moorageAtFailure(data, state, size), smallestCard(data),
+      holder, growth(data, grouping), failedRequest(data)
     ];
     showBars('At the failure', [...bars, ['Asked for', 'failure', size]]);
   } else {
@@ -165,7 +176,9 @@ function showAnswer(data, grouping) {
         ? `${bytes(state.live)} is live in this snapshot, which has no history`
         : about.partial ? `The run's peak is unknown: at least ${bytes(state.live)}`
                         : `Live memory peaks at ${bytes(state.live)}`;
-    findings = [holder, growth(data, grouping), lifetimes(data, state), overhead(data)];
+    findings = [
+      holder, growth(data, grouping), lifetimes(data, state), overhead(data), smallestCard(data)
+    ];
     showBars('The most at any moment', bars);
   }
   byId('findings').append(...findings.filter(Boolean).map(parts => element('li', '', ...parts)));
