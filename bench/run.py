@@ -12,12 +12,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import allocators, build, machine, peers, traces
+from harness import allocators, build, machine, peers, smallest_cap, traces
 from harness.bench import Bench
 from harness.process import BenchError
 from harness.results import Results
 from harness.sections import (
     busy,
+    cap,
     churn,
     copy,
     fixed,
@@ -48,6 +49,7 @@ class Section:
 SECTIONS = {
     "fresh": Section(replay.fresh, needs_gpu=True, uses_allocators=True, uses_traces=True),
     "repeated": Section(replay.repeated, needs_gpu=True, uses_allocators=True, uses_traces=True),
+    "cap": Section(cap.run, needs_gpu=True, uses_allocators=True, uses_traces=True),
     "churn": Section(churn.run, needs_gpu=True, uses_allocators=True),
     "footprint": Section(footprint.run, uses_allocators=True, programs=("bench_footprint",)),
     "slack": Section(slack.run, needs_gpu=True, uses_traces=True, programs=("bench_slack",)),
@@ -55,6 +57,7 @@ SECTIONS = {
     "copy": Section(copy.run, needs_gpu=True, programs=("bench_copy", "bench_copy_beside")),
     "sleep": Section(sleep.run, needs_gpu=True, programs=("bench_sleep",)),
     "models": Section(models.run, needs_gpu=True, programs=(models.PACKAGE,)),
+    "model-cap": Section(models.cap, needs_gpu=True, programs=(models.PACKAGE,)),
     "model-bits": Section(models.bits, needs_gpu=True, programs=(models.PACKAGE,)),
     "torch-moves": Section(models.moves, needs_gpu=True, programs=(models.PACKAGE,)),
     "busy": Section(busy.run, uses_traces=True, programs=(build.CLI,)),
@@ -73,6 +76,7 @@ def parse_arguments() -> argparse.Namespace:
         ("--sections", list(SECTIONS)),
         ("--allocators", list(allocators.ALL)),
         ("--models", models.ALL),
+        ("--bounds", list(smallest_cap.BOUNDS)),
     ):
         parser.add_argument(
             option,
@@ -96,7 +100,7 @@ def parse_arguments() -> argparse.Namespace:
         type=Path,
         default=[],
         metavar="FILE",
-        help="further traces, of any format and with no twin, for the section fixed",
+        help="further traces, of any format and with no twin, for the sections cap and fixed",
     )
     parser.add_argument("--repeats", type=int, default=3, help="runs to a median (default: 3)")
     parser.add_argument("--build-dir", type=Path, default=build.ROOT / "build-bench")
@@ -147,6 +151,7 @@ def prepare(arguments: argparse.Namespace, sections: list[Section], results: Res
         repeats=arguments.repeats,
         results=results,
         json_path=arguments.json or arguments.build_dir / "bench.json",
+        bounds=arguments.bounds,
     )
 
 

@@ -1,6 +1,7 @@
 // What the measuring loops need of an allocator. Constructing one gives an empty pool on the
 // streams passed, which later calls name by index. Destroying it, once its blocks are freed, gives
-// all memory back to the driver. Failures are thrown.
+// all memory back to the driver. Failures are thrown. One that can be bounded also has
+// set_limit(bytes), which lasts as long as it does.
 #ifndef BENCH_ALLOCATORS_ALLOCATOR_H
 #define BENCH_ALLOCATORS_ALLOCATOR_H
 

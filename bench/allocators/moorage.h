@@ -48,6 +48,11 @@ class Moorage
         heap_.free(block, streams_[stream]);
     }
 
+    void set_limit(size_t limit)
+    {
+        heap_.set_limit(limit);
+    }
+
     Usage usage() const
     {
         moor_stats stats = heap_.stats();

@@ -31,7 +31,10 @@ class PyTorch
 
     ~PyTorch()
     {
-        bench::report_failures([] { caching::emptyCache(); });
+        bench::report_failures([] {
+            caching::setMemoryFraction(1, 0);
+            caching::emptyCache();
+        });
     }
 
     // Names the mode that the library itself reports, in case it ignored the setting.
@@ -51,6 +54,15 @@ class PyTorch
     void free(void *block, size_t, unsigned)
     {
         caching::raw_delete(block);
+    }
+
+    void set_limit(size_t limit)
+    {
+        size_t free_bytes = 0;
+        size_t total = 0;
+        bench::check(cudaMemGetInfo(&free_bytes, &total));
+        caching::setMemoryFraction(
+            static_cast<double>(std::min(limit, total)) / static_cast<double>(total), 0);
     }
 
     bench::Usage usage() const

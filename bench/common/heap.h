@@ -53,6 +53,11 @@ class Heap
         check(moor_free(context(), block, stream));
     }
 
+    void set_limit(size_t limit)
+    {
+        check(moor_pool_set_limit(pool_, limit));
+    }
+
     moor_stats stats() const
     {
         moor_stats stats = MOOR_STATS_INIT;

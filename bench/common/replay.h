@@ -16,7 +16,8 @@ class Replay
 {
   public:
     Replay(A &allocator, const TraceFile &trace)
-        : allocator_(allocator), trace_(trace), blocks_(trace->slot_count)
+        : allocator_(allocator), trace_(trace), blocks_(trace->slot_count),
+          played_(trace->event_count)
     {
     }
 
@@ -28,7 +29,7 @@ class Replay
         for (const trace_event &event : trace_.events()) {
             void *&block = blocks_[event.slot];
             if (event.action == TRACE_ALLOCATE) {
-                block = allocator_.allocate(event.size, event.stream);
+                block = allocate(event);
                 use(block, event);
             } else {
                 allocator_.free(block, event.size, event.stream);
@@ -37,11 +38,11 @@ class Replay
         return watch.seconds();
     }
 
-    // Frees what the trace left live.
+    // Frees what the trace left live, at its end or at an allocation that failed.
     void free_rest()
     {
         std::vector<const trace_event *> last(blocks_.size());
-        for (const trace_event &event : trace_.events())
+        for (const trace_event &event : trace_.events().first(played_))
             last[event.slot] = &event;
         for (const trace_event *event : last) {
             if (event && event->action == TRACE_ALLOCATE)
@@ -50,9 +51,21 @@ class Replay
     }
 
   private:
+    // Counting only at a failure costs the timed loop nothing.
+    void *allocate(const trace_event &event)
+    {
+        try {
+            return allocator_.allocate(event.size, event.stream);
+        } catch (...) {
+            played_ = static_cast<size_t>(&event - trace_->events);
+            throw;
+        }
+    }
+
     A &allocator_;
     const TraceFile &trace_;
     std::vector<void *> blocks_;
+    size_t played_;
 };
 
 } // namespace bench

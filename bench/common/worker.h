@@ -1,6 +1,8 @@
 // A process that measures one allocator on request, so that its CUDA context is made only once.
 // Every request gets a new, empty allocator. A request is a line of tab-separated words:
 //   replay TRACE...   each trace in turn, freeing what is left in between
+//   fit LIMIT WARM_UPS PASSES TRACE
+//                     passes under a limit (0: none) after some without; a failure is an answer
 //   churn THREADS
 //   footprint STREAMS one 1 KiB block on each stream
 #ifndef BENCH_COMMON_WORKER_H
@@ -13,6 +15,7 @@
 #include <algorithm>
 #include <iostream>
 #include <map>
+#include <optional>
 #include <sstream>
 
 namespace bench
@@ -52,11 +55,14 @@ class Worker
     {
         if (words.size() >= 2 && words[0] == "replay")
             return replay({words.begin() + 1, words.end()});
+        if (words.size() == 5 && words[0] == "fit")
+            return fit(std::stoul(words[1]), std::stoul(words[2]), std::stoul(words[3]),
+                       load(words[4]));
         if (words.size() == 2 && words[0] == "churn")
             return churn_rate(std::stoul(words[1]));
         if (words.size() == 2 && words[0] == "footprint")
             return footprint(std::stoul(words[1]));
-        throw std::invalid_argument("expected replay TRACE..., churn THREADS or footprint STREAMS");
+        throw std::invalid_argument("expected replay, fit, churn or footprint, with its arguments");
     }
 
     Report replay(const Words &paths)
@@ -88,6 +94,34 @@ class Worker
         replay.free_rest();
         check(cudaDeviceSynchronize());
         return report;
+    }
+
+    static Report fit(size_t limit, size_t warm_ups, size_t passes, const TraceFile &trace)
+    {
+        A allocator(first_streams(trace->stream_count));
+        std::optional<std::string> failure;
+        for (size_t done = 0; done < warm_ups + passes && !failure; done++) {
+            if (done == warm_ups && limit != 0)
+                set_limit(allocator, limit);
+            Replay<A> replay(allocator, trace);
+            try {
+                replay.run([](void *, const trace_event &) {});
+            } catch (const std::exception &thrown) {
+                failure = std::string(thrown.what()).substr(0, 500); // PyTorch adds a backtrace
+            }
+            replay.free_rest();
+            check(cudaDeviceSynchronize());
+        }
+        Report report = describe(allocator.usage());
+        return failure ? report.add("failure", *failure) : report;
+    }
+
+    static void set_limit(A &allocator, size_t limit)
+    {
+        if constexpr (requires { allocator.set_limit(limit); })
+            allocator.set_limit(limit);
+        else
+            throw std::invalid_argument("this allocator takes no limit");
     }
 
     static Report churn_rate(unsigned threads)

@@ -13,6 +13,7 @@ MOORAGE_ASKING = "moorage-asking"
 MOORAGE_RAW = "moorage-raw"
 MOORAGE_TORCH = "moorage-torch"
 PYTORCH = "pytorch"
+EXPANDABLE = "pytorch-expandable"
 MALLOC_ASYNC = "cudaMallocAsync"
 
 
@@ -34,7 +35,7 @@ ALL = {
         Allocator(MOORAGE_TORCH, "bench_moorage_torch", locate=peers.pytorch),
         Allocator(PYTORCH, "bench_pytorch", locate=peers.pytorch),
         Allocator(
-            "pytorch-expandable",
+            EXPANDABLE,
             "bench_pytorch",
             settings={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
             locate=peers.pytorch,
@@ -96,20 +97,21 @@ class Workers:
         answers = {}
         first = turn % max(len(self.names), 1)
         for name in self.names[first:] + self.names[:first]:
-            try:
-                answers[name] = self._ask(name, words)
-            except BenchError as failure:
-                self._results.error(f"{name}, {words[0]} {words[-1]}", str(failure))
-                # What state a failure left is unknown, so the next request gets a new process.
-                self._running.pop(name).close()
-                if isinstance(failure, HangError):
-                    self.names.remove(name)
+            with self._results.guard(f"{words[0]} {words[-1]}"):
+                answers[name] = self.ask(name, *words)
         return answers
 
-    def _ask(self, name: str, words: tuple[object, ...]) -> Answer:
-        if name not in self._running:
-            self._start(ALL[name]).listen()
-        return self._running[name].ask(words)
+    def ask(self, name: str, *words: object) -> Answer:
+        try:
+            if name not in self._running:
+                self._start(ALL[name]).listen()
+            return self._running[name].ask(words)
+        except BenchError as failure:
+            # What state a failure left is unknown, so the next request gets a new process.
+            self._running.pop(name).close()
+            if isinstance(failure, HangError):
+                self.names.remove(name)
+            raise BenchError(f"{name}: {failure}") from None
 
     def _start(self, allocator: Allocator) -> Conversation:
         command = [self._programs.path(allocator.program), *allocator.arguments]

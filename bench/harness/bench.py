@@ -19,6 +19,7 @@ class Bench:
     repeats: int
     results: Results
     json_path: Path
+    bounds: list[str]
 
     def save(self) -> None:
         """What is saved outlasts a run that is killed."""

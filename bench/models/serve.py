@@ -3,6 +3,8 @@
 model NAME   run that function of workloads.py
 twice NAME   the same, and then again with what the allocator has cached
 bits NAME    run it with deterministic kernels from now on, for a digest of its tensors
+fit LIMIT WARM_UPS NAME
+             run it so many times, and once more under that limit (0: none), which may fail
 pin BYTES    pin a tensor
 sleep BYTES  sleep and wake so much, and copy it over the link for comparison
 """
@@ -13,7 +15,7 @@ import json
 import random
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import bits
 import torch
@@ -63,6 +65,22 @@ def twice(name: str) -> Figures:
     return figures | {"warm_seconds": model(name)["seconds"]}
 
 
+def fit(limit: str, warm_ups: str, name: str) -> Mapping[str, object]:
+    for _ in range(int(warm_ups)):
+        model(name)
+        gc.collect()
+    if int(limit):
+        share = int(limit) / torch.cuda.mem_get_info()[1]
+        torch.cuda.set_per_process_memory_fraction(min(share, 1.0))
+    try:
+        return model(name)
+    except RuntimeError as failure:
+        return {"failure": str(failure)}
+    finally:
+        if int(limit):
+            torch.cuda.set_per_process_memory_fraction(1.0)
+
+
 def model_bits(name: str) -> Figures:
     bits.use_deterministic_kernels()
     with bits.watched() as sums:
@@ -107,10 +125,17 @@ def main() -> None:
     torch.cuda.synchronize()
     version = f"PyTorch {torch.__version__}, {torch.cuda.get_allocator_backend()} allocator"
     print(json.dumps({"version": version}), file=answers, flush=True)
-    requests = {"model": model, "twice": twice, "bits": model_bits, "pin": pin, "sleep": sleep}
+    requests: dict[str, Callable[..., Mapping[str, object]]] = {
+        "model": model,
+        "twice": twice,
+        "bits": model_bits,
+        "fit": fit,
+        "pin": pin,
+        "sleep": sleep,
+    }
     for line in sys.stdin:
-        request, argument = line.split()
-        figures = requests[request](argument)
+        request, *arguments = line.split()
+        figures = requests[request](*arguments)
         empty_caches()
         print(json.dumps(figures), file=answers, flush=True)
 

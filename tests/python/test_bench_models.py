@@ -1,5 +1,6 @@
 """The benchmark of whole models, with a script in place of PyTorch and the GPU."""
 
+import ctypes
 import json
 import math
 import os
@@ -10,6 +11,8 @@ import pytest
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
 
+from harness import smallest_cap
+from harness.ballast import Ballast
 from harness.bench import Bench
 from harness.build import Programs
 from harness.machine import Machine
@@ -33,9 +36,16 @@ for line in sys.stdin:
                   reserved=reserved, driver_reserved=reserved, room=4000, tensors=5, digest=1)
     if line.startswith("twice"):
         answer["warm_seconds"] = 1.6 if mode == "" else seconds - 0.41 * (mode == "moorage")
+    need = {"moorage": 1.002, "expandable_segments:True": 1.01}.get(mode, 1.2)
+    request, *arguments, model = line.split()
     name, _, fault = os.environ.get("FAULT", "").partition(" ")
-    if mode == "moorage" and name == line.split()[1]:
+    if mode == "moorage" and name == model:
         exec(fault)
+    if request == "model":
+        answer |= dict(peak_requested=40 << 30, peak_reserved=60 << 30, room=80 << 30)
+    if request == "fit":
+        room = int(arguments[0]) or int(open("free").read())
+        answer = {"failure": "no room"} if room < need * (40 << 30) else answer
     print(json.dumps(answer), flush=True)
 """
 
@@ -50,6 +60,51 @@ OFFLOAD_WARM = "models: time over the fastest mode with a warm cache, with offlo
 DRIVER = "models: MiB between memory_reserved and the driver's count"
 CHECKSUM = "models: checksum beyond PyTorch's own spread"
 BITS = "models that differ from PyTorch's in a bit"
+
+
+class Card:
+    """The driver's calls that a Ballast makes. The file tells other processes what is free."""
+
+    def __init__(self, file):
+        self.file = file
+        self.blocks = []
+        self.contexts = 0
+        self.allocations = 0
+        self.publish()
+
+    def publish(self):
+        self.free = (80 << 30) - sum(self.blocks) - 12345
+        self.file.write_text(str(self.free))
+
+    def cuMemGetInfo_v2(self, free, _total):
+        free._obj.value = self.free
+
+    def cuMemAlloc_v2(self, block, size):
+        assert self.contexts == 1
+        self.allocations += 1
+        block._obj.value = size.value
+        self.blocks.append(size.value)
+        self.publish()
+
+    def cuMemFree_v2(self, block):
+        self.blocks.remove(block.value)
+        self.publish()
+
+    def cuDevicePrimaryCtxRetain(self, context, _device):
+        self.contexts += 1
+        context._obj.value = 1
+
+    def cuDevicePrimaryCtxRelease_v2(self, _device):
+        self.contexts -= 1
+
+    cuInit = cuCtxPushCurrent_v2 = cuCtxPopCurrent_v2 = staticmethod(lambda _: 0)
+
+
+@pytest.fixture
+def card(tmp_path, monkeypatch):
+    driver = Card(tmp_path / "free")
+    monkeypatch.setattr(ctypes, "CDLL", lambda _: driver)
+    return driver
 
 
 @pytest.fixture
@@ -67,7 +122,8 @@ def measure(tmp_path, monkeypatch):
         monkeypatch.setenv("FAULT", fault)
         results = Results(Machine("cpu", 1, "system", "gpu", None, None))
         programs = Programs(tmp_path, [], {})
-        section(Bench(programs, None, [], [], names, 2, results, tmp_path / "bench.json"))
+        saved = tmp_path / "bench.json"
+        section(Bench(programs, None, [], [], names, 2, results, saved, list(smallest_cap.BOUNDS)))
         return results, {target.name: target for target in results.targets}
 
     return run
@@ -145,6 +201,58 @@ def test_a_model_is_on_disk_before_the_next_starts(measure, tmp_path):
     saved = json.loads((tmp_path / "then.json").read_text())["samples"]["models"]
     assert list(saved) == ["gpt2_train", "llama_generate"]
     assert [len(runs) for runs in saved["llama_generate"].values()] == [2] * len(models.MODES)
+
+
+def test_ballast_leaves_the_cap_to_within_a_page_and_changes_little(card):
+    with Ballast() as ballast:
+        ballast.leave(10 << 30)
+        card.allocations = 0
+        for size in (11_000_000_000, 10_000_000_000, 10_001_000_000, 10_500_000_000):
+            ballast.leave(size)
+            assert size - (2 << 20) < card.free <= size
+        assert card.allocations < 8
+    assert (card.blocks, card.contexts) == ([], 0)
+
+
+def first_cap_from(need):
+    return min(cap for cap in smallest_cap.CAPS if cap >= need)
+
+
+def test_the_smallest_cap_is_found_under_each_bound_in_few_runs(measure, card):
+    results, targets = measure(models.cap, names=["gpt2_train"])
+    ours, tight, loose = (f"{first_cap_from(need):.4f}" for need in (1.002, 1.01, 1.2))
+    row = ["gpt2_train", ours, loose, tight, ours, ours, loose, tight, loose]
+    assert results.tables[-1].rows[0] == row
+    searches = results.samples["model-cap"]["gpt2_train"].values()
+    assert [len(runs) for runs in searches] == [6, 6, 6, 2, 2, 2, 2, 6]
+    for bound in smallest_cap.BOUNDS:
+        target = targets[f"model-cap, {bound}: mean excess over that of expandable segments"]
+        assert target.reached == (first_cap_from(1.002) - 1) / (first_cap_from(1.01) - 1)
+        assert target.verdict.startswith("met without llama_generate")
+    assert (results.errors, card.blocks) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("bound", "arguments"), [("late", "arguments[1:] == ['1']"), ("card", "arguments[:1] == ['0']")]
+)
+def test_a_cap_above_a_peers_misses_under_that_bound_alone(measure, card, bound, arguments):
+    fault = f"llama_lora need += 0.05 * ({arguments})"
+    _, targets = measure(models.cap, fault=fault)
+    missed = {name: each.reached for name, each in targets.items() if each.verdict != "met"}
+    worst = f"model-cap, {bound}: over the best peer's, worst single-stream"
+    assert missed[worst] == first_cap_from(1.052) / first_cap_from(1.01)
+    assert all(name.startswith(f"model-cap, {bound}") for name in missed)
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"), [("need = 3", "no room"), ("request == 'fit' and os._exit(3)", "status 3")]
+)
+def test_a_search_that_fails_costs_only_its_own_figure(measure, card, fault, error):
+    names = ["gpt2_train", "resnet_train"]
+    results, targets = measure(models.cap, names=names, fault=f"gpt2_train {fault}")
+    assert [error in each for each in results.errors] == [True] * len(smallest_cap.BOUNDS)
+    assert [row.count("-") for row in results.tables[-1].rows] == [3, 0, 3]
+    assert {target.verdict for target in targets.values()} == {"not measured"}
 
 
 def test_results_are_written_through_a_link_or_a_pipe(tmp_path):

@@ -6,20 +6,20 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import peers
+from harness import peers, smallest_cap
+from harness.allocators import EXPANDABLE, MALLOC_ASYNC, MOORAGE
+from harness.allocators import PYTORCH as NATIVE
 from harness.bench import Bench
 from harness.build import ROOT
 from harness.figures import GIB, MIB, least, mean, median, most, show, spread, standard_error, total
 from harness.process import Answer, BenchError, Conversation, output_of
 
 PACKAGE = "moorage_python"
-MOORAGE = "moorage"
-NATIVE = "pytorch"
 MODES = {
     MOORAGE: "",
     NATIVE: "",
-    "expandable": "expandable_segments:True",
-    "cudaMallocAsync": "backend:cudaMallocAsync",
+    EXPANDABLE: "expandable_segments:True",
+    MALLOC_ASYNC: "backend:cudaMallocAsync",
 }
 PEERS = [mode for mode in MODES if mode != MOORAGE]
 SINGLE_STREAM = ["gpt2_train", "llama_generate", "llama_lora", "mixtral_train", "resnet_train"]
@@ -62,12 +62,19 @@ def _servers(
         yield servers
 
 
-def _warm_up(servers: dict[str, Conversation], name: str) -> None:
+def _warm_up(servers: dict[str, Conversation], name: str) -> dict[str, Answer]:
     """PyTorch's default mode holds the most, and so shows how many others fit side by side."""
     first = servers[NATIVE].ask(("model", name))
-    others = [server for mode, server in servers.items() if mode != NATIVE]
+    others = [mode for mode in servers if mode != NATIVE]
     with ThreadPoolExecutor(max(1, int(0.9 * first["room"] / first["peak_reserved"]))) as jobs:
-        list(jobs.map(lambda server: server.ask(("model", name)), others))
+        answers = jobs.map(lambda mode: servers[mode].ask(("model", name)), others)
+        return {NATIVE: first} | dict(zip(others, answers, strict=True))
+
+
+def _live(peak_requested: Callable[[str], float]) -> float:
+    """PyTorch counts no requested bytes under cudaMallocAsync, and else also those of tensors that
+    are gone but wait for record_stream."""
+    return least(peak_requested(mode) for mode in (NATIVE, MOORAGE))
 
 
 def _alternate(servers: dict[str, Conversation], repeats: int, *request: object) -> Runs:
@@ -108,10 +115,11 @@ def _each_model(
         with _servers(bench, modes, "--models") as servers:
             while waiting:
                 name = waiting.pop(0)
+                errors = len(bench.results.errors)
                 with bench.results.guard(f"{section}, {name}"):
                     models[name] = measure(servers, name)
                 bench.save()
-                if name not in models:
+                if len(bench.results.errors) != errors:
                     break
     return models
 
@@ -134,9 +142,7 @@ def _report(bench: Bench, models: dict[str, Runs]) -> None:
         return median(_of(models[name], mode, key))
 
     def held(name: str, mode: str) -> float:
-        # PyTorch counts no requested bytes under cudaMallocAsync, and else also those of tensors
-        # that are gone but wait for record_stream.
-        live = least(figure(name, each, "peak_requested") for each in (NATIVE, MOORAGE))
+        live = _live(lambda each: figure(name, each, "peak_requested"))
         return figure(name, mode, "peak_reserved") / live
 
     def checksums(name: str, mode: str) -> str:
@@ -219,6 +225,22 @@ def _report_time(bench: Bench, models: dict[str, Runs], key: str) -> None:
             most(slowness(name) for name in names if name in models),
             without=_absent(names, models),
         )
+
+
+def cap(bench: Bench) -> None:
+    """The warm-up also loads the kernels, so that under a cap only the allocator needs memory."""
+
+    def measure(servers: dict[str, Conversation], name: str) -> Runs:
+        def attempt(mode: str, limit: int, warm_ups: int) -> Answer:
+            return servers[mode].ask(("fit", limit, warm_ups, name))
+
+        unbounded = _warm_up(servers, name)
+        live = _live(lambda mode: unbounded[mode]["peak_requested"])
+        return smallest_cap.search(bench, name, list(servers), live, attempt)
+
+    if _has_pytorch(bench):
+        found = _each_model(bench, "model-cap", list(MODES), measure)
+        smallest_cap.report(bench, "model-cap", found, SINGLE_STREAM, [TWO_STREAMS])
 
 
 def bits(bench: Bench) -> None:
