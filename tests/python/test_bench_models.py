@@ -1,4 +1,4 @@
-"""The benchmark of whole models, with a script in place of PyTorch and the GPU."""
+"""The benchmarks of whole models and of the smallest cap, with scripts for PyTorch and the GPU."""
 
 import ctypes
 import json
@@ -6,6 +6,7 @@ import math
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,7 +18,7 @@ from harness.bench import Bench
 from harness.build import Programs
 from harness.machine import Machine
 from harness.results import Results
-from harness.sections import models
+from harness.sections import cap, models
 
 # Answers as bench/models/serve.py does. FAULT is a model, and what befalls Moorage in it.
 SERVER = """
@@ -253,6 +254,29 @@ def test_a_search_that_fails_costs_only_its_own_figure(measure, card, fault, err
     assert [error in each for each in results.errors] == [True] * len(smallest_cap.BOUNDS)
     assert [row.count("-") for row in results.tables[-1].rows] == [3, 0, 3]
     assert {target.verdict for target in targets.values()} == {"not measured"}
+
+
+def test_each_trace_is_capped_by_its_own_peak(tmp_path, monkeypatch, card):
+    peaks = {"one": 1 << 30, "twin": 2 << 30, "lone": 3 << 30}
+
+    def describe(command):
+        name = command[1].name
+        return {"events": 1, "streams": 2 if name == "lone" else 1, "peak_live": peaks[name]}
+
+    def ask(allocator, _request, limit, _warm_ups, _passes, path):
+        need = 1.03 if allocator == "moorage" else 1.1
+        return {"failure": "no room"} if limit < need * peaks[path.name] else {}
+
+    monkeypatch.setattr(cap, "answer_of", describe)
+    results = Results(Machine("cpu", 1, "system", "gpu", None, None))
+    workers = SimpleNamespace(names=["moorage", "pytorch"], ask=ask)
+    traces = [SimpleNamespace(name="one", first=Path("one"), twin=Path("twin"))]
+    programs, saved = Programs(tmp_path, [], {}), tmp_path / "bench.json"
+    cap.run(Bench(programs, workers, traces, [Path("lone")], [], 1, results, saved, ["limit"]))
+    figures = [f"{first_cap_from(1.03):.4f}", f"{first_cap_from(1.1):.4f}", "-"]
+    assert results.tables[0].rows[:3] == [[name, *figures] for name in ("one", "one.b", "lone")]
+    verdicts = [target.verdict for target in results.targets]
+    assert verdicts == ["met without pytorch-expandable", "not measured", "MISSED"]
 
 
 def test_results_are_written_through_a_link_or_a_pipe(tmp_path):
