@@ -74,6 +74,12 @@ static moor_status open_device(mr_sim *sim, int device, mr_device_props *props)
     return MOOR_OK;
 }
 
+static moor_status tell_free_memory(mr_sim *sim, int device, size_t *bytes)
+{
+    *bytes = mr_sim_device_props(sim).capacity - sim->counters.physical[device];
+    return MOOR_OK;
+}
+
 static moor_status sync_device(mr_sim *sim, int device)
 {
     sim->counters.host_waits++;
@@ -165,6 +171,8 @@ OPERATION(DRIVER_VERSION, driver_version, MOOR_NO_DEVICE, (char *text, size_t ro
 OPERATION(CURRENT_DEVICE, current_device, MOOR_NO_DEVICE, (int *device), tell_device(sim, device))
 OPERATION(DEVICE_OPEN, device_open, device, (int device, mr_device_props *props),
           open_device(sim, device, props))
+OPERATION(FREE_MEMORY, free_memory, device, (int device, size_t *bytes),
+          tell_free_memory(sim, device, bytes))
 OPERATION(DEVICE_SYNC, device_sync, device, (int device), sync_device(sim, device))
 OPERATION(DEVICE_SYNC_BESIDE_CAPTURES, device_sync_beside_captures, device, (int device),
           sync_beside_captures(sim, device))

@@ -173,6 +173,7 @@ static moor_status meter_stream_wait(mr_backend *backend, int device, void *stre
     X(moor_status, driver_version, (char *text, size_t room), text, room) \
     X(moor_status, current_device, (int *device), device) \
     X(moor_status, device_open, (int device, mr_device_props *props), device, props) \
+    X(moor_status, free_memory, (int device, size_t *bytes), device, bytes) \
     X(bool, device_started, (int device), device) \
     X(moor_status, can_reach, (int from, int owner, bool *can), from, owner, can) \
     X(moor_status, enable_peer, (int from, int owner), from, owner) \

@@ -118,6 +118,8 @@ typedef struct mr_backend_ops {
 
     /* Joins the device's primary context, creating it if need be. May be repeated. */
     moor_status (*device_open)(mr_backend *backend, int device, mr_device_props *props);
+    /* The bytes of device memory that no process has taken. SIZE_MAX if that is unknown. */
+    moor_status (*free_memory)(mr_backend *backend, int device, size_t *bytes);
     /* Whether anybody in the process may have queued work. Any device; creates no context. */
     bool (*device_started)(mr_backend *backend, int device);
     /* Waits for all of the device's work. It ruins no capture, though it may be MOOR_ERR_BUSY

@@ -12,6 +12,12 @@ static moor_status default_current_device(mr_backend *backend, int *device)
     return MOOR_OK;
 }
 
+static moor_status default_free_memory(mr_backend *backend, int device, size_t *bytes)
+{
+    *bytes = SIZE_MAX;
+    return MOOR_OK;
+}
+
 static moor_status default_device_sync_beside_captures(mr_backend *backend, int device)
 {
     return backend->ops->device_sync(backend, device);
@@ -108,6 +114,7 @@ void mr_backend_add_defaults(mr_backend *backend)
     ops->operation = ops->operation != NULL ? ops->operation : default_##operation
 #define FILL_REFUSED(operation, ...) FILL(operation);
     FILL(current_device);
+    FILL(free_memory);
     FILL(device_sync_beside_captures);
     FILL(can_reach);
     FILL(enable_peer);

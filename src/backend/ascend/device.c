@@ -89,6 +89,14 @@ moor_status mr_ascend_device_open(mr_backend *backend, int device, mr_device_pro
     return status;
 }
 
+static moor_status free_memory(mr_backend *backend, int device, size_t *bytes)
+{
+    mr_ascend_scope scope = mr_ascend_enter(backend, device);
+    size_t capacity;
+    MR_ACL_DO(&scope, aclrtGetMemInfo, MR_ACL_HBM, bytes, &capacity);
+    return mr_ascend_leave(&scope);
+}
+
 static bool device_started(mr_backend *backend, int device)
 {
     const mr_acl_api *api = &((const mr_ascend *)backend)->api;
@@ -137,6 +145,7 @@ static const mr_backend_ops ops = {
     .close = close_backend,
     .driver_version = driver_version,
     .current_device = current_device,
+    .free_memory = free_memory,
     .device_started = device_started,
     .device_node = device_node,
     MR_ASCEND_OPERATIONS(ENTRY) /* those of the other files */

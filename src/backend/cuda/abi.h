@@ -168,6 +168,7 @@ enum {
     X(cuDeviceGet, (mr_cu_device *, int)) \
     X(cuDeviceGetAttribute, (int *, mr_cu_attribute, mr_cu_device)) \
     X(cuDeviceTotalMem_v2, (size_t *, mr_cu_device)) \
+    X(cuMemGetInfo_v2, (size_t *, size_t *)) \
     X(cuDeviceGetPCIBusId, (char *, int, mr_cu_device)) \
     X(cuDeviceCanAccessPeer, (int *, mr_cu_device, mr_cu_device)) \
     X(cuDevicePrimaryCtxRetain, (mr_cu_context *, mr_cu_device)) \

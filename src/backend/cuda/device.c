@@ -41,6 +41,14 @@ static moor_status device_open(mr_backend *backend, int device, mr_device_props 
     return status;
 }
 
+static moor_status free_memory(mr_backend *backend, int device, size_t *bytes)
+{
+    mr_cuda_scope scope = mr_cuda_enter_relaxed(backend, device);
+    size_t capacity;
+    MR_CUDA_DO(&scope, cuMemGetInfo_v2, bytes, &capacity);
+    return mr_cuda_leave(&scope);
+}
+
 static bool device_started(mr_backend *backend, int device)
 {
     const mr_cuda *cuda = (const mr_cuda *)backend;
@@ -118,6 +126,7 @@ static const mr_backend_ops ops = {
     .driver_version = driver_version,
     .current_device = current_device,
     .device_open = device_open,
+    .free_memory = free_memory,
     .device_started = device_started,
     .device_sync = device_sync,
     /* Both cuCtxSynchronize and cuCtxRecordEvent ruin a capture in any mode. That a free waits is

@@ -39,6 +39,14 @@ static moor_status device_open(mr_backend *backend, int device, mr_device_props 
     return status;
 }
 
+static moor_status free_memory(mr_backend *backend, int device, size_t *bytes)
+{
+    mr_hip_scope scope = mr_hip_enter_relaxed(backend, device);
+    size_t capacity;
+    MR_HIP_DO(&scope, hipMemGetInfo, bytes, &capacity);
+    return mr_hip_leave(&scope);
+}
+
 /* In doubt, there may be work. What runtimes before 5.6 answer is unknown. */
 static bool device_started(mr_backend *backend, int device)
 {
@@ -94,6 +102,7 @@ static const mr_backend_ops ops = {
     .driver_version = driver_version,
     .current_device = current_device,
     .device_open = device_open,
+    .free_memory = free_memory,
     .device_started = device_started,
     /* From ROCm 6.2 on, hipDeviceSynchronize ruins every capture in the process, in any mode. */
     .device_sync = mr_sync_by_freeing,

@@ -27,6 +27,15 @@ mr_cu_result cuMemAlloc_v2(mr_cu_address *pointer, size_t size)
     return allocate(__func__, MOOR_DEVICE, size, pointer);
 }
 
+/* NVIDIA does not say that a global capture allows it. */
+mr_cu_result cuMemGetInfo_v2(size_t *available, size_t *capacity)
+{
+    int device;
+    REQUIRE(stand_in_enter_unsafe(__func__, &device));
+    *capacity = mr_sim_device_props(MODEL).capacity;
+    return FORWARD(free_memory, device, available);
+}
+
 mr_cu_result cuMemAllocManaged(mr_cu_address *pointer, size_t size, unsigned flags)
 {
     /* The model lets every stream use managed memory, which only this flag promises. */
