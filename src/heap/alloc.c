@@ -92,7 +92,7 @@ moor_status mr_request_bind(mr_request *request)
 static moor_status attempt_once(mr_request *request, placement place, mr_effort effort)
 {
     request->effort = effort;
-    request->source_refused = false;
+    request->source_refused = request->placed = false;
     request->pool->heap->awaited.count = 0;
     MR_TRY(mr_request_bind(request));
     mr_pending_reclaim(request->pool->heap, request->effort == MR_HARD);
@@ -123,7 +123,7 @@ static moor_status attempt(const mr_need *need, mr_effort effort)
         mr_mutex_lock(&heap->lock);
         MR_TRY(status);
         /* Other threads may keep taking what this one waits for. */
-        if (tries == MR_LOST_TURNS && request->waits == MR_HOST_WAITS)
+        if (tries == MR_LOST_TURNS)
             request->waits = MR_NO_WAIT;
     }
 }

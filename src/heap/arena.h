@@ -34,7 +34,11 @@ typedef struct mr_zone {
     uintptr_t recent_base;
     size_t recent_size;
     mr_starts *recent_starts;
+    /* A hit takes no range from here on, since a compact zone may have a better place in a hole.
+     * 0 while `holes` is out of date. */
+    uintptr_t hits_below;
     mr_ranges ranges;
+    mr_vector holes;  /* heap lock; see policy/compact.c */
     mr_space *spaces; /* heap lock */
     size_t held;      /* heap lock: physical bytes */
 } mr_zone;
@@ -62,6 +66,7 @@ typedef struct mr_arena {
     moor_stream *open_free_key;
     size_t closed; /* spaces; see place.h */
     bool finished_only;
+    bool compact; /* heap lock too; see policy/compact.c */
     bool vacated; /* a released private pool's, now its parent's: it serves no stream */
     bool counted; /* in the heap's exact peaks */
     uint64_t unfenced_tick;

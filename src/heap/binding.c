@@ -162,8 +162,11 @@ static mr_arena *make(moor_pool *pool, moor_stream *stream)
     arena->pending_end = &arena->pending;
     MR_STORE(arena->table.kind, heap->kind);
     MR_STORE(arena->table.device, mr_heap_device_index(heap));
-    for (size_t z = 0; z < MR_ZONES; z++)
+    for (size_t z = 0; z < MR_ZONES; z++) {
         mr_ranges_reset(&arena->zones[z].ranges, heap->policy->fit[z]);
+        arena->zones[z].hits_below = UINTPTR_MAX;
+    }
+    arena->compact = false;
     bind(arena, pool, stream);
     mr_arena_unlock(arena);
     arena->next = heap->arenas;
@@ -220,6 +223,7 @@ void mr_arena_retire(mr_arena *arena)
         while (arena->zones[z].spaces != NULL)
             mr_space_retire(arena->zones[z].spaces);
         arena->zones[z].held = 0;
+        mr_vector_destroy(&arena->zones[z].holes);
     }
     mr_stream_unref(arena->stream);
     mr_arena_lock(arena);

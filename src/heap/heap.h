@@ -36,6 +36,7 @@ struct moor_pool {
     /* Only private pools have these. They are type-stable until the heap is destroyed. */
     moor_stream *graphs; /* reaches `seal` when the pool is released and its graphs have finished */
     uint64_t seal;
+    uint64_t captures_seen; /* the device's, when the pool was made */
     size_t refs;
     moor_pool *next_private;
 };

@@ -48,6 +48,7 @@ static moor_status obtain(mr_heap *heap, moor_pool **found)
     }
     withhold(pool->graphs, true);
     pool->tag[0] = '\0';
+    pool->captures_seen = MR_LOAD(heap->device->captures_seen);
     MR_STORE(pool->seal, mr_stream_now(pool->graphs));
     MR_STORE(pool->peak_reserved, 0);
     MR_STORE(pool->refs, 1);

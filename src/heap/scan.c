@@ -47,11 +47,23 @@ bool mr_order_after(mr_request *request, mr_arena *donor, uint64_t tick, uint64_
     return true;
 }
 
+/* A pool that was set aside for its tag, and has met no capture, has no graph that needs its pages
+ * in place. They still go to no other arena. */
+static bool moves_own_pages(const mr_arena *arena)
+{
+    const moor_pool *pool = arena->table.pool;
+    const mr_device *device = arena->heap->device;
+    return mr_pool_is_private(pool) && pool->tag[0] != '\0' && pool->sleep_state == NULL &&
+           MR_LOAD(device->captures) == 0 && MR_LOAD(device->captures_seen) == pool->captures_seen;
+}
+
 bool mr_arena_lends(mr_arena *arena, const mr_request *request)
 {
     moor_pool *pool = arena->table.pool;
     if (mr_arena_held(arena) == 0)
         return false;
+    if (request != NULL && request->arena == arena && moves_own_pages(arena))
+        return true;
     if (mr_arena_sealed(arena)) {
         if (mr_pool_is_private(pool) && pool->refs == 0)
             mr_awaited_add(&arena->heap->awaited, (mr_sync_point){pool->graphs, pool->seal});

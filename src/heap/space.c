@@ -7,8 +7,15 @@
 /* How many ranges are tried after a block, before all free ones are. */
 #define NEARBY 16
 
+static void outdate_holes(const mr_space *space)
+{
+    if (space->arena->compact && space->zone == &space->arena->zones[MR_LARGE])
+        space->zone->hits_below = 0;
+}
+
 static void set_hole(mr_extent *extent, mr_range *hole)
 {
+    outdate_holes(extent->space);
     extent->hole = hole;
     hole->flags = MR_RANGE_HOLE;
     MR_STORE(hole->link, extent);
@@ -17,6 +24,7 @@ static void set_hole(mr_extent *extent, mr_range *hole)
 static mr_range *clear_hole(mr_extent *extent)
 {
     mr_range *hole = extent->hole;
+    outdate_holes(extent->space);
     extent->hole = NULL;
     hole->flags = 0;
     return hole;
@@ -72,10 +80,10 @@ static void enter_zone(mr_space *space, mr_arena *arena, mr_zone *zone, mr_range
 {
     mr_extent *first = space->extents.items[0];
     mr_arena_lock(arena);
-    set_hole(first, span);
     space->arena = arena;
     MR_STORE(space->home, arena);
     space->zone = zone;
+    set_hole(first, span);
     space->next = zone->spaces;
     zone->spaces = space;
     first->tick = first->counted_tick = 0;

@@ -27,7 +27,7 @@ static moor_status take_locked(mr_request *request, mr_zone *zone)
         return MOOR_OK;
     uintptr_t start = 0;
     mr_range *range = mr_place_search(request, request->arena, zone, &start);
-    if (range == NULL)
+    if (range == NULL || (range->start >= zone->hits_below && !request->placed))
         return MOOR_OK;
     MR_TRY(reserve(request->arena, zone));
     list(request, zone, mr_ranges_take_at(&zone->ranges, range, start, request->size), NULL);

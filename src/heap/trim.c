@@ -92,6 +92,13 @@ moor_status mr_heap_set_limit(mr_heap *heap, size_t limit)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "a fixed pool cannot shrink to a limit");
     mr_mutex_lock(&heap->lock);
     MR_STORE(heap->limit, limit);
+    /* The limit has a say in where large blocks go, so the next one is to ask the policy. */
+    for (mr_arena *arena = heap->arenas; arena != NULL && heap->policy->maps_pages;
+         arena = arena->next) {
+        mr_arena_lock(arena);
+        arena->zones[MR_LARGE].hits_below = 0;
+        mr_arena_unlock(arena);
+    }
     mr_mutex_unlock(&heap->lock);
     return mr_heap_trim(heap, SIZE_MAX);
 }

@@ -78,6 +78,19 @@ moor_status mr_request_await(mr_request *request, mr_sync_point point)
     return MR_RETRY;
 }
 
+moor_status mr_request_await_own(mr_request *request, moor_status status)
+{
+    const mr_awaited *awaited = &request->pool->heap->awaited;
+    if (request->waits == MR_NO_WAIT || mr_stream_stuck(request->stream))
+        return status;
+    for (const mr_sync_point *point = awaited->points; point != awaited->points + awaited->count;
+         point++) {
+        if (point->stream == request->stream && mr_stream_fenced(point->stream, point->tick))
+            return mr_request_await(request, *point);
+    }
+    return status;
+}
+
 moor_status mr_request_finish_awaiting(mr_request *request)
 {
     mr_sync_point point = request->awaits;

@@ -34,6 +34,10 @@ bool mr_request_may_await(const mr_request *request, mr_sync_point point);
 /* Has the caller of the attempt wait for such a sync point, by returning MR_RETRY. */
 moor_status mr_request_await(mr_request *request, mr_sync_point point);
 
+/* The same if the request's own stream is among what the heap awaits, and the host may wait for
+ * it. If not, gives `status` back. */
+moor_status mr_request_await_own(mr_request *request, moor_status status);
+
 /* Makes the wait that an MR_RETRY asked for, with no lock held. */
 moor_status mr_request_finish_awaiting(mr_request *request);
 

@@ -24,6 +24,7 @@ moor_status mr_page_create(mr_heap *heap, size_t size, mr_page **made)
     }
     page->size = size;
     mr_paged_of(heap)->pages++;
+    mr_paged_of(heap)->largest_page = mr_max(mr_paged_of(heap)->largest_page, size);
     mr_pool_count_reserved(&heap->pool, (ptrdiff_t)size);
     *made = page;
     return MOOR_OK;

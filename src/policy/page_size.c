@@ -36,9 +36,10 @@ static const page_sizes several_streams = {
 #define HUGE_BLOCK_PAGES 32
 #define HUGE_BLOCK_SHARE 64
 
-/* Where the memory can run out, what partly used pages lose is the margin. So no page is more than
- * this share of the limit, or of the device. */
-#define BOUND_SHARE 128
+/* A heap may yet fill the device, and pages under live blocks cannot be cut again. So no page is
+ * more than this share of what the device can give, or of the limit. */
+#define BUDGET_SHARE 1024
+#define LIMIT_SHARE 128
 
 /* A block's last page is cut in two if it would be more than this many of the highest floor. */
 #define LAST_PAGE_FLOORS 4
@@ -52,9 +53,12 @@ static bool shares_large_pages(const mr_request *request)
     return false;
 }
 
-static size_t size_within(const page_sizes *sizes, size_t reserved, size_t wanted)
+static size_t size_within(const page_sizes *sizes, const mr_request *request, size_t wanted)
 {
+    size_t reserved = request->pool->heap->pool.reserved;
     size_t floor = mr_min(reserved / sizes->floor_share, sizes->highest_floor);
+    /* A stream with few blocks is not to pay for the size of the heap. */
+    floor = mr_min(floor, request->zone->held / 2);
     size_t ceiling = mr_min((reserved + wanted) / sizes->ceiling_share, sizes->highest_ceiling);
     return mr_max(floor, mr_min(wanted, mr_max(ceiling, sizes->lowest_ceiling)));
 }
@@ -71,18 +75,18 @@ size_t mr_new_page_size(const mr_request *request, size_t wanted)
 {
     const mr_heap *heap = request->pool->heap;
     const page_sizes *sizes = shares_large_pages(request) ? &several_streams : &one_stream;
-    size_t size = size_within(&one_stream, heap->pool.reserved, wanted);
+    size_t size = size_within(&one_stream, request, wanted);
     if (request->zone == &request->arena->zones[MR_SMALL])
         size = mr_max(mr_min(size, wanted),
                       mr_min(request->zone->held / SMALL_SHARE, one_stream.highest_ceiling));
     else
-        size = mr_max(size, size_within(sizes, heap->pool.reserved, wanted));
+        size = mr_max(size, size_within(sizes, request, wanted));
     size_t own =
         mr_min(request->size / HUGE_BLOCK_PAGES, (heap->pool.reserved + wanted) / HUGE_BLOCK_SHARE);
     size = mr_max(size, mr_min(own, wanted));
-    size = mr_min(size, heap->device->props.capacity / BOUND_SHARE);
+    size = mr_min(size, mr_paged_of(heap)->budget / BUDGET_SHARE);
     if (heap->limit != 0)
-        size = mr_min(size, heap->limit / BOUND_SHARE);
+        size = mr_min(size, heap->limit / LIMIT_SHARE);
     size = leave_a_small_end(sizes, size, wanted);
     if (request->effort == MR_HARD)
         size = mr_min(size, wanted);

@@ -7,12 +7,6 @@
 #include "heap/take.h"
 #include "memory/mapping.h"
 
-/* A zone's first space. Pages that move use up addresses, which cost nothing until there are many
- * arenas; each further space of a zone is twice the last. */
-#define SMALL_SPACE (4 * MR_GIB)
-#define LARGE_SPACE (256 * MR_GIB)
-#define ARENAS_WITH_LARGE_SPACES 32
-
 static moor_status start(mr_heap *heap, const moor_pool_options *options)
 {
     (void)options;
@@ -25,66 +19,31 @@ static moor_status start(mr_heap *heap, const moor_pool_options *options)
     return mr_driver_unreserve(heap->device, address, heap->smallest_page);
 }
 
-static size_t space_size(const mr_request *request)
-{
-    const mr_heap *heap = request->pool->heap;
-    if (request->zone->spaces != NULL)
-        return mr_min(2 * request->zone->spaces->region.size, LARGE_SPACE);
-    if (request->zone == &request->arena->zones[MR_SMALL] ||
-        heap->arena_count > ARENAS_WITH_LARGE_SPACES)
-        return SMALL_SPACE;
-    return mr_min(LARGE_SPACE, mr_align_up(3 * heap->device->props.capacity, MR_DIRECT_UNIT));
-}
-
-static moor_status try_space(mr_request *request, size_t size, mr_space **made)
-{
-    mr_heap *heap = request->pool->heap;
-    mr_space *space = NULL;
-    uintptr_t address;
-    /* One unit more, so that the aligned part is found by the tracker's direct table. */
-    MR_TRY(mr_driver_reserve(heap->device, size + MR_DIRECT_UNIT, &address));
-    moor_status status = mr_space_create(request->arena, request->zone,
-                                         mr_align_up(address, MR_DIRECT_UNIT), size, &space);
-    if (status == MOOR_OK) {
-        status = mr_tracker_add(&heap->allocator->tracker, &space->region);
-        if (status != MOOR_OK)
-            mr_space_retire(space);
-    }
-    if (status != MOOR_OK) {
-        (void)mr_driver_unreserve(heap->device, address, size + MR_DIRECT_UNIT);
-        return status;
-    }
-    space->backing = (mr_backing){.address = address, .size = size + MR_DIRECT_UNIT};
-    *made = space;
-    return MOOR_OK;
-}
-
-static moor_status add_space(mr_request *request, size_t least, mr_space **space)
-{
-    least = mr_align_up(least, MR_DIRECT_UNIT);
-    for (size_t size = mr_max(least, space_size(request));;
-         size = mr_max(least, mr_align_down(size / 4, MR_DIRECT_UNIT))) {
-        moor_status status = try_space(request, size, space);
-        request->source_refused = status == MOOR_ERR_OUT_OF_MEMORY;
-        if (!request->source_refused || size == least)
-            return status;
-    }
-}
-
-/* Fills the holes at `address`. The free pages may be too large for them,
- * whereas new ones are cut to fit. */
-static moor_status populate_exactly(mr_request *request, mr_space *space, uintptr_t address)
+/* Follows a scan. Where the free pages are too large for their new place and there is no room for
+ * others, as many are released as make that room. */
+static moor_status populate_or_recut(mr_request *request, mr_space *space, uintptr_t address)
 {
     mr_heap *heap = request->pool->heap;
     size_t scanned;
-    MR_TRY(mr_scan(heap, request, &scanned));
     moor_status status = mr_populate(request, space, address);
-    if (status == MOOR_ERR_OUT_OF_MEMORY && scanned != 0) {
-        MR_TRY(mr_heap_shed(heap, SIZE_MAX));
-        MR_TRY(mr_scan(heap, request, &scanned));
-        status = mr_populate(request, space, address);
-    }
-    return status;
+    if (status != MOOR_ERR_OUT_OF_MEMORY || mr_paged_of(heap)->passed_over == 0)
+        return status;
+    size_t before = heap->pool.reserved;
+    size_t needed = request->size + 2 * mr_granularity(heap);
+    MR_TRY(mr_heap_shed(heap, needed));
+    if (before - heap->pool.reserved < needed && request->arena->compact)
+        MR_TRY(mr_request_await_own(request, MOOR_OK));
+    if (before == heap->pool.reserved)
+        return status;
+    MR_TRY(mr_scan(heap, request, &scanned));
+    return mr_populate(request, space, address);
+}
+
+static moor_status populate_at(mr_request *request, mr_space *space, uintptr_t address)
+{
+    size_t scanned;
+    MR_TRY(mr_scan(request->pool->heap, request, &scanned));
+    return populate_or_recut(request, space, address);
 }
 
 /* The first aligned start in the zone at which nothing is mapped for all of the request, or 0. */
@@ -106,13 +65,12 @@ static uintptr_t find_gap(const mr_request *request, mr_space **found)
 static moor_status grow_alone(mr_request *request)
 {
     mr_space *space = NULL;
+    MR_TRY(mr_prepare_to_map(request));
     uintptr_t at = find_gap(request, &space);
-    if (at == 0) {
-        MR_TRY(add_space(request, request->size, &space));
-        at = space->region.base;
-    }
+    if (at == 0)
+        MR_TRY(mr_paged_add_space(request, 0, &space, &at));
     mr_space_set_closed(space, true);
-    moor_status status = populate_exactly(request, space, at);
+    moor_status status = populate_at(request, space, at);
     if (status == MOOR_OK)
         status = mr_take_at(request, at);
     mr_space_set_closed(space, false);
@@ -121,7 +79,7 @@ static moor_status grow_alone(mr_request *request)
     return status;
 }
 
-static moor_status prepare_to_map(mr_request *request)
+moor_status mr_prepare_to_map(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
     request->wants_to_map = mr_mapping_waits(heap) && !request->may_map;
@@ -131,25 +89,65 @@ static moor_status prepare_to_map(mr_request *request)
     return MOOR_OK;
 }
 
-static moor_status grow(mr_request *request)
+uintptr_t mr_mapped_fit(const mr_request *request)
+{
+    mr_arena_lock(request->arena);
+    const mr_range *range =
+        mr_ranges_search(&request->zone->ranges, request->size, request->alignment);
+    uintptr_t start = range != NULL ? mr_align_up(range->start, request->alignment) : UINTPTR_MAX;
+    mr_arena_unlock(request->arena);
+    return start;
+}
+
+/* MOOR_ERR_BUSY if the first fit is behind work for which the host may not wait. */
+static moor_status grow_at_first_fit(mr_request *request)
+{
+    mr_space *space;
+    uintptr_t at;
+    MR_TRY(mr_compact_find(request, &space, &at));
+    if (space == NULL && at != UINTPTR_MAX)
+        return MOOR_OK;
+    MR_TRY(mr_prepare_to_map(request));
+    if (space == NULL)
+        MR_TRY(mr_paged_add_space(request, 0, &space, &at));
+    moor_status status = populate_at(request, space, at);
+    return status == MOOR_ERR_BUSY ? mr_request_await_own(request, status) : status;
+}
+
+static moor_status grow_with_fewest_mappings(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
     mr_space *space = NULL;
     uintptr_t at = 0;
     size_t scanned;
+    if (mr_mapped_fit(request) != UINTPTR_MAX)
+        return MOOR_OK;
+    MR_TRY(mr_prepare_to_map(request));
+    MR_TRY(mr_scan(heap, request, &scanned));
+    size_t overshoot = mr_populate_overshoot(heap);
+    if (!mr_free_run_find(request, overshoot, &space, &at))
+        MR_TRY(mr_paged_add_space(request, overshoot, &space, &at));
+    return populate_or_recut(request, space, at);
+}
+
+static moor_status grow(mr_request *request)
+{
+    const mr_heap *heap = request->pool->heap;
     if (request->size > heap->device->props.capacity)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "the device has %s in all",
                        MR_BYTES(heap->device->props.capacity));
-    MR_TRY(prepare_to_map(request));
+    mr_compact_choose(request);
+    request->placed = true;
     if (request->own_pages)
         return grow_alone(request);
-    MR_TRY(mr_scan(heap, request, &scanned));
-    size_t overshoot = mr_populate_overshoot(heap);
-    if (!mr_free_run_find(request, overshoot, &space, &at)) {
-        MR_TRY(add_space(request, request->size + overshoot, &space));
-        at = space->region.base;
+    if (request->arena->compact && request->zone == &request->arena->zones[MR_LARGE]) {
+        moor_status status = grow_at_first_fit(request);
+        bool worth_another_place = status == MOOR_ERR_BUSY ||
+                                   (status == MOOR_ERR_OUT_OF_MEMORY && request->effort == MR_HARD);
+        if (!worth_another_place)
+            return status;
     }
-    return mr_populate(request, space, at);
+    return grow_with_fewest_mappings(request);
 }
 
 /* Whether no block, live or pending, overlaps [at, end). Sets `whole` if there is no hole. */
@@ -176,11 +174,11 @@ static moor_status uncover(mr_request *request, mr_space *space, uintptr_t addre
     bool whole;
     request->arena = space->arena;
     request->zone = space->zone;
-    MR_TRY(prepare_to_map(request));
+    MR_TRY(mr_prepare_to_map(request));
     mr_arena_lock(space->arena);
     bool free = unoccupied(space, address, address + request->size, &whole);
     mr_arena_unlock(space->arena);
-    return !free || whole ? MOOR_OK : populate_exactly(request, space, address);
+    return !free || whole ? MOOR_OK : populate_at(request, space, address);
 }
 
 static moor_status release(mr_heap *heap, mr_page *page)

@@ -17,7 +17,12 @@ typedef struct mr_paged {
     mr_extent *newest_inactive;
     size_t inactive;
     size_t pages;
+    size_t largest_page; /* that it has ever made */
     uint64_t runs;
+    size_t budget;   /* the most that the device could give it, when the driver was last asked, */
+    size_t asked_at; /* and what it had reserved then */
+    /* The room for which mr_populate last found free pages, and none that would do; else 0. */
+    size_t passed_over;
 } mr_paged;
 
 static inline mr_paged *mr_paged_of(const mr_heap *heap)
@@ -29,6 +34,18 @@ static inline size_t mr_granularity(const mr_heap *heap)
 {
     return heap->device->props.granularity;
 }
+
+/* paged.c */
+
+/* Comes before any change of mappings. MR_RETRY if the driver would wait for queued work. */
+moor_status mr_prepare_to_map(mr_request *request);
+
+/* Where the request would begin in the free ranges of its zone, or UINTPTR_MAX. */
+uintptr_t mr_mapped_fit(const mr_request *request);
+
+/* addresses.c: adds a space with room for the request at `start`, and `spare` bytes after it. */
+moor_status mr_paged_add_space(mr_request *request, size_t spare, mr_space **space,
+                               uintptr_t *start);
 
 /* page.c: physical pages and their mappings. */
 
@@ -70,6 +87,22 @@ size_t mr_new_page_size(const mr_request *request, size_t wanted);
 /* Finds the start of the run of free ranges and holes that needs the fewest bytes newly mapped.
  * A gap at its end has `overshoot` bytes to spare. Returns false if the zone has none. */
 bool mr_free_run_find(mr_request *request, size_t overshoot, mr_space **found, uintptr_t *start);
+
+/* compact.c: where to put a large block when memory is scarce. */
+
+/* Decides whether the request's arena is compact from now on. */
+void mr_compact_choose(const mr_request *request);
+
+/* Sets `start` to the first fit, or to UINTPTR_MAX. Sets `space` to NULL unless pages must be
+ * brought there. */
+moor_status mr_compact_find(mr_request *request, mr_space **space, uintptr_t *start);
+
+/* The bytes from `address` to the end of its cell. */
+size_t mr_compact_cell_left(const mr_space *space, uintptr_t address);
+
+/* Whether a compact arena is to grow by `size`, sooner than move its own pages. An address that a
+ * page has left may be wanted again, and can take another only after a wait for its work. */
+bool mr_paged_has_room(const mr_heap *heap, size_t size);
 
 /* populate.c */
 

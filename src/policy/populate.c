@@ -24,31 +24,56 @@ static bool better(const mr_page *page, const mr_page *best)
 /* A small zone below this share of the heap has no pages worth moving to large blocks. */
 #define NEGLIGIBLE_SHARE 256
 
-/* While the small zone is a small part of the heap, the zones leave each other's pages alone: a
- * large page would be pinned by a few small blocks, and a small one is not worth its move. */
-static bool suits(const mr_request *request, const mr_page *page)
+/* A zone takes no page that a few of its blocks would pin. While the small zone is a small part of
+ * the heap, its pages are not worth a move to the large one. */
+static bool suits(const mr_request *request, const mr_page *page, size_t wanted)
 {
     const mr_heap *heap = request->pool->heap;
-    const mr_zone *from = page->active->space->zone;
-    bool from_small = from == &page->active->space->arena->zones[MR_SMALL];
+    const mr_space *from = page->active->space;
+    bool from_small = from->zone == &from->arena->zones[MR_SMALL];
     bool to_small = request->zone == &request->arena->zones[MR_SMALL];
-    if (request->effort == MR_HARD || from_small == to_small)
+    if (request->effort == MR_HARD)
         return true;
+    if (request->arena->compact && !mr_paged_has_room(heap, page->size))
+        return true;
+    if (request->arena->compact && from->arena == request->arena)
+        return from_small && to_small;
+    if (from_small == to_small)
+        return page->size <= 2 * (request->zone->held + wanted);
     if (to_small)
         return page->size <= mr_max(mr_granularity(heap), request->zone->held / 2);
-    return from->held > heap->pool.reserved / NEGLIGIBLE_SHARE;
+    return from->zone->held > heap->pool.reserved / NEGLIGIBLE_SHARE;
 }
 
-static mr_page *choose_offer(const mr_request *request, size_t most)
+/* At the last, a block gets any page, and a new one is cut to what it needs. */
+static bool keeps_to_cells(const mr_request *request)
 {
-    const mr_heap *heap = request->pool->heap;
+    return request->arena->compact && request->effort == MR_EASY && !request->own_pages;
+}
+
+/* Cells are many and alike, so filling them takes no look at every free page for each. */
+static mr_page *choose_free_page(const mr_request *request, size_t wanted, size_t most)
+{
+    mr_heap *heap = request->pool->heap;
+    mr_vector *pages = &heap->free_pages;
+    mr_paged *paged = mr_paged_of(heap);
+    bool cells = keeps_to_cells(request);
     mr_page *best = NULL;
-    for (size_t i = 0; i < heap->free_pages.count && mr_inactive_allowed(heap); i++) {
-        mr_page *page = heap->free_pages.items[i];
-        if (mr_page_scanned(heap, page) && page->size <= most &&
-            (best == NULL || better(page, best)) && suits(request, page))
-            best = page;
+    if (!mr_inactive_allowed(heap) ||
+        (cells && most <= paged->passed_over && mr_paged_has_room(heap, most)))
+        return NULL;
+    while (pages->count != 0 && !mr_page_scanned(heap, pages->items[pages->count - 1]))
+        pages->count--;
+    for (size_t i = pages->count; i-- > 0;) {
+        mr_page *page = pages->items[i];
+        if (!mr_page_scanned(heap, page) || page->size > most ||
+            (best != NULL && better(best, page)) || !suits(request, page, wanted))
+            continue;
+        best = page;
+        if (cells && page->size == most && page->readiness == MR_READY)
+            break;
     }
+    paged->passed_over = best == NULL && pages->count != 0 ? most : 0;
     return best;
 }
 
@@ -56,11 +81,16 @@ static moor_status new_page(mr_request *request, size_t wanted, size_t most, mr_
 {
     mr_heap *heap = request->pool->heap;
     size_t room = mr_align_down(mr_heap_room(heap), mr_granularity(heap));
-    size_t size = mr_min(mr_new_page_size(request, wanted), mr_min(most, room));
-    if (size == 0)
+    size_t size = keeps_to_cells(request) ? most : mr_min(mr_new_page_size(request, wanted), most);
+    if (room == 0)
         return mr_heap_over_limit(heap, wanted);
+    size = mr_min(size, room);
     moor_status status = mr_page_create(heap, size, page);
     request->source_refused = status == MOOR_ERR_OUT_OF_MEMORY;
+    if (request->source_refused) {
+        mr_paged *paged = mr_paged_of(heap);
+        paged->budget = mr_min(paged->budget, heap->pool.reserved + size);
+    }
     return status;
 }
 
@@ -82,7 +112,7 @@ static moor_status plan_page(mr_request *request, mr_space *space, uintptr_t *at
     moor_status status;
     MR_TRY(mr_vector_reserve(&mr_paged_of(heap)->targets, 1));
     do {
-        page = choose_offer(request, most);
+        page = choose_free_page(request, wanted, most);
         status =
             page != NULL ? mr_page_claim(request, page) : new_page(request, wanted, most, &page);
     } while (status == MOOR_ERR_BUSY);
@@ -128,6 +158,8 @@ static moor_status plan_gaps(mr_request *request, mr_space *space, uintptr_t at,
     while (at < end) {
         const mr_extent *extent = extent_at(space, at);
         size_t left = mr_extent_end(extent) - at;
+        if (extent->page == NULL && keeps_to_cells(request))
+            left = mr_min(left, mr_compact_cell_left(space, at));
         size_t wanted = mr_min(left, end - at);
         if (extent->page != NULL)
             at += left;
@@ -200,6 +232,7 @@ moor_status mr_populate(mr_request *request, mr_space *space, uintptr_t start)
     uintptr_t end = mr_align_up(start + request->size, mr_granularity(heap));
     size_t mapped = 0;
     mr_paged_of(heap)->targets.count = 0;
+    mr_paged_of(heap)->passed_over = 0;
     MR_TRY(check_enough_pages(heap, space, from, end));
     moor_status status = plan_inactive(request, space, from, end);
     if (status == MOOR_OK)

@@ -37,8 +37,10 @@ typedef struct mr_device {
      * stream's lock. */
     mr_mutex gate;
     size_t captures; /* announced and not ended */
-    size_t syncs;    /* under way; atomic, and raised only under the gate with no capture */
-    size_t queries;  /* of the legacy stream; likewise */
+    /* Changes when one is announced, ends or is found. Atomic. */
+    uint64_t captures_seen;
+    size_t syncs;   /* under way; atomic, and raised only under the gate with no capture */
+    size_t queries; /* of the legacy stream; likewise */
 
     /* Guards the list, the counts, and each stream's identity and attachments. Taken under `gate`,
      * so no stream's lock is taken under it. */

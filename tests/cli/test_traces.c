@@ -55,13 +55,14 @@ static void play(player *on, const trace_event *event, uint64_t tag)
 }
 
 /* The most that a device of the open scene held, over the trace's peak of live bytes. */
-static double held(const trace *recorded, moor_policy chosen)
+static double held(const trace *recorded, moor_policy chosen, size_t limit)
 {
     player players[DEVICES] = {0};
     assert_in_range(recorded->stream_count, 1, MOST_STREAMS);
     for (player *each = players; each < players + DEVICES; each++) {
         each->device = (int)(each - players);
-        each->pool = pool_with((moor_pool_options){.device = each->device, .policy = chosen});
+        each->pool = pool_with(
+            (moor_pool_options){.device = each->device, .policy = chosen, .limit = limit});
         each->slots = test_calloc(recorded->slot_count, sizeof(slot));
         for (size_t i = 1; i < recorded->stream_count; i++)
             each->streams[i] = new_stream(each->device);
@@ -82,7 +83,7 @@ static double held_on_the_model(const trace *recorded)
     scene_close();
     assert_ok(mr_sim_open(NULL, &rig.sim));
     assert_ok(mr_open_on(mr_sim_backend(rig.sim), NULL, &ctx));
-    return held(recorded, MOOR_POLICY_PAGED);
+    return held(recorded, MOOR_POLICY_PAGED, 0);
 }
 
 static void for_each_workload(void (*check)(const workload *, const trace *))
@@ -102,7 +103,7 @@ static void for_each_workload(void (*check)(const workload *, const trace *))
 
 static void check_paged(const workload *which, const trace *recorded)
 {
-    double ours = held(recorded, MOOR_POLICY_PAGED);
+    double ours = held(recorded, MOOR_POLICY_PAGED, 0);
     double model = rig.driver != NULL ? held_on_the_model(recorded) : ours;
     print_message("%s: %.4f, and on the model %.4f\n", which->name, ours, model);
     assert_true(ours <= (recorded->stream_count == 1 ? 1.02 : 1.1));
@@ -112,9 +113,23 @@ static void check_paged(const workload *which, const trace *recorded)
 
 static void check_segmented(const workload *which, const trace *recorded)
 {
-    double ours = held(recorded, MOOR_POLICY_SEGMENTED);
+    double ours = held(recorded, MOOR_POLICY_SEGMENTED, 0);
     print_message("%s: %.4f\n", which->name, ours);
     assert_true(ours <= which->pytorch);
+}
+
+/* A failed allocation fails the test. */
+static void check_limited(const workload *which, const trace *recorded)
+{
+    size_t live = recorded->peak_live_bytes;
+    size_t limit = live + live / (recorded->stream_count == 1 ? 125 : 50);
+    print_message("%s: %.4f\n", which->name, held(recorded, MOOR_POLICY_PAGED, limit));
+}
+
+TEST(paged_pools_fit_under_a_limit_just_above_the_live_bytes)
+{
+    skip_unless(RIG_MAPS);
+    for_each_workload(check_limited);
 }
 
 TEST(paged_pools_hold_as_little_as_on_the_model)
@@ -132,6 +147,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         SCENE(paged_pools_hold_as_little_as_on_the_model),
+        SCENE(paged_pools_fit_under_a_limit_just_above_the_live_bytes),
         SCENE(segmented_pools_hold_no_more_than_pytorch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,154 @@
+/* Compact placement, for when memory is scarce. A large block takes the first fit among addresses,
+ * whether or not pages lie there, and pages lie on a grid. So gaps are refilled, and their partly
+ * used pages serve again. What a program needs is then the cells that its live blocks touch, which
+ * depends on its calls alone, and not on the limit or on what was cached.
+ *
+ * It costs several times the driver calls, so a heap with memory to spare does without it. */
+#include "policy/paged.h"
+
+#include "base/status.h"
+
+/* Each gap between live blocks loses about one cell. */
+#define CELL (8 * MR_MIB)
+
+/* A cell is at most this share of the addresses below it, so that a few blocks cost little. */
+#define CELL_SHARE 16
+
+/* With no limit, memory is scarce from this share of what the device can give the heap. */
+#define SCARCE_SHARE 2
+
+/* Pages move sooner than take this last share of it, which other libraries may need. */
+#define SPARE_SHARE 16
+
+/* The driver is asked again once the heap has changed by this share of it, or by half. */
+#define ASK_SHARE 32
+
+static void update_budget(mr_heap *heap)
+{
+    mr_paged *paged = mr_paged_of(heap);
+    mr_backend *backend = heap->allocator->backend;
+    size_t reserved = heap->pool.reserved;
+    size_t change = mr_max(reserved, paged->asked_at) - mr_min(reserved, paged->asked_at);
+    size_t capacity = heap->device->props.capacity;
+    size_t unused;
+    if (paged->budget != 0 && change <= mr_min(paged->budget / ASK_SHARE, paged->asked_at / 2))
+        return;
+    if (backend->ops->free_memory(backend, heap->device->index, &unused) != MOOR_OK)
+        unused = capacity;
+    paged->budget = mr_min(capacity, reserved + mr_min(unused, capacity));
+    paged->asked_at = reserved;
+}
+
+bool mr_paged_has_room(const mr_heap *heap, size_t size)
+{
+    size_t budget = mr_paged_of(heap)->budget;
+    return size <= mr_heap_room(heap) &&
+           heap->pool.reserved + size <= budget - budget / SPARE_SHARE;
+}
+
+void mr_compact_choose(const mr_request *request)
+{
+    mr_heap *heap = request->pool->heap;
+    mr_arena *arena = request->arena;
+    uintptr_t *hits_below = &arena->zones[MR_LARGE].hits_below;
+    update_budget(heap);
+    bool compact = heap->limit != 0 || mr_max(heap->pool.reserved, request->size) >
+                                           mr_paged_of(heap)->budget / SCARCE_SHARE;
+    if (compact == arena->compact && (compact || *hits_below == UINTPTR_MAX))
+        return;
+    mr_arena_lock(arena);
+    arena->compact = compact;
+    *hits_below = compact ? 0 : UINTPTR_MAX;
+    mr_arena_unlock(arena);
+}
+
+static size_t cell_of(const mr_heap *heap)
+{
+    return mr_max(CELL, mr_granularity(heap));
+}
+
+size_t mr_compact_cell_left(const mr_space *space, uintptr_t address)
+{
+    const mr_heap *heap = space->arena->heap;
+    size_t offset = address - space->region.base;
+    size_t cell = mr_granularity(heap);
+    while (space->zone == &space->arena->zones[MR_LARGE] && cell < CELL &&
+           2 * cell <= offset / CELL_SHARE)
+        cell *= 2;
+    return cell - offset % cell;
+}
+
+/* Pages from before the arena was compact may be larger than a cell. Each goes once it is wholly
+ * free, before a block can come to end in it. */
+static moor_status release_large_pages(mr_request *request)
+{
+    mr_heap *heap = request->pool->heap;
+    size_t scanned;
+    if (mr_paged_of(heap)->largest_page <= cell_of(heap))
+        return MOOR_OK;
+    MR_TRY(mr_prepare_to_map(request));
+    MR_TRY(mr_scan(heap, request, &scanned));
+    while (heap->free_pages.count != 0) {
+        mr_page *page = heap->free_pages.items[--heap->free_pages.count];
+        if (page->active->space->arena != request->arena || page->size <= cell_of(heap))
+            continue;
+        if (!mr_heap_poll(heap, (mr_sync_point){request->arena->stream, page->tick}))
+            MR_TRY(mr_request_await_own(request, MOOR_OK));
+        else if (mr_page_claim(NULL, page) == MOOR_OK)
+            MR_TRY(heap->policy->release(heap, page));
+    }
+    return MOOR_OK;
+}
+
+/* Lists the first and the last extent of each row of holes, and lets hits go on below them all. */
+static moor_status list_holes(mr_arena *arena, mr_zone *zone)
+{
+    uintptr_t lowest = UINTPTR_MAX;
+    zone->holes.count = 0;
+    for (const mr_space *space = zone->spaces; space != NULL; space = space->next) {
+        mr_extent **extents = (mr_extent **)space->extents.items;
+        for (size_t i = 0; i < space->extents.count; i++) {
+            if (extents[i]->hole == NULL)
+                continue;
+            lowest = mr_min(lowest, extents[i]->start);
+            MR_TRY(mr_vector_push(&zone->holes, extents[i]));
+            while (i + 1 < space->extents.count && extents[i + 1]->hole != NULL)
+                i++;
+            MR_TRY(mr_vector_push(&zone->holes, extents[i]));
+        }
+    }
+    mr_arena_lock(arena);
+    zone->hits_below = lowest;
+    mr_arena_unlock(arena);
+    return MOOR_OK;
+}
+
+moor_status mr_compact_find(mr_request *request, mr_space **space, uintptr_t *start)
+{
+    mr_zone *zone = request->zone;
+    uintptr_t from = 0;
+    uintptr_t to = 0;
+    if (zone->hits_below == 0) {
+        MR_TRY(release_large_pages(request));
+        MR_TRY(list_holes(request->arena, zone));
+    }
+    *space = NULL;
+    *start = mr_mapped_fit(request);
+    mr_arena_lock(request->arena);
+    for (size_t i = 0; i < zone->holes.count; i += 2) {
+        const mr_extent *first = zone->holes.items[i];
+        const mr_extent *last = zone->holes.items[i + 1];
+        const mr_range *before = first->hole->before;
+        const mr_range *after = last->hole->after;
+        if (first->start != to)
+            from = mr_range_is_free(before) ? before->start : first->start;
+        to = mr_range_is_free(after) ? mr_range_end(after) : mr_extent_end(last);
+        uintptr_t at = mr_align_up(from, request->alignment);
+        if (at < *start && at + request->size <= to) {
+            *start = at;
+            *space = first->space;
+        }
+    }
+    mr_arena_unlock(request->arena);
+    return MOOR_OK;
+}

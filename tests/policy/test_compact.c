@@ -1,0 +1,283 @@
+/* Fitting: what a paged pool needs when memory is scarce, and what a few blocks cost. */
+#include "base/system.h"
+#include "heap/fixture.h"
+#include "heap/validator.h"
+
+#include <moorage/sleep.h>
+
+#include <string.h>
+#include <sys/resource.h>
+
+#define CELL (8 * MR_MIB)
+#define AMPLE (64 * MR_GIB)
+
+enum {
+    SLOTS = 48,
+    STEPS = 600
+};
+
+static void open_busy(size_t limit, size_t capacity)
+{
+    world_open((world_options){
+        .sim = {.busy = true, .capacity = capacity}, .policy = MOOR_POLICY_PAGED, .limit = limit});
+}
+
+/* The bytes of the cells that the blocks touch, in a space that begins at `base`. */
+static size_t touched(const block *blocks, uintptr_t base)
+{
+    static bool used[AMPLE / CELL];
+    size_t bytes = 0;
+    memset(used, 0, sizeof used);
+    for (const block *each = blocks; each < blocks + SLOTS; each++) {
+        size_t offset = (uintptr_t)each->pointer - base;
+        for (size_t at = offset / CELL; each->pointer != NULL && at * CELL < offset + each->size;
+             at++) {
+            bytes += used[at] ? 0 : CELL;
+            used[at] = true;
+        }
+    }
+    return bytes;
+}
+
+/* Plays a seeded program and frees what it leaves. Returns the most that its blocks touched. */
+static size_t play(uint64_t seed, lane on, size_t offsets[STEPS])
+{
+    block blocks[SLOTS] = {0};
+    uintptr_t base = 0;
+    size_t need = 0;
+    for (size_t step = 0; step < STEPS; step++) {
+        block *chosen = &blocks[test_below(&seed, SLOTS)];
+        if (chosen->pointer != NULL)
+            block_free(*chosen, on);
+        *chosen = block_new(MR_MIB + test_below(&seed, MR_MIB << test_below(&seed, 9)), on);
+        base = step == 0 ? (uintptr_t)chosen->pointer : base;
+        offsets[step] = (uintptr_t)chosen->pointer - base;
+        need = mr_max(need, touched(blocks, base));
+    }
+    assert_heap_valid(world.pool);
+    for (const block *each = blocks; each < blocks + SLOTS; each++) {
+        if (each->pointer != NULL)
+            block_free(*each, on);
+    }
+    return need;
+}
+
+static void
+a_program_needs_the_cells_that_it_touches_under_any_limit_and_on_every_pass(void **state)
+{
+    static const size_t margins[] = {0, 2 * MR_MIB, 6 * MR_MIB, 100 * MR_MIB};
+    size_t expected[STEPS];
+    size_t offsets[STEPS];
+    (void)state;
+    for (uint64_t seed = 1; seed <= 4; seed++) {
+        open_busy(AMPLE, 0);
+        size_t need = play(seed, LEGACY_LANE, expected);
+        assert_int_equal(stats_of(world.pool).host_waits, 0);
+        assert_true(stats_of(world.pool).peak_reserved > need);
+        world_finish();
+        for (size_t i = 0; i < MR_COUNT(margins); i++) {
+            open_busy(need + margins[i], 0);
+            lane on = seed % 2 != 0 ? LEGACY_LANE : lane_attached(0);
+            for (int pass = 0; pass < 2; pass++) {
+                (void)play(seed, on, offsets);
+                assert_memory_equal(offsets, expected, sizeof offsets);
+            }
+            world_finish();
+        }
+    }
+}
+
+static void a_limit_that_is_set_after_a_first_pass_serves_as_well(void **state)
+{
+    size_t offsets[STEPS];
+    (void)state;
+    open_busy(AMPLE, 0);
+    size_t need = play(7, LEGACY_LANE, offsets);
+    world_finish();
+    open_busy(0, 0);
+    (void)play(7, LEGACY_LANE, offsets);
+    assert_true(stats_of(world.pool).reserved > need);
+    assert_ok(moor_pool_set_limit(world.pool, need));
+    (void)play(7, LEGACY_LANE, offsets);
+    world_finish();
+}
+
+/* Each layer keeps its outputs and frees its temporaries, which leaves gaps between them. */
+static size_t forward(void)
+{
+    const size_t unit = 97 * MR_MIB;
+    for (int layer = 0; layer < 24; layer++) {
+        block small = block_new(unit, LEGACY_LANE);
+        (void)block_new(unit, LEGACY_LANE);
+        block large = block_new(3 * unit, LEGACY_LANE);
+        block_free(small, LEGACY_LANE);
+        (void)block_new(4 * unit, LEGACY_LANE);
+        block_free(large, LEGACY_LANE);
+    }
+    return stats_of(world.pool).peak_requested;
+}
+
+static void a_device_that_others_have_nearly_filled_counts_as_a_limit(void **state)
+{
+    const size_t capacity = 80 * MR_GIB;
+    uintptr_t others;
+    (void)state;
+    open_busy(AMPLE, capacity);
+    size_t live = forward();
+    world_finish();
+    open_busy(0, capacity);
+    mr_backend *backend = world.rig.backend;
+    size_t taken = mr_align_down(capacity - live - live / 50, CELL);
+    (void)block_new(1, LEGACY_LANE);
+    assert_ok(moor_pool_trim(world.pool, 0));
+    assert_ok(backend->ops->alloc(backend, 0, (mr_memory){.kind = MOOR_DEVICE}, taken, &others));
+    (void)forward();
+    assert_ok(backend->ops->free(backend, 0, MOOR_DEVICE, others, taken));
+    world_finish();
+}
+
+static void the_last_of_the_device_is_left_while_pages_can_move(void **state)
+{
+    (void)state;
+    open_busy(0, 16 * MR_GIB);
+    (void)block_new(9 * MR_GIB, LEGACY_LANE);
+    block first = block_new(3 * MR_GIB, LEGACY_LANE);
+    (void)block_new(MR_MIB, LEGACY_LANE);
+    block_free(first, LEGACY_LANE);
+    (void)block_new(4 * MR_GIB, LEGACY_LANE);
+    assert_in_range(stats_of(world.pool).peak_reserved, 13 * MR_GIB, 15 * MR_GIB);
+    world_finish();
+}
+
+static void stuck_work_at_the_first_fit_costs_one_wait_and_no_failure(void **state)
+{
+    const size_t size = 256 * MR_MIB;
+    (void)state;
+    open_busy(4 * size + 2 * CELL, 0);
+    lane on = lane_attached(0);
+    block low = block_new(size, on);
+    (void)block_new(CELL, on);
+    block spare = block_new(size, on);
+    (void)block_new(CELL, on);
+    lane_stall(on);
+    block_free(low, on);
+    /* This takes the pages of the lowest addresses, which the stalled work still uses. */
+    (void)block_new(3 * size, on);
+    block_free(spare, on);
+    for (int round = 0; round < 5; round++)
+        block_free(block_new(size, on), on);
+    assert_int_equal(stats_of(world.pool).host_waits, 1);
+    mr_sim_resume_all(world.sim);
+    world_finish();
+}
+
+static void a_stream_or_private_pool_with_one_block_costs_little_whatever_came_before(void **state)
+{
+    (void)state;
+    for (size_t limit = 0; limit <= AMPLE; limit += AMPLE) {
+        open_busy(limit, 0);
+        (void)block_new(16 * MR_GIB, LEGACY_LANE);
+        block_free(block_new(16 * MR_GIB, LEGACY_LANE), LEGACY_LANE);
+        world_sync();
+        for (int i = 0; i < 8; i++) {
+            moor_pool *private_pool;
+            block kept;
+            assert_ok(moor_private_pool_create(world.pool, &private_pool));
+            assert_ok(block_try_from(private_pool, 256 * MR_KIB, LEGACY_LANE, &kept));
+            (void)block_new(256 * MR_KIB, lane_attached(0));
+            (void)block_new(256 * MR_KIB, lane_raw());
+        }
+        world_sync();
+        assert_ok(moor_pool_trim(world.pool, 0));
+        assert_in_range(stats_of(world.pool).reserved - 16 * MR_GIB, 1, 24 * (4 * MR_MIB));
+        world_finish();
+    }
+}
+
+/* Replaces each of its blocks by a larger one, and says how many fitted. */
+static size_t convert(const char *tag, bool after_a_capture)
+{
+    const size_t size = 128 * MR_MIB;
+    block old[SLOTS];
+    block made;
+    moor_pool *pool;
+    size_t done = 0;
+    open_busy(SLOTS * size / 8 * 9, 0);
+    assert_ok(moor_private_pool_create(world.pool, &pool));
+    assert_ok(moor_pool_tag(pool, tag));
+    for (size_t i = 0; i < SLOTS; i++) {
+        assert_ok(block_try_from(pool, size, LEGACY_LANE, &old[i]));
+        assert_ok(block_try_from(pool, MR_MIB, LEGACY_LANE, &made));
+    }
+    if (after_a_capture) {
+        assert_ok(moor_device_capture_begin(world.context, 0));
+        assert_ok(moor_device_capture_end(world.context, 0));
+    }
+    while (done < SLOTS && block_try_from(pool, size + size / 32, LEGACY_LANE, &made) == MOOR_OK)
+        block_free(old[done++], LEGACY_LANE);
+    assert_int_equal(stats_of(world.pool).pages_moved != 0, done == SLOTS);
+    assert_heap_valid(world.pool);
+    world_finish();
+    return done;
+}
+
+static void a_tagged_pool_moves_its_pages_until_there_may_be_a_graph(void **state)
+{
+    (void)state;
+    assert_int_equal(convert("weights", false), SLOTS);
+    assert_in_range(convert("weights", true), 1, SLOTS / 2);
+    assert_in_range(convert(NULL, false), 1, SLOTS / 2);
+}
+
+static size_t addresses_in_use(void)
+{
+    size_t bytes = 0;
+    assert_true(mr_system_number("/proc/self", "status", "VmSize:", &bytes));
+    return bytes;
+}
+
+static void streams_leave_most_of_a_limit_on_addresses(void **state)
+{
+    struct rlimit former;
+    moor_context *context;
+    moor_pool *pool;
+    moor_status status = MOOR_OK;
+    (void)state;
+    assert_int_equal(getrlimit(RLIMIT_AS, &former), 0);
+    assert_ok(moor_open(&(moor_options){sizeof(moor_options), .backend = "host"}, &context));
+    assert_ok(moor_pool_default(context, MOOR_DEVICE, 0, &pool));
+    size_t before = addresses_in_use();
+    /* A sanitizer or an emulator takes far more addresses than the limit is about. */
+    if (before < 4 * MR_GIB) {
+        assert_int_equal(setrlimit(RLIMIT_AS, &(struct rlimit){16 * MR_GIB, former.rlim_max}), 0);
+        for (int i = 0; i < 16 && status == MOOR_OK; i++) {
+            moor_alloc_options aligned = {sizeof aligned, .alignment = 128 * MR_MIB};
+            moor_stream *stream;
+            void *pointer;
+            status = moor_stream_create(context, 0, &stream);
+            if (status == MOOR_OK)
+                status = moor_alloc(pool, MR_KIB, stream, &pointer);
+            if (status == MOOR_OK)
+                status = moor_alloc_with(pool, MR_MIB, stream, i == 0 ? &aligned : NULL, &pointer);
+        }
+        assert_int_equal(setrlimit(RLIMIT_AS, &former), 0);
+        assert_ok(status);
+        assert_in_range(addresses_in_use(), before, before + 4 * MR_GIB);
+    }
+    assert_ok(moor_close(context));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        WORLD_TEST(a_program_needs_the_cells_that_it_touches_under_any_limit_and_on_every_pass),
+        WORLD_TEST(a_limit_that_is_set_after_a_first_pass_serves_as_well),
+        WORLD_TEST(a_device_that_others_have_nearly_filled_counts_as_a_limit),
+        WORLD_TEST(the_last_of_the_device_is_left_while_pages_can_move),
+        WORLD_TEST(stuck_work_at_the_first_fit_costs_one_wait_and_no_failure),
+        WORLD_TEST(a_stream_or_private_pool_with_one_block_costs_little_whatever_came_before),
+        WORLD_TEST(a_tagged_pool_moves_its_pages_until_there_may_be_a_graph),
+        WORLD_TEST(streams_leave_most_of_a_limit_on_addresses),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
