@@ -114,6 +114,17 @@ moor_status mr_device_await_known(mr_device *device, uint64_t deadline)
     return status;
 }
 
+bool mr_device_drains(mr_device *device, uint64_t deadline)
+{
+    bool drained = MR_LOAD(device->captures) == 0;
+    for (moor_stream *stream = NULL; (stream = ref_next(device, stream)) != NULL;) {
+        uint64_t tick = mr_stream_now(stream);
+        if (drained && !mr_stream_poll(stream, tick) && mr_stream_fenced(stream, tick))
+            drained = mr_stream_await(stream, tick, deadline) == MOOR_OK;
+    }
+    return drained && mr_device_await_known(device, deadline) == MOOR_OK;
+}
+
 static void decide_asking(moor_stream *stream)
 {
     const mr_device *device = stream->device;

@@ -96,6 +96,10 @@ moor_status mr_device_sync(mr_device *device);
  * for the streams that are known: MOOR_ERR_BUSY unless they finish by `deadline`. */
 moor_status mr_device_await_known(mr_device *device, uint64_t deadline);
 
+/* The same for a caller that can do without. It waits for lazy fences first, so that it leaves no
+ * barrier on the legacy stream behind work that they show to be stuck. False during a capture. */
+bool mr_device_drains(mr_device *device, uint64_t deadline);
+
 moor_stream *mr_device_legacy(mr_device *device);
 
 /* The stream that a raw handle stands for at this moment, with a reference. Sets `capturing` even
