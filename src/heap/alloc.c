@@ -260,8 +260,9 @@ static moor_status allocate(mr_request *request, placement place, moor_stream *a
         request->pool->heap->policy->claim == NULL) {
         request->arena = mr_arena_find(request->pool, request->stream);
         if (request->arena != NULL)
-            (void)mr_take(request,
-                          &request->arena->zones[request->size >= request->pool->large_from]);
+            (void)mr_take(
+                request,
+                &request->arena->zones[request->size >= MR_LOAD(request->pool->large_from)]);
     }
     return request->block != 0 ? MOOR_OK : slow_path(request, place, argument);
 }

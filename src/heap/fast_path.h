@@ -18,7 +18,7 @@ MR_INLINE bool mr_alloc_fast(moor_pool *pool, size_t size, moor_stream *argument
     if (MR_UNLIKELY(arena == NULL || size - 1 >= MR_MAX_REQUEST))
         return false;
     size_t rounded = mr_align_down(size + pool->bias, MR_GRANULE);
-    mr_zone *zone = &arena->zones[rounded >= pool->large_from];
+    mr_zone *zone = &arena->zones[rounded >= MR_LOAD(pool->large_from)];
     if (MR_UNLIKELY(!mr_spin_try(&arena->table.lock)))
         return false;
     mr_range *range = NULL;

@@ -21,7 +21,7 @@ struct moor_pool {
     mr_arena *by_constant[MR_STREAM_CONSTANTS];
     size_t slot; /* in each stream's cache of arenas */
     size_t bias; /* added to a size before rounding down; 0 if the padding is not that simple */
-    size_t large_from; /* the smallest block of the large zone */
+    size_t large_from; /* the smallest block of the large zone; a policy may change it */
     struct mr_heap *heap;
 
     /* Written under the heap lock. */

@@ -12,6 +12,10 @@
 /* A request waits for other threads' calls to the source this often, for MR_TIMEOUT_MS in all. */
 #define SOURCE_WAITS 256
 
+/* How long a request that could grow instead waits for the devices; and after that has run out. */
+#define DRAIN_MS 500
+#define BUSY_DRAIN_MS 2
+
 /* Made with the chunk, so that giving it back needs no memory. */
 typedef struct mr_return {
     mr_backing backing;
@@ -48,12 +52,17 @@ static mr_return *take_returns(mr_heap *heap, mr_returns which)
     return taken;
 }
 
+static bool free_waits(const mr_heap *heap)
+{
+    if (heap->source.type == MR_SOURCE_BACKEND)
+        return !heap->allocator->backend->frees_at_once;
+    return heap->source.type == MR_SOURCE_PINNED;
+}
+
 /* The driver's free waits for the device and cannot be given up, so first see that it will end. */
 static bool free_would_hang(mr_heap *heap, uint64_t devices)
 {
-    const mr_source *source = &heap->source;
-    if (source->type != MR_SOURCE_PINNED &&
-        (source->type != MR_SOURCE_BACKEND || heap->allocator->backend->frees_at_once))
+    if (!free_waits(heap))
         return false;
     uint64_t deadline = mr_clock_ms() + MR_TIMEOUT_MS;
     for (; devices != 0; devices &= devices - 1) {
@@ -63,6 +72,24 @@ static bool free_would_hang(mr_heap *heap, uint64_t devices)
             return true;
     }
     return false;
+}
+
+bool mr_chunks_drain(mr_heap *heap)
+{
+    uint64_t devices = heap->source.devices;
+    /* The caller's own function may be the driver's free. */
+    if (heap->source.type == MR_SOURCE_FUNCTIONS ? heap->kind == MOOR_HOST : !free_waits(heap))
+        return true;
+    if (mr_wait_mode_of(heap) == MR_NO_WAIT)
+        return devices == 0;
+    uint64_t deadline = mr_clock_ms() + (chunks_of(heap)->busy ? BUSY_DRAIN_MS : DRAIN_MS);
+    bool drained = true;
+    mr_mutex_unlock(&heap->lock);
+    for (; devices != 0 && drained; devices &= devices - 1)
+        drained = mr_device_drains(&heap->allocator->devices[mr_lowest_bit(devices)], deadline);
+    mr_mutex_lock(&heap->lock);
+    chunks_of(heap)->busy = !drained;
+    return drained;
 }
 
 moor_status mr_chunks_return(mr_heap *heap, mr_returns which)

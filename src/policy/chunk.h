@@ -12,6 +12,7 @@ typedef struct mr_chunks {
     size_t outgoing; /* bytes that are on their way back to the source */
     struct mr_return *returns;
     uint32_t calls_ended;
+    bool busy; /* the last mr_chunks_drain failed */
 } mr_chunks;
 
 /* Adds a chunk to the request's zone, as a space that is one gap, and counts it as reserved. Needs
@@ -21,6 +22,11 @@ moor_status mr_chunk_get(mr_request *request, mr_shape shape, mr_space **made);
 /* Takes a chunk out of the heap, and leaves its backing allocation to mr_chunks_return. Needs the
  * heap lock. The space is left to be retired. */
 void mr_chunk_remove(mr_heap *heap, mr_space *space);
+
+/* Whether a request that has a choice may give chunks back now. If the source's free waits for the
+ * devices, this first waits a short while for their known work. Needs the heap lock, and lets go of
+ * it meanwhile. */
+bool mr_chunks_drain(mr_heap *heap);
 
 /* Gives removed chunks back to the source: MOOR_ERR_BUSY, and they are left, if that would wait for
  * a stream that is stuck. No lock may be held. */

@@ -1,6 +1,8 @@
 #include "policy/segmented.h"
 
-#include "heap/scan.h"
+#include "base/system.h"
+
+#include <pthread.h>
 
 /* Blocks below this share segments, which grow with the zone up to this size. One holds a whole
  * number of the block that asks for it, since more of that size are likely to follow. */
@@ -18,32 +20,74 @@
 #define PINNED_SHARE 128
 #define PINNED_SHARED_SEGMENT (256 * MR_MIB)
 
-/* The most headroom that a single outgrown segment earns. */
-#define PINNED_FIRST_HEADROOM (256 * MR_MIB)
+/* The budget is the peak, this share of it, and a segment for small blocks. It is well below what
+ * the pool is meant to stay under, since live blocks keep segments that a request cannot use. */
+#define BUDGET_SHARE 4
+
+/* Headroom makes a segment this share of its zone, if that has room for so many such blocks; with
+ * fewer, its end would lose too much. Otherwise it is this share of the request. */
+#define ZONE_SHARE 8
+#define LEAST_SHARERS 4
+#define REQUEST_SHARE 4
+
+/* Headroom may never be used, so it takes at most this share of what a limit leaves. */
+#define ROOM_SHARE 8
 
 static size_t or_no_limit(size_t limit)
 {
     return limit != 0 ? limit : SIZE_MAX;
 }
 
-/* Were all segments cut to fit, each new largest size would strand one, without end; and giving
- * those back would make an allocation wait for the device. So the free segments that the request
- * has just outgrown earn its own some headroom, of no more than they waste. Needs a scan. */
-static size_t headroom(const mr_request *request)
+mr_demand mr_demand_of(const mr_request *request)
 {
     const mr_heap *heap = request->pool->heap;
-    size_t outgrown = 0;
+    size_t reserved = heap->pool.reserved;
+    size_t peak = mr_segmented_of(heap)->peak;
+    size_t used = 0;
+    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+        mr_arena_lock(arena);
+        size_t now = arena->rounded + arena->pending_bytes;
+        /* A peak above what it holds is from before it lost segments. */
+        size_t most =
+            mr_max(now, arena->peak_rounded <= mr_arena_held(arena) ? arena->peak_rounded : 0);
+        mr_arena_unlock(arena);
+        peak = mr_max(peak, most);
+        /* Another thread's counts at its peak, or each would undo the other's growth. */
+        used += arena->grower == (uintptr_t)pthread_self() ? now : most;
+    }
+    /* A trim makes the pool forget a higher peak. */
+    mr_demand demand = {.peak = mr_max(mr_min(peak, reserved), used + request->size),
+                        .unused = reserved - mr_min(reserved, used)};
+    demand.rising = demand.peak > mr_segmented_of(heap)->peak;
+    mr_segmented_of(heap)->peak = demand.peak;
     for (size_t i = 0; i < heap->free_pages.count; i++) {
         const mr_page *page = heap->free_pages.items[i];
-        if (page->size < request->size && page->size > request->size / 2)
-            outgrown += page->size;
+        size_t size = page->size < request->size ? page->size : 0;
+        demand.too_small += size;
+        demand.outgrown += size >= request->size - request->size / 4 ? size : 0;
     }
-    size_t earned = mr_max(mr_min(outgrown, PINNED_FIRST_HEADROOM),
-                           (outgrown - mr_min(outgrown, request->size)) / 2);
-    return mr_min(mr_min(earned, request->size), or_no_limit(heap->cache_limit));
+    return demand;
 }
 
-static size_t pinned_segment_size(const mr_request *request)
+size_t mr_budget_left(const mr_heap *heap, mr_demand demand)
+{
+    size_t budget = demand.peak + demand.peak / BUDGET_SHARE + MR_SEGMENT_UNIT;
+    return budget - mr_min(budget, heap->pool.reserved + heap->incoming);
+}
+
+/* Were all segments cut to fit, every new largest size would call the source, and so would every
+ * unlucky order of frees. Only memory that failed to serve the request earns it headroom, so a pool
+ * that is merely being filled gets none. While the peak rises, sizes may too, and a segment of
+ * several blocks would be outgrown long before it is idle. */
+size_t mr_headroom(const mr_request *request, mr_demand demand)
+{
+    size_t shared = mr_min(request->zone->held / ZONE_SHARE, demand.unused);
+    if (!demand.rising && shared >= LEAST_SHARERS * request->size)
+        return shared - request->size;
+    return mr_min(demand.outgrown, request->size) / REQUEST_SHARE;
+}
+
+static size_t pinned_segment_size(const mr_request *request, size_t headroom)
 {
     const mr_heap *heap = request->pool->heap;
     const mr_plan *plan = &heap->source.plan;
@@ -52,26 +96,23 @@ static size_t pinned_segment_size(const mr_request *request)
         mr_max(MR_SEGMENT_UNIT, mr_min(heap->pool.reserved / PINNED_SHARE, PINNED_SHARED_SEGMENT));
     size_t step = mr_align_up(request->size, request->alignment);
     size_t blocks = mr_min(mr_min(wanted, bound), or_no_limit(heap->cache_limit)) / step;
-    bool generous = request->effort == MR_EASY && !request->own_pages;
     bool shared =
-        generous && blocks > 1 &&
+        request->effort == MR_EASY && !request->own_pages && blocks > 1 &&
         (blocks >= PINNED_LEAST_BLOCKS || request->size == mr_segmented_of(heap)->last_size);
     size_t size = shared ? blocks * step : request->size;
-    if (generous)
-        size = mr_max(size,
-                      mr_min(request->size + headroom(request), mr_align_down(bound, plan->page)));
+    size = mr_max(size, mr_min(request->size + headroom, mr_align_down(bound, plan->page)));
     size_t whole_pages = mr_align_up(size, plan->page);
     /* The rest of the last page is not worth a boundary, or a failure. */
     return whole_pages <= bound || (size > bound && whole_pages <= mr_heap_room(heap)) ? whole_pages
                                                                                        : size;
 }
 
-static size_t wanted_size(const mr_request *request)
+static size_t wanted_size(const mr_request *request, size_t headroom)
 {
     size_t needed = request->size + request->alignment - MR_GRANULE;
     const mr_heap *heap = request->pool->heap;
     if (heap->source.type == MR_SOURCE_PINNED)
-        return pinned_segment_size(request);
+        return pinned_segment_size(request, headroom);
     if (request->own_pages && mr_align_up(needed, MR_SEGMENT_UNIT) <= mr_heap_room(heap))
         return mr_align_up(needed, MR_SEGMENT_UNIT);
     if (request->effort == MR_HARD || request->own_pages)
@@ -80,12 +121,21 @@ static size_t wanted_size(const mr_request *request)
     size_t wanted = mr_min(request->zone->held / share, SHARED_SEGMENT);
     if (heap->tail != 0 && (needed - MR_GRANULE) % MR_SEGMENT_UNIT == 0)
         wanted = mr_max(wanted, mr_min(request->zone->held / TAILED_SHARE, TAILED_SEGMENT));
-    size_t size = mr_align_up(mr_max(needed, wanted - wanted % needed), MR_SEGMENT_UNIT);
+    /* A driver takes whole units of device memory anyway, but RAM by the page. */
+    size_t unit = MR_SEGMENT_UNIT;
+    if (!mr_kind_on_device(heap->kind)) {
+        wanted = mr_max(wanted, MR_SEGMENT_UNIT);
+        unit = mr_system_page();
+    }
+    size_t size = mr_align_up(mr_max(needed + headroom, wanted - wanted % needed), unit);
     size_t room = mr_heap_room(heap) - mr_min(mr_heap_room(heap), heap->source.overhead);
     return mr_max(needed, mr_min(size, mr_align_down(room, MR_GRANULE)));
 }
 
-size_t mr_new_segment_size(const mr_request *request)
+size_t mr_new_segment_size(const mr_request *request, size_t headroom)
 {
-    return mr_align_up(wanted_size(request), request->pool->heap->source.unit);
+    const mr_heap *heap = request->pool->heap;
+    size_t room = mr_heap_room(heap) - mr_min(mr_heap_room(heap), request->size);
+    headroom = mr_min(headroom, mr_min(room / ROOM_SHARE, or_no_limit(heap->cache_limit)));
+    return mr_align_up(wanted_size(request, headroom), heap->source.unit);
 }

@@ -1,6 +1,7 @@
 /* Segmented pools: each segment is one chunk and one page. A wholly free one goes to another
- * arena with its address. As a rule it goes back to the source only on a trim or to avoid failure,
- * since the source's free may wait for the whole device. */
+ * arena with its address. Device memory goes back to the source, as a rule, only on a trim or to
+ * avoid failure, since the source's free may wait for the whole device. Other memory is lost to the
+ * whole machine, so those pools keep to a budget. */
 #include "policy/chunk.h"
 
 #include "base/meta.h"
@@ -11,6 +12,14 @@
 
 /* A small block in a free segment this many times its own would keep that from the source. */
 #define OVERSIZE 4
+
+/* So would one in a larger block's segment. Under a budget, the large zone therefore has only the
+ * blocks that are within this factor of the largest. */
+#define LARGE_SPREAD 8
+
+/* A zone below this share of the peak may grow past the budget. That loses less than if its few
+ * blocks held on to a large segment. */
+#define MINOR_ZONE 128
 
 static moor_status start(mr_heap *heap, const moor_pool_options *options)
 {
@@ -24,7 +33,7 @@ static bool has_room(const mr_request *request, const mr_page *page)
     const mr_extent *extent = page->active;
     /* The driver puts other allocations in the rest of a unit, and shares that whole. */
     if (request->scrubbed && !request->pool->heap->source.in_files &&
-        page->size % MR_SEGMENT_UNIT != 0 && page->size != mr_new_segment_size(request))
+        page->size % MR_SEGMENT_UNIT != 0 && page->size != mr_new_segment_size(request, 0))
         return false;
     return mr_place(request, extent->space, extent->start, mr_extent_end(extent)) != 0;
 }
@@ -135,18 +144,18 @@ static bool could_unpin(const mr_heap *heap)
     return false;
 }
 
-static moor_status add_or_make_room(mr_request *request)
+static moor_status add_or_make_room(mr_request *request, size_t size)
 {
     mr_heap *heap = request->pool->heap;
     bool insist = could_unpin(heap);
-    moor_status status = add_segment(request, mr_new_segment_size(request), insist);
+    moor_status status = add_segment(request, size, insist);
     size_t reserved = heap->pool.reserved;
     bool short_of_memory = status == MOOR_ERR_OUT_OF_MEMORY;
     if (insist ? short_of_memory || status == MOOR_ERR_DRIVER
                : short_of_memory && request->effort == MR_HARD) {
         MR_TRY(mr_heap_shed(heap, SIZE_MAX));
         if (insist || heap->pool.reserved < reserved)
-            return add_segment(request, mr_new_segment_size(request), false);
+            return add_segment(request, mr_new_segment_size(request, 0), false);
     }
     return status;
 }
@@ -174,25 +183,84 @@ static moor_status drop_outgrown(const mr_request *request, size_t size)
     return release(heap, outgrown);
 }
 
+/* Sends the request to its arena's other zone, if a segment of up to `most` there has room. */
+static bool change_zone(mr_request *request, size_t most)
+{
+    mr_arena *arena = request->arena;
+    mr_zone *other = &arena->zones[request->zone == &arena->zones[MR_SMALL]];
+    uintptr_t start;
+    mr_arena_lock(arena);
+    bool fits = mr_place_search(request, arena, other, &start) != NULL &&
+                mr_arena_space(arena, start)->region.size <= most;
+    mr_arena_unlock(arena);
+    if (fits)
+        request->zone = other;
+    return fits;
+}
+
+/* Gives idle segments back until the budget has room for `size`. Only those go that are too small
+ * for the request, so segments only ever get larger, and a workload that repeats settles. */
+static moor_status shed_too_small(const mr_request *request, mr_demand demand, size_t size)
+{
+    mr_heap *heap = request->pool->heap;
+    size_t idle;
+    MR_TRY(mr_scan(heap, NULL, &idle));
+    while (heap->free_pages.count != 0 && mr_budget_left(heap, demand) < size) {
+        mr_page *page = heap->free_pages.items[--heap->free_pages.count];
+        if (page->size < request->size && mr_page_claim(NULL, page) == MOOR_OK)
+            MR_TRY(release(heap, page));
+    }
+    return MOOR_OK;
+}
+
+static moor_status add_within_budget(mr_request *request, mr_demand demand)
+{
+    mr_heap *heap = request->pool->heap;
+    size_t headroom = mr_headroom(request, demand);
+    size_t large_from = mr_min(request->pool->large_from, demand.peak / LARGE_SPREAD);
+    MR_STORE(request->pool->large_from,
+             mr_max(mr_max(large_from, request->size / LARGE_SPREAD), MR_LARGE_FROM));
+    if (demand.too_small != 0 && mr_budget_left(heap, demand) < mr_new_segment_size(request, 0)) {
+        bool drained = !mr_serves_a_graph(request->pool, request->stream) && mr_chunks_drain(heap);
+        MR_TRY(mr_request_bind(request));
+        /* Where outgrown segments must stay, larger steps leave less behind. */
+        if (!drained)
+            return add_or_make_room(request, mr_new_segment_size(request, 2 * headroom));
+        MR_TRY(shed_too_small(request, demand, mr_new_segment_size(request, headroom)));
+    }
+    /* Half of the headroom is always given, which bounds the calls to the source. */
+    size_t left = mr_budget_left(heap, demand);
+    headroom = mr_max(mr_min(headroom, left - mr_min(left, request->size)), headroom / 2);
+    return add_or_make_room(request, mr_new_segment_size(request, headroom));
+}
+
 static moor_status grow(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
     size_t scanned;
     MR_TRY(mr_scan(heap, request, &scanned));
     MR_TRY(discard_unpinned(heap));
-    size_t size = mr_new_segment_size(request);
-    size_t most = request->own_pages           ? size
-                  : request->effort == MR_HARD ? SIZE_MAX
-                                               : OVERSIZE * mr_max(size, MR_SEGMENT_UNIT);
+    bool hard = request->effort == MR_HARD;
+    bool budgeted = !mr_kind_on_device(heap->kind) && !hard && !request->own_pages;
+    mr_demand demand = budgeted ? mr_demand_of(request) : (mr_demand){0};
+    size_t size = mr_new_segment_size(request, 0);
+    bool over = budgeted && mr_budget_left(heap, demand) < size &&
+                request->zone->held + size > demand.peak / MINOR_ZONE;
+    size_t suitable = OVERSIZE * mr_max(size, MR_SEGMENT_UNIT);
+    bool any_will_do = hard || over || (budgeted && request->size >= MR_LARGE_FROM);
+    size_t most = request->own_pages ? size : any_will_do ? SIZE_MAX : suitable;
     for (mr_page *page; (page = smallest_free_page(request, most)) != NULL;) {
         moor_status status = adopt(request, page);
         if (status != MOOR_ERR_BUSY)
             return status;
     }
+    if (over && change_zone(request, suitable))
+        return MOOR_OK;
+    if (budgeted)
+        return add_within_budget(request, demand);
     MR_TRY(drop_outgrown(request, size));
-    moor_status status = add_or_make_room(request);
-    bool failing = status == MOOR_ERR_OUT_OF_MEMORY && request->effort == MR_HARD;
-    return failing ? mr_chunks_await(request, status) : status;
+    moor_status status = add_or_make_room(request, size);
+    return status == MOOR_ERR_OUT_OF_MEMORY && hard ? mr_chunks_await(request, status) : status;
 }
 
 static moor_status uncover(mr_request *request, mr_space *space, uintptr_t address)

@@ -101,10 +101,10 @@ TEST(a_larger_segment_puts_no_boundary_in_a_block_that_the_driver_accepts)
     model_with(.register_call_cap = 25 * MIB);
     spare_the_ram();
     moor_pool *pool = pinned_pool(0, 0, PLAIN);
-    give_on(take_on(pool, 19 * MIB, MOOR_STREAM_IDLE), MOOR_STREAM_IDLE);
-    char *block = take_on(pool, 20 * MIB, MOOR_STREAM_IDLE);
-    assert_true(registered() > 19 * MIB + 25 * MIB);
-    assert_in_one_piece(block, 20 * MIB);
+    give_on(take_on(pool, 23 * MIB, MOOR_STREAM_IDLE), MOOR_STREAM_IDLE);
+    char *block = take_on(pool, 24 * MIB, MOOR_STREAM_IDLE);
+    assert_in_range(registered(), 25 * MIB + 1, 30 * MIB);
+    assert_in_one_piece(block, 24 * MIB);
 }
 
 TEST(a_passing_failure_puts_no_boundary_in_a_block_for_good)

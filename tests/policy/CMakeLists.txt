@@ -1,4 +1,4 @@
-foreach(topic fixed symmetric)
+foreach(topic fixed segmented symmetric)
   moorage_test(test_${topic} test_rig)
   moorage_test_on_stand_in(test_${topic})
 endforeach()
