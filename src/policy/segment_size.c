@@ -24,10 +24,12 @@
  * the pool is meant to stay under, since live blocks keep segments that a request cannot use. */
 #define BUDGET_SHARE 4
 
-/* Headroom makes a segment this share of its zone, if that has room for so many such blocks; with
- * fewer, its end would lose too much. Otherwise it is this share of the request. */
-#define ZONE_SHARE 8
+/* Under a budget, blocks of changing sizes share a segment only if it has room for this many. With
+ * fewer, its end would lose too much. */
 #define LEAST_SHARERS 4
+
+/* Headroom makes a segment this share of its zone, or else is this share of the request. */
+#define ZONE_SHARE 8
 #define REQUEST_SHARE 4
 
 /* Headroom may never be used, so it takes at most this share of what a limit leaves. */
@@ -125,6 +127,8 @@ static size_t wanted_size(const mr_request *request, size_t headroom)
     size_t unit = MR_SEGMENT_UNIT;
     if (!mr_kind_on_device(heap->kind)) {
         wanted = mr_max(wanted, MR_SEGMENT_UNIT);
+        if (wanted / needed < LEAST_SHARERS && request->size != mr_segmented_of(heap)->last_size)
+            wanted = 0;
         unit = mr_system_page();
     }
     size_t size = mr_align_up(mr_max(needed + headroom, wanted - wanted % needed), unit);

@@ -272,23 +272,40 @@ static void grow_idle(size_t from, size_t to)
 }
 
 /* The model would report a free behind the receive, or a barrier before the send, as a deadlock. */
-TEST(a_pool_grows_rather_than_wait_for_a_receive_whose_send_is_to_come)
+static void grow_between_receive_and_send(void *receiver, void *sender)
 {
-    void *natives[2];
-    moor_stream *streams[2];
-    for (size_t i = 0; i < 2; i++) {
-        assert_ok(mr_sim_stream_create_blocking(rig.sim, 0, &natives[i]));
-        assert_ok(moor_stream_attach(ctx, 0, natives[i], &streams[i]));
-    }
     begin();
-    assert_ok(mr_sim_rendezvous(rig.sim, 0, natives[0], 1));
+    assert_ok(mr_sim_rendezvous(rig.sim, 0, receiver, 1));
     grow_idle(MIB, 64 * MIB);
     assert_int_equal(frees(), 0);
     assert_in_range(stats_of(run.pool).reserved, 128 * MIB, 5 * 64 * MIB);
-    assert_ok(mr_sim_rendezvous(rig.sim, 0, natives[1], 1));
+    assert_ok(mr_sim_rendezvous(rig.sim, 0, sender, 1));
     finish_work();
     grow_idle(128 * MIB, 128 * MIB);
     assert_in_range(stats_of(run.pool).reserved, 128 * MIB, 192 * MIB);
+}
+
+TEST(a_pool_grows_rather_than_wait_for_a_receive_on_an_attached_stream)
+{
+    grow_between_receive_and_send(moor_stream_native(new_stream(0)),
+                                  moor_stream_native(new_stream(0)));
+}
+
+TEST(nor_does_it_wait_for_one_on_an_unknown_blocking_stream)
+{
+    void *natives[2];
+    for (size_t i = 0; i < 2; i++)
+        assert_ok(mr_sim_stream_create_blocking(rig.sim, 0, &natives[i]));
+    grow_between_receive_and_send(natives[0], natives[1]);
+}
+
+TEST(nor_on_any_stream_where_captures_are_announced)
+{
+    void *natives[2];
+    assert_ok(moor_set_captures_announced(ctx, 1));
+    for (size_t i = 0; i < 2; i++)
+        assert_ok(mr_sim_stream_create(rig.sim, 0, &natives[i]));
+    grow_between_receive_and_send(natives[0], natives[1]);
 }
 
 TEST(with_never_wait_an_allocation_gives_nothing_back_to_the_driver)
@@ -313,7 +330,7 @@ TEST(growth_beside_a_capture_that_nobody_announced_spares_it)
 
 TEST(work_on_a_freed_block_ends_before_its_segment_goes)
 {
-    scene_open(&(mr_sim_options){.hollow = true, .seed = 5}, NULL);
+    scene_open(&(mr_sim_options){.pins_lazily = true, .seed = 5}, NULL);
     moor_stream *stream = new_stream(0);
     begin();
     for (size_t step = 1; step <= 100; step++) {
@@ -349,7 +366,7 @@ static int set_up(void **state)
     run.pool = NULL;
     void *no_policy = NULL;
     (void)scene_set_up(&no_policy);
-    rig.backend->hollow = true;
+    rig.backend->pins_lazily = true;
     return 0;
 }
 
@@ -369,7 +386,9 @@ int main(void)
         ON_EACH_KIND(random_sizes_that_repeat_settle),
         ON_EACH_KIND(a_trim_forgets_the_peak),
         ON_EACH_KIND(a_pool_can_be_filled_to_its_limit),
-        ON_THE_DRIVERS(a_pool_grows_rather_than_wait_for_a_receive_whose_send_is_to_come),
+        ON_THE_DRIVERS(a_pool_grows_rather_than_wait_for_a_receive_on_an_attached_stream),
+        ON_THE_DRIVERS(nor_does_it_wait_for_one_on_an_unknown_blocking_stream),
+        ON_THE_DRIVERS(nor_on_any_stream_where_captures_are_announced),
         ON_THE_DRIVERS(with_never_wait_an_allocation_gives_nothing_back_to_the_driver),
         ON_THE_DRIVERS(growth_beside_a_capture_that_nobody_announced_spares_it),
         ON_THE_DRIVERS(work_on_a_freed_block_ends_before_its_segment_goes),
