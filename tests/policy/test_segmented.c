@@ -6,7 +6,13 @@
 
 #define MIB MR_MIB
 #define SLOTS 4096
+
+/* ThreadSanitizer is slow to map large ranges. */
+#ifdef __SANITIZE_THREAD__
+#define SEEDS 2
+#else
 #define SEEDS 12
+#endif
 
 /* Some blocks, and the test's own count of what they and their pool have cost. */
 static struct {
