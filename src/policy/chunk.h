@@ -24,7 +24,7 @@ moor_status mr_chunk_get(mr_request *request, mr_shape shape, mr_space **made);
 void mr_chunk_remove(mr_heap *heap, mr_space *space);
 
 /* Whether a request that has a choice may give chunks back now. If the source's free waits for the
- * devices, this first waits a short while for their known work. Needs the heap lock, and lets go of
+ * devices, this first waits a short while for all their work. Needs the heap lock, and lets go of
  * it meanwhile. */
 bool mr_chunks_drain(mr_heap *heap);
 

@@ -223,9 +223,11 @@ static moor_status add_within_budget(mr_request *request, mr_demand demand)
     if (demand.too_small != 0 && mr_budget_left(heap, demand) < mr_new_segment_size(request, 0)) {
         bool drained = !mr_serves_a_graph(request->pool, request->stream) && mr_chunks_drain(heap);
         MR_TRY(mr_request_bind(request));
-        /* Where outgrown segments must stay, larger steps leave less behind. */
-        if (!drained)
-            return add_or_make_room(request, mr_new_segment_size(request, 2 * headroom));
+        /* Where outgrown segments must stay, doubling leaves the least behind. */
+        if (!drained) {
+            headroom = mr_max(headroom, mr_min(demand.outgrown, request->size));
+            return add_or_make_room(request, mr_new_segment_size(request, headroom));
+        }
         MR_TRY(shed_too_small(request, demand, mr_new_segment_size(request, headroom)));
     }
     /* Half of the headroom is always given, which bounds the calls to the source. */

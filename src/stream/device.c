@@ -116,13 +116,14 @@ moor_status mr_device_await_known(mr_device *device, uint64_t deadline)
 
 bool mr_device_drains(mr_device *device, uint64_t deadline)
 {
-    bool drained = MR_LOAD(device->captures) == 0;
-    for (moor_stream *stream = NULL; (stream = ref_next(device, stream)) != NULL;) {
-        uint64_t tick = mr_stream_now(stream);
-        if (drained && !mr_stream_poll(stream, tick) && mr_stream_fenced(stream, tick))
-            drained = mr_stream_await(stream, tick, deadline) == MOOR_OK;
-    }
-    return drained && mr_device_await_known(device, deadline) == MOOR_OK;
+    uint64_t tick = mr_stream_now(&device->whole);
+    if (!mr_device_started(device))
+        return true;
+    if (MR_LOAD(device->captures) != 0 || MR_LOAD(device->syncs) != 0)
+        return false;
+    if (!mr_stream_poll(&device->whole, tick) && mr_stream_fenced(&device->whole, tick))
+        (void)mr_stream_await(&device->whole, tick, deadline);
+    return mr_stream_reached(&device->whole, tick);
 }
 
 static void decide_asking(moor_stream *stream)

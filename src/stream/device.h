@@ -96,8 +96,8 @@ moor_status mr_device_sync(mr_device *device);
  * for the streams that are known: MOOR_ERR_BUSY unless they finish by `deadline`. */
 moor_status mr_device_await_known(mr_device *device, uint64_t deadline);
 
-/* The same for a caller that can do without. It waits for lazy fences first, so that it leaves no
- * barrier on the legacy stream behind work that they show to be stuck. False during a capture. */
+/* Whether all of the device's work so far finishes by `deadline`. False wherever no event can cover
+ * it all, since a stream that is not known may be waiting for the caller. */
 bool mr_device_drains(mr_device *device, uint64_t deadline);
 
 moor_stream *mr_device_legacy(mr_device *device);

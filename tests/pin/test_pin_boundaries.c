@@ -100,6 +100,7 @@ TEST(a_larger_segment_puts_no_boundary_in_a_block_that_the_driver_accepts)
 {
     model_with(.register_call_cap = 25 * MIB);
     spare_the_ram();
+    assert_ok(moor_set_captures_announced(ctx, 1));
     moor_pool *pool = pinned_pool(0, 0, PLAIN);
     give_on(take_on(pool, 23 * MIB, MOOR_STREAM_IDLE), MOOR_STREAM_IDLE);
     char *block = take_on(pool, 24 * MIB, MOOR_STREAM_IDLE);

@@ -305,13 +305,27 @@ TEST(nor_does_it_wait_for_one_on_an_unknown_blocking_stream)
     grow_between_receive_and_send(natives[0], natives[1]);
 }
 
-TEST(nor_on_any_stream_where_captures_are_announced)
+TEST(nor_on_an_unknown_stream_that_does_not_block)
 {
     void *natives[2];
-    assert_ok(moor_set_captures_announced(ctx, 1));
     for (size_t i = 0; i < 2; i++)
         assert_ok(mr_sim_stream_create(rig.sim, 0, &natives[i]));
     grow_between_receive_and_send(natives[0], natives[1]);
+}
+
+TEST(unless_captures_are_announced_an_allocation_gives_nothing_back_to_the_driver)
+{
+    void *receiver;
+    void *sender;
+    assert_ok(moor_set_captures_announced(ctx, 0));
+    assert_ok(mr_sim_stream_create(rig.sim, 0, &receiver));
+    assert_ok(mr_sim_stream_create(rig.sim, 0, &sender));
+    begin();
+    assert_ok(mr_sim_rendezvous(rig.sim, 0, receiver, 1));
+    grow_buffer(256);
+    assert_int_equal(frees(), 0);
+    assert_held_within(450);
+    assert_ok(mr_sim_rendezvous(rig.sim, 0, sender, 1));
 }
 
 TEST(with_never_wait_an_allocation_gives_nothing_back_to_the_driver)
@@ -326,6 +340,7 @@ TEST(with_never_wait_an_allocation_gives_nothing_back_to_the_driver)
 TEST(growth_beside_a_capture_that_nobody_announced_spares_it)
 {
     mr_sim_graph *graph = NULL;
+    assert_ok(moor_set_captures_announced(ctx, 0));
     void *native = moor_stream_native(new_stream(0));
     begin();
     assert_ok(mr_sim_capture_begin(rig.sim, 0, native));
@@ -337,6 +352,7 @@ TEST(growth_beside_a_capture_that_nobody_announced_spares_it)
 TEST(work_on_a_freed_block_ends_before_its_segment_goes)
 {
     scene_open(&(mr_sim_options){.pins_lazily = true, .seed = 5}, NULL);
+    assert_ok(moor_set_captures_announced(ctx, 1));
     moor_stream *stream = new_stream(0);
     begin();
     for (size_t step = 1; step <= 100; step++) {
@@ -373,6 +389,7 @@ static int set_up(void **state)
     void *no_policy = NULL;
     (void)scene_set_up(&no_policy);
     rig.backend->pins_lazily = true;
+    assert_ok(moor_set_captures_announced(ctx, 1));
     return 0;
 }
 
@@ -394,7 +411,9 @@ int main(void)
         ON_EACH_KIND(a_pool_can_be_filled_to_its_limit),
         ON_THE_DRIVERS(a_pool_grows_rather_than_wait_for_a_receive_on_an_attached_stream),
         ON_THE_DRIVERS(nor_does_it_wait_for_one_on_an_unknown_blocking_stream),
-        ON_THE_DRIVERS(nor_on_any_stream_where_captures_are_announced),
+        ON_THE_DRIVERS(nor_on_an_unknown_stream_that_does_not_block),
+        ON_THE_DRIVERS(
+            unless_captures_are_announced_an_allocation_gives_nothing_back_to_the_driver),
         ON_THE_DRIVERS(with_never_wait_an_allocation_gives_nothing_back_to_the_driver),
         ON_THE_DRIVERS(growth_beside_a_capture_that_nobody_announced_spares_it),
         ON_THE_DRIVERS(work_on_a_freed_block_ends_before_its_segment_goes),
