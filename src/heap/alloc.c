@@ -43,8 +43,10 @@ static moor_status take_or_grow(mr_request *request)
     while (wants_more(request, status) && mr_pending_wait(request, &cursor));
     if (wants_more(request, status))
         MR_TRY(mr_pending_await(request));
-    if (wants_more(request, status) && request->effort == MR_HARD)
+    if (wants_more(request, status) && request->effort == MR_HARD) {
+        request->placed = true;
         status = mr_take(request, &arena->zones[request->zone == &arena->zones[MR_SMALL]]);
+    }
     for (unsigned tries = 0; wants_more(request, status); tries++) {
         if (tries == GROWTH_TRIES)
             return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "other threads keep taking what becomes free");

@@ -37,7 +37,7 @@ typedef struct mr_request {
     mr_sync_point awaits; /* after MR_RETRY, unless its stream is NULL; referenced */
     bool wants_to_map;    /* after MR_RETRY */
     bool may_map;         /* see mr_heap_await_mapping */
-    bool placed;          /* the policy has had its say, so `hits_below` no longer counts */
+    bool placed;          /* any free range will do, whatever `hits_below` says */
     bool own_pages;
     bool scrubbed;       /* and they are zeroed, so only memory that no work uses will do */
     bool source_refused; /* the last failure was the source's, not the limit's */

@@ -23,7 +23,7 @@
 /* The driver is asked again once the heap has changed by this share of it, or by half. */
 #define ASK_SHARE 32
 
-static void update_budget(mr_heap *heap)
+static void update_available(mr_heap *heap)
 {
     mr_paged *paged = mr_paged_of(heap);
     mr_backend *backend = heap->allocator->backend;
@@ -31,19 +31,20 @@ static void update_budget(mr_heap *heap)
     size_t change = mr_max(reserved, paged->asked_at) - mr_min(reserved, paged->asked_at);
     size_t capacity = heap->device->props.capacity;
     size_t unused;
-    if (paged->budget != 0 && change <= mr_min(paged->budget / ASK_SHARE, paged->asked_at / 2))
+    if (paged->available != 0 &&
+        change <= mr_min(paged->available / ASK_SHARE, paged->asked_at / 2))
         return;
     if (backend->ops->free_memory(backend, heap->device->index, &unused) != MOOR_OK)
         unused = capacity;
-    paged->budget = mr_min(capacity, reserved + mr_min(unused, capacity));
+    paged->available = mr_min(capacity, reserved + mr_min(unused, capacity));
     paged->asked_at = reserved;
 }
 
 bool mr_paged_has_room(const mr_heap *heap, size_t size)
 {
-    size_t budget = mr_paged_of(heap)->budget;
+    size_t available = mr_paged_of(heap)->available;
     return size <= mr_heap_room(heap) &&
-           heap->pool.reserved + size <= budget - budget / SPARE_SHARE;
+           heap->pool.reserved + size <= available - available / SPARE_SHARE;
 }
 
 void mr_compact_choose(const mr_request *request)
@@ -51,9 +52,9 @@ void mr_compact_choose(const mr_request *request)
     mr_heap *heap = request->pool->heap;
     mr_arena *arena = request->arena;
     uintptr_t *hits_below = &arena->zones[MR_LARGE].hits_below;
-    update_budget(heap);
+    update_available(heap);
     bool compact = heap->limit != 0 || mr_max(heap->pool.reserved, request->size) >
-                                           mr_paged_of(heap)->budget / SCARCE_SHARE;
+                                           mr_paged_of(heap)->available / SCARCE_SHARE;
     if (compact == arena->compact && (compact || *hits_below == UINTPTR_MAX))
         return;
     mr_arena_lock(arena);
@@ -83,11 +84,12 @@ size_t mr_compact_cell_left(const mr_space *space, uintptr_t address)
 static moor_status release_large_pages(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
+    mr_request without_waits = *request;
     size_t scanned;
-    if (mr_paged_of(heap)->largest_page <= cell_of(heap))
+    if (mr_paged_of(heap)->largest_page <= cell_of(heap) || mr_mapping_waits(heap))
         return MOOR_OK;
-    MR_TRY(mr_prepare_to_map(request));
-    MR_TRY(mr_scan(heap, request, &scanned));
+    without_waits.waits = MR_NO_WAIT;
+    MR_TRY(mr_scan(heap, &without_waits, &scanned));
     while (heap->free_pages.count != 0) {
         mr_page *page = heap->free_pages.items[--heap->free_pages.count];
         if (page->active->space->arena != request->arena || page->size <= cell_of(heap))
@@ -148,6 +150,8 @@ moor_status mr_compact_find(mr_request *request, mr_space **space, uintptr_t *st
             *start = at;
             *space = first->space;
         }
+        if (from >= *start && zone->spaces->next == NULL)
+            break;
     }
     mr_arena_unlock(request->arena);
     return MOOR_OK;

@@ -38,7 +38,7 @@ static const page_sizes several_streams = {
 
 /* A heap may yet fill the device, and pages under live blocks cannot be cut again. So no page is
  * more than this share of what the device can give, or of the limit. */
-#define BUDGET_SHARE 1024
+#define AVAILABLE_SHARE 1024
 #define LIMIT_SHARE 128
 
 /* A block's last page is cut in two if it would be more than this many of the highest floor. */
@@ -84,7 +84,7 @@ size_t mr_new_page_size(const mr_request *request, size_t wanted)
     size_t own =
         mr_min(request->size / HUGE_BLOCK_PAGES, (heap->pool.reserved + wanted) / HUGE_BLOCK_SHARE);
     size = mr_max(size, mr_min(own, wanted));
-    size = mr_min(size, mr_paged_of(heap)->budget / BUDGET_SHARE);
+    size = mr_min(size, mr_paged_of(heap)->available / AVAILABLE_SHARE);
     if (heap->limit != 0)
         size = mr_min(size, heap->limit / LIMIT_SHARE);
     size = leave_a_small_end(sizes, size, wanted);

@@ -19,6 +19,16 @@ static moor_status start(mr_heap *heap, const moor_pool_options *options)
     return mr_driver_unreserve(heap->device, address, heap->smallest_page);
 }
 
+static moor_status prepare_to_map(mr_request *request)
+{
+    mr_heap *heap = request->pool->heap;
+    request->wants_to_map = mr_mapping_waits(heap) && !request->may_map;
+    if (request->wants_to_map)
+        return MR_RETRY;
+    mr_inactive_prune(heap);
+    return MOOR_OK;
+}
+
 /* Follows a scan. Where the free pages are too large for their new place and there is no room for
  * others, as many are released as make that room. */
 static moor_status populate_or_recut(mr_request *request, mr_space *space, uintptr_t address)
@@ -65,7 +75,7 @@ static uintptr_t find_gap(const mr_request *request, mr_space **found)
 static moor_status grow_alone(mr_request *request)
 {
     mr_space *space = NULL;
-    MR_TRY(mr_prepare_to_map(request));
+    MR_TRY(prepare_to_map(request));
     uintptr_t at = find_gap(request, &space);
     if (at == 0)
         MR_TRY(mr_paged_add_space(request, 0, &space, &at));
@@ -77,16 +87,6 @@ static moor_status grow_alone(mr_request *request)
     request->own_space = at;
     request->stale = request->size;
     return status;
-}
-
-moor_status mr_prepare_to_map(mr_request *request)
-{
-    mr_heap *heap = request->pool->heap;
-    request->wants_to_map = mr_mapping_waits(heap) && !request->may_map;
-    if (request->wants_to_map)
-        return MR_RETRY;
-    mr_inactive_prune(heap);
-    return MOOR_OK;
 }
 
 uintptr_t mr_mapped_fit(const mr_request *request)
@@ -104,10 +104,13 @@ static moor_status grow_at_first_fit(mr_request *request)
 {
     mr_space *space;
     uintptr_t at;
+    /* A better place is not worth a wait for all queued work. */
+    if (mr_mapping_waits(request->pool->heap) && mr_mapped_fit(request) != UINTPTR_MAX)
+        return MOOR_OK;
     MR_TRY(mr_compact_find(request, &space, &at));
     if (space == NULL && at != UINTPTR_MAX)
         return MOOR_OK;
-    MR_TRY(mr_prepare_to_map(request));
+    MR_TRY(prepare_to_map(request));
     if (space == NULL)
         MR_TRY(mr_paged_add_space(request, 0, &space, &at));
     moor_status status = populate_at(request, space, at);
@@ -122,7 +125,7 @@ static moor_status grow_with_fewest_mappings(mr_request *request)
     size_t scanned;
     if (mr_mapped_fit(request) != UINTPTR_MAX)
         return MOOR_OK;
-    MR_TRY(mr_prepare_to_map(request));
+    MR_TRY(prepare_to_map(request));
     MR_TRY(mr_scan(heap, request, &scanned));
     size_t overshoot = mr_populate_overshoot(heap);
     if (!mr_free_run_find(request, overshoot, &space, &at))
@@ -174,7 +177,7 @@ static moor_status uncover(mr_request *request, mr_space *space, uintptr_t addre
     bool whole;
     request->arena = space->arena;
     request->zone = space->zone;
-    MR_TRY(mr_prepare_to_map(request));
+    MR_TRY(prepare_to_map(request));
     mr_arena_lock(space->arena);
     bool free = unoccupied(space, address, address + request->size, &whole);
     mr_arena_unlock(space->arena);

@@ -19,8 +19,8 @@ typedef struct mr_paged {
     size_t pages;
     size_t largest_page; /* that it has ever made */
     uint64_t runs;
-    size_t budget;   /* the most that the device could give it, when the driver was last asked, */
-    size_t asked_at; /* and what it had reserved then */
+    size_t available; /* the most that the device could give it, when the driver was last asked, */
+    size_t asked_at;  /* and what it had reserved then */
     /* The room for which mr_populate last found free pages, and none that would do; else 0. */
     size_t passed_over;
 } mr_paged;
@@ -36,9 +36,6 @@ static inline size_t mr_granularity(const mr_heap *heap)
 }
 
 /* paged.c */
-
-/* Comes before any change of mappings. MR_RETRY if the driver would wait for queued work. */
-moor_status mr_prepare_to_map(mr_request *request);
 
 /* Where the request would begin in the free ranges of its zone, or UINTPTR_MAX. */
 uintptr_t mr_mapped_fit(const mr_request *request);

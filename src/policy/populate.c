@@ -36,7 +36,9 @@ static bool suits(const mr_request *request, const mr_page *page, size_t wanted)
         return true;
     if (request->arena->compact && !mr_paged_has_room(heap, page->size))
         return true;
-    if (request->arena->compact && from->arena == request->arena)
+    /* What a private pool grows by is lost to the others, so it moves its pages first. */
+    if (request->arena->compact && from->arena == request->arena &&
+        !mr_pool_is_private(request->pool))
         return from_small && to_small;
     if (from_small == to_small)
         return page->size <= 2 * (request->zone->held + wanted);
@@ -89,7 +91,7 @@ static moor_status new_page(mr_request *request, size_t wanted, size_t most, mr_
     request->source_refused = status == MOOR_ERR_OUT_OF_MEMORY;
     if (request->source_refused) {
         mr_paged *paged = mr_paged_of(heap);
-        paged->budget = mr_min(paged->budget, heap->pool.reserved + size);
+        paged->available = mr_min(paged->available, heap->pool.reserved + size);
     }
     return status;
 }

@@ -121,6 +121,19 @@ TEST(a_paged_pool_gives_up_behind_stalled_work)
     assert_ok(moor_pool_trim(pool, 0));
 }
 
+TEST(a_block_that_fits_mapped_pages_needs_no_wait_when_memory_is_scarce)
+{
+    skip_unless(RIG_MAPS);
+    open_context();
+    moor_pool *pool = pool_of(MOOR_POLICY_PAGED);
+    (void)take(pool, MR_GIB);
+    give(take(pool, MR_GIB));
+    assert_ok(moor_pool_set_limit(pool, 4 * MR_GIB));
+    assert_ok(mr_sim_stall(rig.sim, 0, NULL));
+    give(take(pool, MR_MIB));
+    mr_sim_resume_all(rig.sim);
+}
+
 TEST(the_variable_asks_for_paged_pools)
 {
     skip_unless(major() > 5);
@@ -443,6 +456,7 @@ int main(void)
         CASE(no_device_and_an_unknown_major_version_are_refused),
         CASE(by_default_a_pool_opens_and_grows_behind_stalled_work),
         CASE(a_paged_pool_gives_up_behind_stalled_work),
+        CASE(a_block_that_fits_mapped_pages_needs_no_wait_when_memory_is_scarce),
         CASE(the_variable_asks_for_paged_pools),
         CASE(paged_pools_are_refused_unless_the_runtime_maps_soundly),
         CASE(a_runtime_that_fails_now_and_then_gets_no_second_trial),

@@ -171,6 +171,17 @@ static void stuck_work_at_the_first_fit_costs_one_wait_and_no_failure(void **sta
     world_finish();
 }
 
+static void a_small_block_gets_the_end_of_the_last_large_page(void **state)
+{
+    (void)state;
+    for (size_t limit = 0; limit <= MR_GIB; limit += MR_GIB) {
+        open_busy(limit, limit != 0 ? 0 : MR_GIB);
+        (void)block_new(MR_GIB - MR_MIB, LEGACY_LANE);
+        (void)block_new(512, LEGACY_LANE);
+        world_finish();
+    }
+}
+
 static void a_stream_or_private_pool_with_one_block_costs_little_whatever_came_before(void **state)
 {
     (void)state;
@@ -194,15 +205,17 @@ static void a_stream_or_private_pool_with_one_block_costs_little_whatever_came_b
     }
 }
 
+#define TIGHT (144 * MR_MIB * SLOTS)
+
 /* Replaces each of its blocks by a larger one, and says how many fitted. */
-static size_t convert(const char *tag, bool after_a_capture)
+static size_t convert(const char *tag, bool after_a_capture, size_t limit)
 {
     const size_t size = 128 * MR_MIB;
     block old[SLOTS];
     block made;
     moor_pool *pool;
     size_t done = 0;
-    open_busy(SLOTS * size / 8 * 9, 0);
+    open_busy(limit, 0);
     assert_ok(moor_private_pool_create(world.pool, &pool));
     assert_ok(moor_pool_tag(pool, tag));
     for (size_t i = 0; i < SLOTS; i++) {
@@ -216,6 +229,7 @@ static size_t convert(const char *tag, bool after_a_capture)
     while (done < SLOTS && block_try_from(pool, size + size / 32, LEGACY_LANE, &made) == MOOR_OK)
         block_free(old[done++], LEGACY_LANE);
     assert_int_equal(stats_of(world.pool).pages_moved != 0, done == SLOTS);
+    assert_in_range(stats_of(world.pool).reserved, 1, TIGHT);
     assert_heap_valid(world.pool);
     world_finish();
     return done;
@@ -224,9 +238,10 @@ static size_t convert(const char *tag, bool after_a_capture)
 static void a_tagged_pool_moves_its_pages_until_there_may_be_a_graph(void **state)
 {
     (void)state;
-    assert_int_equal(convert("weights", false), SLOTS);
-    assert_in_range(convert("weights", true), 1, SLOTS / 2);
-    assert_in_range(convert(NULL, false), 1, SLOTS / 2);
+    assert_int_equal(convert("weights", false, TIGHT), SLOTS);
+    assert_int_equal(convert("weights", false, AMPLE), SLOTS);
+    assert_in_range(convert("weights", true, TIGHT), 1, SLOTS / 2);
+    assert_in_range(convert(NULL, false, TIGHT), 1, SLOTS / 2);
 }
 
 static size_t addresses_in_use(void)
@@ -275,6 +290,7 @@ int main(void)
         WORLD_TEST(a_device_that_others_have_nearly_filled_counts_as_a_limit),
         WORLD_TEST(the_last_of_the_device_is_left_while_pages_can_move),
         WORLD_TEST(stuck_work_at_the_first_fit_costs_one_wait_and_no_failure),
+        WORLD_TEST(a_small_block_gets_the_end_of_the_last_large_page),
         WORLD_TEST(a_stream_or_private_pool_with_one_block_costs_little_whatever_came_before),
         WORLD_TEST(a_tagged_pool_moves_its_pages_until_there_may_be_a_graph),
         WORLD_TEST(streams_leave_most_of_a_limit_on_addresses),
