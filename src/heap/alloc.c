@@ -95,6 +95,7 @@ static moor_status attempt_once(mr_request *request, placement place, mr_effort 
 {
     request->effort = effort;
     request->source_refused = request->placed = false;
+    request->chosen = 0;
     request->pool->heap->awaited.count = 0;
     MR_TRY(mr_request_bind(request));
     mr_pending_reclaim(request->pool->heap, request->effort == MR_HARD);

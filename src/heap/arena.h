@@ -34,11 +34,9 @@ typedef struct mr_zone {
     uintptr_t recent_base;
     size_t recent_size;
     mr_starts *recent_starts;
-    /* A hit takes no range from here on, since a compact zone may have a better place in a hole.
-     * 0 while `holes` is out of date. */
-    uintptr_t hits_below;
+    bool defers; /* the policy places each block, since the best place may be in a hole */
     mr_ranges ranges;
-    mr_vector holes;  /* heap lock; see policy/compact.c */
+    mr_vector holes;  /* heap lock: empty while out of date; see policy/compact.c */
     mr_space *spaces; /* heap lock */
     size_t held;      /* heap lock: physical bytes */
 } mr_zone;

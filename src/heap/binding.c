@@ -164,7 +164,7 @@ static mr_arena *make(moor_pool *pool, moor_stream *stream)
     MR_STORE(arena->table.device, mr_heap_device_index(heap));
     for (size_t z = 0; z < MR_ZONES; z++) {
         mr_ranges_reset(&arena->zones[z].ranges, heap->policy->fit[z]);
-        arena->zones[z].hits_below = UINTPTR_MAX;
+        arena->zones[z].defers = false;
     }
     arena->compact = false;
     bind(arena, pool, stream);

@@ -32,7 +32,7 @@ MR_INLINE bool mr_alloc_fast(moor_pool *pool, size_t size, moor_stream *argument
         if (MR_LIKELY(zone->ranges.spare != NULL))
             range = mr_ranges_find(&zone->ranges, rounded);
     }
-    if (MR_UNLIKELY(range == NULL || range->start >= zone->hits_below)) {
+    if (MR_UNLIKELY(range == NULL || zone->defers)) {
         mr_arena_unlock(arena);
         return false;
     }

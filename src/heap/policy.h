@@ -37,10 +37,11 @@ typedef struct mr_request {
     mr_sync_point awaits; /* after MR_RETRY, unless its stream is NULL; referenced */
     bool wants_to_map;    /* after MR_RETRY */
     bool may_map;         /* see mr_heap_await_mapping */
-    bool placed;          /* any free range will do, whatever `hits_below` says */
+    bool placed;          /* it may take a free range even of a zone that `defers` */
     bool own_pages;
     bool scrubbed;       /* and they are zeroed, so only memory that no work uses will do */
     bool source_refused; /* the last failure was the source's, not the limit's */
+    uintptr_t chosen;    /* where the policy wants it, or 0 */
     uintptr_t own_space; /* where the pages begin that growth has set aside for it */
     size_t stale;        /* bytes from there that may not be zero */
     uintptr_t block;     /* the result */

@@ -9,8 +9,10 @@
 
 static void outdate_holes(const mr_space *space)
 {
-    if (space->arena->compact && space->zone == &space->arena->zones[MR_LARGE])
-        space->zone->hits_below = 0;
+    if (space->arena->compact && space->zone == &space->arena->zones[MR_LARGE]) {
+        space->zone->defers = true;
+        space->zone->holes.count = 0;
+    }
 }
 
 static void set_hole(mr_extent *extent, mr_range *hole)

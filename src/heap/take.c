@@ -23,11 +23,17 @@ static void list(mr_request *request, mr_zone *zone, mr_block *block, mr_extra *
 
 static moor_status take_locked(mr_request *request, mr_zone *zone)
 {
-    if (!mr_arena_serves(request->arena, request->pool, request->stream))
+    if (!mr_arena_serves(request->arena, request->pool, request->stream) ||
+        (zone->defers && !request->placed))
         return MOOR_OK;
-    uintptr_t start = 0;
-    mr_range *range = mr_place_search(request, request->arena, zone, &start);
-    if (range == NULL || (range->start >= zone->hits_below && !request->placed))
+    uintptr_t start = request->chosen;
+    mr_range *range =
+        start != 0 ? mr_space_around(mr_arena_space(request->arena, start), start, request->size)
+                   : NULL;
+    request->chosen = 0;
+    if (range == NULL)
+        range = mr_place_search(request, request->arena, zone, &start);
+    if (range == NULL)
         return MOOR_OK;
     MR_TRY(reserve(request->arena, zone));
     list(request, zone, mr_ranges_take_at(&zone->ranges, range, start, request->size), NULL);

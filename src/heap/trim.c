@@ -96,7 +96,7 @@ moor_status mr_heap_set_limit(mr_heap *heap, size_t limit)
     for (mr_arena *arena = heap->arenas; arena != NULL && heap->policy->maps_pages;
          arena = arena->next) {
         mr_arena_lock(arena);
-        arena->zones[MR_LARGE].hits_below = 0;
+        arena->zones[MR_LARGE].defers = true;
         mr_arena_unlock(arena);
     }
     mr_mutex_unlock(&heap->lock);

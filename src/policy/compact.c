@@ -1,4 +1,4 @@
-/* Compact placement, for when memory is scarce. A large block takes the first fit among addresses,
+/* Compact placement, for when memory is scarce. A large block takes the best fit among addresses,
  * whether or not pages lie there, and pages lie on a grid. So gaps are refilled, and their partly
  * used pages serve again. What a program needs is then the cells that its live blocks touch, which
  * depends on its calls alone, and not on the limit or on what was cached.
@@ -14,7 +14,8 @@
 /* A cell is at most this share of the addresses below it, so that a few blocks cost little. */
 #define CELL_SHARE 16
 
-/* With no limit, memory is scarce from this share of what the device can give the heap. */
+/* With no limit, memory is scarce from this share of what the device can give the heap. It stays so
+ * down to half of that, since compact placement itself makes the heap smaller. */
 #define SCARCE_SHARE 2
 
 /* Pages move sooner than take this last share of it, which other libraries may need. */
@@ -51,15 +52,16 @@ void mr_compact_choose(const mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
     mr_arena *arena = request->arena;
-    uintptr_t *hits_below = &arena->zones[MR_LARGE].hits_below;
+    mr_zone *zone = &arena->zones[MR_LARGE];
     update_available(heap);
-    bool compact = heap->limit != 0 || mr_max(heap->pool.reserved, request->size) >
-                                           mr_paged_of(heap)->available / SCARCE_SHARE;
-    if (compact == arena->compact && (compact || *hits_below == UINTPTR_MAX))
+    size_t scarce_from = mr_paged_of(heap)->available / SCARCE_SHARE / (arena->compact ? 2 : 1);
+    bool compact = heap->limit != 0 || mr_max(heap->pool.reserved, request->size) > scarce_from;
+    if (compact == arena->compact && (compact || !zone->defers))
         return;
     mr_arena_lock(arena);
-    arena->compact = compact;
-    *hits_below = compact ? 0 : UINTPTR_MAX;
+    arena->compact = zone->defers = compact;
+    zone->holes.count = 0;
+    mr_ranges_set_fit(&zone->ranges, compact ? MR_BEST_FIT : heap->policy->fit[MR_LARGE]);
     mr_arena_unlock(arena);
 }
 
@@ -102,57 +104,107 @@ static moor_status release_large_pages(mr_request *request)
     return MOOR_OK;
 }
 
-/* Lists the first and the last extent of each row of holes, and lets hits go on below them all. */
-static moor_status list_holes(mr_arena *arena, mr_zone *zone)
+/* Lists the first and the last extent of each row of holes. */
+static moor_status list_holes(mr_zone *zone)
 {
-    uintptr_t lowest = UINTPTR_MAX;
-    zone->holes.count = 0;
     for (const mr_space *space = zone->spaces; space != NULL; space = space->next) {
         mr_extent **extents = (mr_extent **)space->extents.items;
         for (size_t i = 0; i < space->extents.count; i++) {
             if (extents[i]->hole == NULL)
                 continue;
-            lowest = mr_min(lowest, extents[i]->start);
-            MR_TRY(mr_vector_push(&zone->holes, extents[i]));
+            moor_status status = mr_vector_reserve(&zone->holes, 2);
+            if (status != MOOR_OK) {
+                zone->holes.count = 0;
+                return status;
+            }
+            (void)mr_vector_push(&zone->holes, extents[i]);
             while (i + 1 < space->extents.count && extents[i + 1]->hole != NULL)
                 i++;
-            MR_TRY(mr_vector_push(&zone->holes, extents[i]));
+            (void)mr_vector_push(&zone->holes, extents[i]);
         }
     }
-    mr_arena_lock(arena);
-    zone->hits_below = lowest;
-    mr_arena_unlock(arena);
     return MOOR_OK;
+}
+
+/* Where the only holes are the end of the only space, the best fit among the free ranges is the
+ * best of all, so hits can go on. Needs the arena's lock. */
+static void open_if_unbroken(mr_zone *zone)
+{
+    mr_ranges_set_frontier(&zone->ranges, 0);
+    if (zone->holes.count != 2 || zone->spaces->next != NULL)
+        return;
+    const mr_extent *first = zone->holes.items[0];
+    const mr_extent *last = zone->holes.items[1];
+    if (last->hole->after != &zone->ranges.edge)
+        return;
+    mr_ranges_set_frontier(&zone->ranges, first->start);
+    if (mr_range_is_free(first->hole->before))
+        mr_ranges_refile(&zone->ranges, first->hole->before, first->hole->before->size);
+    zone->defers = false;
+}
+
+/* A run of free ranges and holes. `space` is NULL if it has no hole. */
+typedef struct {
+    uintptr_t start;
+    size_t size;
+    mr_space *space;
+} run;
+
+/* Keeps the smaller of two that fit, or else the lower. */
+static void keep_better(const mr_request *request, run *best, run other)
+{
+    size_t skipped = mr_align_up(other.start, request->alignment) - other.start;
+    if (skipped + request->size <= other.size &&
+        (other.size != best->size ? other.size < best->size : other.start < best->start))
+        *best = other;
+}
+
+static bool is_hole(const mr_range *range)
+{
+    return (range->flags & MR_RANGE_HOLE) != 0;
+}
+
+static run best_run(const mr_request *request)
+{
+    const mr_zone *zone = request->zone;
+    run best = {UINTPTR_MAX, SIZE_MAX, NULL};
+    run present = {0};
+    /* They come in order of size. */
+    for (const mr_range *range = NULL;
+         best.size == SIZE_MAX &&
+         (range = mr_ranges_next_free(&zone->ranges, range, request->size)) != NULL;) {
+        if (!is_hole(range->before) && !is_hole(range->after))
+            keep_better(request, &best, (run){range->start, range->size, NULL});
+    }
+    for (size_t i = 0; i < zone->holes.count; i += 2) {
+        const mr_extent *first = zone->holes.items[i];
+        const mr_range *before = first->hole->before;
+        const mr_range *last = ((const mr_extent *)zone->holes.items[i + 1])->hole;
+        if (first->start != present.start + present.size)
+            present.start = mr_range_is_free(before) ? before->start : first->start;
+        last = mr_range_is_free(last->after) ? last->after : last;
+        present = (run){present.start, mr_range_end(last) - present.start, first->space};
+        if (!is_hole(last->after))
+            keep_better(request, &best, present);
+    }
+    return best;
 }
 
 moor_status mr_compact_find(mr_request *request, mr_space **space, uintptr_t *start)
 {
     mr_zone *zone = request->zone;
-    uintptr_t from = 0;
-    uintptr_t to = 0;
-    if (zone->hits_below == 0) {
+    if (zone->holes.count == 0) {
         MR_TRY(release_large_pages(request));
-        MR_TRY(list_holes(request->arena, zone));
+        MR_TRY(list_holes(zone));
     }
-    *space = NULL;
-    *start = mr_mapped_fit(request);
     mr_arena_lock(request->arena);
-    for (size_t i = 0; i < zone->holes.count; i += 2) {
-        const mr_extent *first = zone->holes.items[i];
-        const mr_extent *last = zone->holes.items[i + 1];
-        const mr_range *before = first->hole->before;
-        const mr_range *after = last->hole->after;
-        if (first->start != to)
-            from = mr_range_is_free(before) ? before->start : first->start;
-        to = mr_range_is_free(after) ? mr_range_end(after) : mr_extent_end(last);
-        uintptr_t at = mr_align_up(from, request->alignment);
-        if (at < *start && at + request->size <= to) {
-            *start = at;
-            *space = first->space;
-        }
-        if (from >= *start && zone->spaces->next == NULL)
-            break;
-    }
+    if (zone->defers)
+        open_if_unbroken(zone);
+    run best = best_run(request);
+    *start = best.size != SIZE_MAX ? mr_align_up(best.start, request->alignment) : 0;
+    *space = best.space;
+    if (*space != NULL && mr_space_around(*space, *start, request->size) != NULL)
+        *space = NULL;
     mr_arena_unlock(request->arena);
     return MOOR_OK;
 }

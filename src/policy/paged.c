@@ -89,32 +89,33 @@ static moor_status grow_alone(mr_request *request)
     return status;
 }
 
-uintptr_t mr_mapped_fit(const mr_request *request)
+static bool fits_a_free_range(const mr_request *request)
 {
     mr_arena_lock(request->arena);
-    const mr_range *range =
-        mr_ranges_search(&request->zone->ranges, request->size, request->alignment);
-    uintptr_t start = range != NULL ? mr_align_up(range->start, request->alignment) : UINTPTR_MAX;
+    bool fits = mr_ranges_search(&request->zone->ranges, request->size, request->alignment) != NULL;
     mr_arena_unlock(request->arena);
-    return start;
+    return fits;
 }
 
-/* MOOR_ERR_BUSY if the first fit is behind work for which the host may not wait. */
-static moor_status grow_at_first_fit(mr_request *request)
+/* MOOR_ERR_BUSY if the best fit is behind work for which the host may not wait. */
+static moor_status grow_at_best_fit(mr_request *request)
 {
     mr_space *space;
     uintptr_t at;
     /* A better place is not worth a wait for all queued work. */
-    if (mr_mapping_waits(request->pool->heap) && mr_mapped_fit(request) != UINTPTR_MAX)
+    if (mr_mapping_waits(request->pool->heap) && fits_a_free_range(request))
         return MOOR_OK;
     MR_TRY(mr_compact_find(request, &space, &at));
-    if (space == NULL && at != UINTPTR_MAX)
-        return MOOR_OK;
-    MR_TRY(prepare_to_map(request));
-    if (space == NULL)
-        MR_TRY(mr_paged_add_space(request, 0, &space, &at));
-    moor_status status = populate_at(request, space, at);
-    return status == MOOR_ERR_BUSY ? mr_request_await_own(request, status) : status;
+    if (space != NULL || at == 0) {
+        MR_TRY(prepare_to_map(request));
+        if (at == 0)
+            MR_TRY(mr_paged_add_space(request, 0, &space, &at));
+        moor_status status = populate_at(request, space, at);
+        if (status != MOOR_OK)
+            return status == MOOR_ERR_BUSY ? mr_request_await_own(request, status) : status;
+    }
+    request->chosen = at;
+    return MOOR_OK;
 }
 
 static moor_status grow_with_fewest_mappings(mr_request *request)
@@ -123,7 +124,7 @@ static moor_status grow_with_fewest_mappings(mr_request *request)
     mr_space *space = NULL;
     uintptr_t at = 0;
     size_t scanned;
-    if (mr_mapped_fit(request) != UINTPTR_MAX)
+    if (fits_a_free_range(request))
         return MOOR_OK;
     MR_TRY(prepare_to_map(request));
     MR_TRY(mr_scan(heap, request, &scanned));
@@ -144,7 +145,7 @@ static moor_status grow(mr_request *request)
     if (request->own_pages)
         return grow_alone(request);
     if (request->arena->compact && request->zone == &request->arena->zones[MR_LARGE]) {
-        moor_status status = grow_at_first_fit(request);
+        moor_status status = grow_at_best_fit(request);
         bool worth_another_place = status == MOOR_ERR_BUSY ||
                                    (status == MOOR_ERR_OUT_OF_MEMORY && request->effort == MR_HARD);
         if (!worth_another_place)

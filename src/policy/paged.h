@@ -35,11 +35,6 @@ static inline size_t mr_granularity(const mr_heap *heap)
     return heap->device->props.granularity;
 }
 
-/* paged.c */
-
-/* Where the request would begin in the free ranges of its zone, or UINTPTR_MAX. */
-uintptr_t mr_mapped_fit(const mr_request *request);
-
 /* addresses.c: adds a space with room for the request at `start`, and `spare` bytes after it. */
 moor_status mr_paged_add_space(mr_request *request, size_t spare, mr_space **space,
                                uintptr_t *start);
@@ -90,7 +85,7 @@ bool mr_free_run_find(mr_request *request, size_t overshoot, mr_space **found, u
 /* Decides whether the request's arena is compact from now on. */
 void mr_compact_choose(const mr_request *request);
 
-/* Sets `start` to the first fit, or to UINTPTR_MAX. Sets `space` to NULL unless pages must be
+/* Sets `start` to the best fit, or to 0. Sets `space` to NULL unless pages must be
  * brought there. */
 moor_status mr_compact_find(mr_request *request, mr_space **space, uintptr_t *start);
 

@@ -43,6 +43,22 @@ void mr_ranges_destroy(mr_ranges *ranges)
     mr_slabs_destroy(&ranges->slabs);
 }
 
+void mr_ranges_set_fit(mr_ranges *ranges, size_t ordered_from)
+{
+    mr_range *unfiled = NULL;
+    for (mr_range *range; (range = mr_ranges_next_free(ranges, NULL, 0)) != NULL; unfiled = range) {
+        mr_ranges_unfile(ranges, range);
+        MR_STORE(range->next, unfiled);
+    }
+    ranges->ordered_from = ordered_from;
+    ranges->ordered_room = most_ordered(ranges);
+    ranges->frontier = 0;
+    for (mr_range *range; (range = unfiled) != NULL;) {
+        unfiled = range->next;
+        mr_ranges_file(ranges, range);
+    }
+}
+
 moor_status mr_ranges_reserve(mr_ranges *ranges)
 {
     if (ranges->spare != NULL && ranges->spare->next != NULL)

@@ -75,7 +75,11 @@ typedef struct mr_ranges {
 void mr_ranges_reset(mr_ranges *ranges, size_t ordered_from);
 void mr_ranges_destroy(mr_ranges *ranges);
 
-/* For best fit: says where the memory could be extended. No free range may end there yet. */
+/* Changes the policy, and files every free range anew. */
+void mr_ranges_set_fit(mr_ranges *ranges, size_t ordered_from);
+
+/* For best fit: says where the memory could be extended. A free range that ends there already must
+ * then be refiled. */
 void mr_ranges_set_frontier(mr_ranges *ranges, uintptr_t frontier);
 
 /* Makes sure of two spare nodes, which is enough for any one call below. */

@@ -28,9 +28,11 @@ static size_t check_space(const mr_policy *policy, const mr_space *space)
             assert_int_equal(extent->hole->start, extent->start);
             assert_int_equal(extent->hole->size, extent->size);
             holes += extent->size;
-            if (space->arena->compact && space->zone == &space->arena->zones[MR_LARGE])
-                assert_true(space->zone->hits_below <= extent->start);
         }
+        /* Hits in a compact zone know of no hole but its end. */
+        if (space->arena->compact && space->zone == &space->arena->zones[MR_LARGE] &&
+            !space->zone->defers)
+            assert_int_equal(active, extent->start < space->zone->ranges.frontier);
         if (policy->maps_pages && extent->page != NULL)
             assert_true(is_mapping_of_its_page(extent));
     }

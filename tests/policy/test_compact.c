@@ -149,7 +149,7 @@ static void the_last_of_the_device_is_left_while_pages_can_move(void **state)
     world_finish();
 }
 
-static void stuck_work_at_the_first_fit_costs_one_wait_and_no_failure(void **state)
+static void stuck_work_at_the_best_fit_costs_one_wait_and_no_failure(void **state)
 {
     const size_t size = 256 * MR_MIB;
     (void)state;
@@ -289,7 +289,7 @@ int main(void)
         WORLD_TEST(a_limit_that_is_set_after_a_first_pass_serves_as_well),
         WORLD_TEST(a_device_that_others_have_nearly_filled_counts_as_a_limit),
         WORLD_TEST(the_last_of_the_device_is_left_while_pages_can_move),
-        WORLD_TEST(stuck_work_at_the_first_fit_costs_one_wait_and_no_failure),
+        WORLD_TEST(stuck_work_at_the_best_fit_costs_one_wait_and_no_failure),
         WORLD_TEST(a_small_block_gets_the_end_of_the_last_large_page),
         WORLD_TEST(a_stream_or_private_pool_with_one_block_costs_little_whatever_came_before),
         WORLD_TEST(a_tagged_pool_moves_its_pages_until_there_may_be_a_graph),
