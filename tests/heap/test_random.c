@@ -23,10 +23,14 @@ static void assert_all_can_be_had(const program_options *options)
         block_free(block_new(all - MR_SIM_GRANULARITY - world.rig.backend->tail, on), on);
 }
 
-static void run_seed(moor_kind kind, moor_policy policy)
+static void run_seed(moor_kind kind, moor_policy policy, size_t scale)
 {
     program_options options = program_draw(seed, kind, policy);
     moor_pool *neighbour;
+    options.largest *= scale;
+    options.world.limit *= scale;
+    options.world.sim.capacity *= scale;
+    options.roomy &= scale == 1;
     world_open(options.world);
     program_run(&options);
     assert_all_can_be_had(&options);
@@ -45,12 +49,12 @@ static void run_seed(moor_kind kind, moor_policy policy)
     world_finish();
 }
 
-static void run_seeds(moor_kind kind, moor_policy policy)
+static void run_seeds(moor_kind kind, moor_policy policy, size_t scale)
 {
     uint64_t first = setting("MOORAGE_TEST_FIRST_SEED", 1);
-    uint64_t count = setting("MOORAGE_TEST_SEEDS", 60);
+    uint64_t count = setting("MOORAGE_TEST_SEEDS", scale == 1 ? 60 : 15);
     for (seed = first; seed - first < count; seed++)
-        run_seed(kind, policy);
+        run_seed(kind, policy, scale);
 }
 
 static int name_the_seed(void **state)
@@ -64,37 +68,44 @@ static int name_the_seed(void **state)
 static void paged_device_memory(void **state)
 {
     (void)state;
-    run_seeds(MOOR_DEVICE, MOOR_POLICY_PAGED);
+    run_seeds(MOOR_DEVICE, MOOR_POLICY_PAGED, 1);
+}
+
+/* Only heaps of some GiB have whole cells, and pages that are larger. */
+static void large_paged_heaps(void **state)
+{
+    (void)state;
+    run_seeds(MOOR_DEVICE, MOOR_POLICY_PAGED, 32);
 }
 
 static void segmented_device_memory(void **state)
 {
     (void)state;
-    run_seeds(MOOR_DEVICE, MOOR_POLICY_SEGMENTED);
+    run_seeds(MOOR_DEVICE, MOOR_POLICY_SEGMENTED, 1);
 }
 
 static void fixed_device_memory(void **state)
 {
     (void)state;
-    run_seeds(MOOR_DEVICE, MOOR_POLICY_FIXED);
+    run_seeds(MOOR_DEVICE, MOOR_POLICY_FIXED, 1);
 }
 
 static void segmented_pinned_memory(void **state)
 {
     (void)state;
-    run_seeds(MOOR_PINNED, MOOR_POLICY_SEGMENTED);
+    run_seeds(MOOR_PINNED, MOOR_POLICY_SEGMENTED, 1);
 }
 
 static void fixed_pinned_memory(void **state)
 {
     (void)state;
-    run_seeds(MOOR_PINNED, MOOR_POLICY_FIXED);
+    run_seeds(MOOR_PINNED, MOOR_POLICY_FIXED, 1);
 }
 
 static void pageable_host_memory(void **state)
 {
     (void)state;
-    run_seeds(MOOR_HOST, MOOR_POLICY_SEGMENTED);
+    run_seeds(MOOR_HOST, MOOR_POLICY_SEGMENTED, 1);
 }
 
 /* ---- The programs must be able to fail ---- */
@@ -151,6 +162,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(paged_device_memory, name_the_seed),
+        cmocka_unit_test_teardown(large_paged_heaps, name_the_seed),
         cmocka_unit_test_teardown(segmented_device_memory, name_the_seed),
         cmocka_unit_test_teardown(fixed_device_memory, name_the_seed),
         cmocka_unit_test_teardown(segmented_pinned_memory, name_the_seed),
