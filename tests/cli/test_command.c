@@ -179,7 +179,7 @@ static void real_traces_replay_cleanly(void **state)
     run("cat " QUOTED(BUNDLED("resnet_train")) "|" MOORAGE "replay - --backend sim --json", 0);
     expect_success(15093, 10347296624);
     assert_int_equal(member("host_waits"), 0);
-    run(MOORAGE "replay --busy --json " QUOTED(BUNDLED("bert_two_streams")), 0);
+    run(MOORAGE "replay --busy --json --card 1TiB " QUOTED(BUNDLED("bert_two_streams")), 0);
     expect_success(30154, 4917165296);
     run(STAND_IN MOORAGE "replay --backend cuda --json " QUOTED(BUNDLED("resnet_train")), 0);
     expect_success(15093, 10347296624);
@@ -251,7 +251,7 @@ static void every_format_replays_gzipped_from_a_pipe(void **state)
 #define PIPED(path) "gzip -c " path "|" MOORAGE "replay - --busy --json"
     run(PIPED(SNAPSHOT), 0);
     expect_success(123, 105054376);
-    run(PIPED(SAMPLE("two_devices.pickle")), 1);
+    run(PIPED(SAMPLE("two_devices.pickle")) " --card 80GiB", 1);
     assert_int_equal(member("events"), 6);
     assert_int_equal(member("fatal_request_bytes"), 1024 * MR_GIB);
     run(PIPED(SAMPLE("version1.trace")), 0);
@@ -540,7 +540,9 @@ static void output_that_cannot_be_written_is_a_failure(void **state)
 static void a_tight_limit_keeps_pages_small(void **state)
 {
     (void)state;
-    run(MOORAGE "replay --busy --json --limit 5163000000 " QUOTED(BUNDLED("bert_two_streams")), 0);
+    run(MOORAGE
+        "replay --busy --json --card 1TiB --limit 5163000000 " QUOTED(BUNDLED("bert_two_streams")),
+        0);
     assert_int_equal(member("warm_failed_allocations"), 0);
 }
 
