@@ -47,14 +47,15 @@ bool mr_order_after(mr_request *request, mr_arena *donor, uint64_t tick, uint64_
     return true;
 }
 
-/* A pool that was set aside for its tag, and has met no capture, has no graph that needs its pages
- * in place. They still go to no other arena. */
+/* A pool that was set aside for its tag, and is known to have met no capture, has no graph that
+ * needs its pages in place. They still go to no other arena. */
 static bool moves_own_pages(const mr_arena *arena)
 {
     const moor_pool *pool = arena->table.pool;
     const mr_device *device = arena->heap->device;
     return mr_pool_is_private(pool) && pool->tag[0] != '\0' && pool->sleep_state == NULL &&
-           MR_LOAD(device->captures) == 0 && MR_LOAD(device->captures_seen) == pool->captures_seen;
+           mr_device_knows_captures(device) && MR_LOAD(device->captures) == 0 &&
+           MR_LOAD(device->captures_seen) == pool->captures_seen;
 }
 
 bool mr_arena_lends(mr_arena *arena, const mr_request *request)

@@ -144,6 +144,8 @@ void mr_stream_set_announces(moor_stream *stream, bool announces)
 void mr_device_set_announces(mr_device *device, bool announces)
 {
     mr_mutex_lock(&device->lock);
+    if (announces != MR_LOAD(device->announces))
+        __atomic_fetch_add(&device->captures_seen, 1, __ATOMIC_RELEASE);
     MR_STORE(device->announces, announces);
     for (moor_stream *stream = device->streams; stream != NULL; stream = stream->next)
         decide_asking(stream);
@@ -271,8 +273,6 @@ moor_status mr_device_raw(mr_device *device, void *native, moor_stream **stream,
     MR_TRY(device->backend->ops->stream_identify(device->backend, device->index, native, &id,
                                                  &capture));
     *capturing = capture != 0;
-    if (*capturing)
-        __atomic_fetch_add(&device->captures_seen, 1, __ATOMIC_RELEASE);
     moor_stream **cached = &device->by_id[id % MR_RAW_SLOTS];
     moor_stream *found = MR_LOAD(*cached);
     if (capture != 0 || !try_ref_raw(found, id)) {

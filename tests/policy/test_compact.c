@@ -216,6 +216,7 @@ static size_t convert(const char *tag, bool after_a_capture, size_t limit)
     moor_pool *pool;
     size_t done = 0;
     open_busy(limit, 0);
+    assert_ok(moor_set_captures_announced(world.context, 1));
     assert_ok(moor_private_pool_create(world.pool, &pool));
     assert_ok(moor_pool_tag(pool, tag));
     for (size_t i = 0; i < SLOTS; i++) {
@@ -242,6 +243,34 @@ static void a_tagged_pool_moves_its_pages_until_there_may_be_a_graph(void **stat
     assert_int_equal(convert("weights", false, AMPLE), SLOTS);
     assert_in_range(convert("weights", true, TIGHT), 1, SLOTS / 2);
     assert_in_range(convert(NULL, false, TIGHT), 1, SLOTS / 2);
+}
+
+/* No call of the library's is made during the capture, so nothing can find it. */
+static void a_graph_that_nobody_announced_keeps_a_tagged_pools_pages_in_place(void **state)
+{
+    (void)state;
+    for (int announced_later = 0; announced_later < 2; announced_later++) {
+        moor_pool *pool;
+        block scratch;
+        block kept;
+        open_busy(0, 0);
+        lane on = lane_attached(0);
+        assert_ok(moor_private_pool_create(world.pool, &pool));
+        assert_ok(moor_pool_tag(pool, "weights"));
+        assert_ok(block_try_from(pool, 256 * MR_MIB, on, &scratch));
+        assert_ok(block_try_from(pool, CELL, on, &kept));
+        capture_begin(on, NULL);
+        block_write(&scratch, on);
+        mr_sim_graph *graph = capture_end_unannounced(on);
+        assert_ok(moor_set_captures_announced(world.context, announced_later));
+        assert_ok(moor_free(world.context, scratch.pointer, on.stream));
+        assert_ok(block_try_from(pool, 512 * MR_MIB, on, &kept));
+        graph_launch(graph, on);
+        block_check(kept, on);
+        world_sync();
+        mr_sim_graph_destroy(world.sim, graph);
+        world_finish();
+    }
 }
 
 static size_t addresses_in_use(void)
@@ -293,6 +322,7 @@ int main(void)
         WORLD_TEST(a_small_block_gets_the_end_of_the_last_large_page),
         WORLD_TEST(a_stream_or_private_pool_with_one_block_costs_little_whatever_came_before),
         WORLD_TEST(a_tagged_pool_moves_its_pages_until_there_may_be_a_graph),
+        WORLD_TEST(a_graph_that_nobody_announced_keeps_a_tagged_pools_pages_in_place),
         WORLD_TEST(streams_leave_most_of_a_limit_on_addresses),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
