@@ -139,10 +139,11 @@ MOOR_API moor_status moor_pool_default(moor_context *context, moor_kind kind, in
 /* ---- Blocks ---- */
 
 /* A block for work queued on `stream` from now on. With MOOR_STREAM_IDLE or MOOR_STREAM_UNKNOWN
- * it is ready for any stream. Size 0 gives NULL. The host waits only for other streams'
- * work: see moor_options.slack. As the last step before MOOR_ERR_OUT_OF_MEMORY it waits as
- * moor_pool_trim does; so may a pinned or managed pool that replaces outgrown segments, where
- * captures are announced. */
+ * it is ready for any stream. Size 0 gives NULL. Under the default slack the host may wait, for a
+ * bounded time, for other streams' work, or for its own where memory is scarce: see
+ * moor_options.slack. As the last step before MOOR_ERR_OUT_OF_MEMORY it waits as moor_pool_trim
+ * does; so may a pinned or managed pool that replaces outgrown segments, where captures are
+ * announced. */
 MOOR_API moor_status moor_alloc(moor_pool *pool, size_t size, moor_stream *stream, void **pointer);
 
 /* Fail with MOOR_ERR_ADDRESS_TAKEN when `address` cannot be had. */

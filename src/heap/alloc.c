@@ -126,7 +126,7 @@ static moor_status attempt(const mr_need *need, mr_effort effort)
         mr_mutex_lock(&heap->lock);
         MR_TRY(status);
         /* Other threads may keep taking what this one waits for. */
-        if (tries == MR_LOST_TURNS)
+        if (tries == MR_LOST_TURNS && request->waits == MR_HOST_WAITS)
             request->waits = MR_NO_WAIT;
     }
 }

@@ -81,7 +81,7 @@ moor_status mr_request_await(mr_request *request, mr_sync_point point)
 moor_status mr_request_await_own(mr_request *request, moor_status status)
 {
     const mr_awaited *awaited = &request->pool->heap->awaited;
-    if (request->waits == MR_NO_WAIT || mr_stream_stuck(request->stream))
+    if (request->waits != MR_HOST_WAITS || mr_stream_stuck(request->stream))
         return status;
     for (const mr_sync_point *point = awaited->points; point != awaited->points + awaited->count;
          point++) {

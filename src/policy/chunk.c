@@ -80,7 +80,7 @@ bool mr_chunks_drain(mr_heap *heap)
     /* The caller's own function may be the driver's free. */
     if (heap->source.type == MR_SOURCE_FUNCTIONS ? heap->kind == MOOR_HOST : !free_waits(heap))
         return true;
-    if (mr_wait_mode_of(heap) == MR_NO_WAIT)
+    if (mr_wait_mode_of(heap) != MR_HOST_WAITS)
         return devices == 0;
     uint64_t deadline = mr_clock_ms() + (chunks_of(heap)->busy ? BUSY_DRAIN_MS : DRAIN_MS);
     bool drained = true;

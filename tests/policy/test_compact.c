@@ -149,11 +149,12 @@ static void the_last_of_the_device_is_left_while_pages_can_move(void **state)
     world_finish();
 }
 
-static void stuck_work_at_the_best_fit_costs_one_wait_and_no_failure(void **state)
+/* Returns how often the host waited. */
+static uint64_t allocate_behind_stuck_work(size_t slack)
 {
     const size_t size = 256 * MR_MIB;
-    (void)state;
     open_busy(4 * size + 2 * CELL, 0);
+    assert_ok(moor_set_slack(world.context, slack));
     lane on = lane_attached(0);
     block low = block_new(size, on);
     (void)block_new(CELL, on);
@@ -166,9 +167,18 @@ static void stuck_work_at_the_best_fit_costs_one_wait_and_no_failure(void **stat
     block_free(spare, on);
     for (int round = 0; round < 5; round++)
         block_free(block_new(size, on), on);
-    assert_int_equal(stats_of(world.pool).host_waits, 1);
+    uint64_t waits = stats_of(world.pool).host_waits;
     mr_sim_resume_all(world.sim);
     world_finish();
+    return waits;
+}
+
+static void stuck_work_at_the_best_fit_costs_one_wait_and_no_failure(void **state)
+{
+    (void)state;
+    assert_int_equal(allocate_behind_stuck_work(0), 1);
+    assert_int_equal(allocate_behind_stuck_work(128 * MR_MIB), 0);
+    assert_int_equal(allocate_behind_stuck_work(MOOR_SLACK_NEVER_WAIT), 0);
 }
 
 static void a_small_block_gets_the_end_of_the_last_large_page(void **state)

@@ -328,13 +328,17 @@ TEST(unless_captures_are_announced_an_allocation_gives_nothing_back_to_the_drive
     assert_ok(mr_sim_rendezvous(rig.sim, 0, sender, 1));
 }
 
-TEST(with_never_wait_an_allocation_gives_nothing_back_to_the_driver)
+TEST(with_a_slack_of_the_users_an_allocation_gives_nothing_back_to_the_driver)
 {
-    assert_ok(moor_set_slack(ctx, MOOR_SLACK_NEVER_WAIT));
-    begin();
-    grow_buffer(256);
-    assert_int_equal(frees(), 0);
-    assert_held_within(450);
+    static const size_t slacks[] = {MOOR_SLACK_NEVER_WAIT, 128 * MIB};
+    for (size_t i = 0; i < MR_COUNT(slacks); i++) {
+        assert_ok(moor_set_slack(ctx, slacks[i]));
+        begin();
+        uint64_t before = frees();
+        grow_buffer(256);
+        assert_int_equal(frees() - before, 0);
+        assert_held_within(450);
+    }
 }
 
 TEST(growth_beside_a_capture_that_nobody_announced_spares_it)
@@ -414,7 +418,7 @@ int main(void)
         ON_THE_DRIVERS(nor_on_an_unknown_stream_that_does_not_block),
         ON_THE_DRIVERS(
             unless_captures_are_announced_an_allocation_gives_nothing_back_to_the_driver),
-        ON_THE_DRIVERS(with_never_wait_an_allocation_gives_nothing_back_to_the_driver),
+        ON_THE_DRIVERS(with_a_slack_of_the_users_an_allocation_gives_nothing_back_to_the_driver),
         ON_THE_DRIVERS(growth_beside_a_capture_that_nobody_announced_spares_it),
         ON_THE_DRIVERS(work_on_a_freed_block_ends_before_its_segment_goes),
         ON_EACH_KIND(threads_grow_buffers_in_one_pool),
