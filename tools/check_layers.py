@@ -67,6 +67,12 @@ def trespasses(sources: Path) -> Iterator[str]:
             yield f"{user} names a field of a heap; use heap/query.h"
 
 
+def trespasses_of_the_cli(cli: Path) -> Iterator[str]:
+    for file in cli.rglob("*.[ch]"):
+        if HEAP_FIELD.search(file.read_text()):
+            yield f"{file} names a field of a heap"
+
+
 def reachable(uses: Uses, start: Path) -> set[Path]:
     found: set[Path] = set()
     newest = uses[start]
@@ -88,7 +94,7 @@ def main() -> int:
     sources = Path(sys.argv[1])
     called = calls(sys.argv[2:])
     faults = {*upward(includes(sources), "includes"), *upward(called, "calls"), *circles(called)}
-    faults.update(trespasses(sources))
+    faults.update(trespasses(sources), trespasses_of_the_cli(sources.parent / "cli"))
     for fault in sorted(faults):
         print(fault)
     return 1 if faults else 0

@@ -45,7 +45,7 @@ static moor_status take_or_grow(mr_request *request)
         MR_TRY(mr_pending_await(request));
     if (wants_more(request, status) && request->effort == MR_HARD) {
         request->placed = true;
-        status = mr_take(request, &arena->zones[request->zone == &arena->zones[MR_SMALL]]);
+        status = mr_take(request, mr_other_zone(arena, request->zone));
     }
     for (unsigned tries = 0; wants_more(request, status); tries++) {
         if (tries == GROWTH_TRIES)

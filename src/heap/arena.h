@@ -107,6 +107,11 @@ static inline size_t mr_arena_held(const mr_arena *arena)
     return arena->zones[MR_SMALL].held + arena->zones[MR_LARGE].held;
 }
 
+static inline mr_zone *mr_other_zone(mr_arena *arena, const mr_zone *zone)
+{
+    return &arena->zones[zone == &arena->zones[MR_SMALL]];
+}
+
 /* The arena's space that holds `address`, one of its own. */
 mr_space *mr_arena_space(const mr_arena *arena, uintptr_t address);
 

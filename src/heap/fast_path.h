@@ -29,10 +29,10 @@ MR_INLINE bool mr_alloc_fast(moor_pool *pool, size_t size, moor_stream *argument
             mr_arena_unlock(arena);
             return true;
         }
-        if (MR_LIKELY(zone->ranges.spare != NULL))
+        if (MR_LIKELY(zone->ranges.spare != NULL && !zone->defers))
             range = mr_ranges_find(&zone->ranges, rounded);
     }
-    if (MR_UNLIKELY(range == NULL || zone->defers)) {
+    if (MR_UNLIKELY(range == NULL)) {
         mr_arena_unlock(arena);
         return false;
     }

@@ -16,6 +16,11 @@ static inline mr_device *mr_pool_device(const moor_pool *pool)
     return MR_LOAD(pool->heap->device);
 }
 
+static inline moor_kind mr_heap_kind(const mr_heap *heap)
+{
+    return heap->kind;
+}
+
 static inline moor_pool_info mr_heap_info(const mr_heap *heap)
 {
     return (moor_pool_info){.kind = heap->kind,
@@ -35,15 +40,14 @@ static inline const mr_region *mr_heap_region(const mr_heap *heap)
     return heap->first_view != NULL ? &heap->first_view->region : NULL;
 }
 
-/* NULL unless the region is a heap's. */
+/* The region must be a heap's. */
 static inline mr_heap *mr_region_heap(const mr_region *region)
 {
-    return mr_arena_of(region) != NULL ? MR_LOAD(mr_arena_of(region)->heap) : NULL;
+    return MR_LOAD(mr_arena_of(region)->heap);
 }
 
 /* Whether it is the heap's own pool or a private one. `pool` is only compared, so it may be gone.
- * Only for a heap that is being destroyed.
- */
+ * Only for a heap that is being destroyed. */
 bool mr_heap_has_pool(const mr_heap *heap, const moor_pool *pool);
 
 /* Calls `visit` for each heap's own pool, newest first, until one fails. The allocator's lock is

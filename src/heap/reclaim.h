@@ -17,7 +17,7 @@ typedef struct mr_need {
 } mr_need;
 
 /* Makes the attempt, and again after each stage of reclaiming while it lacks memory. No lock may be
- * held. The pressure callback is the user's last word, and so comes only after this has failed. */
+ * held. The pressure callback comes only after this has failed. */
 moor_status mr_reclaim(const mr_need *need);
 
 #endif

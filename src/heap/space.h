@@ -20,6 +20,11 @@
 /* In a range's flags. A hole's `link` is its extent. */
 #define MR_RANGE_HOLE 1U
 
+static inline bool mr_range_is_hole(const mr_range *range)
+{
+    return (range->flags & MR_RANGE_HOLE) != 0;
+}
+
 /* Whether the arena that is looking may have memory that another has freed. */
 typedef enum mr_readiness {
     MR_READY,    /* the work on it has finished, or comes before the taker's */

@@ -159,11 +159,6 @@ static void keep_better(const mr_request *request, run *best, run other)
         *best = other;
 }
 
-static bool is_hole(const mr_range *range)
-{
-    return (range->flags & MR_RANGE_HOLE) != 0;
-}
-
 static run best_run(const mr_request *request)
 {
     const mr_zone *zone = request->zone;
@@ -173,7 +168,7 @@ static run best_run(const mr_request *request)
     for (const mr_range *range = NULL;
          best.size == SIZE_MAX &&
          (range = mr_ranges_next_free(&zone->ranges, range, request->size)) != NULL;) {
-        if (!is_hole(range->before) && !is_hole(range->after))
+        if (!mr_range_is_hole(range->before) && !mr_range_is_hole(range->after))
             keep_better(request, &best, (run){range->start, range->size, NULL});
     }
     for (size_t i = 0; i < zone->holes.count; i += 2) {
@@ -184,7 +179,7 @@ static run best_run(const mr_request *request)
             present.start = mr_range_is_free(before) ? before->start : first->start;
         last = mr_range_is_free(last->after) ? last->after : last;
         present = (run){present.start, mr_range_end(last) - present.start, first->space};
-        if (!is_hole(last->after))
+        if (!mr_range_is_hole(last->after))
             keep_better(request, &best, present);
     }
     return best;

@@ -42,7 +42,7 @@ static size_t follow(free_run *run, const mr_range *range, size_t overshoot)
                 return NO_FIT;
             continue;
         }
-        if (!(range->flags & MR_RANGE_HOLE))
+        if (!mr_range_is_hole(range))
             return NO_FIT;
         const mr_extent *extent = range->link;
         if (extent->page == NULL)

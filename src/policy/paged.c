@@ -31,7 +31,7 @@ static moor_status prepare_to_map(mr_request *request)
 
 /* Follows a scan. Where the free pages are too large for their new place and there is no room for
  * others, as many are released as make that room. */
-static moor_status populate_or_recut(mr_request *request, mr_space *space, uintptr_t address)
+static moor_status populate_or_replace(mr_request *request, mr_space *space, uintptr_t address)
 {
     mr_heap *heap = request->pool->heap;
     size_t scanned;
@@ -53,7 +53,7 @@ static moor_status populate_at(mr_request *request, mr_space *space, uintptr_t a
 {
     size_t scanned;
     MR_TRY(mr_scan(request->pool->heap, request, &scanned));
-    return populate_or_recut(request, space, address);
+    return populate_or_replace(request, space, address);
 }
 
 /* The first aligned start in the zone at which nothing is mapped for all of the request, or 0. */
@@ -131,7 +131,7 @@ static moor_status grow_with_fewest_mappings(mr_request *request)
     size_t overshoot = mr_populate_overshoot(heap);
     if (!mr_free_run_find(request, overshoot, &space, &at))
         MR_TRY(mr_paged_add_space(request, overshoot, &space, &at));
-    return populate_or_recut(request, space, at);
+    return populate_or_replace(request, space, at);
 }
 
 static moor_status grow(mr_request *request)

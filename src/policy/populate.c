@@ -47,7 +47,7 @@ static bool suits(const mr_request *request, const mr_page *page, size_t wanted)
     return from->zone->held > heap->pool.reserved / NEGLIGIBLE_SHARE;
 }
 
-/* At the last, a block gets any page, and a new one is cut to what it needs. */
+/* To avoid failure, a block gets any page, and a new one is cut to what it needs. */
 static bool keeps_to_cells(const mr_request *request)
 {
     return request->arena->compact && request->effort == MR_EASY && !request->own_pages;
@@ -134,7 +134,7 @@ static mr_extent *extent_at(const mr_space *space, uintptr_t address)
     return space->extents.items[mr_space_index(space, address)];
 }
 
-/* Calls each inactive extent's page back, or else clears the address for another. */
+/* Reactivates each inactive extent, or else clears the address for another. */
 static moor_status plan_inactive(mr_request *request, mr_space *space, uintptr_t at, uintptr_t end)
 {
     mr_heap *heap = request->pool->heap;

@@ -187,7 +187,7 @@ static moor_status drop_outgrown(const mr_request *request, size_t size)
 static bool change_zone(mr_request *request, size_t most)
 {
     mr_arena *arena = request->arena;
-    mr_zone *other = &arena->zones[request->zone == &arena->zones[MR_SMALL]];
+    mr_zone *other = mr_other_zone(arena, request->zone);
     uintptr_t start;
     mr_arena_lock(arena);
     bool fits = mr_place_search(request, arena, other, &start) != NULL &&

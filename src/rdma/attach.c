@@ -82,7 +82,7 @@ static moor_status draw_up(mr_nic_list *nic_list, const mr_heap *heap, uint64_t 
                         .stamp = rights | MR_PART,
                         .origin = heap,
                         .index = MR_POOL_INDEX + (mr_heap_attached(heap) == MR_POOL_INDEX),
-                        .kind = region->pageable ? MOOR_HOST : mr_heap_info(heap).kind,
+                        .kind = region->pageable ? MOOR_HOST : mr_heap_kind(heap),
                         .device = mr_heap_device_index(heap)};
     return mr_origin_prepare_region(nic_list, region);
 }

@@ -33,7 +33,7 @@ static moor_status in_pool(mr_nic_list *nic_list, const mr_region *region, mr_wa
     if (mr_heap_maps_pages(heap))
         origin->sleeper = block.pool;
     if (origin->region == NULL) {
-        origin->kind = MR_LOAD(region->pageable) ? MOOR_HOST : mr_heap_info(heap).kind;
+        origin->kind = MR_LOAD(region->pageable) ? MOOR_HOST : mr_heap_kind(heap);
         origin->device = mr_heap_device_index(heap);
     }
     return MOOR_OK;

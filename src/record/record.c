@@ -96,11 +96,11 @@ moor_status mr_record_alloc(moor_status status, const moor_pool *pool, size_t si
                             const moor_stream *stream, void *const *pointer)
 {
     const mr_allocator *allocator = mr_pool_allocator(pool);
-    moor_pool_info info = mr_heap_info(pool->heap);
     bool failed = status == MOOR_ERR_OUT_OF_MEMORY;
     if (allocator->recorded_as != 0 && size != 0 && (status == MOOR_OK || failed))
-        put_request(allocator, failed ? MR_RECORD_FAILURE : MR_RECORD_ALLOCATE, info.kind,
-                    info.device, failed ? NULL : *pointer, size, stream);
+        put_request(allocator, failed ? MR_RECORD_FAILURE : MR_RECORD_ALLOCATE,
+                    mr_heap_kind(pool->heap), mr_heap_device_index(pool->heap),
+                    failed ? NULL : *pointer, size, stream);
     return status;
 }
 

@@ -72,7 +72,7 @@ static moor_status refuse(const mr_locked_block *block)
         return mr_fail(MOOR_ERR_UNSUPPORTED,
                        "a pool on your own source or range cannot export its blocks");
     return mr_fail(MOOR_ERR_UNSUPPORTED, "%s memory cannot be exported%s",
-                   mr_kind_name(mr_heap_info(block->heap).kind),
+                   mr_kind_name(mr_heap_kind(block->heap)),
                    block->source->type != MR_SOURCE_BACKEND
                        ? ", unless its pool has MOOR_POOL_SHAREABLE"
                        : "");
