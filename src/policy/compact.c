@@ -24,6 +24,9 @@
 /* The driver is asked again once the heap has changed by this share of it, or by half. */
 #define ASK_SHARE 32
 
+/* From one power of two to the next, so many sizes of card are told apart. */
+#define CARD_STEPS 8
+
 static void update_available(mr_heap *heap)
 {
     mr_paged *paged = mr_paged_of(heap);
@@ -41,6 +44,15 @@ static void update_available(mr_heap *heap)
     paged->asked_at = reserved;
 }
 
+/* Free memory differs a little from run to run. Were that to change where blocks go, a job could
+ * fit in one run and fail in the next, which has more. */
+size_t mr_paged_card_size(const mr_heap *heap)
+{
+    size_t available = mr_paged_of(heap)->available;
+    size_t step = ((size_t)1 << mr_highest_bit(available | CARD_STEPS)) / CARD_STEPS;
+    return mr_align_down(available, step);
+}
+
 bool mr_paged_has_room(const mr_heap *heap, size_t size)
 {
     size_t available = mr_paged_of(heap)->available;
@@ -54,7 +66,7 @@ void mr_compact_choose(const mr_request *request)
     mr_arena *arena = request->arena;
     mr_zone *zone = &arena->zones[MR_LARGE];
     update_available(heap);
-    size_t scarce_from = mr_paged_of(heap)->available / SCARCE_SHARE / (arena->compact ? 2 : 1);
+    size_t scarce_from = mr_paged_card_size(heap) / SCARCE_SHARE / (arena->compact ? 2 : 1);
     bool compact = heap->limit != 0 || mr_max(heap->pool.reserved, request->size) > scarce_from;
     if (compact == arena->compact && (compact || !zone->defers))
         return;
@@ -82,7 +94,7 @@ size_t mr_compact_cell_left(const mr_space *space, uintptr_t address)
 }
 
 /* Pages from before the arena was compact may be larger than a cell. Each goes once it is wholly
- * free, before a block can come to end in it. */
+ * free, before a block can come to end in it. The host waits for that only if memory is short. */
 static moor_status release_large_pages(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
@@ -90,15 +102,17 @@ static moor_status release_large_pages(mr_request *request)
     size_t scanned;
     if (mr_paged_of(heap)->largest_page <= cell_of(heap) || mr_mapping_waits(heap))
         return MOOR_OK;
+    bool has_room = mr_paged_has_room(heap, request->size);
     without_waits.waits = MR_NO_WAIT;
     MR_TRY(mr_scan(heap, &without_waits, &scanned));
     while (heap->free_pages.count != 0) {
         mr_page *page = heap->free_pages.items[--heap->free_pages.count];
         if (page->active->space->arena != request->arena || page->size <= cell_of(heap))
             continue;
-        if (!mr_heap_poll(heap, (mr_sync_point){request->arena->stream, page->tick}))
+        bool finished = mr_heap_poll(heap, (mr_sync_point){request->arena->stream, page->tick});
+        if (!finished && !has_room)
             MR_TRY(mr_request_await_own(request, MOOR_OK));
-        else if (mr_page_claim(NULL, page) == MOOR_OK)
+        if (finished && mr_page_claim(NULL, page) == MOOR_OK)
             MR_TRY(heap->policy->release(heap, page));
     }
     return MOOR_OK;

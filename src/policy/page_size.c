@@ -84,7 +84,7 @@ size_t mr_new_page_size(const mr_request *request, size_t wanted)
     size_t own =
         mr_min(request->size / HUGE_BLOCK_PAGES, (heap->pool.reserved + wanted) / HUGE_BLOCK_SHARE);
     size = mr_max(size, mr_min(own, wanted));
-    size = mr_min(size, mr_paged_of(heap)->available / AVAILABLE_SHARE);
+    size = mr_min(size, mr_paged_card_size(heap) / AVAILABLE_SHARE);
     if (heap->limit != 0)
         size = mr_min(size, heap->limit / LIMIT_SHARE);
     size = leave_a_small_end(sizes, size, wanted);

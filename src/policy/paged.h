@@ -92,6 +92,9 @@ moor_status mr_compact_find(mr_request *request, mr_space **space, uintptr_t *st
 /* The bytes from `address` to the end of its cell. */
 size_t mr_compact_cell_left(const mr_space *space, uintptr_t address);
 
+/* What the device could give the heap, rounded down by up to an eighth. */
+size_t mr_paged_card_size(const mr_heap *heap);
+
 /* Whether a compact arena is to grow by `size`, sooner than move its own pages. An address that a
  * page has left may be wanted again, and can take another only after a wait for its work. */
 bool mr_paged_has_room(const mr_heap *heap, size_t size);
