@@ -149,6 +149,36 @@ static void the_last_of_the_device_is_left_while_pages_can_move(void **state)
     world_finish();
 }
 
+static void a_single_stream_past_half_of_the_device_does_not_wait(void **state)
+{
+    size_t offsets[STEPS];
+    (void)state;
+    for (uint64_t seed = 1; seed <= 4; seed++) {
+        open_busy(0, 64 * MR_GIB);
+        block early = block_new(18 * MR_GIB, LEGACY_LANE);
+        (void)block_new(15 * MR_GIB, LEGACY_LANE);
+        block_free(early, LEGACY_LANE);
+        (void)block_new(19 * MR_GIB, LEGACY_LANE);
+        (void)play(seed, LEGACY_LANE, offsets);
+        assert_int_equal(stats_of(world.pool).host_waits, 0);
+        world_finish();
+    }
+}
+
+static void a_few_more_free_bytes_on_the_device_change_no_address(void **state)
+{
+    size_t expected[STEPS];
+    size_t offsets[STEPS];
+    (void)state;
+    for (size_t more = 0; more <= 192 * MR_MIB; more += 64 * MR_MIB) {
+        open_busy(0, 3 * MR_GIB + more);
+        (void)play(3, LEGACY_LANE, more == 0 ? expected : offsets);
+        world_finish();
+        if (more != 0)
+            assert_memory_equal(offsets, expected, sizeof offsets);
+    }
+}
+
 /* Returns how often the host waited. */
 static uint64_t allocate_behind_stuck_work(size_t slack)
 {
@@ -217,8 +247,15 @@ static void a_stream_or_private_pool_with_one_block_costs_little_whatever_came_b
 
 #define TIGHT (144 * MR_MIB * SLOTS)
 
+typedef enum {
+    NONE_ANNOUNCED, /* where all would be */
+    ONE_ANNOUNCED,
+    NONE_FOUND,
+    ONE_FOUND
+} captures;
+
 /* Replaces each of its blocks by a larger one, and says how many fitted. */
-static size_t convert(const char *tag, bool after_a_capture, size_t limit)
+static size_t convert(const char *tag, captures met, size_t limit)
 {
     const size_t size = 128 * MR_MIB;
     block old[SLOTS];
@@ -226,16 +263,21 @@ static size_t convert(const char *tag, bool after_a_capture, size_t limit)
     moor_pool *pool;
     size_t done = 0;
     open_busy(limit, 0);
-    assert_ok(moor_set_captures_announced(world.context, 1));
+    assert_ok(moor_set_captures_announced(world.context, met <= ONE_ANNOUNCED));
     assert_ok(moor_private_pool_create(world.pool, &pool));
     assert_ok(moor_pool_tag(pool, tag));
     for (size_t i = 0; i < SLOTS; i++) {
         assert_ok(block_try_from(pool, size, LEGACY_LANE, &old[i]));
         assert_ok(block_try_from(pool, MR_MIB, LEGACY_LANE, &made));
     }
-    if (after_a_capture) {
+    if (met == ONE_ANNOUNCED) {
         assert_ok(moor_device_capture_begin(world.context, 0));
         assert_ok(moor_device_capture_end(world.context, 0));
+    } else if (met == ONE_FOUND) {
+        lane on = lane_attached(0);
+        capture_begin(on, NULL);
+        block_free(block_new(MR_KIB, on), on);
+        mr_sim_graph_destroy(world.sim, capture_end_unannounced(on));
     }
     while (done < SLOTS && block_try_from(pool, size + size / 32, LEGACY_LANE, &made) == MOOR_OK)
         block_free(old[done++], LEGACY_LANE);
@@ -249,10 +291,12 @@ static size_t convert(const char *tag, bool after_a_capture, size_t limit)
 static void a_tagged_pool_moves_its_pages_until_there_may_be_a_graph(void **state)
 {
     (void)state;
-    assert_int_equal(convert("weights", false, TIGHT), SLOTS);
-    assert_int_equal(convert("weights", false, AMPLE), SLOTS);
-    assert_in_range(convert("weights", true, TIGHT), 1, SLOTS / 2);
-    assert_in_range(convert(NULL, false, TIGHT), 1, SLOTS / 2);
+    assert_int_equal(convert("weights", NONE_ANNOUNCED, TIGHT), SLOTS);
+    assert_int_equal(convert("weights", NONE_ANNOUNCED, AMPLE), SLOTS);
+    assert_int_equal(convert("weights", NONE_FOUND, TIGHT), SLOTS);
+    assert_in_range(convert("weights", ONE_ANNOUNCED, TIGHT), 1, SLOTS / 2);
+    assert_in_range(convert("weights", ONE_FOUND, TIGHT), 1, SLOTS / 2);
+    assert_in_range(convert(NULL, NONE_ANNOUNCED, TIGHT), 1, SLOTS / 2);
 }
 
 /* No call of the library's is made during the capture, so nothing can find it. */
@@ -328,6 +372,8 @@ int main(void)
         WORLD_TEST(a_limit_that_is_set_after_a_first_pass_serves_as_well),
         WORLD_TEST(a_device_that_others_have_nearly_filled_counts_as_a_limit),
         WORLD_TEST(the_last_of_the_device_is_left_while_pages_can_move),
+        WORLD_TEST(a_single_stream_past_half_of_the_device_does_not_wait),
+        WORLD_TEST(a_few_more_free_bytes_on_the_device_change_no_address),
         WORLD_TEST(stuck_work_at_the_best_fit_costs_one_wait_and_no_failure),
         WORLD_TEST(a_small_block_gets_the_end_of_the_last_large_page),
         WORLD_TEST(a_stream_or_private_pool_with_one_block_costs_little_whatever_came_before),
