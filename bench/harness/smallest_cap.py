@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from harness.allocators import EXPANDABLE, MALLOC_ASYNC, MOORAGE, PYTORCH
 from harness.ballast import Ballast
 from harness.bench import Bench
-from harness.figures import MISSING, least, mean, most, show
+from harness.figures import MISSING, least, mean, most, show, total
 from harness.process import Answer, BenchError
 
 LIMIT = "limit"
@@ -23,9 +23,12 @@ BOUNDS = {
 # From 1.0002 to 2.08, each 15% further above 1 than the last. Bisecting them takes six runs.
 CAPS = [1 + 0.0002 * 2 ** (step / 5) for step in range(63)]
 
-# Runs an allocator under a limit in bytes (0: none), which is set after so many warm-up passes.
-# The answer has a "failure" unless it completed.
-Attempt = Callable[[str, int, int], Answer]
+# Moorage must then complete two passes, at these steps above its smallest cap.
+AGAIN = (0, 3)
+
+# Takes an allocator, a limit in bytes (0: none), the passes before it is set, and those after.
+# The answer has a "failure" unless they all completed.
+Attempt = Callable[[str, int, int, int], Answer]
 # Every attempt at one trace or model, by _column.
 Searches = dict[str, list[Answer]]
 
@@ -49,14 +52,19 @@ def _bisect(attempt: Callable[[float], Answer], guess: int | None) -> tuple[int,
     return high, answers
 
 
+def _again(attempt: Callable[[float, int], Answer], smallest: int) -> list[Answer]:
+    caps = [CAPS[smallest + step] for step in AGAIN if smallest + step < len(CAPS)]
+    return [attempt(cap, 2) | {"cap": cap, "again": True} for cap in caps]
+
+
 def search(
     bench: Bench, name: str, allocators: Sequence[str], live: float, attempt: Attempt
 ) -> Searches:
-    def under(allocator: str, bound: str, ballast: Ballast, cap: float) -> Answer:
+    def under(allocator: str, bound: str, ballast: Ballast, cap: float, passes: int = 1) -> Answer:
         if bound != CARD:
-            return attempt(allocator, int(cap * live), int(bound == LATE))
+            return attempt(allocator, int(cap * live), int(bound == LATE), passes)
         ballast.leave(int(cap * live))
-        return attempt(allocator, 0, 0)
+        return attempt(allocator, 0, 0, passes)
 
     searches: Searches = {}
     # An allocator's other bounds mostly give about what its first did, and then take few runs.
@@ -69,6 +77,8 @@ def search(
                     run = functools.partial(under, allocator, bound, ballast)
                     index, searches[column] = _bisect(run, guesses.get(allocator))
                     guesses.setdefault(allocator, index)
+                    if allocator == MOORAGE:
+                        searches[column] += _again(run, index)
     return searches
 
 
@@ -87,6 +97,12 @@ def report(
 
     def excess(allocator: str, bound: str) -> float:
         return mean(cap(name, allocator, bound) - 1 for name in measured)
+
+    def later_failures(name: str, bound: str) -> float:
+        answers = found[name].get(_column(MOORAGE, bound))
+        return (
+            sum("again" in each and "failure" in each for each in answers) if answers else MISSING
+        )
 
     def absent(names: Sequence[str]) -> list[str]:
         return [name for name in names if name not in found]
@@ -117,6 +133,12 @@ def report(
             f"{section}, {bound}: mean excess over that of expandable segments",
             0.5,
             excess(MOORAGE, bound) / excess(EXPANDABLE, theirs),
+            without=absent(single),
+        )
+        results.at_most(
+            f"{section}, {bound}: failures on a later pass or under a larger cap",
+            0,
+            total(later_failures(name, bound) for name in measured),
             without=absent(single),
         )
         results.at_most(

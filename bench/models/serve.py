@@ -3,8 +3,8 @@
 model NAME   run that function of workloads.py
 twice NAME   the same, and then again with what the allocator has cached
 bits NAME    run it with deterministic kernels from now on, for a digest of its tensors
-fit LIMIT WARM_UPS NAME
-             run it so many times, and once more under that limit (0: none), which may fail
+fit LIMIT WARM_UPS PASSES NAME
+             run it some times with no limit, and then some under that one (0: none), which may fail
 pin BYTES    pin a tensor
 sleep BYTES  sleep and wake so much, and copy it over the link for comparison
 """
@@ -65,7 +65,7 @@ def twice(name: str) -> Figures:
     return figures | {"warm_seconds": model(name)["seconds"]}
 
 
-def fit(limit: str, warm_ups: str, name: str) -> Mapping[str, object]:
+def fit(limit: str, warm_ups: str, passes: str, name: str) -> Mapping[str, object]:
     for _ in range(int(warm_ups)):
         model(name)
         gc.collect()
@@ -73,7 +73,10 @@ def fit(limit: str, warm_ups: str, name: str) -> Mapping[str, object]:
         share = int(limit) / torch.cuda.mem_get_info()[1]
         torch.cuda.set_per_process_memory_fraction(min(share, 1.0))
     try:
-        return model(name)
+        for _ in range(int(passes)):
+            figures = model(name)
+            gc.collect()
+        return figures
     except RuntimeError as failure:
         return {"failure": str(failure)}
     finally:

@@ -8,6 +8,7 @@ import peft
 import torch
 import torchvision
 import transformers as hf
+import unet
 
 
 def _build(make: Callable[[], Any]) -> Any:
@@ -17,6 +18,10 @@ def _build(make: Callable[[], Any]) -> Any:
 
 def _tokens(batch: int, length: int, vocabulary: int = 32000) -> Any:
     return torch.randint(vocabulary, (batch, length), device="cuda")
+
+
+def _images(*shape: int) -> Any:
+    return torch.randn(*shape, device="cuda", dtype=torch.bfloat16)
 
 
 def _train(model: Any, steps: int, loss_of_batch: Callable[[], Any]) -> float:
@@ -99,10 +104,58 @@ def resnet_train() -> float:
 
     def loss() -> Any:
         height, width = (random.randrange(160, 448, 32) for _ in range(2))
-        images = torch.randn(96, 3, height, width, device="cuda", dtype=torch.bfloat16)
-        return model(images).float().square().mean()
+        return model(_images(96, 3, height, width)).float().square().mean()
 
     return _train(model, 8, loss)
+
+
+def wide_llama_train() -> float:
+    config = hf.LlamaConfig(
+        hidden_size=4096, intermediate_size=11008, num_hidden_layers=4, num_attention_heads=32
+    )
+    length = random.randrange(1024, 2049, 128)
+    return _train_on_text(_build(lambda: hf.LlamaForCausalLM(config)), 4, 4, length, length)
+
+
+def vit_train() -> float:
+    model = _build(torchvision.models.vit_b_16)
+
+    def loss() -> Any:
+        return model(_images(random.randint(64, 192), 3, 224, 224)).float().square().mean()
+
+    return _train(model, 6, loss)
+
+
+def diffusion_sample() -> float:
+    model = _build(unet.UNet).eval()
+    total = 0.0
+    with torch.no_grad():
+        for _ in range(3):
+            height, width = (random.randrange(64, 161, 8) for _ in range(2))
+            latents = _images(random.randint(4, 16), unet.LATENT_CHANNELS, height, width)
+            for _ in range(4):
+                latents = latents - 0.25 * model(latents)
+            total += latents.float().mean().item()
+    return total
+
+
+def growing_cache() -> float:
+    """Conversations of many turns, whose keys and values are copied to a longer tensor at each."""
+    config = hf.LlamaConfig(
+        hidden_size=2048, intermediate_size=5632, num_hidden_layers=8, num_attention_heads=16
+    )
+    model = _build(lambda: hf.LlamaModel(config)).eval()
+    total = 0.0
+    with torch.no_grad():
+        for _ in range(2):
+            batch = random.randint(8, 24)
+            cache = None
+            for _ in range(24):
+                ids = _tokens(batch, random.randint(1, 320))
+                output = model(input_ids=ids, past_key_values=cache, use_cache=True)
+                cache = output.past_key_values
+            total += output.last_hidden_state.float().mean().item()
+    return total
 
 
 def bert_two_streams() -> float:

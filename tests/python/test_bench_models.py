@@ -172,9 +172,10 @@ def test_two_streams_must_hold_no_more_than_the_tightest_mode(measure):
 
 
 def test_some_models_meet_no_target_for_all(measure):
-    results, targets = measure(names=["resnet_train", "gpt2_train"])
-    assert list(results.samples["models"]) == ["gpt2_train", "resnet_train"]
-    assert targets[HELD].verdict == "met without llama_generate, llama_lora, mixtral_train"
+    names = [name for name in models.SINGLE_STREAM if not name.startswith("llama")]
+    results, targets = measure(names=names[::-1])
+    assert list(results.samples["models"]) == names
+    assert targets[HELD].verdict == "met without llama_generate, llama_lora"
     assert targets[HELD_ON_TWO].verdict == "not measured"
 
 
@@ -225,7 +226,7 @@ def test_the_smallest_cap_is_found_under_each_bound_in_few_runs(measure, card):
     row = ["gpt2_train", ours, loose, tight, ours, ours, loose, tight, loose]
     assert results.tables[-1].rows[0] == row
     searches = results.samples["model-cap"]["gpt2_train"].values()
-    assert [len(runs) for runs in searches] == [6, 6, 6, 2, 2, 2, 2, 6]
+    assert [len(runs) for runs in searches] == [8, 6, 6, 4, 4, 2, 2, 6]
     for bound in smallest_cap.BOUNDS:
         target = targets[f"model-cap, {bound}: mean excess over that of expandable segments"]
         assert target.reached == (first_cap_from(1.002) - 1) / (first_cap_from(1.01) - 1)
@@ -234,7 +235,8 @@ def test_the_smallest_cap_is_found_under_each_bound_in_few_runs(measure, card):
 
 
 @pytest.mark.parametrize(
-    ("bound", "arguments"), [("late", "arguments[1:] == ['1']"), ("card", "arguments[:1] == ['0']")]
+    ("bound", "arguments"),
+    [("late", "arguments[1:2] == ['1']"), ("card", "arguments[:1] == ['0']")],
 )
 def test_a_cap_above_a_peers_misses_under_that_bound_alone(measure, card, bound, arguments):
     fault = f"llama_lora need += 0.05 * ({arguments})"
@@ -243,6 +245,14 @@ def test_a_cap_above_a_peers_misses_under_that_bound_alone(measure, card, bound,
     worst = f"model-cap, {bound}: over the best peer's, worst single-stream"
     assert missed[worst] == first_cap_from(1.052) / first_cap_from(1.01)
     assert all(name.startswith(f"model-cap, {bound}") for name in missed)
+
+
+def test_a_second_pass_that_fails_is_a_miss(measure, card):
+    fault = "gpt2_train need += 0.0005 * (arguments[2:] == ['2'])"
+    _, targets = measure(models.cap, fault=fault)
+    missed = {name: each.reached for name, each in targets.items() if each.verdict != "met"}
+    title = "failures on a later pass or under a larger cap"
+    assert missed == {f"model-cap, {bound}: {title}": 1 for bound in smallest_cap.BOUNDS}
 
 
 @pytest.mark.parametrize(
@@ -276,7 +286,7 @@ def test_each_trace_is_capped_by_its_own_peak(tmp_path, monkeypatch, card):
     figures = [f"{first_cap_from(1.03):.4f}", f"{first_cap_from(1.1):.4f}", "-"]
     assert results.tables[0].rows[:3] == [[name, *figures] for name in ("one", "one.b", "lone")]
     verdicts = [target.verdict for target in results.targets]
-    assert verdicts == ["met without pytorch-expandable", "not measured", "MISSED"]
+    assert verdicts == ["met without pytorch-expandable", "not measured", "met", "MISSED"]
 
 
 def test_results_are_written_through_a_link_or_a_pipe(tmp_path):

@@ -6,9 +6,6 @@ from harness import smallest_cap
 from harness.bench import Bench
 from harness.process import Answer, BenchError, answer_of
 
-# The second begins with what the first left cached.
-PASSES = 2
-
 
 def run(bench: Bench) -> None:
     found: dict[str, smallest_cap.Searches] = {}
@@ -16,8 +13,8 @@ def run(bench: Bench) -> None:
     bench.results.samples["cap"] = found
 
     def measure(name: str, path: Path) -> smallest_cap.Searches:
-        def attempt(allocator: str, limit: int, warm_ups: int) -> Answer:
-            return bench.workers.ask(allocator, "fit", limit, warm_ups, PASSES, path)
+        def attempt(allocator: str, limit: int, warm_ups: int, passes: int) -> Answer:
+            return bench.workers.ask(allocator, "fit", limit, warm_ups, passes, path)
 
         facts = answer_of([bench.programs.path("bench_describe"), path])
         if not facts["events"]:

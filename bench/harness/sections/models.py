@@ -22,7 +22,17 @@ MODES = {
     MALLOC_ASYNC: "backend:cudaMallocAsync",
 }
 PEERS = [mode for mode in MODES if mode != MOORAGE]
-SINGLE_STREAM = ["gpt2_train", "llama_generate", "llama_lora", "mixtral_train", "resnet_train"]
+SINGLE_STREAM = [
+    "gpt2_train",
+    "llama_generate",
+    "llama_lora",
+    "mixtral_train",
+    "resnet_train",
+    "wide_llama_train",
+    "vit_train",
+    "diffusion_sample",
+    "growing_cache",
+]
 TWO_STREAMS = "bert_two_streams"
 OFFLOAD = "llama_offload"
 # Two streams come last: from then on, a process is no single-stream program.
@@ -231,8 +241,8 @@ def cap(bench: Bench) -> None:
     """The warm-up also loads the kernels, so that under a cap only the allocator needs memory."""
 
     def measure(servers: dict[str, Conversation], name: str) -> Runs:
-        def attempt(mode: str, limit: int, warm_ups: int) -> Answer:
-            return servers[mode].ask(("fit", limit, warm_ups, name))
+        def attempt(mode: str, limit: int, warm_ups: int, passes: int) -> Answer:
+            return servers[mode].ask(("fit", limit, warm_ups, passes, name))
 
         unbounded = _warm_up(servers, name)
         live = _live(lambda mode: unbounded[mode]["peak_requested"])
