@@ -14,75 +14,19 @@
 /* A cell is at most this share of the addresses below it, so that a few blocks cost little. */
 #define CELL_SHARE 16
 
-/* With no limit, memory is scarce from this share of what the device can give the heap. It stays so
- * down to half of that, since compact placement itself makes the heap smaller. */
-#define SCARCE_SHARE 2
-
-/* Pages move sooner than take this last share of it, which other libraries may need. */
-#define SPARE_SHARE 16
-
-/* The driver is asked again once the heap has changed by this share of it, or by half. */
-#define ASK_SHARE 32
-
-/* From one power of two to the next, so many sizes of card are told apart. */
-#define CARD_STEPS 8
-
-static void update_available(mr_heap *heap)
-{
-    mr_paged *paged = mr_paged_of(heap);
-    mr_backend *backend = heap->allocator->backend;
-    size_t reserved = heap->pool.reserved;
-    size_t change = mr_max(reserved, paged->asked_at) - mr_min(reserved, paged->asked_at);
-    size_t capacity = heap->device->props.capacity;
-    size_t unused;
-    if (paged->available != 0 &&
-        change <= mr_min(paged->available / ASK_SHARE, paged->asked_at / 2))
-        return;
-    if (backend->ops->free_memory(backend, heap->device->index, &unused) != MOOR_OK)
-        unused = capacity;
-    paged->available = mr_min(capacity, reserved + mr_min(unused, capacity));
-    paged->asked_at = reserved;
-}
-
-/* Free memory differs a little from run to run. Were that to change where blocks go, a job could
- * fit in one run and fail in the next, which has more. */
-size_t mr_paged_card_size(const mr_heap *heap)
-{
-    size_t available = mr_paged_of(heap)->available;
-    size_t step = ((size_t)1 << mr_highest_bit(available | CARD_STEPS)) / CARD_STEPS;
-    return mr_align_down(available, step);
-}
-
-bool mr_paged_has_room(const mr_heap *heap, size_t size)
-{
-    size_t available = mr_paged_of(heap)->available;
-    return size <= mr_heap_room(heap) &&
-           heap->pool.reserved + size <= available - available / SPARE_SHARE;
-}
-
-void mr_compact_choose(const mr_request *request)
-{
-    mr_heap *heap = request->pool->heap;
-    mr_arena *arena = request->arena;
-    mr_zone *zone = &arena->zones[MR_LARGE];
-    update_available(heap);
-    size_t scarce_from = mr_paged_card_size(heap) / SCARCE_SHARE / (arena->compact ? 2 : 1);
-    bool compact = heap->limit != 0 || mr_max(heap->pool.reserved, request->size) > scarce_from;
-    if (compact == arena->compact && (compact || !zone->defers))
-        return;
-    mr_arena_lock(arena);
-    arena->compact = zone->defers = compact;
-    zone->holes.count = 0;
-    mr_ranges_set_fit(&zone->ranges, compact ? MR_BEST_FIT : heap->policy->fit[MR_LARGE]);
-    mr_arena_unlock(arena);
-}
-
 static size_t cell_of(const mr_heap *heap)
 {
     return mr_max(CELL, mr_granularity(heap));
 }
 
-size_t mr_compact_cell_left(const mr_space *space, uintptr_t address)
+size_t mr_compact_end_room(const mr_heap *heap, uintptr_t address, uintptr_t end)
+{
+    size_t granularity = mr_granularity(heap);
+    return mr_paged_has_been_full(heap) ? mr_max(end - address - granularity, granularity)
+                                        : SIZE_MAX;
+}
+
+size_t mr_compact_page_room(const mr_space *space, uintptr_t address, uintptr_t end)
 {
     const mr_heap *heap = space->arena->heap;
     size_t offset = address - space->region.base;
@@ -90,11 +34,20 @@ size_t mr_compact_cell_left(const mr_space *space, uintptr_t address)
     while (space->zone == &space->arena->zones[MR_LARGE] && cell < CELL &&
            2 * cell <= offset / CELL_SHARE)
         cell *= 2;
-    return cell - offset % cell;
+    return mr_min(cell - offset % cell, mr_compact_end_room(heap, address, end));
+}
+
+/* Releases a wholly free page of the request's arena, if its work has finished. */
+static moor_status release_own(mr_request *request, mr_page *page)
+{
+    mr_heap *heap = request->pool->heap;
+    if (!mr_heap_poll(heap, (mr_sync_point){request->arena->stream, page->tick}))
+        return mr_compact_await(request, MOOR_OK);
+    return mr_page_claim(NULL, page) == MOOR_OK ? heap->policy->release(heap, page) : MOOR_OK;
 }
 
 /* Pages from before the arena was compact may be larger than a cell. Each goes once it is wholly
- * free, before a block can come to end in it. The host waits for that only if memory is short. */
+ * free, before a block can come to end in it. */
 static moor_status release_large_pages(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
@@ -102,20 +55,26 @@ static moor_status release_large_pages(mr_request *request)
     size_t scanned;
     if (mr_paged_of(heap)->largest_page <= cell_of(heap) || mr_mapping_waits(heap))
         return MOOR_OK;
-    bool has_room = mr_paged_has_room(heap, request->size);
     without_waits.waits = MR_NO_WAIT;
     MR_TRY(mr_scan(heap, &without_waits, &scanned));
     while (heap->free_pages.count != 0) {
         mr_page *page = heap->free_pages.items[--heap->free_pages.count];
-        if (page->active->space->arena != request->arena || page->size <= cell_of(heap))
-            continue;
-        bool finished = mr_heap_poll(heap, (mr_sync_point){request->arena->stream, page->tick});
-        if (!finished && !has_room)
-            MR_TRY(mr_request_await_own(request, MOOR_OK));
-        if (finished && mr_page_claim(NULL, page) == MOOR_OK)
-            MR_TRY(heap->policy->release(heap, page));
+        if (page->active->space->arena == request->arena && page->size > cell_of(heap))
+            MR_TRY(release_own(request, page));
     }
     return MOOR_OK;
+}
+
+/* The wholly free page above the smallest size in which a block at `start` would end, or NULL.
+ * Needs the arena's lock. */
+static mr_page *large_last_page(const mr_request *request, const mr_space *space, uintptr_t start)
+{
+    mr_extent *last = space->extents.items[mr_space_index(space, start + request->size - 1)];
+    if (last->hole != NULL || last->size == mr_granularity(request->pool->heap) ||
+        mr_space_around(space, last->start, last->size) == NULL)
+        return NULL;
+    last->page->tick = mr_extent_tick(last);
+    return last->page;
 }
 
 /* Lists the first and the last extent of each row of holes. */
@@ -201,19 +160,34 @@ static run best_run(const mr_request *request)
 
 moor_status mr_compact_find(mr_request *request, mr_space **space, uintptr_t *start)
 {
+    mr_arena *arena = request->arena;
     mr_zone *zone = request->zone;
+    bool full = mr_paged_has_been_full(arena->heap);
     if (zone->holes.count == 0) {
-        MR_TRY(release_large_pages(request));
+        if (!full)
+            MR_TRY(release_large_pages(request));
         MR_TRY(list_holes(zone));
     }
-    mr_arena_lock(request->arena);
-    if (zone->defers)
+    mr_arena_lock(arena);
+    if (zone->defers && !full)
         open_if_unbroken(zone);
     run best = best_run(request);
+    mr_page *last = NULL;
     *start = best.size != SIZE_MAX ? mr_align_up(best.start, request->alignment) : 0;
+    if (full && *start != 0)
+        last = large_last_page(request, mr_arena_space(arena, *start), *start);
     *space = best.space;
     if (*space != NULL && mr_space_around(*space, *start, request->size) != NULL)
         *space = NULL;
-    mr_arena_unlock(request->arena);
+    mr_arena_unlock(arena);
+    if (!full && (*space != NULL || *start == 0))
+        mr_paged_note_miss(arena->heap, request->size);
+    if (last == NULL || mr_mapping_waits(arena->heap) || !mr_arena_lends(arena, request))
+        return MOOR_OK;
+    mr_space *around = last->active->space;
+    size_t held = zone->held;
+    MR_TRY(release_own(request, last));
+    if (zone->held != held)
+        *space = around;
     return MOOR_OK;
 }

@@ -42,7 +42,7 @@ static moor_status populate_or_replace(mr_request *request, mr_space *space, uin
     size_t needed = request->size + 2 * mr_granularity(heap);
     MR_TRY(mr_heap_shed(heap, needed));
     if (before - heap->pool.reserved < needed && request->arena->compact)
-        MR_TRY(mr_request_await_own(request, MOOR_OK));
+        MR_TRY(mr_compact_await(request, MOOR_OK));
     if (before == heap->pool.reserved)
         return status;
     MR_TRY(mr_scan(heap, request, &scanned));
@@ -112,7 +112,7 @@ static moor_status grow_at_best_fit(mr_request *request)
             MR_TRY(mr_paged_add_space(request, 0, &space, &at));
         moor_status status = populate_at(request, space, at);
         if (status != MOOR_OK)
-            return status == MOOR_ERR_BUSY ? mr_request_await_own(request, status) : status;
+            return status == MOOR_ERR_BUSY ? mr_compact_await(request, status) : status;
     }
     request->chosen = at;
     return MOOR_OK;

@@ -21,6 +21,7 @@ typedef struct mr_paged {
     uint64_t runs;
     size_t available; /* the most that the device could give it, when the driver was last asked, */
     size_t asked_at;  /* and what it had reserved then */
+    size_t most_live; /* at a miss, since memory became scarce */
     /* The room for which mr_populate last found free pages, and none that would do; else 0. */
     size_t passed_over;
 } mr_paged;
@@ -80,17 +81,7 @@ size_t mr_new_page_size(const mr_request *request, size_t wanted);
  * A gap at its end has `overshoot` bytes to spare. Returns false if the zone has none. */
 bool mr_free_run_find(mr_request *request, size_t overshoot, mr_space **found, uintptr_t *start);
 
-/* compact.c: where to put a large block when memory is scarce. */
-
-/* Decides whether the request's arena is compact from now on. */
-void mr_compact_choose(const mr_request *request);
-
-/* Sets `start` to the best fit, or to 0. Sets `space` to NULL unless pages must be
- * brought there. */
-moor_status mr_compact_find(mr_request *request, mr_space **space, uintptr_t *start);
-
-/* The bytes from `address` to the end of its cell. */
-size_t mr_compact_cell_left(const mr_space *space, uintptr_t address);
+/* scarcity.c */
 
 /* What the device could give the heap, rounded down by up to an eighth. */
 size_t mr_paged_card_size(const mr_heap *heap);
@@ -98,6 +89,30 @@ size_t mr_paged_card_size(const mr_heap *heap);
 /* Whether a compact arena is to grow by `size`, sooner than move its own pages. An address that a
  * page has left may be wanted again, and can take another only after a wait for its work. */
 bool mr_paged_has_room(const mr_heap *heap, size_t size);
+
+/* Counts the live bytes, with a block of `size` that needs pages. */
+void mr_paged_note_miss(mr_heap *heap, size_t size);
+
+bool mr_paged_has_been_full(const mr_heap *heap);
+
+/* Decides whether the request's arena is compact from now on. */
+void mr_compact_choose(const mr_request *request);
+
+/* mr_request_await_own if memory is short, and otherwise `status`. */
+moor_status mr_compact_await(mr_request *request, moor_status status);
+
+/* compact.c: where to put a large block when memory is scarce. */
+
+/* Sets `start` to the best fit, or to 0. Sets `space` to NULL unless pages must be
+ * brought there. */
+moor_status mr_compact_find(mr_request *request, mr_space **space, uintptr_t *start);
+
+/* The largest page at `address` that leaves a block, whose pages reach to `end`, the last page that
+ * it should have. */
+size_t mr_compact_end_room(const mr_heap *heap, uintptr_t address, uintptr_t end);
+
+/* The same for a page that is also to stay within its cell. */
+size_t mr_compact_page_room(const mr_space *space, uintptr_t address, uintptr_t end);
 
 /* populate.c */
 

@@ -144,7 +144,9 @@ static moor_status plan_inactive(mr_request *request, mr_space *space, uintptr_t
         if (extent->page == NULL || extent->page->active == extent)
             continue;
         MR_TRY(mr_vector_reserve(&mr_paged_of(heap)->targets, 1));
-        if (!mr_page_scanned(heap, extent->page)) {
+        if (!mr_page_scanned(heap, extent->page) ||
+            (keeps_to_cells(request) &&
+             extent->size > mr_compact_end_room(heap, extent->start, end))) {
             MR_TRY(mr_inactive_retire(heap, extent));
             continue;
         }
@@ -161,7 +163,7 @@ static moor_status plan_gaps(mr_request *request, mr_space *space, uintptr_t at,
         const mr_extent *extent = extent_at(space, at);
         size_t left = mr_extent_end(extent) - at;
         if (extent->page == NULL && keeps_to_cells(request))
-            left = mr_min(left, mr_compact_cell_left(space, at));
+            left = mr_min(left, mr_compact_page_room(space, at, end));
         size_t wanted = mr_min(left, end - at);
         if (extent->page != NULL)
             at += left;

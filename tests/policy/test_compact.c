@@ -23,16 +23,16 @@ static void open_busy(size_t limit, size_t capacity)
 }
 
 /* The bytes of the cells that the blocks touch, in a space that begins at `base`. */
-static size_t touched(const block *blocks, uintptr_t base)
+static size_t touched(const block *blocks, uintptr_t base, size_t cell)
 {
-    static bool used[AMPLE / CELL];
+    static bool used[AMPLE / MR_SIM_GRANULARITY];
     size_t bytes = 0;
     memset(used, 0, sizeof used);
     for (const block *each = blocks; each < blocks + SLOTS; each++) {
         size_t offset = (uintptr_t)each->pointer - base;
-        for (size_t at = offset / CELL; each->pointer != NULL && at * CELL < offset + each->size;
+        for (size_t at = offset / cell; each->pointer != NULL && at * cell < offset + each->size;
              at++) {
-            bytes += used[at] ? 0 : CELL;
+            bytes += used[at] ? 0 : cell;
             used[at] = true;
         }
     }
@@ -40,7 +40,7 @@ static size_t touched(const block *blocks, uintptr_t base)
 }
 
 /* Plays a seeded program and frees what it leaves. Returns the most that its blocks touched. */
-static size_t play(uint64_t seed, lane on, size_t offsets[STEPS])
+static size_t play_in(size_t cell, uint64_t seed, lane on, size_t offsets[STEPS])
 {
     block blocks[SLOTS] = {0};
     uintptr_t base = 0;
@@ -52,7 +52,7 @@ static size_t play(uint64_t seed, lane on, size_t offsets[STEPS])
         *chosen = block_new(MR_MIB + test_below(&seed, MR_MIB << test_below(&seed, 9)), on);
         base = step == 0 ? (uintptr_t)chosen->pointer : base;
         offsets[step] = (uintptr_t)chosen->pointer - base;
-        need = mr_max(need, touched(blocks, base));
+        need = mr_max(need, touched(blocks, base, cell));
     }
     assert_heap_valid(world.pool);
     for (const block *each = blocks; each < blocks + SLOTS; each++) {
@@ -60,6 +60,11 @@ static size_t play(uint64_t seed, lane on, size_t offsets[STEPS])
             block_free(*each, on);
     }
     return need;
+}
+
+static size_t play(uint64_t seed, lane on, size_t offsets[STEPS])
+{
+    return play_in(CELL, seed, on, offsets);
 }
 
 static void
@@ -85,6 +90,41 @@ a_program_needs_the_cells_that_it_touches_under_any_limit_and_on_every_pass(void
             world_finish();
         }
     }
+}
+
+static void a_heap_that_has_been_full_needs_only_the_smallest_pages_that_are_touched(void **state)
+{
+    size_t offsets[STEPS];
+    (void)state;
+    for (uint64_t seed = 1; seed <= 4; seed++) {
+        open_busy(AMPLE, 0);
+        size_t need = play_in(MR_SIM_GRANULARITY, seed, LEGACY_LANE, offsets);
+        assert_true(play(seed, LEGACY_LANE, offsets) > need + 4 * CELL);
+        world_finish();
+        open_busy(seed % 2 != 0 ? need : 0, seed % 2 != 0 ? 0 : need);
+        block_free(block_new(need - 4 * CELL, LEGACY_LANE), LEGACY_LANE);
+        block_free(block_new(need - 2 * CELL, LEGACY_LANE), LEGACY_LANE);
+        for (int pass = 0; pass < 2; pass++)
+            (void)play(seed, LEGACY_LANE, offsets);
+        world_finish();
+    }
+}
+
+static void neither_a_hopeless_request_nor_an_earlier_limit_makes_a_stream_wait(void **state)
+{
+    size_t offsets[STEPS];
+    block none;
+    (void)state;
+    open_busy(8 * MR_GIB, 0);
+    block_free(block_new(8 * MR_GIB - CELL, LEGACY_LANE), LEGACY_LANE);
+    block_free(block_new(8 * MR_GIB, LEGACY_LANE), LEGACY_LANE);
+    assert_ok(moor_pool_set_limit(world.pool, 32 * MR_GIB));
+    assert_int_equal(block_try_from(world.pool, 33 * MR_GIB, LEGACY_LANE, &none),
+                     MOOR_ERR_OUT_OF_MEMORY);
+    uint64_t waits = stats_of(world.pool).host_waits;
+    (void)play(1, LEGACY_LANE, offsets);
+    assert_int_equal(stats_of(world.pool).host_waits, waits);
+    world_finish();
 }
 
 static void a_limit_that_is_set_after_a_first_pass_serves_as_well(void **state)
@@ -369,6 +409,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         WORLD_TEST(a_program_needs_the_cells_that_it_touches_under_any_limit_and_on_every_pass),
+        WORLD_TEST(a_heap_that_has_been_full_needs_only_the_smallest_pages_that_are_touched),
+        WORLD_TEST(neither_a_hopeless_request_nor_an_earlier_limit_makes_a_stream_wait),
         WORLD_TEST(a_limit_that_is_set_after_a_first_pass_serves_as_well),
         WORLD_TEST(a_device_that_others_have_nearly_filled_counts_as_a_limit),
         WORLD_TEST(the_last_of_the_device_is_left_while_pages_can_move),
