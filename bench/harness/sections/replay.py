@@ -101,11 +101,11 @@ def _report_first_pass(runs: Runs) -> None:
     peers, absent = runs.peers(time)
     results.at_most(
         "first pass: held, worst single-stream trace",
-        1.02,
+        1.01,
         most(held(trace, MOORAGE) for trace in runs.single),
     )
     results.at_most(
-        "first pass: held, two streams", 1.10, most(held(trace, MOORAGE) for trace in runs.multi)
+        "first pass: held, two streams", 1.05, most(held(trace, MOORAGE) for trace in runs.multi)
     )
     rivals = {trace: _tight(held, trace, peers) for trace in runs.traces}
     results.at_least(
@@ -143,22 +143,26 @@ def _report_fresh_shapes(runs: Runs) -> None:
         1,
         held(MEAN, MALLOC_ASYNC) / held(MEAN, MOORAGE),
     )
-    results.above("FLOOR, fresh shapes: times faster than any peer, mean", 1, lead, absent)
+    results.at_least("FLOOR, fresh shapes: times faster than any peer, mean", 2, lead, absent)
     results.at_least(
         "fresh shapes: times faster through PyTorch's interface than its allocator, mean",
         3,
         time(MEAN, PYTORCH) / time(MEAN, MOORAGE_TORCH),
     )
-    results.at_most("fresh shapes: held, mean", 1.02, held(MEAN, MOORAGE))
     results.at_most(
-        "fresh shapes: held, two streams", 1.10, most(held(trace, MOORAGE) for trace in runs.multi)
+        "fresh shapes: held, worst single-stream trace",
+        1.01,
+        most(held(trace, MOORAGE) for trace in runs.single),
+    )
+    results.at_most(
+        "fresh shapes: held, two streams", 1.05, most(held(trace, MOORAGE) for trace in runs.multi)
     )
     results.at_most(
         "fresh shapes: MiB above cudaMallocAsync, worst trace",
         64,
         most(_mib_above_async(runs, trace) for trace in runs.traces),
     )
-    results.at_least("fresh shapes: times faster than any peer, mean", 2, lead, absent)
+    results.at_least("fresh shapes: times faster than any peer, mean", 2.5, lead, absent)
     results.at_least(
         "fresh shapes: times faster than any tight peer, mean",
         4,
@@ -169,6 +173,11 @@ def _report_fresh_shapes(runs: Runs) -> None:
         "fresh shapes: times faster than cudaMallocAsync, two streams",
         3,
         least(_lead(time, trace, [MALLOC_ASYNC]) for trace in runs.multi),
+    )
+    results.at_most(
+        "fresh shapes: time over PyTorch's, two streams",
+        2,
+        most(time(trace, MOORAGE) / time(trace, PYTORCH) for trace in runs.multi),
     )
 
 
@@ -235,6 +244,9 @@ def repeated(bench: Bench) -> None:
         lambda *at: show(time(*at), ".1f"),
     )
     peers, absent = runs.peers(time)
+    bench.results.at_least(
+        "repeated: times faster than any peer, mean", 6, _lead(time, MEAN, peers), absent
+    )
     bench.results.at_least(
         "repeated: times faster than any peer, worst single-stream trace",
         4,
