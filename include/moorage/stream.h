@@ -44,7 +44,7 @@ MOOR_API moor_status moor_stream_follow(moor_context *context, int device, moor_
 
 /* Makes a private pool: memory for graphs, drawn from `parent` and counted in its limit. Its pages
  * are lent to nobody until its count, which starts at 1, falls to 0. Nor do they move, except
- * within a tagged pool in whose life no capture was announced or found: docs/sleep.md says when.
+ * within a tagged pool that was made after moor_set_captures_announced, until the first capture.
  * Graphs that share one must be replayed one at a time. You may also allocate from it directly;
  * such a block may be scratch memory of its graphs, so order its use against their replays. */
 MOOR_API moor_status moor_private_pool_create(moor_pool *parent, moor_pool **pool);

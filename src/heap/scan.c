@@ -47,16 +47,15 @@ bool mr_order_after(mr_request *request, mr_arena *donor, uint64_t tick, uint64_
     return true;
 }
 
-/* A pool that was set aside for its tag, and has met no capture, has no graph that needs its pages
- * in place. They still go to no other arena. Where a capture can pass unseen, they move only to
- * avoid a failure: its graph then reaches another block of the pool, as reuse would have let it. */
-static bool moves_own_pages(const mr_request *request)
+/* A pool that was set aside for its tag, and is known to have met no capture, has no graph that
+ * needs its pages in place. They still go to no other arena. */
+static bool moves_own_pages(const mr_arena *arena)
 {
-    const moor_pool *pool = request->arena->table.pool;
-    const mr_device *device = request->arena->heap->device;
+    const moor_pool *pool = arena->table.pool;
+    const mr_device *device = arena->heap->device;
     return mr_pool_is_private(pool) && pool->tag[0] != '\0' && pool->sleep_state == NULL &&
-           (mr_device_knows_captures(device) || request->effort == MR_HARD) &&
-           MR_LOAD(device->captures) == 0 && MR_LOAD(device->captures_seen) == pool->captures_seen;
+           mr_device_knows_captures(device) && MR_LOAD(device->captures) == 0 &&
+           MR_LOAD(device->captures_seen) == pool->captures_seen;
 }
 
 bool mr_arena_lends(mr_arena *arena, const mr_request *request)
@@ -64,7 +63,7 @@ bool mr_arena_lends(mr_arena *arena, const mr_request *request)
     moor_pool *pool = arena->table.pool;
     if (mr_arena_held(arena) == 0)
         return false;
-    if (request != NULL && request->arena == arena && moves_own_pages(request))
+    if (request != NULL && request->arena == arena && moves_own_pages(arena))
         return true;
     if (mr_arena_sealed(arena)) {
         if (mr_pool_is_private(pool) && pool->refs == 0)

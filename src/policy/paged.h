@@ -21,7 +21,7 @@ typedef struct mr_paged {
     uint64_t runs;
     size_t available; /* the most that the device could give it, when the driver was last asked, */
     size_t asked_at;  /* and what it had reserved then */
-    size_t most_live; /* at a miss, since memory became scarce */
+    size_t most_live; /* at a miss in a compact arena */
     /* The room for which mr_populate last found free pages, and none that would do; else 0. */
     size_t passed_over;
 } mr_paged;

@@ -81,13 +81,28 @@ moor_status mr_compact_await(mr_request *request, moor_status status)
     return matters ? mr_request_await_own(request, status) : status;
 }
 
-/* A request that cannot fit says nothing about those that do. */
-void mr_paged_note_miss(mr_heap *heap, size_t size)
+/* What no other block can have: awake blocks, sparse buffers, and what graphs may still use. */
+static size_t live_bytes(mr_heap *heap)
 {
     moor_stats stats;
     mr_pool_stats(&heap->pool, &stats);
-    if (stats.rounded + size <= bound_of(heap))
-        mr_paged_of(heap)->most_live = mr_max(mr_paged_of(heap)->most_live, stats.rounded + size);
+    size_t live = stats.reserved - stats.cached;
+    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+        if (arena->table.pool->sleep_state != NULL || !mr_arena_sealed(arena))
+            continue;
+        mr_arena_lock(arena);
+        live += mr_arena_held(arena) - mr_min(mr_arena_held(arena), arena->rounded);
+        mr_arena_unlock(arena);
+    }
+    return live;
+}
+
+/* A request that cannot fit says nothing about those that do. */
+void mr_paged_note_miss(mr_heap *heap, size_t size)
+{
+    size_t live = live_bytes(heap) + size;
+    if (live <= bound_of(heap))
+        mr_paged_of(heap)->most_live = mr_max(mr_paged_of(heap)->most_live, live);
 }
 
 void mr_compact_choose(const mr_request *request)
@@ -98,7 +113,8 @@ void mr_compact_choose(const mr_request *request)
     update_available(heap);
     size_t scarce_from = mr_paged_card_size(heap) / SCARCE_SHARE / (arena->compact ? 2 : 1);
     bool compact = heap->limit != 0 || mr_max(heap->pool.reserved, request->size) > scarce_from;
-    if (!compact)
+    /* A heap that has given most of its memory back starts afresh. */
+    if (heap->pool.reserved + request->size < mr_paged_of(heap)->most_live / 2)
         mr_paged_of(heap)->most_live = 0;
     if (compact == arena->compact && (compact || !zone->defers))
         return;

@@ -273,8 +273,6 @@ moor_status mr_device_raw(mr_device *device, void *native, moor_stream **stream,
     MR_TRY(device->backend->ops->stream_identify(device->backend, device->index, native, &id,
                                                  &capture));
     *capturing = capture != 0;
-    if (*capturing)
-        __atomic_fetch_add(&device->captures_seen, 1, __ATOMIC_RELEASE);
     moor_stream **cached = &device->by_id[id % MR_RAW_SLOTS];
     moor_stream *found = MR_LOAD(*cached);
     if (capture != 0 || !try_ref_raw(found, id)) {

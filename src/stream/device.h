@@ -37,7 +37,7 @@ typedef struct mr_device {
      * stream's lock. */
     mr_mutex gate;
     size_t captures; /* announced and not ended */
-    /* Changes when one is announced, ends or is found, and with `announces`. Atomic. */
+    /* Changes when one is announced or ends, and with `announces`. Atomic. */
     uint64_t captures_seen;
     size_t syncs;   /* under way; atomic, and raised only under the gate with no capture */
     size_t queries; /* of the legacy stream; likewise */

@@ -110,21 +110,65 @@ static void a_heap_that_has_been_full_needs_only_the_smallest_pages_that_are_tou
     }
 }
 
-static void neither_a_hopeless_request_nor_an_earlier_limit_makes_a_stream_wait(void **state)
+static void assert_plays_without_a_wait(void)
 {
     size_t offsets[STEPS];
-    block none;
-    (void)state;
-    open_busy(8 * MR_GIB, 0);
-    block_free(block_new(8 * MR_GIB - CELL, LEGACY_LANE), LEGACY_LANE);
-    block_free(block_new(8 * MR_GIB, LEGACY_LANE), LEGACY_LANE);
-    assert_ok(moor_pool_set_limit(world.pool, 32 * MR_GIB));
-    assert_int_equal(block_try_from(world.pool, 33 * MR_GIB, LEGACY_LANE, &none),
-                     MOOR_ERR_OUT_OF_MEMORY);
     uint64_t waits = stats_of(world.pool).host_waits;
     (void)play(1, LEGACY_LANE, offsets);
     assert_int_equal(stats_of(world.pool).host_waits, waits);
     world_finish();
+}
+
+static void a_heap_is_full_no_more_after_a_higher_limit_or_a_trim(void **state)
+{
+    (void)state;
+    for (int trimmed = 0; trimmed < 2; trimmed++) {
+        open_busy(8 * MR_GIB, 0);
+        block_free(block_new(8 * MR_GIB, LEGACY_LANE), LEGACY_LANE);
+        assert_ok(trimmed ? moor_pool_trim(world.pool, 0)
+                          : moor_pool_set_limit(world.pool, 32 * MR_GIB));
+        assert_plays_without_a_wait();
+    }
+}
+
+static void neither_a_hopeless_request_nor_a_sleeping_block_fills_a_heap(void **state)
+{
+    moor_pool *pool;
+    block made;
+    (void)state;
+    open_busy(8 * MR_GIB, 0);
+    assert_ok(moor_private_pool_create(world.pool, &pool));
+    assert_ok(moor_pool_tag(pool, "cache"));
+    assert_ok(block_try_from(pool, 7 * MR_GIB, LEGACY_LANE, &made));
+    assert_ok(moor_sleep(world.context, "cache", MOOR_SLEEP_DROP));
+    assert_int_equal(block_try(9 * MR_GIB, LEGACY_LANE, &made), MOOR_ERR_OUT_OF_MEMORY);
+    assert_plays_without_a_wait();
+}
+
+static void a_program_needs_no_more_beside_a_sparse_buffer_or_a_graphs_scratch(void **state)
+{
+    const size_t other = 8 * MR_GIB;
+    size_t offsets[STEPS];
+    (void)state;
+    for (uint64_t seed = 1; seed <= 12; seed++) {
+        moor_sparse *sparse;
+        moor_pool *pool;
+        block scratch;
+        open_busy(AMPLE, 0);
+        size_t need = play(seed, LEGACY_LANE, offsets);
+        world_finish();
+        open_busy(other + need, 0);
+        if (seed % 2 != 0) {
+            assert_ok(moor_sparse_create(world.pool, other, 256 * MR_MIB, &sparse));
+            assert_ok(moor_sparse_commit(sparse, 0, other));
+        } else {
+            assert_ok(moor_private_pool_create(world.pool, &pool));
+            assert_ok(block_try_from(pool, other, LEGACY_LANE, &scratch));
+            block_free(scratch, LEGACY_LANE);
+        }
+        (void)play(seed, LEGACY_LANE, offsets);
+        world_finish();
+    }
 }
 
 static void a_limit_that_is_set_after_a_first_pass_serves_as_well(void **state)
@@ -287,15 +331,8 @@ static void a_stream_or_private_pool_with_one_block_costs_little_whatever_came_b
 
 #define TIGHT (144 * MR_MIB * SLOTS)
 
-typedef enum {
-    NONE_ANNOUNCED, /* where all would be */
-    ONE_ANNOUNCED,
-    NONE_FOUND,
-    ONE_FOUND
-} captures;
-
 /* Replaces each of its blocks by a larger one, and says how many fitted. */
-static size_t convert(const char *tag, captures met, size_t limit)
+static size_t convert(const char *tag, bool after_a_capture, size_t limit)
 {
     const size_t size = 128 * MR_MIB;
     block old[SLOTS];
@@ -303,21 +340,16 @@ static size_t convert(const char *tag, captures met, size_t limit)
     moor_pool *pool;
     size_t done = 0;
     open_busy(limit, 0);
-    assert_ok(moor_set_captures_announced(world.context, met <= ONE_ANNOUNCED));
+    assert_ok(moor_set_captures_announced(world.context, 1));
     assert_ok(moor_private_pool_create(world.pool, &pool));
     assert_ok(moor_pool_tag(pool, tag));
     for (size_t i = 0; i < SLOTS; i++) {
         assert_ok(block_try_from(pool, size, LEGACY_LANE, &old[i]));
         assert_ok(block_try_from(pool, MR_MIB, LEGACY_LANE, &made));
     }
-    if (met == ONE_ANNOUNCED) {
+    if (after_a_capture) {
         assert_ok(moor_device_capture_begin(world.context, 0));
         assert_ok(moor_device_capture_end(world.context, 0));
-    } else if (met == ONE_FOUND) {
-        lane on = lane_attached(0);
-        capture_begin(on, NULL);
-        block_free(block_new(MR_KIB, on), on);
-        mr_sim_graph_destroy(world.sim, capture_end_unannounced(on));
     }
     while (done < SLOTS && block_try_from(pool, size + size / 32, LEGACY_LANE, &made) == MOOR_OK)
         block_free(old[done++], LEGACY_LANE);
@@ -331,12 +363,10 @@ static size_t convert(const char *tag, captures met, size_t limit)
 static void a_tagged_pool_moves_its_pages_until_there_may_be_a_graph(void **state)
 {
     (void)state;
-    assert_int_equal(convert("weights", NONE_ANNOUNCED, TIGHT), SLOTS);
-    assert_int_equal(convert("weights", NONE_ANNOUNCED, AMPLE), SLOTS);
-    assert_int_equal(convert("weights", NONE_FOUND, TIGHT), SLOTS);
-    assert_in_range(convert("weights", ONE_ANNOUNCED, TIGHT), 1, SLOTS / 2);
-    assert_in_range(convert("weights", ONE_FOUND, TIGHT), 1, SLOTS / 2);
-    assert_in_range(convert(NULL, NONE_ANNOUNCED, TIGHT), 1, SLOTS / 2);
+    assert_int_equal(convert("weights", false, TIGHT), SLOTS);
+    assert_int_equal(convert("weights", false, AMPLE), SLOTS);
+    assert_in_range(convert("weights", true, TIGHT), 1, SLOTS / 2);
+    assert_in_range(convert(NULL, false, TIGHT), 1, SLOTS / 2);
 }
 
 /* No call of the library's is made during the capture, so nothing can find it. */
@@ -359,6 +389,8 @@ static void a_graph_that_nobody_announced_keeps_a_tagged_pools_pages_in_place(vo
         assert_ok(moor_set_captures_announced(world.context, announced_later));
         assert_ok(moor_free(world.context, scratch.pointer, on.stream));
         assert_ok(block_try_from(pool, 512 * MR_MIB, on, &kept));
+        assert_ok(moor_pool_set_limit(world.pool, MR_GIB));
+        assert_int_equal(block_try_from(pool, 300 * MR_MIB, on, &scratch), MOOR_ERR_OUT_OF_MEMORY);
         graph_launch(graph, on);
         block_check(kept, on);
         world_sync();
@@ -410,7 +442,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         WORLD_TEST(a_program_needs_the_cells_that_it_touches_under_any_limit_and_on_every_pass),
         WORLD_TEST(a_heap_that_has_been_full_needs_only_the_smallest_pages_that_are_touched),
-        WORLD_TEST(neither_a_hopeless_request_nor_an_earlier_limit_makes_a_stream_wait),
+        WORLD_TEST(a_heap_is_full_no_more_after_a_higher_limit_or_a_trim),
+        WORLD_TEST(neither_a_hopeless_request_nor_a_sleeping_block_fills_a_heap),
+        WORLD_TEST(a_program_needs_no_more_beside_a_sparse_buffer_or_a_graphs_scratch),
         WORLD_TEST(a_limit_that_is_set_after_a_first_pass_serves_as_well),
         WORLD_TEST(a_device_that_others_have_nearly_filled_counts_as_a_limit),
         WORLD_TEST(the_last_of_the_device_is_left_while_pages_can_move),
