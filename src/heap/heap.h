@@ -104,6 +104,7 @@ typedef struct mr_heap {
     uint64_t access; /* a bit for each device that reaches all the memory; read without it too */
     uint64_t round;
     mr_vector free_pages; /* the pages that the last scan found wholly free */
+    size_t idle; /* the bytes of all wholly free pages that the last scan saw, ready or not */
     mr_awaited awaited;
     size_t incoming;      /* bytes that threads are getting from the source */
     mr_space *first_view; /* of the policy's `one_region`; fixed once the heap is made */

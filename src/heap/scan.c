@@ -184,6 +184,8 @@ moor_status mr_scan(mr_heap *heap, mr_request *request, size_t *bytes)
         totals[page->readiness] += page->size;
     }
 
+    heap->idle = totals[MR_READY] + totals[MR_WAITABLE] + totals[MR_BEHIND_WORK];
+
     /* A wait costs overlap, so it needs a reason. */
     bool wait =
         request != NULL && (request->effort == MR_HARD ||

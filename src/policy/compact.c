@@ -180,8 +180,6 @@ moor_status mr_compact_find(mr_request *request, mr_space **space, uintptr_t *st
     if (*space != NULL && mr_space_around(*space, *start, request->size) != NULL)
         *space = NULL;
     mr_arena_unlock(arena);
-    if (!full && (*space != NULL || *start == 0))
-        mr_paged_note_miss(arena->heap, request->size);
     if (last == NULL || mr_mapping_waits(arena->heap) || !mr_arena_lends(arena, request))
         return MOOR_OK;
     mr_space *around = last->active->space;

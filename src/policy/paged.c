@@ -53,6 +53,8 @@ static moor_status populate_at(mr_request *request, mr_space *space, uintptr_t a
 {
     size_t scanned;
     MR_TRY(mr_scan(request->pool->heap, request, &scanned));
+    if (request->arena->compact)
+        mr_paged_note_miss(request->pool->heap, request->size);
     return populate_or_replace(request, space, address);
 }
 

@@ -19,9 +19,9 @@ typedef struct mr_paged {
     size_t pages;
     size_t largest_page; /* that it has ever made */
     uint64_t runs;
-    size_t available; /* the most that the device could give it, when the driver was last asked, */
-    size_t asked_at;  /* and what it had reserved then */
-    size_t most_live; /* at a miss in a compact arena */
+    size_t available;  /* the most that the device could give it, when the driver was last asked, */
+    size_t asked_at;   /* and what it had reserved then */
+    size_t most_taken; /* the most bytes of pages that were taken at a miss in a compact arena */
     /* The room for which mr_populate last found free pages, and none that would do; else 0. */
     size_t passed_over;
 } mr_paged;
@@ -90,7 +90,7 @@ size_t mr_paged_card_size(const mr_heap *heap);
  * page has left may be wanted again, and can take another only after a wait for its work. */
 bool mr_paged_has_room(const mr_heap *heap, size_t size);
 
-/* Counts the live bytes, with a block of `size` that needs pages. */
+/* Follows a scan: counts the pages that are taken, with a block of `size` that needs more. */
 void mr_paged_note_miss(mr_heap *heap, size_t size);
 
 bool mr_paged_has_been_full(const mr_heap *heap);

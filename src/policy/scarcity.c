@@ -12,12 +12,11 @@
 /* Pages move sooner than take this last share of it, which other libraries may need. */
 #define SPARE_SHARE 16
 
-/* The host waits for a better place only once live blocks have left less than this share of
- * themselves. Any later, too few blocks are still to come that could fill the gaps. */
+/* The host waits for a better place only once the pages that are taken leave less than this share
+ * of themselves. Any later, too few blocks are still to come that could fill the gaps. */
 #define WAIT_SHARE 2
 
-/* It is full once they have left less than this share and these bytes, which is more than cells
- * lose. */
+/* The heap is full once they leave less than this share and these bytes. */
 #define FULL_SHARE 64
 #define FULL_BYTES (128 * MR_MIB)
 
@@ -68,41 +67,29 @@ static size_t bound_of(const mr_heap *heap)
 
 bool mr_paged_has_been_full(const mr_heap *heap)
 {
-    size_t live = mr_paged_of(heap)->most_live;
-    return live != 0 && live + live / FULL_SHARE + FULL_BYTES >= bound_of(heap);
+    size_t taken = mr_paged_of(heap)->most_taken;
+    return taken != 0 && taken + taken / FULL_SHARE + FULL_BYTES >= bound_of(heap);
 }
 
 moor_status mr_compact_await(mr_request *request, moor_status status)
 {
     const mr_heap *heap = request->pool->heap;
-    size_t live = mr_paged_of(heap)->most_live;
-    bool matters = live + live / WAIT_SHARE >= mr_min(bound_of(heap), mr_paged_card_size(heap)) ||
+    size_t taken = mr_paged_of(heap)->most_taken;
+    bool matters = taken + taken / WAIT_SHARE >= mr_min(bound_of(heap), mr_paged_card_size(heap)) ||
                    mr_paged_has_been_full(heap);
     return matters ? mr_request_await_own(request, status) : status;
 }
 
-/* What no other block can have: awake blocks, sparse buffers, and what graphs may still use. */
-static size_t live_bytes(mr_heap *heap)
-{
-    moor_stats stats;
-    mr_pool_stats(&heap->pool, &stats);
-    size_t live = stats.reserved - stats.cached;
-    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
-        if (arena->table.pool->sleep_state != NULL || !mr_arena_sealed(arena))
-            continue;
-        mr_arena_lock(arena);
-        live += mr_arena_held(arena) - mr_min(mr_arena_held(arena), arena->rounded);
-        mr_arena_unlock(arena);
-    }
-    return live;
-}
-
-/* A request that cannot fit says nothing about those that do. */
+/* A page is taken if a live block touches it, or a graph or a sparse buffer has it. A request that
+ * is far from fitting says nothing about those that do. */
 void mr_paged_note_miss(mr_heap *heap, size_t size)
 {
-    size_t live = live_bytes(heap) + size;
-    if (live <= bound_of(heap))
-        mr_paged_of(heap)->most_live = mr_max(mr_paged_of(heap)->most_live, live);
+    size_t spare = heap->idle;
+    for (const mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
+        spare += MR_LOAD(arena->pending_bytes);
+    size_t taken = heap->pool.reserved - mr_min(heap->pool.reserved, spare) + size;
+    if (taken <= bound_of(heap) + FULL_BYTES)
+        mr_paged_of(heap)->most_taken = mr_max(mr_paged_of(heap)->most_taken, taken);
 }
 
 void mr_compact_choose(const mr_request *request)
@@ -114,8 +101,8 @@ void mr_compact_choose(const mr_request *request)
     size_t scarce_from = mr_paged_card_size(heap) / SCARCE_SHARE / (arena->compact ? 2 : 1);
     bool compact = heap->limit != 0 || mr_max(heap->pool.reserved, request->size) > scarce_from;
     /* A heap that has given most of its memory back starts afresh. */
-    if (heap->pool.reserved + request->size < mr_paged_of(heap)->most_live / 2)
-        mr_paged_of(heap)->most_live = 0;
+    if (heap->pool.reserved + request->size < mr_paged_of(heap)->most_taken / 2)
+        mr_paged_of(heap)->most_taken = 0;
     if (compact == arena->compact && (compact || !zone->defers))
         return;
     mr_arena_lock(arena);
