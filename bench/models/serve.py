@@ -31,10 +31,15 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def empty_caches() -> None:
+def free_leftovers() -> None:
+    """Or a later run would have more live than the first."""
     gc.collect()
     torch.cuda.synchronize()
     torch._C._cuda_clearCublasWorkspaces()
+
+
+def empty_caches() -> None:
+    free_leftovers()
     torch.cuda.empty_cache()
     torch._C._host_emptyCache()
 
@@ -68,14 +73,14 @@ def twice(name: str) -> Figures:
 def fit(limit: str, warm_ups: str, passes: str, name: str) -> Mapping[str, object]:
     for _ in range(int(warm_ups)):
         model(name)
-        gc.collect()
+        free_leftovers()
     if int(limit):
         share = int(limit) / torch.cuda.mem_get_info()[1]
         torch.cuda.set_per_process_memory_fraction(min(share, 1.0))
     try:
         for _ in range(int(passes)):
             figures = model(name)
-            gc.collect()
+            free_leftovers()
         return figures
     except RuntimeError as failure:
         return {"failure": str(failure)}
