@@ -87,6 +87,7 @@ foreach(target moorage_shared moorage_static)
 endforeach()
 
 enable_testing()
+add_subdirectory(preload)
 add_subdirectory(cli)
 add_subdirectory(examples)
 include(cmake/Install.cmake)

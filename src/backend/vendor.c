@@ -54,8 +54,14 @@ moor_status mr_library_open(const char *what, const char *const *names, void **l
 const char *mr_library_bind(void *library, const mr_symbol *symbols, size_t count, void *table)
 {
     const char *missing = NULL;
+    /* Under the preload, dlsym itself would give the hooks that lead back here. */
+    void *(*find)(void *, const char *) = dlsym(RTLD_DEFAULT, "moorage_preload_dlsym");
+    if (find == NULL) {
+        (void)dlerror();
+        find = dlsym;
+    }
     for (size_t i = 0; i < count; i++) {
-        void *function = dlsym(library, symbols[i].name);
+        void *function = find(library, symbols[i].name);
         if (function == NULL && symbols[i].required && missing == NULL)
             missing = symbols[i].name;
         memcpy((char *)table + symbols[i].offset, &function, sizeof function);

@@ -79,6 +79,8 @@ static const struct {
     /* The recorder reads these. */
     {.name = "MOORAGE_TRACE"},
     {.name = "MOORAGE_TRACE_SINCE"},
+    /* The preload reads this. */
+    {.name = "MOORAGE_STRICT"},
     /* The Python package reads these. */
     {.name = "MOORAGE_CACHE_DIR"},
 };

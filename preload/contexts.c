@@ -1,0 +1,126 @@
+/* The life of primary contexts, and access between them. Moorage's pages belong to no context, so
+ * what the end of one would free is freed here. */
+#include "preload/cache.h"
+#include "preload/captures.h"
+#include "preload/serve.h"
+#include "preload/streams.h"
+
+#include <moorage/pool.h>
+#include <moorage/share.h>
+#include <moorage/tracker.h>
+
+mr_cu_result cuDevicePrimaryCtxRetain(mr_cu_context *context, mr_cu_device index)
+{
+    mr_cu_result result = PRE_RETRYING(DRIVER(cuDevicePrimaryCtxRetain)(context, index));
+    pre_device *device = result == MR_CU_SUCCESS ? pre_device_at(index) : NULL;
+    if (device != NULL) {
+        (void)pthread_mutex_lock(&pre_lock);
+        device->retains++;
+        device->primary = *context;
+        (void)pthread_mutex_unlock(&pre_lock);
+    }
+    return result;
+}
+
+typedef struct sweep {
+    const pre_device *device;
+    bool others; /* there is memory that the preload did not make */
+} sweep;
+
+/* Stream-ordered blocks outlive the context. */
+static int end_block(void *user, const moor_info *info)
+{
+    sweep *state = user;
+    pre_block block;
+    if (info->device != state->device->index)
+        return 0;
+    if (pre_block_find((uintptr_t)info->base, &block) != PRE_OURS)
+        state->others = true;
+    else if (block.service == PRE_IMPORT)
+        while (moor_unimport(pre_context, info->base) == MOOR_OK) {
+        }
+    else if (block.service != PRE_ORDERED)
+        (void)pre_block_free(&block, MOOR_STREAM_IDLE);
+    return 0;
+}
+
+/* Says whether another library still has memory of Moorage's on the device. */
+static bool end_blocks(pre_device *device)
+{
+    sweep state = {.device = device};
+    (void)pre_wait_for_users(&(pre_block){.service = PRE_PINNED, .device = device});
+    (void)moor_walk(pre_context, end_block, &state);
+    return state.others || pre_device_shared(device);
+}
+
+/* Destroying a pool waits for the device, so afterwards Moorage has no event left to ask about. It
+ * never closes its default context, so its retain is given up here unless others need that. */
+static void retire(pre_device *device, bool shared)
+{
+    device->state = PRE_RETIRED;
+    (void)moor_pool_destroy(device->pinned, MOOR_DESTROY_FORCE);
+    (void)moor_pool_trim(device->heap, 0);
+    if (!shared)
+        (void)DRIVER(cuDevicePrimaryCtxRelease_v2)(device->index);
+}
+
+/* Before a reset, or the program's last release. After the latter, another user of Moorage keeps
+ * the context alive, as it would without the preload. */
+static void end_context(pre_device *device, bool reset)
+{
+    bool open = device->state == PRE_OPEN;
+    bool shared = pre_device_has_heap(device) && end_blocks(device);
+    if (shared && !reset)
+        return;
+    pre_streams_drop(device);
+    pre_captures_drop(NULL, device->primary);
+    if (open)
+        retire(device, shared);
+    device->primary = NULL;
+}
+
+static mr_cu_result release(mr_cu_result (*call)(mr_cu_device), mr_cu_device index, bool reset)
+{
+    if (index < 0 || index >= pre_device_count)
+        return call(index);
+    pre_device *device = &pre_devices[index];
+    (void)pthread_mutex_lock(&pre_lock);
+    bool last = !reset && device->retains != 0 && --device->retains == 0;
+    if ((reset || last) && device->primary != NULL)
+        end_context(device, reset);
+    (void)pthread_mutex_unlock(&pre_lock);
+    return call(index);
+}
+
+mr_cu_result cuDevicePrimaryCtxRelease(mr_cu_device device)
+{
+    return release(DRIVER(cuDevicePrimaryCtxRelease), device, false);
+}
+
+mr_cu_result cuDevicePrimaryCtxRelease_v2(mr_cu_device device)
+{
+    return release(DRIVER(cuDevicePrimaryCtxRelease_v2), device, false);
+}
+
+mr_cu_result cuDevicePrimaryCtxReset(mr_cu_device device)
+{
+    return release(DRIVER(cuDevicePrimaryCtxReset), device, true);
+}
+
+mr_cu_result cuDevicePrimaryCtxReset_v2(mr_cu_device device)
+{
+    return release(DRIVER(cuDevicePrimaryCtxReset_v2), device, true);
+}
+
+/* The driver's switch does not reach mapped pages. The grant stays when the switch goes off. */
+mr_cu_result cuCtxEnablePeerAccess(mr_cu_context peer, unsigned flags)
+{
+    mr_cu_device from = -1;
+    mr_cu_result result = PRE_RETRYING(DRIVER(cuCtxEnablePeerAccess)(peer, flags));
+    pre_device *owner = result == MR_CU_SUCCESS ? pre_device_of(peer) : NULL;
+    if (owner == NULL || DRIVER(cuCtxGetDevice)(&from) != MR_CU_SUCCESS || from == owner->index ||
+        pre_device_grant(owner, from))
+        return result;
+    (void)DRIVER(cuCtxDisablePeerAccess)(peer);
+    return MR_CU_OUT_OF_MEMORY;
+}

@@ -1,0 +1,151 @@
+#include "preload/devices.h"
+
+#include "preload/callers.h"
+#include "preload/report.h"
+
+#include <moorage/host.h>
+
+#include <string.h>
+
+/* The driver gives pinned memory back at once, so little is kept. */
+#define PINNED_CACHE ((size_t)256 << 20)
+/* The part of a device that may stay cached at first. */
+#define CACHE_DIVISOR 32
+
+pre_device pre_devices[PRE_MAX_DEVICES];
+atomic_int pre_device_count;
+moor_context *_Atomic pre_context;
+pthread_mutex_t pre_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* The driver refuses every call in the child of a process that has used it. With nothing left to
+ * serve, each hook passes that refusal on. */
+static void forget_in_child(void)
+{
+    for (int index = 0; index < pre_device_count; index++) {
+        pre_devices[index].primary = NULL;
+        pre_devices[index].state = PRE_REFUSED;
+    }
+    pre_context = NULL;
+    pre_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    (void)pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+pre_device *pre_device_at(int index)
+{
+    if (index < 0 || index >= PRE_MAX_DEVICES)
+        return NULL;
+    (void)pthread_mutex_lock(&pre_lock);
+    for (; pre_device_count <= index; pre_device_count++)
+        pre_devices[pre_device_count].index = pre_device_count;
+    (void)pthread_mutex_unlock(&pre_lock);
+    return &pre_devices[index];
+}
+
+pre_device *pre_device_of(mr_cu_context context)
+{
+    for (int index = 0; context != NULL && index < pre_device_count; index++) {
+        if (pre_devices[index].primary == context)
+            return &pre_devices[index];
+    }
+    return NULL;
+}
+
+pre_device *pre_device_current(void)
+{
+    mr_cu_context context = NULL;
+    return DRIVER(cuCtxGetCurrent)(&context) == MR_CU_SUCCESS ? pre_device_of(context) : NULL;
+}
+
+static bool open_locked(pre_device *device);
+
+/* A grant makes Moorage retain the peer's primary context, which a reset of the peer must know. */
+/* NOLINTNEXTLINE(misc-no-recursion): once for each device. */
+static bool grant_locked(pre_device *device, int peer)
+{
+    (void)open_locked(&pre_devices[peer]);
+    return moor_pool_grant(device->heap, peer) == MOOR_OK;
+}
+
+/* NULL, or else why not. */
+static const char *make_pools(pre_device *device)
+{
+    moor_context *context;
+    size_t capacity = 0;
+    /* A child of fork shares the driver's pinned memory with its parent. */
+    moor_host_options host = {.struct_size = sizeof host, .flags = MOOR_HOST_INHERITED};
+    moor_pool_options pinned = {.struct_size = sizeof pinned,
+                                .kind = MOOR_PINNED,
+                                .device = device->index,
+                                .cache_limit = PINNED_CACHE,
+                                .host = &host};
+    if (moor_context_default(&context) != MOOR_OK)
+        return moor_error_message();
+    if (strcmp(moor_backend_name(context), "cuda") != 0)
+        return "Moorage's backend is not cuda";
+    if (moor_pool_default(context, MOOR_DEVICE, device->index, &device->heap) != MOOR_OK ||
+        moor_pool_create(context, &pinned, &device->pinned) != MOOR_OK)
+        return moor_error_message();
+    if (DRIVER(cuDeviceGetDefaultMemPool)(&device->default_pool, device->index) != MR_CU_SUCCESS)
+        device->default_pool = NULL;
+    (void)DRIVER(cuDeviceTotalMem_v2)(&capacity, device->index);
+    device->cache_bound = capacity / CACHE_DIVISOR;
+    pre_context = context;
+    return NULL;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): once for each device. */
+static bool open_locked(pre_device *device)
+{
+    if (device->state != PRE_UNUSED || device->heap != NULL)
+        return device->state == PRE_OPEN;
+    const char *obstacle = make_pools(device);
+    for (int peer = 0; obstacle == NULL && peer < pre_device_count; peer++) {
+        if ((device->peers >> peer & 1) != 0 && !grant_locked(device, peer))
+            obstacle = moor_error_message();
+    }
+    if (obstacle != NULL)
+        pre_say("device %d is left to the driver: %s", device->index, obstacle);
+    device->state = obstacle == NULL ? PRE_OPEN : PRE_REFUSED;
+    return obstacle == NULL;
+}
+
+bool pre_device_open(pre_device *device)
+{
+    if (device == NULL || device->state != PRE_UNUSED)
+        return device != NULL && device->state == PRE_OPEN;
+    (void)pthread_mutex_lock(&pre_lock);
+    bool open = open_locked(device);
+    (void)pthread_mutex_unlock(&pre_lock);
+    return open;
+}
+
+bool pre_device_grant(pre_device *device, int peer)
+{
+    if (pre_device_at(peer) == NULL)
+        return false;
+    (void)pthread_mutex_lock(&pre_lock);
+    bool granted = !pre_device_has_heap(device) || grant_locked(device, peer);
+    if (granted)
+        device->peers |= 1ULL << peer;
+    (void)pthread_mutex_unlock(&pre_lock);
+    return granted;
+}
+
+static int note_other_client(void *user, const moor_client_use *use)
+{
+    pre_device *device = user;
+    if (use->device == device->index && pre_caller_name(use->name) == NULL)
+        device->shared = true;
+    return device->shared;
+}
+
+bool pre_device_shared(pre_device *device)
+{
+    if (!device->shared)
+        (void)moor_client_walk(pre_context, note_other_client, device);
+    return device->shared;
+}

@@ -1,0 +1,75 @@
+/* What the preload knows of each device. It serves only a device's primary context, from the
+ * program's first retain of it until a reset destroys it under Moorage. */
+#ifndef PRELOAD_DEVICES_H
+#define PRELOAD_DEVICES_H
+
+#include "preload/driver.h"
+
+#include <pthread.h>
+
+#define PRE_MAX_DEVICES 64
+
+typedef enum pre_state {
+    PRE_UNUSED,
+    PRE_OPEN,
+    PRE_REFUSED, /* Moorage could not open it */
+    PRE_RETIRED  /* a reset has destroyed the events and registrations that Moorage had there */
+} pre_state;
+
+typedef struct pre_device {
+    _Alignas(64) int index;
+    _Atomic pre_state state;
+    _Atomic mr_cu_context primary; /* NULL unless it is live */
+    unsigned retains;              /* by the program; under pre_lock */
+    atomic_ullong peers;           /* a bit for each device that was given access to this one */
+    atomic_bool shared;            /* another library has used Moorage's heap here */
+
+    /* Set before the state is PRE_OPEN. */
+    moor_pool *heap;
+    moor_pool *pinned;
+    mr_cu_pool default_pool; /* NULL if the device has none */
+
+    atomic_size_t cache_bound; /* see cache.c */
+    atomic_size_t trimmed_to;
+    atomic_size_t release_threshold; /* of the default pool */
+    atomic_bool ordered;             /* it has served a stream-ordered block */
+
+    /* The stream-ordered blocks, for the default pool's attributes. */
+    _Alignas(64) atomic_size_t ordered_bytes;
+    atomic_size_t ordered_peak;
+} pre_device;
+
+extern pre_device pre_devices[PRE_MAX_DEVICES];
+/* One more than the highest device that has been in use. */
+extern atomic_int pre_device_count;
+
+/* Moorage's default context. NULL until a device is open, and in a child of fork. */
+extern moor_context *_Atomic pre_context;
+
+/* Guards the changes of each device's state, retains and peers. It is held across calls of Moorage,
+ * and comes before the preload's other locks. */
+extern pthread_mutex_t pre_lock;
+
+/* NULL if that number is out of range. */
+pre_device *pre_device_at(int index);
+
+/* The device of which `context`, or the current context, is the live primary one; else NULL. */
+pre_device *pre_device_of(mr_cu_context context);
+pre_device *pre_device_current(void);
+
+/* Opens it on first use, and says whether it can be served. `device` may be NULL. */
+bool pre_device_open(pre_device *device);
+
+/* Stream-ordered blocks outlive a reset, so a retired device has its heap too. */
+static inline bool pre_device_has_heap(const pre_device *device)
+{
+    return device->state == PRE_OPEN || device->state == PRE_RETIRED;
+}
+
+/* Lets `peer` reach all blocks of `device`, present and future. */
+bool pre_device_grant(pre_device *device, int peer);
+
+/* Whether a library uses Moorage's heap on it without the preload, as the PyTorch adapter does. */
+bool pre_device_shared(pre_device *device);
+
+#endif

@@ -1,0 +1,130 @@
+/* Classic IPC, which the driver refuses for mapped pages. A handle holds a ticket of Moorage's. */
+#include "preload/serve.h"
+
+#include <moorage/share.h>
+
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#define MARK "MOOR"
+
+/* The driver refuses these bytes as a handle of its own. */
+typedef struct handle {
+    char mark[4];
+    uint32_t process;
+    unsigned char ticket[56]; /* the rest of a ticket is zero */
+} handle;
+_Static_assert(sizeof(handle) == sizeof(mr_cu_ipc_handle), "it stands for the driver's");
+
+static uint32_t process_name;
+
+/* Process ids repeat across containers. */
+static void name_process(void)
+{
+    if (getrandom(&process_name, sizeof process_name, 0) != sizeof process_name)
+        process_name = (uint32_t)getpid();
+}
+
+static uint32_t this_process(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    (void)pthread_once(&once, name_process);
+    return process_name;
+}
+
+static mr_cu_result result_of(moor_status status)
+{
+    if (status == MOOR_ERR_OUT_OF_MEMORY)
+        return MR_CU_OUT_OF_MEMORY;
+    return status == MOOR_ERR_NOT_PEER ? MR_CU_PEER_UNSUPPORTED : MR_CU_INVALID_HANDLE;
+}
+
+mr_cu_result cuIpcGetMemHandle(mr_cu_ipc_handle *out, mr_cu_address address)
+{
+    pre_block block;
+    moor_ticket ticket;
+    handle made = {MARK, this_process(), {0}};
+    pre_owner owner = pre_block_find(address, &block);
+    if (owner == PRE_DRIVERS)
+        return DRIVER(cuIpcGetMemHandle)(out, address);
+    if (owner == PRE_VACANT || block.service != PRE_PLAIN || out == NULL)
+        return MR_CU_INVALID_VALUE;
+    if (moor_export(pre_context, (void *)block.base, &ticket) != MOOR_OK) {
+        pre_say("no IPC handle: %s", moor_error_message());
+        return MR_CU_NOT_SUPPORTED;
+    }
+    for (size_t i = sizeof made.ticket; i < sizeof ticket.bytes; i++) {
+        if (ticket.bytes[i] != 0)
+            return MR_CU_NOT_SUPPORTED;
+    }
+    memcpy(made.ticket, ticket.bytes, sizeof made.ticket);
+    memcpy(out, &made, sizeof made);
+    return MR_CU_SUCCESS;
+}
+
+static mr_cu_result import(mr_cu_address *address, const handle *given)
+{
+    mr_cu_device index = -1;
+    moor_ticket ticket = {{0}};
+    void *pointer;
+    mr_cu_result result = DRIVER(cuCtxGetDevice)(&index);
+    if (result != MR_CU_SUCCESS)
+        return result;
+    if (given->process == this_process())
+        return MR_CU_INVALID_CONTEXT;
+    pre_block block = {.service = PRE_IMPORT, .device = pre_device_at(index)};
+    /* An import needs nothing that a reset destroys. */
+    if (block.device == NULL ||
+        !(pre_device_open(block.device) || pre_device_has_heap(block.device)))
+        return MR_CU_NOT_SUPPORTED;
+    memcpy(ticket.bytes, given->ticket, sizeof given->ticket);
+    moor_status status = moor_import(pre_context, &ticket, index, &pointer, &block.size);
+    if (status != MOOR_OK)
+        return result_of(status);
+    block.base = (uintptr_t)pointer;
+    status = pre_block_label(&block, block.size);
+    if (status != MOOR_OK) {
+        (void)moor_unimport(pre_context, pointer);
+        return result_of(status);
+    }
+    pre_count(PRE_IMPORT);
+    *address = block.base;
+    return MR_CU_SUCCESS;
+}
+
+static mr_cu_result open_handle(__typeof__(cuIpcOpenMemHandle) *call, mr_cu_address *address,
+                                mr_cu_ipc_handle bytes, unsigned flags)
+{
+    handle given;
+    memcpy(&given, &bytes, sizeof given);
+    if (memcmp(given.mark, MARK, sizeof given.mark) != 0)
+        return call(address, bytes, flags);
+    if (address == NULL || (flags & ~(unsigned)MR_CU_IPC_LAZY_PEER) != 0)
+        return MR_CU_INVALID_VALUE;
+    return import(address, &given);
+}
+
+mr_cu_result cuIpcOpenMemHandle(mr_cu_address *address, mr_cu_ipc_handle bytes, unsigned flags)
+{
+    return open_handle(DRIVER(cuIpcOpenMemHandle), address, bytes, flags);
+}
+
+mr_cu_result cuIpcOpenMemHandle_v2(mr_cu_address *address, mr_cu_ipc_handle bytes, unsigned flags)
+{
+    return open_handle(DRIVER(cuIpcOpenMemHandle_v2), address, bytes, flags);
+}
+
+mr_cu_result cuIpcCloseMemHandle(mr_cu_address address)
+{
+    pre_block block;
+    pre_owner owner = pre_block_find(address, &block);
+    if (owner == PRE_DRIVERS)
+        return DRIVER(cuIpcCloseMemHandle)(address);
+    if (owner != PRE_OURS || block.service != PRE_IMPORT || block.base != address)
+        return MR_CU_INVALID_VALUE;
+    mr_cu_result result = pre_wait_for_users(&block);
+    if (result == MR_CU_SUCCESS && moor_unimport(pre_context, (void *)address) != MOOR_OK)
+        return MR_CU_INVALID_VALUE;
+    return result;
+}

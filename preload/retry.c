@@ -1,0 +1,9 @@
+/* The calls that are the driver's alone, but may need memory that Moorage has cached. */
+#include "preload/cache.h"
+
+#define RETRY(name, suffix, since, flag, words)                                                    \
+    mr_cu_result name##suffix(PRE_WORDS_##words(uintptr_t))                                        \
+    {                                                                                              \
+        return PRE_RETRYING(DRIVER(name##suffix)(PRE_WORDS_##words()));                            \
+    }
+PRE_RETRIED(RETRY)

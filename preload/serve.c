@@ -1,0 +1,95 @@
+#include "preload/serve.h"
+
+#include "preload/captures.h"
+#include "preload/pools.h"
+#include "preload/streams.h"
+
+#include <moorage/host.h>
+
+/* The driver's pinned memory has one address for the host and the device, and a copy may span all
+ * of it. */
+static bool pinned_as_by_driver(const pre_block *block)
+{
+    void *pointer = (void *)block->base;
+    void *alias = NULL;
+    moor_piece piece;
+    size_t pieces = 0;
+    return moor_host_device_pointer(pre_context, pointer, block->size, block->device->index,
+                                    &alias) == MOOR_OK &&
+           alias == pointer &&
+           moor_host_pieces(pre_context, pointer, block->size, &piece, 1, &pieces) == MOOR_OK &&
+           pieces == 1;
+}
+
+static const char *why_not_open(void)
+{
+    const pre_device *device = pre_device_current();
+    if (device != NULL && device->state == PRE_RETIRED)
+        return "the device has been reset";
+    if (device != NULL && device->state == PRE_REFUSED)
+        return "Moorage could not open the device";
+    return "it was not in a primary context";
+}
+
+pre_outcome pre_serve(pre_block *block, mr_cu_stream native, const mr_cu_pool *pool,
+                      const void *caller)
+{
+    moor_stream *stream;
+    if (block->size == 0)
+        return PRE_LEFT("");
+    if (pre_capturing())
+        return PRE_LEFT("a graph was being captured");
+    block->device = pre_stream_find(native, &stream);
+    if (block->device == NULL)
+        return PRE_LEFT(why_not_open());
+    if (pre_stream_unfit(native))
+        return PRE_LEFT("a graph was being captured");
+    if (block->service != PRE_ORDERED)
+        stream = MOOR_STREAM_IDLE;
+    else if (!pre_pool_is_default(block->device, pool))
+        return PRE_LEFT("it was not from the default pool");
+    moor_status status = pre_block_take(block, stream, caller);
+    if (block->service != PRE_PINNED && pre_over_limit(status, block->device))
+        return (pre_outcome){.result = MR_CU_OUT_OF_MEMORY};
+    if (status != MOOR_OK)
+        return PRE_LEFT("Moorage could not get the memory");
+    if (block->service == PRE_PINNED && !pinned_as_by_driver(block)) {
+        (void)pre_block_free(block, stream);
+        return PRE_LEFT("registered memory is unlike the driver's here");
+    }
+    pre_count(block->service);
+    return (pre_outcome){.result = MR_CU_SUCCESS};
+}
+
+mr_cu_result pre_wait_for_users(const pre_block *block)
+{
+    const pre_device *owner = block->device;
+    uint64_t users =
+        block->service == PRE_PINNED ? UINT64_MAX : owner->peers | 1ULL << owner->index;
+    mr_cu_context current = NULL;
+    mr_cu_result result = DRIVER(cuCtxGetCurrent)(&current);
+    if (result == MR_CU_SUCCESS && current != NULL && pre_device_of(current) == NULL)
+        (void)pre_wait_as_free();
+    for (int index = 0; result == MR_CU_SUCCESS && index < pre_device_count; index++) {
+        mr_cu_context context = pre_devices[index].primary;
+        if ((users >> index & 1) == 0 || context == NULL)
+            continue;
+        /* Another device's fault is not this free's to report. */
+        mr_cu_result waited = pre_within(context, pre_wait_as_free);
+        if (index == owner->index || waited == MR_CU_CAPTURE_UNSUPPORTED)
+            result = waited;
+    }
+    return result;
+}
+
+mr_cu_result pre_free_waiting(const pre_block *block)
+{
+    mr_cu_result result = pre_wait_for_users(block);
+    if (result != MR_CU_SUCCESS)
+        return result;
+    if (pre_block_free(block, MOOR_STREAM_IDLE) != MOOR_OK)
+        return MR_CU_INVALID_VALUE;
+    if (block->service != PRE_PINNED)
+        pre_cache_bound(block->device);
+    return MR_CU_SUCCESS;
+}

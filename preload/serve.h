@@ -1,0 +1,47 @@
+/* What the three kinds of allocation have in common. */
+#ifndef PRELOAD_SERVE_H
+#define PRELOAD_SERVE_H
+
+#include "preload/blocks.h"
+#include "preload/cache.h"
+
+/* With a reason, the allocation is left to the driver. An empty one means that there is nothing to
+ * allocate, or that the arguments are the driver's to refuse. */
+typedef struct pre_outcome {
+    mr_cu_result result;
+    const char *reason;
+} pre_outcome;
+
+#define PRE_LEFT(why) ((pre_outcome){.reason = (why)})
+
+static inline bool pre_served(pre_outcome outcome)
+{
+    return outcome.reason == NULL && outcome.result == MR_CU_SUCCESS;
+}
+
+/* The result of an allocation, for which the driver's function `name` is called if need be. */
+#define PRE_OR_DRIVER(outcome, name, ...)                                                          \
+    ((outcome).reason == NULL                                                                      \
+         ? (outcome).result                                                                        \
+         : pre_fell_back(PRE_RETRYING(DRIVER(name)(__VA_ARGS__)), (outcome).reason))
+
+/* Allocates as pre_block_take does, on the device of `native`. Only a block that is PRE_ORDERED is
+ * taken in that stream's order. If `pool` is not NULL, it has to be that device's default pool. */
+pre_outcome pre_serve(pre_block *block, mr_cu_stream native, const mr_cu_pool *pool,
+                      const void *caller);
+
+/* Whether `address` may be freed as device memory. The driver must not be asked about any other of
+ * Moorage's, since it could take it for a mapping to undo. */
+static inline bool pre_frees_device_block(pre_owner owner, const pre_block *block,
+                                          mr_cu_address address)
+{
+    return owner == PRE_OURS && block->base == address && block->service <= PRE_ORDERED;
+}
+
+/* Frees a block after waiting for all that may use it, as the driver does. */
+mr_cu_result pre_free_waiting(const pre_block *block);
+
+/* Waits as that does. */
+mr_cu_result pre_wait_for_users(const pre_block *block);
+
+#endif

@@ -1,0 +1,14 @@
+/* The program's streams in primary contexts. Each is attached at its first use by the preload, and
+ * detached before the driver destroys it. */
+#ifndef PRELOAD_STREAMS_H
+#define PRELOAD_STREAMS_H
+
+#include "preload/devices.h"
+
+/* The open device of `native`, with Moorage's name for the stream; else NULL. */
+pre_device *pre_stream_find(mr_cu_stream native, moor_stream **stream);
+
+/* Before a reset destroys them. */
+void pre_streams_drop(const pre_device *device);
+
+#endif
