@@ -18,6 +18,8 @@ foreach(name basics capture context copy kinds out_of_memory page_moves pinned p
     LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu TIMEOUT 60)
 endforeach()
 
+add_subdirectory(preload)
+
 target_sources(gpu_torture PRIVATE ../torture/torture.c)
 target_include_directories(gpu_torture PRIVATE ..)
 add_test(NAME gpu_selftest COMMAND moorage_cli selftest --backend cuda)
