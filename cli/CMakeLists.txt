@@ -17,7 +17,11 @@ target_include_directories(moorage_checks PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(moorage_checks PUBLIC moorage_private)
 
 add_executable(moorage_cli main.c command.c progress.c replay/card.c replay/replay.c
-  replay/summary.c run/run.c selftest/selftest.c)
+  replay/summary.c run/preload.c run/run.c selftest/selftest.c)
+add_dependencies(moorage_cli moorage_preload)
+file(RELATIVE_PATH bindir_to_libdir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_source_files_properties(run/preload.c PROPERTIES
+  COMPILE_DEFINITIONS BINDIR_TO_LIBDIR="${bindir_to_libdir}")
 target_link_libraries(moorage_cli PRIVATE
   moorage_checks moorage_replay moorage_objects moorage_unswitched moorage_sim)
 set_target_properties(moorage_cli PROPERTIES

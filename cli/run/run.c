@@ -2,6 +2,7 @@
 #include "command.h"
 #include "record/clock.h"
 #include "record/file.h"
+#include "run/preload.h"
 #include "variables.h"
 
 #include <errno.h>
@@ -19,16 +20,21 @@
 #define NOT_FOUND 127
 
 static const char help[] =
-    "Usage: moorage run [--trace FILE] -- COMMAND [ARGUMENT...]\n"
+    "Usage: moorage run [OPTION...] -- COMMAND [ARGUMENT...]\n"
     "\n"
     "Runs COMMAND with Moorage's settings in its environment. They act on a program\n"
-    "that allocates through Moorage.\n"
+    "that allocates through Moorage. With --preload, any CUDA program does.\n"
     "\n"
     "Only the moorage command that pip installs, or python -m moorage, also puts\n"
     "PyTorch on Moorage. Under the one that make builds, PyTorch keeps its own\n"
-    "allocator and is not recorded.\n"
+    "allocator, and its tensors are not recorded.\n"
     "\n"
     "Options:\n"
+    "  --preload     serve the program's CUDA allocations and large pageable copies,\n"
+    "                and say at its exit what was served\n"
+    "  --no-preload  leave them to the driver\n"
+    "  --strict      as --preload, and end the program with status 69 if an\n"
+    "                allocation goes to the driver or PyTorch keeps its allocator\n"
     "  --trace FILE  record every allocation, for moorage report and moorage replay.\n"
     "                %p in FILE stands for the process id. Without it, FILE is\n"
     "                replaced by the first process, and the others write FILE.PID\n"
@@ -38,6 +44,7 @@ static const char help[] =
     "cannot be started, and 127 if it is not found.\n"
     "\n"
     "Examples:\n"
+    "  moorage run --preload -- ./solver\n"
     "  moorage run --trace train.trace -- ./train --epochs 1\n"
     "  moorage run --trace rank-%p.trace -- mpirun -n 8 ./solver\n";
 
@@ -108,17 +115,22 @@ static void warn_of_misspellings(void)
 cli_exit cli_run(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"trace", required_argument, NULL, 't'},
-        {"help", no_argument, NULL, 'h'},
-        {NULL, 0, NULL, 0},
+        {"trace", required_argument, NULL, 't'}, {"preload", no_argument, NULL, 'p'},
+        {"no-preload", no_argument, NULL, 'n'},  {"strict", no_argument, NULL, 's'},
+        {"help", no_argument, NULL, 'h'},        {NULL, 0, NULL, 0},
     };
+    bool preload = CLI_PRELOAD_BY_DEFAULT;
     /* The + leaves all after the command's name to the command. */
     for (int option; (option = cli_next_option(argc, argv, "+h", options)) != -1;) {
         if (option == 'h') {
             (void)fputs(help, stdout);
             return CLI_OK;
         }
-        if (option != 't' || !set_trace(optarg))
+        if (option == 'p' || option == 'n' || option == 's')
+            preload = option != 'n';
+        else if (option != 't' || !set_trace(optarg))
+            return CLI_UNUSABLE;
+        if (option == 's' && !set_variable("MOORAGE_STRICT", "1"))
             return CLI_UNUSABLE;
     }
     if (optind == argc) {
@@ -130,6 +142,8 @@ cli_exit cli_run(int argc, char **argv)
     if (getenv("NCCL_GRAPH_REGISTER") == NULL && !set_variable("NCCL_GRAPH_REGISTER", "0"))
         return CLI_UNUSABLE;
     if (getenv("MOORAGE_TRACE") != NULL && !mark_start())
+        return CLI_UNUSABLE;
+    if (preload && !cli_preload())
         return CLI_UNUSABLE;
     (void)execvp(argv[optind], argv + optind);
     int error = errno;

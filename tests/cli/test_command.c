@@ -462,6 +462,22 @@ static void run_becomes_the_command_with_the_trace_set(void **state)
     run(MOORAGE "run", 2);
 }
 
+/* The shell would load the preload too, and with it a sanitizer's runtime too late. */
+static void run_adds_the_preload_once_and_only_when_asked(void **state)
+{
+    (void)state;
+#define SHOW " sh -c 'echo \"$MOORAGE_STRICT ${LD_PRELOAD%%/*}${LD_PRELOAD##*/}\"'"
+    run(MOORAGE "run" SHOW "; " MOORAGE "run --preload --no-preload" SHOW, 0);
+    assert_string_equal(out, " \n \n");
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+    run("LD_PRELOAD=libm.so.6 " MOORAGE "run --strict" SHOW, 0);
+    assert_string_equal(out, "1 libm.so.6:libmoorage-preload.so\n");
+    run(MOORAGE "run --preload " MOORAGE "run --preload printenv LD_PRELOAD", 0);
+    assert_null(strchr(out, ':'));
+    assert_string_equal(err, "");
+#endif
+}
+
 /* The second run replaces the first one's FILE. */
 static void processes_in_turn_under_one_run_keep_their_recordings(void **state)
 {
@@ -571,6 +587,7 @@ int main(void)
         cmocka_unit_test(part_of_a_run_does_not_pass_for_the_whole),
         cmocka_unit_test(a_trace_needs_as_many_devices_as_it_uses),
         cmocka_unit_test(run_becomes_the_command_with_the_trace_set),
+        cmocka_unit_test(run_adds_the_preload_once_and_only_when_asked),
         cmocka_unit_test(processes_in_turn_under_one_run_keep_their_recordings),
         cmocka_unit_test(a_run_inside_another_keeps_its_recordings),
         cmocka_unit_test(a_misspelt_variable_earns_a_warning),

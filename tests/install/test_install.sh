@@ -26,6 +26,10 @@ expect "the command" "$("$prefix/bin/moorage" --version)" "moorage $version"
 expect "the manual" "$(grep -o "Moorage $version" "$prefix/share/man/man1/moorage.1")" \
     "Moorage $version"
 
+expect "the preload" \
+    "$("$prefix/bin/moorage" run --preload -- grep -om1 '/.*-preload.so' /proc/self/maps)" \
+    "$(realpath "$libdir")/libmoorage-preload.so"
+
 expect "exported symbols" \
     "$(nm -D --defined-only "$library" | awk '$2 != "A" { sub(/@.*/, ""); print $3 }' | sort)" \
     "$(grep -rhoP '^MOOR_API [^(]*\b\Kmoor_\w+(?=\()' "$prefix/include" | sort)"

@@ -22,6 +22,8 @@ diff --recursive --exclude=__pycache__ --exclude='*.so' --exclude=bin --exclude=
 diff --recursive "$root/include" "$package/include"
 [[ $(new/bin/moorage --version) == "moorage $(new/bin/pip show moorage | sed -n 's/^Version: //p')" ]]
 
+new/bin/moorage run --preload -- grep -q "$package/lib/libmoorage-preload.so" /proc/self/maps
+
 # C code built with the package's paths shares its default context.
 cat >user.c <<'END'
 #include <moorage/client.h>

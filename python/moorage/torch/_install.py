@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import multiprocessing
+import os
 import re
 import sys
 import threading
@@ -122,11 +123,13 @@ def install() -> None:
 
 
 def install_or_say() -> None:
-    """For a program that has not asked for Moorage itself, and so goes on without."""
+    """For a program that has not asked for Moorage itself, and so goes on without unless strict."""
     try:
         install()
     except InstallError as failure:
         print(f"moorage: PyTorch keeps its own allocator: {failure}", file=sys.stderr)
+        if os.environ.get("MOORAGE_STRICT") == "1":
+            raise SystemExit(os.EX_UNAVAILABLE) from None
 
 
 def installed() -> bool:

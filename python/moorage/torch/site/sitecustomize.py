@@ -31,6 +31,8 @@ def _install() -> None:
         from moorage.torch._install import install_or_say
     except (ImportError, SyntaxError, TypeError) as failure:
         print(f"moorage: PyTorch keeps its own allocator: {failure}", file=sys.stderr)
+        if os.environ.get("MOORAGE_STRICT") == "1":
+            raise SystemExit(os.EX_UNAVAILABLE) from None
     else:
         install_or_say()
 
