@@ -178,12 +178,12 @@ enum {
 
 /* The parameters and arguments of those that are repeated. Both supported calling conventions give
  * each such parameter a register or a word of the stack, whatever its width. */
-#define PRE_WORDS_2(type) type a, type b
-#define PRE_WORDS_3(type) PRE_WORDS_2(type), type c
-#define PRE_WORDS_4(type) PRE_WORDS_3(type), type d
-#define PRE_WORDS_5(type) PRE_WORDS_4(type), type e
-#define PRE_WORDS_10(type) PRE_WORDS_5(type), type f, type g, type h, type i, type j
-#define PRE_WORDS_11(type) PRE_WORDS_10(type), type k
+#define PRE_WORDS_2(X) X(a), X(b)
+#define PRE_WORDS_3(X) PRE_WORDS_2(X), X(c)
+#define PRE_WORDS_4(X) PRE_WORDS_3(X), X(d)
+#define PRE_WORDS_5(X) PRE_WORDS_4(X), X(e)
+#define PRE_WORDS_10(X) PRE_WORDS_5(X), X(f), X(g), X(h), X(i), X(j)
+#define PRE_WORDS_11(X) PRE_WORDS_10(X), X(k)
 /* clang-format on */
 
 #endif

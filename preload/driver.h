@@ -13,8 +13,9 @@
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parts of declarators. */
 #define PRE_HOOK(name, suffix, since, flag, parameters)                                            \
     MOOR_API mr_cu_result name##suffix parameters;
+#define PRE_WORD(word) uintptr_t word
 #define PRE_RETRY(name, suffix, since, flag, words)                                                \
-    PRE_HOOK(name, suffix, since, flag, (PRE_WORDS_##words(uintptr_t)))
+    PRE_HOOK(name, suffix, since, flag, (PRE_WORDS_##words(PRE_WORD)))
 PRE_HOOKED(PRE_HOOK)
 PRE_RETRIED(PRE_RETRY)
 

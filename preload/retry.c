@@ -1,9 +1,10 @@
 /* The calls that are the driver's alone, but may need memory that Moorage has cached. */
 #include "preload/cache.h"
 
+#define PASS(word) word
 #define RETRY(name, suffix, since, flag, words)                                                    \
-    mr_cu_result name##suffix(PRE_WORDS_##words(uintptr_t))                                        \
+    mr_cu_result name##suffix(PRE_WORDS_##words(PRE_WORD))                                         \
     {                                                                                              \
-        return PRE_RETRYING(DRIVER(name##suffix)(PRE_WORDS_##words()));                            \
+        return PRE_RETRYING(DRIVER(name##suffix)(PRE_WORDS_##words(PASS)));                        \
     }
 PRE_RETRIED(RETRY)

@@ -73,6 +73,14 @@ def trespasses_of_the_cli(cli: Path) -> Iterator[str]:
             yield f"{file} names a field of a heap"
 
 
+def trespasses_of_the_preload(preload: Path) -> Iterator[str]:
+    """It links the shared library, so only an include could reach past the public API."""
+    for file, used in includes(preload).items():
+        for header in used - {Path("backend/cuda/abi.h")}:
+            if header.parts[0] != "preload":
+                yield f"preload/{file} includes {header}, which is not public"
+
+
 def reachable(uses: Uses, start: Path) -> set[Path]:
     found: set[Path] = set()
     newest = uses[start]
@@ -95,6 +103,7 @@ def main() -> int:
     called = calls(sys.argv[2:])
     faults = {*upward(includes(sources), "includes"), *upward(called, "calls"), *circles(called)}
     faults.update(trespasses(sources), trespasses_of_the_cli(sources.parent / "cli"))
+    faults.update(trespasses_of_the_preload(sources.parent / "preload"))
     for fault in sorted(faults):
         print(fault)
     return 1 if faults else 0

@@ -3,8 +3,8 @@ include(../support/StandIns.cmake)
 # A libcuda.so.1. A function given after the name is left out of it.
 function(add_stand_in name)
   moorage_stand_in(${name} BACKEND cuda LIBRARY libcuda.so.1 WITHOUT ${ARGN}
-    SOURCES stand_in/context.c stand_in/copy.c stand_in/memory.c stand_in/pin.c stand_in/share.c
-      stand_in/stream.c)
+    SOURCES stand_in/context.c stand_in/copy.c stand_in/memory.c stand_in/pin.c stand_in/program.c
+      stand_in/share.c stand_in/stream.c)
 endfunction()
 
 add_stand_in(cuda_stand_in)

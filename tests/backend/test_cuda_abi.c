@@ -14,6 +14,9 @@ typedef struct mr_cu_copy_attributes CUmemcpyAttributes;
 
 #define MR_CU_TYPEDEF(name, definition, vendor) typedef vendor name;
 #include "backend/cuda/abi.h"
+#if CUDA_VERSION >= 13000
+#include "preload/abi.h"
+#endif
 
 #define SAME_SHAPE(name, definition, vendor)                                                       \
     _Static_assert(                                                                                \
@@ -53,6 +56,20 @@ MR_CU_BATCH_TYPES(SAME_SHAPE)
 MR_CU_BATCH_CONSTANTS(SAME_VALUE)
 SAME_FIELD(mr_cu_copy_attributes, source_order, CUmemcpyAttributes, srcAccessOrder);
 SAME_FIELD(mr_cu_copy_attributes, flags, CUmemcpyAttributes, flags);
+
+PRE_CU_CONSTANTS(SAME_VALUE)
+PRE_CALLED(SAME_FUNCTION)
+/* The header declares a per-thread variant only in place of the other, whose parameters it has. */
+#undef PRE_TWO
+#define PRE_TWO(X, name, suffix, further, since, parameters)                                       \
+    PRE_ONE(X, name, suffix, since, parameters)
+#define SAME_HOOK(name, suffix, since, flag, parameters) SAME_FUNCTION(name##suffix, parameters)
+PRE_HOOKED(SAME_HOOK)
+/* A call with another number of arguments would not compile. */
+#define ZERO(word) 0
+#define SAME_COUNT(name, suffix, since, flag, words)                                               \
+    _Static_assert(sizeof name##suffix(PRE_WORDS_##words(ZERO)) == sizeof(CUresult), #name);
+PRE_RETRIED(SAME_COUNT)
 #endif
 
 #include "backend/backend.h"

@@ -12,7 +12,8 @@ function(moorage_stand_in name)
   set_target_properties(${name} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${arg_LIBRARY}
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${name} MOORAGE_BACKEND ${arg_BACKEND})
   target_link_libraries(${name} PRIVATE stand_in_frame)
-  target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL)
+  # Its calls of its own functions must not reach the preload's.
+  target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions)
   target_compile_definitions(${name} PRIVATE ${arg_DEFINE})
   foreach(function ${arg_WITHOUT})
     target_compile_definitions(${name} PRIVATE ${function}=absent_${function})

@@ -9,9 +9,14 @@
 
 struct mr_cu_context_tag {
     atomic_ullong peers; /* devices whose memory it has been given */
+    atomic_uint flags;
+    atomic_uint resets;
+    atomic_bool destroyed; /* by a reset, until the next retain */
 };
 
 static struct mr_cu_context_tag contexts[MR_MAX_DEVICES];
+/* A device has one further context, which shares the primary one's streams. */
+static struct mr_cu_context_tag created[MR_MAX_DEVICES];
 static atomic_bool initialised;
 
 typedef struct thread_state {
@@ -43,7 +48,7 @@ static void reset(void)
     moorage_stand_in.peer_copies = 0;
     for (int device = 0; device < MR_MAX_DEVICES; device++) {
         moorage_stand_in.retains[device] = 0;
-        contexts[device].peers = 0;
+        contexts[device] = (struct mr_cu_context_tag){0};
     }
 }
 
@@ -81,7 +86,9 @@ int stand_in_device_of(mr_cu_context context)
 {
     for (int device = 0; device < MR_MAX_DEVICES; device++) {
         if (context == &contexts[device])
-            return moorage_stand_in.retains[device] > 0 ? device : -1;
+            return moorage_stand_in.retains[device] > 0 && !context->destroyed ? device : -1;
+        if (context == &created[device])
+            return device;
     }
     return -1;
 }
@@ -89,6 +96,11 @@ int stand_in_device_of(mr_cu_context context)
 mr_cu_context stand_in_context_of(int device)
 {
     return moorage_stand_in.retains[device] > 0 ? &contexts[device] : NULL;
+}
+
+unsigned stand_in_resets(int device)
+{
+    return contexts[device].resets;
 }
 
 mr_cu_result stand_in_enter_context(const char *call, int *device)
@@ -211,7 +223,41 @@ mr_cu_result cuDevicePrimaryCtxRetain(mr_cu_context *context, mr_cu_device devic
     REQUIRE(enter_device(__func__, device));
     REQUIRE(FORWARD(device_open, device, &props));
     moorage_stand_in.retains[device]++;
+    contexts[device].destroyed = false;
     *context = &contexts[device];
+    return MR_CU_SUCCESS;
+}
+
+/* It releases nothing. Of all that it destroys, only the events are modelled. */
+mr_cu_result cuDevicePrimaryCtxReset_v2(mr_cu_device device)
+{
+    REQUIRE(enter_device(__func__, device));
+    contexts[device].destroyed = true;
+    contexts[device].resets++;
+    return MR_CU_SUCCESS;
+}
+
+mr_cu_result cuCtxCreate_v2(mr_cu_context *context, unsigned flags, mr_cu_device device)
+{
+    REQUIRE(enter_device(__func__, device));
+    *context = &created[device];
+    created[device].flags = flags;
+    return cuCtxPushCurrent_v2(*context);
+}
+
+mr_cu_result cuCtxGetFlags(unsigned *flags)
+{
+    int device;
+    REQUIRE(stand_in_enter_context(__func__, &device));
+    *flags = current_context()->flags;
+    return MR_CU_SUCCESS;
+}
+
+mr_cu_result cuCtxSetFlags(unsigned flags)
+{
+    int device;
+    REQUIRE(stand_in_enter_context(__func__, &device));
+    current_context()->flags = flags;
     return MR_CU_SUCCESS;
 }
 
@@ -231,7 +277,7 @@ mr_cu_result cuDevicePrimaryCtxGetState(mr_cu_device device, unsigned *flags, in
     REQUIRE(enter_device(__func__, device));
     mr_backend *backend = mr_sim_backend(MODEL);
     *flags = 0;
-    *active = backend->ops->device_started(backend, device);
+    *active = !contexts[device].destroyed && backend->ops->device_started(backend, device);
     return MR_CU_SUCCESS;
 }
 

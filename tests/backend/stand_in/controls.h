@@ -6,6 +6,9 @@
 #include "backend/cuda/abi.h"
 #include "support/stand_in.h"
 
+/* From this version on, cuGetProcAddress gives a cuMemAlloc that the preload cannot know. */
+#define STAND_IN_FUTURE 99000
+
 /* Change these only while no other thread is in the driver. */
 typedef struct stand_in_quirks {
     mr_cu_result init_result;  /* of cuInit */

@@ -3,12 +3,17 @@
 #define TESTS_BACKEND_STAND_IN_INSIDE_H
 
 #include "controls.h"
+#include "preload/abi.h"
 #include "support/stand_in_frame.h"
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are parts of a declarator. */
 #define EXPORT(name, parameters) MOOR_API mr_cu_result name parameters;
 MR_CU_REQUIRED(EXPORT)
 MR_CU_OPTIONAL(EXPORT)
+PRE_CALLED(EXPORT)
+EXPORT(cuCtxCreate_v2, (mr_cu_context *, unsigned, mr_cu_device))
+#define EXPORT_HOOKED(name, suffix, since, flag, parameters) EXPORT(name##suffix, parameters)
+PRE_HOOKED(EXPORT_HOOKED)
 
 extern stand_in_controls moorage_stand_in;
 
@@ -29,5 +34,8 @@ mr_cu_result stand_in_enter_unsafe(const char *call, int *device);
 int stand_in_device_of(mr_cu_context context);
 /* The other way round, or NULL. */
 mr_cu_context stand_in_context_of(int device);
+
+/* How often the device's primary context has been reset. */
+unsigned stand_in_resets(int device);
 
 #endif

@@ -6,6 +6,8 @@ static mr_cu_result allocate(const char *call, moor_kind kind, size_t size, mr_c
     int device;
     uintptr_t address;
     REQUIRE(stand_in_enter_unsafe(call, &device));
+    if (size == 0 || pointer == NULL)
+        return MR_CU_INVALID_VALUE;
     REQUIRE(FORWARD(alloc, device, (mr_memory){.kind = kind}, size, &address));
     *pointer = address;
     return MR_CU_SUCCESS;

@@ -72,6 +72,15 @@ static mr_cu_result answer(const mr_pointer_props *props, int owner,
     case MR_CU_POINTER_CONTEXT:
         *(mr_cu_context *)value = known ? stand_in_context_of(owner) : NULL;
         return MR_CU_SUCCESS;
+    case MR_CU_POINTER_SYNC_MEMOPS:
+        *(unsigned *)value = 0;
+        return MR_CU_SUCCESS;
+    case MR_CU_POINTER_BUFFER_ID:
+        *(unsigned long long *)value = props->base;
+        return MR_CU_SUCCESS;
+    case MR_CU_POINTER_POOL:
+        *(mr_cu_pool *)value = NULL;
+        return MR_CU_SUCCESS;
     case MR_CU_POINTER_ACCESS:
         *(unsigned *)value = props->read_only ? MR_CU_POINTER_READ_ONLY : MR_CU_READ_WRITE;
         return stand_in_enter_context("a query for access", &owner);

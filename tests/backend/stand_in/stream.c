@@ -9,6 +9,16 @@ static mr_cu_result leave_captures_alone(const char *call, int device, mr_cu_str
                                                            : MR_CU_SUCCESS;
 }
 
+/* An event's handle is the model's, under the number of resets that its context had seen. */
+#define RESETS_SHIFT 56
+
+static mr_event event_of(const char *call, int device, mr_cu_event event)
+{
+    if ((uintptr_t)event >> RESETS_SHIFT != stand_in_resets(device))
+        (void)stand_in_breach(0, call, "of an event that a reset has destroyed");
+    return (mr_event)((uintptr_t)event & (((uintptr_t)1 << RESETS_SHIFT) - 1));
+}
+
 /* ---- Streams ---- */
 
 mr_cu_result cuStreamCreate(mr_cu_stream *stream, unsigned flags)
@@ -71,7 +81,7 @@ mr_cu_result cuStreamWaitEvent(mr_cu_stream stream, mr_cu_event event, unsigned 
     if (flags != 0)
         return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "with flags");
     REQUIRE(leave_captures_alone(__func__, device, stream));
-    return FORWARD(stream_wait, device, stream, (mr_event)event);
+    return FORWARD(stream_wait, device, stream, event_of(__func__, device, event));
 }
 
 /* ---- Events ---- */
@@ -83,7 +93,7 @@ mr_cu_result cuEventCreate(mr_cu_event *event, unsigned flags)
     mr_event handle;
     REQUIRE(stand_in_enter_context(__func__, &device));
     REQUIRE(FORWARD(event_create, device, &handle));
-    *event = (mr_cu_event)handle;
+    *event = (mr_cu_event)((uintptr_t)handle | (uintptr_t)stand_in_resets(device) << RESETS_SHIFT);
     return MR_CU_SUCCESS;
 }
 
@@ -91,7 +101,7 @@ mr_cu_result cuEventDestroy_v2(mr_cu_event event)
 {
     int device;
     REQUIRE(stand_in_enter_context(__func__, &device));
-    return FORWARD(event_destroy, device, (mr_event)event);
+    return FORWARD(event_destroy, device, event_of(__func__, device, event));
 }
 
 mr_cu_result cuEventRecord(mr_cu_event event, mr_cu_stream stream)
@@ -99,7 +109,7 @@ mr_cu_result cuEventRecord(mr_cu_event event, mr_cu_stream stream)
     int device;
     REQUIRE(stand_in_enter_context(__func__, &device));
     REQUIRE(leave_captures_alone(__func__, device, stream));
-    return FORWARD(event_record, device, (mr_event)event, stream);
+    return FORWARD(event_record, device, event_of(__func__, device, event), stream);
 }
 
 mr_cu_result cuCtxRecordEvent(mr_cu_context context, mr_cu_event event)
@@ -109,7 +119,7 @@ mr_cu_result cuCtxRecordEvent(mr_cu_context context, mr_cu_event event)
     if (device < 0)
         return stand_in_breach(MR_CU_INVALID_CONTEXT, __func__,
                                "of a context that is not retained");
-    return FORWARD(event_record_device, device, (mr_event)event);
+    return FORWARD(event_record_device, device, event_of(__func__, device, event));
 }
 
 mr_cu_result cuEventQuery(mr_cu_event event)
@@ -118,7 +128,7 @@ mr_cu_result cuEventQuery(mr_cu_event event)
     bool done;
     unsigned timeout_ms = stand_in_take_timeout();
     REQUIRE(stand_in_enter_unsafe(__func__, &device));
-    REQUIRE(FORWARD(event_done, device, (mr_event)event, timeout_ms, &done));
+    REQUIRE(FORWARD(event_done, device, event_of(__func__, device, event), timeout_ms, &done));
     return done ? MR_CU_SUCCESS : MR_CU_NOT_READY;
 }
 

@@ -1,0 +1,18 @@
+# These run under the preload, on the stand-in. The first loads that as the static runtime loads the
+# driver, and the second is linked to it.
+moorage_test(test_preload_lookup)
+moorage_test(test_preload cuda_stand_in)
+
+# Calls dlsym from a library that was loaded with RTLD_LOCAL.
+add_library(preload_asker MODULE asker.c)
+target_link_libraries(preload_asker PRIVATE ${CMAKE_DL_LIBS})
+target_compile_definitions(test_preload_lookup PRIVATE ASKER_PATH="$<TARGET_FILE:preload_asker>")
+add_dependencies(test_preload_lookup preload_asker cuda_stand_in)
+
+set(environment LD_PRELOAD=$<TARGET_FILE:moorage_preload>
+  LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda_stand_in> MOORAGE_BACKEND=cuda
+  ASAN_OPTIONS=verify_asan_link_order=0)
+foreach(name test_preload_lookup test_preload)
+  add_dependencies(${name} moorage_preload)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}")
+endforeach()
