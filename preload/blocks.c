@@ -1,23 +1,23 @@
 #include "preload/blocks.h"
 
 #include "preload/callers.h"
+#include "preload/map.h"
 
-#include <moorage/pool.h>
+#include <moorage/host.h>
 #include <moorage/tracker.h>
 
-/* A label's flags are the mark, the service and the block's flags. Its id is the bytes that the
- * rounding added, and its pointer the client. */
-#define MARK 0x9e100000U
-#define MARK_MASK 0xffff0000U
-#define SERVICE_SHIFT 8
-#define FLAGS_MASK 0xffU
+/* The driver counts its own ids up from the bottom. */
+#define OUR_IDS ((uint64_t)2 << 62)
+#define MAPPED_IDS ((uint64_t)3 << 62)
 
 #define HOST_PAGE ((size_t)4096)
 
+static pre_map blocks = {.record_size = sizeof(pre_block)};
+
 /* A failed lookup costs a tenth of a small copy. So copies first consult this hash of the stretches
  * of addresses in which there has been a block. */
-#define STRETCH_SHIFT 28
-#define STRETCHES 16381
+#define STRETCH_SHIFT 21
+#define STRETCHES ((size_t)1 << 20)
 static atomic_bool stretches[STRETCHES];
 
 static bool ever_served(mr_cu_address address)
@@ -27,7 +27,7 @@ static bool ever_served(mr_cu_address address)
 
 static void note_served(mr_cu_address base, size_t size)
 {
-    for (mr_cu_address at = base >> STRETCH_SHIFT; at <= (base + size) >> STRETCH_SHIFT; at++) {
+    for (mr_cu_address at = base >> STRETCH_SHIFT; at <= (base + size - 1) >> STRETCH_SHIFT; at++) {
         if (!stretches[at % STRETCHES])
             stretches[at % STRETCHES] = true;
     }
@@ -44,15 +44,16 @@ static int stop_at_holder(void *user, const moor_page *page)
 }
 
 /* Only a free tells a pool's unused address from a foreign one, and at an odd address it can free
- * nothing. The pool may still be one over memory that the program got from the driver. */
+ * nothing. The pool may still be one over memory that the program got from the driver. And in a
+ * shared heap, PyTorch rightly uses the memory of a graph where it has no live block. */
 static bool is_vacant(moor_context *context, mr_cu_address address)
 {
     if (!ever_served(address) ||
         moor_free(context, (void *)(address | 1), MOOR_STREAM_IDLE) != MOOR_ERR_DOUBLE_FREE)
         return false;
     for (int index = 0; address != 0 && index < pre_device_count; index++) {
-        const pre_device *device = &pre_devices[index];
-        if (pre_device_has_heap(device))
+        pre_device *device = &pre_devices[index];
+        if (pre_device_has_heap(device) && !pre_device_shared(device))
             (void)moor_pool_walk_pages(device->heap, stop_at_holder, &address);
         if (device->state == PRE_OPEN)
             (void)moor_pool_walk_pages(device->pinned, stop_at_holder, &address);
@@ -73,6 +74,8 @@ pre_owner pre_block_find(mr_cu_address address, pre_block *block)
     info.struct_size = sizeof info;
     if (context == NULL)
         return PRE_DRIVERS;
+    if (pre_map_get(&blocks, address, block))
+        return PRE_OURS;
     if (moor_lookup(context, (void *)address, 0, &info) != MOOR_OK)
         return is_vacant(context, address) ? PRE_VACANT : PRE_DRIVERS;
     /* The program may have made a pool inside its allocation. */
@@ -80,20 +83,16 @@ pre_owner pre_block_find(mr_cu_address address, pre_block *block)
         if (moor_lookup_parent(context, &info, &info) != MOOR_OK)
             return PRE_DRIVERS;
     }
-    bool ours = (info.label.flags & MARK_MASK) == MARK;
-    if (!ours && !is_mapped(&info))
+    if (pre_map_get(&blocks, (uintptr_t)info.base, block))
+        return info.offset < block->size ? PRE_OURS : PRE_VACANT;
+    if (!is_mapped(&info))
         return PRE_DRIVERS;
     *block = (pre_block){.base = (uintptr_t)info.base,
                          .size = info.size,
-                         .sequence = info.sequence,
+                         .id = MAPPED_IDS | info.sequence,
+                         .service = PRE_PLAIN,
                          .device = &pre_devices[info.device]};
-    if (!ours)
-        return PRE_MAPPED;
-    block->size -= (size_t)info.label.id;
-    block->service = (info.label.flags & ~MARK_MASK) >> SERVICE_SHIFT;
-    block->flags = info.label.flags & FLAGS_MASK;
-    block->client = info.label.pointer;
-    return info.offset < block->size ? PRE_OURS : PRE_VACANT;
+    return PRE_MAPPED;
 }
 
 bool pre_block_overrun(mr_cu_address address, size_t size)
@@ -101,31 +100,27 @@ bool pre_block_overrun(mr_cu_address address, size_t size)
     pre_block block;
     if (size == 0 || !ever_served(address))
         return false;
-    return pre_block_find(address, &block) == PRE_OURS && size > block.base + block.size - address;
+    pre_owner owner = pre_block_find(address, &block);
+    return owner == PRE_VACANT || (owner == PRE_OURS && size > block.base + block.size - address);
 }
 
 /* ---- Making and freeing ---- */
 
-static uint32_t flags_of(const pre_block *block, unsigned flags)
+bool pre_block_enter(pre_block *block)
 {
-    return MARK | (unsigned)block->service << SERVICE_SHIFT | flags;
+    block->id = OUR_IDS | pre_count(block->service);
+    note_served(block->base, block->size);
+    return pre_map_put(&blocks, block->base, block);
 }
 
-moor_status pre_block_label(const pre_block *block, size_t tracked)
+void pre_block_update(const pre_block *block)
 {
-    moor_label label;
-    label.id = (int32_t)(tracked - block->size);
-    label.flags = flags_of(block, block->flags);
-    label.pointer = block->client;
-    note_served(block->base, tracked);
-    return moor_annotate(pre_context, (void *)block->base, &label,
-                         MOOR_LABEL_ALL & ~MOOR_LABEL_NAME);
+    (void)pre_map_put(&blocks, block->base, block);
 }
 
-void pre_block_set_flags(const pre_block *block, unsigned flags)
+void pre_block_forget(const pre_block *block)
 {
-    moor_label label = {.flags = flags_of(block, flags)};
-    (void)moor_annotate(pre_context, (void *)block->base, &label, MOOR_LABEL_FLAGS);
+    (void)pre_map_take(&blocks, block->base, &(pre_block){0});
 }
 
 /* A block is aligned and rounded as the driver's would be, so an overrun that did no harm there
@@ -149,6 +144,19 @@ static moor_status allocate(moor_pool *pool, size_t size, size_t alignment, moor
     }
     moor_alloc_options options = {.struct_size = sizeof options, .alignment = alignment};
     return moor_alloc_with(pool, size, stream, &options, pointer);
+}
+
+/* The driver's pinned memory has one address for the host and the device, and a copy may span all
+ * of it. */
+static bool pinned_as_by_driver(void *pointer, size_t size, int device)
+{
+    void *alias = NULL;
+    moor_piece piece;
+    size_t pieces = 0;
+    return moor_host_device_pointer(pre_context, pointer, size, device, &alias) == MOOR_OK &&
+           alias == pointer &&
+           moor_host_pieces(pre_context, pointer, size, &piece, 1, &pieces) == MOOR_OK &&
+           pieces == 1;
 }
 
 static void count(const pre_block *block, ptrdiff_t bytes)
@@ -179,22 +187,31 @@ moor_status pre_block_take(pre_block *block, moor_stream *stream, const void *ca
     if (status != MOOR_OK)
         return status;
     block->base = (uintptr_t)pointer;
-    status = pre_block_label(block, rounded);
-    if (status == MOOR_OK)
-        count(block, (ptrdiff_t)block->size);
-    else
+    if ((block->service == PRE_PINNED &&
+         !pinned_as_by_driver(pointer, rounded, block->device->index)) ||
+        !pre_block_enter(block)) {
         (void)moor_free(pre_context, pointer, stream);
-    return status;
+        return MOOR_ERR_UNSUPPORTED;
+    }
+    count(block, (ptrdiff_t)block->size);
+    return MOOR_OK;
 }
 
+/* Another thread may have the address as soon as it is freed, so the record goes first. Of two
+ * frees at once, only one gets that. */
 moor_status pre_block_free(const pre_block *block, moor_stream *stream)
 {
-    moor_status status = moor_free(pre_context, (void *)block->base, stream);
-    if (status == MOOR_ERR_OVERRUN)
+    pre_block taken;
+    if (!pre_map_take(&blocks, block->base, &taken))
+        return MOOR_ERR_DOUBLE_FREE;
+    moor_status status = moor_free(pre_context, (void *)taken.base, stream);
+    if (status == MOOR_ERR_OVERRUN) {
         pre_say("%s", moor_error_message());
-    else if (status != MOOR_OK)
+    } else if (status != MOOR_OK) {
+        pre_block_update(&taken);
         return status;
-    count(block, -(ptrdiff_t)block->size);
+    }
+    count(&taken, -(ptrdiff_t)taken.size);
     return MOOR_OK;
 }
 

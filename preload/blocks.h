@@ -1,5 +1,5 @@
-/* The blocks that stand for the driver's allocations. All that the preload knows of one is in its
- * label, so Moorage's pointer index is the only table. */
+/* The blocks that stand for the driver's allocations. A label would close Moorage's fast paths, so
+ * they have a table of their own, by base. */
 #ifndef PRELOAD_BLOCKS_H
 #define PRELOAD_BLOCKS_H
 
@@ -19,9 +19,10 @@
 typedef struct pre_block {
     mr_cu_address base;
     size_t size; /* as the program asked */
-    uint64_t sequence;
+    uint64_t id; /* never 0, never used again, and none of the driver's */
     pre_service service;
     unsigned flags;
+    size_t openings; /* of an import */
     pre_device *device;
     moor_client *client;
 } pre_block;
@@ -36,19 +37,20 @@ typedef enum pre_owner {
 /* Fills in `block` for PRE_OURS and PRE_MAPPED. */
 pre_owner pre_block_find(mr_cu_address address, pre_block *block);
 
-/* Whether `size` bytes pass the end of a block of ours that holds their first. */
+/* Whether `size` bytes begin in or after a block of ours, and do not end in it. */
 bool pre_block_overrun(mr_cu_address address, size_t size);
 
 /* Allocates a block from the size, service, flags and device in `block`, and sets the rest. */
 moor_status pre_block_take(pre_block *block, moor_stream *stream, const void *caller);
 
-/* Writes the label of a block or import that Moorage knows to have `tracked` bytes. */
-moor_status pre_block_label(const pre_block *block, size_t tracked);
+/* Counts a block or import that is about to be handed out, gives it its id and enters it. */
+bool pre_block_enter(pre_block *block);
+
+/* For a block of ours whose flags have changed, and for an import that is closed. */
+void pre_block_update(const pre_block *block);
+void pre_block_forget(const pre_block *block);
 
 moor_status pre_block_free(const pre_block *block, moor_stream *stream);
-
-/* Changes the flags of a block of ours. */
-void pre_block_set_flags(const pre_block *block, unsigned flags);
 
 /* Whether a failure to allocate stands. Any other leaves the request to the driver. */
 bool pre_over_limit(moor_status status, const pre_device *device);

@@ -2,12 +2,22 @@
  * what the end of one would free is freed here. */
 #include "preload/cache.h"
 #include "preload/captures.h"
+#include "preload/ipc.h"
 #include "preload/serve.h"
 #include "preload/streams.h"
 
 #include <moorage/pool.h>
-#include <moorage/share.h>
 #include <moorage/tracker.h>
+
+#include <stdlib.h>
+
+/* A process ends without waiting for its kernels, so the runtime's release at exit must not. */
+static atomic_bool exiting;
+
+static void note_exit(void)
+{
+    exiting = true;
+}
 
 mr_cu_result cuDevicePrimaryCtxRetain(mr_cu_context *context, mr_cu_device index)
 {
@@ -15,8 +25,11 @@ mr_cu_result cuDevicePrimaryCtxRetain(mr_cu_context *context, mr_cu_device index
     pre_device *device = result == MR_CU_SUCCESS ? pre_device_at(index) : NULL;
     if (device != NULL) {
         (void)pthread_mutex_lock(&pre_lock);
-        device->retains++;
+        /* The caller has registered its own handler by now, so this one runs before it. */
+        if (device->retains++ == 0)
+            (void)atexit(note_exit);
         device->primary = *context;
+        (void)pre_context_open();
         (void)pthread_mutex_unlock(&pre_lock);
     }
     return result;
@@ -37,7 +50,7 @@ static int end_block(void *user, const moor_info *info)
     if (pre_block_find((uintptr_t)info->base, &block) != PRE_OURS)
         state->others = true;
     else if (block.service == PRE_IMPORT)
-        while (moor_unimport(pre_context, info->base) == MOOR_OK) {
+        while (pre_import_close(block.base)) {
         }
     else if (block.service != PRE_ORDERED)
         (void)pre_block_free(&block, MOOR_STREAM_IDLE);
@@ -86,7 +99,7 @@ static mr_cu_result release(mr_cu_result (*call)(mr_cu_device), mr_cu_device ind
     pre_device *device = &pre_devices[index];
     (void)pthread_mutex_lock(&pre_lock);
     bool last = !reset && device->retains != 0 && --device->retains == 0;
-    if ((reset || last) && device->primary != NULL)
+    if ((reset || (last && !exiting)) && device->primary != NULL)
         end_context(device, reset);
     (void)pthread_mutex_unlock(&pre_lock);
     return call(index);

@@ -67,7 +67,7 @@ static bool stage(request copy, mr_cu_stream native, bool blocking)
             MOOR_OK ||
         (blocking && DRIVER(cuStreamSynchronize)(native) != MR_CU_SUCCESS))
         return false;
-    pre_count(PRE_COPY);
+    (void)pre_count(PRE_COPY);
     return true;
 }
 

@@ -15,6 +15,7 @@
 pre_device pre_devices[PRE_MAX_DEVICES];
 atomic_int pre_device_count;
 moor_context *_Atomic pre_context;
+bool pre_forked;
 pthread_mutex_t pre_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* The driver refuses every call in the child of a process that has used it. With nothing left to
@@ -26,6 +27,7 @@ static void forget_in_child(void)
         pre_devices[index].state = PRE_REFUSED;
     }
     pre_context = NULL;
+    pre_forked = pre_device_count != 0;
     pre_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
@@ -60,6 +62,17 @@ pre_device *pre_device_current(void)
     return DRIVER(cuCtxGetCurrent)(&context) == MR_CU_SUCCESS ? pre_device_of(context) : NULL;
 }
 
+const char *pre_context_open(void)
+{
+    moor_context *context;
+    if (moor_context_default(&context) != MOOR_OK)
+        return moor_error_message();
+    if (strcmp(moor_backend_name(context), "cuda") != 0)
+        return "Moorage's backend is not cuda";
+    pre_context = context;
+    return NULL;
+}
+
 static bool open_locked(pre_device *device);
 
 /* A grant makes Moorage retain the peer's primary context, which a reset of the peer must know. */
@@ -73,7 +86,6 @@ static bool grant_locked(pre_device *device, int peer)
 /* NULL, or else why not. */
 static const char *make_pools(pre_device *device)
 {
-    moor_context *context;
     size_t capacity = 0;
     /* A child of fork shares the driver's pinned memory with its parent. */
     moor_host_options host = {.struct_size = sizeof host, .flags = MOOR_HOST_INHERITED};
@@ -82,10 +94,10 @@ static const char *make_pools(pre_device *device)
                                 .device = device->index,
                                 .cache_limit = PINNED_CACHE,
                                 .host = &host};
-    if (moor_context_default(&context) != MOOR_OK)
-        return moor_error_message();
-    if (strcmp(moor_backend_name(context), "cuda") != 0)
-        return "Moorage's backend is not cuda";
+    const char *obstacle = pre_context_open();
+    if (obstacle != NULL)
+        return obstacle;
+    moor_context *context = pre_context;
     if (moor_pool_default(context, MOOR_DEVICE, device->index, &device->heap) != MOOR_OK ||
         moor_pool_create(context, &pinned, &device->pinned) != MOOR_OK)
         return moor_error_message();
@@ -93,7 +105,6 @@ static const char *make_pools(pre_device *device)
         device->default_pool = NULL;
     (void)DRIVER(cuDeviceTotalMem_v2)(&capacity, device->index);
     device->cache_bound = capacity / CACHE_DIVISOR;
-    pre_context = context;
     return NULL;
 }
 

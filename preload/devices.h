@@ -43,12 +43,18 @@ extern pre_device pre_devices[PRE_MAX_DEVICES];
 /* One more than the highest device that has been in use. */
 extern atomic_int pre_device_count;
 
-/* Moorage's default context. NULL until a device is open, and in a child of fork. */
+/* Moorage's default context. NULL until a device is in use, and in a child of fork. */
 extern moor_context *_Atomic pre_context;
 
-/* Guards the changes of each device's state, retains and peers. It is held across calls of Moorage,
- * and comes before the preload's other locks. */
+/* Whether this is the child of a process that had used a device. Any lock may be stuck there. */
+extern bool pre_forked;
+
+/* Guards the changes of each device's state, retains and peers, and the attaching of streams. It is
+ * held across calls of Moorage, and comes before the preload's other locks. */
 extern pthread_mutex_t pre_lock;
+
+/* Sets pre_context, and touches no device. Gives NULL, or else why it could not. */
+const char *pre_context_open(void);
 
 /* NULL if that number is out of range. */
 pre_device *pre_device_at(int index);

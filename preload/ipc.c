@@ -1,4 +1,6 @@
 /* Classic IPC, which the driver refuses for mapped pages. A handle holds a ticket of Moorage's. */
+#include "preload/ipc.h"
+
 #include "preload/serve.h"
 
 #include <moorage/share.h>
@@ -16,6 +18,9 @@ typedef struct handle {
     unsigned char ticket[56]; /* the rest of a ticket is zero */
 } handle;
 _Static_assert(sizeof(handle) == sizeof(mr_cu_ipc_handle), "it stands for the driver's");
+
+/* Keeps an import's record in step with Moorage's count of it. It comes after pre_lock. */
+static pthread_mutex_t imports_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static uint32_t process_name;
 
@@ -63,11 +68,46 @@ mr_cu_result cuIpcGetMemHandle(mr_cu_ipc_handle *out, mr_cu_address address)
     return MR_CU_SUCCESS;
 }
 
+static moor_status import_locked(const moor_ticket *ticket, pre_block *block)
+{
+    void *pointer;
+    pre_block earlier;
+    moor_status status =
+        moor_import(pre_context, ticket, block->device->index, &pointer, &block->size);
+    if (status != MOOR_OK)
+        return status;
+    block->base = (uintptr_t)pointer;
+    block->openings = 1;
+    if (pre_block_find(block->base, &earlier) == PRE_OURS) {
+        earlier.openings++;
+        pre_block_update(&earlier);
+        return MOOR_OK;
+    }
+    if (pre_block_enter(block))
+        return MOOR_OK;
+    (void)moor_unimport(pre_context, pointer);
+    return MOOR_ERR_OUT_OF_MEMORY;
+}
+
+bool pre_import_close(mr_cu_address base)
+{
+    pre_block block;
+    (void)pthread_mutex_lock(&imports_lock);
+    bool open = pre_block_find(base, &block) == PRE_OURS && block.service == PRE_IMPORT;
+    /* Any new block may have the address once it is unmapped, so the record goes first. */
+    if (open && --block.openings == 0)
+        pre_block_forget(&block);
+    else if (open)
+        pre_block_update(&block);
+    bool closed = open && moor_unimport(pre_context, (void *)base) == MOOR_OK;
+    (void)pthread_mutex_unlock(&imports_lock);
+    return closed;
+}
+
 static mr_cu_result import(mr_cu_address *address, const handle *given)
 {
     mr_cu_device index = -1;
     moor_ticket ticket = {{0}};
-    void *pointer;
     mr_cu_result result = DRIVER(cuCtxGetDevice)(&index);
     if (result != MR_CU_SUCCESS)
         return result;
@@ -79,16 +119,11 @@ static mr_cu_result import(mr_cu_address *address, const handle *given)
         !(pre_device_open(block.device) || pre_device_has_heap(block.device)))
         return MR_CU_NOT_SUPPORTED;
     memcpy(ticket.bytes, given->ticket, sizeof given->ticket);
-    moor_status status = moor_import(pre_context, &ticket, index, &pointer, &block.size);
+    (void)pthread_mutex_lock(&imports_lock);
+    moor_status status = import_locked(&ticket, &block);
+    (void)pthread_mutex_unlock(&imports_lock);
     if (status != MOOR_OK)
         return result_of(status);
-    block.base = (uintptr_t)pointer;
-    status = pre_block_label(&block, block.size);
-    if (status != MOOR_OK) {
-        (void)moor_unimport(pre_context, pointer);
-        return result_of(status);
-    }
-    pre_count(PRE_IMPORT);
     *address = block.base;
     return MR_CU_SUCCESS;
 }
@@ -124,7 +159,7 @@ mr_cu_result cuIpcCloseMemHandle(mr_cu_address address)
     if (owner != PRE_OURS || block.service != PRE_IMPORT || block.base != address)
         return MR_CU_INVALID_VALUE;
     mr_cu_result result = pre_wait_for_users(&block);
-    if (result == MR_CU_SUCCESS && moor_unimport(pre_context, (void *)address) != MOOR_OK)
+    if (result == MR_CU_SUCCESS && !pre_import_close(address))
         return MR_CU_INVALID_VALUE;
     return result;
 }

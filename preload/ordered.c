@@ -60,7 +60,10 @@ mr_cu_result cuMemFreeAsync(mr_cu_address address, mr_cu_stream native)
     pre_owner owner = pre_block_find(address, &block);
     if (owner == PRE_DRIVERS)
         return DRIVER(cuMemFreeAsync)(address, native);
-    mr_cu_result result = DRIVER(cuStreamIsCapturing)(native, &status);
+    bool is_default = pre_is_default_stream(native);
+    mr_cu_result result = is_default || pre_capturing()
+                              ? DRIVER(cuStreamIsCapturing)(native, &status)
+                              : MR_CU_SUCCESS;
     if (result != MR_CU_SUCCESS)
         return result;
     /* A capture can free only a graph's own allocation. */
@@ -68,8 +71,8 @@ mr_cu_result cuMemFreeAsync(mr_cu_address address, mr_cu_stream native)
         return MR_CU_INVALID_VALUE;
     /* A default stream's name would stand for that of the block's device. */
     const pre_device *device = pre_stream_find(native, &stream);
-    bool named = device == block.device || (device != NULL && block.device->state == PRE_OPEN &&
-                                            (uintptr_t)native > (uintptr_t)PRE_STREAM_PER_THREAD);
+    bool named = device == block.device ||
+                 (device != NULL && block.device->state == PRE_OPEN && !is_default);
     if (named && pre_block_free(&block, stream) == MOOR_OK)
         return MR_CU_SUCCESS;
     return free_after_stream(&block, native);

@@ -5,9 +5,6 @@
 /* No memory is ever here, so the driver says of it what it would of a freed allocation. */
 #define NOWHERE ((mr_cu_address)4096)
 
-/* The driver counts its own ids up from the bottom. */
-#define BUFFER_ID_BASE ((uint64_t)1 << 63)
-
 /* Sets `block`, and where that has a size, the driver's answer about `*address` needs correcting.
  */
 static void find(mr_cu_address *address, pre_block *block)
@@ -55,7 +52,7 @@ static void correct(const pre_block *block, mr_cu_pointer_attribute attribute, v
         *(unsigned char *)value = (block->flags & PRE_SYNC_MEMOPS) != 0;
         break;
     case MR_CU_POINTER_BUFFER_ID:
-        *(unsigned long long *)value = BUFFER_ID_BASE | block->sequence;
+        *(unsigned long long *)value = block->id;
         break;
     case MR_CU_POINTER_IPC:
         *(unsigned char *)value = block->service == PRE_PLAIN;
@@ -128,8 +125,8 @@ mr_cu_result cuPointerSetAttribute(const void *value, mr_cu_pointer_attribute at
     bool wanted = *(const unsigned char *)value != 0;
     if (wanted && pre_within(block.device->primary, synchronise_all_memops) != MR_CU_SUCCESS)
         return MR_CU_NOT_SUPPORTED;
+    block.flags = wanted ? block.flags | PRE_SYNC_MEMOPS : block.flags & ~PRE_SYNC_MEMOPS;
     if (owner == PRE_OURS)
-        pre_block_set_flags(&block, wanted ? block.flags | PRE_SYNC_MEMOPS
-                                           : block.flags & ~PRE_SYNC_MEMOPS);
+        pre_block_update(&block);
     return MR_CU_SUCCESS;
 }

@@ -27,9 +27,10 @@ void pre_say(const char *format, ...)
     (void)dprintf(STDERR_FILENO, "moorage: %s\n", text);
 }
 
-void pre_count(pre_service service)
+uint64_t pre_count(pre_service service)
 {
-    atomic_fetch_add_explicit(&served[service], 1, memory_order_relaxed);
+    return atomic_fetch_add_explicit(&served[service], 1, memory_order_relaxed) * PRE_SERVICES +
+           service;
 }
 
 mr_cu_result pre_fell_back(mr_cu_result result, const char *reason)

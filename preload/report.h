@@ -13,7 +13,8 @@ typedef enum pre_service {
     PRE_SERVICES
 } pre_service;
 
-void pre_count(pre_service service);
+/* Gives a number that no other call gets. */
+uint64_t pre_count(pre_service service);
 
 /* Takes the driver's result for an allocation that was left to it, and returns that. A success is a
  * fallback, which ends a strict process. `reason` is a literal. */

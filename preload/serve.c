@@ -4,23 +4,6 @@
 #include "preload/pools.h"
 #include "preload/streams.h"
 
-#include <moorage/host.h>
-
-/* The driver's pinned memory has one address for the host and the device, and a copy may span all
- * of it. */
-static bool pinned_as_by_driver(const pre_block *block)
-{
-    void *pointer = (void *)block->base;
-    void *alias = NULL;
-    moor_piece piece;
-    size_t pieces = 0;
-    return moor_host_device_pointer(pre_context, pointer, block->size, block->device->index,
-                                    &alias) == MOOR_OK &&
-           alias == pointer &&
-           moor_host_pieces(pre_context, pointer, block->size, &piece, 1, &pieces) == MOOR_OK &&
-           pieces == 1;
-}
-
 static const char *why_not_open(void)
 {
     const pre_device *device = pre_device_current();
@@ -42,8 +25,9 @@ pre_outcome pre_serve(pre_block *block, mr_cu_stream native, const mr_cu_pool *p
     block->device = pre_stream_find(native, &stream);
     if (block->device == NULL)
         return PRE_LEFT(why_not_open());
-    if (pre_stream_unfit(native))
-        return PRE_LEFT("a graph was being captured");
+    /* Moorage itself asks about an attached stream. */
+    if (pre_is_default_stream(native) && pre_stream_unfit(native))
+        return PRE_LEFT("the default stream could not be used");
     if (block->service != PRE_ORDERED)
         stream = MOOR_STREAM_IDLE;
     else if (!pre_pool_is_default(block->device, pool))
@@ -53,11 +37,6 @@ pre_outcome pre_serve(pre_block *block, mr_cu_stream native, const mr_cu_pool *p
         return (pre_outcome){.result = MR_CU_OUT_OF_MEMORY};
     if (status != MOOR_OK)
         return PRE_LEFT("Moorage could not get the memory");
-    if (block->service == PRE_PINNED && !pinned_as_by_driver(block)) {
-        (void)pre_block_free(block, stream);
-        return PRE_LEFT("registered memory is unlike the driver's here");
-    }
-    pre_count(block->service);
     return (pre_outcome){.result = MR_CU_SUCCESS};
 }
 

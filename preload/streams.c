@@ -1,89 +1,49 @@
 #include "preload/streams.h"
 
 #include "preload/captures.h"
+#include "preload/map.h"
 
 #include <moorage/stream.h>
 
-#include <stdlib.h>
-
-#define BUCKETS 251
-
-/* Entries are reused within their bucket and never freed, so readers take no lock. */
 typedef struct entry {
-    struct entry *next;
-    _Atomic mr_cu_stream native; /* NULL while it is unused; set last */
-    pre_device *_Atomic device;
-    moor_stream *_Atomic attached;
+    pre_device *device;
+    moor_stream *attached;
 } entry;
 
-static entry *_Atomic buckets[BUCKETS];
+static pre_map streams = {.record_size = sizeof(entry)};
 
-/* Guards the claiming of entries. Innermost. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-
-static entry *_Atomic *bucket_of(mr_cu_stream native)
+/* Two threads may come to a new stream at once, and it is detached only once. */
+static bool attach(mr_cu_stream native, entry *known)
 {
-    return &buckets[(uintptr_t)native % BUCKETS];
-}
-
-static entry *search(entry *each, mr_cu_stream native)
-{
-    while (each != NULL && each->native != native)
-        each = each->next;
-    return each;
-}
-
-static bool is_default(mr_cu_stream native)
-{
-    return (uintptr_t)native <= (uintptr_t)PRE_STREAM_PER_THREAD;
-}
-
-/* Attachments are counted, so of two threads the later just undoes its own. */
-static moor_stream *attach(entry *known)
-{
-    moor_stream *stream;
-    moor_stream *earlier = NULL;
-    if (moor_stream_attach(pre_context, known->device->index, known->native, &stream) != MOOR_OK)
-        return NULL;
-    if (!atomic_compare_exchange_strong(&known->attached, &earlier, stream))
-        (void)moor_stream_detach(stream);
-    return stream;
+    (void)pthread_mutex_lock(&pre_lock);
+    if (pre_map_get(&streams, (uintptr_t)native, known) && known->attached == NULL &&
+        moor_stream_attach(pre_context, known->device->index, native, &known->attached) == MOOR_OK)
+        (void)pre_map_put(&streams, (uintptr_t)native, known);
+    (void)pthread_mutex_unlock(&pre_lock);
+    return known->attached != NULL;
 }
 
 pre_device *pre_stream_find(mr_cu_stream native, moor_stream **stream)
 {
-    if (is_default(native)) {
+    entry known;
+    if (pre_is_default_stream(native)) {
         pre_device *device = pre_device_current();
         *stream = native == PRE_STREAM_PER_THREAD ? MOOR_STREAM_PER_THREAD : NULL;
         return pre_device_open(device) ? device : NULL;
     }
-    entry *known = search(*bucket_of(native), native);
-    if (known == NULL || !pre_device_open(known->device))
+    if (pre_forked || !pre_map_get(&streams, (uintptr_t)native, &known) ||
+        !pre_device_open(known.device) || (known.attached == NULL && !attach(native, &known)))
         return NULL;
-    *stream = known->attached;
-    if (*stream == NULL)
-        *stream = attach(known);
-    return *stream != NULL ? known->device : NULL;
+    *stream = known.attached;
+    return known.device;
 }
 
 /* A stream for which there is no memory stays unknown, like one of another context. */
 static mr_cu_result created(mr_cu_result result, const mr_cu_stream *native)
 {
-    pre_device *device = result == MR_CU_SUCCESS ? pre_device_current() : NULL;
-    if (device == NULL)
-        return result;
-    entry *_Atomic *bucket = bucket_of(*native);
-    (void)pthread_mutex_lock(&lock);
-    entry *unused = search(*bucket, NULL);
-    if (unused == NULL && (unused = calloc(1, sizeof *unused)) != NULL) {
-        unused->next = *bucket;
-        *bucket = unused;
-    }
-    if (unused != NULL) {
-        unused->device = device;
-        unused->native = *native;
-    }
-    (void)pthread_mutex_unlock(&lock);
+    entry fresh = {.device = result == MR_CU_SUCCESS ? pre_device_current() : NULL};
+    if (fresh.device != NULL)
+        (void)pre_map_put(&streams, (uintptr_t)*native, &fresh);
     return result;
 }
 
@@ -97,33 +57,32 @@ mr_cu_result cuStreamCreateWithPriority(mr_cu_stream *stream, unsigned flags, in
     return created(DRIVER(cuStreamCreateWithPriority)(stream, flags, priority), stream);
 }
 
-static void drop(entry *known)
+static void detach(const entry *known)
 {
-    moor_stream *stream = atomic_exchange(&known->attached, NULL);
-    if (stream != NULL)
-        (void)moor_stream_detach(stream);
-    known->native = NULL;
+    if (known->attached != NULL)
+        (void)moor_stream_detach(known->attached);
+}
+
+static bool is_on(const void *record, const void *device)
+{
+    return ((const entry *)record)->device == device;
 }
 
 void pre_streams_drop(const pre_device *device)
 {
-    for (size_t i = 0; i < BUCKETS; i++) {
-        for (entry *each = buckets[i]; each != NULL; each = each->next) {
-            if (each->native != NULL && each->device == device)
-                drop(each);
-        }
-    }
+    for (entry known; pre_map_take_if(&streams, is_on, device, &known);)
+        detach(&known);
 }
 
 /* Another thread may get the same handle as soon as the driver has returned. */
 static mr_cu_result destroy(mr_cu_result (*call)(mr_cu_stream), mr_cu_stream native)
 {
-    if (!is_default(native)) {
-        entry *known = search(*bucket_of(native), native);
-        if (known != NULL)
-            drop(known);
-        pre_captures_drop(native, NULL);
-    }
+    entry known;
+    if (pre_forked || pre_is_default_stream(native))
+        return call(native);
+    if (pre_map_take(&streams, (uintptr_t)native, &known))
+        detach(&known);
+    pre_captures_drop(native, NULL);
     return call(native);
 }
 

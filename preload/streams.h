@@ -5,6 +5,11 @@
 
 #include "preload/devices.h"
 
+static inline bool pre_is_default_stream(mr_cu_stream native)
+{
+    return (uintptr_t)native <= (uintptr_t)PRE_STREAM_PER_THREAD;
+}
+
 /* The open device of `native`, with Moorage's name for the stream; else NULL. */
 pre_device *pre_stream_find(mr_cu_stream native, moor_stream **stream);
 

@@ -159,6 +159,18 @@ static void a_free_waits_and_an_ordered_one_does_not(void **state)
     mr_sim_resume_all(sim);
 }
 
+static void many_blocks_are_all_found_again(void **state)
+{
+    (void)state;
+    static mr_cu_address blocks[20000];
+    for (size_t i = 0; i < MR_COUNT(blocks); i++)
+        blocks[i] = ordered(i % 700 + 1, NULL);
+    for (size_t i = 0; i < MR_COUNT(blocks); i++) {
+        assert_int_equal(attribute(MR_CU_POINTER_SIZE, blocks[i]), i % 700 + 1);
+        OK(cuMemFreeAsync(blocks[i], NULL));
+    }
+}
+
 static void bad_calls_are_refused_and_change_nothing(void **state)
 {
     (void)state;
@@ -184,6 +196,7 @@ static void bad_calls_are_refused_and_change_nothing(void **state)
     OK(cuMemFree_v2(block));
     OK(cuMemFreeHost((void *)host));
     REFUSED(cuMemFree_v2(block));
+    REFUSED(cuMemsetD8Async(block, 0, 1, NULL));
     REFUSED(cuMemFreeHost((void *)host));
 }
 
@@ -393,6 +406,25 @@ static void the_last_release_ends_the_context(void **state)
     assert_int_equal(physical(), 0);
 }
 
+static void release_at_exit(void)
+{
+    must(cuDevicePrimaryCtxRelease_v2(0) == 0 && mr_sim_violations(sim).total == 0);
+}
+
+static void exit_with_a_kernel_running(void)
+{
+    mr_cu_address block;
+    must(atexit(release_at_exit) == 0 && start(NULL) == 0 && cuMemAlloc_v2(&block, 1) == 0);
+    must_do(mr_sim_stall(sim, 0, NULL));
+    exit(0);
+}
+
+static void the_release_at_exit_waits_for_no_kernel(void **state)
+{
+    (void)state;
+    assert_int_equal(child_finish(child_start(exit_with_a_kernel_running)), 0);
+}
+
 /* ---- Beside other users of Moorage ---- */
 
 static int note_use(void *user, const moor_client_use *use)
@@ -409,7 +441,6 @@ static void an_adapter_shares_the_heap(void **state)
     moor_client *adapter;
     void *tensor;
     size_t bytes[2] = {0};
-    mr_cu_ipc_handle handle;
     (void)pinned(7);
     (void)plain(5);
     OK(cuMemFree_v2(plain(128 * MR_MIB)));
@@ -424,11 +455,21 @@ static void an_adapter_shares_the_heap(void **state)
     assert_int_equal(bytes[MOOR_DEVICE], 5);
     assert_int_equal(bytes[MOOR_PINNED], 7);
     assert_int_equal(attribute(MR_CU_POINTER_SIZE, (uintptr_t)tensor + 9), 64 * MR_MIB);
-    OK(cuIpcGetMemHandle(&handle, (uintptr_t)tensor));
     REFUSED(cuMemFree_v2((uintptr_t)tensor));
     OK(cuDevicePrimaryCtxRelease_v2(0));
     assert_int_equal(controls()->retains[0], 1);
     assert_ok(SHARED(moor_free)(heap(), tensor, NULL));
+}
+
+static void an_adapters_block_has_a_handle_before_anything_is_served(void **state)
+{
+    (void)state;
+    moor_pool *pool;
+    void *tensor;
+    mr_cu_ipc_handle handle;
+    assert_ok(SHARED(moor_pool_default)(heap(), MOOR_DEVICE, 0, &pool));
+    assert_ok(SHARED(moor_alloc)(pool, 100, NULL, &tensor));
+    OK(cuIpcGetMemHandle(&handle, (uintptr_t)tensor));
 }
 
 static void another_copy_of_the_library_reaches_the_driver(void **state)
@@ -660,6 +701,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(blocks_are_aligned_and_rounded_as_the_drivers),
         TEST(a_free_waits_and_an_ordered_one_does_not),
+        TEST(many_blocks_are_all_found_again),
         TEST(bad_calls_are_refused_and_change_nothing),
         TEST(queries_speak_of_blocks),
         TEST(only_the_default_pool_is_served_and_it_counts_the_blocks),
@@ -671,7 +713,9 @@ int main(void)
         TEST(peers_reach_old_and_new_blocks_and_a_free_waits_for_them),
         TEST(a_reset_frees_all_but_ordered_blocks_and_no_old_event_is_used),
         TEST(the_last_release_ends_the_context),
+        cmocka_unit_test(the_release_at_exit_waits_for_no_kernel),
         TEST(an_adapter_shares_the_heap),
+        TEST(an_adapters_block_has_a_handle_before_anything_is_served),
         TEST(another_copy_of_the_library_reaches_the_driver),
         TEST(large_pageable_copies_are_staged),
         TEST(a_handle_opens_the_block_and_dies_with_it),

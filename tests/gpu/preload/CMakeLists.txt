@@ -18,7 +18,7 @@ function(preload_comparison name program)
 endfunction()
 
 foreach(case attributes refusals waits captures textures pools contexts shortage fault reset release
-    fork ipc)
+    fork exit ipc)
   preload_comparison(${case} gpu_preload_program ${case})
 endforeach()
 preload_comparison(captures_per_thread gpu_preload_program_per_thread captures)

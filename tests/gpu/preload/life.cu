@@ -74,6 +74,22 @@ void release(char **)
     }
 }
 
+__global__ void speak()
+{
+    printf("somebody waited for this kernel\n");
+}
+
+void exits(char **)
+{
+    void *block;
+    SAY(cudaMalloc(&block, 100));
+    speak<<<1, 1>>>();
+    SAY(cudaDeviceSynchronize());
+    for (int i = 0; i < 10; i++)
+        queue_delay(nullptr);
+    speak<<<1, 1>>>();
+}
+
 static void *left_at_exit;
 
 void forks(char **)

@@ -136,6 +136,7 @@ int main(int argc, char **argv)
                                                  {"reset", reset},
                                                  {"release", release},
                                                  {"fork", forks},
+                                                 {"exit", exits},
                                                  {"ipc", ipc},
                                                  {"receiver", ipc_receiver},
                                                  {"random", random_program}};

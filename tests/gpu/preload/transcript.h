@@ -35,6 +35,6 @@ void describe(const char *name, const void *base, size_t offset);
 // Each takes the command line from its own name on.
 using Case = void(char **);
 Case attributes, refusals, waits, captures, textures, pools, contexts, shortage;
-Case fault, reset, release, forks, ipc, ipc_receiver, random_program;
+Case fault, reset, release, forks, exits, ipc, ipc_receiver, random_program;
 
 #endif
