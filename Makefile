@@ -83,7 +83,8 @@ test-rdma:
 # The core on aarch64 with pages of 64 KiB, under qemu-user.
 ARM_TESTS = ranges range_map tracker_model tracker_readers tracker_table conformance host capture \
 	faults fences order random shortage sleep threads address fixed limits sources symmetric \
-	pin_pools pin_holds pin_boundaries copy_random rdma_cache rdma_pools sweep torture
+	pin_pools pin_holds pin_boundaries copy_random rdma_cache rdma_pools sweep torture \
+	preload_lookup
 test-arm:
 	@tools/setup.sh build arm
 	$(call build,$(BUILD)-arm,-DMOORAGE_TESTS=ON --toolchain cmake/aarch64-64k.cmake) \

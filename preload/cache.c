@@ -2,6 +2,8 @@
 
 #include "preload/captures.h"
 
+#include <stdlib.h>
+
 static moor_stats stats_of(moor_pool *pool)
 {
     moor_stats stats = MOOR_STATS_INIT;
@@ -80,6 +82,9 @@ mr_cu_result cuMemGetInfo_v2(size_t *available, size_t *capacity)
         DRIVER(cuCtxGetDevice)(&index) != MR_CU_SUCCESS || index >= pre_device_count)
         return result;
     pre_device *device = &pre_devices[index];
+    /* Programs size themselves by this before they allocate. */
+    if (device->primary != NULL && getenv("MOORAGE_LIMIT") != NULL)
+        (void)pre_device_open(device);
     if (device->state != PRE_OPEN || pre_device_shared(device))
         return result;
     moor_stats stats = stats_of(device->heap);

@@ -289,9 +289,10 @@ static void the_cache_is_bounded_until_a_loop_needs_it(void **state)
 
 static void the_limit_holds(void **state)
 {
-    (void)state;
     mr_cu_address block;
     assert_int_equal(setenv("MOORAGE_LIMIT", "64MiB", 1), 0);
+    (void)start(state);
+    assert_int_equal(free_bytes(), 64 * MR_MIB);
     (void)plain(48 * MR_MIB);
     assert_int_equal(free_bytes(), 16 * MR_MIB);
     assert_int_equal(cuMemAlloc_v2(&block, 32 * MR_MIB), MR_CU_OUT_OF_MEMORY);
@@ -707,7 +708,7 @@ int main(void)
         TEST(only_the_default_pool_is_served_and_it_counts_the_blocks),
         TEST(cached_memory_counts_as_free_and_can_be_had),
         TEST(the_cache_is_bounded_until_a_loop_needs_it),
-        TEST(the_limit_holds),
+        cmocka_unit_test_teardown(the_limit_holds, judge),
         TEST(during_a_capture_the_driver_decides),
         TEST(another_context_is_left_to_the_driver),
         TEST(peers_reach_old_and_new_blocks_and_a_free_waits_for_them),
