@@ -11,6 +11,8 @@
     X(mr_cu_place, struct mr_cu_location, CUmemLocation)                                           \
     X(mr_cu_memory_type, unsigned, CUmemAllocationType)                                            \
     X(mr_cu_edge, struct mr_cu_edge_tag, CUgraphEdgeData)                                          \
+    X(mr_cu_affinity, struct mr_cu_affinity_tag, CUexecAffinityParam)                              \
+    X(mr_cu_context_options, struct mr_cu_context_options_tag, CUctxCreateParams)                  \
     X(mr_cu_lookup_result, unsigned, CUdriverProcAddressQueryResult)
 PRE_CU_TYPES(MR_CU_TYPEDEF)
 
@@ -63,6 +65,12 @@ enum {
     PRE_ONE(X, cuDevicePrimaryCtxRelease, _v2, 11000, (mr_cu_device)) \
     PRE_ONE(X, cuDevicePrimaryCtxReset, , 7000, (mr_cu_device)) \
     PRE_ONE(X, cuDevicePrimaryCtxReset, _v2, 11000, (mr_cu_device)) \
+    PRE_ONE(X, cuCtxCreate, _v2, 3020, (mr_cu_context *, unsigned, mr_cu_device)) \
+    PRE_ONE(X, cuCtxCreate, _v3, 11040, \
+            (mr_cu_context *, mr_cu_affinity *, int, unsigned, mr_cu_device)) \
+    PRE_ONE(X, cuCtxCreate, _v4, 12050, \
+            (mr_cu_context *, mr_cu_context_options *, unsigned, mr_cu_device)) \
+    /* peers.c */ \
     PRE_ONE(X, cuCtxEnablePeerAccess, , 4000, (mr_cu_context, unsigned)) \
     /* streams.c */ \
     PRE_ONE(X, cuStreamCreate, , 2000, (mr_cu_stream *, unsigned)) \
@@ -138,9 +146,6 @@ enum {
     PRE_ONE(X, cuArrayCreate, _v2, 3020, 2) \
     PRE_ONE(X, cuArray3DCreate, _v2, 3020, 2) \
     PRE_ONE(X, cuMipmappedArrayCreate, , 5000, 3) \
-    PRE_ONE(X, cuCtxCreate, _v2, 3020, 3) \
-    PRE_ONE(X, cuCtxCreate, _v3, 11040, 5) \
-    PRE_ONE(X, cuCtxCreate, _v4, 12050, 4) \
     PRE_ONE(X, cuCtxSetLimit, , 3010, 2) \
     PRE_ONE(X, cuModuleLoad, , 2000, 2) \
     PRE_ONE(X, cuModuleLoadData, , 2000, 2) \
@@ -170,6 +175,7 @@ enum {
     X(cuCtxGetFlags, (unsigned *)) \
     X(cuCtxSetFlags, (unsigned)) \
     X(cuCtxDisablePeerAccess, (mr_cu_context)) \
+    X(cuDeviceCanAccessPeer, (int *, mr_cu_device, mr_cu_device)) \
     X(cuDeviceTotalMem_v2, (size_t *, mr_cu_device)) \
     X(cuDeviceGetDefaultMemPool, (mr_cu_pool *, mr_cu_device)) \
     X(cuDeviceGetMemPool, (mr_cu_pool *, mr_cu_device)) \

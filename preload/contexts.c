@@ -1,8 +1,9 @@
-/* The life of primary contexts, and access between them. Moorage's pages belong to no context, so
+/* The life of contexts. Moorage's pages belong to no context, so
  * what the end of one would free is freed here. */
 #include "preload/cache.h"
 #include "preload/captures.h"
 #include "preload/ipc.h"
+#include "preload/peers.h"
 #include "preload/serve.h"
 #include "preload/streams.h"
 
@@ -30,6 +31,7 @@ mr_cu_result cuDevicePrimaryCtxRetain(mr_cu_context *context, mr_cu_device index
             (void)atexit(note_exit);
         device->primary = *context;
         (void)pre_context_open();
+        pre_peers_note_use(index);
         (void)pthread_mutex_unlock(&pre_lock);
     }
     return result;
@@ -61,7 +63,7 @@ static int end_block(void *user, const moor_info *info)
 static bool end_blocks(pre_device *device)
 {
     sweep state = {.device = device};
-    (void)pre_wait_for_users(&(pre_block){.service = PRE_PINNED, .device = device});
+    (void)pre_wait_for_users(device);
     (void)moor_walk(pre_context, end_block, &state);
     return state.others || pre_device_shared(device);
 }
@@ -125,15 +127,28 @@ mr_cu_result cuDevicePrimaryCtxReset_v2(mr_cu_device device)
     return release(DRIVER(cuDevicePrimaryCtxReset_v2), device, true);
 }
 
-/* The driver's switch does not reach mapped pages. The grant stays when the switch goes off. */
-mr_cu_result cuCtxEnablePeerAccess(mr_cu_context peer, unsigned flags)
+/* The program's own contexts are not served, but their work may reach served memory. */
+static mr_cu_result created(mr_cu_result result, mr_cu_device device)
 {
-    mr_cu_device from = -1;
-    mr_cu_result result = PRE_RETRYING(DRIVER(cuCtxEnablePeerAccess)(peer, flags));
-    pre_device *owner = result == MR_CU_SUCCESS ? pre_device_of(peer) : NULL;
-    if (owner == NULL || DRIVER(cuCtxGetDevice)(&from) != MR_CU_SUCCESS || from == owner->index ||
-        pre_device_grant(owner, from))
-        return result;
-    (void)DRIVER(cuCtxDisablePeerAccess)(peer);
-    return MR_CU_OUT_OF_MEMORY;
+    if (result == MR_CU_SUCCESS)
+        pre_peers_note_use(device);
+    return result;
+}
+
+mr_cu_result cuCtxCreate_v2(mr_cu_context *context, unsigned flags, mr_cu_device device)
+{
+    return created(PRE_RETRYING(DRIVER(cuCtxCreate_v2)(context, flags, device)), device);
+}
+
+mr_cu_result cuCtxCreate_v3(mr_cu_context *context, mr_cu_affinity *affinities, int count,
+                            unsigned flags, mr_cu_device device)
+{
+    return created(PRE_RETRYING(DRIVER(cuCtxCreate_v3)(context, affinities, count, flags, device)),
+                   device);
+}
+
+mr_cu_result cuCtxCreate_v4(mr_cu_context *context, mr_cu_context_options *options, unsigned flags,
+                            mr_cu_device device)
+{
+    return created(PRE_RETRYING(DRIVER(cuCtxCreate_v4)(context, options, flags, device)), device);
 }

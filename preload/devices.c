@@ -1,6 +1,7 @@
 #include "preload/devices.h"
 
 #include "preload/callers.h"
+#include "preload/peers.h"
 #include "preload/report.h"
 
 #include <moorage/host.h>
@@ -16,7 +17,7 @@ pre_device pre_devices[PRE_MAX_DEVICES];
 atomic_int pre_device_count;
 moor_context *_Atomic pre_context;
 bool pre_forked;
-pthread_mutex_t pre_lock = PTHREAD_MUTEX_INITIALIZER;
+pthread_mutex_t pre_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
 /* The driver refuses every call in the child of a process that has used it. With nothing left to
  * serve, each hook passes that refusal on. */
@@ -28,7 +29,7 @@ static void forget_in_child(void)
     }
     pre_context = NULL;
     pre_forked = pre_device_count != 0;
-    pre_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    pre_lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -73,16 +74,6 @@ const char *pre_context_open(void)
     return NULL;
 }
 
-static bool open_locked(pre_device *device);
-
-/* A grant makes Moorage retain the peer's primary context, which a reset of the peer must know. */
-/* NOLINTNEXTLINE(misc-no-recursion): once for each device. */
-static bool grant_locked(pre_device *device, int peer)
-{
-    (void)open_locked(&pre_devices[peer]);
-    return moor_pool_grant(device->heap, peer) == MOOR_OK;
-}
-
 /* NULL, or else why not. */
 static const char *make_pools(pre_device *device)
 {
@@ -108,42 +99,22 @@ static const char *make_pools(pre_device *device)
     return NULL;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): once for each device. */
-static bool open_locked(pre_device *device)
-{
-    if (device->state != PRE_UNUSED || device->heap != NULL)
-        return device->state == PRE_OPEN;
-    const char *obstacle = make_pools(device);
-    for (int peer = 0; obstacle == NULL && peer < pre_device_count; peer++) {
-        if ((device->peers >> peer & 1) != 0 && !grant_locked(device, peer))
-            obstacle = moor_error_message();
-    }
-    if (obstacle != NULL)
-        pre_say("device %d is left to the driver: %s", device->index, obstacle);
-    device->state = obstacle == NULL ? PRE_OPEN : PRE_REFUSED;
-    return obstacle == NULL;
-}
-
+/* A grant opens the peer, whose own grants may lead back to a device that is half open. */
 bool pre_device_open(pre_device *device)
 {
     if (device == NULL || device->state != PRE_UNUSED)
         return device != NULL && device->state == PRE_OPEN;
     (void)pthread_mutex_lock(&pre_lock);
-    bool open = open_locked(device);
+    if (device->state == PRE_UNUSED && device->heap == NULL) {
+        const char *obstacle = make_pools(device);
+        if (obstacle == NULL && !pre_peers_open(device))
+            obstacle = moor_error_message();
+        if (obstacle != NULL)
+            pre_say("device %d is left to the driver: %s", device->index, obstacle);
+        device->state = obstacle == NULL ? PRE_OPEN : PRE_REFUSED;
+    }
     (void)pthread_mutex_unlock(&pre_lock);
-    return open;
-}
-
-bool pre_device_grant(pre_device *device, int peer)
-{
-    if (pre_device_at(peer) == NULL)
-        return false;
-    (void)pthread_mutex_lock(&pre_lock);
-    bool granted = !pre_device_has_heap(device) || grant_locked(device, peer);
-    if (granted)
-        device->peers |= 1ULL << peer;
-    (void)pthread_mutex_unlock(&pre_lock);
-    return granted;
+    return device->state == PRE_OPEN;
 }
 
 static int note_other_client(void *user, const moor_client_use *use)

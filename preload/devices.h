@@ -21,17 +21,20 @@ typedef struct pre_device {
     _Atomic pre_state state;
     _Atomic mr_cu_context primary; /* NULL unless it is live */
     unsigned retains;              /* by the program; under pre_lock */
-    atomic_ullong peers;           /* a bit for each device that was given access to this one */
+    atomic_ullong peers;           /* a bit for each device that the program gave access */
     atomic_bool shared;            /* another library has used Moorage's heap here */
 
     /* Set before the state is PRE_OPEN. */
     moor_pool *heap;
     moor_pool *pinned;
     mr_cu_pool default_pool; /* NULL if the device has none */
+    bool paged;
+    bool reachable; /* by every other device */
 
     atomic_size_t cache_bound; /* see cache.c */
     atomic_size_t trimmed_to;
     atomic_size_t release_threshold; /* of the default pool */
+    atomic_bool plain;               /* it may have served a plain block from pages */
     atomic_bool ordered;             /* it has served a stream-ordered block */
 
     /* The stream-ordered blocks, for the default pool's attributes. */
@@ -50,7 +53,7 @@ extern moor_context *_Atomic pre_context;
 extern bool pre_forked;
 
 /* Guards the changes of each device's state, retains and peers, and the attaching of streams. It is
- * held across calls of Moorage, and comes before the preload's other locks. */
+ * recursive, is held across calls of Moorage, and comes before the preload's other locks. */
 extern pthread_mutex_t pre_lock;
 
 /* Sets pre_context, and touches no device. Gives NULL, or else why it could not. */
@@ -71,9 +74,6 @@ static inline bool pre_device_has_heap(const pre_device *device)
 {
     return device->state == PRE_OPEN || device->state == PRE_RETIRED;
 }
-
-/* Lets `peer` reach all blocks of `device`, present and future. */
-bool pre_device_grant(pre_device *device, int peer);
 
 /* Whether a library uses Moorage's heap on it without the preload, as the PyTorch adapter does. */
 bool pre_device_shared(pre_device *device);

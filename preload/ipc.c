@@ -1,6 +1,7 @@
 /* Classic IPC, which the driver refuses for mapped pages. A handle holds a ticket of Moorage's. */
 #include "preload/ipc.h"
 
+#include "preload/peers.h"
 #include "preload/serve.h"
 
 #include <moorage/share.h>
@@ -124,6 +125,7 @@ static mr_cu_result import(mr_cu_address *address, const handle *given)
     (void)pthread_mutex_unlock(&imports_lock);
     if (status != MOOR_OK)
         return result_of(status);
+    pre_peers_grant_import(block.device, (void *)block.base);
     *address = block.base;
     return MR_CU_SUCCESS;
 }
@@ -158,7 +160,7 @@ mr_cu_result cuIpcCloseMemHandle(mr_cu_address address)
         return DRIVER(cuIpcCloseMemHandle)(address);
     if (owner != PRE_OURS || block.service != PRE_IMPORT || block.base != address)
         return MR_CU_INVALID_VALUE;
-    mr_cu_result result = pre_wait_for_users(&block);
+    mr_cu_result result = pre_wait_for_users(block.device);
     if (result == MR_CU_SUCCESS && !pre_import_close(address))
         return MR_CU_INVALID_VALUE;
     return result;

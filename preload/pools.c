@@ -1,5 +1,7 @@
 #include "preload/pools.h"
 
+#include "preload/peers.h"
+
 /* Until the program has chosen a pool, the current ones are the defaults. */
 static atomic_bool chosen;
 
@@ -73,7 +75,7 @@ mr_cu_result cuMemPoolSetAccess(mr_cu_pool pool, const mr_cu_access *grants, siz
     for (size_t i = 0; device != NULL && i < count; i++) {
         if (grants[i].location.type == MR_CU_ON_DEVICE && grants[i].flags != MR_CU_NO_ACCESS &&
             grants[i].location.id != device->index &&
-            !pre_device_grant(device, grants[i].location.id))
+            !pre_peers_grant(device, grants[i].location.id))
             return MR_CU_OUT_OF_MEMORY;
     }
     return result;

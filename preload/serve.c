@@ -1,6 +1,7 @@
 #include "preload/serve.h"
 
 #include "preload/captures.h"
+#include "preload/peers.h"
 #include "preload/pools.h"
 #include "preload/streams.h"
 
@@ -28,6 +29,8 @@ pre_outcome pre_serve(pre_block *block, mr_cu_stream native, const mr_cu_pool *p
     /* Moorage itself asks about an attached stream. */
     if (pre_is_default_stream(native) && pre_stream_unfit(native))
         return PRE_LEFT("the default stream could not be used");
+    if (block->service == PRE_PLAIN && !pre_peers_allow_plain(block->device))
+        return PRE_LEFT("another device has no peer access");
     if (block->service != PRE_ORDERED)
         stream = MOOR_STREAM_IDLE;
     else if (!pre_pool_is_default(block->device, pool))
@@ -40,18 +43,15 @@ pre_outcome pre_serve(pre_block *block, mr_cu_stream native, const mr_cu_pool *p
     return (pre_outcome){.result = MR_CU_SUCCESS};
 }
 
-mr_cu_result pre_wait_for_users(const pre_block *block)
+mr_cu_result pre_wait_for_users(const pre_device *owner)
 {
-    const pre_device *owner = block->device;
-    uint64_t users =
-        block->service == PRE_PINNED ? UINT64_MAX : owner->peers | 1ULL << owner->index;
     mr_cu_context current = NULL;
     mr_cu_result result = DRIVER(cuCtxGetCurrent)(&current);
     if (result == MR_CU_SUCCESS && current != NULL && pre_device_of(current) == NULL)
         (void)pre_wait_as_free();
     for (int index = 0; result == MR_CU_SUCCESS && index < pre_device_count; index++) {
         mr_cu_context context = pre_devices[index].primary;
-        if ((users >> index & 1) == 0 || context == NULL)
+        if (context == NULL)
             continue;
         /* Another device's fault is not this free's to report. */
         mr_cu_result waited = pre_within(context, pre_wait_as_free);
@@ -63,7 +63,7 @@ mr_cu_result pre_wait_for_users(const pre_block *block)
 
 mr_cu_result pre_free_waiting(const pre_block *block)
 {
-    mr_cu_result result = pre_wait_for_users(block);
+    mr_cu_result result = pre_wait_for_users(block->device);
     if (result != MR_CU_SUCCESS)
         return result;
     if (pre_block_free(block, MOOR_STREAM_IDLE) != MOOR_OK)

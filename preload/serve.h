@@ -41,7 +41,7 @@ static inline bool pre_frees_device_block(pre_owner owner, const pre_block *bloc
 /* Frees a block after waiting for all that may use it, as the driver does. */
 mr_cu_result pre_free_waiting(const pre_block *block);
 
-/* Waits as that does. */
-mr_cu_result pre_wait_for_users(const pre_block *block);
+/* That wait: for the current context and every primary one, since any may be copying the block. */
+mr_cu_result pre_wait_for_users(const pre_device *owner);
 
 #endif

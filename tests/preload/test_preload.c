@@ -26,14 +26,19 @@
 static mr_sim *sim;
 static mr_cu_context primary;
 
-static int start(void **state)
+static void start_on(mr_sim_options options)
 {
-    (void)state;
-    assert_ok(mr_sim_open(&(mr_sim_options){.capacity = CAPACITY, .busy = true}, &sim));
+    assert_ok(mr_sim_open(&options, &sim));
     ((stand_in_driver *)dlsym(RTLD_DEFAULT, STAND_IN_SYMBOL))->attach(sim);
     OK(cuInit(0));
     OK(cuDevicePrimaryCtxRetain(&primary, 0));
     OK(cuCtxPushCurrent_v2(primary));
+}
+
+static int start(void **state)
+{
+    (void)state;
+    start_on((mr_sim_options){.capacity = CAPACITY, .busy = true});
     return 0;
 }
 
@@ -104,6 +109,12 @@ static size_t free_bytes(void)
     size_t capacity;
     OK(cuMemGetInfo_v2(&available, &capacity));
     return available;
+}
+
+/* The model shares device memory only within a process, so the handle is made to look foreign. */
+static void disguise(mr_cu_ipc_handle *handle)
+{
+    handle->bytes[4] ^= 1;
 }
 
 static size_t physical(void)
@@ -348,24 +359,45 @@ static void another_context_is_left_to_the_driver(void **state)
     assert_ok(mr_sim_write(sim, 0, NULL, older, 100, 2));
 }
 
-static void peers_reach_old_and_new_blocks_and_a_free_waits_for_them(void **state)
+static void a_second_device_reaches_every_plain_block_and_a_free_waits_for_it(void **state)
 {
     (void)state;
     mr_cu_context peer;
-    mr_cu_pool pool;
     mr_cu_address older = plain(100);
     OK(cuDevicePrimaryCtxRetain(&peer, 1));
-    OK(cuCtxEnablePeerAccess(peer, 0));
-    assert_false(mr_sim_may_use(sim, 1, older));
-    OK(cuDeviceGetDefaultMemPool(&pool, 0));
-    OK(cuMemPoolSetAccess(pool, &(mr_cu_access){{MR_CU_ON_DEVICE, 1}, MR_CU_READ_WRITE}, 1));
     assert_true(mr_sim_may_use(sim, 1, older));
+    assert_false(served(plain(100)));
+    OK(cuCtxEnablePeerAccess(peer, 0));
     OK(cuCtxPushCurrent_v2(peer));
     mr_cu_address newer = plain(100);
     assert_ok(mr_sim_write(sim, 0, NULL, newer, 100, 1));
     OK(cuMemFree_v2(newer));
     assert_int_equal(plain(100), newer);
     mr_sim_host_write(sim, newer, 100, 2);
+}
+
+static void a_pools_access_reaches_blocks_and_imports(void **state)
+{
+    (void)state;
+    mr_cu_pool pool;
+    mr_cu_ipc_handle handle;
+    mr_cu_address opened;
+    mr_cu_address older = ordered(100, NULL);
+    OK(cuIpcGetMemHandle(&handle, plain(100)));
+    disguise(&handle);
+    OK(cuIpcOpenMemHandle_v2(&opened, handle, MR_CU_IPC_LAZY_PEER));
+    assert_false(mr_sim_may_use(sim, 1, older));
+    OK(cuDeviceGetDefaultMemPool(&pool, 0));
+    OK(cuMemPoolSetAccess(pool, &(mr_cu_access){{MR_CU_ON_DEVICE, 1}, MR_CU_READ_WRITE}, 1));
+    assert_true(mr_sim_may_use(sim, 1, older) && mr_sim_may_use(sim, 1, opened));
+}
+
+static void plain_blocks_are_the_drivers_beside_a_device_that_is_no_peer(void **state)
+{
+    (void)state;
+    start_on((mr_sim_options){.isolated = 2});
+    assert_false(served(plain(100)));
+    assert_true(served(ordered(100, NULL)) && served(pinned(100)));
 }
 
 static void a_reset_frees_all_but_ordered_blocks_and_no_old_event_is_used(void **state)
@@ -512,7 +544,6 @@ static void large_pageable_copies_are_staged(void **state)
     assert_int_equal(mr_sim_count(sim).calls_of[MR_SIM_OP_COPY] > 4, mr_cpu_allowance() > 1);
 }
 
-/* The model shares device memory only within a process, so the handle is made to look foreign. */
 static void a_handle_opens_the_block_and_dies_with_it(void **state)
 {
     (void)state;
@@ -524,7 +555,7 @@ static void a_handle_opens_the_block_and_dies_with_it(void **state)
     REFUSED(cuIpcGetMemHandle(&handle, ordered(100, NULL)));
     OK(cuIpcGetMemHandle(&handle, block + 8));
     assert_int_equal(cuIpcOpenMemHandle_v2(opened, handle, 1), MR_CU_INVALID_CONTEXT);
-    handle.bytes[4] ^= 1;
+    disguise(&handle);
     for (size_t i = 0; i < 2; i++)
         OK(cuIpcOpenMemHandle_v2(&opened[i], handle, MR_CU_IPC_LAZY_PEER));
     assert_int_equal(opened[0], opened[1]);
@@ -711,7 +742,10 @@ int main(void)
         cmocka_unit_test_teardown(the_limit_holds, judge),
         TEST(during_a_capture_the_driver_decides),
         TEST(another_context_is_left_to_the_driver),
-        TEST(peers_reach_old_and_new_blocks_and_a_free_waits_for_them),
+        TEST(a_second_device_reaches_every_plain_block_and_a_free_waits_for_it),
+        TEST(a_pools_access_reaches_blocks_and_imports),
+        cmocka_unit_test_teardown(plain_blocks_are_the_drivers_beside_a_device_that_is_no_peer,
+                                  judge),
         TEST(a_reset_frees_all_but_ordered_blocks_and_no_old_event_is_used),
         TEST(the_last_release_ends_the_context),
         cmocka_unit_test(the_release_at_exit_waits_for_no_kernel),

@@ -11,7 +11,6 @@
 MR_CU_REQUIRED(EXPORT)
 MR_CU_OPTIONAL(EXPORT)
 PRE_CALLED(EXPORT)
-EXPORT(cuCtxCreate_v2, (mr_cu_context *, unsigned, mr_cu_device))
 #define EXPORT_HOOKED(name, suffix, since, flag, parameters) EXPORT(name##suffix, parameters)
 PRE_HOOKED(EXPORT_HOOKED)
 
