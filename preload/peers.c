@@ -34,6 +34,8 @@ static bool all_can_reach(const pre_device *device)
 /* It makes Moorage retain the peer's primary context, which only an open device gives up again. */
 static bool grant(pre_device *device, int peer)
 {
+    if (!device->paged) /* the driver's own switch covers segments */
+        return true;
     (void)pre_device_open(pre_device_at(peer));
     return moor_pool_grant(device->heap, peer) == MOOR_OK;
 }

@@ -33,6 +33,8 @@ pre_outcome pre_serve(pre_block *block, mr_cu_stream native, const mr_cu_pool *p
         return PRE_LEFT("another device has no peer access");
     if (block->service != PRE_ORDERED)
         stream = MOOR_STREAM_IDLE;
+    else if (!block->device->paged)
+        return PRE_LEFT("a segment would not outlive a reset");
     else if (!pre_pool_is_default(block->device, pool))
         return PRE_LEFT("it was not from the default pool");
     moor_status status = pre_block_take(block, stream, caller);

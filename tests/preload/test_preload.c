@@ -426,6 +426,18 @@ static void a_reset_frees_all_but_ordered_blocks_and_no_old_event_is_used(void *
     assert_false(served(plain(100)));
 }
 
+static void a_segmented_heap_holds_nothing_across_a_reset(void **state)
+{
+    assert_int_equal(setenv("MOORAGE_POLICY", "segmented", 1), 0);
+    (void)start(state);
+    mr_cu_address block = ordered(100, NULL);
+    assert_false(served(block));
+    OK(cuMemFreeAsync(block, NULL));
+    assert_true(served(plain(100)));
+    OK(cuDevicePrimaryCtxReset_v2(0));
+    assert_int_equal(physical(), 0);
+}
+
 static void the_last_release_ends_the_context(void **state)
 {
     (void)state;
@@ -747,6 +759,7 @@ int main(void)
         cmocka_unit_test_teardown(plain_blocks_are_the_drivers_beside_a_device_that_is_no_peer,
                                   judge),
         TEST(a_reset_frees_all_but_ordered_blocks_and_no_old_event_is_used),
+        cmocka_unit_test_teardown(a_segmented_heap_holds_nothing_across_a_reset, judge),
         TEST(the_last_release_ends_the_context),
         cmocka_unit_test(the_release_at_exit_waits_for_no_kernel),
         TEST(an_adapter_shares_the_heap),

@@ -216,6 +216,12 @@ def test_a_program_that_did_not_ask_goes_on_without(start):
     assert lines[1:] == ["on"]
 
 
+def test_a_strict_program_does_not(start):
+    process = start("import torch; print('on')", path=(SITE,), VERSION="2.4.0", MOORAGE_STRICT="1")
+    (line,) = said(process)
+    assert "keeps its own allocator" in line and process.returncode == os.EX_UNAVAILABLE
+
+
 def test_moorage_run_puts_that_folder_first(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["moorage", "run", "--", "python"])
     monkeypatch.setenv("PYTHONPATH", "own")
