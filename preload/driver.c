@@ -53,9 +53,9 @@ static void fill(pre_functions *table, void *library)
 
 /* It takes no lock of its own, since a constructor may call it under the loader's. The handle is
  * never closed, so that the table outlives the program's dlclose. */
-static __attribute__((noinline)) const pre_functions *bind(void)
+static __attribute__((noinline)) const pre_functions *bind(int flags)
 {
-    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    void *library = dlopen("libcuda.so.1", RTLD_LAZY | flags);
     pre_functions *table = library != NULL ? malloc(sizeof *table) : NULL;
     if (table != NULL)
         fill(table, library);
@@ -72,13 +72,14 @@ static __attribute__((noinline)) const pre_functions *bind(void)
 const pre_functions *pre_driver(void)
 {
     const pre_functions *table = bound;
-    return table != NULL ? table : bind();
+    return table != NULL ? table : bind(0);
 }
 
 pre_function *pre_driver_function(size_t offset)
 {
     pre_function *function;
-    memcpy(&function, (const char *)pre_driver() + offset, sizeof function);
+    const pre_functions *table = bound != NULL ? bound : bind(RTLD_NOLOAD);
+    memcpy(&function, (const char *)table + offset, sizeof function);
     return function != (pre_function *)lacking ? function : NULL;
 }
 

@@ -36,10 +36,11 @@ typedef void *pre_dlsym_fn(void *handle, const char *name);
 /* The dlsym that the process would have without the preload. Safe before any constructor. */
 pre_dlsym_fn *pre_next_dlsym(void);
 
-/* The preload never loads the driver. Until the program has, every function is lacking. */
+/* For hooks. It loads the driver, since a hook may have displaced a stub that would have. */
 const pre_functions *pre_driver(void);
 
-/* The function at that offset in the table, or NULL if it is lacking. */
+/* The function at that offset in the table, or NULL if it is lacking or the driver is not loaded.
+ */
 pre_function *pre_driver_function(size_t offset);
 
 #define DRIVER(name) (pre_driver()->name)
