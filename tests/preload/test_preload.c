@@ -170,6 +170,18 @@ static void a_free_waits_and_an_ordered_one_does_not(void **state)
     mr_sim_resume_all(sim);
 }
 
+static void a_new_stream_with_an_old_handle_is_another_stream(void **state)
+{
+    (void)state;
+    mr_cu_stream stream = new_stream();
+    mr_cu_address block = ordered(100, stream);
+    assert_ok(mr_sim_write(sim, 0, stream, block, 100, 1));
+    OK(cuMemFreeAsync(block, stream));
+    OK(cuStreamDestroy_v2(stream));
+    assert_ptr_equal(new_stream(), stream);
+    assert_ok(mr_sim_write(sim, 0, stream, ordered(100, stream), 100, 2));
+}
+
 static void many_blocks_are_all_found_again(void **state)
 {
     (void)state;
@@ -745,6 +757,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(blocks_are_aligned_and_rounded_as_the_drivers),
         TEST(a_free_waits_and_an_ordered_one_does_not),
+        TEST(a_new_stream_with_an_old_handle_is_another_stream),
         TEST(many_blocks_are_all_found_again),
         TEST(bad_calls_are_refused_and_change_nothing),
         TEST(queries_speak_of_blocks),
