@@ -54,7 +54,13 @@ enum {
     X(name, suffix##further, ((since) < 7000 ? 7000 : (since)), MR_CU_PER_THREAD, parameters)
 
 /* What the preload takes over or follows. */
-#define PRE_HOOKED(X) \
+#define PRE_HOOKED(X) PRE_HOOKED_13_0(X) \
+    /* captures.c */ \
+    PRE_TWO(X, cuStreamBeginRecaptureToGraph, , _ptsz, 13030, \
+            (mr_cu_stream, mr_cu_capture_mode, mr_cu_graph, void (*)(void), void *))
+
+/* The part of that which CUDA 13.0 has. */
+#define PRE_HOOKED_13_0(X) \
     /* resolve.c */ \
     PRE_ONE(X, cuGetProcAddress, , 11030, (const char *, void **, int, uint64_t)) \
     PRE_ONE(X, cuGetProcAddress, _v2, 12000, \

@@ -126,6 +126,21 @@ mr_cu_result cuStreamBeginCaptureToGraph_ptsz(mr_cu_stream stream, mr_cu_graph g
     return cuStreamBeginCaptureToGraph(pre_per_thread(stream), graph, nodes, edges, count, mode);
 }
 
+mr_cu_result cuStreamBeginRecaptureToGraph(mr_cu_stream stream, mr_cu_capture_mode mode,
+                                           mr_cu_graph graph, void (*callback)(void), void *user)
+{
+    announce();
+    return begun(DRIVER(cuStreamBeginRecaptureToGraph)(stream, mode, graph, callback, user),
+                 stream);
+}
+
+mr_cu_result cuStreamBeginRecaptureToGraph_ptsz(mr_cu_stream stream, mr_cu_capture_mode mode,
+                                                mr_cu_graph graph, void (*callback)(void),
+                                                void *user)
+{
+    return cuStreamBeginRecaptureToGraph(pre_per_thread(stream), mode, graph, callback, user);
+}
+
 /* ---- Ending ---- */
 
 static bool same_stream(const origin *left, const origin *right)

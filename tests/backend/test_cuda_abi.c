@@ -64,7 +64,7 @@ PRE_CALLED(SAME_FUNCTION)
 #define PRE_TWO(X, name, suffix, further, since, parameters)                                       \
     PRE_ONE(X, name, suffix, since, parameters)
 #define SAME_HOOK(name, suffix, since, flag, parameters) SAME_FUNCTION(name##suffix, parameters)
-PRE_HOOKED(SAME_HOOK)
+PRE_HOOKED_13_0(SAME_HOOK)
 /* A call with another number of arguments would not compile. */
 #define ZERO(word) 0
 #define SAME_COUNT(name, suffix, since, flag, words)                                               \
