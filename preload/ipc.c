@@ -10,12 +10,14 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#define MARK "MOOR"
+#define MARK 0x4f4dU
+#define PROCESS_BITS 27
 
 /* The driver refuses these bytes as a handle of its own. */
 typedef struct handle {
-    char mark[4];
-    uint32_t process;
+    uint64_t mark : 16;
+    uint64_t process : PROCESS_BITS;
+    uint64_t rounding : 21;   /* what Moorage's block has beyond the program's, less than a page */
     unsigned char ticket[56]; /* the rest of a ticket is zero */
 } handle;
 _Static_assert(sizeof(handle) == sizeof(mr_cu_ipc_handle), "it stands for the driver's");
@@ -36,13 +38,15 @@ static uint32_t this_process(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     (void)pthread_once(&once, name_process);
-    return process_name;
+    return process_name % (1U << PROCESS_BITS);
 }
 
 static mr_cu_result result_of(moor_status status)
 {
     if (status == MOOR_ERR_OUT_OF_MEMORY)
         return MR_CU_OUT_OF_MEMORY;
+    if (status == MOOR_ERR_INVALID)
+        return MR_CU_INVALID_VALUE;
     return status == MOOR_ERR_NOT_PEER ? MR_CU_PEER_UNSUPPORTED : MR_CU_INVALID_HANDLE;
 }
 
@@ -50,16 +54,18 @@ mr_cu_result cuIpcGetMemHandle(mr_cu_ipc_handle *out, mr_cu_address address)
 {
     pre_block block;
     moor_ticket ticket;
-    handle made = {MARK, this_process(), {0}};
+    moor_info info = MOOR_INFO_INIT;
     pre_owner owner = pre_block_find(address, &block);
     if (owner == PRE_DRIVERS)
         return DRIVER(cuIpcGetMemHandle)(out, address);
     if (owner == PRE_VACANT || block.service != PRE_PLAIN || out == NULL)
         return MR_CU_INVALID_VALUE;
-    if (moor_export(pre_context, (void *)block.base, &ticket) != MOOR_OK) {
+    if (moor_lookup(pre_context, (void *)block.base, 0, &info) != MOOR_OK ||
+        moor_export(pre_context, (void *)block.base, &ticket) != MOOR_OK) {
         pre_say("no IPC handle: %s", moor_error_message());
         return MR_CU_NOT_SUPPORTED;
     }
+    handle made = {MARK, this_process(), info.size - block.size, {0}};
     for (size_t i = sizeof made.ticket; i < sizeof ticket.bytes; i++) {
         if (ticket.bytes[i] != 0)
             return MR_CU_NOT_SUPPORTED;
@@ -69,15 +75,18 @@ mr_cu_result cuIpcGetMemHandle(mr_cu_ipc_handle *out, mr_cu_address address)
     return MR_CU_SUCCESS;
 }
 
-static moor_status import_locked(const moor_ticket *ticket, pre_block *block)
+static moor_status import_locked(const handle *given, pre_block *block)
 {
+    moor_ticket ticket = {{0}};
     void *pointer;
     pre_block earlier;
+    memcpy(ticket.bytes, given->ticket, sizeof given->ticket);
     moor_status status =
-        moor_import(pre_context, ticket, block->device->index, &pointer, &block->size);
+        moor_import(pre_context, &ticket, block->device->index, &pointer, &block->size);
     if (status != MOOR_OK)
         return status;
     block->base = (uintptr_t)pointer;
+    block->size -= given->rounding < block->size ? given->rounding : 0;
     block->openings = 1;
     if (pre_block_find(block->base, &earlier) == PRE_OURS) {
         earlier.openings++;
@@ -108,7 +117,6 @@ bool pre_import_close(mr_cu_address base)
 static mr_cu_result import(mr_cu_address *address, const handle *given)
 {
     mr_cu_device index = -1;
-    moor_ticket ticket = {{0}};
     mr_cu_result result = DRIVER(cuCtxGetDevice)(&index);
     if (result != MR_CU_SUCCESS)
         return result;
@@ -119,9 +127,8 @@ static mr_cu_result import(mr_cu_address *address, const handle *given)
     if (block.device == NULL ||
         !(pre_device_open(block.device) || pre_device_has_heap(block.device)))
         return MR_CU_NOT_SUPPORTED;
-    memcpy(ticket.bytes, given->ticket, sizeof given->ticket);
     (void)pthread_mutex_lock(&imports_lock);
-    moor_status status = import_locked(&ticket, &block);
+    moor_status status = import_locked(given, &block);
     (void)pthread_mutex_unlock(&imports_lock);
     if (status != MOOR_OK)
         return result_of(status);
@@ -135,11 +142,13 @@ static mr_cu_result open_handle(__typeof__(cuIpcOpenMemHandle) *call, mr_cu_addr
 {
     handle given;
     memcpy(&given, &bytes, sizeof given);
-    if (memcmp(given.mark, MARK, sizeof given.mark) != 0)
+    if (given.mark != MARK)
         return call(address, bytes, flags);
     if (address == NULL || (flags & ~(unsigned)MR_CU_IPC_LAZY_PEER) != 0)
         return MR_CU_INVALID_VALUE;
-    return import(address, &given);
+    /* One of the driver's may begin with the mark, and is then no ticket. */
+    mr_cu_result result = import(address, &given);
+    return result == MR_CU_INVALID_VALUE ? call(address, bytes, flags) : result;
 }
 
 mr_cu_result cuIpcOpenMemHandle(mr_cu_address *address, mr_cu_ipc_handle bytes, unsigned flags)

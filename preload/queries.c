@@ -66,6 +66,10 @@ static void correct(const pre_block *block, mr_cu_pointer_attribute attribute, v
     case MR_CU_POINTER_HANDLE_TYPES:
         *(unsigned char *)value = 0;
         break;
+    case MR_CU_POINTER_RDMA:
+        if (ordered)
+            *(unsigned char *)value = 0;
+        break;
     case MR_CU_POINTER_POOL:
         *(mr_cu_pool *)value = ordered ? block->device->default_pool : NULL;
         break;
@@ -97,10 +101,16 @@ mr_cu_result cuPointerGetAttributes(unsigned count, mr_cu_pointer_attribute *att
                                     void **values, mr_cu_address address)
 {
     pre_block block;
-    find(&address, &block);
-    mr_cu_result result = DRIVER(cuPointerGetAttributes)(count, attributes, values, address);
-    for (unsigned i = 0; result == MR_CU_SUCCESS && block.size != 0 && i < count; i++)
-        correct(&block, attributes[i], values[i]);
+    mr_cu_address asked = address;
+    find(&asked, &block);
+    mr_cu_result result = DRIVER(cuPointerGetAttributes)(count, attributes, values, asked);
+    for (unsigned i = 0; result == MR_CU_SUCCESS && i < count; i++) {
+        if (block.size != 0)
+            correct(&block, attributes[i], values[i]);
+        /* The driver takes an address that it does not know for the host's. */
+        else if (asked != address && attributes[i] == MR_CU_POINTER_HOST && values[i] != NULL)
+            *(mr_cu_address *)values[i] = address;
+    }
     return result;
 }
 

@@ -584,6 +584,7 @@ static void a_handle_opens_the_block_and_dies_with_it(void **state)
         OK(cuIpcOpenMemHandle_v2(&opened[i], handle, MR_CU_IPC_LAZY_PEER));
     assert_int_equal(opened[0], opened[1]);
     assert_int_equal(attribute(MR_CU_POINTER_BASE, opened[0] + 999), opened[0]);
+    assert_int_equal(attribute(MR_CU_POINTER_SIZE, opened[0]), 1000);
     REFUSED(cuMemFree_v2(opened[0]));
     OK(cuIpcCloseMemHandle(opened[0]));
     assert_ok(mr_sim_check(sim, 0, NULL, opened[0], 1000, 5));

@@ -110,9 +110,9 @@ void describe(const char *name, const void *base, size_t offset)
     int retained = cuMemRetainAllocationHandle(&page, reinterpret_cast<void *>(at));
     int known = cudaPointerGetAttributes(&seen, reinterpret_cast<void *>(at));
     std::printf("%s: range %d %lld %zu, flags %d %u, page %d, runtime %d %d %d %d %d\n", name,
-                range, static_cast<long long>(start - address(base)), size, flagged, flags,
-                retained, known, seen.type, seen.device, address(seen.devicePointer) == at,
-                address(seen.hostPointer) == at);
+                range, range == 0 ? static_cast<long long>(start - address(base)) : 0, size,
+                flagged, flags, retained, known, seen.type, seen.device,
+                address(seen.devicePointer) == at, address(seen.hostPointer) == at);
     for (int number = 1; number <= 20; number++) {
         if (number == CU_POINTER_ATTRIBUTE_P2P_TOKENS)
             continue;
