@@ -12,6 +12,9 @@ typedef struct entry {
 
 static pre_map streams = {.record_size = sizeof(entry)};
 
+/* Rises whenever an attached stream goes, and so voids what each thread remembers. */
+static atomic_ulong detached;
+
 /* Two threads may come to a new stream at once, and it is detached only once. */
 static bool attach(mr_cu_stream native, entry *known)
 {
@@ -25,17 +28,29 @@ static bool attach(mr_cu_stream native, entry *known)
 
 pre_device *pre_stream_find(mr_cu_stream native, moor_stream **stream)
 {
-    entry known;
+    static _Thread_local struct {
+        mr_cu_stream native;
+        unsigned long detached;
+        entry known;
+    } last;
     if (pre_is_default_stream(native)) {
         pre_device *device = pre_device_current();
         *stream = native == PRE_STREAM_PER_THREAD ? MOOR_STREAM_PER_THREAD : NULL;
         return pre_device_open(device) ? device : NULL;
     }
-    if (pre_forked || !pre_map_get(&streams, (uintptr_t)native, &known) ||
-        !pre_device_open(known.device) || (known.attached == NULL && !attach(native, &known)))
+    if (pre_forked)
         return NULL;
-    *stream = known.attached;
-    return known.device;
+    if (last.native != native || last.detached != detached) {
+        last.native = NULL;
+        last.detached = detached;
+        if (!pre_map_get(&streams, (uintptr_t)native, &last.known) ||
+            !pre_device_open(last.known.device) ||
+            (last.known.attached == NULL && !attach(native, &last.known)))
+            return NULL;
+        last.native = native;
+    }
+    *stream = last.known.attached;
+    return last.known.device;
 }
 
 /* A stream for which there is no memory stays unknown, like one of another context. */
@@ -59,8 +74,10 @@ mr_cu_result cuStreamCreateWithPriority(mr_cu_stream *stream, unsigned flags, in
 
 static void detach(const entry *known)
 {
-    if (known->attached != NULL)
-        (void)moor_stream_detach(known->attached);
+    if (known->attached == NULL)
+        return;
+    detached++;
+    (void)moor_stream_detach(known->attached);
 }
 
 static bool is_on(const void *record, const void *device)
