@@ -39,6 +39,37 @@ bool mr_arena_fence_due(mr_arena *arena, size_t bytes)
            (arena->unfenced >= FENCE_BATCH || (limit != 0 && arena->unfenced >= limit / 64));
 }
 
+static void count_releasable(mr_heap *heap, ptrdiff_t change)
+{
+    __atomic_fetch_add(&heap->releasable, (size_t)change, __ATOMIC_RELAXED);
+}
+
+void mr_arena_note_freed(mr_arena *arena, mr_extent *extent)
+{
+    if (arena->heap->cache_limit == 0)
+        return;
+    if (mr_list_has(&arena->freed, &extent->link))
+        mr_list_remove(&arena->freed, &extent->link);
+    else
+        count_releasable(arena->heap, (ptrdiff_t)extent->size);
+    mr_list_append(&arena->freed, &extent->link);
+}
+
+void mr_arena_forget_freed(mr_arena *arena, mr_extent *extent)
+{
+    if (!mr_list_has(&arena->freed, &extent->link))
+        return;
+    mr_list_remove(&arena->freed, &extent->link);
+    count_releasable(arena->heap, -(ptrdiff_t)extent->size);
+}
+
+void mr_arena_count_pending(mr_arena *arena, ptrdiff_t change)
+{
+    MR_STORE(arena->pending_bytes, arena->pending_bytes + (size_t)change);
+    if (arena->heap->cache_limit != 0)
+        count_releasable(arena->heap, change);
+}
+
 bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range)
 {
     uintptr_t start = range->start;
@@ -59,6 +90,7 @@ bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range)
             if (extent->counted_tick != arena->last_tick)
                 stamped += extent->size;
             extent->tick = extent->counted_tick = arena->last_tick;
+            mr_arena_note_freed(arena, extent);
         }
     }
     return mr_arena_fence_due(arena, stamped);

@@ -72,6 +72,9 @@ typedef struct mr_arena {
     mr_block *pending; /* oldest first, linked by `next`; only the heap lock's holder removes */
     mr_block **pending_end;
     size_t pending_bytes;
+    /* Only under a cap on the cache: the extents of all wholly free pages, as they became so. A hit
+     * removes none, so some may be in use again. */
+    mr_list freed;
 
     /* Guarded by the heap lock. */
     struct mr_arena *next; /* in the heap; may be walked without a lock */
@@ -156,6 +159,13 @@ MR_INLINE void mr_arena_unlist(mr_arena *arena, mr_space *space, mr_block **link
 /* Frees a taken range whose work is covered by `last_tick`, and stamps the pages that this leaves
  * wholly free. Returns whether enough has gone unfenced to record a fence now. */
 bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range);
+
+/* Makes an active extent the newest of `freed`, and takes it out if it is there. */
+void mr_arena_note_freed(mr_arena *arena, mr_extent *extent);
+void mr_arena_forget_freed(mr_arena *arena, mr_extent *extent);
+
+/* Counts a block as pending, or as no longer so. */
+void mr_arena_count_pending(mr_arena *arena, ptrdiff_t change);
 
 /* mr_arena_rekey, with the lock held. Needs the heap lock too. */
 void mr_arena_set_keys(mr_arena *arena);

@@ -234,6 +234,7 @@ void mr_arena_retire(mr_arena *arena)
     arena->peak_requested = arena->peak_rounded = arena->allocations = 0;
     arena->counted = false;
     arena->closed = 0;
+    arena->freed = (mr_list){0};
     mr_arena_unlock(arena);
     mr_mutex_lock(&allocator->spare_lock);
     arena->next = allocator->spare_arenas;

@@ -174,7 +174,7 @@ static void defer(mr_arena *arena, mr_block *block, mr_extra *extra, moor_stream
     bool fence_own = !arena->finished_only && (mr_arena_fence_due(arena, block->size) ||
                                                MR_LOAD(own->type) == MR_STREAM_RAW);
     extra = collect_points(arena, extra, streams, count, &only.stream);
-    MR_STORE(arena->pending_bytes, arena->pending_bytes + block->size);
+    mr_arena_count_pending(arena, (ptrdiff_t)block->size);
     mr_arena_unlock(arena);
 
     if (fence_own)

@@ -118,6 +118,7 @@ typedef struct mr_heap {
     size_t exact_rounded;
     size_t peak_requested; /* exact, or a bound on the peaks of arenas since rebound */
     size_t peak_rounded;
+    size_t releasable; /* under a cap on the cache: the bytes that are pending or in a `freed` */
     uint64_t banked_allocations;
     uint64_t failed_allocations;
     uint64_t pages_moved;

@@ -64,7 +64,7 @@ static void drop_points(mr_arena *arena, mr_block *block)
         mr_stream_unref(block->link);
     block->flags = 0;
     MR_STORE(block->sequence, 0);
-    MR_STORE(arena->pending_bytes, arena->pending_bytes - block->size);
+    mr_arena_count_pending(arena, -(ptrdiff_t)block->size);
 }
 
 static void finish(mr_arena *arena, mr_block *block)

@@ -206,6 +206,57 @@ moor_status mr_scan(mr_heap *heap, mr_request *request, size_t *bytes)
     return MOOR_OK;
 }
 
+/* Drops the extent from `freed` if it is in use again. Needs the arena's lock. */
+static bool still_free(mr_arena *arena, mr_extent *extent)
+{
+    if (mr_space_around(extent->space, extent->start, extent->size) != NULL)
+        return true;
+    mr_arena_forget_freed(arena, extent);
+    return false;
+}
+
+/* Work finishes in order, so the first page that is behind any ends the list. */
+static moor_status list_freed(mr_heap *heap, mr_arena *arena)
+{
+    const mr_list *freed = &arena->freed;
+    moor_status status = MOOR_OK;
+    mr_arena_lock(arena);
+    while (freed->newest != NULL && !still_free(arena, mr_extent_of(freed->newest)))
+        continue;
+    uint64_t latest = freed->newest != NULL ? mr_extent_tick(mr_extent_of(freed->newest)) : 0;
+    mr_arena_unlock(arena);
+    (void)mr_heap_poll(heap, (mr_sync_point){arena->stream, latest});
+
+    mr_arena_lock(arena);
+    for (mr_link *link = freed->oldest, *next; link != NULL && status == MOOR_OK; link = next) {
+        mr_extent *extent = mr_extent_of(link);
+        next = link->newer;
+        if (!still_free(arena, extent))
+            continue;
+        extent->page->tick = mr_extent_tick(extent);
+        if (!mr_stream_reached(arena->stream, extent->page->tick))
+            break;
+        status = mr_vector_push(&heap->free_pages, extent->page);
+    }
+    mr_arena_unlock(arena);
+    return status;
+}
+
+moor_status mr_scan_freed(mr_heap *heap, size_t *bytes)
+{
+    heap->free_pages.count = 0;
+    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+        if (mr_arena_lends(arena, NULL))
+            MR_TRY(list_freed(heap, arena));
+    }
+    if (heap->nic_hooks != NULL)
+        withdraw_leased(heap, 0);
+    *bytes = 0;
+    for (size_t i = 0; i < heap->free_pages.count; i++)
+        *bytes += ((const mr_page *)heap->free_pages.items[i])->size;
+    return MOOR_OK;
+}
+
 moor_status mr_page_claim(mr_request *request, mr_page *page)
 {
     mr_extent *extent = page->active;
@@ -216,8 +267,9 @@ moor_status mr_page_claim(mr_request *request, mr_page *page)
     mr_arena_lock(donor);
     uint64_t tick = extent->tick = mr_extent_tick(extent);
     bool own = request != NULL && request->arena == donor;
-    mr_range *range =
-        own || tick <= page->tick ? mr_ranges_around(ranges, extent->start, extent->size) : NULL;
+    mr_range *range = own || tick <= page->tick
+                          ? mr_space_around(extent->space, extent->start, extent->size)
+                          : NULL;
     moor_status status = range != NULL ? mr_ranges_reserve(ranges) : MOOR_ERR_BUSY;
     if (status == MOOR_OK)
         mr_extent_empty(extent, range);

@@ -19,6 +19,10 @@ bool mr_arena_lends(mr_arena *arena, const mr_request *request);
  * their sum. With no request, those that no work uses. MR_RETRY if the host is to wait first. */
 moor_status mr_scan(mr_heap *heap, mr_request *request, size_t *bytes);
 
+/* The same with no request, for a heap with a cap on its cache. It looks at no partly used page,
+ * and lists the pages in another order. */
+moor_status mr_scan_freed(mr_heap *heap, size_t *bytes);
+
 static inline bool mr_page_scanned(const mr_heap *heap, const mr_page *page)
 {
     return page->scanned == heap->round;

@@ -276,6 +276,8 @@ void mr_extent_fill(mr_extent *extent, uint64_t tick)
     if (extent->page == NULL) {
         mr_vector_remove(&space->extents, mr_space_index(space, extent->start));
         mr_meta_free(extent);
+    } else {
+        mr_arena_note_freed(arena, extent);
     }
     mr_arena_unlock(arena);
 }
@@ -283,6 +285,7 @@ void mr_extent_fill(mr_extent *extent, uint64_t tick)
 void mr_extent_empty(mr_extent *extent, mr_range *range)
 {
     mr_space *space = extent->space;
+    mr_arena_forget_freed(space->arena, extent);
     mr_arena_count_held(space->arena, space->zone, -(ptrdiff_t)extent->size);
     set_hole(extent, mr_ranges_take_at(&space->zone->ranges, range, extent->start, extent->size));
 }

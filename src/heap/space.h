@@ -8,11 +8,12 @@
  * is a space with one page that is never remapped. A view of a fixed pool lists only its gaps.
  *
  * Changes need the heap lock and the arena's lock; either is enough for reading. The
- * exceptions are the ticks, which frees write under the arena's lock alone.
+ * exceptions are the ticks and `link`, which frees write under the arena's lock alone.
  */
 #ifndef MR_HEAP_SPACE_H
 #define MR_HEAP_SPACE_H
 
+#include "base/list.h"
 #include "base/vector.h"
 #include "heap/allocator.h"
 #include "memory/source.h"
@@ -56,8 +57,7 @@ typedef struct mr_extent {
     uint64_t counted_tick; /* when it last counted towards a fence */
     uint64_t peers;        /* devices that were given this mapping for a block in it */
     struct mr_extent *next_mapping;
-    struct mr_extent *older; /* among the heap's inactive extents */
-    struct mr_extent *newer;
+    mr_link link; /* in the heap's inactive extents, or if active, perhaps in its arena's `freed` */
     mr_page *incoming; /* while a page is being brought here */
 } mr_extent;
 
@@ -77,6 +77,11 @@ typedef struct mr_space {
 static inline uintptr_t mr_extent_end(const mr_extent *extent)
 {
     return extent->start + extent->size;
+}
+
+static inline mr_extent *mr_extent_of(mr_link *link)
+{
+    return MR_CONTAINER(link, mr_extent, link);
 }
 
 /* Adds a space that is one gap to a zone. It is not yet in the tracker. */

@@ -9,11 +9,9 @@
 #define CAP_TIMEOUT_MS 2
 #define CAP_WORTH_WAITING (16 * MR_MIB)
 
-moor_status mr_heap_shed(mr_heap *heap, size_t bytes)
+static moor_status release_scanned(mr_heap *heap, size_t bytes)
 {
-    size_t scanned;
     size_t before = heap->pool.reserved;
-    MR_TRY(mr_scan(heap, NULL, &scanned));
     /* From the top of each zone down, which keeps the pages that first fit uses most. */
     while (heap->free_pages.count != 0 && before - heap->pool.reserved < bytes) {
         mr_page *page = heap->free_pages.items[--heap->free_pages.count];
@@ -24,6 +22,22 @@ moor_status mr_heap_shed(mr_heap *heap, size_t bytes)
             return status;
     }
     return MOOR_OK;
+}
+
+moor_status mr_heap_shed(mr_heap *heap, size_t bytes)
+{
+    size_t scanned;
+    MR_TRY(mr_scan(heap, NULL, &scanned));
+    return release_scanned(heap, bytes);
+}
+
+/* Partly used pages can keep a heap above its cap, and then every free comes here. The full scan
+ * is needed only to choose among pages, after which the heap is within the cap. */
+static moor_status shed_after_free(mr_heap *heap, size_t bytes)
+{
+    size_t scanned;
+    MR_TRY(mr_scan_freed(heap, &scanned));
+    return scanned <= bytes ? release_scanned(heap, bytes) : mr_heap_shed(heap, bytes);
 }
 
 /* How much is still to be given back: what is cached above `keep`, or reserved above the limit. */
@@ -47,7 +61,8 @@ static moor_status shed_waiting(mr_heap *heap, size_t keep, unsigned timeout_ms)
         moor_status status = MOOR_OK;
         if (excess(heap, keep) != 0) {
             mr_pending_reclaim(heap, true);
-            status = mr_heap_shed(heap, excess(heap, keep));
+            status = timeout_ms == MR_TIMEOUT_MS ? mr_heap_shed(heap, excess(heap, keep))
+                                                 : shed_after_free(heap, excess(heap, keep));
         }
         if (status != MOOR_OK || excess(heap, keep) == 0 || hurried || waited != MR_WAITED ||
             round == mr_heap_wait_rounds(heap)) {
@@ -81,6 +96,8 @@ moor_status mr_heap_trim(mr_heap *heap, size_t keep)
 void mr_heap_cap(mr_heap *heap, size_t freed)
 {
     moor_stats stats;
+    if (MR_LOAD(heap->releasable) == 0)
+        return;
     mr_pool_stats(&heap->pool, &stats);
     if (stats.cached > heap->cache_limit)
         (void)trim(heap, heap->cache_limit, freed >= CAP_WORTH_WAITING ? CAP_TIMEOUT_MS : 0);

@@ -56,19 +56,13 @@ moor_status mr_page_map(mr_heap *heap, const mr_page *page, uintptr_t address)
 
 static void inactive_add(mr_heap *heap, mr_extent *extent)
 {
-    extent->older = mr_paged_of(heap)->newest_inactive;
-    extent->newer = NULL;
-    *(extent->older != NULL ? &extent->older->newer : &mr_paged_of(heap)->oldest_inactive) = extent;
-    mr_paged_of(heap)->newest_inactive = extent;
+    mr_list_append(&mr_paged_of(heap)->inactive_extents, &extent->link);
     mr_paged_of(heap)->inactive++;
 }
 
 static void inactive_remove(mr_heap *heap, mr_extent *extent)
 {
-    *(extent->older != NULL ? &extent->older->newer : &mr_paged_of(heap)->oldest_inactive) =
-        extent->newer;
-    *(extent->newer != NULL ? &extent->newer->older : &mr_paged_of(heap)->newest_inactive) =
-        extent->older;
+    mr_list_remove(&mr_paged_of(heap)->inactive_extents, &extent->link);
     mr_paged_of(heap)->inactive--;
 }
 
@@ -142,7 +136,8 @@ static size_t worth_keeping(const mr_heap *heap)
 void mr_inactive_prune(mr_heap *heap)
 {
     while (mr_paged_of(heap)->inactive > worth_keeping(heap) &&
-           mr_inactive_retire(heap, mr_paged_of(heap)->oldest_inactive) == MOOR_OK)
+           mr_inactive_retire(heap, mr_extent_of(mr_paged_of(heap)->inactive_extents.oldest)) ==
+               MOOR_OK)
         continue;
 }
 

@@ -13,8 +13,7 @@ extern const mr_policy mr_paged_policy;
 
 typedef struct mr_paged {
     mr_vector targets;
-    mr_extent *oldest_inactive;
-    mr_extent *newest_inactive;
+    mr_list inactive_extents;
     size_t inactive;
     size_t pages;
     size_t largest_page; /* that it has ever made */

@@ -25,8 +25,14 @@ add_test(NAME test_sim_module COMMAND test_sim_module)
 # The budgets are for the compiler and processor that CI has.
 if(NOT MOORAGE_SANITIZE AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND
     CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_BUILD_TYPE STREQUAL "Release")
-  add_executable(hit_loop hit_loop.c)
-  target_link_libraries(hit_loop PRIVATE moorage)
+  foreach(loop hit_loop growth_loop)
+    add_executable(${loop} ${loop}.c)
+    target_include_directories(${loop} PRIVATE ..)
+    target_link_libraries(${loop} PRIVATE moorage)
+  endforeach()
+  target_compile_definitions(growth_loop PRIVATE _DEFAULT_SOURCE)
+  add_test(NAME test_growth
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_growth.sh $<TARGET_FILE:growth_loop>)
   add_test(NAME test_instructions
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_instructions.sh $<TARGET_FILE:hit_loop>)
 endif()

@@ -1,9 +1,8 @@
 /* Replaces random blocks of a warm pool, and looks them up. test_instructions.sh counts what the
  * library does within `measured`. */
-#include <moorage/stream.h>
+#include "api/must.h"
 
-#include <stdio.h>
-#include <stdlib.h>
+#include <moorage/stream.h>
 
 enum {
     SLOTS = 256,
@@ -13,14 +12,6 @@ enum {
 static moor_context *context;
 static moor_pool *pool;
 static moor_stream *stream;
-
-static void must(moor_status status)
-{
-    if (status == MOOR_OK)
-        return;
-    (void)fprintf(stderr, "%s\n", moor_error_message());
-    exit(EXIT_FAILURE);
-}
 
 /* Sizes are log-uniform from 256 B to 4 MiB. */
 static void churn(void)

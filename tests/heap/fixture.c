@@ -18,6 +18,7 @@ void world_open(world_options options)
     settings.slack = options.slack;
     pool.kind = options.kind;
     pool.policy = options.policy;
+    pool.cache_limit = options.cache_limit;
     *(options.policy == MOOR_POLICY_FIXED ? &pool.size : &pool.limit) = options.limit;
     world.rig = rig_open(&options.sim);
     /* These tests are about order, and would spend their time faulting pinned pools in. */

@@ -17,6 +17,7 @@ typedef struct world_options {
     moor_kind kind;
     moor_policy policy;
     size_t limit; /* or the size of a fixed pool */
+    size_t cache_limit;
 } world_options;
 
 typedef struct test_world {

@@ -521,5 +521,7 @@ program_options program_draw(uint64_t seed, moor_kind kind, moor_policy policy)
         drawn.world.sim.capacity = room;
     else
         drawn.roomy = !drawn.faults;
+    if (policy != MOOR_POLICY_FIXED && test_below(&random, 4) == 0)
+        drawn.world.cache_limit = drawn.largest;
     return drawn;
 }

@@ -33,6 +33,9 @@ static size_t check_space(const mr_policy *policy, const mr_space *space)
         if (space->arena->compact && space->zone == &space->arena->zones[MR_LARGE] &&
             !space->zone->defers)
             assert_int_equal(active, extent->start < space->zone->ranges.frontier);
+        if (active && space->arena->heap->cache_limit != 0 &&
+            mr_space_around(space, extent->start, extent->size) != NULL)
+            assert_true(mr_list_has(&space->arena->freed, &extent->link));
         if (policy->maps_pages && extent->page != NULL)
             assert_true(is_mapping_of_its_page(extent));
     }
@@ -55,6 +58,18 @@ static size_t check_zone(const mr_arena *arena, const mr_zone *zone)
     for (const mr_range *range = NULL; (range = mr_ranges_next_free(&zone->ranges, range, 0));)
         unused += range->size;
     return unused;
+}
+
+/* Returns the bytes in its `freed`. */
+static size_t check_freed(const mr_arena *arena)
+{
+    size_t bytes = 0;
+    for (mr_link *link = arena->freed.oldest; link != NULL; link = link->newer) {
+        assert_ptr_equal(mr_extent_of(link)->space->arena, arena);
+        assert_null(mr_extent_of(link)->hole);
+        bytes += mr_extent_of(link)->size;
+    }
+    return bytes;
 }
 
 static void check_arena(mr_arena *arena)
@@ -88,10 +103,13 @@ void assert_heap_valid(moor_pool *pool)
     const mr_heap *heap = pool->heap;
     size_t held = 0;
     size_t arenas = 0;
+    size_t releasable = 0;
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next, arenas++) {
         check_arena(arena);
         held += mr_arena_held(arena);
+        releasable += check_freed(arena) + arena->pending_bytes;
     }
+    assert_int_equal(heap->releasable, heap->cache_limit != 0 ? releasable : 0);
     assert_int_equal(arenas, heap->arena_count);
     /* A chunk may have bytes that no arena has taken, or that alignment wastes. */
     size_t reserved = heap->pool.reserved + heap->pool.asleep - heap->pool.committed;

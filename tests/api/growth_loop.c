@@ -1,0 +1,226 @@
+/* Sets up N pages, streams, pools or leases, and then makes calls that should not cost more for
+ * them. test_growth.sh counts what the library does within `measured`.
+ * Usage: growth_loop CASE N. Prints the number of steps. */
+#include "api/must.h"
+
+#include <moorage/pool.h>
+#include <moorage/rdma.h>
+#include <moorage/stream.h>
+
+#include <string.h>
+#include <sys/mman.h>
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+
+enum {
+    MOST = 4000,
+    STEPS = 1000,
+    SPARE_ENTRIES = 4
+};
+
+static size_t count;
+static moor_context *context;
+static moor_pool *pool;
+static void *blocks[MOST];
+static moor_stream *streams[MOST];
+static moor_pool *private_pools[MOST];
+static moor_nic *nic;
+static char *foreign;
+
+static void make_pool(moor_pool_options options)
+{
+    options.struct_size = sizeof options;
+    must(moor_pool_create(context, &options, &pool));
+}
+
+static void pair(moor_pool *from, size_t size, moor_stream *stream)
+{
+    void *block;
+    must(moor_alloc(from, size, stream, &block));
+    must(moor_free(context, block, stream));
+}
+
+/* ---- A cap on the cache that partly used pages keep the pool above ---- */
+
+static void fragment(size_t cache_limit)
+{
+    void *survivor;
+    make_pool((moor_pool_options){.kind = MOOR_DEVICE, .cache_limit = cache_limit});
+    for (size_t i = 0; i < count; i++)
+        must(moor_alloc(pool, 3 * MIB, NULL, &blocks[i]));
+    for (size_t i = 0; i < count; i += 2)
+        must(moor_free(context, blocks[i], NULL));
+    must(moor_alloc(pool, 512, NULL, &survivor));
+}
+
+static void fragment_uncapped(void)
+{
+    fragment(0);
+}
+
+static void fragment_capped(void)
+{
+    fragment(MIB);
+}
+
+static void small_pair(size_t step)
+{
+    (void)step;
+    pair(pool, 512, NULL);
+}
+
+static void fill_capped(void)
+{
+    fragment_capped();
+    for (size_t i = 0; i < count; i += 2)
+        must(moor_alloc(pool, 3 * MIB, NULL, &blocks[i]));
+}
+
+static void free_in_turn(size_t step)
+{
+    size_t half = count / 2;
+    must(moor_free(context, blocks[step < half ? 2 * step : 2 * (step - half) + 1], NULL));
+}
+
+/* ---- Private pools ---- */
+
+static void plain_pool(void)
+{
+    make_pool((moor_pool_options){.kind = MOOR_DEVICE});
+}
+
+/* Each has a wholly free page, which it lends to nobody. */
+static void use_new_private_pool(size_t step)
+{
+    must(moor_private_pool_create(pool, &private_pools[step]));
+    pair(private_pools[step], MIB, NULL);
+}
+
+static void make_private_pools(void)
+{
+    plain_pool();
+    for (size_t i = 0; i < count; i++)
+        use_new_private_pool(i);
+}
+
+static void private_pair(size_t step)
+{
+    pair(private_pools[step % count], MIB, NULL);
+}
+
+static void release_private_pools(void)
+{
+    must(moor_set_captures_announced(context, 1));
+    make_private_pools();
+    for (size_t i = 0; i < count; i++)
+        must(moor_private_pool_release(private_pools[i]));
+}
+
+/* ---- Streams ---- */
+
+static void use_new_stream(size_t step)
+{
+    must(moor_stream_create(context, 0, &streams[step]));
+    pair(pool, KIB, streams[step]);
+}
+
+/* Most streams get no page of their own, and borrow. */
+static void crowd_streams(void)
+{
+    make_pool((moor_pool_options){.kind = MOOR_DEVICE, .limit = 16 * MIB});
+    for (size_t i = 0; i < count; i++) {
+        must(moor_stream_create(context, 0, &streams[i]));
+        must(moor_alloc(pool, KIB, streams[i], &blocks[i]));
+    }
+}
+
+static void stream_pair(size_t step)
+{
+    pair(pool, KIB, streams[count - 1 - step % (count / 2)]);
+}
+
+/* ---- A full registration cache, nearly all of it leased ---- */
+
+static int pretend_to_register(void *user, moor_registration *registration)
+{
+    (void)user, (void)registration;
+    return 0;
+}
+
+static int pretend_to_deregister(void *user, const moor_registration *registration)
+{
+    (void)user, (void)registration;
+    return 0;
+}
+
+static moor_lease *lease(size_t index)
+{
+    moor_key key = MOOR_KEY_INIT;
+    moor_lease *made;
+    must(moor_rdma_acquire(nic, foreign + index * 16 * KIB, KIB, MOOR_ACCESS_REMOTE_READ, &key,
+                           &made));
+    return made;
+}
+
+static void hold_leases(void)
+{
+    moor_nic_options options = MOOR_NIC_OPTIONS_INIT;
+    options.register_memory = pretend_to_register;
+    options.deregister_memory = pretend_to_deregister;
+    options.flags = MOOR_NIC_KEEP_FOREIGN;
+    options.max_entries = count + SPARE_ENTRIES;
+    must(moor_nic_open(context, &options, &nic));
+    foreign = mmap(NULL, 2 * count * 16 * KIB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (size_t i = 0; i < count; i++)
+        (void)lease(i);
+}
+
+static void evicting_lease(size_t step)
+{
+    must(moor_rdma_release(lease(count + step)));
+}
+
+typedef struct {
+    const char *name;
+    void (*set_up)(void);
+    void (*step)(size_t step);
+    size_t steps; /* 0 for N */
+} growth_case;
+
+static const growth_case cases[] = {
+    {"uncapped_pair", fragment_uncapped, small_pair, STEPS},
+    {"capped_pair", fragment_capped, small_pair, STEPS},
+    {"capped_release", fill_capped, free_in_turn, 0},
+    {"new_private_pool", plain_pool, use_new_private_pool, 0},
+    {"private_pair", make_private_pools, private_pair, STEPS},
+    {"private_pool_again", release_private_pools, use_new_private_pool, 0},
+    {"new_stream", plain_pool, use_new_stream, 0},
+    {"borrowed_pair", crowd_streams, stream_pair, STEPS},
+    {"evicting_lease", hold_leases, evicting_lease, 0},
+};
+
+/* Called through a pointer, so that it stays a function of its own. */
+static void measured(void (*step)(size_t), size_t steps)
+{
+    for (size_t i = 0; i < steps; i++)
+        step(i);
+}
+
+int main(int argc, char **argv)
+{
+    void (*volatile run)(void (*)(size_t), size_t) = measured;
+    count = argc == 3 ? strtoul(argv[2], NULL, 10) : 0;
+    for (size_t i = 0; count >= 2 && count <= MOST && i < sizeof cases / sizeof *cases; i++) {
+        size_t steps = cases[i].steps != 0 ? cases[i].steps : count;
+        if (strcmp(cases[i].name, argv[1]) != 0)
+            continue;
+        must(moor_open(&(moor_options){sizeof(moor_options), .backend = "sim"}, &context));
+        cases[i].set_up();
+        run(cases[i].step, steps);
+        printf("%zu\n", steps);
+        return EXIT_SUCCESS;
+    }
+    (void)fprintf(stderr, "usage: growth_loop CASE N, with N from 2 to %d\n", MOST);
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Holds calls to about the same count of instructions among ten times as many pages, streams, pools
+# or leases. Usage: test_growth.sh GROWTH_LOOP
+set -euo pipefail
+shopt -s inherit_errexit
+loop=$1
+counts=$(mktemp)
+trap 'rm -f "$counts"' EXIT
+unset "${!MOORAGE_@}"
+status=0
+
+# cost CASE N: the instructions of one step, less those of the model, which stands for the driver.
+cost() {
+    local steps
+    steps=$(valgrind --quiet --tool=callgrind --toggle-collect=measured --compress-strings=no \
+        --compress-pos=no --callgrind-out-file="$counts" "$loop" "$1" "$2")
+    # A call into another object is that object, the function, how often, and the cost of it all.
+    awk -v steps="$steps" '
+        /^summary:/ { sum += $2 }
+        /^ob=/ { inside = /libmoorage-sim/ }
+        /^cob=.*libmoorage-sim/ && !inside { while ($0 !~ /^calls=/) getline; getline; sum -= $2 }
+        END { print int(sum / steps) }' "$counts"
+}
+
+# within PERCENT CASE N OTHER_CASE OTHER_N: the second costs at most that share of the first.
+within() {
+    local first second
+    first=$(cost "$2" "$3")
+    second=$(cost "$4" "$5")
+    echo "$2 at $3: $first instructions a step; $4 at $5: $second, of $((first * $1 / 100))"
+    ((first > 10 && second > 10 && second * 100 <= first * $1)) || status=1
+}
+
+flat() {
+    within 150 "$1" 300 "$1" 3000
+}
+
+flat capped_pair
+flat capped_release
+within 300 uncapped_pair 3000 capped_pair 3000
+exit $status
