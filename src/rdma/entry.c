@@ -10,31 +10,19 @@
 
 #define ENTRIES_PER_SLAB 256
 
-static void append(mr_entries *list, mr_entry *entry)
-{
-    entry->older = list->newest;
-    entry->newer = NULL;
-    *(entry->older != NULL ? &entry->older->newer : &list->oldest) = entry;
-    list->newest = entry;
-}
-
-static void take_out(mr_entries *list, const mr_entry *entry)
-{
-    *(entry->older != NULL ? &entry->older->newer : &list->oldest) = entry->newer;
-    *(entry->newer != NULL ? &entry->newer->older : &list->newest) = entry->older;
-}
-
 static bool is_part(const mr_entry *entry)
 {
     return entry->index >= MR_POOL_INDEX;
 }
 
-static mr_entries *list_of(const mr_entry *entry)
+static mr_list *list_of(const mr_entry *entry)
 {
     moor_nic *nic = entry->nic;
     if (entry->state == MR_ENTRY_RETIRED)
         return &nic->retired;
-    return is_part(entry) ? &nic->parts : &nic->cached;
+    if (is_part(entry))
+        return &nic->parts;
+    return MR_LOAD(entry->stamp) & MR_PARKED ? &nic->parked : &nic->cached;
 }
 
 static void count(const mr_entry *entry, int change)
@@ -48,13 +36,12 @@ static void count(const mr_entry *entry, int change)
 static void put_spare(mr_entry *entry)
 {
     entry->state = MR_ENTRY_SPARE;
-    entry->newer = entry->nic->spare;
-    entry->nic->spare = entry;
+    mr_list_append(&entry->nic->spare, &entry->link);
 }
 
 static moor_status stock(moor_nic *nic)
 {
-    if (nic->spare != NULL)
+    if (nic->spare.newest != NULL)
         return MOOR_OK;
     mr_entry *fresh = mr_slab_add(&nic->slabs, ENTRIES_PER_SLAB * sizeof *fresh);
     if (fresh == NULL)
@@ -147,8 +134,8 @@ moor_status mr_entry_create(moor_nic *nic, const mr_draft *draft, mr_entry **mad
 {
     moor_registration registration;
     MR_TRY(stock(nic));
-    mr_entry *entry = nic->spare;
-    nic->spare = entry->newer;
+    mr_entry *entry = mr_entry_of(nic->spare.newest);
+    mr_list_remove(&nic->spare, &entry->link);
     fill(entry, draft, &(moor_registration){0});
     moor_registration wanted = registration_of(entry, draft->stamp);
     moor_status status = register_evicting(nic, &wanted, &registration);
@@ -165,10 +152,10 @@ moor_status mr_entry_create(moor_nic *nic, const mr_draft *draft, mr_entry **mad
         return status;
     }
     entry->state = MR_ENTRY_LIVE;
-    append(list_of(entry), entry);
     count(entry, 1);
     MR_STORE(nic->occupied, nic->occupied | 1U << draft->index);
     MR_STORE(entry->stamp, ++nic->generation << MR_GENERATION_SHIFT | draft->stamp | MR_LIVE);
+    mr_list_append(list_of(entry), &entry->link);
     mr_hints_add(&nic->hints, entry->start, entry->end, entry);
     *made = entry;
     return MOOR_OK;
@@ -207,9 +194,9 @@ static void unlist(mr_entry *entry)
     mr_range_map_remove(index, entry->start);
     if (index->root == NULL)
         MR_STORE(nic->occupied, nic->occupied & ~(1U << entry->index));
-    take_out(list_of(entry), entry);
+    mr_list_remove(list_of(entry), &entry->link);
     entry->state = MR_ENTRY_RETIRED;
-    append(&nic->retired, entry);
+    mr_list_append(&nic->retired, &entry->link);
 }
 
 void mr_entry_drop(mr_entry *entry)
@@ -220,7 +207,7 @@ void mr_entry_drop(mr_entry *entry)
     /* Its key is handed out no more, which is all that can be done about a failure. */
     if (mr_transport_deregister(&nic->transport, &registration) != MOOR_OK)
         nic->stats.failed_deregistrations++;
-    take_out(&nic->retired, entry);
+    mr_list_remove(&nic->retired, &entry->link);
     count(entry, -1);
     put_spare(entry);
 }
@@ -243,20 +230,36 @@ void mr_entry_retire(mr_entry *entry)
     (void)mr_entry_try_drop(entry);
 }
 
+/* Makes a live entry of the cache the newest of `parked`, or of `cached`. */
+static void requeue(mr_entry *entry, bool parked)
+{
+    mr_list_remove(list_of(entry), &entry->link);
+    if (parked)
+        __atomic_fetch_or(&entry->stamp, MR_PARKED, __ATOMIC_SEQ_CST);
+    else
+        __atomic_fetch_and(&entry->stamp, ~(uint64_t)MR_PARKED, __ATOMIC_SEQ_CST);
+    mr_list_append(list_of(entry), &entry->link);
+}
+
+void mr_entry_unpark(mr_entry *entry)
+{
+    if (list_of(entry) == &entry->nic->parked)
+        requeue(entry, false);
+}
+
 /* An entry that was used gets a second chance, but only in the first round: hits go on meanwhile.
- */
+ * One is parked before its leases are counted, so that no release can miss that. */
 bool mr_nic_evict(moor_nic *nic)
 {
-    size_t round = nic->stats.entries;
-    for (size_t looks = 0; looks < 2 * round && nic->cached.oldest != NULL; looks++) {
-        mr_entry *entry = nic->cached.oldest;
+    for (size_t looks = 0; nic->cached.oldest != NULL; looks++) {
+        mr_entry *entry = mr_entry_of(nic->cached.oldest);
         uint64_t stamp = __atomic_fetch_and(&entry->stamp, ~(uint64_t)MR_USED, __ATOMIC_RELAXED);
-        if ((!(stamp & MR_USED) || looks >= round) && mr_entry_try_drop(entry)) {
+        bool spared = (stamp & MR_USED) && looks < nic->stats.entries;
+        requeue(entry, !spared);
+        if (!spared && mr_entry_try_drop(entry)) {
             nic->stats.evictions++;
             return true;
         }
-        take_out(&nic->cached, entry);
-        append(&nic->cached, entry);
     }
     return false;
 }

@@ -116,6 +116,8 @@ static MR_NOINLINE moor_status ended(mr_entry *entry)
     uint64_t failures = nic->stats.failed_deregistrations;
     if (entry->state == MR_ENTRY_RETIRED)
         (void)mr_entry_try_drop(entry);
+    else if (entry->state == MR_ENTRY_LIVE)
+        mr_entry_unpark(entry);
     return mr_nic_unlock_and_report(nic, failures);
 }
 
@@ -134,7 +136,8 @@ static moor_status release_founder(mr_entry *entry)
 
 MR_INLINE moor_status after_release(mr_entry *entry)
 {
-    if (MR_LIKELY(__atomic_load_n(&entry->stamp, __ATOMIC_SEQ_CST) & MR_LIVE))
+    uint64_t stamp = __atomic_load_n(&entry->stamp, __ATOMIC_SEQ_CST);
+    if (MR_LIKELY((stamp & (MR_LIVE | MR_PARKED)) == MR_LIVE))
         return MOOR_OK;
     return ended(entry);
 }

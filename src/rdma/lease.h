@@ -3,7 +3,8 @@
  * A thread puts the entry in a slot, and then reads the stamp; whoever drops an entry clears
  * MR_LIVE in the stamp, and then reads the slots. All four steps are sequentially consistent, so
  * one of the two sees the other. A release is the same in reverse, which is how the last one finds
- * a retired entry. When a stripe is full, the entry's own count stands in for a slot.
+ * a retired entry, and any one a parked entry. When a stripe is full, the entry's own count stands
+ * in for a slot.
  *
  * A lease is the address of its slot, or of its entry with MR_COUNTED. */
 #ifndef MR_RDMA_LEASE_H

@@ -32,8 +32,9 @@ static bool yields(mr_entry *entry, const question *asked)
 
 static bool all_yield(moor_nic *nic, const question *asked)
 {
-    for (mr_entry *entry = nic->retired.oldest, *next; entry != NULL; entry = next) {
-        next = entry->newer;
+    for (mr_link *link = nic->retired.oldest, *next; link != NULL; link = next) {
+        mr_entry *entry = mr_entry_of(link);
+        next = link->newer;
         if (entry->start < asked->end && asked->start < entry->end && !yields(entry, asked))
             return false;
     }
@@ -154,12 +155,12 @@ moor_status mr_nic_open(mr_nic_list *nic_list, const moor_nic_options *options, 
 /* Needs the list's lock until the last entry has gone, so that no pool gives memory back sooner. */
 static moor_status dismantle(moor_nic *nic)
 {
-    mr_entries *lists[] = {&nic->cached, &nic->parts, &nic->retired};
+    mr_list *lists[] = {&nic->cached, &nic->parked, &nic->parts, &nic->retired};
     mr_mutex_lock(&nic->lock);
     uint64_t failures = nic->stats.failed_deregistrations;
     for (size_t i = 0; i < MR_COUNT(lists); i++) {
         while (lists[i]->oldest != NULL)
-            mr_entry_drop(lists[i]->oldest);
+            mr_entry_drop(mr_entry_of(lists[i]->oldest));
     }
     moor_status status = mr_nic_unlock_and_report(nic, failures);
     moor_nic **link = &nic->nic_list->first;
@@ -172,11 +173,11 @@ static moor_status dismantle(moor_nic *nic)
     return status;
 }
 
-static size_t count_held(const mr_entries *list)
+static size_t count_held(const mr_list *list)
 {
     size_t held = 0;
-    for (const mr_entry *entry = list->oldest; entry != NULL; entry = entry->newer)
-        held += mr_entry_leased(entry);
+    for (mr_link *link = list->oldest; link != NULL; link = link->newer)
+        held += mr_entry_leased(mr_entry_of(link));
     return held;
 }
 
@@ -185,7 +186,8 @@ void mr_nic_read_stats(moor_nic *nic, moor_nic_stats *stats)
     mr_mutex_lock(&nic->lock);
     mr_nic_catch_up(nic);
     *stats = nic->stats;
-    stats->held = count_held(&nic->cached) + count_held(&nic->retired) + count_held(&nic->parts);
+    stats->held = count_held(&nic->cached) + count_held(&nic->parked) + count_held(&nic->retired) +
+                  count_held(&nic->parts);
     mr_mutex_unlock(&nic->lock);
     for (size_t i = 0; i < MR_STRIPES; i++)
         stats->hits += MR_LOAD(nic->stripes[i].hits) + MR_LOAD(nic->stripes[i].guest_hits);

@@ -9,6 +9,7 @@
 #ifndef MR_RDMA_NIC_H
 #define MR_RDMA_NIC_H
 
+#include "base/list.h"
 #include "base/slab.h"
 #include "heap/nic_hooks.h"
 #include "rdma/hints.h"
@@ -30,7 +31,8 @@ enum {
     MR_USED = 0x20,    /* since eviction last passed it */
     MR_WATCHED = 0x40, /* good only while the monitor reports no change */
     MR_PART = 0x80,
-    MR_GENERATION_SHIFT = 8
+    MR_PARKED = 0x100, /* eviction found it leased, and leaves it alone until a release */
+    MR_GENERATION_SHIFT = 9
 };
 
 typedef enum mr_entry_state {
@@ -54,19 +56,13 @@ typedef struct mr_entry {
     size_t count; /* leases that have no slot; atomic */
     /* Entries merge only if this is the same: a pool's region, or for a part its heap. */
     const void *origin;
-    struct mr_entry *older;
-    struct mr_entry *newer; /* also links the spare ones */
+    mr_link link; /* in one of its NIC's lists */
     mr_entry_state state;
     unsigned index;
     moor_kind kind;
     int device;
     bool transient; /* its memory is vouched for only by the lease that it was made for */
 } mr_entry;
-
-typedef struct mr_entries {
-    mr_entry *oldest;
-    mr_entry *newest;
-} mr_entries;
 
 /* Where one thread, as a rule, notes the entries that it leases. Two cache lines, since processors
  * fetch them in pairs. */
@@ -97,10 +93,11 @@ struct moor_nic {
 
     /* Guards all writing but to stripes, counts and MR_USED. Held across the transport's calls. */
     _Alignas(MR_CACHE_LINE) mr_mutex lock;
-    mr_entries cached; /* in the order of eviction */
-    mr_entries parts;
-    mr_entries retired;
-    mr_entry *spare;
+    mr_list cached; /* in the order of eviction */
+    mr_list parked;
+    mr_list parts;
+    mr_list retired;
+    mr_list spare;
     mr_slab *slabs;
     uint64_t generation;
     size_t part_count;
@@ -115,6 +112,11 @@ struct moor_nic {
     mr_nic_list *nic_list;
     moor_nic *next; /* guarded by the list's lock */
 };
+
+static inline mr_entry *mr_entry_of(mr_link *link)
+{
+    return MR_CONTAINER(link, mr_entry, link);
+}
 
 static inline size_t mr_entry_size(const mr_entry *entry)
 {
@@ -151,6 +153,9 @@ bool mr_entry_try_drop(mr_entry *entry);
 
 /* Deregisters it now, or else at its last release. */
 void mr_entry_retire(mr_entry *entry);
+
+/* Makes a live entry a candidate for eviction again, if it is parked. */
+void mr_entry_unpark(mr_entry *entry);
 
 /* Deregisters it whoever holds it. */
 void mr_entry_drop(mr_entry *entry);

@@ -38,4 +38,5 @@ flat() {
 flat capped_pair
 flat capped_release
 within 300 uncapped_pair 3000 capped_pair 3000
+flat evicting_lease
 exit $status

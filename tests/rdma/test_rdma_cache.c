@@ -214,6 +214,7 @@ TEST(the_caches_own_limits_hold_and_are_named)
     leased second = lease(block + 8 * MR_MIB, 1);
     assert_status(try_lease(block + 16 * MR_MIB, 1, RW, &refused), MOOR_ERR_OUT_OF_MEMORY);
     assert_contains(moor_error_message(), "max_entries");
+    assert_int_equal(nic_stats().held, 2);
     release(second);
     release(lease(block + 16 * MR_MIB, 1));
     assert_int_equal(fakes[0].count, 2);
