@@ -46,6 +46,8 @@ static void count_releasable(mr_heap *heap, ptrdiff_t change)
 
 void mr_arena_note_freed(mr_arena *arena, mr_extent *extent)
 {
+    arena->may_have_free_page = true;
+    mr_arena_watch_memory(arena);
     if (arena->heap->cache_limit == 0)
         return;
     if (mr_list_has(&arena->freed, &extent->link))
@@ -63,8 +65,17 @@ void mr_arena_forget_freed(mr_arena *arena, mr_extent *extent)
     count_releasable(arena->heap, -(ptrdiff_t)extent->size);
 }
 
+/* The fast path stamps no page until the stream's frees fence, which they then do for good. */
+void mr_arena_note_none_free(mr_arena *arena)
+{
+    arena->may_have_free_page = arena->open_free_key != MR_NO_KEY &&
+                                !(MR_LOAD(arena->stream->slow_free) & MR_SLOW_FREE_FENCING) &&
+                                MR_LOAD(arena->stream->type) != MR_STREAM_CLOSED;
+}
+
 void mr_arena_count_pending(mr_arena *arena, ptrdiff_t change)
 {
+    mr_arena_watch(arena, MR_WATCH_PENDING);
     MR_STORE(arena->pending_bytes, arena->pending_bytes + (size_t)change);
     if (arena->heap->cache_limit != 0)
         count_releasable(arena->heap, change);
@@ -99,7 +110,12 @@ bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range)
 void mr_arena_count_held(mr_arena *arena, mr_zone *zone, ptrdiff_t change)
 {
     moor_pool *pool = arena->table.pool;
+    bool large = zone == &arena->zones[MR_LARGE];
+    if (large && zone->held == 0)
+        mr_holders_add(arena);
     zone->held += (size_t)change;
+    if (large && zone->held == 0)
+        mr_holders_remove(arena);
     if (mr_pool_is_private(pool))
         mr_pool_count_reserved(pool, change);
 }

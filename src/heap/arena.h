@@ -26,6 +26,14 @@ enum {
     MR_QUICK_SLOTS = 16
 };
 
+/* Why a miss must look at an arena; see watch.c. */
+typedef enum mr_watch {
+    MR_WATCH_PENDING, /* it has pending blocks */
+    MR_WATCH_PAGES,   /* it may have a wholly free page to give up */
+    MR_WATCH_HOSTS,   /* it may have a free range to lend */
+    MR_WATCHES
+} mr_watch;
+
 /* Equal to no stream argument. */
 #define MR_NO_KEY ((moor_stream *)MR_RAW_BIT)
 
@@ -75,6 +83,12 @@ typedef struct mr_arena {
     /* Only under a cap on the cache: the extents of all wholly free pages, as they became so. A hit
      * removes none, so some may be in use again. */
     mr_list freed;
+    bool may_have_free_page; /* false only while none is wholly free, and every free stamps */
+    bool watched[MR_WATCHES];
+    struct mr_arena *next_watched[MR_WATCHES];
+    /* The peaks that only the parent pool still counts, from before a rebinding or a reset. */
+    size_t former_peak_requested;
+    size_t former_peak_rounded;
 
     /* Guarded by the heap lock. */
     struct mr_arena *next; /* in the heap; may be walked without a lock */
@@ -83,6 +97,7 @@ typedef struct mr_arena {
     uint64_t waited_tick;  /* and how far */
     uintptr_t grower;      /* the thread that last missed here */
     uint64_t allocations_seen;
+    mr_link holder; /* while its large zone holds memory */
 } mr_arena;
 
 /* Finishes the frees of all quick-cached blocks. */
@@ -160,9 +175,24 @@ MR_INLINE void mr_arena_unlist(mr_arena *arena, mr_space *space, mr_block **link
  * wholly free. Returns whether enough has gone unfenced to record a fence now. */
 bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range);
 
-/* Makes an active extent the newest of `freed`, and takes it out if it is there. */
+/* Says that an extent's page has become wholly free. */
 void mr_arena_note_freed(mr_arena *arena, mr_extent *extent);
+
+/* Takes an active extent out of `freed`, if it is there. */
 void mr_arena_forget_freed(mr_arena *arena, mr_extent *extent);
+
+/* Says that no page is wholly free just now. */
+void mr_arena_note_none_free(mr_arena *arena);
+
+/* Has misses look at the arena for that reason, or for both that concern its memory. */
+void mr_arena_watch(mr_arena *arena, mr_watch reason);
+void mr_arena_watch_memory(mr_arena *arena);
+
+/* Needs the heap lock too. */
+bool mr_arena_needs_watching(const mr_arena *arena, mr_watch reason);
+
+/* Starts the arena's peaks afresh, but for its share in the parent pool's. */
+void mr_arena_bank_peaks(mr_arena *arena);
 
 /* Counts a block as pending, or as no longer so. */
 void mr_arena_count_pending(mr_arena *arena, ptrdiff_t change);
@@ -197,6 +227,9 @@ static inline bool mr_arena_serves(const mr_arena *arena, const moor_pool *pool,
 }
 
 /* The rest needs the heap lock. */
+
+/* Iterates over the arenas that serve a pool, from NULL to NULL. */
+mr_arena *mr_pool_next_arena(const moor_pool *pool, const mr_arena *arena);
 
 /* Finds the arena, or binds one that is no longer needed, or makes one. */
 moor_status mr_arena_bind(moor_pool *pool, moor_stream *stream, mr_arena **bound);

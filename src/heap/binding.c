@@ -2,6 +2,7 @@
 #include "heap/heap.h"
 
 #include "base/meta.h"
+#include "base/rover.h"
 #include "base/status.h"
 #include "heap/pending.h"
 
@@ -26,13 +27,16 @@ mr_arena *mr_arena_find(moor_pool *pool, moor_stream *stream)
     mr_arena *arena = MR_LOAD(stream->arenas[pool->slot]);
     if (arena != NULL && mr_arena_serves(arena, pool, stream))
         return arena;
-    for (arena = MR_LOAD(pool->heap->arenas); arena != NULL; arena = arena->next) {
-        if (mr_arena_serves(arena, pool, stream)) {
-            cache(pool, stream, arena);
-            break;
-        }
-    }
+    arena = mr_range_map_floor(&pool->by_stream, (uintptr_t)stream);
+    if (arena == NULL || !mr_arena_serves(arena, pool, stream))
+        return NULL;
+    cache(pool, stream, arena);
     return arena;
+}
+
+mr_arena *mr_pool_next_arena(const moor_pool *pool, const mr_arena *arena)
+{
+    return mr_range_map_ceiling(&pool->by_stream, arena != NULL ? (uintptr_t)arena->stream + 1 : 0);
 }
 
 bool mr_arena_sealed(mr_arena *arena)
@@ -67,7 +71,12 @@ static void bind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
     arena->table.sequence = 0;
     arena->binding = ++arena->heap->bindings;
     arena->finished_only = needs_finished_work(arena->heap, stream);
+    bool holds = arena->zones[MR_LARGE].held != 0;
+    if (holds)
+        mr_holders_remove(arena);
     MR_STORE(arena->stream, mr_stream_ref(stream));
+    if (holds)
+        mr_holders_add(arena);
     MR_STORE(arena->table.pool, pool);
     MR_STORE(arena->vacated, false);
     mr_arena_set_keys(arena);
@@ -94,8 +103,17 @@ static bool may_inherit_blocks(const mr_arena *arena, const moor_pool *pool,
            type == MR_STREAM_ATTACHED && mr_stream_reached(arena->stream, UINT64_MAX);
 }
 
-static bool try_rebind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
+typedef struct {
+    moor_pool *pool;
+    moor_stream *stream;
+} binding;
+
+static bool try_rebind(void *item, void *user)
 {
+    mr_arena *arena = item;
+    moor_pool *pool = ((const binding *)user)->pool;
+    moor_stream *stream = ((const binding *)user)->stream;
+    bool vacated = arena->vacated;
     moor_stream *former = arena->stream;
     moor_pool *former_pool = arena->table.pool;
     if (!worth_rebinding(arena, pool, stream) || mr_arena_sealed(arena))
@@ -105,10 +123,9 @@ static bool try_rebind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
     bool hopeless = !closed && arena->table.count != 0;
     uint64_t tick = closed ? mr_stream_now(former) : arena->last_tick;
     mr_arena_unlock(arena);
-    if (hopeless || !mr_stream_poll(former, tick))
+    if (hopeless || !mr_stream_poll(former, tick) ||
+        mr_range_map_insert(&pool->by_stream, (uintptr_t)stream, arena) != MOOR_OK)
         return false;
-    if (former_pool != pool)
-        mr_heap_bank_peaks(arena->heap);
 
     mr_arena_lock(arena);
     bool empty = arena->table.count == 0 && arena->pending_bytes == 0;
@@ -121,7 +138,7 @@ static bool try_rebind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
                 mr_pool_count_reserved(former_pool, -held);
             if (mr_pool_is_private(pool))
                 mr_pool_count_reserved(pool, held);
-            arena->peak_requested = arena->peak_rounded = 0;
+            mr_arena_bank_peaks(arena);
             __atomic_fetch_add(&arena->heap->banked_allocations, arena->allocations,
                                __ATOMIC_RELAXED);
             arena->allocations = 0;
@@ -129,9 +146,22 @@ static bool try_rebind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
         bind(arena, pool, stream);
     }
     mr_arena_unlock(arena);
-    if (unused)
-        mr_stream_unref(former);
-    return unused;
+    if (!unused) {
+        mr_range_map_remove(&pool->by_stream, (uintptr_t)stream);
+        return false;
+    }
+    if (!vacated)
+        mr_range_map_remove(&former_pool->by_stream, (uintptr_t)former);
+    mr_stream_unref(former);
+    return true;
+}
+
+static void set_aside(mr_allocator *allocator, mr_arena *arena)
+{
+    mr_mutex_lock(&allocator->spare_lock);
+    arena->next = allocator->spare_arenas;
+    allocator->spare_arenas = arena;
+    mr_mutex_unlock(&allocator->spare_lock);
 }
 
 static mr_arena *obtain(mr_allocator *allocator)
@@ -157,6 +187,10 @@ static mr_arena *make(moor_pool *pool, moor_stream *stream)
     mr_arena *arena = obtain(heap->allocator);
     if (arena == NULL)
         return NULL;
+    if (mr_range_map_insert(&pool->by_stream, (uintptr_t)stream, arena) != MOOR_OK) {
+        set_aside(heap->allocator, arena);
+        return NULL;
+    }
     mr_arena_lock(arena);
     MR_STORE(arena->heap, heap);
     arena->pending_end = &arena->pending;
@@ -179,8 +213,10 @@ moor_status mr_arena_bind(moor_pool *pool, moor_stream *stream, mr_arena **bound
 {
     mr_arena *arena = mr_arena_find(pool, stream);
     if (arena == NULL) {
-        for (arena = pool->heap->arenas; arena != NULL && !try_rebind(arena, pool, stream);)
-            arena = arena->next;
+        mr_heap *heap = pool->heap;
+        arena = mr_rover_find(&heap->rovers.rebinding,
+                              (mr_search){heap->arenas, heap->arena_count, offsetof(mr_arena, next),
+                                          try_rebind, &(binding){pool, stream}});
         if (arena == NULL)
             arena = make(pool, stream);
         if (arena == NULL)
@@ -193,6 +229,7 @@ moor_status mr_arena_bind(moor_pool *pool, moor_stream *stream, mr_arena **bound
 
 void mr_arena_vacate(mr_arena *arena)
 {
+    mr_range_map_remove(&arena->table.pool->by_stream, (uintptr_t)arena->stream);
     mr_arena_lock(arena);
     mr_pool_count_reserved(arena->table.pool, -(ptrdiff_t)mr_arena_held(arena));
     MR_STORE(arena->vacated, true);
@@ -232,14 +269,14 @@ void mr_arena_retire(mr_arena *arena)
     MR_STORE(arena->stream, NULL);
     MR_STORE(arena->alloc_key, MR_NO_KEY);
     arena->peak_requested = arena->peak_rounded = arena->allocations = 0;
+    arena->former_peak_requested = arena->former_peak_rounded = 0;
+    for (size_t reason = 0; reason < MR_WATCHES; reason++)
+        arena->watched[reason] = false;
     arena->counted = false;
     arena->closed = 0;
     arena->freed = (mr_list){0};
     mr_arena_unlock(arena);
-    mr_mutex_lock(&allocator->spare_lock);
-    arena->next = allocator->spare_arenas;
-    allocator->spare_arenas = arena;
-    mr_mutex_unlock(&allocator->spare_lock);
+    set_aside(allocator, arena);
 }
 
 void mr_arenas_destroy(mr_allocator *allocator)

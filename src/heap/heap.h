@@ -6,6 +6,7 @@
 
 #include "heap/policy.h"
 #include "memory/source.h"
+#include "track/range_map.h"
 
 #include <moorage/stream.h>
 
@@ -32,6 +33,7 @@ struct moor_pool {
     struct moor_sparse *sparse;
     struct mr_sleep_state *sleep_state; /* while it is asleep */
     char tag[MOOR_NAME_SIZE];
+    mr_range_map by_stream; /* the arenas that serve it, by the address of their stream */
 
     /* Only private pools have these. They are type-stable until the heap is destroyed. */
     moor_stream *graphs; /* reaches `seal` when the pool is released and its graphs have finished */
@@ -101,6 +103,16 @@ typedef struct mr_heap {
     size_t arena_count;
     uint64_t bindings;
     moor_pool *private_pools;
+    size_t private_count;
+    struct { /* see base/rover.h */
+        void *rebinding;
+        void *private_pools;
+    } rovers;
+    mr_arena *last_host; /* of a block that another stream borrowed */
+    struct {             /* see holders.c */
+        mr_list arenas;
+        size_t differences;
+    } holders;
     uint64_t access; /* a bit for each device that reaches all the memory; read without it too */
     uint64_t round;
     mr_vector free_pages; /* the pages that the last scan found wholly free */
@@ -116,8 +128,9 @@ typedef struct mr_heap {
     /* Counters, updated atomically. */
     _Alignas(MR_CACHE_LINE) size_t exact_requested;
     size_t exact_rounded;
-    size_t peak_requested; /* exact, or a bound on the peaks of arenas since rebound */
+    size_t peak_requested; /* these two only while it is `exact` */
     size_t peak_rounded;
+    mr_arena *watched[MR_WATCHES]; /* see watch.c */
     size_t releasable; /* under a cap on the cache: the bytes that are pending or in a `freed` */
     uint64_t banked_allocations;
     uint64_t failed_allocations;
@@ -194,6 +207,15 @@ mr_space *mr_heap_next_space(const mr_heap *heap, const mr_space *space);
 /* Says that the limit leaves no room for `size` more bytes. */
 moor_status mr_heap_over_limit(const mr_heap *heap, size_t size);
 
+/* watch.c and holders.c; all need the heap lock. */
+/* Iterates over the arenas that may need a look for that reason, from NULL to NULL. */
+mr_arena *mr_heap_next_watched(mr_heap *heap, mr_watch reason, mr_arena *arena);
+size_t mr_heap_pending_bytes(mr_heap *heap);
+void mr_holders_add(mr_arena *arena);
+void mr_holders_remove(mr_arena *arena);
+/* Whether any other stream has pages for large blocks. */
+bool mr_holders_besides(const mr_heap *heap, const moor_stream *stream);
+
 /* private.c */
 moor_status mr_private_create(mr_heap *heap, moor_pool **pool);
 moor_status mr_private_ref(moor_pool *pool, int change);
@@ -210,8 +232,6 @@ void mr_pool_count_reserved(moor_pool *pool, ptrdiff_t change);
 void mr_pool_count_committed(moor_pool *pool, ptrdiff_t change);
 void mr_pool_count_asleep(moor_pool *pool, ptrdiff_t change);
 void mr_heap_count_live(mr_heap *heap, ptrdiff_t requested, ptrdiff_t rounded);
-/* Keeps the present peaks, before an arena's share in them is forgotten. */
-void mr_heap_bank_peaks(mr_heap *heap);
 
 /* events.c; none may be called with a lock held. */
 void mr_heap_on_event(mr_heap *heap, moor_event_fn *callback, void *user);

@@ -72,7 +72,7 @@ void mr_importers_poll(mr_heap *heap, bool thorough)
 {
     if (!MR_LOAD(heap->allocator->tracker.import_locks.open))
         return;
-    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+    for (mr_arena *arena = NULL; (arena = mr_heap_next_watched(heap, MR_WATCH_PENDING, arena));) {
         if (MR_LOAD(arena->table.awaited_imports) != NULL)
             poll_arena(arena, thorough);
     }

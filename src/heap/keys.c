@@ -41,6 +41,8 @@ void mr_arena_set_keys(mr_arena *arena)
     bool general = heap->cache_limit != 0 || (arena->finished_only && key != MOOR_STREAM_IDLE);
     arena->open_free_key = general ? MR_NO_KEY : key;
     apply_keys(arena);
+    arena->may_have_free_page = true;
+    mr_arena_watch_memory(arena);
     /* Not in a fixed pool, whose offsets would then depend on who else takes the lock. */
     arena->caches_quick =
         key == MOOR_STREAM_IDLE && !mr_kind_on_device(heap->kind) && !heap->policy->one_region;

@@ -110,7 +110,7 @@ static size_t sweep(mr_heap *heap)
 {
     size_t left = 0;
     heap->awaited.count = 0;
-    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+    for (mr_arena *arena = NULL; (arena = mr_heap_next_watched(heap, MR_WATCH_PENDING, arena));) {
         if (MR_LOAD(arena->pending_bytes) == 0)
             continue;
         mr_arena_lock(arena);
@@ -182,7 +182,7 @@ static bool comes_after(const mr_request *request, const mr_awaited *passed, con
 size_t mr_pending_unfenced(mr_heap *heap, uint64_t *devices)
 {
     size_t bytes = 0;
-    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+    for (mr_arena *arena = NULL; (arena = mr_heap_next_watched(heap, MR_WATCH_PENDING, arena));) {
         for (const mr_block *block = MR_LOAD(arena->pending); block != NULL;
              block = MR_LOAD(block->next)) {
             points all;

@@ -3,17 +3,9 @@
 #include "heap/heap.h"
 
 #include "base/meta.h"
+#include "base/rover.h"
 #include "base/status.h"
 #include "heap/wait.h"
-
-static bool has_arenas(const moor_pool *pool)
-{
-    for (const mr_arena *arena = pool->heap->arenas; arena != NULL; arena = arena->next) {
-        if (arena->table.pool == pool)
-            return true;
-    }
-    return false;
-}
 
 static void withhold(moor_stream *graphs, bool withheld)
 {
@@ -28,12 +20,20 @@ static bool is_awaited(moor_pool *pool)
     return MR_LOAD(pool->graphs->refs) > 1 && !mr_stream_fenced(pool->graphs, pool->seal);
 }
 
+static bool is_reusable(void *item, void *user)
+{
+    moor_pool *pool = item;
+    (void)user;
+    return pool->refs == 0 && mr_pool_next_arena(pool, NULL) == NULL && pool->sparse == NULL &&
+           pool->sleep_state == NULL && !is_awaited(pool);
+}
+
 static moor_status obtain(mr_heap *heap, moor_pool **found)
 {
-    moor_pool *pool = heap->private_pools;
-    while (pool != NULL && (pool->refs != 0 || has_arenas(pool) || pool->sparse != NULL ||
-                            pool->sleep_state != NULL || is_awaited(pool)))
-        pool = pool->next_private;
+    moor_pool *pool =
+        mr_rover_find(&heap->rovers.private_pools,
+                      (mr_search){heap->private_pools, heap->private_count,
+                                  offsetof(moor_pool, next_private), is_reusable, NULL});
     if (pool == NULL) {
         pool = mr_meta_alloc(sizeof *pool);
         if (pool == NULL || mr_device_timeline(heap->device, &pool->graphs) != MOOR_OK) {
@@ -45,6 +45,7 @@ static moor_status obtain(mr_heap *heap, moor_pool **found)
         pool->large_from = heap->pool.large_from;
         pool->next_private = heap->private_pools;
         heap->private_pools = pool;
+        heap->private_count++;
     }
     withhold(pool->graphs, true);
     pool->tag[0] = '\0';
@@ -68,6 +69,16 @@ moor_status mr_private_create(mr_heap *heap, moor_pool **pool)
     return status;
 }
 
+/* Misses pass them over while the pool is referenced. */
+static void watch_arenas(const moor_pool *pool)
+{
+    for (mr_arena *arena = NULL; (arena = mr_pool_next_arena(pool, arena)) != NULL;) {
+        mr_arena_lock(arena);
+        mr_arena_watch_memory(arena);
+        mr_arena_unlock(arena);
+    }
+}
+
 moor_status mr_private_ref(moor_pool *pool, int change)
 {
     if (!mr_pool_is_private(pool))
@@ -80,6 +91,7 @@ moor_status mr_private_ref(moor_pool *pool, int change)
     } else {
         MR_STORE(pool->refs, pool->refs + (size_t)change);
         if (pool->refs == 0) {
+            watch_arenas(pool);
             withhold(pool->graphs, false);
             mr_stream_fence(pool->graphs, true);
             if (mr_stream_needs_sync(pool->graphs, pool->seal))

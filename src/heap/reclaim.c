@@ -27,14 +27,11 @@ static bool could_ever_fit(const mr_request *request)
  * matter of getting a turn. */
 static bool worth_waiting(const mr_request *request, size_t round, uint64_t began)
 {
-    const mr_heap *heap = request->pool->heap;
+    mr_heap *heap = request->pool->heap;
     size_t rounds = mr_heap_wait_rounds(heap);
-    size_t pending = 0;
     if (round < rounds)
         return true;
-    for (const mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
-        pending += MR_LOAD(arena->pending_bytes);
-    return pending >= request->size && round < rounds + MR_LOST_TURNS &&
+    return mr_heap_pending_bytes(heap) >= request->size && round < rounds + MR_LOST_TURNS &&
            mr_clock_ms() - began < MR_TIMEOUT_MS;
 }
 

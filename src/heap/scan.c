@@ -125,6 +125,8 @@ static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena
     mr_arena_lock(arena);
     for (size_t z = 0; z < MR_ZONES && status == MOOR_OK; z++)
         status = list_pages(heap, arena, &arena->zones[z]);
+    if (status == MOOR_OK && heap->free_pages.count == first)
+        mr_arena_note_none_free(arena);
     mr_arena_unlock(arena);
     if (MR_UNLIKELY(heap->nic_hooks != NULL) && displaces(heap, request))
         withdraw_leased(heap, first);
@@ -172,12 +174,17 @@ static moor_status await_oldest(mr_request *request)
 moor_status mr_scan(mr_heap *heap, mr_request *request, size_t *bytes)
 {
     size_t totals[MR_BEHIND_WORK + 1] = {0};
+    bool own_seen = false;
     heap->round++;
     heap->free_pages.count = 0;
-    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+    for (mr_arena *arena = NULL; (arena = mr_heap_next_watched(heap, MR_WATCH_PAGES, arena));) {
+        own_seen |= request != NULL && arena == request->arena;
         if (mr_arena_lends(arena, request))
             MR_TRY(list_arena(heap, request, arena));
     }
+    /* A private pool's arena is not watched, since it lends only to itself. */
+    if (request != NULL && !own_seen && mr_arena_lends(request->arena, request))
+        MR_TRY(list_arena(heap, request, request->arena));
     for (size_t i = 0; i < heap->free_pages.count; i++) {
         mr_page *page = heap->free_pages.items[i];
         page->readiness = mr_readiness_of(request, page->active->space->arena, page->tick);
@@ -238,6 +245,8 @@ static moor_status list_freed(mr_heap *heap, mr_arena *arena)
             break;
         status = mr_vector_push(&heap->free_pages, extent->page);
     }
+    if (freed->oldest == NULL)
+        mr_arena_note_none_free(arena);
     mr_arena_unlock(arena);
     return status;
 }
@@ -245,7 +254,7 @@ static moor_status list_freed(mr_heap *heap, mr_arena *arena)
 moor_status mr_scan_freed(mr_heap *heap, size_t *bytes)
 {
     heap->free_pages.count = 0;
-    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+    for (mr_arena *arena = NULL; (arena = mr_heap_next_watched(heap, MR_WATCH_PAGES, arena));) {
         if (mr_arena_lends(arena, NULL))
             MR_TRY(list_freed(heap, arena));
     }

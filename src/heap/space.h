@@ -57,6 +57,7 @@ typedef struct mr_extent {
     uint64_t counted_tick; /* when it last counted towards a fence */
     uint64_t peers;        /* devices that were given this mapping for a block in it */
     struct mr_extent *next_mapping;
+    struct mr_extent **mapping_link; /* the pointer that points here among its page's mappings */
     mr_link link; /* in the heap's inactive extents, or if active, perhaps in its arena's `freed` */
     mr_page *incoming; /* while a page is being brought here */
 } mr_extent;

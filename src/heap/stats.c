@@ -48,6 +48,7 @@ static bool counts_in(const mr_arena *arena, const moor_pool *pool)
 static size_t add_arenas(const moor_pool *pool, moor_stats *stats)
 {
     size_t asleep = 0;
+    bool parent = !mr_pool_is_private(pool);
     for (mr_arena *arena = MR_LOAD(pool->heap->arenas); arena != NULL; arena = arena->next) {
         mr_arena_lock(arena);
         if (counts_in(arena, pool)) {
@@ -55,8 +56,10 @@ static size_t add_arenas(const moor_pool *pool, moor_stats *stats)
             stats->requested += arena->requested;
             stats->rounded += arena->rounded;
             stats->pending += arena->pending_bytes;
-            stats->peak_requested += arena->peak_requested;
-            stats->peak_rounded += arena->peak_rounded;
+            stats->peak_requested +=
+                mr_max(arena->peak_requested, parent ? arena->former_peak_requested : 0);
+            stats->peak_rounded +=
+                mr_max(arena->peak_rounded, parent ? arena->former_peak_rounded : 0);
             stats->allocations += arena->allocations;
             asleep += MR_LOAD(arena->table.pool->sleep_state) != NULL ? arena->rounded : 0;
         }
@@ -80,10 +83,10 @@ void mr_pool_stats(moor_pool *pool, moor_stats *stats)
     stats->peak_rounded = mr_min(stats->peak_rounded, stats->peak_reserved + stats->asleep);
     if (mr_pool_is_private(pool))
         return;
-    bool exact = MR_LOAD(heap->exact);
-    stats->peak_requested =
-        mr_max(MR_LOAD(heap->peak_requested), exact ? 0 : stats->peak_requested);
-    stats->peak_rounded = mr_max(MR_LOAD(heap->peak_rounded), exact ? 0 : stats->peak_rounded);
+    if (MR_LOAD(heap->exact)) {
+        stats->peak_requested = MR_LOAD(heap->peak_requested);
+        stats->peak_rounded = MR_LOAD(heap->peak_rounded);
+    }
     stats->allocations += MR_LOAD(heap->banked_allocations);
     stats->failed_allocations = MR_LOAD(heap->failed_allocations);
     stats->pages_moved = MR_LOAD(heap->pages_moved);
@@ -94,20 +97,18 @@ void mr_pool_stats(moor_pool *pool, moor_stats *stats)
     stats->pin_failures = MR_LOAD(heap->source.plan.totals.failures);
 }
 
-void mr_heap_bank_peaks(mr_heap *heap)
+void mr_arena_bank_peaks(mr_arena *arena)
 {
-    moor_stats stats;
-    mr_pool_stats(&heap->pool, &stats);
-    raise_to(&heap->peak_requested, stats.peak_requested);
-    raise_to(&heap->peak_rounded, stats.peak_rounded);
+    arena->former_peak_requested = mr_max(arena->former_peak_requested, arena->peak_requested);
+    arena->former_peak_rounded = mr_max(arena->former_peak_rounded, arena->peak_rounded);
+    arena->peak_requested = arena->requested;
+    arena->peak_rounded = arena->rounded;
 }
 
 static void reset_peaks(moor_pool *pool)
 {
     mr_heap *heap = pool->heap;
-    if (mr_pool_is_private(pool)) {
-        mr_heap_bank_peaks(heap);
-    } else {
+    if (!mr_pool_is_private(pool)) {
         MR_STORE(heap->peak_requested, 0);
         MR_STORE(heap->peak_rounded, 0);
         mr_heap_count_live(heap, 0, 0);
@@ -115,10 +116,10 @@ static void reset_peaks(moor_pool *pool)
     MR_STORE(pool->peak_reserved, pool->reserved);
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
         mr_arena_lock(arena);
-        if (counts_in(arena, pool)) {
-            arena->peak_requested = arena->requested;
-            arena->peak_rounded = arena->rounded;
-        }
+        if (counts_in(arena, pool))
+            mr_arena_bank_peaks(arena);
+        if (!mr_pool_is_private(pool))
+            arena->former_peak_requested = arena->former_peak_rounded = 0;
         mr_arena_unlock(arena);
     }
 }

@@ -1,5 +1,6 @@
 #include "heap/take.h"
 
+#include "base/rover.h"
 #include "base/status.h"
 #include "heap/pending.h"
 #include "heap/place.h"
@@ -193,17 +194,28 @@ static moor_status borrow_from(mr_request *request, mr_arena *host, mr_zone *zon
     return status;
 }
 
+static moor_status try_host(mr_request *request, mr_arena *host)
+{
+    if (host == request->arena || hard_to_fence(host->stream) || !may_borrow(request, host))
+        return MOOR_OK;
+    for (size_t z = 0; z < MR_ZONES && request->block == 0; z++)
+        MR_TRY(borrow_from(request, host, &host->zones[z]));
+    if (request->block != 0)
+        host->heap->last_host = host;
+    return MOOR_OK;
+}
+
 moor_status mr_take_elsewhere(mr_request *request)
 {
-    const mr_heap *heap = request->pool->heap;
+    mr_heap *heap = request->pool->heap;
     /* A fixed pool's arenas take any free range from each other already. */
     if (heap->policy->one_region || mr_pool_is_private(request->pool))
         return MOOR_OK;
-    for (mr_arena *host = heap->arenas; host != NULL && request->block == 0; host = host->next) {
-        if (host == request->arena || hard_to_fence(host->stream) || !may_borrow(request, host))
-            continue;
-        for (size_t z = 0; z < MR_ZONES && request->block == 0; z++)
-            MR_TRY(borrow_from(request, host, &host->zones[z]));
-    }
+    /* Or each search would pass all the hosts that are full. */
+    if (heap->arena_count > MR_FEW && heap->last_host != NULL)
+        MR_TRY(try_host(request, heap->last_host));
+    for (mr_arena *host = NULL;
+         request->block == 0 && (host = mr_heap_next_watched(heap, MR_WATCH_HOSTS, host));)
+        MR_TRY(try_host(request, host));
     return MOOR_OK;
 }

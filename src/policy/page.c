@@ -75,6 +75,9 @@ void mr_page_activate(mr_heap *heap, mr_extent *extent)
     } else {
         extent->page = page;
         extent->next_mapping = page->mappings;
+        extent->mapping_link = &page->mappings;
+        if (page->mappings != NULL)
+            page->mappings->mapping_link = &extent->next_mapping;
         page->mappings = extent;
         if (page->active != NULL)
             mr_count(&heap->pages_moved);
@@ -91,10 +94,9 @@ void mr_extent_forget(mr_heap *heap, mr_extent *extent)
         page->active = NULL;
     else
         inactive_remove(heap, extent);
-    mr_extent **link = &page->mappings;
-    while (*link != extent)
-        link = &(*link)->next_mapping;
-    *link = extent->next_mapping;
+    *extent->mapping_link = extent->next_mapping;
+    if (extent->next_mapping != NULL)
+        extent->next_mapping->mapping_link = extent->mapping_link;
     extent->page = NULL;
     extent->peers = 0;
 }

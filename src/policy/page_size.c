@@ -44,15 +44,6 @@ static const page_sizes several_streams = {
 /* A block's last page is cut in two if it would be more than this many of the highest floor. */
 #define LAST_PAGE_FLOORS 4
 
-static bool shares_large_pages(const mr_request *request)
-{
-    for (const mr_arena *arena = request->pool->heap->arenas; arena != NULL; arena = arena->next) {
-        if (arena->stream != request->arena->stream && arena->zones[MR_LARGE].held != 0)
-            return true;
-    }
-    return false;
-}
-
 static size_t size_within(const page_sizes *sizes, const mr_request *request, size_t wanted)
 {
     size_t reserved = request->pool->heap->pool.reserved;
@@ -74,7 +65,8 @@ static size_t leave_a_small_end(const page_sizes *sizes, size_t size, size_t wan
 size_t mr_new_page_size(const mr_request *request, size_t wanted)
 {
     const mr_heap *heap = request->pool->heap;
-    const page_sizes *sizes = shares_large_pages(request) ? &several_streams : &one_stream;
+    const page_sizes *sizes =
+        mr_holders_besides(heap, request->arena->stream) ? &several_streams : &one_stream;
     size_t size = size_within(&one_stream, request, wanted);
     if (request->zone == &request->arena->zones[MR_SMALL])
         size = mr_max(mr_min(size, wanted),

@@ -84,9 +84,7 @@ moor_status mr_compact_await(mr_request *request, moor_status status)
  * is far from fitting says nothing about those that do. */
 void mr_paged_note_miss(mr_heap *heap, size_t size)
 {
-    size_t spare = heap->idle;
-    for (const mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
-        spare += MR_LOAD(arena->pending_bytes);
+    size_t spare = heap->idle + mr_heap_pending_bytes(heap);
     size_t taken = heap->pool.reserved - mr_min(heap->pool.reserved, spare) + size;
     if (taken <= bound_of(heap) + FULL_BYTES)
         mr_paged_of(heap)->most_taken = mr_max(mr_paged_of(heap)->most_taken, taken);

@@ -128,12 +128,14 @@ static void free_heap(mr_heap *heap)
         moor_pool *pool = heap->private_pools;
         heap->private_pools = pool->next_private;
         mr_stream_unref(pool->graphs);
+        mr_range_map_destroy(&pool->by_stream);
         mr_meta_free(pool);
     }
     if (heap->policy_state != NULL && heap->policy->stop != NULL)
         heap->policy->stop(heap);
     mr_meta_free(heap->policy_state);
     mr_grants_forget(heap);
+    mr_range_map_destroy(&heap->pool.by_stream);
     mr_vector_destroy(&heap->free_pages);
     mr_meta_free(heap);
 }

@@ -1,6 +1,7 @@
 #include "stream/device.h"
 
 #include "base/meta.h"
+#include "base/rover.h"
 #include "base/status.h"
 
 #include <pthread.h>
@@ -28,6 +29,7 @@ void mr_device_destroy(mr_device *device)
         mr_stream_destroy(stream);
         mr_meta_free(stream);
     }
+    mr_range_map_destroy(&device->attached);
     mr_stream_destroy(&device->legacy);
     mr_stream_destroy(&device->whole);
 }
@@ -161,13 +163,15 @@ static void outlast_syncs(const mr_device *device)
 }
 
 /* With a second working stream, pages may have to change hands, so frees begin to fence. */
-static void add_working(mr_device *device)
+static void add_working(mr_device *device, moor_stream *stream)
 {
-    if (++device->working < 2)
+    if (++device->working < 2) {
+        device->lone = stream;
         return;
-    __atomic_fetch_or(&device->legacy.slow_free, MR_SLOW_FREE_FENCING, __ATOMIC_RELEASE);
-    for (moor_stream *stream = device->streams; stream != NULL; stream = stream->next)
-        __atomic_fetch_or(&stream->slow_free, MR_SLOW_FREE_FENCING, __ATOMIC_RELEASE);
+    }
+    moor_stream *fencing[] = {&device->legacy, device->lone, stream};
+    for (size_t i = 0; i < MR_COUNT(fencing); i++)
+        __atomic_fetch_or(&fencing[i]->slow_free, MR_SLOW_FREE_FENCING, __ATOMIC_RELEASE);
 }
 
 moor_stream *mr_device_legacy(mr_device *device)
@@ -175,7 +179,7 @@ moor_stream *mr_device_legacy(mr_device *device)
     if (MR_UNLIKELY(!MR_LOAD(device->legacy_used))) {
         mr_mutex_lock(&device->lock);
         if (!device->legacy_used)
-            add_working(device);
+            add_working(device, &device->legacy);
         MR_STORE(device->legacy_used, true);
         mr_mutex_unlock(&device->lock);
     }
@@ -187,8 +191,10 @@ static bool graph_lives(const moor_stream *stream)
     return stream->graph != NULL && !MR_LOAD(stream->graph->gone);
 }
 
-static bool begin_renewal(const mr_device *device, moor_stream *stream)
+static bool begin_renewal(void *item, void *user)
 {
+    moor_stream *stream = item;
+    const mr_device *device = user;
     int64_t unreferenced = 0;
     if (graph_lives(stream) ||
         (MR_LOAD(stream->type) == MR_STREAM_RAW && device->stream_count < RAW_STREAMS_KEPT))
@@ -201,9 +207,9 @@ static bool begin_renewal(const mr_device *device, moor_stream *stream)
 static moor_status new_stream(mr_device *device, mr_stream_type type, void *native, uint64_t id,
                               moor_stream **made)
 {
-    moor_stream *stream = device->streams;
-    while (stream != NULL && !begin_renewal(device, stream))
-        stream = stream->next;
+    moor_stream *stream = mr_rover_find(
+        &device->rover, (mr_search){device->streams, device->stream_count,
+                                    offsetof(moor_stream, next), begin_renewal, device});
     if (stream == NULL) {
         stream = mr_meta_alloc(sizeof *stream);
         if (stream == NULL)
@@ -216,10 +222,16 @@ static moor_status new_stream(mr_device *device, mr_stream_type type, void *nati
     } else if (stream->type == MR_STREAM_RAW) {
         device->working--;
     }
+    if (type == MR_STREAM_ATTACHED &&
+        mr_range_map_insert(&device->attached, (uintptr_t)native, stream) != MOOR_OK) {
+        mr_stream_reset(stream, MR_STREAM_IDLE, NULL);
+        __atomic_fetch_sub(&stream->refs, RENEWING, __ATOMIC_RELEASE);
+        return MOOR_ERR_OUT_OF_MEMORY;
+    }
     mr_stream_reset(stream, type, native);
     stream->id = id;
     if (type == MR_STREAM_ATTACHED || type == MR_STREAM_RAW)
-        add_working(device);
+        add_working(device, stream);
     __atomic_fetch_add(&stream->refs, 1 - RENEWING, __ATOMIC_RELEASE);
     *made = stream;
     return MOOR_OK;
@@ -302,10 +314,8 @@ moor_status mr_device_attach(mr_device *device, void *native, bool owned, moor_s
 {
     moor_status status = MOOR_OK;
     mr_mutex_lock(&device->lock);
-    moor_stream *stream = device->streams;
-    while (stream != NULL && (stream->attachments == 0 || stream->native != native))
-        stream = stream->next;
-    if (stream == NULL)
+    moor_stream *stream = mr_range_map_floor(&device->attached, (uintptr_t)native);
+    if (stream == NULL || stream->native != native)
         status = new_stream(device, MR_STREAM_ATTACHED, native, 0, &stream);
     if (status == MOOR_OK) {
         stream->owned |= owned;
@@ -333,7 +343,10 @@ moor_status mr_device_detach(moor_stream *stream)
     else if (stream->attachments == 1 && MR_LOAD(stream->capture) != NULL)
         status = mr_fail(MOOR_ERR_BUSY, "the stream is capturing; call moor_capture_end first");
     bool last = status == MOOR_OK && --stream->attachments == 0;
-    device->working -= last;
+    if (last) {
+        device->working--;
+        mr_range_map_remove(&device->attached, (uintptr_t)stream->native);
+    }
     mr_mutex_unlock(&device->lock);
     if (!last)
         return status;

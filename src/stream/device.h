@@ -4,6 +4,7 @@
 #define MR_STREAM_DEVICE_H
 
 #include "stream/timeline.h"
+#include "track/range_map.h"
 
 enum {
     MR_RAW_SLOTS = 256
@@ -47,7 +48,10 @@ typedef struct mr_device {
     mr_mutex lock;
     moor_stream *streams;
     size_t stream_count;
-    size_t working; /* streams that may have blocks allocated or freed on them */
+    void *rover;           /* of the search for one to renew */
+    mr_range_map attached; /* by their handles */
+    size_t working;        /* streams that may have blocks allocated or freed on them */
+    moor_stream *lone;     /* the last that began as the only one of those */
 } mr_device;
 
 void mr_device_init(mr_device *device, mr_backend *backend, int index);

@@ -14,7 +14,7 @@
 #define MIB ((size_t)1 << 20)
 
 enum {
-    MOST = 4000,
+    MOST = 1000,
     STEPS = 1000,
     SPARE_ENTRIES = 4
 };
@@ -140,6 +140,20 @@ static void stream_pair(size_t step)
     pair(pool, KIB, streams[count - 1 - step % (count / 2)]);
 }
 
+static void pool_of_one_page(void)
+{
+    make_pool((moor_pool_options){.kind = MOOR_DEVICE, .limit = 2 * MIB});
+}
+
+/* The page moves to a new stream, and the default stream borrows from that. */
+static void borrow_from_new_stream(size_t step)
+{
+    must(moor_stream_create(context, 0, &streams[step]));
+    must(moor_alloc(pool, KIB, streams[step], &blocks[step]));
+    pair(pool, KIB, NULL);
+    must(moor_free(context, blocks[step], streams[step]));
+}
+
 /* ---- A full registration cache, nearly all of it leased ---- */
 
 static int pretend_to_register(void *user, moor_registration *registration)
@@ -197,6 +211,7 @@ static const growth_case cases[] = {
     {"private_pool_again", release_private_pools, use_new_private_pool, 0},
     {"new_stream", plain_pool, use_new_stream, 0},
     {"borrowed_pair", crowd_streams, stream_pair, STEPS},
+    {"new_host", pool_of_one_page, borrow_from_new_stream, 0},
     {"evicting_lease", hold_leases, evicting_lease, 0},
 };
 

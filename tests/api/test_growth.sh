@@ -32,11 +32,18 @@ within() {
 }
 
 flat() {
-    within 150 "$1" 300 "$1" 3000
+    within 110 "$1" 100 "$1" 1000
 }
 
 flat capped_pair
 flat capped_release
-within 300 uncapped_pair 3000 capped_pair 3000
-flat evicting_lease
+within 300 uncapped_pair 1000 capped_pair 1000
+flat new_private_pool
+flat private_pair
+flat private_pool_again
+flat new_stream
+flat borrowed_pair
+flat new_host
+# The index of entries gains a level.
+within 150 evicting_lease 100 evicting_lease 1000
 exit $status

@@ -14,7 +14,8 @@ typedef struct program_options {
     bool captures;
     bool stalls;
     bool addresses;
-    bool faults; /* of the driver */
+    bool faults;  /* of the driver */
+    bool crowded; /* other streams have left more arenas than a miss walks */
 } program_options;
 
 enum {

@@ -33,9 +33,11 @@ static size_t check_space(const mr_policy *policy, const mr_space *space)
         if (space->arena->compact && space->zone == &space->arena->zones[MR_LARGE] &&
             !space->zone->defers)
             assert_int_equal(active, extent->start < space->zone->ranges.frontier);
-        if (active && space->arena->heap->cache_limit != 0 &&
-            mr_space_around(space, extent->start, extent->size) != NULL)
-            assert_true(mr_list_has(&space->arena->freed, &extent->link));
+        if (active && mr_space_around(space, extent->start, extent->size) != NULL) {
+            assert_true(space->arena->may_have_free_page);
+            assert_int_equal(mr_list_has(&space->arena->freed, &extent->link),
+                             space->arena->heap->cache_limit != 0);
+        }
         if (policy->maps_pages && extent->page != NULL)
             assert_true(is_mapping_of_its_page(extent));
     }
@@ -98,6 +100,25 @@ static void check_arena(mr_arena *arena)
     assert_int_equal(rounded + pending + unused, mr_arena_held(arena));
 }
 
+/* Checks what stands in for a walk of all arenas. */
+static void check_indexes(const mr_heap *heap, const mr_arena *arena)
+{
+    for (mr_watch reason = 0; reason < MR_WATCHES; reason++) {
+        const mr_arena *listed = heap->watched[reason];
+        while (listed != NULL && listed != arena)
+            listed = listed->next_watched[reason];
+        assert_int_equal(listed != NULL, arena->watched[reason]);
+        assert_true(listed != NULL || !mr_arena_needs_watching(arena, reason));
+    }
+    assert_int_equal(mr_range_map_floor(&arena->table.pool->by_stream, (uintptr_t)arena->stream) ==
+                         arena,
+                     !arena->vacated);
+    bool shared = false;
+    for (const mr_arena *other = heap->arenas; other != NULL; other = other->next)
+        shared |= other->stream != arena->stream && other->zones[MR_LARGE].held != 0;
+    assert_int_equal(mr_holders_besides(heap, arena->stream), shared);
+}
+
 void assert_heap_valid(moor_pool *pool)
 {
     const mr_heap *heap = pool->heap;
@@ -106,6 +127,7 @@ void assert_heap_valid(moor_pool *pool)
     size_t releasable = 0;
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next, arenas++) {
         check_arena(arena);
+        check_indexes(heap, arena);
         held += mr_arena_held(arena);
         releasable += check_freed(arena) + arena->pending_bytes;
     }
