@@ -275,6 +275,9 @@ void mr_arena_retire(mr_arena *arena)
     arena->counted = false;
     arena->closed = 0;
     arena->freed = (mr_list){0};
+    for (size_t z = 0; z < MR_ZONES; z++)
+        mr_ranges_reset(&arena->zones[z].ranges, MR_GOOD_FIT);
+    mr_block_table_shrink(&arena->table);
     mr_arena_unlock(arena);
     set_aside(allocator, arena);
 }

@@ -16,6 +16,14 @@ static void add_spares(mr_ranges *ranges, const mr_slab *slab)
     }
 }
 
+static void move_first_slab(mr_slab **from, mr_slab **to)
+{
+    mr_slab *slab = *from;
+    *from = slab->next;
+    slab->next = *to;
+    *to = slab;
+}
+
 static size_t most_ordered(const mr_ranges *ranges)
 {
     return ranges->ordered_from != MR_BEST_FIT ? MR_ORDERED_MAX : 0;
@@ -34,13 +42,16 @@ void mr_ranges_reset(mr_ranges *ranges, size_t ordered_from)
     for (size_t bin = 0; bin < MR_BINS; bin++)
         ranges->bins[bin] = &ranges->edge;
     ranges->spare = NULL;
-    for (const mr_slab *slab = ranges->slabs; slab != NULL; slab = slab->next)
-        add_spares(ranges, slab);
+    while (ranges->slabs != NULL) {
+        mr_slab_discard(ranges->slabs);
+        move_first_slab(&ranges->slabs, &ranges->unused_slabs);
+    }
 }
 
 void mr_ranges_destroy(mr_ranges *ranges)
 {
     mr_slabs_destroy(&ranges->slabs);
+    mr_slabs_destroy(&ranges->unused_slabs);
 }
 
 void mr_ranges_set_fit(mr_ranges *ranges, size_t ordered_from)
@@ -64,7 +75,9 @@ moor_status mr_ranges_reserve(mr_ranges *ranges)
     if (ranges->spare != NULL && ranges->spare->next != NULL)
         return MOOR_OK;
     size_t size = ranges->slabs ? mr_min(2 * ranges->slabs->size, LARGEST_SLAB) : FIRST_SLAB;
-    if (mr_slab_add(&ranges->slabs, size) == NULL)
+    if (ranges->unused_slabs != NULL)
+        move_first_slab(&ranges->unused_slabs, &ranges->slabs);
+    else if (mr_slab_add(&ranges->slabs, size) == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     add_spares(ranges, ranges->slabs);
     return MOOR_OK;

@@ -68,10 +68,12 @@ typedef struct mr_ranges {
     mr_range edge;
     mr_range last;
     mr_slab *slabs;
+    mr_slab *unused_slabs; /* from before a reset, the smallest first */
     uintptr_t frontier;
 } mr_ranges;
 
-/* Empties `ranges`, which is all zero or was in use, keeping its nodes. */
+/* Empties `ranges`, which is all zero or was in use. Its nodes stay readable, and are used again
+ * as they are needed, but most of their RAM goes back. */
 void mr_ranges_reset(mr_ranges *ranges, size_t ordered_from);
 void mr_ranges_destroy(mr_ranges *ranges);
 

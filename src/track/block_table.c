@@ -9,30 +9,50 @@ static size_t bucket_count(unsigned shift)
     return (size_t)1 << (64 - shift);
 }
 
-/* A reader in the old table may lose its way. It then finds nothing, and tries again. */
+static void set_shift(mr_block_table *table, unsigned shift)
+{
+    size_t count = bucket_count(shift);
+    MR_STORE(table->shift, shift);
+    /* Short chains are cheap to have while the table is small. */
+    table->room = count <= 1 << 16 ? count / 4 : count / 8 * 5;
+}
+
+/* A reader may lose its way meanwhile. It then finds nothing, and tries again. A table that has
+ * shrunk grows in place: bucket i goes to 2i and 2i + 1, so the highest are split first. */
 static moor_status grow(mr_block_table *table)
 {
     mr_slab *old = table->tables;
     unsigned shift = old == NULL ? FIRST_SHIFT : table->shift - 1;
     size_t count = bucket_count(shift);
-    mr_block **buckets = mr_slab_add(&table->tables, count * sizeof(void *));
+    size_t size = count * sizeof(void *);
+    mr_block **buckets =
+        old != NULL && old->size >= size ? table->buckets : mr_slab_add(&table->tables, size);
     if (buckets == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    for (size_t i = 0; old != NULL && i < count / 2; i++) {
-        for (mr_block *block = table->buckets[i], *next; block != NULL; block = next) {
+    for (size_t i = count / 2; old != NULL && i-- > 0;) {
+        mr_block *block = table->buckets[i];
+        MR_STORE(table->buckets[i], NULL);
+        for (mr_block *next; block != NULL; block = next) {
             mr_block **bucket = &buckets[mr_block_table_slot(block->start, shift)];
             next = block->next;
             MR_STORE(block->next, *bucket);
-            *bucket = block;
+            MR_STORE(*bucket, block);
         }
     }
     MR_STORE(table->buckets, buckets);
-    MR_STORE(table->shift, shift);
-    /* Short chains are cheap to have while the table is small. */
-    table->room = count <= 1 << 16 ? count / 4 : count / 8 * 5;
-    if (old != NULL)
+    set_shift(table, shift);
+    if (old != NULL && old != table->tables)
         mr_slab_discard(old);
     return MOOR_OK;
+}
+
+/* The buckets stay where they are, since a reader may still have the former shift. */
+void mr_block_table_shrink(mr_block_table *table)
+{
+    if (table->tables == NULL)
+        return;
+    set_shift(table, FIRST_SHIFT);
+    mr_slab_discard(table->tables);
 }
 
 moor_status mr_block_table_reserve(mr_block_table *table)

@@ -96,6 +96,9 @@ MR_INLINE void mr_block_table_remove(mr_block_table *table, mr_block **link)
 moor_status mr_block_table_reserve(mr_block_table *table);
 void mr_block_table_destroy(mr_block_table *table);
 
+/* Gives back most of the RAM of a block table that has no block. */
+void mr_block_table_shrink(mr_block_table *table);
+
 /* Iterates over the live blocks in no order, from NULL to NULL. */
 mr_block *mr_block_table_next(const mr_block_table *table, const mr_block *block);
 

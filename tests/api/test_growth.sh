@@ -44,6 +44,5 @@ flat private_pool_again
 flat new_stream
 flat borrowed_pair
 flat new_host
-# The index of entries gains a level.
-within 150 evicting_lease 100 evicting_lease 1000
+flat evicting_lease
 exit $status

@@ -14,10 +14,6 @@
 #define MIB MR_MIB
 #define SMALL_PAGE ((size_t)getpagesize())
 
-/* qemu-user drops advice about memory, and answers mincore in its host's pages. */
-#ifndef EMULATED
-#define EMULATED 0
-#endif
 #define OWN_SIZE (256 * MIB)
 #define REGISTER MR_SIM_ONLY(MR_SIM_OP_HOST_REGISTER)
 

@@ -1,2 +1,3 @@
 moorage_test(test_pool_life test_rig)
 moorage_test_on_stand_in(test_pool_life)
+moorage_test(test_bookkeeping test_rig)

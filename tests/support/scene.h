@@ -16,6 +16,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* qemu-user drops advice about memory, and answers mincore in its host's pages. */
+#ifndef EMULATED
+#define EMULATED 0
+#endif
+
 #define PAGE MR_SIM_GRANULARITY
 #define FIXED_SIZE MR_GIB
 
