@@ -1,6 +1,7 @@
 #include "heap/fixture.h"
 
 #include "base/meta.h"
+#include "base/rover.h"
 #include "context/open.h"
 
 #include <stdatomic.h>
@@ -9,6 +10,17 @@ test_world world;
 moor_policy test_policies[3] = {MOOR_POLICY_PAGED, MOOR_POLICY_SEGMENTED, MOOR_POLICY_FIXED};
 
 static atomic_uint_fast64_t last_tag;
+
+static void crowd(void)
+{
+    for (size_t i = 0; i < MR_FEW; i++) {
+        moor_stream *stream;
+        void *pointer;
+        assert_ok(moor_stream_create(world.context, 0, &stream));
+        assert_ok(moor_alloc(world.pool, 1, stream, &pointer));
+        assert_ok(moor_free(world.context, pointer, stream));
+    }
+}
 
 void world_open(world_options options)
 {
@@ -27,6 +39,8 @@ void world_open(world_options options)
     assert_ok(mr_open_on(world.rig.backend, &settings, &world.context));
     assert_ok(moor_set_captures_announced(world.context, options.announced));
     assert_ok(moor_pool_create(world.context, &pool, &world.pool));
+    if (options.crowded)
+        crowd();
 }
 
 void world_finish(void)

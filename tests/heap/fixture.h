@@ -18,6 +18,7 @@ typedef struct world_options {
     moor_policy policy;
     size_t limit; /* or the size of a fixed pool */
     size_t cache_limit;
+    bool crowded; /* other streams have left so many arenas that a miss does not walk them all */
 } world_options;
 
 typedef struct test_world {

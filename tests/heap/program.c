@@ -1,6 +1,5 @@
 #include "heap/program.h"
 
-#include "base/rover.h"
 #include "heap/validator.h"
 
 enum {
@@ -482,17 +481,6 @@ static void end_stalls(void *user, mr_sim_op op, int device)
         mr_sim_resume_all(user);
 }
 
-static void crowd(void)
-{
-    for (size_t i = 0; i < MR_FEW; i++) {
-        moor_stream *stream;
-        void *pointer;
-        assert_ok(moor_stream_create(world.context, 0, &stream));
-        assert_ok(moor_alloc(world.pool, 1, stream, &pointer));
-        assert_ok(moor_free(world.context, pointer, stream));
-    }
-}
-
 void program_run(const program_options *options)
 {
     if (options->stalls)
@@ -502,8 +490,6 @@ void program_run(const program_options *options)
     assert_ok(moor_pool_grant(run.neighbour, 1));
     if (options->world.kind == MOOR_DEVICE)
         assert_ok(moor_pool_grant(world.pool, 1));
-    if (options->crowded)
-        crowd();
     for (size_t i = 0; i < STEPS; i++) {
         step(&run);
         if (i % STEPS_A_CHECK == 0)
@@ -537,6 +523,6 @@ program_options program_draw(uint64_t seed, moor_kind kind, moor_policy policy)
         drawn.roomy = !drawn.faults;
     if (policy != MOOR_POLICY_FIXED && test_below(&random, 4) == 0)
         drawn.world.cache_limit = drawn.largest;
-    drawn.crowded = test_below(&random, 4) == 0;
+    drawn.world.crowded = test_below(&random, 4) == 0;
     return drawn;
 }

@@ -14,8 +14,7 @@ typedef struct program_options {
     bool captures;
     bool stalls;
     bool addresses;
-    bool faults;  /* of the driver */
-    bool crowded; /* other streams have left more arenas than a miss walks */
+    bool faults; /* of the driver */
 } program_options;
 
 enum {

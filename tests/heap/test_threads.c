@@ -187,11 +187,14 @@ static void *mix(void *argument)
 static void run_mix(moor_kind kind, moor_policy policy, uint64_t seed)
 {
     worker workers[THREADS];
-    world_open((world_options){.sim = {.seed = seed, .busy = seed % 2 == 0},
-                               .kind = kind,
-                               .policy = policy,
-                               .limit = LIMIT,
-                               .slack = seed % 3 == 0});
+    world_open(
+        (world_options){.sim = {.seed = seed, .busy = seed % 2 == 0},
+                        .kind = kind,
+                        .policy = policy,
+                        .limit = LIMIT,
+                        .cache_limit = policy != MOOR_POLICY_FIXED && seed % 3 == 2 ? LIMIT / 8 : 0,
+                        .crowded = seed % 2 == 1,
+                        .slack = seed % 3 == 0});
     shared = lane_attached(0);
     mailbox.block = (block){0};
     for (size_t i = 0; i < THREADS; i++) {
