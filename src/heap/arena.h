@@ -184,9 +184,20 @@ void mr_arena_forget_freed(mr_arena *arena, mr_extent *extent);
 /* Says that no page is wholly free just now. */
 void mr_arena_note_none_free(mr_arena *arena);
 
-/* Has misses look at the arena for that reason, or for both that concern its memory. */
-void mr_arena_watch(mr_arena *arena, mr_watch reason);
-void mr_arena_watch_memory(mr_arena *arena);
+void mr_arena_start_watch(mr_arena *arena, mr_watch reason);
+
+/* Has misses look at the arena for that reason. */
+static inline void mr_arena_watch(mr_arena *arena, mr_watch reason)
+{
+    if (!arena->watched[reason])
+        mr_arena_start_watch(arena, reason);
+}
+
+static inline void mr_arena_watch_memory(mr_arena *arena)
+{
+    mr_arena_watch(arena, MR_WATCH_PAGES);
+    mr_arena_watch(arena, MR_WATCH_HOSTS);
+}
 
 /* Needs the heap lock too. */
 bool mr_arena_needs_watching(const mr_arena *arena, mr_watch reason);

@@ -213,10 +213,20 @@ moor_status mr_scan(mr_heap *heap, mr_request *request, size_t *bytes)
     return MOOR_OK;
 }
 
+/* The free range around an extent, or NULL. A walk of the free ranges is mostly the quicker way,
+ * and costs no more than the scan before it. But a capped heap claims pages without that scan. */
+static mr_range *range_around(const mr_extent *extent)
+{
+    const mr_space *space = extent->space;
+    return space->arena->heap->cache_limit != 0
+               ? mr_space_around(space, extent->start, extent->size)
+               : mr_ranges_around(&space->zone->ranges, extent->start, extent->size);
+}
+
 /* Drops the extent from `freed` if it is in use again. Needs the arena's lock. */
 static bool still_free(mr_arena *arena, mr_extent *extent)
 {
-    if (mr_space_around(extent->space, extent->start, extent->size) != NULL)
+    if (range_around(extent) != NULL)
         return true;
     mr_arena_forget_freed(arena, extent);
     return false;
@@ -276,9 +286,7 @@ moor_status mr_page_claim(mr_request *request, mr_page *page)
     mr_arena_lock(donor);
     uint64_t tick = extent->tick = mr_extent_tick(extent);
     bool own = request != NULL && request->arena == donor;
-    mr_range *range = own || tick <= page->tick
-                          ? mr_space_around(extent->space, extent->start, extent->size)
-                          : NULL;
+    mr_range *range = own || tick <= page->tick ? range_around(extent) : NULL;
     moor_status status = range != NULL ? mr_ranges_reserve(ranges) : MOOR_ERR_BUSY;
     if (status == MOOR_OK)
         mr_extent_empty(extent, range);

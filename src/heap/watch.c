@@ -7,22 +7,14 @@
 
 #include "base/rover.h"
 
-void mr_arena_watch(mr_arena *arena, mr_watch reason)
+void mr_arena_start_watch(mr_arena *arena, mr_watch reason)
 {
     mr_arena **first = &arena->heap->watched[reason];
-    if (arena->watched[reason])
-        return;
     arena->watched[reason] = true;
     arena->next_watched[reason] = MR_LOAD(*first);
     while (!__atomic_compare_exchange_n(first, &arena->next_watched[reason], arena, true,
                                         __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
         continue;
-}
-
-void mr_arena_watch_memory(mr_arena *arena)
-{
-    mr_arena_watch(arena, MR_WATCH_PAGES);
-    mr_arena_watch(arena, MR_WATCH_HOSTS);
 }
 
 bool mr_arena_needs_watching(const mr_arena *arena, mr_watch reason)
