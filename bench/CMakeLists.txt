@@ -49,6 +49,7 @@ add_bench(bench_copy copy/rates.cpp LINK moorage CUDA::cudart)
 if(TARGET CUDA::cublas)
   add_bench(bench_copy_beside copy/beside.cpp LINK moorage CUDA::cudart CUDA::cublas)
 endif()
+add_bench(bench_preload preload/allocate.cpp LINK CUDA::cudart)
 add_bench(bench_sleep sleep/sleep.cpp LINK moorage CUDA::cudart)
 
 if(MOORAGE_BENCH_TORCH)

@@ -18,7 +18,7 @@ from harness.bench import Bench
 from harness.build import Programs
 from harness.machine import Machine
 from harness.results import Results
-from harness.sections import cap, models
+from harness.sections import cap, models, preload
 
 # Answers as bench/models/serve.py does. FAULT is a model, and what befalls Moorage in it.
 SERVER = """
@@ -287,6 +287,20 @@ def test_each_trace_is_capped_by_its_own_peak(tmp_path, monkeypatch, card):
     assert results.tables[0].rows[:3] == [[name, *figures] for name in ("one", "one.b", "lone")]
     verdicts = [target.verdict for target in results.targets]
     assert verdicts == ["met without pytorch-expandable", "not measured", "met", "MISSED"]
+
+
+def test_the_preload_is_judged_against_the_same_program_without_it(tmp_path, monkeypatch):
+    def answer(command, **_):
+        preloaded = f"LD_PRELOAD={tmp_path}/libmoorage-preload.so" in command
+        return dict.fromkeys([*preload.ALLOCATIONS, *preload.WEIGHTS], 1 if preloaded else 7)
+
+    monkeypatch.setattr(preload, "answer_of", answer)
+    monkeypatch.setattr(preload.peers, "pytorch", dict)
+    results = Results(Machine("cpu", 1, "system", "gpu", None, None))
+    programs = Programs(tmp_path, preload.PROGRAMS, {})
+    preload.run(Bench(programs, None, [], [], [], 1, results, tmp_path / "bench.json", []))
+    assert {target.reached for target in results.targets} == {7}
+    assert [target.verdict == "met" for target in results.targets] == [0, 0, 0, 1, 1, 1, 0]
 
 
 def test_results_are_written_through_a_link_or_a_pipe(tmp_path):

@@ -1,0 +1,61 @@
+"""Unchanged programs, stock and under the preload in turn. Each run is a new process."""
+
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+
+from harness import peers
+from harness.bench import Bench
+from harness.build import ROOT
+from harness.figures import median
+from harness.process import Answer, BenchError, answer_of
+
+PROGRAMS = ("bench_preload", "moorage_preload")
+RUN_SECONDS = 240
+
+# By the key in a program's answer: what is timed, and how many times faster it is to be.
+Targets = Mapping[str, tuple[str, float]]
+ALLOCATIONS: Targets = {
+    "plain": ("cudaMalloc and cudaFree of 4 MiB", 20),
+    "ordered": ("cudaMallocAsync and cudaFreeAsync of 4 MiB", 8),
+    "pinned": ("cudaHostAlloc of 8 GiB", 10),
+}
+WEIGHTS: Targets = {
+    "load_file": ("safetensors' load_file", 6),
+    "from_pretrained": ("from_pretrained", 6),
+    "cuda": (".cuda()", 6),
+    "cpu": (".cpu()", 8),
+}
+
+
+def _compare(bench: Bench, title: str, command: Sequence[object], targets: Targets) -> None:
+    library = bench.programs.folder / "libmoorage-preload.so"
+    ways = {"stock": command, "preloaded": ["env", f"LD_PRELOAD={library}", *command]}
+    runs: dict[str, list[Answer]] = {way: [] for way in ways}
+    bench.results.samples[f"preload, {title}"] = runs
+    for _ in range(bench.repeats):
+        for way, words in ways.items():
+            runs[way].append(answer_of(words, timeout=RUN_SECONDS))
+    rows = []
+    for key, (name, gain) in targets.items():
+        stock, preloaded = (median(run[key] for run in runs[way]) for way in ways)
+        rows.append([name, f"{stock:.3g}", f"{preloaded:.3g}", f"{stock / preloaded:.1f}"])
+        bench.results.at_least(f"preload, {name}: times faster", gain, stock / preloaded)
+    bench.results.table(
+        f"Preload, {title}: seconds (median of {bench.repeats})", ["", *ways, "times faster"], rows
+    )
+
+
+def run(bench: Bench) -> None:
+    program, _ = (bench.programs.path(name) for name in PROGRAMS)
+    _compare(bench, "allocation", [program], ALLOCATIONS)
+    try:
+        peers.pytorch()
+    except BenchError as reason:
+        bench.results.skip("weights under the preload", str(reason))
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, ROOT / "bench/models/weights.py", folder]
+        # This saves them, and leaves them in the page cache.
+        answer_of(command, timeout=RUN_SECONDS)
+        _compare(bench, "8 GB of weights", command, WEIGHTS)
