@@ -1,9 +1,11 @@
 #include "command.h"
 
+#include "base/bytes.h"
 #include "progress.h"
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 void cli_complain(const char *format, ...)
 {
@@ -41,4 +43,26 @@ bool cli_load_trace(const char *path, bool lean, trace *out)
     for (size_t i = 0; i < out->warning_count; i++)
         cli_complain("warning: %s", out->warnings[i].text);
     return true;
+}
+
+bool cli_parse_size(const char *option, const char *text, size_t *size)
+{
+    if (mr_bytes_parse(text, size) && *size != 0)
+        return true;
+    cli_complain("%s takes a size above 0, such as 1.5GiB or 800MB, not \"%s\"", option, text);
+    return false;
+}
+
+bool cli_set_variable(const char *name, const char *value)
+{
+    if (setenv(name, value, 1) == 0)
+        return true;
+    cli_complain("out of memory");
+    return false;
+}
+
+bool cli_set_spill(const char *text)
+{
+    size_t size;
+    return cli_parse_size("--spill", text, &size) && cli_set_variable("MOORAGE_SPILL", text);
 }

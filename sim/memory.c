@@ -42,18 +42,23 @@ void mr_sim_return_addresses(mr_sim *sim, uintptr_t address, size_t size)
 
 /* ---- Physical memory and regions ---- */
 
-static moor_status new_page(mr_sim *sim, int device, size_t size, mr_sim_page **page)
+static size_t *bytes_of_pages(mr_sim *sim, int device, bool in_ram)
 {
-    size_t *physical = &sim->counters.physical[device];
-    if (size > sim->options.capacity - *physical)
+    return in_ram ? &sim->counters.ram_pages : &sim->counters.physical[device];
+}
+
+static moor_status new_page(mr_sim *sim, int device, size_t size, bool in_ram, mr_sim_page **page)
+{
+    const size_t *physical = &sim->counters.physical[device];
+    if (!in_ram && size > sim->options.capacity - *physical)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "sim: device %d has %s free of %s, not %s", device,
                        MR_BYTES(sim->options.capacity - *physical), MR_BYTES(sim->options.capacity),
                        MR_BYTES(size));
     *page = mr_sim_new(sim, sizeof **page);
     if (*page == NULL)
         return mr_sim_no_memory();
-    **page = (mr_sim_page){.device = device, .size = size, .refs = 1};
-    *physical += size;
+    **page = (mr_sim_page){.device = device, .size = size, .in_ram = in_ram, .refs = 1};
+    *bytes_of_pages(sim, device, in_ram) += size;
     sim->counters.peak_physical[device] = mr_max(sim->counters.peak_physical[device], *physical);
     return MOOR_OK;
 }
@@ -63,7 +68,7 @@ static void drop_page(mr_sim *sim, void *object)
     mr_sim_page *page = object;
     if (--page->refs > 0)
         return;
-    sim->counters.physical[page->device] -= page->size;
+    *bytes_of_pages(sim, page->device, page->in_ram) -= page->size;
     mr_sim_page_free(sim, page);
 }
 
@@ -138,7 +143,7 @@ static moor_status take_host(mr_sim *sim, moor_kind kind, size_t size, uintptr_t
 static moor_status take_device(mr_sim *sim, int device, size_t size, mr_sim_page **page,
                                uintptr_t *address)
 {
-    MR_TRY(new_page(sim, device, size, page));
+    MR_TRY(new_page(sim, device, size, false, page));
     moor_status status = mr_sim_take_addresses(sim, size, address);
     if (status != MOOR_OK)
         drop_page(sim, *page);
@@ -257,11 +262,12 @@ moor_status mr_sim_unreserve(mr_sim *sim, uintptr_t address, size_t size)
     return MOOR_OK;
 }
 
-moor_status mr_sim_page_create(mr_sim *sim, int device, size_t size, mr_page_handle *page)
+moor_status mr_sim_page_create(mr_sim *sim, int device, size_t size, bool in_ram,
+                               mr_page_handle *page)
 {
     mr_sim_page *fresh;
     MR_TRY(mappable(sim, "page_create", 0, size));
-    MR_TRY(new_page(sim, device, size, &fresh));
+    MR_TRY(new_page(sim, device, size, in_ram, &fresh));
     uint64_t handle = mr_sim_table_add(sim, &sim->pages, fresh);
     if (handle == 0) {
         drop_page(sim, fresh);

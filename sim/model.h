@@ -301,7 +301,8 @@ moor_status mr_sim_alloc(mr_sim *sim, int device, moor_kind kind, size_t size, u
 moor_status mr_sim_free(mr_sim *sim, int device, moor_kind kind, uintptr_t address, size_t size);
 moor_status mr_sim_reserve(mr_sim *sim, size_t size, uintptr_t *address);
 moor_status mr_sim_unreserve(mr_sim *sim, uintptr_t address, size_t size);
-moor_status mr_sim_page_create(mr_sim *sim, int device, size_t size, mr_page_handle *page);
+moor_status mr_sim_page_create(mr_sim *sim, int device, size_t size, bool in_ram,
+                               mr_page_handle *page);
 moor_status mr_sim_page_release(mr_sim *sim, mr_page_handle page);
 moor_status mr_sim_map(mr_sim *sim, uintptr_t address, size_t size, mr_page_handle page);
 moor_status mr_sim_unmap(mr_sim *sim, uintptr_t address, size_t size);

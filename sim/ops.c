@@ -190,7 +190,9 @@ OPERATION(RESERVE, reserve, device, (int device, size_t size, uintptr_t *address
 OPERATION(UNRESERVE, unreserve, device, (int device, uintptr_t address, size_t size),
           mr_sim_unreserve(sim, address, size))
 OPERATION(PAGE_CREATE, page_create, device, (int device, size_t size, mr_page_handle *page),
-          mr_sim_page_create(sim, device, size, page))
+          mr_sim_page_create(sim, device, size, false, page))
+OPERATION(RAM_PAGE_CREATE, ram_page_create, device, (int device, size_t size, mr_page_handle *page),
+          mr_sim_page_create(sim, device, size, true, page))
 OPERATION(PAGE_RELEASE, page_release, device, (int device, mr_page_handle page),
           mr_sim_page_release(sim, page))
 OPERATION(MAP, map, device, (int device, uintptr_t address, size_t size, mr_page_handle page),

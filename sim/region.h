@@ -8,6 +8,7 @@
 typedef struct mr_sim_page {
     int device;
     size_t size;
+    bool in_ram;
     size_t refs; /* its handle, and each region */
     mr_sim_shadow shadow;
     mr_span *chunks;              /* its bytes */

@@ -43,9 +43,13 @@ static moor_status file_for(token made, mr_page_file *file)
 
 moor_status mr_sim_page_export(mr_sim *sim, mr_page_handle page, mr_page_file *file)
 {
-    if (mr_sim_table_get(&sim->pages, page) == NULL)
+    const mr_sim_page *found = mr_sim_table_get(&sim->pages, page);
+    if (found == NULL)
         return mr_sim_refuse(sim, MR_SIM_DEAD_HANDLE,
                              "page_export of %#" PRIx64 ", which is no live page", page);
+    if (found->in_ram)
+        return mr_sim_refuse(sim, MR_SIM_RULE, "page_export of %#" PRIx64 ", which is in RAM",
+                             page);
     return file_for(token_for(sim, page), file);
 }
 

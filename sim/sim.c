@@ -35,9 +35,13 @@ moor_status mr_sim_open(const mr_sim_options *options, mr_sim **sim)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "sim: no thread-specific key is left");
     }
     (void)pthread_mutex_init(&fresh->lock, NULL);
-    fresh->backend =
-        (mr_backend){&mr_sim_ops,     chosen.devices,        fresh,
-                     chosen.pin_unit, .kinds = chosen.kinds, .pins_lazily = chosen.pins_lazily};
+    fresh->backend = (mr_backend){&mr_sim_ops,
+                                  chosen.devices,
+                                  fresh,
+                                  chosen.pin_unit,
+                                  .kinds = chosen.kinds,
+                                  .maps_ram = true,
+                                  .pins_lazily = chosen.pins_lazily};
     fresh->backend.legacy = MR_LEGACY_QUERIED;
     fresh->options = chosen;
     for (int device = 0; device < chosen.devices; device++)

@@ -201,7 +201,7 @@ mr_sim_held mr_sim_leaks(mr_sim *sim);
     X(STREAM_CAPTURING, stream_capturing) X(WATCH_GRAPH, watch_graph) X(STREAM_WAIT, stream_wait) \
     X(EVENT_RECORD, event_record) X(EVENT_RECORD_DEVICE, event_record_device) \
     X(EVENT_CREATE, event_create) X(EVENT_DESTROY, event_destroy) X(EVENT_DONE, event_done) \
-    X(FREE_MEMORY, free_memory)
+    X(FREE_MEMORY, free_memory) X(RAM_PAGE_CREATE, ram_page_create)
 /* clang-format on */
 
 #define MR_SIM_CONSTANT(constant, name) MR_SIM_OP_##constant,
@@ -223,6 +223,7 @@ typedef struct mr_sim_counters {
     /* Device bytes. A released page counts until its last mapping goes. */
     size_t physical[MR_MAX_DEVICES];
     size_t peak_physical[MR_MAX_DEVICES];
+    size_t ram_pages;  /* bytes from ram_page_create */
     size_t pinned;     /* bytes from alloc */
     size_t managed;    /* likewise; they take none of a device's capacity */
     size_t registered; /* bytes from host_register */

@@ -90,6 +90,13 @@ static moor_status meter_page_create(mr_backend *backend, int device, size_t siz
     return status == MOOR_OK ? keep_page(backend, device, size, *page) : status;
 }
 
+static moor_status meter_ram_page_create(mr_backend *backend, int device, size_t size,
+                                         mr_page_handle *page)
+{
+    moor_status status = PASS(backend, ram_page_create, device, size, page);
+    return status == MOOR_OK ? keep_page(backend, device, 0, *page) : status;
+}
+
 /* The memory is the exporter's. */
 static moor_status meter_page_import(mr_backend *backend, int device, mr_page_file file,
                                      size_t size, mr_page_handle *page)
@@ -255,6 +262,7 @@ static const mr_backend_ops metered = {
     .alloc = meter_alloc,
     .free = meter_free,
     .page_create = meter_page_create,
+    .ram_page_create = meter_ram_page_create,
     .page_release = meter_page_release,
     .map = meter_map,
     .unmap = meter_unmap,

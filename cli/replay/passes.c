@@ -201,6 +201,7 @@ static moor_status count_place(player *p, moor_pool **pools, moor_pool *pool,
     pools[result->place_count++] = pool;
     *row = (replay_place){.place = *place, .peak_reserved = stats.peak_reserved};
     row->place.peak_live_bytes = peak;
+    result->peak_spilled += stats.peak_spilled;
     result->pages_moved += stats.pages_moved;
     result->limit = mr_max(result->limit, stats.limit);
     /* The backend counts only device memory. */
@@ -355,6 +356,7 @@ moor_status replay_trial(replay_settings settings, const trace *traces, size_t c
     *result = (replay_result){0};
     settings.backend = "sim";
     (void)unsetenv("MOORAGE_LIMIT");
+    (void)unsetenv("MOORAGE_SPILL");
     MR_TRY(replay_open_for(settings, traces, count, &target));
     moor_status status = replay(&target, traces, count, &observer, true, result);
     (void)snprintf(cause, sizeof cause, "%s",

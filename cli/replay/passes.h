@@ -25,6 +25,7 @@ typedef struct replay_result {
     bool doubtful; /* one of them may have ended its program */
     bool partial;  /* a trace lacks a part of its run */
     uint64_t failed_allocations;
+    uint64_t peak_spilled;
     uint64_t pages_moved;
     size_t limit;
     meter_reading driver; /* its peak includes those of pools of host memory */
@@ -77,7 +78,7 @@ typedef struct replay_observer {
 moor_status replay_observed(const replay_target *target, const trace *traces, size_t count,
                             const replay_observer *observer, replay_result *result);
 
-/* A replay on a model of its own, with no MOORAGE_LIMIT, that asks only what fits. It fails at the
+/* A replay on a model of its own, with no limit or spill, that asks only what fits. It fails at the
  * first allocation that finds no memory, and only then has `result` a `first_failure`. The model
  * judges nothing, which is faster, but its streams keep the pace of any other replay. */
 moor_status replay_trial(replay_settings settings, const trace *traces, size_t count,

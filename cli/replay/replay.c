@@ -1,5 +1,4 @@
 /* `moorage replay`: its arguments, and its exit status. */
-#include "base/bytes.h"
 #include "command.h"
 #include "progress.h"
 #include "replay/summary.h"
@@ -32,6 +31,7 @@ static const char help[] =
     "                     MOORAGE_BACKEND, else the installed driver, else sim\n"
     "  --limit SIZE       the most to reserve on each device, such as 1.5GiB or 800MB\n"
     "  --late-limit SIZE  the same, but set only after the first pass\n"
+    "  --spill SIZE       so much RAM may hold what a device has no room for\n"
     "  --card SIZE        on sim, which it makes the default: each device's memory\n"
     "  --busy             likewise: work finishes only when the host waits for it\n"
     "  --json             print one JSON object instead of a table\n"
@@ -56,14 +56,6 @@ typedef struct request {
     size_t path_count;
 } request;
 
-static bool parse_size(const char *option, const char *text, size_t *size)
-{
-    if (mr_bytes_parse(text, size) && *size != 0)
-        return true;
-    cli_complain("%s takes a size above 0, such as 1.5GiB or 800MB, not \"%s\"", option, text);
-    return false;
-}
-
 static bool parse_arguments(int argc, char **argv, request *asked)
 {
     enum {
@@ -71,6 +63,7 @@ static bool parse_arguments(int argc, char **argv, request *asked)
         LIMIT,
         LATE_LIMIT,
         CARD,
+        SPILL,
         BUSY,
         JSON,
         HELP
@@ -80,6 +73,7 @@ static bool parse_arguments(int argc, char **argv, request *asked)
         {"limit", required_argument, NULL, LIMIT},
         {"late-limit", required_argument, NULL, LATE_LIMIT},
         {"card", required_argument, NULL, CARD},
+        {"spill", required_argument, NULL, SPILL},
         {"busy", no_argument, NULL, BUSY},
         {"json", no_argument, NULL, JSON},
         {"help", no_argument, NULL, HELP},
@@ -91,15 +85,19 @@ static bool parse_arguments(int argc, char **argv, request *asked)
             asked->settings.backend = optarg;
             break;
         case LIMIT:
-            if (!parse_size("--limit", optarg, &asked->settings.limit))
+            if (!cli_parse_size("--limit", optarg, &asked->settings.limit))
                 return false;
             break;
         case LATE_LIMIT:
-            if (!parse_size("--late-limit", optarg, &asked->settings.late_limit))
+            if (!cli_parse_size("--late-limit", optarg, &asked->settings.late_limit))
                 return false;
             break;
         case CARD:
-            if (!parse_size("--card", optarg, &asked->settings.card))
+            if (!cli_parse_size("--card", optarg, &asked->settings.card))
+                return false;
+            break;
+        case SPILL:
+            if (!cli_set_spill(optarg))
                 return false;
             break;
         case BUSY:

@@ -18,6 +18,7 @@ void replay_print_json(const replay_summary *summary)
     json_count("events", result->events);
     json_count("peak_live_bytes", result->peak_live_bytes);
     json_count("peak_reserved_bytes", result->driver.peak_physical);
+    json_count("peak_spilled_bytes", result->peak_spilled);
     if (summary->smallest.bytes != 0) {
         json_count("smallest_card_bytes", summary->smallest.bytes);
         json_count("card_step_bytes", summary->smallest.step);
@@ -108,8 +109,10 @@ void replay_print_table(const replay_summary *summary, char *const *paths, size_
     printf(LABEL "%s\n", "peak reserved", MR_BYTES(result->driver.peak_physical));
     for (size_t i = 0; result->place_count > 1 && i < result->place_count; i++)
         row_place(&result->places[i]);
-    /* After a failure the ratio would flatter: part of what was live was never held. */
-    if (result->failed_allocations == 0 && result->peak_live_bytes != 0)
+    row_bound("peak in RAM", result->peak_spilled);
+    /* After a failure or a spill the ratio would flatter: part of what was live was never held. */
+    if (result->failed_allocations == 0 && result->peak_spilled == 0 &&
+        result->peak_live_bytes != 0)
         printf(LABEL "%.3f (peak reserved / %s)\n", "held",
                (double)result->driver.peak_physical / sum_of_live_peaks(result),
                result->place_count > 1 ? "sum of the live peaks" : "peak live");

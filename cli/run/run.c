@@ -35,6 +35,7 @@ static const char help[] =
     "  --no-preload  leave them to the driver\n"
     "  --strict      as --preload, and end the program with status 69 if an\n"
     "                allocation goes to the driver or PyTorch keeps its allocator\n"
+    "  --spill SIZE  so much RAM may hold what a device has no room for\n"
     "  --trace FILE  record every allocation, for moorage report and moorage replay.\n"
     "                %p in FILE stands for the process id. Without it, FILE is\n"
     "                replaced by the first process, and the others write FILE.PID\n"
@@ -66,14 +67,6 @@ static bool may_write(const char *file)
     return false;
 }
 
-static bool set_variable(const char *name, const char *value)
-{
-    if (setenv(name, value, 1) == 0)
-        return true;
-    cli_complain("out of memory");
-    return false;
-}
-
 /* The name is made absolute, since the program or its children may change directory. */
 static bool set_trace(const char *file)
 {
@@ -87,7 +80,7 @@ static bool set_trace(const char *file)
     const char *outer = getenv("MOORAGE_TRACE");
     if (outer == NULL || strcmp(outer, pattern) != 0)
         (void)unsetenv("MOORAGE_TRACE_SINCE");
-    return may_write(file) && set_variable("MOORAGE_TRACE", pattern);
+    return may_write(file) && cli_set_variable("MOORAGE_TRACE", pattern);
 }
 
 /* No process of this run then replaces what an earlier one of it has recorded. A run inside
@@ -99,7 +92,7 @@ static bool mark_start(void)
     if (outer != NULL && *outer != '\0')
         return true;
     (void)snprintf(now, sizeof now, "%" PRIu64, mr_record_nanoseconds(CLOCK_REALTIME));
-    return set_variable("MOORAGE_TRACE_SINCE", now);
+    return cli_set_variable("MOORAGE_TRACE_SINCE", now);
 }
 
 static void warn_of_misspellings(void)
@@ -115,9 +108,13 @@ static void warn_of_misspellings(void)
 cli_exit cli_run(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"trace", required_argument, NULL, 't'}, {"preload", no_argument, NULL, 'p'},
-        {"no-preload", no_argument, NULL, 'n'},  {"strict", no_argument, NULL, 's'},
-        {"help", no_argument, NULL, 'h'},        {NULL, 0, NULL, 0},
+        {"trace", required_argument, NULL, 't'},
+        {"preload", no_argument, NULL, 'p'},
+        {"no-preload", no_argument, NULL, 'n'},
+        {"strict", no_argument, NULL, 's'},
+        {"spill", required_argument, NULL, 'r'},
+        {"help", no_argument, NULL, 'h'},
+        {NULL, 0, NULL, 0},
     };
     bool preload = CLI_PRELOAD_BY_DEFAULT;
     /* The + leaves all after the command's name to the command. */
@@ -128,9 +125,9 @@ cli_exit cli_run(int argc, char **argv)
         }
         if (option == 'p' || option == 'n' || option == 's')
             preload = option != 'n';
-        else if (option != 't' || !set_trace(optarg))
+        else if (option == 'r' ? !cli_set_spill(optarg) : option != 't' || !set_trace(optarg))
             return CLI_UNUSABLE;
-        if (option == 's' && !set_variable("MOORAGE_STRICT", "1"))
+        if (option == 's' && !cli_set_variable("MOORAGE_STRICT", "1"))
             return CLI_UNUSABLE;
     }
     if (optind == argc) {
@@ -139,7 +136,7 @@ cli_exit cli_run(int argc, char **argv)
     }
     warn_of_misspellings();
     /* NCCL would register captured buffers, which it cannot do for all ranks alike on pages. */
-    if (getenv("NCCL_GRAPH_REGISTER") == NULL && !set_variable("NCCL_GRAPH_REGISTER", "0"))
+    if (getenv("NCCL_GRAPH_REGISTER") == NULL && !cli_set_variable("NCCL_GRAPH_REGISTER", "0"))
         return CLI_UNUSABLE;
     if (getenv("MOORAGE_TRACE") != NULL && !mark_start())
         return CLI_UNUSABLE;

@@ -107,6 +107,11 @@ static void apply(reader *r, const trace_logged *read)
     case MR_RECORD_DROP:
         drop(r, &record);
         break;
+    case MR_RECORD_SPILL:
+        trace_warn(r->report, TRACE_WARN_SPILL,
+                   "the device was full, and some of the block at %#" PRIx64 " lay in RAM",
+                   record.pointer);
+        break;
     default:
         (void)trace_builder_failure(r->builder, &record);
         break;

@@ -17,6 +17,7 @@ typedef enum trace_warning {
     TRACE_WARN_NO_HISTORY,
     TRACE_WARN_GAP,
     TRACE_WARN_TOTALS,
+    TRACE_WARN_SPILL,
     TRACE_WARNING_KINDS
 } trace_warning;
 

@@ -42,7 +42,8 @@ static size_t least_size(uint8_t type)
                                    [MR_RECORD_USE] = offsetof(mr_record_block, size),
                                    [MR_RECORD_NAME] = offsetof(mr_record_block, size),
                                    [MR_RECORD_DROP] = offsetof(mr_record_block, size),
-                                   [MR_RECORD_FAILURE] = sizeof(mr_record_block)};
+                                   [MR_RECORD_FAILURE] = sizeof(mr_record_block),
+                                   [MR_RECORD_SPILL] = offsetof(mr_record_block, size)};
     return type < sizeof sizes / sizeof sizes[0] ? sizes[type] : MR_RECORD_WORD;
 }
 
@@ -65,7 +66,7 @@ static void decode_block(trace_sections *all, section *s, const mr_record_block 
     s->next.record = block;
     if (all->header.version == 1 || block->pattern == 0)
         return;
-    if (block->pattern > MR_RECORD_PATTERNS || block->type == MR_RECORD_NAME)
+    if (block->pattern > MR_RECORD_PATTERNS || !mr_record_may_be_pattern(block->type))
         trace_set_error(all->report, "a record cannot be the pattern that it names; " DAMAGED);
     else
         memcpy(&s->patterns[block->pattern - 1], block, least_size(block->type));
@@ -104,7 +105,7 @@ static void decode_record(trace_sections *all, section *s, const void *record, u
         s->next.thread = caller->thread;
     } else if (type == MR_RECORD_SECTION) {
         trace_set_error(all->report, "a section begins inside another; " DAMAGED);
-    } else if (type <= MR_RECORD_FAILURE) {
+    } else if (type <= MR_RECORD_SPILL) {
         decode_block(all, s, record);
     } else if (type >= MR_RECORD_FIRST_ESSENTIAL) {
         trace_set_error(all->report,

@@ -107,7 +107,7 @@ typedef struct trace_failure {
     trace_outcome outcome;
 } trace_failure;
 
-#define TRACE_MAX_WARNINGS 12
+#define TRACE_MAX_WARNINGS 13
 
 /* One line without its newline. It begins with the file's name. */
 typedef struct trace_message {

@@ -204,6 +204,7 @@ typedef struct moor_label {
 /* Other memory may come to lie at these addresses: once the block is freed, or across a sleep. */
 #define MOOR_TRAIT_REMAPPABLE 0x8u
 #define MOOR_TRAIT_IMPORTED 0x10u /* it is another process's, and moor_unimport undoes it */
+#define MOOR_TRAIT_SPILLED 0x20u  /* some of it lies in RAM; see moor_pool_set_spill */
 
 typedef struct moor_info {
     size_t struct_size;
@@ -256,6 +257,12 @@ typedef struct moor_stats {
     size_t misplaced;      /* the part that is not on the NUMA node wanted, by samples */
     uint64_t pin_failures; /* times that pageable memory was taken instead */
     size_t asleep;         /* not part of reserved: what moor_wake will take again (sleep.h) */
+    /* RAM that stands in for device memory, and is no part of reserved. A private pool has none of
+     * these, and counts its pages as reserved wherever they lie. */
+    size_t spilled;
+    size_t spilled_live; /* the part that live blocks use */
+    size_t peak_spilled;
+    size_t spill_limit; /* 0: it does not spill */
 } moor_stats;
 #define MOOR_STATS_INIT MOOR_STRUCT_INIT(moor_stats)
 
@@ -271,7 +278,7 @@ MOOR_API moor_status moor_pool_set_limit(moor_pool *pool, size_t limit);
 /* Gives whole free pages or segments back to the source until at most `keep` bytes are cached.
  * Waits up to 30 seconds for the work that last used them; during an announced capture it takes
  * only what is idle. For a segment, or memory that no event covers (moor_free), it then waits for
- * the whole device, as cudaFree does. */
+ * the whole device, as cudaFree does. Free pages in RAM (moor_pool_set_spill) all go. */
 MOOR_API moor_status moor_pool_trim(moor_pool *pool, size_t keep);
 
 typedef struct moor_pressure {

@@ -84,6 +84,7 @@ typedef struct moor_pool_options {
     /* Any but the default needs the backend's own memory, and rules out a paged pool. */
     moor_driver_pages driver_pages;
     uint32_t reserved; /* must be 0 */
+    size_t spill;      /* see moor_pool_set_spill */
 } moor_pool_options;
 #define MOOR_POOL_OPTIONS_INIT MOOR_STRUCT_INIT(moor_pool_options)
 
@@ -120,6 +121,8 @@ MOOR_API moor_status moor_pool_region(moor_pool *pool, void **base, size_t *size
 #define MOOR_PAGE_MAPPED 0x1u
 /* It is set aside for small blocks. */
 #define MOOR_PAGE_SMALL 0x2u
+/* It lies in RAM, in place of device memory. */
+#define MOOR_PAGE_SPILLED 0x4u
 
 /* One piece of a pool's physical memory, where it lies just now. */
 typedef struct moor_page {
@@ -138,6 +141,20 @@ typedef int moor_page_fn(void *user, const moor_page *page);
 /* Visits, in no order, the pages or segments that a pool and its private pools had at one moment.
  * A fixed pool returns MOOR_ERR_UNSUPPORTED. */
 MOOR_API moor_status moor_pool_walk_pages(moor_pool *pool, moor_page_fn *visit, void *user);
+
+/* ---- Spilling; see docs/spill.md ---- */
+
+/* As the last step before an allocation fails, the part of the block that does not fit gets pages
+ * of RAM, at ordinary device addresses. This sets the most bytes of those; 0 forbids more. Such a
+ * block cannot be exported or registered with a NIC. MOOR_ERR_UNSUPPORTED unless the pool is paged
+ * and its driver can map RAM. */
+MOOR_API moor_status moor_pool_set_spill(moor_pool *pool, size_t limit);
+
+/* Waits for the device, and moves what has spilled to it. Addresses and contents stay, and graphs
+ * go on working. Until this returns, no thread may allocate from the pool, put it to sleep or queue
+ * work on its blocks. MOOR_ERR_OUT_OF_MEMORY if some is left in RAM for lack of room, and
+ * MOOR_ERR_BUSY during an announced capture. */
+MOOR_API moor_status moor_pool_unspill(moor_pool *pool);
 
 /* ---- Peer access ----
  * A grant or revoke is all or nothing, and need not be balanced by the other. A device that cannot

@@ -118,6 +118,15 @@ class Pool(Resource):
         """Bounds the bytes reserved; None lifts the limit."""
         _native.pool_set_limit(self._handle, bound(limit))
 
+    def set_spill(self, limit: int) -> None:
+        """Lets so many bytes of RAM hold what the device has no room for; 0 forbids more."""
+        _native.pool_set_spill(self._handle, limit)
+
+    def unspill(self) -> None:
+        """Waits for the device, and moves what lies in RAM to it. No other thread may use the pool
+        or its buffers meanwhile."""
+        _native.pool_unspill(self._handle)
+
     def set_tag(self, tag: str | None) -> None:
         """Names the pool for Context.sleep."""
         _native.pool_tag(self._handle, tag)

@@ -105,3 +105,7 @@ class Stats:
     misplaced: int
     pin_failures: int
     asleep: int
+    spilled: int
+    spilled_live: int
+    peak_spilled: int
+    spill_limit: int

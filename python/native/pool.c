@@ -156,11 +156,12 @@ FUNCTION(pool_stats)
     if (status != MOOR_OK)
         return fail(status);
     return Py_BuildValue(
-        "{sKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsK}", FIGURE(blocks), FIGURE(requested),
+        "{sKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsK}", FIGURE(blocks), FIGURE(requested),
         FIGURE(rounded), FIGURE(cached), FIGURE(pending), FIGURE(reserved), FIGURE(peak_requested),
         FIGURE(peak_rounded), FIGURE(peak_reserved), FIGURE(limit), FIGURE(allocations),
         FIGURE(failed_allocations), FIGURE(pages_moved), FIGURE(stream_waits), FIGURE(host_waits),
-        FIGURE(locked), FIGURE(misplaced), FIGURE(pin_failures), FIGURE(asleep));
+        FIGURE(locked), FIGURE(misplaced), FIGURE(pin_failures), FIGURE(asleep), FIGURE(spilled),
+        FIGURE(spilled_live), FIGURE(peak_spilled), FIGURE(spill_limit));
 }
 
 /* The calls that take a pool alone, or with one number. */
@@ -184,19 +185,18 @@ FUNCTION(pool_stats)
 
 ON_POOL(pool_cancel)
 ON_POOL(pool_reset_peaks)
+ON_POOL(pool_unspill)
 ON_POOL_WITH(pool_grant, int, "i", &value)
 ON_POOL_WITH(pool_revoke, int, "i", &value)
 ON_POOL_WITH(pool_set_limit, size_t, "O&", as_size, &value)
+ON_POOL_WITH(pool_set_spill, size_t, "O&", as_size, &value)
 ON_POOL_WITH(pool_tag, const char *, "z", &value)
 ON_POOL_WITH(pool_trim, size_t, "O&", as_size, &value)
 ON_POOL_WITH(pool_wait, size_t, "O&", as_size, &value)
 
 PyMethodDef pool_functions[] = {
-    ENTRY(pool_cancel),      ENTRY(pool_create),
-    ENTRY(pool_default),     ENTRY(pool_grant),
-    ENTRY(pool_on_pressure), ENTRY(pool_query),
-    ENTRY(pool_reset_peaks), ENTRY(pool_revoke),
-    ENTRY(pool_set_limit),   ENTRY(pool_stats),
-    ENTRY(pool_tag),         ENTRY(pool_trim),
-    ENTRY(pool_wait),        {0},
+    ENTRY(pool_cancel),      ENTRY(pool_create),    ENTRY(pool_default),     ENTRY(pool_grant),
+    ENTRY(pool_on_pressure), ENTRY(pool_query),     ENTRY(pool_reset_peaks), ENTRY(pool_revoke),
+    ENTRY(pool_set_limit),   ENTRY(pool_set_spill), ENTRY(pool_stats),       ENTRY(pool_tag),
+    ENTRY(pool_trim),        ENTRY(pool_unspill),   ENTRY(pool_wait),        {0},
 };

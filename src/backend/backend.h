@@ -150,6 +150,9 @@ typedef struct mr_backend_ops {
     moor_status (*reserve)(mr_backend *backend, int device, size_t size, uintptr_t *address);
     moor_status (*unreserve)(mr_backend *backend, int device, uintptr_t address, size_t size);
     moor_status (*page_create)(mr_backend *backend, int device, size_t size, mr_page_handle *page);
+    /* The same of RAM near the device. It takes none of the capacity, and cannot be shared. */
+    moor_status (*ram_page_create)(mr_backend *backend, int device, size_t size,
+                                   mr_page_handle *page);
     moor_status (*page_release)(mr_backend *backend, int device, mr_page_handle page);
     moor_status (*map)(mr_backend *backend, int device, uintptr_t address, size_t size,
                        mr_page_handle page);
@@ -270,10 +273,11 @@ struct mr_backend {
     mr_legacy_kind legacy;
     /* Memory that the driver has pinned may have no alias, and can then be registered. */
     bool pins_without_alias;
+    bool maps_ram;       /* it has `ram_page_create`, which its driver may still refuse */
     bool never_captures; /* it has no graphs */
     bool scarce_events;  /* they run out in ordinary use, so the host must wait in their place */
     bool frees_at_once;  /* `free` never waits for the device */
-    bool pins_lazily;    /* registered memory takes RAM only where it is written */
+    bool pins_lazily;    /* registered memory and pages in RAM take RAM only where written */
     /* MR_SHARES_* of each device, open or not. The first page_create may clear a bit, so this uses
      * MR_LOAD and MR_STORE. */
     uint8_t shares[MR_MAX_DEVICES];

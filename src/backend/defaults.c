@@ -80,6 +80,7 @@ static moor_status default_watch_graph(mr_backend *backend, int device, void *st
     X(reserve, "mappings", int device, size_t size, uintptr_t *address) \
     X(unreserve, "mappings", int device, uintptr_t address, size_t size) \
     X(page_create, "mappings", int device, size_t size, mr_page_handle *page) \
+    X(ram_page_create, "pages in RAM", int device, size_t size, mr_page_handle *page) \
     X(page_release, "mappings", int device, mr_page_handle page) \
     X(map, "mappings", int device, uintptr_t address, size_t size, mr_page_handle page) \
     X(unmap, "mappings", int device, uintptr_t address, size_t size) \

@@ -17,6 +17,11 @@ static bool parse_limit(const char *text, mr_settings *settings)
     return mr_bytes_parse(text, &settings->limit);
 }
 
+static bool parse_spill(const char *text, mr_settings *settings)
+{
+    return mr_bytes_parse(text, &settings->spill);
+}
+
 static bool parse_slack(const char *text, mr_settings *settings)
 {
     if (strcmp(text, "never-wait") == 0) {
@@ -72,6 +77,7 @@ static const struct {
     {"MOORAGE_LIMIT", parse_limit, "a size such as 40GiB", offsetof(moor_options, limit)},
     {"MOORAGE_SLACK", parse_slack, "a size such as 512MiB, or never-wait",
      offsetof(moor_options, slack)},
+    {"MOORAGE_SPILL", parse_spill, "a size such as 32GiB", 0},
     {"MOORAGE_POLICY", parse_policy, "paged or segmented", 0},
     {"MOORAGE_PINNED_CACHE", parse_pinned_cache, "a size such as 4GiB", 0},
     {"MOORAGE_HUGE_PAGES", parse_huge_pages, "transparent, reserved or none", 0},

@@ -9,6 +9,7 @@
 typedef struct mr_settings {
     const char *backend; /* NULL: the installed driver. Valid during moor_open only. */
     size_t limit;        /* of each default device pool; 0: none */
+    size_t spill;        /* likewise; 0: they do not spill */
     size_t slack;        /* 0: in proportion to the pool */
     moor_policy policy;  /* of the default device pools */
     size_t pinned_cache; /* cap of each default pinned pool; 0: none */

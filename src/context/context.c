@@ -90,8 +90,10 @@ static moor_status make_default(moor_context *context, moor_kind kind, int devic
     moor_pool *pool;
     if (*slot != NULL)
         return MOOR_OK;
-    if (kind == MOOR_DEVICE)
+    if (kind == MOOR_DEVICE) {
         options.policy = context->allocator.settings.policy;
+        options.spill = context->allocator.settings.spill;
+    }
     if (mr_kind_on_device(kind))
         options.limit = context->allocator.settings.limit;
     else if (mr_kind_pinned(kind))

@@ -38,6 +38,10 @@ static const struct figure {
     {FIELD(misplaced), "misplaced_bytes", false, "Reserved memory off the NUMA node wanted."},
     {FIELD(pin_failures), "pin_failures", true, "Times that pageable memory was taken instead."},
     {FIELD(asleep), "asleep_bytes", false, "Memory given back until the next wake."},
+    {FIELD(spilled), "spilled_bytes", false, "RAM held in place of device memory."},
+    {FIELD(spilled_live), "spilled_live_bytes", false, "Spilled memory that live blocks use."},
+    {FIELD(peak_spilled), "peak_spilled_bytes", false, "Most spilled since the last reset."},
+    {FIELD(spill_limit), "spill_limit_bytes", false, "Most that may spill; 0 means none."},
 #undef FIELD
 };
 

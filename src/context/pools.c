@@ -3,8 +3,10 @@
 
 #include "access/pinning.h"
 #include "base/args.h"
+#include "policy/paged.h"
 #include "pool/lifecycle.h"
 #include "record/record.h"
+#include "residency/unspill.h"
 
 moor_status moor_pool_create(moor_context *context, const moor_pool_options *options,
                              moor_pool **pool)
@@ -108,6 +110,25 @@ moor_status moor_pool_trim(moor_pool *pool, size_t keep)
     MR_REQUIRE_PARENT(pool);
     MR_SKIP_FORKED(mr_pool_allocator(pool));
     moor_status status = mr_heap_trim(pool->heap, keep);
+    if (status == MOOR_OK)
+        status = mr_heap_trim_spill(pool->heap);
+    mr_heap_announce(pool->heap, NULL);
+    return status;
+}
+
+moor_status moor_pool_set_spill(moor_pool *pool, size_t limit)
+{
+    MR_REQUIRE_PARENT(pool);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
+    MR_TRY(mr_spill_set(pool->heap, limit));
+    return mr_heap_trim_spill(pool->heap);
+}
+
+moor_status moor_pool_unspill(moor_pool *pool)
+{
+    MR_REQUIRE_PARENT(pool);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
+    moor_status status = mr_heap_unspill(pool->heap);
     mr_heap_announce(pool->heap, NULL);
     return status;
 }

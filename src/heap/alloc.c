@@ -3,7 +3,8 @@
  *   2. pending blocks whose work has finished, then idle pages; past the slack, those that it can
  *      wait for (wait.h); then new ones;
  *   3. with MR_HARD, pages of any size, the other zone, and other arenas.
- * reclaim.c lists what is done between attempts, and the pressure callback comes last. */
+ * reclaim.c lists what is done between attempts, and then comes the pressure callback. After that
+ * the block may spill. */
 #include "heap/take.h"
 
 #include "base/bytes.h"
@@ -67,6 +68,16 @@ static moor_status take_alone(mr_request *request)
     return mr_take_at(request, mr_align_up(request->own_space, request->alignment));
 }
 
+/* Only the heap lock's holder takes from this zone, so what growth has made ready is still there.
+ */
+static moor_status take_spilled(mr_request *request)
+{
+    request->effort = MR_HARD;
+    request->zone = &request->arena->zones[MR_SPILL];
+    MR_TRY(request->pool->heap->policy->grow(request));
+    return mr_take(request, request->zone);
+}
+
 moor_status mr_address_taken(const mr_request *request, uintptr_t address)
 {
     return mr_fail(MOOR_ERR_ADDRESS_TAKEN,
@@ -100,6 +111,8 @@ static moor_status attempt_once(mr_request *request, placement place, mr_effort 
     MR_TRY(mr_request_bind(request));
     mr_pending_reclaim(request->pool->heap, request->effort == MR_HARD);
     mr_heap_note_unfenced(request->pool->heap);
+    if (request->spills)
+        return take_spilled(request);
     if (request->own_pages)
         return take_alone(request);
     if (place.required)
@@ -161,13 +174,16 @@ static moor_status out_of_memory(const mr_request *request, const char *cause)
     mr_heap *heap = request->pool->heap;
     moor_stats stats;
     mr_pool_stats(&heap->pool, &stats);
+    bool could_spill =
+        heap->policy->maps_pages && heap->allocator->backend->maps_ram && stats.spill_limit == 0;
     return mr_fail(
         MOOR_ERR_OUT_OF_MEMORY,
         "cannot allocate %s (%zu bytes) of %s memory on device %d: %s; the pool has %s "
-        "live in %zu blocks and %s cached, of which %s waits for queued work or importers",
+        "live in %zu blocks and %s cached, of which %s waits for queued work or importers%s",
         MR_BYTES(request->asked), request->asked, mr_kind_name(heap->kind),
         mr_heap_device_index(heap), cause, MR_BYTES(stats.rounded), stats.blocks,
-        MR_BYTES(stats.cached), MR_BYTES(stats.pending));
+        MR_BYTES(stats.cached), MR_BYTES(stats.pending),
+        could_spill ? "; with MOORAGE_SPILL=SIZE, what does not fit would go to RAM" : "");
 }
 
 static MR_NOINLINE moor_status slow_path(mr_request *request, placement place,
@@ -183,8 +199,13 @@ static MR_NOINLINE moor_status slow_path(mr_request *request, placement place,
             return status;
         /* Callbacks may make calls of their own that fail. */
         (void)snprintf(cause, sizeof cause, "%s", moor_error_message());
-        if (mr_pool_relieve(request->pool, request->asked, argument, tries))
+        if (!request->spills && mr_pool_relieve(request->pool, request->asked, argument, tries))
             continue;
+        if (!request->spills && MR_LOAD(request->pool->heap->spill.limit) != 0 &&
+            !request->own_pages && !place.required) {
+            request->spills = true;
+            continue;
+        }
         mr_count(&request->pool->heap->failed_allocations);
         mr_heap_announce(request->pool->heap, argument);
         mr_pool_emit(request->pool, MOOR_EVENT_OUT_OF_MEMORY, 0, request->asked, argument);

@@ -72,6 +72,22 @@ void mr_arena_count_held(mr_arena *arena, mr_zone *zone, ptrdiff_t change)
         mr_pool_count_reserved(pool, change);
 }
 
+void mr_arena_count_spilled(const mr_space *space, const mr_block *block)
+{
+    mr_extra *extra = block->link;
+    size_t bytes = 0;
+    for (size_t i = mr_space_index(space, block->start); i < space->extents.count; i++) {
+        const mr_extent *extent = space->extents.items[i];
+        if (extent->start >= mr_range_end(block))
+            break;
+        if (extent->page->in_ram)
+            bytes += mr_min(mr_extent_end(extent), mr_range_end(block)) -
+                     mr_max(extent->start, block->start);
+    }
+    space->arena->spilled += bytes - extra->spilled;
+    MR_STORE(extra->spilled, bytes);
+}
+
 void mr_arena_flush_quick(mr_arena *arena)
 {
     for (; arena->quick_used != 0; arena->quick_used &= arena->quick_used - 1) {

@@ -4,7 +4,8 @@
  * arena no queued work uses any free range at all. A block stays in the arena that it came from,
  * wherever it is freed; if that needs more than the arena's own order, it is pending until then.
  *
- * Small and large blocks lie in separate zones, so that small survivors pin no large page.
+ * Small and large blocks lie in separate zones, so that small survivors pin no large page. A third
+ * has the blocks for which the device had no room; see policy/spill.c.
  *
  * The block table's lock guards everything that the fast path touches. The binding to a pool and
  * stream, and what says "heap lock", change only with the heap lock held as well.
@@ -19,6 +20,7 @@
 enum {
     MR_SMALL,
     MR_LARGE,
+    MR_SPILL,
     MR_ZONES
 };
 
@@ -72,6 +74,7 @@ typedef struct mr_arena {
     mr_block *pending; /* oldest first, linked by `next`; only the heap lock's holder removes */
     mr_block **pending_end;
     size_t pending_bytes;
+    size_t spilled; /* bytes of its live blocks that lie in RAM */
 
     /* Guarded by the heap lock. */
     struct mr_arena *next; /* in the heap; may be walked without a lock */
@@ -104,7 +107,7 @@ MR_INLINE mr_arena *mr_arena_of(const mr_region *region)
 
 static inline size_t mr_arena_held(const mr_arena *arena)
 {
-    return arena->zones[MR_SMALL].held + arena->zones[MR_LARGE].held;
+    return arena->zones[MR_SMALL].held + arena->zones[MR_LARGE].held + arena->zones[MR_SPILL].held;
 }
 
 static inline mr_zone *mr_other_zone(mr_arena *arena, const mr_zone *zone)
@@ -156,6 +159,9 @@ MR_INLINE void mr_arena_unlist(mr_arena *arena, mr_space *space, mr_block **link
 /* Frees a taken range whose work is covered by `last_tick`, and stamps the pages that this leaves
  * wholly free. Returns whether enough has gone unfenced to record a fence now. */
 bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range);
+
+/* Counts anew what lies in RAM of a live block of a spill zone, which has an extra record. */
+void mr_arena_count_spilled(const mr_space *space, const mr_block *block);
 
 /* mr_arena_rekey, with the lock held. Needs the heap lock too. */
 void mr_arena_set_keys(mr_arena *arena);

@@ -211,7 +211,7 @@ void mr_arena_abandon(mr_arena *arena)
         if (block->link != NULL)
             mr_extra_release(table, block->link);
     }
-    table->exported = 0;
+    table->exported = arena->spilled = 0;
     mr_pending_abandon(arena);
     mr_arena_unlock(arena);
 }

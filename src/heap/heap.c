@@ -97,12 +97,13 @@ static void list_space(const mr_space *space, moor_page *pages, size_t *count)
         if (extent->page == NULL || extent->page->active != extent)
             continue;
         if (pages != NULL)
-            pages[*count] = (moor_page){.struct_size = sizeof(moor_page),
-                                        .base = (void *)extent->start,
-                                        .size = extent->size,
-                                        .pool = arena->table.pool,
-                                        .native_stream = native != MR_NATIVE_LEGACY ? native : NULL,
-                                        .flags = flags};
+            pages[*count] =
+                (moor_page){.struct_size = sizeof(moor_page),
+                            .base = (void *)extent->start,
+                            .size = extent->size,
+                            .pool = arena->table.pool,
+                            .native_stream = native != MR_NATIVE_LEGACY ? native : NULL,
+                            .flags = flags | (extent->page->in_ram ? MOOR_PAGE_SPILLED : 0)};
         ++*count;
     }
 }

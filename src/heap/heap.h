@@ -106,6 +106,12 @@ typedef struct mr_heap {
     mr_vector free_pages; /* the pages that the last scan found wholly free */
     size_t idle; /* the bytes of all wholly free pages that the last scan saw, ready or not */
     mr_awaited awaited;
+    struct { /* see policy/spill.c; the sizes are read without the lock too */
+        size_t limit;
+        size_t held;
+        size_t peak;
+        bool said;
+    } spill;
     size_t incoming;      /* bytes that threads are getting from the source */
     mr_space *first_view; /* of the policy's `one_region`; fixed once the heap is made */
     struct {              /* of an RDMA pool, else 0; see rdma/attach.c */
@@ -165,6 +171,11 @@ static inline size_t mr_heap_room(const mr_heap *heap)
 {
     size_t taken = heap->pool.reserved + heap->incoming;
     return heap->limit == 0 ? SIZE_MAX : heap->limit - mr_min(heap->limit, taken);
+}
+
+static inline size_t mr_spill_room(const mr_heap *heap)
+{
+    return heap->spill.limit - mr_min(heap->spill.limit, heap->spill.held);
 }
 
 static inline moor_status mr_heap_flush(mr_heap *heap, mr_returns which)
@@ -229,6 +240,8 @@ static inline bool mr_heap_observed(const mr_heap *heap)
 
 /* trim.c */
 moor_status mr_heap_trim(mr_heap *heap, size_t keep);
+/* Gives back all free pages in RAM. */
+moor_status mr_heap_trim_spill(mr_heap *heap);
 /* Keeps to the cap on the cache, after a free of `freed` bytes. */
 void mr_heap_cap(mr_heap *heap, size_t freed);
 moor_status mr_heap_set_limit(mr_heap *heap, size_t limit);

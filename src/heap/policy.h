@@ -38,6 +38,7 @@ typedef struct mr_request {
     bool wants_to_map;    /* after MR_RETRY */
     bool may_map;         /* see mr_heap_await_mapping */
     bool placed;          /* it may take a free range even of a zone that `defers` */
+    bool spills;          /* all else has failed, and it goes to the spill zone */
     bool own_pages;
     bool scrubbed;       /* and they are zeroed, so only memory that no work uses will do */
     bool source_refused; /* the last failure was the source's, not the limit's */

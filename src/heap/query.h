@@ -34,6 +34,11 @@ static inline bool mr_heap_maps_pages(const mr_heap *heap)
     return heap->policy->maps_pages;
 }
 
+static inline bool mr_heap_has_spilled(const mr_heap *heap)
+{
+    return MR_LOAD(heap->spill.held) != 0;
+}
+
 /* NULL unless it is one region. */
 static inline const mr_region *mr_heap_region(const mr_heap *heap)
 {

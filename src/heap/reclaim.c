@@ -17,10 +17,11 @@ static bool could_ever_fit(const mr_request *request)
     const mr_heap *heap = request->pool->heap;
     if (heap->policy->could_fit != NULL)
         return heap->policy->could_fit(request);
+    size_t size = request->size - (request->spills ? mr_min(request->size, heap->spill.limit) : 0);
     if (mr_kind_on_device(heap->kind) && heap->source.type == MR_SOURCE_BACKEND &&
-        request->size > heap->device->props.capacity)
+        size > heap->device->props.capacity)
         return false;
-    return heap->limit == 0 || request->size <= heap->limit;
+    return heap->limit == 0 || size <= heap->limit;
 }
 
 /* Another thread may take what this one waited for. While enough is pending again, it is only a

@@ -80,7 +80,7 @@ bool mr_arena_lends(mr_arena *arena, const mr_request *request)
     return quiet || MR_LOAD(arena->stream->type) == MR_STREAM_CLOSED;
 }
 
-static moor_status list_pages(mr_heap *heap, mr_arena *arena, const mr_zone *zone)
+static moor_status list_pages(mr_heap *heap, mr_arena *arena, const mr_zone *zone, bool with_ram)
 {
     for (const mr_range *range = NULL;
          (range = mr_ranges_next_free(&zone->ranges, range, heap->smallest_page)) != NULL;) {
@@ -89,7 +89,8 @@ static moor_status list_pages(mr_heap *heap, mr_arena *arena, const mr_zone *zon
             const mr_extent *extent = space->extents.items[i];
             if (mr_extent_end(extent) > mr_range_end(range))
                 break;
-            if (extent->start < range->start)
+            if (extent->start < range->start ||
+                (extent->page->in_ram && (!with_ram || extent->page->moving)))
                 continue;
             extent->page->tick = mr_extent_tick(extent);
             extent->page->run = range->size;
@@ -118,13 +119,14 @@ static void withdraw_leased(mr_heap *heap, size_t first)
 }
 
 /* Lists one arena's pages, and asks its stream about those that are not ready. */
-static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena *arena)
+static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena *arena,
+                              bool with_ram)
 {
     size_t first = heap->free_pages.count;
     moor_status status = MOOR_OK;
     mr_arena_lock(arena);
     for (size_t z = 0; z < MR_ZONES && status == MOOR_OK; z++)
-        status = list_pages(heap, arena, &arena->zones[z]);
+        status = list_pages(heap, arena, &arena->zones[z], with_ram);
     mr_arena_unlock(arena);
     if (MR_UNLIKELY(heap->nic_hooks != NULL) && displaces(heap, request))
         withdraw_leased(heap, first);
@@ -169,14 +171,14 @@ static moor_status await_oldest(mr_request *request)
     return total > mr_heap_slack(request->pool->heap) ? mr_request_await(request, best) : MOOR_OK;
 }
 
-moor_status mr_scan(mr_heap *heap, mr_request *request, size_t *bytes)
+static moor_status scan(mr_heap *heap, mr_request *request, bool with_ram, size_t *bytes)
 {
     size_t totals[MR_BEHIND_WORK + 1] = {0};
     heap->round++;
     heap->free_pages.count = 0;
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
         if (mr_arena_lends(arena, request))
-            MR_TRY(list_arena(heap, request, arena));
+            MR_TRY(list_arena(heap, request, arena, with_ram));
     }
     for (size_t i = 0; i < heap->free_pages.count; i++) {
         mr_page *page = heap->free_pages.items[i];
@@ -204,6 +206,16 @@ moor_status mr_scan(mr_heap *heap, mr_request *request, size_t *bytes)
     heap->free_pages.count = kept;
     *bytes = totals[MR_READY] + (wait ? totals[MR_WAITABLE] : 0);
     return MOOR_OK;
+}
+
+moor_status mr_scan(mr_heap *heap, mr_request *request, size_t *bytes)
+{
+    return scan(heap, request, request != NULL && request->spills, bytes);
+}
+
+moor_status mr_scan_with_ram(mr_heap *heap, size_t *bytes)
+{
+    return scan(heap, NULL, true, bytes);
 }
 
 moor_status mr_page_claim(mr_request *request, mr_page *page)

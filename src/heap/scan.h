@@ -19,6 +19,9 @@ bool mr_arena_lends(mr_arena *arena, const mr_request *request);
  * their sum. With no request, those that no work uses. MR_RETRY if the host is to wait first. */
 moor_status mr_scan(mr_heap *heap, mr_request *request, size_t *bytes);
 
+/* That lists pages in RAM only for a request that spills. This lists them for a trim. */
+moor_status mr_scan_with_ram(mr_heap *heap, size_t *bytes);
+
 static inline bool mr_page_scanned(const mr_heap *heap, const mr_page *page)
 {
     return page->scanned == heap->round;

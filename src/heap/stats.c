@@ -54,11 +54,14 @@ static size_t add_arenas(const moor_pool *pool, moor_stats *stats)
             stats->blocks += arena->table.count;
             stats->requested += arena->requested;
             stats->rounded += arena->rounded;
+            stats->spilled_live += mr_pool_is_private(pool) ? 0 : arena->spilled;
             stats->pending += arena->pending_bytes;
             stats->peak_requested += arena->peak_requested;
             stats->peak_rounded += arena->peak_rounded;
             stats->allocations += arena->allocations;
-            asleep += MR_LOAD(arena->table.pool->sleep_state) != NULL ? arena->rounded : 0;
+            asleep += MR_LOAD(arena->table.pool->sleep_state) != NULL
+                          ? arena->rounded - arena->spilled
+                          : 0;
         }
         mr_arena_unlock(arena);
     }
@@ -73,11 +76,12 @@ void mr_pool_stats(moor_pool *pool, moor_stats *stats)
     stats->asleep = MR_LOAD(pool->asleep);
     stats->reserved = MR_LOAD(pool->reserved);
     stats->peak_reserved = mr_max(MR_LOAD(pool->peak_reserved), stats->reserved);
-    stats->cached = stats->reserved -
-                    mr_min(stats->reserved, stats->rounded - asleep + MR_LOAD(pool->committed));
+    size_t used = stats->rounded - asleep - stats->spilled_live + MR_LOAD(pool->committed);
+    stats->cached = stats->reserved - mr_min(stats->reserved, used);
     stats->limit = MR_LOAD(heap->limit);
-    stats->peak_requested = mr_min(stats->peak_requested, stats->peak_reserved + stats->asleep);
-    stats->peak_rounded = mr_min(stats->peak_rounded, stats->peak_reserved + stats->asleep);
+    size_t most = stats->peak_reserved + stats->asleep + MR_LOAD(heap->spill.peak);
+    stats->peak_requested = mr_min(stats->peak_requested, most);
+    stats->peak_rounded = mr_min(stats->peak_rounded, most);
     if (mr_pool_is_private(pool))
         return;
     bool exact = MR_LOAD(heap->exact);
@@ -89,6 +93,9 @@ void mr_pool_stats(moor_pool *pool, moor_stats *stats)
     stats->pages_moved = MR_LOAD(heap->pages_moved);
     stats->stream_waits = MR_LOAD(heap->stream_waits);
     stats->host_waits = MR_LOAD(heap->host_waits);
+    stats->spilled = MR_LOAD(heap->spill.held);
+    stats->peak_spilled = mr_max(MR_LOAD(heap->spill.peak), stats->spilled);
+    stats->spill_limit = MR_LOAD(heap->spill.limit);
     stats->locked = MR_LOAD(heap->source.plan.totals.locked);
     stats->misplaced = MR_LOAD(heap->source.plan.totals.misplaced);
     stats->pin_failures = MR_LOAD(heap->source.plan.totals.failures);
@@ -110,6 +117,7 @@ static void reset_peaks(moor_pool *pool)
     } else {
         MR_STORE(heap->peak_requested, 0);
         MR_STORE(heap->peak_rounded, 0);
+        MR_STORE(heap->spill.peak, heap->spill.held);
         mr_heap_count_live(heap, 0, 0);
     }
     MR_STORE(pool->peak_reserved, pool->reserved);

@@ -36,7 +36,13 @@ static moor_status take_locked(mr_request *request, mr_zone *zone)
     if (range == NULL)
         return MOOR_OK;
     MR_TRY(reserve(request->arena, zone));
-    list(request, zone, mr_ranges_take_at(&zone->ranges, range, start, request->size), NULL);
+    mr_extra *extra = request->spills ? mr_block_table_new_extra(&request->arena->table) : NULL;
+    if (request->spills && extra == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    mr_block *block = mr_ranges_take_at(&zone->ranges, range, start, request->size);
+    list(request, zone, block, extra);
+    if (request->spills)
+        mr_arena_count_spilled(mr_arena_space(request->arena, start), block);
     return MOOR_OK;
 }
 
@@ -154,7 +160,8 @@ moor_status mr_take_at(mr_request *request, uintptr_t address)
 {
     const mr_policy *policy = request->pool->heap->policy;
     mr_space *space = address % request->alignment == 0 ? space_for(request, address) : NULL;
-    if (space == NULL || (MR_LOAD(space->closed) && !request->own_pages) ||
+    if (space == NULL || MR_LOAD(space->region.spill) ||
+        (MR_LOAD(space->closed) && !request->own_pages) ||
         mr_place(request, space, address, address + request->size) == 0)
         return MOOR_OK;
     if (!policy->one_region && space->arena != request->arena && !may_borrow(request, space->arena))
@@ -202,7 +209,7 @@ moor_status mr_take_elsewhere(mr_request *request)
     for (mr_arena *host = heap->arenas; host != NULL && request->block == 0; host = host->next) {
         if (host == request->arena || hard_to_fence(host->stream) || !may_borrow(request, host))
             continue;
-        for (size_t z = 0; z < MR_ZONES && request->block == 0; z++)
+        for (size_t z = 0; z < MR_SPILL && request->block == 0; z++)
             MR_TRY(borrow_from(request, host, &host->zones[z]));
     }
     return MOOR_OK;

@@ -9,15 +9,20 @@
 #define CAP_TIMEOUT_MS 2
 #define CAP_WORTH_WAITING (16 * MR_MIB)
 
-moor_status mr_heap_shed(mr_heap *heap, size_t bytes)
+static size_t held(const mr_heap *heap, bool in_ram)
+{
+    return in_ram ? heap->spill.held : heap->pool.reserved;
+}
+
+static moor_status shed(mr_heap *heap, size_t bytes, bool in_ram)
 {
     size_t scanned;
-    size_t before = heap->pool.reserved;
-    MR_TRY(mr_scan(heap, NULL, &scanned));
+    size_t before = held(heap, in_ram);
+    MR_TRY(in_ram ? mr_scan_with_ram(heap, &scanned) : mr_scan(heap, NULL, &scanned));
     /* From the top of each zone down, which keeps the pages that first fit uses most. */
-    while (heap->free_pages.count != 0 && before - heap->pool.reserved < bytes) {
+    while (heap->free_pages.count != 0 && before - held(heap, in_ram) < bytes) {
         mr_page *page = heap->free_pages.items[--heap->free_pages.count];
-        moor_status status = mr_page_claim(NULL, page);
+        moor_status status = page->in_ram == in_ram ? mr_page_claim(NULL, page) : MOOR_ERR_BUSY;
         if (status == MOOR_OK)
             status = heap->policy->release(heap, page);
         if (status != MOOR_OK && status != MOOR_ERR_BUSY)
@@ -26,16 +31,23 @@ moor_status mr_heap_shed(mr_heap *heap, size_t bytes)
     return MOOR_OK;
 }
 
+moor_status mr_heap_shed(mr_heap *heap, size_t bytes)
+{
+    return shed(heap, bytes, false);
+}
+
 /* How much is still to be given back: what is cached above `keep`, or reserved above the limit. */
-static size_t excess(mr_heap *heap, size_t keep)
+static size_t excess(mr_heap *heap, size_t keep, bool in_ram)
 {
     moor_stats stats;
     mr_pool_stats(&heap->pool, &stats);
+    if (in_ram)
+        return stats.spilled - mr_min(stats.spilled, stats.spilled_live);
     size_t over_limit = heap->limit != 0 ? stats.reserved - mr_min(stats.reserved, heap->limit) : 0;
     return mr_max(over_limit, stats.cached - mr_min(stats.cached, keep));
 }
 
-static moor_status shed_waiting(mr_heap *heap, size_t keep, unsigned timeout_ms)
+static moor_status shed_waiting(mr_heap *heap, size_t keep, bool in_ram, unsigned timeout_ms)
 {
     if (heap->policy->release == NULL)
         return MOOR_OK;
@@ -45,12 +57,12 @@ static moor_status shed_waiting(mr_heap *heap, size_t keep, unsigned timeout_ms)
     for (size_t round = 0;; round++) {
         mr_mutex_lock(&heap->lock);
         moor_status status = MOOR_OK;
-        if (excess(heap, keep) != 0) {
+        if (excess(heap, keep, in_ram) != 0) {
             mr_pending_reclaim(heap, true);
-            status = mr_heap_shed(heap, excess(heap, keep));
+            status = shed(heap, excess(heap, keep, in_ram), in_ram);
         }
-        if (status != MOOR_OK || excess(heap, keep) == 0 || hurried || waited != MR_WAITED ||
-            round == mr_heap_wait_rounds(heap)) {
+        if (status != MOOR_OK || excess(heap, keep, in_ram) == 0 || hurried ||
+            waited != MR_WAITED || round == mr_heap_wait_rounds(heap)) {
             mr_mutex_unlock(&heap->lock);
             if (status == MOOR_OK && waited == MR_TIMED_OUT)
                 return mr_fail(MOOR_ERR_BUSY, "some cached memory is still in use by queued work");
@@ -68,7 +80,7 @@ static moor_status shed_waiting(mr_heap *heap, size_t keep, unsigned timeout_ms)
 static moor_status trim(mr_heap *heap, size_t keep, unsigned timeout_ms)
 {
     MR_TRY(mr_heap_await_mapping(heap));
-    moor_status status = shed_waiting(heap, keep, timeout_ms);
+    moor_status status = shed_waiting(heap, keep, false, timeout_ms);
     mr_returns which = timeout_ms == MR_TIMEOUT_MS ? MR_RETURN_LEFT : MR_RETURN_OWN;
     return mr_first_failure(status, mr_heap_flush(heap, which));
 }
@@ -76,6 +88,11 @@ static moor_status trim(mr_heap *heap, size_t keep, unsigned timeout_ms)
 moor_status mr_heap_trim(mr_heap *heap, size_t keep)
 {
     return trim(heap, keep, MR_TIMEOUT_MS);
+}
+
+moor_status mr_heap_trim_spill(mr_heap *heap)
+{
+    return MR_LOAD(heap->spill.held) != 0 ? shed_waiting(heap, 0, true, MR_TIMEOUT_MS) : MOOR_OK;
 }
 
 void mr_heap_cap(mr_heap *heap, size_t freed)

@@ -15,6 +15,11 @@ moor_status mr_driver_page_create(const mr_device *device, size_t size, mr_page_
     return device->backend->ops->page_create(device->backend, device->index, size, page);
 }
 
+moor_status mr_driver_ram_page_create(const mr_device *device, size_t size, mr_page_handle *page)
+{
+    return device->backend->ops->ram_page_create(device->backend, device->index, size, page);
+}
+
 moor_status mr_driver_page_release(const mr_device *device, mr_page_handle page)
 {
     return device->backend->ops->page_release(device->backend, device->index, page);

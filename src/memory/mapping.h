@@ -9,6 +9,7 @@ moor_status mr_driver_reserve(const mr_device *device, size_t size, uintptr_t *a
 moor_status mr_driver_unreserve(const mr_device *device, uintptr_t address, size_t size);
 
 moor_status mr_driver_page_create(const mr_device *device, size_t size, mr_page_handle *page);
+moor_status mr_driver_ram_page_create(const mr_device *device, size_t size, mr_page_handle *page);
 moor_status mr_driver_page_release(const mr_device *device, mr_page_handle page);
 
 moor_status mr_driver_map(const mr_device *device, uintptr_t address, size_t size,

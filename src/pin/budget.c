@@ -91,17 +91,23 @@ static moor_status check_node(size_t size, int node, bool underway)
                    MR_BYTES(size), MR_BYTES(room), node);
 }
 
-moor_status mr_budget_ram(size_t size, int node, bool underway)
+static moor_status check_cgroup(size_t size, bool underway)
 {
     mr_cgroup_room cgroup;
-    size_t room;
-    if (size == 0)
-        return MOOR_OK;
     if (mr_cgroup_memory(&cgroup) && !fits(size, cgroup.room, cgroup.limit, underway))
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
                        "%s and a margin do not fit in the %s left of the cgroup's memory limit of "
                        "%s; raise the container's limit (docker run --memory), which is %.200s",
                        MR_BYTES(size), MR_BYTES(cgroup.room), MR_BYTES(cgroup.limit), cgroup.file);
+    return MOOR_OK;
+}
+
+moor_status mr_budget_ram(size_t size, int node, bool underway)
+{
+    size_t room;
+    if (size == 0)
+        return MOOR_OK;
+    MR_TRY(check_cgroup(size, underway));
     if (mr_system_number("/proc", "meminfo", "MemAvailable:", &room) &&
         !fits(size, room, number_or_zero("/proc", "meminfo", "MemTotal:"), underway)) {
         size_t huge = number_or_zero("/proc", "meminfo", "HugePages_Free:") * mr_huge_page_size();
@@ -116,6 +122,12 @@ moor_status mr_budget_ram(size_t size, int node, bool underway)
                        MR_BYTES(size), MR_BYTES(room));
     }
     return node != MR_NO_NODE ? check_node(size, node, underway) : MOOR_OK;
+}
+
+moor_status mr_budget_driver_ram(size_t size, size_t earlier)
+{
+    MR_TRY(check_cgroup(size + earlier, false));
+    return mr_budget_ram(size, MR_NO_NODE, false);
 }
 
 size_t mr_huge_page_size(void)

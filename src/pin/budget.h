@@ -10,6 +10,10 @@
  * `underway` is for a second look at what is left of an accepted request, and asks less margin. */
 moor_status mr_budget_ram(size_t size, int node, bool underway);
 
+/* Pages that a driver makes. They may not be charged to the cgroup, so the `earlier` bytes of them
+ * count against its limit too. */
+moor_status mr_budget_driver_ram(size_t size, size_t earlier);
+
 /* Reserved huge pages of `page` bytes. */
 moor_status mr_budget_huge(size_t size, size_t page, int node);
 

@@ -12,20 +12,30 @@
 /* This many more may be waiting for their work to finish. Past that the heap grows instead. */
 #define INACTIVE_WAITING 65536
 
-moor_status mr_page_create(mr_heap *heap, size_t size, mr_page **made)
+static void count_page(mr_heap *heap, const mr_page *page, ptrdiff_t sign)
+{
+    if (page->in_ram)
+        mr_spill_count(heap, sign * (ptrdiff_t)page->size);
+    else
+        mr_pool_count_reserved(&heap->pool, sign * (ptrdiff_t)page->size);
+}
+
+moor_status mr_page_create(mr_heap *heap, size_t size, bool in_ram, mr_page **made)
 {
     mr_page *page = mr_meta_alloc(sizeof *page);
     if (page == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    moor_status status = mr_driver_page_create(heap->device, size, &page->handle);
+    moor_status status = (in_ram ? mr_driver_ram_page_create
+                                 : mr_driver_page_create)(heap->device, size, &page->handle);
     if (status != MOOR_OK) {
         mr_meta_free(page);
         return status;
     }
     page->size = size;
+    page->in_ram = in_ram;
     mr_paged_of(heap)->pages++;
     mr_paged_of(heap)->largest_page = mr_max(mr_paged_of(heap)->largest_page, size);
-    mr_pool_count_reserved(&heap->pool, (ptrdiff_t)size);
+    count_page(heap, page, 1);
     *made = page;
     return MOOR_OK;
 }
@@ -35,7 +45,7 @@ moor_status mr_page_destroy(mr_heap *heap, mr_page *page)
     moor_status status = MOOR_OK;
     if (!page->absent) {
         status = mr_driver_page_release(heap->device, page->handle);
-        mr_pool_count_reserved(&heap->pool, -(ptrdiff_t)page->size);
+        count_page(heap, page, -1);
     }
     mr_paged_of(heap)->pages--;
     mr_meta_free(page);

@@ -136,9 +136,47 @@ static moor_status grow_with_fewest_mappings(mr_request *request)
     return populate_or_replace(request, space, at);
 }
 
+/* So that its addresses serve again. */
+static void retire_finished(mr_heap *heap, const mr_zone *zone)
+{
+    for (mr_space *space = zone->spaces; space != NULL; space = space->next) {
+        /* A retirement merges the extent with the gaps on both sides. */
+        for (size_t i = space->extents.count; i-- > 0; i = mr_min(i, space->extents.count)) {
+            mr_extent *extent = space->extents.items[i];
+            if (extent->page != NULL && extent->page->active != extent)
+                (void)mr_inactive_retire(heap, extent);
+        }
+    }
+}
+
+/* A free range here may lie in RAM while the device has pages to give, so a block gets new
+ * addresses. That gains nothing for one smaller than a page, or where pages stay in place. */
+static moor_status grow_to_spill(mr_request *request)
+{
+    mr_heap *heap = request->pool->heap;
+    mr_space *space = NULL;
+    size_t scanned;
+    if ((request->size < mr_granularity(heap) || mr_arena_sealed(request->arena)) &&
+        fits_a_free_range(request))
+        return MOOR_OK;
+    MR_TRY(mr_spill_check(heap, request->size));
+    MR_TRY(prepare_to_map(request));
+    retire_finished(heap, request->zone);
+    uintptr_t at = find_gap(request, &space);
+    if (at == 0)
+        MR_TRY(mr_paged_add_space(request, 0, &space, &at));
+    MR_TRY(mr_scan(heap, request, &scanned));
+    MR_TRY(mr_populate(request, space, at));
+    mr_spill_say_once(heap);
+    request->chosen = at;
+    return MOOR_OK;
+}
+
 static moor_status grow(mr_request *request)
 {
     const mr_heap *heap = request->pool->heap;
+    if (request->spills)
+        return grow_to_spill(request);
     if (request->size > heap->device->props.capacity)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "the device has %s in all",
                        MR_BYTES(heap->device->props.capacity));
@@ -236,7 +274,7 @@ const mr_policy mr_paged_policy = {
     .maps_pages = true,
     .state_size = sizeof(mr_paged),
     .stop = stop,
-    .fit = {MR_GOOD_FIT, MR_LARGE_FROM},
+    .fit = {MR_GOOD_FIT, MR_LARGE_FROM, MR_LARGE_FROM},
     .start = start,
     .grow = grow,
     .uncover = uncover,

@@ -42,7 +42,7 @@ moor_status mr_paged_add_space(mr_request *request, size_t spare, mr_space **spa
 
 /* page.c: physical pages and their mappings. */
 
-moor_status mr_page_create(mr_heap *heap, size_t size, mr_page **made);
+moor_status mr_page_create(mr_heap *heap, size_t size, bool in_ram, mr_page **made);
 
 /* Releases a page that has no mapping. */
 moor_status mr_page_destroy(mr_heap *heap, mr_page *page);
@@ -113,6 +113,20 @@ size_t mr_compact_end_room(const mr_heap *heap, uintptr_t address, uintptr_t end
 
 /* The same for a page that is also to stay within its cell. */
 size_t mr_compact_page_room(const mr_space *space, uintptr_t address, uintptr_t end);
+
+/* spill.c */
+
+/* See moor_pool_set_spill. Takes the heap lock itself. */
+moor_status mr_spill_set(mr_heap *heap, size_t limit);
+
+/* Makes a page in RAM of at most `wanted` bytes, if the pool's bound and the machine allow. */
+moor_status mr_spill_page_create(mr_heap *heap, size_t wanted, mr_page **page);
+void mr_spill_count(mr_heap *heap, ptrdiff_t change);
+moor_status mr_spill_check(const mr_heap *heap, size_t size);
+moor_status mr_spill_over_limit(const mr_heap *heap, size_t size);
+
+/* Prints a line the first time that the heap has pages in RAM. */
+void mr_spill_say_once(mr_heap *heap);
 
 /* populate.c */
 

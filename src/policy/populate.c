@@ -54,7 +54,7 @@ static bool keeps_to_cells(const mr_request *request)
 }
 
 /* Cells are many and alike, so filling them takes no look at every free page for each. */
-static mr_page *choose_free_page(const mr_request *request, size_t wanted, size_t most)
+static mr_page *choose_free_page(const mr_request *request, size_t wanted, size_t most, bool in_ram)
 {
     mr_heap *heap = request->pool->heap;
     mr_vector *pages = &heap->free_pages;
@@ -68,7 +68,7 @@ static mr_page *choose_free_page(const mr_request *request, size_t wanted, size_
         pages->count--;
     for (size_t i = pages->count; i-- > 0;) {
         mr_page *page = pages->items[i];
-        if (!mr_page_scanned(heap, page) || page->size > most ||
+        if (!mr_page_scanned(heap, page) || page->size > most || page->in_ram != in_ram ||
             (best != NULL && better(best, page)) || !suits(request, page, wanted))
             continue;
         best = page;
@@ -87,13 +87,31 @@ static moor_status new_page(mr_request *request, size_t wanted, size_t most, mr_
     if (room == 0)
         return mr_heap_over_limit(heap, wanted);
     size = mr_min(size, room);
-    moor_status status = mr_page_create(heap, size, page);
+    moor_status status = mr_page_create(heap, size, false, page);
     request->source_refused = status == MOOR_ERR_OUT_OF_MEMORY;
     if (request->source_refused) {
         mr_paged *paged = mr_paged_of(heap);
         paged->available = mr_min(paged->available, heap->pool.reserved + size);
     }
     return status;
+}
+
+/* The device's memory comes first. A free page in RAM that is too large comes last, since the rest
+ * of it serves only small blocks. MOOR_ERR_BUSY if a free page has been lost to another thread. */
+static moor_status obtain_page(mr_request *request, size_t wanted, size_t most, mr_page **page)
+{
+    moor_status status = MOOR_ERR_OUT_OF_MEMORY;
+    *page = choose_free_page(request, wanted, most, false);
+    if (*page == NULL && !(request->spills && request->source_refused))
+        status = new_page(request, wanted, most, page);
+    if (*page == NULL && request->spills && status == MOOR_ERR_OUT_OF_MEMORY) {
+        *page = choose_free_page(request, wanted, wanted, true);
+        if (*page == NULL)
+            status = mr_spill_page_create(request->pool->heap, wanted, page);
+        if (*page == NULL && status == MOOR_ERR_OUT_OF_MEMORY)
+            *page = choose_free_page(request, wanted, most, true);
+    }
+    return *page != NULL && (*page)->active != NULL ? mr_page_claim(request, *page) : status;
 }
 
 static void give_up(mr_heap *heap, mr_page *page)
@@ -113,11 +131,9 @@ static moor_status plan_page(mr_request *request, mr_space *space, uintptr_t *at
     mr_extent *target;
     moor_status status;
     MR_TRY(mr_vector_reserve(&mr_paged_of(heap)->targets, 1));
-    do {
-        page = choose_free_page(request, wanted, most);
-        status =
-            page != NULL ? mr_page_claim(request, page) : new_page(request, wanted, most, &page);
-    } while (status == MOOR_ERR_BUSY);
+    do
+        status = obtain_page(request, wanted, most, &page);
+    while (status == MOOR_ERR_BUSY);
     MR_TRY(status);
     status = mr_space_cut(space, *at, page->size, &target);
     if (status != MOOR_OK) {
@@ -175,9 +191,10 @@ static moor_status plan_gaps(mr_request *request, mr_space *space, uintptr_t at,
 
 /* Keeps the pages that are in place already from being taken, and refuses what cannot succeed
  * before any stream is made to wait for it. */
-static moor_status check_enough_pages(mr_heap *heap, const mr_space *space, uintptr_t at,
-                                      uintptr_t end)
+static moor_status check_enough_pages(const mr_request *request, const mr_space *space,
+                                      uintptr_t at, uintptr_t end)
 {
+    mr_heap *heap = request->pool->heap;
     size_t missing = 0;
     for (size_t i = mr_space_index(space, at); at < end; i++) {
         const mr_extent *extent = space->extents.items[i];
@@ -192,7 +209,12 @@ static moor_status check_enough_pages(mr_heap *heap, const mr_space *space, uint
         if (mr_page_scanned(heap, page))
             missing -= mr_min(missing, page->size);
     }
-    return missing <= mr_heap_room(heap) ? MOOR_OK : mr_heap_over_limit(heap, missing);
+    if (missing <= mr_heap_room(heap))
+        return MOOR_OK;
+    if (!request->spills)
+        return mr_heap_over_limit(heap, missing);
+    return missing - mr_heap_room(heap) <= mr_spill_room(heap) ? MOOR_OK
+                                                               : mr_spill_over_limit(heap, missing);
 }
 
 /* Maps the targets that are gaps, and sets `mapped` to the index of the first that is not done. */
@@ -237,7 +259,7 @@ moor_status mr_populate(mr_request *request, mr_space *space, uintptr_t start)
     size_t mapped = 0;
     mr_paged_of(heap)->targets.count = 0;
     mr_paged_of(heap)->passed_over = 0;
-    MR_TRY(check_enough_pages(heap, space, from, end));
+    MR_TRY(check_enough_pages(request, space, from, end));
     moor_status status = plan_inactive(request, space, from, end);
     if (status == MOOR_OK)
         status = plan_gaps(request, space, from, end);
@@ -249,7 +271,7 @@ moor_status mr_populate(mr_request *request, mr_space *space, uintptr_t start)
         roll_back(heap, mapped);
         return status;
     }
-    MR_STORE(space->region.traits, mr_paged_traits(heap));
+    MR_STORE(space->region.traits, request->spills ? MOOR_TRAIT_REMAPPABLE : mr_paged_traits(heap));
     for (size_t i = 0; i < mr_paged_of(heap)->targets.count; i++) {
         mr_extent *target = mr_paged_of(heap)->targets.items[i];
         mr_page_activate(heap, target);

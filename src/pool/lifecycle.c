@@ -114,6 +114,7 @@ static moor_status set_up(mr_heap *heap, const moor_pool_options *options)
     if (heap->policy_state == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     MR_TRY(mr_heap_require_traits(heap, options));
+    MR_TRY(mr_spill_set(heap, options->spill));
     return heap->policy->start(heap, options);
 }
 

@@ -106,6 +106,7 @@ static moor_status find(mr_nic_list *nic_list, mr_want want, unsigned below, mr_
         const moor_sparse *sparse = region != NULL ? mr_sparse_of(region) : NULL;
         if (region == NULL || (sparse == NULL && mr_arena_of(region) == NULL))
             continue;
+        MR_TRY(mr_region_refuse_spill(region, want.start));
         if (!mr_region_contains(region, want.end - 1))
             return passes_end(want, sparse != NULL ? "sparse buffer" : "pool", region->base);
         if (sparse != NULL)

@@ -50,10 +50,17 @@ typedef enum mr_record_type {
     MR_RECORD_NAME = 7,
     MR_RECORD_DROP = 8,
     MR_RECORD_FAILURE = 9,
+    MR_RECORD_SPILL = 10,
     /* A reader skips an unknown type below this, and refuses the file for any other. */
     MR_RECORD_FIRST_ESSENTIAL = 128,
     MR_RECORD_FIRST_REPEAT = 128 /* from version 2: one type for each pattern */
 } mr_record_type;
+
+/* A reader that skips SPILL would not know its repeats. */
+static inline bool mr_record_may_be_pattern(uint8_t type)
+{
+    return type != MR_RECORD_NAME && type != MR_RECORD_SPILL;
+}
 
 typedef struct mr_record_section {
     uint8_t type, words;

@@ -186,7 +186,7 @@ static MR_NOINLINE void put_in_full(shard *s, uint64_t now, size_t pattern, cons
     uint64_t head = record[0];
     if (now > s->time)
         put_time(s, now);
-    if ((uint8_t)head != MR_RECORD_NAME) {
+    if (mr_record_may_be_pattern((uint8_t)head)) {
         s->patterns[pattern] = (pattern_state){head, record[1], record[2]};
         head |= (uint64_t)(pattern + 1) << 8 * offsetof(mr_record_block, pattern);
     }

@@ -92,6 +92,13 @@ MR_INLINE void put_request(const mr_allocator *allocator, mr_record_type type, m
     put_block(allocator, record);
 }
 
+static MR_NOINLINE void put_if_spilled(const mr_allocator *allocator, const void *base)
+{
+    moor_info info;
+    if (find_block(allocator, base, &info) && (info.traits & MOOR_TRAIT_SPILLED) != 0)
+        put_found(allocator, MR_RECORD_SPILL, &info, NULL);
+}
+
 moor_status mr_record_alloc(moor_status status, const moor_pool *pool, size_t size,
                             const moor_stream *stream, void *const *pointer)
 {
@@ -101,6 +108,8 @@ moor_status mr_record_alloc(moor_status status, const moor_pool *pool, size_t si
         put_request(allocator, failed ? MR_RECORD_FAILURE : MR_RECORD_ALLOCATE,
                     mr_heap_kind(pool->heap), mr_heap_device_index(pool->heap),
                     failed ? NULL : *pointer, size, stream);
+    if (MR_UNLIKELY(mr_heap_has_spilled(pool->heap)) && status == MOOR_OK)
+        put_if_spilled(allocator, *pointer);
     return status;
 }
 

@@ -66,14 +66,15 @@ static void list_zone(const mr_zone *zone, mr_sleep_state *sleep_state, saved_pa
     for (const mr_space *space = zone->spaces; space != NULL; space = space->next) {
         for (size_t i = 0; i < space->extents.count; i++) {
             const mr_extent *extent = space->extents.items[i];
-            if (extent->page != NULL && extent->page->active == extent)
+            if (extent->page != NULL && extent->page->active == extent && !extent->page->in_ram)
                 add_saved_page(sleep_state, saved_pages,
                                (saved_page){.page = extent->page, .address = extent->start});
         }
     }
 }
 
-/* Free pages are listed too: in a private pool they are its graphs' scratch memory. */
+/* Free pages are listed too: in a private pool they are its graphs' scratch memory. Those in RAM
+ * stay as they are. */
 static void list_pages(const moor_pool *pool, mr_sleep_state *sleep_state, saved_page *saved_pages)
 {
     for (const mr_arena *arena = pool->heap->arenas; arena != NULL; arena = arena->next) {

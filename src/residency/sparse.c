@@ -99,7 +99,7 @@ static moor_status fill_slot(moor_sparse *sparse, size_t slot)
 {
     mr_heap *heap = sparse->pool->heap;
     mr_page *page;
-    MR_TRY(mr_page_create(heap, sparse->page_size, &page));
+    MR_TRY(mr_page_create(heap, sparse->page_size, false, &page));
     moor_status status = mr_page_map(heap, page, mr_sparse_address(sparse, slot));
     if (status != MOOR_OK) {
         (void)mr_page_destroy(heap, page);

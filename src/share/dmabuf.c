@@ -28,6 +28,7 @@ moor_status mr_dmabuf_export(mr_allocator *allocator, uintptr_t address, size_t 
     mr_backend *backend = allocator->backend;
     moor_info info = MOOR_INFO_INIT;
     MR_TRY(find(&allocator->tracker, address, length, &info));
+    MR_TRY(mr_region_refuse_spill(mr_tracker_region_at(&allocator->tracker, address, 0), address));
     if ((info.traits & MOOR_TRAIT_DMABUF) == 0)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "backend %s has no dma-buf for the %s memory at %p",
                        backend->ops->name, mr_kind_name(info.kind), (void *)address);

@@ -97,6 +97,7 @@ moor_status mr_export_check(mr_allocator *allocator, uintptr_t address)
 {
     mr_locked_block block;
     mr_parcel trial = {0};
+    MR_TRY(mr_region_refuse_spill(mr_tracker_region_at(&allocator->tracker, address, 0), address));
     MR_TRY(mr_block_lock(allocator, address, MR_MAX_DEPTH, &block));
     moor_status status = block.secret[0] != 0 ? MOOR_OK : pack(&block, 0, 1, &trial);
     mr_block_unlock(&block);

@@ -30,6 +30,7 @@ typedef struct mr_awaited_import {
 typedef struct mr_extra {
     mr_label label;
     size_t guard;       /* the offset of its guard bytes (heap/check.h), or 0 */
+    size_t spilled;     /* its bytes that lie in RAM; read without a lock */
     size_t children;    /* regions that lie inside the block */
     uint64_t secret[2]; /* of its ticket (share.h), or zero; it stays while the block is pending */
     uint64_t import_byte; /* that its importers lock (import_lock.h), or 0 if it can have none */

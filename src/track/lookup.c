@@ -144,6 +144,9 @@ static outcome read_level(const mr_tracker *tracker, uintptr_t address, unsigned
         info->traits = found.traits;
         if (found.label != NULL)
             mr_label_read(found.label, &info->label);
+        if (found.label != NULL && found.pool != NULL &&
+            MR_LOAD(((const mr_extra *)found.label)->spilled) != 0)
+            info->traits |= MOOR_TRAIT_SPILLED;
         *region = view;
         return unchanged(&found) ? FOUND : CHANGED;
     }
@@ -168,6 +171,16 @@ mr_region *mr_tracker_find(const mr_tracker *tracker, uintptr_t address, unsigne
 moor_status mr_tracker_unknown(uintptr_t address)
 {
     return mr_fail(MOOR_ERR_UNKNOWN_POINTER, "%p is in no live block or tracked range",
+                   (void *)address);
+}
+
+moor_status mr_region_refuse_spill(const mr_region *region, uintptr_t address)
+{
+    if (region == NULL || !MR_LOAD(region->spill))
+        return MOOR_OK;
+    return mr_fail(MOOR_ERR_UNSUPPORTED,
+                   "the block at %p spilled to RAM when it was allocated, and cannot be shared or "
+                   "registered; copy it to a new block",
                    (void *)address);
 }
 

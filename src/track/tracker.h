@@ -32,10 +32,14 @@ typedef struct mr_region {
     bool pageable;     /* whatever kind its block table has */
     bool whole;        /* a fixed pool's, which may be used where no block is live */
     bool lent;         /* and that pool lies on the caller's own range */
+    bool spill;        /* its pages may lie in RAM, or be exchanged under live blocks */
     uint8_t traits;    /* MOOR_TRAIT_* */
     unsigned depth;
     size_t holds; /* on the whole; changes under the tracker's lock */
 } mr_region;
+
+/* Fails if others cannot be given the memory at `address`, in that region, because it may spill. */
+moor_status mr_region_refuse_spill(const mr_region *region, uintptr_t address);
 
 typedef struct mr_foreign {
     mr_region region;

@@ -221,6 +221,8 @@ TEST(null_arguments_are_refused)
     refused(moor_pool_stats(pool, NULL), INVALID);
     refused(moor_pool_reset_peaks(NULL), INVALID);
     refused(moor_pool_set_limit(NULL, 1), INVALID);
+    refused(moor_pool_set_spill(NULL, 1), INVALID);
+    refused(moor_pool_unspill(NULL), INVALID);
     refused(moor_pool_trim(NULL, 0), INVALID);
     refused(moor_pool_on_pressure(NULL, NULL, NULL), INVALID);
     refused(moor_pool_create(NULL, NULL, &out.pool), INVALID);

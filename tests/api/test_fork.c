@@ -99,6 +99,8 @@ static void ask_the_pools(void)
     REFUSED(moor_pool_reset_peaks(kept.pool));
     REFUSED(moor_pool_exact_peaks(kept.pool));
     REFUSED(moor_pool_set_limit(kept.pool, 1));
+    REFUSED(moor_pool_set_spill(kept.pool, 1));
+    REFUSED(moor_pool_unspill(kept.pool));
     REFUSED(moor_pool_grant(kept.pool, 1));
     REFUSED(moor_pool_region(kept.fixed, &pointer, &size));
     REFUSED(moor_pool_walk_pages(kept.pool, NULL, NULL));

@@ -325,6 +325,30 @@ static void the_smallest_card_is_one_devices_whatever_the_limit_or_backend(void 
     }
 }
 
+static void a_replay_says_how_much_would_lie_in_ram(void **state)
+{
+    (void)state;
+    static const char input[] = HEADER "1,t,allocate,0x10,1073741824,0\n";
+    run_on(input, JSON_ON_SIM "- --limit 768MiB --spill 1GiB", 0);
+    assert_int_equal(member("peak_spilled_bytes"), 256 * MR_MIB);
+    assert_int_equal(member("smallest_card_bytes"), MR_GIB);
+    run_on(input, STAND_IN MOORAGE "replay - --backend cuda --limit 768MiB --spill 1GiB", 0);
+    assert_contains(out, "peak reserved       768.00 MiB\npeak in RAM         256.00 MiB\n");
+    run_on(input, JSON_ON_SIM "- --card 768MiB --spill 128MiB", 1);
+    run_on(input, JSON_ON_SIM "- --spill lots", 2);
+}
+
+static void a_run_spills_and_its_recording_tells(void **state)
+{
+    (void)state;
+    run("cd \"$(mktemp -d)\" && trap 'rm -r \"$PWD\"' EXIT && " MOORAGE
+        "run --spill 256MiB --trace t " QUOTED(HUNGRY_PATH) "&& " JSON_ON_SIM "t",
+        0);
+    assert_int_equal(member("events"), 5);
+    assert_contains(err, "device 0 is full");
+    assert_contains(err, "lay in RAM (and 2 more");
+}
+
 static void no_card_is_named_if_none_suffices(void **state)
 {
     (void)state;
@@ -580,6 +604,8 @@ int main(void)
         cmocka_unit_test(the_smallest_card_fits_all_passes_and_a_step_less_does_not),
         cmocka_unit_test(a_long_trace_is_searched_in_longer_steps),
         cmocka_unit_test(the_smallest_card_is_one_devices_whatever_the_limit_or_backend),
+        cmocka_unit_test(a_replay_says_how_much_would_lie_in_ram),
+        cmocka_unit_test(a_run_spills_and_its_recording_tells),
         cmocka_unit_test(no_card_is_named_if_none_suffices),
         cmocka_unit_test(a_job_that_died_must_fit_with_its_last_request),
         cmocka_unit_test(a_job_may_die_of_its_first_request),

@@ -406,6 +406,11 @@ static void shrink(program *run)
             : moor_pool_trim(world.pool, below(run, 2) * run->options.largest);
     if (status != MOOR_ERR_BUSY || !(run->options.stalls || run->options.faults))
         assert_ok(status);
+    if (stats_of(world.pool).spilled != 0 && run->capture.family == NULL && one_in(run, 2)) {
+        status = moor_pool_unspill(world.pool);
+        if (status != MOOR_ERR_OUT_OF_MEMORY && !(status == MOOR_ERR_BUSY && run->options.faults))
+            assert_ok(status);
+    }
 }
 
 static void disturb(program *run, int index)

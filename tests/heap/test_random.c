@@ -57,6 +57,30 @@ static void run_seeds(moor_kind kind, moor_policy policy, size_t scale)
         run_seed(kind, policy, scale);
 }
 
+static void spilling_device_memory(void **state)
+{
+    uint64_t first = setting("MOORAGE_TEST_FIRST_SEED", 1);
+    uint64_t spilled = 0;
+    (void)state;
+    if (rig_on("hip") || rig_on("ascend"))
+        skip();
+    for (seed = first; seed - first < setting("MOORAGE_TEST_SEEDS", 40); seed++) {
+        program_options options = program_draw(seed, MOOR_DEVICE, MOOR_POLICY_PAGED);
+        options.world.limit = seed % 2 * 2 * options.largest;
+        options.world.sim.capacity = 2 * options.largest - options.world.limit;
+        options.roomy = false;
+        world_open(options.world);
+        assert_ok(moor_pool_set_spill(world.pool, 4 * options.largest));
+        program_run(&options);
+        assert_in_range(stats_of(world.pool).peak_spilled, 0, 4 * options.largest);
+        spilled += stats_of(world.pool).peak_spilled;
+        world_assert_empties();
+        assert_int_equal(mr_sim_count(world.sim).ram_pages, 0);
+        world_finish();
+    }
+    assert_true(spilled != 0);
+}
+
 static int name_the_seed(void **state)
 {
     if (world.sim != NULL)
@@ -163,6 +187,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(paged_device_memory, name_the_seed),
         cmocka_unit_test_teardown(large_paged_heaps, name_the_seed),
+        cmocka_unit_test_teardown(spilling_device_memory, name_the_seed),
         cmocka_unit_test_teardown(segmented_device_memory, name_the_seed),
         cmocka_unit_test_teardown(fixed_device_memory, name_the_seed),
         cmocka_unit_test_teardown(segmented_pinned_memory, name_the_seed),

@@ -33,6 +33,8 @@ static size_t check_space(const mr_policy *policy, const mr_space *space)
         if (space->arena->compact && space->zone == &space->arena->zones[MR_LARGE] &&
             !space->zone->defers)
             assert_int_equal(active, extent->start < space->zone->ranges.frontier);
+        if (extent->page != NULL && extent->page->in_ram)
+            assert_ptr_equal(space->zone, &space->arena->zones[MR_SPILL]);
         if (policy->maps_pages && extent->page != NULL)
             assert_true(is_mapping_of_its_page(extent));
     }
@@ -63,6 +65,7 @@ static void check_arena(mr_arena *arena)
     size_t requested = 0;
     size_t rounded = 0;
     size_t pending = 0;
+    size_t spilled = 0;
     /* This empties the quick cache. A failed assertion must leave no lock held. */
     mr_arena_lock(arena);
     mr_arena_unlock(arena);
@@ -71,6 +74,7 @@ static void check_arena(mr_arena *arena)
         assert_ptr_equal(*mr_block_table_find(&arena->table, block->start), block);
         requested += mr_block_asked(block);
         rounded += block->size;
+        spilled += block->link != NULL ? ((const mr_extra *)block->link)->spilled : 0;
     }
     for (const mr_block *block = arena->pending; block != NULL; block = block->next)
         pending += block->size;
@@ -78,8 +82,10 @@ static void check_arena(mr_arena *arena)
     assert_int_equal(requested, arena->requested);
     assert_int_equal(rounded, arena->rounded);
     assert_int_equal(pending, arena->pending_bytes);
-    size_t unused =
-        check_zone(arena, &arena->zones[MR_SMALL]) + check_zone(arena, &arena->zones[MR_LARGE]);
+    assert_int_equal(spilled, arena->spilled);
+    size_t unused = 0;
+    for (size_t z = 0; z < MR_ZONES; z++)
+        unused += check_zone(arena, &arena->zones[z]);
     assert_int_equal(rounded + pending + unused, mr_arena_held(arena));
 }
 
@@ -94,6 +100,7 @@ void assert_heap_valid(moor_pool *pool)
     }
     assert_int_equal(arenas, heap->arena_count);
     /* A chunk may have bytes that no arena has taken, or that alignment wastes. */
-    size_t reserved = heap->pool.reserved + heap->pool.asleep - heap->pool.committed;
+    size_t reserved =
+        heap->pool.reserved + heap->pool.asleep + heap->spill.held - heap->pool.committed;
     assert_in_range(held, heap->policy->maps_pages ? reserved : 0, reserved);
 }

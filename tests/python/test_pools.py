@@ -53,6 +53,16 @@ def test_a_limit_bounds_and_a_trim_returns(ctx):
         pool.alloc(1)
 
 
+def test_a_buffer_spills_and_returns(ctx):
+    pool = ctx.create_pool(limit=8 * MIB)
+    pool.set_spill(8 * MIB)
+    with pool.alloc(10 * MIB):
+        assert (pool.stats().reserved, pool.stats().spilled_live) == (8 * MIB, 2 * MIB)
+        pool.set_limit(None)
+        pool.unspill()
+        assert (pool.stats().reserved, pool.stats().spilled) == (10 * MIB, 0)
+
+
 def test_a_context_takes_settings():
     with moorage.Context("sim", limit=4 * MIB, slack="never-wait") as context:
         assert context.pool().stats().limit == 4 * MIB

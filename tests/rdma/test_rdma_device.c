@@ -67,6 +67,15 @@ TEST(peer_memory_serves_where_the_nic_or_the_device_has_no_dmabuf)
     }
 }
 
+TEST(a_block_that_has_spilled_is_refused)
+{
+    open_verbs((mr_sim_options){.pins_lazily = true}, (verbs_nic){0});
+    moor_pool *pool = pool_with((moor_pool_options){.limit = PAGE, .spill = SIZE});
+    assert_status(lease_briefly(take(pool, SIZE)), MOOR_ERR_UNSUPPORTED);
+    assert_contains(moor_error_message(), "spilled to RAM");
+    assert_int_equal(verbs_stand_in.by_dmabuf + verbs_stand_in.by_address, 0);
+}
+
 TEST(with_neither_the_message_says_what_is_needed)
 {
     open_verbs((mr_sim_options){0},
@@ -202,6 +211,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ON_EACH_POLICY(a_dmabuf_comes_first),
         SCENE(peer_memory_serves_where_the_nic_or_the_device_has_no_dmabuf),
+        SCENE(a_block_that_has_spilled_is_refused),
         SCENE(with_neither_the_message_says_what_is_needed),
         SCENE(peer_memory_takes_one_page_of_a_paged_pool_at_a_time),
         SCENE(libfabric_is_told_the_device_and_must_have_been_opened_for_it),

@@ -1,2 +1,4 @@
 moorage_test(test_sleep heap_fixture)
 moorage_test_on_stand_in(test_sleep)
+moorage_test(test_spill heap_fixture)
+moorage_test_on_stand_in(test_spill)

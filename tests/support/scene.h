@@ -29,8 +29,8 @@ static moor_policy policy;
 
 static inline void forget_variables(void)
 {
-    const char *names[] = {"MOORAGE_BACKEND", "MOORAGE_LIMIT", "MOORAGE_SLACK", "MOORAGE_POLICY",
-                           "MOORAGE_CHECK"};
+    const char *names[] = {"MOORAGE_BACKEND", "MOORAGE_LIMIT", "MOORAGE_SLACK",
+                           "MOORAGE_POLICY",  "MOORAGE_CHECK", "MOORAGE_SPILL"};
     for (size_t i = 0; i < MR_COUNT(names); i++)
         assert_int_equal(unsetenv(names[i]), 0);
 }

@@ -116,6 +116,7 @@ struct mr_cu_copy_attributes {
     X(MR_CU_RANGE_DMABUF, 1, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD)                                  \
     X(MR_CU_IPC_LAZY_PEER, 1, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)                                  \
     X(MR_CU_ON_DEVICE, 1, CU_MEM_LOCATION_TYPE_DEVICE)                                             \
+    X(MR_CU_ON_NODE, 3, CU_MEM_LOCATION_TYPE_HOST_NUMA)                                            \
     X(MR_CU_NO_ACCESS, 0, CU_MEM_ACCESS_FLAGS_PROT_NONE)                                           \
     X(MR_CU_READ_WRITE, 3, CU_MEM_ACCESS_FLAGS_PROT_READWRITE)                                     \
     X(MR_CU_LEAST_GRANULARITY, 0, CU_MEM_ALLOC_GRANULARITY_MINIMUM)                                \

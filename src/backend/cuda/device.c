@@ -146,8 +146,13 @@ static moor_status start(mr_cuda *cuda)
     count = count < MR_MAX_DEVICES ? count : MR_MAX_DEVICES;
     for (int device = 0; device < count; device++)
         MR_CUDA_DO(&scope, cuDeviceGet, &cuda->handles[device], device);
-    cuda->backend = (mr_backend){&ops,          count,          .driver = &ops,
-                                 .pin_unit = 1, .kinds = KINDS, .legacy = MR_LEGACY_QUERIED};
+    cuda->backend = (mr_backend){&ops,
+                                 count,
+                                 .driver = &ops,
+                                 .pin_unit = 1,
+                                 .kinds = KINDS,
+                                 .legacy = MR_LEGACY_QUERIED,
+                                 .maps_ram = true};
     for (int device = 0; device < count; device++)
         cuda->backend.shares[device] = mr_cuda_probe_shares(&scope, cuda->handles[device]);
     return mr_cuda_leave(&scope);

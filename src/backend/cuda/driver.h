@@ -175,7 +175,7 @@ MR_INLINE bool mr_cuda_would_ruin(mr_cuda_scope *scope, void *stream)
 #define MR_CUDA_OPERATIONS(X) \
     /* peer.c */ X(can_reach) X(enable_peer) X(disable_peer) \
     /* memory.c */ X(alloc) X(free) X(reserve) X(unreserve) X(page_create) X(page_release) \
-        X(map) X(unmap) X(set_access) X(clear_access) \
+        X(ram_page_create) X(map) X(unmap) X(set_access) X(clear_access) \
     /* share.c */ X(page_export) X(page_import) X(ipc_export) X(ipc_open) X(ipc_close) \
         X(dmabuf_export) \
     /* pin.c */ X(device_node) X(pointer_props) X(host_register) X(host_unregister) \

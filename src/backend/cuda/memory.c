@@ -148,6 +148,24 @@ moor_status mr_cuda_page_create(mr_backend *backend, int device, size_t size, mr
     return MOOR_OK;
 }
 
+/* Drivers before 12.2 refuse the location, and so do some containers. */
+moor_status mr_cuda_ram_page_create(mr_backend *backend, int device, size_t size,
+                                    mr_page_handle *page)
+{
+    int node = mr_cuda_device_node(backend, device);
+    mr_cu_page_properties properties = {.type = MR_CU_PAGE_RESIDENT,
+                                        .location = {MR_CU_ON_NODE, node >= 0 ? node : 0}};
+    mr_cuda_scope scope = mr_cuda_enter_relaxed(backend, device);
+    mr_cu_page fresh = 0;
+    bool refused = !MR_CUDA_CALL(&scope, cuMemCreate, &fresh, size, &properties, 0) &&
+                   is_refusal(scope.result);
+    moor_status status = mr_cuda_leave(&scope);
+    *page = fresh;
+    return refused ? mr_fail(MOOR_ERR_UNSUPPORTED, "the driver makes no pages in RAM, which takes "
+                                                   "CUDA 12.2 and the system call get_mempolicy")
+                   : status;
+}
+
 moor_status mr_cuda_page_release(mr_backend *backend, int device, mr_page_handle page)
 {
     mr_cuda_scope scope = mr_cuda_enter_relaxed(backend, device);

@@ -93,6 +93,19 @@ mr_cu_result cuMemGetAllocationGranularity(size_t *granularity,
     return MR_CU_SUCCESS;
 }
 
+/* The header asks for a node's number, and offers RDMA only for a device's memory. */
+static mr_cu_result create_in_ram(mr_cu_page *page, size_t size,
+                                  const mr_cu_page_properties *properties, int device)
+{
+    mr_page_handle handle;
+    if (properties->type != MR_CU_PAGE_RESIDENT || properties->location.id < 0 ||
+        properties->handle_types != 0 || properties->rdma_capable != 0)
+        return stand_in_breach(MR_CU_INVALID_VALUE, "cuMemCreate", "with properties not modelled");
+    REQUIRE(FORWARD(ram_page_create, device, size, &handle));
+    *page = handle;
+    return MR_CU_SUCCESS;
+}
+
 mr_cu_result cuMemCreate(mr_cu_page *page, size_t size, const mr_cu_page_properties *properties,
                          unsigned long long flags)
 {
@@ -100,6 +113,8 @@ mr_cu_result cuMemCreate(mr_cu_page *page, size_t size, const mr_cu_page_propert
     int device;
     mr_page_handle handle;
     REQUIRE(stand_in_enter_context(__func__, &device));
+    if (properties->location.type == MR_CU_ON_NODE && flags == 0)
+        return create_in_ram(page, size, properties, device);
     REQUIRE(valid_properties(__func__, properties));
     if (flags != 0)
         return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "with flags");

@@ -1,0 +1,83 @@
+/* Pages in RAM, for blocks that the device has no room for. They lie only in the spill zones, which
+ * no allocation tries until all else has failed, and do not count as reserved. They take long to
+ * make, so free ones are kept until a trim. */
+#include "policy/paged.h"
+
+#include "base/bytes.h"
+#include "base/status.h"
+#include "memory/mapping.h"
+#include "pin/budget.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#define LARGEST_PAGE (64 * MR_MIB)
+
+/* Of all pools in the process. Atomic. */
+static size_t all_spilled;
+
+void mr_spill_count(mr_heap *heap, ptrdiff_t change)
+{
+    MR_STORE(heap->spill.held, heap->spill.held + (size_t)change);
+    MR_STORE(heap->spill.peak, mr_max(heap->spill.peak, heap->spill.held));
+    __atomic_fetch_add(&all_spilled, (size_t)change, __ATOMIC_RELAXED);
+}
+
+moor_status mr_spill_set(mr_heap *heap, size_t limit)
+{
+    mr_page_handle page;
+    if (limit != 0 && heap->policy != &mr_paged_policy)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "only a paged pool of device memory can spill");
+    /* So that a refusal comes now, and not when the device is full. */
+    if (limit != 0) {
+        MR_TRY(mr_driver_ram_page_create(heap->device, mr_granularity(heap), &page));
+        MR_TRY(mr_driver_page_release(heap->device, page));
+    }
+    mr_mutex_lock(&heap->lock);
+    MR_STORE(heap->spill.limit, limit);
+    mr_mutex_unlock(&heap->lock);
+    return MOOR_OK;
+}
+
+moor_status mr_spill_over_limit(const mr_heap *heap, size_t size)
+{
+    return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
+                   "neither the device nor the %s that may spill to RAM leave room for %s more",
+                   MR_BYTES(heap->spill.limit), MR_BYTES(size));
+}
+
+static moor_status check_machine(const mr_heap *heap, size_t size)
+{
+    return heap->allocator->backend->pins_lazily ? MOOR_OK
+                                                 : mr_budget_driver_ram(size, MR_LOAD(all_spilled));
+}
+
+/* Pages take long to make, so a block that can never fit gets none. */
+moor_status mr_spill_check(const mr_heap *heap, size_t size)
+{
+    size_t in_ram = size - mr_min(size, heap->device->props.capacity);
+    if (in_ram > heap->spill.limit)
+        return mr_spill_over_limit(heap, size);
+    return in_ram > heap->spill.held ? check_machine(heap, in_ram - heap->spill.held) : MOOR_OK;
+}
+
+moor_status mr_spill_page_create(mr_heap *heap, size_t wanted, mr_page **page)
+{
+    size_t room = mr_align_down(mr_spill_room(heap), mr_granularity(heap));
+    size_t size = mr_min(mr_min(wanted, room), mr_max(LARGEST_PAGE, mr_granularity(heap)));
+    if (size == 0)
+        return mr_spill_over_limit(heap, wanted);
+    MR_TRY(check_machine(heap, size));
+    return mr_page_create(heap, size, true, page);
+}
+
+/* Not through stderr, whose lock another thread may hold while it waits for the heap's. */
+void mr_spill_say_once(mr_heap *heap)
+{
+    if (heap->spill.said || heap->spill.held == 0)
+        return;
+    heap->spill.said = true;
+    (void)dprintf(STDERR_FILENO,
+                  "moorage: device %d is full; up to %s will lie in RAM, where work is slower\n",
+                  heap->device->index, MR_BYTES(heap->spill.limit));
+}

@@ -1,0 +1,148 @@
+/* One page at a time: its bytes are copied to a page of the device, which then takes its address.
+ * The page in RAM goes only once that has succeeded. */
+#include "residency/unspill.h"
+
+#include "base/status.h"
+#include "heap/pending.h"
+#include "memory/mapping.h"
+#include "policy/paged.h"
+
+typedef struct {
+    mr_heap *heap;
+    mr_page *from;
+    mr_page *to;
+    uintptr_t scratch; /* where `to` is mapped for the copy */
+} move;
+
+/* The free ranges of a sealed arena are its graphs' scratch memory. */
+static bool is_needed(const mr_extent *extent)
+{
+    mr_arena *arena = extent->space->arena;
+    if (extent->hole != NULL || !extent->page->in_ram || arena->table.pool->sleep_state != NULL)
+        return false;
+    mr_arena_lock(arena);
+    bool vacant = mr_space_around(extent->space, extent->start, extent->size) != NULL;
+    mr_arena_unlock(arena);
+    return !vacant || mr_arena_sealed(arena);
+}
+
+static mr_page *next_page(const mr_heap *heap)
+{
+    for (const mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+        for (const mr_space *space = arena->zones[MR_SPILL].spaces; space != NULL;
+             space = space->next) {
+            for (size_t i = 0; i < space->extents.count; i++) {
+                const mr_extent *extent = space->extents.items[i];
+                if (is_needed(extent))
+                    return extent->page;
+            }
+        }
+    }
+    return NULL;
+}
+
+static moor_status create_if_room(mr_heap *heap, size_t size, mr_page **page)
+{
+    return size <= mr_heap_room(heap) ? mr_page_create(heap, size, false, page)
+                                      : mr_heap_over_limit(heap, size);
+}
+
+static moor_status queue_copy(move *step)
+{
+    mr_heap *heap = step->heap;
+    mr_backend *backend = heap->allocator->backend;
+    int device = heap->device->index;
+    size_t size = step->from->size;
+    uintptr_t scratch;
+    moor_status status = create_if_room(heap, size, &step->to);
+    if (status == MOOR_ERR_OUT_OF_MEMORY) {
+        MR_TRY(mr_heap_shed(heap, size));
+        status = create_if_room(heap, size, &step->to);
+    }
+    MR_TRY(status);
+    MR_TRY(mr_driver_reserve(heap->device, size, &scratch));
+    status = mr_page_map(heap, step->to, scratch);
+    if (status != MOOR_OK) {
+        (void)mr_driver_unreserve(heap->device, scratch, size);
+        return status;
+    }
+    step->scratch = scratch;
+    return backend->ops->copy(
+        backend, device, MR_NATIVE_LEGACY, (mr_route){MR_DEVICE_TO_DEVICE, device, device},
+        (moor_transfer){(void *)scratch, (void *)step->from->active->start, size});
+}
+
+/* The page keeps its record and its extent, and gets the other's memory. */
+static moor_status exchange(const move *step)
+{
+    mr_heap *heap = step->heap;
+    mr_page *page = step->from;
+    mr_extent *extent = page->active;
+    mr_page in_ram = *page;
+    MR_TRY(mr_page_unmap_inactive(heap, page));
+    MR_TRY(mr_driver_unmap(heap->device, extent->start, extent->size));
+    page->handle = step->to->handle;
+    moor_status status = mr_page_map(heap, page, extent->start);
+    if (status != MOOR_OK) {
+        page->handle = in_ram.handle;
+        return mr_first_failure(status, mr_page_map(heap, page, extent->start));
+    }
+    step->to->handle = in_ram.handle;
+    step->to->in_ram = true;
+    page->in_ram = false;
+    return MOOR_OK;
+}
+
+/* Needs the heap lock, and lets go of it for the copy. */
+static moor_status bring_back(move *step)
+{
+    mr_heap *heap = step->heap;
+    mr_backend *backend = heap->allocator->backend;
+    size_t size = step->from->size;
+    step->from->moving = true;
+    moor_status status = queue_copy(step);
+    if (status == MOOR_OK) {
+        mr_mutex_unlock(&heap->lock);
+        status = backend->ops->stream_sync(backend, heap->device->index, MR_NATIVE_LEGACY);
+        if (status != MOOR_OK)
+            (void)mr_allocator_sync(heap->allocator, heap->device);
+        mr_mutex_lock(&heap->lock);
+    }
+    step->from->moving = false;
+    if (status == MOOR_OK)
+        status = exchange(step);
+    if (step->scratch != 0) {
+        moor_status unmapped = mr_driver_unmap(heap->device, step->scratch, size);
+        if (unmapped == MOOR_OK)
+            unmapped = mr_driver_unreserve(heap->device, step->scratch, size);
+        status = mr_first_failure(status, unmapped);
+    }
+    return step->to != NULL ? mr_first_failure(status, mr_page_destroy(heap, step->to)) : status;
+}
+
+static void recount(mr_arena *arena)
+{
+    mr_arena_lock(arena);
+    for (const mr_block *block = NULL;
+         arena->spilled != 0 && (block = mr_block_table_next(&arena->table, block)) != NULL;) {
+        if (block->link != NULL && ((const mr_extra *)block->link)->spilled != 0)
+            mr_arena_count_spilled(mr_arena_space(arena, block->start), block);
+    }
+    mr_arena_unlock(arena);
+}
+
+moor_status mr_heap_unspill(mr_heap *heap)
+{
+    if (MR_LOAD(heap->spill.held) == 0)
+        return MOOR_OK;
+    MR_TRY(mr_allocator_sync(heap->allocator, heap->device));
+    moor_status status = MOOR_OK;
+    mr_mutex_lock(&heap->lock);
+    mr_pending_reclaim(heap, true);
+    for (mr_page *page; status == MOOR_OK && (page = next_page(heap)) != NULL;)
+        status = bring_back(&(move){.heap = heap, .from = page});
+    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
+        recount(arena);
+    mr_mutex_unlock(&heap->lock);
+    return status;
+}
