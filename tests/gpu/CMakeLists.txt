@@ -9,7 +9,7 @@ target_include_directories(gpu_support PUBLIC .)
 target_link_libraries(gpu_support PUBLIC moorage CUDA::cudart_static Threads::Threads ${CMAKE_DL_LIBS})
 
 foreach(name basics capture context copy kinds out_of_memory page_moves pinned pools process random register
-    share sleep stream_order threads torture traces)
+    share sleep spill stream_order threads torture traces)
   add_executable(gpu_${name} test_${name}.cpp)
   target_link_libraries(gpu_${name} PRIVATE gpu_support)
   add_test(NAME gpu_${name} COMMAND gpu_${name})
