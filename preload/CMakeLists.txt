@@ -1,5 +1,5 @@
 # libmoorage-preload.so. It links the shared library, so that a process has one default context.
-file(GLOB preload_sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE preload_sources CONFIGURE_DEPENDS *.c)
 add_library(moorage_preload MODULE ${preload_sources})
 target_include_directories(moorage_preload PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(moorage_preload PRIVATE moorage Threads::Threads ${CMAKE_DL_LIBS})

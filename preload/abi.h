@@ -4,6 +4,7 @@
 #define PRELOAD_ABI_H
 
 #include "backend/cuda/abi.h"
+#include "preload/core/library.h"
 
 #define PRE_CU_TYPES(X)                                                                            \
     X(mr_cu_pool, struct mr_cu_pool_tag *, CUmemoryPool)                                           \
@@ -189,15 +190,6 @@ enum {
     X(cuDeviceGetMemPool, (mr_cu_pool *, mr_cu_device)) \
     X(cuStreamIsCapturing, (mr_cu_stream, mr_cu_capture_status *)) \
     X(cuStreamSynchronize, (mr_cu_stream))
-
-/* The parameters and arguments of those that are repeated. Both supported calling conventions give
- * each such parameter a register or a word of the stack, whatever its width. */
-#define PRE_WORDS_2(X) X(a), X(b)
-#define PRE_WORDS_3(X) PRE_WORDS_2(X), X(c)
-#define PRE_WORDS_4(X) PRE_WORDS_3(X), X(d)
-#define PRE_WORDS_5(X) PRE_WORDS_4(X), X(e)
-#define PRE_WORDS_10(X) PRE_WORDS_5(X), X(f), X(g), X(h), X(i), X(j)
-#define PRE_WORDS_11(X) PRE_WORDS_10(X), X(k)
 /* clang-format on */
 
 #endif

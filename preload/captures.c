@@ -1,32 +1,5 @@
 #include "preload/captures.h"
 
-#include <pthread.h>
-#include <stdlib.h>
-#include <time.h>
-
-/* The stream on which a capture began. The per-thread handle names one for each thread and context.
- */
-typedef struct origin {
-    struct origin *next;
-    mr_cu_stream stream;
-    mr_cu_context context;
-    pthread_t thread;
-} origin;
-
-/* Guards the list. Innermost. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static origin *origins;
-
-/* cuCtxSynchronize ruins a capture in any mode. Each side raises its own count and then reads the
- * other's, so the two never overlap. */
-static atomic_uint captures;
-static atomic_uint synchronising;
-
-bool pre_capturing(void)
-{
-    return captures != 0;
-}
-
 bool pre_stream_unfit(mr_cu_stream stream)
 {
     mr_cu_capture_status status = MR_CU_STATUS_NONE;
@@ -47,50 +20,31 @@ static mr_cu_result free_a_byte(void)
 
 mr_cu_result pre_wait_as_free(void)
 {
-    synchronising++;
-    bool alone = captures == 0;
-    mr_cu_result result = alone ? DRIVER(cuCtxSynchronize)() : MR_CU_SUCCESS;
-    synchronising--;
-    return alone ? result : free_a_byte();
+    if (!pre_captures_hold())
+        return free_a_byte();
+    mr_cu_result result = DRIVER(cuCtxSynchronize)();
+    pre_captures_release();
+    return result;
 }
 
 /* ---- Beginning ---- */
 
-static void announce(void)
+static mr_cu_context current_context(void)
 {
-    captures++;
-    while (synchronising != 0)
-        (void)nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+    mr_cu_context context = NULL;
+    (void)DRIVER(cuCtxGetCurrent)(&context);
+    return context;
 }
 
-static origin origin_of(mr_cu_stream stream)
-{
-    origin here = {.stream = stream, .thread = pthread_self()};
-    (void)DRIVER(cuCtxGetCurrent)(&here.context);
-    return here;
-}
-
-/* With no memory for its record the capture counts for good, which costs only speed. */
 static mr_cu_result begun(mr_cu_result result, mr_cu_stream stream)
 {
-    if (result != MR_CU_SUCCESS) {
-        captures--;
-        return result;
-    }
-    origin *fresh = malloc(sizeof *fresh);
-    if (fresh != NULL) {
-        *fresh = origin_of(stream);
-        (void)pthread_mutex_lock(&lock);
-        fresh->next = origins;
-        origins = fresh;
-        (void)pthread_mutex_unlock(&lock);
-    }
+    pre_capture_begun(result == MR_CU_SUCCESS, stream, current_context());
     return result;
 }
 
 mr_cu_result cuStreamBeginCapture(mr_cu_stream stream)
 {
-    announce();
+    pre_capture_announce();
     return begun(DRIVER(cuStreamBeginCapture)(stream), stream);
 }
 
@@ -101,7 +55,7 @@ mr_cu_result cuStreamBeginCapture_ptsz(mr_cu_stream stream)
 
 mr_cu_result cuStreamBeginCapture_v2(mr_cu_stream stream, mr_cu_capture_mode mode)
 {
-    announce();
+    pre_capture_announce();
     return begun(DRIVER(cuStreamBeginCapture_v2)(stream, mode), stream);
 }
 
@@ -114,7 +68,7 @@ mr_cu_result cuStreamBeginCaptureToGraph(mr_cu_stream stream, mr_cu_graph graph,
                                          const mr_cu_node *nodes, const mr_cu_edge *edges,
                                          size_t count, mr_cu_capture_mode mode)
 {
-    announce();
+    pre_capture_announce();
     return begun(DRIVER(cuStreamBeginCaptureToGraph)(stream, graph, nodes, edges, count, mode),
                  stream);
 }
@@ -129,7 +83,7 @@ mr_cu_result cuStreamBeginCaptureToGraph_ptsz(mr_cu_stream stream, mr_cu_graph g
 mr_cu_result cuStreamBeginRecaptureToGraph(mr_cu_stream stream, mr_cu_capture_mode mode,
                                            mr_cu_graph graph, void (*callback)(void), void *user)
 {
-    announce();
+    pre_capture_announce();
     return begun(DRIVER(cuStreamBeginRecaptureToGraph)(stream, mode, graph, callback, user),
                  stream);
 }
@@ -143,30 +97,10 @@ mr_cu_result cuStreamBeginRecaptureToGraph_ptsz(mr_cu_stream stream, mr_cu_captu
 
 /* ---- Ending ---- */
 
-static bool same_stream(const origin *left, const origin *right)
-{
-    return left->stream == right->stream &&
-           (left->stream != PRE_STREAM_PER_THREAD ||
-            (left->context == right->context && pthread_equal(left->thread, right->thread)));
-}
-
 void pre_captures_drop(mr_cu_stream stream, mr_cu_context context)
 {
-    if (captures == 0)
-        return;
-    origin ended = origin_of(stream);
-    (void)pthread_mutex_lock(&lock);
-    for (origin **link = &origins; *link != NULL;) {
-        origin *each = *link;
-        if (stream != NULL ? same_stream(each, &ended) : each->context == context) {
-            *link = each->next;
-            free(each);
-            captures--;
-        } else {
-            link = &each->next;
-        }
-    }
-    (void)pthread_mutex_unlock(&lock);
+    if (pre_capturing())
+        pre_captures_forget(stream, stream != NULL ? current_context() : context);
 }
 
 /* Some failures end the capture and some do not. */

@@ -3,6 +3,7 @@
 #ifndef PRELOAD_CAPTURES_H
 #define PRELOAD_CAPTURES_H
 
+#include "preload/core/captures.h"
 #include "preload/driver.h"
 
 /* The handle by which a per-thread variant's stream is known to the other calls. */
@@ -10,9 +11,6 @@ static inline mr_cu_stream pre_per_thread(mr_cu_stream stream)
 {
     return stream != NULL ? stream : PRE_STREAM_PER_THREAD;
 }
-
-/* Whether any thread of the process is capturing. */
-bool pre_capturing(void);
 
 /* Whether the stream is part of a capture, or the driver refuses to say, as it does once a kernel
  * has faulted. */

@@ -2,7 +2,7 @@
  * what the end of one would free is freed here. */
 #include "preload/cache.h"
 #include "preload/captures.h"
-#include "preload/ipc.h"
+#include "preload/core/handles.h"
 #include "preload/peers.h"
 #include "preload/serve.h"
 #include "preload/streams.h"
@@ -73,7 +73,7 @@ static bool end_blocks(pre_device *device)
 static void retire(pre_device *device, bool shared)
 {
     device->state = PRE_RETIRED;
-    (void)moor_pool_destroy(device->pinned, MOOR_DESTROY_FORCE);
+    (void)moor_pool_destroy(atomic_exchange(&device->pinned, NULL), MOOR_DESTROY_FORCE);
     (void)moor_pool_trim(device->heap, 0);
     if (!shared)
         (void)DRIVER(cuDevicePrimaryCtxRelease_v2)(device->index);

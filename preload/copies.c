@@ -1,35 +1,12 @@
 /* Linear copies and fills. The driver checks their ends against Moorage's pages, so they are
  * checked against the blocks here. Large copies of pageable memory are staged by Moorage. */
-#include "preload/blocks.h"
+#include "preload/core/copies.h"
 #include "preload/captures.h"
 #include "preload/streams.h"
 
 #include <moorage/copy.h>
 
-/* Below this, moor_copy itself leaves the staging to the driver. */
-#define STAGED_FROM ((size_t)4 << 20)
-
-typedef enum direction {
-    TO_DEVICE = 1,
-    TO_HOST = 2,
-    EITHER = TO_DEVICE | TO_HOST,
-    ON_DEVICE = 0
-} direction;
-
-typedef struct request {
-    mr_cu_address to;
-    mr_cu_address from;
-    size_t size;
-    direction allowed;
-} request;
-
-typedef enum memory {
-    PAGEABLE,
-    THIS_DEVICE,
-    OTHER
-} memory;
-
-static memory memory_at(mr_cu_address address, const pre_device *device)
+static pre_memory memory_at(uintptr_t address, const pre_device *device)
 {
     unsigned type = 0;
     unsigned managed = 0;
@@ -38,30 +15,22 @@ static memory memory_at(mr_cu_address address, const pre_device *device)
                                             MR_CU_POINTER_DEVICE};
     void *values[] = {&type, &managed, &index};
     if (DRIVER(cuPointerGetAttributes)(3, attributes, values, address) != MR_CU_SUCCESS)
-        return OTHER;
+        return PRE_OTHER_MEMORY;
     if (type == 0)
-        return PAGEABLE;
-    return type == MR_CU_MEMORY_DEVICE && managed == 0 && index == device->index ? THIS_DEVICE
-                                                                                 : OTHER;
-}
-
-static bool is_staged(request copy, const pre_device *device)
-{
-    memory to = memory_at(copy.to, device);
-    memory from = to != OTHER ? memory_at(copy.from, device) : OTHER;
-    return ((copy.allowed & TO_DEVICE) != 0 && to == THIS_DEVICE && from == PAGEABLE) ||
-           ((copy.allowed & TO_HOST) != 0 && to == PAGEABLE && from == THIS_DEVICE);
+        return PRE_PAGEABLE;
+    return type == MR_CU_MEMORY_DEVICE && managed == 0 && index == device->index ? PRE_THIS_DEVICE
+                                                                                 : PRE_OTHER_MEMORY;
 }
 
 /* The driver reads so large a source only once the stream has reached the copy. After any failure
  * the driver does the whole copy again, and so gives its own error. */
-static bool stage(request copy, mr_cu_stream native, bool blocking)
+static bool stage(pre_copy copy, mr_cu_stream native, bool blocking)
 {
     moor_stream *stream;
-    if (copy.size < STAGED_FROM || copy.allowed == ON_DEVICE || pre_capturing())
+    if (!pre_copy_may_be_staged(copy) || pre_capturing())
         return false;
     const pre_device *device = pre_stream_find(native, &stream);
-    if (device == NULL || !is_staged(copy, device) ||
+    if (device == NULL || !pre_copy_is_staged(copy, device, memory_at) ||
         DRIVER(cuStreamSynchronize)(native) != MR_CU_SUCCESS ||
         moor_copy_async(pre_context, (void *)copy.to, (void *)copy.from, copy.size, stream) !=
             MOOR_OK ||
@@ -72,9 +41,9 @@ static bool stage(request copy, mr_cu_stream native, bool blocking)
 }
 
 /* Says whether the call has been dealt with, and if so sets its result. */
-static bool intervene(request copy, mr_cu_stream stream, bool blocking, mr_cu_result *result)
+static bool intervene(pre_copy copy, mr_cu_stream stream, bool blocking, mr_cu_result *result)
 {
-    bool overrun = pre_block_overrun(copy.to, copy.size) || pre_block_overrun(copy.from, copy.size);
+    bool overrun = pre_copy_overruns(copy);
     *result = overrun ? MR_CU_INVALID_VALUE : MR_CU_SUCCESS;
     return overrun || stage(copy, stream, blocking);
 }
@@ -86,14 +55,14 @@ static bool intervene(request copy, mr_cu_stream stream, bool blocking, mr_cu_re
     mr_cu_result name(First to, Second from, size_t size)                                          \
     {                                                                                              \
         mr_cu_result result;                                                                       \
-        request copy = {(uintptr_t)to, (uintptr_t)(source), size, allowed};                        \
+        pre_copy copy = {(uintptr_t)to, (uintptr_t)(source), size, allowed};                       \
         return intervene(copy, stream, true, &result) ? result : DRIVER(name)(to, from, size);     \
     }
 #define QUEUED(name, First, Second, source, allowed, meant)                                        \
     mr_cu_result name(First to, Second from, size_t size, mr_cu_stream stream)                     \
     {                                                                                              \
         mr_cu_result result;                                                                       \
-        request copy = {(uintptr_t)to, (uintptr_t)(source), size, allowed};                        \
+        pre_copy copy = {(uintptr_t)to, (uintptr_t)(source), size, allowed};                       \
         return intervene(copy, meant, false, &result) ? result                                     \
                                                       : DRIVER(name)(to, from, size, stream);      \
     }
@@ -104,8 +73,8 @@ static bool intervene(request copy, mr_cu_stream stream, bool blocking, mr_cu_re
     QUEUED(queued##_ptsz, __VA_ARGS__, pre_per_thread(stream))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-VARIANTS(cuMemcpy, cuMemcpyAsync, mr_cu_address, mr_cu_address, from, EITHER)
-VARIANTS(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, mr_cu_address, const void *, from, TO_DEVICE)
-VARIANTS(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, void *, mr_cu_address, from, TO_HOST)
-VARIANTS(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, mr_cu_address, mr_cu_address, from, ON_DEVICE)
-VARIANTS(cuMemsetD8_v2, cuMemsetD8Async, mr_cu_address, unsigned char, 0, ON_DEVICE)
+VARIANTS(cuMemcpy, cuMemcpyAsync, mr_cu_address, mr_cu_address, from, PRE_EITHER)
+VARIANTS(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, mr_cu_address, const void *, from, PRE_TO_DEVICE)
+VARIANTS(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, void *, mr_cu_address, from, PRE_TO_HOST)
+VARIANTS(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, mr_cu_address, mr_cu_address, from, PRE_NEITHER)
+VARIANTS(cuMemsetD8_v2, cuMemsetD8Async, mr_cu_address, unsigned char, 0, PRE_NEITHER)

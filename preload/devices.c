@@ -1,52 +1,9 @@
 #include "preload/devices.h"
 
-#include "preload/callers.h"
+#include "preload/core/blocks.h"
 #include "preload/peers.h"
-#include "preload/report.h"
 
-#include <moorage/host.h>
-
-#include <string.h>
-
-/* The driver gives pinned memory back at once, so little is kept. */
-#define PINNED_CACHE ((size_t)256 << 20)
-/* The part of a device that may stay cached at first. */
-#define CACHE_DIVISOR 32
-
-pre_device pre_devices[PRE_MAX_DEVICES];
-atomic_int pre_device_count;
-moor_context *_Atomic pre_context;
-bool pre_forked;
-pthread_mutex_t pre_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-
-/* The driver refuses every call in the child of a process that has used it. With nothing left to
- * serve, each hook passes that refusal on. */
-static void forget_in_child(void)
-{
-    for (int index = 0; index < pre_device_count; index++) {
-        pre_devices[index].primary = NULL;
-        pre_devices[index].state = PRE_REFUSED;
-    }
-    pre_context = NULL;
-    pre_forked = pre_device_count != 0;
-    pre_lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-}
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-    (void)pthread_atfork(NULL, NULL, forget_in_child);
-}
-
-pre_device *pre_device_at(int index)
-{
-    if (index < 0 || index >= PRE_MAX_DEVICES)
-        return NULL;
-    (void)pthread_mutex_lock(&pre_lock);
-    for (; pre_device_count <= index; pre_device_count++)
-        pre_devices[pre_device_count].index = pre_device_count;
-    (void)pthread_mutex_unlock(&pre_lock);
-    return &pre_devices[index];
-}
+#define HOST_PAGE ((size_t)4096)
 
 pre_device *pre_device_of(mr_cu_context context)
 {
@@ -63,71 +20,32 @@ pre_device *pre_device_current(void)
     return DRIVER(cuCtxGetCurrent)(&context) == MR_CU_SUCCESS ? pre_device_of(context) : NULL;
 }
 
-const char *pre_context_open(void)
+/* A block is aligned and rounded as the driver's would be, so an overrun that did no harm there
+ * does none here. Programs count on pinned buffers of whole pages for direct I/O. */
+static size_t unit_of(const pre_block *block)
 {
-    moor_context *context;
-    if (moor_context_default(&context) != MOOR_OK)
-        return moor_error_message();
-    if (strcmp(moor_backend_name(context), "cuda") != 0)
-        return "Moorage's backend is not cuda";
-    pre_context = context;
-    return NULL;
+    if (block->service != PRE_ORDERED && block->size > PRE_PAGE / 2)
+        return PRE_PAGE;
+    return block->service == PRE_PINNED && block->size >= HOST_PAGE ? HOST_PAGE : PRE_ALIGNMENT;
 }
 
-/* NULL, or else why not. */
-static const char *make_pools(pre_device *device)
+static bool open_device(pre_device *device, size_t *capacity)
 {
-    size_t capacity = 0;
-    /* A child of fork shares the driver's pinned memory with its parent. */
-    moor_host_options host = {.struct_size = sizeof host, .flags = MOOR_HOST_INHERITED};
-    moor_pool_options pinned = {.struct_size = sizeof pinned,
-                                .kind = MOOR_PINNED,
-                                .device = device->index,
-                                .cache_limit = PINNED_CACHE,
-                                .host = &host};
-    const char *obstacle = pre_context_open();
-    if (obstacle != NULL)
-        return obstacle;
-    moor_context *context = pre_context;
-    if (moor_pool_default(context, MOOR_DEVICE, device->index, &device->heap) != MOOR_OK ||
-        moor_pool_create(context, &pinned, &device->pinned) != MOOR_OK)
-        return moor_error_message();
-    if (DRIVER(cuDeviceGetDefaultMemPool)(&device->default_pool, device->index) != MR_CU_SUCCESS)
-        device->default_pool = NULL;
-    (void)DRIVER(cuDeviceTotalMem_v2)(&capacity, device->index);
-    device->cache_bound = capacity / CACHE_DIVISOR;
-    return NULL;
+    mr_cu_pool pool;
+    if (DRIVER(cuDeviceGetDefaultMemPool)(&pool, device->index) == MR_CU_SUCCESS)
+        device->default_pool = pool;
+    (void)DRIVER(cuDeviceTotalMem_v2)(capacity, device->index);
+    return pre_peers_open(device);
 }
 
-/* A grant opens the peer, whose own grants may lead back to a device that is half open. */
-bool pre_device_open(pre_device *device)
-{
-    if (device == NULL || device->state != PRE_UNUSED)
-        return device != NULL && device->state == PRE_OPEN;
-    (void)pthread_mutex_lock(&pre_lock);
-    if (device->state == PRE_UNUSED && device->heap == NULL) {
-        const char *obstacle = make_pools(device);
-        if (obstacle == NULL && !pre_peers_open(device))
-            obstacle = moor_error_message();
-        if (obstacle != NULL)
-            pre_say("device %d is left to the driver: %s", device->index, obstacle);
-        device->state = obstacle == NULL ? PRE_OPEN : PRE_REFUSED;
-    }
-    (void)pthread_mutex_unlock(&pre_lock);
-    return device->state == PRE_OPEN;
-}
+/* A child of fork shares the driver's pinned memory with its parent. */
+static const moor_host_options inherited = {.struct_size = sizeof inherited,
+                                            .flags = MOOR_HOST_INHERITED};
 
-static int note_other_client(void *user, const moor_client_use *use)
-{
-    pre_device *device = user;
-    if (use->device == device->index && pre_caller_name(use->name) == NULL)
-        device->shared = true;
-    return device->shared;
-}
-
-bool pre_device_shared(pre_device *device)
-{
-    if (!device->shared)
-        (void)moor_client_walk(pre_context, note_other_client, device);
-    return device->shared;
-}
+const pre_vendor pre_cuda = {.backend = "cuda",
+                             .other_backend = "Moorage's backend is not cuda",
+                             .pinned_kind = MOOR_PINNED,
+                             .pinned_options = &inherited,
+                             .least_unit = PRE_ALIGNMENT,
+                             .unit_of = unit_of,
+                             .open = open_device};

@@ -1,81 +1,25 @@
-/* What the preload knows of each device. It serves only a device's primary context, from the
- * program's first retain of it until a reset destroys it under Moorage. */
+/* CUDA's devices. The preload serves only a device's primary context, from the program's first
+ * retain of it until a reset destroys it under Moorage. */
 #ifndef PRELOAD_DEVICES_H
 #define PRELOAD_DEVICES_H
 
+#include "preload/core/devices.h"
 #include "preload/driver.h"
 
-#include <pthread.h>
+/* The driver's allocations begin at multiples of the first. One of more than half the second has
+ * pages of that size to itself. */
+#define PRE_ALIGNMENT ((size_t)512)
+#define PRE_PAGE ((size_t)2 << 20)
 
-#define PRE_MAX_DEVICES 64
+extern const pre_vendor pre_cuda;
 
-typedef enum pre_state {
-    PRE_UNUSED,
-    PRE_OPEN,
-    PRE_REFUSED, /* Moorage could not open it */
-    PRE_RETIRED  /* a reset has destroyed the events and registrations that Moorage had there */
-} pre_state;
-
-typedef struct pre_device {
-    _Alignas(64) int index;
-    _Atomic pre_state state;
-    _Atomic mr_cu_context primary; /* NULL unless it is live */
-    unsigned retains;              /* by the program; under pre_lock */
-    atomic_ullong peers;           /* a bit for each device that the program gave access */
-    atomic_bool shared;            /* another library has used Moorage's heap here */
-
-    /* Set before the state is PRE_OPEN. */
-    moor_pool *heap;
-    moor_pool *pinned;
-    mr_cu_pool default_pool; /* NULL if the device has none */
-    bool paged;
-    bool reachable; /* by every other device */
-
-    atomic_size_t cache_bound; /* see cache.c */
-    atomic_size_t trimmed_to;
-    atomic_size_t release_threshold; /* of the default pool */
-    atomic_bool plain;               /* it may have served a plain block from pages */
-    atomic_bool ordered;             /* it has served a stream-ordered block */
-
-    /* The stream-ordered blocks, for the default pool's attributes. */
-    _Alignas(64) atomic_size_t ordered_bytes;
-    atomic_size_t ordered_peak;
-} pre_device;
-
-extern pre_device pre_devices[PRE_MAX_DEVICES];
-/* One more than the highest device that has been in use. */
-extern atomic_int pre_device_count;
-
-/* Moorage's default context. NULL until a device is in use, and in a child of fork. */
-extern moor_context *_Atomic pre_context;
-
-/* Whether this is the child of a process that had used a device. Any lock may be stuck there. */
-extern bool pre_forked;
-
-/* Guards the changes of each device's state, retains and peers, and the attaching of streams. It is
- * recursive, is held across calls of Moorage, and comes before the preload's other locks. */
-extern pthread_mutex_t pre_lock;
-
-/* Sets pre_context, and touches no device. Gives NULL, or else why it could not. */
-const char *pre_context_open(void);
-
-/* NULL if that number is out of range. */
-pre_device *pre_device_at(int index);
+static inline pre_device *pre_device_at(int index)
+{
+    return pre_device_claim(&pre_cuda, index);
+}
 
 /* The device of which `context`, or the current context, is the live primary one; else NULL. */
 pre_device *pre_device_of(mr_cu_context context);
 pre_device *pre_device_current(void);
-
-/* Opens it on first use, and says whether it can be served. `device` may be NULL. */
-bool pre_device_open(pre_device *device);
-
-/* Stream-ordered blocks outlive a reset, so a retired device has its heap too. */
-static inline bool pre_device_has_heap(const pre_device *device)
-{
-    return device->state == PRE_OPEN || device->state == PRE_RETIRED;
-}
-
-/* Whether a library uses Moorage's heap on it without the preload, as the PyTorch adapter does. */
-bool pre_device_shared(pre_device *device);
 
 #endif

@@ -13,7 +13,6 @@
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parts of declarators. */
 #define PRE_HOOK(name, suffix, since, flag, parameters)                                            \
     MOOR_API mr_cu_result name##suffix parameters;
-#define PRE_WORD(word) uintptr_t word
 #define PRE_RETRY(name, suffix, since, flag, words)                                                \
     PRE_HOOK(name, suffix, since, flag, (PRE_WORDS_##words(PRE_WORD)))
 PRE_HOOKED(PRE_HOOK)
@@ -30,18 +29,10 @@ typedef struct pre_functions {
     PRE_CALLED(PRE_CALL_FIELD)
 } pre_functions;
 
-typedef void pre_function(void);
-typedef void *pre_dlsym_fn(void *handle, const char *name);
-
-/* The dlsym that the process would have without the preload. Safe before any constructor. */
-pre_dlsym_fn *pre_next_dlsym(void);
+extern pre_library pre_libcuda;
 
 /* For hooks. It loads the driver, since a hook may have displaced a stub that would have. */
 const pre_functions *pre_driver(void);
-
-/* The function at that offset in the table, or NULL if it is lacking or the driver is not loaded.
- */
-pre_function *pre_driver_function(size_t offset);
 
 #define DRIVER(name) (pre_driver()->name)
 

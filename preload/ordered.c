@@ -1,6 +1,6 @@
 /* Stream-ordered allocation from a device's default pool. */
-#include "preload/callers.h"
 #include "preload/captures.h"
+#include "preload/core/callers.h"
 #include "preload/serve.h"
 #include "preload/streams.h"
 

@@ -1,7 +1,7 @@
 #include "preload/peers.h"
 
 #include "preload/cache.h"
-#include "preload/report.h"
+#include "preload/core/report.h"
 
 #include <moorage/pool.h>
 #include <moorage/tracker.h>
@@ -12,12 +12,6 @@ static atomic_ullong in_use;
 static uint64_t bit(int index)
 {
     return (uint64_t)1 << index;
-}
-
-static bool is_paged(const pre_device *device)
-{
-    moor_pool_info info = MOOR_POOL_INFO_INIT;
-    return moor_pool_query(device->heap, &info) != MOOR_OK || info.policy == MOOR_POLICY_PAGED;
 }
 
 static bool all_can_reach(const pre_device *device)
@@ -42,7 +36,6 @@ static bool grant(pre_device *device, int peer)
 
 bool pre_peers_open(pre_device *device)
 {
-    device->paged = is_paged(device);
     device->reachable = all_can_reach(device);
     for (int peer = 0; peer < pre_device_count; peer++) {
         if ((device->peers & bit(peer)) != 0 && !grant(device, peer))

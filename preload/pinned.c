@@ -1,6 +1,6 @@
 /* Pinned allocations. To the driver they are registered memory, so the calls that would tell the
  * two apart are answered here. */
-#include "preload/callers.h"
+#include "preload/core/callers.h"
 #include "preload/serve.h"
 
 #define SERVED_FLAGS ((unsigned)MR_CU_HOST_PORTABLE | MR_CU_HOST_MAPPED)

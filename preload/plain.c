@@ -1,5 +1,5 @@
 /* cuMemAlloc, cuMemAllocPitch and cuMemFree. Arguments that the driver would refuse go to it. */
-#include "preload/callers.h"
+#include "preload/core/callers.h"
 #include "preload/serve.h"
 
 #include <limits.h>

@@ -1,9 +1,7 @@
 /* Questions about addresses. The driver knows Moorage's pages and registrations, and the answers
  * have to be about blocks. It is still asked first, so that it checks the arguments. */
-#include "preload/blocks.h"
-
-/* No memory is ever here, so the driver says of it what it would of a freed allocation. */
-#define NOWHERE ((mr_cu_address)4096)
+#include "preload/core/blocks.h"
+#include "preload/devices.h"
 
 /* Sets `block`, and where that has a size, the driver's answer about `*address` needs correcting.
  */
@@ -11,7 +9,7 @@ static void find(mr_cu_address *address, pre_block *block)
 {
     pre_owner owner = pre_block_find(*address, block);
     if (owner == PRE_VACANT)
-        *address = NOWHERE;
+        *address = PRE_NOWHERE;
     if (owner == PRE_VACANT || owner == PRE_DRIVERS)
         block->size = 0;
 }
@@ -131,7 +129,7 @@ mr_cu_result cuPointerSetAttribute(const void *value, mr_cu_pointer_attribute at
     if (owner == PRE_DRIVERS || owner == PRE_VACANT || value == NULL ||
         attribute != MR_CU_POINTER_SYNC_MEMOPS)
         return DRIVER(cuPointerSetAttribute)(value, attribute,
-                                             owner == PRE_VACANT ? NOWHERE : address);
+                                             owner == PRE_VACANT ? PRE_NOWHERE : address);
     bool wanted = *(const unsigned char *)value != 0;
     if (wanted && pre_within(block.device->primary, synchronise_all_memops) != MR_CU_SUCCESS)
         return MR_CU_NOT_SUPPORTED;

@@ -37,12 +37,7 @@ pre_outcome pre_serve(pre_block *block, mr_cu_stream native, const mr_cu_pool *p
         return PRE_LEFT("a segment would not outlive a reset");
     else if (!pre_pool_is_default(block->device, pool))
         return PRE_LEFT("it was not from the default pool");
-    moor_status status = pre_block_take(block, stream, caller);
-    if (status == MOOR_OK)
-        return (pre_outcome){.result = MR_CU_SUCCESS};
-    if (block->service != PRE_PINNED && pre_over_limit(status, block->device))
-        return (pre_outcome){.result = MR_CU_OUT_OF_MEMORY};
-    return PRE_LEFT("Moorage could not get the memory");
+    return pre_block_take(block, stream, caller);
 }
 
 mr_cu_result pre_wait_for_users(const pre_device *owner)

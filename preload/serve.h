@@ -2,22 +2,8 @@
 #ifndef PRELOAD_SERVE_H
 #define PRELOAD_SERVE_H
 
-#include "preload/blocks.h"
 #include "preload/cache.h"
-
-/* With a reason, the allocation is left to the driver. An empty one means that there is nothing to
- * allocate, or that the arguments are the driver's to refuse. */
-typedef struct pre_outcome {
-    mr_cu_result result;
-    const char *reason;
-} pre_outcome;
-
-#define PRE_LEFT(why) ((pre_outcome){.reason = (why)})
-
-static inline bool pre_served(pre_outcome outcome)
-{
-    return outcome.reason == NULL && outcome.result == MR_CU_SUCCESS;
-}
+#include "preload/core/blocks.h"
 
 /* The result of an allocation, for which the driver's function `name` is called if need be. */
 #define PRE_OR_DRIVER(outcome, name, ...)                                                          \

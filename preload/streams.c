@@ -1,7 +1,7 @@
 #include "preload/streams.h"
 
 #include "preload/captures.h"
-#include "preload/map.h"
+#include "preload/core/map.h"
 
 #include <moorage/stream.h>
 

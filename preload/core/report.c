@@ -1,9 +1,10 @@
-#include "preload/report.h"
+#include "preload/core/report.h"
 
-#include "preload/callers.h"
+#include "preload/core/callers.h"
 
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,9 +34,9 @@ uint64_t pre_count(pre_service service)
            service;
 }
 
-mr_cu_result pre_fell_back(mr_cu_result result, const char *reason)
+pre_result pre_fell_back(pre_result result, const char *reason)
 {
-    if (result != MR_CU_SUCCESS || *reason == '\0')
+    if (result != PRE_SUCCESS || *reason == '\0')
         return result;
     const char *strict = getenv("MOORAGE_STRICT");
     if (strict != NULL && strcmp(strict, "1") == 0) {

@@ -1,11 +1,16 @@
 /* The line that says at exit what was taken over, and MOORAGE_STRICT. */
-#ifndef PRELOAD_REPORT_H
-#define PRELOAD_REPORT_H
+#ifndef PRELOAD_CORE_REPORT_H
+#define PRELOAD_CORE_REPORT_H
 
-#include "preload/driver.h"
+#include <stdint.h>
+
+/* A driver's result. Every vendor numbers these two alike. */
+typedef unsigned pre_result;
+#define PRE_SUCCESS 0U
+#define PRE_OUT_OF_MEMORY 2U
 
 typedef enum pre_service {
-    PRE_PLAIN, /* from cuMemAlloc or cuMemAllocPitch */
+    PRE_PLAIN, /* device memory that is not stream-ordered */
     PRE_ORDERED,
     PRE_PINNED,
     PRE_COPY,
@@ -18,7 +23,7 @@ uint64_t pre_count(pre_service service);
 
 /* Takes the driver's result for an allocation that was left to it, and returns that. A success is a
  * fallback, which ends a strict process. `reason` is a literal. */
-mr_cu_result pre_fell_back(mr_cu_result result, const char *reason);
+pre_result pre_fell_back(pre_result result, const char *reason);
 
 void pre_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

@@ -1,7 +1,7 @@
 /* A hash table from addresses or handles to records of one size, for any number of threads. Records
  * are copied in and out, so none can vanish under a reader. */
-#ifndef PRELOAD_MAP_H
-#define PRELOAD_MAP_H
+#ifndef PRELOAD_CORE_MAP_H
+#define PRELOAD_CORE_MAP_H
 
 #include <stdatomic.h>
 #include <stdbool.h>

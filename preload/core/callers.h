@@ -1,6 +1,6 @@
 /* Counts memory for the library that calls the driver, as a client of Moorage's. */
-#ifndef PRELOAD_CALLERS_H
-#define PRELOAD_CALLERS_H
+#ifndef PRELOAD_CORE_CALLERS_H
+#define PRELOAD_CORE_CALLERS_H
 
 #include <moorage/client.h>
 

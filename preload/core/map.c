@@ -1,4 +1,4 @@
-#include "preload/map.h"
+#include "preload/core/map.h"
 
 #include <sched.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
-#include "preload/blocks.h"
+#include "preload/core/blocks.h"
 
-#include "preload/callers.h"
-#include "preload/map.h"
+#include "preload/core/callers.h"
+#include "preload/core/map.h"
 
 #include <moorage/host.h>
 #include <moorage/tracker.h>
@@ -9,8 +9,6 @@
 /* The driver counts its own ids up from the bottom. */
 #define OUR_IDS ((uint64_t)2 << 62)
 #define MAPPED_IDS ((uint64_t)3 << 62)
-
-#define HOST_PAGE ((size_t)4096)
 
 static pre_map blocks = {.record_size = sizeof(pre_block)};
 
@@ -20,14 +18,14 @@ static pre_map blocks = {.record_size = sizeof(pre_block)};
 #define STRETCHES ((size_t)1 << 20)
 static atomic_bool stretches[STRETCHES];
 
-static bool ever_served(mr_cu_address address)
+static bool ever_served(uintptr_t address)
 {
     return stretches[(address >> STRETCH_SHIFT) % STRETCHES];
 }
 
-static void note_served(mr_cu_address base, size_t size)
+static void note_served(uintptr_t base, size_t size)
 {
-    for (mr_cu_address at = base >> STRETCH_SHIFT; at <= (base + size - 1) >> STRETCH_SHIFT; at++) {
+    for (uintptr_t at = base >> STRETCH_SHIFT; at <= (base + size - 1) >> STRETCH_SHIFT; at++) {
         if (!stretches[at % STRETCHES])
             stretches[at % STRETCHES] = true;
     }
@@ -37,7 +35,7 @@ static void note_served(mr_cu_address base, size_t size)
 
 static int stop_at_holder(void *user, const moor_page *page)
 {
-    mr_cu_address *address = user;
+    uintptr_t *address = user;
     if (*address - (uintptr_t)page->base < page->size)
         *address = 0;
     return *address == 0;
@@ -46,7 +44,7 @@ static int stop_at_holder(void *user, const moor_page *page)
 /* Only a free tells a pool's unused address from a foreign one, and at an odd address it can free
  * nothing. The pool may still be one over memory that the program got from the driver. And in a
  * shared heap, PyTorch rightly uses the memory of a graph where it has no live block. */
-static bool is_vacant(moor_context *context, mr_cu_address address)
+static bool is_vacant(moor_context *context, uintptr_t address)
 {
     if (!ever_served(address) ||
         moor_free(context, (void *)(address | 1), MOOR_STREAM_IDLE) != MOOR_ERR_DOUBLE_FREE)
@@ -55,8 +53,9 @@ static bool is_vacant(moor_context *context, mr_cu_address address)
         pre_device *device = &pre_devices[index];
         if (pre_device_has_heap(device) && !pre_device_shared(device))
             (void)moor_pool_walk_pages(device->heap, stop_at_holder, &address);
-        if (device->state == PRE_OPEN)
-            (void)moor_pool_walk_pages(device->pinned, stop_at_holder, &address);
+        moor_pool *pinned = device->pinned;
+        if (pre_device_has_heap(device) && pinned != NULL)
+            (void)moor_pool_walk_pages(pinned, stop_at_holder, &address);
     }
     return address == 0;
 }
@@ -67,7 +66,7 @@ static bool is_mapped(const moor_info *info)
            (info->traits & MOOR_TRAIT_REMAPPABLE) != 0;
 }
 
-pre_owner pre_block_find(mr_cu_address address, pre_block *block)
+pre_owner pre_block_find(uintptr_t address, pre_block *block)
 {
     moor_context *context = pre_context;
     moor_info info;
@@ -95,7 +94,7 @@ pre_owner pre_block_find(mr_cu_address address, pre_block *block)
     return PRE_MAPPED;
 }
 
-bool pre_block_overrun(mr_cu_address address, size_t size)
+bool pre_block_overrun(uintptr_t address, size_t size)
 {
     pre_block block;
     if (size == 0 || !ever_served(address))
@@ -123,20 +122,11 @@ void pre_block_forget(const pre_block *block)
     (void)pre_map_take(&blocks, block->base, &(pre_block){0});
 }
 
-/* A block is aligned and rounded as the driver's would be, so an overrun that did no harm there
- * does none here. Programs count on pinned buffers of whole pages for direct I/O. */
-static size_t unit_of(const pre_block *block)
-{
-    if (block->service != PRE_ORDERED && block->size > PRE_PAGE / 2)
-        return PRE_PAGE;
-    return block->service == PRE_PINNED && block->size >= HOST_PAGE ? HOST_PAGE : PRE_ALIGNMENT;
-}
-
 /* Most blocks come out aligned by themselves, and only a plain call has a fast path. */
 static moor_status allocate(moor_pool *pool, size_t size, size_t alignment, moor_stream *stream,
                             void **pointer)
 {
-    if (alignment == PRE_ALIGNMENT) {
+    if (alignment == pre_served_vendor->least_unit) {
         moor_status status = moor_alloc(pool, size, stream, pointer);
         if (status != MOOR_OK || (uintptr_t)*pointer % alignment == 0)
             return status;
@@ -174,9 +164,9 @@ static void count(const pre_block *block, ptrdiff_t bytes)
     }
 }
 
-moor_status pre_block_take(pre_block *block, moor_stream *stream, const void *caller)
+static moor_status take(pre_block *block, moor_stream *stream, const void *caller)
 {
-    size_t unit = unit_of(block);
+    size_t unit = pre_served_vendor->unit_of(block);
     size_t rounded = (block->size + unit - 1) & ~(unit - 1);
     void *pointer;
     if (rounded == 0)
@@ -197,6 +187,23 @@ moor_status pre_block_take(pre_block *block, moor_stream *stream, const void *ca
     return MOOR_OK;
 }
 
+static bool over_limit(moor_status status, const pre_device *device)
+{
+    moor_stats stats = MOOR_STATS_INIT;
+    return status == MOOR_ERR_OUT_OF_MEMORY && moor_pool_stats(device->heap, &stats) == MOOR_OK &&
+           stats.limit != 0;
+}
+
+pre_outcome pre_block_take(pre_block *block, moor_stream *stream, const void *caller)
+{
+    moor_status status = take(block, stream, caller);
+    if (status == MOOR_OK)
+        return (pre_outcome){.result = PRE_SUCCESS};
+    if (block->service != PRE_PINNED && over_limit(status, block->device))
+        return (pre_outcome){.result = PRE_OUT_OF_MEMORY};
+    return PRE_LEFT("Moorage could not get the memory");
+}
+
 /* Another thread may have the address as soon as it is freed, so the record goes first. Of two
  * frees at once, only one gets that. */
 moor_status pre_block_free(const pre_block *block, moor_stream *stream)
@@ -213,11 +220,4 @@ moor_status pre_block_free(const pre_block *block, moor_stream *stream)
     }
     count(&taken, -(ptrdiff_t)taken.size);
     return MOOR_OK;
-}
-
-bool pre_over_limit(moor_status status, const pre_device *device)
-{
-    moor_stats stats = MOOR_STATS_INIT;
-    return status == MOOR_ERR_OUT_OF_MEMORY && moor_pool_stats(device->heap, &stats) == MOOR_OK &&
-           stats.limit != 0;
 }

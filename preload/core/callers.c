@@ -1,4 +1,4 @@
-#include "preload/callers.h"
+#include "preload/core/callers.h"
 
 #include <errno.h>
 #include <link.h>

@@ -1,23 +1,21 @@
 /* The blocks that stand for the driver's allocations. A label would close Moorage's fast paths, so
  * they have a table of their own, by base. */
-#ifndef PRELOAD_BLOCKS_H
-#define PRELOAD_BLOCKS_H
+#ifndef PRELOAD_CORE_BLOCKS_H
+#define PRELOAD_CORE_BLOCKS_H
 
-#include "preload/devices.h"
-#include "preload/report.h"
+#include "preload/core/devices.h"
+#include "preload/core/report.h"
 
 #include <moorage/client.h>
 
-/* The driver's allocations begin at multiples of the first. One of more than half the second has
- * pages of that size to itself. */
-#define PRE_ALIGNMENT ((size_t)512)
-#define PRE_PAGE ((size_t)2 << 20)
-
-/* `flags` has cuMemHostAlloc's flags, and this for CU_POINTER_ATTRIBUTE_SYNC_MEMOPS. */
+/* `flags` has those of a pinned allocation, and this for the pointer attribute SYNC_MEMOPS. */
 #define PRE_SYNC_MEMOPS 0x80U
 
+/* No memory is ever here, so the driver says of it what it would of a freed allocation. */
+#define PRE_NOWHERE ((uintptr_t)4096)
+
 typedef struct pre_block {
-    mr_cu_address base;
+    uintptr_t base;
     size_t size; /* as the program asked */
     uint64_t id; /* never 0, never used again, and none of the driver's */
     pre_service service;
@@ -35,13 +33,28 @@ typedef enum pre_owner {
 } pre_owner;
 
 /* Fills in `block` for PRE_OURS and PRE_MAPPED. */
-pre_owner pre_block_find(mr_cu_address address, pre_block *block);
+pre_owner pre_block_find(uintptr_t address, pre_block *block);
 
 /* Whether `size` bytes begin in or after a block of ours, and do not end in it. */
-bool pre_block_overrun(mr_cu_address address, size_t size);
+bool pre_block_overrun(uintptr_t address, size_t size);
 
-/* Allocates a block from the size, service, flags and device in `block`, and sets the rest. */
-moor_status pre_block_take(pre_block *block, moor_stream *stream, const void *caller);
+/* With a reason, the allocation is left to the driver. An empty one means that there is nothing to
+ * allocate, or that the arguments are the driver's to refuse. */
+typedef struct pre_outcome {
+    pre_result result;
+    const char *reason;
+} pre_outcome;
+
+#define PRE_LEFT(why) ((pre_outcome){.reason = (why)})
+
+static inline bool pre_served(pre_outcome outcome)
+{
+    return outcome.reason == NULL && outcome.result == PRE_SUCCESS;
+}
+
+/* Allocates a block from the size, service, flags and device in `block`, and sets the rest. Only a
+ * failure at the heap's limit stands. Any other leaves the request to the driver. */
+pre_outcome pre_block_take(pre_block *block, moor_stream *stream, const void *caller);
 
 /* Counts a block or import that is about to be handed out, gives it its id and enters it. */
 bool pre_block_enter(pre_block *block);
@@ -51,8 +64,5 @@ void pre_block_update(const pre_block *block);
 void pre_block_forget(const pre_block *block);
 
 moor_status pre_block_free(const pre_block *block, moor_stream *stream);
-
-/* Whether a failure to allocate stands. Any other leaves the request to the driver. */
-bool pre_over_limit(moor_status status, const pre_device *device);
 
 #endif
