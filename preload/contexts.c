@@ -2,13 +2,12 @@
  * what the end of one would free is freed here. */
 #include "preload/cache.h"
 #include "preload/captures.h"
-#include "preload/core/handles.h"
+#include "preload/core/reset.h"
 #include "preload/peers.h"
 #include "preload/serve.h"
 #include "preload/streams.h"
 
 #include <moorage/pool.h>
-#include <moorage/tracker.h>
 
 #include <stdlib.h>
 
@@ -37,35 +36,12 @@ mr_cu_result cuDevicePrimaryCtxRetain(mr_cu_context *context, mr_cu_device index
     return result;
 }
 
-typedef struct sweep {
-    const pre_device *device;
-    bool others; /* there is memory that the preload did not make */
-} sweep;
-
-/* Stream-ordered blocks outlive the context. */
-static int end_block(void *user, const moor_info *info)
-{
-    sweep *state = user;
-    pre_block block;
-    if (info->device != state->device->index)
-        return 0;
-    if (pre_block_find((uintptr_t)info->base, &block) != PRE_OURS)
-        state->others = true;
-    else if (block.service == PRE_IMPORT)
-        while (pre_import_close(block.base)) {
-        }
-    else if (block.service != PRE_ORDERED)
-        (void)pre_block_free(&block, MOOR_STREAM_IDLE);
-    return 0;
-}
-
 /* Says whether another library still has memory of Moorage's on the device. */
 static bool end_blocks(pre_device *device)
 {
-    sweep state = {.device = device};
     (void)pre_wait_for_users(device);
-    (void)moor_walk(pre_context, end_block, &state);
-    return state.others || pre_device_shared(device);
+    /* Stream-ordered blocks outlive the context. */
+    return pre_reset_blocks(device, PRE_ORDERED) || pre_device_shared(device);
 }
 
 /* Destroying a pool waits for the device, so afterwards Moorage has no event left to ask about. It
