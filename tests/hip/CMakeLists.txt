@@ -2,8 +2,12 @@
 function(add_hip_stand_in name major minor)
   moorage_stand_in(hip_stand_in_${name} BACKEND hip LIBRARY libamdhip64.so.${major}
     DEFINE STAND_IN_MAJOR=${major} STAND_IN_MINOR=${minor} WITHOUT ${ARGN}
-    SOURCES stand_in/copy.c stand_in/memory.c stand_in/pages.c stand_in/pin.c stand_in/records.c
-      stand_in/runtime.c stand_in/share.c stand_in/stream.c stand_in/wait.c)
+    SOURCES stand_in/copy.c stand_in/memory.c stand_in/pages.c stand_in/pin.c stand_in/program.c
+      stand_in/records.c stand_in/runtime.c stand_in/share.c stand_in/stream.c
+      stand_in/wait.c)
+  target_link_libraries(hip_stand_in_${name} PRIVATE ${CMAKE_DL_LIBS})
+  target_link_options(hip_stand_in_${name} PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/stand_in/symbols.map)
 endfunction()
 
 add_hip_stand_in(5 5 7 hipStreamGetId hipMemcpyBatchAsync)

@@ -20,6 +20,9 @@ typedef struct hip_quirks {
     bool narrow_warps;    /* an RDNA card */
     bool keeps_pages;     /* hipMemGetInfo never shows a released page as free again */
     bool import_by_value; /* before 7.1 too, as in 7.0.2.2 */
+    bool calls_itself;    /* from 6 on too, where the loader's symbols come first */
+    bool binds_deeply;    /* loaded with RTLD_DEEPBIND, so that its dlsym is glibc's */
+    bool wide_attributes; /* a pointer's size and id take 64 bits, as in CUDA */
     hip_import import;
     /* As in 7.0 to 7.2, hipMemSetAccess sums the sizes of mappings, wherever they lie, and must
      * meet its own size on the way. Their order is the host heap's: here the oldest or the newest

@@ -14,7 +14,8 @@ mr_hip_result hipMemcpyAsync(void *to, const void *from, size_t size, mr_hip_cop
 {
     int device;
     REQUIRE(enter_queue(__func__, stream, &device));
-    if (kind != MR_HIP_BY_ADDRESS)
+    /* The runtime goes by the addresses, whatever the kind. */
+    if (kind > MR_HIP_BY_ADDRESS)
         return BREACH(MR_HIP_INVALID_VALUE, "of a kind not modelled");
     return as_invalid(FORWARD(copy, device, stream, stand_in_route((uintptr_t)to, (uintptr_t)from),
                               (moor_transfer){to, from, size}));

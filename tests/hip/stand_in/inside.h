@@ -3,6 +3,7 @@
 #define TESTS_HIP_STAND_IN_INSIDE_H
 
 #include "controls.h"
+#include "preload/hip/abi.h"
 #include "support/stand_in_frame.h"
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are parts of a declarator. */
@@ -10,6 +11,8 @@
 MR_HIP_REQUIRED(EXPORT)
 MR_HIP_REQUIRED_6(EXPORT)
 MR_HIP_OPTIONAL_7_1(EXPORT)
+PRE_HIP_HOOKED(EXPORT)
+PRE_HIP_CALLED(EXPORT)
 MOOR_API mr_hip_error_name hipGetErrorName;
 MOOR_API mr_hsa_dmabuf_export hsa_amd_portable_export_dmabuf;
 
@@ -27,6 +30,11 @@ static inline bool is_release(int major, int minor)
 
 /* Makes it the thread's last error, as stand_in_result does too. */
 mr_hip_result refuse(mr_hip_result result);
+
+/* The function that the runtime reaches when it calls one that it exports. Before 6 that is the
+ * first which the loader finds. */
+void *exported(const char *name, void *own);
+#define EXPORTED(name) ((__typeof__(name) *)exported(#name, (void *)(name)))
 
 #define BREACH(result, text) refuse(stand_in_breach(result, __func__, text))
 
@@ -60,6 +68,10 @@ void reset_records(void);
 int held_descriptor(mr_hip_page page, int file);
 bool descriptors_are_intact(uintptr_t address, size_t size);
 bool sums_up_to(size_t size);
+
+/* memory.c: what a reset of the device frees. */
+mr_hip_result purge_allocations(int device);
+void reset_allocations(void);
 
 /* pages.c and pin.c */
 size_t bytes_kept(void);

@@ -7,6 +7,7 @@
 #include "inside.h"
 
 #include <pthread.h>
+#include <string.h>
 
 #define MOST_DOUBLED 64
 
@@ -19,9 +20,13 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards both */
 static range doubled[MOST_DOUBLED];
 static int doubled_count;
 
+/* The one allocation that has SYNC_MEMOPS set. */
+static atomic_uintptr_t synchronous;
+
 void reset_registrations(void)
 {
     doubled_count = 0;
+    synchronous = 0;
 }
 
 int doubled_registrations(void)
@@ -134,9 +139,28 @@ mr_hip_result hipPointerGetAttributes(mr_hip_pointer *attributes, const void *po
 mr_hip_result hipPointerGetAttribute(void *value, mr_hip_pointer_attribute attribute, void *pointer)
 {
     REQUIRE(enter());
-    if (attribute != MR_HIP_POINTER_BASE)
+    mr_pointer_props props = find((uintptr_t)pointer).props;
+    uint64_t number = attribute == MR_HIP_POINTER_SIZE ? props.size : props.base >> 12 & INT32_MAX;
+    if (props.type == MR_MEMORY_PAGEABLE)
+        return refuse(MR_HIP_INVALID_VALUE);
+    if (attribute == MR_HIP_POINTER_BASE)
+        *(uintptr_t *)value = props.base;
+    else if (attribute == MR_HIP_POINTER_SYNC_MEMOPS)
+        *(bool *)value = props.base == synchronous;
+    else if (attribute == MR_HIP_POINTER_SIZE || attribute == MR_HIP_POINTER_BUFFER_ID)
+        memcpy(value, &number, quirks.wide_attributes ? sizeof number : sizeof(uint32_t));
+    else
         return BREACH(MR_HIP_INVALID_VALUE, "of an attribute not modelled");
-    *(uintptr_t *)value = find((uintptr_t)pointer).props.base;
+    return MR_HIP_SUCCESS;
+}
+
+mr_hip_result hipPointerSetAttribute(const void *value, mr_hip_pointer_attribute attribute,
+                                     void *pointer)
+{
+    REQUIRE(enter());
+    if (attribute != MR_HIP_POINTER_SYNC_MEMOPS)
+        return BREACH(MR_HIP_INVALID_VALUE, "of an attribute not modelled");
+    synchronous = *(const bool *)value ? find((uintptr_t)pointer).props.base : 0;
     return MR_HIP_SUCCESS;
 }
 

@@ -28,6 +28,7 @@ __attribute__((constructor)) static void reset(void)
     started = 0;
     for (int device = 0; device < MR_MAX_DEVICES; device++)
         peers[device] = 0;
+    reset_allocations();
     reset_pages();
     reset_registrations();
 }
@@ -117,6 +118,11 @@ mr_hip_result hipGetLastError(void)
     return last;
 }
 
+mr_hip_result hipPeekAtLastError(void)
+{
+    return this_thread()->last_error;
+}
+
 #define NAME(ours, value, vendor)                                                                  \
     if (result == (value))                                                                         \
         return #vendor;
@@ -130,6 +136,8 @@ const char *hipGetErrorName(mr_hip_result result)
 mr_hip_result hipGetDevice(int *device)
 {
     REQUIRE(enter());
+    if (device == NULL)
+        return refuse(MR_HIP_INVALID_VALUE);
     *device = this_thread()->device;
     return MR_HIP_SUCCESS;
 }
@@ -173,6 +181,8 @@ mr_hip_result hipDeviceGetAttribute(int *value, mr_hip_attribute attribute, int 
         *value = since(6, 1) && mr_sim_device_props(MODEL).granularity != 0;
     else if (attribute == MR_HIP_WARP_SIZE)
         *value = quirks.narrow_warps ? 32 : 64;
+    else if (attribute == MR_HIP_PITCH_ALIGNMENT)
+        *value = 256;
     else
         return BREACH(MR_HIP_INVALID_VALUE, "of an attribute not modelled");
     return MR_HIP_SUCCESS;
@@ -190,6 +200,13 @@ mr_hip_result hipDevicePrimaryCtxGetState(int device, unsigned *flags, int *acti
     REQUIRE(enter_about(device));
     *flags = 0;
     *active = MODEL_OP(device_started, device);
+    return MR_HIP_SUCCESS;
+}
+
+mr_hip_result hipDeviceTotalMem(size_t *capacity, int device)
+{
+    REQUIRE(enter_about(device));
+    *capacity = mr_sim_device_props(MODEL).capacity;
     return MR_HIP_SUCCESS;
 }
 
