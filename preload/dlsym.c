@@ -2,6 +2,7 @@
  * only if it is the very function that a hook stands for. A program that is linked to a vendor's
  * library finds the hooks among the preload's symbols. */
 #include "preload/driver.h"
+#include "preload/hip/runtime.h"
 
 #include <dlfcn.h>
 #include <string.h>
@@ -11,6 +12,8 @@
 
 UNSANITIZED static pre_library *library_of(const char *symbol)
 {
+    if (symbol[0] == 'h' && symbol[1] == 'i' && symbol[2] == 'p')
+        return &pre_libamdhip;
     return symbol[0] == 'c' && symbol[1] == 'u' ? &pre_libcuda : NULL;
 }
 

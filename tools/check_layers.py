@@ -76,7 +76,7 @@ def trespasses_of_the_cli(cli: Path) -> Iterator[str]:
 def trespasses_of_the_preload(preload: Path) -> Iterator[str]:
     """It links the shared library, so only an include could reach past the public API."""
     for file, used in includes(preload).items():
-        for header in used - {Path("backend/cuda/abi.h")}:
+        for header in used - {Path("backend/cuda/abi.h"), Path("backend/hip/abi.h")}:
             if header.parts[0] != "preload":
                 yield f"preload/{file} includes {header}, which is not public"
 

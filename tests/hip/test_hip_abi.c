@@ -60,6 +60,22 @@ SAME_FIELD(mr_hip_pointer, type, hipPointerAttribute_t, memoryType);
 
 #if SINCE(7, 1)
 MR_HIP_OPTIONAL_7_1(SAME_FUNCTION)
+
+#include "preload/core/library.h"
+#include "preload/hip/abi.h"
+
+/* This form came with 7.2. */
+#define hipGetProcAddress_spt hipGetProcAddress
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#define ZERO(word) 0
+#define SAME_COUNT(name, words)                                                                    \
+    _Static_assert(sizeof name(PRE_WORDS_##words(ZERO)) == sizeof(hipError_t), #name);
+SAME_SHAPE(mr_hip_extent, struct mr_hip_extent, hipExtent)
+SAME_FIELD(mr_hip_pointer, flags, hipPointerAttribute_t, allocationFlags);
+PRE_HIP_CONSTANTS(SAME_VALUE)
+PRE_HIP_HOOKED(SAME_FUNCTION)
+PRE_HIP_CALLED(SAME_FUNCTION)
+PRE_HIP_RETRIED(SAME_COUNT)
 #endif
 
 #include "backend/backend.h"

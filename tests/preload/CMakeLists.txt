@@ -16,3 +16,17 @@ foreach(name test_preload_lookup test_preload)
   add_dependencies(${name} moorage_preload)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}")
 endforeach()
+
+# The same two for HIP.
+moorage_test(test_preload_hip_lookup)
+moorage_test(test_preload_hip hip_stand_in_7)
+target_compile_definitions(test_preload_hip_lookup PRIVATE CUDA_PATH="$<TARGET_FILE:cuda_stand_in>")
+add_dependencies(test_preload_hip_lookup hip_stand_in_7 cuda_stand_in)
+
+set(environment LD_PRELOAD=$<TARGET_FILE:moorage_preload>
+  LD_LIBRARY_PATH=$<TARGET_FILE_DIR:hip_stand_in_7> MOORAGE_BACKEND=hip
+  ASAN_OPTIONS=verify_asan_link_order=0)
+foreach(name test_preload_hip_lookup test_preload_hip)
+  add_dependencies(${name} moorage_preload)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}")
+endforeach()
