@@ -51,7 +51,9 @@ static bool is_vacant(moor_context *context, uintptr_t address)
         return false;
     for (int index = 0; address != 0 && index < pre_device_count; index++) {
         pre_device *device = &pre_devices[index];
-        if (pre_device_has_heap(device) && !pre_device_shared(device))
+        /* The driver may have given out the addresses of a segment that a reset took. */
+        bool live = device->state == PRE_OPEN || (device->state == PRE_RETIRED && device->paged);
+        if (live && !pre_device_shared(device))
             (void)moor_pool_walk_pages(device->heap, stop_at_holder, &address);
         moor_pool *pinned = device->pinned;
         if (pre_device_has_heap(device) && pinned != NULL)

@@ -69,9 +69,11 @@ static void retire(pre_device *device)
 {
     (void)pthread_mutex_lock(&pre_lock);
     (void)pre_hip_wait_for_users(device);
-    device->state = PRE_RETIRED;
+    bool first = atomic_exchange(&device->state, PRE_RETIRED) == PRE_OPEN;
     (void)pre_reset_blocks(device, moor_device_count(pre_context) > 1 ? PRE_PINNED : PRE_SERVICES);
-    (void)moor_pool_trim(device->heap, 0);
+    /* A segment that an importer kept from going is the runtime's to free. */
+    if (first)
+        (void)moor_pool_trim(device->heap, 0);
     (void)moor_pool_trim(device->pinned, 0);
     (void)pthread_mutex_unlock(&pre_lock);
 }

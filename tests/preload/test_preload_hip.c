@@ -471,6 +471,13 @@ static void large_pageable_copies_are_staged(void **state)
     OK(hipFree(block));
     free(bytes);
     assert_int_equal(calls_of(MR_SIM_OP_COPY) > 4, mr_cpu_allowance() > 1);
+    OK(hipDeviceReset());
+}
+
+/* The model shares device memory only within a process, so the handle is made to look foreign. */
+static void disguise(mr_hip_ipc_handle *handle)
+{
+    handle->bytes[4] ^= 1;
 }
 
 static void a_handle_opens_the_block_and_dies_with_it(void **state)
@@ -486,8 +493,7 @@ static void a_handle_opens_the_block_and_dies_with_it(void **state)
     REFUSED(hipIpcGetMemHandle(&handle, pinned(100)));
     OK(hipIpcGetMemHandle(&handle, block));
     REFUSED(hipIpcOpenMemHandle(&opened, handle, MR_HIP_IPC_LAZY_PEER));
-    /* The model shares device memory only within a process, so it is made to look foreign. */
-    handle.bytes[4] ^= 1;
+    disguise(&handle);
     OK(hipIpcOpenMemHandle(&opened, handle, MR_HIP_IPC_LAZY_PEER));
     assert_ok(mr_sim_check(sim, 0, NULL, (uintptr_t)opened, 1000, 5));
     OK(hipMemGetAddressRange(&base, &size, (char *)opened + 999));
@@ -498,6 +504,31 @@ static void a_handle_opens_the_block_and_dies_with_it(void **state)
     OK(hipFree(block));
     (void)plain(1000);
     REFUSED(hipIpcOpenMemHandle(&opened, handle, MR_HIP_IPC_LAZY_PEER));
+}
+
+/* Moorage keeps the segment for the importer, but the reset frees it. */
+static void a_segment_that_a_reset_took_is_never_freed_again(void **state)
+{
+    (void)state;
+    mr_hip_ipc_handle handle;
+    void *opened;
+    char *block = plain(1000);
+    OK(hipIpcGetMemHandle(&handle, block));
+    disguise(&handle);
+    OK(hipSetDevice(1));
+    OK(hipIpcOpenMemHandle(&opened, handle, MR_HIP_IPC_LAZY_PEER));
+    OK(hipSetDevice(0));
+    OK(hipDeviceReset());
+    OK(hipIpcCloseMemHandle(opened));
+    mr_sim_clear_violations(sim);
+    uint64_t frees = calls_of(MR_SIM_OP_FREE);
+    OK(hipDeviceReset());
+    assert_int_equal(calls_of(MR_SIM_OP_FREE), frees);
+    /* The address may be the runtime's own by now. */
+    uint64_t fills = calls_of(MR_SIM_OP_FILL);
+    (void)hipMemsetAsync(block, 0, 1, NULL);
+    assert_int_equal(calls_of(MR_SIM_OP_FILL), fills + 1);
+    mr_sim_clear_violations(sim);
 }
 
 static void allocate_in_a_child(void)
@@ -625,6 +656,7 @@ int main(void)
         cmocka_unit_test_teardown(a_reset_of_one_of_two_devices_spares_it, judge),
         TEST(large_pageable_copies_are_staged),
         TEST(a_handle_opens_the_block_and_dies_with_it),
+        TEST(a_segment_that_a_reset_took_is_never_freed_again),
         TEST(a_child_of_fork_is_left_to_the_runtime),
         cmocka_unit_test(one_line_says_what_was_served_and_strict_makes_a_fallback_fatal),
         TEST(seeded_programs_keep_their_bytes),
