@@ -1,7 +1,7 @@
 /* Hands out the hooks through dlsym. The real call always answers first, and its answer is replaced
  * only if it is the very function that a hook stands for. A program that is linked to a vendor's
  * library finds the hooks among the preload's symbols. */
-#include "preload/driver.h"
+#include "preload/cuda/driver.h"
 #include "preload/hip/runtime.h"
 
 #include <dlfcn.h>

@@ -15,7 +15,7 @@ typedef struct mr_cu_copy_attributes CUmemcpyAttributes;
 #define MR_CU_TYPEDEF(name, definition, vendor) typedef vendor name;
 #include "backend/cuda/abi.h"
 #if CUDA_VERSION >= 13000
-#include "preload/abi.h"
+#include "preload/cuda/abi.h"
 #endif
 
 #define SAME_SHAPE(name, definition, vendor)                                                       \

@@ -1,6 +1,6 @@
 /* How a program that is not linked to the driver comes to the hooks. The tests run in order. */
 #include "backend/stand_in/controls.h"
-#include "preload/driver.h"
+#include "preload/cuda/driver.h"
 #include "support/test.h"
 
 #include <dlfcn.h>

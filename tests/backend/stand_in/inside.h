@@ -3,7 +3,7 @@
 #define TESTS_BACKEND_STAND_IN_INSIDE_H
 
 #include "controls.h"
-#include "preload/abi.h"
+#include "preload/cuda/abi.h"
 #include "support/stand_in_frame.h"
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are parts of a declarator. */

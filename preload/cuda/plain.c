@@ -1,6 +1,6 @@
 /* cuMemAlloc, cuMemAllocPitch and cuMemFree. Arguments that the driver would refuse go to it. */
 #include "preload/core/callers.h"
-#include "preload/serve.h"
+#include "preload/cuda/serve.h"
 
 #include <limits.h>
 

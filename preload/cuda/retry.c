@@ -1,5 +1,5 @@
 /* The calls that are the driver's alone, but may need memory that Moorage has cached. */
-#include "preload/cache.h"
+#include "preload/cuda/cache.h"
 
 #define RETRY(name, suffix, since, flag, words)                                                    \
     mr_cu_result name##suffix(PRE_WORDS_##words(PRE_WORD))                                         \

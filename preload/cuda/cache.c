@@ -1,4 +1,4 @@
-#include "preload/cache.h"
+#include "preload/cuda/cache.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
-#include "preload/streams.h"
+#include "preload/cuda/streams.h"
 
-#include "preload/captures.h"
 #include "preload/core/map.h"
+#include "preload/cuda/captures.h"
 
 #include <moorage/stream.h>
 

@@ -1,9 +1,9 @@
 /* Makes room for the driver's own allocations. */
-#ifndef PRELOAD_CACHE_H
-#define PRELOAD_CACHE_H
+#ifndef PRELOAD_CUDA_CACHE_H
+#define PRELOAD_CUDA_CACHE_H
 
 #include "preload/core/cache.h"
-#include "preload/devices.h"
+#include "preload/cuda/devices.h"
 
 /* The result of a driver's call, which is made again if memory was short and some was cached. */
 #define PRE_RETRYING(call)                                                                         \

@@ -1,6 +1,6 @@
-#include "preload/pools.h"
+#include "preload/cuda/pools.h"
 
-#include "preload/peers.h"
+#include "preload/cuda/peers.h"
 
 /* Until the program has chosen a pool, the current ones are the defaults. */
 static atomic_bool chosen;

@@ -1,7 +1,7 @@
-#include "preload/peers.h"
+#include "preload/cuda/peers.h"
 
-#include "preload/cache.h"
 #include "preload/core/report.h"
+#include "preload/cuda/cache.h"
 
 #include <moorage/pool.h>
 #include <moorage/tracker.h>

@@ -1,4 +1,4 @@
-#include "preload/captures.h"
+#include "preload/cuda/captures.h"
 
 bool pre_stream_unfit(mr_cu_stream stream)
 {

@@ -1,7 +1,7 @@
 /* Questions about addresses. The driver knows Moorage's pages and registrations, and the answers
  * have to be about blocks. It is still asked first, so that it checks the arguments. */
 #include "preload/core/blocks.h"
-#include "preload/devices.h"
+#include "preload/cuda/devices.h"
 
 /* Sets `block`, and where that has a size, the driver's answer about `*address` needs correcting.
  */

@@ -1,11 +1,11 @@
 /* The life of contexts. Moorage's pages belong to no context, so
  * what the end of one would free is freed here. */
-#include "preload/cache.h"
-#include "preload/captures.h"
 #include "preload/core/reset.h"
-#include "preload/peers.h"
-#include "preload/serve.h"
-#include "preload/streams.h"
+#include "preload/cuda/cache.h"
+#include "preload/cuda/captures.h"
+#include "preload/cuda/peers.h"
+#include "preload/cuda/serve.h"
+#include "preload/cuda/streams.h"
 
 #include <moorage/pool.h>
 

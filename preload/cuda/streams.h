@@ -1,9 +1,9 @@
 /* The program's streams in primary contexts. Each is attached at its first use by the preload, and
  * detached before the driver destroys it. */
-#ifndef PRELOAD_STREAMS_H
-#define PRELOAD_STREAMS_H
+#ifndef PRELOAD_CUDA_STREAMS_H
+#define PRELOAD_CUDA_STREAMS_H
 
-#include "preload/devices.h"
+#include "preload/cuda/devices.h"
 
 static inline bool pre_is_default_stream(mr_cu_stream native)
 {

@@ -1,9 +1,9 @@
 /* The driver's own functions, and the declarations of the hooks that bear their names. The preload
  * always calls the driver through DRIVER, since a bare name is the hook. */
-#ifndef PRELOAD_DRIVER_H
-#define PRELOAD_DRIVER_H
+#ifndef PRELOAD_CUDA_DRIVER_H
+#define PRELOAD_CUDA_DRIVER_H
 
-#include "preload/abi.h"
+#include "preload/cuda/abi.h"
 
 #include <moorage/moorage.h>
 

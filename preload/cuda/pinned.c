@@ -1,7 +1,7 @@
 /* Pinned allocations. To the driver they are registered memory, so the calls that would tell the
  * two apart are answered here. */
 #include "preload/core/callers.h"
-#include "preload/serve.h"
+#include "preload/cuda/serve.h"
 
 #define SERVED_FLAGS ((unsigned)MR_CU_HOST_PORTABLE | MR_CU_HOST_MAPPED)
 

@@ -1,7 +1,7 @@
-#include "preload/devices.h"
+#include "preload/cuda/devices.h"
 
 #include "preload/core/blocks.h"
-#include "preload/peers.h"
+#include "preload/cuda/peers.h"
 
 #define HOST_PAGE ((size_t)4096)
 

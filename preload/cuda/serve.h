@@ -1,9 +1,9 @@
 /* What the three kinds of allocation have in common. */
-#ifndef PRELOAD_SERVE_H
-#define PRELOAD_SERVE_H
+#ifndef PRELOAD_CUDA_SERVE_H
+#define PRELOAD_CUDA_SERVE_H
 
-#include "preload/cache.h"
 #include "preload/core/blocks.h"
+#include "preload/cuda/cache.h"
 
 /* The result of an allocation, for which the driver's function `name` is called if need be. */
 #define PRE_OR_DRIVER(outcome, name, ...)                                                          \

@@ -4,10 +4,10 @@
  * mapped pages only for a device that has been given access. So plain blocks are served only where
  * each other device could be given that, and each that is in use has asked for it. A device that
  * comes into use is given access to the blocks that there are by then. */
-#ifndef PRELOAD_PEERS_H
-#define PRELOAD_PEERS_H
+#ifndef PRELOAD_CUDA_PEERS_H
+#define PRELOAD_CUDA_PEERS_H
 
-#include "preload/devices.h"
+#include "preload/cuda/devices.h"
 
 /* Whether an open device may serve a plain block now. */
 bool pre_peers_allow_plain(pre_device *device);

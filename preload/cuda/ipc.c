@@ -1,7 +1,7 @@
 /* Classic IPC, which the driver refuses for mapped pages. */
 #include "preload/core/handles.h"
-#include "preload/peers.h"
-#include "preload/serve.h"
+#include "preload/cuda/peers.h"
+#include "preload/cuda/serve.h"
 
 #include <string.h>
 

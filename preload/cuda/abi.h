@@ -1,7 +1,7 @@
 /* The part of libcuda's binary interface that the preload needs beyond the backend's. A test holds
  * it against the vendor's header wherever that is installed. */
-#ifndef PRELOAD_ABI_H
-#define PRELOAD_ABI_H
+#ifndef PRELOAD_CUDA_ABI_H
+#define PRELOAD_CUDA_ABI_H
 
 #include "backend/cuda/abi.h"
 #include "preload/core/library.h"

@@ -1,6 +1,6 @@
 /* Hands out the hooks through cuGetProcAddress. The real call always answers first, and its answer
  * is replaced only if it is the very function that a hook stands for. */
-#include "preload/driver.h"
+#include "preload/cuda/driver.h"
 
 #include <string.h>
 

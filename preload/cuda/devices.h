@@ -1,10 +1,10 @@
 /* CUDA's devices. The preload serves only a device's primary context, from the program's first
  * retain of it until a reset destroys it under Moorage. */
-#ifndef PRELOAD_DEVICES_H
-#define PRELOAD_DEVICES_H
+#ifndef PRELOAD_CUDA_DEVICES_H
+#define PRELOAD_CUDA_DEVICES_H
 
 #include "preload/core/devices.h"
-#include "preload/driver.h"
+#include "preload/cuda/driver.h"
 
 /* The driver's allocations begin at multiples of the first. One of more than half the second has
  * pages of that size to itself. */

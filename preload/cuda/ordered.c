@@ -1,8 +1,8 @@
 /* Stream-ordered allocation from a device's default pool. */
-#include "preload/captures.h"
 #include "preload/core/callers.h"
-#include "preload/serve.h"
-#include "preload/streams.h"
+#include "preload/cuda/captures.h"
+#include "preload/cuda/serve.h"
+#include "preload/cuda/streams.h"
 
 /* `pool` is NULL for the device's current one. */
 static mr_cu_result allocate(mr_cu_address *address, size_t size, const mr_cu_pool *pool,

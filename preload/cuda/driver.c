@@ -1,4 +1,4 @@
-#include "preload/driver.h"
+#include "preload/cuda/driver.h"
 
 #include <dlfcn.h>
 

@@ -1,9 +1,9 @@
-#include "preload/serve.h"
+#include "preload/cuda/serve.h"
 
-#include "preload/captures.h"
-#include "preload/peers.h"
-#include "preload/pools.h"
-#include "preload/streams.h"
+#include "preload/cuda/captures.h"
+#include "preload/cuda/peers.h"
+#include "preload/cuda/pools.h"
+#include "preload/cuda/streams.h"
 
 static const char *why_not_open(void)
 {

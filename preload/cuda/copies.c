@@ -1,8 +1,8 @@
 /* Linear copies and fills. The driver checks their ends against Moorage's pages, so they are
  * checked against the blocks here. Large copies of pageable memory are staged by Moorage. */
 #include "preload/core/copies.h"
-#include "preload/captures.h"
-#include "preload/streams.h"
+#include "preload/cuda/captures.h"
+#include "preload/cuda/streams.h"
 
 #include <moorage/copy.h>
 

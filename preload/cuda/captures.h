@@ -1,10 +1,10 @@
 /* Follows graph captures. What a call may do during one depends on the modes of the capture and of
  * the thread, so while there is any, the driver decides. */
-#ifndef PRELOAD_CAPTURES_H
-#define PRELOAD_CAPTURES_H
+#ifndef PRELOAD_CUDA_CAPTURES_H
+#define PRELOAD_CUDA_CAPTURES_H
 
 #include "preload/core/captures.h"
-#include "preload/driver.h"
+#include "preload/cuda/driver.h"
 
 /* The handle by which a per-thread variant's stream is known to the other calls. */
 static inline mr_cu_stream pre_per_thread(mr_cu_stream stream)
