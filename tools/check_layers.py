@@ -18,7 +18,9 @@ LAYERS = [
     *("record", "copy", "share", "rdma", "context"),
 ]
 LONGEST_CIRCLE = 5
-MAPPING = re.compile(r"ops->((ram_)?page_create|page_release|(un)?map|(un)?reserve|(set|clear)_access)\(")
+MAPPING = re.compile(
+    r"ops->((ram_)?page_create|page_release|(un)?map|(un)?reserve|(set|clear)_access)\("
+)
 HEAP_FIELD = re.compile(r"(heap|arena|space)->|->heaps\b|sizeof\(mr_heap\)")
 
 Uses = dict[Path, set[Path]]

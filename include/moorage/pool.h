@@ -151,8 +151,8 @@ MOOR_API moor_status moor_pool_walk_pages(moor_pool *pool, moor_page_fn *visit, 
 MOOR_API moor_status moor_pool_set_spill(moor_pool *pool, size_t limit);
 
 /* Waits for the device, and moves what has spilled to it. Addresses and contents stay, and graphs
- * go on working. Until this returns, no thread may allocate from the pool, put it to sleep or queue
- * work on its blocks. MOOR_ERR_OUT_OF_MEMORY if some is left in RAM for lack of room, and
+ * go on working. Until this returns, no thread may allocate from the pool, put it to sleep, or free
+ * or queue work on its blocks. MOOR_ERR_OUT_OF_MEMORY if some is left in RAM for lack of room, and
  * MOOR_ERR_BUSY during an announced capture. */
 MOOR_API moor_status moor_pool_unspill(moor_pool *pool);
 

@@ -66,7 +66,8 @@ static moor_status try_waking(const mr_pool_set *all)
 
 static moor_status shed_cache(moor_pool *pool)
 {
-    return mr_heap_trim(pool->heap, 0);
+    MR_TRY(mr_heap_trim(pool->heap, 0));
+    return mr_heap_trim_spill(pool->heap);
 }
 
 static moor_status save(const mr_pool_set *all)

@@ -173,11 +173,6 @@ static inline size_t mr_heap_room(const mr_heap *heap)
     return heap->limit == 0 ? SIZE_MAX : heap->limit - mr_min(heap->limit, taken);
 }
 
-static inline size_t mr_spill_room(const mr_heap *heap)
-{
-    return heap->spill.limit - mr_min(heap->spill.limit, heap->spill.held);
-}
-
 static inline moor_status mr_heap_flush(mr_heap *heap, mr_returns which)
 {
     return heap->policy->flush != NULL ? heap->policy->flush(heap, which) : MOOR_OK;
@@ -245,8 +240,9 @@ moor_status mr_heap_trim_spill(mr_heap *heap);
 /* Keeps to the cap on the cache, after a free of `freed` bytes. */
 void mr_heap_cap(mr_heap *heap, size_t freed);
 moor_status mr_heap_set_limit(mr_heap *heap, size_t limit);
-/* Gives back up to `bytes` of idle pages, under the heap lock. */
+/* Gives back up to `bytes` of idle pages, of the device or in RAM, under the heap lock. */
 moor_status mr_heap_shed(mr_heap *heap, size_t bytes);
+moor_status mr_heap_shed_spill(mr_heap *heap, size_t bytes);
 
 /* alloc.c and free.c; fast_path.h has the fast paths. */
 moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,

@@ -36,6 +36,11 @@ moor_status mr_heap_shed(mr_heap *heap, size_t bytes)
     return shed(heap, bytes, false);
 }
 
+moor_status mr_heap_shed_spill(mr_heap *heap, size_t bytes)
+{
+    return shed(heap, bytes, true);
+}
+
 /* How much is still to be given back: what is cached above `keep`, or reserved above the limit. */
 static size_t excess(mr_heap *heap, size_t keep, bool in_ram)
 {

@@ -149,27 +149,58 @@ static void retire_finished(mr_heap *heap, const mr_zone *zone)
     }
 }
 
-/* A free range here may lie in RAM while the device has pages to give, so a block gets new
- * addresses. That gains nothing for one smaller than a page, or where pages stay in place. */
-static moor_status grow_to_spill(mr_request *request)
+/* Where the page before a gap is partly in use, the start of its free end; else the gap's. */
+static uintptr_t packed_start(const mr_request *request, const mr_space *space, uintptr_t gap)
+{
+    size_t index = mr_space_index(space, gap);
+    const mr_extent *extent = space->extents.items[index];
+    uintptr_t start = gap;
+    mr_arena_lock(request->arena);
+    const mr_range *before = extent->hole->before;
+    if (mr_range_is_free(before) &&
+        before->start > ((const mr_extent *)space->extents.items[index - 1])->start)
+        start = mr_align_up(before->start, request->alignment);
+    mr_arena_unlock(request->arena);
+    return start;
+}
+
+static moor_status populate_to_spill(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
     mr_space *space = NULL;
     size_t scanned;
-    if ((request->size < mr_granularity(heap) || mr_arena_sealed(request->arena)) &&
-        fits_a_free_range(request))
-        return MOOR_OK;
-    MR_TRY(mr_spill_check(heap, request->size));
-    MR_TRY(prepare_to_map(request));
     retire_finished(heap, request->zone);
-    uintptr_t at = find_gap(request, &space);
-    if (at == 0)
-        MR_TRY(mr_paged_add_space(request, 0, &space, &at));
     MR_TRY(mr_scan(heap, request, &scanned));
+    uintptr_t gap = find_gap(request, &space);
+    uintptr_t at = gap != 0 ? packed_start(request, space, gap) : 0;
+    MR_TRY(mr_spill_check(heap, request->size - mr_min(request->size, scanned + (gap - at))));
+    if (gap == 0)
+        MR_TRY(mr_paged_add_space(request, 0, &space, &at));
     MR_TRY(mr_populate(request, space, at));
     mr_spill_say_once(heap);
     request->chosen = at;
     return MOOR_OK;
+}
+
+/* A free range here may lie in RAM while the device has pages to give, so a block gets new
+ * addresses if it can. That gains nothing for one smaller than a page, or where pages stay in
+ * place. Idle pages in RAM that are too large for it make way for others. */
+static moor_status grow_to_spill(mr_request *request)
+{
+    mr_heap *heap = request->pool->heap;
+    if ((request->size < mr_granularity(heap) || mr_arena_sealed(request->arena)) &&
+        fits_a_free_range(request))
+        return MOOR_OK;
+    MR_TRY(prepare_to_map(request));
+    moor_status status = populate_to_spill(request);
+    for (size_t held = heap->spill.held; status == MOOR_ERR_OUT_OF_MEMORY;
+         held = heap->spill.held) {
+        MR_TRY(mr_heap_shed_spill(heap, request->size));
+        if (heap->spill.held == held)
+            return fits_a_free_range(request) ? MOOR_OK : status;
+        status = populate_to_spill(request);
+    }
+    return status;
 }
 
 static moor_status grow(mr_request *request)

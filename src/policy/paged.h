@@ -122,8 +122,10 @@ moor_status mr_spill_set(mr_heap *heap, size_t limit);
 /* Makes a page in RAM of at most `wanted` bytes, if the pool's bound and the machine allow. */
 moor_status mr_spill_page_create(mr_heap *heap, size_t wanted, mr_page **page);
 void mr_spill_count(mr_heap *heap, ptrdiff_t change);
+
+/* Whether the device and RAM together have room for new pages of `size` bytes. Those in RAM take
+ * long to make, so a block that cannot fit is to get none. */
 moor_status mr_spill_check(const mr_heap *heap, size_t size);
-moor_status mr_spill_over_limit(const mr_heap *heap, size_t size);
 
 /* Prints a line the first time that the heap has pages in RAM. */
 void mr_spill_say_once(mr_heap *heap);

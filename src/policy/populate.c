@@ -96,8 +96,8 @@ static moor_status new_page(mr_request *request, size_t wanted, size_t most, mr_
     return status;
 }
 
-/* The device's memory comes first. A free page in RAM that is too large comes last, since the rest
- * of it serves only small blocks. MOOR_ERR_BUSY if a free page has been lost to another thread. */
+/* The device's memory comes first. No page in RAM reaches past the block's last granule, since the
+ * rest would be lost. MOOR_ERR_BUSY if a free page has been lost to another thread. */
 static moor_status obtain_page(mr_request *request, size_t wanted, size_t most, mr_page **page)
 {
     moor_status status = MOOR_ERR_OUT_OF_MEMORY;
@@ -108,8 +108,6 @@ static moor_status obtain_page(mr_request *request, size_t wanted, size_t most, 
         *page = choose_free_page(request, wanted, wanted, true);
         if (*page == NULL)
             status = mr_spill_page_create(request->pool->heap, wanted, page);
-        if (*page == NULL && status == MOOR_ERR_OUT_OF_MEMORY)
-            *page = choose_free_page(request, wanted, most, true);
     }
     return *page != NULL && (*page)->active != NULL ? mr_page_claim(request, *page) : status;
 }
@@ -209,12 +207,8 @@ static moor_status check_enough_pages(const mr_request *request, const mr_space 
         if (mr_page_scanned(heap, page))
             missing -= mr_min(missing, page->size);
     }
-    if (missing <= mr_heap_room(heap))
-        return MOOR_OK;
-    if (!request->spills)
-        return mr_heap_over_limit(heap, missing);
-    return missing - mr_heap_room(heap) <= mr_spill_room(heap) ? MOOR_OK
-                                                               : mr_spill_over_limit(heap, missing);
+    return request->spills || missing <= mr_heap_room(heap) ? MOOR_OK
+                                                            : mr_heap_over_limit(heap, missing);
 }
 
 /* Maps the targets that are gaps, and sets `mapped` to the index of the first that is not done. */

@@ -39,11 +39,16 @@ moor_status mr_spill_set(mr_heap *heap, size_t limit)
     return MOOR_OK;
 }
 
-moor_status mr_spill_over_limit(const mr_heap *heap, size_t size)
+static moor_status over_limit(const mr_heap *heap, size_t size)
 {
     return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
                    "neither the device nor the %s that may spill to RAM leave room for %s more",
                    MR_BYTES(heap->spill.limit), MR_BYTES(size));
+}
+
+static size_t room_of(const mr_heap *heap)
+{
+    return heap->spill.limit - mr_min(heap->spill.limit, heap->spill.held);
 }
 
 static moor_status check_machine(const mr_heap *heap, size_t size)
@@ -52,21 +57,21 @@ static moor_status check_machine(const mr_heap *heap, size_t size)
                                                  : mr_budget_driver_ram(size, MR_LOAD(all_spilled));
 }
 
-/* Pages take long to make, so a block that can never fit gets none. */
 moor_status mr_spill_check(const mr_heap *heap, size_t size)
 {
-    size_t in_ram = size - mr_min(size, heap->device->props.capacity);
-    if (in_ram > heap->spill.limit)
-        return mr_spill_over_limit(heap, size);
-    return in_ram > heap->spill.held ? check_machine(heap, in_ram - heap->spill.held) : MOOR_OK;
+    mr_backend *backend = heap->allocator->backend;
+    size_t unused;
+    MR_TRY(backend->ops->free_memory(backend, heap->device->index, &unused));
+    size_t in_ram = size - mr_min(size, mr_min(unused, mr_heap_room(heap)));
+    return in_ram <= room_of(heap) ? check_machine(heap, in_ram) : over_limit(heap, size);
 }
 
 moor_status mr_spill_page_create(mr_heap *heap, size_t wanted, mr_page **page)
 {
-    size_t room = mr_align_down(mr_spill_room(heap), mr_granularity(heap));
+    size_t room = mr_align_down(room_of(heap), mr_granularity(heap));
     size_t size = mr_min(mr_min(wanted, room), mr_max(LARGEST_PAGE, mr_granularity(heap)));
     if (size == 0)
-        return mr_spill_over_limit(heap, wanted);
+        return over_limit(heap, wanted);
     MR_TRY(check_machine(heap, size));
     return mr_page_create(heap, size, true, page);
 }

@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "heap/pending.h"
+#include "heap/reclaim.h"
 #include "memory/mapping.h"
 #include "policy/paged.h"
 
@@ -18,7 +19,8 @@ typedef struct {
 static bool is_needed(const mr_extent *extent)
 {
     mr_arena *arena = extent->space->arena;
-    if (extent->hole != NULL || !extent->page->in_ram || arena->table.pool->sleep_state != NULL)
+    if (extent->hole != NULL || !extent->page->in_ram || extent->page->moving ||
+        arena->table.pool->sleep_state != NULL)
         return false;
     mr_arena_lock(arena);
     bool vacant = mr_space_around(extent->space, extent->start, extent->size) != NULL;
@@ -26,25 +28,18 @@ static bool is_needed(const mr_extent *extent)
     return !vacant || mr_arena_sealed(arena);
 }
 
-static mr_page *next_page(const mr_heap *heap)
+static moor_status list_zone(const mr_zone *zone, mr_vector *pages)
 {
-    for (const mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
-        for (const mr_space *space = arena->zones[MR_SPILL].spaces; space != NULL;
-             space = space->next) {
-            for (size_t i = 0; i < space->extents.count; i++) {
-                const mr_extent *extent = space->extents.items[i];
-                if (is_needed(extent))
-                    return extent->page;
-            }
+    for (const mr_space *space = zone->spaces; space != NULL; space = space->next) {
+        for (size_t i = 0; i < space->extents.count; i++) {
+            const mr_extent *extent = space->extents.items[i];
+            if (!is_needed(extent))
+                continue;
+            MR_TRY(mr_vector_push(pages, extent->page));
+            extent->page->moving = true;
         }
     }
-    return NULL;
-}
-
-static moor_status create_if_room(mr_heap *heap, size_t size, mr_page **page)
-{
-    return size <= mr_heap_room(heap) ? mr_page_create(heap, size, false, page)
-                                      : mr_heap_over_limit(heap, size);
+    return MOOR_OK;
 }
 
 static moor_status queue_copy(move *step)
@@ -54,14 +49,8 @@ static moor_status queue_copy(move *step)
     int device = heap->device->index;
     size_t size = step->from->size;
     uintptr_t scratch;
-    moor_status status = create_if_room(heap, size, &step->to);
-    if (status == MOOR_ERR_OUT_OF_MEMORY) {
-        MR_TRY(mr_heap_shed(heap, size));
-        status = create_if_room(heap, size, &step->to);
-    }
-    MR_TRY(status);
     MR_TRY(mr_driver_reserve(heap->device, size, &scratch));
-    status = mr_page_map(heap, step->to, scratch);
+    moor_status status = mr_page_map(heap, step->to, scratch);
     if (status != MOOR_OK) {
         (void)mr_driver_unreserve(heap->device, scratch, size);
         return status;
@@ -99,7 +88,9 @@ static moor_status bring_back(move *step)
     mr_heap *heap = step->heap;
     mr_backend *backend = heap->allocator->backend;
     size_t size = step->from->size;
-    step->from->moving = true;
+    if (size > mr_heap_room(heap))
+        return mr_heap_over_limit(heap, size);
+    MR_TRY(mr_page_create(heap, size, false, &step->to));
     moor_status status = queue_copy(step);
     if (status == MOOR_OK) {
         mr_mutex_unlock(&heap->lock);
@@ -108,7 +99,6 @@ static moor_status bring_back(move *step)
             (void)mr_allocator_sync(heap->allocator, heap->device);
         mr_mutex_lock(&heap->lock);
     }
-    step->from->moving = false;
     if (status == MOOR_OK)
         status = exchange(step);
     if (step->scratch != 0) {
@@ -117,7 +107,7 @@ static moor_status bring_back(move *step)
             unmapped = mr_driver_unreserve(heap->device, step->scratch, size);
         status = mr_first_failure(status, unmapped);
     }
-    return step->to != NULL ? mr_first_failure(status, mr_page_destroy(heap, step->to)) : status;
+    return mr_first_failure(status, mr_page_destroy(heap, step->to));
 }
 
 static void recount(mr_arena *arena)
@@ -131,18 +121,34 @@ static void recount(mr_arena *arena)
     mr_arena_unlock(arena);
 }
 
+/* A page for which there is no room does not hold up the smaller ones. */
+static moor_status bring_all_back(const mr_need *need, mr_effort effort)
+{
+    mr_heap *heap = need->heap;
+    mr_vector pages = {0};
+    moor_status status = MOOR_OK;
+    (void)effort;
+    mr_pending_reclaim(heap, true);
+    for (const mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
+        status = mr_first_failure(status, list_zone(&arena->zones[MR_SPILL], &pages));
+    for (size_t i = 0; i < pages.count; i++) {
+        mr_page *page = pages.items[i];
+        if (status == MOOR_OK || status == MOOR_ERR_OUT_OF_MEMORY) {
+            moor_status moved = bring_back(&(move){.heap = heap, .from = page});
+            status = moved != MOOR_OK ? moved : status;
+        }
+        page->moving = false;
+    }
+    mr_vector_destroy(&pages);
+    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
+        recount(arena);
+    return status;
+}
+
 moor_status mr_heap_unspill(mr_heap *heap)
 {
     if (MR_LOAD(heap->spill.held) == 0)
         return MOOR_OK;
     MR_TRY(mr_allocator_sync(heap->allocator, heap->device));
-    moor_status status = MOOR_OK;
-    mr_mutex_lock(&heap->lock);
-    mr_pending_reclaim(heap, true);
-    for (mr_page *page; status == MOOR_OK && (page = next_page(heap)) != NULL;)
-        status = bring_back(&(move){.heap = heap, .from = page});
-    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
-        recount(arena);
-    mr_mutex_unlock(&heap->lock);
-    return status;
+    return mr_reclaim(&(mr_need){heap, bring_all_back, NULL, NULL});
 }

@@ -131,6 +131,24 @@ static void past_the_bound_comes_the_ordinary_error_and_nothing_is_lost(void **s
     }
 }
 
+static void the_whole_bound_serves_whatever_the_sizes_before(void **state)
+{
+    block none;
+    (void)state;
+    for (bound by = BY_LIMIT; by <= BY_DEVICE; by++) {
+        size_t count = 0;
+        open_bounded(by);
+        (void)block_new(CARD, LEGACY_LANE);
+        assert_int_equal(block_try(SPILL + PAGE, LEGACY_LANE, &none), MOOR_ERR_OUT_OF_MEMORY);
+        assert_int_equal(stats_of(world.pool).peak_spilled, 0);
+        block_free(block_new(SPILL, LEGACY_LANE), LEGACY_LANE);
+        while (block_try(PAGE + 512, LEGACY_LANE, &none) == MOOR_OK)
+            count++;
+        assert_int_equal(count, SPILL / (PAGE + 512));
+        world_finish();
+    }
+}
+
 static int free_it(void *held, const moor_pressure *pressure)
 {
     if (pressure->attempt == 0)
@@ -194,6 +212,24 @@ static void a_spilled_block_returns_as_far_as_there_is_room(void **state)
     }
 }
 
+static void a_return_takes_another_pools_cache_and_passes_over_what_is_too_large(void **state)
+{
+    moor_pool *other;
+    block cached;
+    (void)state;
+    open_bounded(BY_DEVICE);
+    assert_ok(moor_pool_create(world.context, &(moor_pool_options)MOOR_POOL_OPTIONS_INIT, &other));
+    assert_ok(block_try_from(other, 32 * MR_MIB, LEGACY_LANE, &cached));
+    (void)block_new(CARD - 32 * MR_MIB, LEGACY_LANE);
+    block large = block_new(64 * MR_MIB, LEGACY_LANE);
+    block small = block_new(8 * MR_MIB, LEGACY_LANE);
+    block_free(cached, LEGACY_LANE);
+    assert_int_equal(moor_pool_unspill(world.pool), MOOR_ERR_OUT_OF_MEMORY);
+    assert_true(is_spilled(large) && !is_spilled(small));
+    block_check(small, LEGACY_LANE);
+    world_finish();
+}
+
 static void a_graphs_scratch_spills_is_reused_and_returns(void **state)
 {
     moor_pool *pool;
@@ -226,6 +262,7 @@ static void the_part_in_ram_stays_there_through_a_sleep(void **state)
     open_bounded(BY_LIMIT);
     assert_ok(moor_pool_tag(world.pool, "weights"));
     block held = block_new(CARD + 8 * PAGE, LEGACY_LANE);
+    block_free(block_new(8 * PAGE, LEGACY_LANE), LEGACY_LANE);
     assert_ok(moor_sleep(world.context, "weights", 0));
     assert_int_equal(stats_of(world.pool).asleep, CARD);
     assert_int_equal(stats_of(world.pool).cached, 0);
@@ -330,9 +367,11 @@ int main(void)
         WORLD_TEST(the_next_step_lies_on_the_device_and_a_later_large_one_reuses_the_ram),
         WORLD_TEST(small_blocks_share_a_page_and_a_block_may_exceed_the_device),
         WORLD_TEST(past_the_bound_comes_the_ordinary_error_and_nothing_is_lost),
+        WORLD_TEST(the_whole_bound_serves_whatever_the_sizes_before),
         WORLD_TEST(queued_work_and_the_pressure_callback_come_first),
         WORLD_TEST(one_line_says_when_it_first_happens),
         WORLD_TEST(a_spilled_block_returns_as_far_as_there_is_room),
+        WORLD_TEST(a_return_takes_another_pools_cache_and_passes_over_what_is_too_large),
         WORLD_TEST(a_graphs_scratch_spills_is_reused_and_returns),
         WORLD_TEST(the_part_in_ram_stays_there_through_a_sleep),
         WORLD_TEST(what_cannot_spill_or_be_shared_is_refused_by_name),
