@@ -18,7 +18,9 @@ LAYERS = [
     *("record", "copy", "share", "rdma", "context"),
 ]
 LONGEST_CIRCLE = 5
-MAPPING = re.compile(r"ops->(page_create|page_release|(un)?map|(un)?reserve|(set|clear)_access)\(")
+MAPPING = re.compile(
+    r"ops->((ram_)?page_create|page_release|(un)?map|(un)?reserve|(set|clear)_access)\("
+)
 HEAP_FIELD = re.compile(r"(heap|arena|space)->|->heaps\b|sizeof\(mr_heap\)")
 
 Uses = dict[Path, set[Path]]
@@ -76,7 +78,7 @@ def trespasses_of_the_cli(cli: Path) -> Iterator[str]:
 def trespasses_of_the_preload(preload: Path) -> Iterator[str]:
     """It links the shared library, so only an include could reach past the public API."""
     for file, used in includes(preload).items():
-        for header in used - {Path("backend/cuda/abi.h")}:
+        for header in used - {Path("backend/cuda/abi.h"), Path("backend/hip/abi.h")}:
             if header.parts[0] != "preload":
                 yield f"preload/{file} includes {header}, which is not public"
 

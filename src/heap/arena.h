@@ -4,7 +4,8 @@
  * arena no queued work uses any free range at all. A block stays in the arena that it came from,
  * wherever it is freed; if that needs more than the arena's own order, it is pending until then.
  *
- * Small and large blocks lie in separate zones, so that small survivors pin no large page.
+ * Small and large blocks lie in separate zones, so that small survivors pin no large page. A third
+ * has the blocks for which the device had no room; see policy/spill.c.
  *
  * The block table's lock guards everything that the fast path touches. The binding to a pool and
  * stream, and what says "heap lock", change only with the heap lock held as well.
@@ -19,6 +20,7 @@
 enum {
     MR_SMALL,
     MR_LARGE,
+    MR_SPILL,
     MR_ZONES
 };
 
@@ -80,6 +82,7 @@ typedef struct mr_arena {
     mr_block *pending; /* oldest first, linked by `next`; only the heap lock's holder removes */
     mr_block **pending_end;
     size_t pending_bytes;
+    size_t spilled; /* bytes of its live blocks that lie in RAM */
     /* Only under a cap on the cache: the extents of all wholly free pages, as they became so. A hit
      * removes none, so some may be in use again. */
     mr_list freed;
@@ -122,7 +125,7 @@ MR_INLINE mr_arena *mr_arena_of(const mr_region *region)
 
 static inline size_t mr_arena_held(const mr_arena *arena)
 {
-    return arena->zones[MR_SMALL].held + arena->zones[MR_LARGE].held;
+    return arena->zones[MR_SMALL].held + arena->zones[MR_LARGE].held + arena->zones[MR_SPILL].held;
 }
 
 static inline mr_zone *mr_other_zone(mr_arena *arena, const mr_zone *zone)
@@ -207,6 +210,9 @@ void mr_arena_bank_peaks(mr_arena *arena);
 
 /* Counts a block as pending, or as no longer so. */
 void mr_arena_count_pending(mr_arena *arena, ptrdiff_t change);
+
+/* Counts anew what lies in RAM of a live block of a spill zone, which has an extra record. */
+void mr_arena_count_spilled(const mr_space *space, const mr_block *block);
 
 /* mr_arena_rekey, with the lock held. Needs the heap lock too. */
 void mr_arena_set_keys(mr_arena *arena);

@@ -118,6 +118,12 @@ typedef struct mr_heap {
     mr_vector free_pages; /* the pages that the last scan found wholly free */
     size_t idle; /* the bytes of all wholly free pages that the last scan saw, ready or not */
     mr_awaited awaited;
+    struct { /* see policy/spill.c; the sizes are read without the lock too */
+        size_t limit;
+        size_t held;
+        size_t peak;
+        bool said;
+    } spill;
     size_t incoming;      /* bytes that threads are getting from the source */
     mr_space *first_view; /* of the policy's `one_region`; fixed once the heap is made */
     struct {              /* of an RDMA pool, else 0; see rdma/attach.c */
@@ -250,11 +256,14 @@ static inline bool mr_heap_observed(const mr_heap *heap)
 
 /* trim.c */
 moor_status mr_heap_trim(mr_heap *heap, size_t keep);
+/* Gives back all free pages in RAM. */
+moor_status mr_heap_trim_spill(mr_heap *heap);
 /* Keeps to the cap on the cache, after a free of `freed` bytes. */
 void mr_heap_cap(mr_heap *heap, size_t freed);
 moor_status mr_heap_set_limit(mr_heap *heap, size_t limit);
-/* Gives back up to `bytes` of idle pages, under the heap lock. */
+/* Gives back up to `bytes` of idle pages, of the device or in RAM, under the heap lock. */
 moor_status mr_heap_shed(mr_heap *heap, size_t bytes);
+moor_status mr_heap_shed_spill(mr_heap *heap, size_t bytes);
 
 /* alloc.c and free.c; fast_path.h has the fast paths. */
 moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,

@@ -1,0 +1,225 @@
+#include "preload/core/blocks.h"
+
+#include "preload/core/callers.h"
+#include "preload/core/map.h"
+
+#include <moorage/host.h>
+#include <moorage/tracker.h>
+
+/* The driver counts its own ids up from the bottom. */
+#define OUR_IDS ((uint64_t)2 << 62)
+#define MAPPED_IDS ((uint64_t)3 << 62)
+
+static pre_map blocks = {.record_size = sizeof(pre_block)};
+
+/* A failed lookup costs a tenth of a small copy. So copies first consult this hash of the stretches
+ * of addresses in which there has been a block. */
+#define STRETCH_SHIFT 21
+#define STRETCHES ((size_t)1 << 20)
+static atomic_bool stretches[STRETCHES];
+
+static bool ever_served(uintptr_t address)
+{
+    return stretches[(address >> STRETCH_SHIFT) % STRETCHES];
+}
+
+static void note_served(uintptr_t base, size_t size)
+{
+    for (uintptr_t at = base >> STRETCH_SHIFT; at <= (base + size - 1) >> STRETCH_SHIFT; at++) {
+        if (!stretches[at % STRETCHES])
+            stretches[at % STRETCHES] = true;
+    }
+}
+
+/* ---- Finding ---- */
+
+static int stop_at_holder(void *user, const moor_page *page)
+{
+    uintptr_t *address = user;
+    if (*address - (uintptr_t)page->base < page->size)
+        *address = 0;
+    return *address == 0;
+}
+
+/* Only a free tells a pool's unused address from a foreign one, and at an odd address it can free
+ * nothing. The pool may still be one over memory that the program got from the driver. And in a
+ * shared heap, PyTorch rightly uses the memory of a graph where it has no live block. */
+static bool is_vacant(moor_context *context, uintptr_t address)
+{
+    if (!ever_served(address) ||
+        moor_free(context, (void *)(address | 1), MOOR_STREAM_IDLE) != MOOR_ERR_DOUBLE_FREE)
+        return false;
+    for (int index = 0; address != 0 && index < pre_device_count; index++) {
+        pre_device *device = &pre_devices[index];
+        /* The driver may have given out the addresses of a segment that a reset took. */
+        bool live = device->state == PRE_OPEN || (device->state == PRE_RETIRED && device->paged);
+        if (live && !pre_device_shared(device))
+            (void)moor_pool_walk_pages(device->heap, stop_at_holder, &address);
+        moor_pool *pinned = device->pinned;
+        if (pre_device_has_heap(device) && pinned != NULL)
+            (void)moor_pool_walk_pages(pinned, stop_at_holder, &address);
+    }
+    return address == 0;
+}
+
+static bool is_mapped(const moor_info *info)
+{
+    return info->pool != NULL && info->kind == MOOR_DEVICE &&
+           (info->traits & MOOR_TRAIT_REMAPPABLE) != 0;
+}
+
+pre_owner pre_block_find(uintptr_t address, pre_block *block)
+{
+    moor_context *context = pre_context;
+    moor_info info;
+    info.struct_size = sizeof info;
+    if (context == NULL)
+        return PRE_DRIVERS;
+    if (pre_map_get(&blocks, address, block))
+        return PRE_OURS;
+    if (moor_lookup(context, (void *)address, 0, &info) != MOOR_OK)
+        return is_vacant(context, address) ? PRE_VACANT : PRE_DRIVERS;
+    /* The program may have made a pool inside its allocation. */
+    while (info.depth != 0) {
+        if (moor_lookup_parent(context, &info, &info) != MOOR_OK)
+            return PRE_DRIVERS;
+    }
+    if (pre_map_get(&blocks, (uintptr_t)info.base, block))
+        return info.offset < block->size ? PRE_OURS : PRE_VACANT;
+    if (!is_mapped(&info))
+        return PRE_DRIVERS;
+    *block = (pre_block){.base = (uintptr_t)info.base,
+                         .size = info.size,
+                         .id = MAPPED_IDS | info.sequence,
+                         .service = PRE_PLAIN,
+                         .device = &pre_devices[info.device]};
+    return PRE_MAPPED;
+}
+
+bool pre_block_overrun(uintptr_t address, size_t size)
+{
+    pre_block block;
+    if (size == 0 || !ever_served(address))
+        return false;
+    pre_owner owner = pre_block_find(address, &block);
+    return owner == PRE_VACANT || (owner == PRE_OURS && size > block.base + block.size - address);
+}
+
+/* ---- Making and freeing ---- */
+
+bool pre_block_enter(pre_block *block)
+{
+    block->id = OUR_IDS | pre_count(block->service);
+    note_served(block->base, block->size);
+    return pre_map_put(&blocks, block->base, block);
+}
+
+void pre_block_update(const pre_block *block)
+{
+    (void)pre_map_put(&blocks, block->base, block);
+}
+
+void pre_block_forget(const pre_block *block)
+{
+    (void)pre_map_take(&blocks, block->base, &(pre_block){0});
+}
+
+/* Most blocks come out aligned by themselves, and only a plain call has a fast path. */
+static moor_status allocate(moor_pool *pool, size_t size, size_t alignment, moor_stream *stream,
+                            void **pointer)
+{
+    if (alignment == pre_served_vendor->least_unit) {
+        moor_status status = moor_alloc(pool, size, stream, pointer);
+        if (status != MOOR_OK || (uintptr_t)*pointer % alignment == 0)
+            return status;
+        (void)moor_free(pre_context, *pointer, stream);
+    }
+    moor_alloc_options options = {.struct_size = sizeof options, .alignment = alignment};
+    return moor_alloc_with(pool, size, stream, &options, pointer);
+}
+
+/* The driver's pinned memory has one address for the host and the device, and a copy may span all
+ * of it. */
+static bool pinned_as_by_driver(void *pointer, size_t size, int device)
+{
+    void *alias = NULL;
+    moor_piece piece;
+    size_t pieces = 0;
+    return moor_host_device_pointer(pre_context, pointer, size, device, &alias) == MOOR_OK &&
+           alias == pointer &&
+           moor_host_pieces(pre_context, pointer, size, &piece, 1, &pieces) == MOOR_OK &&
+           pieces == 1;
+}
+
+static void count(const pre_block *block, ptrdiff_t bytes)
+{
+    pre_device *device = block->device;
+    (void)moor_client_count(block->client, block->service == PRE_PINNED ? MOOR_PINNED : MOOR_DEVICE,
+                            device->index, bytes);
+    if (block->service != PRE_ORDERED)
+        return;
+    if (!device->ordered)
+        device->ordered = true;
+    size_t now = atomic_fetch_add(&device->ordered_bytes, (size_t)bytes) + (size_t)bytes;
+    size_t peak = device->ordered_peak;
+    while (peak < now && !atomic_compare_exchange_weak(&device->ordered_peak, &peak, now)) {
+    }
+}
+
+static moor_status take(pre_block *block, moor_stream *stream, const void *caller)
+{
+    size_t unit = pre_served_vendor->unit_of(block);
+    size_t rounded = (block->size + unit - 1) & ~(unit - 1);
+    void *pointer;
+    if (rounded == 0)
+        return MOOR_ERR_INVALID;
+    block->client = pre_caller_client(pre_context, caller);
+    moor_pool *pool = block->service == PRE_PINNED ? block->device->pinned : block->device->heap;
+    moor_status status = allocate(pool, rounded, unit, stream, &pointer);
+    if (status != MOOR_OK)
+        return status;
+    block->base = (uintptr_t)pointer;
+    if ((block->service == PRE_PINNED &&
+         !pinned_as_by_driver(pointer, rounded, block->device->index)) ||
+        !pre_block_enter(block)) {
+        (void)moor_free(pre_context, pointer, stream);
+        return MOOR_ERR_UNSUPPORTED;
+    }
+    count(block, (ptrdiff_t)block->size);
+    return MOOR_OK;
+}
+
+static bool over_limit(moor_status status, const pre_device *device)
+{
+    moor_stats stats = MOOR_STATS_INIT;
+    return status == MOOR_ERR_OUT_OF_MEMORY && moor_pool_stats(device->heap, &stats) == MOOR_OK &&
+           stats.limit != 0;
+}
+
+pre_outcome pre_block_take(pre_block *block, moor_stream *stream, const void *caller)
+{
+    moor_status status = take(block, stream, caller);
+    if (status == MOOR_OK)
+        return (pre_outcome){.result = PRE_SUCCESS};
+    if (block->service != PRE_PINNED && over_limit(status, block->device))
+        return (pre_outcome){.result = PRE_OUT_OF_MEMORY};
+    return PRE_LEFT("Moorage could not get the memory");
+}
+
+/* Another thread may have the address as soon as it is freed, so the record goes first. Of two
+ * frees at once, only one gets that. */
+moor_status pre_block_free(const pre_block *block, moor_stream *stream)
+{
+    pre_block taken;
+    if (!pre_map_take(&blocks, block->base, &taken))
+        return MOOR_ERR_DOUBLE_FREE;
+    moor_status status = moor_free(pre_context, (void *)taken.base, stream);
+    if (status == MOOR_ERR_OVERRUN) {
+        pre_say("%s", moor_error_message());
+    } else if (status != MOOR_OK) {
+        pre_block_update(&taken);
+        return status;
+    }
+    count(&taken, -(ptrdiff_t)taken.size);
+    return MOOR_OK;
+}
