@@ -19,6 +19,7 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <unistd.h>
 
 /* Other threads can take the pages that a scan saw, or the range that growth added. Each such
  * loss is their progress, so this many in a row means that the memory is really contended. */
@@ -186,6 +187,17 @@ static moor_status out_of_memory(const mr_request *request, const char *cause)
         could_spill ? "; with MOORAGE_SPILL=SIZE, what does not fit would go to RAM" : "");
 }
 
+/* The write may block, so no lock is held. Nor is stderr's taken, which the program may hold. */
+static void say_first_spill(mr_heap *heap)
+{
+    if (MR_LOAD(heap->spill.held) != 0 &&
+        !__atomic_exchange_n(&heap->spill.said, true, __ATOMIC_RELAXED))
+        (void)dprintf(
+            STDERR_FILENO,
+            "moorage: device %d is full; up to %s will lie in RAM, where work is slower\n",
+            heap->device->index, MR_BYTES(MR_LOAD(heap->spill.limit)));
+}
+
 static MR_NOINLINE moor_status slow_path(mr_request *request, placement place,
                                          moor_stream *argument)
 {
@@ -195,6 +207,8 @@ static MR_NOINLINE moor_status slow_path(mr_request *request, placement place,
                                  ? attempt_at_claim(request, place)
                                  : attempt_with_reclaim(request, place);
         (void)mr_heap_flush(request->pool->heap, MR_RETURN_OWN);
+        if (status == MOOR_OK && request->spills)
+            say_first_spill(request->pool->heap);
         if (status != MOOR_ERR_OUT_OF_MEMORY)
             return status;
         /* Callbacks may make calls of their own that fail. */

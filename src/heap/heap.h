@@ -122,7 +122,7 @@ typedef struct mr_heap {
         size_t limit;
         size_t held;
         size_t peak;
-        bool said;
+        bool said; /* atomic */
     } spill;
     size_t incoming;      /* bytes that threads are getting from the source */
     mr_space *first_view; /* of the policy's `one_region`; fixed once the heap is made */

@@ -177,7 +177,6 @@ static moor_status populate_to_spill(mr_request *request)
     if (gap == 0)
         MR_TRY(mr_paged_add_space(request, 0, &space, &at));
     MR_TRY(mr_populate(request, space, at));
-    mr_spill_say_once(heap);
     request->chosen = at;
     return MOOR_OK;
 }

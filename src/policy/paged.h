@@ -126,9 +126,6 @@ void mr_spill_count(mr_heap *heap, ptrdiff_t change);
  * long to make, so a block that cannot fit is to get none. */
 moor_status mr_spill_check(const mr_heap *heap, size_t size);
 
-/* Prints a line the first time that the heap has pages in RAM. */
-void mr_spill_say_once(mr_heap *heap);
-
 /* populate.c */
 
 /* The largest page that mr_populate may put at the end of a gap. */

@@ -8,9 +8,6 @@
 #include "memory/mapping.h"
 #include "pin/budget.h"
 
-#include <stdio.h>
-#include <unistd.h>
-
 #define LARGEST_PAGE (64 * MR_MIB)
 
 /* Of all pools in the process. Atomic. */
@@ -74,15 +71,4 @@ moor_status mr_spill_page_create(mr_heap *heap, size_t wanted, mr_page **page)
         return over_limit(heap, wanted);
     MR_TRY(check_machine(heap, size));
     return mr_page_create(heap, size, true, page);
-}
-
-/* Not through stderr, whose lock another thread may hold while it waits for the heap's. */
-void mr_spill_say_once(mr_heap *heap)
-{
-    if (heap->spill.said || heap->spill.held == 0)
-        return;
-    heap->spill.said = true;
-    (void)dprintf(STDERR_FILENO,
-                  "moorage: device %d is full; up to %s will lie in RAM, where work is slower\n",
-                  heap->device->index, MR_BYTES(heap->spill.limit));
 }
