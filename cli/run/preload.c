@@ -44,11 +44,11 @@ bool cli_preload(void)
         cli_complain("cannot preload %s: the loader takes no space or colon in a path", path);
         return false;
     }
-    if (asprintf(&list, "%s%s%s", others, *others != '\0' ? ":" : "", path) < 0)
-        list = NULL;
-    bool set = list != NULL && setenv("LD_PRELOAD", list, 1) == 0;
-    if (!set)
+    if (asprintf(&list, "%s%s%s", others, *others != '\0' ? ":" : "", path) < 0) {
         cli_complain("out of memory");
+        return false;
+    }
+    bool set = cli_set_variable("LD_PRELOAD", list);
     free(list);
     return set;
 }

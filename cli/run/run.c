@@ -105,6 +105,25 @@ static void warn_of_misspellings(void)
     }
 }
 
+static bool apply(int option, bool *preload)
+{
+    switch (option) {
+    case 't':
+        return set_trace(optarg);
+    case 'r':
+        return cli_set_spill(optarg);
+    case 'p':
+    case 'n':
+        *preload = option == 'p';
+        return true;
+    case 's':
+        *preload = true;
+        return cli_set_variable("MOORAGE_STRICT", "1");
+    default:
+        return false;
+    }
+}
+
 cli_exit cli_run(int argc, char **argv)
 {
     static const struct option options[] = {
@@ -123,11 +142,7 @@ cli_exit cli_run(int argc, char **argv)
             (void)fputs(help, stdout);
             return CLI_OK;
         }
-        if (option == 'p' || option == 'n' || option == 's')
-            preload = option != 'n';
-        else if (option == 'r' ? !cli_set_spill(optarg) : option != 't' || !set_trace(optarg))
-            return CLI_UNUSABLE;
-        if (option == 's' && !cli_set_variable("MOORAGE_STRICT", "1"))
+        if (!apply(option, &preload))
             return CLI_UNUSABLE;
     }
     if (optind == argc) {

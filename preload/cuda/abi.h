@@ -38,9 +38,8 @@ PRE_CU_TYPES(MR_CU_TYPEDEF)
     X(MR_CU_POOL_USED, 7, CU_MEMPOOL_ATTR_USED_MEM_CURRENT)                                        \
     X(MR_CU_POOL_USED_PEAK, 8, CU_MEMPOOL_ATTR_USED_MEM_HIGH)
 
-#define PRE_CU_ENUMERATOR(name, value, vendor) name = (value),
 enum {
-    PRE_CU_CONSTANTS(PRE_CU_ENUMERATOR)
+    PRE_CU_CONSTANTS(MR_CU_ENUMERATOR)
 };
 
 #define PRE_STREAM_LEGACY ((mr_cu_stream)1)

@@ -55,7 +55,7 @@ static size_t add_arenas(const moor_pool *pool, moor_stats *stats)
             stats->blocks += arena->table.count;
             stats->requested += arena->requested;
             stats->rounded += arena->rounded;
-            stats->spilled_live += mr_pool_is_private(pool) ? 0 : arena->spilled;
+            stats->spilled_live += parent ? arena->spilled : 0;
             stats->pending += arena->pending_bytes;
             stats->peak_requested +=
                 mr_max(arena->peak_requested, parent ? arena->former_peak_requested : 0);

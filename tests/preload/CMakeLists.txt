@@ -1,3 +1,13 @@
+function(run_preloaded backend stand_in)
+  set(environment LD_PRELOAD=$<TARGET_FILE:moorage_preload>
+    LD_LIBRARY_PATH=$<TARGET_FILE_DIR:${stand_in}> MOORAGE_BACKEND=${backend}
+    ASAN_OPTIONS=verify_asan_link_order=0)
+  foreach(name IN LISTS ARGN)
+    add_dependencies(${name} moorage_preload)
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}")
+  endforeach()
+endfunction()
+
 # These run under the preload, on the stand-in. The first loads that as the static runtime loads the
 # driver, and the second is linked to it.
 moorage_test(test_preload_lookup)
@@ -9,13 +19,7 @@ target_link_libraries(preload_asker PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(test_preload_lookup PRIVATE ASKER_PATH="$<TARGET_FILE:preload_asker>")
 add_dependencies(test_preload_lookup preload_asker cuda_stand_in)
 
-set(environment LD_PRELOAD=$<TARGET_FILE:moorage_preload>
-  LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda_stand_in> MOORAGE_BACKEND=cuda
-  ASAN_OPTIONS=verify_asan_link_order=0)
-foreach(name test_preload_lookup test_preload)
-  add_dependencies(${name} moorage_preload)
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}")
-endforeach()
+run_preloaded(cuda cuda_stand_in test_preload_lookup test_preload)
 
 # The same two for HIP.
 moorage_test(test_preload_hip_lookup)
@@ -23,10 +27,4 @@ moorage_test(test_preload_hip hip_stand_in_7)
 target_compile_definitions(test_preload_hip_lookup PRIVATE CUDA_PATH="$<TARGET_FILE:cuda_stand_in>")
 add_dependencies(test_preload_hip_lookup hip_stand_in_7 cuda_stand_in)
 
-set(environment LD_PRELOAD=$<TARGET_FILE:moorage_preload>
-  LD_LIBRARY_PATH=$<TARGET_FILE_DIR:hip_stand_in_7> MOORAGE_BACKEND=hip
-  ASAN_OPTIONS=verify_asan_link_order=0)
-foreach(name test_preload_hip_lookup test_preload_hip)
-  add_dependencies(${name} moorage_preload)
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}")
-endforeach()
+run_preloaded(hip hip_stand_in_7 test_preload_hip_lookup test_preload_hip)

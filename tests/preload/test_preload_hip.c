@@ -628,14 +628,6 @@ static void seeded_programs_keep_their_bytes(void **state)
         assert_int_equal(pthread_join(threads[i], NULL), 0);
 }
 
-static struct CMUnitTest chosen[1];
-
-static void run_chosen(void)
-{
-    int failed = cmocka_run_group_tests(chosen, NULL, NULL);
-    must(fflush(NULL) == 0 && failed == 0);
-}
-
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start, judge)
@@ -665,8 +657,7 @@ int main(void)
     int failed = 0;
     for (size_t i = 0; i < MR_COUNT(versions) * MR_COUNT(tests); i++) {
         version = versions[i / MR_COUNT(tests)];
-        chosen[0] = tests[i % MR_COUNT(tests)];
-        failed += child_finish(child_start(run_chosen)) != 0;
+        failed += !child_passes(tests[i % MR_COUNT(tests)]);
     }
     return failed;
 }

@@ -6,6 +6,7 @@
 #include "support/test.h"
 
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -31,8 +32,7 @@ static inline void child_must(int holds, const char *text, int line)
     _exit(1);
 }
 
-/* The child ends with status 0 if `body` returns. */
-static inline pid_t child_start(void (*body)(void))
+static inline pid_t child_fork(void)
 {
     static const int caught_by_cmocka[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS};
     assert_int_equal(fflush(NULL), 0);
@@ -43,6 +43,15 @@ static inline pid_t child_start(void (*body)(void))
     for (size_t i = 0; i < sizeof caught_by_cmocka / sizeof(int); i++)
         (void)signal(caught_by_cmocka[i], SIG_DFL);
     (void)alarm(CHILD_SECONDS);
+    return 0;
+}
+
+/* The child ends with status 0 if `body` returns. */
+static inline pid_t child_start(void (*body)(void))
+{
+    pid_t child = child_fork();
+    if (child != 0)
+        return child;
     body();
     _exit(0);
 }
@@ -53,6 +62,18 @@ static inline int child_finish(pid_t child)
     int status = -1;
     assert_int_equal(waitpid(child, &status, 0), child);
     return status;
+}
+
+/* Runs a whole test in a process of its own, where it may use cmocka's checks. */
+static inline bool child_passes(struct CMUnitTest test)
+{
+    pid_t child = child_fork();
+    if (child != 0)
+        return child_finish(child) == 0;
+    const struct CMUnitTest chosen[] = {test};
+    int failed = cmocka_run_group_tests(chosen, NULL, NULL);
+    must(fflush(NULL) == 0 && failed == 0);
+    _exit(0);
 }
 
 #endif

@@ -152,7 +152,6 @@ enum {
     MR_CU_CONSTANTS(MR_CU_ENUMERATOR)
     MR_CU_BATCH_CONSTANTS(MR_CU_ENUMERATOR) MR_CU_FABRIC_CONSTANTS(MR_CU_ENUMERATOR)
 };
-#undef MR_CU_ENUMERATOR
 
 /* Each function's exported name and parameters; all return mr_cu_result.
  *
