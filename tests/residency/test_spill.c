@@ -6,6 +6,9 @@
 #include <moorage/share.h>
 #include <moorage/sleep.h>
 
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -185,6 +188,39 @@ static void one_line_says_when_it_first_happens(void **state)
         said,
         "moorage: device 0 is full; up to 512.00 MiB will lie in RAM, where work is slower\n");
     assert_int_equal(close(former) | fclose(file), 0);
+    world_finish();
+}
+
+static void *allocate_past_the_limit(void *pointer)
+{
+    return moor_alloc(world.pool, 300 * MR_MIB, NULL, pointer) == MOOR_OK ? pointer : NULL;
+}
+
+static void a_full_standard_error_blocks_no_other_thread(void **state)
+{
+    static char bytes[64 * MR_KIB];
+    int ends[2];
+    int former = dup(STDERR_FILENO);
+    pthread_t thread;
+    void *pointer;
+    void *result;
+    (void)state;
+    open_bounded(BY_LIMIT);
+    assert_int_equal(pipe(ends), 0);
+    int room = fcntl(ends[1], F_SETPIPE_SZ, 1);
+    assert_in_range(room, 1, sizeof bytes);
+    assert_int_equal(write(ends[1], bytes, (size_t)room), room);
+    assert_int_equal(dup2(ends[1], STDERR_FILENO), STDERR_FILENO);
+    assert_int_equal(pthread_create(&thread, NULL, allocate_past_the_limit, &pointer), 0);
+    while (stats_of(world.pool).spilled == 0)
+        (void)sched_yield();
+    assert_ok(moor_pool_set_limit(world.pool, 0));
+    assert_true(read(ends[0], bytes, sizeof bytes) > 0);
+    assert_int_equal(pthread_join(thread, &result), 0);
+    assert_int_equal(dup2(former, STDERR_FILENO), STDERR_FILENO);
+    assert_int_equal(close(former) | close(ends[0]) | close(ends[1]), 0);
+    assert_non_null(result);
+    assert_ok(moor_free(world.context, pointer, NULL));
     world_finish();
 }
 
@@ -370,6 +406,7 @@ int main(void)
         WORLD_TEST(the_whole_bound_serves_whatever_the_sizes_before),
         WORLD_TEST(queued_work_and_the_pressure_callback_come_first),
         WORLD_TEST(one_line_says_when_it_first_happens),
+        WORLD_TEST(a_full_standard_error_blocks_no_other_thread),
         WORLD_TEST(a_spilled_block_returns_as_far_as_there_is_room),
         WORLD_TEST(a_return_takes_another_pools_cache_and_passes_over_what_is_too_large),
         WORLD_TEST(a_graphs_scratch_spills_is_reused_and_returns),
