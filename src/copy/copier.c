@@ -4,7 +4,7 @@
 #include "base/status.h"
 
 /* Measured on an H200 behind PCIe 5. The gap between two launches costs 1% when each has a full
- * table of 4 KiB blocks. Stages under 8 MiB lose to the cost of handing each over. */
+ * table of 4 KiB blocks. The stages together exceed the caches of the cores that copy. */
 static const mr_copy_tuning measured = {
     .tables = {.size = 4096 * sizeof(moor_transfer), .per_slab = 21, .slabs = 12},
     .stages = {.size = 8 * MR_MIB, .per_slab = 1, .slabs = 6},

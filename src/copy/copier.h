@@ -18,6 +18,7 @@ typedef struct mr_copy_tuning {
 typedef struct mr_copy_port {
     mr_buffers tables;
     mr_buffers stages;
+    size_t copies; /* under way through the stages; atomic */
 } mr_copy_port;
 
 typedef struct mr_copier {

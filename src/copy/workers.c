@@ -1,6 +1,8 @@
 #include "copy/workers.h"
 
+#include "base/system.h"
 #include "base/threads.h"
+#include "pin/prefault.h"
 
 #include <limits.h>
 #include <linux/futex.h>
@@ -15,11 +17,17 @@
 
 #define SLICE (64 * MR_KIB)
 
-/* Waking a thread takes as long as its share of a move. So within a copy it yields this often, for
- * about half a millisecond, before it sleeps. */
+/* Threads that fault in pages of one page table take turns at its lock, so each gets a whole table.
+ * It fills a few pages at a time, while the kernel's zeros are still in its cache. */
+#define PAGE_TABLE_SLICE (2 * MR_MIB)
+#define FAULT_STEP (256 * MR_KIB)
+
+/* Waking a thread takes as long as its share of a move, and moves come in runs. So it yields this
+ * often, for about half a millisecond, before it sleeps. */
 #define LINGER 1500
 
-/* Stores of whole lines that skip the cache need not read the line first. */
+/* Stores of whole lines that skip the cache need not read the line first. And a device gets at
+ * lines that lie in a core's own cache at only half the link's rate. */
 static void copy_past_cache(char *to, const char *from, size_t size)
 {
     size_t done = 0;
@@ -41,27 +49,67 @@ static void copy_past_cache(char *to, const char *from, size_t size)
     memcpy(to + done, from + done, size - done);
 }
 
-static void take_slices(mr_copy_workers *copy_workers)
+/* Moves lines out of this core's own cache. A processor that lacks the instruction ignores it. */
+static void demote(const char *start, size_t size)
 {
-    size_t finished = 0;
-    ptrdiff_t left;
-    while ((left = __atomic_fetch_sub(&copy_workers->unclaimed, 1, __ATOMIC_ACQUIRE)) > 0) {
-        moor_transfer move = copy_workers->move;
-        size_t offset = mr_align_up(move.size, SLICE) - (size_t)left * SLICE;
-        size_t size = mr_min(move.size - offset, SLICE);
-        if (copy_workers->past_cache)
-            copy_past_cache((char *)move.to + offset, (const char *)move.from + offset, size);
-        else
-            memcpy((char *)move.to + offset, (const char *)move.from + offset, size);
-        finished++;
+#ifdef __x86_64__
+    for (size_t done = 0; done < size; done += MR_CACHE_LINE)
+        __asm__ volatile("cldemote %0" : : "m"(start[done]));
+#else
+    (void)start, (void)size;
+#endif
+}
+
+static void copy_to_new_pages(char *to, const char *from, size_t size)
+{
+    for (size_t done = 0; done < size; done += FAULT_STEP) {
+        size_t step = mr_min(size - done, FAULT_STEP);
+        uintptr_t start = (uintptr_t)to + done;
+        uintptr_t page = mr_align_down(start, mr_system_page());
+        (void)mr_prefault_for_writing(page, start + step - page);
+        memcpy(to + done, from + done, step);
     }
-    if (finished != 0)
-        __atomic_fetch_sub(&copy_workers->unfinished, finished, __ATOMIC_RELEASE);
+}
+
+static void copy_slice(char *to, const char *from, size_t size, mr_move_way way)
+{
+    if (way == MR_MOVE_TO_NEW_PAGES)
+        copy_to_new_pages(to, from, size);
+    else
+        copy_past_cache(to, from, size);
+    if (way == MR_MOVE_FROM_STAGE)
+        demote(from, size);
+}
+
+/* Copies one slice of `move`, or with NULL of the oldest. False if there was none to claim. */
+static bool take_slice(mr_copy_workers *copy_workers, mr_move *move)
+{
+    mr_spin_lock(&copy_workers->lock);
+    move = move != NULL ? move : copy_workers->queue;
+    if (move == NULL || move->claimed == move->transfer.size) {
+        mr_spin_unlock(&copy_workers->lock);
+        return false;
+    }
+    char *to = (char *)move->transfer.to + move->claimed;
+    const char *from = (const char *)move->transfer.from + move->claimed;
+    size_t slice = move->way == MR_MOVE_TO_NEW_PAGES ? PAGE_TABLE_SLICE : SLICE;
+    size_t size = mr_min(move->transfer.size - move->claimed, slice - (uintptr_t)to % slice);
+    move->claimed += size;
+    if (move->claimed == move->transfer.size) {
+        mr_move **link = &copy_workers->queue;
+        while (*link != move)
+            link = &(*link)->next;
+        *link = move->next;
+    }
+    mr_spin_unlock(&copy_workers->lock);
+    copy_slice(to, from, size, move->way);
+    __atomic_fetch_sub(&move->unfinished, size, __ATOMIC_RELEASE);
+    return true;
 }
 
 static void await_bell(mr_copy_workers *copy_workers, uint32_t heard)
 {
-    for (unsigned turn = 0; turn < LINGER && MR_LOAD(copy_workers->copies) != 0; turn++) {
+    for (unsigned turn = 0; turn < LINGER; turn++) {
         if (MR_LOAD(copy_workers->bell) != heard)
             return;
         (void)sched_yield();
@@ -85,15 +133,15 @@ static void *work(void *argument)
         uint32_t heard = MR_LOAD(copy_workers->bell);
         if (MR_LOAD(copy_workers->stopping))
             return NULL;
-        take_slices(copy_workers);
+        while (take_slice(copy_workers, NULL))
+            continue;
         await_bell(copy_workers, heard);
     }
 }
 
-bool mr_copy_workers_begin(mr_copy_workers *copy_workers, size_t threads)
+bool mr_copy_workers_start(mr_copy_workers *copy_workers, size_t threads)
 {
-    __atomic_fetch_add(&copy_workers->copies, 1, __ATOMIC_RELAXED);
-    mr_mutex_lock(&copy_workers->lock);
+    mr_mutex_lock(&copy_workers->starting);
     if (copy_workers->process == 0) {
         size_t wanted =
             mr_min((threads != 0 ? threads : mr_cpu_allowance()) - 1, MR_MOST_COPY_WORKERS);
@@ -103,34 +151,36 @@ bool mr_copy_workers_begin(mr_copy_workers *copy_workers, size_t threads)
             copy_workers->count++;
     }
     bool helped = copy_workers->count != 0;
-    mr_mutex_unlock(&copy_workers->lock);
+    mr_mutex_unlock(&copy_workers->starting);
     return helped;
 }
 
-void mr_copy_workers_end(mr_copy_workers *copy_workers)
+void mr_copy_workers_post(mr_copy_workers *copy_workers, mr_move *move)
 {
-    __atomic_fetch_sub(&copy_workers->copies, 1, __ATOMIC_RELAXED);
+    move->claimed = 0;
+    move->unfinished = move->transfer.size;
+    move->next = NULL;
+    mr_spin_lock(&copy_workers->lock);
+    mr_move **link = &copy_workers->queue;
+    while (*link != NULL)
+        link = &(*link)->next;
+    *link = move;
+    mr_spin_unlock(&copy_workers->lock);
+    ring(copy_workers);
 }
 
-/* The caller takes slices too, and waits only for claimed ones, so it depends on no thread that is
+/* The poster takes slices too, and waits only for claimed ones, so it depends on no thread that is
  * not running. */
-void mr_copy_workers_move(mr_copy_workers *copy_workers, moor_transfer move, bool past_cache)
+void mr_copy_workers_finish(mr_copy_workers *copy_workers, mr_move *move)
 {
-    size_t slices = mr_align_up(move.size, SLICE) / SLICE;
-    mr_mutex_lock(&copy_workers->lock);
-    copy_workers->move = move;
-    copy_workers->past_cache = past_cache;
-    MR_STORE(copy_workers->unfinished, slices);
-    MR_STORE(copy_workers->unclaimed, (ptrdiff_t)slices);
-    ring(copy_workers);
-    take_slices(copy_workers);
-    for (unsigned turn = 0, tries = 0; MR_LOAD(copy_workers->unfinished) != 0; turn++) {
+    while (take_slice(copy_workers, move))
+        continue;
+    for (unsigned turn = 0, tries = 0; !mr_move_done(move); turn++) {
         if (turn < LINGER)
             (void)sched_yield();
         else
             mr_backoff(&tries);
     }
-    mr_mutex_unlock(&copy_workers->lock);
 }
 
 void mr_copy_workers_stop(mr_copy_workers *copy_workers)

@@ -43,6 +43,11 @@ static int populate(uintptr_t start, size_t size, int advice)
     return 0;
 }
 
+int mr_prefault_for_writing(uintptr_t start, size_t size)
+{
+    return populate(start, size, POPULATE_WRITE);
+}
+
 /* Returns an errno. */
 static int touch(const mr_prefault *job, uintptr_t start, size_t size)
 {

@@ -34,4 +34,7 @@ typedef struct mr_prefault {
 /* Sets `misplaced` to the bytes, by samples, that are not known to lie on the node. */
 moor_status mr_prefault_run(const mr_prefault *job, size_t *misplaced);
 
+/* On this thread alone, and in one call of the kernel. Contents stay. Returns an errno. */
+int mr_prefault_for_writing(uintptr_t start, size_t size);
+
 #endif
