@@ -26,6 +26,9 @@ MOOR_API moor_status moor_stream_detach(moor_stream *stream);
 /* Waits for the work queued so far on an attached stream. MOOR_ERR_BUSY during its capture. */
 MOOR_API moor_status moor_stream_sync(moor_stream *stream);
 
+/* The same, but MOOR_ERR_BUSY if that work is still unfinished after `timeout_ms`. */
+MOOR_API moor_status moor_stream_sync_within(moor_stream *stream, unsigned timeout_ms);
+
 /* The native handle of an attached stream. */
 MOOR_API void *moor_stream_native(const moor_stream *stream);
 

@@ -60,6 +60,24 @@ moor_status moor_stream_sync(moor_stream *stream)
     return backend->ops->stream_sync(backend, stream->device->index, stream->native);
 }
 
+moor_status moor_stream_sync_within(moor_stream *stream, unsigned timeout_ms)
+{
+    mr_event event;
+    bool done = false;
+    MR_TRY(require_attached(stream));
+    MR_REFUSE_FORKED(stream->device);
+    MR_TRY(mr_stream_check_attached(stream));
+    mr_backend *backend = stream->device->backend;
+    int device = stream->device->index;
+    MR_TRY(backend->ops->event_create(backend, device, &event));
+    moor_status status = backend->ops->event_record(backend, device, event, stream->native);
+    if (status == MOOR_OK)
+        status = backend->ops->event_done(backend, device, event, timeout_ms, &done);
+    MR_TRY(mr_first_failure(status, backend->ops->event_destroy(backend, device, event)));
+    return done ? MOOR_OK
+                : mr_fail(MOOR_ERR_BUSY, "the stream's work is unfinished after %u ms", timeout_ms);
+}
+
 /* The driver's handle for a stream argument; NULL for MOOR_STREAM_IDLE, which has no work. */
 static moor_status native_on(const mr_device *device, const moor_stream *stream, void **native)
 {

@@ -243,6 +243,19 @@ TEST(a_batch_asks_the_driver_once_about_each_allocation)
     }
 }
 
+TEST(a_bounded_wait_ends_with_the_work_or_says_that_it_did_not)
+{
+    moor_stream *stream;
+    assert_ok(moor_stream_create(ctx, 0, &stream));
+    assert_ok(moor_stream_sync_within(stream, 0));
+    assert_ok(mr_sim_stall(rig.sim, 0, moor_stream_native(stream)));
+    assert_status(moor_stream_sync_within(stream, 5), MOOR_ERR_BUSY);
+    mr_sim_resume_all(rig.sim);
+    assert_ok(moor_stream_sync_within(stream, 5));
+    assert_status(moor_stream_sync_within(NULL, 5), MOOR_ERR_INVALID);
+    assert_ok(moor_stream_detach(stream));
+}
+
 TEST(nothing_starts_before_it_is_needed)
 {
     char bytes[2] = {1, 2};
@@ -295,6 +308,35 @@ TEST(threads_sleep_between_copies_and_end_with_the_context)
     assert_int_equal(munmap(host, MR_MIB), 0);
 }
 
+#define TRIP (5 * MR_MIB + 77)
+
+/* Up from pages in use, and down to ones that do not exist yet. Neither end is aligned. */
+static void *round_trip(void *block)
+{
+    char *from = malloc(TRIP);
+    char *to = mmap(NULL, TRIP + 200, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (size_t i = 0; i < TRIP; i++)
+        from[i] = (char)(i % 251 + ((uintptr_t)block >> 20));
+    bool right = moor_copy(ctx, block, from, TRIP) == MOOR_OK &&
+                 moor_copy(ctx, to + 99, block, TRIP) == MOOR_OK &&
+                 memcmp(to + 99, from, TRIP) == 0 && to[98] == 0 && to[99 + TRIP] == 0;
+    free(from);
+    return munmap(to, TRIP + 200) == 0 && right ? block : NULL;
+}
+
+TEST(threads_share_the_stages_and_the_workers)
+{
+    pthread_t threads[6];
+    shrink_tuning(ctx);
+    for (size_t i = 0; i < MR_COUNT(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, round_trip, device_block(0, TRIP)), 0);
+    for (size_t i = 0; i < MR_COUNT(threads); i++) {
+        void *right;
+        assert_int_equal(pthread_join(threads[i], &right), 0);
+        assert_non_null(right);
+    }
+}
+
 TEST(one_allowed_cpu_means_no_threads_and_no_stages)
 {
     size_t size = 8 * MR_MIB;
@@ -326,8 +368,10 @@ int main(void)
         SCENE(the_kernel_takes_many_small_transfers_that_it_can_reach),
         SCENE(without_a_kernel_only_a_demand_for_it_fails),
         SCENE(a_batch_asks_the_driver_once_about_each_allocation),
+        SCENE(a_bounded_wait_ends_with_the_work_or_says_that_it_did_not),
         SCENE(nothing_starts_before_it_is_needed),
         SCENE(threads_sleep_between_copies_and_end_with_the_context),
+        SCENE(threads_share_the_stages_and_the_workers),
         SCENE(one_allowed_cpu_means_no_threads_and_no_stages),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -6,6 +6,11 @@
 unsigned stand_in_machine;
 static _Thread_local unsigned next_timeout_ms;
 
+/* A caller that cannot say that it is waiting shows it by so many queries with no other call. */
+#define QUERIES_OF_A_WAIT 100
+static _Thread_local unsigned calls_since_query;
+static _Thread_local unsigned queries_in_a_row;
+
 static void attach(mr_sim *sim)
 {
     stand_in_machine++;
@@ -38,6 +43,7 @@ moor_status stand_in_start(void)
 bool stand_in_count_call(void)
 {
     atomic_fetch_add_explicit(&moorage_driver.calls, 1, memory_order_relaxed);
+    calls_since_query++;
     return !moorage_driver.shut_down;
 }
 
@@ -51,7 +57,9 @@ unsigned stand_in_take_timeout(void)
 {
     unsigned timeout_ms = next_timeout_ms;
     next_timeout_ms = 0;
-    return timeout_ms;
+    queries_in_a_row = calls_since_query == 1 ? queries_in_a_row + 1 : 0;
+    calls_since_query = 0;
+    return timeout_ms == 0 && queries_in_a_row == QUERIES_OF_A_WAIT ? 1 : timeout_ms;
 }
 
 static bool on_host(mr_pointer_props props)
