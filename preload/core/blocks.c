@@ -1,10 +1,14 @@
 #include "preload/core/blocks.h"
 
+#include "preload/core/cache.h"
 #include "preload/core/callers.h"
 #include "preload/core/map.h"
+#include "preload/core/zeros.h"
 
 #include <moorage/host.h>
 #include <moorage/tracker.h>
+
+#include <string.h>
 
 /* The driver counts its own ids up from the bottom. */
 #define OUR_IDS ((uint64_t)2 << 62)
@@ -86,6 +90,9 @@ pre_owner pre_block_find(uintptr_t address, pre_block *block)
     }
     if (pre_map_get(&blocks, (uintptr_t)info.base, block))
         return info.offset < block->size ? PRE_OURS : PRE_VACANT;
+    if (info.kind == MOOR_DEVICE && info.device < pre_device_count &&
+        pre_zeros_holds(&pre_devices[info.device], (uintptr_t)info.base))
+        return PRE_VACANT;
     if (!is_mapped(&info))
         return PRE_DRIVERS;
     *block = (pre_block){.base = (uintptr_t)info.base,
@@ -124,18 +131,39 @@ void pre_block_forget(const pre_block *block)
     (void)pre_map_take(&blocks, block->base, &(pre_block){0});
 }
 
-/* Most blocks come out aligned by themselves, and only a plain call has a fast path. */
-static moor_status allocate(moor_pool *pool, size_t size, size_t alignment, moor_stream *stream,
-                            void **pointer)
+static size_t rounded_size(const pre_block *block)
 {
-    if (alignment == pre_served_vendor->least_unit) {
-        moor_status status = moor_alloc(pool, size, stream, pointer);
-        if (status != MOOR_OK || (uintptr_t)*pointer % alignment == 0)
+    size_t unit = pre_served_vendor->unit_of(block);
+    return (block->size + unit - 1) & ~(unit - 1);
+}
+
+static moor_status allocate_once(const pre_block *block, const moor_alloc_options *options,
+                                 moor_stream *stream, void **pointer)
+{
+    pre_device *device = block->device;
+    moor_pool *pool = block->service == PRE_PINNED ? device->pinned : device->heap;
+    size_t size = rounded_size(block);
+    if (block->service == PRE_PLAIN)
+        pre_zeros_expect(device, 1);
+    moor_status status = options != NULL ? moor_alloc_with(pool, size, stream, options, pointer)
+                                         : moor_alloc(pool, size, stream, pointer);
+    if (block->service == PRE_PLAIN && status != MOOR_OK)
+        pre_zeros_expect(device, -1);
+    return status;
+}
+
+/* Most blocks come out aligned by themselves, and only a plain call has a fast path. */
+static moor_status allocate(const pre_block *block, moor_stream *stream, void **pointer)
+{
+    size_t unit = pre_served_vendor->unit_of(block);
+    if (unit == pre_served_vendor->least_unit) {
+        moor_status status = allocate_once(block, NULL, stream, pointer);
+        if (status != MOOR_OK || ((uintptr_t)*pointer & (unit - 1)) == 0)
             return status;
         (void)moor_free(pre_context, *pointer, stream);
     }
-    moor_alloc_options options = {.struct_size = sizeof options, .alignment = alignment};
-    return moor_alloc_with(pool, size, stream, &options, pointer);
+    moor_alloc_options options = {.struct_size = sizeof options, .alignment = unit};
+    return allocate_once(block, &options, stream, pointer);
 }
 
 /* The driver's pinned memory has one address for the host and the device, and a copy may span all
@@ -166,22 +194,51 @@ static void count(const pre_block *block, ptrdiff_t bytes)
     }
 }
 
+/* A block lies in one registration, so one for which the pool has grown is wholly new, and the
+ * kernel has zeroed it. */
+static moor_status allocate_pinned(const pre_block *block, void **pointer)
+{
+    static pthread_mutex_t growing = PTHREAD_MUTEX_INITIALIZER;
+    moor_pool *pool = block->device->pinned;
+    (void)pthread_mutex_lock(&growing);
+    size_t before = pre_stats(pool).reserved;
+    moor_status status = allocate(block, MOOR_STREAM_IDLE, pointer);
+    bool grown = pre_stats(pool).reserved > before;
+    (void)pthread_mutex_unlock(&growing);
+    if (status != MOOR_OK)
+        return status;
+    if (!pinned_as_by_driver(*pointer, rounded_size(block), block->device->index)) {
+        (void)moor_free(pre_context, *pointer, MOOR_STREAM_IDLE);
+        return MOOR_ERR_UNSUPPORTED;
+    }
+    if (!grown)
+        memset(*pointer, 0, block->size);
+    return MOOR_OK;
+}
+
+static moor_status allocate_on_device(const pre_block *block, moor_stream *stream, void **pointer)
+{
+    moor_status status = allocate(block, stream, pointer);
+    if (status == MOOR_ERR_OUT_OF_MEMORY && pre_zeros_flush(block->device))
+        status = allocate(block, stream, pointer);
+    if (status == MOOR_OK && block->service == PRE_PLAIN &&
+        !pre_zeros_ensure(block->device, (pre_range){(uintptr_t)*pointer, rounded_size(block)}))
+        return MOOR_ERR_BUSY;
+    return status;
+}
+
 static moor_status take(pre_block *block, moor_stream *stream, const void *caller)
 {
-    size_t unit = pre_served_vendor->unit_of(block);
-    size_t rounded = (block->size + unit - 1) & ~(unit - 1);
     void *pointer;
-    if (rounded == 0)
+    if (rounded_size(block) == 0)
         return MOOR_ERR_INVALID;
     block->client = pre_caller_client(pre_context, caller);
-    moor_pool *pool = block->service == PRE_PINNED ? block->device->pinned : block->device->heap;
-    moor_status status = allocate(pool, rounded, unit, stream, &pointer);
+    moor_status status = block->service == PRE_PINNED ? allocate_pinned(block, &pointer)
+                                                      : allocate_on_device(block, stream, &pointer);
     if (status != MOOR_OK)
         return status;
     block->base = (uintptr_t)pointer;
-    if ((block->service == PRE_PINNED &&
-         !pinned_as_by_driver(pointer, rounded, block->device->index)) ||
-        !pre_block_enter(block)) {
+    if (!pre_block_enter(block)) {
         (void)moor_free(pre_context, pointer, stream);
         return MOOR_ERR_UNSUPPORTED;
     }
@@ -189,21 +246,16 @@ static moor_status take(pre_block *block, moor_stream *stream, const void *calle
     return MOOR_OK;
 }
 
-static bool over_limit(moor_status status, const pre_device *device)
-{
-    moor_stats stats = MOOR_STATS_INIT;
-    return status == MOOR_ERR_OUT_OF_MEMORY && moor_pool_stats(device->heap, &stats) == MOOR_OK &&
-           stats.limit != 0;
-}
-
 pre_outcome pre_block_take(pre_block *block, moor_stream *stream, const void *caller)
 {
     moor_status status = take(block, stream, caller);
     if (status == MOOR_OK)
         return (pre_outcome){.result = PRE_SUCCESS};
-    if (block->service != PRE_PINNED && over_limit(status, block->device))
+    if (status == MOOR_ERR_OUT_OF_MEMORY && block->service != PRE_PINNED &&
+        pre_stats(block->device->heap).limit != 0)
         return (pre_outcome){.result = PRE_OUT_OF_MEMORY};
-    return PRE_LEFT("Moorage could not get the memory");
+    return PRE_LEFT(status == MOOR_ERR_BUSY ? "the device was too busy to zero it"
+                                            : "Moorage could not get the memory");
 }
 
 /* Another thread may have the address as soon as it is freed, so the record goes first. Of two
@@ -213,13 +265,26 @@ moor_status pre_block_free(const pre_block *block, moor_stream *stream)
     pre_block taken;
     if (!pre_map_take(&blocks, block->base, &taken))
         return MOOR_ERR_DOUBLE_FREE;
-    moor_status status = moor_free(pre_context, (void *)taken.base, stream);
-    if (status == MOOR_ERR_OVERRUN) {
-        pre_say("%s", moor_error_message());
-    } else if (status != MOOR_OK) {
-        pre_block_update(&taken);
-        return status;
+    moor_status status = MOOR_OK;
+    if (taken.service == PRE_PLAIN && stream == MOOR_STREAM_IDLE) {
+        pre_zeros_free(taken.device, (pre_range){taken.base, rounded_size(&taken)});
+    } else {
+        if (taken.service == PRE_PLAIN)
+            pre_zeros_waive(taken.device);
+        status = pre_pool_free(taken.base, stream);
     }
-    count(&taken, -(ptrdiff_t)taken.size);
-    return MOOR_OK;
+    if (status == MOOR_OK)
+        count(&taken, -(ptrdiff_t)taken.size);
+    else
+        pre_block_update(&taken);
+    return status;
+}
+
+bool pre_block_free_unused(const pre_block *block)
+{
+    if (pre_block_free(block, MOOR_STREAM_IDLE) != MOOR_OK)
+        return false;
+    if (block->service != PRE_PINNED)
+        pre_cache_bound(block->device);
+    return true;
 }

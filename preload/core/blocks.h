@@ -65,4 +65,7 @@ void pre_block_forget(const pre_block *block);
 
 moor_status pre_block_free(const pre_block *block, moor_stream *stream);
 
+/* For a block whose work has been waited for. It also keeps the cache within its bound. */
+bool pre_block_free_unused(const pre_block *block);
+
 #endif

@@ -1,19 +1,13 @@
 #include "preload/core/cache.h"
 
 #include "preload/core/captures.h"
-
-static moor_stats stats_of(moor_pool *pool)
-{
-    moor_stats stats = MOOR_STATS_INIT;
-    (void)moor_pool_stats(pool, &stats);
-    return stats;
-}
+#include "preload/core/zeros.h"
 
 static bool trim(moor_pool *pool)
 {
-    size_t before = stats_of(pool).reserved;
+    size_t before = pre_stats(pool).reserved;
     (void)moor_pool_trim(pool, 0);
-    return stats_of(pool).reserved < before;
+    return pre_stats(pool).reserved < before;
 }
 
 bool pre_cache_release(void)
@@ -22,6 +16,7 @@ bool pre_cache_release(void)
     for (int index = 0; index < pre_device_count; index++) {
         pre_device *device = &pre_devices[index];
         if (device->state == PRE_OPEN) {
+            (void)pre_zeros_flush(device);
             released |= trim(device->heap);
             released |= trim(device->pinned);
         }
@@ -38,7 +33,7 @@ void pre_cache_bound(pre_device *device)
         (void)moor_pool_trim(device->heap, 0);
     if (device->state != PRE_OPEN || device->shared)
         return;
-    moor_stats stats = stats_of(device->heap);
+    moor_stats stats = pre_stats(device->heap);
     size_t bound = device->cache_bound;
     if (stats.cached <= bound || stats.reserved <= device->release_threshold || pre_capturing() ||
         pre_device_shared(device))
@@ -49,7 +44,7 @@ void pre_cache_bound(pre_device *device)
         device->cache_bound = bound;
     }
     (void)moor_pool_trim(device->heap, bound);
-    device->trimmed_to = stats_of(device->heap).reserved + 1;
+    device->trimmed_to = pre_stats(device->heap).reserved + 1;
 }
 
 /* A library that shares the heap reports the cache as its own, and its users add the two. */
@@ -57,9 +52,10 @@ size_t pre_cache_available(pre_device *device, size_t available)
 {
     if (device->state != PRE_OPEN || pre_device_shared(device))
         return available;
-    moor_stats stats = stats_of(device->heap);
-    size_t used = stats.reserved - stats.cached;
-    available += stats.cached;
+    moor_stats stats = pre_stats(device->heap);
+    size_t cached = stats.cached + pre_zeros_held(device);
+    size_t used = stats.reserved > cached ? stats.reserved - cached : 0;
+    available += cached;
     if (stats.limit != 0 && available + used > stats.limit)
         return stats.limit > used ? stats.limit - used : 0;
     return available;

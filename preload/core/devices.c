@@ -2,6 +2,7 @@
 
 #include "preload/core/callers.h"
 #include "preload/core/report.h"
+#include "preload/core/zeros.h"
 
 #include <string.h>
 
@@ -93,6 +94,7 @@ static const char *prepare(pre_device *device)
     device->paged = is_paged(device->heap);
     if (!pre_served_vendor->open(device, &capacity))
         return moor_error_message();
+    pre_zeros_open(device);
     device->cache_bound = capacity / CACHE_DIVISOR;
     return NULL;
 }
@@ -111,6 +113,22 @@ bool pre_device_open(pre_device *device)
     }
     (void)pthread_mutex_unlock(&pre_lock);
     return device->state == PRE_OPEN;
+}
+
+moor_stats pre_stats(moor_pool *pool)
+{
+    moor_stats stats = MOOR_STATS_INIT;
+    (void)moor_pool_stats(pool, &stats);
+    return stats;
+}
+
+moor_status pre_pool_free(uintptr_t base, moor_stream *stream)
+{
+    moor_status status = moor_free(pre_context, (void *)base, stream);
+    if (status != MOOR_ERR_OVERRUN)
+        return status;
+    pre_say("%s", moor_error_message());
+    return MOOR_OK;
 }
 
 static int note_other_client(void *user, const moor_client_use *use)

@@ -57,6 +57,8 @@ typedef struct pre_vendor {
     size_t (*unit_of)(const struct pre_block *block);
     /* Finishes opening a device that has its pools. A failure leaves Moorage's message. */
     bool (*open)(pre_device *device, size_t *capacity);
+    /* Queues a fill of device memory with zeros. It may span neighbouring blocks. */
+    bool (*zero)(const pre_device *device, uintptr_t base, size_t size, void *stream);
 } pre_vendor;
 
 /* Whose devices these are. The first vendor to ask for one has them all. */
@@ -93,6 +95,13 @@ static inline bool pre_device_has_heap(const pre_device *device)
 {
     return device->state == PRE_OPEN || device->state == PRE_RETIRED;
 }
+
+/* All zero if they cannot be had. */
+moor_stats pre_stats(moor_pool *pool);
+
+/* Gives a block to its pool. An overrun that the checking mode finds is reported, and no failure.
+ */
+moor_status pre_pool_free(uintptr_t base, moor_stream *stream);
 
 /* Whether a library uses Moorage's heap on it without the preload, as the PyTorch adapter does. */
 bool pre_device_shared(pre_device *device);

@@ -1,5 +1,7 @@
 #include "preload/core/handles.h"
 
+#include "preload/core/zeros.h"
+
 #include <moorage/share.h>
 
 #include <string.h>
@@ -36,6 +38,7 @@ bool pre_handle_make(const pre_block *block, void *out)
         pre_say("no IPC handle: %s", moor_error_message());
         return false;
     }
+    pre_zeros_waive(block->device);
     pre_handle made = {MARK, this_process(), info.size - block->size, {0}};
     for (size_t i = sizeof made.ticket; i < sizeof ticket.bytes; i++) {
         if (ticket.bytes[i] != 0)

@@ -1,6 +1,7 @@
 #include "preload/core/reset.h"
 
 #include "preload/core/handles.h"
+#include "preload/core/zeros.h"
 
 #include <moorage/tracker.h>
 
@@ -26,9 +27,10 @@ static int end_block(void *user, const moor_info *info)
     return 0;
 }
 
-bool pre_reset_blocks(const pre_device *device, pre_service spared)
+bool pre_reset_blocks(pre_device *device, pre_service spared)
 {
     sweep state = {.device = device, .spared = spared};
+    pre_zeros_close(device);
     (void)moor_walk(pre_context, end_block, &state);
     return state.others;
 }

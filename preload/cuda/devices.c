@@ -38,6 +38,16 @@ static bool open_device(pre_device *device, size_t *capacity)
     return pre_peers_open(device);
 }
 
+static bool zero(const pre_device *device, uintptr_t base, size_t size, void *stream)
+{
+    mr_cu_context popped;
+    if (DRIVER(cuCtxPushCurrent_v2)(device->primary) != MR_CU_SUCCESS)
+        return false;
+    mr_cu_result result = DRIVER(cuMemsetD8Async)(base, 0, size, stream);
+    (void)DRIVER(cuCtxPopCurrent_v2)(&popped);
+    return result == MR_CU_SUCCESS;
+}
+
 /* A child of fork shares the driver's pinned memory with its parent. */
 static const moor_host_options inherited = {.struct_size = sizeof inherited,
                                             .flags = MOOR_HOST_INHERITED};
@@ -48,4 +58,5 @@ const pre_vendor pre_cuda = {.backend = "cuda",
                              .pinned_options = &inherited,
                              .least_unit = PRE_ALIGNMENT,
                              .unit_of = unit_of,
-                             .open = open_device};
+                             .open = open_device,
+                             .zero = zero};

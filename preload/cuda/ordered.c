@@ -45,11 +45,7 @@ static mr_cu_result free_after_stream(const pre_block *block, mr_cu_stream nativ
     mr_cu_result result = DRIVER(cuStreamSynchronize)(native);
     if (result != MR_CU_SUCCESS)
         return result;
-    if (pre_block_free(block, MOOR_STREAM_IDLE) != MOOR_OK)
-        return MR_CU_INVALID_VALUE;
-    if (block->device->state == PRE_RETIRED)
-        pre_cache_bound(block->device);
-    return MR_CU_SUCCESS;
+    return pre_block_free_unused(block) ? MR_CU_SUCCESS : MR_CU_INVALID_VALUE;
 }
 
 mr_cu_result cuMemFreeAsync(mr_cu_address address, mr_cu_stream native)

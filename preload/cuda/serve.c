@@ -63,9 +63,5 @@ mr_cu_result pre_free_waiting(const pre_block *block)
     mr_cu_result result = pre_wait_for_users(block->device);
     if (result != MR_CU_SUCCESS)
         return result;
-    if (pre_block_free(block, MOOR_STREAM_IDLE) != MOOR_OK)
-        return MR_CU_INVALID_VALUE;
-    if (block->service != PRE_PINNED)
-        pre_cache_bound(block->device);
-    return MR_CU_SUCCESS;
+    return pre_block_free_unused(block) ? MR_CU_SUCCESS : MR_CU_INVALID_VALUE;
 }

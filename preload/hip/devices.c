@@ -17,6 +17,12 @@ static bool open_device(pre_device *device, size_t *capacity)
     return true;
 }
 
+static bool zero(const pre_device *device, uintptr_t base, size_t size, void *stream)
+{
+    (void)device;
+    return RUNTIME(hipMemsetAsync)((void *)base, 0, size, stream) == MR_HIP_SUCCESS;
+}
+
 /* Pinned blocks lie in the runtime's own allocations. A device may find registered memory at
  * another address than the host does, and programs give hipHostMalloc's to their kernels. */
 static const pre_vendor hip = {.backend = "hip",
@@ -24,7 +30,8 @@ static const pre_vendor hip = {.backend = "hip",
                                .pinned_kind = MOOR_PINNED_COHERENT,
                                .least_unit = PAGE,
                                .unit_of = unit_of,
-                               .open = open_device};
+                               .open = open_device,
+                               .zero = zero};
 
 int pre_hip_current(void)
 {

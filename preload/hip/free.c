@@ -10,11 +10,7 @@ static mr_hip_result free_waiting(pre_owner owner, const pre_block *block, const
     mr_hip_result result = pre_hip_wait_for_users(block->device);
     if (result != MR_HIP_SUCCESS)
         return result;
-    if (pre_block_free(block, MOOR_STREAM_IDLE) != MOOR_OK)
-        return MR_HIP_INVALID_VALUE;
-    if (block->service != PRE_PINNED)
-        pre_cache_bound(block->device);
-    return MR_HIP_SUCCESS;
+    return pre_block_free_unused(block) ? MR_HIP_SUCCESS : MR_HIP_INVALID_VALUE;
 }
 
 /* Each of these calls takes either kind of memory. Given NULL, it still fails and ruins a capture

@@ -42,6 +42,13 @@ static int start(void **state)
     return 0;
 }
 
+/* Under a limit, a freed block goes to the heap at once, and its address is the next to be used. */
+static int start_limited(void **state)
+{
+    assert_int_equal(setenv("MOORAGE_LIMIT", "8GiB", 1), 0);
+    return start(state);
+}
+
 static int judge(void **state)
 {
     (void)state;
@@ -279,6 +286,127 @@ static void only_the_default_pool_is_served_and_it_counts_the_blocks(void **stat
     assert_false(served(ordered(100, NULL)));
     OK(cuDeviceSetMemPool(0, pool));
     assert_true(served(ordered(100, NULL)));
+}
+
+/* ---- Zeros ---- */
+
+static void soil(mr_cu_address block, size_t size)
+{
+    if (attribute(MR_CU_POINTER_TYPE, block) == MR_CU_MEMORY_DEVICE)
+        OK(cuMemsetD8Async(block, 0xab, size, NULL));
+    else
+        memset((void *)block, 0xab, size);
+    OK(cuCtxSynchronize());
+}
+
+static mr_cu_address zeroed(mr_cu_address block, size_t size)
+{
+    static char bytes[3 * MR_MIB];
+    static const char zeros[sizeof bytes];
+    if (attribute(MR_CU_POINTER_TYPE, block) == MR_CU_MEMORY_DEVICE)
+        OK(cuMemcpyDtoH_v2(bytes, block, size));
+    else
+        memcpy(bytes, (void *)block, size);
+    assert_int_equal(memcmp(bytes, zeros, size), 0);
+    return block;
+}
+
+/* Enough of them that addresses are used again. */
+static void use_blocks_of_many_sizes(mr_cu_address (*make)(size_t), mr_cu_result (*end)(uintptr_t))
+{
+    mr_cu_address first = 0;
+    bool again = false;
+    for (size_t i = 0; i < 200; i++) {
+        size_t size = i % 4 == 3 ? 3 * MR_MIB - i : (size_t)1000 << i % 4;
+        mr_cu_address block = zeroed(make(size), size);
+        again |= block == first;
+        first = i == 0 ? block : first;
+        soil(block, size);
+        OK(end(block));
+    }
+    assert_true(again);
+}
+
+static mr_cu_result free_plain(uintptr_t block)
+{
+    return cuMemFree_v2(block);
+}
+
+static mr_cu_result free_in_order(uintptr_t block)
+{
+    return cuMemFreeAsync(block, NULL) ?: cuCtxSynchronize();
+}
+
+static mr_cu_result free_pinned(uintptr_t block)
+{
+    return cuMemFreeHost((void *)block);
+}
+
+static void no_block_shows_what_an_earlier_one_left(void **state)
+{
+    (void)state;
+    use_blocks_of_many_sizes(pinned, free_pinned);
+    use_blocks_of_many_sizes(plain, free_plain);
+    use_blocks_of_many_sizes(plain, free_in_order);
+}
+
+static void nor_what_another_user_of_the_heap_left(void **state)
+{
+    assert_int_equal(setenv("MOORAGE_LIMIT", "64MiB", 1), 0);
+    (void)start(state);
+    mr_cu_address block = ordered(64 * MR_MIB, NULL);
+    soil(block, 64 * MR_MIB);
+    OK(free_in_order(block));
+    assert_true(served(zeroed(plain(2 * MR_MIB), 2 * MR_MIB)));
+}
+
+static void neighbours_are_zeroed_together_and_new_pages_not_at_all(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 15; i++)
+        OK(cuMemFree_v2(plain(4 * MR_MIB)));
+    assert_int_equal(mr_sim_count(sim).calls_of[MR_SIM_OP_FILL], 0);
+    assert_int_equal(free_bytes(), CAPACITY);
+    OK(cuMemFree_v2(plain(4 * MR_MIB)));
+    assert_in_range(mr_sim_count(sim).calls_of[MR_SIM_OP_FILL], 1, 2);
+}
+
+static void blocks_that_await_zeroing_serve_a_shortage(void **state)
+{
+    (void)state;
+    mr_cu_address block = plain(2 * MR_MIB);
+    soil(block, 2 * MR_MIB);
+    OK(cuMemFree_v2(block));
+    assert_true(served(zeroed(plain(CAPACITY), 3 * MR_MIB)));
+}
+
+static void a_block_that_cannot_be_zeroed_is_not_handed_out(void **state)
+{
+    (void)state;
+    mr_cu_address block = plain(2 * MR_MIB);
+    soil(block, 2 * MR_MIB);
+    mr_sim_fail_nth(sim, MR_SIM_ONLY(MR_SIM_OP_FILL), 1, MOOR_ERR_DRIVER);
+    OK(cuMemFree_v2(block));
+    mr_sim_fail_nth(sim, MR_SIM_ONLY(MR_SIM_OP_FILL), 1, MOOR_ERR_DRIVER);
+    assert_false(served(plain(2 * MR_MIB)));
+    assert_true(served(zeroed(plain(2 * MR_MIB), 2 * MR_MIB)));
+}
+
+static void an_importer_keeps_the_bytes_of_a_freed_block(void **state)
+{
+    (void)state;
+    mr_cu_ipc_handle handle;
+    mr_cu_address opened;
+    unsigned char byte = 0;
+    mr_cu_address block = plain(2 * MR_MIB);
+    soil(block, 2 * MR_MIB);
+    OK(cuIpcGetMemHandle(&handle, block));
+    disguise(&handle);
+    OK(cuIpcOpenMemHandle_v2(&opened, handle, MR_CU_IPC_LAZY_PEER));
+    OK(cuMemFree_v2(block));
+    (void)zeroed(plain(2 * MR_MIB), 2 * MR_MIB);
+    OK(cuMemcpyDtoH_v2(&byte, opened, 1));
+    assert_int_equal(byte, 0xab);
 }
 
 /* ---- The cache ---- */
@@ -747,20 +875,28 @@ static void seeded_programs_keep_their_bytes(void **state)
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start, judge)
+#define LIMITED(name) cmocka_unit_test_setup_teardown(name, start_limited, judge)
     const struct CMUnitTest tests[] = {
         TEST(blocks_are_aligned_and_rounded_as_the_drivers),
-        TEST(a_free_waits_and_an_ordered_one_does_not),
+        LIMITED(a_free_waits_and_an_ordered_one_does_not),
         TEST(a_new_stream_with_an_old_handle_is_another_stream),
         TEST(many_blocks_are_all_found_again),
         TEST(bad_calls_are_refused_and_change_nothing),
-        TEST(queries_speak_of_blocks),
+        LIMITED(queries_speak_of_blocks),
         TEST(only_the_default_pool_is_served_and_it_counts_the_blocks),
+        TEST(no_block_shows_what_an_earlier_one_left),
+        LIMITED(no_block_shows_what_an_earlier_one_left),
+        cmocka_unit_test_teardown(nor_what_another_user_of_the_heap_left, judge),
+        TEST(neighbours_are_zeroed_together_and_new_pages_not_at_all),
+        TEST(blocks_that_await_zeroing_serve_a_shortage),
+        LIMITED(a_block_that_cannot_be_zeroed_is_not_handed_out),
+        LIMITED(an_importer_keeps_the_bytes_of_a_freed_block),
         TEST(cached_memory_counts_as_free_and_can_be_had),
         TEST(the_cache_is_bounded_until_a_loop_needs_it),
         cmocka_unit_test_teardown(the_limit_holds, judge),
-        TEST(during_a_capture_the_driver_decides),
+        LIMITED(during_a_capture_the_driver_decides),
         TEST(another_context_is_left_to_the_driver),
-        TEST(a_second_device_reaches_every_plain_block_and_a_free_waits_for_it),
+        LIMITED(a_second_device_reaches_every_plain_block_and_a_free_waits_for_it),
         TEST(a_pools_access_reaches_blocks_and_imports),
         cmocka_unit_test_teardown(plain_blocks_are_the_drivers_beside_a_device_that_is_no_peer,
                                   judge),

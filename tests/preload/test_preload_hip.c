@@ -57,6 +57,13 @@ static int start(void **state)
     return 0;
 }
 
+/* Under a limit, a freed block goes to the heap at once, and its address is the next to be used. */
+static int start_limited(void **state)
+{
+    assert_int_equal(setenv("MOORAGE_LIMIT", "8GiB", 1), 0);
+    return start(state);
+}
+
 static int judge(void **state)
 {
     (void)state;
@@ -141,6 +148,21 @@ static void every_form_is_served_in_whole_pages(void **state)
         OK(hipHostFree(pinned(100)));
     }
     assert_int_equal(calls_of(MR_SIM_OP_ALLOC), allocations);
+}
+
+static void no_block_shows_what_an_earlier_one_left(void **state)
+{
+    (void)state;
+    char *first = plain(1000);
+    char *block = first;
+    do {
+        OK(hipMemsetAsync(block, 0xab, 1000, NULL));
+        OK(hipFree(block));
+        block = plain(1000);
+    } while (block != first);
+    char byte = 1;
+    OK(hipMemcpy(&byte, block + 999, 1, MR_HIP_TO_HOST));
+    assert_int_equal(byte, 0);
 }
 
 static void a_free_waits_for_every_device_in_use(void **state)
@@ -631,9 +653,11 @@ static void seeded_programs_keep_their_bytes(void **state)
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start, judge)
+#define LIMITED(name) cmocka_unit_test_setup_teardown(name, start_limited, judge)
     const struct CMUnitTest tests[] = {
-        TEST(every_form_is_served_in_whole_pages),
-        TEST(a_free_waits_for_every_device_in_use),
+        LIMITED(every_form_is_served_in_whole_pages),
+        TEST(no_block_shows_what_an_earlier_one_left),
+        LIMITED(a_free_waits_for_every_device_in_use),
         TEST(bad_calls_are_refused_and_change_nothing),
         TEST(the_rest_goes_to_the_runtime),
         TEST(hip_5_is_left_alone),

@@ -1,6 +1,6 @@
 # Programs that know nothing of Moorage. Each prints a transcript, which has to be the same with and
 # without the preload.
-set(sources main.cu cases.cu life.cu random.cu)
+set(sources main.cu cases.cu life.cu random.cu zeros.cu)
 add_executable(gpu_preload_program ${sources})
 add_executable(gpu_preload_program_per_thread ${sources})
 target_compile_options(gpu_preload_program_per_thread PRIVATE --default-stream=per-thread)
@@ -16,8 +16,8 @@ function(preload_comparison name program)
     LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu TIMEOUT 60)
 endfunction()
 
-foreach(case attributes refusals waits captures textures pools contexts shortage fault reset release
-    fork exit ipc)
+foreach(case attributes refusals waits captures textures pools contexts shortage zeros fault reset
+    release fork exit ipc)
   preload_comparison(${case} gpu_preload_program ${case})
 endforeach()
 preload_comparison(captures_per_thread gpu_preload_program_per_thread captures)

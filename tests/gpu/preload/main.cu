@@ -132,6 +132,7 @@ int main(int argc, char **argv)
                                                  {"pools", pools},
                                                  {"contexts", contexts},
                                                  {"shortage", shortage},
+                                                 {"zeros", zeros},
                                                  {"fault", fault},
                                                  {"reset", reset},
                                                  {"release", release},

@@ -34,7 +34,7 @@ void describe(const char *name, const void *base, size_t offset);
 
 // Each takes the command line from its own name on.
 using Case = void(char **);
-Case attributes, refusals, waits, captures, textures, pools, contexts, shortage;
+Case attributes, refusals, waits, captures, textures, pools, contexts, shortage, zeros;
 Case fault, reset, release, forks, exits, ipc, ipc_receiver, random_program;
 
 #endif
