@@ -17,15 +17,20 @@ target_include_directories(moorage_checks PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(moorage_checks PUBLIC moorage_private)
 
 add_executable(moorage_cli main.c command.c progress.c replay/card.c replay/replay.c
-  replay/summary.c run/preload.c run/run.c selftest/selftest.c)
+  replay/summary.c run/hooks.c run/run.c selftest/selftest.c)
 add_dependencies(moorage_cli moorage_preload)
 file(RELATIVE_PATH bindir_to_libdir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_source_files_properties(run/preload.c PROPERTIES
+set_source_files_properties(run/hooks.c PROPERTIES
   COMPILE_DEFINITIONS BINDIR_TO_LIBDIR="${bindir_to_libdir}")
 target_link_libraries(moorage_cli PRIVATE
   moorage_checks moorage_replay moorage_objects moorage_unswitched moorage_sim)
 set_target_properties(moorage_cli PROPERTIES
   OUTPUT_NAME moorage RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# For `moorage run`, which needs it even where the rest of the Python package is not built.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/python/moorage)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/moorage/torch
+  ${PROJECT_BINARY_DIR}/python/moorage/torch SYMBOLIC)
 
 add_subdirectory(report)
 add_subdirectory(doctor)

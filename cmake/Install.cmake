@@ -8,6 +8,8 @@ set_target_properties(moorage_static PROPERTIES EXPORT_NAME static)
 install(TARGETS moorage_shared moorage_static EXPORT moorage-targets)
 install(TARGETS moorage_sim_module moorage_preload DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(TARGETS moorage_cli)
+install(FILES python/moorage/torch/site/sitecustomize.py
+  DESTINATION ${CMAKE_INSTALL_LIBDIR}/moorage/torch/site)
 configure_file(cli/moorage.1.in moorage.1 @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/moorage.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(DIRECTORY include/moorage TYPE INCLUDE)

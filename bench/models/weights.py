@@ -30,10 +30,16 @@ def main() -> None:
     empty_caches()
     load = hf.LlamaForCausalLM.from_pretrained
     models = []
+    moved: list[torch.Tensor] = []
     figures["from_pretrained"] = timed(lambda: models.append(load(folder, device_map="cuda")))
-    figures["cpu"] = timed(models[0].cpu)
+    tensors = list(models[0].state_dict().values())
+    figures["cpu"] = timed(lambda: moved.extend(each.cpu() for each in tensors))
+    tensors.clear()
+    figures["model_cpu"] = timed(models[0].cpu)
     empty_caches()
-    figures["cuda"] = timed(models[0].cuda)
+    figures["cuda"] = timed(lambda: [each.cuda() for each in moved])
+    empty_caches()
+    figures["model_cuda"] = timed(models[0].cuda)
     print(json.dumps(figures))
 
 

@@ -2,7 +2,7 @@
 #include "command.h"
 #include "record/clock.h"
 #include "record/file.h"
-#include "run/preload.h"
+#include "run/hooks.h"
 #include "variables.h"
 
 #include <errno.h>
@@ -22,19 +22,14 @@
 static const char help[] =
     "Usage: moorage run [OPTION...] -- COMMAND [ARGUMENT...]\n"
     "\n"
-    "Runs COMMAND with Moorage's settings in its environment. They act on a program\n"
-    "that allocates through Moorage. With --preload, any CUDA or HIP program does.\n"
-    "\n"
-    "Only the moorage command that pip installs, or python -m moorage, also puts\n"
-    "PyTorch on Moorage. Under the one that make builds, PyTorch keeps its own\n"
-    "allocator, and its tensors are not recorded.\n"
+    "Runs COMMAND and its children on Moorage. A preloaded library serves their GPU\n"
+    "allocations and large pageable copies, and says at their exit what it served.\n"
+    "PyTorch gets Moorage as its allocator if the Python package is installed.\n"
     "\n"
     "Options:\n"
-    "  --preload     serve the program's GPU allocations and large pageable copies,\n"
-    "                and say at its exit what was served\n"
-    "  --no-preload  leave them to the driver\n"
-    "  --strict      as --preload, and end the program with status 69 if an\n"
-    "                allocation goes to the driver or PyTorch keeps its allocator\n"
+    "  --no-preload  leave the driver's calls alone\n"
+    "  --strict      end the program with status 69 if an allocation goes to the\n"
+    "                driver or PyTorch keeps its allocator\n"
     "  --spill SIZE  so much RAM may hold what a device has no room for\n"
     "  --trace FILE  record every allocation, for moorage report and moorage replay.\n"
     "                %p in FILE stands for the process id. Without it, FILE is\n"
@@ -45,7 +40,7 @@ static const char help[] =
     "cannot be started, and 127 if it is not found.\n"
     "\n"
     "Examples:\n"
-    "  moorage run --preload -- ./solver\n"
+    "  moorage run -- ./solver\n"
     "  moorage run --trace train.trace -- ./train --epochs 1\n"
     "  moorage run --trace rank-%p.trace -- mpirun -n 8 ./solver\n";
 
@@ -112,12 +107,10 @@ static bool apply(int option, bool *preload)
         return set_trace(optarg);
     case 'r':
         return cli_set_spill(optarg);
-    case 'p':
     case 'n':
-        *preload = option == 'p';
+        *preload = false;
         return true;
     case 's':
-        *preload = true;
         return cli_set_variable("MOORAGE_STRICT", "1");
     default:
         return false;
@@ -127,15 +120,11 @@ static bool apply(int option, bool *preload)
 cli_exit cli_run(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"trace", required_argument, NULL, 't'},
-        {"preload", no_argument, NULL, 'p'},
-        {"no-preload", no_argument, NULL, 'n'},
-        {"strict", no_argument, NULL, 's'},
-        {"spill", required_argument, NULL, 'r'},
-        {"help", no_argument, NULL, 'h'},
-        {NULL, 0, NULL, 0},
+        {"trace", required_argument, NULL, 't'}, {"no-preload", no_argument, NULL, 'n'},
+        {"strict", no_argument, NULL, 's'},      {"spill", required_argument, NULL, 'r'},
+        {"help", no_argument, NULL, 'h'},        {NULL, 0, NULL, 0},
     };
-    bool preload = CLI_PRELOAD_BY_DEFAULT;
+    bool preload = true;
     /* The + leaves all after the command's name to the command. */
     for (int option; (option = cli_next_option(argc, argv, "+h", options)) != -1;) {
         if (option == 'h') {
@@ -155,7 +144,7 @@ cli_exit cli_run(int argc, char **argv)
         return CLI_UNUSABLE;
     if (getenv("MOORAGE_TRACE") != NULL && !mark_start())
         return CLI_UNUSABLE;
-    if (preload && !cli_preload())
+    if ((preload && !cli_hook_driver()) || !cli_hook_python())
         return CLI_UNUSABLE;
     (void)execvp(argv[optind], argv + optind);
     int error = errno;

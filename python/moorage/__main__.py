@@ -12,10 +12,6 @@ def main() -> NoReturn:
     # Python ignores these, and a program that replaces it would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    if sys.argv[1:2] == ["run"]:
-        # Each Python that the program starts then puts PyTorch on Moorage.
-        folders = [str(PACKAGE / "torch" / "site"), os.environ.get("PYTHONPATH")]
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     os.execv(PACKAGE / "bin" / "moorage", ["moorage", *sys.argv[1:]])
 
 

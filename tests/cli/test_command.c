@@ -10,6 +10,14 @@
 #include <sys/wait.h>
 
 #define MOORAGE "'" COMMAND_PATH "' "
+
+/* With an instrumented preload, a shell would load the sanitizer's runtime too late. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED
+#define RUN MOORAGE "run --no-preload "
+#else
+#define RUN MOORAGE "run "
+#endif
 #define STAND_IN "LD_LIBRARY_PATH='" STAND_IN_FOLDER "' "
 #define QUOTED(path) "'" path "' "
 #define CLEAN QUOTED(MESSY("clean.csv"))
@@ -476,29 +484,30 @@ static void a_trace_needs_as_many_devices_as_it_uses(void **state)
 static void run_becomes_the_command_with_the_trace_set(void **state)
 {
     (void)state;
-    run("cd /tmp && " MOORAGE "run --trace a-%p sh -c 'echo $MOORAGE_TRACE; exit 7' --help", 7);
+    run("cd /tmp && " RUN "--trace a-%p sh -c 'echo $MOORAGE_TRACE; exit 7' --help", 7);
     assert_string_equal(out, "/tmp/a-%p\n");
-    run(MOORAGE "run -- no-such-program", 127);
+    run(RUN "-- no-such-program", 127);
     assert_contains(err, "cannot run no-such-program");
-    run(MOORAGE "run --trace /absent/folder/a -- true", 2);
+    run(RUN "--trace /absent/folder/a -- true", 2);
     assert_contains(err, "No such file");
-    run(MOORAGE "run --trace /tmp -- true", 2);
+    run(RUN "--trace /tmp -- true", 2);
     run(MOORAGE "run", 2);
 }
 
-/* The shell would load the preload too, and with it a sanitizer's runtime too late. */
-static void run_adds_the_preload_once_and_only_when_asked(void **state)
+static void run_adds_the_preload_once_unless_told_not_to(void **state)
 {
     (void)state;
 #define SHOW " sh -c 'echo \"$MOORAGE_STRICT ${LD_PRELOAD%%/*}${LD_PRELOAD##*/}\"'"
-    run(MOORAGE "run" SHOW "; " MOORAGE "run --preload --no-preload" SHOW, 0);
-    assert_string_equal(out, " \n \n");
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-    run("LD_PRELOAD=libm.so.6 " MOORAGE "run --strict" SHOW, 0);
+    run(MOORAGE "run --no-preload" SHOW, 0);
+    assert_string_equal(out, " \n");
+#ifndef SANITIZED
+    run("LD_PRELOAD=libm.so.6 " RUN "--strict" SHOW, 0);
     assert_string_equal(out, "1 libm.so.6:libmoorage-preload.so\n");
-    run(MOORAGE "run --preload " MOORAGE "run --preload printenv LD_PRELOAD", 0);
+    run(RUN RUN "printenv LD_PRELOAD", 0);
     assert_null(strchr(out, ':'));
     assert_string_equal(err, "");
+    run("ASAN_OPTIONS=own=1 " RUN "printenv ASAN_OPTIONS", 0);
+    assert_string_equal(out, "verify_asan_link_order=0:own=1\n");
 #endif
 }
 
@@ -506,7 +515,7 @@ static void run_adds_the_preload_once_and_only_when_asked(void **state)
 static void processes_in_turn_under_one_run_keep_their_recordings(void **state)
 {
     (void)state;
-#define TWO_IN_TURN MOORAGE "run --trace t -- sh -c '\"$0\" && \"$0\"' " QUOTED(HUNGRY_PATH)
+#define TWO_IN_TURN RUN "--trace t -- sh -c '\"$0\" && \"$0\"' " QUOTED(HUNGRY_PATH)
     run("cd \"$(mktemp -d)\" && trap 'rm -r \"$PWD\"' EXIT && " TWO_IN_TURN
         "&& ls | wc -l && " TWO_IN_TURN "&& ls | wc -l && " MOORAGE "replay t* --backend sim",
         0);
@@ -517,7 +526,7 @@ static void processes_in_turn_under_one_run_keep_their_recordings(void **state)
 static void a_run_inside_another_keeps_its_recordings(void **state)
 {
     (void)state;
-    run("cd \"$(mktemp -d)\" && trap 'rm -r \"$PWD\"' EXIT && " MOORAGE "run --trace t -- sh -c '"
+    run("cd \"$(mktemp -d)\" && trap 'rm -r \"$PWD\"' EXIT && " RUN "--trace t -- sh -c '"
         "\"$0\" && \"$1\" run \"$0\" && \"$1\" run --trace t \"$0\" && "
         "\"$1\" run --trace u \"$0\" && \"$1\" run --trace u \"$0\"' " QUOTED(HUNGRY_PATH) MOORAGE
         "&& ls t* | wc -l && ls u* | wc -l",
@@ -555,7 +564,7 @@ static void no_variable_that_is_read_earns_a_warning(void **state)
     (void)state;
     run("cd " QUOTED(SOURCE_FOLDER) "&& env -i STORAGE_BACKEND= $(grep -rhoIE "
                                     "'\"MOORAGE_[A-Z_]+\"' src cli include python | "
-                                    "sort -u | sed 's/\"//; s/\"/=/') " MOORAGE "run /usr/bin/env",
+                                    "sort -u | sed 's/\"//; s/\"/=/') " RUN "/usr/bin/env",
         0);
     assert_contains(out, "MOORAGE_CACHE_DIR=");
     assert_string_equal(err, "");
@@ -613,7 +622,7 @@ int main(void)
         cmocka_unit_test(part_of_a_run_does_not_pass_for_the_whole),
         cmocka_unit_test(a_trace_needs_as_many_devices_as_it_uses),
         cmocka_unit_test(run_becomes_the_command_with_the_trace_set),
-        cmocka_unit_test(run_adds_the_preload_once_and_only_when_asked),
+        cmocka_unit_test(run_adds_the_preload_once_unless_told_not_to),
         cmocka_unit_test(processes_in_turn_under_one_run_keep_their_recordings),
         cmocka_unit_test(a_run_inside_another_keeps_its_recordings),
         cmocka_unit_test(a_misspelt_variable_earns_a_warning),

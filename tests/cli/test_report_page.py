@@ -329,7 +329,7 @@ class Report(unittest.TestCase):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "recording"
             hungry = MOORAGE.parent / "tests/cli/hungry"
-            subprocess.run([MOORAGE, "run", "--trace", path, "--", hungry], check=True)
+            subprocess.check_call([MOORAGE, "run", "--no-preload", "--trace", path, "--", hungry])
             self.open(path.read_bytes())
         self.assertIn("request for 100.00 MiB failed with 200.00 MiB live", self.text("h1"))
         self.assertRegex(self.text("#findings"), "needed 300.00 MiB.* from <b>cache</b>")

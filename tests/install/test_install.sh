@@ -27,8 +27,11 @@ expect "the manual" "$(grep -o "Moorage $version" "$prefix/share/man/man1/moorag
     "Moorage $version"
 
 expect "the preload" \
-    "$("$prefix/bin/moorage" run --preload -- grep -om1 '/.*-preload.so' /proc/self/maps)" \
+    "$("$prefix/bin/moorage" run -- grep -om1 '/.*-preload.so' /proc/self/maps)" \
     "$(realpath "$libdir")/libmoorage-preload.so"
+
+expect "the hook for Python" \
+    "$(env -u PYTHONPATH "$prefix/bin/moorage" run -- sh -c 'ls "$PYTHONPATH"')" sitecustomize.py
 
 expect "exported symbols" \
     "$(nm -D --defined-only "$library" | awk '$2 != "A" { sub(/@.*/, ""); print $3 }' | sort)" \

@@ -22,7 +22,8 @@ diff --recursive --exclude=__pycache__ --exclude='*.so' --exclude=bin --exclude=
 diff --recursive "$root/include" "$package/include"
 [[ $(new/bin/moorage --version) == "moorage $(new/bin/pip show moorage | sed -n 's/^Version: //p')" ]]
 
-new/bin/moorage run --preload -- grep -q "$package/lib/libmoorage-preload.so" /proc/self/maps
+new/bin/moorage run -- grep -q "$package/lib/libmoorage-preload.so" /proc/self/maps
+[[ $(env -u PYTHONPATH new/bin/moorage run -- printenv PYTHONPATH) == "$package/torch/site" ]]
 
 # C code built with the package's paths shares its default context.
 cat >user.c <<'END'

@@ -291,7 +291,7 @@ def test_each_trace_is_capped_by_its_own_peak(tmp_path, monkeypatch, card):
 
 def test_the_preload_is_judged_against_the_same_program_without_it(tmp_path, monkeypatch):
     def answer(command, **_):
-        preloaded = f"LD_PRELOAD={tmp_path}/libmoorage-preload.so" in command
+        preloaded = command[:2] == [tmp_path / "moorage", "run"]
         return dict.fromkeys([*preload.ALLOCATIONS, *preload.WEIGHTS], 1 if preloaded else 7)
 
     monkeypatch.setattr(preload, "answer_of", answer)

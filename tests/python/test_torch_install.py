@@ -2,12 +2,10 @@
 
 import os
 import re
-import signal
 import subprocess
 import sys
 from pathlib import Path
 
-import moorage.__main__
 import moorage.torch
 import pytest
 
@@ -222,10 +220,39 @@ def test_a_strict_program_does_not(start):
     assert "keeps its own allocator" in line and process.returncode == os.EX_UNAVAILABLE
 
 
-def test_moorage_run_puts_that_folder_first(monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["moorage", "run", "--", "python"])
-    monkeypatch.setenv("PYTHONPATH", "own")
-    monkeypatch.setattr(os, "execv", lambda *_: None)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    moorage.__main__.main()
-    assert os.environ["PYTHONPATH"].split(os.pathsep) == [str(SITE), "own"]
+SAFETENSORS = """
+from types import SimpleNamespace as Names
+def load_file(filename, device="cpu", *, backend="mmap"):
+    print("read", filename, device, backend)
+    return {"weight": Names(to=print)}
+"""
+
+
+@pytest.mark.parametrize(
+    ("preloaded", "arguments", "calls"),
+    [
+        (True, "'cuda'", ["read f cpu mmap", "cuda:0"]),
+        (True, "device='cuda:3'", ["read f cpu mmap", "cuda:3"]),
+        (True, "2", ["read f cpu mmap", "cuda:2"]),
+        (True, "", ["read f cpu mmap"]),
+        (True, "'cuda:x'", ["read f cuda:x mmap"]),
+        (True, "'cuda', backend='pread'", ["read f cuda pread"]),
+        (False, "'cuda'", ["read f cuda mmap"]),
+    ],
+)
+def test_the_preload_gets_the_copies_of_safetensors(start, tmp_path, preloaded, arguments, calls):
+    (tmp_path / "safetensors").mkdir()
+    (tmp_path / "safetensors/__init__.py").touch()
+    (tmp_path / "safetensors/torch.py").write_text(SAFETENSORS)
+    preload = str(SITE.parents[3] / "libmoorage-preload.so") if preloaded else ""
+    program = f"from safetensors.torch import load_file; load_file('f', {arguments})"
+    assert said(start(program, path=(SITE,), LD_PRELOAD=preload)) == calls
+
+
+def test_moorage_run_puts_that_folder_first():
+    shown = subprocess.check_output(
+        [sys.executable, "-m", "moorage", "run", "--", "printenv", "PYTHONPATH"], text=True
+    )
+    first, rest = shown.strip().split(os.pathsep, 1)
+    assert Path(first) == SITE.parents[1].resolve() / "torch/site"
+    assert rest == os.environ["PYTHONPATH"]

@@ -1,4 +1,4 @@
-"""Unchanged programs, stock and under the preload in turn. Each run is a new process."""
+"""Unchanged programs, stock and under `moorage run` in turn. Each run is a new process."""
 
 import sys
 import tempfile
@@ -6,15 +6,16 @@ from collections.abc import Mapping, Sequence
 
 from harness import peers
 from harness.bench import Bench
-from harness.build import ROOT
+from harness.build import CLI, ROOT
 from harness.figures import median
 from harness.process import Answer, BenchError, answer_of
+from harness.sections.models import PACKAGE
 
-PROGRAMS = ("bench_preload", "moorage_preload")
+PROGRAMS = ("bench_preload", PACKAGE)
 RUN_SECONDS = 240
 
 # By the key in a program's answer: what is timed, and how many times faster it is to be.
-Targets = Mapping[str, tuple[str, float]]
+Targets = Mapping[str, tuple[str, float | None]]
 ALLOCATIONS: Targets = {
     "plain": ("cudaMalloc and cudaFree of 4 MiB", 20),
     "ordered": ("cudaMallocAsync and cudaFreeAsync of 4 MiB", 8),
@@ -23,14 +24,19 @@ ALLOCATIONS: Targets = {
 WEIGHTS: Targets = {
     "load_file": ("safetensors' load_file", 6),
     "from_pretrained": ("from_pretrained", 6),
-    "cuda": (".cuda()", 6),
-    "cpu": (".cpu()", 8),
+    "cuda": (".cuda() of each tensor", 6),
+    "cpu": (".cpu() of each tensor", 8),
+    "model_cuda": ("model.cuda(), which also frees the host's pages", None),
+    "model_cpu": ("model.cpu()", None),
 }
 
 
+def _under_moorage(bench: Bench, command: Sequence[object]) -> list[object]:
+    return [bench.programs.path(CLI), "run", "--strict", "--", *command]
+
+
 def _compare(bench: Bench, title: str, command: Sequence[object], targets: Targets) -> None:
-    library = bench.programs.folder / "libmoorage-preload.so"
-    ways = {"stock": command, "preloaded": ["env", f"LD_PRELOAD={library}", *command]}
+    ways = {"stock": command, "preloaded": _under_moorage(bench, command)}
     runs: dict[str, list[Answer]] = {way: [] for way in ways}
     bench.results.samples[f"preload, {title}"] = runs
     for _ in range(bench.repeats):
@@ -40,7 +46,8 @@ def _compare(bench: Bench, title: str, command: Sequence[object], targets: Targe
     for key, (name, gain) in targets.items():
         stock, preloaded = (median(run[key] for run in runs[way]) for way in ways)
         rows.append([name, f"{stock:.3g}", f"{preloaded:.3g}", f"{stock / preloaded:.1f}"])
-        bench.results.at_least(f"preload, {name}: times faster", gain, stock / preloaded)
+        if gain is not None:
+            bench.results.at_least(f"preload, {name}: times faster", gain, stock / preloaded)
     bench.results.table(
         f"Preload, {title}: seconds (median of {bench.repeats})", ["", *ways, "times faster"], rows
     )
@@ -56,6 +63,6 @@ def run(bench: Bench) -> None:
         return
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, ROOT / "bench/models/weights.py", folder]
-        # This saves them, and leaves them in the page cache.
-        answer_of(command, timeout=RUN_SECONDS)
+        # This saves them, leaves them in the page cache, and compiles the adapter.
+        answer_of(_under_moorage(bench, command), timeout=RUN_SECONDS)
         _compare(bench, "8 GB of weights", command, WEIGHTS)
