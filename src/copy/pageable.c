@@ -48,11 +48,12 @@ static part *part_at(staging *copy, size_t number)
     return &copy->parts[number % MOST_HELD];
 }
 
-/* Copies on several threads share the stages, lest one be left to the driver. */
+/* Copies on several threads share the stages, and leave one for a copy that has yet to begin. */
 static bool may_hold_another(const staging *copy, size_t most)
 {
     const mr_copy_port *port = copy->port;
-    size_t share = port->stages.shape.slabs * port->stages.shape.per_slab / MR_LOAD(port->copies);
+    size_t stock = port->stages.shape.slabs * port->stages.shape.per_slab;
+    size_t share = (stock - 1) / MR_LOAD(port->copies);
     return copy->rest.size != 0 && copy->begun - copy->finished < mr_max(mr_min(share, most), 1);
 }
 
@@ -62,13 +63,25 @@ static moor_status queue(const staging *copy, moor_transfer transfer)
     return job->backend->ops->copy(job->backend, job->device, job->native, copy->route, transfer);
 }
 
+/* Other copies may hold them all for the moment. */
+static mr_buffer *await_stage(const staging *copy)
+{
+    uint64_t deadline = mr_clock_ms() + TIMEOUT_MS;
+    for (unsigned tries = 0;; mr_backoff(&tries)) {
+        bool alone = MR_LOAD(copy->port->copies) == 1;
+        mr_buffer *stage = mr_buffers_take(&copy->port->stages, true);
+        if (stage != NULL || alone || mr_clock_ms() >= deadline)
+            return stage;
+    }
+}
+
 static mr_buffer *take_stage(const staging *copy, bool may_wait)
 {
     const mr_job *job = copy->job;
     mr_buffer *stage = mr_buffers_take(&copy->port->stages, may_wait);
     if (stage == NULL && may_wait && copy->must_stage &&
         job->backend->ops->stream_sync(job->backend, job->device, job->native) == MOOR_OK)
-        stage = mr_buffers_take(&copy->port->stages, true);
+        stage = await_stage(copy);
     return stage;
 }
 

@@ -337,6 +337,34 @@ TEST(threads_share_the_stages_and_the_workers)
     }
 }
 
+static void *make_round_trips(void *block)
+{
+    for (int round = 0; round < 3 && block != NULL; round++)
+        block = round_trip(block);
+    return block;
+}
+
+/* The driver still has that part registered, and so cannot be left to copy it. */
+TEST(a_copy_that_must_be_staged_waits_for_the_stages_of_others)
+{
+    pthread_t threads[4];
+    char *host = mapped(16 * MR_MIB, 3);
+    char *block = device_block(0, MR_KIB);
+    shrink_tuning(ctx);
+    assert_ok(moor_host_register(ctx, host, 16 * MR_MIB, 0, NULL));
+    assert_ok(moor_host_register(ctx, host, MR_MIB, 0, NULL));
+    assert_ok(moor_host_unregister(ctx, host, 16 * MR_MIB));
+    for (size_t i = 0; i < MR_COUNT(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, make_round_trips, device_block(0, TRIP)),
+                         0);
+    for (size_t i = 0; i < MR_COUNT(threads); i++) {
+        while (pthread_tryjoin_np(threads[i], NULL) != 0)
+            assert_ok(moor_copy(ctx, block, host + 8 * MR_MIB, MR_KIB));
+    }
+    assert_ok(moor_host_unregister(ctx, host, MR_MIB));
+    assert_int_equal(munmap(host, 16 * MR_MIB), 0);
+}
+
 TEST(one_allowed_cpu_means_no_threads_and_no_stages)
 {
     size_t size = 8 * MR_MIB;
@@ -372,6 +400,7 @@ int main(void)
         SCENE(nothing_starts_before_it_is_needed),
         SCENE(threads_sleep_between_copies_and_end_with_the_context),
         SCENE(threads_share_the_stages_and_the_workers),
+        SCENE(a_copy_that_must_be_staged_waits_for_the_stages_of_others),
         SCENE(one_allowed_cpu_means_no_threads_and_no_stages),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
