@@ -33,6 +33,9 @@ static void *find_in_library(void *handle, const char *symbol)
     const pre_symbol *known = hook_of(library, symbol);
     void *own = (void *)pre_library_function(library, known->offset);
     void *found = pre_next_dlsym()(handle, symbol);
+    /* The program's own handle has the preload in its scope. */
+    if (own == NULL && found == (void *)known->hook)
+        return pre_next_definition(symbol);
     return found == own && own != NULL ? (void *)known->hook : found;
 }
 

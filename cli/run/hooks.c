@@ -30,8 +30,12 @@ static bool find(const char *const folders[LAYOUTS], const char *name, char path
             continue;
         size_t length = strlen(path);
         (void)snprintf(path + length, PATH_MAX - length, "/%s", name);
-        if (access(path, R_OK) == 0)
+        if (access(path, R_OK) != 0)
+            continue;
+        if (strchr(path, ':') == NULL)
             return true;
+        cli_complain("cannot use %s: a path in a list cannot have a colon", path);
+        return false;
     }
     cli_complain("cannot find %s beside this command or in its library folder", name);
     return false;
@@ -56,6 +60,13 @@ static bool set_list(const char *variable, const char *first, const char *second
     return set;
 }
 
+/* The loader ends a name at a space, but not a folder of its search path. */
+static bool preload_by_name(char *path, const char *others)
+{
+    return set_list("LD_LIBRARY_PATH", value_of("LD_LIBRARY_PATH"), dirname(path)) &&
+           set_list("LD_PRELOAD", others, LIBRARY);
+}
+
 bool cli_hook_driver(void)
 {
     char path[PATH_MAX];
@@ -63,22 +74,29 @@ bool cli_hook_driver(void)
     /* A run inside another keeps the outer one's. */
     if (strstr(others, LIBRARY) != NULL)
         return true;
-    if (!find(library_folders, LIBRARY, path))
-        return false;
-    if (strpbrk(path, " :") != NULL) {
-        cli_complain("cannot preload %s: the loader takes no space or colon in a path; move it, or "
-                     "give --no-preload",
-                     path);
-        return false;
-    }
     /* AddressSanitizer refuses to start after any other library, lest that replace malloc. */
-    return set_list("LD_PRELOAD", others, path) &&
-           set_list("ASAN_OPTIONS", "verify_asan_link_order=0", value_of("ASAN_OPTIONS"));
+    return find(library_folders, LIBRARY, path) &&
+           set_list("ASAN_OPTIONS", "verify_asan_link_order=0", value_of("ASAN_OPTIONS")) &&
+           (strchr(path, ' ') != NULL ? preload_by_name(path, others)
+                                      : set_list("LD_PRELOAD", others, path));
+}
+
+bool cli_unhook_driver(void)
+{
+    char *list = strdup(value_of("LD_PRELOAD"));
+    bool set = list != NULL && unsetenv("LD_PRELOAD") == 0;
+    for (char *rest = list, *each; set && (each = strsep(&rest, " :")) != NULL;) {
+        if (*each != '\0' && strstr(each, LIBRARY) == NULL)
+            set = set_list("LD_PRELOAD", value_of("LD_PRELOAD"), each);
+    }
+    free(list);
+    return set;
 }
 
 bool cli_hook_python(void)
 {
     char path[PATH_MAX];
-    return find(package_folders, SITE, path) &&
-           set_list("PYTHONPATH", path, value_of("PYTHONPATH"));
+    const char *others = value_of("PYTHONPATH");
+    return strstr(others, "/moorage/" SITE) != NULL ||
+           (find(package_folders, SITE, path) && set_list("PYTHONPATH", path, others));
 }

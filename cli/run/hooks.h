@@ -8,6 +8,9 @@
 /* The preload, for the driver's calls. */
 bool cli_hook_driver(void);
 
+/* Takes out one that an outer run has added. */
+bool cli_unhook_driver(void);
+
 /* A sitecustomize, which installs the adapter in each Python that imports PyTorch. */
 bool cli_hook_python(void);
 

@@ -1,4 +1,5 @@
 /* `moorage run`: becomes another program, with Moorage's settings in its environment. */
+#include "base/settings.h"
 #include "command.h"
 #include "record/clock.h"
 #include "record/file.h"
@@ -29,7 +30,7 @@ static const char help[] =
     "Options:\n"
     "  --no-preload  leave the driver's calls alone\n"
     "  --strict      end the program with status 69 if an allocation goes to the\n"
-    "                driver or PyTorch keeps its allocator\n"
+    "                driver, or the adapter for PyTorch cannot be installed\n"
     "  --spill SIZE  so much RAM may hold what a device has no room for\n"
     "  --trace FILE  record every allocation, for moorage report and moorage replay.\n"
     "                %p in FILE stands for the process id. Without it, FILE is\n"
@@ -66,7 +67,7 @@ static bool may_write(const char *file)
 static bool set_trace(const char *file)
 {
     char pattern[MR_RECORD_PATTERN_SIZE];
-    if (*file == '\0' || strlen(file) >= PATH_MAX) {
+    if (*file == '\0' || strcmp(file, "--") == 0 || strlen(file) >= PATH_MAX) {
         cli_complain("--trace takes the name of a file");
         return false;
     }
@@ -98,6 +99,26 @@ static void warn_of_misspellings(void)
             cli_complain("warning: nothing reads %.*s; the nearest name is %s",
                          (int)strcspn(*entry, "="), *entry, nearest);
     }
+}
+
+/* The preload could only leave the program to the driver, and a mistyped limit would bound nothing.
+ */
+static bool check_settings(void)
+{
+    mr_settings settings;
+    bool usable = mr_settings_read(NULL, &settings) == MOOR_OK;
+    if (!usable)
+        cli_complain("%s", moor_error_message());
+    return usable;
+}
+
+/* A command that was copied without its other files still runs the program, unless it is strict. */
+static bool hook(bool preload)
+{
+    const char *strict = getenv("MOORAGE_STRICT");
+    bool driver = preload ? cli_hook_driver() : cli_unhook_driver();
+    bool python = cli_hook_python();
+    return (driver && python) || strict == NULL || *strict != '1';
 }
 
 static bool apply(int option, bool *preload)
@@ -144,7 +165,7 @@ cli_exit cli_run(int argc, char **argv)
         return CLI_UNUSABLE;
     if (getenv("MOORAGE_TRACE") != NULL && !mark_start())
         return CLI_UNUSABLE;
-    if ((preload && !cli_hook_driver()) || !cli_hook_python())
+    if (!check_settings() || !hook(preload))
         return CLI_UNUSABLE;
     (void)execvp(argv[optind], argv + optind);
     int error = errno;

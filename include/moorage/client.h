@@ -14,6 +14,11 @@ extern "C" {
  * child gets the parent's, which refuses work there. */
 MOOR_API moor_status moor_context_default(moor_context **context);
 
+/* Says that a pool will serve code that knows nothing of Moorage, as the preload's do. From then on
+ * moor_pool_tag and moor_device_reset, which would take that code's memory away, give
+ * MOOR_ERR_BUSY. So does this call, if the pool has a tag. */
+MOOR_API moor_status moor_pool_protect(moor_pool *pool);
+
 typedef struct moor_client moor_client;
 
 /* The client of that name, such as "cupy", made on first use. It lasts as long as the context. */

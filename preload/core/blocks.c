@@ -144,11 +144,11 @@ static moor_status allocate_once(const pre_block *block, const moor_alloc_option
     moor_pool *pool = block->service == PRE_PINNED ? device->pinned : device->heap;
     size_t size = rounded_size(block);
     if (block->service == PRE_PLAIN)
-        pre_zeros_expect(device, 1);
+        pre_zeros_begin(device);
     moor_status status = options != NULL ? moor_alloc_with(pool, size, stream, options, pointer)
                                          : moor_alloc(pool, size, stream, pointer);
-    if (block->service == PRE_PLAIN && status != MOOR_OK)
-        pre_zeros_expect(device, -1);
+    if (block->service == PRE_PLAIN)
+        pre_zeros_end(device, status == MOOR_OK);
     return status;
 }
 
@@ -194,24 +194,34 @@ static void count(const pre_block *block, ptrdiff_t bytes)
     }
 }
 
-/* A block lies in one registration, so one for which the pool has grown is wholly new, and the
- * kernel has zeroed it. */
+/* Held across each allocation and free of pinned memory. */
+static pthread_mutex_t pinned_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static moor_status free_pinned(uintptr_t base, moor_stream *stream)
+{
+    (void)pthread_mutex_lock(&pinned_lock);
+    moor_status status = pre_pool_free(base, stream);
+    (void)pthread_mutex_unlock(&pinned_lock);
+    return status;
+}
+
+/* A block lies in one registration. So unless another is freed meanwhile, one for which the pool
+ * has grown is wholly new, and the kernel has zeroed it. */
 static moor_status allocate_pinned(const pre_block *block, void **pointer)
 {
-    static pthread_mutex_t growing = PTHREAD_MUTEX_INITIALIZER;
     moor_pool *pool = block->device->pinned;
-    (void)pthread_mutex_lock(&growing);
+    (void)pthread_mutex_lock(&pinned_lock);
     size_t before = pre_stats(pool).reserved;
     moor_status status = allocate(block, MOOR_STREAM_IDLE, pointer);
     bool grown = pre_stats(pool).reserved > before;
-    (void)pthread_mutex_unlock(&growing);
+    (void)pthread_mutex_unlock(&pinned_lock);
     if (status != MOOR_OK)
         return status;
     if (!pinned_as_by_driver(*pointer, rounded_size(block), block->device->index)) {
-        (void)moor_free(pre_context, *pointer, MOOR_STREAM_IDLE);
+        (void)free_pinned((uintptr_t)*pointer, MOOR_STREAM_IDLE);
         return MOOR_ERR_UNSUPPORTED;
     }
-    if (!grown)
+    if (!grown || block->device->checked)
         memset(*pointer, 0, block->size);
     return MOOR_OK;
 }
@@ -252,8 +262,10 @@ pre_outcome pre_block_take(pre_block *block, moor_stream *stream, const void *ca
     if (status == MOOR_OK)
         return (pre_outcome){.result = PRE_SUCCESS};
     if (status == MOOR_ERR_OUT_OF_MEMORY && block->service != PRE_PINNED &&
-        pre_stats(block->device->heap).limit != 0)
+        block->device->limited) {
+        (void)pre_count(PRE_REFUSAL);
         return (pre_outcome){.result = PRE_OUT_OF_MEMORY};
+    }
     return PRE_LEFT(status == MOOR_ERR_BUSY ? "the device was too busy to zero it"
                                             : "Moorage could not get the memory");
 }
@@ -268,6 +280,8 @@ moor_status pre_block_free(const pre_block *block, moor_stream *stream)
     moor_status status = MOOR_OK;
     if (taken.service == PRE_PLAIN && stream == MOOR_STREAM_IDLE) {
         pre_zeros_free(taken.device, (pre_range){taken.base, rounded_size(&taken)});
+    } else if (taken.service == PRE_PINNED) {
+        status = free_pinned(taken.base, stream);
     } else {
         if (taken.service == PRE_PLAIN)
             pre_zeros_waive(taken.device);

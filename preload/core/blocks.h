@@ -53,7 +53,7 @@ static inline bool pre_served(pre_outcome outcome)
 }
 
 /* Allocates a block from the size, service, flags and device in `block`, and sets the rest. Only a
- * failure at the heap's limit stands. Any other leaves the request to the driver. */
+ * failure under MOORAGE_LIMIT stands. Any other leaves the request to the driver. */
 pre_outcome pre_block_take(pre_block *block, moor_stream *stream, const void *caller);
 
 /* Counts a block or import that is about to be handed out, gives it its id and enters it. */

@@ -3,6 +3,9 @@
 #include "preload/core/captures.h"
 #include "preload/core/zeros.h"
 
+/* A program may ask for all that it is told is free, which has to be whole pages then. */
+#define PAGE ((size_t)2 << 20)
+
 static bool trim(moor_pool *pool)
 {
     size_t before = pre_stats(pool).reserved;
@@ -57,6 +60,6 @@ size_t pre_cache_available(pre_device *device, size_t available)
     size_t used = stats.reserved > cached ? stats.reserved - cached : 0;
     available += cached;
     if (stats.limit != 0 && available + used > stats.limit)
-        return stats.limit > used ? stats.limit - used : 0;
+        return stats.limit > used ? (stats.limit - used) / PAGE * PAGE : 0;
     return available;
 }

@@ -1,9 +1,9 @@
 #include "preload/core/devices.h"
 
 #include "preload/core/callers.h"
-#include "preload/core/report.h"
-#include "preload/core/zeros.h"
+#include "preload/core/process.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* The driver gives pinned memory back at once, so little is kept. */
@@ -53,6 +53,8 @@ pre_device *pre_device_claim(const pre_vendor *vendor, int index)
 const char *pre_vendor_obstacle(const pre_vendor *vendor)
 {
     moor_context *context;
+    if (pre_process_obstacle() != NULL)
+        return pre_process_obstacle();
     if (moor_context_default(&context) != MOOR_OK)
         return moor_error_message();
     return strcmp(moor_backend_name(context), vendor->backend) != 0 ? vendor->other_backend : NULL;
@@ -88,13 +90,17 @@ static const char *prepare(pre_device *device)
         return obstacle;
     moor_context *context = pre_context;
     if (moor_pool_default(context, MOOR_DEVICE, device->index, &device->heap) != MOOR_OK ||
+        moor_pool_protect(device->heap) != MOOR_OK ||
         moor_pool_create(context, &pinned, &pool) != MOOR_OK)
         return moor_error_message();
     device->pinned = pool;
     device->paged = is_paged(device->heap);
     if (!pre_served_vendor->open(device, &capacity))
         return moor_error_message();
-    pre_zeros_open(device);
+    const char *check = getenv("MOORAGE_CHECK");
+    device->checked = check != NULL && *check == '1';
+    device->recorded = getenv("MOORAGE_TRACE") != NULL;
+    device->limited = getenv("MOORAGE_LIMIT") != NULL;
     device->cache_bound = capacity / CACHE_DIVISOR;
     return NULL;
 }
@@ -108,11 +114,19 @@ bool pre_device_open(pre_device *device)
     if (device->state == PRE_UNUSED && device->heap == NULL) {
         const char *obstacle = prepare(device);
         if (obstacle != NULL)
-            pre_say("device %d is left to the driver: %s", device->index, obstacle);
+            device->refusal = strdup(obstacle);
         device->state = obstacle == NULL ? PRE_OPEN : PRE_REFUSED;
     }
     (void)pthread_mutex_unlock(&pre_lock);
     return device->state == PRE_OPEN;
+}
+
+const char *pre_device_refusal(const pre_device *device)
+{
+    if (device != NULL && device->state == PRE_RETIRED)
+        return "the device has been reset";
+    return device != NULL && device->refusal != NULL ? device->refusal
+                                                     : "Moorage could not open the device";
 }
 
 moor_stats pre_stats(moor_pool *pool)
@@ -125,10 +139,7 @@ moor_stats pre_stats(moor_pool *pool)
 moor_status pre_pool_free(uintptr_t base, moor_stream *stream)
 {
     moor_status status = moor_free(pre_context, (void *)base, stream);
-    if (status != MOOR_ERR_OVERRUN)
-        return status;
-    pre_say("%s", moor_error_message());
-    return MOOR_OK;
+    return status != MOOR_ERR_OVERRUN ? status : MOOR_OK;
 }
 
 static int note_other_client(void *user, const moor_client_use *use)

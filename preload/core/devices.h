@@ -26,6 +26,11 @@ typedef struct pre_device {
     moor_pool *heap;
     moor_pool *_Atomic pinned; /* NULL once it is destroyed */
     bool paged;
+    bool checked;  /* MOORAGE_CHECK fills new and freed memory with its own bytes */
+    bool recorded; /* under MOORAGE_TRACE */
+    bool limited;  /* by MOORAGE_LIMIT; any other limit is its setter's own */
+
+    const char *refusal; /* set before the state is PRE_REFUSED, if there is memory */
 
     atomic_size_t cache_bound; /* see cache.c */
     atomic_size_t trimmed_to;
@@ -90,6 +95,9 @@ pre_device *pre_device_claim(const pre_vendor *vendor, int index);
 /* Opens it on first use, and says whether it can be served. `device` may be NULL. */
 bool pre_device_open(pre_device *device);
 
+/* Why it cannot. */
+const char *pre_device_refusal(const pre_device *device);
+
 /* Stream-ordered blocks outlive a reset, so a retired device has its heap too. */
 static inline bool pre_device_has_heap(const pre_device *device)
 {
@@ -99,7 +107,7 @@ static inline bool pre_device_has_heap(const pre_device *device)
 /* All zero if they cannot be had. */
 moor_stats pre_stats(moor_pool *pool);
 
-/* Gives a block to its pool. An overrun that the checking mode finds is reported, and no failure.
+/* Gives a block to its pool. An overrun, which the checking mode has reported, is no failure.
  */
 moor_status pre_pool_free(uintptr_t base, moor_stream *stream);
 

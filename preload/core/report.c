@@ -2,12 +2,16 @@
 
 #include "preload/core/callers.h"
 
+#include <errno.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sysexits.h>
 #include <unistd.h>
 
@@ -17,15 +21,36 @@ static atomic_ulong served[PRE_SERVICES];
 static atomic_ulong fallbacks;
 static const char *_Atomic last_reason;
 
-/* Not through stderr, whose lock or buffer the program may hold. */
+/* Standard error, as the process began with it. */
+static struct stat first_error;
+
+/* A program that has closed it may have a file of data under that number. */
+static bool error_is_still_open(void)
+{
+    struct stat now;
+    return fstat(STDERR_FILENO, &now) == 0 && now.st_dev == first_error.st_dev &&
+           now.st_ino == first_error.st_ino;
+}
+
+/* Not through stderr, whose lock or buffer the program may hold. A reader that has gone must not
+ * end the program with SIGPIPE. */
 void pre_say(const char *format, ...)
 {
     char text[LINE_SIZE];
+    sigset_t broken;
+    sigset_t former;
     va_list arguments;
+    if (!error_is_still_open())
+        return;
     va_start(arguments, format);
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    (void)dprintf(STDERR_FILENO, "moorage: %s\n", text);
+    (void)sigemptyset(&broken);
+    (void)sigaddset(&broken, SIGPIPE);
+    (void)pthread_sigmask(SIG_BLOCK, &broken, &former);
+    if (dprintf(STDERR_FILENO, "moorage: %s\n", text) < 0 && errno == EPIPE)
+        (void)sigtimedwait(&broken, NULL, &(struct timespec){0});
+    (void)pthread_sigmask(SIG_SETMASK, &former, NULL);
 }
 
 uint64_t pre_count(pre_service service)
@@ -40,7 +65,10 @@ pre_result pre_fell_back(pre_result result, const char *reason)
         return result;
     const char *strict = getenv("MOORAGE_STRICT");
     if (strict != NULL && strcmp(strict, "1") == 0) {
-        pre_say("error: an allocation went to the driver under --strict: %s", reason);
+        (void)fprintf(stderr,
+                      "moorage: error: an allocation went to the driver under --strict: %s\n",
+                      reason);
+        (void)fflush(NULL);
         _exit(EX_UNAVAILABLE);
     }
     last_reason = reason;
@@ -53,10 +81,12 @@ static void forget_in_child(void)
     for (size_t i = 0; i < PRE_SERVICES; i++)
         served[i] = 0;
     fallbacks = 0;
+    (void)fstat(STDERR_FILENO, &first_error);
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void begin(void)
 {
+    (void)fstat(STDERR_FILENO, &first_error);
     (void)pthread_atfork(NULL, NULL, forget_in_child);
 }
 
@@ -79,16 +109,20 @@ __attribute__((destructor)) static void summarise(void)
 {
     char libraries[LINE_SIZE / 2] = "";
     char rest[LINE_SIZE / 4] = "";
+    char refused[64] = "";
     moor_context *context;
     unsigned long allocations = served[PRE_PLAIN] + served[PRE_ORDERED] + served[PRE_PINNED];
-    if (allocations + served[PRE_COPY] + served[PRE_IMPORT] + fallbacks == 0)
+    if (allocations + served[PRE_COPY] + served[PRE_IMPORT] + served[PRE_REFUSAL] + fallbacks == 0)
         return;
     if (allocations != 0 && moor_context_default(&context) == MOOR_OK)
         (void)moor_client_walk(context, add_library, libraries);
     if (fallbacks != 0)
         (void)snprintf(rest, sizeof rest, "; %lu went to the driver (%s)", fallbacks, last_reason);
+    if (served[PRE_REFUSAL] != 0)
+        (void)snprintf(refused, sizeof refused, "; %lu failed under MOORAGE_LIMIT",
+                       served[PRE_REFUSAL]);
     pre_say("served %lu device, %lu stream-ordered and %lu pinned allocations%s; %lu copies, "
-            "%lu IPC imports%s",
+            "%lu IPC imports%s%s",
             served[PRE_PLAIN], served[PRE_ORDERED], served[PRE_PINNED], libraries, served[PRE_COPY],
-            served[PRE_IMPORT], rest);
+            served[PRE_IMPORT], refused, rest);
 }

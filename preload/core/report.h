@@ -15,6 +15,7 @@ typedef enum pre_service {
     PRE_PINNED,
     PRE_COPY,
     PRE_IMPORT,
+    PRE_REFUSAL, /* of an allocation, under MOORAGE_LIMIT */
     PRE_SERVICES
 } pre_service;
 
@@ -22,9 +23,10 @@ typedef enum pre_service {
 uint64_t pre_count(pre_service service);
 
 /* Takes the driver's result for an allocation that was left to it, and returns that. A success is a
- * fallback, which ends a strict process. `reason` is a literal. */
+ * fallback, which ends a strict process. `reason` lasts as long as the process. */
 pre_result pre_fell_back(pre_result result, const char *reason);
 
+/* One line on standard error, unless that has become another file since the process began. */
 void pre_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 #endif

@@ -5,6 +5,7 @@
 #include <moorage/stream.h>
 
 #include <stdlib.h>
+#include <string.h>
 
 /* A wait costs 10 us, which is the time in which 32 MiB are zeroed. */
 #define BATCH_BYTES ((size_t)64 << 20)
@@ -14,11 +15,12 @@
 #define TIMEOUT_MS 200
 
 typedef struct zeroing {
-    _Alignas(64) atomic_ullong allocations; /* of plain blocks, those under way included */
-    bool recorded;
+    /* Allocations of plain blocks from the heap: with those under way, and without. */
+    _Alignas(64) atomic_ullong begun;
+    atomic_ullong made;
     atomic_bool stale; /* the heap's free memory may hold anything */
 
-    pthread_mutex_t lock; /* guards the rest; comes after pre_lock */
+    pthread_mutex_t lock; /* guards the rest; comes after pre_lock; no block is freed under it */
     moor_stream *stream;
     bool late; /* it was last waited for in vain */
     atomic_size_t held_bytes;
@@ -27,14 +29,6 @@ typedef struct zeroing {
 } zeroing;
 
 static zeroing all[PRE_MAX_DEVICES];
-
-/* The checking mode leaves its guards in free memory. */
-void pre_zeros_open(pre_device *device)
-{
-    const char *check = getenv("MOORAGE_CHECK");
-    all[device->index].stale = check != NULL && *check == '1';
-    all[device->index].recorded = getenv("MOORAGE_TRACE") != NULL;
-}
 
 static int by_base(const void *left, const void *right)
 {
@@ -72,78 +66,105 @@ static bool zero(const pre_device *device, pre_range *blocks, size_t count)
     return !state->late;
 }
 
+/* The stream on which to free blocks that `zero` has failed on. */
 static moor_stream *stream_after_failure(const zeroing *state)
 {
     return state->stream != NULL ? state->stream : MOOR_STREAM_IDLE;
 }
 
-static bool flush_locked(const pre_device *device)
+/* Enters with the lock held, and leaves without it: a free may call back into the program. */
+static bool flush_and_unlock(const pre_device *device)
 {
     zeroing *state = &all[device->index];
+    pre_range blocks[BATCH_BLOCKS];
     size_t count = state->held_count;
     moor_stream *stream = MOOR_STREAM_IDLE;
-    if (count != 0 && !state->stale && !zero(device, state->held, count)) {
+    memcpy(blocks, state->held, count * sizeof *blocks);
+    if (count != 0 && !state->stale && !zero(device, blocks, count)) {
         state->stale = true;
         stream = stream_after_failure(state);
     }
-    for (size_t i = 0; i < count; i++)
-        (void)pre_pool_free(state->held[i].base, stream);
     state->held_count = 0;
     state->held_bytes = 0;
+    (void)pthread_mutex_unlock(&state->lock);
+    for (size_t i = 0; i < count; i++)
+        (void)pre_pool_free(blocks[i].base, stream);
     return count != 0;
 }
 
 bool pre_zeros_flush(pre_device *device)
 {
     zeroing *state = &all[device->index];
+    if (state->held_bytes == 0)
+        return false;
     (void)pthread_mutex_lock(&state->lock);
-    bool any = flush_locked(device);
-    (void)pthread_mutex_unlock(&state->lock);
-    return any;
+    return flush_and_unlock(device);
 }
 
-/* Our own count is raised before the heap's, and read after it. */
-static moor_stats look_for_other_users(const pre_device *device)
+void pre_zeros_begin(pre_device *device)
+{
+    all[device->index].begun++;
+}
+
+void pre_zeros_end(pre_device *device, bool made)
+{
+    if (made)
+        all[device->index].made++;
+    else
+        all[device->index].begun--;
+}
+
+/* Whether the heap is sure to have served nothing else. While other threads are allocating, a
+ * further allocation may be theirs or another user's. */
+static bool heap_is_ours_alone(const pre_device *device)
 {
     zeroing *state = &all[device->index];
-    moor_stats stats = state->stale ? (moor_stats){0} : pre_stats(device->heap);
-    if (stats.allocations > state->allocations)
+    if (state->stale)
+        return false;
+    unsigned long long made = state->made;
+    uint64_t allocations = pre_stats(device->heap).allocations;
+    if (device->checked || allocations > state->begun)
         state->stale = true;
-    return stats;
-}
-
-void pre_zeros_expect(pre_device *device, int allocations)
-{
-    all[device->index].allocations += (unsigned long long)allocations;
+    return !state->stale && allocations <= made;
 }
 
 bool pre_zeros_ensure(pre_device *device, pre_range block)
 {
     zeroing *state = &all[device->index];
-    (void)look_for_other_users(device);
-    if (!state->stale)
+    if (heap_is_ours_alone(device))
         return true;
+    if (state->stale)
+        (void)pre_zeros_flush(device);
     (void)pthread_mutex_lock(&state->lock);
-    (void)flush_locked(device);
     bool zeroed = zero(device, &block, 1);
-    if (!zeroed)
-        (void)pre_pool_free(block.base, stream_after_failure(state));
+    moor_stream *stream = stream_after_failure(state);
     (void)pthread_mutex_unlock(&state->lock);
+    if (!zeroed)
+        (void)pre_pool_free(block.base, stream);
     return zeroed;
 }
 
 /* Blocks that are held would count against a limit, cause a spill and stay live in a recording. */
+static bool may_hold(const pre_device *device)
+{
+    zeroing *state = &all[device->index];
+    if (state->stale || device->recorded)
+        return false;
+    moor_stats stats = pre_stats(device->heap);
+    return stats.limit == 0 && stats.spill_limit == 0 && stats.allocations <= state->begun;
+}
+
 void pre_zeros_free(pre_device *device, pre_range block)
 {
     zeroing *state = &all[device->index];
-    moor_stats stats = look_for_other_users(device);
-    bool may_hold = !state->stale && stats.limit == 0 && stats.spill_limit == 0 && !state->recorded;
+    bool hold = may_hold(device);
     (void)pthread_mutex_lock(&state->lock);
     state->held[state->held_count++] = block;
     state->held_bytes += block.size;
-    if (!may_hold || state->held_count == BATCH_BLOCKS || state->held_bytes >= BATCH_BYTES)
-        (void)flush_locked(device);
-    (void)pthread_mutex_unlock(&state->lock);
+    if (hold && state->held_count < BATCH_BLOCKS && state->held_bytes < BATCH_BYTES)
+        (void)pthread_mutex_unlock(&state->lock);
+    else
+        (void)flush_and_unlock(device);
 }
 
 void pre_zeros_waive(pre_device *device)
@@ -173,8 +194,8 @@ void pre_zeros_close(pre_device *device)
 {
     zeroing *state = &all[device->index];
     pre_zeros_waive(device);
+    (void)pre_zeros_flush(device);
     (void)pthread_mutex_lock(&state->lock);
-    (void)flush_locked(device);
     if (state->stream != NULL)
         (void)moor_stream_detach(state->stream);
     state->stream = NULL;

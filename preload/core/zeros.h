@@ -15,10 +15,9 @@ typedef struct pre_range {
     size_t size;
 } pre_range;
 
-void pre_zeros_open(pre_device *device);
-
-/* With 1 before each call that allocates a plain block from the heap, and -1 if that fails. */
-void pre_zeros_expect(pre_device *device, int allocations);
+/* These go around each call that allocates a plain block from the heap. */
+void pre_zeros_begin(pre_device *device);
+void pre_zeros_end(pre_device *device, bool made);
 
 /* For the block that it gave. False if that could not be zeroed in time, and has been freed. */
 bool pre_zeros_ensure(pre_device *device, pre_range block);

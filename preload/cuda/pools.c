@@ -1,5 +1,6 @@
 #include "preload/cuda/pools.h"
 
+#include "preload/core/zeros.h"
 #include "preload/cuda/peers.h"
 
 /* Until the program has chosen a pool, the current ones are the defaults. */
@@ -87,6 +88,7 @@ mr_cu_result cuMemPoolTrimTo(mr_cu_pool pool, size_t keep)
     pre_device *device = device_of(result, pool);
     if (device != NULL && device->state == PRE_OPEN) {
         size_t used = device->ordered_bytes;
+        (void)pre_zeros_flush(device);
         (void)moor_pool_trim(device->heap, keep > used ? keep - used : 0);
     }
     return result;

@@ -8,11 +8,8 @@
 static const char *why_not_open(void)
 {
     const pre_device *device = pre_device_current();
-    if (device != NULL && device->state == PRE_RETIRED)
-        return "the device has been reset";
-    if (device != NULL && device->state == PRE_REFUSED)
-        return "Moorage could not open the device";
-    return "it was not in a primary context";
+    bool refused = device != NULL && device->state != PRE_OPEN;
+    return refused ? pre_device_refusal(device) : "it was not in a primary context";
 }
 
 pre_outcome pre_serve(pre_block *block, mr_cu_stream native, const mr_cu_pool *pool,

@@ -1,5 +1,7 @@
 #include "preload/hip/devices.h"
 
+#include "preload/core/process.h"
+
 #include <stdlib.h>
 
 /* The runtime's allocations take whole pages of this size. */
@@ -49,14 +51,14 @@ const char *pre_hip_open(int index, pre_device **device)
 {
     *device = pre_hip_opened(index);
     if (*device != NULL)
-        return (*device)->state == PRE_OPEN ? NULL : "the device has been reset";
+        return (*device)->state == PRE_OPEN ? NULL : pre_device_refusal(*device);
     if (pre_hip_major() != 6 && pre_hip_major() != 7)
         return "HIP's version is neither 6 nor 7";
     /* A claim would keep CUDA from being served. */
     if (pre_vendor_obstacle(&hip) != NULL)
-        return hip.other_backend;
+        return pre_process_obstacle() != NULL ? pre_process_obstacle() : hip.other_backend;
     *device = pre_device_claim(&hip, index);
-    return pre_device_open(*device) ? NULL : "Moorage could not open the device";
+    return pre_device_open(*device) ? NULL : pre_device_refusal(*device);
 }
 
 /* The preload serves nothing from pages here, so the runtime answers for them as it would. */

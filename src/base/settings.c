@@ -61,10 +61,16 @@ static bool parse_huge_pages(const char *text, mr_settings *settings)
     return settings->huge_pages != MOOR_HUGE_DEFAULT;
 }
 
+static bool is_switch(const char *text, mr_settings *settings)
+{
+    (void)settings;
+    return strcmp(text, "1") == 0 || strcmp(text, "0") == 0;
+}
+
 static bool parse_check(const char *text, mr_settings *settings)
 {
     settings->check = strcmp(text, "1") == 0;
-    return settings->check || strcmp(text, "0") == 0;
+    return is_switch(text, settings);
 }
 
 static const struct {
@@ -86,7 +92,7 @@ static const struct {
     {.name = "MOORAGE_TRACE"},
     {.name = "MOORAGE_TRACE_SINCE"},
     /* The preload reads this. */
-    {.name = "MOORAGE_STRICT"},
+    {"MOORAGE_STRICT", is_switch, "1 or 0", 0},
     /* The Python package reads these. */
     {.name = "MOORAGE_CACHE_DIR"},
 };

@@ -3,6 +3,7 @@
 
 #include "base/args.h"
 #include "base/meta.h"
+#include "residency/tags.h"
 
 #include <moorage/client.h>
 
@@ -96,6 +97,13 @@ moor_status moor_client_count(moor_client *client, moor_kind kind, int device, p
                                           __ATOMIC_RELAXED));
     raise_peak(use, after);
     return MOOR_OK;
+}
+
+moor_status moor_pool_protect(moor_pool *pool)
+{
+    MR_REQUIRE_POOL(pool);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
+    return mr_pool_protect(pool);
 }
 
 moor_status moor_client_on_walk(moor_client *client, moor_client_update_fn *update, void *user)

@@ -4,6 +4,7 @@
 #include "base/args.h"
 #include "heap/nic_hooks.h"
 #include "pool/lifecycle.h"
+#include "residency/tags.h"
 
 typedef struct {
     moor_context *context;
@@ -39,6 +40,7 @@ static moor_status reset_device(sweep *reset, mr_device *device)
         return mr_fail(MOOR_ERR_BUSY, "a pool lies inside the memory of device %d", reset->device);
     for (size_t i = 0; i < reset->pools.count; i++) {
         const moor_pool *pool = reset->pools.items[i];
+        MR_TRY(mr_pool_check_unprotected(pool));
         if (mr_heap_sleeps(pool->heap) || mr_heap_has_sparse(pool->heap))
             return mr_fail(MOOR_ERR_BUSY, "a pool of device %d is asleep, or has a sparse buffer",
                            reset->device);

@@ -33,7 +33,8 @@ struct moor_pool {
     struct moor_sparse *sparse;
     struct mr_sleep_state *sleep_state; /* while it is asleep */
     char tag[MOOR_NAME_SIZE];
-    mr_range_map by_stream; /* the arenas that serve it, by the address of their stream */
+    bool protected_from_loss; /* see moor_pool_protect; also read atomically */
+    mr_range_map by_stream;   /* the arenas that serve it, by the address of their stream */
 
     /* Only private pools have these. They are type-stable until the heap is destroyed. */
     moor_stream *graphs; /* reaches `seal` when the pool is released and its graphs have finished */

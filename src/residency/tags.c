@@ -9,10 +9,30 @@ moor_status mr_pool_tag(moor_pool *pool, const char *tag)
 {
     mr_mutex_lock(&pool->heap->lock);
     moor_status status = mr_pool_check_awake(pool);
+    if (status == MOOR_OK && tag != NULL)
+        status = mr_pool_check_unprotected(pool);
     if (status == MOOR_OK)
         (void)snprintf(pool->tag, sizeof pool->tag, "%s", tag != NULL ? tag : "");
     mr_mutex_unlock(&pool->heap->lock);
     return status;
+}
+
+moor_status mr_pool_protect(moor_pool *pool)
+{
+    mr_mutex_lock(&pool->heap->lock);
+    bool tagged = pool->tag[0] != '\0';
+    if (!tagged)
+        MR_STORE(pool->protected_from_loss, true);
+    mr_mutex_unlock(&pool->heap->lock);
+    return tagged ? mr_fail(MOOR_ERR_BUSY, "the pool has a tag, and so may sleep") : MOOR_OK;
+}
+
+moor_status mr_pool_check_unprotected(const moor_pool *pool)
+{
+    if (!MR_LOAD(pool->protected_from_loss))
+        return MOOR_OK;
+    return mr_fail(MOOR_ERR_BUSY, "the pool also holds memory of libraries that know nothing of "
+                                  "Moorage; use a pool of your own, or moorage run --no-preload");
 }
 
 static moor_status add_pools(mr_pool_set *all, mr_heap *heap, const char *tag, bool asleep,

@@ -20,4 +20,8 @@ moor_status mr_pool_set_gather(mr_pool_set *all, const char *tag, bool asleep);
 /* Returns `status` with its message. Event callbacks run here, with no lock held. */
 moor_status mr_pool_set_release(mr_pool_set *all, moor_status status);
 
+/* See moor_pool_protect. */
+moor_status mr_pool_protect(moor_pool *pool);
+moor_status mr_pool_check_unprotected(const moor_pool *pool);
+
 #endif

@@ -506,6 +506,12 @@ static void run_adds_the_preload_once_unless_told_not_to(void **state)
     run(RUN RUN "printenv LD_PRELOAD", 0);
     assert_null(strchr(out, ':'));
     assert_string_equal(err, "");
+    run("LD_PRELOAD=libm.so.6 " RUN RUN "--no-preload printenv LD_PRELOAD", 0);
+    assert_string_equal(out, "libm.so.6\n");
+    run("env -u PYTHONPATH " RUN RUN "printenv PYTHONPATH", 0);
+    assert_null(strchr(out, ':'));
+    run("MOORAGE_LIMIT=50% " RUN "true", 2);
+    assert_non_null(strstr(err, "MOORAGE_LIMIT"));
     run("ASAN_OPTIONS=own=1 " RUN "printenv ASAN_OPTIONS", 0);
     assert_string_equal(out, "verify_asan_link_order=0:own=1\n");
 #endif

@@ -30,6 +30,11 @@ expect "the preload" \
     "$("$prefix/bin/moorage" run -- grep -om1 '/.*-preload.so' /proc/self/maps)" \
     "$(realpath "$libdir")/libmoorage-preload.so"
 
+cp -a "$prefix" "$work/with space"
+expect "the preload from a path with a space" \
+    "$("$work/with space/bin/moorage" run -- grep -om1 'with space/.*-preload.so' /proc/self/maps)" \
+    "with space${libdir#"$prefix"}/libmoorage-preload.so"
+
 expect "the hook for Python" \
     "$(env -u PYTHONPATH "$prefix/bin/moorage" run -- sh -c 'ls "$PYTHONPATH"')" sitecustomize.py
 

@@ -19,7 +19,13 @@ target_link_libraries(preload_asker PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(test_preload_lookup PRIVATE ASKER_PATH="$<TARGET_FILE:preload_asker>")
 add_dependencies(test_preload_lookup preload_asker cuda_stand_in)
 
-run_preloaded(cuda cuda_stand_in test_preload_lookup test_preload)
+# A program that uses the shared library itself.
+add_executable(test_preload_linked linked.c)
+target_include_directories(test_preload_linked PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_preload_linked PRIVATE moorage cuda_stand_in)
+add_test(NAME test_preload_linked COMMAND test_preload_linked)
+
+run_preloaded(cuda cuda_stand_in test_preload_lookup test_preload test_preload_linked)
 
 # The same two for HIP.
 moorage_test(test_preload_hip_lookup)

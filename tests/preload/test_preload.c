@@ -8,6 +8,8 @@
 
 #include <moorage/client.h>
 #include <moorage/pool.h>
+#include <moorage/sleep.h>
+#include <moorage/tracker.h>
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -360,6 +362,38 @@ static void nor_what_another_user_of_the_heap_left(void **state)
     assert_true(served(zeroed(plain(2 * MR_MIB), 2 * MR_MIB)));
 }
 
+static void *find_only_zeros(void *kind)
+{
+    for (size_t round = 0; round < 150; round++) {
+        size_t size = (1 + round * 7 % 40) * MR_MIB;
+        unsigned char byte = 0;
+        mr_cu_address block = 0;
+        must(cuCtxPushCurrent_v2(primary) == 0);
+        if (kind == pinned) {
+            unsigned char *bytes = NULL;
+            must(cuMemHostAlloc((void **)&bytes, size, MR_CU_HOST_PORTABLE) == 0 && *bytes == 0);
+            *bytes = 1;
+            must(cuMemFreeHost(bytes) == 0);
+        } else {
+            must(cuMemAlloc_v2(&block, size) == 0 && cuMemcpyDtoH_v2(&byte, block, 1) == 0);
+            must(byte == 0 && cuMemcpyHtoD_v2(block, "x", 1) == 0 && cuMemFree_v2(block) == 0);
+        }
+        must(cuCtxPopCurrent_v2(&(mr_cu_context){0}) == 0);
+    }
+    return NULL;
+}
+
+static void nor_what_another_thread_left(void **state)
+{
+    (void)state;
+    pthread_t threads[8];
+    for (size_t i = 0; i < MR_COUNT(threads); i++)
+        assert_int_equal(
+            pthread_create(&threads[i], NULL, find_only_zeros, i < 5 ? (void *)pinned : NULL), 0);
+    for (size_t i = 0; i < MR_COUNT(threads); i++)
+        assert_int_equal(pthread_join(threads[i], NULL), 0);
+}
+
 static void neighbours_are_zeroed_together_and_new_pages_not_at_all(void **state)
 {
     (void)state;
@@ -646,6 +680,59 @@ static void an_adapter_shares_the_heap(void **state)
     assert_ok(SHARED(moor_free)(heap(), tensor, NULL));
 }
 
+static void nobody_takes_the_drivers_memory_away(void **state)
+{
+    (void)state;
+    moor_pool *pool;
+    mr_cu_address block = plain(100);
+    assert_ok(SHARED(moor_pool_default)(heap(), MOOR_DEVICE, 0, &pool));
+    assert_int_equal(SHARED(moor_pool_tag)(pool, "all"), MOOR_ERR_BUSY);
+    assert_int_equal(SHARED(moor_device_reset)(heap(), 0, NULL), MOOR_ERR_BUSY);
+    assert_true(served(block));
+}
+
+static void a_heap_that_may_sleep_serves_nothing(void **state)
+{
+    (void)state;
+    moor_pool *pool;
+    assert_ok(SHARED(moor_pool_default)(heap(), MOOR_DEVICE, 0, &pool));
+    assert_ok(SHARED(moor_pool_tag)(pool, "all"));
+    assert_false(served(plain(100)));
+}
+
+/* As PyTorch's memory fraction is, which programs set to leave room for NCCL. */
+static void a_limit_that_an_adapter_sets_is_its_own(void **state)
+{
+    (void)state;
+    moor_pool *pool;
+    assert_ok(SHARED(moor_pool_default)(heap(), MOOR_DEVICE, 0, &pool));
+    assert_ok(SHARED(moor_pool_set_limit)(pool, 8 * MR_MIB));
+    assert_true(served(plain(4 * MR_MIB)));
+    assert_false(served(plain(16 * MR_MIB)));
+}
+
+static void ask_about_a_held_block(void *calls, const moor_event *event)
+{
+    mr_cu_address base;
+    size_t size;
+    (void)cuMemGetAddressRange_v2(&base, &size, (uintptr_t)event->pointer);
+    ++*(size_t *)calls;
+}
+
+static void a_callback_of_the_heap_may_call_the_driver(void **state)
+{
+    (void)state;
+    moor_pool *pool;
+    size_t calls = 0;
+    mr_cu_address blocks[] = {plain(100), plain(64 * MR_MIB)};
+    assert_ok(SHARED(moor_pool_default)(heap(), MOOR_DEVICE, 0, &pool));
+    assert_ok(SHARED(moor_pool_on_event)(pool, ask_about_a_held_block, &calls));
+    OK(cuMemFree_v2(blocks[0]));
+    OK(cuMemFree_v2(blocks[1]));
+    assert_true(calls >= 2);
+    assert_ok(SHARED(moor_pool_on_event)(pool, NULL, NULL));
+}
+
 static void an_adapters_block_has_a_handle_before_anything_is_served(void **state)
 {
     (void)state;
@@ -742,39 +829,66 @@ static void a_child_of_fork_shares_pinned_memory(void **state)
 
 /* ---- What it says ---- */
 
-static FILE *said;
-
 static void serve_two_and_fall_back(void)
 {
     void *combined;
     mr_cu_address block;
-    must(dup2(fileno(said), STDERR_FILENO) >= 0 && start(NULL) == 0);
+    must(start(NULL) == 0);
     must(cuMemAlloc_v2(&block, 0) != 0 && cuMemAlloc_v2(&block, 1) == 0);
     must(cuMemAllocAsync(&block, 1, NULL) == 0);
     must(cuMemHostAlloc(&combined, 1, MR_CU_HOST_PORTABLE | MR_CU_HOST_WRITE_COMBINED) == 0);
     exit(0);
 }
 
-static void expect_of_a_program(int status, const char *line)
-{
-    char text[256] = "";
-    said = tmpfile();
-    assert_int_equal(child_finish(child_start(serve_two_and_fall_back)), status << 8);
-    assert_true(pread(fileno(said), text, sizeof text - 1, 0) > 0);
-    assert_string_equal(text, line);
-    assert_int_equal(fclose(said), 0);
-}
-
 static void one_line_says_what_was_served_and_strict_makes_a_fallback_fatal(void **state)
 {
     (void)state;
-    expect_of_a_program(0,
-                        "moorage: served 1 device, 1 stream-ordered and 0 pinned allocations for "
-                        "test_preload; 0 copies, 0 IPC imports; 1 went to the driver (it was "
-                        "write-combined)\n");
+    child_says(serve_two_and_fall_back, 0,
+               "moorage: served 1 device, 1 stream-ordered and 0 pinned allocations for "
+               "test_preload; 0 copies, 0 IPC imports; 1 went to the driver (it was "
+               "write-combined)\n");
     assert_int_equal(setenv("MOORAGE_STRICT", "1", 1), 0);
-    expect_of_a_program(EX_UNAVAILABLE, "moorage: error: an allocation went to the driver under "
-                                        "--strict: it was write-combined\n");
+    child_says(serve_two_and_fall_back, EX_UNAVAILABLE,
+               "moorage: error: an allocation went to the driver under "
+               "--strict: it was write-combined\n");
+}
+
+static FILE *data;
+
+static void write_data_as_descriptor_2(void)
+{
+    must(dup2(fileno(data), STDERR_FILENO) >= 0);
+    serve_two_and_fall_back();
+}
+
+static void the_line_goes_into_no_file_of_data_and_kills_no_program(void **state)
+{
+    (void)state;
+    int ends[2];
+    int own = dup(STDERR_FILENO);
+    data = tmpfile();
+    child_says(write_data_as_descriptor_2, 0, "");
+    assert_int_equal(lseek(fileno(data), 0, SEEK_END), 0);
+    assert_true(pipe(ends) == 0 && close(ends[0]) == 0 && dup2(ends[1], STDERR_FILENO) >= 0);
+    int status = child_finish(child_start(serve_two_and_fall_back));
+    assert_true(dup2(own, STDERR_FILENO) >= 0);
+    assert_int_equal(status, 0);
+}
+
+static void pass_the_limit(void)
+{
+    mr_cu_address block;
+    must(start_limited(NULL) == 0 && cuMemAlloc_v2(&block, 2 * CAPACITY) != 0);
+    exit(0);
+}
+
+static void the_line_names_the_limit(void **state)
+{
+    (void)state;
+    child_says(
+        pass_the_limit, 0,
+        "moorage: served 0 device, 0 stream-ordered and 0 pinned allocations; 0 copies, 0 IPC "
+        "imports; 1 failed under MOORAGE_LIMIT\n");
 }
 
 /* ---- Seeded programs ---- */
@@ -887,6 +1001,7 @@ int main(void)
         TEST(no_block_shows_what_an_earlier_one_left),
         LIMITED(no_block_shows_what_an_earlier_one_left),
         cmocka_unit_test_teardown(nor_what_another_user_of_the_heap_left, judge),
+        TEST(nor_what_another_thread_left),
         TEST(neighbours_are_zeroed_together_and_new_pages_not_at_all),
         TEST(blocks_that_await_zeroing_serve_a_shortage),
         LIMITED(a_block_that_cannot_be_zeroed_is_not_handed_out),
@@ -905,12 +1020,18 @@ int main(void)
         TEST(the_last_release_ends_the_context),
         cmocka_unit_test(the_release_at_exit_waits_for_no_kernel),
         TEST(an_adapter_shares_the_heap),
+        TEST(nobody_takes_the_drivers_memory_away),
+        TEST(a_heap_that_may_sleep_serves_nothing),
+        TEST(a_limit_that_an_adapter_sets_is_its_own),
+        TEST(a_callback_of_the_heap_may_call_the_driver),
         TEST(an_adapters_block_has_a_handle_before_anything_is_served),
         TEST(another_copy_of_the_library_reaches_the_driver),
         TEST(large_pageable_copies_are_staged),
         TEST(a_handle_opens_the_block_and_dies_with_it),
         TEST(a_child_of_fork_shares_pinned_memory),
         cmocka_unit_test(one_line_says_what_was_served_and_strict_makes_a_fallback_fatal),
+        cmocka_unit_test(the_line_goes_into_no_file_of_data_and_kills_no_program),
+        cmocka_unit_test(the_line_names_the_limit),
         TEST(seeded_programs_keep_their_bytes),
     };
     int failed = 0;

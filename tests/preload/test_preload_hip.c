@@ -571,40 +571,30 @@ static void a_child_of_fork_is_left_to_the_runtime(void **state)
 
 /* ---- What it says ---- */
 
-static FILE *said;
-
 /* The runtime makes the pitched allocation by calling hipMallocPitch, which must not count again.
  */
 static void serve_one_and_fall_back(void)
 {
     void *block;
     size_t pitch;
-    must(dup2(fileno(said), STDERR_FILENO) >= 0 && setenv("MOORAGE_POLICY", "paged", 1) == 0);
+    must(setenv("MOORAGE_POLICY", "paged", 1) == 0);
     start_on(2);
     must(hipMalloc(&block, 0) == 0 && hipMallocHost(&block, 1) == 0);
     must(hipMemAllocPitch(&block, &pitch, 1, 1, 4) == 0);
     exit(0);
 }
 
-static void expect_of_a_program(int status, const char *line)
-{
-    char text[256] = "";
-    said = tmpfile();
-    assert_int_equal(child_finish(child_start(serve_one_and_fall_back)), status << 8);
-    assert_true(pread(fileno(said), text, sizeof text - 1, 0) > 0);
-    assert_string_equal(text, line);
-    assert_int_equal(fclose(said), 0);
-}
-
 static void one_line_says_what_was_served_and_strict_makes_a_fallback_fatal(void **state)
 {
     (void)state;
-    expect_of_a_program(0, "moorage: served 0 device, 0 stream-ordered and 1 pinned allocations "
-                           "for test_preload_hip; 0 copies, 0 IPC imports; 1 went to the driver "
-                           "(the heap is paged)\n");
+    child_says(serve_one_and_fall_back, 0,
+               "moorage: served 0 device, 0 stream-ordered and 1 pinned allocations "
+               "for test_preload_hip; 0 copies, 0 IPC imports; 1 went to the driver "
+               "(the heap is paged)\n");
     assert_int_equal(setenv("MOORAGE_STRICT", "1", 1), 0);
-    expect_of_a_program(EX_UNAVAILABLE, "moorage: error: an allocation went to the driver under "
-                                        "--strict: the heap is paged\n");
+    child_says(serve_one_and_fall_back, EX_UNAVAILABLE,
+               "moorage: error: an allocation went to the driver under "
+               "--strict: the heap is paged\n");
 }
 
 /* ---- Seeded programs ---- */

@@ -23,6 +23,7 @@ static void without_a_driver_there_are_no_hooks_and_none_is_loaded(void **state)
     assert_non_null(dlsym(RTLD_DEFAULT, "moorage_preload_dlsym"));
     assert_null(dlsym(RTLD_DEFAULT, "cuMemAlloc_v2"));
     assert_non_null(strstr(dlerror(), "cuMemAlloc_v2"));
+    assert_null(dlsym(dlopen(NULL, RTLD_LAZY), "cuMemAlloc_v2"));
     assert_null(dlsym(dlopen("libc.so.6", RTLD_LAZY), "cuMemAlloc_v2"));
     assert_null(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD));
 }

@@ -64,6 +64,21 @@ static inline int child_finish(pid_t child)
     return status;
 }
 
+/* Checks the exit status of a child, and all that it writes to standard error. */
+static inline void child_says(void (*body)(void), int status, const char *expected)
+{
+    char text[512] = "";
+    FILE *said = tmpfile();
+    int own = dup(STDERR_FILENO);
+    assert_true(dup2(fileno(said), STDERR_FILENO) >= 0);
+    pid_t child = child_start(body);
+    assert_true(dup2(own, STDERR_FILENO) >= 0 && close(own) == 0);
+    assert_int_equal(child_finish(child), status << 8);
+    assert_true(pread(fileno(said), text, sizeof text - 1, 0) >= 0);
+    assert_string_equal(text, expected);
+    assert_int_equal(fclose(said), 0);
+}
+
 /* Runs a whole test in a process of its own, where it may use cmocka's checks. */
 static inline bool child_passes(struct CMUnitTest test)
 {
