@@ -29,3 +29,4 @@ set_target_properties(moorage_cli PROPERTIES
 
 add_subdirectory(report)
 add_subdirectory(doctor)
+target_sources(moorage_cli PRIVATE top/print.c top/survey.c top/top.c)

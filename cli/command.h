@@ -27,6 +27,7 @@ cli_exit cli_replay(int argc, char **argv);
 cli_exit cli_run(int argc, char **argv);
 cli_exit cli_report(int argc, char **argv);
 cli_exit cli_selftest(int argc, char **argv);
+cli_exit cli_top(int argc, char **argv);
 
 /* These complain if they give false. The last takes the argument of --spill. */
 bool cli_parse_size(const char *option, const char *text, size_t *size);

@@ -14,6 +14,7 @@ static const struct command {
     {"run", "start a program, and record its allocations", cli_run},
     {"report", "write a web page that shows where a trace's memory went", cli_report},
     {"replay", "serve a trace's allocations, and show the memory and time it took", cli_replay},
+    {"top", "show what your running processes hold", cli_top},
     {"doctor", "check this machine's driver, devices and limits", cli_doctor},
     {"selftest", "try every capability on this machine's devices", cli_selftest},
     {NULL, NULL, NULL},
@@ -33,6 +34,7 @@ static void print_help(FILE *out)
                 "  moorage run --trace train.trace -- ./train\n"
                 "  moorage report snapshot.pickle -o memory.html\n"
                 "  moorage replay traces/gpt2_train.csv.gz --limit 40GiB\n"
+                "  moorage top\n"
                 "  moorage doctor\n"
                 "\n"
                 "See moorage COMMAND --help, or man moorage.\n",

@@ -15,7 +15,7 @@ from pathlib import Path
 LAYERS = [
     *("base", "range", "track", "backend", "pin"),
     *("stream", "memory", "heap", "policy", "residency", "access", "pool"),
-    *("record", "copy", "share", "rdma", "context"),
+    *("record", "copy", "share", "rdma", "top", "context"),
 ]
 LONGEST_CIRCLE = 5
 MAPPING = re.compile(

@@ -32,6 +32,11 @@ typedef void moor_client_update_fn(void *user);
 MOOR_API moor_status moor_client_on_walk(moor_client *client, moor_client_update_fn *update,
                                          void *user);
 
+/* Lets a thread of the library call that `update` too, whenever `moorage top` asks, until the
+ * context is closed or the process has ended. There it may use no file descriptor, and open or
+ * close no context. Without this, `moorage top` shows what the client last passed on. */
+MOOR_API moor_status moor_client_allow_background(moor_client *client);
+
 typedef struct moor_client_use {
     size_t struct_size;
     const char *name;

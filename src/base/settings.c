@@ -67,6 +67,12 @@ static bool parse_check(const char *text, mr_settings *settings)
     return settings->check || strcmp(text, "0") == 0;
 }
 
+static bool parse_top(const char *text, mr_settings *settings)
+{
+    settings->hidden = strcmp(text, "0") == 0;
+    return settings->hidden || strcmp(text, "1") == 0;
+}
+
 static const struct {
     const char *name;
     bool (*parse)(const char *text, mr_settings *settings);
@@ -82,6 +88,7 @@ static const struct {
     {"MOORAGE_PINNED_CACHE", parse_pinned_cache, "a size such as 4GiB", 0},
     {"MOORAGE_HUGE_PAGES", parse_huge_pages, "transparent, reserved or none", 0},
     {"MOORAGE_CHECK", parse_check, "1 or 0", 0},
+    {"MOORAGE_TOP", parse_top, "1 or 0", 0},
     /* The recorder reads these. */
     {.name = "MOORAGE_TRACE"},
     {.name = "MOORAGE_TRACE_SINCE"},

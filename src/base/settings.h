@@ -15,6 +15,7 @@ typedef struct mr_settings {
     size_t pinned_cache; /* cap of each default pinned pool; 0: none */
     moor_huge_pages huge_pages;
     bool check;
+    bool hidden; /* from `moorage top` */
 } mr_settings;
 
 moor_status mr_settings_read(const moor_options *options, mr_settings *settings);

@@ -20,6 +20,7 @@ struct moor_client {
     bool has_update;               /* claimed by the one call that may set these: */
     moor_client_update_fn *update; /* set last */
     void *user;
+    bool updates_unasked;
     unsigned places; /* the devices, and MOOR_NO_DEVICE */
     char name[MOOR_NAME_SIZE];
     tally tallies[]; /* by place, MOOR_NO_DEVICE first, then by kind */
@@ -110,10 +111,19 @@ moor_status moor_client_on_walk(moor_client *client, moor_client_update_fn *upda
     return MOOR_OK;
 }
 
-static bool visit_tallies(const moor_client *client, moor_client_fn *visit, void *user)
+moor_status moor_client_allow_background(moor_client *client)
+{
+    MR_REQUIRE(client);
+    MR_REFUSE_FORKED(client->allocator);
+    MR_STORE(client->updates_unasked, true);
+    return MOOR_OK;
+}
+
+static bool visit_tallies(const moor_client *client, bool unasked, moor_client_fn *visit,
+                          void *user)
 {
     moor_client_update_fn *update = MR_LOAD(client->update);
-    if (update != NULL)
+    if (update != NULL && (!unasked || MR_LOAD(client->updates_unasked)))
         update(client->user);
     for (unsigned i = 0; i < client->places * MR_KINDS; i++) {
         size_t bytes = MR_LOAD(client->tallies[i].bytes);
@@ -129,13 +139,18 @@ static bool visit_tallies(const moor_client *client, moor_client_fn *visit, void
     return true;
 }
 
+void mr_context_walk_clients(moor_context *context, bool unasked, moor_client_fn *visit, void *user)
+{
+    const moor_client *client = MR_LOAD(context->clients);
+    while (client != NULL && visit_tallies(client, unasked, visit, user))
+        client = MR_LOAD(client->next);
+}
+
 moor_status moor_client_walk(moor_context *context, moor_client_fn *visit, void *user)
 {
     MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(visit);
-    const moor_client *client = MR_LOAD(context->clients);
-    while (client != NULL && visit_tallies(client, visit, user))
-        client = MR_LOAD(client->next);
+    mr_context_walk_clients(context, false, visit, user);
     return MOOR_OK;
 }
 

@@ -45,6 +45,7 @@ moor_status moor_open(const moor_options *options, moor_context **context)
     if (status == MOOR_OK) {
         (*context)->owns_backend = true;
         (*context)->allocator.recorded_as = mr_log_join();
+        mr_context_offer_to_top(*context);
     } else {
         backend->ops->close(backend);
     }
@@ -58,6 +59,7 @@ moor_status moor_close(moor_context *context)
     MR_SKIP_FORKED(&context->allocator);
     if (context->is_default)
         return mr_fail(MOOR_ERR_INVALID, "the default context lasts as long as the process");
+    mr_top_unlist(&context->top);
     mr_broker_stop(&context->broker);
     mr_process_unlist(context);
     mr_backend *backend = context->allocator.backend;
@@ -116,6 +118,7 @@ moor_status moor_pool_default(moor_context *context, moor_kind kind, int device,
         moor_status status = make_default(context, kind, device, slot);
         mr_mutex_unlock(&context->defaults_lock);
         MR_TRY(status);
+        mr_context_note_pool(context, kind);
     }
     *pool = MR_LOAD(*slot);
     return MOOR_OK;

@@ -10,6 +10,9 @@
 #include "rdma/nic.h"
 #include "share/broker.h"
 #include "share/imports.h"
+#include "top/responder.h"
+
+#include <moorage/client.h>
 
 struct moor_context {
     mr_allocator allocator;
@@ -31,6 +34,7 @@ struct moor_context {
     mr_broker broker;
     mr_imports imports;
     mr_nic_list nic_list;
+    mr_top_subject top;
 };
 
 static inline moor_context *mr_pool_context(const moor_pool *pool)
@@ -96,6 +100,14 @@ moor_status mr_process_check_awake(const moor_context *asking, const moor_transf
 
 /* clients.c */
 void mr_context_forget_clients(moor_context *context);
+/* An `unasked` walk is the library's own, and calls only the updates that allow it. */
+void mr_context_walk_clients(moor_context *context, bool unasked, moor_client_fn *visit,
+                             void *user);
+
+/* top.c. A context that is offered shows in `moorage top` from its first pool that needs a device's
+ * driver. So a process that uses no device gets no thread. */
+void mr_context_offer_to_top(moor_context *context);
+void mr_context_note_pool(moor_context *context, moor_kind kind);
 
 /* host.c */
 

@@ -16,7 +16,9 @@ moor_status moor_pool_create(moor_context *context, const moor_pool_options *opt
     MR_REQUIRE(pool);
     MR_TRY(mr_struct_read(&given, sizeof given, options));
     MR_TRY(mr_allocator_resolve(&context->allocator, &given.device));
-    return mr_heap_create(&context->allocator, &given, pool);
+    MR_TRY(mr_heap_create(&context->allocator, &given, pool));
+    mr_context_note_pool(context, given.kind);
+    return MOOR_OK;
 }
 
 moor_status moor_pool_destroy(moor_pool *pool, uint64_t flags)

@@ -54,6 +54,7 @@ static void in_child(void)
     }
     mr_pins_reset_in_child();
     mr_switches_reset_in_child();
+    mr_top_reset_in_child();
     default_lock = (mr_mutex)PTHREAD_MUTEX_INITIALIZER;
     mr_mutex_unlock(&contexts_lock);
 }

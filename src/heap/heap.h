@@ -74,6 +74,8 @@ typedef struct mr_heap {
     mr_arena *arenas;               /* likewise; only grows */
     struct mr_nic_hooks *nic_hooks; /* likewise; set once some of it is registered with a NIC */
 
+    mr_spin tag_lock; /* held as well to change a pool's tag. Innermost. */
+
     /* Guards the callbacks. Innermost. Changing `events` needs the heap lock too. */
     mr_spin callback_lock;
     size_t announced; /* reserved bytes, as the event callback knows them */
@@ -102,7 +104,7 @@ typedef struct mr_heap {
     bool exact;
     size_t arena_count;
     uint64_t bindings;
-    moor_pool *private_pools;
+    moor_pool *private_pools; /* only grows; may be walked without the lock */
     size_t private_count;
     struct { /* see base/rover.h */
         void *rebinding;
@@ -228,6 +230,9 @@ moor_status mr_private_ref(moor_pool *pool, int change);
 bool mr_heap_sleeps(mr_heap *heap);
 bool mr_heap_has_sparse(mr_heap *heap);
 bool mr_heap_serves_graphs(mr_heap *heap);
+
+/* holding.c; needs the heap lock. */
+void mr_pool_set_tag(moor_pool *pool, const char *tag);
 
 /* stats.c */
 void mr_pool_stats(moor_pool *pool, moor_stats *stats);

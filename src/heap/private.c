@@ -44,11 +44,11 @@ static moor_status obtain(mr_heap *heap, moor_pool **found)
         pool->slot = heap->pool.slot;
         pool->large_from = heap->pool.large_from;
         pool->next_private = heap->private_pools;
-        heap->private_pools = pool;
+        MR_STORE(heap->private_pools, pool);
         heap->private_count++;
     }
     withhold(pool->graphs, true);
-    pool->tag[0] = '\0';
+    mr_pool_set_tag(pool, "");
     pool->captures_seen = MR_LOAD(heap->device->captures_seen);
     MR_STORE(pool->seal, mr_stream_now(pool->graphs));
     MR_STORE(pool->peak_reserved, 0);

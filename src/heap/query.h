@@ -60,4 +60,20 @@ bool mr_heap_has_pool(const mr_heap *heap, const moor_pool *pool);
 moor_status mr_allocator_each_pool(mr_allocator *allocator,
                                    moor_status (*visit)(void *user, moor_pool *pool), void *user);
 
+/* In bytes. */
+typedef struct mr_holding {
+    size_t live; /* blocks as asked, and the committed parts of sparse buffers */
+    size_t cached;
+    size_t pinned;
+    size_t asleep;
+    size_t spilled; /* the part of `live` that lies in RAM */
+} mr_holding;
+
+/* A parent's includes its private pools'. */
+mr_holding mr_pool_holding(moor_pool *pool);
+
+/* Calls `visit` for each of the heap's pools that has a tag, with what that tag covers there. */
+typedef void mr_tag_fn(void *user, const mr_heap *heap, const char *tag, const mr_holding *held);
+void mr_heap_each_tag(mr_heap *heap, mr_tag_fn *visit, void *user);
+
 #endif

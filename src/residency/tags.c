@@ -10,7 +10,7 @@ moor_status mr_pool_tag(moor_pool *pool, const char *tag)
     mr_mutex_lock(&pool->heap->lock);
     moor_status status = mr_pool_check_awake(pool);
     if (status == MOOR_OK)
-        (void)snprintf(pool->tag, sizeof pool->tag, "%s", tag != NULL ? tag : "");
+        mr_pool_set_tag(pool, tag != NULL ? tag : "");
     mr_mutex_unlock(&pool->heap->lock);
     return status;
 }

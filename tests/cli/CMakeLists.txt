@@ -23,6 +23,10 @@ add_dependencies(test_command moorage_cli cuda_stand_in hungry)
 target_compile_definitions(test_command PRIVATE HUNGRY_PATH="$<TARGET_FILE:hungry>"
   COMMAND_PATH="$<TARGET_FILE:moorage_cli>" STAND_IN_FOLDER="$<TARGET_FILE_DIR:cuda_stand_in>")
 
+moorage_test(test_top)
+add_dependencies(test_top moorage_cli)
+target_compile_definitions(test_top PRIVATE COMMAND_PATH="$<TARGET_FILE:moorage_cli>")
+
 moorage_test(test_doctor moorage_doctor test_rig)
 moorage_test_on_stand_in(test_doctor)
 
@@ -30,4 +34,8 @@ moorage_test_on_stand_in(test_doctor)
 if(NOT MOORAGE_SANITIZE STREQUAL "thread")
   moorage_reader_test(test_habits)
   moorage_reader_test(test_report_page)
+endif()
+# Python cannot load a sanitized library.
+if(NOT MOORAGE_SANITIZE)
+  moorage_reader_test(test_top_parsed)
 endif()

@@ -64,6 +64,8 @@ bool forked = false;
 Process::Process(moor_context *context)
     : heap(context, {current_stream, capturing, wait, collect}), pinned(heap)
 {
+    // A Process is never destroyed.
+    check(moor_client_allow_background(heap.client()));
 }
 
 Process &start_process()
