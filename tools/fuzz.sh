@@ -9,7 +9,7 @@ folder=$1
 jobs=$2
 seconds=${3:-}
 samples=tests/cli/samples
-readers=(any rmm early_rmm minimalloc recording snapshot)
+readers=(any rmm early_rmm minimalloc recording snapshot profile)
 
 seed() {
     case $1 in
@@ -20,6 +20,7 @@ seed() {
     rmm) cp tests/cli/messy/{clean,failure_rows,started_late}.csv "$2" ;;
     early_rmm | minimalloc) cp "$samples/$1.csv" "$2" ;;
     recording) cp "$samples"/*.trace "$2" ;;
+    profile) cp "$samples/profile.json" "$2" ;;
     snapshot) cp "$samples"/*.pickle "$2" ;;
     esac
 }

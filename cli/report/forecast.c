@@ -59,7 +59,9 @@ static moor_status replay_into(const trace *source, uint8_t place, forecast *mad
 
 moor_status forecast_make(const trace *source, uint8_t place, forecast *made)
 {
-    bool addressed = source->block_count == 0 || source->blocks[0].address != 0;
+    bool addressed = true;
+    for (size_t i = 0; i < source->block_count; i++)
+        addressed &= source->blocks[i].address != 0;
     *made = (forecast){.reserved = calloc(source->event_count + 1, sizeof *made->reserved),
                        .addresses =
                            addressed ? NULL : calloc(source->block_count, sizeof *made->addresses)};

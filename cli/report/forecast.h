@@ -9,7 +9,7 @@
 typedef struct forecast {
     uint64_t *reserved; /* after each event */
     uint64_t peak_reserved;
-    uint64_t *addresses; /* of each block; NULL if the trace has its own */
+    uint64_t *addresses; /* of each block; NULL if the trace has them all */
 } forecast;
 
 /* On failure the library's message says why, and `made` is all zero. */

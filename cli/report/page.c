@@ -15,7 +15,8 @@
 
 static const char *allocator_of(const trace *source)
 {
-    return source->origin == TRACE_FROM_PYTORCH ? "PyTorch" : "the recorded run";
+    bool pytorch = source->origin == TRACE_FROM_PYTORCH || source->origin == TRACE_FROM_PROFILER;
+    return pytorch ? "PyTorch" : "the recorded run";
 }
 
 static void pack_about(pack *out, const history *past, const page_heading *heading)

@@ -327,9 +327,11 @@ static bool push_memo(machine *m, uint64_t index)
 
 static bool refuse_code(machine *m, uint8_t code)
 {
-    if (code != 0 && strchr(runs_code, (char)code) != NULL)
-        return trace_refuse(m->report, "the pickle names a class or function, so loading it could "
-                                       "run code; a memory snapshot holds only plain data");
+    if (code != 0 && strchr(runs_code, (char)code) != NULL) {
+        trace_refuse_kind(m->report, "the pickle names a class or function, so loading it could "
+                                     "run code; a memory snapshot holds only plain data");
+        return false;
+    }
     return trace_refuse(m->report, "the pickle is damaged: %#04x is no instruction for plain data",
                         code);
 }

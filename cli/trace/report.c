@@ -41,6 +41,19 @@ void trace_set_error(trace_report *report, const char *format, ...)
     va_end(args);
 }
 
+void trace_refuse_kind(trace_report *report, const char *format, ...)
+{
+    char look[sizeof report->error.text];
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(look, sizeof look, format, args);
+    va_end(args);
+    trace_set_error(report,
+                    "%s. Moorage reads its own recordings, PyTorch's memory snapshots and profiler "
+                    "traces, RMM's logs and minimalloc's CSV",
+                    look);
+}
+
 void trace_warn(trace_report *report, trace_warning kind, const char *format, ...)
 {
     if (report->counts[kind]++ != 0)

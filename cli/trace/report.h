@@ -18,6 +18,7 @@ typedef enum trace_warning {
     TRACE_WARN_GAP,
     TRACE_WARN_TOTALS,
     TRACE_WARN_SPILL,
+    TRACE_WARN_OTHER_LINE,
     TRACE_WARNING_KINDS
 } trace_warning;
 
@@ -37,6 +38,10 @@ void trace_set_error(trace_report *report, const char *format, ...)
 
 /* Refuses the input and evaluates to false. A macro, so that analysers see the value. */
 #define trace_refuse(...) (trace_set_error(__VA_ARGS__), false)
+
+/* For a file that is no trace at all. It adds which kinds can be read. */
+void trace_refuse_kind(trace_report *report, const char *format, ...)
+    __attribute__((cold, format(printf, 2, 3)));
 
 void trace_warn(trace_report *report, trace_warning kind, const char *format, ...)
     __attribute__((cold, format(printf, 3, 4)));

@@ -3,6 +3,8 @@
 #include "trace/number.h"
 #include "trace/table.h"
 
+#include <ctype.h>
+#include <string.h>
 #include <strings.h>
 
 enum {
@@ -48,6 +50,41 @@ static bool is_event(const trace_row *row)
         has_pointer |= strncasecmp(row->fields[i], "0x", 2) == 0;
     }
     return has_action && has_pointer;
+}
+
+static bool is_pointer(const char *text)
+{
+    uint64_t value;
+    return strncasecmp(text, "0x", 2) == 0 && trace_parse_handle(text, &value) == NULL;
+}
+
+/* An action, and after the next separator the start of a pointer. */
+static bool holds_action(const char *line)
+{
+    static const char *const words[] = {"allocate failure", "allocate", "free"};
+    for (size_t i = 0; i < sizeof words / sizeof words[0]; i++) {
+        for (const char *at = line; (at = strcasestr(at, words[i])) != NULL; at++) {
+            const char *after = at + strlen(words[i]);
+            size_t gap = strspn(after, "\"',;\t| ");
+            if (strcspn(after, ",;\t|") < gap && (at == line || !isalpha((unsigned char)at[-1])) &&
+                (strncasecmp(after + gap, "0x", 2) == 0 || strncmp(after + gap, "(nil)", 5) == 0))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Other output may also land in the middle of a row, and leave either half on a line of its own. */
+static bool is_other_output(const char *line, const trace_row *row, const size_t *fields)
+{
+    if (holds_action(line) || parse_action(trace_row_field(row, fields[ACTION])) != UNKNOWN ||
+        is_pointer(trace_row_field(row, fields[POINTER])))
+        return false;
+    for (size_t i = 0; i + 1 < row->count; i++) {
+        if (is_pointer(row->fields[i]) && isdigit((unsigned char)row->fields[i + 1][0]))
+            return false;
+    }
+    return true;
 }
 
 static trace_fault read_stream(const trace_cells *cells, trace_report *report, trace_record *record)
@@ -134,6 +171,7 @@ const trace_format trace_format_rmm = {
                 [THREAD] = {.name = "Thread"},
                 [TIME] = {.name = "Time"}},
     .is_event = is_event,
+    .is_other_output = is_other_output,
     .read_row = read_row,
     .state_size = sizeof(day_clock),
 };

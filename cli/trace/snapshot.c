@@ -388,7 +388,7 @@ static void read_all(reader *r)
     pickle_list host_segments;
     r->budget = r->data.items.count;
     if (listed == PICKLE_NONE) {
-        trace_set_error(r->report, "the pickle is no memory snapshot: it has no \"segments\"");
+        trace_refuse_kind(r->report, "the pickle is no memory snapshot: it has no \"segments\"");
         return;
     }
     if (!take_list(r, listed, "\"segments\"", &segments) ||

@@ -1,10 +1,12 @@
 #include "trace/table.h"
 
+#include "trace/looks.h"
+
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_TITLE_LINES 1000
+#define MAX_TITLE_LINES 100000
 /* Twice the rows of a worksheet. */
 #define MAX_IDLE_LINES 2100000
 #define ABSENT SIZE_MAX
@@ -31,7 +33,8 @@ typedef struct table {
     trace_report *report;
     layout layout;
     void *state;
-    size_t last_row; /* the line of the header, or of the last row that the format took */
+    size_t last_row;  /* the line of the header, or of the last row that the format took */
+    const char *line; /* that the row was split from, unless that ran on into further ones */
     trace_row row;
 } table;
 
@@ -125,6 +128,7 @@ static char quote_of(const trace_row *header)
 static bool find_header(table *t)
 {
     trace_line line;
+    const char *look = trace_look_of_text(trace_text_head(t->text));
     t->row.quote = '"';
     while (t->report->line < MAX_TITLE_LINES && trace_text_next(t->text, &line)) {
         for (const char *separator = separators; *separator != '\0'; separator++) {
@@ -140,11 +144,33 @@ static bool find_header(table *t)
     if (lines == 0)
         return trace_refuse(t->report, "it is empty");
     if (lines == 1)
-        return trace_refuse(t->report, "not a known kind of trace: its one line is no header such "
-                                       "as " EXPECTED_HEADER);
-    return trace_refuse(t->report,
-                        "not a known kind of trace: lines 1 to %zu hold no header such as %s",
-                        lines, EXPECTED_HEADER);
+        trace_refuse_kind(t->report, "%s: its one line is no header such as %s", look,
+                          EXPECTED_HEADER);
+    else
+        trace_refuse_kind(t->report, "%s: lines 1 to %zu hold no header such as %s", look, lines,
+                          EXPECTED_HEADER);
+    return false;
+}
+
+static bool is_other_output(const table *t)
+{
+    const trace_format *format = t->layout.format;
+    for (const trace_format *const *any = formats; *any != NULL; any++) {
+        if (match_header(*any, &t->row).missing == NULL)
+            return false;
+    }
+    return format->is_other_output != NULL && t->line != NULL &&
+           format->is_other_output(t->line, &t->row, t->layout.fields);
+}
+
+/* For a line that cannot be read as a row. */
+static bool leave_out_other_output(table *t)
+{
+    bool other = is_other_output(t);
+    if (other)
+        trace_warn(t->report, TRACE_WARN_OTHER_LINE,
+                   "left out \"%.40s\", which is no row of the log", t->line);
+    return other;
 }
 
 static void leave_out_cut_line(table *t)
@@ -173,6 +199,8 @@ static void handle_fault(table *t, const trace_cells *cells, trace_fault fault)
         trace_set_error(t->report, "a second header has other columns than the first");
     else if (fault.column == cells->maybe_cut)
         leave_out_cut_line(t);
+    else if (leave_out_other_output(t))
+        return;
     else if (*text == '\0')
         trace_set_error(t->report, "%s is empty", name);
     else
@@ -183,6 +211,11 @@ static void read_row(table *t)
 {
     const trace_row *row = &t->row;
     const layout *expected = &t->layout;
+    bool misfit =
+        row->count > expected->width ||
+        (row->separator == ' ' && row->count < expected->width && row->last_of_file == SIZE_MAX);
+    if (misfit && leave_out_other_output(t))
+        return;
     if (row->count > expected->width) {
         trace_set_error(t->report, "it has %zu fields, but the header has %zu", row->count,
                         expected->width);
@@ -219,12 +252,36 @@ static void read_row(table *t)
         t->last_row = t->report->line;
 }
 
+/* Output with no line end, such as a progress bar, runs into the next row's first field, and its
+ * separators make further fields before that. They are dropped unless they hold a part of a row. */
+static void drop_leading_output(table *t)
+{
+    trace_row *row = &t->row;
+    size_t count = row->count;
+    size_t extra = count - t->layout.width;
+    const char *first = row->fields[0];
+    if (row->last_of_file != SIZE_MAX || first[strspn(first, "0123456789")] == '\0' ||
+        is_other_output(t))
+        return;
+    row->count = extra + 1;
+    bool other = t->layout.format->is_other_output("", row, t->layout.fields);
+    row->count = other ? t->layout.width : count;
+    if (other)
+        memmove((void *)row->fields, (void *)(row->fields + extra), row->count * sizeof first);
+}
+
 static void read_line(table *t, trace_line line)
 {
     size_t number = t->report->line;
     /* A log pasted from a web page brings its fence along. */
     bool comment = line.text[0] == '#' || strcmp(line.text, "```") == 0;
-    trace_split split = trace_row_split(&t->row, line, comment ? NULL : t->text);
+    const trace_format *format = t->layout.format;
+    /* A log with no column of notes has no field of several lines, so there another program's quote
+     * must not take the next rows along. */
+    bool bare = format->is_other_output != NULL && t->layout.found == t->layout.width;
+    trace_split split = trace_row_split(&t->row, line, comment || bare ? NULL : t->text);
+    t->line =
+        bare || (split != TRACE_SPLIT_OPEN_QUOTE && t->report->line == number) ? line.text : NULL;
     if (comment) {
         /* An event may be commented out, or start with a spreadsheet's error such as #N/A. */
         if (split == TRACE_SPLIT_OK && t->layout.format->is_event(&t->row))
@@ -232,8 +289,12 @@ static void read_line(table *t, trace_line line)
                                        "remove the # or the line");
         return;
     }
+    if (split != TRACE_SPLIT_OK && line.ended && leave_out_other_output(t))
+        return;
     switch (split) {
     case TRACE_SPLIT_OK:
+        if (bare && t->row.count > t->layout.width)
+            drop_leading_output(t);
         if (t->row.count != 0)
             read_row(t);
         break;
@@ -274,7 +335,7 @@ static void read_rows(table *t)
     free(t->state);
 }
 
-void trace_read_table(trace_input *input, trace_builder *builder)
+void trace_read_table(trace_text *text, trace_builder *builder)
 {
     table *t = calloc(1, sizeof *t);
     if (t == NULL) {
@@ -283,9 +344,8 @@ void trace_read_table(trace_input *input, trace_builder *builder)
     }
     t->builder = builder;
     t->report = builder->report;
-    t->text = trace_text_open(input, t->report);
-    if (t->text != NULL && find_header(t))
+    t->text = text;
+    if (find_header(t))
         read_rows(t);
-    trace_text_close(t->text);
     free(t);
 }

@@ -35,6 +35,10 @@ typedef struct trace_format {
     trace_column columns[TRACE_MAX_COLUMNS]; /* the unused ones have no name */
     /* Whether a row above any header is one of this format's events rather than a title. */
     bool (*is_event)(const trace_row *row);
+    /* For a log that may share its file with a program's other output, and else NULL: whether a
+     * line that cannot be read is some of that, rather than a damaged row. `row` may lack fields.
+     */
+    bool (*is_other_output)(const char *line, const trace_row *row, const size_t *fields);
     /* Gives the builder nothing if it returns a fault. */
     trace_fault (*read_row)(const trace_cells *cells, trace_builder *builder);
     size_t state_size;
@@ -51,6 +55,6 @@ void trace_warn_maybe_cut(const trace_format *format, const trace_cells *cells,
                           trace_report *report);
 
 /* Reads to the end, or to a refusal in the builder's report. */
-void trace_read_table(trace_input *input, trace_builder *builder);
+void trace_read_table(trace_text *text, trace_builder *builder);
 
 #endif

@@ -1,9 +1,13 @@
 #include "trace/text.h"
 
+#include "trace/looks.h"
+
 #include <errno.h>
 #include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define MARK "\xef\xbb\xbf"
 
 struct trace_text {
     trace_input *input;
@@ -89,6 +93,33 @@ static void refill(trace_text *text)
     text->buffer[text->end] = '\0';
 }
 
+const char *trace_text_head(trace_text *text)
+{
+    if (text->end == 0 && !text->drained) {
+        refill(text);
+        text->start = strncmp(text->buffer, MARK, strlen(MARK)) == 0 ? strlen(MARK) : 0;
+    }
+    return text->buffer + text->start;
+}
+
+static bool refuse_encoding(trace_text *text)
+{
+    return trace_refuse(text->report, "it is not the %s that the file's byte-order mark states",
+                        text->encoding);
+}
+
+size_t trace_text_take(trace_text *text, const char **bytes)
+{
+    while (text->start == text->end && !text->drained)
+        refill(text);
+    size_t size = text->end - text->start;
+    *bytes = text->buffer + text->start;
+    text->start = text->end;
+    if (size == 0 && text->invalid)
+        (void)refuse_encoding(text);
+    return size;
+}
+
 /* The length of the next line, with all of it in the buffer unless it is too long. */
 static size_t find_line(trace_text *text)
 {
@@ -112,21 +143,27 @@ bool trace_text_next(trace_text *text, trace_line *line)
     char *first = text->buffer + text->start;
     bool ended = text->start + length < text->end;
     text->report->line++;
+    if (length > TRACE_MAX_LINE && text->report->line == 1) {
+        trace_refuse_kind(text->report, "it is longer than the limit of %zu bytes, and %s",
+                          TRACE_MAX_LINE, trace_look_of_text(first));
+        return false;
+    }
     if (length > TRACE_MAX_LINE)
         return trace_refuse(text->report, "it is longer than the limit of %zu bytes",
                             TRACE_MAX_LINE);
     if (!ended && text->invalid)
-        return trace_refuse(text->report, "it is not the %s that the file's byte-order mark states",
-                            text->encoding);
-    if (ended && first[length] == '\0')
-        return trace_refuse(
-            text->report, "it holds a zero byte, but is neither a Moorage recording nor a pickle; "
-                          "text must be UTF-8, or UTF-16 or UTF-32 with a byte-order mark");
+        return refuse_encoding(text);
+    if (ended && first[length] == '\0') {
+        trace_refuse_kind(text->report,
+                          "it holds a zero byte, as binary data does; text must be UTF-8, or "
+                          "UTF-16 or UTF-32 with a byte-order mark");
+        return false;
+    }
     text->after_cr = first[length] == '\r';
     text->start += length + ended;
     first[length] = '\0';
     /* On any line, because joining files leaves their byte-order marks inside. */
-    size_t mark = strncmp(first, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    size_t mark = strncmp(first, MARK, strlen(MARK)) == 0 ? strlen(MARK) : 0;
     *line = (trace_line){.text = first + mark, .length = length - mark, .ended = ended};
     return true;
 }

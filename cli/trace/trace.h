@@ -25,7 +25,8 @@ typedef enum trace_origin {
     TRACE_FROM_RMM,
     TRACE_FROM_MOORAGE,
     TRACE_FROM_PYTORCH,
-    TRACE_FROM_MINIMALLOC
+    TRACE_FROM_MINIMALLOC,
+    TRACE_FROM_PROFILER
 } trace_origin;
 
 /* For people, such as "PyTorch snapshot". */
@@ -107,11 +108,11 @@ typedef struct trace_failure {
     trace_outcome outcome;
 } trace_failure;
 
-#define TRACE_MAX_WARNINGS 13
+#define TRACE_MAX_WARNINGS 14
 
 /* One line without its newline. It begins with the file's name. */
 typedef struct trace_message {
-    char text[512];
+    char text[768];
 } trace_message;
 
 typedef struct trace {

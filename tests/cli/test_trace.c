@@ -188,7 +188,7 @@ static void refusals_name_line_and_cause(void **state)
     static const char *const cases[][2] = {
         {"", "it is empty"},
         {HEADER, "it holds no allocation"},
-        {"name,age\nAda,36\n", "not a known kind of trace"},
+        {"name,age\nAda,36\n", "it looks like a table with other columns"},
         {"{\"segments\": []}", "its one line is no header"},
         {"Action Pointer Size Stream\nallocate 0x10   7\n", "line 2: it has 3 of the header's 4"},
         {"Action Pointer Size Stream\nallocate 0x10 3 000 0\n", "line 2: it has 5 fields"},
@@ -239,6 +239,50 @@ static void refusals_name_line_and_cause(void **state)
     assert_contains(error.text, "line 5: it holds a zero byte");
 }
 
+static void other_output_between_the_rows_is_left_out(void **state)
+{
+    (void)state;
+    static const char *const lines[] = {
+        "[3482][14:24:54:628665][error ] [A][Stream 0x1][Upstream 4096B][FAILURE no room, 4, 5]",
+        "24/03/01 09:15:02 INFO Executor: Finished task 3.0 in stage 1.0 (TID 7), 2 bytes sent",
+        "14:24:54.629593,DEALLOC,128636161197632,128636161197632,-2,UNKNOWN,,",
+        "time,op,current thread,op thread,op task,from state,to state,notes",
+        "{\"level\": \"info\", \"text\": \"will allocate, then free 0x7f00\"}",
+        "\"GET /metrics\" 200",
+        "\"a quote that is never closed",
+        "  File \"job.py\", line 3, in <module>",
+        "\033[32mdone\033[0m \xff",
+    };
+    char text[512];
+    for (size_t i = 0; i < MR_COUNT(lines); i++) {
+        (void)snprintf(text, sizeof text,
+                       "%s\n" HEADER "7,t,allocate,0x10,5,0\n%s\n7,t,free,0x10,5,0\n%s\n", lines[i],
+                       lines[i], lines[i]);
+        load(text);
+        expect("+5/0@0 -5/0@0", "line 4: left out \"");
+        assert_contains(loaded.warnings[0].text, "(and 1 more like it)");
+        assert_false(loaded.places[0].partial);
+    }
+    load(HEADER "\r 50%|##  | 1/2 [00:01<00:01, 1.0it/s, loss=3]7,t,allocate,0x10,5,0\n");
+    expect("+5/0@0", NULL);
+}
+
+static void a_row_that_other_output_has_torn_is_never_lost_silently(void **state)
+{
+    (void)state;
+    static const char row[] = "7,09:15:02.000137,allocate,0x7f00,4096,0";
+    char text[256];
+    for (int cut = 0; cut <= (int)strlen(row); cut++) {
+        (void)snprintf(text, sizeof text,
+                       HEADER "%.*s[warn] low, very low\n%s\n7,t,free,0x7f00,4096,0\n", cut, row,
+                       row + cut);
+        if (load(text))
+            expect("+4096/0@0 -4096/0@0", "is no row of the log");
+        else
+            assert_contains(error.text, ": line ");
+    }
+}
+
 static void overlong_input_is_refused(void **state)
 {
     (void)state;
@@ -248,13 +292,13 @@ static void overlong_input_is_refused(void **state)
     assert_false(load_bytes(text, sizeof text));
     assert_contains(error.text, "line 2: it is longer than the limit");
 
-    text[sizeof HEADER - 1] = '"';
+    memcpy(text + sizeof HEADER - 1, "\"free,0x1", 9);
     for (size_t i = 100; i < sizeof text; i += 100)
         text[i] = '\n';
     assert_false(load_bytes(text, sizeof text));
     assert_contains(error.text, "line 2: a quote is opened");
 
-    memset(text + sizeof HEADER - 1, ',', 1010);
+    memset(mempcpy(text + sizeof HEADER - 1, "free,0x1", 8), ',', 1010);
     assert_false(load_bytes(text, sizeof text));
     assert_contains(error.text, "line 2: it has more than the limit of 256 fields");
 
@@ -385,6 +429,8 @@ int main(void)
         cmocka_unit_test(every_repair_earns_a_warning),
         cmocka_unit_test(a_cut_anywhere_in_the_last_line_is_noticed),
         cmocka_unit_test(refusals_name_line_and_cause),
+        cmocka_unit_test(other_output_between_the_rows_is_left_out),
+        cmocka_unit_test(a_row_that_other_output_has_torn_is_never_lost_silently),
         cmocka_unit_test(overlong_input_is_refused),
         cmocka_unit_test(gzip_members_are_joined),
         cmocka_unit_test(damaged_gzip_is_never_misread),

@@ -1,5 +1,5 @@
 # tools/fuzz.sh builds and runs these. Without libFuzzer they are still compiled, to keep them alive.
-foreach(reader any rmm early_rmm minimalloc recording snapshot)
+foreach(reader any rmm early_rmm minimalloc recording snapshot profile)
   if(MOORAGE_SANITIZE MATCHES "fuzzer-no-link")
     add_executable(fuzz_${reader} fuzz_reader.c)
     target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)

@@ -9,6 +9,7 @@
 #define PREFIX_early_rmm "Event Type,Device ID,Address,Stream,Size (bytes),"
 #define PREFIX_minimalloc "id,lower,"
 #define PREFIX_recording "\x89MOOR\r\n\x1a\x01\x00"
+#define PREFIX_profile "{\"traceEvents\": ["
 #define PREFIX_snapshot "\x80\x04"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
