@@ -25,16 +25,19 @@ MAY_SKIP = $(if $(NO_SKIP),,|| [ $$? = 77 ])
 	fuzz bench lint install clean
 .NOTPARALLEL:
 
+# What only builds or installs Moorage changes nothing else on the machine.
 all:
-	@tools/setup.sh build
+	@tools/setup.sh --check build
 	$(call build,$(BUILD),-DMOORAGE_TESTS=OFF)
 
 # The package without pip: PYTHONPATH=build/python finds it.
 python:
-	@tools/setup.sh build python-headers
+	@tools/setup.sh --check build python-headers
 	$(call build,$(BUILD),-DMOORAGE_TESTS=OFF -DMOORAGE_PYTHON=ON)
 
-demo: all
+demo:
+	@tools/setup.sh build
+	$(call build,$(BUILD),-DMOORAGE_TESTS=OFF)
 	$(BUILD)/moorage replay traces/llama_lora.csv.gz
 
 test:

@@ -1,10 +1,15 @@
 #!/usr/bin/env bash
 # Installs what the given purposes need and this machine lacks. With nothing lacking it is silent
-# and uses no network.
+# and uses no network. With --check it installs nothing: it names the missing packages, and fails.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 missing=()
+check_only=false
+if [[ ${1:-} == --check ]]; then
+    check_only=true
+    shift
+fi
 
 # need PACKAGE COMMAND...: the Debian package is missing unless the command succeeds.
 need() {
@@ -99,7 +104,7 @@ find_missing() {
         need shellcheck command -v shellcheck
         ;;
     *)
-        echo "usage: tools/setup.sh {build|test|vm|transports|hip|ninja|abi|arm|ucx|c++|python|python-headers|pytest|adapters|readers|fuzz|lint}..." >&2
+        echo "usage: tools/setup.sh [--check] {build|test|vm|transports|hip|ninja|abi|arm|ucx|c++|python|python-headers|pytest|adapters|readers|fuzz|lint}..." >&2
         exit 2
         ;;
     esac
@@ -148,6 +153,10 @@ add_adapted_packages() {
 for purpose in "${@:-}"; do
     find_missing "$purpose"
 done
+if $check_only; then
+    ((${#missing[@]} == 0)) || give_up
+    exit
+fi
 ((${#missing[@]} == 0)) || install_missing
 [[ " $* " != *" lint "* ]] || make_environment lint
 [[ " $* " != *" pytest "* ]] || make_environment test

@@ -4,6 +4,7 @@ if(NOT MOORAGE_SANITIZE)
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_install.sh ${PROJECT_BINARY_DIR} ${PROJECT_VERSION})
   add_test(NAME test_examples
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_examples.sh ${PROJECT_BINARY_DIR})
+  add_test(NAME test_make COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_make.sh)
   set_tests_properties(test_install test_examples PROPERTIES
     TIMEOUT 300 ENVIRONMENT CC=${CMAKE_C_COMPILER})
 endif()
