@@ -3,6 +3,10 @@
 #include "base/util.h"
 #include "progress.h"
 #include "report/excerpt.h"
+#include "report/line.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 /* In base64 and with the page's own text, this stays under 10,000,000 bytes. */
 #define MOST_PACKED 7400000
@@ -13,7 +17,7 @@
 #define MOST_SEGMENTS 100000
 #define MOST_FAILURES 1000
 
-static const char *allocator_of(const trace *source)
+const char *page_allocator_of(const trace *source)
 {
     bool pytorch = source->origin == TRACE_FROM_PYTORCH || source->origin == TRACE_FROM_PROFILER;
     return pytorch ? "PyTorch" : "the recorded run";
@@ -23,7 +27,7 @@ static void pack_about(pack *out, const history *past, const page_heading *headi
 {
     pack_text(out, "about.file", heading->file);
     pack_text(out, "about.format", trace_origin_name(past->source->origin));
-    pack_text(out, "about.allocator", allocator_of(past->source));
+    pack_text(out, "about.allocator", page_allocator_of(past->source));
     pack_text(out, "about.place", heading->place);
     pack_text(out, "about.version", moor_version());
     pack_number(out, "about.partial", heading->partial);
@@ -111,6 +115,26 @@ static void pack_excerpt(pack *out, const excerpt *part)
     pack_numbers(out, "rest.bytes", PACK_FIELD(part->rests, part->rest_count, bytes));
 }
 
+/* One for each string, and empty where it would be the string itself. */
+static bool pack_lines(pack *out, const excerpt *part)
+{
+    char **lines = calloc(part->string_count, sizeof *lines);
+    size_t count = 0;
+    for (; lines != NULL && count < part->string_count; count++) {
+        if ((lines[count] = line_of_stack(part->strings[count])) == NULL)
+            break;
+        if (strcmp(lines[count], part->strings[count]) == 0)
+            lines[count][0] = '\0';
+    }
+    bool ready = count == part->string_count;
+    if (ready)
+        pack_texts(out, "lines", (const char *const *)lines, count);
+    while (count != 0)
+        free(lines[--count]);
+    free((void *)lines);
+    return ready;
+}
+
 bool page_pack(history *past, const page_heading *heading, pack *out)
 {
     for (unsigned halvings = 0;; halvings++) {
@@ -124,6 +148,9 @@ bool page_pack(history *past, const page_heading *heading, pack *out)
             pack_segments(out, past, MOST_SEGMENTS >> halvings);
             pack_failures(out, past, &part);
             pack_excerpt(out, &part);
+            ready = pack_lines(out, &part);
+            if (!ready)
+                pack_destroy(out);
         }
         excerpt_destroy(&part);
         if (!ready || pack_finish(out))

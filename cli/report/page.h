@@ -15,6 +15,9 @@ typedef struct page_heading {
     size_t note_count;
 } page_heading;
 
+/* Whose reserved memory the trace shows. */
+const char *page_allocator_of(const trace *source);
+
 /* Packs as much as fits, for which it may coarsen the history. Fails only for lack of memory, with
  * nothing to destroy. */
 bool page_pack(history *past, const page_heading *heading, pack *out);

@@ -5,7 +5,7 @@
 #include "command.h"
 #include "progress.h"
 #include "report/narrow.h"
-#include "report/page.h"
+#include "report/text.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 static const char help[] =
-    "Usage: moorage report TRACE -o FILE.html [--device N] [--kind K]\n"
+    "Usage: moorage report TRACE [-o FILE.html] [--text] [--device N] [--kind K]\n"
     "\n"
     "Writes a page that shows where the memory in TRACE went, what Moorage would have\n"
     "reserved, and the smallest card on which it fits. It needs no GPU, and the page\n"
@@ -28,6 +28,8 @@ static const char help[] =
     "\n"
     "Options:\n"
     "  -o, --output FILE  where the page goes; - is standard output\n"
+    "  --text             print a few lines: what was asked, what was live, the\n"
+    "                     largest holders, and what would have made it fit\n"
     "  --device N         show this device; -1 is host memory that belongs to none\n"
     "  --kind K           show this kind of memory: device, pinned, host, managed,\n"
     "                     fine_grained, uncached, pinned_coherent, pinned_noncoherent\n"
@@ -40,6 +42,7 @@ static const char help[] =
     "Examples:\n"
     "  moorage report snapshot.pickle -o memory.html\n"
     "  moorage report snapshot.pickle --device 3 -o gpu3.html\n"
+    "  moorage report snapshot.pickle --text\n"
     "  zstd -dc rmm_log.csv.zst | moorage report - -o memory.html\n";
 
 #define ANY INT_MIN
@@ -47,6 +50,7 @@ static const char help[] =
 typedef struct request {
     const char *input;
     const char *output;
+    FILE *text;
     int device;
     int kind;
     bool help;
@@ -87,11 +91,9 @@ static bool is_same_file(const char *input, const char *output)
 static bool parse_arguments(int argc, char **argv, request *asked)
 {
     static const struct option options[] = {
-        {"output", required_argument, NULL, 'o'},
-        {"device", required_argument, NULL, 'd'},
-        {"kind", required_argument, NULL, 'k'},
-        {"help", no_argument, NULL, 'h'},
-        {NULL, 0, NULL, 0},
+        {"output", required_argument, NULL, 'o'}, {"text", no_argument, NULL, 't'},
+        {"device", required_argument, NULL, 'd'}, {"kind", required_argument, NULL, 'k'},
+        {"help", no_argument, NULL, 'h'},         {NULL, 0, NULL, 0},
     };
     for (int option; (option = cli_next_option(argc, argv, "o:h", options)) != -1;) {
         asked->help = option == 'h';
@@ -99,14 +101,19 @@ static bool parse_arguments(int argc, char **argv, request *asked)
             return asked->help;
         if (option == 'o')
             asked->output = optarg;
+        else if (option == 't')
+            asked->text = stdout;
         else if (option == 'd' ? !parse_device(optarg, &asked->device)
                                : !parse_kind(optarg, &asked->kind))
             return false;
     }
     asked->input = argv[optind];
-    if (argc - optind != 1 || asked->output == NULL)
-        cli_complain("report needs one trace and -o FILE.html; see moorage report --help");
-    else if (is_same_file(asked->input, asked->output))
+    if (argc - optind != 1 || (asked->output == NULL && asked->text == NULL))
+        cli_complain(
+            "report needs one trace and -o FILE.html or --text; see moorage report --help");
+    else if (asked->text != NULL && asked->output != NULL && strcmp(asked->output, "-") == 0)
+        cli_complain("the page and --text cannot both go to standard output");
+    else if (asked->output != NULL && is_same_file(asked->input, asked->output))
         cli_complain("%s is the trace itself; the page needs another name", asked->output);
     else
         return true;
@@ -209,6 +216,7 @@ static cli_exit write_report(const request *asked, trace *source, const trace_pl
         notes[heading.note_count++] = source->warnings[i].text;
 
     char others[PLACE_LIST_SIZE] = "Not in this page, but in one made with --device or --kind: ";
+    size_t listed = strlen(others);
     list_places(source, place, others);
     if (source->place_count > 1)
         notes[heading.note_count++] = others;
@@ -233,12 +241,19 @@ static cli_exit write_report(const request *asked, trace *source, const trace_pl
     pack data;
     bool ready = history_make(source, &ahead, &past);
     forecast_destroy(&ahead);
-    ready = ready && page_pack(&past, &heading, &data);
+    cli_progress_clear();
+    if (ready && asked->text != NULL)
+        ready = text_write(&past, &heading, asked->text);
+    if (ready && asked->text != NULL && source->place_count > 1)
+        (void)fprintf(asked->text, "Other memory: %s.\n", others + listed);
+    ready = ready && (asked->output == NULL || page_pack(&past, &heading, &data));
     history_destroy(&past);
     if (!ready) {
         cli_complain("out of memory");
         return CLI_FAILED;
     }
+    if (asked->output == NULL)
+        return CLI_OK;
     bool saved = save(&data, asked->output);
     pack_destroy(&data);
     return saved ? CLI_OK : CLI_FAILED;

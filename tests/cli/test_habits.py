@@ -60,6 +60,7 @@ class Habits(unittest.TestCase):
     def test_report_refuses_plainly(self) -> None:
         for arguments, status, message in (
             ("t.csv", 2, "needs one trace and -o"),
+            ("t.csv -o - --text", 2, "cannot both go to standard output"),
             ("absent.csv -o r.html", 2, "absent.csv"),
             ("t.csv -o ./t.csv", 2, "is the trace itself"),
             ("t.csv -o r.html --device two", 2, "takes a device's number"),

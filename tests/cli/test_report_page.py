@@ -111,6 +111,47 @@ def snapshot(*devices: list[Entry]) -> bytes:
     return pickle.dumps({"segments": segments, "device_traces": list(devices)})
 
 
+class Text(unittest.TestCase):
+    def lines(self, trace: bytes) -> list[str]:
+        done = subprocess.run(
+            [MOORAGE, "report", "-", "--text"], input=trace, capture_output=True, check=True
+        )
+        return [" ".join(line.split()) for line in done.stdout.decode().splitlines()]
+
+    def test_a_failure_has_the_request_the_holders_and_what_was_lacking(self) -> None:
+        lines = self.lines(snapshot(out_of_memory(800 * MIB)))
+        expected = [
+            "Out of memory on device 0: a request for 800.00 MiB failed with 256.00 MiB live.",
+            "The request came from logits (train.py:7).",
+            "The largest holders:",
+            "192.00 MiB 75.0% 3 blocks cache (train.py:7)",
+            f"64.00 MiB 25.0% 1 block {MARKUP} (train.py:7)",
+            "PyTorch held 1.00 GiB, of which 768.00 MiB was unused.",
+            "To fit, it needed at least 32.00 MiB more, or that much less live.",
+        ]
+        self.assertEqual(lines[:-1], expected)
+        self.assertRegex(lines[-1], r"fits on a card that has 1\d\d\d MiB free\.$")
+
+    def test_fragmentation_and_a_limit_are_told_from_a_full_device(self) -> None:
+        lines = self.lines(snapshot(out_of_memory(300 * MIB)))
+        self.assertIn("enough in all, but in pieces", lines[-3])
+        self.assertIn("Moorage would have had room", lines[-2])
+        entries = out_of_memory(800 * MIB)
+        entries[-1]["device_free"] = 9000 * MIB
+        self.assertIn("look for a limit", self.lines(snapshot(entries))[-3])
+
+    def test_a_peak_adds_up_whatever_is_not_listed(self) -> None:
+        rows = [("allocate", BASE + i * 64 * MIB, (i // 2 + 1) * MIB) for i in range(24)]
+        lines = self.lines(rmm_log([*rows, ("free", BASE, MIB)]))
+        self.assertEqual(lines[0], "Live memory on device 0 peaks at 156.00 MiB.")
+        self.assertEqual(lines[2], "24.00 MiB 15.4% 2 blocks of 12.00 MiB")
+        self.assertEqual(lines[10], "20.00 MiB 12.8% 8 blocks (4 smaller holders)")
+
+    def test_every_format_has_it(self) -> None:
+        for sample in SAMPLES.glob("[!.]*"):
+            self.assertRegex(self.lines(sample.read_bytes())[0], "^(Out of|Live) memory on ")
+
+
 class Report(unittest.TestCase):
     page: Page
     complaints: list[str]
@@ -324,6 +365,11 @@ class Report(unittest.TestCase):
         self.open(snapshot(entries))
         self.assertIn("names and stacks of the smallest holders are left out", self.text("#notes"))
         self.assertRegex(self.text("#holders"), r"^100\.00 MiB 77% weights .* left out of this")
+
+    def test_a_profiler_trace(self) -> None:
+        self.open((SAMPLES / "profile.json").read_bytes())
+        self.assertIn("request for 64.00 MiB failed with 24.00 MiB live", self.text("h1"))
+        self.assertRegex(self.text("#findings"), r"38.00 MiB that PyTorch held.* step \(train.py:7")
 
     def test_a_recording_of_a_failure(self) -> None:
         with tempfile.TemporaryDirectory() as folder:

@@ -45,6 +45,7 @@ function readColumns(raw) {
 async function loadData(base64) {
   const data = readColumns(await inflate(base64));
   for (const [name, column] of Object.entries(data.about)) data.about[name] = column[0];
+  data.lines.forEach((line, i) => line && lines.set(data.strings[i], line));
   const {blocks, series} = data;
   blocks.death = blocks.life.map((life, i) => life === 0 ? Infinity : blocks.birth[i] + life);
   series.low = series.high.map((high, i) => high - series.spread[i]);

@@ -1,34 +1,10 @@
 // Groups live blocks by who holds them, and lists the groups.
 
 const HOLDER_COLOURS = 7;
-const PYTHON_FRAME = /\.py\b|<stdin>|<string>|ipython-input/;
-const INSTALLED_TORCH = /-packages\/torch\//;
-const ANY_TORCH = /[(/]torch\//;
-const TORCH_CPP = /\/torch\/csrc\/|^(c10|at::detail)::/;
-const STANDARD_LIBRARY =
-    /\/lib(64)?\/python[\d.]+t?\/(?!site-|dist-)|(python[-.]?\d[^/]*|(conda|forge)\d*|\/envs\/[^/]+)\/lib\/(?!site-|python)/i;
+
+// For each stack, the frame that line.c has chosen. A stack of one frame has no entry.
 const lines = new Map();
-
-// The innermost frames are PyTorch's own, and alike for all blocks. The first outside it tells
-// more. Its backward pass runs on a thread with no such frame.
-function findLine(stack) {
-  const frames = stack.split('\n');
-  const slashed = text => text.replaceAll('\\', '/');
-  // A folder of the user's may be named torch too.
-  const torch = INSTALLED_TORCH.test(slashed(stack)) ? INSTALLED_TORCH : ANY_TORCH;
-  const outside = frames.filter(
-      frame => ![torch, TORCH_CPP, STANDARD_LIBRARY].some(own => own.test(slashed(frame))));
-  const python = list => list.find(frame => PYTHON_FRAME.test(frame));
-  const node = /autograd::generated::(\w+)::apply/.exec(stack);
-  const backward =
-      stack.includes('autograd::Engine::') && `backward pass${node ? `: ${node[1]}` : ''}`;
-  return python(outside) || backward || python(frames) || outside[0] || frames[0];
-}
-
-function userLine(stack) {
-  if (!lines.has(stack)) lines.set(stack, findLine(stack));
-  return lines.get(stack);
-}
+const userLine = stack => lines.get(stack) ?? stack;
 
 const withoutFolders = line =>
     line.slice(0, 500).replace(/[^\s(]*([\\/])(?=[^\s\\/]+[\\/][^\s\\/])/g, '\u2026$1');
