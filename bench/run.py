@@ -61,6 +61,7 @@ SECTIONS = {
     "models": Section(models.run, needs_gpu=True, programs=(models.PACKAGE,)),
     "model-cap": Section(models.cap, needs_gpu=True, programs=(models.PACKAGE,)),
     "model-bits": Section(models.bits, needs_gpu=True, programs=(models.PACKAGE,)),
+    "model-report": Section(models.reported, needs_gpu=True, programs=(models.PACKAGE, build.CLI)),
     "torch-moves": Section(models.moves, needs_gpu=True, programs=(models.PACKAGE,)),
     "busy": Section(busy.run, uses_traces=True, programs=(build.CLI,)),
     "fixed": Section(fixed.run, uses_traces=True, programs=("bench_fixed",)),

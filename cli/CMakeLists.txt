@@ -29,4 +29,4 @@ set_target_properties(moorage_cli PROPERTIES
 
 add_subdirectory(report)
 add_subdirectory(doctor)
-target_sources(moorage_cli PRIVATE top/print.c top/survey.c top/top.c)
+target_sources(moorage_cli PRIVATE run/ranks.c run/reporter.c top/print.c top/survey.c top/top.c)

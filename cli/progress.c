@@ -33,6 +33,11 @@ void cli_progress(void *doing, uint64_t done, uint64_t total)
     shown = width;
 }
 
+void cli_progress_hide(void)
+{
+    due_ms = UINT64_MAX;
+}
+
 void cli_progress_clear(void)
 {
     if (shown != 0)

@@ -9,6 +9,9 @@
  * `done` counts bytes of an unknown whole. Costs a look at the clock. */
 void cli_progress(void *doing, uint64_t done, uint64_t total);
 
+/* Keeps it from ever appearing. */
+void cli_progress_hide(void);
+
 /* Erases the line. Call it before any other output. */
 void cli_progress_clear(void);
 

@@ -42,8 +42,9 @@ const char *cli_misspelt(const char *entry)
         if (strlen(name) == length && strncmp(entry, name, length) == 0)
             return NULL;
         size_t edits = distance(entry, length, name);
-        /* Only `moorage run` sets that one. */
-        if (edits < least && strcmp(name, "MOORAGE_TRACE_SINCE") != 0) {
+        /* Only `moorage run` sets those two. */
+        if (edits < least && strcmp(name, "MOORAGE_TRACE_SINCE") != 0 &&
+            strcmp(name, "MOORAGE_REPORT_TO") != 0) {
             least = edits;
             nearest = name;
         }

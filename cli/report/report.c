@@ -1,8 +1,9 @@
 /* `moorage report`: its arguments, the place that it shows, and its files. */
+#include "report/report.h"
+
 #include "base/bytes.h"
 #include "base/kind.h"
 #include "base/status.h"
-#include "command.h"
 #include "progress.h"
 #include "report/narrow.h"
 #include "report/text.h"
@@ -257,6 +258,12 @@ static cli_exit write_report(const request *asked, trace *source, const trace_pl
     bool saved = save(&data, asked->output);
     pack_destroy(&data);
     return saved ? CLI_OK : CLI_FAILED;
+}
+
+cli_exit report_loaded(trace *source, const char *name, const char *page, FILE *text)
+{
+    request asked = {.input = name, .output = page, .text = text, .device = ANY, .kind = ANY};
+    return write_report(&asked, source, choose_place(&asked, source));
 }
 
 cli_exit cli_report(int argc, char **argv)

@@ -3,6 +3,7 @@
 #include "record/clock.h"
 #include "record/file.h"
 #include "run/preload.h"
+#include "run/reporter.h"
 #include "variables.h"
 
 #include <errno.h>
@@ -39,6 +40,8 @@ static const char help[] =
     "  --trace FILE  record every allocation, for moorage report and moorage replay.\n"
     "                %p in FILE stands for the process id. Without it, FILE is\n"
     "                replaced by the first process, and the others write FILE.PID\n"
+    "  --report FILE write the page of moorage report for each process when it runs\n"
+    "                out of memory, crashes or ends, and print its first findings\n"
     "  -h, --help    show this text\n"
     "\n"
     "Exit status: that of COMMAND; 2 if an argument is unusable; 126 if COMMAND\n"
@@ -126,14 +129,12 @@ static bool apply(int option, bool *preload)
 
 cli_exit cli_run(int argc, char **argv)
 {
+    const char *page = NULL;
     static const struct option options[] = {
-        {"trace", required_argument, NULL, 't'},
-        {"preload", no_argument, NULL, 'p'},
-        {"no-preload", no_argument, NULL, 'n'},
-        {"strict", no_argument, NULL, 's'},
-        {"spill", required_argument, NULL, 'r'},
-        {"help", no_argument, NULL, 'h'},
-        {NULL, 0, NULL, 0},
+        {"trace", required_argument, NULL, 't'}, {"preload", no_argument, NULL, 'p'},
+        {"no-preload", no_argument, NULL, 'n'},  {"strict", no_argument, NULL, 's'},
+        {"spill", required_argument, NULL, 'r'}, {"report", required_argument, NULL, 'o'},
+        {"help", no_argument, NULL, 'h'},        {NULL, 0, NULL, 0},
     };
     bool preload = CLI_PRELOAD_BY_DEFAULT;
     /* The + leaves all after the command's name to the command. */
@@ -142,7 +143,9 @@ cli_exit cli_run(int argc, char **argv)
             (void)fputs(help, stdout);
             return CLI_OK;
         }
-        if (!apply(option, &preload))
+        if (option == 'o')
+            page = optarg;
+        else if (!apply(option, &preload))
             return CLI_UNUSABLE;
     }
     if (optind == argc) {
@@ -150,6 +153,8 @@ cli_exit cli_run(int argc, char **argv)
         return CLI_UNUSABLE;
     }
     warn_of_misspellings();
+    if (page != NULL && !cli_start_reporter(page))
+        return CLI_UNUSABLE;
     /* NCCL would register captured buffers, which it cannot do for all ranks alike on pages. */
     if (getenv("NCCL_GRAPH_REGISTER") == NULL && !cli_set_variable("NCCL_GRAPH_REGISTER", "0"))
         return CLI_UNUSABLE;

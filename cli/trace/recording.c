@@ -1,7 +1,5 @@
 #include "trace/recording.h"
 
-#include "trace/sections.h"
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -43,7 +41,9 @@ static bool translate(reader *r, const trace_logged *read, trace_record *record)
                                         .device = block->stream_device,
                                         .thread = read->thread},
                              .timed = true,
-                             .time = read->time};
+                             .time = read->time,
+                             .name = read->name,
+                             .stack = read->stack};
     return true;
 }
 
@@ -73,7 +73,9 @@ static void rename_block(reader *r, const mr_record_block *block, trace_record *
         trace_set_error(r->report, "its name is longer than itself; the file is damaged");
         return;
     }
-    record->name = trace_builder_name(r->builder, (const char *)block + NAME_OFFSET, block->stream);
+    if (block->stream != 0)
+        record->name =
+            trace_builder_name(r->builder, (const char *)block + NAME_OFFSET, block->stream);
     trace_builder_rename(r->builder, record);
 }
 
@@ -118,13 +120,24 @@ static void apply(reader *r, const trace_logged *read)
     }
 }
 
-void trace_read_recording(trace_input *input, trace_builder *builder)
+void trace_read_logged(bool (*next)(void *source, trace_logged *logged), void *source,
+                       trace_builder *builder)
 {
     reader r = {.builder = builder, .report = builder->report};
     builder->built.origin = TRACE_FROM_MOORAGE;
-    trace_sections *sections = trace_sections_open(input, r.report);
-    for (trace_logged read; sections != NULL && trace_sections_next(sections, &read);)
+    for (trace_logged read = {0}; next(source, &read);)
         apply(&r, &read);
-    trace_sections_close(sections);
     free(r.dropped.items);
+}
+
+static bool next_in_sections(void *sections, trace_logged *logged)
+{
+    return sections != NULL && trace_sections_next(sections, logged);
+}
+
+void trace_read_recording(trace_input *input, trace_builder *builder)
+{
+    trace_sections *sections = trace_sections_open(input, builder->report);
+    trace_read_logged(next_in_sections, sections, builder);
+    trace_sections_close(sections);
 }

@@ -10,6 +10,9 @@ typedef struct trace_logged {
     uint64_t time;
     uint64_t context;
     uint32_t thread;
+    /* Among the builder's strings. Only a flight recording has these. */
+    uint32_t name;
+    uint32_t stack;
 } trace_logged;
 
 typedef struct trace_sections trace_sections;

@@ -186,6 +186,7 @@ static moor_status take(pre_block *block, moor_stream *stream, const void *calle
         return MOOR_ERR_UNSUPPORTED;
     }
     count(block, (ptrdiff_t)block->size);
+    pre_caller_name_block(pre_context, caller, pointer);
     return MOOR_OK;
 }
 

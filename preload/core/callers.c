@@ -1,8 +1,12 @@
 #include "preload/core/callers.h"
 
+#include <moorage/tracker.h>
+
 #include <errno.h>
 #include <link.h>
+#include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define PREFIX "preload:"
@@ -51,6 +55,27 @@ moor_client *pre_caller_client(moor_context *context, const void *address)
     recent[next].client = client;
     next = (next + 1) % REMEMBERED;
     return client;
+}
+
+static bool reported;
+
+__attribute__((constructor)) static void look_for_reporter(void)
+{
+    reported = getenv("MOORAGE_REPORT_TO") != NULL;
+}
+
+void pre_caller_name_block(moor_context *context, const void *address, const void *block)
+{
+    static _Thread_local search last;
+    if (!reported)
+        return;
+    if (last.address != (uintptr_t)address) {
+        last = (search){(uintptr_t)address, PREFIX "generated code"};
+        (void)dl_iterate_phdr(name_if_holding, &last);
+    }
+    moor_label label = {0};
+    (void)snprintf(label.name, sizeof label.name, "%s", last.name + strlen(PREFIX));
+    (void)moor_annotate(context, block, &label, MOOR_LABEL_NAME);
 }
 
 const char *pre_caller_name(const char *client)

@@ -92,6 +92,7 @@ static const struct {
     /* The recorder reads these. */
     {.name = "MOORAGE_TRACE"},
     {.name = "MOORAGE_TRACE_SINCE"},
+    {.name = "MOORAGE_REPORT_TO"},
     /* The preload reads this. */
     {.name = "MOORAGE_STRICT"},
     /* The Python package reads these. */

@@ -45,6 +45,7 @@ moor_status moor_open(const moor_options *options, moor_context **context)
     if (status == MOOR_OK) {
         (*context)->owns_backend = true;
         (*context)->allocator.recorded_as = mr_log_join();
+        mr_context_join_reporter(*context);
         mr_context_offer_to_top(*context);
     } else {
         backend->ops->close(backend);

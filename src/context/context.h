@@ -104,6 +104,9 @@ void mr_context_forget_clients(moor_context *context);
 void mr_context_walk_clients(moor_context *context, bool unasked, moor_client_fn *visit,
                              void *user);
 
+/* reporter.c. Under `moorage run --report`, has the context's events recorded for that. */
+void mr_context_join_reporter(moor_context *context);
+
 /* top.c. A context that is offered shows in `moorage top` from its first pool that needs a device's
  * driver. So a process that uses no device gets no thread. */
 void mr_context_offer_to_top(moor_context *context);

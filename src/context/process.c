@@ -6,6 +6,7 @@
 #include "base/cow.h"
 #include "copy/side.h"
 #include "rdma/monitor.h"
+#include "record/flight.h"
 
 #include <moorage/client.h>
 
@@ -55,6 +56,7 @@ static void in_child(void)
     mr_pins_reset_in_child();
     mr_switches_reset_in_child();
     mr_top_reset_in_child();
+    mr_flight_reset_in_child();
     default_lock = (mr_mutex)PTHREAD_MUTEX_INITIALIZER;
     mr_mutex_unlock(&contexts_lock);
 }

@@ -19,7 +19,8 @@ typedef struct mr_allocator {
     mr_pins pins;
     mr_settings settings;
     bool forked; /* this is a child's copy, in whatever state the parent's threads left it */
-    uint64_t recorded_as; /* the context's number in the recording, or 0 */
+    uint32_t in_flight_as; /* the context's number in the flight recording, or 0 */
+    uint64_t recorded_as;  /* the context's number in the recording, or 0 */
     moor_stream idle;
     moor_stream never; /* for the rare free whose order cannot be recorded for lack of memory */
 

@@ -62,7 +62,7 @@ typedef enum phase {
     STOPPED
 } phase;
 
-bool mr_log_on;
+uint8_t mr_recorders;
 
 #ifdef MR_TEST_SWITCHES
 bool mr_log_always_shard;
@@ -131,7 +131,7 @@ static bool check(int error)
     if (error == ESTALE)
         mr_record_journal_remove(&shared.journal);
     if (error != 0 && shared.phase != STOPPED) {
-        MR_STORE(mr_log_on, false);
+        (void)__atomic_and_fetch(&mr_recorders, ~MR_RECORDER_LOG, __ATOMIC_RELEASE);
         (void)write_ending(true, error);
         shared.phase = STOPPED;
         warn(error);
@@ -471,7 +471,8 @@ uint64_t mr_log_join(void)
             since != NULL && *since != '\0' ? strtoull(since, NULL, 10) : UINT64_MAX;
         begin();
         MR_STORE(mode.started, true);
-        MR_STORE(mr_log_on, shared.phase == WRITING);
+        if (shared.phase == WRITING)
+            (void)__atomic_or_fetch(&mr_recorders, MR_RECORDER_LOG, __ATOMIC_RELEASE);
     } else if (shared.open_contexts == 0) {
         (void)check(write_ending(false, 0));
     }

@@ -6,7 +6,12 @@
 #include "base/util.h"
 #include "record/format.h"
 
-extern __attribute__((visibility("hidden"))) bool mr_log_on;
+/* A bit for each recorder that is on, so that a hit looks at one byte. */
+enum {
+    MR_RECORDER_LOG = 1,
+    MR_RECORDER_FLIGHT = 2
+};
+extern __attribute__((visibility("hidden"))) uint8_t mr_recorders;
 
 /* For tests: threads get shards of their own as soon as they can, however seldom they alternate. */
 extern bool mr_log_always_shard;

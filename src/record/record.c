@@ -1,6 +1,7 @@
 #include "record/record.h"
 
 #include "heap/query.h"
+#include "record/flight.h"
 
 #include <string.h>
 
@@ -20,6 +21,24 @@ enum {
 
 static_assert(WORDS_WITHOUT_SIZE + MOOR_NAME_SIZE / MR_RECORD_WORD <= MR_LOG_LONGEST, "for names");
 static_assert(MR_MAX_DEVICES <= INT8_MAX, "a record has a byte for the device");
+
+MR_INLINE bool is_recorded(const mr_allocator *allocator)
+{
+    return allocator->recorded_as != 0 || allocator->in_flight_as != 0;
+}
+
+MR_INLINE bool is_logged(const mr_allocator *allocator)
+{
+    return allocator->recorded_as != 0 && (MR_LOAD(mr_recorders) & MR_RECORDER_LOG) != 0;
+}
+
+MR_INLINE void append(const mr_allocator *allocator, const uint64_t *record)
+{
+    if (allocator->in_flight_as != 0)
+        mr_flight_append(allocator->in_flight_as, record);
+    if (is_logged(allocator))
+        mr_log_append(allocator->recorded_as, record);
+}
 
 /* A foreign range is nobody's allocation, so it does not count. */
 static MR_NOINLINE uint8_t blocks_around(const mr_tracker *tracker, const moor_info *block)
@@ -57,13 +76,13 @@ static void put_found(const mr_allocator *allocator, mr_record_type type, const 
     uint64_t record[WORDS_WITHOUT_SIZE];
     describe(record, type, WORDS_WITHOUT_SIZE, info->base, stream);
     record[HEAD] |= FIELD(depth, blocks_around(&allocator->tracker, info));
-    mr_log_append(allocator->recorded_as, record);
+    append(allocator, record);
 }
 
 /* False unless the context is recorded and a pool's block holds `pointer`. */
 static bool find_block(const mr_allocator *allocator, const void *pointer, moor_info *info)
 {
-    return allocator->recorded_as != 0 &&
+    return is_recorded(allocator) &&
            mr_tracker_find(&allocator->tracker, (uintptr_t)pointer, MR_MAX_DEPTH, info) != NULL &&
            info->pool != NULL;
 }
@@ -79,7 +98,7 @@ MR_INLINE void put_block(const mr_allocator *allocator, uint64_t *record)
 {
     if (MR_UNLIKELY(MR_LOAD(allocator->tracker.depths) > 1))
         record[HEAD] |= FIELD(depth, depth_of(allocator, (const void *)record[ADDRESS]));
-    mr_log_append(allocator->recorded_as, record);
+    append(allocator, record);
 }
 
 MR_INLINE void put_request(const mr_allocator *allocator, mr_record_type type, moor_kind kind,
@@ -104,7 +123,7 @@ moor_status mr_record_alloc(moor_status status, const moor_pool *pool, size_t si
 {
     const mr_allocator *allocator = mr_pool_allocator(pool);
     bool failed = status == MOOR_ERR_OUT_OF_MEMORY;
-    if (allocator->recorded_as != 0 && size != 0 && (status == MOOR_OK || failed))
+    if (is_recorded(allocator) && size != 0 && (status == MOOR_OK || failed))
         put_request(allocator, failed ? MR_RECORD_FAILURE : MR_RECORD_ALLOCATE,
                     mr_heap_kind(pool->heap), mr_heap_device_index(pool->heap),
                     failed ? NULL : *pointer, size, stream);
@@ -116,7 +135,7 @@ moor_status mr_record_alloc(moor_status status, const moor_pool *pool, size_t si
 void mr_record_free(const mr_allocator *allocator, const void *pointer, const moor_stream *stream)
 {
     uint64_t record[WORDS_WITHOUT_SIZE];
-    if (allocator->recorded_as == 0 || pointer == NULL)
+    if (!is_recorded(allocator) || pointer == NULL)
         return;
     describe(record, MR_RECORD_FREE, WORDS_WITHOUT_SIZE, pointer, stream);
     put_block(allocator, record);
@@ -153,7 +172,7 @@ void mr_record_use(const mr_allocator *allocator, const void *pointer, const moo
 void mr_record_use_found(const mr_allocator *allocator, const moor_info *block,
                          const moor_stream *stream)
 {
-    if (allocator->recorded_as != 0)
+    if (is_recorded(allocator))
         put_found(allocator, MR_RECORD_USE, block, stream);
 }
 
@@ -182,14 +201,15 @@ void mr_record_destroy(moor_pool *pool)
 {
     mr_heap *heap = pool->heap;
     mr_allocator *allocator = mr_pool_allocator(pool);
-    if (allocator->recorded_as != 0 && !mr_heap_encloses_pool(heap) && !mr_heap_serves_graphs(heap))
+    if (is_recorded(allocator) && !mr_heap_encloses_pool(heap) && !mr_heap_serves_graphs(heap))
         (void)mr_tracker_walk(&allocator->tracker, drop_block, &(drop_scope){allocator, heap});
 }
 
 void mr_record_close(mr_allocator *allocator)
 {
-    if (allocator->recorded_as == 0)
+    if (!is_recorded(allocator))
         return;
     (void)mr_tracker_walk(&allocator->tracker, drop_block, &(drop_scope){allocator, NULL});
-    mr_log_leave();
+    if (is_logged(allocator))
+        mr_log_leave();
 }

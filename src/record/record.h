@@ -1,5 +1,5 @@
-/* What the public calls tell the log. An allocation is recorded after it has happened and a free
- * before, so an address is never live twice, whichever threads handle it.
+/* What the public calls tell the recorders. An allocation is recorded after it has happened and a
+ * free before, so an address is never live twice, whichever threads handle it.
  *
  * Check mr_recording first. Each call then passes over a context that is not recorded. */
 #ifndef MR_RECORD_RECORD_H
@@ -10,7 +10,7 @@
 
 MR_INLINE bool mr_recording(void)
 {
-    return MR_UNLIKELY(__atomic_load_n(&mr_log_on, __ATOMIC_RELAXED));
+    return MR_UNLIKELY(__atomic_load_n(&mr_recorders, __ATOMIC_RELAXED) != 0);
 }
 
 /* After an allocation that gave `status`, which it returns. */

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import rig
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
 
@@ -312,3 +313,11 @@ def test_results_are_written_through_a_link_or_a_pipe(tmp_path):
     with os.fdopen(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
         results.write(tmp_path / "pipe")
         assert json.load(pipe)["errors"] == ["one"]
+
+
+def test_the_cost_of_a_report_is_measured_under_the_real_command(measure, tmp_path):
+    (tmp_path / "moorage").symlink_to(rig.BUILD / "moorage")
+    fault = "gpt2_train answer['warm_seconds'] = 2.1 if 'MOORAGE_REPORT_TO' in os.environ else 2"
+    _, targets = measure(models.reported, ["gpt2_train", "vit_train"], fault)
+    target = targets["models: time with --report over that without, worst"]
+    assert target.reached == pytest.approx(1.05)

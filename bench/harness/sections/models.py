@@ -10,7 +10,7 @@ from harness import peers, smallest_cap
 from harness.allocators import EXPANDABLE, MALLOC_ASYNC, MOORAGE
 from harness.allocators import PYTORCH as NATIVE
 from harness.bench import Bench
-from harness.build import ROOT
+from harness.build import CLI, ROOT
 from harness.figures import GIB, MIB, least, mean, median, most, show, spread, standard_error, total
 from harness.process import Answer, BenchError, Conversation, output_of
 
@@ -22,6 +22,7 @@ MODES = {
     MALLOC_ASYNC: "backend:cudaMallocAsync",
 }
 PEERS = [mode for mode in MODES if mode != MOORAGE]
+REPORTED = "moorage with --report"
 SINGLE_STREAM = [
     "gpt2_train",
     "llama_generate",
@@ -63,8 +64,12 @@ def _servers(
         servers = {}
         for mode in modes:
             command = [sys.executable, ROOT / "bench/models/serve.py", *options]
-            command += ["--moorage"] if mode == MOORAGE else []
-            own = {"PYTORCH_ALLOC_CONF": MODES[mode]}
+            command += [] if mode in PEERS else ["--moorage"]
+            if mode == REPORTED:
+                page = bench.programs.folder / "models.html"
+                runner = bench.programs.path(CLI)
+                command = [runner, "run", "--no-preload", "--report", page, "--", *command]
+            own = {"PYTORCH_ALLOC_CONF": MODES.get(mode, "")}
             servers[mode] = Conversation(command, settings | own, ANSWER_SECONDS)
             running.callback(servers[mode].close)
         for mode, server in servers.items():
@@ -270,6 +275,36 @@ def bits(bench: Bench) -> None:
         "models that differ from PyTorch's in a bit",
         0,
         total(row[2] != row[3] for row in rows),
+        without=_absent(ALL, models),
+    )
+
+
+def reported(bench: Bench) -> None:
+    """What `moorage run --report` adds to a program whose cache is warm."""
+
+    def measure(servers: dict[str, Conversation], name: str) -> Runs:
+        _alternate(servers, 1, "model", name)
+        return _alternate(servers, bench.repeats, "twice", name)
+
+    if not _has_pytorch(bench):
+        return
+    models = _each_model(bench, "model-report", [MOORAGE, REPORTED], measure)
+    times = {
+        name: [median(_of(runs, mode, "warm_seconds")) for mode in (MOORAGE, REPORTED)]
+        for name, runs in models.items()
+    }
+    bench.results.table(
+        "Models under moorage run --report: seconds",
+        ["", MOORAGE, REPORTED, "ratio"],
+        [
+            [name, *(show(figure, ".3f") for figure in (off, on, on / off))]
+            for name, (off, on) in times.items()
+        ],
+    )
+    bench.results.at_most(
+        "models: time with --report over that without, worst",
+        1.03,
+        most(on / off for off, on in times.values()),
         without=_absent(ALL, models),
     )
 

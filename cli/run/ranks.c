@@ -1,0 +1,181 @@
+#include "run/ranks.h"
+
+#include "base/lock.h"
+#include "base/memfd.h"
+#include "base/util.h"
+#include "progress.h"
+#include "report/report.h"
+#include "trace/flight.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Most programs end soon after a failure, and then one report is enough. */
+#define SETTLE_MS 2000
+/* Between the pages of a process that goes on failing. */
+#define INTERVAL_MS 60000
+
+typedef struct rank {
+    mr_flight_head head;
+    char *page;
+    int recording; /* -1 once its last page has been started */
+    int copy;      /* at a failure that has no page yet, or -1 */
+    uint64_t due;  /* of that page */
+    bool shows_failure;
+    pid_t writer; /* or 0 */
+} rank;
+
+static bool load(int fd, const char *name, trace *out)
+{
+    trace_message error;
+    const mr_flight *flight = mmap(NULL, sizeof *flight, PROT_READ, MAP_SHARED, fd, 0);
+    if (flight == MAP_FAILED)
+        cli_complain("cannot read the recording of %s: %s", name, strerror(errno));
+    else if (!trace_load_flight(flight, name, out, &error))
+        cli_complain("no report of %s", error.text);
+    else
+        return true;
+    return false;
+}
+
+/* Runs in a process of its own. The lines go out in one write, since other ranks print too. */
+static void write_page(const rank *one, bool ended)
+{
+    char name[48];
+    char *lines = NULL;
+    size_t length = 0;
+    trace source = {0};
+    int used = one->head.rank >= 0 ? snprintf(name, sizeof name, "rank %d, ", one->head.rank) : 0;
+    (void)snprintf(name + used, sizeof name - (size_t)used, "process %d", one->head.process);
+    bool loaded = ended && load(one->recording, name, &source);
+    /* A page of a failure gives way only to another such. */
+    if (source.failure_count == 0 && one->copy >= 0)
+        loaded = load(one->copy, name, &source);
+    else if (source.failure_count == 0 && one->shows_failure)
+        loaded = false;
+    FILE *text = open_memstream(&lines, &length);
+    /* It would show progress on the program's terminal. */
+    cli_progress_hide();
+    if (text == NULL)
+        return;
+    (void)fprintf(text, "moorage: %s%s:\n", name,
+                  mr_memfd_locked(one->recording, 0, 1) ? ", which still runs" : "");
+    if (loaded && report_loaded(&source, name, one->page, text) == CLI_OK)
+        (void)fprintf(text, "The whole report is in %s.\n", one->page);
+    else if (!loaded && one->shows_failure)
+        (void)fprintf(text, "The report of its last failed allocation is in %s.\n", one->page);
+    bool wanted = loaded ? ended || !one->shows_failure : one->shows_failure;
+    if (fclose(text) == 0 && wanted)
+        (void)!write(STDERR_FILENO, lines, length);
+}
+
+static void replace_copy(rank *one, int fd)
+{
+    if (one->copy >= 0)
+        (void)close(one->copy);
+    one->copy = fd;
+}
+
+static void start_page(rank *one, bool ended)
+{
+    pid_t writer = fork();
+    if (writer == 0) {
+        (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
+        write_page(one, ended);
+        _exit(0);
+    }
+    if (writer < 0)
+        cli_complain("cannot write %s: %s", one->page, strerror(errno));
+    one->writer = writer > 0 ? writer : 0;
+    one->shows_failure |= one->copy >= 0;
+    one->due = mr_clock_ms() + INTERVAL_MS;
+    replace_copy(one, -1);
+    if (ended) {
+        (void)close(one->recording);
+        one->recording = -1;
+    }
+}
+
+/* memory.html becomes memory.rank3.html, and for a second claimant memory.rank3.PID.html. */
+static char *name_page(run_ranks *ranks, const mr_flight_head *head)
+{
+    const char *file = basename(ranks->page);
+    const char *dot = strrchr(file, '.');
+    int stem =
+        (int)(dot != NULL && dot != file ? (size_t)(dot - ranks->page) : strlen(ranks->page));
+    char middle[48] = "";
+    char *name;
+    int used = head->rank >= 0 ? snprintf(middle, sizeof middle, ".rank%d", head->rank) : 0;
+    void *claim = (void *)(intptr_t)head->rank;
+    size_t i = 0;
+    while (i < ranks->taken.count && ranks->taken.items[i] != claim)
+        i++;
+    if (i < ranks->taken.count || mr_vector_push(&ranks->taken, claim) != MOOR_OK)
+        (void)snprintf(middle + used, sizeof middle - (size_t)used, ".%d", head->process);
+    return asprintf(&name, "%.*s%s%s", stem, ranks->page, middle, ranks->page + stem) >= 0 ? name
+                                                                                           : NULL;
+}
+
+static bool add_rank(run_ranks *ranks, const mr_flight_head *head, int fd)
+{
+    rank *one = malloc(sizeof *one);
+    char *page = name_page(ranks, head);
+    if (one == NULL || page == NULL || mr_vector_push(&ranks->open, one) != MOOR_OK) {
+        cli_complain("out of memory");
+        free(one);
+        free(page);
+        return false;
+    }
+    *one = (rank){.head = *head, .page = page, .recording = fd, .copy = -1};
+    return true;
+}
+
+static bool add_copy(run_ranks *ranks, const mr_flight_head *head, int fd)
+{
+    for (size_t i = 0; i < ranks->open.count; i++) {
+        rank *one = ranks->open.items[i];
+        if (one->head.process != head->process || one->head.began != head->began)
+            continue;
+        if (one->copy < 0)
+            one->due = mr_max(one->due, mr_clock_ms() + SETTLE_MS);
+        replace_copy(one, fd);
+        return true;
+    }
+    return false;
+}
+
+void run_ranks_receive(run_ranks *ranks, int fd)
+{
+    mr_flight_head head;
+    bool known = mr_memfd_page_if_holding(fd, 0, sizeof(mr_flight)) != 0 &&
+                 pread(fd, &head, sizeof head, 0) == sizeof head && head.magic == MR_FLIGHT_MAGIC;
+    ranks->any = true;
+    if (!known)
+        cli_complain("a process gets no report, since it has another version of Moorage");
+    if (!known || !(head.is_copy ? add_copy : add_rank)(ranks, &head, fd))
+        (void)close(fd);
+}
+
+void run_ranks_attend(run_ranks *ranks, bool last_call)
+{
+    for (size_t i = ranks->open.count; i-- != 0;) {
+        rank *one = ranks->open.items[i];
+        if (one->writer != 0 && waitpid(one->writer, NULL, WNOHANG) == 0)
+            continue;
+        one->writer = 0;
+        if (one->recording < 0) {
+            replace_copy(one, -1);
+            free(one->page);
+            free(one);
+            mr_vector_remove(&ranks->open, i);
+        } else if (last_call || !mr_memfd_locked(one->recording, 0, 1)) {
+            start_page(one, true);
+        } else if (one->copy >= 0 && mr_clock_ms() >= one->due) {
+            start_page(one, false);
+        }
+    }
+}

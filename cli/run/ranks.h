@@ -1,0 +1,25 @@
+/* The processes of a run that have sent a flight recording, and the pages that they are owed. */
+#ifndef CLI_RUN_RANKS_H
+#define CLI_RUN_RANKS_H
+
+#include "base/vector.h"
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* Set `page` and leave the rest zero. */
+typedef struct run_ranks {
+    const char *page;
+    mr_vector open;  /* those that still run, or whose page is not finished */
+    mr_vector taken; /* the ranks, and -1, whose page has been given to a process */
+    bool any;
+} run_ranks;
+
+/* Takes over the descriptor of a recording, or of a copy of one. */
+void run_ranks_receive(run_ranks *ranks, int fd);
+
+/* Starts the pages that are due, each in a child process, and forgets the ranks that are done. With
+ * `last_call`, a rank that still runs is treated as ended. */
+void run_ranks_attend(run_ranks *ranks, bool last_call);
+
+#endif

@@ -1,0 +1,306 @@
+#include "record/flight.h"
+
+#include "base/lock.h"
+#include "base/memfd.h"
+#include "base/meta.h"
+#include "base/status.h"
+#include "record/clock.h"
+#include "record/flight_texts.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define CHAIN_BITS 17
+
+/* A program may fail many times in a row, as it tries smaller sizes. */
+#define COPY_INTERVAL_MS 1000
+
+/* What only the writer needs. A link is 1 more than an index in `earlier`, or 0. */
+typedef struct indexes {
+    uint32_t vacant;
+    uint32_t chains[1 << CHAIN_BITS]; /* by the hash of an address */
+    uint32_t next[MR_FLIGHT_EARLIER];
+    mr_flight_texts texts;
+} indexes;
+
+/* Guarded by its lock, which is innermost. */
+static struct recorder {
+    mr_spin lock;
+    bool stopped;
+    mr_flight *flight;
+    indexes *indexes;
+    uint64_t next_copy;
+} recorder;
+
+/* Set before there is an event. */
+static mr_flight_deliver_fn *deliver_file;
+static bool has_python;
+
+static _Thread_local struct {
+    uint32_t id;
+    char name[24];
+} this_thread;
+
+/* ---- The blocks that are older than the events ---- */
+
+static uint32_t *chain_of(const mr_flight_event *event)
+{
+    return &recorder.indexes
+                ->chains[event->record.address * 0x9e3779b97f4a7c15U >> (64 - CHAIN_BITS)];
+}
+
+/* The oldest events have long left the cache, and waiting for them would be a third of the cost.
+ * Inlined, since GCC drops the call of a function that only prefetches. */
+MR_INLINE void prefetch_after(uint64_t number)
+{
+    const mr_flight *flight = recorder.flight;
+    __builtin_prefetch(&flight->events[(number + 6) % MR_FLIGHT_EVENTS], 1);
+    __builtin_prefetch(chain_of(&flight->events[(number + 4) % MR_FLIGHT_EVENTS]), 1);
+    uint32_t link = *chain_of(&flight->events[(number + 2) % MR_FLIGHT_EVENTS]);
+    if (link != 0) {
+        __builtin_prefetch(&flight->earlier[link - 1], 1);
+        __builtin_prefetch(&recorder.indexes->next[link - 1], 1);
+    }
+}
+
+static uint32_t *link_to(const mr_flight_event *event)
+{
+    uint64_t address = event->record.address;
+    uint32_t *link = chain_of(event);
+    while (*link != 0 && (recorder.flight->earlier[*link - 1].record.address != address ||
+                          recorder.flight->earlier[*link - 1].context != event->context))
+        link = &recorder.indexes->next[*link - 1];
+    return link;
+}
+
+static void keep(uint32_t *link, mr_flight_event event)
+{
+    mr_flight *flight = recorder.flight;
+    indexes *own = recorder.indexes;
+    if (*link == 0 && own->vacant != 0) {
+        *link = own->vacant;
+        own->vacant = own->next[*link - 1];
+        own->next[*link - 1] = 0;
+    } else if (*link == 0 && flight->head.earlier_count < MR_FLIGHT_EARLIER) {
+        *link = ++flight->head.earlier_count;
+    } else if (*link == 0) {
+        flight->head.lost_blocks++;
+        return;
+    }
+    /* The address comes last, since the process may die at any instruction. */
+    uint64_t address = event.record.address;
+    event.record.address = 0;
+    flight->earlier[*link - 1] = event;
+    MR_STORE(flight->earlier[*link - 1].record.address, address);
+}
+
+static void forget(uint32_t *link)
+{
+    indexes *own = recorder.indexes;
+    uint32_t gone = *link;
+    recorder.flight->earlier[gone - 1].record.address = 0;
+    *link = own->next[gone - 1];
+    own->next[gone - 1] = own->vacant;
+    own->vacant = gone;
+}
+
+static void retire(const mr_flight_event *event)
+{
+    uint8_t type = event->record.type;
+    uint32_t *link = link_to(event);
+    if (type == MR_RECORD_ALLOCATE)
+        keep(link, *event);
+    else if (*link != 0 && type == MR_RECORD_NAME)
+        recorder.flight->earlier[*link - 1].name = event->name;
+    else if (*link != 0 && (type == MR_RECORD_FREE || type == MR_RECORD_DROP))
+        forget(link);
+}
+
+/* ---- The file ---- */
+
+static int32_t number_in(const char *variable)
+{
+    const char *text = getenv(variable);
+    return text != NULL && *text >= '0' && *text <= '9' ? (int32_t)strtol(text, NULL, 10) : -1;
+}
+
+/* As torchrun, Open MPI, MPICH and Slurm give it. Each of them may run under the next. */
+static int32_t find_rank(void)
+{
+    static const char *const names[][2] = {{"RANK", "WORLD_SIZE"},
+                                           {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                           {"PMI_RANK", "PMI_SIZE"},
+                                           {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
+    for (size_t i = 0; i < MR_COUNT(names); i++) {
+        if (number_in(names[i][0]) >= 0 && number_in(names[i][1]) > 1)
+            return number_in(names[i][0]);
+    }
+    return -1;
+}
+
+/* The mapping holds a lock on the file, by which the reader sees that the process still runs. No
+ * descriptor stays open. */
+static mr_flight *make_and_deliver(void)
+{
+    int fd;
+    if (mr_memfd_create(sizeof(mr_flight), false, &fd) != MOOR_OK)
+        return NULL;
+    int locked = mr_memfd_lock(fd, O_RDWR, 0, 1);
+    mr_flight *flight = mmap(NULL, sizeof *flight, PROT_READ | PROT_WRITE, MAP_SHARED, locked, 0);
+    if (flight != MAP_FAILED) {
+        (void)madvise(flight, sizeof *flight, MADV_DONTFORK);
+        flight->head = (mr_flight_head){.magic = MR_FLIGHT_MAGIC,
+                                        .began = mr_record_nanoseconds(CLOCK_REALTIME),
+                                        .process = getpid(),
+                                        .rank = find_rank()};
+    }
+    if (flight != MAP_FAILED && !deliver_file(fd)) {
+        (void)munmap(flight, sizeof *flight);
+        flight = MAP_FAILED;
+    }
+    if (locked >= 0)
+        (void)close(locked);
+    (void)close(fd);
+    return flight != MAP_FAILED ? flight : NULL;
+}
+
+static void start(void)
+{
+    static const char warning[] =
+        "moorage: warning: this process gets no report, since it cannot hand a recording to "
+        "`moorage run --report`; on several machines, put that command after mpirun or srun\n";
+    recorder.indexes = mr_meta_map(sizeof *recorder.indexes);
+    recorder.flight = recorder.indexes != NULL ? make_and_deliver() : NULL;
+    if (recorder.flight != NULL)
+        return;
+    mr_meta_unmap(recorder.indexes, sizeof *recorder.indexes);
+    recorder.stopped = true;
+    (void)!write(STDERR_FILENO, warning, sizeof warning - 1);
+}
+
+static bool copy_part(int fd, const void *part, size_t size)
+{
+    return pwrite(fd, part, size, (const char *)part - (const char *)recorder.flight) ==
+           (ssize_t)size;
+}
+
+/* The program may go on for so long that the failure leaves the recording. */
+static void deliver_copy(void)
+{
+    const mr_flight *flight = recorder.flight;
+    mr_flight_head head = flight->head;
+    int fd;
+    if (mr_clock_ms() < recorder.next_copy ||
+        mr_memfd_create(sizeof *flight, false, &fd) != MOOR_OK)
+        return;
+    head.is_copy = true;
+    if (pwrite(fd, &head, sizeof head, 0) == sizeof head &&
+        copy_part(fd, flight->events,
+                  mr_min(head.end, MR_FLIGHT_EVENTS) * sizeof *flight->events) &&
+        copy_part(fd, flight->earlier, head.earlier_count * sizeof *flight->earlier) &&
+        copy_part(fd, flight->words, head.word_count * sizeof *flight->words))
+        (void)deliver_file(fd);
+    (void)close(fd);
+    recorder.next_copy = mr_clock_ms() + COPY_INTERVAL_MS;
+}
+
+/* The caller's errno and message stay, and the thread is not cancelled with the lock held. */
+static MR_NOINLINE void unnoticed(void (*work)(void))
+{
+    char message[MR_MESSAGE_SIZE];
+    int error = errno;
+    int cancellation;
+    (void)snprintf(message, sizeof message, "%s", moor_error_message());
+    (void)pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    work();
+    (void)pthread_setcancelstate(cancellation, NULL);
+    mr_set_message("%s", message);
+    errno = error;
+}
+
+/* ---- Events ---- */
+
+static void put(mr_flight_event event)
+{
+    mr_flight_head *head = &recorder.flight->head;
+    mr_flight_event *place = &recorder.flight->events[head->end % MR_FLIGHT_EVENTS];
+    if (head->end - head->first == MR_FLIGHT_EVENTS) {
+        prefetch_after(head->first);
+        retire(place);
+        MR_STORE(head->first, head->first + 1);
+        atomic_signal_fence(memory_order_seq_cst);
+    }
+    event.number = head->end;
+    *place = event;
+    MR_STORE(head->end, head->end + 1);
+    if (event.record.type == MR_RECORD_FAILURE)
+        unnoticed(deliver_copy);
+}
+
+static MR_NOINLINE void register_thread(void)
+{
+    this_thread.id = (uint32_t)syscall(SYS_gettid);
+    (void)prctl(PR_GET_NAME, stpcpy(this_thread.name, "thread "));
+}
+
+void mr_flight_append(uint32_t context, const uint64_t *record)
+{
+    mr_python_frame frames[MR_FLIGHT_FRAMES];
+    if (MR_UNLIKELY(this_thread.id == 0))
+        register_thread();
+    mr_flight_event event = {.time = mr_record_nanoseconds(CLOCK_MONOTONIC_COARSE),
+                             .context = context,
+                             .thread = this_thread.id};
+    memcpy(&event.record, record, offsetof(mr_record_block, size));
+    if (event.record.depth != 0)
+        return;
+    const uint64_t *rest = record + offsetof(mr_record_block, size) / MR_RECORD_WORD;
+    bool asks = event.record.type == MR_RECORD_ALLOCATE || event.record.type == MR_RECORD_FAILURE;
+    size_t count = asks && has_python ? mr_python_frames(frames, MR_COUNT(frames)) : 0;
+    event.record.size = asks ? *rest : 0;
+
+    mr_spin_lock(&recorder.lock);
+    if (MR_UNLIKELY(recorder.flight == NULL && !recorder.stopped))
+        unnoticed(start);
+    if (recorder.flight != NULL) {
+        mr_flight_texts *texts = &recorder.indexes->texts;
+        if (count != 0)
+            event.stack = mr_flight_stack(texts, recorder.flight, frames, count);
+        else if (asks && has_python)
+            event.stack = mr_flight_bare_stack(texts, recorder.flight, this_thread.name);
+        if (event.record.type == MR_RECORD_NAME) {
+            char name[MOOR_NAME_SIZE + 1] = "";
+            memcpy(name, rest, mr_min(event.record.stream, MOOR_NAME_SIZE));
+            event.name = mr_flight_name(texts, recorder.flight, name);
+        }
+        put(event);
+    }
+    mr_spin_unlock(&recorder.lock);
+}
+
+static void find_python(void)
+{
+    has_python = mr_python_find();
+}
+
+uint32_t mr_flight_join(mr_flight_deliver_fn *deliver)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static uint32_t contexts;
+    (void)pthread_once(&once, find_python);
+    mr_spin_lock(&recorder.lock);
+    deliver_file = deliver;
+    uint32_t number = ++contexts;
+    mr_spin_unlock(&recorder.lock);
+    return number;
+}
+
+void mr_flight_reset_in_child(void)
+{
+    recorder = (struct recorder){0};
+    this_thread.id = 0;
+}

@@ -1,0 +1,173 @@
+#include "record/python.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Offsets in bytes, for 64-bit builds with the GIL. */
+typedef struct layout {
+    const char *version;
+    /* In a thread's state: its innermost frame, or a structure that has that at `indirect`. */
+    int frame, indirect;
+    /* In a frame. One whose `owner` is above 2 is the interpreter's own. */
+    int previous, code, instruction, owner;
+    /* In a code object. Without `instructions`, a frame has the instruction's index. */
+    int file, name, first_line, instructions;
+    /* In a string: where its characters are, if they are ASCII and if not. */
+    int ascii, wide;
+} layout;
+
+#define NONE (-1)
+
+static const layout layouts[] = {
+    {"3.10.", 24, NONE, 24, 32, 96, NONE, 104, 112, 40, NONE, 48, 72},
+    {"3.11.", 56, 8, 48, 32, 56, NONE, 112, 120, 72, 184, 48, 72},
+    {"3.12.", 56, 0, 8, 0, 56, 70, 112, 120, 68, 192, 40, 56},
+    {"3.13.", 72, NONE, 8, 0, 56, 70, 112, 120, 68, 200, 40, 56},
+    {"3.14.", 72, NONE, 8, 0, 56, 74, 112, 120, 68, 208, 40, 56},
+};
+
+/* These are the same in all of them. */
+enum {
+    OBJECT_TYPE = 8,
+    STRING_LENGTH = 16,
+    STRING_STATE = 32,
+    STATE_COMPACT = 0x20,
+    STATE_ASCII = 0x40,
+    REFERENCE_TAGS = 3
+};
+
+static struct {
+    layout at;
+    int (*is_initialized)(void);
+    const char *(*this_thread)(void);
+    int (*line_at)(const char *code, int offset);
+    const char *code_type;
+    const char *string_type;
+} python;
+
+static uint64_t word_at(const char *object, ptrdiff_t offset)
+{
+    uint64_t word;
+    memcpy(&word, object + offset, sizeof word);
+    return word;
+}
+
+static const char *pointer_at(const char *object, int offset)
+{
+    return (const char *)(uintptr_t)word_at(object, offset);
+}
+
+static int int_at(const char *object, int offset)
+{
+    int number;
+    memcpy(&number, object + offset, sizeof number);
+    return number;
+}
+
+static bool find_symbol(const char *name, void *pointer)
+{
+    void *found = dlsym(RTLD_DEFAULT, name);
+    memcpy(pointer, (void *)&found, sizeof found);
+    return found != NULL;
+}
+
+bool mr_python_find(void)
+{
+    const char *(*version)(void);
+    void *usual; /* a build that traces references has larger objects, and renames this */
+    if (sizeof(void *) != 8 || !find_symbol("Py_GetVersion", (void *)&version) ||
+        !find_symbol("PyModule_Create2", (void *)&usual) ||
+        !find_symbol("Py_IsInitialized", (void *)&python.is_initialized) ||
+        !find_symbol("PyGILState_GetThisThreadState", (void *)&python.this_thread) ||
+        !find_symbol("PyCode_Addr2Line", (void *)&python.line_at) ||
+        !find_symbol("PyCode_Type", (void *)&python.code_type) ||
+        !find_symbol("PyUnicode_Type", (void *)&python.string_type))
+        return false;
+    const char *text = version();
+    for (size_t i = 0; i < MR_COUNT(layouts) && strstr(text, "free-threading") == NULL; i++) {
+        if (strncmp(text, layouts[i].version, strlen(layouts[i].version)) == 0)
+            python.at = layouts[i];
+    }
+    return python.at.version != NULL;
+}
+
+typedef struct characters {
+    const char *first;
+    size_t count;
+    size_t width;
+} characters;
+
+/* None for an instance of a subclass. */
+MR_INLINE characters characters_of(const char *string)
+{
+    int state = int_at(string, STRING_STATE);
+    if (pointer_at(string, OBJECT_TYPE) != python.string_type || (state & STATE_COMPACT) == 0)
+        return (characters){0};
+    return (characters){string + (state & STATE_ASCII ? python.at.ascii : python.at.wide),
+                        word_at(string, STRING_LENGTH), (size_t)state >> 2 & 7};
+}
+
+/* Code comes and goes at the same addresses, as a notebook's cells do. So the key also has the
+ * function's name and first line, and the last 16 characters of the file's name. */
+static uint64_t key_of(const char *code, int offset)
+{
+    characters file = characters_of(pointer_at(code, python.at.file));
+    uint64_t place =
+        (uint64_t)(uint32_t)int_at(code, python.at.first_line) << 32 | (uint32_t)offset;
+    uint64_t key = (uintptr_t)code * 0x9e3779b97f4a7c15U + place * 0xbf58476d1ce4e5b9U +
+                   word_at(code, python.at.name) * 0xd6e8feb86659fd93U;
+    /* A word may begin in the string's header. Should that change, a frame is kept twice. */
+    ptrdiff_t size = (ptrdiff_t)(file.count * file.width);
+    for (ptrdiff_t end = size; end > 0 && end > size - 16 * (ptrdiff_t)file.width; end -= 8)
+        key = (key ^ key >> 29 ^ word_at(file.first, end - 8)) * 0x94d049bb133111ebU;
+    return key;
+}
+
+size_t mr_python_frames(mr_python_frame *frames, size_t room)
+{
+    const layout *at = &python.at;
+    /* An interpreter that ends first says so, and then frees the state of its other threads. */
+    const char *thread = python.is_initialized() ? python.this_thread() : NULL;
+    const char *frame = thread != NULL ? pointer_at(thread, at->frame) : NULL;
+    size_t count = 0;
+    if (frame != NULL && at->indirect != NONE)
+        frame = pointer_at(frame, at->indirect);
+    for (; frame != NULL && count < room; frame = pointer_at(frame, at->previous)) {
+        if (at->owner != NONE && frame[at->owner] > 2)
+            continue;
+        const char *code =
+            (const char *)(uintptr_t)(word_at(frame, at->code) & ~(uint64_t)REFERENCE_TAGS);
+        if (code == NULL || pointer_at(code, OBJECT_TYPE) != python.code_type)
+            break;
+        int offset = at->instructions == NONE
+                         ? 2 * int_at(frame, at->instruction)
+                         : (int)(pointer_at(frame, at->instruction) - code - at->instructions);
+        frames[count++] = (mr_python_frame){code, offset, key_of(code, offset)};
+    }
+    return count;
+}
+
+/* A longer one loses its beginning, since the end of a path says the most. */
+static char *put_string(char *to, const char *string, size_t room)
+{
+    characters text = characters_of(string);
+    char *first = to + room;
+    for (size_t i = text.count; i != 0 && first - to >= 4; i--) {
+        uint32_t code = 0;
+        memcpy(&code, text.first + (i - 1) * text.width, mr_min(text.width, sizeof code));
+        int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+        for (int left = more; left != 0; left--, code >>= 6)
+            *--first = (char)(0x80 | (code & 0x3f));
+        *--first = (char)(more != 0 ? 0xff80U >> more | code : code != 0 ? code : '?');
+    }
+    size_t length = (size_t)(to + room - first);
+    return (char *)memmove(to, first, length) + length;
+}
+
+void mr_python_describe(const mr_python_frame *frame, char text[MR_PYTHON_TEXT_SIZE])
+{
+    char *end = put_string(text, pointer_at(frame->code, python.at.name), 128);
+    end = put_string(stpcpy(end, " ("), pointer_at(frame->code, python.at.file), 384);
+    (void)snprintf(end, 16, ":%d)", python.line_at(frame->code, frame->offset));
+}

@@ -1,0 +1,277 @@
+"""`moorage run --report` on whole programs."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import rig
+
+MOORAGE = rig.BUILD / "moorage"
+START = (
+    "import moorage, os, signal, sys, time; MIB = 1 << 20; "
+    "pool = moorage.default_context().pool()\n"
+)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MOORAGE_BACKEND", "sim")
+    monkeypatch.setenv("MOORAGE_LIMIT", "256MiB")
+    for name in "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID":
+        monkeypatch.delenv(name, raising=False)
+    return tmp_path
+
+
+def start(program, *options, python=sys.executable, first=START, **pipes):
+    with open("job.py", "w", encoding="utf-8") as file:  # noqa: PTH123
+        file.write(first + textwrap.dedent(program).lstrip("\n"))
+    command = [
+        MOORAGE,
+        "run",
+        "--no-preload",
+        "--report",
+        "m.html",
+        *options,
+        "--",
+        python,
+        "job.py",
+    ]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8", **pipes)
+
+
+def finish(process, status=0):
+    """Standard error, with no folders and with single spaces."""
+    with process:
+        text = process.stderr.read()
+    assert process.returncode == status, text
+    assert "Sanitizer" not in text
+    return re.sub(r" +", " ", re.sub(r"\(/\S*/", "(", text))
+
+
+def pages(folder):
+    found = sorted(folder.glob("*.html"))
+    assert all(page.read_text().endswith("</html>\n") for page in found)
+    return [page.name for page in found]
+
+
+def test_running_out_names_the_request_the_holders_and_the_card(folder):
+    program = """
+        def weights():
+            return [pool.alloc(40 * MIB) for _ in range(4)]
+        held = weights(), pool.alloc(20 * MIB)
+        pool.alloc(100 * MIB)
+    """
+    text = finish(start(program, "--spill", "1MiB"), 1)
+    assert text.count("Out of memory") == 1
+    assert "a request for 100.00 MiB failed with 180.00 MiB live" in text
+    assert "The request came from <module> (job.py:5)" in text
+    assert re.search(r"160.00 MiB 88.9% 4 blocks \S+ \(job.py:3\)\n", text)
+    assert "20.00 MiB 11.1% 1 block <module> (job.py:4)\n" in text
+    assert "a card that has 280 MiB free" in text
+    assert pages(folder) == ["m.html"]
+
+
+@pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGABRT])
+def test_a_crash_loses_nothing_and_keeps_its_status(folder, death):
+    program = f"""
+        import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        held = pool.alloc(3 * MIB)
+        os.kill(os.getpid(), {death.value})
+    """
+    assert "3.00 MiB 100.0% 1 block <module> (job.py:3)" in finish(start(program), -death)
+    assert sorted(path.name for path in folder.iterdir()) == ["job.py", "m.html"]
+
+
+def test_each_rank_and_each_further_process_has_its_page(folder):
+    program = """
+        for rank in 0, 1, 1:
+            if os.fork() == 0:
+                os.environ.update(RANK=str(rank), WORLD_SIZE="2")
+                held = moorage.Context().pool().alloc((rank + 1) * MIB)
+                os.closerange(3, 1024)
+                os._exit(0)
+            print(os.wait()[0], file=sys.stderr)
+        held = pool.alloc(5 * MIB)
+    """
+    text = finish(start(program))
+    ids = re.findall(r"^\d+$", text, re.MULTILINE)
+    assert set(pages(folder)) == {
+        "m.html",
+        "m.rank0.html",
+        "m.rank1.html",
+        f"m.rank1.{ids[2]}.html",
+    }
+    assert f"rank 0, process {ids[0]}:\nLive memory on device 0 peaks at 1.00 MiB" in text
+    assert f"rank 1, process {ids[1]}:\nLive memory on device 0 peaks at 2.00 MiB" in text
+
+
+@pytest.mark.skipif(rig.SANITIZED, reason="its replays take too long")
+def test_a_long_run_is_bounded_and_keeps_the_holders_of_old_blocks():
+    program = """
+        import random, re
+        def size_of_recording():
+            pattern = r"memfd:moorage.*\\n(?:.*\\n){3}Rss: +(\\d+)"
+            found = re.findall(pattern, open("/proc/self/smaps").read())
+            return max(map(int, found))
+        weights = [pool.alloc(MIB) for _ in range(100)]
+        source, slots, sizes = random.Random(1), [None] * 3000, []
+        for step in range(300_000):
+            slots[source.randrange(3000)] = pool.alloc(1024)
+            if step == 50_000:
+                del weights[60:]
+            if step % 100_000 == 99_999:
+                sizes.append(size_of_recording())
+        assert 8000 < sizes[0] and sizes[2] <= sizes[0] + 8, sizes
+        pool.alloc(999 * MIB)
+    """
+    text = finish(start(program), 1)
+    assert "AssertionError" not in text
+    assert re.search(r"60.00 MiB \S+ 60 blocks \S+ \(job.py:7\)\n", text)
+    assert re.search(r"2.93 MiB \S+ 3000 blocks <module> \(job.py:10\)\n", text)
+    assert "this part of the run" in text
+
+
+def test_a_failure_is_reported_while_the_program_hangs_and_is_not_replaced(folder):
+    program = """
+        held = pool.alloc(200 * MIB)
+        try:
+            pool.alloc(100 * MIB)
+        except moorage.OutOfMemoryError:
+            for _ in range(70_000):
+                pool.alloc(1)
+        sys.stdin.read()
+    """
+    process = start(program, stdin=subprocess.PIPE)
+    assert "which still runs" in process.stderr.readline()
+    assert "100.00 MiB failed with 200.00 MiB live" in process.stderr.readline()
+    page = (folder / "m.html").read_text()
+    process.stdin.close()
+    assert "report of its last failed allocation is in m.html" in finish(process)
+    assert (folder / "m.html").read_text() == page
+
+
+WAITS = """
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+    held = pool.alloc(MIB)
+    print("ready", file=sys.stderr)
+    while True:
+        time.sleep(0.01)
+"""
+
+
+def test_signals_reach_the_program(folder):
+    process = start(WAITS)
+    assert process.stderr.readline() == "ready\n"
+    process.kill()
+    assert finish(process, -signal.SIGKILL) == ""
+    process = start(WAITS)
+    assert process.stderr.readline() == "ready\n"
+    process.terminate()
+    assert "peaks at 1.00 MiB" in finish(process, 7)
+    assert pages(folder) == ["m.html"]
+
+
+def test_a_recording_can_be_made_beside_it():
+    assert "peaks at 1.00 MiB" in finish(start("pool.alloc(MIB)", "--trace", "t"))
+    assert b"peaks at 1.00 MiB" in subprocess.check_output([MOORAGE, "report", "t", "--text"])
+
+
+def test_what_cannot_be_reported_is_said(folder):
+    assert "no process allocated through Moorage" in finish(start(""))
+    assert "cannot write absent/m.html" in finish(start("", "--report", "absent/m.html"), 2)
+    assert "takes the name of a file" in finish(start("", "--report", "."), 2)
+    assert "cannot run absent" in finish(start("", python="absent"), 127)
+    program = """
+        import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (MIB, MIB))
+        held = pool.alloc(MIB), pool.alloc(MIB)
+    """
+    assert finish(start(program)).count("warning: this process gets no report") == 1
+    assert pages(folder) == []
+
+
+def test_a_program_that_writes_over_its_recording_gets_a_plain_answer():
+    program = """
+        import ctypes, random
+        held = [pool.alloc(MIB) for _ in range(50)]
+        spans = [[int(end, 16) for end in line.split()[0].split("-")]
+                 for line in open("/proc/self/maps") if "memfd:moorage" in line]
+        (first,) = [first for first, end in spans if end - first > 64 * MIB]
+        source = random.Random(int(os.environ["SEED"]))
+        for _ in range(100):
+            ctypes.memset(first + source.randrange(32, 3200), source.randrange(256), 1)
+        os._exit(0)
+    """
+    for seed in range(4):
+        text = finish(start(program, env={**os.environ, "SEED": str(seed)}))
+        assert "no report of process" in text or "The whole report" in text
+
+
+# ctypes lets go of the GIL for each call, as PyTorch does.
+WITH_CTYPES = f"""\
+import ctypes, threading, _thread, time; from ctypes import byref, c_size_t, c_void_p; \
+moorage = ctypes.CDLL({str(rig.BUILD / "libmoorage.so")!r}); \
+context, pool = c_void_p(), c_void_p(); \
+moorage.moor_open(None, byref(context)); moorage.moor_pool_default(context, 0, 0, byref(pool)); \
+request = lambda size: (pool, c_size_t(size << 20), None, byref(c_void_p()))
+"""
+
+
+@pytest.mark.skipif(rig.SANITIZED, reason="other interpreters have no sanitizer")
+@pytest.mark.parametrize("minor", range(10, 15))
+def test_each_python_has_its_lines(minor):
+    python = sys.executable if minor == sys.version_info.minor else shutil.which(f"python3.{minor}")
+    if python is None or subprocess.run([python, "-V"], capture_output=True).returncode != 0:
+        pytest.skip("that Python is not installed")
+    program = """
+        def größe(depth):
+            return größe(depth - 1) if depth else moorage.moor_alloc(*request(9))
+        größe(100)
+        def 生成():
+            yield moorage.moor_alloc(*request(8))
+        class Layer:
+            def __init__(self):
+                list(生成())
+                moorage.moor_alloc(*request(7))
+        Layer()
+        for cell in 6, 5:
+            exec(compile("moorage.moor_alloc(*request(cell))", f"😀{cell}.py", "exec"))
+        thread = threading.Thread(target=lambda: moorage.moor_alloc(*request(4)))
+        thread.start(); thread.join()
+        bare = request(3)
+        open("/proc/thread-self/comm", "w").write("pt_autograd_0")
+        _thread.start_new_thread(moorage.moor_alloc, bare)
+        while not bare[3]._obj:
+            time.sleep(0.01)
+        time.sleep(0.2)
+    """
+    text = finish(start(program, python=python, first=WITH_CTYPES))
+    assert re.findall(r"(\d)\.00 MiB \S+ 1 block (.*)", text) == [
+        ("9", "größe (job.py:3)"),
+        ("8", "生成 (job.py:6)"),
+        ("7", "__init__ (job.py:10)"),
+        ("6", "<module> (😀6.py:1)"),
+        ("5", "<module> (😀5.py:1)"),
+        ("4", "<lambda> (job.py:14)"),
+        ("3", "backward pass"),
+    ]
+
+
+@pytest.mark.skipif(rig.SANITIZED, reason="the preload would come before the sanitizer")
+def test_under_the_preload_a_block_is_named_after_its_library(monkeypatch):
+    monkeypatch.setenv("MOORAGE_BACKEND", "cuda")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(rig.BUILD / "tests/backend/cuda_stand_in"))
+    monkeypatch.setenv("LD_PRELOAD", str(rig.BUILD / "libmoorage-preload.so"))
+    program = """
+        from ctypes import CDLL, byref, c_size_t, c_void_p
+        driver, context = CDLL("libcuda.so.1"), c_void_p()
+        assert driver.cuInit(0) == driver.cuDevicePrimaryCtxRetain(byref(context), 0) == 0
+        assert driver.cuCtxPushCurrent_v2(context) == 0
+        assert driver.cuMemAlloc_v2(byref(c_void_p()), c_size_t(64 << 20)) == 0
+    """
+    assert re.search(r"64.00 MiB \S+ 1 block (libffi|_ctypes)", finish(start(program, first="")))
