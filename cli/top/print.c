@@ -34,9 +34,10 @@ static const struct {
     [MR_TOP_TAG] = {"tag", "tags", MR_TOP_FIGURES},
 };
 
-#define EACH_ROW(row, process)                                                                     \
-    for (const mr_top_row *row = (process)->table.rows;                                            \
-         (row) != (process)->table.rows + (process)->table.count; (row)++)
+static const mr_top_row *end_of_rows(const top_process *process)
+{
+    return process->table.rows + process->table.count;
+}
 
 static bool same_place(const mr_top_row *a, const mr_top_row *b)
 {
@@ -59,8 +60,7 @@ static void print_line(FILE *out, const char *label, const mr_top_row *row, size
 
 static void print_rows(FILE *out, const top_process *process)
 {
-    EACH_ROW(row, process)
-    {
+    for (const mr_top_row *row = process->table.rows; row != end_of_rows(process); row++) {
         char label[128];
         if (row == process->table.rows || !same_place(row, row - 1)) {
             char device[16] = "";
@@ -112,8 +112,7 @@ static void print_json_group(FILE *out, const top_process *process, mr_top_group
 {
     const char *comma = "";
     (void)fprintf(out, ", \"%s\": [", groups[group].list);
-    EACH_ROW(row, process)
-    {
+    for (const mr_top_row *row = process->table.rows; row != end_of_rows(process); row++) {
         if (row->group != group)
             continue;
         (void)fputs(comma, out);
@@ -165,8 +164,7 @@ static void print_family(FILE *out, const mr_vector *processes, mr_top_group gro
     begin_family(out, family, figures[figure].help);
     for (size_t i = 0; i < processes->count; i++) {
         const top_process *process = processes->items[i];
-        EACH_ROW(row, process)
-        {
+        for (const mr_top_row *row = process->table.rows; row != end_of_rows(process); row++) {
             if (row->group != group)
                 continue;
             begin_sample(out, family, process);

@@ -292,7 +292,7 @@ static void overlong_input_is_refused(void **state)
     assert_false(load_bytes(text, sizeof text));
     assert_contains(error.text, "line 2: it is longer than the limit");
 
-    memcpy(text + sizeof HEADER - 1, "\"free,0x1", 9);
+    *stpcpy(text + sizeof HEADER - 1, "\"free,0x1") = 'x';
     for (size_t i = 100; i < sizeof text; i += 100)
         text[i] = '\n';
     assert_false(load_bytes(text, sizeof text));
