@@ -6,6 +6,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#define PRELOAD "preload:"
+
 enum {
     LABEL_WIDTH = 25,
     FIGURE_WIDTH = 11
@@ -72,7 +74,12 @@ static void print_rows(FILE *out, const top_process *process)
         }
         if (row->group == MR_TOP_TOTAL)
             continue;
-        (void)snprintf(label, sizeof label, "    %s %.80s", groups[row->group].word, row->name);
+        /* Shorter, since the column is narrow. */
+        bool library =
+            row->group == MR_TOP_CLIENT && strncmp(row->name, PRELOAD, strlen(PRELOAD)) == 0;
+        (void)snprintf(label, sizeof label, "    %s %.80s",
+                       library ? "in" : groups[row->group].word,
+                       row->name + (library ? strlen(PRELOAD) : 0));
         print_line(out, label, row, groups[row->group].figures);
     }
 }

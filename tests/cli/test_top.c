@@ -179,6 +179,8 @@ static void hold_some_of_everything(void)
     must_do(moor_free(context, take(pool, 4 * MR_MIB), NULL));
     must_do(moor_client_get(context, "solver", &client));
     must_do(moor_client_count(client, MOOR_DEVICE, 0, 1000));
+    must_do(moor_client_get(context, "preload:libnccl.so.2", &client));
+    must_do(moor_client_count(client, MOOR_DEVICE, 0, 2000));
 
     moor_pool_options limited = {sizeof limited, .device = 1, .limit = 8 * MR_MIB};
     must_do(moor_pool_create(context, &limited, &other));
@@ -200,6 +202,7 @@ static void the_table_has_each_device_client_and_tag(void **state)
     assert_string_equal(
         strchr(strchr(out, '\n') + 1, '\n') + 1,
         "  sim:0 device             46.00 MiB   4.00 MiB          -  32.00 MiB          -\n"
+        "    in libnccl.so.2         1.95 KiB\n"
         "    client solver             1000 B\n"
         "    tag cache               6.00 MiB          -          -          -          -\n"
         "    tag parent              8.00 MiB   4.00 MiB          -          -          -\n"
