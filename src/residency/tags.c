@@ -12,7 +12,7 @@ moor_status mr_pool_tag(moor_pool *pool, const char *tag)
     if (status == MOOR_OK && tag != NULL)
         status = mr_pool_check_unprotected(pool);
     if (status == MOOR_OK)
-        (void)snprintf(pool->tag, sizeof pool->tag, "%s", tag != NULL ? tag : "");
+        mr_pool_set_tag(pool, tag != NULL ? tag : "");
     mr_mutex_unlock(&pool->heap->lock);
     return status;
 }
