@@ -34,6 +34,7 @@ from harness.sections import (
     scale,
     slack,
     sleep,
+    spill,
 )
 
 
@@ -62,6 +63,7 @@ SECTIONS = {
     "model-cap": Section(models.cap, needs_gpu=True, programs=(models.PACKAGE,)),
     "model-bits": Section(models.bits, needs_gpu=True, programs=(models.PACKAGE,)),
     "torch-moves": Section(models.moves, needs_gpu=True, programs=(models.PACKAGE,)),
+    "spill": Section(spill.run, needs_gpu=True, programs=(models.PACKAGE,)),
     "busy": Section(busy.run, uses_traces=True, programs=(build.CLI,)),
     "fixed": Section(fixed.run, uses_traces=True, programs=("bench_fixed",)),
     "lookup": Section(lookup.run, programs=("bench_lookup",)),

@@ -152,6 +152,12 @@ MOOR_API moor_status moor_alloc(moor_pool *pool, size_t size, moor_stream *strea
  * fixed pool. If the block can be exported (share.h) they are zeroed first, and the call waits for
  * that. */
 #define MOOR_ALLOC_OWN_PAGES 0x2u
+/* The caller has another way if there is no room. So the block does not spill (pool.h), and a
+ * failure is none to statistics, events and recordings. */
+#define MOOR_ALLOC_TENTATIVE 0x4u
+/* For a pool that spills: all of the block lies in RAM, and stays there. It is for data that is
+ * seldom used. It cannot have its own pages or an address. */
+#define MOOR_ALLOC_IN_RAM 0x8u
 
 typedef struct moor_alloc_options {
     size_t struct_size;

@@ -164,6 +164,47 @@ FUNCTION(pool_stats)
         FIGURE(spilled_live), FIGURE(peak_spilled), FIGURE(spill_limit));
 }
 
+/* Whether the innermost frame of each other thread runs one of those code objects; -1 on failure.
+ * No Python code runs meanwhile, not even a collection, so the answer holds until the GIL goes. */
+static int others_are_in(PyObject *codes)
+{
+    int collecting = PyGC_Disable();
+    PyObject *list_frames = PySys_GetObject("_current_frames");
+    PyObject *frames = list_frames != NULL ? PyObject_CallNoArgs(list_frames) : NULL;
+    PyObject *thread, *frame;
+    int inside = frames != NULL;
+    for (Py_ssize_t at = 0; inside == 1 && PyDict_Next(frames, &at, &thread, &frame);) {
+        if (PyLong_AsUnsignedLong(thread) == PyThread_get_thread_ident())
+            continue;
+        PyObject *code = (PyObject *)PyFrame_GetCode((PyFrameObject *)frame);
+        inside = PySequence_Contains(codes, code);
+        Py_DECREF(code);
+    }
+    Py_XDECREF(frames);
+    if (collecting)
+        (void)PyGC_Enable();
+    return PyErr_Occurred() ? -1 : inside;
+}
+
+FUNCTION(others_are_in)
+{
+    PyObject *codes;
+    int inside = PyArg_ParseTuple(args, "O", &codes) ? others_are_in(codes) : -1;
+    return inside >= 0 ? PyBool_FromLong(inside) : NULL;
+}
+
+/* Keeps the GIL throughout. */
+FUNCTION(pool_unspill_alone)
+{
+    handle *pool;
+    PyObject *codes;
+    int inside = PyArg_ParseTuple(args, "O&O", as_handle, &pool, &codes) ? others_are_in(codes) : -1;
+    moor_status status = inside == 1 ? moor_pool_unspill(pool->held.object) : MOOR_OK;
+    if (status != MOOR_OK && status != MOOR_ERR_OUT_OF_MEMORY && status != MOOR_ERR_BUSY)
+        return fail(status);
+    return inside >= 0 ? PyBool_FromLong(inside && status == MOOR_OK) : NULL;
+}
+
 /* The calls that take a pool alone, or with one number. */
 #define ON_POOL(name)                                                                              \
     FUNCTION(name)                                                                                 \
@@ -198,5 +239,5 @@ PyMethodDef pool_functions[] = {
     ENTRY(pool_cancel),      ENTRY(pool_create),    ENTRY(pool_default),     ENTRY(pool_grant),
     ENTRY(pool_on_pressure), ENTRY(pool_query),     ENTRY(pool_reset_peaks), ENTRY(pool_revoke),
     ENTRY(pool_set_limit),   ENTRY(pool_set_spill), ENTRY(pool_stats),       ENTRY(pool_tag),
-    ENTRY(pool_trim),        ENTRY(pool_unspill),   ENTRY(pool_wait),        {0},
+    ENTRY(pool_trim),        ENTRY(pool_unspill),   ENTRY(pool_wait), ENTRY(others_are_in), ENTRY(pool_unspill_alone), {0},
 };

@@ -89,6 +89,7 @@ static const struct {
     {.name = "MOORAGE_STRICT"},
     /* The Python package reads these. */
     {.name = "MOORAGE_CACHE_DIR"},
+    {.name = "MOORAGE_OFFLOAD"},
 };
 
 const char *mr_setting_name(size_t index)

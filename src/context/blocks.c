@@ -14,7 +14,9 @@ moor_status moor_alloc_with(moor_pool *pool, size_t size, moor_stream *stream,
     if (options != NULL)
         MR_TRY(mr_struct_read(&given, sizeof given, options));
     moor_status status = mr_alloc(pool, size, stream, &given, pointer);
-    return mr_recording() ? mr_record_alloc(status, pool, size, stream, pointer) : status;
+    if (!mr_recording() || (status != MOOR_OK && (given.flags & MOOR_ALLOC_TENTATIVE) != 0))
+        return status;
+    return mr_record_alloc(status, pool, size, stream, pointer);
 }
 
 /* Whether even a hit must call the recorder or the driver. */

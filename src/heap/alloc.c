@@ -58,6 +58,8 @@ static moor_status take_or_grow(mr_request *request)
     }
     if (status == MOOR_ERR_OUT_OF_MEMORY && request->effort == MR_HARD)
         MR_TRY(mr_take_elsewhere(request));
+    if (status == MOOR_ERR_OUT_OF_MEMORY && request->effort == MR_HARD && request->block == 0)
+        MR_TRY(mr_take_beside_spilled(request));
     return request->block != 0 ? MOOR_OK : status;
 }
 
@@ -74,7 +76,7 @@ static moor_status take_alone(mr_request *request)
 static moor_status take_spilled(mr_request *request)
 {
     request->effort = MR_HARD;
-    request->zone = &request->arena->zones[MR_SPILL];
+    request->zone = &request->arena->zones[request->in_ram ? MR_RAM : MR_SPILL];
     MR_TRY(request->pool->heap->policy->grow(request));
     return mr_take(request, request->zone);
 }
@@ -215,6 +217,8 @@ static MR_NOINLINE moor_status slow_path(mr_request *request, placement place,
         (void)snprintf(cause, sizeof cause, "%s", moor_error_message());
         if (!request->spills && mr_pool_relieve(request->pool, request->asked, argument, tries))
             continue;
+        if (request->tentative)
+            return out_of_memory(request, cause);
         if (!request->spills && MR_LOAD(request->pool->heap->spill.limit) != 0 &&
             !request->own_pages && !place.required) {
             request->spills = true;
@@ -227,18 +231,33 @@ static MR_NOINLINE moor_status slow_path(mr_request *request, placement place,
     }
 }
 
+static moor_status read_flags(mr_request *request, const moor_alloc_options *options)
+{
+    const mr_heap *heap = request->pool->heap;
+    uint64_t flags = options->flags & ~(uint64_t)MOOR_ALLOC_TENTATIVE;
+    if ((flags &
+         ~(uint64_t)(MOOR_ALLOC_REQUIRE_ADDRESS | MOOR_ALLOC_OWN_PAGES | MOOR_ALLOC_IN_RAM)) != 0)
+        return mr_fail(MOOR_ERR_INVALID, "unknown allocation flags %#" PRIx64, options->flags);
+    request->tentative = flags != options->flags;
+    request->spills = request->in_ram = (flags & MOOR_ALLOC_IN_RAM) != 0;
+    if (request->in_ram && (options->address != NULL || flags != MOOR_ALLOC_IN_RAM))
+        return mr_fail(MOOR_ERR_INVALID, "a block in RAM cannot have its own pages or an address");
+    if (request->in_ram && MR_LOAD(heap->spill.limit) == 0)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "only a pool that may spill has blocks in RAM");
+    request->own_pages = (flags & MOOR_ALLOC_OWN_PAGES) != 0;
+    if (request->own_pages && (options->address != NULL || flags != MOOR_ALLOC_OWN_PAGES))
+        return mr_fail(MOOR_ERR_INVALID, "a block with its own pages cannot choose its address");
+    if (request->own_pages && heap->policy->one_region)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "a fixed pool gives no block its own pages");
+    return MOOR_OK;
+}
+
 static moor_status measure(mr_request *request, const moor_alloc_options *options)
 {
     const mr_heap *heap = request->pool->heap;
     size_t padding = mr_max(options->padding != 0 ? options->padding : heap->padding, heap->tail);
     size_t size = request->asked;
-    if ((options->flags & ~(uint64_t)(MOOR_ALLOC_REQUIRE_ADDRESS | MOOR_ALLOC_OWN_PAGES)) != 0)
-        return mr_fail(MOOR_ERR_INVALID, "unknown allocation flags %#" PRIx64, options->flags);
-    request->own_pages = (options->flags & MOOR_ALLOC_OWN_PAGES) != 0;
-    if (request->own_pages && (options->address != NULL || options->flags != MOOR_ALLOC_OWN_PAGES))
-        return mr_fail(MOOR_ERR_INVALID, "a block with its own pages cannot choose its address");
-    if (request->own_pages && heap->policy->one_region)
-        return mr_fail(MOOR_ERR_UNSUPPORTED, "a fixed pool gives no block its own pages");
+    MR_TRY(read_flags(request, options));
     request->scrubbed = request->own_pages && mr_source_exports(&heap->source);
     if (options->alignment != 0 &&
         (!mr_is_power_of_two(options->alignment) || options->alignment > MOOR_MAX_ALIGNMENT))
@@ -294,7 +313,7 @@ static moor_status allocate(mr_request *request, placement place, moor_stream *a
 {
     MR_TRY(route(request));
     MR_TRY(mr_pool_check_awake(request->pool));
-    if (place.address == 0 && !place.required && !request->own_pages &&
+    if (place.address == 0 && !place.required && !request->own_pages && !request->in_ram &&
         request->pool->heap->policy->claim == NULL) {
         request->arena = mr_arena_find(request->pool, request->stream);
         if (request->arena != NULL)

@@ -5,7 +5,8 @@
  * wherever it is freed; if that needs more than the arena's own order, it is pending until then.
  *
  * Small and large blocks lie in separate zones, so that small survivors pin no large page. A third
- * has the blocks for which the device had no room; see policy/spill.c.
+ * has the blocks for which the device had no room, and a fourth those that asked for RAM; see
+ * policy/spill.c.
  *
  * The block table's lock guards everything that the fast path touches. The binding to a pool and
  * stream, and what says "heap lock", change only with the heap lock held as well.
@@ -21,6 +22,7 @@ enum {
     MR_SMALL,
     MR_LARGE,
     MR_SPILL,
+    MR_RAM,
     MR_ZONES
 };
 
@@ -82,6 +84,7 @@ typedef struct mr_arena {
     mr_block *pending; /* oldest first, linked by `next`; only the heap lock's holder removes */
     mr_block **pending_end;
     size_t pending_bytes;
+    uintptr_t spill_end; /* heap lock: where the pages of its last spilled block end, or 0 */
     size_t spilled; /* bytes of its live blocks that lie in RAM */
     /* Only under a cap on the cache: the extents of all wholly free pages, as they became so. A hit
      * removes none, so some may be in use again. */
@@ -125,7 +128,8 @@ MR_INLINE mr_arena *mr_arena_of(const mr_region *region)
 
 static inline size_t mr_arena_held(const mr_arena *arena)
 {
-    return arena->zones[MR_SMALL].held + arena->zones[MR_LARGE].held + arena->zones[MR_SPILL].held;
+    return arena->zones[MR_SMALL].held + arena->zones[MR_LARGE].held + arena->zones[MR_SPILL].held +
+           arena->zones[MR_RAM].held;
 }
 
 static inline mr_zone *mr_other_zone(mr_arena *arena, const mr_zone *zone)

@@ -39,6 +39,8 @@ typedef struct mr_request {
     bool may_map;         /* see mr_heap_await_mapping */
     bool placed;          /* it may take a free range even of a zone that `defers` */
     bool spills;          /* all else has failed, and it goes to the spill zone */
+    bool in_ram;          /* it `spills` from the start, to the zone that has only RAM */
+    bool tentative;
     bool own_pages;
     bool scrubbed;       /* and they are zeroed, so only memory that no work uses will do */
     bool source_refused; /* the last failure was the source's, not the limit's */

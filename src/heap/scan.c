@@ -128,7 +128,8 @@ static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena
     for (size_t z = 0; z < MR_ZONES && status == MOOR_OK; z++)
         status = list_pages(heap, arena, &arena->zones[z], with_ram);
     /* Its free pages in RAM may not have been listed. */
-    if (status == MOOR_OK && heap->free_pages.count == first && arena->zones[MR_SPILL].held == 0)
+    if (status == MOOR_OK && heap->free_pages.count == first &&
+        arena->zones[MR_SPILL].held + arena->zones[MR_RAM].held == 0)
         mr_arena_note_none_free(arena);
     mr_arena_unlock(arena);
     if (MR_UNLIKELY(heap->nic_hooks != NULL) && displaces(heap, request))

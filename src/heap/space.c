@@ -91,7 +91,7 @@ static void enter_zone(mr_space *space, mr_arena *arena, mr_zone *zone, mr_range
     first->tick = first->counted_tick = 0;
     MR_STORE(space->region.table, &arena->table);
     MR_STORE(space->region.mostly_large, zone == &arena->zones[MR_LARGE]);
-    MR_STORE(space->region.spill, zone == &arena->zones[MR_SPILL]);
+    MR_STORE(space->region.spill, zone >= &arena->zones[MR_SPILL]);
     mr_arena_unlock(arena);
 }
 

@@ -226,3 +226,36 @@ moor_status mr_take_elsewhere(mr_request *request)
         MR_TRY(try_host(request, host));
     return MOOR_OK;
 }
+
+/* Where the request fits a free range and touches no page in RAM, or 0. */
+static uintptr_t start_on_device(const mr_request *request, const mr_range *range)
+{
+    const mr_space *space = mr_arena_space(request->arena, range->start);
+    uintptr_t start = mr_align_up(range->start, request->alignment);
+    for (size_t i = mr_space_index(space, range->start);
+         start + request->size <= mr_range_end(range); i++) {
+        const mr_extent *extent = space->extents.items[i];
+        if (extent->page->in_ram)
+            start = mr_align_up(mr_extent_end(extent), request->alignment);
+        else if (start + request->size <= mr_extent_end(extent))
+            return start;
+    }
+    return 0;
+}
+
+moor_status mr_take_beside_spilled(mr_request *request)
+{
+    mr_request there = *request;
+    there.zone = &request->arena->zones[MR_SPILL];
+    there.spills = true;
+    there.chosen = 0;
+    mr_arena_lock(there.arena);
+    for (const mr_range *range = NULL;
+         there.chosen == 0 &&
+         (range = mr_ranges_next_free(&there.zone->ranges, range, there.size)) != NULL;)
+        there.chosen = start_on_device(&there, range);
+    moor_status status = there.chosen != 0 ? take_locked(&there, there.zone) : MOOR_OK;
+    mr_arena_unlock(there.arena);
+    request->block = there.block;
+    return status;
+}

@@ -15,4 +15,7 @@ moor_status mr_take_at(mr_request *request, uintptr_t address);
 /* From the free ranges of other streams' arenas. Needs the heap lock. */
 moor_status mr_take_elsewhere(mr_request *request);
 
+/* From what is free of the device's pages in its spill zone, such as those that have returned. */
+moor_status mr_take_beside_spilled(mr_request *request);
+
 #endif

@@ -164,21 +164,55 @@ static uintptr_t packed_start(const mr_request *request, const mr_space *space, 
     return start;
 }
 
+/* The gap behind the last block that spilled, if it has room. Else the first that has, or 0. So the
+ * zone is searched only when its addresses run out. */
+static uintptr_t next_gap(const mr_request *request, mr_space **found)
+{
+    uintptr_t start = mr_align_up(request->arena->spill_end, request->alignment);
+    for (*found = request->zone->spaces; *found != NULL; *found = (*found)->next) {
+        if (!mr_region_contains(&(*found)->region, start))
+            continue;
+        const mr_extent *extent = (*found)->extents.items[mr_space_index(*found, start)];
+        if (extent->page == NULL && start + request->size <= mr_extent_end(extent))
+            return mr_align_up(extent->start, request->alignment);
+    }
+    retire_finished(request->pool->heap, request->zone);
+    return find_gap(request, found);
+}
+
 static moor_status populate_to_spill(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
     mr_space *space = NULL;
     size_t scanned;
-    retire_finished(heap, request->zone);
+    uintptr_t gap = next_gap(request, &space);
     MR_TRY(mr_scan(heap, request, &scanned));
-    uintptr_t gap = find_gap(request, &space);
     uintptr_t at = gap != 0 ? packed_start(request, space, gap) : 0;
-    MR_TRY(mr_spill_check(heap, request->size - mr_min(request->size, scanned + (gap - at))));
+    MR_TRY(mr_spill_check(request, request->size - mr_min(request->size, scanned + (gap - at))));
     if (gap == 0)
         MR_TRY(mr_paged_add_space(request, 0, &space, &at));
     MR_TRY(mr_populate(request, space, at));
     request->chosen = at;
+    request->arena->spill_end = mr_align_up(at + request->size, mr_granularity(heap));
     return MOOR_OK;
+}
+
+static moor_status populate_in_ram(mr_request *request)
+{
+    mr_heap *heap = request->pool->heap;
+    mr_space *space = NULL;
+    uintptr_t at = 0;
+    size_t scanned;
+    size_t missing = request->size;
+    MR_TRY(mr_scan(heap, request, &scanned));
+    for (size_t i = 0; i < heap->free_pages.count; i++) {
+        const mr_page *page = heap->free_pages.items[i];
+        missing -= page->in_ram ? mr_min(missing, page->size) : 0;
+    }
+    MR_TRY(mr_spill_check(request, missing));
+    if (!mr_free_run_find(request, 0, &space, &at))
+        MR_TRY(mr_paged_add_space(request, 0, &space, &at));
+    return mr_populate(request, space, at);
 }
 
 /* A free range here may lie in RAM while the device has pages to give, so a block gets new
@@ -187,17 +221,19 @@ static moor_status populate_to_spill(mr_request *request)
 static moor_status grow_to_spill(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
-    if ((request->size < mr_granularity(heap) || mr_arena_sealed(request->arena)) &&
+    moor_status (*populate)(mr_request *) = request->in_ram ? populate_in_ram : populate_to_spill;
+    if ((request->in_ram || request->size < mr_granularity(heap) ||
+         mr_arena_sealed(request->arena)) &&
         fits_a_free_range(request))
         return MOOR_OK;
     MR_TRY(prepare_to_map(request));
-    moor_status status = populate_to_spill(request);
+    moor_status status = populate(request);
     for (size_t held = heap->spill.held; status == MOOR_ERR_OUT_OF_MEMORY;
          held = heap->spill.held) {
         MR_TRY(mr_heap_shed_spill(heap, request->size));
         if (heap->spill.held == held)
             return fits_a_free_range(request) ? MOOR_OK : status;
-        status = populate_to_spill(request);
+        status = populate(request);
     }
     return status;
 }

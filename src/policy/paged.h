@@ -124,7 +124,7 @@ void mr_spill_count(mr_heap *heap, ptrdiff_t change);
 
 /* Whether the device and RAM together have room for new pages of `size` bytes. Those in RAM take
  * long to make, so a block that cannot fit is to get none. */
-moor_status mr_spill_check(const mr_heap *heap, size_t size);
+moor_status mr_spill_check(const mr_request *request, size_t size);
 
 /* populate.c */
 

@@ -101,8 +101,8 @@ static moor_status new_page(mr_request *request, size_t wanted, size_t most, mr_
 static moor_status obtain_page(mr_request *request, size_t wanted, size_t most, mr_page **page)
 {
     moor_status status = MOOR_ERR_OUT_OF_MEMORY;
-    *page = choose_free_page(request, wanted, most, false);
-    if (*page == NULL && !(request->spills && request->source_refused))
+    *page = request->in_ram ? NULL : choose_free_page(request, wanted, most, false);
+    if (*page == NULL && !request->in_ram && !(request->spills && request->source_refused))
         status = new_page(request, wanted, most, page);
     if (*page == NULL && request->spills && status == MOOR_ERR_OUT_OF_MEMORY) {
         *page = choose_free_page(request, wanted, wanted, true);

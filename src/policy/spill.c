@@ -1,6 +1,6 @@
 /* Pages in RAM, for blocks that the device has no room for. They lie only in the spill zones, which
- * no allocation tries until all else has failed, and do not count as reserved. They take long to
- * make, so free ones are kept until a trim. */
+ * no allocation tries until all else has failed, and in the zones of blocks that ask for RAM. They
+ * do not count as reserved. They take long to make, so free ones are kept until a trim. */
 #include "policy/paged.h"
 
 #include "base/bytes.h"
@@ -54,11 +54,13 @@ static moor_status check_machine(const mr_heap *heap, size_t size)
                                                  : mr_budget_driver_ram(size, MR_LOAD(all_spilled));
 }
 
-moor_status mr_spill_check(const mr_heap *heap, size_t size)
+moor_status mr_spill_check(const mr_request *request, size_t size)
 {
+    const mr_heap *heap = request->pool->heap;
     mr_backend *backend = heap->allocator->backend;
-    size_t unused;
-    MR_TRY(backend->ops->free_memory(backend, heap->device->index, &unused));
+    size_t unused = 0;
+    if (!request->in_ram)
+        MR_TRY(backend->ops->free_memory(backend, heap->device->index, &unused));
     size_t in_ram = size - mr_min(size, mr_min(unused, mr_heap_room(heap)));
     return in_ram <= room_of(heap) ? check_machine(heap, in_ram) : over_limit(heap, size);
 }

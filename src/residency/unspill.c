@@ -149,6 +149,6 @@ moor_status mr_heap_unspill(mr_heap *heap)
 {
     if (MR_LOAD(heap->spill.held) == 0)
         return MOOR_OK;
-    MR_TRY(mr_allocator_sync(heap->allocator, heap->device));
+    MR_TRY(mr_allocator_sync_with(heap->allocator, MR_LOAD(heap->access)));
     return mr_reclaim(&(mr_need){heap, bring_all_back, NULL, NULL});
 }

@@ -39,7 +39,9 @@ static size_t check_space(const mr_policy *policy, const mr_space *space)
                              space->arena->heap->cache_limit != 0);
         }
         if (extent->page != NULL && extent->page->in_ram)
-            assert_ptr_equal(space->zone, &space->arena->zones[MR_SPILL]);
+            assert_true(space->zone >= &space->arena->zones[MR_SPILL]);
+        else if (extent->page != NULL)
+            assert_ptr_not_equal(space->zone, &space->arena->zones[MR_RAM]);
         if (policy->maps_pages && extent->page != NULL)
             assert_true(is_mapping_of_its_page(extent));
     }

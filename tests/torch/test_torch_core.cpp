@@ -1,6 +1,7 @@
 // The adapter's core on the model, whose work finishes only when the host waits for it.
 #include "core/nccl.h"
 #include "core/pinned.h"
+#include "fixture.h"
 
 #include <moorage/metrics.h>
 #include <moorage/sleep.h>
@@ -11,9 +12,6 @@
 
 extern "C" {
 #include "base/meta.h"
-#include "context/open.h"
-#include "support/rig.h"
-#include "support/test.h"
 }
 
 using namespace moorage_torch;
@@ -21,90 +19,7 @@ using namespace moorage_torch;
 namespace
 {
 
-constexpr size_t MIB = size_t{1} << 20;
-constexpr size_t BIG = 64 * MIB;
 constexpr PoolId GRAPHS{1, 0};
-constexpr Stream DEFAULT{0, nullptr, false};
-
-test_rig rig;
-moor_context *context;
-std::unique_ptr<Heap> heap;
-void *current;     // the thread's stream
-void *collectable; // what PyTorch could free when asked
-
-bool capturing(void *stream)
-{
-    uint64_t id = 0;
-    uint64_t capture = 0;
-    if (stream != nullptr)
-        assert_ok(rig.backend->ops->stream_identify(rig.backend, 0, stream, &id, &capture));
-    return capture != 0;
-}
-
-int set_up(void ** /*state*/)
-{
-    mr_sim_options model{};
-    model.busy = true;
-    rig = rig_open(&model);
-    assert_ok(mr_open_on(rig.backend, nullptr, &context));
-    current = collectable = nullptr;
-    heap = std::make_unique<Heap>(
-        context, Runtime{[](int) { return current; }, capturing,
-                         [](int device, void *waiter, void *stream) {
-                             assert_ok(mr_sim_wait(rig.sim, device, waiter, device, stream));
-                         },
-                         [] { return heap->free(collectable).address != nullptr; }});
-    return 0;
-}
-
-// The model has the last word.
-int tear_down(void ** /*state*/)
-{
-    assert_ok(moor_close(context));
-    heap.reset();
-    rig_finish(&rig);
-    return 0;
-}
-
-Stream new_stream(bool pooled = true)
-{
-    void *native = nullptr;
-    assert_ok(mr_sim_stream_create(rig.sim, 0, &native));
-    return {0, native, pooled};
-}
-
-uintptr_t number(const void *pointer)
-{
-    return reinterpret_cast<uintptr_t>(pointer);
-}
-
-void *written(size_t size, const Stream &stream, uint64_t tag)
-{
-    void *block = heap->allocate(size, stream);
-    assert_ok(mr_sim_write(rig.sim, stream.device, stream.native, number(block), size, tag));
-    return block;
-}
-
-void expect(const Stream &stream, const void *block, size_t size, uint64_t tag)
-{
-    assert_ok(mr_sim_check(rig.sim, stream.device, stream.native, number(block), size, tag));
-}
-
-void follow(const Stream &waiter, const Stream &stream)
-{
-    assert_ok(mr_sim_wait(rig.sim, waiter.device, waiter.native, stream.device, stream.native));
-}
-
-template <class Call>
-moor_status status_of(Call call)
-{
-    try {
-        call();
-    } catch (const Error &failure) {
-        return failure.status();
-    }
-    return MOOR_OK;
-}
 
 size_t physical()
 {
@@ -774,8 +689,6 @@ void nccls_hook_is_read_as_pytorch_reads_it(void ** /*state*/)
 }
 
 } // namespace
-
-#define CASE(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main()
 {

@@ -50,15 +50,21 @@ CUBLAS = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
 Runs = dict[str, list[Answer]]
 
 
-@contextlib.contextmanager
-def _servers(
-    bench: Bench, modes: Sequence[str], *options: str
-) -> Iterator[dict[str, Conversation]]:
+def build_adapter(bench: Bench) -> dict[str, str]:
+    """Returns the variables with which a process finds it."""
     bench.programs.path(PACKAGE)
     package = bench.programs.folder / "python"
     settings = {"PYTHONPATH": str(package), "MOORAGE_CACHE_DIR": str(package / "cache")} | CUBLAS
     install = [sys.executable, "-c", "import moorage.torch; moorage.torch.install()"]
     output_of(install, timeout=BUILD_SECONDS, settings=settings)
+    return settings
+
+
+@contextlib.contextmanager
+def _servers(
+    bench: Bench, modes: Sequence[str], *options: str
+) -> Iterator[dict[str, Conversation]]:
+    settings = build_adapter(bench)
     with contextlib.ExitStack() as running:
         servers = {}
         for mode in modes:
@@ -97,7 +103,7 @@ def _alternate(servers: dict[str, Conversation], repeats: int, *request: object)
     return runs
 
 
-def _has_pytorch(bench: Bench) -> bool:
+def has_pytorch(bench: Bench) -> bool:
     try:
         peers.pytorch()
     except BenchError as reason:
@@ -143,7 +149,7 @@ def run(bench: Bench) -> None:
         _warm_up(servers, name)
         return _alternate(servers, bench.repeats, "twice", name)
 
-    if _has_pytorch(bench):
+    if has_pytorch(bench):
         _report(bench, _each_model(bench, "models", list(MODES), measure))
 
 
@@ -248,14 +254,14 @@ def cap(bench: Bench) -> None:
         live = _live(lambda mode: unbounded[mode]["peak_requested"])
         return smallest_cap.search(bench, name, list(servers), live, attempt)
 
-    if _has_pytorch(bench):
+    if has_pytorch(bench):
         found = _each_model(bench, "model-cap", list(MODES), measure)
         smallest_cap.report(bench, "model-cap", found, SINGLE_STREAM, [TWO_STREAMS])
 
 
 def bits(bench: Bench) -> None:
     """With deterministic kernels, any difference is the allocator's fault."""
-    if not _has_pytorch(bench):
+    if not has_pytorch(bench):
         return
     modes = [MOORAGE, NATIVE]
     models = _each_model(
@@ -276,7 +282,7 @@ def bits(bench: Bench) -> None:
 
 def moves(bench: Bench) -> None:
     """Pinning a tensor, and sleeping."""
-    if not _has_pytorch(bench):
+    if not has_pytorch(bench):
         return
     with _servers(bench, [MOORAGE, NATIVE]) as servers:
         _alternate(servers, 1, "pin", PINNED)

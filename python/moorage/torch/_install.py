@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from .._client import stop_nccl_graph_registration
-from . import _build, _settings
+from . import _build, _settings, _spill
 from ._build import InstallError
 
 # The allocator's interface changes with each release, and is compiled against each of these.
@@ -46,7 +46,7 @@ def _target(torch: Any) -> _build.Target:
     )
 
 
-def _call(adapter: ctypes.CDLL, name: str, *arguments: bytes | None) -> None:
+def _call(adapter: ctypes.CDLL, name: str, *arguments: object) -> None:
     function = getattr(adapter, f"moorage_torch_{name}")
     function.restype = ctypes.c_char_p
     if message := function(*arguments):
@@ -70,6 +70,15 @@ def _watch_settings(torch: Any) -> None:
     _precede(torch._C, "_cuda_init", _settings.choose_policy)
     torch.cuda._lazy_call(_settings.warn_of_idle_variables)
     _precede(torch._C, "_accelerator_setAllocatorSettings", _settings.warn_of_idle)
+
+
+def _start_offloading(torch: Any, adapter: ctypes.CDLL) -> None:
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    _call(adapter, "start_offloading")
+    steps = _spill.Steps(torch, functools.partial(_call, adapter))
+    register_optimizer_step_post_hook(steps.after_step)
+    _precede(torch._C, "_cuda_emptyCache", steps.before_empty_cache)
 
 
 class _Heirloom:
@@ -118,6 +127,8 @@ def install() -> None:
         _call(adapter, "install")
         _adapter = adapter
         _watch_settings(torch)
+        if _settings.wants_offloading():
+            _start_offloading(torch, adapter)
         stop_nccl_graph_registration()
         _pass_on_to_children()
 

@@ -30,3 +30,7 @@ def choose_policy() -> None:
     refused = re.search(r"expandable_segments\s*:\s*False", _from_variables())
     if refused or os.getenv("MOONCAKE_PROTOCOL", "").lower() == "efa":
         os.environ.setdefault("MOORAGE_POLICY", "segmented")
+
+
+def wants_offloading() -> bool:
+    return os.getenv("MOORAGE_SPILL", "") not in ("", "0") and os.getenv("MOORAGE_OFFLOAD") != "0"

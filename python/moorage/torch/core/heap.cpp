@@ -7,6 +7,8 @@ namespace moorage_torch
 namespace
 {
 
+thread_local bool thread_in_ram;
+
 Event event_of(Action action, const Block &block)
 {
     return {action,
@@ -19,8 +21,8 @@ Event event_of(Action action, const Block &block)
 
 } // namespace
 
-Heap::Heap(moor_context *context, const Runtime &runtime)
-    : context_(context), runtime_(runtime), devices_(moor_device_count(context)),
+Heap::Heap(moor_context *context, const Runtime &runtime, bool offloads)
+    : context_(context), runtime_(runtime), offloads_(offloads), devices_(moor_device_count(context)),
       blocks_(devices_.size()), streams_(context, runtime), history_(devices_.size())
 {
     check(moor_client_get(context, "torch", &client_));
@@ -53,6 +55,8 @@ Heap::Device &Heap::open_first(int index)
     Slot &slot = devices_[index];
     if (!slot.device) {
         slot.device = std::make_unique<Device>(context_, runtime_, index, pool, history_);
+        if (slot.device->spills && offloads_)
+            slot.device->offload = std::make_unique<Offload>(*this, runtime_, index);
         slot.opened.store(slot.device.get(), std::memory_order_release);
     }
     return *slot.device;
@@ -77,13 +81,13 @@ moor_stream *Heap::touchable_stream(const Block &block)
 }
 
 // Alignment is asked for only where need be, since it makes a new segment larger.
-moor_status Heap::take(Device &device, const Pool *pool, Block &block)
+moor_status Heap::take(Device &device, const Pool *pool, Block &block, uint64_t flags)
 {
     moor_pool *memory = pool != nullptr ? pool->memory : device.pool;
     size_t size = rounded(block.requested);
     moor_alloc_options options = MOOR_ALLOC_OPTIONS_INIT;
-    options.flags = pool != nullptr && pool->unsplit ? MOOR_ALLOC_OWN_PAGES : 0;
-    moor_status status = pool != nullptr
+    options.flags = flags | (pool != nullptr && pool->unsplit ? MOOR_ALLOC_OWN_PAGES : 0);
+    moor_status status = pool != nullptr || flags != 0
                              ? moor_alloc_with(memory, size, block.stream, &options, &block.address)
                              : moor_alloc(memory, size, block.stream, &block.address);
     if (status != MOOR_OK || is_aligned(block.address))
@@ -105,41 +109,87 @@ void *Heap::allocate_in_general(size_t size, Stream stream, moor_status tried)
     if (size > LARGEST_REQUEST)
         throw Error(MOOR_ERR_OUT_OF_MEMORY, "no device has that much");
     Device &device = open(stream.device);
-    Block block{nullptr, nullptr, nullptr, size, size_t(stream.device), 0, 0};
+    Block block{nullptr, nullptr, nullptr, size, size_t(stream.device), 0, 0, 0};
     PoolHold pool = tried == MOOR_OK ? device.pools.choose(stream.native) : nullptr;
     block.stream = stream_for(pool.get(), stream);
     block.borrowed = !stream.pooled && Streams::is_borrowed(block.stream);
-    moor_status status = tried == MOOR_OK ? take(device, pool.get(), block) : tried;
-    if (status != MOOR_OK)
-        recover(device, block, pool, status);
+    block.in_ram = device.offload && !pool && thread_in_ram;
+    if (block.in_ram) {
+        check(take(device, nullptr, block, MOOR_ALLOC_IN_RAM));
+    } else {
+        if (device.offload)
+            device.offload->before_allocation(size);
+        moor_status status =
+            tried == MOOR_OK ? take(device, pool.get(), block, device.first_flags()) : tried;
+        if (status != MOOR_OK)
+            recover(device, block, pool, status);
+    }
     admit(device, block, std::move(pool));
+    if (block.in_ram)
+        device.offload->count_in_ram(static_cast<int64_t>(rounded(size)));
     return block.address;
 }
 
+bool Heap::take_spare(Device &device, Block &block, PoolHold &pool)
+{
+    for (PoolHold &spare : device.pools.overflow()) {
+        if (take(device, spare.get(), block, device.first_flags()) == MOOR_OK) {
+            pool = std::move(spare);
+            return true;
+        }
+    }
+    return false;
+}
+
 // The library has run all its stages of reclaiming. What is left is memory that only PyTorch can
-// give up: other pools of its own, and blocks that wait for an importer.
+// give up: other pools of its own, blocks that wait for an importer, and saved activations. Only
+// then may the block spill.
 void Heap::recover(Device &device, Block &block, PoolHold &pool, moor_status status)
 {
     if (status != MOOR_ERR_OUT_OF_MEMORY)
         fail(status);
     std::string cause = moor_error_message();
-    if (!pool) {
-        for (PoolHold &spare : device.pools.overflow()) {
-            if (take(device, spare.get(), block) == MOOR_OK) {
-                pool = std::move(spare);
-                return;
-            }
-        }
-    }
+    auto again = [&] { return take(device, pool.get(), block, device.first_flags()) == MOOR_OK; };
+    if (!pool && take_spare(device, block, pool))
+        return;
     device.retries++;
     size_t before = device.layout.reserved();
     bool collected = runtime_.collect();
     device.pools.sweep({});
-    if ((collected || device.layout.reserved() < before) &&
-        take(device, pool.get(), block) == MOOR_OK)
+    if ((collected || device.layout.reserved() < before) && again())
         return;
+    while (device.offload && device.offload->make_way(block.requested)) {
+        if (again())
+            return;
+    }
+    if (device.spills) {
+        status = take(device, pool.get(), block, 0);
+        if (status == MOOR_OK) {
+            if (device.offload)
+                device.offload->note_spill(block.requested);
+            return;
+        }
+        cause = moor_error_message();
+    }
     device.failures++;
     throw Error(status, cause);
+}
+
+bool Heap::watching_saves()
+{
+    bool watching = false;
+    for (int index = 0; index < device_count(); index++) {
+        Device *device = opened(index);
+        if (device != nullptr && device->pools.diverting())
+            return false;
+        watching |= device != nullptr && device->offload && device->offload->watching();
+    }
+    return watching;
+}
+
+void Heap::set_thread_in_ram(bool in_ram)
+{
+    thread_in_ram = in_ram;
 }
 
 // From here on the block has the hold on its pool.
@@ -182,6 +232,8 @@ void Heap::revive(Block block, PoolHold pool)
 void Heap::free_in_general(Block block)
 {
     PoolHold pool(block.pool);
+    if (block.in_ram)
+        offload(block.device)->count_in_ram(-static_cast<int64_t>(rounded(block.requested)));
     if (block.noted || history_.wanted())
         before_free(block);
     // PyTorch waits for the device before it gives up a released pool's memory, so programs use
@@ -246,6 +298,8 @@ void Heap::set_limit(int index, std::optional<size_t> bytes)
         limit = std::min(limit, device.first_limit);
     device.layout.update();
     check_trim(moor_pool_set_limit(device.pool, limit));
+    if (device.offload)
+        device.offload->reconsider();
 }
 
 Statistics Heap::statistics(int index)
@@ -269,11 +323,6 @@ void Heap::reset_statistics(int index, Reset what)
     device->layout.reset_counts(what);
     if (what == Reset::TOTALS)
         device->retries = device->failures = 0;
-}
-
-size_t Heap::allocated(int device)
-{
-    return static_cast<size_t>(blocks_.tally(device).counts()[ALL].rounded.current);
 }
 
 size_t Heap::reserved(int device)

@@ -6,6 +6,7 @@
 #include "blocks.h"
 #include "error.h"
 #include "layout.h"
+#include "offload.h"
 #include "streams.h"
 
 #include <moorage/client.h>
@@ -33,21 +34,21 @@ struct Checkpoint {
 class Heap
 {
   public:
-    Heap(moor_context *context, const Runtime &runtime);
+    Heap(moor_context *context, const Runtime &runtime, bool offloads);
 
     // Throws an Error whose status is MOOR_ERR_OUT_OF_MEMORY once nothing helps.
     [[gnu::always_inline]] void *allocate(size_t size, const Stream &stream)
     {
         Device *device = opened(stream.device);
         moor_stream *known = nullptr;
-        if (device == nullptr || size > LARGEST_REQUEST || device->pools.diverting() ||
-            history_.wanted() || !streams_.is_known(stream, known))
+        if (device == nullptr || size > LARGEST_REQUEST || device->spills ||
+ device->pools.diverting() ||            history_.wanted() || !streams_.is_known(stream, known))
             return allocate_in_general(size, stream, MOOR_OK);
         void *address = nullptr;
         moor_status status = moor_alloc(device->pool, rounded(size), known, &address);
         if (status != MOOR_OK || !is_aligned(address))
             return retry(size, stream, status, address);
-        blocks_.add({address, known, nullptr, size, size_t(stream.device), 0, 0});
+        blocks_.add({address, known, nullptr, size, size_t(stream.device), 0, 0, 0});
         return address;
     }
 
@@ -57,7 +58,7 @@ class Heap
         Block block = blocks_.remove(address);
         if (block.address == nullptr)
             return Block{};
-        if (block.pool != nullptr || block.borrowed || block.noted || history_.wanted())
+        if (block.pool != nullptr || block.borrowed || block.noted || block.in_ram || history_.wanted())
             free_in_general(block);
         else
             check(moor_free(context_, address, block.stream));
@@ -78,7 +79,11 @@ class Heap
 
     Statistics statistics(int index);
     void reset_statistics(int index, Reset what);
-    size_t allocated(int device);
+    size_t allocated(int device)
+    {
+        return blocks_.allocated(device);
+    }
+
     size_t reserved(int device);
     moor_stats pool_stats(int device);
 
@@ -100,6 +105,18 @@ class Heap
     Checkpoint checkpoint(int device, PoolId id);
     // Makes the pool's blocks those of the checkpoint. Returns the ones that it had.
     std::vector<Block> restore(int device, const Checkpoint &saved);
+
+    // NULL unless the device is in use, could spill then, and offloading is wanted.
+    Offload *offload(int index)
+    {
+        Device *device = opened(index);
+        return device != nullptr ? device->offload.get() : nullptr;
+    }
+
+    // Not while any thread's blocks go to a graph, a MemPool or a tag.
+    bool watching_saves();
+    // Until it is set back, the calling thread's blocks lie in RAM, on a device that offloads.
+    static void set_thread_in_ram(bool in_ram);
 
     Pools &pools(int device)
     {
@@ -144,13 +161,20 @@ class Heap
     struct Device {
         Device(moor_context *context, const Runtime &runtime, int index, moor_pool *parent,
                History &history)
-            : pool(parent), first_limit(stats_of(parent).limit),
+            : pool(parent), first_limit(stats_of(parent).limit), spills(stats_of(parent).spill_limit != 0),
               pools(context, runtime, index, parent, history), layout(index, parent, pools, history)
         {
         }
 
+        uint64_t first_flags() const
+        {
+            return spills ? MOOR_ALLOC_TENTATIVE : 0;
+        }
+
         moor_pool *pool;
         size_t first_limit;
+        bool spills; // as it was at first
+        std::unique_ptr<Offload> offload;
         Pools pools;
         Layout layout;
         std::atomic<int64_t> retries{0};
@@ -182,11 +206,12 @@ class Heap
     void *retry(size_t size, Stream stream, moor_status status, void *address);
     moor_stream *stream_for(const Pool *pool, const Stream &stream);
     moor_stream *touchable_stream(const Block &block);
-    moor_status take(Device &device, const Pool *pool, Block &block);
+    moor_status take(Device &device, const Pool *pool, Block &block, uint64_t flags);
     // `tried` is how an attempt on the device's own pool has just failed, if there was one.
     void *allocate_in_general(size_t size, Stream stream, moor_status tried);
     void free_in_general(Block block);
     void update_client();
+    bool take_spare(Device &device, Block &block, PoolHold &pool);
     void recover(Device &device, Block &block, PoolHold &pool, moor_status status);
     void admit(Device &device, Block block, PoolHold pool);
     void record_allocation(Device &device, Block &block, const Context &context);
@@ -196,6 +221,7 @@ class Heap
 
     moor_context *context_;
     Runtime runtime_;
+    bool offloads_;
     moor_client *client_ = nullptr;
     std::mutex open_lock_; // guards the making of devices; taken before the blocks' lock
     std::vector<Slot> devices_;

@@ -2,8 +2,15 @@
 #ifndef MOORAGE_TORCH_CORE_RUNTIME_H
 #define MOORAGE_TORCH_CORE_RUNTIME_H
 
+#include <cstddef>
+#include <memory>
+#include <mutex>
+
 namespace moorage_torch
 {
+
+// An event, recorded at some point of a stream.
+using Marker = std::shared_ptr<void>;
 
 struct Runtime {
     // The handle of this thread's current stream.
@@ -13,6 +20,12 @@ struct Runtime {
     void (*wait)(int device, void *waiter, void *stream);
     // Lets PyTorch free what it can. Returns whether it did.
     bool (*collect)();
+    // Queues a copy, and marks its end.
+    Marker (*copy)(int device, void *stream, void *to, const void *from, size_t size);
+    void (*follow)(int device, void *waiter, const Marker &marker);
+    size_t (*free_memory)(int device);
+    // Takes a lock whose holder may need what this thread holds, the GIL.
+    void (*await_lock)(std::recursive_mutex &lock);
 };
 
 } // namespace moorage_torch

@@ -28,10 +28,10 @@ moor_stream *Streams::meet(const Stream &stream)
     return slot.attached;
 }
 
-static moor_stream *create(moor_context *context, int device)
+moor_stream *Streams::create(int device)
 {
     moor_stream *stream = nullptr;
-    check(moor_stream_create(context, device, &stream));
+    check(moor_stream_create(context_, device, &stream));
     check(moor_stream_set_captures_announced(stream, 1));
     return stream;
 }
@@ -41,7 +41,7 @@ moor_stream *Streams::proxy(const Stream &stream)
     std::lock_guard<std::mutex> hold(lock_);
     moor_stream *&proxy = devices_[stream.device].proxies[stream.native];
     if (proxy == nullptr)
-        proxy = create(context_, stream.device);
+        proxy = create(stream.device);
     return proxy;
 }
 
@@ -50,7 +50,7 @@ moor_stream *Streams::follower(const Stream &stream)
     std::lock_guard<std::mutex> hold(lock_);
     moor_stream *&follower = devices_[stream.device].follower;
     if (follower == nullptr)
-        follower = create(context_, stream.device);
+        follower = create(stream.device);
     runtime_.wait(stream.device, moor_stream_native(follower), stream.native);
     return follower;
 }

@@ -67,6 +67,9 @@ class Streams
     // An attached stream with no work, which takes the place of a raw handle under capture.
     moor_stream *proxy(const Stream &stream);
 
+    // One of the adapter's own.
+    moor_stream *create(int device);
+
     bool needs_follower(const Stream &stream, int block_device)
     {
         moor_stream *resolved = resolve(stream);

@@ -40,6 +40,11 @@ class Tally
         return counts;
     }
 
+    size_t allocated() const
+    {
+        return static_cast<size_t>(rounded_.current[0] + rounded_.current[1]);
+    }
+
     // Bytes as asked, and the most that there ever were.
     Count lifetime() const
     {

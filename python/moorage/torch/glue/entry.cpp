@@ -1,8 +1,8 @@
 // What moorage.torch calls. Each returns NULL, or a message that lasts until the thread's next
 // call.
-#include "process.h"
+#include "device_allocator.h"
 
-#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/core/TensorImpl.h>
 
 namespace
 {
@@ -42,5 +42,50 @@ MOOR_API const char *moorage_torch_install()
 MOOR_API const char *moorage_torch_set_tag(const char *tag)
 {
     return attempt([=] { moorage_torch::Pools::set_thread_tag(tag); });
+}
+
+// Before CUDA starts.
+MOOR_API const char *moorage_torch_start_offloading()
+{
+    return attempt([] {
+        moorage_torch::offloading = true;
+        moorage_torch::watch_saved_tensors();
+    });
+}
+
+// A bit for each device that has ever run short.
+MOOR_API const char *moorage_torch_short_devices(uint64_t *bits)
+{
+    moorage_torch::Process *started = moorage_torch::started_process;
+    for (int index = 0; started != nullptr && index < started->heap.device_count(); index++) {
+        const moorage_torch::Offload *offload = started->heap.offload(index);
+        *bits |= uint64_t{offload != nullptr && offload->has_been_short()} << index;
+    }
+    return nullptr;
+}
+
+// For such a device.
+MOOR_API const char *moorage_torch_report(int device, int step_ends,
+                                          moorage_torch::StepReport *report)
+{
+    return attempt(
+        [=] { *report = moorage_torch::heap().offload(device)->report(step_ends != 0); });
+}
+
+// 1 if the tensor has asked for RAM, 0 if not, and -1 if it cannot be replaced unnoticed.
+MOOR_API const char *moorage_torch_place_of(c10::TensorImpl *tensor, int *place)
+{
+    return attempt([=] {
+        moorage_torch::Block block = moorage_torch::heap().find(tensor->storage().data());
+        bool alone = c10::raw::intrusive_ptr::use_count(tensor) == 1 &&
+                     tensor->storage().use_count() == 1;
+        *place = alone && block.address != nullptr && block.pool == nullptr ? int{block.in_ram} : -1;
+    });
+}
+
+MOOR_API const char *moorage_torch_allocate_in_ram(int in_ram)
+{
+    moorage_torch::Heap::set_thread_in_ram(in_ram != 0);
+    return nullptr;
 }
 }

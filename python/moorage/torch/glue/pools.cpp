@@ -87,6 +87,14 @@ void DeviceAllocator::beginAllocateToPool(DeviceIndex device, MempoolId_t id,
                                           std::function<bool(cudaStream_t)> filter)
 {
     check_device(device);
+    // A graph's filter takes nothing before its capture, which other devices may join.
+    if (offloading && !filter(c10::cuda::getCurrentCUDAStream(device))) {
+        heap().pools(device);
+        for (int index = 0; index < heap().device_count(); index++) {
+            if (Offload *offload = heap().offload(index))
+                offload->before_capture();
+        }
+    }
     heap().pools(device).begin_route(id, [filter = std::move(filter)](void *stream) {
         return filter(static_cast<cudaStream_t>(stream));
     });

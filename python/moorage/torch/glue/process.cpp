@@ -9,6 +9,13 @@
 
 #include <cstring>
 
+// Python's own, where the process is Python's.
+extern "C" {
+[[gnu::weak, gnu::visibility("default")]] int PyGILState_Check();
+[[gnu::weak, gnu::visibility("default")]] void *PyEval_SaveThread();
+[[gnu::weak, gnu::visibility("default")]] void PyEval_RestoreThread(void *state);
+}
+
 namespace moorage_torch
 {
 namespace
@@ -30,14 +37,53 @@ bool capturing(void *stream)
     return status != cudaStreamCaptureStatusNone;
 }
 
+// Needs the stream's device to be current.
+Marker mark(void *stream)
+{
+    cudaEvent_t made = nullptr;
+    C10_CUDA_CHECK(cudaEventCreateWithFlags(&made, cudaEventDisableTiming));
+    Marker marker(made, cudaEventDestroy);
+    C10_CUDA_CHECK(cudaEventRecord(made, static_cast<cudaStream_t>(stream)));
+    return marker;
+}
+
+void follow(int device, void *waiter, const Marker &marker)
+{
+    c10::cuda::CUDAGuard guard(static_cast<c10::DeviceIndex>(device));
+    C10_CUDA_CHECK(cudaStreamWaitEvent(static_cast<cudaStream_t>(waiter),
+                                       static_cast<cudaEvent_t>(marker.get()), 0));
+}
+
 void wait(int device, void *waiter, void *stream)
 {
     c10::cuda::CUDAGuard guard(static_cast<c10::DeviceIndex>(device));
-    cudaEvent_t made = nullptr;
-    C10_CUDA_CHECK(cudaEventCreateWithFlags(&made, cudaEventDisableTiming));
-    std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)> event(made, cudaEventDestroy);
-    C10_CUDA_CHECK(cudaEventRecord(made, static_cast<cudaStream_t>(stream)));
-    C10_CUDA_CHECK(cudaStreamWaitEvent(static_cast<cudaStream_t>(waiter), made, 0));
+    follow(device, waiter, mark(stream));
+}
+
+Marker copy(int device, void *stream, void *to, const void *from, size_t size)
+{
+    c10::cuda::CUDAGuard guard(static_cast<c10::DeviceIndex>(device));
+    C10_CUDA_CHECK(
+        cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, static_cast<cudaStream_t>(stream)));
+    return mark(stream);
+}
+
+size_t free_memory(int device)
+{
+    c10::cuda::CUDAGuard guard(static_cast<c10::DeviceIndex>(device));
+    c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
+    size_t free = 0;
+    size_t total = 0;
+    C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+    return free;
+}
+
+void await_lock(std::recursive_mutex &lock)
+{
+    void *state = has_gil() ? PyEval_SaveThread() : nullptr;
+    lock.lock();
+    if (state != nullptr)
+        PyEval_RestoreThread(state);
 }
 
 // These free the tensors that other processes have finished with.
@@ -60,9 +106,15 @@ void after_fork()
 
 std::atomic<Process *> started_process{nullptr};
 bool forked = false;
+bool offloading = false;
+
+bool has_gil()
+{
+    return PyGILState_Check != nullptr && PyGILState_Check() != 0;
+}
 
 Process::Process(moor_context *context)
-    : heap(context, {current_stream, capturing, wait, collect}), pinned(heap)
+    : heap(context, {current_stream, capturing, wait, collect, copy, follow, free_memory, await_lock}, offloading), pinned(heap)
 {
 }
 

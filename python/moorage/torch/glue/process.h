@@ -21,6 +21,10 @@ struct Process {
 extern std::atomic<Process *> started_process;
 // In a child of fork, any lock may be held by a thread that is not there. Frees do nothing.
 extern bool forked;
+// Set before the process starts.
+extern bool offloading;
+
+bool has_gil();
 
 Process &start_process();
 
@@ -62,6 +66,9 @@ void refuse_nccl_hook();
 // device_allocator.cpp and host_allocator.cpp
 void install_device_allocator();
 void install_host_allocator();
+
+// saved_tensors.cpp
+void watch_saved_tensors();
 
 } // namespace moorage_torch
 
