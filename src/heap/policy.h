@@ -38,6 +38,7 @@ typedef struct mr_request {
     bool wants_to_map;    /* after MR_RETRY */
     bool may_map;         /* see mr_heap_await_mapping */
     bool placed;          /* it may take a free range even of a zone that `defers` */
+    bool keeps_mappings;  /* its place is to take no address from a page */
     bool spills;          /* all else has failed, and it goes to the spill zone */
     bool in_ram;          /* it `spills` from the start, to the zone that has only RAM */
     bool tentative;

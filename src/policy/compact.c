@@ -14,7 +14,7 @@
 /* A cell is at most this share of the addresses below it, so that a few blocks cost little. */
 #define CELL_SHARE 16
 
-static size_t cell_of(const mr_heap *heap)
+size_t mr_compact_cell(const mr_heap *heap)
 {
     return mr_max(CELL, mr_granularity(heap));
 }
@@ -53,13 +53,13 @@ static moor_status release_large_pages(mr_request *request)
     mr_heap *heap = request->pool->heap;
     mr_request without_waits = *request;
     size_t scanned;
-    if (mr_paged_of(heap)->largest_page <= cell_of(heap) || mr_mapping_waits(heap))
+    if (mr_paged_of(heap)->largest_page <= mr_compact_cell(heap) || mr_mapping_waits(heap))
         return MOOR_OK;
     without_waits.waits = MR_NO_WAIT;
     MR_TRY(mr_scan(heap, &without_waits, &scanned));
     while (heap->free_pages.count != 0) {
         mr_page *page = heap->free_pages.items[--heap->free_pages.count];
-        if (page->active->space->arena == request->arena && page->size > cell_of(heap))
+        if (page->active->space->arena == request->arena && page->size > mr_compact_cell(heap))
             MR_TRY(release_own(request, page));
     }
     return MOOR_OK;
@@ -187,5 +187,36 @@ moor_status mr_compact_find(mr_request *request, mr_space **space, uintptr_t *st
     MR_TRY(release_own(request, last));
     if (zone->held != held)
         *space = around;
+    return MOOR_OK;
+}
+
+/* With the free end of the page before it. Needs the arena's lock. */
+static void find_largest_gap(const mr_request *request, mr_space **space, uintptr_t *start)
+{
+    size_t largest = request->size + request->alignment;
+    for (mr_space *each = request->zone->spaces; each != NULL; each = each->next) {
+        for (size_t i = 0; i < each->extents.count; i++) {
+            const mr_extent *gap = each->extents.items[i];
+            if (gap->page != NULL || gap->size < largest)
+                continue;
+            const mr_range *before = gap->hole->before;
+            *start = mr_align_up(mr_range_is_free(before) ? before->start : gap->start,
+                                 request->alignment);
+            *space = each;
+            largest = gap->size;
+        }
+    }
+}
+
+moor_status mr_compact_find_mapped(mr_request *request, mr_space **space, uintptr_t *start)
+{
+    if (request->zone->holes.count == 0)
+        MR_TRY(list_holes(request->zone));
+    mr_arena_lock(request->arena);
+    request->zone->defers = true;
+    mr_free_run_lowest(request, space, start);
+    if (*start == 0)
+        find_largest_gap(request, space, start);
+    mr_arena_unlock(request->arena);
     return MOOR_OK;
 }

@@ -12,13 +12,23 @@ typedef struct {
     uintptr_t end;
     uintptr_t barrier; /* the lowest page ahead that the run has already reactivated */
     uintptr_t stopped;
+    bool scanned; /* else it knows only of the free pages in its own arena */
 } free_run;
+
+static bool is_free(const free_run *run, const mr_page *page)
+{
+    const mr_extent *active = page->active;
+    if (run->scanned)
+        return mr_page_scanned(run->heap, page);
+    return active->space->arena == run->space->arena &&
+           mr_space_around(active->space, active->start, active->size) != NULL;
+}
 
 /* A page can be in one place only, so it may not be counted twice within the run. */
 static bool reactivate(free_run *run, const mr_extent *inactive)
 {
     mr_page *page = inactive->page;
-    if (!mr_page_scanned(run->heap, page) || page->seen == run->id)
+    if (!is_free(run, page) || page->seen == run->id)
         return false;
     uintptr_t at = page->active->start;
     if (page->active->space == run->space && at >= run->first) {
@@ -56,9 +66,23 @@ static size_t follow(free_run *run, const mr_range *range, size_t overshoot)
     }
 }
 
-bool mr_free_run_find(mr_request *request, size_t overshoot, mr_space **found, uintptr_t *start)
+/* The run that has that hole as its first. */
+static free_run run_from(const mr_request *request, const mr_extent *extent, const mr_range **first)
 {
     mr_heap *heap = request->pool->heap;
+    *first = mr_range_is_free(extent->hole->before) ? extent->hole->before : extent->hole;
+    uintptr_t start = mr_align_up((*first)->start, request->alignment);
+    return (free_run){.heap = heap,
+                      .space = extent->space,
+                      .id = ++mr_paged_of(heap)->runs,
+                      .first = (*first)->start,
+                      .start = start,
+                      .end = start + request->size,
+                      .barrier = UINTPTR_MAX};
+}
+
+bool mr_free_run_find(mr_request *request, size_t overshoot, mr_space **found, uintptr_t *start)
+{
     size_t best = NO_FIT;
     mr_arena_lock(request->arena);
     for (mr_space *space = request->zone->spaces; space != NULL && best != 0; space = space->next) {
@@ -67,15 +91,9 @@ bool mr_free_run_find(mr_request *request, size_t overshoot, mr_space **found, u
             const mr_extent *extent = space->extents.items[i];
             if (extent->hole == NULL || extent->start < resume)
                 continue;
-            const mr_range *first =
-                mr_range_is_free(extent->hole->before) ? extent->hole->before : extent->hole;
-            free_run run = {.heap = heap,
-                            .space = space,
-                            .id = ++mr_paged_of(heap)->runs,
-                            .first = first->start,
-                            .start = mr_align_up(first->start, request->alignment),
-                            .barrier = UINTPTR_MAX};
-            run.end = run.start + request->size;
+            const mr_range *first;
+            free_run run = run_from(request, extent, &first);
+            run.scanned = true;
             size_t cost = follow(&run, first, overshoot);
             /* A later start within the same run would only be shorter. */
             resume = run.stopped + (cost != NO_FIT);
@@ -88,4 +106,36 @@ bool mr_free_run_find(mr_request *request, size_t overshoot, mr_space **found, u
     }
     mr_arena_unlock(request->arena);
     return best != NO_FIT;
+}
+
+void mr_free_run_lowest(const mr_request *request, mr_space **found, uintptr_t *start)
+{
+    const mr_zone *zone = request->zone;
+    uintptr_t lowest = UINTPTR_MAX;
+    for (const mr_range *range = NULL;
+         (range = mr_ranges_next_free(&zone->ranges, range, request->size)) != NULL;) {
+        uintptr_t aligned = mr_align_up(range->start, request->alignment);
+        if (aligned + request->size <= mr_range_end(range))
+            lowest = mr_min(lowest, aligned);
+    }
+    *found = NULL;
+    for (size_t row = 0; row < zone->holes.count; row += 2) {
+        const mr_extent *extent = zone->holes.items[row];
+        const mr_extent *last = zone->holes.items[row + 1];
+        while (extent->start < lowest) {
+            const mr_range *first;
+            free_run run = run_from(request, extent, &first);
+            if (run.start < lowest && follow(&run, first, 0) == 0) {
+                lowest = run.start;
+                *found = extent->space;
+            }
+            const mr_range *next = extent->hole;
+            while (next->start <= run.stopped && next != last->hole)
+                next = next->after;
+            if (next == extent->hole || next->start <= run.stopped)
+                break;
+            extent = next->link;
+        }
+    }
+    *start = lowest != UINTPTR_MAX ? lowest : 0;
 }

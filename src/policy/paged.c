@@ -120,6 +120,25 @@ static moor_status grow_at_best_fit(mr_request *request)
     return MOOR_OK;
 }
 
+/* A heap that has pages in RAM is full at each step, and the best fit would map gigabytes anew at
+ * each. So a block takes the lowest place that is mapped already, whichever of their addresses the
+ * free pages are at, or else new addresses above all those. That takes no address from a page and
+ * changes no earlier choice, so a step that repeats finds all its mappings. */
+static moor_status grow_where_mapped(mr_request *request)
+{
+    mr_space *space;
+    uintptr_t at;
+    MR_TRY(mr_compact_find_mapped(request, &space, &at));
+    if (at == 0)
+        return MOOR_ERR_BUSY;
+    if (space != NULL) {
+        MR_TRY(prepare_to_map(request));
+        MR_TRY(populate_at(request, space, at));
+    }
+    request->chosen = at;
+    return MOOR_OK;
+}
+
 static moor_status grow_with_fewest_mappings(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
@@ -251,7 +270,9 @@ static moor_status grow(mr_request *request)
     if (request->own_pages)
         return grow_alone(request);
     if (request->arena->compact && request->zone == &request->arena->zones[MR_LARGE]) {
-        moor_status status = grow_at_best_fit(request);
+        request->keeps_mappings = heap->spill.held != 0 && request->effort == MR_EASY && !mr_arena_sealed(request->arena);
+        moor_status status =
+            request->keeps_mappings ? grow_where_mapped(request) : grow_at_best_fit(request);
         bool worth_another_place = status == MOOR_ERR_BUSY ||
                                    (status == MOOR_ERR_OUT_OF_MEMORY && request->effort == MR_HARD);
         if (!worth_another_place)

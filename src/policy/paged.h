@@ -80,6 +80,10 @@ size_t mr_new_page_size(const mr_request *request, size_t wanted);
  * A gap at its end has `overshoot` bytes to spare. Returns false if the zone has none. */
 bool mr_free_run_find(mr_request *request, size_t overshoot, mr_space **found, uintptr_t *start);
 
+/* Sets `start` to the lowest place that needs no new mapping, or to 0. Sets `found` to NULL unless
+ * pages must return there. Needs the arena's lock and the list of the zone's holes, and no scan. */
+void mr_free_run_lowest(const mr_request *request, mr_space **found, uintptr_t *start);
+
 /* scarcity.c */
 
 /* What the device could give the heap, rounded down by up to an eighth. */
@@ -102,9 +106,14 @@ moor_status mr_compact_await(mr_request *request, moor_status status);
 
 /* compact.c: where to put a large block when memory is scarce. */
 
+size_t mr_compact_cell(const mr_heap *heap);
+
 /* Sets `start` to the best fit, or to 0. Sets `space` to NULL unless pages must be
  * brought there. */
 moor_status mr_compact_find(mr_request *request, mr_space **space, uintptr_t *start);
+
+/* The same for the lowest place that needs no new mapping. */
+moor_status mr_compact_find_mapped(mr_request *request, mr_space **space, uintptr_t *start);
 
 /* The largest page at `address` that leaves a block, whose pages reach to `end`, the last page that
  * it should have. */

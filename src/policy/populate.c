@@ -50,7 +50,8 @@ static bool suits(const mr_request *request, const mr_page *page, size_t wanted)
 /* To avoid failure, a block gets any page, and a new one is cut to what it needs. */
 static bool keeps_to_cells(const mr_request *request)
 {
-    return request->arena->compact && request->effort == MR_EASY && !request->own_pages;
+    return request->arena->compact && request->effort == MR_EASY && !request->own_pages &&
+           !request->keeps_mappings;
 }
 
 /* Cells are many and alike, so filling them takes no look at every free page for each. */
@@ -84,6 +85,8 @@ static moor_status new_page(mr_request *request, size_t wanted, size_t most, mr_
     mr_heap *heap = request->pool->heap;
     size_t room = mr_align_down(mr_heap_room(heap), mr_granularity(heap));
     size_t size = keeps_to_cells(request) ? most : mr_min(mr_new_page_size(request, wanted), most);
+    if (request->keeps_mappings)
+        size = mr_min(size, mr_compact_cell(heap));
     if (room == 0)
         return mr_heap_over_limit(heap, wanted);
     size = mr_min(size, room);

@@ -14,7 +14,7 @@ namespace
 // A smaller one is not worth a copy.
 constexpr size_t SMALLEST = size_t{1} << 20;
 // Of the capacity: the first margin and each step of its growth, and the largest.
-constexpr int64_t MARGIN_STEP = 128;
+constexpr int64_t MARGIN_STEP = 512;
 constexpr int64_t LARGEST_MARGIN = 8;
 // What is still in use after so many further saves is likely to remain so.
 constexpr uint64_t RECENT_SAVES = 64;
