@@ -13,6 +13,7 @@ typedef struct slot {
     uint32_t block; /* or, in a vacant slot, the next vacant one plus 1 */
     uint16_t stream;
     uint8_t place;
+    bool spilled;
 } slot;
 
 static slot *slot_at(const trace_builder *builder, uint32_t number)
@@ -233,9 +234,19 @@ bool trace_builder_use(trace_builder *builder, const trace_record *record)
 void trace_builder_rename(trace_builder *builder, const trace_record *record)
 {
     const uint32_t *live = trace_index_find(&builder->live, key_of(record));
-    if (live != NULL && !builder->lean)
-        TRACE_AT(&builder->blocks, trace_block, slot_at(builder, *live)->block)->name =
-            record->name;
+    if (live == NULL || builder->lean)
+        return;
+    slot *held = slot_at(builder, *live);
+    uint32_t name = record->name;
+    held->spilled |= record->spilled;
+    if (held->spilled) {
+        char text[LONGEST_NAME] = "in RAM";
+        if (name != 0)
+            (void)snprintf(text, sizeof text, "in RAM: %s",
+                           *TRACE_AT(&builder->strings.texts, char *, name));
+        name = trace_builder_name(builder, text, strlen(text));
+    }
+    TRACE_AT(&builder->blocks, trace_block, held->block)->name = name;
 }
 
 bool trace_builder_segment(trace_builder *builder, const trace_record *record)

@@ -23,6 +23,7 @@ typedef struct trace_record {
     bool timed; /* if any event is not, the trace has no times */
     uint64_t time;
     uint32_t name;
+    bool spilled; /* some of the block lies in RAM, which its names say from then on */
     uint32_t stack;
     uint64_t device_free;
 } trace_record;

@@ -111,6 +111,8 @@ static void apply(reader *r, const trace_logged *read)
         trace_warn(r->report, TRACE_WARN_SPILL,
                    "the device was full, and some of the block at %#" PRIx64 " lay in RAM",
                    record.pointer);
+        record.spilled = true;
+        trace_builder_rename(r->builder, &record);
         break;
     default:
         (void)trace_builder_failure(r->builder, &record);

@@ -35,15 +35,18 @@ class Client:
     ) -> _native.Handle:
         """The block is freed on `stream` when the handle goes, and keeps `owner` until then."""
         pool, client, number = self._places.get((kind, device)) or self._join(kind, device)
+        request = pool._handle, client, number, device, size, _ALIGNMENT, stream, owner
         try:
-            return _native.alloc(
-                pool._handle, client, number, device, size, _ALIGNMENT, stream, owner
-            )
+            return _native.alloc(*request, True)
         except OutOfMemoryError:
             pass
+        # A collection takes too long to precede each block of a job that is past the card.
+        if pool.stats().spilled_live:
+            with suppress(OutOfMemoryError):
+                return _native.alloc(*request)
         # Arrays in dead cycles may hold the memory.
         gc.collect()
-        return _native.alloc(pool._handle, client, number, device, size, _ALIGNMENT, stream, owner)
+        return _native.alloc(*request)
 
     def held(self, kind: Kind, device: int) -> int:
         wanted = self._name, kind, device

@@ -74,6 +74,7 @@ def alloc(
     alignment: int,
     stream: _Stream,
     stream_owner: object,
+    tentative: bool = False,
     /,
 ) -> Handle: ...
 def use(block: _Open, stream: _Stream, /) -> None: ...

@@ -73,7 +73,9 @@ def _take_device(device: int, size: int) -> tuple[int, object]:
         return _take_within(limit, device, size) if limit else _take("device", device, size)
     except OutOfMemoryError as error:
         stats = _client.pool("device", device).stats()
-        raise cupy.cuda.memory.OutOfMemoryError(size, stats.reserved, stats.limit) from error
+        failure = cupy.cuda.memory.OutOfMemoryError(size, stats.reserved, stats.limit)
+        failure.args = (f"{failure} Moorage: {error}",)
+        raise failure from None
 
 
 def _tell_hooks(event: str, **facts: int) -> None:

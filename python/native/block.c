@@ -23,12 +23,12 @@ static void forget_stream(holding *held)
     held->stream_gone = true;
 }
 
-static moor_status take_block(moor_pool *pool, size_t alignment, holding *held)
+static moor_status take_block(moor_pool *pool, size_t alignment, bool tentative, holding *held)
 {
-    moor_alloc_options options = {.struct_size = sizeof options, .alignment = alignment};
+    moor_alloc_options options = {.struct_size = sizeof options, .alignment = alignment, .flags = tentative ? MOOR_ALLOC_TENTATIVE : 0};
     moor_info info = MOOR_INFO_INIT;
     moor_status status =
-        alignment == 0 ? moor_alloc(pool, held->size, held->stream, &held->object)
+        alignment == 0 && !tentative ? moor_alloc(pool, held->size, held->stream, &held->object)
                        : moor_alloc_with(pool, held->size, held->stream, &options, &held->object);
     if (status != MOOR_OK || held->size == 0)
         return status;
@@ -46,11 +46,12 @@ FUNCTION(alloc)
     holding held = {0};
     size_t alignment;
     int kind;
+    int tentative = 0;
     PyObject *stream, *owner;
     moor_status status;
-    if (!PyArg_ParseTuple(args, "O&O&iiO&O&OO", as_handle, &pool, as_handle, &client, &kind,
+    if (!PyArg_ParseTuple(args, "O&O&iiO&O&OO|p", as_handle, &pool, as_handle, &client, &kind,
                           &held.device, as_size, &held.size, as_size, &alignment, &stream,
-                          &owner) ||
+                          &owner, &tentative) ||
         !as_stream(stream, &held.stream))
         return NULL;
     held.context = pool->held.context;
@@ -59,7 +60,7 @@ FUNCTION(alloc)
     if (PyLong_Check(stream))
         held.before_collection = forget_stream;
     caller_is_python = true;
-    WITHOUT_GIL(status, take_block(pool->held.object, alignment, &held));
+    WITHOUT_GIL(status, take_block(pool->held.object, alignment, tentative, &held));
     caller_is_python = false;
     if (status != MOOR_OK)
         return fail(status);

@@ -5,6 +5,12 @@
 #include "heap/fast_path.h"
 #include "record/record.h"
 
+/* Whether even a hit must call the recorder or the driver. */
+MR_INLINE bool needs_calls(const moor_stream *stream)
+{
+    return mr_recording() || (mr_is_stream_object(stream) && MR_LOAD(stream->asks));
+}
+
 moor_status moor_alloc_with(moor_pool *pool, size_t size, moor_stream *stream,
                             const moor_alloc_options *options, void **pointer)
 {
@@ -13,16 +19,13 @@ moor_status moor_alloc_with(moor_pool *pool, size_t size, moor_stream *stream,
     MR_REQUIRE(pointer);
     if (options != NULL)
         MR_TRY(mr_struct_read(&given, sizeof given, options));
+    if (given.flags == MOOR_ALLOC_TENTATIVE && given.alignment == 0 && given.padding == 0 &&
+        given.address == NULL && !needs_calls(stream) && mr_alloc_fast(pool, size, stream, pointer))
+        return MOOR_OK;
     moor_status status = mr_alloc(pool, size, stream, &given, pointer);
     if (!mr_recording() || (status != MOOR_OK && (given.flags & MOOR_ALLOC_TENTATIVE) != 0))
         return status;
     return mr_record_alloc(status, pool, size, stream, pointer);
-}
-
-/* Whether even a hit must call the recorder or the driver. */
-MR_INLINE bool needs_calls(const moor_stream *stream)
-{
-    return mr_recording() || (mr_is_stream_object(stream) && MR_LOAD(stream->asks));
 }
 
 /* Out of line, so that the fast path needs no stack frame for it. */

@@ -195,6 +195,22 @@ static void evicting_lease(size_t step)
     must(moor_rdma_release(lease(count + step)));
 }
 
+/* ---- Blocks that spill ---- */
+
+static void spill_one(size_t step)
+{
+    void *block;
+    (void)step;
+    must(moor_alloc(pool, 2 * MIB, NULL, &block));
+}
+
+static void spill_many(void)
+{
+    make_pool((moor_pool_options){.kind = MOOR_DEVICE, .limit = 2 * MIB, .spill = SIZE_MAX});
+    for (size_t i = 0; i < count; i++)
+        spill_one(i);
+}
+
 typedef struct {
     const char *name;
     void (*set_up)(void);
@@ -213,6 +229,7 @@ static const growth_case cases[] = {
     {"borrowed_pair", crowd_streams, stream_pair, STEPS},
     {"new_host", pool_of_one_page, borrow_from_new_stream, 0},
     {"evicting_lease", hold_leases, evicting_lease, 0},
+    {"spilled_block", spill_many, spill_one, 0},
 };
 
 /* Called through a pointer, so that it stays a function of its own. */

@@ -45,4 +45,5 @@ flat new_stream
 flat borrowed_pair
 flat new_host
 flat evicting_lease
+flat spilled_block
 exit $status

@@ -322,6 +322,16 @@ static void the_limit_holds(void **state)
     assert_int_equal(cuMemAllocAsync(&block, 32 * MR_MIB, NULL), MR_CU_OUT_OF_MEMORY);
 }
 
+static void what_passes_the_limit_spills(void **state)
+{
+    mr_cu_address block;
+    assert_int_equal(setenv("MOORAGE_LIMIT", "64MiB", 1) | setenv("MOORAGE_SPILL", "64MiB", 1), 0);
+    (void)start(state);
+    assert_true(served(plain(96 * MR_MIB)) && served(ordered(16 * MR_MIB, NULL)));
+    assert_int_equal(mr_sim_count(sim).ram_pages, 48 * MR_MIB);
+    assert_int_equal(cuMemAlloc_v2(&block, 32 * MR_MIB), MR_CU_OUT_OF_MEMORY);
+}
+
 /* ---- Captures and contexts ---- */
 
 static void during_a_capture_the_driver_decides(void **state)
@@ -758,6 +768,7 @@ int main(void)
         TEST(cached_memory_counts_as_free_and_can_be_had),
         TEST(the_cache_is_bounded_until_a_loop_needs_it),
         cmocka_unit_test_teardown(the_limit_holds, judge),
+        cmocka_unit_test_teardown(what_passes_the_limit_spills, judge),
         TEST(during_a_capture_the_driver_decides),
         TEST(another_context_is_left_to_the_driver),
         TEST(a_second_device_reaches_every_plain_block_and_a_free_waits_for_it),

@@ -22,13 +22,16 @@ enum outcome {
     other_failure
 };
 
+std::string complaint;
+
 template <typename Work>
 outcome attempt(Work work)
 {
     try {
         work();
         return done;
-    } catch (const rmm::out_of_memory &) {
+    } catch (const rmm::out_of_memory &failure) {
+        complaint = failure.what();
         return out_of_memory;
     } catch (const std::exception &) {
         return other_failure;
@@ -65,6 +68,11 @@ void client_free(cudaStream_t stream, size_t size, void *pointer)
 #else
     any.deallocate(stream_type{stream}, pointer, size, MOOR_MIN_ALIGNMENT);
 #endif
+}
+
+const char *client_complaint()
+{
+    return complaint.c_str();
 }
 
 bool client_equals_device(int device)

@@ -75,6 +75,22 @@ def test_running_out_collects_garbage_and_then_raises_cupys_error(current, share
         cupy.cuda.alloc_pinned_memory(1 << 45)
 
 
+def test_the_error_names_spilling_which_comes_after_the_garbage(current, shared):
+    shared.set_limit(8 * MIB)
+    with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="MOORAGE_SPILL"):
+        cupy.cuda.alloc(10 * MIB)
+    shared.set_spill(8 * MIB)
+    garbage = [cupy.cuda.alloc(6 * MIB)]
+    garbage.append(garbage)
+    del garbage
+    kept = [cupy.cuda.alloc(6 * MIB)]
+    assert shared.stats().spilled == 0
+    kept += [cupy.cuda.alloc(4 * MIB), cupy.cuda.alloc(4 * MIB)]
+    assert shared.stats().spilled_live == 6 * MIB
+    kept.clear()
+    shared.set_spill(0)
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_an_array_outlives_its_external_stream(current, shared):
     shared.set_limit(8 * MIB)

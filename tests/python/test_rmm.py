@@ -1,6 +1,7 @@
 """The RMM resource, in each release of RMM that the build found."""
 
-from ctypes import CDLL, byref, c_bool, c_size_t, c_void_p
+import os
+from ctypes import CDLL, byref, c_bool, c_char_p, c_size_t, c_void_p
 
 import moorage
 import pytest
@@ -21,6 +22,29 @@ def test_rmm_shares_the_heap_and_its_limit(client):
 @each_release
 def test_peers_reach_rmms_buffers_and_its_neighbours(client):
     run("import sys, test_rmm; test_rmm.reach(sys.argv[1])", str(client))
+
+
+@each_release
+def test_rmm_spills_and_its_error_says_so(client):
+    run("import sys, test_rmm; test_rmm.spill(sys.argv[1])", str(client))
+
+
+def spill(path):
+    client, pool = CDLL(path), moorage.default_context().pool()
+    client.client_complaint.restype = c_char_p
+    size, pointer = c_size_t(10 * MIB), c_void_p()
+    pool.set_limit(8 * MIB)
+    assert client.client_alloc(None, size, byref(pointer)) == 1
+    assert b"MOORAGE_SPILL" in client.client_complaint()
+    pool.set_spill(8 * MIB)
+    # The notice of the first spill is no complaint.
+    stderr = os.dup(2)
+    os.dup2(1, 2)
+    outcome = client.client_alloc(None, size, byref(pointer))
+    os.dup2(stderr, 2)
+    assert (outcome, pool.stats().spilled_live) == (0, 2 * MIB)
+    rig.write(1, pointer.value, 10 * MIB, 1)
+    assert rig.verdict() == ""
 
 
 def reach(path):

@@ -266,6 +266,93 @@ static void a_return_takes_another_pools_cache_and_passes_over_what_is_too_large
     world_finish();
 }
 
+static moor_status try_with(size_t size, uint64_t flags, void **pointer)
+{
+    moor_alloc_options options = {sizeof options, .flags = flags};
+    return moor_alloc_with(world.pool, size, NULL, &options, pointer);
+}
+
+static void the_rest_of_a_page_that_has_returned_serves_any_block(void **state)
+{
+    (void)state;
+    open_bounded(BY_LIMIT);
+    block filler = block_new(CARD, LEGACY_LANE);
+    (void)block_new(4 * MR_KIB, LEGACY_LANE);
+    block_free(filler, LEGACY_LANE);
+    assert_ok(moor_pool_unspill(world.pool));
+    assert_ok(moor_pool_set_spill(world.pool, 0));
+    (void)block_new(CARD - PAGE, LEGACY_LANE);
+    block beside = block_new(PAGE / 2, LEGACY_LANE);
+    assert_false(is_spilled(beside));
+    assert_in_ram(0, 0);
+    block_free(beside, LEGACY_LANE);
+    world_finish();
+}
+
+static void a_tentative_block_does_not_spill_and_its_failure_is_not_counted(void **state)
+{
+    void *pointer;
+    (void)state;
+    open_bounded(BY_LIMIT);
+    assert_ok(try_with(CARD, MOOR_ALLOC_TENTATIVE, &pointer));
+    assert_int_equal(try_with(PAGE, MOOR_ALLOC_TENTATIVE, &pointer), MOOR_ERR_OUT_OF_MEMORY);
+    assert_int_equal(stats_of(world.pool).failed_allocations, 0);
+    assert_in_ram(0, 0);
+    world_finish();
+}
+
+static void a_block_that_asks_for_ram_stays_there_within_the_same_bound(void **state)
+{
+    void *pointer;
+    void *none;
+    (void)state;
+    for (bound by = BY_LIMIT; by <= BY_DEVICE; by++) {
+        open_bounded(by);
+        block_free(block_new(CARD + SPILL / 2, LEGACY_LANE), LEGACY_LANE);
+        assert_ok(try_with(SPILL - PAGE, MOOR_ALLOC_IN_RAM, &pointer));
+        assert_int_equal(try_with(2 * PAGE, MOOR_ALLOC_IN_RAM, &none), MOOR_ERR_OUT_OF_MEMORY);
+        assert_int_equal(try_with(CARD + 2 * PAGE, 0, &none), MOOR_ERR_OUT_OF_MEMORY);
+        assert_ok(moor_pool_unspill(world.pool));
+        assert_in_ram(SPILL - PAGE, SPILL - PAGE);
+        assert_int_equal(try_with(PAGE, MOOR_ALLOC_IN_RAM | MOOR_ALLOC_OWN_PAGES, &none),
+                         MOOR_ERR_INVALID);
+        assert_ok(moor_free(world.context, pointer, NULL));
+        assert_ok(moor_pool_set_spill(world.pool, 0));
+        assert_in_ram(0, 0);
+        assert_int_equal(try_with(PAGE, MOOR_ALLOC_IN_RAM, &none), MOOR_ERR_UNSUPPORTED);
+        world_finish();
+    }
+}
+
+/* Every other block goes, and larger ones need the pages at other addresses. */
+static void a_repeated_step_of_a_heap_with_pages_in_ram_maps_nothing(void **state)
+{
+    void *in_ram;
+    uint64_t mapped = 0;
+    (void)state;
+    open_bounded(BY_LIMIT);
+    assert_ok(try_with(PAGE, MOOR_ALLOC_IN_RAM, &in_ram));
+    for (int step = 0; step < 4; step++) {
+        block blocks[16];
+        mapped = calls_of(MR_SIM_OP_MAP);
+        for (size_t i = 0; i < 15; i++)
+            blocks[i] = block_new(16 * MR_MIB, LEGACY_LANE);
+        for (size_t i = 0; i < 15; i += 2)
+            block_free(blocks[i], LEGACY_LANE);
+        block first = block_new(64 * MR_MIB, LEGACY_LANE);
+        block second = block_new(64 * MR_MIB, LEGACY_LANE);
+        block_free(first, LEGACY_LANE);
+        for (size_t i = 0; i < 8; i += 2)
+            blocks[i] = block_new(16 * MR_MIB, LEGACY_LANE);
+        block_free(second, LEGACY_LANE);
+        for (size_t i = 0; i < 15; i += i < 7 ? 1 : 2)
+            block_free(blocks[i], LEGACY_LANE);
+    }
+    assert_int_equal(calls_of(MR_SIM_OP_MAP), mapped);
+    assert_in_ram(PAGE, PAGE);
+    world_finish();
+}
+
 static void a_graphs_scratch_spills_is_reused_and_returns(void **state)
 {
     moor_pool *pool;
@@ -362,6 +449,7 @@ static bool spill_and_return_despite(moor_status fault, uint64_t nth)
                        MR_SIM_ONLY(MR_SIM_OP_PAGE_RELEASE) | MR_SIM_ONLY(MR_SIM_OP_FREE) |
                        MR_SIM_ONLY(MR_SIM_OP_DEVICE_SYNC_BESIDE_CAPTURES));
     block held;
+    void *asked;
     open_bounded(BY_DEVICE);
     block filler = block_new(CARD - 4 * PAGE, LEGACY_LANE);
     meta_left = fault == MOOR_OK ? nth : 0;
@@ -370,6 +458,8 @@ static bool spill_and_return_despite(moor_status fault, uint64_t nth)
         mr_sim_fail_nth(world.sim, ops, nth, fault);
     if (block_try(80 * MR_MIB, LEGACY_LANE, &held) != MOOR_OK)
         held = block_new(80 * MR_MIB, LEGACY_LANE);
+    if (try_with(80 * MR_MIB, MOOR_ALLOC_IN_RAM, &asked) != MOOR_OK)
+        assert_ok(try_with(80 * MR_MIB, MOOR_ALLOC_IN_RAM, &asked));
     block_free(filler, LEGACY_LANE);
     if (moor_pool_unspill(world.pool) != MOOR_OK)
         assert_ok(moor_pool_unspill(world.pool));
@@ -377,7 +467,7 @@ static bool spill_and_return_despite(moor_status fault, uint64_t nth)
         fault == MOOR_OK ? meta_left == 0 || meta_left > nth : mr_sim_count(world.sim).faults != 0;
     mr_meta_gate = NULL;
     mr_sim_fail_nth(world.sim, ops, 0, fault);
-    assert_in_ram(0, 0);
+    assert_in_ram(80 * MR_MIB, 80 * MR_MIB);
     block_free(held, LEGACY_LANE);
     world_finish();
     return struck;
@@ -409,6 +499,10 @@ int main(void)
         WORLD_TEST(a_full_standard_error_blocks_no_other_thread),
         WORLD_TEST(a_spilled_block_returns_as_far_as_there_is_room),
         WORLD_TEST(a_return_takes_another_pools_cache_and_passes_over_what_is_too_large),
+        WORLD_TEST(the_rest_of_a_page_that_has_returned_serves_any_block),
+        WORLD_TEST(a_tentative_block_does_not_spill_and_its_failure_is_not_counted),
+        WORLD_TEST(a_block_that_asks_for_ram_stays_there_within_the_same_bound),
+        WORLD_TEST(a_repeated_step_of_a_heap_with_pages_in_ram_maps_nothing),
         WORLD_TEST(a_graphs_scratch_spills_is_reused_and_returns),
         WORLD_TEST(the_part_in_ram_stays_there_through_a_sleep),
         WORLD_TEST(what_cannot_spill_or_be_shared_is_refused_by_name),

@@ -11,7 +11,7 @@ using namespace moorage_torch;
 namespace
 {
 
-constexpr size_t LAYER = 32 * MIB;
+constexpr size_t LAYER = 8 * MIB;
 constexpr size_t CARD = 40 * LAYER;
 
 moor_pool *pool;

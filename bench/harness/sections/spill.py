@@ -89,6 +89,7 @@ def _fitting(trial: Trial) -> float:
     (again,) = trial.seconds("offload", 1, 1)
     rows.append(["the first large step", f"{first / full['room']:.3f}", ""])
     rows.append(["the next large step", f"{again / full['room']:.3f}", ""])
+    rows.append(["the step after the first", f"{between[0] / usual:.3f}", ""])
     trial.judge(rows, "the steps after a large one", 1.01, median(between) / usual)
     period = (PERIOD - 1) * usual + full["room"]
     trial.judge(rows, f"one step in {PERIOD} is large", 1.1, (sum(between) + again) / period)

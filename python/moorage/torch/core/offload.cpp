@@ -331,6 +331,8 @@ void Offload::before_capture()
     here_.clear();
     for (const auto &[storage, activation] : by_storage_)
         activation->stays = true;
+    if (runtime_.capturing(runtime_.current_stream(device_)))
+        return;
     while (!copied_.empty() || !away_.empty()) {
         std::shared_ptr<Activation> activation =
             (copied_.empty() ? away_ : copied_).begin()->second;

@@ -88,7 +88,8 @@ void DeviceAllocator::beginAllocateToPool(DeviceIndex device, MempoolId_t id,
 {
     check_device(device);
     // A graph's filter takes nothing before its capture, which other devices may join.
-    if (offloading && !filter(c10::cuda::getCurrentCUDAStream(device))) {
+    c10::cuda::CUDAStream current = c10::cuda::getCurrentCUDAStream(device);
+    if (offloading && (!filter(current) || capturing(describe(current).native))) {
         heap().pools(device);
         for (int index = 0; index < heap().device_count(); index++) {
             if (Offload *offload = heap().offload(index))

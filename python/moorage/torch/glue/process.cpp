@@ -28,15 +28,6 @@ void *current_stream(int device)
     return c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(device)).stream();
 }
 
-bool capturing(void *stream)
-{
-    // The default stream cannot, and asking about it may ruin another's capture.
-    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    if (stream != nullptr)
-        C10_CUDA_CHECK(cudaStreamIsCapturing(static_cast<cudaStream_t>(stream), &status));
-    return status != cudaStreamCaptureStatusNone;
-}
-
 // Needs the stream's device to be current.
 Marker mark(void *stream)
 {
@@ -107,6 +98,15 @@ void after_fork()
 std::atomic<Process *> started_process{nullptr};
 bool forked = false;
 bool offloading = false;
+
+bool capturing(void *stream)
+{
+    // The default stream cannot, and asking about it may ruin another's capture.
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    if (stream != nullptr)
+        C10_CUDA_CHECK(cudaStreamIsCapturing(static_cast<cudaStream_t>(stream), &status));
+    return status != cudaStreamCaptureStatusNone;
+}
 
 bool has_gil()
 {

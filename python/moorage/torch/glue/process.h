@@ -24,6 +24,7 @@ extern bool forked;
 // Set before the process starts.
 extern bool offloading;
 
+bool capturing(void *stream);
 bool has_gil();
 
 Process &start_process();

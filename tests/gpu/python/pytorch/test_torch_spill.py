@@ -1,6 +1,7 @@
 """Training past the card gives the bits that it gives with room."""
 
 import contextlib
+import gc
 import queue
 import threading
 import time
@@ -245,7 +246,9 @@ def test_optimizer_state_goes_to_ram_and_returns():
         return [weight.cpu() for weight in weights], placed
 
     expected, _ = train(None)
+    gc.collect()
     found, placed = train(640 * MIB)
+    print([size // MIB for size in placed])
     assert all(map(torch.equal, found, expected))
     assert placed[1] < 8 * MIB, "one short step moves nothing"
     assert 160 * MIB <= placed[5] <= 200 * MIB
