@@ -2,8 +2,9 @@
 
 load NAME     make that model, llama or gpt2, and train it for two steps
 card BYTES    bound the device's memory; 0 for no bound
-steps SHARE COUNT
-              train on that share of the full batch, and time each step
+steps SHARE COUNT [wait]
+              train on that share of the full batch, and time each step on the device; the host
+              waits for each only if told to
 digest SHARE  one such step with deterministic kernels, for a digest of its tensors
 save_on_cpu   time a full step under PyTorch's hooks of that name
 ram BYTES     make so many pages in RAM, for later steps to find
@@ -11,6 +12,7 @@ rest          give back all that is cached
 """
 
 import contextlib
+import itertools
 import json
 import sys
 from collections.abc import Callable, Mapping
@@ -57,11 +59,19 @@ class Training:
         torch.cuda.set_per_process_memory_fraction(min(share, 1.0) or 1.0)
         return {}
 
-    def steps(self, share: str, count: str) -> Answer:
+    def steps(self, share: str, count: str, wait: str = "") -> Answer:
         pool = moorage.default_context().pool()
         torch.cuda.reset_peak_memory_stats()
         before = pool.stats()
-        seconds = [timed(lambda: self.step(float(share))) for _ in range(int(count))]
+        marks = [torch.cuda.Event(enable_timing=True) for _ in range(1 + int(count))]
+        torch.cuda.synchronize()
+        marks[0].record()
+        for mark in marks[1:]:
+            self.step(float(share))
+            mark.record()
+            if wait or mark is marks[-1]:
+                mark.synchronize()
+        seconds = [start.elapsed_time(end) / 1e3 for start, end in itertools.pairwise(marks)]
         after = pool.stats()
         return {
             "seconds": seconds,

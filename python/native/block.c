@@ -25,11 +25,14 @@ static void forget_stream(holding *held)
 
 static moor_status take_block(moor_pool *pool, size_t alignment, bool tentative, holding *held)
 {
-    moor_alloc_options options = {.struct_size = sizeof options, .alignment = alignment, .flags = tentative ? MOOR_ALLOC_TENTATIVE : 0};
+    moor_alloc_options options = {.struct_size = sizeof options,
+                                  .alignment = alignment,
+                                  .flags = tentative ? MOOR_ALLOC_TENTATIVE : 0};
     moor_info info = MOOR_INFO_INIT;
     moor_status status =
-        alignment == 0 && !tentative ? moor_alloc(pool, held->size, held->stream, &held->object)
-                       : moor_alloc_with(pool, held->size, held->stream, &options, &held->object);
+        alignment == 0 && !tentative
+            ? moor_alloc(pool, held->size, held->stream, &held->object)
+            : moor_alloc_with(pool, held->size, held->stream, &options, &held->object);
     if (status != MOOR_OK || held->size == 0)
         return status;
     /* A pool that prefers pinned memory may have given pageable. */
@@ -50,8 +53,8 @@ FUNCTION(alloc)
     PyObject *stream, *owner;
     moor_status status;
     if (!PyArg_ParseTuple(args, "O&O&iiO&O&OO|p", as_handle, &pool, as_handle, &client, &kind,
-                          &held.device, as_size, &held.size, as_size, &alignment, &stream,
-                          &owner, &tentative) ||
+                          &held.device, as_size, &held.size, as_size, &alignment, &stream, &owner,
+                          &tentative) ||
         !as_stream(stream, &held.stream))
         return NULL;
     held.context = pool->held.context;

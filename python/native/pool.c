@@ -198,7 +198,8 @@ FUNCTION(pool_unspill_alone)
 {
     handle *pool;
     PyObject *codes;
-    int inside = PyArg_ParseTuple(args, "O&O", as_handle, &pool, &codes) ? others_are_in(codes) : -1;
+    int inside =
+        PyArg_ParseTuple(args, "O&O", as_handle, &pool, &codes) ? others_are_in(codes) : -1;
     moor_status status = inside == 1 ? moor_pool_unspill(pool->held.object) : MOOR_OK;
     if (status != MOOR_OK && status != MOOR_ERR_OUT_OF_MEMORY && status != MOOR_ERR_BUSY)
         return fail(status);
@@ -236,8 +237,10 @@ ON_POOL_WITH(pool_trim, size_t, "O&", as_size, &value)
 ON_POOL_WITH(pool_wait, size_t, "O&", as_size, &value)
 
 PyMethodDef pool_functions[] = {
-    ENTRY(pool_cancel),      ENTRY(pool_create),    ENTRY(pool_default),     ENTRY(pool_grant),
-    ENTRY(pool_on_pressure), ENTRY(pool_query),     ENTRY(pool_reset_peaks), ENTRY(pool_revoke),
-    ENTRY(pool_set_limit),   ENTRY(pool_set_spill), ENTRY(pool_stats),       ENTRY(pool_tag),
-    ENTRY(pool_trim),        ENTRY(pool_unspill),   ENTRY(pool_wait), ENTRY(others_are_in), ENTRY(pool_unspill_alone), {0},
+    ENTRY(pool_cancel),      ENTRY(pool_create),        ENTRY(pool_default),
+    ENTRY(pool_grant),       ENTRY(pool_on_pressure),   ENTRY(pool_query),
+    ENTRY(pool_reset_peaks), ENTRY(pool_revoke),        ENTRY(pool_set_limit),
+    ENTRY(pool_set_spill),   ENTRY(pool_stats),         ENTRY(pool_tag),
+    ENTRY(pool_trim),        ENTRY(pool_unspill),       ENTRY(pool_wait),
+    ENTRY(others_are_in),    ENTRY(pool_unspill_alone), {0},
 };

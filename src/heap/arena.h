@@ -85,7 +85,7 @@ typedef struct mr_arena {
     mr_block **pending_end;
     size_t pending_bytes;
     uintptr_t spill_end; /* heap lock: where the pages of its last spilled block end, or 0 */
-    size_t spilled; /* bytes of its live blocks that lie in RAM */
+    size_t spilled;      /* bytes of its live blocks that lie in RAM */
     /* Only under a cap on the cache: the extents of all wholly free pages, as they became so. A hit
      * removes none, so some may be in use again. */
     mr_list freed;

@@ -270,7 +270,8 @@ static moor_status grow(mr_request *request)
     if (request->own_pages)
         return grow_alone(request);
     if (request->arena->compact && request->zone == &request->arena->zones[MR_LARGE]) {
-        request->keeps_mappings = heap->spill.held != 0 && request->effort == MR_EASY && !mr_arena_sealed(request->arena);
+        request->keeps_mappings =
+            heap->spill.held != 0 && request->effort == MR_EASY && !mr_arena_sealed(request->arena);
         moor_status status =
             request->keeps_mappings ? grow_where_mapped(request) : grow_at_best_fit(request);
         bool worth_another_place = status == MOOR_ERR_BUSY ||

@@ -334,6 +334,14 @@ class Report(unittest.TestCase):
         self.assertIn("request for 100.00 MiB failed with 200.00 MiB live", self.text("h1"))
         self.assertRegex(self.text("#findings"), "needed 300.00 MiB.* from <b>cache</b>")
 
+    def test_what_lay_in_ram_is_a_holder_of_its_own(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "recording"
+            hungry = MOORAGE.parent / "tests/cli/hungry"
+            subprocess.run([MOORAGE, "run", "--spill=256MiB", "--trace", path, hungry], check=True)
+            self.open(path.read_bytes())
+        self.assertRegex(self.text("#holders"), r"^300\.00 MiB 60% in RAM: <b>cache</b>")
+
     def test_the_smallest_card_has_room_for_the_request_that_was_fatal(self) -> None:
         self.open((SAMPLES / "died_of_oom.pickle").read_bytes())
         self.assertRegex(self.text("#findings"), r"card for this part of the run has 9,2\d\d MiB")

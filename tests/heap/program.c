@@ -181,7 +181,9 @@ static bool allocate(program *run, moor_pool *pool, moor_stream *stream, block *
         if (former.size != 0 && one_in(run, 2))
             made->size = former.size;
     }
-    moor_status status = options.alignment == 0 && options.address == NULL
+    if (options.address == NULL && run->options.spills && pool == world.pool && one_in(run, 4))
+        options.flags = one_in(run, 2) ? MOOR_ALLOC_IN_RAM : MOOR_ALLOC_TENTATIVE;
+    moor_status status = options.alignment == 0 && options.address == NULL && options.flags == 0
                              ? moor_alloc(pool, made->size, stream, &made->pointer)
                              : moor_alloc_with(pool, made->size, stream, &options, &made->pointer);
     /* Where mapping waits, a wait that is made to fail is one that did not end. */
@@ -191,7 +193,7 @@ static bool allocate(program *run, moor_pool *pool, moor_stream *stream, block *
         return false;
     assert_ok(status);
     assert_int_equal((uintptr_t)made->pointer % mr_max(options.alignment, MOOR_MIN_ALIGNMENT), 0);
-    if (options.flags != 0)
+    if (options.flags == MOOR_ALLOC_REQUIRE_ADDRESS)
         assert_ptr_equal(made->pointer, options.address);
     if (pool == world.pool && run->options.world.kind != MOOR_DEVICE)
         block_host_write(made);

@@ -10,7 +10,8 @@ typedef struct program_options {
     uint64_t seed;
     size_t lanes;   /* up to PROGRAM_LANES */
     size_t largest; /* block */
-    bool roomy;     /* no allocation may fail */
+    bool spills;
+    bool roomy; /* no allocation may fail */
     bool captures;
     bool stalls;
     bool addresses;

@@ -69,6 +69,7 @@ static void spilling_device_memory(void **state)
         options.world.limit = seed % 2 * 2 * options.largest;
         options.world.sim.capacity = 2 * options.largest - options.world.limit;
         options.roomy = false;
+        options.spills = true;
         world_open(options.world);
         assert_ok(moor_pool_set_spill(world.pool, 4 * options.largest));
         program_run(&options);

@@ -63,6 +63,31 @@ def test_a_buffer_spills_and_returns(ctx):
         assert (pool.stats().reserved, pool.stats().spilled) == (10 * MIB, 0)
 
 
+def test_a_return_between_steps_needs_all_other_threads_to_be_waiting():
+    # A process of its own, which has no other threads.
+    rig.run("""
+        import os, queue, threading, time
+        import moorage, rig
+        from moorage import _native
+        from moorage.torch._spill import WAITING
+
+        os.dup2(1, 2)
+        pool = moorage.default_context().create_pool(limit=8 << 20)
+        pool.set_spill(8 << 20)
+        buffer = pool.alloc(10 << 20)
+        pool.set_limit(None)
+        jobs, running = queue.Queue(), threading.Lock()
+        running.acquire()
+        threading.Thread(target=lambda: (running.acquire(), jobs.get()), daemon=True).start()
+        assert not _native.pool_unspill_alone(pool._handle, WAITING)
+        assert pool.stats().spilled_live == 2 << 20
+        running.release()
+        while not _native.pool_unspill_alone(pool._handle, WAITING):
+            time.sleep(0.001)
+        assert pool.stats().spilled == 0
+    """)
+
+
 def test_a_context_takes_settings():
     with moorage.Context("sim", limit=4 * MIB, slack="never-wait") as context:
         assert context.pool().stats().limit == 4 * MIB

@@ -53,24 +53,23 @@ inline int set_up(void ** /*state*/)
     rig = rig_open(&model);
     assert_ok(mr_open_on(rig.backend, nullptr, &context));
     current = collectable = nullptr;
-    Runtime runtime{
-        [](int) { return current; },
-        capturing,
-        [](int device, void *waiter, void *stream) {
-            assert_ok(mr_sim_wait(rig.sim, device, waiter, device, stream));
-        },
-        [] { return heap->free(collectable).address != nullptr; },
-        queue_copy,
-        [](int device, void *waiter, const Marker &marker) {
-            assert_ok(rig.backend->ops->stream_wait(rig.backend, device, waiter,
-                                                    *static_cast<mr_event *>(marker.get())));
-        },
-        [](int device) {
-            size_t unused = 0;
-            assert_ok(rig.backend->ops->free_memory(rig.backend, device, &unused));
-            return unused;
-        },
-        [](std::recursive_mutex &lock) { lock.lock(); }};
+    Runtime runtime{[](int) { return current; },
+                    capturing,
+                    [](int device, void *waiter, void *stream) {
+                        assert_ok(mr_sim_wait(rig.sim, device, waiter, device, stream));
+                    },
+                    [] { return heap->free(collectable).address != nullptr; },
+                    queue_copy,
+                    [](int device, void *waiter, const Marker &marker) {
+                        assert_ok(rig.backend->ops->stream_wait(
+                            rig.backend, device, waiter, *static_cast<mr_event *>(marker.get())));
+                    },
+                    [](int device) {
+                        size_t unused = 0;
+                        assert_ok(rig.backend->ops->free_memory(rig.backend, device, &unused));
+                        return unused;
+                    },
+                    [](std::recursive_mutex &lock) { lock.lock(); }};
     heap = std::make_unique<Heap>(context, runtime, true);
     return 0;
 }

@@ -260,7 +260,8 @@ void a_block_that_asks_for_ram_leaves_the_card_to_others(void ** /*state*/)
     assert_int_equal(stats_of(pool).spilled_live, 20 * LAYER);
 }
 
-// With storages that are saved twice, graphs that are kept or dropped, and readers on other streams.
+// With storages that are saved twice, graphs that are kept or dropped, and readers on other
+// streams.
 void run_random_program(unsigned seed, const Stream &own, const Stream &other)
 {
     std::mt19937 random(seed);

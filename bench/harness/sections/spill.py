@@ -24,7 +24,7 @@ SNUG = 0.95
 # The share of the batch that the usual steps have, so that they fit the card of the rare one.
 USUAL = 0.625
 PERIOD = 50
-# The first step under a new card finds the shortage, and the second learns it.
+# Steps under a new card that find the shortage, learn it, and make the mappings for it.
 LEARNING = 3
 
 
@@ -44,15 +44,16 @@ class Trial:
     def card(self, mode: str, ratio: float) -> None:
         self.ask(mode, "card", int(self.need / ratio))
 
-    def seconds(self, mode: str, share: float, count: int) -> list[float]:
-        return list(self.ask(mode, "steps", share, count)["seconds"])
+    def seconds(self, mode: str, share: float, count: int, *how: str) -> list[float]:
+        return list(self.ask(mode, "steps", share, count, *how)["seconds"])
 
     def with_room(self) -> dict[str, float]:
         """Of a full step, in turns, with and without the setting."""
         times: dict[str, list[float]] = {"room": [], "offload": []}
         for mode in ("room", "offload", "offload", "room"):
-            self.need = self.ask(mode, "steps", 1, 1)["peak"]
-            times[mode] += self.seconds(mode, 1, self.bench.repeats)
+            answer = self.ask(mode, "steps", 1, 2 + self.bench.repeats)
+            self.need = answer["peak"]
+            times[mode] += answer["seconds"][2:]
             self.ask(mode, "rest")
         return {mode: median(each) for mode, each in times.items()}
 
@@ -80,17 +81,19 @@ def _fitting(trial: Trial) -> float:
         trial.ask(mode, "rest")
     trial.judge(rows, "it just fits", 1.005, snug["offload"] / snug["room"])
 
-    usual = median(trial.seconds("room", USUAL, 1 + 4 * repeats)[1:])
+    usual = median(trial.seconds("room", USUAL, 2 + 4 * repeats)[2:])
+    waiting = median(trial.seconds("room", USUAL, 2 * repeats, "wait"))
     trial.ask("room", "rest")
     trial.card("offload", RARE)
     trial.seconds("offload", USUAL, 2)
     (first,) = trial.seconds("offload", 1, 1)
     between = trial.seconds("offload", USUAL, PERIOD - 1)
     (again,) = trial.seconds("offload", 1, 1)
+    waited = median(trial.seconds("offload", USUAL, 2 * repeats, "wait"))
     rows.append(["the first large step", f"{first / full['room']:.3f}", ""])
     rows.append(["the next large step", f"{again / full['room']:.3f}", ""])
-    rows.append(["the step after the first", f"{between[0] / usual:.3f}", ""])
     trial.judge(rows, "the steps after a large one", 1.01, median(between) / usual)
+    rows.append(["the same, if the host waits for each", f"{waited / waiting:.3f}", ""])
     period = (PERIOD - 1) * usual + full["room"]
     trial.judge(rows, f"one step in {PERIOD} is large", 1.1, (sum(between) + again) / period)
     trial.bench.results.table(
@@ -112,9 +115,8 @@ def _sustained(trial: Trial, room: float) -> None:
     trial.ask("room", "rest")
     for ratio, target in TARGETS[trial.name].items():
         trial.card("offload", ratio)
-        trial.seconds("offload", 1, LEARNING)
-        answer = trial.ask("offload", "steps", 1, trial.bench.repeats)
-        reached[ratio] = median(answer["seconds"]) / room
+        answer = trial.ask("offload", "steps", 1, LEARNING + trial.bench.repeats)
+        reached[ratio] = median(answer["seconds"][LEARNING:]) / room
         trial.check_bits("offload", ratio, digest)
         results.at_most(f"spill, {trial.name} at {ratio}: times as long", target, reached[ratio])
         rows[ratio] = [str(ratio), f"{reached[ratio]:.2f}", f"{answer['ram'] / GIB:.1f}"]

@@ -22,8 +22,9 @@ Event event_of(Action action, const Block &block)
 } // namespace
 
 Heap::Heap(moor_context *context, const Runtime &runtime, bool offloads)
-    : context_(context), runtime_(runtime), offloads_(offloads), devices_(moor_device_count(context)),
-      blocks_(devices_.size()), streams_(context, runtime), history_(devices_.size())
+    : context_(context), runtime_(runtime), offloads_(offloads),
+      devices_(moor_device_count(context)), blocks_(devices_.size()), streams_(context, runtime),
+      history_(devices_.size())
 {
     check(moor_client_get(context, "torch", &client_));
     check(moor_client_on_walk(

@@ -42,7 +42,7 @@ class Heap
         Device *device = opened(stream.device);
         moor_stream *known = nullptr;
         if (device == nullptr || size > LARGEST_REQUEST || device->spills ||
- device->pools.diverting() ||            history_.wanted() || !streams_.is_known(stream, known))
+            device->pools.diverting() || history_.wanted() || !streams_.is_known(stream, known))
             return allocate_in_general(size, stream, MOOR_OK);
         void *address = nullptr;
         moor_status status = moor_alloc(device->pool, rounded(size), known, &address);
@@ -58,7 +58,8 @@ class Heap
         Block block = blocks_.remove(address);
         if (block.address == nullptr)
             return Block{};
-        if (block.pool != nullptr || block.borrowed || block.noted || block.in_ram || history_.wanted())
+        if (block.pool != nullptr || block.borrowed || block.noted || block.in_ram ||
+            history_.wanted())
             free_in_general(block);
         else
             check(moor_free(context_, address, block.stream));
@@ -161,7 +162,8 @@ class Heap
     struct Device {
         Device(moor_context *context, const Runtime &runtime, int index, moor_pool *parent,
                History &history)
-            : pool(parent), first_limit(stats_of(parent).limit), spills(stats_of(parent).spill_limit != 0),
+            : pool(parent), first_limit(stats_of(parent).limit),
+              spills(stats_of(parent).spill_limit != 0),
               pools(context, runtime, index, parent, history), layout(index, parent, pools, history)
         {
         }

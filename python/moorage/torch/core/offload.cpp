@@ -18,6 +18,8 @@ constexpr int64_t MARGIN_STEP = 512;
 constexpr int64_t LARGEST_MARGIN = 8;
 // What is still in use after so many further saves is likely to remain so.
 constexpr uint64_t RECENT_SAVES = 64;
+// Other processes may give memory up, and the driver takes long to say.
+constexpr std::chrono::seconds MEASURE_EVERY{1};
 
 int64_t signed_size(size_t size)
 {
@@ -49,9 +51,22 @@ int64_t Offload::budget() const
     return capacity_ - std::max(margin_, capacity_ / MARGIN_STEP);
 }
 
+// The device has been found full with so much on it.
+void Offload::widen_margin(int64_t full)
+{
+    margin_ = std::clamp(capacity_ - full + capacity_ / MARGIN_STEP, margin_,
+                         std::max(margin_, capacity_ / LARGEST_MARGIN));
+}
+
+int64_t Offload::stranded() const
+{
+    return signed_size(stats_of(pool_).spilled_live) - in_ram_ - copy_bytes_;
+}
+
 // Other libraries' blocks, and what PyTorch's pools have set aside, are not to be had.
 void Offload::measure()
 {
+    measured_ = std::chrono::steady_clock::now();
     moor_stats stats = stats_of(pool_);
     size_t bound = stats.reserved + runtime_.free_memory(device_);
     int64_t taken = signed_size(stats.rounded) - live() - in_ram_ - copy_bytes_;
@@ -183,10 +198,10 @@ bool Offload::make_way(size_t size)
     if (make_room(size))
         return true;
     // It was within the budget, so placement loses more than the margin.
-    int64_t lost = capacity_ - live() - signed_size(size);
+    int64_t wanted = live() + signed_size(size);
     if (!release_oldest())
         return false;
-    margin_ = std::min(lost + capacity_ / MARGIN_STEP, capacity_ / LARGEST_MARGIN);
+    widen_margin(wanted);
     make_room(size);
     return true;
 }
@@ -194,7 +209,9 @@ bool Offload::make_way(size_t size)
 void Offload::note_spill(size_t size)
 {
     Hold held = hold();
-    shortfall_ = std::max({shortfall_, live() + signed_size(size) - budget(), int64_t{1}});
+    int64_t wanted = live() + signed_size(size);
+    widen_margin(wanted - stranded());
+    shortfall_ = std::max({shortfall_, wanted - budget(), int64_t{1}});
 }
 
 void Offload::count_in_ram(int64_t change)
@@ -254,10 +271,11 @@ void Offload::begin_step()
     unpacked_ = false;
     unsent_from_ = 0;
     largest_ = 0;
-    if (short_) {
+    if (!short_)
+        return;
+    if (std::chrono::steady_clock::now() - measured_ > MEASURE_EVERY)
         measure();
-        forecast_.begin_step(live() + away_bytes_);
-    }
+    forecast_.begin_step(live() + away_bytes_);
 }
 
 void Offload::save(Saved &tensor, const void *storage, size_t size, const Stream &stream,
@@ -345,9 +363,11 @@ void Offload::before_capture()
 StepReport Offload::report(bool step_ends)
 {
     Hold held = hold();
-    measure();
+    // The room matters only to what could return to it.
+    if (in_ram_ != 0)
+        measure();
     StepReport report{shortfall_, peak_ != 0 ? std::max<int64_t>(budget() - peak_, 0) : 0,
-                      signed_size(stats_of(pool_).spilled_live) - in_ram_ - copy_bytes_, captured_};
+                      stranded(), captured_};
     if (step_ends)
         shortfall_ = peak_ = 0;
     return report;

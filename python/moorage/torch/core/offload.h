@@ -7,6 +7,7 @@
 #include "forecast.h"
 #include "streams.h"
 
+#include <chrono>
 #include <functional>
 #include <map>
 
@@ -100,6 +101,8 @@ class Offload
     Hold hold();
     int64_t live() const;
     int64_t budget() const;
+    int64_t stranded() const;
+    void widen_margin(int64_t full);
     void measure();
     void begin_step();
     bool send(Activation &activation);
@@ -117,8 +120,8 @@ class Offload
     int device_;
     moor_pool *pool_ = nullptr;
     std::atomic<bool> watching_{false};
-    std::atomic<bool> short_{false};     // an allocation has ever failed
-    std::atomic<int64_t> capacity_{0};   // what the device can give PyTorch; 0 until measured
+    std::atomic<bool> short_{false};   // an allocation has ever failed
+    std::atomic<int64_t> capacity_{0}; // what the device can give PyTorch; 0 until measured
     std::atomic<int64_t> in_ram_{0};
 
     // Guards the rest, and the activations. It is outermost, and held while blocks are allocated
@@ -135,6 +138,7 @@ class Offload
     uint64_t unsent_from_ = 0; // older ones could not be sent ahead in this step
     bool unpacked_ = false;    // since the step began
     Forecast forecast_;
+    std::chrono::steady_clock::time_point measured_;
     int64_t margin_ = 0;  // what placement has been seen to lose
     int64_t largest_ = 0; // allocation in this step
     int64_t peak_ = 0;    // of the demand since the last report

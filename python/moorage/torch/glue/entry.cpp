@@ -77,9 +77,10 @@ MOOR_API const char *moorage_torch_place_of(c10::TensorImpl *tensor, int *place)
 {
     return attempt([=] {
         moorage_torch::Block block = moorage_torch::heap().find(tensor->storage().data());
-        bool alone = c10::raw::intrusive_ptr::use_count(tensor) == 1 &&
-                     tensor->storage().use_count() == 1;
-        *place = alone && block.address != nullptr && block.pool == nullptr ? int{block.in_ram} : -1;
+        bool alone =
+            c10::raw::intrusive_ptr::use_count(tensor) == 1 && tensor->storage().use_count() == 1;
+        *place =
+            alone && block.address != nullptr && block.pool == nullptr ? int(block.in_ram) : -1;
     });
 }
 

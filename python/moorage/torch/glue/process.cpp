@@ -114,7 +114,10 @@ bool has_gil()
 }
 
 Process::Process(moor_context *context)
-    : heap(context, {current_stream, capturing, wait, collect, copy, follow, free_memory, await_lock}, offloading), pinned(heap)
+    : heap(context,
+           {current_stream, capturing, wait, collect, copy, follow, free_memory, await_lock},
+           offloading),
+      pinned(heap)
 {
 }
 

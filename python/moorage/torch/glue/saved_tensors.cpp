@@ -63,9 +63,9 @@ class SavedTensor final : public autograd::SavedVariableHooks, Saved
         TORCH_CHECK(tensor_._version() == version_,
                     "one of the variables needed for gradient computation has been modified by an "
                     "inplace operation: [",
-                    tensor_.toString(), " ", tensor_.is_nested() ? c10::IntArrayRef{} : tensor_.sizes(),
-                    "] is at version ", tensor_._version(), "; expected version ", version_,
-                    " instead.");
+                    tensor_.toString(), " ",
+                    tensor_.is_nested() ? c10::IntArrayRef{} : tensor_.sizes(), "] is at version ",
+                    tensor_._version(), "; expected version ", version_, " instead.");
         if (offload_ == nullptr)
             return tensor_;
         at::Tensor ready;
@@ -109,7 +109,8 @@ class SavedTensor final : public autograd::SavedVariableHooks, Saved
     {
         c10::Storage kept = tensor_.storage();
         c10::cuda::CUDAGuard guard(device_);
-        void *block = caching::raw_alloc_with_stream(size, static_cast<cudaStream_t>(stream.native));
+        void *block =
+            caching::raw_alloc_with_stream(size, static_cast<cudaStream_t>(stream.native));
         kept.set_data_ptr({block, block, caching::get()->raw_deleter(), kept.device()});
         return block;
     }
@@ -124,25 +125,35 @@ class SavedTensor final : public autograd::SavedVariableHooks, Saved
 // expect the very objects back, with their attributes. Tracers, modes and torch.func add keys.
 bool is_ordinary_save()
 {
-    return !has_gil() &&
-           c10::default_included_set.isSupersetOf(c10::impl::tls_local_dispatch_key_set().included_);
+    return !has_gil() && c10::default_included_set.isSupersetOf(
+                             c10::impl::tls_local_dispatch_key_set().included_);
 }
 
-// Python runs its backward passes on its own engine, and never asks for the default one.
-class Engine final : public autograd::Engine
+// Python runs its backward passes on its own engine, and never asks for the default one. This
+// passes on all else that is asked of that. The parameters of `execute` differ between releases.
+template <class Execute>
+class Engine;
+
+template <class... Parameters>
+class Engine<autograd::variable_list (autograd::Engine::*)(Parameters...)> final
+    : public autograd::Engine
 {
   public:
-    explicit Engine(autograd::Engine &former) : former_(former)
+    explicit Engine(autograd::Engine *former) : former_(*former)
     {
     }
 
-    autograd::variable_list execute(const autograd::edge_list &roots,
-                                    const autograd::variable_list &inputs, bool keep_graph,
-                                    bool create_graph, bool accumulate_grad,
-                                    const autograd::edge_list &outputs) override
+    autograd::variable_list execute(Parameters... arguments) override
     {
-        return former_.execute(roots, inputs, keep_graph, create_graph, accumulate_grad, outputs);
+        return former_.execute(std::forward<Parameters>(arguments)...);
     }
+
+#if __has_include(<torch/csrc/autograd/node_creation_hook.h>)
+    std::vector<std::unique_ptr<autograd::NodeCreationHook>> get_node_creation_hooks() override
+    {
+        return former_.get_node_creation_hooks();
+    }
+#endif
 
     std::unique_ptr<autograd::AnomalyMetadata> make_anomaly_metadata() override
     {
@@ -167,7 +178,8 @@ class Engine final : public autograd::Engine
 
 void watch_saved_tensors()
 {
-    static auto *engine = new Engine(autograd::Engine::get_default_engine());
+    static auto *engine =
+        new Engine<decltype(&autograd::Engine::execute)>(&autograd::Engine::get_default_engine());
     autograd::set_default_engine_stub([]() -> autograd::Engine & { return *engine; });
 }
 

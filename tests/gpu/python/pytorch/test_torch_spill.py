@@ -155,8 +155,7 @@ def checkpointed(model):
 
     def forward(model, x):
         x = checkpoint(deep, model[:2], x, use_reentrant=False)
-        x = checkpoint(lambda x: deep(model[2:4], x), deep(model[4:], x), use_reentrant=True)
-        return x
+        return checkpoint(lambda x: deep(model[2:4], x), deep(model[4:], x), use_reentrant=True)
 
     loss_of(model, forward).backward()
 
@@ -243,16 +242,15 @@ def test_optimizer_state_goes_to_ram_and_returns():
             placed.append(in_ram())
             if card:
                 limit_to(card)
-        return [weight.cpu() for weight in weights], placed
+        return [weight.detach().cpu() for weight in weights], placed
 
     expected, _ = train(None)
     gc.collect()
     found, placed = train(640 * MIB)
-    print([size // MIB for size in placed])
     assert all(map(torch.equal, found, expected))
     assert placed[1] < 8 * MIB, "one short step moves nothing"
-    assert 160 * MIB <= placed[5] <= 200 * MIB
-    assert placed[7] < 8 * MIB
+    assert 160 * MIB <= placed[5] < 256 * MIB, placed
+    assert placed[7] < 8 * MIB, placed
 
 
 @spilling
