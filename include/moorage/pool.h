@@ -142,6 +142,10 @@ typedef int moor_page_fn(void *user, const moor_page *page);
  * A fixed pool returns MOOR_ERR_UNSUPPORTED. */
 MOOR_API moor_status moor_pool_walk_pages(moor_pool *pool, moor_page_fn *visit, void *user);
 
+/* The most of the device's memory that the pool could hold now: what it has reserved and what the
+ * driver has free, within its limit. MOOR_ERR_UNSUPPORTED unless it is paged. */
+MOOR_API moor_status moor_pool_capacity(moor_pool *pool, size_t *bytes);
+
 /* ---- Spilling; see docs/spill.md ---- */
 
 /* As the last step before an allocation fails, the part of the block that does not fit gets pages

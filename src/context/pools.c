@@ -116,6 +116,14 @@ moor_status moor_pool_trim(moor_pool *pool, size_t keep)
     return status;
 }
 
+moor_status moor_pool_capacity(moor_pool *pool, size_t *bytes)
+{
+    MR_REQUIRE_PARENT(pool);
+    MR_REQUIRE(bytes);
+    MR_REFUSE_FORKED(mr_pool_allocator(pool));
+    return mr_paged_capacity(pool->heap, bytes);
+}
+
 moor_status moor_pool_set_spill(moor_pool *pool, size_t limit)
 {
     MR_REQUIRE_PARENT(pool);

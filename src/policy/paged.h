@@ -86,6 +86,9 @@ void mr_free_run_lowest(const mr_request *request, mr_space **found, uintptr_t *
 
 /* scarcity.c */
 
+/* See moor_pool_capacity. Takes the heap lock itself. */
+moor_status mr_paged_capacity(mr_heap *heap, size_t *bytes);
+
 /* What the device could give the heap, rounded down by up to an eighth. */
 size_t mr_paged_card_size(const mr_heap *heap);
 

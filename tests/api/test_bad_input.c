@@ -223,6 +223,7 @@ TEST(null_arguments_are_refused)
     refused(moor_pool_set_limit(NULL, 1), INVALID);
     refused(moor_pool_set_spill(NULL, 1), INVALID);
     refused(moor_pool_unspill(NULL), INVALID);
+    refused(moor_pool_capacity(NULL, &(size_t){0}), INVALID);
     refused(moor_pool_trim(NULL, 0), INVALID);
     refused(moor_pool_on_pressure(NULL, NULL, NULL), INVALID);
     refused(moor_pool_create(NULL, NULL, &out.pool), INVALID);

@@ -101,6 +101,7 @@ static void ask_the_pools(void)
     REFUSED(moor_pool_set_limit(kept.pool, 1));
     REFUSED(moor_pool_set_spill(kept.pool, 1));
     REFUSED(moor_pool_unspill(kept.pool));
+    REFUSED(moor_pool_capacity(kept.pool, &(size_t){0}));
     REFUSED(moor_pool_grant(kept.pool, 1));
     REFUSED(moor_pool_region(kept.fixed, &pointer, &size));
     REFUSED(moor_pool_walk_pages(kept.pool, NULL, NULL));

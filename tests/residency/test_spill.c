@@ -66,6 +66,9 @@ static void only_the_part_that_does_not_fit_lies_in_ram(void **state)
         assert_in_ram(44 * MR_MIB, 44 * MR_MIB);
         assert_true(!is_spilled(first) && is_spilled(second));
         moor_stats stats = stats_of(world.pool);
+        size_t capacity;
+        assert_ok(moor_pool_capacity(world.pool, &capacity));
+        assert_int_equal(capacity, CARD);
         assert_int_equal(stats.reserved, CARD);
         assert_int_equal(stats.cached, 0);
         assert_int_equal(stats.peak_requested, 300 * MR_MIB);

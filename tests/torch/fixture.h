@@ -64,11 +64,6 @@ inline int set_up(void ** /*state*/)
                         assert_ok(rig.backend->ops->stream_wait(
                             rig.backend, device, waiter, *static_cast<mr_event *>(marker.get())));
                     },
-                    [](int device) {
-                        size_t unused = 0;
-                        assert_ok(rig.backend->ops->free_memory(rig.backend, device, &unused));
-                        return unused;
-                    },
                     [](std::recursive_mutex &lock) { lock.lock(); }};
     heap = std::make_unique<Heap>(context, runtime, true);
     return 0;

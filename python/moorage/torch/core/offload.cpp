@@ -67,14 +67,13 @@ int64_t Offload::stranded() const
 void Offload::measure()
 {
     measured_ = std::chrono::steady_clock::now();
-    moor_stats stats = stats_of(pool_);
-    size_t bound = stats.reserved + runtime_.free_memory(device_);
-    int64_t taken = signed_size(stats.rounded) - live() - in_ram_ - copy_bytes_;
+    size_t bound = 0;
+    check(moor_pool_capacity(pool_, &bound));
+    int64_t taken = signed_size(stats_of(pool_).rounded) - live() - in_ram_ - copy_bytes_;
     for (const PoolHold &pool : heap_.pools(device_).list())
         taken += pool->own == nullptr && !pool->released
                      ? signed_size(stats_of(pool->memory).cached)
                      : 0;
-    bound = stats.limit != 0 ? std::min(bound, stats.limit) : bound;
     capacity_ = std::max<int64_t>(signed_size(bound) - std::max<int64_t>(taken, 0), 1);
 }
 

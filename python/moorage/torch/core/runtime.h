@@ -23,7 +23,6 @@ struct Runtime {
     // Queues a copy, and marks its end.
     Marker (*copy)(int device, void *stream, void *to, const void *from, size_t size);
     void (*follow)(int device, void *waiter, const Marker &marker);
-    size_t (*free_memory)(int device);
     // Takes a lock whose holder may need what this thread holds, the GIL.
     void (*await_lock)(std::recursive_mutex &lock);
 };

@@ -59,16 +59,6 @@ Marker copy(int device, void *stream, void *to, const void *from, size_t size)
     return mark(stream);
 }
 
-size_t free_memory(int device)
-{
-    c10::cuda::CUDAGuard guard(static_cast<c10::DeviceIndex>(device));
-    c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
-    size_t free = 0;
-    size_t total = 0;
-    C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
-    return free;
-}
-
 void await_lock(std::recursive_mutex &lock)
 {
     void *state = has_gil() ? PyEval_SaveThread() : nullptr;
@@ -114,8 +104,7 @@ bool has_gil()
 }
 
 Process::Process(moor_context *context)
-    : heap(context,
-           {current_stream, capturing, wait, collect, copy, follow, free_memory, await_lock},
+    : heap(context, {current_stream, capturing, wait, collect, copy, follow, await_lock},
            offloading),
       pinned(heap)
 {

@@ -2,12 +2,15 @@
 
 import contextlib
 import gc
+import os
 import queue
+import sys
 import threading
 import time
+from pathlib import Path
 
 import pytest
-from isolated import MIB, holds, limit_to, take, torch, under
+from isolated import MIB, holds, limit_to, run, take, torch, under
 
 spilling = under("moorage", MOORAGE_SPILL="4GiB", CUBLAS_WORKSPACE_CONFIG=":4096:8")
 
@@ -306,6 +309,24 @@ def test_each_device_has_its_own_shortage():
         loss_of(model, lambda model, x: deep(model[8:], deep(model[:8] * 2, x).to(1))).backward()
 
     same_past_the_card(split)
+
+
+def train_on_a_full_card():
+    expected = gradients(plain)
+    torch.cuda.empty_cache()
+    ballast = take(torch.cuda.mem_get_info()[0] - CARD)
+    for _ in range(4):
+        assert all(map(torch.equal, gradients(plain), expected))
+    assert pool().stats().peak_spilled > 256 * MIB
+    assert torch.cuda.memory_stats()["num_alloc_retries"] < 16
+    del ballast
+
+
+def test_an_unchanged_program_trains_on_a_full_card():
+    program = f"import {__name__} as tests; tests.train_on_a_full_card()"
+    path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
+    command = ["-m", "moorage", "run", "--spill=4GiB", "--", sys.executable, "-c", program]
+    run(command, PYTHONPATH=path)
 
 
 @under("moorage")
