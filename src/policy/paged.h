@@ -86,9 +86,6 @@ void mr_free_run_lowest(const mr_request *request, mr_space **found, uintptr_t *
 
 /* scarcity.c */
 
-/* See moor_pool_capacity. Takes the heap lock itself. */
-moor_status mr_paged_capacity(mr_heap *heap, size_t *bytes);
-
 /* What the device could give the heap, rounded down by up to an eighth. */
 size_t mr_paged_card_size(const mr_heap *heap);
 
@@ -129,6 +126,9 @@ size_t mr_compact_page_room(const mr_space *space, uintptr_t address, uintptr_t 
 
 /* See moor_pool_set_spill. Takes the heap lock itself. */
 moor_status mr_spill_set(mr_heap *heap, size_t limit);
+
+/* See moor_pool_capacity. Takes the heap lock itself. */
+moor_status mr_paged_capacity(mr_heap *heap, size_t *bytes);
 
 /* Makes a page in RAM of at most `wanted` bytes, if the pool's bound and the machine allow. */
 moor_status mr_spill_page_create(mr_heap *heap, size_t wanted, mr_page **page);

@@ -5,8 +5,6 @@
  *           which just fitted, so the same work fits again. */
 #include "policy/paged.h"
 
-#include "base/status.h"
-
 /* With no limit, memory is scarce from this share of what the device can give the heap. It stays so
  * down to half of that, since compact placement itself makes the heap smaller. */
 #define SCARCE_SHARE 2
@@ -43,20 +41,6 @@ static void update_available(mr_heap *heap)
         unused = capacity;
     paged->available = mr_min(capacity, reserved + mr_min(unused, capacity));
     paged->asked_at = reserved;
-}
-
-moor_status mr_paged_capacity(mr_heap *heap, size_t *bytes)
-{
-    mr_backend *backend = heap->allocator->backend;
-    size_t unused;
-    if (heap->policy != &mr_paged_policy || heap->device == NULL)
-        return mr_fail(MOOR_ERR_UNSUPPORTED, "only a paged pool of device memory has a capacity");
-    mr_mutex_lock(&heap->lock);
-    moor_status status = backend->ops->free_memory(backend, heap->device->index, &unused);
-    if (status == MOOR_OK)
-        *bytes = mr_min(heap->pool.reserved + unused, heap->limit != 0 ? heap->limit : SIZE_MAX);
-    mr_mutex_unlock(&heap->lock);
-    return status;
 }
 
 /* Free memory differs a little from run to run. Were that to change where blocks go, a job could

@@ -36,6 +36,20 @@ moor_status mr_spill_set(mr_heap *heap, size_t limit)
     return MOOR_OK;
 }
 
+moor_status mr_paged_capacity(mr_heap *heap, size_t *bytes)
+{
+    mr_backend *backend = heap->allocator->backend;
+    size_t unused;
+    if (heap->policy != &mr_paged_policy || heap->device == NULL)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "only a paged pool of device memory has a capacity");
+    mr_mutex_lock(&heap->lock);
+    moor_status status = backend->ops->free_memory(backend, heap->device->index, &unused);
+    if (status == MOOR_OK)
+        *bytes = mr_min(heap->pool.reserved + unused, heap->limit != 0 ? heap->limit : SIZE_MAX);
+    mr_mutex_unlock(&heap->lock);
+    return status;
+}
+
 static moor_status over_limit(const mr_heap *heap, size_t size)
 {
     return mr_fail(MOOR_ERR_OUT_OF_MEMORY,

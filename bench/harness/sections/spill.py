@@ -4,7 +4,7 @@ one may not spill, one spills and offloads, and one only spills. The card is a l
 import contextlib
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from harness.bench import Bench
 from harness.build import ROOT
@@ -34,11 +34,11 @@ class Trial:
     name: str
     servers: dict[str, Conversation]
     need: int = 0
+    samples: list[object] = field(default_factory=list)
 
     def ask(self, mode: str, *request: object) -> Answer:
         answer = self.servers[mode].ask(request)
-        samples = self.bench.results.samples.setdefault(f"spill, {self.name}", [])
-        samples.append([mode, *request, answer])
+        self.samples.append([mode, *request, answer])
         return answer
 
     def card(self, mode: str, ratio: float) -> None:
@@ -157,5 +157,6 @@ def run(bench: Bench) -> None:
             for load in loads:
                 load.result()
             trial = Trial(bench, name, servers)
+            bench.results.samples[f"spill, {name}"] = trial.samples
             _sustained(trial, _fitting(trial))
             bench.save()
