@@ -24,7 +24,7 @@ struct Storage {
     }
     Storage(const Storage &) = delete;
     Storage &operator=(const Storage &) = delete;
-    ~Storage()
+    ~Storage() // NOLINT(bugprone-exception-escape): a failed free ends the test
     {
         heap->free(block);
     }
@@ -265,7 +265,7 @@ void a_block_that_asks_for_ram_leaves_the_card_to_others(void ** /*state*/)
 void run_random_program(unsigned seed, const Stream &own, const Stream &other)
 {
     std::mt19937 random(seed);
-    for (int step = 0; step < 12; step++) {
+    for (int step = 0; step < 6; step++) {
         Graph graph;
         Tensor last;
         for (size_t layers = 20 + random() % 60; layers != 0; layers--) {

@@ -107,8 +107,12 @@ bool Offload::send(Activation &activation)
         block.stream != heap_.streams().resolve(activation.stream) ||
         runtime_.capturing(activation.stream.native))
         return true;
-    if (side_ == nullptr)
-        side_ = heap_.streams().create(device_);
+    try {
+        side_ = side_ != nullptr ? side_ : heap_.streams().create(device_);
+    } catch (const Error &) {
+        // A full device may have no room even for a stream, and the block can still spill.
+        return false;
+    }
     moor_alloc_options options = MOOR_ALLOC_OPTIONS_INIT;
     options.flags = MOOR_ALLOC_IN_RAM | MOOR_ALLOC_TENTATIVE;
     void *copy = nullptr;
