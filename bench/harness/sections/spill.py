@@ -47,13 +47,15 @@ class Trial:
     def seconds(self, mode: str, share: float, count: int, *how: str) -> list[float]:
         return list(self.ask(mode, "steps", share, count, *how)["seconds"])
 
-    def with_room(self) -> dict[str, float]:
-        """Of a full step, in turns, with and without the setting."""
+    def in_turns(self, card: int) -> dict[str, float]:
+        """The time of a full step that fits, with the setting and without."""
         times: dict[str, list[float]] = {"room": [], "offload": []}
         for mode in ("room", "offload", "offload", "room"):
+            self.ask(mode, "card", card)
             answer = self.ask(mode, "steps", 1, 2 + self.bench.repeats)
             self.need = answer["peak"]
             times[mode] += answer["seconds"][2:]
+            self.ask(mode, "card", 0)
             self.ask(mode, "rest")
         return {mode: median(each) for mode, each in times.items()}
 
@@ -70,15 +72,10 @@ def _fitting(trial: Trial) -> float:
     """Returns the time of a full step with room."""
     rows: list[list[str]] = []
     repeats = trial.bench.repeats
-    full = trial.with_room()
+    full = trial.in_turns(0)
     trial.judge(rows, "it fits", 1.005, full["offload"] / full["room"])
 
-    snug = {}
-    for mode in ("room", "offload"):
-        trial.card(mode, SNUG)
-        snug[mode] = median(trial.seconds(mode, 1, 2 + 2 * repeats)[2:])
-        trial.ask(mode, "card", 0)
-        trial.ask(mode, "rest")
+    snug = trial.in_turns(int(trial.need / SNUG))
     trial.judge(rows, "it just fits", 1.005, snug["offload"] / snug["room"])
 
     usual = median(trial.seconds("room", USUAL, 2 + 4 * repeats)[2:])
@@ -115,7 +112,7 @@ def _sustained(trial: Trial, room: float) -> None:
     trial.ask("room", "rest")
     for ratio, target in TARGETS[trial.name].items():
         trial.card("offload", ratio)
-        answer = trial.ask("offload", "steps", 1, LEARNING + trial.bench.repeats)
+        answer = trial.ask("offload", "steps", 1, LEARNING + 3 * trial.bench.repeats)
         reached[ratio] = median(answer["seconds"][LEARNING:]) / room
         trial.check_bits("offload", ratio, digest)
         results.at_most(f"spill, {trial.name} at {ratio}: times as long", target, reached[ratio])
