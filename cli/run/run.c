@@ -1,8 +1,10 @@
 /* `moorage run`: becomes another program, with Moorage's settings in its environment. */
+#include "base/settings.h"
 #include "command.h"
 #include "record/clock.h"
 #include "record/file.h"
 #include "run/hooks.h"
+#include "run/reporter.h"
 #include "variables.h"
 
 #include <errno.h>
@@ -29,11 +31,13 @@ static const char help[] =
     "Options:\n"
     "  --no-preload  leave the driver's calls alone\n"
     "  --strict      end the program with status 69 if an allocation goes to the\n"
-    "                driver or PyTorch keeps its allocator\n"
+    "                driver, or the adapter for PyTorch cannot be installed\n"
     "  --spill SIZE  so much RAM may hold what a device has no room for\n"
     "  --trace FILE  record every allocation, for moorage report and moorage replay.\n"
     "                %p in FILE stands for the process id. Without it, FILE is\n"
     "                replaced by the first process, and the others write FILE.PID\n"
+    "  --report FILE write the page of moorage report for each process when it runs\n"
+    "                out of memory, crashes or ends, and print its first findings\n"
     "  -h, --help    show this text\n"
     "\n"
     "Exit status: that of COMMAND; 2 if an argument is unusable; 126 if COMMAND\n"
@@ -66,7 +70,7 @@ static bool may_write(const char *file)
 static bool set_trace(const char *file)
 {
     char pattern[MR_RECORD_PATTERN_SIZE];
-    if (*file == '\0' || strlen(file) >= PATH_MAX) {
+    if (*file == '\0' || strcmp(file, "--") == 0 || strlen(file) >= PATH_MAX) {
         cli_complain("--trace takes the name of a file");
         return false;
     }
@@ -100,6 +104,26 @@ static void warn_of_misspellings(void)
     }
 }
 
+/* The preload could only leave the program to the driver, and a mistyped limit would bound nothing.
+ */
+static bool check_settings(void)
+{
+    mr_settings settings;
+    bool usable = mr_settings_read(NULL, &settings) == MOOR_OK;
+    if (!usable)
+        cli_complain("%s", moor_error_message());
+    return usable;
+}
+
+/* A command that was copied without its other files still runs the program, unless it is strict. */
+static bool hook(bool preload)
+{
+    const char *strict = getenv("MOORAGE_STRICT");
+    bool driver = preload ? cli_hook_driver() : cli_unhook_driver();
+    bool python = cli_hook_python();
+    return (driver && python) || strict == NULL || *strict != '1';
+}
+
 static bool apply(int option, bool *preload)
 {
     switch (option) {
@@ -120,10 +144,15 @@ static bool apply(int option, bool *preload)
 cli_exit cli_run(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"trace", required_argument, NULL, 't'}, {"no-preload", no_argument, NULL, 'n'},
-        {"strict", no_argument, NULL, 's'},      {"spill", required_argument, NULL, 'r'},
-        {"help", no_argument, NULL, 'h'},        {NULL, 0, NULL, 0},
+        {"trace", required_argument, NULL, 't'},
+        {"no-preload", no_argument, NULL, 'n'},
+        {"strict", no_argument, NULL, 's'},
+        {"spill", required_argument, NULL, 'r'},
+        {"report", required_argument, NULL, 'o'},
+        {"help", no_argument, NULL, 'h'},
+        {NULL, 0, NULL, 0},
     };
+    const char *page = NULL;
     bool preload = true;
     /* The + leaves all after the command's name to the command. */
     for (int option; (option = cli_next_option(argc, argv, "+h", options)) != -1;) {
@@ -131,7 +160,9 @@ cli_exit cli_run(int argc, char **argv)
             (void)fputs(help, stdout);
             return CLI_OK;
         }
-        if (!apply(option, &preload))
+        if (option == 'o')
+            page = optarg;
+        else if (!apply(option, &preload))
             return CLI_UNUSABLE;
     }
     if (optind == argc) {
@@ -139,12 +170,14 @@ cli_exit cli_run(int argc, char **argv)
         return CLI_UNUSABLE;
     }
     warn_of_misspellings();
+    if (page != NULL && !cli_start_reporter(page))
+        return CLI_UNUSABLE;
     /* NCCL would register captured buffers, which it cannot do for all ranks alike on pages. */
     if (getenv("NCCL_GRAPH_REGISTER") == NULL && !cli_set_variable("NCCL_GRAPH_REGISTER", "0"))
         return CLI_UNUSABLE;
     if (getenv("MOORAGE_TRACE") != NULL && !mark_start())
         return CLI_UNUSABLE;
-    if ((preload && !cli_hook_driver()) || !cli_hook_python())
+    if (!check_settings() || !hook(preload))
         return CLI_UNUSABLE;
     (void)execvp(argv[optind], argv + optind);
     int error = errno;

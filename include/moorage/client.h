@@ -14,6 +14,11 @@ extern "C" {
  * child gets the parent's, which refuses work there. */
 MOOR_API moor_status moor_context_default(moor_context **context);
 
+/* Says that a pool will serve code that knows nothing of Moorage, as the preload's do. From then on
+ * moor_pool_tag and moor_device_reset, which would take that code's memory away, give
+ * MOOR_ERR_BUSY. So does this call, if the pool has a tag. */
+MOOR_API moor_status moor_pool_protect(moor_pool *pool);
+
 typedef struct moor_client moor_client;
 
 /* The client of that name, such as "cupy", made on first use. It lasts as long as the context. */
@@ -31,6 +36,11 @@ typedef void moor_client_update_fn(void *user);
  * to pass on what has changed with moor_client_count. A client has at most one, and keeps it. */
 MOOR_API moor_status moor_client_on_walk(moor_client *client, moor_client_update_fn *update,
                                          void *user);
+
+/* Lets a thread of the library call that `update` too, whenever `moorage top` asks, until the
+ * context is closed or the process has ended. There it may use no file descriptor, and open or
+ * close no context. Without this, `moorage top` shows what the client last passed on. */
+MOOR_API moor_status moor_client_allow_background(moor_client *client);
 
 typedef struct moor_client_use {
     size_t struct_size;

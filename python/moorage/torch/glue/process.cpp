@@ -108,6 +108,8 @@ Process::Process(moor_context *context)
            offloading),
       pinned(heap)
 {
+    // A Process is never destroyed.
+    check(moor_client_allow_background(heap.client()));
 }
 
 Process &start_process()
