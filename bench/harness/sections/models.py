@@ -292,7 +292,7 @@ def reported(bench: Bench) -> None:
         _alternate(servers, 1, "model", name)
         return _alternate(servers, bench.repeats, "twice", name)
 
-    if not _has_pytorch(bench):
+    if not has_pytorch(bench):
         return
     models = _each_model(bench, "model-report", [MOORAGE, REPORTED], measure)
     times = {
