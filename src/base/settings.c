@@ -103,6 +103,7 @@ static const struct {
     {"MOORAGE_STRICT", is_switch, "1 or 0", 0},
     /* The Python package reads these. */
     {.name = "MOORAGE_CACHE_DIR"},
+    {.name = "MOORAGE_OFFLOAD"},
 };
 
 const char *mr_setting_name(size_t index)

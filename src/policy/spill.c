@@ -1,6 +1,6 @@
 /* Pages in RAM, for blocks that the device has no room for. They lie only in the spill zones, which
- * no allocation tries until all else has failed, and do not count as reserved. They take long to
- * make, so free ones are kept until a trim. */
+ * no allocation tries until all else has failed, and in the zones of blocks that ask for RAM. They
+ * do not count as reserved. They take long to make, so free ones are kept until a trim. */
 #include "policy/paged.h"
 
 #include "base/bytes.h"
@@ -36,6 +36,20 @@ moor_status mr_spill_set(mr_heap *heap, size_t limit)
     return MOOR_OK;
 }
 
+moor_status mr_paged_capacity(mr_heap *heap, size_t *bytes)
+{
+    mr_backend *backend = heap->allocator->backend;
+    size_t unused;
+    if (heap->policy != &mr_paged_policy || heap->device == NULL)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "only a paged pool of device memory has a capacity");
+    mr_mutex_lock(&heap->lock);
+    moor_status status = backend->ops->free_memory(backend, heap->device->index, &unused);
+    if (status == MOOR_OK)
+        *bytes = mr_min(heap->pool.reserved + unused, heap->limit != 0 ? heap->limit : SIZE_MAX);
+    mr_mutex_unlock(&heap->lock);
+    return status;
+}
+
 static moor_status over_limit(const mr_heap *heap, size_t size)
 {
     return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
@@ -54,11 +68,13 @@ static moor_status check_machine(const mr_heap *heap, size_t size)
                                                  : mr_budget_driver_ram(size, MR_LOAD(all_spilled));
 }
 
-moor_status mr_spill_check(const mr_heap *heap, size_t size)
+moor_status mr_spill_check(const mr_request *request, size_t size)
 {
+    const mr_heap *heap = request->pool->heap;
     mr_backend *backend = heap->allocator->backend;
-    size_t unused;
-    MR_TRY(backend->ops->free_memory(backend, heap->device->index, &unused));
+    size_t unused = 0;
+    if (!request->in_ram)
+        MR_TRY(backend->ops->free_memory(backend, heap->device->index, &unused));
     size_t in_ram = size - mr_min(size, mr_min(unused, mr_heap_room(heap)));
     return in_ram <= room_of(heap) ? check_machine(heap, in_ram) : over_limit(heap, size);
 }
