@@ -264,11 +264,10 @@ pre_outcome pre_block_take(pre_block *block, moor_stream *stream, const void *ca
         return (pre_outcome){.result = PRE_SUCCESS};
     if (status == MOOR_ERR_OUT_OF_MEMORY && block->service != PRE_PINNED &&
         block->device->limited) {
-        (void)pre_count(PRE_REFUSAL);
+        pre_out_of_memory();
         return (pre_outcome){.result = PRE_OUT_OF_MEMORY};
     }
-    return PRE_LEFT(status == MOOR_ERR_BUSY ? "the device was too busy to zero it"
-                                            : "Moorage could not get the memory");
+    return PRE_LEFT(status == MOOR_ERR_BUSY ? "the device was too busy to zero it" : pre_no_room);
 }
 
 /* Another thread may have the address as soon as it is freed, so the record goes first. Of two

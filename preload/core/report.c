@@ -59,8 +59,19 @@ uint64_t pre_count(pre_service service)
            service;
 }
 
+const char pre_no_room[] = "Moorage could not get the memory";
+
+void pre_out_of_memory(void)
+{
+    static atomic_flag said = ATOMIC_FLAG_INIT;
+    if (!atomic_flag_test_and_set(&said))
+        pre_say("%s", moor_error_message());
+}
+
 pre_result pre_fell_back(pre_result result, const char *reason)
 {
+    if (result == PRE_OUT_OF_MEMORY && reason == pre_no_room)
+        pre_out_of_memory();
     if (result != PRE_SUCCESS || *reason == '\0')
         return result;
     const char *strict = getenv("MOORAGE_STRICT");
@@ -109,20 +120,16 @@ __attribute__((destructor)) static void summarise(void)
 {
     char libraries[LINE_SIZE / 2] = "";
     char rest[LINE_SIZE / 4] = "";
-    char refused[64] = "";
     moor_context *context;
     unsigned long allocations = served[PRE_PLAIN] + served[PRE_ORDERED] + served[PRE_PINNED];
-    if (allocations + served[PRE_COPY] + served[PRE_IMPORT] + served[PRE_REFUSAL] + fallbacks == 0)
+    if (allocations + served[PRE_COPY] + served[PRE_IMPORT] + fallbacks == 0)
         return;
     if (allocations != 0 && moor_context_default(&context) == MOOR_OK)
         (void)moor_client_walk(context, add_library, libraries);
     if (fallbacks != 0)
         (void)snprintf(rest, sizeof rest, "; %lu went to the driver (%s)", fallbacks, last_reason);
-    if (served[PRE_REFUSAL] != 0)
-        (void)snprintf(refused, sizeof refused, "; %lu failed under MOORAGE_LIMIT",
-                       served[PRE_REFUSAL]);
     pre_say("served %lu device, %lu stream-ordered and %lu pinned allocations%s; %lu copies, "
-            "%lu IPC imports%s%s",
+            "%lu IPC imports%s",
             served[PRE_PLAIN], served[PRE_ORDERED], served[PRE_PINNED], libraries, served[PRE_COPY],
-            served[PRE_IMPORT], refused, rest);
+            served[PRE_IMPORT], rest);
 }

@@ -885,20 +885,22 @@ static void the_line_goes_into_no_file_of_data_and_kills_no_program(void **state
     assert_int_equal(status, 0);
 }
 
-static void pass_the_limit(void)
+static void run_out_twice(void)
 {
     mr_cu_address block;
-    must(start_limited(NULL) == 0 && cuMemAlloc_v2(&block, 2 * CAPACITY) != 0);
+    must(start(NULL) == 0 && cuMemAlloc_v2(&block, 2 * CAPACITY) == MR_CU_OUT_OF_MEMORY);
+    must(cuMemAllocAsync(&block, 2 * CAPACITY, NULL) != 0);
     exit(0);
 }
 
-static void the_line_names_the_limit(void **state)
+static void the_first_failure_says_what_would_help(void **state)
 {
     (void)state;
-    child_says(
-        pass_the_limit, 0,
-        "moorage: served 0 device, 0 stream-ordered and 0 pinned allocations; 0 copies, 0 IPC "
-        "imports; 1 failed under MOORAGE_LIMIT\n");
+    char *said = child_words(run_out_twice, 0);
+    assert_non_null(strstr(said, "the device has 8.00 GiB in all"));
+    assert_ptr_equal(strchr(said, '\n'), strchr(strstr(said, "MOORAGE_SPILL"), '\0') - 1);
+    assert_int_equal(setenv("MOORAGE_LIMIT", "1GiB", 1), 0);
+    assert_non_null(strstr(child_words(run_out_twice, 0), "limit"));
 }
 
 /* ---- Seeded programs ---- */
@@ -1042,7 +1044,7 @@ int main(void)
         TEST(a_child_of_fork_shares_pinned_memory),
         cmocka_unit_test(one_line_says_what_was_served_and_strict_makes_a_fallback_fatal),
         cmocka_unit_test(the_line_goes_into_no_file_of_data_and_kills_no_program),
-        cmocka_unit_test(the_line_names_the_limit),
+        cmocka_unit_test(the_first_failure_says_what_would_help),
         TEST(seeded_programs_keep_their_bytes),
     };
     int failed = 0;

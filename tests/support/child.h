@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -64,10 +65,11 @@ static inline int child_finish(pid_t child)
     return status;
 }
 
-/* Checks the exit status of a child, and all that it writes to standard error. */
-static inline void child_says(void (*body)(void), int status, const char *expected)
+/* Checks the exit status of a child. Gives what it wrote to standard error, until the next call. */
+static inline char *child_words(void (*body)(void), int status)
 {
-    char text[512] = "";
+    static char text[512];
+    memset(text, 0, sizeof text);
     FILE *said = tmpfile();
     int own = dup(STDERR_FILENO);
     assert_true(dup2(fileno(said), STDERR_FILENO) >= 0);
@@ -75,8 +77,13 @@ static inline void child_says(void (*body)(void), int status, const char *expect
     assert_true(dup2(own, STDERR_FILENO) >= 0 && close(own) == 0);
     assert_int_equal(child_finish(child), status << 8);
     assert_true(pread(fileno(said), text, sizeof text - 1, 0) >= 0);
-    assert_string_equal(text, expected);
     assert_int_equal(fclose(said), 0);
+    return text;
+}
+
+static inline void child_says(void (*body)(void), int status, const char *expected)
+{
+    assert_string_equal(child_words(body, status), expected);
 }
 
 /* Runs a whole test in a process of its own, where it may use cmocka's checks. */
