@@ -143,18 +143,40 @@ moor_status mr_sim_gather_load(mr_sim *sim, int device)
     return MOOR_OK;
 }
 
-moor_status mr_sim_gather(mr_sim *sim, int device, void *stream, uintptr_t table, size_t count,
-                          unsigned width)
+static moor_status gather(mr_sim *sim, int device, void *stream, mr_sim_move move, unsigned width)
 {
     mr_sim_queue *queue;
     MR_TRY(find_queue(sim, device, stream, "gather", &queue));
     if (!sim->devices[device].has_gather)
         return mr_sim_refuse(sim, MR_SIM_RULE, "gather on device %d before gather_load", device);
+    sim->counters.last_gather_width = width;
+    move.kind = MR_SIM_GATHER;
+    move.reach = MR_SIM_ALIASES_ONLY;
+    return submit(sim, queue, &move);
+}
+
+moor_status mr_sim_gather(mr_sim *sim, int device, void *stream, uintptr_t table, size_t count,
+                          unsigned width)
+{
     if (table % _Alignof(moor_transfer) != 0 || count > SIZE_MAX / sizeof(moor_transfer))
         return mr_sim_refuse(sim, MR_SIM_RULE, "gather of %zu transfers from %#" PRIxPTR, count,
                              table);
-    sim->counters.last_gather_width = width;
-    mr_sim_move move = {
-        .kind = MR_SIM_GATHER, .reach = MR_SIM_ALIASES_ONLY, .table = table, .count = count};
-    return submit(sim, queue, &move);
+    return gather(sim, device, stream, (mr_sim_move){.table = table, .count = count}, width);
+}
+
+static bool is_sound(const mr_launch_side *side)
+{
+    return side->rows <= MR_LAUNCH_MOST && (side->index | side->step) % sizeof(unsigned) == 0;
+}
+
+moor_status mr_sim_gather_blocks(mr_sim *sim, int device, void *stream,
+                                 const mr_block_launch *launch, unsigned width)
+{
+    size_t count = (size_t)launch->pairs * launch->planes;
+    if (launch->planes > MR_LAUNCH_PLANES || count * launch->parts > MR_LAUNCH_MOST ||
+        launch->parts != (launch->size - 1) / MR_LAUNCH_PART + 1 || !is_sound(&launch->to) ||
+        !is_sound(&launch->from))
+        return mr_sim_refuse(sim, MR_SIM_RULE, "a launch that the kernel for blocks cannot take");
+    return gather(sim, device, stream,
+                  (mr_sim_move){.blocks = (mr_block_launch *)launch, .count = count}, width);
 }

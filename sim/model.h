@@ -84,6 +84,7 @@ typedef struct mr_sim_move {
     mr_sim_reach reach;
     uint8_t byte;               /* of a fill */
     uintptr_t table;            /* of a gather */
+    mr_block_launch *blocks;    /* of a gather whose table follows from indexes, or NULL */
     size_t count;               /* 0 once it has faulted */
     moor_transfer *transfers;   /* of a gather: NULL until its table is read */
     struct mr_sim_page *staged; /* the pageable source, as it was when queued */
@@ -342,6 +343,8 @@ moor_status mr_sim_fill(mr_sim *sim, int device, void *stream, uintptr_t address
 moor_status mr_sim_copy_many(mr_sim *sim, int device, void *stream, mr_route route,
                              const moor_transfer *transfers, size_t count);
 moor_status mr_sim_gather_load(mr_sim *sim, int device);
+moor_status mr_sim_gather_blocks(mr_sim *sim, int device, void *stream,
+                                 const mr_block_launch *launch, unsigned width);
 moor_status mr_sim_gather(mr_sim *sim, int device, void *stream, uintptr_t table, size_t count,
                           unsigned width);
 

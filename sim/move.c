@@ -19,10 +19,13 @@ static void carry(mr_sim *sim, mr_sim_place to, mr_sim_place from, size_t size)
 
 mr_sim_move *mr_sim_move_new(mr_sim *sim, const mr_sim_move *model)
 {
-    mr_sim_move *move = mr_sim_new(sim, sizeof *move);
+    size_t trailing = model->blocks != NULL ? sizeof *model->blocks : 0;
+    mr_sim_move *move = mr_sim_new(sim, sizeof *move + trailing);
     if (move == NULL)
         return NULL;
     *move = *model;
+    if (model->blocks != NULL)
+        move->blocks = memcpy(move + 1, model->blocks, trailing);
     if (model->transfers == NULL)
         return move;
     move->transfers = mr_sim_new(sim, model->count * sizeof *move->transfers);
@@ -46,6 +49,12 @@ void mr_sim_move_free(mr_sim *sim, mr_sim_move *move)
 
 typedef bool judge_fn(mr_sim *sim, mr_sim_queue *queue, const mr_sim_access *access);
 
+/* The kernel for blocks may copy a row to itself, which changes nothing. */
+static bool is_idle(const mr_sim_move *move, moor_transfer transfer)
+{
+    return move->blocks != NULL && transfer.to == transfer.from;
+}
+
 static bool judge_transfers(mr_sim *sim, mr_sim_queue *queue, const mr_sim_move *move,
                             judge_fn *judge)
 {
@@ -54,6 +63,8 @@ static bool judge_transfers(mr_sim *sim, mr_sim_queue *queue, const mr_sim_move 
         moor_transfer next = move->transfers[i];
         mr_sim_access from = {(uintptr_t)next.from, next.size, .reach = move->reach};
         mr_sim_access to = {(uintptr_t)next.to, next.size, .write = true, .reach = move->reach};
+        if (is_idle(move, next))
+            continue;
         if ((reads && !judge(sim, queue, &from)) || !judge(sim, queue, &to))
             return false;
     }
@@ -75,21 +86,67 @@ static bool stage(mr_sim *sim, mr_sim_move *move)
     return true;
 }
 
+/* False if the memory has gone. */
+static bool read_bytes(mr_sim *sim, void *to, uintptr_t address, size_t size)
+{
+    for (size_t done = 0, step; done < size; done += step) {
+        mr_sim_place from;
+        step = mr_sim_locate(sim, address + done, size - done, false, &from);
+        if (step == 0)
+            return false;
+        mr_sim_bytes_copy(sim, (mr_sim_place){NULL, (uintptr_t)to + done}, from, step);
+    }
+    return true;
+}
+
+static size_t item_size(const mr_launch_side *side)
+{
+    return side->wide ? sizeof(uint64_t) : sizeof(uint32_t);
+}
+
+static bool read_row(mr_sim *sim, const mr_block_launch *launch, const mr_launch_side *side,
+                     size_t pair, uint64_t *row)
+{
+    *row = side->index == 0 ? launch->first + pair : 0;
+    return side->index == 0 ||
+           read_bytes(sim, row, side->index + pair * side->step, item_size(side));
+}
+
+/* The transfers of a pair that is out of range stay empty. */
+static bool expand_blocks(mr_sim *sim, const mr_block_launch *launch, moor_transfer *table)
+{
+    for (size_t pair = 0; pair < launch->pairs; pair++) {
+        uint64_t to;
+        uint64_t from;
+        if (!read_row(sim, launch, &launch->to, pair, &to) ||
+            !read_row(sim, launch, &launch->from, pair, &from))
+            return false;
+        for (size_t i = 0; i < launch->planes && to < launch->to.rows && from < launch->from.rows;
+             i++)
+            table[pair * launch->planes + i] = (moor_transfer){
+                (void *)(uintptr_t)(launch->to.planes[i] + to * launch->to.stride),
+                (void *)(uintptr_t)(launch->from.planes[i] + from * launch->from.stride),
+                launch->size};
+    }
+    return true;
+}
+
 /* NULL if the memory has gone. */
 static moor_transfer *read_table(mr_sim *sim, const mr_sim_move *move)
 {
     size_t size = move->count * sizeof(moor_transfer);
     moor_transfer *table = mr_sim_new(sim, size);
-    for (size_t done = 0, step; table != NULL && done < size; done += step) {
-        mr_sim_place from;
-        step = mr_sim_locate(sim, move->table + done, size - done, false, &from);
-        if (step == 0) {
-            free(table);
-            return NULL;
-        }
-        mr_sim_bytes_copy(sim, (mr_sim_place){NULL, (uintptr_t)table + done}, from, step);
-    }
-    return table;
+    if (table == NULL || (move->blocks != NULL ? expand_blocks(sim, move->blocks, table)
+                                               : read_bytes(sim, table, move->table, size)))
+        return table;
+    free(table);
+    return NULL;
+}
+
+static mr_sim_access index_access(const mr_sim_move *move, const mr_launch_side *side)
+{
+    size_t size = side->index != 0 ? (move->blocks->pairs - 1) * side->step + item_size(side) : 0;
+    return (mr_sim_access){side->index, size, .reach = move->reach};
 }
 
 /* Order is judged in the order of queueing, so the table has to be known now. If earlier work
@@ -97,10 +154,19 @@ static moor_transfer *read_table(mr_sim *sim, const mr_sim_move *move)
  * their order. */
 static bool foresee_table(mr_sim *sim, mr_sim_queue *queue, mr_sim_move *move)
 {
-    mr_sim_access read = {move->table, move->count * sizeof(moor_transfer), .reach = move->reach};
-    if (!mr_sim_access_queued(sim, queue, &read))
-        return false;
-    if (!mr_sim_access_unsettled(sim, &read) || mr_sim_hurry(sim, &queue->clock))
+    mr_sim_access reads[2] = {
+        {move->table, move->count * sizeof(moor_transfer), .reach = move->reach}};
+    bool unsettled = false;
+    if (move->blocks != NULL) {
+        reads[0] = index_access(move, &move->blocks->to);
+        reads[1] = index_access(move, &move->blocks->from);
+    }
+    for (size_t i = 0; i < MR_COUNT(reads); i++) {
+        if (reads[i].size != 0 && !mr_sim_access_queued(sim, queue, &reads[i]))
+            return false;
+        unsettled |= mr_sim_access_unsettled(sim, &reads[i]);
+    }
+    if (!unsettled || mr_sim_hurry(sim, &queue->clock))
         move->transfers = read_table(sim, move);
     return true;
 }
@@ -137,7 +203,7 @@ static bool confirm_table(mr_sim *sim, mr_sim_queue *queue, mr_sim_move *move)
 /* If memory has gone since the work was queued, whatever took it has taken the blame. */
 static void run_transfer(mr_sim *sim, const mr_sim_move *move, moor_transfer transfer)
 {
-    for (size_t done = 0, step; done < transfer.size; done += step) {
+    for (size_t done = 0, step; done < transfer.size && !is_idle(move, transfer); done += step) {
         mr_sim_place to;
         mr_sim_place from = {move->staged, done};
         step = mr_sim_locate(sim, (uintptr_t)transfer.to + done, transfer.size - done,
@@ -155,10 +221,28 @@ static void run_transfer(mr_sim *sim, const mr_sim_move *move, moor_transfer tra
     }
 }
 
+/* Any stream may write the word at any time, and the host polls it. */
+static void report_skipped(mr_sim *sim, const mr_sim_move *move)
+{
+    const mr_block_launch *launch = move->blocks;
+    for (unsigned pair = 0; pair < launch->pairs; pair++) {
+        mr_sim_place word;
+        if (move->transfers[(size_t)pair * launch->planes].size != 0)
+            continue;
+        if (mr_sim_locate(sim, launch->report, sizeof pair, false, &word) == 0 || word.page != NULL)
+            mr_sim_flag(sim, MR_SIM_RULE,
+                        "a skipped pair is reported to memory that is not pinned");
+        else
+            MR_STORE(*(unsigned *)word.at, launch->first + pair + 1);
+    }
+}
+
 void mr_sim_move_runs(mr_sim *sim, mr_sim_queue *queue, mr_sim_move *move)
 {
     if (move->count == 0 || (move->kind == MR_SIM_GATHER && !confirm_table(sim, queue, move)))
         return;
     for (size_t i = 0; i < move->count; i++)
         run_transfer(sim, move, move->transfers[i]);
+    if (move->blocks != NULL)
+        report_skipped(sim, move);
 }

@@ -240,6 +240,9 @@ OPERATION(GATHER_LOAD, gather_load, device, (int device), mr_sim_gather_load(sim
 OPERATION(GATHER, gather, device,
           (int device, void *stream, uintptr_t table, size_t count, unsigned width),
           mr_sim_gather(sim, device, stream, table, count, width))
+OPERATION(GATHER_BLOCKS, gather_blocks, device,
+          (int device, void *stream, const mr_block_launch *launch, unsigned width),
+          mr_sim_gather_blocks(sim, device, stream, launch, width))
 OPERATION(STREAM_SYNC, stream_sync, device, (int device, void *stream),
           mr_sim_stream_sync(sim, device, stream))
 OPERATION(STREAM_CREATE, stream_create, device, (int device, void **stream),

@@ -41,6 +41,7 @@ moor_status mr_sim_open(const mr_sim_options *options, mr_sim **sim)
                                   chosen.pin_unit,
                                   .kinds = chosen.kinds,
                                   .maps_ram = true,
+                                  .gathers_blocks = true,
                                   .pins_lazily = chosen.pins_lazily};
     fresh->backend.legacy = MR_LEGACY_QUERIED;
     fresh->options = chosen;

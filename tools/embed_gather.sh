@@ -8,7 +8,7 @@ output=gather_ptx.inc
 
 # The first line of the output, from the rest of it on standard input.
 stamp() {
-    echo "/* Made by tools/embed_gather.sh: $(cat "$source" - | sha256sum | cut -c 1-32) */"
+    echo "/* Made by tools/embed_gather.sh: $(cat "$source" ../block_launch.h - | sha256sum | cut -c 1-32) */"
 }
 
 case ${1:-} in
@@ -28,13 +28,13 @@ esac
 # that are not unrolled would keep their vectors in memory.
 ptx=$("${CLANG:-clang}" -x cuda --cuda-device-only --cuda-path=/nonexistent -nocudainc -nocudalib \
     --cuda-gpu-arch=sm_50 -Xclang -target-feature -Xclang +ptx60 -O3 -Wall -Wextra -Werror \
-    -mllvm -unroll-threshold=2000 -S "$source" -o -)
+    -mllvm -unroll-threshold=2000 -I../.. -S "$source" -o -)
 if grep -q '\.local' <<<"$ptx"; then
     echo "this compiler puts the kernel's variables in memory, which is slow" >&2
     exit 1
 fi
 body=$(
-    sed -n 's/^\.maxntid \([0-9]*\).*/#define GATHER_THREADS \1/p' <<<"$ptx"
+    sed -n 's/^\.maxntid \([0-9]*\).*/#define GATHER_THREADS \1/p' <<<"$ptx" | uniq
     echo "static const char gather_ptx[] ="
     sed -E 's|//.*||; s/[[:space:]]+/ /g; s/^ | $//g; /^$/d; s/.*/"&\\n"/' <<<"$ptx"
     echo ";"

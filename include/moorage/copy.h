@@ -65,6 +65,46 @@ MOOR_API moor_status moor_copy_batch(moor_context *context, const moor_transfer 
                                      size_t count, moor_stream *stream,
                                      const moor_batch_options *options);
 
+/* A run of `size` bytes, not 0, in every row of two arrays, such as one layer's keys in a paged
+ * cache. `to` and `from` point to that of row 0, and the strides are the bytes from one row to the
+ * next. */
+typedef struct moor_plane {
+    void *to;
+    const void *from;
+    size_t to_stride;
+    size_t from_stride;
+    size_t size;
+} moor_plane;
+
+/* Chooses rows of one side. */
+typedef struct moor_index {
+    size_t struct_size;
+    size_t rows;       /* that each plane has on this side; under 2^31 */
+    const void *items; /* signed integers in host or device memory. NULL: 0, 1, 2 and so on */
+    size_t item_size;  /* 4 or 8 */
+    size_t step;       /* the bytes from one item to the next. Default: item_size */
+} moor_index;
+#define MOOR_INDEX_INIT MOOR_STRUCT_INIT(moor_index)
+
+/* For each i under `count`, and in every plane, queues a copy of row from[i] to row to[i]. As in a
+ * batch, no pair may write what another reads or writes; a row may be copied to itself. All the
+ * rows of a plane must lie within their block. `options` may be NULL.
+ *
+ * An index in host memory is read before the call returns. If it is out of range, the result is
+ * MOOR_ERR_OUT_OF_RANGE and nothing is queued. One in device memory is read in the stream's order.
+ * A pair that is out of range there is skipped. Once that has happened, the context's next
+ * moor_copy_blocks or moor_copy_blocks_check does nothing but return MOOR_ERR_OUT_OF_RANGE.
+ *
+ * The host waits for the stream to read a device's index only where the kernel cannot do the
+ * copies. Under capture that is MOOR_ERR_BUSY, as is the kernel's first use on a device. */
+MOOR_API moor_status moor_copy_blocks(moor_context *context, const moor_plane *planes,
+                                      size_t plane_count, const moor_index *to,
+                                      const moor_index *from, size_t count, moor_stream *stream,
+                                      const moor_batch_options *options);
+
+/* Says whether the copies that have run so far skipped a pair. It waits for none. */
+MOOR_API moor_status moor_copy_blocks_check(moor_context *context);
+
 #ifdef __cplusplus
 }
 #endif

@@ -10,10 +10,10 @@ from typing import Literal
 from . import _native
 from ._buffer import Buffer, Place, Stock
 from ._errors import InvalidError, NotPeerError
-from ._memory import Extent, Memory, extent_of, transfer, writable
+from ._memory import Arrays, Index, Memory, Reader
 from ._pool import Pinning, Pool
 from ._resource import Resource
-from ._stream import ANY, LEGACY, Stream, StreamLike, argument, native
+from ._stream import ANY, Stream, StreamLike, argument, native
 from ._types import (
     KINDS,
     ClientUse,
@@ -153,9 +153,11 @@ class Context(Resource):
 
     def register(self, memory: Memory, device: int = 0, *, read_only: bool = False) -> Registration:
         """Pins host memory until the result is closed. Read-only memory is pinned as such."""
-        address, size, fixed, owner = self._extent(memory, ANY)
+        reader = Reader(self._key, ANY)
+        found = reader.dense(memory)
+        fixed = read_only or found.read_only
         hold = _native.register(
-            self._handle, address, size, device_number(device), read_only or fixed, owner
+            self._handle, found.address, found.size, device_number(device), fixed, reader
         )
         registration = Registration._around(hold, self)
         registration._device = device
@@ -163,29 +165,55 @@ class Context(Resource):
 
     def copy(self, to: Memory, source: Memory, *, stream: StreamLike | None = None) -> None:
         """Queues a copy on `stream`. With none, copies after each side's own work and waits."""
-        if stream is None:
-            sides = self._settled(to), self._settled(source)
-            _native.copy(self._handle, transfer(*sides))
-        else:
-            sides = self._extent(to, native(stream)), self._extent(source, native(stream))
-            _native.copy(self._handle, transfer(*sides), argument(stream))
+        reader = Reader(self._key, native(stream))
+        transfer = reader.transfer(to, source)
+        _native.copy(self._handle, transfer, *self._stream_or_settle(stream, to, source))
 
     def fill(self, to: Memory, byte: int, *, stream: StreamLike | None = None) -> None:
         """Sets every byte, with `stream` as for a copy."""
         if not 0 <= byte <= 255:
             raise InvalidError(f"{byte} is not a byte")
-        if stream is None:
-            side = writable(self._settled(to))
-            _native.fill(self._handle, side.address, byte, side.size)
-        else:
-            side = writable(self._extent(to, native(stream)))
-            _native.fill(self._handle, side.address, byte, side.size, argument(stream))
+        reader = Reader(self._key, native(stream))
+        side = reader.dense(to, writes=True)
+        queue = self._stream_or_settle(stream, to)
+        _native.fill(self._handle, side.address, byte, side.size, *queue)
 
     def copy_batch(self, pairs: Iterable[tuple[Memory, Memory]], *, stream: StreamLike) -> None:
         """Queues many (to, source) copies, of which none may write what another touches."""
-        number = native(stream)
-        sides = [(self._extent(to, number), self._extent(source, number)) for to, source in pairs]
-        _native.copy_batch(self._handle, tuple(transfer(*two) for two in sides), argument(stream))
+        reader = Reader(self._key, native(stream))
+        _native.copy_batch(self._handle, reader.transfers(pairs), argument(stream))
+
+    def copy_blocks(
+        self,
+        to: Arrays,
+        source: Arrays,
+        to_index: Index,
+        source_index: Index,
+        *,
+        stream: StreamLike,
+        axis: int | tuple[int, int] = 0,
+    ) -> None:
+        """Queues `to[to_index[i]] = source[source_index[i]]` for each i, byte for byte.
+
+        Rows lie along `axis`, which may be one for each side. The row of a list of arrays is the
+        row of each in turn. An index of None is 0, 1, 2 and so on. One that is out of range is
+        refused, or on the device skipped: see `check_blocks`.
+        """
+        reader = Reader(self._key, native(stream))
+        to_axis, source_axis = axis if isinstance(axis, tuple) else (axis, axis)
+        planes, to_rows, source_rows = reader.planes(to, to_axis, source, source_axis)
+        to_items, to_count = reader.index(to_index)
+        source_items, source_count = reader.index(source_index)
+        counts = {to_count, source_count} - {None} or {to_rows, source_rows}
+        if len(counts) != 1:
+            raise InvalidError(f"the two sides have different numbers of rows to copy: {counts}")
+        indexes = (to_rows, *to_items), (source_rows, *source_items)
+        _native.copy_blocks(self._handle, planes, *indexes, counts.pop() or 0, argument(stream))
+
+    def check_blocks(self) -> None:
+        """Raises OutOfRangeError if a copy_blocks that has run skipped a row. Unless this has
+        done so, the next copy_blocks does."""
+        _native.check_blocks(self._handle)
 
     def import_buffer(self, ticket: bytes, device: int = 0) -> Buffer:
         """Maps what Buffer.export named. The exporter does not reuse it until this is closed."""
@@ -228,18 +256,17 @@ class Context(Resource):
         pool._client = _native.client(self._handle, "python")
         return pool
 
-    def _extent(self, memory: Memory, stream: int) -> Extent:
-        # This context could not tell the other that the memory is still in use.
-        if isinstance(memory, Buffer) and memory._open().context != self._key:
-            raise InvalidError("the buffer is another context's")
-        return extent_of(memory, stream)
-
-    def _settled(self, memory: Memory) -> Extent:
-        """The library orders a blocking copy only after the default stream."""
-        extent = self._extent(memory, LEGACY)
-        if isinstance(memory, Buffer) and memory.device is not None and memory._open().stream:
-            _native.stream_sync(self._handle, memory.device, memory._handle)
-        return extent
+    def _stream_or_settle(
+        self, stream: StreamLike | None, *sides: Memory
+    ) -> tuple[_native.Handle | int | None, ...]:
+        """A call's last argument, of which a blocking one has none. The library orders that only
+        after the default stream."""
+        if stream is not None:
+            return (argument(stream),)
+        for side in sides:
+            if isinstance(side, Buffer) and side.device is not None and side._open().stream:
+                _native.stream_sync(self._handle, side.device, side._handle)
+        return ()
 
 
 # By address. It has one entry at most; setdefault lets threads agree on it without a lock.

@@ -1,6 +1,6 @@
 """Streams: Moorage's own, and those of other libraries."""
 
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from . import _native
 from ._errors import InvalidError
@@ -11,10 +11,12 @@ ANY = -1
 LEGACY = 1
 
 
-class StreamLike(Protocol):
-    """A Stream, or one of PyTorch, CuPy, Numba or cuda.core."""
-
+class _HasStream(Protocol):
     def __cuda_stream__(self) -> tuple[int, int]: ...
+
+
+# A Stream, one of PyTorch, CuPy, Numba or cuda.core, or a native handle.
+StreamLike: TypeAlias = _HasStream | int
 
 
 class Stream(Resource):
@@ -42,9 +44,12 @@ def argument(stream: StreamLike | None) -> _native.Handle | int | None:
         return LEGACY
     if isinstance(stream, Stream):
         return stream._handle
-    if not hasattr(stream, "__cuda_stream__"):
-        raise TypeError(f"{stream!r} is no stream: it lacks __cuda_stream__")
-    number = int(stream.__cuda_stream__()[1])
+    if hasattr(stream, "__cuda_stream__"):
+        number = int(stream.__cuda_stream__()[1])
+    elif isinstance(stream, int) and not isinstance(stream, bool):
+        number = stream
+    else:
+        raise TypeError(f"{stream!r} is no stream: it is no handle, and lacks __cuda_stream__")
     if number < 0:
         raise InvalidError(f"{stream!r} has the handle {number}")
     return number or LEGACY

@@ -64,4 +64,42 @@ FUNCTION(copy_batch)
     return none_or_fail(status);
 }
 
-PyMethodDef copy_functions[] = {ENTRY(copy), ENTRY(copy_batch), ENTRY(fill), {0}};
+static int as_index(PyObject *tuple, void *out)
+{
+    moor_index index = MOOR_INDEX_INIT;
+    size_t items;
+    if (!PyArg_ParseTuple(tuple, "O&O&O&O&", as_size, &index.rows, as_size, &items, as_size,
+                          &index.item_size, as_size, &index.step))
+        return 0;
+    index.items = (const void *)items;
+    *(moor_index *)out = index;
+    return 1;
+}
+
+FUNCTION(copy_blocks)
+{
+    handle *any;
+    const char *planes;
+    Py_ssize_t size;
+    moor_index to, from;
+    size_t count;
+    moor_stream *stream;
+    if (!PyArg_ParseTuple(args, "O&y#O&O&O&O&", as_handle, &any, &planes, &size, as_index, &to,
+                          as_index, &from, as_size, &count, as_stream, &stream))
+        return NULL;
+    RETURN_WITHOUT_GIL(moor_copy_blocks(any->held.context, (const moor_plane *)planes,
+                                        (size_t)size / sizeof(moor_plane), &to, &from, count,
+                                        stream, NULL));
+}
+
+FUNCTION(check_blocks)
+{
+    handle *any;
+    if (!PyArg_ParseTuple(args, "O&", as_handle, &any))
+        return NULL;
+    return none_or_fail(moor_copy_blocks_check(any->held.context));
+}
+
+PyMethodDef copy_functions[] = {
+    ENTRY(check_blocks), ENTRY(copy), ENTRY(copy_batch), ENTRY(copy_blocks), ENTRY(fill), {0},
+};

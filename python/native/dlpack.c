@@ -7,6 +7,7 @@
 #define VERSIONED "dltensor_versioned"
 
 enum {
+    DL_SIGNED = 0,
     DL_UNSIGNED = 1,
     DL_READ_ONLY = 1,
     DL_COPIED = 2
@@ -105,22 +106,33 @@ FUNCTION(to_dlpack)
     return capsule;
 }
 
+/* The fields of _memory.Array. */
 static PyObject *describe(const dl_tensor *tensor, bool read_only)
 {
-    int64_t count = 1;
-    bool dense = true;
-    for (int32_t i = tensor->dimensions - 1; i >= 0; i--) {
-        dense &= tensor->strides == NULL || tensor->shape[i] == 1 || tensor->strides[i] == count;
-        count *= tensor->shape[i];
-    }
-    int64_t bits = (int64_t)tensor->bits * tensor->lanes;
-    if (!dense && count != 0)
-        return fail_as("InvalidError", "the memory is not C-contiguous");
+    Py_ssize_t bits = (Py_ssize_t)tensor->bits * tensor->lanes;
     if (bits % 8 != 0)
         return fail_as("UnsupportedError", "the array's items are not whole bytes");
-    Py_ssize_t address = (Py_ssize_t)tensor->data + (Py_ssize_t)tensor->offset;
-    Py_ssize_t size = count * (bits / 8);
-    return Py_BuildValue("nnN", address, size, PyBool_FromLong(read_only));
+    PyObject *shape = PyTuple_New(tensor->dimensions);
+    PyObject *strides = PyTuple_New(tensor->dimensions);
+    int64_t count = 1;
+    bool dense = true;
+    for (int32_t i = tensor->dimensions - 1; i >= 0 && !PyErr_Occurred(); i--) {
+        int64_t stride = tensor->strides != NULL ? tensor->strides[i] : count;
+        dense &= tensor->shape[i] == 1 || stride == count;
+        count *= tensor->shape[i];
+        (void)PyTuple_SetItem(shape, i, PyLong_FromLongLong(tensor->shape[i]));
+        (void)PyTuple_SetItem(strides, i, PyLong_FromLongLong(stride));
+    }
+    if (PyErr_Occurred()) {
+        Py_XDECREF(shape);
+        Py_XDECREF(strides);
+        return NULL;
+    }
+    bool integers =
+        (tensor->code == DL_SIGNED || tensor->code == DL_UNSIGNED) && tensor->lanes == 1;
+    return Py_BuildValue("nnNNnNNN", (Py_ssize_t)tensor->data + (Py_ssize_t)tensor->offset,
+                         bits / 8, shape, strides, bits / 8, PyBool_FromLong(dense || count == 0),
+                         PyBool_FromLong(integers), PyBool_FromLong(read_only));
 }
 
 /* Leaves the capsule its tensor, which so lasts as long as the capsule does. */

@@ -13,8 +13,8 @@ FUNCTION(library_path)
 
 static int fill_module(PyObject *module)
 {
-    PyMethodDef *tables[] = {block_functions, context_functions, copy_functions, dlpack_functions,
-                             pool_functions};
+    PyMethodDef *tables[] = {block_functions,  context_functions, copy_functions,
+                             dlpack_functions, plane_functions,   pool_functions};
     for (size_t i = 0; i < sizeof tables / sizeof tables[0]; i++) {
         if (PyModule_AddFunctions(module, tables[i]) != 0)
             return -1;

@@ -103,6 +103,6 @@ extern _Thread_local bool caller_is_python;
 int view_start(PyObject *module);
 
 extern PyMethodDef block_functions[], context_functions[], copy_functions[], dlpack_functions[],
-    pool_functions[];
+    plane_functions[], pool_functions[];
 
 #endif

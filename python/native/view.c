@@ -25,7 +25,7 @@ FUNCTION(view_address)
     PyObject *object;
     Py_buffer view;
     if (!PyArg_ParseTuple(args, "O", &object) ||
-        PyObject_GetBuffer(object, &view, PyBUF_ANY_CONTIGUOUS) != 0)
+        PyObject_GetBuffer(object, &view, PyBUF_STRIDES) != 0)
         return NULL;
     PyObject *address = PyLong_FromVoidPtr(view.buf);
     PyBuffer_Release(&view);

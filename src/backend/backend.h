@@ -13,6 +13,7 @@
 #ifndef MR_BACKEND_BACKEND_H
 #define MR_BACKEND_BACKEND_H
 
+#include "backend/block_launch.h"
 #include "base/kind.h"
 
 #include <moorage/copy.h>
@@ -219,6 +220,9 @@ typedef struct mr_backend_ops {
      * and those in it are the device's: its own memory, or aliases. */
     moor_status (*gather)(mr_backend *backend, int device, void *stream, uintptr_t table,
                           size_t count, unsigned width);
+    /* Likewise for the rows that a launch's indexes choose when it runs. It can be captured. */
+    moor_status (*gather_blocks)(mr_backend *backend, int device, void *stream,
+                                 const mr_block_launch *launch, unsigned width);
     /* Waits for the stream's work. MOOR_ERR_BUSY, and no harm, as for `stream_wait`. */
     moor_status (*stream_sync)(mr_backend *backend, int device, void *stream);
 
@@ -274,6 +278,7 @@ struct mr_backend {
     /* Memory that the driver has pinned may have no alias, and can then be registered. */
     bool pins_without_alias;
     bool maps_ram;       /* it has `ram_page_create`, which its driver may still refuse */
+    bool gathers_blocks; /* it has `gather_blocks`, once gather_load has succeeded */
     bool never_captures; /* it has no graphs */
     bool scarce_events;  /* they run out in ordinary use, so the host must wait in their place */
     bool frees_at_once;  /* `free` never waits for the device */

@@ -95,6 +95,8 @@ static moor_status default_watch_graph(mr_backend *backend, int device, void *st
     X(dmabuf_export, "dma-buf", int device, uintptr_t address, size_t size, mr_page_file *file) \
     X(gather_load, "gather kernel", int device) \
     X(gather, "gather kernel", int device, void *stream, uintptr_t table, size_t count, \
+      unsigned width) \
+    X(gather_blocks, "gather kernel", int device, void *stream, const mr_block_launch *launch, \
       unsigned width)
 /* clang-format on */
 
@@ -111,6 +113,7 @@ void mr_backend_add_defaults(mr_backend *backend)
     mr_backend_ops *ops = &backend->completed_ops;
     *ops = *backend->ops;
     backend->ops = ops;
+    backend->gathers_blocks = ops->gather_blocks != NULL;
 #define FILL(operation)                                                                            \
     ops->operation = ops->operation != NULL ? ops->operation : default_##operation
 #define FILL_REFUSED(operation, ...) FILL(operation);

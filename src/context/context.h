@@ -4,6 +4,7 @@
 
 #include "base/kind.h"
 #include "base/status.h"
+#include "copy/blocks.h"
 #include "copy/copier.h"
 #include "heap/query.h"
 #include "pin/holds.h"
@@ -24,6 +25,7 @@ struct moor_context {
     mr_mutex holds_lock;
     mr_holds holds;
     mr_copier copier;
+    mr_skip_reports skip_reports;
     bool changing_sleep; /* a sleep or wake is under way */
     /* Guards adding to the clients, which are read without it. Innermost. */
     mr_mutex clients_lock;

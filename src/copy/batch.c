@@ -24,22 +24,31 @@
 #define TRANSFERS_PER_WINDOW 4
 #define MOST_WINDOWS 1024
 
+size_t mr_batch_kernel_below(const moor_batch_options *options, size_t count, bool within)
+{
+    if (options->method == MOOR_BATCH_KERNEL)
+        return SIZE_MAX;
+    if (options->method == MOOR_BATCH_DRIVER || (count != 0 && count <= FEW))
+        return 0;
+    return within ? DRIVER_FROM_WITHIN : DRIVER_FROM_ACROSS;
+}
+
+unsigned mr_batch_width(const moor_batch_options *options, bool within)
+{
+    return options->width == 0 && within ? WIDTH_WITHIN : options->width;
+}
+
 void mr_batch_open(mr_batch *batch, mr_job *job, const moor_batch_options *options, size_t count)
 {
-    size_t across = DRIVER_FROM_ACROSS;
-    size_t within = DRIVER_FROM_WITHIN;
-    if (options->method == MOOR_BATCH_KERNEL)
-        across = within = SIZE_MAX;
-    else if (options->method == MOOR_BATCH_DRIVER || (count != 0 && count <= FEW))
-        across = within = 0;
-    unsigned width = options->width;
     batch->job = job;
     batch->count = count;
     batch->kernel_demanded = options->method == MOOR_BATCH_KERNEL;
     batch->port = NULL;
     batch->to = batch->from = (mr_windows){0};
-    batch->tables[0] = (mr_copy_table){.below = across, .width = width};
-    batch->tables[1] = (mr_copy_table){.below = within, .width = width != 0 ? width : WIDTH_WITHIN};
+    for (size_t within = 0; within < MR_COUNT(batch->tables); within++)
+        batch->tables[within] =
+            (mr_copy_table){.below = mr_batch_kernel_below(options, count, within),
+                            .width = mr_batch_width(options, within)};
     for (size_t i = 0; i < MR_COUNT(batch->lists); i++)
         batch->lists[i].count = 0;
 }

@@ -37,6 +37,11 @@ typedef struct mr_batch {
     mr_copy_list lists[3];   /* by direction */
 } mr_batch;
 
+/* The size under which the kernel takes one of `count` transfers, and the width that it runs at,
+ * across the link or `within` a device. */
+size_t mr_batch_kernel_below(const moor_batch_options *options, size_t count, bool within);
+unsigned mr_batch_width(const moor_batch_options *options, bool within);
+
 /* Pair with mr_batch_close. */
 void mr_batch_open(mr_batch *batch, mr_job *job, const moor_batch_options *options, size_t count);
 

@@ -1,7 +1,7 @@
 add_library(copy_world STATIC world.c)
 target_link_libraries(copy_world PUBLIC test_rig)
 
-foreach(topic faults order random rules)
+foreach(topic blocks faults order random rules)
   moorage_test(test_copy_${topic} copy_world)
   moorage_test_on_stand_in(test_copy_${topic})
 endforeach()

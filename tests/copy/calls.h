@@ -19,7 +19,7 @@ static inline uint64_t calls_of(mr_sim_op op)
 static inline uint64_t work_queued(void)
 {
     return calls_of(MR_SIM_OP_COPY) + calls_of(MR_SIM_OP_COPY_MANY) + calls_of(MR_SIM_OP_FILL) +
-           calls_of(MR_SIM_OP_GATHER);
+           calls_of(MR_SIM_OP_GATHER) + calls_of(MR_SIM_OP_GATHER_BLOCKS);
 }
 
 static inline char *device_block(int device, size_t size)

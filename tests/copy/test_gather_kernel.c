@@ -1,9 +1,10 @@
-/* The gather kernel's own source, run on the CPU one thread after another. Each source ends where
+/* The gather kernels' own source, run on the CPU one thread after another. Each source ends where
  * its allocation does, so ASan sees a read past it, and UBSan sees a misaligned vector. */
 #include "support/test.h"
 
 #include <moorage/copy.h>
 
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -107,11 +108,67 @@ static void tables_of_any_length_at_any_width(void **state)
     }
 }
 
+#define ROWS ((size_t)9)
+#define PLANES 3
+
+/* Pairs 2, 5 and 6 are out of range. */
+static const int32_t narrow[ROWS] = {8, 0, -1, 3, 1, 2, 4, 7, 6};
+static const int64_t wide[ROWS] = {1, 1, 0, 5, 8, ROWS, (int64_t)1 << 32, 2, 7};
+
+static void copy_rows(size_t size, unsigned first, bool to_by_position, uint64_t *seed)
+{
+    trial planes[PLANES];
+    unsigned report = 0;
+    size_t stride = size + 5;
+    mr_block_launch launch = {
+        .size = size,
+        .report = (uintptr_t)&report,
+        .first = first,
+        .pairs = ROWS - first,
+        .planes = PLANES,
+        .parts = (unsigned)((size - 1) / MR_LAUNCH_PART + 1),
+        .to = {to_by_position ? 0 : (uintptr_t)&narrow[first], sizeof *narrow, stride, false, ROWS},
+        .from = {(uintptr_t)&wide[first], sizeof *wide, size, true, ROWS},
+    };
+    for (size_t p = 0; p < PLANES; p++) {
+        moor_transfer whole = prepare(&planes[p], 5 * ROWS, p, ROWS * size, seed);
+        launch.to.planes[p] = (uintptr_t)planes[p].target;
+        launch.from.planes[p] = (uintptr_t)whole.from;
+        memset(planes[p].expected, 0, planes[p].target_size);
+        for (size_t i = first; i < ROWS; i++) {
+            size_t to = to_by_position ? i : (size_t)narrow[i];
+            if (to < ROWS && (size_t)wide[i] < ROWS)
+                memcpy(planes[p].expected + to * stride,
+                       (const char *)whole.from + (size_t)wide[i] * size, size);
+        }
+    }
+    blocks = 1 + (unsigned)test_below(seed, 3);
+    for (block = 0; block < blocks; block++) {
+        for (thread = 0; thread < MR_GATHER_THREADS; thread++)
+            moor_gather_blocks(launch);
+    }
+    for (size_t p = 0; p < PLANES; p++)
+        judge(&planes[p]);
+    assert_true(first > 6 ? report == 0 : report == 3 || report == 6 || report == 7);
+}
+
+static void rows_are_copied_by_index_and_bad_ones_skipped(void **state)
+{
+    (void)state;
+    uint64_t seed = 3;
+    const size_t sizes[] = {1, 100, MR_LAUNCH_PART, 2 * MR_LAUNCH_PART + 33};
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+        for (unsigned first = 0; first < ROWS; first++)
+            copy_rows(sizes[i], first, first % 2 != 0, &seed);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_alignment_of_every_short_size),
         cmocka_unit_test(tables_of_any_length_at_any_width),
+        cmocka_unit_test(rows_are_copied_by_index_and_bad_ones_skipped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -87,6 +87,19 @@ TEST(page_copies)
     void *host_page[PAGES];
     for (size_t i = 0; i < PAGES; i++)
         host_page[i] = take_on(default_pool(MOOR_PINNED, 0), page_size, stream);
+    enum {
+        layers = 2,
+        slot_count = PAGES,
+        page_count = PAGES
+    };
+    moor_plane planes[layers];
+    char *slots = take_on(default_pool(MOOR_PINNED, 0), page_size * layers * slot_count, stream);
+    char *layer[] = {take_on(pool, page_count * page_size, stream),
+                     take_on(pool, page_count * page_size, stream)};
+    int32_t slot_ids[PAGES];
+    int64_t page_ids[PAGES];
+    for (int i = 0; i < PAGES; i++)
+        page_ids[i] = slot_ids[i] = PAGES - 1 - i;
 #include "copies.inc"
 }
 

@@ -93,7 +93,7 @@ def test_the_default_context_and_pools_stay(ctx):
         (moorage.BadAlignmentError, lambda ctx: ctx.pool().alloc(1, alignment=768)),
         (moorage.TooLargeError, lambda ctx: ctx.pool().alloc(1 << 100)),
         (TypeError, lambda ctx: ctx.pool().alloc(1.5)),
-        (TypeError, lambda ctx: ctx.pool().alloc(1, stream=7)),
+        (TypeError, lambda ctx: ctx.pool().alloc(1, stream="7")),
         (TypeError, lambda ctx: ctx.pool().on_pressure(7)),
         (TypeError, lambda ctx: copy.copy(ctx.pool().alloc(1))),
         (TypeError, lambda ctx: moorage.Buffer()),

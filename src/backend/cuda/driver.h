@@ -19,6 +19,7 @@ typedef struct mr_cuda_device {
     int multiprocessors;
     /* NULL until gather_load sets them, under `opening`. `kernel` uses MR_LOAD and MR_STORE. */
     mr_cu_module module;
+    mr_cu_function block_kernel;
     mr_cu_function kernel;
     mr_cu_result compile_refusal; /* likewise under `opening` */
     uint64_t enabled;             /* owners that this backend enabled it for; under `opening` */
@@ -181,7 +182,7 @@ MR_INLINE bool mr_cuda_would_ruin(mr_cuda_scope *scope, void *stream)
     /* pin.c */ X(device_node) X(pointer_props) X(host_register) X(host_unregister) \
         X(host_alias) \
     /* copy.c */ X(copy) X(fill) X(copy_many) \
-    /* gather.c */ X(gather_load) X(gather) \
+    /* gather.c */ X(gather_load) X(gather) X(gather_blocks) \
     /* stream.c */ X(stream_sync) X(stream_create) X(stream_destroy) X(stream_identify) \
         X(stream_capturing) X(watch_graph) X(stream_wait) X(event_record) X(event_record_device) \
         X(event_create) X(event_destroy) X(event_done)

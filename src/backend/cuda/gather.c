@@ -1,4 +1,4 @@
-/* Loading and launching the kernel of gather.cu. */
+/* Loading and launching the kernels of gather.cu. */
 #include "backend/cuda/driver.h"
 
 #include "backend/cuda/gather_ptx.inc"
@@ -28,6 +28,8 @@ static moor_status load(mr_cuda *cuda, int index)
         mr_cuda_scope scope = mr_cuda_enter_relaxed(&cuda->backend, index);
         if (module == NULL && MR_CUDA_CALL(&scope, cuModuleLoadData, &module, gather_ptx))
             device->module = module;
+        MR_CUDA_DO(&scope, cuModuleGetFunction, &device->block_kernel, module,
+                   "moor_gather_blocks");
         if (MR_CUDA_CALL(&scope, cuModuleGetFunction, &kernel, module, "moor_gather"))
             MR_STORE(device->kernel, kernel);
         moor_status status = mr_cuda_leave(&scope);
@@ -50,18 +52,34 @@ moor_status mr_cuda_gather_load(mr_backend *backend, int device)
     return status;
 }
 
-moor_status mr_cuda_gather(mr_backend *backend, int device, void *stream, uintptr_t table,
-                           size_t count, unsigned width)
+/* `items` is the work for one warp each. */
+static moor_status launch(mr_backend *backend, int device, void *stream, mr_cu_function kernel,
+                          void **parameters, size_t items, unsigned width)
 {
-    if (count == 0)
+    if (items == 0)
         return MOOR_OK;
     mr_cuda_scope scope = mr_cuda_enter_relaxed(backend, device);
     if (mr_cuda_would_ruin(&scope, stream))
         return mr_cuda_leave_busy(&scope, "a kernel on the legacy stream");
-    unsigned blocks = (unsigned)mr_min(width != 0 ? width : DEFAULT_WIDTH, (count - 1) / WARPS + 1);
-    uint64_t values[] = {table, count};
-    void *parameters[] = {&values[0], &values[1]};
-    MR_CUDA_DO(&scope, cuLaunchKernel, MR_LOAD(scope.cuda->devices[device].kernel), blocks, 1, 1,
-               GATHER_THREADS, 1, 1, 0, stream, parameters, NULL);
+    unsigned blocks = (unsigned)mr_min(width != 0 ? width : DEFAULT_WIDTH, (items - 1) / WARPS + 1);
+    MR_CUDA_DO(&scope, cuLaunchKernel, kernel, blocks, 1, 1, GATHER_THREADS, 1, 1, 0, stream,
+               parameters, NULL);
     return mr_cuda_leave(&scope);
+}
+
+moor_status mr_cuda_gather(mr_backend *backend, int device, void *stream, uintptr_t table,
+                           size_t count, unsigned width)
+{
+    uint64_t values[] = {table, count};
+    return launch(backend, device, stream, MR_LOAD(((mr_cuda *)backend)->devices[device].kernel),
+                  (void *[]){&values[0], &values[1]}, count, width);
+}
+
+moor_status mr_cuda_gather_blocks(mr_backend *backend, int device, void *stream,
+                                  const mr_block_launch *blocks, unsigned width)
+{
+    _Static_assert(sizeof *blocks <= 4096, "a kernel's parameters have at most 4 KiB");
+    return launch(backend, device, stream, ((mr_cuda *)backend)->devices[device].block_kernel,
+                  (void *[]){(void *)blocks},
+                  (size_t)blocks->pairs * blocks->planes * blocks->parts, width);
 }

@@ -1,10 +1,12 @@
-/* The gather kernel: a table of copies, one for each warp at a time.
+/* The gather kernels: a table of copies, or rows that indexes choose, one for each warp at a time.
  *
- * The build does not compile this. tools/embed_gather.sh turns it into gather_ptx.h, and a test
+ * The build does not compile this. tools/embed_gather.sh turns it into gather_ptx.inc, and a test
  * compiles it as C, which works because no thread depends on another.
  *
  * Host memory is microseconds away, so each thread asks for all that it can hold before it stores
  * any. No byte outside a transfer is read or written. */
+#include "backend/block_launch.h"
+
 #ifdef __CUDA__
 #define KERNEL extern "C" __attribute__((global, launch_bounds(MR_GATHER_THREADS)))
 #define HELPER static inline __attribute__((device, always_inline))
@@ -33,6 +35,7 @@ typedef unsigned long long word;
 typedef word vector __attribute__((vector_size(VECTOR), may_alias));
 
 #define BYTE_AT(address) (*(GLOBAL unsigned char *)(address))
+#define UNSIGNED_AT(address) (*(GLOBAL unsigned *)(address))
 #define VECTOR_AT(address) (*(GLOBAL vector *)(address))
 
 /* The 16 bytes that begin `shift` bytes into `low` and end in `high`. */
@@ -108,5 +111,55 @@ KERNEL void moor_gather(const moor_transfer *table, unsigned long long count)
         if (index < count)
             next = table[index];
         copy_one((word)now.to, (word)now.from, now.size, THREAD % LANES);
+    }
+}
+
+/* An item of an index. Nothing is computed from its halves before it is needed, so that reading it
+ * overlaps with the copy before. */
+typedef struct {
+    unsigned low;
+    unsigned high;
+} row_number;
+
+HELPER row_number row_of(word index, word step, unsigned wide, unsigned first, unsigned pair)
+{
+    row_number row = {first + pair, 0};
+    if (index != 0)
+        row.low = UNSIGNED_AT(index + pair * step);
+    if (index != 0 && wide)
+        row.high = UNSIGNED_AT(index + pair * step + 4);
+    return row;
+}
+
+/* The parameter stays in constant memory only if no address within it is taken. */
+#define ROW_OF(side, pair) row_of((side).index, (side).step, (side).wide, launch.first, pair)
+
+KERNEL void moor_gather_blocks(const mr_block_launch launch)
+{
+    unsigned per_pair = launch.planes * launch.parts;
+    unsigned count = launch.pairs * per_pair;
+    unsigned item = BLOCK * WARPS + THREAD / LANES;
+    if (item >= count)
+        return;
+    row_number next_to = ROW_OF(launch.to, item / per_pair);
+    row_number next_from = ROW_OF(launch.from, item / per_pair);
+    while (item < count) {
+        row_number to = next_to;
+        row_number from = next_from;
+        unsigned pair = item / per_pair;
+        unsigned plane = item % per_pair / launch.parts;
+        word offset = (word)(item % launch.parts) * MR_LAUNCH_PART;
+        word left = launch.size - offset;
+        item += BLOCKS * WARPS;
+        if (item < count) {
+            next_to = ROW_OF(launch.to, item / per_pair);
+            next_from = ROW_OF(launch.from, item / per_pair);
+        }
+        if ((to.high | from.high) == 0 && to.low < launch.to.rows && from.low < launch.from.rows)
+            copy_one(launch.to.planes[plane] + to.low * launch.to.stride + offset,
+                     launch.from.planes[plane] + from.low * launch.from.stride + offset,
+                     left < MR_LAUNCH_PART ? left : MR_LAUNCH_PART, THREAD % LANES);
+        else if (plane == 0 && offset == 0 && THREAD % LANES == 0)
+            UNSIGNED_AT(launch.report) = launch.first + pair + 1;
     }
 }

@@ -1,12 +1,15 @@
-/* Copies, fills, and the one kernel that the backend launches. */
+/* Copies, fills, and the kernels that the backend launches. */
 #include "inside.h"
 
 #include <string.h>
 
-/* A module is its own function. */
+/* Each device has two of these in a row. The first is the module and the kernel for tables, and the
+ * second is the kernel for blocks. */
 struct mr_cu_module_tag {
     int device;
 };
+
+static struct mr_cu_module_tag modules[MR_MAX_DEVICES][2];
 
 static mr_cu_result enter_stream(const char *call, mr_cu_stream stream, int *device,
                                  bool *capturing)
@@ -112,7 +115,6 @@ mr_cu_result cuMemcpyBatchAsync(mr_cu_address *to, mr_cu_address *from, size_t *
 
 mr_cu_result cuModuleLoadData(mr_cu_module *module, const void *image)
 {
-    static struct mr_cu_module_tag modules[MR_MAX_DEVICES];
     int device;
     REQUIRE(stand_in_enter_unsafe(__func__, &device));
     if (strstr(image, ".entry moor_gather") == NULL)
@@ -120,9 +122,10 @@ mr_cu_result cuModuleLoadData(mr_cu_module *module, const void *image)
     mr_backend *backend = mr_sim_backend(MODEL);
     moor_status status = backend->ops->gather_load(backend, device);
     REQUIRE(status == MOOR_ERR_UNSUPPORTED ? MR_CU_UNSUPPORTED_PTX : stand_in_result(status));
-    __atomic_store_n(&modules[device].device, device, __ATOMIC_RELAXED);
+    for (size_t i = 0; i < 2; i++)
+        __atomic_store_n(&modules[device][i].device, device, __ATOMIC_RELAXED);
     moorage_stand_in.modules++;
-    *module = &modules[device];
+    *module = modules[device];
     return MR_CU_SUCCESS;
 }
 
@@ -138,9 +141,10 @@ mr_cu_result cuModuleGetFunction(mr_cu_function *function, mr_cu_module module, 
     int device;
     REQUIRE(stand_in_enter_unsafe(__func__, &device));
     REQUIRE(in_own_context(__func__, module, device));
-    if (strcmp(name, "moor_gather") != 0)
+    bool for_blocks = strcmp(name, "moor_gather_blocks") == 0;
+    if (!for_blocks && strcmp(name, "moor_gather") != 0)
         return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "of an unknown kernel");
-    *function = (mr_cu_function)module;
+    *function = (mr_cu_function)(module + for_blocks);
     return MR_CU_SUCCESS;
 }
 
@@ -167,6 +171,8 @@ mr_cu_result cuLaunchKernel(mr_cu_function function, unsigned grid_x, unsigned g
     REQUIRE(in_own_context(__func__, (mr_cu_module)function, device));
     if (blocks == 0 || threads == 0 || threads > 1024 || shared > 48 << 10 || extra != NULL)
         return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "with a shape that no device takes");
+    if ((mr_cu_module)function == &modules[device][1])
+        return FORWARD(gather_blocks, device, stream, parameters[0], blocks);
     memcpy(&table, parameters[0], sizeof table);
     memcpy(&count, parameters[1], sizeof count);
     return FORWARD(gather, device, stream, table, count, blocks);
