@@ -1,4 +1,4 @@
-"""With this folder on PYTHONPATH, every Python that imports torch puts it on Moorage.
+"""With this folder on PYTHONPATH, every Python that imports torch or lmcache puts it on Moorage.
 
 Any Python may run this, so it imports little, and runs the sitecustomize that it hides.
 """
@@ -15,6 +15,10 @@ from types import ModuleType
 # ruff: noqa: PTH100, PTH120
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _PACKAGE = os.path.dirname(os.path.dirname(_FOLDER))
+_ADAPTERS = {
+    "torch": ("PyTorch", "moorage.torch._install"),
+    "lmcache": ("LMCache", "moorage.lmcache"),
+}
 
 
 def _load(spec: ModuleSpec | None) -> None:
@@ -23,27 +27,28 @@ def _load(spec: ModuleSpec | None) -> None:
         spec.loader.exec_module(module)
 
 
-def _install() -> None:
+def _install(name: str) -> None:
+    title, adapter = _ADAPTERS[name]
     try:
         # This Python need not be the one that Moorage was installed for.
         if "moorage" not in sys.modules and importlib.util.find_spec("moorage") is None:
             _load(PathFinder.find_spec("moorage", [os.path.dirname(_PACKAGE)]))
-        from moorage.torch._install import install_or_say
+        install_or_say = importlib.import_module(adapter).install_or_say
     except (ImportError, SyntaxError, TypeError) as failure:
-        print(f"moorage: PyTorch keeps its own allocator: {failure}", file=sys.stderr)
+        print(f"moorage: {title} keeps its own allocator: {failure}", file=sys.stderr)
         if os.environ.get("MOORAGE_STRICT") == "1":
             raise SystemExit(os.EX_UNAVAILABLE) from None
     else:
         install_or_say()
 
 
-class _AfterTorch:
-    """Finds torch as the other finders do, and installs once it has been run."""
+class _AfterImport:
+    """Finds those packages as the other finders do, and installs once one has been run."""
 
     searching = False
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name != "torch" or self.searching:
+        if name not in _ADAPTERS or self.searching:
             return None
         self.searching = True
         try:
@@ -55,8 +60,8 @@ class _AfterTorch:
 
             def execute_and_install(module: ModuleType) -> None:
                 execute(module)
-                if module.__name__ == "torch":
-                    _install()
+                if module.__name__ == name:
+                    _install(name)
 
             spec.loader.exec_module = execute_and_install  # type: ignore[method-assign]
         return spec
@@ -69,7 +74,7 @@ def _run_hidden() -> None:
     _load(PathFinder.find_spec("sitecustomize", [each for each in later if each != _FOLDER]))
 
 
-sys.meta_path.insert(0, _AfterTorch())
-if "torch" in sys.modules:
-    _install()
+sys.meta_path.insert(0, _AfterImport())
+for _name in [each for each in _ADAPTERS if each in sys.modules]:
+    _install(_name)
 _run_hidden()
