@@ -34,6 +34,7 @@ from harness.sections import (
     scale,
     slack,
     sleep,
+    stacks,
 )
 
 
@@ -62,6 +63,9 @@ SECTIONS = {
     "model-cap": Section(models.cap, needs_gpu=True, programs=(models.PACKAGE,)),
     "model-bits": Section(models.bits, needs_gpu=True, programs=(models.PACKAGE,)),
     "torch-moves": Section(models.moves, needs_gpu=True, programs=(models.PACKAGE,)),
+    "offload": Section(stacks.offload, needs_gpu=True, programs=(models.PACKAGE,)),
+    "torch-sleep": Section(stacks.sleep, needs_gpu=True, programs=(models.PACKAGE,)),
+    "lmcache": Section(stacks.lmcache, needs_gpu=True, programs=(models.PACKAGE,)),
     "busy": Section(busy.run, uses_traces=True, programs=(build.CLI,)),
     "fixed": Section(fixed.run, uses_traces=True, programs=("bench_fixed",)),
     "lookup": Section(lookup.run, programs=("bench_lookup",)),
