@@ -64,7 +64,7 @@ if(MOORAGE_BENCH_TORCH)
 
   set(adapter ${PROJECT_SOURCE_DIR}/python/moorage/torch)
   file(GLOB adapter_sources CONFIGURE_DEPENDS ${adapter}/*/*.cpp)
-  list(FILTER adapter_sources EXCLUDE REGEX "/(entry|host_allocator)\\.cpp$")
+  list(FILTER adapter_sources EXCLUDE REGEX "/(entry|host_allocator|tags)\\.cpp$")
   add_library(bench_adapter SHARED allocators/pytorch_adapter.cpp ${adapter_sources})
   set_target_properties(bench_adapter PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)

@@ -22,7 +22,9 @@ KEPT = Path(__file__).resolve().parents[1] / ".deps" / "torch"
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 CUDA_MAJOR = 13
 CUDA = [f"nvidia-cuda-{part}=={CUDA_MAJOR}.0.*" for part in ("runtime", "crt")]
-HEADERS = re.compile(r"torch/include/(c10|ATen/core|torch/headeronly)/|nvidia/\w+/include/")
+HEADERS = re.compile(
+    r"torch/include/(c10/|ATen/(core/|ThreadLocal)|torch/headeronly/)|nvidia/\w+/include/"
+)
 
 
 def newest() -> str:

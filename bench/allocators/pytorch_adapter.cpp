@@ -3,6 +3,12 @@
 
 #include "glue/process.h"
 
+// Tags need more of PyTorch than its c10 libraries.
+const moorage_torch::Scopes *moorage_torch::thread_scopes()
+{
+    return nullptr;
+}
+
 void bench::install_adapter()
 {
     moorage_torch::install_device_allocator();

@@ -13,6 +13,10 @@ extern "C" {
  * parent's tag does not reach its private pools. At most MOOR_NAME_SIZE - 1 bytes. */
 MOOR_API moor_status moor_pool_tag(moor_pool *pool, const char *tag);
 
+/* Makes a private pool with that tag, into which no graph is to be captured. So its wholly free
+ * pages go to other pools and to trims, as its parent's do. Release it as any private pool. */
+MOOR_API moor_status moor_tagged_pool_create(moor_pool *parent, const char *tag, moor_pool **pool);
+
 /* Do not keep the contents: after the wake they are undefined. */
 #define MOOR_SLEEP_DROP 0x1u
 
@@ -23,7 +27,8 @@ MOOR_API moor_status moor_pool_tag(moor_pool *pool, const char *tag);
  * free pages of their parents and siblings go too, as in a trim.
  *
  * Returns MOOR_ERR_BUSY during a capture or another sleep or wake, and while a block is imported,
- * has had a dma-buf made of it or has a pool inside it; and MOOR_ERR_INVALID if no pool has that
+ * has had a dma-buf made of it or has a pool inside it, and then the message has the address of
+ * one that is shared; and MOOR_ERR_INVALID if no pool has that
  * tag. No other call that allocates from those pools or copies their memory may be running. */
 MOOR_API moor_status moor_sleep(moor_context *context, const char *tag, uint64_t flags);
 
@@ -31,6 +36,39 @@ MOOR_API moor_status moor_sleep(moor_context *context, const char *tag, uint64_t
  * waits until the contents are there. All or nothing: after a failure it holds no more device
  * memory than before, and can be tried again. */
 MOOR_API moor_status moor_wake(moor_context *context, const char *tag);
+
+/* What one sleep or wake has done, in bytes. */
+typedef struct moor_moved {
+    size_t struct_size;
+    size_t device; /* of the pools' own pages, given back or taken */
+    size_t copied; /* to or from pinned memory */
+} moor_moved;
+#define MOOR_MOVED_INIT MOOR_STRUCT_INIT(moor_moved)
+
+/* Give back the pinned memory that the contents lay in. The next sleep must then pin it again. */
+#define MOOR_WAKE_RELEASE 0x1u
+
+/* As moor_sleep and moor_wake. `moved` may be NULL. */
+MOOR_API moor_status moor_sleep_with(moor_context *context, const char *tag, uint64_t flags,
+                                     moor_moved *moved);
+MOOR_API moor_status moor_wake_with(moor_context *context, const char *tag, uint64_t flags,
+                                    moor_moved *moved);
+
+/* The bytes of all the pools with one tag. A parent's leave out its private pools'. */
+typedef struct moor_tag_use {
+    size_t struct_size;
+    char tag[MOOR_NAME_SIZE];
+    size_t requested; /* by live blocks, asleep or not */
+    size_t reserved;  /* on the devices now */
+    size_t asleep;    /* that a wake will take */
+    size_t saved;     /* in pinned memory */
+} moor_tag_use;
+
+/* Return nonzero to stop the walk. */
+typedef int moor_tag_fn(void *user, const moor_tag_use *use);
+
+/* Visits each tag once, in the order of strcmp. */
+MOOR_API moor_status moor_tag_walk(moor_context *context, moor_tag_fn *visit, void *user);
 
 /* A range of device addresses of which only the committed parts take memory. That counts as the
  * pool's, within its limit, and sleeps with it. Lookup finds the range, with no pool. */

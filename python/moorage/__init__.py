@@ -25,7 +25,7 @@ from ._errors import (
 from ._paths import include_path, library_path
 from ._pool import Pinning, Pool
 from ._stream import Stream
-from ._types import ClientUse, Info, Kind, Stats, compare_versions
+from ._types import ClientUse, Info, Kind, Moved, Stats, TagUse, compare_versions
 
 __version__ = _native.version
 
@@ -44,6 +44,7 @@ __all__ = [
     "Info",
     "InvalidError",
     "Kind",
+    "Moved",
     "NoDriverError",
     "NotPeerError",
     "OutOfMemoryError",
@@ -55,6 +56,7 @@ __all__ = [
     "SparseBuffer",
     "Stats",
     "Stream",
+    "TagUse",
     "TooLargeError",
     "UnknownPointerError",
     "UnsupportedError",

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Literal
 
 from . import _native
 from ._buffer import Buffer, Place, Stock
-from ._errors import InvalidError, NotPeerError
+from ._errors import BusyError, InvalidError, NotPeerError
 from ._memory import Arrays, Index, Memory, Reader
 from ._pool import Pinning, Pool
 from ._resource import Resource
@@ -20,12 +21,17 @@ from ._types import (
     Device,
     Info,
     Kind,
+    Moved,
+    TagUse,
     bound,
     device_number,
     device_of,
     device_or_current,
     number_of,
 )
+
+# Each says what a framework calls the block at an address, if it knows it.
+block_namers: list[Callable[[int], str | None]] = []
 
 
 class Registration(Resource):
@@ -221,16 +227,38 @@ class Context(Resource):
         place = Place(self.backend, "device", device, None)
         return Buffer._at(mapped, Stock._around(None, self), mapped.address, size, place)
 
-    def sleep(self, tag: str | None = None, *, drop: bool = False) -> None:
+    def sleep(self, tag: str | None = None, *, drop: bool = False) -> Moved:
         """Gives back the device memory of the pools with that tag, or of all that have one.
 
         Contents wait in pinned memory unless dropped. Nothing may touch the buffers until the wake.
         """
-        _native.sleep(self._handle, tag, drop)
+        try:
+            device, copied = _native.sleep(self._handle, tag, drop)
+        except BusyError as failure:
+            if shared := re.match(r"the block of \d+ bytes at (0x\w+)", str(failure)):
+                for name in filter(None, (each(int(shared[1], 16)) for each in block_namers)):
+                    raise BusyError(f"{name} cannot sleep: {failure}") from None
+            raise
+        return Moved(device=device, copied=copied)
 
-    def wake(self, tag: str | None = None) -> None:
-        """Puts the memory back at the same addresses, all or nothing."""
-        _native.wake(self._handle, tag)
+    def wake(self, tag: str | None = None, *, release: bool = False) -> Moved:
+        """Puts the memory back at the same addresses, all or nothing.
+
+        The pinned memory stays cached for the next sleep, unless it is released.
+        """
+        device, copied = _native.wake(self._handle, tag, release)
+        return Moved(device=device, copied=copied)
+
+    def tags(self) -> dict[str, TagUse]:
+        """What each tag holds."""
+        rows: list[tuple[bytes, int, int, int, int]] = []
+        _native.tag_uses(self._handle, rows)
+        return {
+            tag.decode(errors="replace"): TagUse(
+                requested=requested, reserved=reserved, asleep=asleep, saved=saved
+            )
+            for tag, requested, reserved, asleep, saved in rows
+        }
 
     def _grant_peers_from_now_on(self) -> None:
         """For a framework that flips the driver's peer switch, which leaves mapped pages out, and

@@ -83,6 +83,25 @@ class ClientUse:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Moved:
+    """What a sleep or wake did: the bytes of the device that it gave back or took, and those that
+    it copied."""
+
+    device: int
+    copied: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TagUse:
+    """The bytes of all the pools with one tag, as moor_tag_use in sleep.h describes them."""
+
+    requested: int
+    reserved: int
+    asleep: int
+    saved: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Stats:
     """A pool's figures, as moor_stats in moorage.h describes them. A limit of 0 is none."""
 

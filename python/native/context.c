@@ -98,23 +98,58 @@ FUNCTION(metrics)
     }
 }
 
-FUNCTION(sleep)
+/* A sleep or a wake, with its one flag. */
+static PyObject *change_sleep(PyObject *args, __typeof__(moor_sleep_with) *change, uint64_t flag)
 {
     handle *any;
     const char *tag;
-    int drop;
-    if (!PyArg_ParseTuple(args, "O&zp", as_handle, &any, &tag, &drop))
+    int flagged;
+    moor_moved moved = MOOR_MOVED_INIT;
+    moor_status status;
+    if (!PyArg_ParseTuple(args, "O&zp", as_handle, &any, &tag, &flagged))
         return NULL;
-    RETURN_WITHOUT_GIL(moor_sleep(any->held.context, tag, drop ? MOOR_SLEEP_DROP : 0));
+    WITHOUT_GIL(status, change(any->held.context, tag, flagged ? flag : 0, &moved));
+    if (status != MOOR_OK || PyErr_Occurred())
+        return fail(status);
+    return Py_BuildValue("nn", (Py_ssize_t)moved.device, (Py_ssize_t)moved.copied);
+}
+
+FUNCTION(sleep)
+{
+    return change_sleep(args, moor_sleep_with, MOOR_SLEEP_DROP);
 }
 
 FUNCTION(wake)
 {
+    return change_sleep(args, moor_wake_with, MOOR_WAKE_RELEASE);
+}
+
+static int append_row(PyObject *list, PyObject *row)
+{
+    int result = row != NULL ? PyList_Append(list, row) : -1;
+    Py_XDECREF(row);
+    return result;
+}
+
+static int append_tag(void *list, const moor_tag_use *use)
+{
+    PyGILState_STATE state;
+    if (!gil_enter(&state))
+        return -1;
+    int result = append_row(list, Py_BuildValue("ynnnn", use->tag, (Py_ssize_t)use->requested,
+                                                (Py_ssize_t)use->reserved, (Py_ssize_t)use->asleep,
+                                                (Py_ssize_t)use->saved));
+    gil_leave(state);
+    return result;
+}
+
+FUNCTION(tag_uses)
+{
     handle *any;
-    const char *tag;
-    if (!PyArg_ParseTuple(args, "O&z", as_handle, &any, &tag))
+    PyObject *list;
+    if (!PyArg_ParseTuple(args, "O&O!", as_handle, &any, &PyList_Type, &list))
         return NULL;
-    RETURN_WITHOUT_GIL(moor_wake(any->held.context, tag));
+    RETURN_WITHOUT_GIL(moor_tag_walk(any->held.context, append_tag, list));
 }
 
 static moor_status detach_stream(const holding *held)
@@ -169,11 +204,8 @@ FUNCTION(client)
 
 static int append_use(void *list, const moor_client_use *use)
 {
-    PyObject *row = Py_BuildValue("siinn", use->name, (int)use->kind, use->device,
-                                  (Py_ssize_t)use->bytes, (Py_ssize_t)use->peak);
-    int result = row != NULL ? PyList_Append(list, row) : -1;
-    Py_XDECREF(row);
-    return result;
+    return append_row(list, Py_BuildValue("siinn", use->name, (int)use->kind, use->device,
+                                          (Py_ssize_t)use->bytes, (Py_ssize_t)use->peak));
 }
 
 FUNCTION(client_uses)
@@ -186,9 +218,20 @@ FUNCTION(client_uses)
 }
 
 PyMethodDef context_functions[] = {
-    ENTRY(client),          ENTRY(client_uses),    ENTRY(default_context),
-    ENTRY(describe),        ENTRY(driver_version), ENTRY(lookup),
-    ENTRY(metrics),         ENTRY(open),           ENTRY(sleep),
-    ENTRY(stream_create),   ENTRY(stream_follow),  ENTRY(stream_sync),
-    ENTRY(version_compare), ENTRY(wake),           {0},
+    ENTRY(client),
+    ENTRY(client_uses),
+    ENTRY(default_context),
+    ENTRY(describe),
+    ENTRY(driver_version),
+    ENTRY(lookup),
+    ENTRY(metrics),
+    ENTRY(open),
+    ENTRY(sleep),
+    ENTRY(stream_create),
+    ENTRY(stream_follow),
+    ENTRY(stream_sync),
+    ENTRY(tag_uses),
+    ENTRY(version_compare),
+    ENTRY(wake),
+    {0},
 };

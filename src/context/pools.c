@@ -154,7 +154,7 @@ moor_status moor_private_pool_create(moor_pool *parent, moor_pool **pool)
     MR_REQUIRE_PARENT(parent);
     MR_REFUSE_FORKED(mr_pool_allocator(parent));
     MR_REQUIRE(pool);
-    return mr_private_create(parent->heap, pool);
+    return mr_private_create(parent->heap, NULL, pool);
 }
 
 moor_status moor_private_pool_retain(moor_pool *pool)

@@ -2,6 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
+#include "base/meta.h"
 #include "residency/sleep.h"
 #include "residency/tags.h"
 
@@ -9,14 +10,31 @@
 
 #include <string.h>
 
-moor_status moor_pool_tag(moor_pool *pool, const char *tag)
+static moor_status check_tag(const moor_pool *pool, const char *tag)
 {
-    MR_REQUIRE_POOL(pool);
     if (tag != NULL && (*tag == '\0' || strnlen(tag, MOOR_NAME_SIZE) == MOOR_NAME_SIZE))
         return mr_fail(MOOR_ERR_INVALID, "a tag has 1 to %d bytes", MOOR_NAME_SIZE - 1);
     if (!mr_heap_maps_pages(pool->heap))
         return mr_fail(MOOR_ERR_UNSUPPORTED, "only a paged pool can sleep");
+    return MOOR_OK;
+}
+
+moor_status moor_pool_tag(moor_pool *pool, const char *tag)
+{
+    MR_REQUIRE_POOL(pool);
+    MR_TRY(check_tag(pool, tag));
     return mr_pool_tag(pool, tag);
+}
+
+moor_status moor_tagged_pool_create(moor_pool *parent, const char *tag, moor_pool **pool)
+{
+    MR_REQUIRE_POOL(parent);
+    MR_REQUIRE(tag);
+    MR_REQUIRE(pool);
+    if (mr_pool_is_private(parent))
+        return mr_fail(MOOR_ERR_INVALID, "a private pool cannot be a parent");
+    MR_TRY(check_tag(parent, tag));
+    return mr_private_create(parent->heap, tag, pool);
 }
 
 static moor_context *context_of(const mr_pool_set *all)
@@ -110,6 +128,17 @@ static moor_status check_no_capture(moor_pool *pool)
     return MOOR_OK;
 }
 
+/* The pools are awake whatever happens here, so a failure only leaves the memory cached. */
+static void release_backups(const mr_pool_set *all)
+{
+    for (size_t i = 0; i < all->pools.count; i++) {
+        moor_pool *pinned;
+        if (moor_pool_default(context_of(all), MOOR_PINNED,
+                              mr_pool_device(all->pools.items[i])->index, &pinned) == MOOR_OK)
+            (void)mr_heap_trim(pinned->heap, 0);
+    }
+}
+
 static moor_status wake_up(const mr_pool_set *all)
 {
     MR_TRY(each(all, check_no_capture));
@@ -125,28 +154,72 @@ static moor_status take_turn(moor_context *context)
     return MOOR_OK;
 }
 
-moor_status moor_sleep(moor_context *context, const char *tag, uint64_t flags)
+static moor_status finish(mr_pool_set *all, moor_status status, moor_moved sizes, moor_moved *moved)
+{
+    MR_STORE(context_of(all)->changing_sleep, false);
+    MR_TRY(mr_pool_set_release(all, status));
+    return moved != NULL ? mr_struct_write(moved, &sizes, sizeof sizes) : MOOR_OK;
+}
+
+static moor_status start(moor_context *context, uint64_t unknown_flags, const moor_moved *moved)
+{
+    if (unknown_flags != 0)
+        return mr_fail(MOOR_ERR_INVALID, "unknown flags for a sleep or wake");
+    if (moved != NULL)
+        MR_TRY(mr_struct_check(moved));
+    return take_turn(context);
+}
+
+moor_status moor_sleep_with(moor_context *context, const char *tag, uint64_t flags,
+                            moor_moved *moved)
 {
     MR_REQUIRE_CONTEXT(context);
     mr_pool_set all = {.allocator = &context->allocator};
-    if ((flags & ~(uint64_t)MOOR_SLEEP_DROP) != 0)
-        return mr_fail(MOOR_ERR_INVALID, "unknown flags for moor_sleep");
-    MR_TRY(take_turn(context));
-    moor_status status = mr_pool_set_gather(&all, tag, false);
+    MR_TRY(start(context, flags & ~(uint64_t)MOOR_SLEEP_DROP, moved));
+    moor_status status = mr_pool_set_gather(&all, tag, MR_AWAKE);
     if (status == MOOR_OK)
         status = fall_asleep(&all, flags == 0);
-    MR_STORE(context->changing_sleep, false);
-    return mr_pool_set_release(&all, status);
+    return finish(&all, status, mr_pool_set_sizes(&all), moved);
+}
+
+moor_status moor_wake_with(moor_context *context, const char *tag, uint64_t flags,
+                           moor_moved *moved)
+{
+    MR_REQUIRE_CONTEXT(context);
+    mr_pool_set all = {.allocator = &context->allocator};
+    MR_TRY(start(context, flags & ~(uint64_t)MOOR_WAKE_RELEASE, moved));
+    moor_status status = mr_pool_set_gather(&all, tag, MR_ASLEEP);
+    moor_moved sizes = mr_pool_set_sizes(&all);
+    if (status == MOOR_OK)
+        status = wake_up(&all);
+    if (status == MOOR_OK && flags != 0 && sizes.copied != 0)
+        release_backups(&all);
+    return finish(&all, status, sizes, moved);
+}
+
+moor_status moor_sleep(moor_context *context, const char *tag, uint64_t flags)
+{
+    return moor_sleep_with(context, tag, flags, NULL);
 }
 
 moor_status moor_wake(moor_context *context, const char *tag)
 {
+    return moor_wake_with(context, tag, 0, NULL);
+}
+
+moor_status moor_tag_walk(moor_context *context, moor_tag_fn *visit, void *user)
+{
     MR_REQUIRE_CONTEXT(context);
+    MR_REQUIRE(visit);
     mr_pool_set all = {.allocator = &context->allocator};
-    MR_TRY(take_turn(context));
-    moor_status status = mr_pool_set_gather(&all, tag, true);
+    moor_tag_use *uses = NULL;
+    size_t count = 0;
+    moor_status status = mr_pool_set_gather(&all, NULL, MR_AWAKE_OR_ASLEEP);
     if (status == MOOR_OK)
-        status = wake_up(&all);
-    MR_STORE(context->changing_sleep, false);
-    return mr_pool_set_release(&all, status);
+        status = mr_pool_set_uses(&all, &uses, &count);
+    status = mr_pool_set_release(&all, status);
+    for (size_t i = 0; i < count && visit(user, &uses[i]) == 0;)
+        i++;
+    mr_meta_free(uses);
+    return status;
 }

@@ -39,6 +39,7 @@ struct moor_pool {
     moor_stream *graphs; /* reaches `seal` when the pool is released and its graphs have finished */
     uint64_t seal;
     uint64_t captures_seen; /* the device's, when the pool was made */
+    bool for_tag;           /* it has no graphs, so its free pages need not stay */
     size_t refs;
     moor_pool *next_private;
 };
@@ -223,7 +224,8 @@ void mr_holders_remove(mr_arena *arena);
 bool mr_holders_besides(const mr_heap *heap, const moor_stream *stream);
 
 /* private.c */
-moor_status mr_private_create(mr_heap *heap, moor_pool **pool);
+/* With a tag, the pool is for that and not for graphs. */
+moor_status mr_private_create(mr_heap *heap, const char *tag, moor_pool **pool);
 moor_status mr_private_ref(moor_pool *pool, int change);
 bool mr_heap_sleeps(mr_heap *heap);
 bool mr_heap_has_sparse(mr_heap *heap);

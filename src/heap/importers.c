@@ -78,7 +78,7 @@ void mr_importers_poll(mr_heap *heap, bool thorough)
     }
 }
 
-bool mr_arena_is_imported(mr_arena *arena)
+const mr_extra *mr_arena_imported(mr_arena *arena)
 {
     const mr_block_table *table = &arena->table;
     mr_arena_lock(arena);
@@ -87,5 +87,5 @@ bool mr_arena_is_imported(mr_arena *arena)
     mr_arena_unlock(arena);
     while (extra != NULL && !is_held(arena->heap->allocator, mr_extra_import_byte(extra)))
         extra = extra->next_made;
-    return extra != NULL;
+    return extra;
 }

@@ -19,7 +19,7 @@ bool mr_block_is_imported(mr_allocator *allocator, uintptr_t address);
  * calls by asking less often about blocks that have long been held, if there are many. */
 void mr_importers_poll(mr_heap *heap, bool thorough);
 
-/* Whether an importer has any of the arena's blocks, live or freed. */
-bool mr_arena_is_imported(mr_arena *arena);
+/* The extra record of a block of the arena, live or freed, that an importer has; or NULL. */
+const mr_extra *mr_arena_imported(mr_arena *arena);
 
 #endif

@@ -7,6 +7,8 @@
 #include "base/status.h"
 #include "heap/wait.h"
 
+#include <stdio.h>
+
 static void withhold(moor_stream *graphs, bool withheld)
 {
     mr_mutex_lock(&graphs->lock);
@@ -28,7 +30,7 @@ static bool is_reusable(void *item, void *user)
            pool->sleep_state == NULL && !is_awaited(pool);
 }
 
-static moor_status obtain(mr_heap *heap, moor_pool **found)
+static moor_status obtain(mr_heap *heap, const char *tag, moor_pool **found)
 {
     moor_pool *pool =
         mr_rover_find(&heap->rovers.private_pools,
@@ -48,7 +50,8 @@ static moor_status obtain(mr_heap *heap, moor_pool **found)
         heap->private_count++;
     }
     withhold(pool->graphs, true);
-    pool->tag[0] = '\0';
+    (void)snprintf(pool->tag, sizeof pool->tag, "%s", tag != NULL ? tag : "");
+    pool->for_tag = tag != NULL;
     pool->captures_seen = MR_LOAD(heap->device->captures_seen);
     MR_STORE(pool->seal, mr_stream_now(pool->graphs));
     MR_STORE(pool->peak_reserved, 0);
@@ -57,14 +60,14 @@ static moor_status obtain(mr_heap *heap, moor_pool **found)
     return MOOR_OK;
 }
 
-moor_status mr_private_create(mr_heap *heap, moor_pool **pool)
+moor_status mr_private_create(mr_heap *heap, const char *tag, moor_pool **pool)
 {
     if (MR_LOAD(heap->device) == NULL)
         return mr_fail(MOOR_ERR_BAD_DEVICE, "a private pool needs a parent with a device");
     if (heap->policy->claim != NULL)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "a symmetric pool cannot set memory aside for graphs");
     mr_mutex_lock(&heap->lock);
-    moor_status status = obtain(heap, pool);
+    moor_status status = obtain(heap, tag, pool);
     mr_mutex_unlock(&heap->lock);
     return status;
 }

@@ -58,6 +58,14 @@ static bool moves_own_pages(const mr_arena *arena)
            MR_LOAD(device->captures_seen) == pool->captures_seen;
 }
 
+static bool keeps_its_pages(mr_arena *arena)
+{
+    const moor_pool *pool = arena->table.pool;
+    bool for_tag = pool->for_tag && pool->refs != 0 && pool->sleep_state == NULL &&
+                   MR_LOAD(arena->stream->type) != MR_STREAM_GRAPH;
+    return !for_tag && mr_arena_sealed(arena);
+}
+
 bool mr_arena_lends(mr_arena *arena, const mr_request *request)
 {
     moor_pool *pool = arena->table.pool;
@@ -65,7 +73,7 @@ bool mr_arena_lends(mr_arena *arena, const mr_request *request)
         return false;
     if (request != NULL && request->arena == arena && moves_own_pages(arena))
         return true;
-    if (mr_arena_sealed(arena)) {
+    if (keeps_its_pages(arena)) {
         if (mr_pool_is_private(pool) && pool->refs == 0)
             mr_awaited_add(&arena->heap->awaited, (mr_sync_point){pool->graphs, pool->seal});
         return false;
@@ -185,7 +193,7 @@ static moor_status scan(mr_heap *heap, mr_request *request, bool with_ram, size_
         if (mr_arena_lends(arena, request))
             MR_TRY(list_arena(heap, request, arena, with_ram));
     }
-    /* A private pool's arena is not watched, since it lends only to itself. */
+    /* The arena of a pool for graphs is not watched, since it lends only to itself. */
     if (request != NULL && !own_seen && mr_arena_lends(request->arena, request))
         MR_TRY(list_arena(heap, request, request->arena, with_ram));
     for (size_t i = 0; i < heap->free_pages.count; i++) {

@@ -22,8 +22,10 @@ bool mr_arena_needs_watching(const mr_arena *arena, mr_watch reason)
     const moor_pool *pool = arena->table.pool;
     if (reason == MR_WATCH_PENDING)
         return arena->pending_bytes != 0;
-    if (mr_arena_held(arena) == 0 || (mr_pool_is_private(pool) && pool->refs != 0))
+    if (mr_arena_held(arena) == 0)
         return false;
+    if (mr_pool_is_private(pool) && pool->refs != 0)
+        return pool->for_tag && reason == MR_WATCH_PAGES && arena->may_have_free_page;
     /* A shortage waits for a released pool's graphs, even if only for free ranges to borrow. */
     return reason == MR_WATCH_HOSTS || arena->may_have_free_page ||
            (mr_pool_is_private(pool) && !mr_stream_reached(pool->graphs, pool->seal));

@@ -198,7 +198,7 @@ static moor_status check_unopened(const mr_heap *heap)
     if (heap->policy->maps_pages || heap->source.in_files)
         return MOOR_OK;
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
-        if (mr_arena_is_imported(arena))
+        if (mr_arena_imported(arena) != NULL)
             return mr_fail(MOOR_ERR_BUSY, "a block of the pool is still imported");
     }
     return MOOR_OK;

@@ -24,6 +24,8 @@ typedef struct {
 typedef struct mr_sleep_state {
     size_t bytes;
     mr_vector backups;
+    size_t backed_up; /* the bytes that those have room for */
+    size_t queued;    /* pages whose copies to them have been */
     size_t count;
     saved_page saved_pages[];
 } mr_sleep_state;
@@ -91,28 +93,34 @@ static void list_pages(const moor_pool *pool, mr_sleep_state *sleep_state, saved
     }
 }
 
-/* What stands in the way of the arena's sleep, or NULL. */
-static const char *obstacle_in(mr_arena *arena)
+static moor_status check_arena(mr_arena *arena)
 {
     const mr_block_table *table = &arena->table;
+    const char *tag = table->pool->tag;
+    const mr_extra *imported = mr_arena_imported(arena);
+    moor_status status = MOOR_OK;
     mr_arena_lock(arena);
-    const char *obstacle = table->children != 0 ? "has a pool inside it" : NULL;
-    for (const mr_block *block = NULL;
-         table->exported != 0 && (block = mr_block_table_next(table, block)) != NULL;) {
-        if (block->link != NULL && ((const mr_extra *)block->link)->dmabuf)
-            obstacle = "is exported as a dma-buf";
+    for (const mr_block *block = NULL; status == MOOR_OK && table->exported != 0 &&
+                                       (block = mr_block_table_next(table, block)) != NULL;) {
+        const mr_extra *extra = block->link;
+        if (extra != NULL && (extra->dmabuf || extra == imported))
+            status = mr_fail(MOOR_ERR_BUSY, "the block of %zu bytes at %p, tagged \"%s\", is %s",
+                             mr_block_asked(block), (void *)block->start, tag,
+                             extra->dmabuf ? "exported as a dma-buf" : "still imported");
     }
+    bool has_pool = table->children != 0;
     mr_arena_unlock(arena);
-    return obstacle == NULL && mr_arena_is_imported(arena) ? "is still imported" : obstacle;
+    if (status != MOOR_OK || (imported == NULL && !has_pool))
+        return status;
+    return mr_fail(MOOR_ERR_BUSY, "a block of the pool tagged \"%s\" %s", tag,
+                   has_pool ? "has a pool inside it" : "was freed, but is still imported");
 }
 
 static moor_status check_unheld(const moor_pool *pool)
 {
     for (mr_arena *arena = pool->heap->arenas; arena != NULL; arena = arena->next) {
-        const char *obstacle = arena->table.pool == pool ? obstacle_in(arena) : NULL;
-        if (obstacle != NULL)
-            return mr_fail(MOOR_ERR_BUSY, "a block of the pool tagged \"%s\" %s", pool->tag,
-                           obstacle);
+        if (arena->table.pool == pool)
+            MR_TRY(check_arena(arena));
     }
     return MOOR_OK;
 }
@@ -180,11 +188,17 @@ static moor_status copy_page(const moor_pool *pool, const saved_page *at, mr_dir
     return MOOR_OK;
 }
 
+/* Queues the copies that there is now room for, which run while the next block is pinned. */
 static moor_status save(moor_pool *pool)
 {
-    for (size_t i = 0; i < pool->sleep_state->count; i++) {
-        if (pool->sleep_state->saved_pages[i].page != NULL)
-            MR_TRY(copy_page(pool, &pool->sleep_state->saved_pages[i], MR_TO_HOST));
+    mr_sleep_state *state = pool->sleep_state;
+    state->backed_up = mr_min(state->backups.count * BACKUP_SIZE, state->bytes);
+    for (; state->queued < state->count; state->queued++) {
+        const saved_page *at = &state->saved_pages[state->queued];
+        if (at->page != NULL && at->offset + at->page->size > state->backed_up)
+            break;
+        if (at->page != NULL)
+            MR_TRY(copy_page(pool, at, MR_TO_HOST));
     }
     return MOOR_OK;
 }
@@ -198,8 +212,19 @@ moor_status mr_sleep_save(moor_pool *pool, moor_pool *pinned)
         MR_TRY(mr_alloc(pinned, mr_min(BACKUP_SIZE, sleep_state->bytes - offset), MOOR_STREAM_IDLE,
                         &(moor_alloc_options){0}, &backups->items[backups->count]));
         backups->count++;
+        MR_TRY(locked(save, pool));
     }
-    return locked(save, pool);
+    return MOOR_OK;
+}
+
+moor_moved mr_sleep_sizes(const moor_pool *pool)
+{
+    const mr_sleep_state *state = pool->sleep_state;
+    moor_moved sizes = MOOR_MOVED_INIT;
+    for (size_t i = 0; state != NULL && i < state->count; i++)
+        sizes.device += state->saved_pages[i].page != NULL ? state->saved_pages[i].page->size : 0;
+    sizes.copied = state != NULL && state->backed_up != 0 ? sizes.device : 0;
+    return sizes;
 }
 
 moor_status mr_sleep_settle(moor_pool *pool)

@@ -8,6 +8,8 @@
 
 #include "heap/heap.h"
 
+#include <moorage/sleep.h>
+
 /* mr_heap_deregister for all of a pool, or of a heap if `pool` is NULL. Needs the heap lock. */
 moor_status mr_heap_deregister_pool(const mr_heap *heap, const moor_pool *pool);
 
@@ -16,6 +18,9 @@ moor_status mr_sleep_begin(moor_pool *pool);
 
 /* Queues copies of the pages into blocks of `pinned`. */
 moor_status mr_sleep_save(moor_pool *pool, moor_pool *pinned);
+
+/* What the sleep has taken and kept; zeros if the pool is awake. Needs the heap lock. */
+moor_moved mr_sleep_sizes(const moor_pool *pool);
 
 /* Waits for the copies that were queued. */
 moor_status mr_sleep_settle(moor_pool *pool);

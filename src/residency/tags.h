@@ -4,6 +4,8 @@
 
 #include "heap/heap.h"
 
+#include <moorage/sleep.h>
+
 /* A NULL tag clears it. Refused while the pool is asleep. */
 moor_status mr_pool_tag(moor_pool *pool, const char *tag);
 
@@ -14,8 +16,20 @@ typedef struct mr_pool_set {
     mr_vector pools;
 } mr_pool_set;
 
-/* Adds the pools with that tag, or with any for NULL, that are asleep or else awake. */
-moor_status mr_pool_set_gather(mr_pool_set *all, const char *tag, bool asleep);
+typedef enum mr_wakefulness {
+    MR_AWAKE = 1,
+    MR_ASLEEP = 2,
+    MR_AWAKE_OR_ASLEEP = 3,
+} mr_wakefulness;
+
+/* Adds the pools in that state with that tag, or with any for NULL. */
+moor_status mr_pool_set_gather(mr_pool_set *all, const char *tag, mr_wakefulness state);
+
+/* The sum of mr_sleep_sizes. */
+moor_moved mr_pool_set_sizes(const mr_pool_set *all);
+
+/* One entry for each tag of the set, sorted. The caller frees `uses` with mr_meta_free. */
+moor_status mr_pool_set_uses(const mr_pool_set *all, moor_tag_use **uses, size_t *count);
 
 /* Returns `status` with its message. Event callbacks run here, with no lock held. */
 moor_status mr_pool_set_release(mr_pool_set *all, moor_status status);

@@ -35,6 +35,29 @@ def test_a_drop_takes_no_pinned_memory(ctx):
     ctx.fill(buffer, 1)
 
 
+def test_what_moves_is_returned_and_the_ram_can_go(ctx):
+    pool = ctx.create_pool()
+    pool.set_tag("weights")
+    buffer, size = pool.alloc(4 * MIB), 4 * MIB
+    assert ctx.sleep() == moorage.Moved(device=size, copied=size)
+    asleep = moorage.TagUse(requested=len(buffer), reserved=0, asleep=size, saved=size)
+    assert ctx.tags() == {"weights": asleep}
+    assert ctx.wake(release=True) == moorage.Moved(device=size, copied=size)
+    assert ctx.pool("pinned").stats().reserved == 0
+    assert ctx.wake() == moorage.Moved(device=0, copied=0)
+
+
+def test_a_framework_names_the_block_that_is_still_shared(ctx, monkeypatch):
+    pool = ctx.create_pool()
+    pool.set_tag("weights")
+    buffer = pool.alloc(4 * MIB)
+    monkeypatch.setattr(moorage._context, "block_namers", [{}.get, {buffer.address: "bias"}.get])
+    refused = pytest.raises(moorage.BusyError, match=r"^bias cannot sleep: .* still imported")
+    with moorage.Context("cuda") as other, other.import_buffer(buffer.export()), refused:
+        ctx.sleep()
+    ctx.sleep()
+
+
 def test_a_sparse_buffer_grows_in_place(ctx):
     pool = ctx.create_pool(limit=8 * MIB)
     cache, result = pool.reserve(1024 * MIB), bytearray(4)

@@ -36,7 +36,19 @@ ADAPTER = """
 #include <stdio.h>
 static const char *say(const char *what) { puts(what); fflush(stdout); return NULL; }
 const char *moorage_torch_install(void) { return say("installed"); }
-const char *moorage_torch_set_tag(const char *tag) { return say(tag ? tag : "no tag"); }
+static const char *tags[9];
+static _Thread_local long scopes[9], depth;
+const char *moorage_torch_open_scope(long scope, char *tag) { tags[scope] = tag; return NULL; }
+const char *moorage_torch_close_scope(long scope) { return tags[scope] = NULL; }
+const char *moorage_torch_set_scopes(const long *given, long count) {
+    for (depth = 0; depth < count; depth++) scopes[depth] = given[depth];
+    return NULL;
+}
+void allocate(void) {
+    long at = depth;
+    while (at > 0 && !tags[scopes[at - 1]]) at--;
+    say(at > 0 ? tags[scopes[at - 1]] : "none");
+}
 """
 
 # It links in two steps, so that a process that took a half-written file would fail.
@@ -173,9 +185,32 @@ def test_a_user_with_no_home_is_told_what_to_set(start):
     assert "InstallError" in last and "set MOORAGE_CACHE_DIR" in last
 
 
-def test_tags_nest(start):
-    program = f"{INSTALL}\nwith moorage.torch.tag('a'), moorage.torch.tag('b'): pass"
-    assert said(start(program)) == ["installed", "a", "b", "a", "no tag"]
+def test_tags_nest_and_follow_the_work_to_other_threads(start):
+    program = f"""{INSTALL}
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event, Thread
+allocate, tag = moorage.torch._install._adapter.allocate, moorage.torch.tag
+def waiting(work):
+    go = Event()
+    thread = Thread(target=lambda: go.wait() and work())
+    thread.start()
+    return lambda: (go.set(), thread.join())
+older, newer = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+older.submit(int).result()
+stranger = waiting(lambda: (allocate(), newer.submit(allocate).result()))
+with tag("a"):
+    with tag("b"):
+        allocate()
+        waiting(lambda: waiting(allocate)())()
+        late, later = waiting(allocate), waiting(allocate)
+    late()
+    older.submit(allocate).result()
+    newer.submit(allocate).result()
+    stranger()
+later()
+allocate()
+"""
+    assert said(start(program)) == ["installed", *"bbaaa", *4 * ["none"]]
     with pytest.raises(RuntimeError, match="install"), moorage.torch.tag("early"):
         pass
 

@@ -467,6 +467,88 @@ static void any_allocation_of_bookkeeping_may_fail(void **state)
     assert_true(nth > 5);
 }
 
+static int note_use(void *uses, const moor_tag_use *use)
+{
+    assert_in_range(use->tag[0], 'a', 'b');
+    ((moor_tag_use *)uses)[use->tag[0] - 'a'] = *use;
+    return 0;
+}
+
+static void assert_use(char tag, moor_tag_use wanted)
+{
+    moor_tag_use uses[2] = {0};
+    assert_ok(moor_tag_walk(world.context, note_use, uses));
+    assert_int_equal(uses[tag - 'a'].requested, wanted.requested);
+    assert_int_equal(uses[tag - 'a'].reserved, wanted.reserved);
+    assert_int_equal(uses[tag - 'a'].asleep, wanted.asleep);
+    assert_int_equal(uses[tag - 'a'].saved, wanted.saved);
+}
+
+static void what_moves_is_counted_by_call_and_by_tag(void **state)
+{
+    (void)state;
+    moor_moved moved = MOOR_MOVED_INIT;
+    const size_t a = 300 * MR_MIB;
+    const size_t b = 2 * MR_MIB;
+    world_open((world_options){0});
+    assert_ok(moor_pool_tag(world.pool, "b"));
+    block blocks[] = {with_bytes(tagged("a"), a - b, 1), with_bytes(world.pool, b, 2),
+                      with_bytes(tagged("a"), b, 3)};
+    size_t held = physical() - b;
+    assert_use('a', (moor_tag_use){.requested = a, .reserved = held});
+    for (uint64_t release = 0; release < 2; release++) {
+        assert_ok(moor_sleep_with(world.context, "a", 0, &moved));
+        assert_true(moved.device == held && moved.copied == held);
+        assert_use('a', (moor_tag_use){.requested = a, .asleep = held, .saved = held});
+        assert_use('b', (moor_tag_use){.requested = b, .reserved = b});
+        assert_ok(moor_sleep_with(world.context, NULL, MOOR_SLEEP_DROP, &moved));
+        assert_true(moved.device == b && moved.copied == 0);
+        assert_use('b', (moor_tag_use){.requested = b, .asleep = b});
+        assert_ok(moor_wake_with(world.context, NULL, release * MOOR_WAKE_RELEASE, &moved));
+        assert_true(moved.device == held + b && moved.copied == held);
+        assert_int_equal(stats_of(pinned_pool()).reserved == 0, release);
+        check_bytes(blocks[0]);
+        check_bytes(blocks[2]);
+    }
+    assert_status(moor_wake_with(world.context, NULL, 2, NULL), MOOR_ERR_INVALID);
+    assert_status(moor_sleep_with(world.context, NULL, 0, &(moor_moved){0}), MOOR_ERR_INVALID);
+    assert_status(moor_tag_walk(world.context, NULL, NULL), MOOR_ERR_INVALID);
+    assert_int_equal(physical(), held + b);
+    world_finish();
+}
+
+static void a_pool_for_a_tag_gives_up_its_free_pages_even_after_captures(void **state)
+{
+    (void)state;
+    for (int crowded = 0; crowded < 2; crowded++) {
+        moor_pool *pool;
+        block temporary;
+        world_open((world_options){.limit = 400 * MR_MIB, .crowded = crowded});
+        lane on = lane_attached(0);
+        assert_status(moor_tagged_pool_create(world.pool, "", &pool), MOOR_ERR_INVALID);
+        assert_ok(moor_tagged_pool_create(world.pool, "a", &pool));
+        assert_status(moor_tagged_pool_create(pool, "b", &pool), MOOR_ERR_INVALID);
+        block kept = with_bytes(pool, 2 * MR_MIB, 1);
+        capture_begin(on, tagged("b"));
+        mr_sim_graph_destroy(world.sim, capture_end(on));
+        for (int round = 0; round < 3; round++) {
+            assert_ok(block_try_from(pool, 300 * MR_MIB, on, &temporary));
+            block_free(temporary, on);
+            if (round == 0)
+                block_free(block_new(300 * MR_MIB, LEGACY_LANE), LEGACY_LANE);
+            else if (round == 1)
+                assert_ok(moor_pool_trim(world.pool, 0));
+            else
+                assert_ok(moor_sleep(world.context, "a", 0));
+            assert_true(stats_of(pool).reserved + stats_of(pool).asleep <=
+                        (round == 0 ? 100 : 4) * MR_MIB);
+        }
+        assert_ok(moor_wake(world.context, "a"));
+        check_bytes(kept);
+        world_finish();
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -479,6 +561,8 @@ int main(void)
         WORLD_TEST(any_driver_call_may_fail),
         WORLD_TEST(any_allocation_of_bookkeeping_may_fail),
         WORLD_TEST(a_sleeping_pool_takes_frees_and_grants_and_can_be_destroyed),
+        WORLD_TEST(what_moves_is_counted_by_call_and_by_tag),
+        WORLD_TEST(a_pool_for_a_tag_gives_up_its_free_pages_even_after_captures),
         WORLD_TEST(what_cannot_sleep_is_refused),
         WORLD_TEST(a_sparse_buffer_grows_and_shrinks_in_place),
         WORLD_TEST(a_commit_is_all_or_nothing_and_within_the_limit),

@@ -339,6 +339,9 @@ TEST(imports_and_sleep_exclude_each_other)
         if (round == 1)
             give(block);
         assert_status(moor_sleep(ctx, NULL, 0), MOOR_ERR_BUSY);
+        char named[64];
+        (void)snprintf(named, sizeof named, "1000 bytes at %p", (void *)block);
+        assert_contains(moor_error_message(), round == 0 ? named : "was freed");
         expect(NULL, view, 1000, 1);
         assert_ok(moor_unimport(other, view));
     }

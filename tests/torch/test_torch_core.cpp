@@ -31,6 +31,7 @@ moor_context *context;
 std::unique_ptr<Heap> heap;
 void *current;     // the thread's stream
 void *collectable; // what PyTorch could free when asked
+thread_local Scopes scopes;
 
 bool capturing(void *stream)
 {
@@ -53,7 +54,8 @@ int set_up(void ** /*state*/)
                          [](int device, void *waiter, void *stream) {
                              assert_ok(mr_sim_wait(rig.sim, device, waiter, device, stream));
                          },
-                         [] { return heap->free(collectable).address != nullptr; }});
+                         [] { return heap->free(collectable).address != nullptr; },
+                         []() -> const Scopes * { return &scopes; }});
     return 0;
 }
 
@@ -603,17 +605,22 @@ void a_pool_that_cannot_be_made_leaves_nothing_behind(void ** /*state*/)
 void blocks_and_graphs_sleep_with_the_threads_tag(void ** /*state*/)
 {
     Stream stream = new_stream();
-    Pools::set_thread_tag("weights");
+    Tags::open(1, "weights");
+    scopes = {1, 2};
     void *weights = written(2 * MIB, stream, 1);
     std::thread([] { written(4 * MIB, DEFAULT, 2); }).join();
     mr_sim_graph *graph = capture({stream}, [&] {
         expect(stream, weights, 2 * MIB, 1);
         heap->free(written(2 * MIB, stream, 3));
     });
-    Pools::set_thread_tag("other");
+    Tags::open(2, "other");
     assert_int_equal(status_of([] { heap->pools(0).begin_route(GRAPHS, nullptr); }),
                      MOOR_ERR_INVALID);
-    Pools::set_thread_tag(nullptr);
+    Tags::close(2);
+    heap->free(written(64 * MIB, stream, 4));
+    Tags::close(1);
+    heap->empty_cache({});
+    assert_true(physical() < 32 * MIB);
     assert_ok(moor_sleep(context, "weights", 0));
     assert_int_equal(physical(), 4 * MIB);
     assert_int_equal(heap->statistics(0).held[ALL].reserved.current, 4 * MIB);

@@ -1,6 +1,5 @@
 """Checking that Moorage can take over, and doing so."""
 
-import contextlib
 import ctypes
 import functools
 import multiprocessing
@@ -8,7 +7,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,6 @@ NEWEST = (2, 16)
 
 _lock = threading.Lock()  # guards the installation
 _adapter: ctypes.CDLL | None = None
-_thread = threading.local()
 
 
 def release_of(version: str) -> tuple[int, int]:
@@ -46,7 +44,7 @@ def _target(torch: Any) -> _build.Target:
     )
 
 
-def _call(adapter: ctypes.CDLL, name: str, *arguments: bytes | None) -> None:
+def _call(adapter: ctypes.CDLL, name: str, *arguments: object) -> None:
     function = getattr(adapter, f"moorage_torch_{name}")
     function.restype = ctypes.c_char_p
     if message := function(*arguments):
@@ -135,22 +133,3 @@ def install_or_say() -> None:
 def installed() -> bool:
     """Whether PyTorch's memory is Moorage's in this process."""
     return _adapter is not None
-
-
-@contextlib.contextmanager
-def tag(name: str) -> Iterator[None]:
-    """Tensors that this thread allocates, and graphs that it captures, sleep with this tag."""
-    if _adapter is None:
-        raise RuntimeError("a tag needs moorage.torch.install() first")
-    text = name.encode()
-    if not 0 < len(text) < 64 or b"\0" in text:
-        raise ValueError(f"a tag has 1 to 63 bytes, none of them NUL: {name!r}")
-    # The adapter keeps only a pointer to the text.
-    outer = getattr(_thread, "tag", None)
-    _call(_adapter, "set_tag", text)
-    _thread.tag = text
-    try:
-        yield
-    finally:
-        _call(_adapter, "set_tag", outer)
-        _thread.tag = outer

@@ -16,8 +16,6 @@ namespace
 
 using Hold = std::lock_guard<std::mutex>;
 
-thread_local const char *thread_tag;
-
 PoolHold held(Pool &pool)
 {
     pool.holds++;
@@ -64,15 +62,15 @@ int return_segment(void *user, void *base, size_t size) noexcept
     return 0;
 }
 
-void apply_thread_tag(Pool &pool)
+void apply_tag(Pool &pool, const std::string &tag)
 {
-    if (thread_tag == nullptr || pool.tag == thread_tag)
+    if (tag.empty() || pool.tag == tag)
         return;
     if (!pool.tag.empty())
         throw Error(MOOR_ERR_INVALID, "a pool that sleeps with the tag " + pool.tag +
-                                          " cannot be used under the tag " + thread_tag);
-    check(moor_pool_tag(pool.memory, thread_tag));
-    pool.tag = thread_tag;
+                                          " cannot be used under the tag " + tag);
+    check(moor_pool_tag(pool.memory, tag.c_str()));
+    pool.tag = tag;
 }
 
 bool has_had_memory(const Pool &pool)
@@ -131,14 +129,18 @@ void Pools::give_memory(Pool &pool, std::optional<Source> source)
     pool.own = own;
 }
 
-Pool &Pools::make(PoolId id, std::optional<Source> source)
+Pool &Pools::make(PoolId id, std::optional<Source> source, const std::string &tag)
 {
     auto pool = std::make_unique<Pool>();
     pool->id = id;
     pool->device = device_;
     pool->history = &history_;
     pools_.reserve(pools_.size() + 1);
-    give_memory(*pool, std::move(source));
+    pool->tag = tag;
+    if (tag.empty())
+        give_memory(*pool, std::move(source));
+    else
+        check(moor_tagged_pool_create(parent_, tag.c_str(), &pool->memory));
     return *pools_.emplace_back(std::move(pool));
 }
 
@@ -242,7 +244,7 @@ void Pools::begin_route(PoolId id, Filter filter)
     Pool &pool = acquire_locked(id, std::nullopt);
     Route route{&pool, std::move(filter), false};
     try {
-        apply_thread_tag(pool);
+        apply_tag(pool, Tags::innermost(runtime_.scopes()));
         // PyTorch does not say which it is, but a graph's filter takes nothing before its capture.
         void *current = runtime_.current_stream(device_);
         if (runtime_.capturing(current))
@@ -286,12 +288,6 @@ void Pools::end_route(PoolId id)
     }
 }
 
-void Pools::set_thread_tag(const char *tag)
-{
-    tagged_threads_ += (tag != nullptr) - (thread_tag != nullptr);
-    thread_tag = tag;
-}
-
 PoolHold Pools::divert(void *stream)
 {
     Hold hold(lock_);
@@ -302,19 +298,14 @@ PoolHold Pools::divert(void *stream)
             announce_capture(*route);
         return held(*route->pool);
     }
-    if (thread_tag == nullptr)
+    std::string tag = Tags::any_open() ? Tags::innermost(runtime_.scopes()) : std::string();
+    if (tag.empty())
         return nullptr;
     for (const auto &pool : pools_) {
-        if (pool->id == PoolId{} && pool->tag == thread_tag)
+        if (pool->id == PoolId{} && pool->tag == tag)
             return held(*pool);
     }
-    Pool &pool = make({}, std::nullopt);
-    try {
-        apply_thread_tag(pool);
-    } catch (...) {
-        (void)moor_private_pool_release(pool.memory);
-        throw;
-    }
+    Pool &pool = make({}, std::nullopt, tag);
     pool.uses = 1;
     return held(pool);
 }

@@ -73,15 +73,10 @@ class Pools
     void begin_route(PoolId id, Filter filter);
     void end_route(PoolId id);
 
-    // Until it is set back, the calling thread's blocks and graphs sleep with `tag`, unless NULL.
-    // The text must last that long.
-    static void set_thread_tag(const char *tag);
-
     // Unless this is so, every allocation is from the device's own pool.
     bool diverting() const
     {
-        return routed_.load(std::memory_order_relaxed) ||
-               tagged_threads_.load(std::memory_order_relaxed) != 0;
+        return routed_.load(std::memory_order_relaxed) || Tags::any_open();
     }
 
     PoolHold choose(void *stream)
@@ -107,7 +102,7 @@ class Pools
 
     Pool *find(PoolId id);
     Pool &require(PoolId id);
-    Pool &make(PoolId id, std::optional<Source> source);
+    Pool &make(PoolId id, std::optional<Source> source, const std::string &tag = {});
     void give_memory(Pool &pool, std::optional<Source> source);
     Pool &acquire_locked(PoolId id, std::optional<Source> source);
     void await_unused(const Pool &pool);
@@ -124,7 +119,6 @@ class Pools
     moor_pool *parent_;
     History &history_;
     std::atomic<bool> routed_{false};
-    static inline std::atomic<int> tagged_threads_{0};
 
     // Guards the rest, and the pools' plain fields. Filters run under it, and sources never do.
     std::mutex lock_;

@@ -2,6 +2,8 @@
 #ifndef MOORAGE_TORCH_CORE_RUNTIME_H
 #define MOORAGE_TORCH_CORE_RUNTIME_H
 
+#include "tags.h"
+
 namespace moorage_torch
 {
 
@@ -13,6 +15,8 @@ struct Runtime {
     void (*wait)(int device, void *waiter, void *stream);
     // Lets PyTorch free what it can. Returns whether it did.
     bool (*collect)();
+    // This thread's, or NULL.
+    const Scopes *(*scopes)();
 };
 
 } // namespace moorage_torch

@@ -39,8 +39,28 @@ MOOR_API const char *moorage_torch_install()
     });
 }
 
-MOOR_API const char *moorage_torch_set_tag(const char *tag)
+MOOR_API const char *moorage_torch_open_scope(uint64_t scope, const char *tag)
 {
-    return attempt([=] { moorage_torch::Pools::set_thread_tag(tag); });
+    return attempt([=] { moorage_torch::Tags::open(scope, tag); });
+}
+
+MOOR_API const char *moorage_torch_close_scope(uint64_t scope)
+{
+    return attempt([=] { moorage_torch::Tags::close(scope); });
+}
+
+MOOR_API const char *moorage_torch_set_scopes(const uint64_t *scopes, size_t count)
+{
+    return attempt([=] { moorage_torch::set_thread_scopes({scopes, scopes + count}); });
+}
+
+MOOR_API const char *moorage_torch_check_movable(const c10::StorageImpl *storage)
+{
+    return attempt([=] { moorage_torch::needs_moving(*storage); });
+}
+
+MOOR_API const char *moorage_torch_move(c10::StorageImpl *storage)
+{
+    return attempt([=] { moorage_torch::move_storage(*storage); });
 }
 }

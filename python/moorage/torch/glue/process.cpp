@@ -62,7 +62,7 @@ std::atomic<Process *> started_process{nullptr};
 bool forked = false;
 
 Process::Process(moor_context *context)
-    : heap(context, {current_stream, capturing, wait, collect}), pinned(heap)
+    : heap(context, {current_stream, capturing, wait, collect, thread_scopes}), pinned(heap)
 {
 }
 

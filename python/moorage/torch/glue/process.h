@@ -4,6 +4,7 @@
 
 #include "../core/pinned.h"
 
+#include <c10/core/StorageImpl.h>
 #include <c10/cuda/CUDAStream.h>
 
 namespace moorage_torch
@@ -58,6 +59,12 @@ void warn_of_failed_free(const std::exception &failure) noexcept;
 
 // Throws if PyTorch's process groups are to register all memory with NCCL.
 void refuse_nccl_hook();
+
+// tags.cpp. A storage moves under the thread's tag, and the third throws if it cannot.
+const Scopes *thread_scopes();
+void set_thread_scopes(Scopes scopes);
+bool needs_moving(const c10::StorageImpl &storage);
+void move_storage(c10::StorageImpl &storage);
 
 // device_allocator.cpp and host_allocator.cpp
 void install_device_allocator();

@@ -1,0 +1,62 @@
+// The `with` blocks of moorage.torch.tag. A thread is within the scopes that it has opened, and
+// those of the thread that gave it its work. A scope that has closed no longer counts for any.
+#ifndef MOORAGE_TORCH_CORE_TAGS_H
+#define MOORAGE_TORCH_CORE_TAGS_H
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace moorage_torch
+{
+
+// Outermost first.
+using Scopes = std::vector<uint64_t>;
+
+class Tags
+{
+  public:
+    // A scope's number is never used again.
+    static void open(uint64_t scope, const char *tag)
+    {
+        std::lock_guard<std::mutex> hold(lock_);
+        open_[scope] = tag;
+        any_open_ = true;
+    }
+
+    static void close(uint64_t scope)
+    {
+        std::lock_guard<std::mutex> hold(lock_);
+        open_.erase(scope);
+        any_open_ = !open_.empty();
+    }
+
+    static bool any_open()
+    {
+        return any_open_.load(std::memory_order_relaxed);
+    }
+
+    // Empty if none of them is open. `scopes` may be NULL.
+    static std::string innermost(const Scopes *scopes)
+    {
+        std::lock_guard<std::mutex> hold(lock_);
+        for (size_t i = scopes != nullptr ? scopes->size() : 0; i-- > 0;) {
+            if (auto found = open_.find((*scopes)[i]); found != open_.end())
+                return found->second;
+        }
+        return {};
+    }
+
+  private:
+    static inline std::mutex lock_; // innermost
+    // Never destroyed, since a daemon thread may allocate until the very end.
+    static inline auto &open_ = *new std::map<uint64_t, std::string>;
+    static inline std::atomic<bool> any_open_{false};
+};
+
+} // namespace moorage_torch
+
+#endif
