@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,7 +21,7 @@ import signal
 from types import SimpleNamespace as Names
 
 __version__ = os.environ.get("VERSION", "2.11.0+cu130")
-version = Names(cuda=os.environ.get("CUDA", "13.0"), git_version="")
+version = Names(cuda=os.environ.get("CUDA", "13.0"), hip=os.environ.get("HIP"), git_version="")
 at_start = []
 cuda = Names(is_initialized=lambda: "STARTED" in os.environ, _lazy_call=at_start.append)
 _C = Names(
@@ -55,6 +56,7 @@ void allocate(void) {
 COMPILER = """
 for output; do :; done
 case $output in *glue-entry.o) echo "$@" > command;; *.so)
+    echo "$@" > link
     echo >> links; echo half > "$output"; sleep 0.2; cc -shared -fPIC adapter.c -o "$output"
 esac
 """
@@ -68,6 +70,8 @@ def start(tmp_path):
         "nvidia/cuda_runtime/include/cuda_runtime_api.h": "#define CUDART_VERSION 12080",
         "nvidia/cuda_nvcc/include/crt/host_config.h": "",
         "nvidia/cu13/include/crt/host_config.h": "",
+        "triton/backends/amd/include/hip/hip_version.h": "#define HIP_VERSION_MAJOR 42",
+        "triton/backends/amd/include/hip/hip_runtime_api.h": "",
         "adapter.c": ADAPTER,
         "compiler.sh": COMPILER,
     }
@@ -112,7 +116,9 @@ def test_ranks_that_start_at_once_build_once(start, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"VERSION": "2.10.0"}, "PyTorch 2.10.0 is unknown"),
+        ({"VERSION": "2.9.1"}, "PyTorch 2.9.1 is unknown"),
+        ({"VERSION": "2.10.0", "HIP": "7.1"}, "knows 2.11 to"),
+        ({"HIP": "99.1"}, "headers of HIP 99 are missing; set ROCM_HOME"),
         ({"VERSION": "3.0.0a0"}, "PyTorch 3.0.0a0 is unknown"),
         ({"CUDA": ""}, "without CUDA"),
         ({"STARTED": "1"}, "too late"),
@@ -134,6 +140,25 @@ def test_a_refusal_says_why_and_changes_nothing(start, tmp_path, settings, words
 def test_the_headers_are_those_of_pytorchs_cuda(start, tmp_path, cuda, folders):
     assert said(start(INSTALL, CUDA=cuda)) == ["installed"]
     assert re.findall(r"nvidia/(\w+)/include", (tmp_path / "command").read_text()) == folders
+
+
+def test_on_rocm_it_takes_hips_headers_and_library(start, tmp_path):
+    assert said(start(INSTALL, CUDA="", HIP="42.1.2-abc")) == ["installed"]
+    command = (tmp_path / "command").read_text()
+    assert "-DUSE_ROCM" in command and "backends/amd/include" in command and "nvidia" not in command
+    assert "libc10_hip.so" in (tmp_path / "link").read_text()
+
+
+def test_built_ahead_of_time_it_needs_no_compiler_and_no_cache(start, tmp_path):
+    shutil.copytree(SITE.parents[1], tmp_path / "image/moorage")
+    image = {"path": (tmp_path / "image",), "MOORAGE_CACHE_DIR": ""}
+    build = "import runpy, sys; sys.argv[1:] = ['build']\n"
+    build += "runpy.run_module('moorage.torch', None, '__main__')"
+    failed = start(build, **image, CXX="false")
+    assert said(failed)[0].startswith("moorage: this failed") and failed.returncode == 1
+    (library,) = said(start(build, **image))
+    assert Path(library).parent == tmp_path / "image/moorage/lib"
+    assert said(start(INSTALL, **image, CXX="false", HOME="/nonexistent")) == ["installed"]
 
 
 def test_nccl_registers_no_captured_buffer_unless_asked(start):

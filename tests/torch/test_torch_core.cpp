@@ -68,6 +68,11 @@ int tear_down(void ** /*state*/)
     return 0;
 }
 
+bool is_paged()
+{
+    return !rig_on("hip") || std::getenv("MOORAGE_POLICY") != nullptr;
+}
+
 Stream new_stream(bool pooled = true)
 {
     void *native = nullptr;
@@ -221,7 +226,9 @@ void follow_a_random_program(bool with_history)
         assert_int_equal(counted.live[ALL].rounded.peak, peak);
         assert_int_equal(counted.live[SMALL].blocks.current, small);
         assert_int_equal(counted.held[ALL].reserved.current, physical());
-        assert_int_equal(counted.held[ALL].reserved.peak, mr_sim_count(rig.sim).peak_physical[0]);
+        // With no event for a whole device, the library waits by allocating and freeing one byte.
+        assert_in_range(mr_sim_count(rig.sim).peak_physical[0] - counted.held[ALL].reserved.peak, 0,
+                        RIG_NEVER_WAITS ? 0 : 1);
         assert_int_equal(counted.live[ALL].blocks.removed, frees);
         assert_int_equal(client_use().bytes, requested.current);
         assert_int_equal(client_use().peak, requested.peak);
@@ -564,6 +571,7 @@ void a_tensor_dropped_during_a_capture_lets_go_of_its_sender(void ** /*state*/)
 
 void peers_are_granted_unasked_only_beside_another_library(void ** /*state*/)
 {
+    skip_unless(is_paged());
     moor_client *other = nullptr;
     assert_false(heap->maps_pages());
     assert_false(mr_sim_may_use(rig.sim, 1, number(heap->allocate(MIB, DEFAULT))));
@@ -602,8 +610,28 @@ void a_pool_that_cannot_be_made_leaves_nothing_behind(void ** /*state*/)
     assert_int_equal(pools.uses(GRAPHS), 1);
 }
 
+void a_block_can_be_annotated_and_put_back_at_its_address(void ** /*state*/)
+{
+    History::Settings settings;
+    settings.enabled = true;
+    heap->configure_history(settings, true);
+    char *block = static_cast<char *>(written(MIB, DEFAULT, 1));
+    heap->annotate(block, "note");
+    Entry noted = heap->history().entries(0).back();
+    assert_true(noted.action == Action::ANNOTATE && noted.address == number(block));
+    assert_string_equal(noted.metadata.c_str(), "note");
+    assert_int_not_equal(status_of([&] { heap->allocate_at(block, MIB, DEFAULT); }), MOOR_OK);
+    heap->free(block);
+    assert_int_equal(status_of([&] { heap->annotate(block, ""); }), MOOR_ERR_UNKNOWN_POINTER);
+    assert_int_equal(status_of([&] { heap->allocate_at(block + 256, 1, DEFAULT); }),
+                     MOOR_ERR_INVALID);
+    heap->allocate_at(block + 512, 1000, DEFAULT);
+    assert_int_equal(heap->free(block + 512).requested, 1000);
+}
+
 void blocks_and_graphs_sleep_with_the_threads_tag(void ** /*state*/)
 {
+    skip_unless(is_paged());
     Stream stream = new_stream();
     Tags::open(1, "weights");
     scopes = {1, 2};
@@ -805,6 +833,7 @@ int main()
         CASE(a_tensor_dropped_during_a_capture_lets_go_of_its_sender),
         CASE(peers_are_granted_unasked_only_beside_another_library),
         CASE(a_pool_that_cannot_be_made_leaves_nothing_behind),
+        CASE(a_block_can_be_annotated_and_put_back_at_its_address),
         CASE(blocks_and_graphs_sleep_with_the_threads_tag),
         CASE(pinned_blocks_wait_for_their_streams),
         CASE(pinned_blocks_are_aligned_for_direct_io),

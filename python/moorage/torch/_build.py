@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._paths import include_path, library_path
+from .._paths import PACKAGE, include_path, library_path
 
 FOLDER = Path(__file__).absolute().parent
 
@@ -31,14 +31,71 @@ class InstallError(RuntimeError):
 
 
 @dataclass(frozen=True)
+class Vendor:
+    """What building differs in. glue/vendor.h has the rest."""
+
+    name: str
+    oldest: tuple[int, int]  # release of PyTorch
+    library: str
+    defines: tuple[str, ...]
+    variables: tuple[str, ...]  # that name a toolkit
+    compiler: str
+    home: str
+    in_wheels: str  # folders of headers beside PyTorch
+    in_triton: str
+    version_header: str
+    version_pattern: str
+    also_needed: str  # a header that may be in another folder
+
+    def version_in(self, place: Path) -> int | None:
+        """The major version of the runtime's headers in that folder, if it has them."""
+        with contextlib.suppress(OSError):
+            text = (place / self.version_header).read_text(errors="replace")
+            if match := re.search(rf"#\s*define\s+{self.version_pattern}", text):
+                return int(match[1])
+        return None
+
+
+CUDA = Vendor(
+    name="CUDA",
+    oldest=(2, 10),
+    library="c10_cuda",
+    defines=(),
+    variables=("CUDA_HOME", "CUDA_PATH"),
+    compiler="nvcc",
+    home="/usr/local/cuda",
+    in_wheels="nvidia/*/include",
+    in_triton="nvidia",
+    version_header="cuda_runtime_api.h",
+    version_pattern=r"CUDART_VERSION\s+(\d+)\d{3}",
+    also_needed="crt/host_config.h",
+)
+ROCM = Vendor(
+    name="HIP",
+    oldest=(2, 11),  # the first with CUDA's names
+    library="c10_hip",
+    defines=("-DUSE_ROCM=1", "-D__HIP_PLATFORM_AMD__=1"),
+    variables=("ROCM_HOME", "ROCM_PATH"),
+    compiler="hipcc",
+    home="/opt/rocm",
+    in_wheels="_rocm_sdk_*/include",
+    in_triton="amd",
+    version_header="hip/hip_version.h",
+    version_pattern=r"HIP_VERSION_MAJOR\s+(\d+)",
+    also_needed="hip/hip_runtime_api.h",
+)
+
+
+@dataclass(frozen=True)
 class Target:
     """One build of PyTorch."""
 
     folder: Path
     release: tuple[int, int]
-    cuda: int  # its major version
+    runtime: int  # its major version
     identity: str
     new_abi: bool = True
+    vendor: Vendor = CUDA
 
 
 def sources() -> list[Path]:
@@ -51,36 +108,28 @@ def flags(target: Target) -> list[str]:
         "-std=c++17" if target.release < (2, 12) else "-std=c++20",
         f"-D_GLIBCXX_USE_CXX11_ABI={target.new_abi:d}",
         *("-O2", "-DNDEBUG", "-fPIC", "-fno-plt", "-fvisibility=hidden", "-pthread"),
+        *target.vendor.defines,
     ]
 
 
-def _cuda_of(place: Path) -> int | None:
-    """The major version of the runtime's headers in that folder, if it has them."""
-    with contextlib.suppress(OSError):
-        text = (place / "cuda_runtime_api.h").read_text(errors="replace")
-        if match := re.search(r"#\s*define\s+CUDART_VERSION\s+(\d+)", text):
-            return int(match[1]) // 1000
-    return None
-
-
-def _cuda_headers(target: Target) -> list[Path]:
+def _runtime_headers(target: Target) -> list[Path]:
     """Another major version's would name functions that PyTorch's runtime lacks. PyTorch's wheels
-    bring the runtime's headers but not their crt folder, which Triton has."""
-    packages = target.folder.parent
-    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
-    places = sorted(packages.glob("nvidia/*/include"), reverse=True)
-    places += [Path(home, "include") for home in homes if home]
-    if nvcc := shutil.which("nvcc"):
-        places.append(Path(nvcc).resolve().parent.parent / "include")
-    places += [Path("/usr/local/cuda/include"), _SYSTEM_HEADERS]
-    places.append(packages / "triton/backends/nvidia/include")
-    runtime = [place for place in places if _cuda_of(place) == target.cuda][:1]
-    crt = [place for place in runtime + places if (place / "crt/host_config.h").exists()][:1]
-    if not runtime or not crt:
+    bring the headers of CUDA's runtime but not their crt folder, which Triton has."""
+    packages, vendor = target.folder.parent, target.vendor
+    places = sorted(packages.glob(vendor.in_wheels), reverse=True)
+    places += [Path(home, "include") for home in map(os.environ.get, vendor.variables) if home]
+    if compiler := shutil.which(vendor.compiler):
+        places.append(Path(compiler).resolve().parent.parent / "include")
+    places += [Path(vendor.home, "include"), _SYSTEM_HEADERS]
+    places.append(packages / "triton/backends" / vendor.in_triton / "include")
+    runtime = [place for place in places if vendor.version_in(place) == target.runtime][:1]
+    rest = [place for place in runtime + places if (place / vendor.also_needed).exists()][:1]
+    if not runtime or not rest:
         raise InstallError(
-            f"the headers of CUDA {target.cuda} are missing; set CUDA_HOME to such a toolkit"
+            f"the headers of {vendor.name} {target.runtime} are missing; "
+            f"set {vendor.variables[0]} to such a toolkit"
         )
-    return [place for place in dict.fromkeys(runtime + crt) if place != _SYSTEM_HEADERS]
+    return [place for place in dict.fromkeys(runtime + rest) if place != _SYSTEM_HEADERS]
 
 
 def _compiler() -> list[str]:
@@ -89,7 +138,7 @@ def _compiler() -> list[str]:
 
 def compile_command(target: Target) -> list[str]:
     command = [*_compiler(), *flags(target), f"-I{include_path()}"]
-    for folder in (target.folder / "include", *_cuda_headers(target)):
+    for folder in (target.folder / "include", *_runtime_headers(target)):
         command += ["-isystem", str(folder)]
     return command
 
@@ -98,7 +147,10 @@ def _run(command: list[str]) -> None:
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     except OSError as failure:
-        raise InstallError(f"the adapter needs a C++ compiler (set CXX): {failure}") from None
+        raise InstallError(
+            f"the adapter needs a C++ compiler (set CXX), or `python -m moorage.torch build` "
+            f"where there is one: {failure}"
+        ) from None
     if done.returncode != 0:
         raise InstallError(f"this failed: {shlex.join(command)}\n{done.stderr[:4000]}")
 
@@ -109,7 +161,8 @@ def _build(target: Target, scratch: Path) -> Path:
     with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MOST_JOBS)) as jobs:
         list(jobs.map(_run, [[*command, "-c", str(each), "-o", objects[each]] for each in objects]))
     # No search path is recorded: all of these are loaded by the time that the adapter is.
-    libraries = [target.folder / f"lib/lib{name}.so" for name in ("c10_cuda", "c10", "torch_cpu")]
+    names = target.vendor.library, "c10", "torch_cpu"
+    libraries = [target.folder / f"lib/lib{name}.so" for name in names]
     linked = [*objects.values(), *map(str, libraries), str(library_path())]
     built = scratch / "adapter.so"
     _run([*_compiler(), "-shared", "-pthread", *linked, "-o", str(built)])
@@ -145,12 +198,18 @@ def _turn(lock: Path) -> Iterator[None]:
         yield
 
 
-def adapter(target: Target) -> Path:
-    """The adapter's library, built if need be. It appears under its name only when whole."""
+def adapter(target: Target, ahead: bool = False) -> Path:
+    """The adapter's library, built if need be. It appears under its name only when whole.
+
+    One that is built `ahead` of time goes into the package, where every user finds it.
+    """
     try:
-        library = _cache_folder() / f"{_name(target)}.so"
+        library = PACKAGE / "lib" / f"{_name(target)}.so"
+        in_package = ahead and not os.environ.get("MOORAGE_CACHE_DIR")
+        if not in_package and not library.exists():
+            library = _cache_folder() / library.name
         if not library.exists():
-            library.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            library.parent.mkdir(mode=0o755 if ahead else 0o700, parents=True, exist_ok=True)
             with _turn(library.with_suffix(".lock")):
                 if not library.exists():
                     with tempfile.TemporaryDirectory(dir=library.parent) as scratch:

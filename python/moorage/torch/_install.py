@@ -16,7 +16,7 @@ from . import _build, _settings
 from ._build import InstallError
 
 # The allocator's interface changes with each release, and is compiled against each of these.
-OLDEST = (2, 11)
+OLDEST = _build.CUDA.oldest
 NEWEST = (2, 16)
 
 _lock = threading.Lock()  # guards the installation
@@ -28,20 +28,44 @@ def release_of(version: str) -> tuple[int, int]:
     return (int(match[1]), int(match[2])) if match else (0, 0)
 
 
+def _import_torch() -> Any:
+    try:
+        import torch
+    except ImportError as failure:
+        raise InstallError(f"cannot import PyTorch: {failure}") from failure
+    return torch
+
+
 def _target(torch: Any) -> _build.Target:
-    version = str(torch.__version__)
-    if not OLDEST <= release_of(version) <= NEWEST:
-        known = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
+    version, runtime = str(torch.__version__), torch.version.hip or torch.version.cuda
+    vendor = _build.ROCM if torch.version.hip else _build.CUDA
+    if not vendor.oldest <= release_of(version) <= NEWEST:
+        known = "{}.{} to {}.{}".format(*vendor.oldest, *NEWEST)
         raise InstallError(f"PyTorch {version} is unknown to this Moorage, which knows {known}")
-    if not torch.version.cuda:
-        raise InstallError(f"PyTorch {version} was built without CUDA")
+    if not runtime:
+        raise InstallError(f"PyTorch {version} was built without CUDA or ROCm")
     return _build.Target(
         Path(torch.__file__).parent,
         release_of(version),
-        release_of(torch.version.cuda)[0],
-        f"{version} {torch.version.git_version} {torch.version.cuda}",
+        release_of(runtime)[0],
+        f"{version} {torch.version.git_version} {runtime}",
         torch.compiled_with_cxx11_abi(),
+        vendor,
     )
+
+
+def _load(library: Path) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(library))
+    except OSError as failure:
+        raise InstallError(f"cannot load the adapter: {failure}") from None
+
+
+def build() -> Path:
+    """Builds the adapter for later processes, and checks that it loads. That needs no GPU."""
+    library = _build.adapter(_target(_import_torch()), ahead=True)
+    _load(library)
+    return library
 
 
 def _call(adapter: ctypes.CDLL, name: str, *arguments: object) -> None:
@@ -96,11 +120,7 @@ def install() -> None:
     build of PyTorch compiles the adapter.
     """
     global _adapter
-    try:
-        import torch
-    except ImportError as failure:
-        raise InstallError(f"cannot import PyTorch: {failure}") from failure
-
+    torch = _import_torch()
     with _lock:
         if _adapter is not None:
             return
@@ -108,11 +128,7 @@ def install() -> None:
         if torch.cuda.is_initialized():
             raise InstallError("it is too late: PyTorch has already started CUDA")
         _settings.warn_of_idle_variables()
-        library = _build.adapter(target)
-        try:
-            adapter = ctypes.CDLL(str(library))
-        except OSError as failure:
-            raise InstallError(f"cannot load the adapter: {failure}") from None
+        adapter = _load(_build.adapter(target))
         _call(adapter, "install")
         _adapter = adapter
         _watch_settings(torch)

@@ -173,10 +173,30 @@ void Heap::revive(Block block, PoolHold pool)
     moor_alloc_options options = MOOR_ALLOC_OPTIONS_INIT;
     options.address = block.address;
     options.flags = MOOR_ALLOC_REQUIRE_ADDRESS;
-    check(moor_alloc_with(pool->memory, rounded(block.requested), touchable_stream(block), &options,
+    moor_pool *memory = pool ? pool->memory : open(block.device).pool;
+    check(moor_alloc_with(memory, rounded(block.requested), touchable_stream(block), &options,
                           &block.address));
     block.noted = false;
     admit(open(block.device), block, std::move(pool));
+}
+
+void Heap::allocate_at(void *address, size_t size, const Stream &stream)
+{
+    if (address == nullptr || !is_aligned(address) || size > LARGEST_REQUEST)
+        throw Error(MOOR_ERR_INVALID, "no block of that size can lie at that address");
+    PoolHold pool = open(stream.device).pools.choose(stream.native);
+    Block block{address, stream_for(pool.get(), stream), nullptr, size, size_t(stream.device), 0,
+                0};
+    block.borrowed = !stream.pooled && Streams::is_borrowed(block.stream);
+    revive(block, std::move(pool));
+}
+
+void Heap::annotate(const void *address, const std::string &note)
+{
+    Block block = blocks_.get(address);
+    if (block.address == nullptr)
+        throw Error(MOOR_ERR_UNKNOWN_POINTER, "only the start of a live block can be annotated");
+    history_.record(event_of(Action::ANNOTATE, block), history_.gather(Detail::ALLOCATIONS), &note);
 }
 
 void Heap::free_in_general(Block block)

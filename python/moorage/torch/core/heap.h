@@ -64,6 +64,11 @@ class Heap
         return block;
     }
 
+    // From the pool that `allocate` would use. Throws unless that memory is free there.
+    void allocate_at(void *address, size_t size, const Stream &stream);
+    // Adds a note about a live block to the history.
+    void annotate(const void *address, const std::string &note);
+
     void use(void *address, const Stream &stream);
 
     Block find(const void *address)

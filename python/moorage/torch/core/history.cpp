@@ -64,7 +64,7 @@ Context History::gather(Detail needed)
     return gather != nullptr ? gather() : nullptr;
 }
 
-void History::record(const Event &event, const Context &context)
+void History::record(const Event &event, const Context &context, const std::string *note)
 {
     if (!wanted())
         return;
@@ -76,6 +76,8 @@ void History::record(const Event &event, const Context &context)
         if (!thread_labels->compile_contexts.empty())
             entry.compile_context = thread_labels->compile_contexts.back();
     }
+    if (note != nullptr)
+        entry.metadata = *note;
     for (const Tracker &tracker : trackers_)
         tracker(entry);
     if (settings_.enabled && (settings_.skipped >> static_cast<unsigned>(event.action) & 1) == 0)

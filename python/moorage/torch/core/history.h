@@ -30,7 +30,8 @@ enum class Action {
     SEGMENT_MAP,
     SEGMENT_UNMAP,
     SNAPSHOT,
-    OOM
+    OOM,
+    ANNOTATE
 };
 
 enum class Detail {
@@ -96,7 +97,8 @@ class History
     // May take the GIL, so hold no lock.
     Context gather(Detail needed);
 
-    void record(const Event &event, const Context &context);
+    // A note takes the place of the thread's metadata.
+    void record(const Event &event, const Context &context, const std::string *note = nullptr);
     void annotate(int device, std::vector<std::pair<std::string, std::string>> fields);
 
     // The traceback of each live block.

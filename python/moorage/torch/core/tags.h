@@ -23,15 +23,15 @@ class Tags
     static void open(uint64_t scope, const char *tag)
     {
         std::lock_guard<std::mutex> hold(lock_);
-        open_[scope] = tag;
+        tags()[scope] = tag;
         any_open_ = true;
     }
 
     static void close(uint64_t scope)
     {
         std::lock_guard<std::mutex> hold(lock_);
-        open_.erase(scope);
-        any_open_ = !open_.empty();
+        tags().erase(scope);
+        any_open_ = !tags().empty();
     }
 
     static bool any_open()
@@ -44,16 +44,21 @@ class Tags
     {
         std::lock_guard<std::mutex> hold(lock_);
         for (size_t i = scopes != nullptr ? scopes->size() : 0; i-- > 0;) {
-            if (auto found = open_.find((*scopes)[i]); found != open_.end())
+            if (auto found = tags().find((*scopes)[i]); found != tags().end())
                 return found->second;
         }
         return {};
     }
 
   private:
-    static inline std::mutex lock_; // innermost
     // Never destroyed, since a daemon thread may allocate until the very end.
-    static inline auto &open_ = *new std::map<uint64_t, std::string>;
+    static std::map<uint64_t, std::string> &tags()
+    {
+        static auto *by_scope = new std::map<uint64_t, std::string>;
+        return *by_scope;
+    }
+
+    static inline std::mutex lock_; // innermost
     static inline std::atomic<bool> any_open_{false};
 };
 

@@ -2,7 +2,6 @@
 #include "device_allocator.h"
 
 #include <c10/core/impl/GPUTrace.h>
-#include <c10/cuda/CUDAGuard.h>
 #include <c10/util/env.h>
 
 namespace moorage_torch
@@ -164,6 +163,18 @@ c10::DataPtr DeviceAllocator::allocate(size_t size)
     return {pointer, pointer, raw_deleter(), c10::Device(c10::kCUDA, device)};
 }
 
+c10::DataPtr DeviceAllocator::allocateWithAddress(size_t size, void *address)
+{
+    TORCH_CHECK(isEnabled(), "allocating at an address needs the cache");
+    DeviceIndex device = current_device();
+    if (size == 0)
+        return allocate(size);
+    heap().allocate_at(address, size, describe(c10::cuda::getCurrentCUDAStream(device)));
+    if (watched())
+        report(address, static_cast<int64_t>(rounded(size)), device);
+    return {address, address, delete_block, c10::Device(c10::kCUDA, device)};
+}
+
 void *DeviceAllocator::raw_alloc(size_t size)
 {
     return take_on_current_stream(size, current_device());
@@ -248,11 +259,11 @@ void DeviceAllocator::attachOutOfMemoryObserver(caching::OutOfMemoryObserver obs
     observers_.push_back(std::move(observer));
 }
 
+// Only throw_on_cudamalloc_oom rejects an allocation untried, and that has no effect here.
 void DeviceAllocator::attachOomRejectionObserver(
     // NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is PyTorch's
     std::function<void(int64_t, size_t, size_t, size_t)> /*observer*/)
 {
-    TORCH_CHECK_NOT_IMPLEMENTED(false, "Moorage has no observers of out-of-memory rejections");
 }
 
 void DeviceAllocator::out_of_memory(size_t size, Stream stream, const char *cause)
@@ -274,11 +285,11 @@ void DeviceAllocator::out_of_memory(size_t size, Stream stream, const char *caus
     for (const auto &observer : observers)
         observer(device, size, limit != 0 ? limit : total, free);
     // Batch-size finders match the first words.
-    TORCH_CHECK_WITH(OutOfMemoryError, false, "CUDA out of memory. Tried to allocate ",
-                     format_size(size), ". GPU ", int{device}, " has a total capacity of ",
-                     format_size(total), " of which ", format_size(free), " is free. PyTorch has ",
-                     format_size(allocated), " allocated, and Moorage has ", format_size(reserved),
-                     " reserved: ", cause, ".");
+    TORCH_CHECK_WITH(
+        OutOfMemoryError, false, MOORAGE_TORCH_RUNTIME " out of memory. Tried to allocate ",
+        format_size(size), ". GPU ", int{device}, " has a total capacity of ", format_size(total),
+        " of which ", format_size(free), " is free. PyTorch has ", format_size(allocated),
+        " allocated, and Moorage has ", format_size(reserved), " reserved: ", cause, ".");
 }
 
 } // namespace moorage_torch

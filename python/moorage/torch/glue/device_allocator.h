@@ -5,8 +5,6 @@
 
 #include "process.h"
 
-#include <c10/cuda/CUDACachingAllocator.h>
-
 namespace moorage_torch
 {
 
@@ -41,12 +39,8 @@ class DeviceAllocator final : public caching::CUDAAllocator
     caching::DeviceStats getDeviceStats(DeviceIndex device) override;
     void resetAccumulatedStats(DeviceIndex device) override;
     void resetPeakStats(DeviceIndex device) override;
-    caching::SnapshotInfo snapshot(MempoolId_t id, bool include_traces) override;
     std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex device) override;
     bool isHistoryEnabled() override;
-    void recordHistory(bool enabled, caching::CreateContextFn recorder, size_t most_entries,
-                       caching::RecordContext when, bool clear,
-                       const std::vector<std::string> &skipped) override;
     void recordAnnotation(const std::vector<std::pair<std::string, std::string>> &fields) override;
     void pushCompileContext(std::string &context) override;
     void popCompileContext() override;
@@ -54,11 +48,8 @@ class DeviceAllocator final : public caching::CUDAAllocator
     std::string getUserMetadata() override;
     void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override;
 
-    void createOrIncrefPool(DeviceIndex device, MempoolId_t id,
-                            std::shared_ptr<caching::CUDAAllocator> allocator) override;
     void releasePool(DeviceIndex device, MempoolId_t id) override;
     int getPoolUseCount(DeviceIndex device, MempoolId_t id) override;
-    void setUseOnOOM(DeviceIndex device, MempoolId_t id, bool use) override;
     void setNoSplit(DeviceIndex device, MempoolId_t id) override;
     void beginAllocateToPool(DeviceIndex device, MempoolId_t id,
                              std::function<bool(cudaStream_t)> filter) override;
@@ -78,8 +69,44 @@ class DeviceAllocator final : public caching::CUDAAllocator
     cudaError_t memcpyAsync(void *to, int to_device, const void *from, int from_device, size_t size,
                             cudaStream_t stream, bool peers) override;
 
+    // These override from 2.11 on.
+    caching::SnapshotInfo snapshot(MempoolId_t id, bool include_traces);
+    void recordHistory(bool enabled, caching::CreateContextFn recorder, size_t most_entries,
+                       caching::RecordContext when, bool clear,
+                       const std::vector<std::string> &skipped);
+    void createOrIncrefPool(DeviceIndex device, MempoolId_t id,
+                            std::shared_ptr<caching::CUDAAllocator> allocator);
+    void setUseOnOOM(DeviceIndex device, MempoolId_t id, bool use);
+
+#if !MOORAGE_TORCH_FROM(11)
+    caching::SnapshotInfo snapshot(MempoolId_t id) override
+    {
+        return snapshot(id, true);
+    }
+
+    void recordHistory(bool enabled, caching::CreateContextFn recorder, size_t most_entries,
+                       caching::RecordContext when, bool clear) override
+    {
+        recordHistory(enabled, recorder, most_entries, when, clear, {});
+    }
+
+    // The caller keeps the allocator alive, as it does for PyTorch's own pools.
+    void createOrIncrefPool(DeviceIndex device, MempoolId_t id,
+                            caching::CUDAAllocator *allocator) override
+    {
+        createOrIncrefPool(device, id, {allocator, [](caching::CUDAAllocator *) {}});
+    }
+
+    void setUseOnOOM(DeviceIndex device, MempoolId_t id) override
+    {
+        setUseOnOOM(device, id, true);
+    }
+#endif
+
     // These override what releases after 2.11 have added, each from its own release on.
     bool supportsUserMetadata();
+    void annotateMemory(const void *pointer, const std::string &metadata);
+    c10::DataPtr allocateWithAddress(size_t size, void *address);
     std::shared_ptr<c10::GatheredContext> getContextForPointer(const void *pointer);
     void attachOomRejectionObserver(std::function<void(int64_t, size_t, size_t, size_t)> observer);
 

@@ -2,8 +2,6 @@
 // call.
 #include "process.h"
 
-#include <c10/cuda/CUDACachingAllocator.h>
-
 namespace
 {
 

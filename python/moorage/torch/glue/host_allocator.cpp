@@ -3,7 +3,6 @@
 
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
-#include <c10/cuda/CUDAFunctions.h>
 
 #include <cstring>
 
@@ -102,6 +101,7 @@ class HostAllocator final : public at::HostAllocator
             process().pinned.reset_statistics(Reset::PEAKS);
     }
 
+#if MOORAGE_TORCH_FROM(11)
     void begin_allocate_to_pool(c10::MempoolId_t id,
                                 std::function<bool(c10::Stream)> filter) override
     {
@@ -130,6 +130,7 @@ class HostAllocator final : public at::HostAllocator
     {
         TORCH_CHECK_NOT_IMPLEMENTED(!enabled, "Moorage lacks record_pinned_host_memory");
     }
+#endif
 
   private:
     static void *take(size_t size)

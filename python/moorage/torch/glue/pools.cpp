@@ -1,8 +1,6 @@
 // Graph pools, MemPools and checkpoints.
 #include "device_allocator.h"
 
-#include <c10/cuda/CUDAGuard.h>
-
 namespace moorage_torch
 {
 namespace
@@ -49,10 +47,11 @@ void DeviceAllocator::createOrIncrefPool(DeviceIndex device, MempoolId_t id,
 {
     check_device(device);
     std::optional<Source> source;
-    if (allocator && allocator.get() != this)
-        source = guarded(
-            device, [allocator](size_t size) { return allocator->raw_alloc(size); },
-            [allocator](void *base) { allocator->raw_delete(base); });
+    if (allocator && allocator.get() != this) {
+        auto alloc = [allocator](size_t size) { return allocator->raw_alloc(size); };
+        source = guarded(device, alloc,
+                         [owner = std::move(allocator)](void *base) { owner->raw_delete(base); });
+    }
     heap().pools(device).acquire(id, std::move(source));
 }
 

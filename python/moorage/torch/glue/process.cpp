@@ -2,9 +2,6 @@
 
 #include "../core/nccl.h"
 
-#include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAGuard.h>
-
 #include <pthread.h>
 
 #include <cstring>
@@ -35,7 +32,8 @@ void wait(int device, void *waiter, void *stream)
     c10::cuda::CUDAGuard guard(static_cast<c10::DeviceIndex>(device));
     cudaEvent_t made = nullptr;
     C10_CUDA_CHECK(cudaEventCreateWithFlags(&made, cudaEventDisableTiming));
-    std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)> event(made, cudaEventDestroy);
+    std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, decltype(&cudaEventDestroy)> event(
+        made, cudaEventDestroy);
     C10_CUDA_CHECK(cudaEventRecord(made, static_cast<cudaStream_t>(stream)));
     C10_CUDA_CHECK(cudaStreamWaitEvent(static_cast<cudaStream_t>(waiter), made, 0));
 }
@@ -75,8 +73,10 @@ Process &start_process()
         moor_context *context = nullptr;
         check(moor_context_default(&context));
         const char *backend = moor_backend_name(context);
-        TORCH_CHECK(std::strcmp(backend, "cuda") == 0,
-                    "PyTorch needs Moorage's cuda backend, but this process has ", backend);
+        TORCH_CHECK(std::strcmp(backend, MOORAGE_TORCH_BACKEND) == 0,
+                    "PyTorch needs Moorage's " MOORAGE_TORCH_BACKEND
+                    " backend, but this process has ",
+                    backend);
         TORCH_CHECK(pthread_atfork(nullptr, nullptr, after_fork) == 0, "out of host memory");
         started_process = new Process(context);
     }

@@ -3,9 +3,9 @@
 #define MOORAGE_TORCH_GLUE_PROCESS_H
 
 #include "../core/pinned.h"
+#include "vendor.h"
 
 #include <c10/core/StorageImpl.h>
-#include <c10/cuda/CUDAStream.h>
 
 namespace moorage_torch
 {

@@ -12,6 +12,9 @@ using caching::TraceEntry;
 static_assert(int(Action::FREE_COMPLETED) == TraceEntry::FREE_COMPLETED &&
               int(Action::SEGMENT_MAP) == TraceEntry::SEGMENT_MAP &&
               int(Action::OOM) == TraceEntry::OOM);
+#if MOORAGE_TORCH_FROM(14)
+static_assert(int(Action::ANNOTATE) == TraceEntry::ANNOTATE);
+#endif
 static_assert(int(Detail::LIVE_BLOCKS) == int(caching::RecordContext::STATE) &&
               int(Detail::FREES) == int(caching::RecordContext::ALL));
 static_assert(SMALL == size_t(c10::CachingAllocator::StatType::SMALL_POOL) &&
@@ -31,7 +34,7 @@ TraceEntry trace_entry(const Entry &entry)
             static_cast<DeviceIndex>(entry.device),
             entry.address,
             entry.size,
-            entry.stream,
+            static_cast<cudaStream_t>(entry.stream),
             entry.pool,
             c10::getApproximateTime(),
             traceback(entry.context),
@@ -43,10 +46,12 @@ caching::SegmentInfo segment_info(const TiledSegment &segment, int device)
 {
     caching::SegmentInfo info;
     info.device = static_cast<DeviceIndex>(device);
+#if MOORAGE_TORCH_FROM(11)
     info.registration_counter = segment.order;
+#endif
     info.address = segment.address;
     info.total_size = segment.size;
-    info.stream = segment.stream;
+    info.stream = static_cast<cudaStream_t>(segment.stream);
     info.is_large = !segment.small;
     info.is_expandable = segment.mapped;
     info.owner_private_pool_id = segment.pool;
@@ -176,12 +181,14 @@ bool DeviceAllocator::isHistoryEnabled()
 
 void DeviceAllocator::recordHistory(bool enabled, caching::CreateContextFn recorder,
                                     size_t most_entries, caching::RecordContext when, bool clear,
-                                    const std::vector<std::string> &skipped)
+                                    [[maybe_unused]] const std::vector<std::string> &skipped)
 {
     History::Settings wanted{enabled, nullptr, static_cast<Detail>(when),
                              std::max<size_t>(most_entries, 1), 0};
+#if MOORAGE_TORCH_FROM(11)
     for (const std::string &action : skipped)
         wanted.skipped |= 1U << c10::CachingDeviceAllocator::parseTraceEntryAction(action);
+#endif
     if (recorder != nullptr) {
         context_recorder = recorder;
         wanted.gather = []() -> Context { return context_recorder.load()(); };
@@ -221,6 +228,11 @@ void DeviceAllocator::setUserMetadata(const std::string &metadata)
 std::string DeviceAllocator::getUserMetadata()
 {
     return History::labels().metadata;
+}
+
+void DeviceAllocator::annotateMemory(const void *pointer, const std::string &metadata)
+{
+    heap().annotate(pointer, metadata);
 }
 
 std::shared_ptr<c10::GatheredContext> DeviceAllocator::getContextForPointer(const void *pointer)

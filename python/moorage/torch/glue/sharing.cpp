@@ -3,8 +3,6 @@
 
 #include <moorage/share.h>
 
-#include <c10/cuda/CUDAGuard.h>
-
 #include <cstring>
 
 namespace moorage_torch

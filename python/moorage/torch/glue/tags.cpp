@@ -4,7 +4,6 @@
 #include <moorage/copy.h>
 
 #include <ATen/ThreadLocalPythonObjects.h>
-#include <c10/cuda/CUDAGuard.h>
 
 namespace moorage_torch
 {
@@ -16,8 +15,8 @@ namespace
 using ThreadState = at::impl::ThreadLocalPythonObjects;
 constexpr const char *KEY = "moorage.tags";
 
-struct Entry : c10::SafePyObject {
-    explicit Entry(Scopes given) : SafePyObject(nullptr, nullptr), scopes(std::move(given))
+struct ScopesEntry : c10::SafePyObject {
+    explicit ScopesEntry(Scopes given) : SafePyObject(nullptr, nullptr), scopes(std::move(given))
     {
     }
 
@@ -30,12 +29,12 @@ const Scopes *thread_scopes()
 {
     if (!ThreadState::contains(KEY))
         return nullptr;
-    return &static_cast<const Entry &>(*ThreadState::get(KEY)).scopes;
+    return &static_cast<const ScopesEntry &>(*ThreadState::get(KEY)).scopes;
 }
 
 void set_thread_scopes(Scopes scopes)
 {
-    ThreadState::set(KEY, std::make_shared<Entry>(std::move(scopes)));
+    ThreadState::set(KEY, std::make_shared<ScopesEntry>(std::move(scopes)));
 }
 
 bool needs_moving(const c10::StorageImpl &storage)
