@@ -173,7 +173,8 @@ moor_status mr_sim_gather_blocks(mr_sim *sim, int device, void *stream,
                                  const mr_block_launch *launch, unsigned width)
 {
     size_t count = (size_t)launch->pairs * launch->planes;
-    if (launch->planes > MR_LAUNCH_PLANES || count * launch->parts > MR_LAUNCH_MOST ||
+    if (launch->planes > MR_LAUNCH_PLANES || launch->streak == 0 || 32 % launch->streak != 0 ||
+        count * launch->parts > MR_LAUNCH_MOST ||
         launch->parts != (launch->size - 1) / MR_LAUNCH_PART + 1 || !is_sound(&launch->to) ||
         !is_sound(&launch->from))
         return mr_sim_refuse(sim, MR_SIM_RULE, "a launch that the kernel for blocks cannot take");

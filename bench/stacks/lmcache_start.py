@@ -25,8 +25,9 @@ def main(which: str, gib: int) -> None:
     start = time.perf_counter()
     allocator = MixedMemoryAllocator(gib << 30)
     seconds = time.perf_counter() - start
-    chunk = allocator.allocate(cache.shape, cache.dtype).tensor
-    assert chunk.is_pinned() and torch.equal(chunk.copy_(cache).cuda(), cache)
+    chunk = allocator.allocate(cache.shape, cache.dtype)
+    assert chunk.tensor.is_pinned() and torch.equal(chunk.tensor.copy_(cache).cuda(), cache)
+    chunk.ref_count_down()
     print(json.dumps({"seconds": seconds, "version": lmcache.__version__}), flush=True)
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 from . import _native
 from ._buffer import Buffer, Place, Stock
-from ._errors import BusyError, InvalidError, NotPeerError
+from ._errors import BusyError, Error, InvalidError, NotPeerError
 from ._memory import Arrays, Index, Memory, Reader
 from ._pool import Pinning, Pool
 from ._resource import Resource
@@ -185,9 +185,18 @@ class Context(Resource):
         _native.fill(self._handle, side.address, byte, side.size, *queue)
 
     def copy_batch(self, pairs: Iterable[tuple[Memory, Memory]], *, stream: StreamLike) -> None:
-        """Queues many (to, source) copies, of which none may write what another touches."""
-        reader = Reader(self._key, native(stream))
-        _native.copy_batch(self._handle, reader.transfers(pairs), argument(stream))
+        """Queues many (to, source) copies, of which none may write what another touches. If one
+        is refused, earlier ones may have been queued."""
+        reader, queue, done = Reader(self._key, native(stream)), argument(stream), 0
+        for batch in reader.batches(pairs):
+            try:
+                _native.copy_batch(self._handle, batch, queue)
+            except Error as failure:
+                # The library counts from the start of the batch that it was given.
+                if blamed := re.match(r"transfer (\d+)(.*)", str(failure), re.DOTALL):
+                    failure.args = (f"transfer {done + int(blamed[1])}{blamed[2]}",)
+                raise
+            done += len(batch)
 
     def copy_blocks(
         self,

@@ -4,7 +4,7 @@ import array
 import math
 import struct
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from . import _native
@@ -14,6 +14,8 @@ from ._errors import InvalidError
 _DLPACK_MANAGED = 13
 _INTEGER_FORMATS = frozenset(order + code for order in ("", "@", "=", "<") for code in "iIlLqQnN")
 _PLANE = struct.Struct("5N")  # moor_plane
+_FIRST_BATCH = 4 << 20
+_LARGEST_BATCH = 64 << 20
 
 
 class _HasBuffer(Protocol):
@@ -96,21 +98,33 @@ class Reader:
         _check_sizes("", target.size, origin.size)
         return target.address, origin.address, target.size
 
-    def transfers(self, pairs: Iterable[tuple[Any, Any]]) -> tuple[Transfer, ...]:
-        """A pair of strided arrays gives several."""
+    def batches(self, pairs: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Transfer, ...]]:
+        """The transfers in groups, so that the device copies one while the next is read. A pair of
+        strided arrays gives several. The last group may be empty."""
         found: list[Transfer] = []
+        gathered, enough = 0, _FIRST_BATCH
         is_plain = self._is_plain
-        for pair in pairs:
-            to, source = pair
-            if is_plain(to) and is_plain(source):
-                self._owners += to, source
-                size = to.nbytes
-                if size == source.nbytes and to.is_contiguous() and source.is_contiguous():
-                    found.append((to.data_ptr(), source.data_ptr(), size))
-                    continue
-            planes, _, _ = self.planes([to], None, [source], None)
-            found += [(each[0], each[1], each[4]) for each in _PLANE.iter_unpack(planes)]
-        return tuple(found)
+        # A generator may queue work, which must come before the stream is put in order.
+        listed = [(to, source) for to, source in pairs]
+        self._owners.append(listed)
+        for to, source in listed:
+            if (
+                is_plain(to)
+                and is_plain(source)
+                and (size := to.nbytes) == source.nbytes
+                and to.is_contiguous()
+                and source.is_contiguous()
+            ):
+                found.append((to.data_ptr(), source.data_ptr(), size))
+                gathered += size
+            else:
+                for plane in _PLANE.iter_unpack(self.planes([to], None, [source], None)[0]):
+                    found.append((plane[0], plane[1], plane[4]))
+                    gathered += plane[4]
+            if gathered >= enough:
+                yield tuple(found)
+                found, gathered, enough = [], 0, min(2 * enough, _LARGEST_BATCH)
+        yield tuple(found)
 
     def planes(
         self, to: Arrays, to_axis: int | None, source: Arrays, source_axis: int | None

@@ -28,7 +28,8 @@ typedef struct mr_block_launch {
     unsigned first;            /* the first pair's position */
     unsigned pairs;
     unsigned planes;
-    unsigned parts; /* of a row in one plane */
+    unsigned parts;  /* of a row in one plane */
+    unsigned streak; /* parts that a warp takes in a row; a power of two up to 32 */
     mr_launch_side to;
     mr_launch_side from;
 } mr_block_launch;

@@ -9,6 +9,11 @@
 /* Transfers in each batch, where the kernel cannot be used. */
 #define BATCH_LENGTH ((size_t)16384)
 
+/* An index in a table is a slow read across the link, of 8 items at once. So where each item is a
+ * warp's whole turn, and there are enough for all warps, one warp takes that many in a row. */
+#define STREAK 8
+#define STREAKS_FROM 4096
+
 /* The destination or the source. */
 typedef struct {
     const char *name;
@@ -68,6 +73,36 @@ static moor_status locate_index(call *c, end *side)
     return MOOR_OK;
 }
 
+/* The link is idle meanwhile, so the usual indexes get loops that the compiler can vectorise. A
+ * good row is not negative, and neither is its distance from the last. */
+static bool surely_in_range(const moor_index *index, size_t count)
+{
+    enum {
+        GROUP = 16
+    };
+    uint64_t last = index->rows - 1;
+    uint64_t signs = 0;
+    size_t i = 0;
+    if (index->items == NULL)
+        return count <= index->rows;
+    for (; index->step == sizeof(int64_t) && index->item_size == index->step && i + GROUP <= count;
+         i += GROUP) {
+        const uint64_t *rows = (const uint64_t *)index->items + i;
+        for (size_t j = 0; j < GROUP; j++)
+            signs |= rows[j] | (last - rows[j]);
+    }
+    for (; index->step == sizeof(int32_t) && i + GROUP <= count; i += GROUP) {
+        const uint32_t *rows = (const uint32_t *)index->items + i;
+        uint32_t narrow = 0;
+        for (size_t j = 0; j < GROUP; j++)
+            narrow |= rows[j] | ((uint32_t)last - rows[j]);
+        signs |= (uint64_t)narrow << 32;
+    }
+    for (; i < count; i++)
+        signs |= (uint64_t)row_of(index, i) | (last - (uint64_t)row_of(index, i));
+    return signs >> 63 == 0;
+}
+
 static moor_status check_index(call *c, end *side)
 {
     const moor_index *index = &side->index;
@@ -78,7 +113,9 @@ static moor_status check_index(call *c, end *side)
         return mr_fail(MOOR_ERR_OUT_OF_RANGE, "the %s has no rows", side->name);
     if (index->items != NULL)
         MR_TRY(locate_index(c, side));
-    for (size_t i = 0; i < c->copy.count && !side->index_on_device; i++) {
+    if (side->index_on_device || surely_in_range(index, c->copy.count))
+        return MOOR_OK;
+    for (size_t i = 0; i < c->copy.count; i++) {
         if ((uint64_t)row_of(index, i) >= index->rows)
             return mr_fail(MOOR_ERR_OUT_OF_RANGE,
                            "pair %zu names row %" PRId64 " of the %s, which has %zu", i,
@@ -299,6 +336,9 @@ static moor_status launch_planes(const call *c, const plan *p, mr_block_launch *
             launch->to.planes[launch->planes] = p->planes[i].to;
             launch->from.planes[launch->planes] = p->planes[i].from;
         }
+        bool streaks = (needs_table(&c->to) || needs_table(&c->from)) && !within &&
+                       launch->planes * launch->parts < STREAK && launch->pairs >= STREAKS_FROM;
+        launch->streak = streaks ? STREAK : 1;
         MR_TRY(job->backend->ops->gather_blocks(job->backend, job->device, job->native, launch,
                                                 mr_batch_width(&c->copy.options, within)));
     }

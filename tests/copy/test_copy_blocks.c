@@ -212,6 +212,16 @@ TEST(a_bad_index_on_the_host_queues_nothing)
         assert_status(copy_rows(host, block, plain, index, 3, NULL), MOOR_ERR_OUT_OF_RANGE);
         assert_contains(moor_error_message(), "pair 2 names row");
     }
+    for (size_t at = 0; at < 2 * ROWS; at++) {
+        int64_t wide[ROWS] = {0};
+        int32_t narrow[ROWS] = {0};
+        wide[at / 2] = bad[at % MR_COUNT(bad)];
+        narrow[at / 2] = (int32_t)bad[at % 2];
+        assert_status(copy_rows(host, block, plain, index_of(wide, 8), ROWS, NULL),
+                      MOOR_ERR_OUT_OF_RANGE);
+        assert_status(copy_rows(host, block, plain, index_of(narrow, 4), ROWS, NULL),
+                      MOOR_ERR_OUT_OF_RANGE);
+    }
     assert_status(copy_rows(host, block, plain, plain, ROWS + 1, NULL), MOOR_ERR_OUT_OF_RANGE);
     assert_int_equal(work_queued(), 0);
 }

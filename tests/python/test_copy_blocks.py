@@ -96,6 +96,19 @@ def test_a_batch_takes_strided_arrays(ctx):
     assert (host == cache.values[:, 3]).all()
 
 
+def test_a_long_batch_goes_in_groups_and_names_a_refused_pair(ctx):
+    stream, host, size = ctx.create_stream(), pinned(ctx, 14, 1 << 19), 1 << 20
+    device = ctx.pool().alloc(14 * size)
+    ctx.fill(device, 0)
+    pairs = [(row, device[i * size : (i + 1) * size]) for i, row in enumerate(host)]
+    ctx.copy_batch(pairs, stream=stream)
+    stream.synchronize()
+    assert not host.any()
+    pairs[7] = device[:5], device[3:8]
+    with pytest.raises(moorage.OverlapError, match=r"^transfer 7: "):
+        ctx.copy_batch(pairs, stream=stream)
+
+
 def test_a_bad_index_on_the_device_is_skipped_and_reported(ctx):
     stream, host, cache = ctx.create_stream(), pinned(ctx, 3, 8), Device(ctx, numbered(5, 8))
     index = Device(ctx, np.array([4, 5, 0]))

@@ -6,6 +6,12 @@
 
 #define EXPECT(condition) TORCH_CHECK(condition, "line ", __LINE__, ": " #condition)
 
+// libtorch_cuda calls this as it is loaded.
+namespace c10::cuda::_internal // NOLINT(bugprone-reserved-identifier): the name is PyTorch's
+{
+C10_CUDA_API void setHasPrimaryContext(bool (*has)(DeviceIndex));
+}
+
 const moorage_torch::Scopes *moorage_torch::thread_scopes()
 {
     return nullptr;
@@ -116,6 +122,7 @@ void history_and_what_later_releases_have_added()
 int main()
 {
     try {
+        c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
         moorage_torch::install_device_allocator();
         caching::init(c10::cuda::device_count());
         EXPECT(caching::name() == "moorage");

@@ -174,9 +174,9 @@ void check_history()
     for (const Entry &entry : heap->history().entries(0)) {
         uintptr_t last = (entry.address + entry.size - 1) / MIB;
         for (uintptr_t unit = entry.address / MIB; unit <= last; unit++) {
-            if (entry.action == Action::SEGMENT_MAP)
+            if (entry.action == Action::SEGMENT_MAP || entry.action == Action::SEGMENT_ALLOC)
                 assert_true(mapped.insert(unit).second);
-            else if (entry.action == Action::SEGMENT_UNMAP)
+            else if (entry.action == Action::SEGMENT_UNMAP || entry.action == Action::SEGMENT_FREE)
                 assert_int_equal(mapped.erase(unit), 1);
             else
                 assert_int_equal(mapped.count(unit), 1);

@@ -138,7 +138,7 @@ KERNEL void moor_gather_blocks(const mr_block_launch launch)
 {
     unsigned per_pair = launch.planes * launch.parts;
     unsigned count = launch.pairs * per_pair;
-    unsigned item = BLOCK * WARPS + THREAD / LANES;
+    unsigned item = (BLOCK * WARPS + THREAD / LANES) * launch.streak;
     if (item >= count)
         return;
     row_number next_to = ROW_OF(launch.to, item / per_pair);
@@ -150,7 +150,9 @@ KERNEL void moor_gather_blocks(const mr_block_launch launch)
         unsigned plane = item % per_pair / launch.parts;
         word offset = (word)(item % launch.parts) * MR_LAUNCH_PART;
         word left = launch.size - offset;
-        item += BLOCKS * WARPS;
+        item++;
+        if ((item & (launch.streak - 1)) == 0)
+            item += (BLOCKS * WARPS - 1) * launch.streak;
         if (item < count) {
             next_to = ROW_OF(launch.to, item / per_pair);
             next_from = ROW_OF(launch.from, item / per_pair);

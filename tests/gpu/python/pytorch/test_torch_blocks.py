@@ -35,6 +35,12 @@ def test_layers_go_out_and_come_back():
             out_and_back(context, stream, size, index_of)
     context.check_blocks()
 
+    cache, order = random_bytes(30_001, 100), torch.randperm(30_001)
+    host = torch.zeros(cache.shape, dtype=torch.uint8, pin_memory=True)
+    context.copy_blocks(host, cache, None, order, stream=side)
+    side.synchronize()
+    assert torch.equal(host, cache[order].cpu())
+
     for dtype in torch.bfloat16, torch.float8_e4m3fn:
         cache = torch.nn.Parameter(torch.randn(2, 8, 64, device="cuda").to(dtype))
         host = torch.empty(3, 2, 64, dtype=dtype, pin_memory=True)

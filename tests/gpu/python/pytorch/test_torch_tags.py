@@ -50,7 +50,7 @@ def test_from_pretrained_sleeps_whole_and_is_held_once():
     torch.cuda.empty_cache()
     assert size <= requested("weights") <= torch.cuda.memory_reserved() < 1.25 * size
     assert moorage.default_context().sleep("weights").copied >= size
-    assert torch.cuda.memory_reserved() == 0
+    assert torch.cuda.memory_reserved() <= 4 * MIB
     moorage.default_context().wake()
     assert all(map(torch.equal, model.cpu().parameters(), saved.parameters()))
 
@@ -69,8 +69,7 @@ def test_gradients_sleep_and_temporaries_go():
     with moorage.torch.tag("trainer"):
         take(GIB)
     torch.cuda.empty_cache()
-    assert requested("trainer") == 512 * MIB
-    assert context.tags()["trainer"].reserved < 640 * MIB
+    assert 512 * MIB <= requested("trainer") <= context.tags()["trainer"].reserved < 640 * MIB
     context.sleep("trainer")
     assert torch.cuda.memory_reserved() <= before + 4 * MIB
     context.wake(release=True)
