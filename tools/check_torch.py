@@ -54,7 +54,8 @@ def unpack(requirements: list[str], folder: Path) -> None:
         subprocess.run([*PIP, "download", *options, f"--dest={wheels}", *requirements], check=True)
         for wheel in Path(wheels).glob("*.whl"):
             with zipfile.ZipFile(wheel) as archive:
-                archive.extractall(folder, filter(NEEDED.match, archive.namelist()))
+                needed = [name for name in archive.namelist() if NEEDED.match(name)]
+                archive.extractall(folder, needed)
 
 
 def cuda_of(folder: Path) -> tuple[int, int]:

@@ -13,8 +13,8 @@ extern "C" {
  * parent's tag does not reach its private pools. At most MOOR_NAME_SIZE - 1 bytes. */
 MOOR_API moor_status moor_pool_tag(moor_pool *pool, const char *tag);
 
-/* Makes a private pool with that tag, into which no graph is to be captured. So its wholly free
- * pages go to other pools and to trims, as its parent's do. Release it as any private pool. */
+/* Makes a private pool with that tag, which moor_capture_begin refuses. With no graphs, its wholly
+ * free pages go to other pools and to trims, as its parent's do. Release it as any private pool. */
 MOOR_API moor_status moor_tagged_pool_create(moor_pool *parent, const char *tag, moor_pool **pool);
 
 /* Do not keep the contents: after the wake they are undefined. */

@@ -28,11 +28,10 @@ moor_status moor_pool_tag(moor_pool *pool, const char *tag)
 
 moor_status moor_tagged_pool_create(moor_pool *parent, const char *tag, moor_pool **pool)
 {
-    MR_REQUIRE_POOL(parent);
+    MR_REQUIRE_PARENT(parent);
+    MR_REFUSE_FORKED(mr_pool_allocator(parent));
     MR_REQUIRE(tag);
     MR_REQUIRE(pool);
-    if (mr_pool_is_private(parent))
-        return mr_fail(MOOR_ERR_INVALID, "a private pool cannot be a parent");
     MR_TRY(check_tag(parent, tag));
     return mr_private_create(parent->heap, tag, pool);
 }

@@ -112,6 +112,8 @@ moor_status moor_capture_begin(moor_stream *stream, moor_pool *private_pool)
     if (mr_pool_device(private_pool) != stream->device)
         return mr_fail(MOOR_ERR_BAD_DEVICE,
                        "the stream and the pool are of different devices or contexts");
+    if (private_pool->for_tag)
+        return mr_fail(MOOR_ERR_INVALID, "a pool made for a tag does not keep a graph's memory");
     MR_TRY(mr_private_ref(private_pool, 1));
     moor_status status = mr_device_capture(stream, private_pool, &none);
     if (status != MOOR_OK)

@@ -380,7 +380,7 @@ static moor_status by_kernel(call *c, size_t *done)
     if (c->job.device == MOOR_NO_DEVICE || c->copy.options.method == MOOR_BATCH_DRIVER ||
         !c->job.backend->gathers_blocks)
         return MOOR_OK;
-    plan p = {.planes = mr_meta_alloc(c->copy.plane_count * sizeof *p.planes)};
+    plan p = {.planes = mr_meta_alloc(c->copy.plane_count * sizeof *p.planes), .most_parts = 1};
     moor_status status = p.planes != NULL ? make_plan(c, &p) : MOOR_ERR_OUT_OF_MEMORY;
     if (status == MOOR_OK && p.report != NULL)
         status = launch_pairs(c, &p, done);

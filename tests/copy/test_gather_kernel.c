@@ -128,8 +128,13 @@ static void copy_rows(size_t size, unsigned first, bool to_by_position, uint64_t
         .planes = PLANES,
         .streak = 1U << test_below(seed, 4),
         .parts = (unsigned)((size - 1) / MR_LAUNCH_PART + 1),
-        .to = {to_by_position ? 0 : (uintptr_t)&narrow[first], sizeof *narrow, stride, false, ROWS},
-        .from = {(uintptr_t)&wide[first], sizeof *wide, size, true, ROWS},
+        .to = {to_by_position ? 0 : (uintptr_t)&narrow[first],
+               sizeof *narrow,
+               stride,
+               false,
+               ROWS,
+               {0}},
+        .from = {(uintptr_t)&wide[first], sizeof *wide, size, true, ROWS, {0}},
     };
     for (size_t p = 0; p < PLANES; p++) {
         moor_transfer whole = prepare(&planes[p], 5 * ROWS, p, ROWS * size, seed);

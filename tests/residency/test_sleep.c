@@ -529,6 +529,7 @@ static void a_pool_for_a_tag_gives_up_its_free_pages_even_after_captures(void **
         assert_ok(moor_tagged_pool_create(world.pool, "a", &pool));
         assert_status(moor_tagged_pool_create(pool, "b", &pool), MOOR_ERR_INVALID);
         block kept = with_bytes(pool, 2 * MR_MIB, 1);
+        assert_status(moor_capture_begin(on.stream, pool), MOOR_ERR_INVALID);
         capture_begin(on, tagged("b"));
         mr_sim_graph_destroy(world.sim, capture_end(on));
         for (int round = 0; round < 3; round++) {
