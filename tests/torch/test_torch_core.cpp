@@ -21,6 +21,11 @@ namespace
 
 constexpr PoolId GRAPHS{1, 0};
 
+bool is_paged()
+{
+    return !rig_on("hip") || std::getenv("MOORAGE_POLICY") != nullptr;
+}
+
 size_t physical()
 {
     return mr_sim_count(rig.sim).physical[0];
@@ -82,9 +87,9 @@ void check_history()
     for (const Entry &entry : heap->history().entries(0)) {
         uintptr_t last = (entry.address + entry.size - 1) / MIB;
         for (uintptr_t unit = entry.address / MIB; unit <= last; unit++) {
-            if (entry.action == Action::SEGMENT_MAP)
+            if (entry.action == Action::SEGMENT_MAP || entry.action == Action::SEGMENT_ALLOC)
                 assert_true(mapped.insert(unit).second);
-            else if (entry.action == Action::SEGMENT_UNMAP)
+            else if (entry.action == Action::SEGMENT_UNMAP || entry.action == Action::SEGMENT_FREE)
                 assert_int_equal(mapped.erase(unit), 1);
             else
                 assert_int_equal(mapped.count(unit), 1);
@@ -134,7 +139,9 @@ void follow_a_random_program(bool with_history)
         assert_int_equal(counted.live[ALL].rounded.peak, peak);
         assert_int_equal(counted.live[SMALL].blocks.current, small);
         assert_int_equal(counted.held[ALL].reserved.current, physical());
-        assert_int_equal(counted.held[ALL].reserved.peak, mr_sim_count(rig.sim).peak_physical[0]);
+        // With no event for a whole device, the library waits by allocating and freeing one byte.
+        assert_in_range(mr_sim_count(rig.sim).peak_physical[0] - counted.held[ALL].reserved.peak, 0,
+                        RIG_NEVER_WAITS ? 0 : 1);
         assert_int_equal(counted.live[ALL].blocks.removed, frees);
         assert_int_equal(client_use().bytes, requested.current);
         assert_int_equal(client_use().peak, requested.peak);
@@ -477,6 +484,7 @@ void a_tensor_dropped_during_a_capture_lets_go_of_its_sender(void ** /*state*/)
 
 void peers_are_granted_unasked_only_beside_another_library(void ** /*state*/)
 {
+    skip_unless(is_paged());
     moor_client *other = nullptr;
     assert_false(heap->maps_pages());
     assert_false(mr_sim_may_use(rig.sim, 1, number(heap->allocate(MIB, DEFAULT))));
@@ -515,20 +523,45 @@ void a_pool_that_cannot_be_made_leaves_nothing_behind(void ** /*state*/)
     assert_int_equal(pools.uses(GRAPHS), 1);
 }
 
+void a_block_can_be_annotated_and_put_back_at_its_address(void ** /*state*/)
+{
+    History::Settings settings;
+    settings.enabled = true;
+    heap->configure_history(settings, true);
+    char *block = static_cast<char *>(written(MIB, DEFAULT, 1));
+    heap->annotate(block, "note");
+    Entry noted = heap->history().entries(0).back();
+    assert_true(noted.action == Action::ANNOTATE && noted.address == number(block));
+    assert_string_equal(noted.metadata.c_str(), "note");
+    assert_int_not_equal(status_of([&] { heap->allocate_at(block, MIB, DEFAULT); }), MOOR_OK);
+    heap->free(block);
+    assert_int_equal(status_of([&] { heap->annotate(block, ""); }), MOOR_ERR_UNKNOWN_POINTER);
+    assert_int_equal(status_of([&] { heap->allocate_at(block + 256, 1, DEFAULT); }),
+                     MOOR_ERR_INVALID);
+    heap->allocate_at(block + 512, 1000, DEFAULT);
+    assert_int_equal(heap->free(block + 512).requested, 1000);
+}
+
 void blocks_and_graphs_sleep_with_the_threads_tag(void ** /*state*/)
 {
+    skip_unless(is_paged());
     Stream stream = new_stream();
-    Pools::set_thread_tag("weights");
+    Tags::open(1, "weights");
+    scopes = {1, 2};
     void *weights = written(2 * MIB, stream, 1);
     std::thread([] { written(4 * MIB, DEFAULT, 2); }).join();
     mr_sim_graph *graph = capture({stream}, [&] {
         expect(stream, weights, 2 * MIB, 1);
         heap->free(written(2 * MIB, stream, 3));
     });
-    Pools::set_thread_tag("other");
+    Tags::open(2, "other");
     assert_int_equal(status_of([] { heap->pools(0).begin_route(GRAPHS, nullptr); }),
                      MOOR_ERR_INVALID);
-    Pools::set_thread_tag(nullptr);
+    Tags::close(2);
+    heap->free(written(64 * MIB, stream, 4));
+    Tags::close(1);
+    heap->empty_cache({});
+    assert_true(physical() < 32 * MIB);
     assert_ok(moor_sleep(context, "weights", 0));
     assert_int_equal(physical(), 4 * MIB);
     assert_int_equal(heap->statistics(0).held[ALL].reserved.current, 4 * MIB);
@@ -711,6 +744,7 @@ int main()
         CASE(a_tensor_dropped_during_a_capture_lets_go_of_its_sender),
         CASE(peers_are_granted_unasked_only_beside_another_library),
         CASE(a_pool_that_cannot_be_made_leaves_nothing_behind),
+        CASE(a_block_can_be_annotated_and_put_back_at_its_address),
         CASE(blocks_and_graphs_sleep_with_the_threads_tag),
         CASE(pinned_blocks_wait_for_their_streams),
         CASE(pinned_blocks_are_aligned_for_direct_io),

@@ -2,9 +2,6 @@
 
 #include "../core/nccl.h"
 
-#include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAGuard.h>
-
 #include <pthread.h>
 
 #include <cstring>
@@ -104,7 +101,8 @@ bool has_gil()
 }
 
 Process::Process(moor_context *context)
-    : heap(context, {current_stream, capturing, wait, collect, copy, follow, await_lock},
+    : heap(context,
+           {current_stream, capturing, wait, collect, copy, follow, await_lock, thread_scopes},
            offloading),
       pinned(heap)
 {
@@ -121,8 +119,10 @@ Process &start_process()
         moor_context *context = nullptr;
         check(moor_context_default(&context));
         const char *backend = moor_backend_name(context);
-        TORCH_CHECK(std::strcmp(backend, "cuda") == 0,
-                    "PyTorch needs Moorage's cuda backend, but this process has ", backend);
+        TORCH_CHECK(std::strcmp(backend, MOORAGE_TORCH_BACKEND) == 0,
+                    "PyTorch needs Moorage's " MOORAGE_TORCH_BACKEND
+                    " backend, but this process has ",
+                    backend);
         TORCH_CHECK(pthread_atfork(nullptr, nullptr, after_fork) == 0, "out of host memory");
         started_process = new Process(context);
     }
