@@ -220,6 +220,9 @@ static moor_status meter_stream_wait(mr_backend *backend, int device, void *stre
     X(moor_status, gather, \
       (int device, void *stream, uintptr_t table, size_t count, unsigned width), \
       device, stream, table, count, width) \
+    X(moor_status, gather_blocks, \
+      (int device, void *stream, const mr_block_launch *launch, unsigned width), \
+      device, stream, launch, width) \
     X(moor_status, stream_create, (int device, void **stream), device, stream) \
     X(moor_status, stream_destroy, (int device, void *stream), device, stream) \
     X(moor_status, stream_identify, (int device, void *stream, uint64_t *id, uint64_t *capture), \

@@ -23,6 +23,7 @@ typedef struct player {
     bool trial;
     const replay_observer *observer;
     replay_result *result;
+    moor_pool *pools[TRACE_MAX_PLACES]; /* of the result's places */
 } player;
 
 static double now(void)
@@ -183,13 +184,12 @@ static moor_status run_pass(player *p, double *seconds)
 }
 
 /* Several traces may share a pool. Its row has the largest of their peaks. */
-static moor_status count_place(player *p, moor_pool **pools, moor_pool *pool,
-                               const trace_place *place)
+static moor_status count_place(player *p, moor_pool *pool, const trace_place *place)
 {
     replay_result *result = p->result;
     moor_stats stats = MOOR_STATS_INIT;
     size_t at = 0;
-    while (at < result->place_count && pools[at] != pool)
+    while (at < result->place_count && p->pools[at] != pool)
         at++;
     replay_place *row = &result->places[at];
     uint64_t peak = replay_peak_of(place);
@@ -198,10 +198,9 @@ static moor_status count_place(player *p, moor_pool **pools, moor_pool *pool,
     if (at < result->place_count)
         return MOOR_OK;
     MR_TRY(moor_pool_stats(pool, &stats));
-    pools[result->place_count++] = pool;
+    p->pools[result->place_count++] = pool;
     *row = (replay_place){.place = *place, .peak_reserved = stats.peak_reserved};
     row->place.peak_live_bytes = peak;
-    result->peak_spilled += stats.peak_spilled;
     result->pages_moved += stats.pages_moved;
     result->limit = mr_max(result->limit, stats.limit);
     /* The backend counts only device memory. */
@@ -212,11 +211,9 @@ static moor_status count_place(player *p, moor_pool **pools, moor_pool *pool,
 
 static moor_status count_places(player *p)
 {
-    moor_pool *pools[TRACE_MAX_PLACES] = {0};
     for (size_t i = 0; i < p->trace_count; i++) {
         for (uint32_t place = 0; place < p->traces[i].place_count; place++)
-            MR_TRY(
-                count_place(p, pools, p->all_handles[i].pools[place], &p->traces[i].places[place]));
+            MR_TRY(count_place(p, p->all_handles[i].pools[place], &p->traces[i].places[place]));
     }
     return MOOR_OK;
 }
@@ -279,7 +276,15 @@ static moor_status run_all(player *p)
     MR_TRY(run_cold(p));
     if (p->target->late_limit != 0)
         MR_TRY(set_late_limit(p));
-    return p->observer != NULL && p->observer->one_pass ? MOOR_OK : run_warm(p);
+    if (p->observer == NULL || !p->observer->one_pass)
+        MR_TRY(run_warm(p));
+    /* Over all passes, as the verdict is. */
+    for (size_t i = 0; i < p->result->place_count; i++) {
+        moor_stats stats = MOOR_STATS_INIT;
+        MR_TRY(moor_pool_stats(p->pools[i], &stats));
+        p->result->peak_spilled += stats.peak_spilled;
+    }
+    return MOOR_OK;
 }
 
 static void count_skipped(const trace *played, replay_result *result)

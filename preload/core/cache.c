@@ -27,9 +27,9 @@ bool pre_cache_release(void)
     return released;
 }
 
-/* Other processes cannot ask for the cache, so it has a bound. That doubles whenever the program
- * takes again what was given back, so that a loop settles. A library that shares the heap keeps its
- * own cache in it, and trims it by its own rules. */
+/* Other processes cannot ask for the cache or its pages in RAM, so it has a bound. That doubles
+ * whenever the program takes again what was given back, so that a loop settles. A library that
+ * shares the heap keeps its own cache in it, and trims it by its own rules. */
 void pre_cache_bound(pre_device *device)
 {
     if (device->state == PRE_RETIRED)
@@ -38,16 +38,18 @@ void pre_cache_bound(pre_device *device)
         return;
     moor_stats stats = pre_stats(device->heap);
     size_t bound = device->cache_bound;
-    if (stats.cached <= bound || stats.reserved <= device->release_threshold || pre_capturing() ||
-        pre_device_shared(device))
+    size_t held = stats.reserved + stats.spilled;
+    if (stats.cached + stats.spilled - stats.spilled_live <= bound ||
+        held <= device->release_threshold || pre_capturing() || pre_device_shared(device))
         return;
     size_t last = device->trimmed_to;
-    if (last != 0 && stats.reserved > last + bound / 2) {
+    if (last != 0 && held > last + bound / 2) {
         bound *= 2;
         device->cache_bound = bound;
     }
     (void)moor_pool_trim(device->heap, bound);
-    device->trimmed_to = pre_stats(device->heap).reserved + 1;
+    stats = pre_stats(device->heap);
+    device->trimmed_to = stats.reserved + stats.spilled + 1;
 }
 
 /* A library that shares the heap reports the cache as its own, and its users add the two. */

@@ -2,6 +2,7 @@
 
 #include "preload/core/callers.h"
 #include "preload/core/process.h"
+#include "preload/core/report.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -100,6 +101,7 @@ static const char *prepare(pre_device *device)
     const char *check = getenv("MOORAGE_CHECK");
     device->checked = check != NULL && *check == '1';
     device->recorded = getenv("MOORAGE_TRACE") != NULL;
+    device->spills = pre_stats(device->heap).spill_limit != 0;
     device->limited = getenv("MOORAGE_LIMIT") != NULL;
     device->cache_bound = capacity / CACHE_DIVISOR;
     return NULL;
@@ -115,6 +117,9 @@ bool pre_device_open(pre_device *device)
         const char *obstacle = prepare(device);
         if (obstacle != NULL)
             device->refusal = strdup(obstacle);
+        /* The user may count on a setting, such as the limit, that now does nothing. */
+        if (obstacle != NULL && pre_process_obstacle() == NULL)
+            pre_say("device %d is left to the driver: %s", device->index, obstacle);
         device->state = obstacle == NULL ? PRE_OPEN : PRE_REFUSED;
     }
     (void)pthread_mutex_unlock(&pre_lock);

@@ -28,6 +28,7 @@ typedef struct pre_device {
     bool paged;
     bool checked;  /* MOORAGE_CHECK fills new and freed memory with its own bytes */
     bool recorded; /* under MOORAGE_TRACE */
+    bool spills;   /* under MOORAGE_SPILL */
     bool limited;  /* by MOORAGE_LIMIT; any other limit is its setter's own */
 
     const char *refusal; /* set before the state is PRE_REFUSED, if there is memory */
@@ -44,6 +45,8 @@ typedef struct pre_device {
     atomic_bool plain;     /* it may have served a plain block from pages */
     void *default_pool;    /* NULL if the device has none; set as `heap` is, and so is the next */
     bool reachable;        /* by every other device */
+    atomic_uint chances;   /* to unspill, that it has passed up of `pause` */
+    atomic_uint pause;
 
     /* The stream-ordered blocks, for the default pool's attributes. */
     _Alignas(64) atomic_size_t ordered_bytes;

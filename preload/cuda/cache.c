@@ -1,12 +1,17 @@
 #include "preload/cuda/cache.h"
 
+#include "preload/cuda/unspill.h"
+
 #include <stdlib.h>
 
 /* The driver's pools give memory back when the program synchronises. */
 static mr_cu_result synchronised(mr_cu_result result, pre_device *device)
 {
-    if (result == MR_CU_SUCCESS && device != NULL && device->ordered)
-        pre_cache_bound(device);
+    if (result != MR_CU_SUCCESS || device == NULL || !device->ordered)
+        return result;
+    if (pre_device_count == 1)
+        pre_unspill(device);
+    pre_cache_bound(device);
     return result;
 }
 

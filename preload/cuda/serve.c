@@ -4,6 +4,7 @@
 #include "preload/cuda/peers.h"
 #include "preload/cuda/pools.h"
 #include "preload/cuda/streams.h"
+#include "preload/cuda/unspill.h"
 
 static const char *why_not_open(void)
 {
@@ -60,5 +61,8 @@ mr_cu_result pre_free_waiting(const pre_block *block)
     mr_cu_result result = pre_wait_for_users(block->device);
     if (result != MR_CU_SUCCESS)
         return result;
-    return pre_block_free_unused(block) ? MR_CU_SUCCESS : MR_CU_INVALID_VALUE;
+    if (!pre_block_free_unused(block))
+        return MR_CU_INVALID_VALUE;
+    pre_unspill(block->device);
+    return MR_CU_SUCCESS;
 }

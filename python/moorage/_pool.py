@@ -118,9 +118,9 @@ class Pool(Resource):
         """Bounds the bytes reserved; None lifts the limit."""
         _native.pool_set_limit(self._handle, bound(limit))
 
-    def set_spill(self, limit: int) -> None:
-        """Lets so many bytes of RAM hold what the device has no room for; 0 forbids more."""
-        _native.pool_set_spill(self._handle, limit)
+    def set_spill(self, limit: int | None) -> None:
+        """Lets so many bytes of RAM hold what the device has no room for; None forbids more."""
+        _native.pool_set_spill(self._handle, limit or 0)
 
     def unspill(self) -> None:
         """Waits for the device, and moves what lies in RAM to it. No other thread may use the pool

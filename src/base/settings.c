@@ -132,5 +132,8 @@ moor_status mr_settings_read(const moor_options *options, mr_settings *settings)
             return mr_fail(MOOR_ERR_INVALID, "%s is \"%.80s\"; expected %s", variables[i].name,
                            text, variables[i].expected);
     }
+    if (settings->spill != 0 && settings->policy == MOOR_POLICY_SEGMENTED)
+        return mr_fail(MOOR_ERR_UNSUPPORTED,
+                       "MOORAGE_SPILL needs paged pools, and MOORAGE_POLICY is segmented");
     return MOOR_OK;
 }

@@ -129,6 +129,8 @@ static void ring(mr_copy_workers *copy_workers)
 static void *work(void *argument)
 {
     mr_copy_workers *copy_workers = argument;
+    /* The preload knows by this that the thread is not the program's. */
+    (void)pthread_setname_np(pthread_self(), "moor-copy");
     for (;;) {
         uint32_t heard = MR_LOAD(copy_workers->bell);
         if (MR_LOAD(copy_workers->stopping))

@@ -186,7 +186,9 @@ static moor_status out_of_memory(const mr_request *request, const char *cause)
         MR_BYTES(request->asked), request->asked, mr_kind_name(heap->kind),
         mr_heap_device_index(heap), cause, MR_BYTES(stats.rounded), stats.blocks,
         MR_BYTES(stats.cached), MR_BYTES(stats.pending),
-        could_spill ? "; with MOORAGE_SPILL=SIZE, what does not fit would go to RAM" : "");
+        could_spill ? "; with MOORAGE_SPILL=SIZE for a default pool, or moor_pool_set_spill, what "
+                      "does not fit would go to RAM"
+                    : "");
 }
 
 /* The write may block, so no lock is held. Nor is stderr's taken, which the program may hold. */

@@ -343,6 +343,9 @@ static void a_replay_says_how_much_would_lie_in_ram(void **state)
     run_on(input, STAND_IN MOORAGE "replay - --backend cuda --limit 768MiB --spill 1GiB", 0);
     assert_contains(out, "peak reserved       768.00 MiB\npeak in RAM         256.00 MiB\n");
     run_on(input, JSON_ON_SIM "- --card 768MiB --spill 128MiB", 1);
+    run_on(input, JSON_ON_SIM "- --late-limit 768MiB --spill 1GiB", 0);
+    assert_int_equal(member("peak_spilled_bytes"), 256 * MR_MIB);
+    run("MOORAGE_POLICY=segmented " RUN "--spill 1GiB true", 2);
     run_on(input, JSON_ON_SIM "- --spill lots", 2);
 }
 

@@ -494,6 +494,40 @@ static void what_passes_the_limit_spills(void **state)
     assert_int_equal(cuMemAlloc_v2(&block, 32 * MR_MIB), MR_CU_OUT_OF_MEMORY);
 }
 
+static void *wait_at(void *barrier)
+{
+    (void)pthread_barrier_wait(barrier);
+    return NULL;
+}
+
+static void a_block_returns_where_no_other_thread_could_use_it_and_ram_goes_back(void **state)
+{
+    pthread_t thread;
+    pthread_barrier_t barrier;
+    unsigned char byte = 0;
+    assert_int_equal(setenv("MOORAGE_SPILL", "2GiB", 1), 0);
+    (void)start(state);
+    mr_cu_address large = plain(CAPACITY);
+    mr_cu_address kept = plain(MR_GIB);
+    soil(kept, MR_GIB);
+    assert_int_equal(pthread_barrier_init(&barrier, NULL, 2), 0);
+    assert_int_equal(pthread_create(&thread, NULL, wait_at, &barrier), 0);
+    OK(cuMemFree_v2(large));
+    assert_int_equal(mr_sim_count(sim).ram_pages, MR_GIB);
+    (void)wait_at(&barrier);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    for (int round = 0; round < 100; round++)
+        OK(cuMemFree_v2(plain(100)));
+    assert_int_equal(mr_sim_count(sim).ram_pages, 0);
+    OK(cuMemcpyDtoH_v2(&byte, kept + MR_GIB - 1, 1));
+    assert_int_equal(byte, 0xab);
+
+    large = plain(CAPACITY);
+    assert_int_not_equal(mr_sim_count(sim).ram_pages, 0);
+    OK(cuMemFree_v2(large));
+    assert_int_equal(mr_sim_count(sim).ram_pages, 0);
+}
+
 /* ---- Captures and contexts ---- */
 
 static void during_a_capture_the_driver_decides(void **state)
@@ -888,8 +922,9 @@ static void the_line_goes_into_no_file_of_data_and_kills_no_program(void **state
 static void run_out_twice(void)
 {
     mr_cu_address block;
-    must(start(NULL) == 0 && cuMemAlloc_v2(&block, 2 * CAPACITY) == MR_CU_OUT_OF_MEMORY);
-    must(cuMemAllocAsync(&block, 2 * CAPACITY, NULL) != 0);
+    size_t size = getenv("MOORAGE_LIMIT") != NULL ? CAPACITY : 2 * CAPACITY;
+    must(start(NULL) == 0 && cuMemAlloc_v2(&block, size) == MR_CU_OUT_OF_MEMORY);
+    must(cuMemAllocAsync(&block, size, NULL) != 0);
     exit(0);
 }
 
@@ -1022,6 +1057,8 @@ int main(void)
         TEST(the_cache_is_bounded_until_a_loop_needs_it),
         cmocka_unit_test_teardown(the_limit_holds, judge),
         cmocka_unit_test_teardown(what_passes_the_limit_spills, judge),
+        cmocka_unit_test_teardown(
+            a_block_returns_where_no_other_thread_could_use_it_and_ram_goes_back, judge),
         LIMITED(during_a_capture_the_driver_decides),
         TEST(another_context_is_left_to_the_driver),
         LIMITED(a_second_device_reaches_every_plain_block_and_a_free_waits_for_it),

@@ -28,13 +28,13 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def start(program, *options, python=sys.executable, first=START, **pipes):
+def start(program, *options, python=sys.executable, first=START, preload=False, **pipes):
     with open("job.py", "w", encoding="utf-8") as file:  # noqa: PTH123
         file.write(first + textwrap.dedent(program).lstrip("\n"))
     command = [
         MOORAGE,
         "run",
-        "--no-preload",
+        *([] if preload else ["--no-preload"]),
         "--report",
         "m.html",
         *options,
@@ -266,7 +266,6 @@ def test_each_python_has_its_lines(minor):
 def test_under_the_preload_a_block_is_named_after_its_library(monkeypatch):
     monkeypatch.setenv("MOORAGE_BACKEND", "cuda")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(rig.BUILD / "tests/backend/cuda_stand_in"))
-    monkeypatch.setenv("LD_PRELOAD", str(rig.BUILD / "libmoorage-preload.so"))
     program = """
         from ctypes import CDLL, byref, c_size_t, c_void_p
         driver, context = CDLL("libcuda.so.1"), c_void_p()
@@ -274,4 +273,5 @@ def test_under_the_preload_a_block_is_named_after_its_library(monkeypatch):
         assert driver.cuCtxPushCurrent_v2(context) == 0
         assert driver.cuMemAlloc_v2(byref(c_void_p()), c_size_t(64 << 20)) == 0
     """
-    assert re.search(r"64.00 MiB \S+ 1 block (libffi|_ctypes)", finish(start(program, first="")))
+    said = finish(start(program, first="", preload=True))
+    assert re.search(r"64.00 MiB \S+ 1 block (libffi|_ctypes)", said)

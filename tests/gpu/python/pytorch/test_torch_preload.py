@@ -52,6 +52,22 @@ loaded = load_file(sys.argv[1], "cuda")
 assert all(loaded[key].is_cuda and torch.equal(loaded[key], saved[key].cuda()) for key in saved)
 """
 
+ONE_THREAD = """
+import moorage
+from ctypes import CDLL, byref, c_size_t, c_ubyte, c_void_p
+
+driver, context, byte = CDLL("libcuda.so.1"), c_void_p(), c_ubyte()
+assert driver.cuInit(0) == driver.cuDevicePrimaryCtxRetain(byref(context), 0) == 0
+assert driver.cuCtxPushCurrent_v2(context) == 0
+large, kept, size = c_void_p(), c_void_p(), c_size_t(256 << 20)
+assert driver.cuMemAlloc_v2(byref(large), size) == driver.cuMemAlloc_v2(byref(kept), size) == 0
+assert driver.cuMemsetD8_v2(kept, 7, size) == 0
+pool = moorage.default_context().pool()
+assert pool.stats().spilled_live == size.value
+assert driver.cuMemFree_v2(large) == 0 and pool.stats().spilled == 0
+assert driver.cuMemcpyDtoH_v2(byref(byte), kept, c_size_t(1)) == 0 and byte.value == 7
+"""
+
 
 def under_moorage_run(program, *options, arguments=(), **settings):
     command = ["-m", "moorage", "run", *options, "--", sys.executable, "-c", program, *arguments]
@@ -87,3 +103,7 @@ def test_libraries_are_reached_with_the_adapter_and_without_a_compiler(tmp_path)
 @pytest.mark.skipif(not importlib.util.find_spec("safetensors"), reason="needs safetensors")
 def test_the_large_tensors_of_a_checkpoint_are_staged(tmp_path):
     assert "; 4 copies" in under_moorage_run(CHECKPOINT, arguments=[str(tmp_path / "weights")])
+
+
+def test_the_drivers_threads_do_not_keep_a_block_in_ram():
+    under_moorage_run(ONE_THREAD, "--spill", "1GiB", MOORAGE_LIMIT="256MiB")
