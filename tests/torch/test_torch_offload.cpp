@@ -215,6 +215,26 @@ void what_the_program_holds_stays_and_pages_catch_the_rest(void ** /*state*/)
     assert_in_range(report.room, 29 * LAYER, 30 * LAYER);
 }
 
+// Its copy would not wait for that stream.
+void what_another_stream_has_used_stays(void ** /*state*/)
+{
+    open_card();
+    train(50);
+    Stream other = new_stream();
+    Tensor changed = computed();
+    Graph graph;
+    graph.emplace_back(changed);
+    follow(other, DEFAULT);
+    changed->tag = ++tags;
+    assert_ok(mr_sim_write(rig.sim, 0, other.native, number(changed->block), LAYER, changed->tag));
+    heap->use(changed->block, other);
+    changed = nullptr;
+    graph.splice(graph.end(), forward(49));
+    assert_false(graph.front().away());
+    follow(DEFAULT, other);
+    backward(graph);
+}
+
 void the_setting_bounds_the_copies_too(void ** /*state*/)
 {
     open_card(8 * LAYER);
@@ -306,6 +326,7 @@ int main()
         CASE(only_the_shortage_leaves_and_it_returns_ahead_of_its_use),
         CASE(a_longer_batch_is_foreseen_and_the_next_step_moves_nothing),
         CASE(what_the_program_holds_stays_and_pages_catch_the_rest),
+        CASE(what_another_stream_has_used_stays),
         CASE(the_setting_bounds_the_copies_too),
         CASE(pytorch_gives_up_what_it_can_before_anything_spills),
         CASE(all_returns_and_stays_for_a_capture),

@@ -20,10 +20,11 @@ struct Block {
     moor_stream *stream;
     Pool *pool; // NULL for the device's own
     size_t requested : 48;
-    size_t device : 13;
+    size_t device : 12;
     size_t borrowed : 1; // its stream is not PyTorch's, and may be gone by the free
     size_t noted : 1;    // there is more about it in the history, or among the foreign uses
     size_t in_ram : 1;   // it has asked for that
+    size_t shared : 1;   // another stream has used it; kept only on a device that offloads
 };
 
 // For sections of some nanoseconds, where a mutex would double the cost.
@@ -90,6 +91,13 @@ class Blocks
         std::lock_guard<SpinLock> hold(lock_);
         Block &block = slots_[find(address)];
         block.noted = block.address != nullptr;
+    }
+
+    void share(const void *address)
+    {
+        std::lock_guard<SpinLock> hold(lock_);
+        Block &block = slots_[find(address)];
+        block.shared = block.address != nullptr;
     }
 
     size_t allocated(int device)

@@ -110,7 +110,7 @@ void *Heap::allocate_in_general(size_t size, Stream stream, moor_status tried)
     if (size > LARGEST_REQUEST)
         throw Error(MOOR_ERR_OUT_OF_MEMORY, "no device has that much");
     Device &device = open(stream.device);
-    Block block{nullptr, nullptr, nullptr, size, size_t(stream.device), 0, 0, 0};
+    Block block{nullptr, nullptr, nullptr, size, size_t(stream.device), 0, 0, 0, 0};
     PoolHold pool = tried == MOOR_OK ? device.pools.choose(stream.native) : nullptr;
     block.stream = stream_for(pool.get(), stream);
     block.borrowed = !stream.pooled && Streams::is_borrowed(block.stream);
@@ -265,6 +265,9 @@ void Heap::use(void *address, const Stream &stream)
     Block block = blocks_.get(address);
     if (block.address == nullptr)
         throw Error(MOOR_ERR_UNKNOWN_POINTER, "record_stream on memory that is not allocated");
+    if (offload(block.device) != nullptr &&
+        (stream.device != block.device || stream.native != moor_stream_native(block.stream)))
+        blocks_.share(address);
     if (!streams_.needs_follower(stream, block.device)) {
         if (moor_stream *resolved = stream_for(block.pool, stream); resolved != block.stream)
             check(moor_use(context_, address, resolved));

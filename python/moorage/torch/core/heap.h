@@ -48,7 +48,7 @@ class Heap
         moor_status status = moor_alloc(device->pool, rounded(size), known, &address);
         if (status != MOOR_OK || !is_aligned(address))
             return retry(size, stream, status, address);
-        blocks_.add({address, known, nullptr, size, size_t(stream.device), 0, 0, 0});
+        blocks_.add({address, known, nullptr, size, size_t(stream.device), 0, 0, 0, 0});
         return address;
     }
 

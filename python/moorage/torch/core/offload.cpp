@@ -103,7 +103,7 @@ bool Offload::send(Activation &activation)
             return true;
     }
     Block block = heap_.find(address);
-    if (block.address == nullptr || block.pool != nullptr || block.in_ram ||
+    if (block.address == nullptr || block.pool != nullptr || block.in_ram || block.shared ||
         block.stream != heap_.streams().resolve(activation.stream) ||
         runtime_.capturing(activation.stream.native))
         return true;
@@ -181,7 +181,7 @@ void Offload::before_allocation(size_t size)
     if (!short_.load(std::memory_order_relaxed)) {
         if (capacity_ == 0)
             reconsider();
-        watching_.store(2 * live() > capacity_, std::memory_order_relaxed);
+        half_full_.store(2 * live() > capacity_, std::memory_order_relaxed);
         return;
     }
     Hold held = hold();
@@ -195,7 +195,7 @@ void Offload::before_allocation(size_t size)
 bool Offload::make_way(size_t size)
 {
     Hold held = hold();
-    watching_ = short_ = true;
+    short_ = true;
     largest_ = std::max(largest_, signed_size(size));
     measure();
     if (make_room(size))

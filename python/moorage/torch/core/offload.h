@@ -66,7 +66,7 @@ class Offload
     // Whether saves are worth telling of. Those of a job with plenty of room are not.
     bool watching() const
     {
-        return watching_.load(std::memory_order_relaxed);
+        return has_been_short() || half_full_.load(std::memory_order_relaxed);
     }
 
     bool has_been_short() const
@@ -119,7 +119,7 @@ class Offload
     Runtime runtime_;
     int device_;
     moor_pool *pool_ = nullptr;
-    std::atomic<bool> watching_{false};
+    std::atomic<bool> half_full_{false};
     std::atomic<bool> short_{false};   // an allocation has ever failed
     std::atomic<int64_t> capacity_{0}; // what the device can give PyTorch; 0 until measured
     std::atomic<int64_t> in_ram_{0};
