@@ -164,9 +164,31 @@ FUNCTION(pool_stats)
         FIGURE(spilled_live), FIGURE(peak_spilled), FIGURE(spill_limit));
 }
 
-/* Whether the innermost frame of each other thread runs one of those code objects; -1 on failure.
+/* -1 on failure, as in the next two. */
+static int runs(PyObject *frame, PyObject *codes)
+{
+    PyObject *code = (PyObject *)PyFrame_GetCode((PyFrameObject *)frame);
+    int found = PySequence_Contains(codes, code);
+    Py_DECREF(code);
+    return found;
+}
+
+static int is_under(PyObject *frame, PyObject *codes)
+{
+    int found = 0;
+    Py_INCREF(frame);
+    while (frame != NULL && frame != Py_None && (found = runs(frame, codes)) == 0) {
+        PyObject *caller = PyObject_GetAttrString(frame, "f_back");
+        Py_DECREF(frame);
+        frame = caller;
+    }
+    Py_XDECREF(frame);
+    return frame != NULL ? found : -1;
+}
+
+/* Whether the innermost frame of each other thread runs one of `codes`, and no frame one of `busy`.
  * No Python code runs meanwhile, not even a collection, so the answer holds until the GIL goes. */
-static int others_are_in(PyObject *codes)
+static int others_are_in(PyObject *codes, PyObject *busy)
 {
     int collecting = PyGC_Disable();
     PyObject *list_frames = PySys_GetObject("_current_frames");
@@ -174,11 +196,8 @@ static int others_are_in(PyObject *codes)
     PyObject *thread, *frame;
     int inside = frames != NULL;
     for (Py_ssize_t at = 0; inside == 1 && PyDict_Next(frames, &at, &thread, &frame);) {
-        if (PyLong_AsUnsignedLong(thread) == PyThread_get_thread_ident())
-            continue;
-        PyObject *code = (PyObject *)PyFrame_GetCode((PyFrameObject *)frame);
-        inside = PySequence_Contains(codes, code);
-        Py_DECREF(code);
+        if (PyLong_AsUnsignedLong(thread) != PyThread_get_thread_ident())
+            inside = runs(frame, codes) == 1 && is_under(frame, busy) == 0;
     }
     Py_XDECREF(frames);
     if (collecting)
@@ -188,8 +207,8 @@ static int others_are_in(PyObject *codes)
 
 FUNCTION(others_are_in)
 {
-    PyObject *codes;
-    int inside = PyArg_ParseTuple(args, "O", &codes) ? others_are_in(codes) : -1;
+    PyObject *codes, *busy;
+    int inside = PyArg_ParseTuple(args, "OO", &codes, &busy) ? others_are_in(codes, busy) : -1;
     return inside >= 0 ? PyBool_FromLong(inside) : NULL;
 }
 
@@ -197,9 +216,10 @@ FUNCTION(others_are_in)
 FUNCTION(pool_unspill_alone)
 {
     handle *pool;
-    PyObject *codes;
-    int inside =
-        PyArg_ParseTuple(args, "O&O", as_handle, &pool, &codes) ? others_are_in(codes) : -1;
+    PyObject *codes, *busy;
+    int inside = PyArg_ParseTuple(args, "O&OO", as_handle, &pool, &codes, &busy)
+                     ? others_are_in(codes, busy)
+                     : -1;
     moor_status status = inside == 1 ? moor_pool_unspill(pool->held.object) : MOOR_OK;
     if (status != MOOR_OK && status != MOOR_ERR_OUT_OF_MEMORY && status != MOOR_ERR_BUSY)
         return fail(status);

@@ -79,10 +79,10 @@ def test_a_return_between_steps_needs_all_other_threads_to_be_waiting():
         jobs, running = queue.Queue(), threading.Lock()
         running.acquire()
         threading.Thread(target=lambda: (running.acquire(), jobs.get()), daemon=True).start()
-        assert not _native.pool_unspill_alone(pool._handle, WAITING)
+        assert not _native.pool_unspill_alone(pool._handle, WAITING, frozenset())
         assert pool.stats().spilled_live == 2 << 20
         running.release()
-        while not _native.pool_unspill_alone(pool._handle, WAITING):
+        while not _native.pool_unspill_alone(pool._handle, WAITING, frozenset()):
             time.sleep(0.001)
         assert pool.stats().spilled == 0
     """)

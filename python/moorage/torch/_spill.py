@@ -75,7 +75,9 @@ class Steps:
     def _short_devices(self) -> list[int]:
         bits = ctypes.c_uint64()
         self.call("short_devices", ctypes.byref(bits))
-        if not bits.value or self.torch.cuda.is_current_stream_capturing():
+        cuda = self.torch.cuda
+        # A child of fork inherits the bits, and cannot use CUDA.
+        if not bits.value or not cuda.is_initialized() or cuda.is_current_stream_capturing():
             return []
         return [index for index in range(bits.value.bit_length()) if bits.value >> index & 1]
 
@@ -103,7 +105,8 @@ class Steps:
         alone = {"": object()}
         asked = ctypes.c_int()
         for state in optimizer.state.values():
-            for key in list(state):
+            # A checkpoint may bring entries that are of no parameter.
+            for key in list(state) if isinstance(state, dict) else ():
                 if (
                     type(state[key]) is self.torch.Tensor
                     and state[key].get_device() == index
@@ -136,8 +139,12 @@ class Steps:
             distributed.is_initialized() or distributed.rpc._is_current_rpc_agent_set()
         ):
             return False
-        if not _native.others_are_in(WAITING):
+        # While a thread is in a hook of its backward pass, autograd's own threads go on.
+        passes = self.torch.autograd.backward, self.torch.autograd.grad
+        busy = frozenset(each.__code__ for each in passes if hasattr(each, "__code__"))
+        if self.torch._C._current_graph_task_id() != -1 or not _native.others_are_in(WAITING, busy):
             return False
         # Queued work may need the GIL, which the move holds.
         self.torch.cuda.synchronize(index)
-        return _native.pool_unspill_alone(default_context().pool(device=index)._handle, WAITING)
+        pool = default_context().pool(device=index)
+        return _native.pool_unspill_alone(pool._handle, WAITING, busy)

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from isolated import MIB, holds, limit_to, run, take, torch, under
+from isolated import MIB, holds, limit_to, run, stall, take, torch, under
 
 spilling = under("moorage", MOORAGE_SPILL="4GiB", CUBLAS_WORKSPACE_CONFIG=":4096:8")
 
@@ -108,6 +108,25 @@ def changed_behind_autograds_back(model):
     loss_of(model, lambda model, x: deep(model, x, hold)).backward()
 
 
+def changed_on_another_stream(model):
+    side = torch.cuda.Stream()
+
+    def forward(model, x):
+        x = model[0](x).exp()
+        result = x * 2
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            stall()
+            x.data.mul_(0.5)
+        x.record_stream(side)
+        del x
+        return deep(model, result)
+
+    loss = loss_of(model, forward)
+    torch.cuda.current_stream().wait_stream(side)
+    loss.backward()
+
+
 def on_another_thread_and_stream(model):
     def work():
         with torch.cuda.stream(torch.cuda.Stream()):
@@ -134,6 +153,7 @@ def test_saved_activations_leave_and_the_bits_stay():
         second_order,
         after_forwards_that_end_early,
         changed_behind_autograds_back,
+        changed_on_another_stream,
         on_another_thread_and_stream,
         with_autocast,
     ):
@@ -281,10 +301,15 @@ def test_a_block_returns_between_steps_unless_a_thread_may_use_it():
     stayed = in_ram()
     done.set()
     busy.join()
+    during = []
+    on_the_host = torch.ones(8, requires_grad=True)
+    on_the_host.register_hook(lambda _: torch.cuda.empty_cache() or during.append(in_ram()))
+    on_the_host.sum().backward()
     for _ in range(4):
         optimizer.step()
     jobs.put(None)
     assert stayed >= 192 * MIB
+    assert during == [stayed]
     assert in_ram() == 0
     assert kept.data_ptr() == address
     assert holds(kept, 7)
