@@ -35,6 +35,7 @@ from harness.sections import (
     slack,
     sleep,
     spill,
+    stacks,
 )
 
 
@@ -65,6 +66,9 @@ SECTIONS = {
     "model-report": Section(models.reported, needs_gpu=True, programs=(models.PACKAGE, build.CLI)),
     "torch-moves": Section(models.moves, needs_gpu=True, programs=(models.PACKAGE,)),
     "spill": Section(spill.run, needs_gpu=True, programs=(models.PACKAGE,)),
+    "offload": Section(stacks.offload, needs_gpu=True, programs=(models.PACKAGE,)),
+    "torch-sleep": Section(stacks.sleep, needs_gpu=True, programs=(models.PACKAGE,)),
+    "lmcache": Section(stacks.lmcache, needs_gpu=True, programs=(models.PACKAGE,)),
     "busy": Section(busy.run, uses_traces=True, programs=(build.CLI,)),
     "fixed": Section(fixed.run, uses_traces=True, programs=("bench_fixed",)),
     "lookup": Section(lookup.run, programs=("bench_lookup",)),

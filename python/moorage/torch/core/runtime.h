@@ -2,6 +2,8 @@
 #ifndef MOORAGE_TORCH_CORE_RUNTIME_H
 #define MOORAGE_TORCH_CORE_RUNTIME_H
 
+#include "tags.h"
+
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -25,6 +27,8 @@ struct Runtime {
     void (*follow)(int device, void *waiter, const Marker &marker);
     // Takes a lock whose holder may need what this thread holds, the GIL.
     void (*await_lock)(std::recursive_mutex &lock);
+    // This thread's, or NULL.
+    const Scopes *(*scopes)();
 };
 
 } // namespace moorage_torch
