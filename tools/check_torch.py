@@ -124,9 +124,8 @@ def build_program(target: _build.Target, programs: Path) -> None:
     runtime = target.folder.parent.glob("nvidia/*/lib/libcudart.so*")
     needed = [*target.folder.glob("lib/libc10*.so"), *runtime, moorage.library_path()]
     libraries = [str(shutil.copy(each, folder)) for each in needed]
-    sources = [
-        each for each in _build.sources() if each.stem not in ("entry", "host_allocator", "tags")
-    ]
+    beyond_c10 = ("entry", "host_allocator", "saved_tensors", "tags")
+    sources = [each for each in _build.sources() if each.stem not in beyond_c10]
     glue = [each for each in sources if each.parent.name == "glue"]
     unit = one_unit(folder / "unit.cpp", [*glue, ROOT / "tests/torch/c10_user.cpp"])
     core = [str(each) for each in sources if each not in glue]

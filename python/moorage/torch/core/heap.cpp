@@ -236,8 +236,8 @@ void Heap::allocate_at(void *address, size_t size, const Stream &stream)
     if (address == nullptr || !is_aligned(address) || size > LARGEST_REQUEST)
         throw Error(MOOR_ERR_INVALID, "no block of that size can lie at that address");
     PoolHold pool = open(stream.device).pools.choose(stream.native);
-    Block block{address, stream_for(pool.get(), stream), nullptr, size, size_t(stream.device), 0, 0,
-                0};
+    Block block{
+        address, stream_for(pool.get(), stream), nullptr, size, size_t(stream.device), 0, 0, 0, 0};
     block.borrowed = !stream.pooled && Streams::is_borrowed(block.stream);
     revive(block, std::move(pool));
 }
