@@ -296,6 +296,7 @@ def test_the_preload_is_judged_against_the_same_program_without_it(tmp_path, mon
         return dict.fromkeys([*preload.ALLOCATIONS, *preload.WEIGHTS], 1 if preloaded else 7)
 
     monkeypatch.setattr(preload, "answer_of", answer)
+    monkeypatch.setattr(preload, "_start", lambda _: None)
     monkeypatch.setattr(preload.peers, "pytorch", dict)
     results = Results(Machine("cpu", 1, "system", "gpu", None, None))
     programs = Programs(tmp_path, preload.PROGRAMS, {})

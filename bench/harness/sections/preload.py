@@ -2,17 +2,19 @@
 
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 
 from harness import peers
 from harness.bench import Bench
 from harness.build import CLI, ROOT
 from harness.figures import median
-from harness.process import Answer, BenchError, answer_of
+from harness.process import Answer, BenchError, answer_of, output_of
 from harness.sections.models import PACKAGE
 
 PROGRAMS = ("bench_preload", PACKAGE)
 RUN_SECONDS = 240
+STARTS = 101
 
 # By the key in a program's answer: what is timed, and how many times faster it is to be.
 Targets = Mapping[str, tuple[str, float | None]]
@@ -53,8 +55,26 @@ def _compare(bench: Bench, title: str, command: Sequence[object], targets: Targe
     )
 
 
+def _start(bench: Bench) -> None:
+    ways = {"stock": ["true"], "preloaded": _under_moorage(bench, ["true"])}
+    times: dict[str, list[float]] = {way: [] for way in ways}
+    for _ in range(STARTS):
+        for way, words in ways.items():
+            begun = time.perf_counter()
+            output_of(words)
+            times[way].append((time.perf_counter() - begun) * 1e3)
+    stock, preloaded = map(median, times.values())
+    bench.results.at_most("preload, ms added to a process without a GPU", 2, preloaded - stock)
+    bench.results.table(
+        f"Preload: ms to run `true` (median of {STARTS})",
+        [*ways],
+        [[f"{stock:.2f}", f"{preloaded:.2f}"]],
+    )
+
+
 def run(bench: Bench) -> None:
     program, _ = (bench.programs.path(name) for name in PROGRAMS)
+    _start(bench)
     _compare(bench, "allocation", [program], ALLOCATIONS)
     try:
         peers.pytorch()
