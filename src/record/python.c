@@ -124,15 +124,22 @@ static uint64_t key_of(const char *code, int offset)
     return key;
 }
 
+/* An interpreter that ends first says so, and then frees the state of its other threads, though not
+ * their frames. That may happen at any moment, so a pointer in the state is good only if the
+ * interpreter still runs after it was read. */
+static const char *follow(const char *state, int offset)
+{
+    const char *found = state != NULL ? MR_LOAD(*(const char *const *)(state + offset)) : NULL;
+    return python.is_initialized() ? found : NULL;
+}
+
 size_t mr_python_frames(mr_python_frame *frames, size_t room)
 {
     const layout *at = &python.at;
-    /* An interpreter that ends first says so, and then frees the state of its other threads. */
-    const char *thread = python.is_initialized() ? python.this_thread() : NULL;
-    const char *frame = thread != NULL ? pointer_at(thread, at->frame) : NULL;
+    const char *frame = follow(python.is_initialized() ? python.this_thread() : NULL, at->frame);
     size_t count = 0;
-    if (frame != NULL && at->indirect != NONE)
-        frame = pointer_at(frame, at->indirect);
+    if (at->indirect != NONE)
+        frame = follow(frame, at->indirect);
     for (; frame != NULL && count < room; frame = pointer_at(frame, at->previous)) {
         if (at->owner != NONE && frame[at->owner] > 2)
             continue;

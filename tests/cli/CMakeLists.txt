@@ -28,6 +28,9 @@ add_dependencies(test_command moorage_cli cuda_stand_in hungry)
 target_compile_definitions(test_command PRIVATE HUNGRY_PATH="$<TARGET_FILE:hungry>"
   COMMAND_PATH="$<TARGET_FILE:moorage_cli>" STAND_IN_FOLDER="$<TARGET_FILE_DIR:cuda_stand_in>")
 
+moorage_test(test_python_frames)
+set_target_properties(test_python_frames PROPERTIES ENABLE_EXPORTS ON)
+
 moorage_test(test_top)
 add_dependencies(test_top moorage_cli)
 target_compile_definitions(test_top PRIVATE COMMAND_PATH="$<TARGET_FILE:moorage_cli>")
