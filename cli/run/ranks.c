@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -164,8 +165,12 @@ void run_ranks_attend(run_ranks *ranks, bool last_call)
 {
     for (size_t i = ranks->open.count; i-- != 0;) {
         rank *one = ranks->open.items[i];
-        if (one->writer != 0 && waitpid(one->writer, NULL, WNOHANG) == 0)
+        int status = 0;
+        if (one->writer != 0 && waitpid(one->writer, &status, WNOHANG) == 0)
             continue;
+        if (WIFSIGNALED(status))
+            cli_complain("the writing of %s was cut short: %s", one->page,
+                         strsignal(WTERMSIG(status)));
         one->writer = 0;
         if (one->recording < 0) {
             replace_copy(one, -1);

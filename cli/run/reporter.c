@@ -3,9 +3,11 @@
 #include "base/lock.h"
 #include "command.h"
 #include "run/ranks.h"
+#include "run/signals.h"
 #include "share/wire.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
@@ -40,7 +42,7 @@ static bool may_write(const char *page)
     char copy[PATH_MAX];
     struct stat info;
     if (*page == '\0' || strcmp(page, "-") == 0 || strlen(page) >= sizeof copy ||
-        (stat(page, &info) == 0 && S_ISDIR(info.st_mode))) {
+        (stat(page, &info) == 0 && !S_ISREG(info.st_mode))) {
         cli_complain("--report takes the name of a file");
         return false;
     }
@@ -98,8 +100,8 @@ static _Noreturn void end_as(int status)
     _exit(128 + WTERMSIG(status));
 }
 
-/* The terminal's keys reach the command by themselves. Once that has ended, only they cut the pages
- * short, since a launcher terminates all its ranks as soon as one has failed. */
+/* Once the command has ended, only the terminal's keys cut the pages short, since a launcher
+ * terminates all its ranks as soon as one has failed. */
 static void pass_on_signals(reporter *r)
 {
     struct signalfd_siginfo got;
@@ -108,7 +110,13 @@ static void pass_on_signals(reporter *r)
         bool typed = got.ssi_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT);
         if (r->command == 0 && typed)
             end_as(r->status);
-        if (r->command != 0 && !typed && number != SIGCHLD && (pid_t)got.ssi_pid != r->command)
+        /* A failed write raises a signal in this process's own name. */
+        if (r->command == 0 || number == SIGCHLD || (pid_t)got.ssi_pid == getpid())
+            continue;
+        /* A command such as timeout leaves the process group. */
+        bool has_it =
+            (run_signals_reached_job(number) || typed) && getpgid(r->command) == getpgrp();
+        if (!has_it && (pid_t)got.ssi_pid != r->command)
             (void)kill(r->command, number);
     }
 }
@@ -122,6 +130,7 @@ static _Noreturn void watch(reporter *r)
         pass_on_signals(r);
         if (r->command != 0 && waitpid(r->command, &r->status, WNOHANG) == r->command) {
             r->command = 0;
+            run_signals_stop();
             last_call = mr_clock_ms() + LINGER_MS;
         }
         receive_all(r);
@@ -132,18 +141,29 @@ static _Noreturn void watch(reporter *r)
     end_as(r->status);
 }
 
-bool cli_start_reporter(const char *page)
+/* The other end of a pipe should see when the command closes it. A descriptor that closes on exec
+ * is one of this process's own, in the place of a stream that was closed from the start. */
+static void leave_input_and_output(void)
 {
-    static const int passed[] = {SIGCHLD, SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
-                                 SIGUSR1, SIGUSR2, SIGALRM, SIGABRT};
+    int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+    for (int fd = STDIN_FILENO; fd <= STDOUT_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) == 0 && lseek(fd, 0, SEEK_CUR) < 0)
+            (void)dup2(nothing, fd);
+    }
+}
+
+bool cli_start_reporter(const char *page, const char *command)
+{
+    /* These act on this process as they do on the rest of its group. */
+    static const int job_control[] = {SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT};
     reporter r = {.ranks = {.page = page}};
     sigset_t taken;
     sigset_t former;
     if (!may_write(page) || (r.listener = listen_for_ranks()) < 0)
         return false;
-    (void)sigemptyset(&taken);
-    for (size_t i = 0; i < MR_COUNT(passed); i++)
-        (void)sigaddset(&taken, passed[i]);
+    (void)sigfillset(&taken);
+    for (size_t i = 0; i < MR_COUNT(job_control); i++)
+        (void)sigdelset(&taken, job_control[i]);
     (void)sigprocmask(SIG_BLOCK, &taken, &former);
     sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
     pid_t parent = getpid();
@@ -158,7 +178,8 @@ bool cli_start_reporter(const char *page)
         /* It holds up to two for each rank. */
         if (getrlimit(RLIMIT_NOFILE, &files) == 0)
             (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-        (void)signal(SIGPIPE, SIG_IGN);
+        leave_input_and_output();
+        run_signals_start(&taken, command);
         watch(&r);
     }
     /* Whoever kills the process that they started means the command. */

@@ -170,14 +170,14 @@ cli_exit cli_run(int argc, char **argv)
         return CLI_UNUSABLE;
     }
     warn_of_misspellings();
-    if (page != NULL && !cli_start_reporter(page))
-        return CLI_UNUSABLE;
     /* NCCL would register captured buffers, which it cannot do for all ranks alike on pages. */
     if (getenv("NCCL_GRAPH_REGISTER") == NULL && !cli_set_variable("NCCL_GRAPH_REGISTER", "0"))
         return CLI_UNUSABLE;
     if (getenv("MOORAGE_TRACE") != NULL && !mark_start())
         return CLI_UNUSABLE;
     if (!check_settings() || !hook(preload))
+        return CLI_UNUSABLE;
+    if (page != NULL && !cli_start_reporter(page, argv[optind]))
         return CLI_UNUSABLE;
     (void)execvp(argv[optind], argv + optind);
     int error = errno;

@@ -1,12 +1,16 @@
 """`moorage run --report` on whole programs."""
 
+import fcntl
 import os
 import re
 import shutil
 import signal
 import subprocess
 import sys
+import termios
 import textwrap
+import time
+from pathlib import Path
 
 import pytest
 import rig
@@ -28,20 +32,11 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def start(program, *options, python=sys.executable, first=START, **pipes):
+def start(program, *options, python=sys.executable, first=START, preload=False, **pipes):
     with open("job.py", "w", encoding="utf-8") as file:  # noqa: PTH123
         file.write(first + textwrap.dedent(program).lstrip("\n"))
-    command = [
-        MOORAGE,
-        "run",
-        "--no-preload",
-        "--report",
-        "m.html",
-        *options,
-        "--",
-        python,
-        "job.py",
-    ]
+    options += () if preload else ("--no-preload",)
+    command = [MOORAGE, "run", "--report", "m.html", *options, "--", python, "job.py"]
     return subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8", **pipes)
 
 
@@ -177,6 +172,91 @@ def test_signals_reach_the_program(folder):
     assert pages(folder) == ["m.html"]
 
 
+# Real-time signals queue, so a second delivery cannot merge with the first.
+COUNTS = """
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGRTMIN, signal.SIGRTMAX])
+    print(os.getpid(), file=sys.stderr)
+    signal.sigwait([signal.SIGRTMAX])
+    count = 0
+    while signal.sigtimedwait([signal.SIGRTMIN], 0):
+        count += 1
+    sys.exit(count)
+"""
+
+
+def children(process, count):
+    listing = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+    while len(found := listing.read_text().split()) < count:
+        time.sleep(0.01)
+    return list(map(int, found))
+
+
+def idle_child(process):
+    cmdline = Path(f"/proc/{children(process, 2)[1]}/cmdline")
+    while not cmdline.read_text().startswith("(signals)"):
+        time.sleep(0.01)
+    assert not re.search("moorage |--report|m.html", cmdline.read_text().replace("\0", " "))
+    return int(cmdline.parent.name)
+
+
+@pytest.mark.parametrize("target", ["process", "group", "each process", "a group that it has left"])
+def test_a_signal_arrives_once(target):
+    leave = "os.setpgid(0, 0)\n" if "left" in target else ""
+    process = start(COUNTS, first="import os, signal, sys\n" + leave, start_new_session=True)
+    job, idle = int(process.stderr.readline()), idle_child(process)
+    receivers = {"process": [process.pid], "each process": [process.pid, job, idle]}
+    for receiver in receivers.get(target, [-process.pid]):
+        os.kill(receiver, signal.SIGRTMIN)
+    process.send_signal(signal.SIGRTMAX)
+    finish(process, 1)
+    assert not Path(f"/proc/{idle}").exists()
+
+
+@pytest.mark.parametrize("leave", ["", "os.setpgid(0, 0)"])
+def test_ctrl_c_ends_the_program_and_leaves_a_page(leave):
+    keyboard, terminal = os.openpty()
+    process = start(
+        WAITS.replace("SIGTERM", "SIGINT"),
+        first=f"{START}{leave}\n",
+        stdin=terminal,
+        start_new_session=True,
+        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+    )
+    assert process.stderr.readline() == "ready\n"
+    os.write(keyboard, b"\x03")
+    assert "The whole report is in m.html" in finish(process, 7)
+    os.close(keyboard)
+    os.close(terminal)
+
+
+def test_a_pipe_ends_when_the_program_closes_it():
+    program = """
+        os.write(1, os.read(0, 9))
+        os.close(1)
+        sys.exit(int(sys.stdin.read()))
+    """
+    process = start(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    os.write(process.stdin.fileno(), b"echo")
+    assert process.stdout.read() == "echo"
+    process.stdin.write("5")
+    process.stdin.close()
+    finish(process, 5)
+
+
+def test_a_page_whose_writer_is_killed_is_named():
+    program = """
+        os.mkfifo("m.html")
+        if os.fork() == 0:
+            moorage.Context().pool().alloc(MIB)
+            os._exit(0)
+        sys.stdin.read()
+    """
+    process = start(program, stdin=subprocess.PIPE)
+    os.kill(children(process, 3)[2], signal.SIGKILL)
+    process.stdin.close()
+    assert "the writing of m.html was cut short: Killed" in finish(process)
+
+
 def test_a_recording_can_be_made_beside_it():
     assert "peaks at 1.00 MiB" in finish(start("pool.alloc(MIB)", "--trace", "t"))
     assert b"peaks at 1.00 MiB" in subprocess.check_output([MOORAGE, "report", "t", "--text"])
@@ -186,6 +266,9 @@ def test_what_cannot_be_reported_is_said(folder):
     assert "no process allocated through Moorage" in finish(start(""))
     assert "cannot write absent/m.html" in finish(start("", "--report", "absent/m.html"), 2)
     assert "takes the name of a file" in finish(start("", "--report", "."), 2)
+    os.mkfifo("pipe")
+    assert "takes the name of a file" in finish(start("", "--report", "pipe"), 2)
+    assert "no report" not in finish(start("", env={**os.environ, "MOORAGE_LIMIT": "much"}), 2)
     assert "cannot run absent" in finish(start("", python="absent"), 127)
     program = """
         import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (MIB, MIB))
@@ -266,7 +349,6 @@ def test_each_python_has_its_lines(minor):
 def test_under_the_preload_a_block_is_named_after_its_library(monkeypatch):
     monkeypatch.setenv("MOORAGE_BACKEND", "cuda")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(rig.BUILD / "tests/backend/cuda_stand_in"))
-    monkeypatch.setenv("LD_PRELOAD", str(rig.BUILD / "libmoorage-preload.so"))
     program = """
         from ctypes import CDLL, byref, c_size_t, c_void_p
         driver, context = CDLL("libcuda.so.1"), c_void_p()
@@ -274,4 +356,5 @@ def test_under_the_preload_a_block_is_named_after_its_library(monkeypatch):
         assert driver.cuCtxPushCurrent_v2(context) == 0
         assert driver.cuMemAlloc_v2(byref(c_void_p()), c_size_t(64 << 20)) == 0
     """
-    assert re.search(r"64.00 MiB \S+ 1 block (libffi|_ctypes)", finish(start(program, first="")))
+    text = finish(start(program, first="", preload=True))
+    assert re.search(r"64.00 MiB \S+ 1 block (libffi|_ctypes)", text)
