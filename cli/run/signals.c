@@ -4,7 +4,7 @@
 #include "base/util.h"
 
 #include <errno.h>
-#include <string.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -24,7 +24,7 @@ static _Noreturn void note_arrivals(const sigset_t *watched, const char *command
 {
     size_t room = (size_t)(command - program_invocation_name);
     (void)prctl(PR_SET_NAME, NAME);
-    memcpy(memset(program_invocation_name, ' ', room), NAME, mr_min(room, strlen(NAME)));
+    (void)snprintf(program_invocation_name, room, "%-*s", (int)room, NAME);
     for (;;) {
         int number = sigwaitinfo(watched, NULL);
         if (number > 0)

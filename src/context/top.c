@@ -36,7 +36,7 @@ static void add_holding(void *user, const mr_heap *heap, const char *tag, const 
 
 static moor_status add_total(void *user, moor_pool *pool)
 {
-    mr_holding held = mr_pool_holding(pool);
+    mr_holding held = mr_heap_holding(pool->heap);
     add_holding(user, pool->heap, "", &held);
     return MOOR_OK;
 }

@@ -17,6 +17,13 @@
 /* The smallest block of the large zone, in a pool that has two. */
 #define MR_LARGE_FROM (256 * MR_KIB)
 
+/* The bytes of a private pool's blocks, as mr_heap_each_tag last added them up. */
+typedef struct mr_block_census {
+    size_t requested;
+    size_t backed; /* their share of what the pool has reserved */
+    size_t spilled;
+} mr_block_census;
+
 struct moor_pool {
     /* Read by the fast path. */
     mr_arena *by_constant[MR_STREAM_CONSTANTS];
@@ -42,6 +49,7 @@ struct moor_pool {
     uint64_t captures_seen; /* the device's, when the pool was made */
     size_t refs;
     moor_pool *next_private;
+    mr_block_census census;
 };
 
 enum {

@@ -13,58 +13,70 @@ void mr_pool_set_tag(moor_pool *pool, const char *tag)
     mr_spin_unlock(&pool->heap->tag_lock);
 }
 
-mr_holding mr_pool_holding(moor_pool *pool)
+mr_holding mr_heap_holding(mr_heap *heap)
 {
     moor_stats stats;
-    mr_pool_stats(pool, &stats);
-    const mr_heap *heap = pool->heap;
+    mr_pool_stats(&heap->pool, &stats);
     bool by_driver = heap->source.type == MR_SOURCE_BACKEND && mr_kind_pinned(heap->kind);
-    mr_holding held = {.live = stats.requested + MR_LOAD(pool->committed),
-                       .cached = stats.cached,
-                       .pinned = by_driver ? stats.reserved : stats.locked,
-                       .asleep = stats.asleep,
-                       .spilled = stats.spilled_live};
-    if (!mr_pool_is_private(pool))
-        return held;
+    return (mr_holding){.live = stats.requested + MR_LOAD(heap->pool.committed),
+                        .cached = stats.cached,
+                        .pinned = by_driver ? stats.reserved : stats.locked,
+                        .asleep = stats.asleep,
+                        .spilled = stats.spilled_live};
+}
+
+/* For all private pools in one pass, since the statistics of each would visit every arena. */
+static void count_blocks(mr_heap *heap)
+{
+    for (moor_pool *pool = MR_LOAD(heap->private_pools); pool != NULL; pool = pool->next_private)
+        pool->census = (mr_block_census){0};
     for (mr_arena *arena = MR_LOAD(heap->arenas); arena != NULL; arena = arena->next) {
         mr_arena_lock(arena);
-        held.spilled += arena->table.pool == pool ? arena->spilled : 0;
+        moor_pool *pool = MR_LOAD(arena->table.pool);
+        if (mr_pool_is_private(pool)) {
+            pool->census.requested += arena->requested;
+            pool->census.backed +=
+                MR_LOAD(pool->sleep_state) != NULL ? arena->spilled : arena->rounded;
+            pool->census.spilled += arena->spilled;
+        }
         mr_arena_unlock(arena);
     }
-    return held;
 }
 
-/* A parent's tag does not reach its private pools. */
-static void leave_out_private(const mr_heap *heap, mr_holding *held)
+/* Only device memory has tags, so nothing is pinned. */
+static mr_holding private_holding(const moor_pool *pool)
 {
-    for (moor_pool *pool = MR_LOAD(heap->private_pools); pool != NULL; pool = pool->next_private) {
-        mr_holding part = mr_pool_holding(pool);
-        held->live -= mr_min(held->live, part.live);
-        held->cached -= mr_min(held->cached, part.cached);
-        held->asleep -= mr_min(held->asleep, part.asleep);
-        held->spilled -= mr_min(held->spilled, part.spilled);
-    }
+    size_t reserved = MR_LOAD(pool->reserved);
+    size_t committed = MR_LOAD(pool->committed);
+    return (mr_holding){.live = pool->census.requested + committed,
+                        .cached = reserved - mr_min(reserved, pool->census.backed + committed),
+                        .asleep = MR_LOAD(pool->asleep),
+                        .spilled = pool->census.spilled};
 }
 
-static void visit_if_tagged(moor_pool *pool, mr_tag_fn *visit, void *user)
+static void visit_if_tagged(moor_pool *pool, const mr_holding *held, mr_tag_fn *visit, void *user)
 {
     char tag[sizeof pool->tag];
     mr_spin_lock(&pool->heap->tag_lock);
     memcpy(tag, pool->tag, sizeof tag);
     mr_spin_unlock(&pool->heap->tag_lock);
-    if (tag[0] == '\0')
-        return;
-    mr_holding held = mr_pool_holding(pool);
-    if (!mr_pool_is_private(pool))
-        leave_out_private(pool->heap, &held);
-    else if (MR_LOAD(pool->refs) == 0 && held.live + held.cached + held.asleep == 0)
-        return;
-    visit(user, pool->heap, tag, &held);
+    if (tag[0] != '\0')
+        visit(user, pool->heap, tag, held);
 }
 
 void mr_heap_each_tag(mr_heap *heap, mr_tag_fn *visit, void *user)
 {
-    visit_if_tagged(&heap->pool, visit, user);
-    for (moor_pool *pool = MR_LOAD(heap->private_pools); pool != NULL; pool = pool->next_private)
-        visit_if_tagged(pool, visit, user);
+    /* A parent's tag does not reach its private pools. */
+    mr_holding rest = mr_heap_holding(heap);
+    count_blocks(heap);
+    for (moor_pool *pool = MR_LOAD(heap->private_pools); pool != NULL; pool = pool->next_private) {
+        mr_holding part = private_holding(pool);
+        if (MR_LOAD(pool->refs) != 0 || part.live + part.cached + part.asleep != 0)
+            visit_if_tagged(pool, &part, visit, user);
+        rest.live -= mr_min(rest.live, part.live);
+        rest.cached -= mr_min(rest.cached, part.cached);
+        rest.asleep -= mr_min(rest.asleep, part.asleep);
+        rest.spilled -= mr_min(rest.spilled, part.spilled);
+    }
+    visit_if_tagged(&heap->pool, &rest, visit, user);
 }

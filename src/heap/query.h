@@ -69,10 +69,11 @@ typedef struct mr_holding {
     size_t spilled; /* the part of `live` that lies in RAM */
 } mr_holding;
 
-/* A parent's includes its private pools'. */
-mr_holding mr_pool_holding(moor_pool *pool);
+/* With its private pools. */
+mr_holding mr_heap_holding(mr_heap *heap);
 
-/* Calls `visit` for each of the heap's pools that has a tag, with what that tag covers there. */
+/* Calls `visit` for each of the heap's pools that has a tag, with what that tag covers there.
+ * Only one thread may call this. */
 typedef void mr_tag_fn(void *user, const mr_heap *heap, const char *tag, const mr_holding *held);
 void mr_heap_each_tag(mr_heap *heap, mr_tag_fn *visit, void *user);
 

@@ -494,6 +494,24 @@ static void what_does_not_fit_is_counted(void **state)
     finish(child);
 }
 
+static void have_a_pool_for_each_of_many_graphs(void)
+{
+    open_and_take();
+    must_do(moor_pool_tag(pool, "parent"));
+    for (int i = 0; i < 4096; i++)
+        take(tagged(pool, "graphs"), 512);
+}
+
+static void thousands_of_private_pools_are_added_up(void **state)
+{
+    (void)state;
+    pid_t child = start(have_a_pool_for_each_of_many_graphs);
+    assert_int_equal(top("--json", child), 0);
+    assert_contains(out, "\"graphs\", \"live_bytes\": 2097152,");
+    assert_contains(out, "\"parent\", \"live_bytes\": 1048576,");
+    finish(child);
+}
+
 static void run_as_nobody(void)
 {
     /* A change of user clears this, until an exec. */
@@ -540,6 +558,7 @@ int main(void)
         cmocka_unit_test(the_thread_takes_no_signal_and_keeps_no_process_alive),
         cmocka_unit_test(pools_and_contexts_come_and_go_while_it_looks),
         cmocka_unit_test(what_does_not_fit_is_counted),
+        cmocka_unit_test(thousands_of_private_pools_are_added_up),
         cmocka_unit_test(another_user_sees_nothing),
     };
     if (setenv("MOORAGE_BACKEND", "sim", 1) != 0)
