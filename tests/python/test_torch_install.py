@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +19,7 @@ import signal
 from types import SimpleNamespace as Names
 
 __version__ = os.environ.get("VERSION", "2.11.0+cu130")
-version = Names(cuda=os.environ.get("CUDA", "13.0"), git_version="")
+version = Names(cuda=os.environ.get("CUDA", "13.0"), hip=os.environ.get("HIP"), git_version="")
 at_start = []
 cuda = Names(is_initialized=lambda: "STARTED" in os.environ, _lazy_call=at_start.append)
 _C = Names(
@@ -34,13 +35,26 @@ ADAPTER = """
 #include <stdio.h>
 static const char *say(const char *what) { puts(what); fflush(stdout); return NULL; }
 const char *moorage_torch_install(void) { return say("installed"); }
-const char *moorage_torch_set_tag(const char *tag) { return say(tag ? tag : "no tag"); }
+static const char *tags[9];
+static _Thread_local long scopes[9], depth;
+const char *moorage_torch_open_scope(long scope, char *tag) { tags[scope] = tag; return NULL; }
+const char *moorage_torch_close_scope(long scope) { return tags[scope] = NULL; }
+const char *moorage_torch_set_scopes(const long *given, long count) {
+    for (depth = 0; depth < count; depth++) scopes[depth] = given[depth];
+    return NULL;
+}
+void allocate(void) {
+    long at = depth;
+    while (at > 0 && !tags[scopes[at - 1]]) at--;
+    say(at > 0 ? tags[scopes[at - 1]] : "none");
+}
 """
 
 # It links in two steps, so that a process that took a half-written file would fail.
 COMPILER = """
 for output; do :; done
 case $output in *glue-entry.o) echo "$@" > command;; *.so)
+    echo "$@" > link
     echo >> links; echo half > "$output"; sleep 0.2; cc -shared -fPIC adapter.c -o "$output"
 esac
 """
@@ -54,6 +68,8 @@ def start(tmp_path):
         "nvidia/cuda_runtime/include/cuda_runtime_api.h": "#define CUDART_VERSION 12080",
         "nvidia/cuda_nvcc/include/crt/host_config.h": "",
         "nvidia/cu13/include/crt/host_config.h": "",
+        "triton/backends/amd/include/hip/hip_version.h": "#define HIP_VERSION_MAJOR 42",
+        "triton/backends/amd/include/hip/hip_runtime_api.h": "",
         "adapter.c": ADAPTER,
         "compiler.sh": COMPILER,
     }
@@ -98,7 +114,9 @@ def test_ranks_that_start_at_once_build_once(start, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"VERSION": "2.10.0"}, "PyTorch 2.10.0 is unknown"),
+        ({"VERSION": "2.9.1"}, "PyTorch 2.9.1 is unknown"),
+        ({"VERSION": "2.10.0", "HIP": "7.1"}, "knows 2.11 to"),
+        ({"HIP": "99.1"}, "headers of HIP 99 are missing; set ROCM_HOME"),
         ({"VERSION": "3.0.0a0"}, "PyTorch 3.0.0a0 is unknown"),
         ({"CUDA": ""}, "without CUDA"),
         ({"STARTED": "1"}, "too late"),
@@ -120,6 +138,25 @@ def test_a_refusal_says_why_and_changes_nothing(start, tmp_path, settings, words
 def test_the_headers_are_those_of_pytorchs_cuda(start, tmp_path, cuda, folders):
     assert said(start(INSTALL, CUDA=cuda)) == ["installed"]
     assert re.findall(r"nvidia/(\w+)/include", (tmp_path / "command").read_text()) == folders
+
+
+def test_on_rocm_it_takes_hips_headers_and_library(start, tmp_path):
+    assert said(start(INSTALL, CUDA="", HIP="42.1.2-abc")) == ["installed"]
+    command = (tmp_path / "command").read_text()
+    assert "-DUSE_ROCM" in command and "backends/amd/include" in command and "nvidia" not in command
+    assert "libc10_hip.so" in (tmp_path / "link").read_text()
+
+
+def test_built_ahead_of_time_it_needs_no_compiler_and_no_cache(start, tmp_path):
+    shutil.copytree(SITE.parents[1], tmp_path / "image/moorage")
+    image = {"path": (tmp_path / "image",), "MOORAGE_CACHE_DIR": ""}
+    build = "import runpy, sys; sys.argv[1:] = ['build']\n"
+    build += "runpy.run_module('moorage.torch', None, '__main__')"
+    failed = start(build, **image, CXX="false")
+    assert said(failed)[0].startswith("moorage: this failed") and failed.returncode == 1
+    (library,) = said(start(build, **image))
+    assert Path(library).parent == tmp_path / "image/moorage/lib"
+    assert said(start(INSTALL, **image, CXX="false", HOME="/nonexistent")) == ["installed"]
 
 
 def test_nccl_registers_no_captured_buffer_unless_asked(start):
@@ -171,9 +208,32 @@ def test_a_user_with_no_home_is_told_what_to_set(start):
     assert "InstallError" in last and "set MOORAGE_CACHE_DIR" in last
 
 
-def test_tags_nest(start):
-    program = f"{INSTALL}\nwith moorage.torch.tag('a'), moorage.torch.tag('b'): pass"
-    assert said(start(program)) == ["installed", "a", "b", "a", "no tag"]
+def test_tags_nest_and_follow_the_work_to_other_threads(start):
+    program = f"""{INSTALL}
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event, Thread
+allocate, tag = moorage.torch._install._adapter.allocate, moorage.torch.tag
+def waiting(work):
+    go = Event()
+    thread = Thread(target=lambda: go.wait() and work())
+    thread.start()
+    return lambda: (go.set(), thread.join())
+older, newer = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+older.submit(int).result()
+stranger = waiting(lambda: (allocate(), newer.submit(allocate).result()))
+with tag("a"):
+    with tag("b"):
+        allocate()
+        waiting(lambda: waiting(allocate)())()
+        late, later = waiting(allocate), waiting(allocate)
+    late()
+    older.submit(allocate).result()
+    newer.submit(allocate).result()
+    stranger()
+later()
+allocate()
+"""
+    assert said(start(program)) == ["installed", *"bbaaa", *4 * ["none"]]
     with pytest.raises(RuntimeError, match="install"), moorage.torch.tag("early"):
         pass
 
@@ -212,6 +272,12 @@ def test_a_program_that_did_not_ask_goes_on_without(start):
     lines = said(start("import torch; print('on')", path=(SITE,), VERSION="2.4.0"))
     assert lines[0].startswith("moorage: PyTorch keeps its own allocator: PyTorch 2.4.0")
     assert lines[1:] == ["on"]
+
+
+def test_a_module_that_only_bears_its_name_is_left_alone(start, tmp_path):
+    (tmp_path / "torch/__init__.py").write_text("")
+    program = "import pickle, torch; pickle.dumps(torch.__spec__); print('on')"
+    assert said(start(program, path=(SITE,), MOORAGE_STRICT="1")) == ["on"]
 
 
 def test_a_strict_program_does_not(start):

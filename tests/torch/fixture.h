@@ -22,6 +22,7 @@ inline moor_context *context;
 inline std::unique_ptr<Heap> heap;
 inline void *current;     // the thread's stream
 inline void *collectable; // what PyTorch could free when asked
+inline thread_local Scopes scopes;
 
 inline bool capturing(void *stream)
 {
@@ -64,7 +65,8 @@ inline int set_up(void ** /*state*/)
                         assert_ok(rig.backend->ops->stream_wait(
                             rig.backend, device, waiter, *static_cast<mr_event *>(marker.get())));
                     },
-                    [](std::recursive_mutex &lock) { lock.lock(); }};
+                    [](std::recursive_mutex &lock) { lock.lock(); },
+                    []() -> const Scopes * { return &scopes; }};
     heap = std::make_unique<Heap>(context, runtime, true);
     return 0;
 }

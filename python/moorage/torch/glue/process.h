@@ -3,8 +3,9 @@
 #define MOORAGE_TORCH_GLUE_PROCESS_H
 
 #include "../core/pinned.h"
+#include "vendor.h"
 
-#include <c10/cuda/CUDAStream.h>
+#include <c10/core/StorageImpl.h>
 
 namespace moorage_torch
 {
@@ -63,6 +64,12 @@ void warn_of_failed_free(const std::exception &failure) noexcept;
 
 // Throws if PyTorch's process groups are to register all memory with NCCL.
 void refuse_nccl_hook();
+
+// tags.cpp. A storage moves under the thread's tag, and the third throws if it cannot.
+const Scopes *thread_scopes();
+void set_thread_scopes(Scopes scopes);
+bool needs_moving(const c10::StorageImpl &storage);
+void move_storage(c10::StorageImpl &storage);
 
 // device_allocator.cpp and host_allocator.cpp
 void install_device_allocator();

@@ -3,7 +3,6 @@
 // program nor torch.func, torch.compile or checkpointing can tell that they exist.
 #include "device_allocator.h"
 
-#include <c10/cuda/CUDAGuard.h>
 #include <torch/csrc/autograd/engine.h>
 
 namespace moorage_torch
