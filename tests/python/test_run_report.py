@@ -35,8 +35,17 @@ def folder(tmp_path, monkeypatch):
 def start(program, *options, python=sys.executable, first=START, preload=False, **pipes):
     with open("job.py", "w", encoding="utf-8") as file:  # noqa: PTH123
         file.write(first + textwrap.dedent(program).lstrip("\n"))
-    options += () if preload else ("--no-preload",)
-    command = [MOORAGE, "run", "--report", "m.html", *options, "--", python, "job.py"]
+    command = [
+        MOORAGE,
+        "run",
+        *([] if preload else ["--no-preload"]),
+        "--report",
+        "m.html",
+        *options,
+        "--",
+        python,
+        "job.py",
+    ]
     return subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8", **pipes)
 
 
@@ -356,5 +365,5 @@ def test_under_the_preload_a_block_is_named_after_its_library(monkeypatch):
         assert driver.cuCtxPushCurrent_v2(context) == 0
         assert driver.cuMemAlloc_v2(byref(c_void_p()), c_size_t(64 << 20)) == 0
     """
-    text = finish(start(program, first="", preload=True))
-    assert re.search(r"64.00 MiB \S+ 1 block (libffi|_ctypes)", text)
+    said = finish(start(program, first="", preload=True))
+    assert re.search(r"64.00 MiB \S+ 1 block (libffi|_ctypes)", said)
