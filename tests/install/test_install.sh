@@ -36,7 +36,7 @@ expect "the preload from a path with a space" \
     "with space${libdir#"$prefix"}/libmoorage-preload.so"
 
 expect "the hook for Python" \
-    "$(env -u PYTHONPATH "$prefix/bin/moorage" run -- sh -c 'ls "$PYTHONPATH" | wc -l')" 2
+    "$(cd "$(env -u PYTHONPATH "$prefix/bin/moorage" run -- printenv PYTHONPATH)" && echo ./*.py | wc -w)" 2
 
 expect "exported symbols" \
     "$(nm -D --defined-only "$library" | awk '$2 != "A" { sub(/@.*/, ""); print $3 }' | sort)" \

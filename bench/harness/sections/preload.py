@@ -56,7 +56,8 @@ def _compare(bench: Bench, title: str, command: Sequence[object], targets: Targe
 
 
 def _start(bench: Bench) -> None:
-    ways = {"stock": ["true"], "preloaded": _under_moorage(bench, ["true"])}
+    command: list[object] = ["true"]
+    ways = {"stock": command, "preloaded": _under_moorage(bench, command)}
     times: dict[str, list[float]] = {way: [] for way in ways}
     for _ in range(STARTS):
         for way, words in ways.items():
