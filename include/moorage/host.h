@@ -73,8 +73,8 @@ typedef struct moor_host_options {
     int place;      /* a node or a device, for the placements that name it */
     int fd;         /* for MOOR_HOST_SHARED_FILE */
     size_t threads; /* most that fault pages in. Default, and bound: the process's CPU allowance */
-    /* Most bytes in one piece. Default: all there are, halved (to 16 MiB at least) until the driver
-     * accepts it. Only a block larger than this crosses a boundary. */
+    /* Most bytes in one piece. Default: all there are, or the next lower power of two (16 MiB at
+     * least) that the driver accepts. Only a block larger than this crosses a boundary. */
     size_t piece_size;
     /* Boundaries in such a block, and in a fixed pool's region, lie at multiples of this from its
      * start.

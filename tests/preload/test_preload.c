@@ -507,6 +507,9 @@ static void a_block_returns_where_no_other_thread_could_use_it_and_ram_goes_back
     unsigned char byte = 0;
     assert_int_equal(setenv("MOORAGE_SPILL", "2GiB", 1), 0);
     (void)start(state);
+#ifdef __SANITIZE_THREAD__
+    skip(); /* It has a thread of its own. */
+#endif
     mr_cu_address large = plain(CAPACITY);
     mr_cu_address kept = plain(MR_GIB);
     soil(kept, MR_GIB);
