@@ -131,18 +131,12 @@ void pre_block_forget(const pre_block *block)
     (void)pre_map_take(&blocks, block->base, &(pre_block){0});
 }
 
-static size_t rounded_size(const pre_block *block)
-{
-    size_t unit = pre_served_vendor->unit_of(block);
-    return (block->size + unit - 1) & ~(unit - 1);
-}
-
 static moor_status allocate_once(const pre_block *block, const moor_alloc_options *options,
                                  moor_stream *stream, void **pointer)
 {
     pre_device *device = block->device;
     moor_pool *pool = block->service == PRE_PINNED ? device->pinned : device->heap;
-    size_t size = rounded_size(block);
+    size_t size = block->rounded;
     if (block->service == PRE_PLAIN)
         pre_zeros_begin(device);
     moor_status status = options != NULL ? moor_alloc_with(pool, size, stream, options, pointer)
@@ -155,7 +149,7 @@ static moor_status allocate_once(const pre_block *block, const moor_alloc_option
 /* Most blocks come out aligned by themselves, and only a plain call has a fast path. */
 static moor_status allocate(const pre_block *block, moor_stream *stream, void **pointer)
 {
-    size_t unit = pre_served_vendor->unit_of(block);
+    size_t unit = block->unit;
     if (unit == pre_served_vendor->least_unit) {
         moor_status status = allocate_once(block, NULL, stream, pointer);
         if (status != MOOR_OK || ((uintptr_t)*pointer & (unit - 1)) == 0)
@@ -217,7 +211,7 @@ static moor_status allocate_pinned(const pre_block *block, void **pointer)
     (void)pthread_mutex_unlock(&pinned_lock);
     if (status != MOOR_OK)
         return status;
-    if (!pinned_as_by_driver(*pointer, rounded_size(block), block->device->index)) {
+    if (!pinned_as_by_driver(*pointer, block->rounded, block->device->index)) {
         (void)free_pinned((uintptr_t)*pointer, MOOR_STREAM_IDLE);
         return MOOR_ERR_UNSUPPORTED;
     }
@@ -232,7 +226,7 @@ static moor_status allocate_on_device(const pre_block *block, moor_stream *strea
     if (status == MOOR_ERR_OUT_OF_MEMORY && pre_zeros_flush(block->device))
         status = allocate(block, stream, pointer);
     if (status == MOOR_OK && block->service == PRE_PLAIN &&
-        !pre_zeros_ensure(block->device, (pre_range){(uintptr_t)*pointer, rounded_size(block)}))
+        !pre_zeros_ensure(block->device, (pre_range){(uintptr_t)*pointer, block->rounded}))
         return MOOR_ERR_BUSY;
     return status;
 }
@@ -240,7 +234,9 @@ static moor_status allocate_on_device(const pre_block *block, moor_stream *strea
 static moor_status take(pre_block *block, moor_stream *stream, const void *caller)
 {
     void *pointer;
-    if (rounded_size(block) == 0)
+    block->unit = pre_served_vendor->unit_of(block);
+    block->rounded = (block->size + block->unit - 1) & ~(block->unit - 1);
+    if (block->rounded == 0)
         return MOOR_ERR_INVALID;
     block->client = pre_caller_client(pre_context, caller);
     moor_status status = block->service == PRE_PINNED ? allocate_pinned(block, &pointer)
@@ -279,7 +275,7 @@ moor_status pre_block_free(const pre_block *block, moor_stream *stream)
         return MOOR_ERR_DOUBLE_FREE;
     moor_status status = MOOR_OK;
     if (taken.service == PRE_PLAIN && stream == MOOR_STREAM_IDLE) {
-        pre_zeros_free(taken.device, (pre_range){taken.base, rounded_size(&taken)});
+        pre_zeros_free(taken.device, (pre_range){taken.base, taken.rounded});
     } else if (taken.service == PRE_PINNED) {
         status = free_pinned(taken.base, stream);
     } else {

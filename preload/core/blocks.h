@@ -16,7 +16,9 @@
 
 typedef struct pre_block {
     uintptr_t base;
-    size_t size; /* as the program asked */
+    size_t size;    /* as the program asked */
+    size_t rounded; /* up to a multiple of `unit`; both are 0 for a block that was not made here */
+    size_t unit;
     uint64_t id; /* never 0, never used again, and none of the driver's */
     pre_service service;
     unsigned flags;
