@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from contextlib import suppress
 
 from . import _native
@@ -18,6 +19,13 @@ def stop_nccl_graph_registration() -> None:
     """NCCL registers the buffers of captured collectives. Before 2.29, the other ranks wait for
     ever for one whose buffer lies in two pages. Peers also keep the old pages across a sleep."""
     os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
+
+
+def go_on_without(framework: str, failure: Exception) -> None:
+    """For a program that has not asked for Moorage itself, and so ends only if it is strict."""
+    print(f"moorage: {framework} keeps its own allocator: {failure}", file=sys.stderr)
+    if os.environ.get("MOORAGE_STRICT") == "1":
+        raise SystemExit(os.EX_UNAVAILABLE) from None
 
 
 class Client:

@@ -14,6 +14,7 @@ from typing import Any
 
 from . import _native
 from ._buffer import Buffer
+from ._client import go_on_without
 from ._context import default_context
 from ._errors import Error, UnsupportedError
 from ._pool import Pinning, Pool
@@ -129,13 +130,10 @@ def install() -> None:
 
 
 def install_or_say() -> None:
-    """For a program that has not asked for Moorage itself, and so goes on without unless strict."""
     try:
         install()
     except UnsupportedError as failure:
-        print(f"moorage: LMCache keeps its own allocator: {failure}", file=sys.stderr)
-        if os.environ.get("MOORAGE_STRICT") == "1":
-            raise SystemExit(os.EX_UNAVAILABLE) from None
+        go_on_without("LMCache", failure)
 
 
 def installed() -> bool:

@@ -49,17 +49,6 @@ static moor_pool *tagged(moor_pool *parent, const char *tag)
     return made;
 }
 
-static size_t entries(const char *path)
-{
-    size_t count = 0;
-    DIR *folder = opendir(path);
-    must(folder != NULL);
-    while (readdir(folder) != NULL)
-        count++;
-    must(closedir(folder) == 0);
-    return count;
-}
-
 /* The number of the board's descriptor in that thread, or -1 if there is no such thread. */
 static int find_responder(pid_t process, char *thread, size_t room)
 {
@@ -266,7 +255,7 @@ static void a_process_without_a_device_or_that_declines_is_unchanged(void **stat
 
 static void open_and_close_often(void)
 {
-    size_t descriptors = entries("/proc/self/fd");
+    size_t descriptors = entries_of("/proc/self/fd");
     for (int i = 0; i < 20; i++) {
         open_and_take();
         must(has_responder());
@@ -275,7 +264,7 @@ static void open_and_close_often(void)
     /* A thread that has been joined may be listed for a moment more. */
     while (has_responder())
         (void)usleep(1000);
-    must(entries("/proc/self/fd") == descriptors);
+    must(entries_of("/proc/self/fd") == descriptors);
 }
 
 /* As a kernel before 5.9 does, or a container's filter. */
@@ -328,9 +317,9 @@ static void close_all_descriptors(void)
     int ends[2];
     char byte;
     must(pipe(ends) == 0);
-    size_t descriptors = entries("/proc/self/fd");
+    size_t descriptors = entries_of("/proc/self/fd");
     open_and_take();
-    must(entries("/proc/self/fd") == descriptors);
+    must(entries_of("/proc/self/fd") == descriptors);
     /* The thread has kept no copy. */
     must(close(ends[1]) == 0 && read(ends[0], &byte, 1) == 0);
     close_descriptors();

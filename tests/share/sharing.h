@@ -7,23 +7,10 @@
 
 #include <moorage/share.h>
 
-#include <dirent.h>
-
 /* Such a limit keeps every page to the smallest size, so that this block has more pages than fit in
  * one message. */
 #define SMALL_PAGES_LIMIT (128 * PAGE)
 #define LARGE (18 * PAGE + 1001)
-
-static inline size_t entries_of(const char *path)
-{
-    size_t count = 0;
-    DIR *folder = opendir(path);
-    must(folder != NULL);
-    while (readdir(folder) != NULL)
-        count++;
-    must(closedir(folder) == 0);
-    return count;
-}
 
 static inline size_t descriptors(void)
 {

@@ -5,6 +5,7 @@
 
 #include "support/test.h"
 
+#include <dirent.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -31,6 +32,17 @@ static inline void child_must(int holds, const char *text, int line)
         return;
     (void)fprintf(stderr, "line %d: %s: %s\n", line, text, moor_error_message());
     _exit(1);
+}
+
+static inline size_t entries_of(const char *path)
+{
+    size_t count = 0;
+    DIR *folder = opendir(path);
+    must(folder != NULL);
+    while (readdir(folder) != NULL)
+        count++;
+    must(closedir(folder) == 0);
+    return count;
 }
 
 static inline pid_t child_fork(void)

@@ -3,15 +3,13 @@
 import ctypes
 import functools
 import multiprocessing
-import os
 import re
-import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .._client import stop_nccl_graph_registration
+from .._client import go_on_without, stop_nccl_graph_registration
 from . import _build, _settings, _spill
 from ._build import InstallError
 
@@ -148,13 +146,10 @@ def install() -> None:
 
 
 def install_or_say() -> None:
-    """For a program that has not asked for Moorage itself, and so goes on without unless strict."""
     try:
         install()
     except InstallError as failure:
-        print(f"moorage: PyTorch keeps its own allocator: {failure}", file=sys.stderr)
-        if os.environ.get("MOORAGE_STRICT") == "1":
-            raise SystemExit(os.EX_UNAVAILABLE) from None
+        go_on_without("PyTorch", failure)
 
 
 def installed() -> bool:
