@@ -191,8 +191,10 @@ static void count(const pre_block *block, ptrdiff_t bytes)
 /* Held across each allocation and free of pinned memory. */
 static pthread_mutex_t pinned_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static moor_status free_pinned(uintptr_t base, moor_stream *stream)
+static moor_status give_to_pool(const pre_block *block, uintptr_t base, moor_stream *stream)
 {
+    if (block->service != PRE_PINNED)
+        return pre_pool_free(base, stream);
     (void)pthread_mutex_lock(&pinned_lock);
     moor_status status = pre_pool_free(base, stream);
     (void)pthread_mutex_unlock(&pinned_lock);
@@ -212,7 +214,7 @@ static moor_status allocate_pinned(const pre_block *block, void **pointer)
     if (status != MOOR_OK)
         return status;
     if (!pinned_as_by_driver(*pointer, block->rounded, block->device->index)) {
-        (void)free_pinned((uintptr_t)*pointer, MOOR_STREAM_IDLE);
+        (void)give_to_pool(block, (uintptr_t)*pointer, MOOR_STREAM_IDLE);
         return MOOR_ERR_UNSUPPORTED;
     }
     if (!grown || block->device->checked)
@@ -245,7 +247,7 @@ static moor_status take(pre_block *block, moor_stream *stream, const void *calle
         return status;
     block->base = (uintptr_t)pointer;
     if (!pre_block_enter(block)) {
-        (void)moor_free(pre_context, pointer, stream);
+        (void)give_to_pool(block, block->base, stream);
         return MOOR_ERR_UNSUPPORTED;
     }
     count(block, (ptrdiff_t)block->size);
@@ -276,12 +278,10 @@ moor_status pre_block_free(const pre_block *block, moor_stream *stream)
     moor_status status = MOOR_OK;
     if (taken.service == PRE_PLAIN && stream == MOOR_STREAM_IDLE) {
         pre_zeros_free(taken.device, (pre_range){taken.base, taken.rounded});
-    } else if (taken.service == PRE_PINNED) {
-        status = free_pinned(taken.base, stream);
     } else {
         if (taken.service == PRE_PLAIN)
             pre_zeros_waive(taken.device);
-        status = pre_pool_free(taken.base, stream);
+        status = give_to_pool(&taken, taken.base, stream);
     }
     if (status == MOOR_OK)
         count(&taken, -(ptrdiff_t)taken.size);

@@ -1,7 +1,5 @@
 #include "preload/core/zeros.h"
 
-#include "preload/core/captures.h"
-
 #include <moorage/stream.h>
 
 #include <stdlib.h>

@@ -4,7 +4,7 @@
 #include "backend/stand_in/inside.h"
 #include "base/threads.h"
 #include "base/util.h"
-#include "support/child.h"
+#include "preload/preloaded.h"
 
 #include <moorage/client.h>
 #include <moorage/pool.h>
@@ -22,10 +22,6 @@
 #define OK(call) assert_int_equal(call, MR_CU_SUCCESS)
 #define REFUSED(call) assert_int_equal(call, MR_CU_INVALID_VALUE)
 
-/* The shared library's function, where a bare name is that of this program's own copy. */
-#define SHARED(name) ((__typeof__(name) *)dlsym(RTLD_DEFAULT, #name))
-
-static mr_sim *sim;
 static mr_cu_context primary;
 
 static void start_on(mr_sim_options options)
@@ -41,21 +37,6 @@ static int start(void **state)
 {
     (void)state;
     start_on((mr_sim_options){.capacity = CAPACITY, .busy = true});
-    return 0;
-}
-
-/* Under a limit, a freed block goes to the heap at once, and its address is the next to be used. */
-static int start_limited(void **state)
-{
-    assert_int_equal(setenv("MOORAGE_LIMIT", "8GiB", 1), 0);
-    return start(state);
-}
-
-static int judge(void **state)
-{
-    (void)state;
-    assert_ok(mr_sim_sync_all(sim));
-    assert_string_equal(mr_sim_violations(sim).first, "");
     return 0;
 }
 
@@ -1038,8 +1019,6 @@ static void seeded_programs_keep_their_bytes(void **state)
 
 int main(void)
 {
-#define TEST(name) cmocka_unit_test_setup_teardown(name, start, judge)
-#define LIMITED(name) cmocka_unit_test_setup_teardown(name, start_limited, judge)
     const struct CMUnitTest tests[] = {
         TEST(blocks_are_aligned_and_rounded_as_the_drivers),
         LIMITED(a_free_waits_and_an_ordered_one_does_not),

@@ -4,7 +4,7 @@
 #include "base/threads.h"
 #include "base/util.h"
 #include "hip/stand_in/inside.h"
-#include "support/child.h"
+#include "preload/preloaded.h"
 
 #include <moorage/client.h>
 
@@ -24,11 +24,7 @@
     } while (0)
 #define REFUSED(call) FAILS(call, MR_HIP_INVALID_VALUE)
 
-/* The first that the loader finds, where a bare name may be this program's own copy. */
-#define SHARED(name) ((__typeof__(name) *)dlsym(RTLD_DEFAULT, #name))
-
 static int version;
-static mr_sim *sim;
 
 static stand_in_driver *runtime(void)
 {
@@ -54,21 +50,6 @@ static int start(void **state)
 {
     (void)state;
     start_on(2);
-    return 0;
-}
-
-/* Under a limit, a freed block goes to the heap at once, and its address is the next to be used. */
-static int start_limited(void **state)
-{
-    assert_int_equal(setenv("MOORAGE_LIMIT", "8GiB", 1), 0);
-    return start(state);
-}
-
-static int judge(void **state)
-{
-    (void)state;
-    assert_ok(mr_sim_sync_all(sim));
-    assert_string_equal(mr_sim_violations(sim).first, "");
     return 0;
 }
 
@@ -642,8 +623,6 @@ static void seeded_programs_keep_their_bytes(void **state)
 
 int main(void)
 {
-#define TEST(name) cmocka_unit_test_setup_teardown(name, start, judge)
-#define LIMITED(name) cmocka_unit_test_setup_teardown(name, start_limited, judge)
     const struct CMUnitTest tests[] = {
         LIMITED(every_form_is_served_in_whole_pages),
         TEST(no_block_shows_what_an_earlier_one_left),
