@@ -76,6 +76,13 @@ static bool is_paged(moor_pool *heap)
     return moor_pool_query(heap, &info) != MOOR_OK || info.policy == MOOR_POLICY_PAGED;
 }
 
+/* To the library, an empty variable is one that is not set. */
+static bool is_set(const char *variable)
+{
+    const char *value = getenv(variable);
+    return value != NULL && *value != '\0';
+}
+
 /* NULL, or else why not. */
 static const char *prepare(pre_device *device)
 {
@@ -100,9 +107,9 @@ static const char *prepare(pre_device *device)
         return moor_error_message();
     const char *check = getenv("MOORAGE_CHECK");
     device->checked = check != NULL && *check == '1';
-    device->recorded = getenv("MOORAGE_TRACE") != NULL;
+    device->recorded = is_set("MOORAGE_TRACE");
     device->spills = pre_stats(device->heap).spill_limit != 0;
-    device->limited = getenv("MOORAGE_LIMIT") != NULL;
+    device->limited = is_set("MOORAGE_LIMIT");
     device->cache_bound = capacity / CACHE_DIVISOR;
     return NULL;
 }

@@ -739,6 +739,12 @@ static void a_limit_that_an_adapter_sets_is_its_own(void **state)
     assert_false(served(plain(16 * MR_MIB)));
 }
 
+static void an_empty_variable_is_no_limit(void **state)
+{
+    assert_int_equal(setenv("MOORAGE_LIMIT", "", 1), 0);
+    a_limit_that_an_adapter_sets_is_its_own(state);
+}
+
 static void ask_about_a_held_block(void *calls, const moor_event *event)
 {
     mr_cu_address base;
@@ -1055,6 +1061,7 @@ int main(void)
         TEST(nobody_takes_the_drivers_memory_away),
         TEST(a_heap_that_may_sleep_serves_nothing),
         TEST(a_limit_that_an_adapter_sets_is_its_own),
+        TEST(an_empty_variable_is_no_limit),
         TEST(a_callback_of_the_heap_may_call_the_driver),
         TEST(an_adapters_block_has_a_handle_before_anything_is_served),
         TEST(another_copy_of_the_library_reaches_the_driver),
