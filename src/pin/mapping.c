@@ -28,11 +28,12 @@ static bool shared(const mr_mapping *ram)
            !mr_plan_has(ram->plan, MOOR_HOST_DONT_FORK);
 }
 
-/* A child's copy of a reserved huge page would need a further one, or the child dies. */
-static bool copied_on_write(const mr_plan *plan)
+/* Whether the memory is that of a file which nobody else gets. A child's copy of a reserved huge
+ * page would need a further one, or the child dies. */
+static bool has_own_file(const mr_plan *plan)
 {
     return !plan->shareable && !plan->reserved &&
-           !mr_plan_has(plan, MOOR_HOST_SHARED_FILE | MOOR_HOST_INHERITED | MOOR_HOST_DONT_FORK);
+           !mr_plan_has(plan, MOOR_HOST_SHARED_FILE | MOOR_HOST_DONT_FORK);
 }
 
 /* What the kernel has yet to find. Another process may be filling a shared file too. */
@@ -135,7 +136,7 @@ static moor_status open_file(mr_mapping *ram)
 {
     const mr_plan *plan = ram->plan;
     /* Without a file, as under ulimit -f, children share the memory as they do the driver's own. */
-    if (copied_on_write(plan))
+    if (has_own_file(plan))
         (void)mr_memfd_create(ram->size, false, &ram->fd);
     if (!mr_plan_has(plan, MOOR_HOST_SHARED_FILE))
         return plan->shareable ? mr_memfd_create(ram->size, plan->reserved, &ram->fd) : MOOR_OK;
@@ -160,13 +161,14 @@ static moor_status open_mapping(mr_mapping *ram, size_t alignment)
         status = tries < PLACE_TRIES ? map_aligned(ram, alignment) : mapping_refused(ram, ENOMEM);
     MR_TRY(status);
     MR_TRY(advise(ram));
-    if (copied_on_write(plan) && ram->fd >= 0) {
-        mr_cow_add(&ram->cow, ram->base, ram->size, ram->fd, 0);
-        (void)close(ram->fd);
-        ram->fd = -1;
-    }
+    if (ram->fd < 0 || plan->reserved)
+        return MOOR_OK;
     /* This makes the last page, so it has to come after the choice of node. */
-    return ram->fd >= 0 && !plan->reserved ? lengthen(ram) : MOOR_OK;
+    if (!has_own_file(plan))
+        return lengthen(ram);
+    if (!mr_plan_has(plan, MOOR_HOST_INHERITED))
+        mr_cow_add(&ram->cow, ram->base, ram->size, ram->fd, 0);
+    return MOOR_OK;
 }
 
 moor_status mr_mapping_open(mr_mapping *ram, const mr_plan *plan, size_t size, size_t alignment)
@@ -200,7 +202,22 @@ static mr_touch touch_for(const mr_mapping *ram)
 {
     if (!shared(ram) && !ram->plan->reserved)
         return MR_TOUCH_STORE;
-    return wants_transparent(ram) ? MR_TOUCH_COLLAPSING : MR_TOUCH_FOR_WRITING;
+    return wants_transparent(ram) && ram->fd >= 0 ? MR_TOUCH_COLLAPSING : MR_TOUCH_FOR_WRITING;
+}
+
+/* A pool may have more mappings than a process may have descriptors. */
+static void note_present(mr_mapping *ram, size_t size)
+{
+    ram->present = size;
+    if (size == ram->size && ram->fd >= 0 && has_own_file(ram->plan)) {
+        (void)close(ram->fd);
+        ram->fd = -1;
+    }
+}
+
+int mr_mapping_file(const mr_mapping *ram)
+{
+    return has_own_file(ram->plan) ? -1 : ram->fd;
 }
 
 moor_status mr_mapping_fault(mr_mapping *ram, size_t size, mr_mapping_watch *watch, void *user)
@@ -210,13 +227,15 @@ moor_status mr_mapping_fault(mr_mapping *ram, size_t size, mr_mapping_watch *wat
     size_t misplaced = 0;
     size = mr_min(mr_align_up(size, mr_max(plan->page, MR_TRANSPARENT_PAGE)), ram->size);
     if (plan->pins->backend->pins_lazily)
-        ram->present = size;
+        note_present(ram, ram->size);
     if (size <= ram->present)
         return MOOR_OK;
     mr_prefault job = {.base = ram->base + ram->present,
                        .size = size - ram->present,
                        .page = plan->page,
                        .touch = touch_for(ram),
+                       .fd = ram->fd,
+                       .file_start = ram->base,
                        .threads = plan->options.threads,
                        .node = plan->node,
                        .watch = look_again,
@@ -228,7 +247,7 @@ moor_status mr_mapping_fault(mr_mapping *ram, size_t size, mr_mapping_watch *wat
         return mr_fail(MOOR_ERR_UNSUPPORTED, "%s of the memory lie on another NUMA node than %d",
                        MR_BYTES(misplaced), plan->node);
     ram->misplaced += plan->lost ? job.size : misplaced;
-    ram->present = size;
+    note_present(ram, size);
     return MOOR_OK;
 }
 

@@ -278,7 +278,7 @@ uintptr_t mr_pinned_base(const mr_pinned *ram)
 
 int mr_pinned_file(const mr_pinned *ram)
 {
-    return ram->mapping.fd;
+    return mr_mapping_file(&ram->mapping);
 }
 
 mr_boundaries mr_pinned_boundaries(const mr_pinned *ram)

@@ -6,6 +6,7 @@
 #include "base/threads.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/mman.h>
 
 /* Linux's numbers, which older C libraries lack. */
@@ -56,9 +57,10 @@ static int touch(const mr_prefault *job, uintptr_t start, size_t size)
             *(volatile char *)(start + offset) = 0;
         return 0;
     }
-    /* The kernel collapses only a range that has a page. */
+    /* The kernel collapses only a range that has a page. One that was mapped would need a page
+     * table, whose removal interrupts every other thread. */
     if (job->touch == MR_TOUCH_COLLAPSING && size == MR_TRANSPARENT_PAGE &&
-        populate(start, job->page, POPULATE_WRITE) == 0)
+        fallocate(job->fd, FALLOC_FL_KEEP_SIZE, (off_t)(start - job->file_start), 1) == 0)
         (void)madvise((void *)start, size, COLLAPSE);
     return populate(start, size,
                     job->touch == MR_TOUCH_FOR_READING ? POPULATE_READ : POPULATE_WRITE);

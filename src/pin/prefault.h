@@ -24,6 +24,8 @@ typedef struct mr_prefault {
     size_t size;
     size_t page;
     mr_touch touch;
+    int fd; /* for MR_TOUCH_COLLAPSING: the file, and the address of its first byte */
+    uintptr_t file_start;
     size_t threads; /* at most, beside the CPU allowance; 0: no further bound */
     int node;       /* on which the pages should lie, or MR_NO_NODE */
     /* Runs now and then on the calling thread. Its failure stops the work and is returned. */
