@@ -139,7 +139,7 @@ static moor_status send_oldest(staging *copy)
     return MOOR_OK;
 }
 
-static moor_status upload(staging *copy)
+static moor_status upload(staging *copy, mr_move_way way)
 {
     while (copy->rest.size != 0 || copy->finished != copy->begun) {
         size_t held = copy->begun - copy->finished;
@@ -150,7 +150,8 @@ static moor_status upload(staging *copy)
         }
         moor_transfer next = next_part(copy);
         part *fresh = part_at(copy, copy->begun++);
-        *fresh = (part){stage, {.transfer = {(void *)stage->base, next.from, next.size}}, next.to};
+        *fresh = (part){
+            stage, {.transfer = {(void *)stage->base, next.from, next.size}, .way = way}, next.to};
         mr_copy_workers_post(copy->workers, &fresh->move);
         copy->posted++;
     }
@@ -222,7 +223,8 @@ static moor_status copy_in_stages(staging *copy)
         copy->step /= 2;
     __atomic_fetch_add(&copy->port->copies, 1, __ATOMIC_RELAXED);
     moor_status status =
-        up ? upload(copy) : download(copy, faulting ? MR_MOVE_TO_NEW_PAGES : MR_MOVE_FROM_STAGE);
+        up ? upload(copy, copy->workers->demoting ? MR_MOVE_TO_STAGE : MR_MOVE_PLAIN)
+           : download(copy, faulting ? MR_MOVE_TO_NEW_PAGES : MR_MOVE_FROM_STAGE);
     finish_all(copy);
     __atomic_fetch_sub(&copy->port->copies, 1, __ATOMIC_RELAXED);
     return status;

@@ -11,7 +11,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#ifdef __SSE2__
+#ifdef __x86_64__
+#include <cpuid.h>
 #include <emmintrin.h>
 #endif
 
@@ -26,12 +27,16 @@
  * often, for about half a millisecond, before it sleeps. */
 #define LINGER 1500
 
+/* A device reads the cache that the cores share faster than it reads lines that are on their way to
+ * RAM. But putting them there costs a thread half as much again, so it pays only with this many. */
+#define DEMOTING_THREADS 12
+
 /* Stores of whole lines that skip the cache need not read the line first. And a device gets at
  * lines that lie in a core's own cache at only half the link's rate. */
 static void copy_past_cache(char *to, const char *from, size_t size)
 {
     size_t done = 0;
-#ifdef __SSE2__
+#ifdef __x86_64__
     done = mr_min(-(uintptr_t)to % MR_CACHE_LINE, size);
     memcpy(to, from, done);
     for (; size - done >= MR_CACHE_LINE; done += MR_CACHE_LINE) {
@@ -60,6 +65,16 @@ static void demote(const char *start, size_t size)
 #endif
 }
 
+static bool can_demote(void)
+{
+#ifdef __x86_64__
+    unsigned a, b, c, d; /* NOLINT(readability-isolate-declaration): the registers. */
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (c & bit_CLDEMOTE) != 0;
+#else
+    return false;
+#endif
+}
+
 static void copy_to_new_pages(char *to, const char *from, size_t size)
 {
     for (size_t done = 0; done < size; done += FAULT_STEP) {
@@ -75,10 +90,12 @@ static void copy_slice(char *to, const char *from, size_t size, mr_move_way way)
 {
     if (way == MR_MOVE_TO_NEW_PAGES)
         copy_to_new_pages(to, from, size);
+    else if (way == MR_MOVE_TO_STAGE)
+        memcpy(to, from, size);
     else
         copy_past_cache(to, from, size);
-    if (way == MR_MOVE_FROM_STAGE)
-        demote(from, size);
+    if (way == MR_MOVE_TO_STAGE || way == MR_MOVE_FROM_STAGE)
+        demote(way == MR_MOVE_TO_STAGE ? to : from, size);
 }
 
 /* Copies one slice of `move`, or with NULL of the oldest. False if there was none to claim. */
@@ -151,6 +168,7 @@ bool mr_copy_workers_start(mr_copy_workers *copy_workers, size_t threads)
         while (copy_workers->count < wanted &&
                mr_thread_start(&copy_workers->threads[copy_workers->count], work, copy_workers))
             copy_workers->count++;
+        copy_workers->demoting = copy_workers->count + 1 >= DEMOTING_THREADS && can_demote();
     }
     bool helped = copy_workers->count != 0;
     mr_mutex_unlock(&copy_workers->starting);

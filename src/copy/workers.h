@@ -15,6 +15,7 @@
 
 typedef enum mr_move_way {
     MR_MOVE_PLAIN,
+    MR_MOVE_TO_STAGE,    /* to bytes that a device will soon read */
     MR_MOVE_FROM_STAGE,  /* from bytes that a device will soon overwrite */
     MR_MOVE_TO_NEW_PAGES /* to pages that do not exist yet */
 } mr_move_way;
@@ -30,9 +31,10 @@ typedef struct mr_move {
 
 /* All zero is a set that has not started. */
 typedef struct mr_copy_workers {
-    mr_mutex starting; /* guards the next three; innermost */
+    mr_mutex starting; /* guards the next four; innermost */
     pid_t process;     /* that started them, or 0 */
     size_t count;
+    bool demoting; /* MR_MOVE_TO_STAGE is faster than MR_MOVE_PLAIN here */
     pthread_t threads[MR_MOST_COPY_WORKERS];
 
     /* Guards the queue, which has the moves with unclaimed slices, oldest first. Innermost. */
