@@ -73,7 +73,7 @@ void scattered(Scene &scene, bool to_device, unsigned rounds)
     if (!to_device)
         std::swap(to, from);
     auto large = [&] { check(cudaMemcpyAsync(to, from, BYTES, cudaMemcpyDefault, scene.native)); };
-    for (size_t block : {4 * KiB, 16 * KiB, 64 * KiB, 256 * KiB}) {
+    for (size_t block : {4 * KiB, 16 * KiB, 32 * KiB, 64 * KiB, 256 * KiB}) {
         Batch batch = scene.scatter(to_device, block, BYTES / block);
         std::vector<Way> ways = ways_for(scene, batch);
         for (const Way &way : ways)

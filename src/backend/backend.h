@@ -279,6 +279,7 @@ struct mr_backend {
     bool pins_without_alias;
     bool maps_ram;       /* it has `ram_page_create`, which its driver may still refuse */
     bool gathers_blocks; /* it has `gather_blocks`, once gather_load has succeeded */
+    bool quick_lists;    /* but on the legacy stream, `copy_many` takes under 1 us a transfer */
     bool never_captures; /* it has no graphs */
     bool scarce_events;  /* they run out in ordinary use, so the host must wait in their place */
     bool frees_at_once;  /* `free` never waits for the device */

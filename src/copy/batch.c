@@ -11,6 +11,10 @@
 #define DRIVER_FROM_ACROSS MR_MIB
 #define DRIVER_FROM_WITHIN (32 * MR_MIB)
 
+/* From this size, a driver that takes lists quickly keeps the link full. Unlike the kernel, it does
+ * not wait its turn beside the program's kernels. */
+#define LISTS_FROM (32 * MR_KIB)
+
 /* The backend's own width fills the link; device memory needs far more. */
 #define WIDTH_WITHIN 128
 
@@ -49,6 +53,9 @@ void mr_batch_open(mr_batch *batch, mr_job *job, const moor_batch_options *optio
         batch->tables[within] =
             (mr_copy_table){.below = mr_batch_kernel_below(options, count, within),
                             .width = mr_batch_width(options, within)};
+    if (!batch->kernel_demanded && job->backend->quick_lists && job->native != NULL &&
+        job->native != MR_NATIVE_LEGACY)
+        batch->tables[0].below = mr_min(batch->tables[0].below, LISTS_FROM);
     for (size_t i = 0; i < MR_COUNT(batch->lists); i++)
         batch->lists[i].count = 0;
 }

@@ -197,6 +197,22 @@ TEST(the_kernel_takes_many_small_transfers_that_it_can_reach)
     assert_int_equal(mr_sim_count(rig.sim).last_gather_width, 3);
 }
 
+TEST(a_driver_with_a_batch_call_takes_transfers_from_32_kib)
+{
+    size_t size = 32 * MR_KIB * 16;
+    char *block = device_block(0, size);
+    char *host = pinned_block(size, 1);
+    moor_stream *stream = new_stream(0);
+    assert_true(kernel_did(block, host, size, 16, BY_DEFAULT));
+    finish_work();
+    assert_ok(in_parts(block, host, size, 32, stream, BY_DEFAULT));
+    uint64_t launches = calls_of(MR_SIM_OP_GATHER);
+    assert_int_equal(launches, 2);
+    assert_ok(in_parts(block, host, size, 16, stream, BY_DEFAULT));
+    assert_int_equal(calls_of(MR_SIM_OP_GATHER) == launches, rig_on("cuda"));
+    assert_all(block, size, 1);
+}
+
 TEST(without_a_kernel_only_a_demand_for_it_fails)
 {
     scene_open(&(mr_sim_options){.no_gather = true}, NULL);

@@ -55,9 +55,8 @@ moor_status mr_cuda_fill(mr_backend *backend, int device, void *stream, uintptr_
 
 static bool can_batch(mr_cuda_scope *scope, void *stream, mr_route route)
 {
-    const mr_cu_api *api = &scope->cuda->api;
-    return (api->cuMemcpyBatchAsync_v2 != NULL || api->cuMemcpyBatchAsync != NULL) &&
-           !crosses_devices(route) && !mr_cuda_is_legacy(stream) && !is_capturing(scope, stream);
+    return scope->cuda->backend.quick_lists && !crosses_devices(route) &&
+           !mr_cuda_is_legacy(stream) && !is_capturing(scope, stream);
 }
 
 static void call_batch(mr_cuda_scope *scope, void *stream, mr_cu_address *to, mr_cu_address *from,
