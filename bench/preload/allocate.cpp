@@ -28,7 +28,7 @@ void measure()
     cudaStream_t stream = nullptr;
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
     bench::Report report;
-    report.add("plain", seconds_each(1000, [&] {
+    report.add("plain", seconds_each(10000, [&] {
                    check(cudaMalloc(&block, BLOCK));
                    check(cudaFree(block));
                }));

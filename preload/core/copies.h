@@ -7,6 +7,10 @@
 /* Below this, moor_copy itself leaves the staging to the driver. */
 #define PRE_STAGED_FROM ((size_t)4 << 20)
 
+/* Starting the threads and pinning the stages take as long as staging saves on this much. So the
+ * driver does a process's first copies, and one that makes few loses nothing. */
+#define PRE_STAGED_AFTER ((size_t)64 << 20)
+
 typedef enum pre_direction {
     PRE_TO_DEVICE = 1,
     PRE_TO_HOST = 2,
@@ -45,8 +49,11 @@ static inline bool pre_copy_is_staged(pre_copy copy, const pre_device *device,
 {
     pre_memory to = memory_at(copy.to, device);
     pre_memory from = to != PRE_OTHER_MEMORY ? memory_at(copy.from, device) : PRE_OTHER_MEMORY;
-    return ((copy.allowed & PRE_TO_DEVICE) != 0 && to == PRE_THIS_DEVICE && from == PRE_PAGEABLE) ||
-           ((copy.allowed & PRE_TO_HOST) != 0 && to == PRE_PAGEABLE && from == PRE_THIS_DEVICE);
+    static atomic_size_t so_far;
+    bool pageable =
+        ((copy.allowed & PRE_TO_DEVICE) != 0 && to == PRE_THIS_DEVICE && from == PRE_PAGEABLE) ||
+        ((copy.allowed & PRE_TO_HOST) != 0 && to == PRE_PAGEABLE && from == PRE_THIS_DEVICE);
+    return pageable && atomic_fetch_add(&so_far, copy.size) + copy.size >= PRE_STAGED_AFTER;
 }
 
 #endif

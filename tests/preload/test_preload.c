@@ -794,7 +794,7 @@ static void another_copy_of_the_library_reaches_the_driver(void **state)
 
 /* ---- Copies and other processes ---- */
 
-static void large_pageable_copies_are_staged(void **state)
+static void large_pageable_copies_are_staged_after_64_mib(void **state)
 {
     (void)state;
     const size_t size = 9 * MR_MIB + 3;
@@ -804,6 +804,9 @@ static void large_pageable_copies_are_staged(void **state)
     mr_cu_address block = plain(size);
     for (size_t i = 0; i < size; i++)
         bytes[i] = (unsigned char)test_random(&seed);
+    for (size_t i = 0; i < 7; i++)
+        OK(cuMemcpyHtoD_v2(block, bytes + size, size));
+    assert_int_equal(mr_sim_count(sim).calls_of[MR_SIM_OP_COPY], 7);
     OK(cuMemcpyHtoD_v2(block, bytes, size));
     OK(cuMemcpyDtoHAsync_v2(bytes + size, block, size, stream));
     assert_memory_equal(bytes, bytes + size, size);
@@ -814,7 +817,7 @@ static void large_pageable_copies_are_staged(void **state)
     assert_memory_equal(bytes + size + 1, bytes + 2 * size, size - 1);
     OK(cuMemFree_v2(block));
     free(bytes);
-    assert_int_equal(mr_sim_count(sim).calls_of[MR_SIM_OP_COPY] > 4, mr_cpu_allowance() > 1);
+    assert_int_equal(mr_sim_count(sim).calls_of[MR_SIM_OP_COPY] > 7 + 4, mr_cpu_allowance() > 1);
 }
 
 static void a_handle_opens_the_block_and_dies_with_it(void **state)
@@ -1065,7 +1068,7 @@ int main(void)
         TEST(a_callback_of_the_heap_may_call_the_driver),
         TEST(an_adapters_block_has_a_handle_before_anything_is_served),
         TEST(another_copy_of_the_library_reaches_the_driver),
-        TEST(large_pageable_copies_are_staged),
+        TEST(large_pageable_copies_are_staged_after_64_mib),
         TEST(a_handle_opens_the_block_and_dies_with_it),
         TEST(a_child_of_fork_shares_pinned_memory),
         cmocka_unit_test(one_line_says_what_was_served_and_strict_makes_a_fallback_fatal),

@@ -452,7 +452,7 @@ static void a_reset_of_one_of_two_devices_spares_it(void **state)
 
 /* ---- Copies and other processes ---- */
 
-static void large_pageable_copies_are_staged(void **state)
+static void large_pageable_copies_are_staged_after_64_mib(void **state)
 {
     (void)state;
     const size_t size = 9 * MR_MIB + 3;
@@ -462,6 +462,9 @@ static void large_pageable_copies_are_staged(void **state)
     char *block = plain(size);
     for (size_t i = 0; i < size; i++)
         bytes[i] = (unsigned char)test_random(&seed);
+    for (size_t i = 0; i < 7; i++)
+        OK(hipMemcpy(block, bytes + size, size, MR_HIP_TO_DEVICE));
+    assert_int_equal(calls_of(MR_SIM_OP_COPY), 7);
     OK(hipMemcpy(block, bytes, size, MR_HIP_TO_DEVICE));
     OK(hipMemcpyDtoHAsync(bytes + size, block, size, stream));
     assert_memory_equal(bytes, bytes + size, size);
@@ -473,7 +476,7 @@ static void large_pageable_copies_are_staged(void **state)
     assert_memory_equal(bytes + size + 1, bytes + 2 * size, size - 1);
     OK(hipFree(block));
     free(bytes);
-    assert_int_equal(calls_of(MR_SIM_OP_COPY) > 4, mr_cpu_allowance() > 1);
+    assert_int_equal(calls_of(MR_SIM_OP_COPY) > 7 + 4, mr_cpu_allowance() > 1);
     OK(hipDeviceReset());
 }
 
@@ -639,7 +642,7 @@ int main(void)
         TEST(a_capture_on_the_threads_stream_is_followed_too),
         cmocka_unit_test_teardown(a_reset_of_the_only_device_frees_pinned_memory_too, judge),
         cmocka_unit_test_teardown(a_reset_of_one_of_two_devices_spares_it, judge),
-        TEST(large_pageable_copies_are_staged),
+        TEST(large_pageable_copies_are_staged_after_64_mib),
         TEST(a_handle_opens_the_block_and_dies_with_it),
         TEST(a_segment_that_a_reset_took_is_never_freed_again),
         TEST(a_child_of_fork_is_left_to_the_runtime),

@@ -48,6 +48,7 @@ from safetensors.torch import load_file, save_file
 saved = {"large": torch.randn(1237, 4099), "half": torch.randn(5 << 20).bfloat16()}
 saved |= {"empty": torch.ones(0, 3), "scalar": torch.tensor(7)}
 save_file(saved, sys.argv[1])
+torch.ones(64 << 20, dtype=torch.uint8).cuda()  # from here on, copies are staged
 loaded = load_file(sys.argv[1], "cuda")
 assert all(loaded[key].is_cuda and torch.equal(loaded[key], saved[key].cuda()) for key in saved)
 """
@@ -102,7 +103,7 @@ def test_libraries_are_reached_with_the_adapter_and_without_a_compiler(tmp_path)
 
 @pytest.mark.skipif(not importlib.util.find_spec("safetensors"), reason="needs safetensors")
 def test_the_large_tensors_of_a_checkpoint_are_staged(tmp_path):
-    assert "; 4 copies" in under_moorage_run(CHECKPOINT, arguments=[str(tmp_path / "weights")])
+    assert "; 5 copies" in under_moorage_run(CHECKPOINT, arguments=[str(tmp_path / "weights")])
 
 
 def test_the_drivers_threads_do_not_keep_a_block_in_ram():
