@@ -410,6 +410,7 @@ int main(void)
         SCENE(a_long_batch_refuses_a_host_block_that_was_just_freed),
         SCENE(read_only_pieces_are_read_and_never_written),
         SCENE(the_kernel_takes_many_small_transfers_that_it_can_reach),
+        SCENE(a_driver_with_a_batch_call_takes_transfers_from_32_kib),
         SCENE(without_a_kernel_only_a_demand_for_it_fails),
         SCENE(a_batch_asks_the_driver_once_about_each_allocation),
         SCENE(a_bounded_wait_ends_with_the_work_or_says_that_it_did_not),
