@@ -33,6 +33,9 @@ static size_t distance(const char *typed, size_t length, const char *name)
 
 const char *cli_misspelt(const char *entry)
 {
+    /* Every start looks at every variable. One edit spares either end of the prefix. */
+    if (strncasecmp(entry, "MOO", 3) != 0 && strcasestr(entry, "AGE_") == NULL)
+        return NULL;
     size_t length = strcspn(entry, "=");
     /* Without the prefix, two edits would take in other programs' STORAGE_BACKEND. */
     size_t least = strncasecmp(entry, PREFIX, strlen(PREFIX)) == 0 ? SIZE_MAX : 2;
