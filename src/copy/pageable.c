@@ -19,6 +19,9 @@
 #define PARTS 16
 #define PARTS_OF_SMALLEST 4
 
+/* The stages of an upload then fit in the cache that the cores share. */
+#define LARGEST_UP (2 * MR_MIB)
+
 #define TIMEOUT_MS 1000
 
 typedef struct part {
@@ -218,7 +221,7 @@ static moor_status copy_in_stages(staging *copy)
     bool up = copy->route.direction == MR_TO_DEVICE;
     bool faulting = !up && goes_to_new_pages(copy->rest);
     size_t least = copy->job->copier->tuning.staged_from / PARTS_OF_SMALLEST;
-    copy->step = copy->port->stages.shape.size;
+    copy->step = mr_min(copy->port->stages.shape.size, up ? LARGEST_UP : SIZE_MAX);
     while (!faulting && copy->step > least && copy->step * PARTS > copy->rest.size)
         copy->step /= 2;
     __atomic_fetch_add(&copy->port->copies, 1, __ATOMIC_RELAXED);
