@@ -15,6 +15,9 @@
  * not wait its turn beside the program's kernels. */
 #define LISTS_FROM (32 * MR_KIB)
 
+/* Towards the host, such a driver has done this many before the kernel has. */
+#define FEW_TO_HOST 16
+
 /* The backend's own width fills the link; device memory needs far more. */
 #define WIDTH_WITHIN 128
 
@@ -53,8 +56,9 @@ void mr_batch_open(mr_batch *batch, mr_job *job, const moor_batch_options *optio
         batch->tables[within] =
             (mr_copy_table){.below = mr_batch_kernel_below(options, count, within),
                             .width = mr_batch_width(options, within)};
-    if (!batch->kernel_demanded && job->backend->quick_lists && job->native != NULL &&
-        job->native != MR_NATIVE_LEGACY)
+    batch->quick_lists = !batch->kernel_demanded && job->backend->quick_lists &&
+                         job->native != NULL && job->native != MR_NATIVE_LEGACY;
+    if (batch->quick_lists)
         batch->tables[0].below = mr_min(batch->tables[0].below, LISTS_FROM);
     for (size_t i = 0; i < MR_COUNT(batch->lists); i++)
         batch->lists[i].count = 0;
@@ -112,6 +116,8 @@ static void forgo_kernel(mr_batch *batch)
 /* Without the memory, every transfer takes the long way. */
 static void open_windows(mr_batch *batch)
 {
+    if (batch->to.items != NULL)
+        return;
     size_t room = mr_min(batch->count / TRANSFERS_PER_WINDOW, MOST_WINDOWS);
     mr_window *items = room != 0 ? mr_meta_alloc(2 * room * sizeof *items) : NULL;
     if (items != NULL) {
@@ -210,16 +216,36 @@ moor_status mr_batch_warm_up(mr_batch *batch)
     return MOOR_OK;
 }
 
+static void learn(mr_batch *batch, moor_transfer transfer, uintptr_t to, uintptr_t from)
+{
+    mr_windows_learn(&batch->to, &batch->job->to, (uintptr_t)transfer.to, to);
+    mr_windows_learn(&batch->from, &batch->job->from, (uintptr_t)transfer.from, from);
+}
+
+static bool is_for_driver(const mr_batch *batch, mr_direction direction, size_t size)
+{
+    return size >= batch->tables[direction == MR_DEVICE_TO_DEVICE].below ||
+           (batch->quick_lists && direction == MR_TO_HOST && batch->count <= FEW_TO_HOST);
+}
+
 moor_status mr_batch_add(mr_batch *batch, mr_direction direction, moor_transfer transfer)
 {
     mr_job *job = batch->job;
     mr_copy_table *table = &batch->tables[direction == MR_DEVICE_TO_DEVICE];
-    if (transfer.size >= table->below)
+    bool listed = is_for_driver(batch, direction, transfer.size);
+    /* The long way would take as long as the driver does for a transfer of a quick list. */
+    bool hurried =
+        batch->quick_lists && direction != MR_DEVICE_TO_DEVICE && batch->count > MR_LIST_LENGTH;
+    if (listed && !hurried)
         return add_to_list(batch, direction, transfer);
     uintptr_t to = mr_side_alias(&job->to, (uintptr_t)transfer.to, job->device);
     uintptr_t from = mr_side_alias(&job->from, (uintptr_t)transfer.from, job->device);
     size_t done = 0;
-    while (to != 0 && from != 0) {
+    if (listed && to != 0 && from != 0) {
+        open_windows(batch);
+        learn(batch, transfer, to, from);
+    }
+    while (!listed && to != 0 && from != 0) {
         if (table->count == table->room)
             MR_TRY(make_room(batch, table));
         if (table->buffer == NULL)
@@ -228,8 +254,7 @@ moor_status mr_batch_add(mr_batch *batch, mr_direction direction, moor_transfer 
         add_entry(table, to + done, from + done, size);
         done += size;
         if (done == transfer.size) {
-            mr_windows_learn(&batch->to, &job->to, (uintptr_t)transfer.to, to);
-            mr_windows_learn(&batch->from, &job->from, (uintptr_t)transfer.from, from);
+            learn(batch, transfer, to, from);
             return MOOR_OK;
         }
     }
@@ -256,6 +281,15 @@ MR_INLINE const mr_window *admit(mr_batch *batch, bool to, const moor_transfer *
     return window;
 }
 
+/* Beginning a list and queueing it are left to the long way. */
+static bool extend_list(mr_copy_list *list, const moor_transfer *next)
+{
+    if (list->count == 0 || list->count == MR_LIST_LENGTH)
+        return false;
+    list->items[list->count++] = *next;
+    return true;
+}
+
 MR_INLINE bool add_known(mr_batch *batch, const moor_transfer *next, size_t ahead)
 {
     uintptr_t to = (uintptr_t)next->to;
@@ -268,7 +302,10 @@ MR_INLINE bool add_known(mr_batch *batch, const moor_transfer *next, size_t ahea
     if (MR_UNLIKELY(source == NULL || !(target->on_device | source->on_device)))
         return false;
     mr_copy_table *table = &batch->tables[target->on_device & source->on_device];
-    if (MR_UNLIKELY(size >= table->below || size > (table->room - table->count) * ENTRY_SIZE))
+    if (MR_UNLIKELY(size >= table->below))
+        return table == batch->tables &&
+               extend_list(&batch->lists[target->on_device ? MR_TO_DEVICE : MR_TO_HOST], next);
+    if (MR_UNLIKELY(size > (table->room - table->count) * ENTRY_SIZE))
         return false;
     to += target->to_alias;
     from += source->to_alias;

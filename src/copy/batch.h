@@ -30,6 +30,7 @@ typedef struct mr_batch {
     mr_job *job;
     size_t count; /* of the transfers that the caller gave */
     bool kernel_demanded;
+    bool quick_lists;   /* the driver may be used, and takes them quickly on this stream */
     mr_copy_port *port; /* set once the kernel is ready */
     mr_windows to;
     mr_windows from;

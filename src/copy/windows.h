@@ -1,7 +1,7 @@
 /* The short way through a batch, which has 80 ns for a transfer before the link runs dry.
  *
  * A window is a range around a transfer that has passed every check, as wide as the same answers
- * hold. Later transfers within it can go straight into the kernel's table. Windows last for the
+ * hold. Later transfers within it can go straight into a table or a list. Windows last for the
  * call, since the caller may not free or unpin what it is copying. */
 #ifndef MR_COPY_WINDOWS_H
 #define MR_COPY_WINDOWS_H

@@ -213,6 +213,28 @@ TEST(a_driver_with_a_batch_call_takes_transfers_from_32_kib)
     assert_all(block, size, 1);
 }
 
+TEST(long_lists_of_separate_blocks_are_checked_and_copied)
+{
+    enum {
+        COUNT = 300
+    };
+    size_t size = 32 * MR_KIB;
+    moor_transfer up[COUNT];
+    moor_transfer down[COUNT];
+    moor_stream *stream = new_stream(0);
+    for (size_t i = 0; i < COUNT; i++) {
+        up[i] = (moor_transfer){device_block(0, size), pinned_block(size, (int)i), size};
+        down[i] = (moor_transfer){pinned_block(size, 0), up[i].to, size};
+    }
+    assert_ok(moor_copy_batch(ctx, up, COUNT, stream, NULL));
+    assert_ok(moor_copy_batch(ctx, down, COUNT, stream, NULL));
+    for (size_t i = 0; i < COUNT; i++)
+        assert_all(down[i].to, size, (int)i);
+    down[200].size++;
+    assert_status(moor_copy_batch(ctx, down, COUNT, stream, NULL), MOOR_ERR_OUT_OF_RANGE);
+    assert_contains(moor_error_message(), "200");
+}
+
 TEST(without_a_kernel_only_a_demand_for_it_fails)
 {
     scene_open(&(mr_sim_options){.no_gather = true}, NULL);
@@ -411,6 +433,7 @@ int main(void)
         SCENE(read_only_pieces_are_read_and_never_written),
         SCENE(the_kernel_takes_many_small_transfers_that_it_can_reach),
         SCENE(a_driver_with_a_batch_call_takes_transfers_from_32_kib),
+        SCENE(long_lists_of_separate_blocks_are_checked_and_copied),
         SCENE(without_a_kernel_only_a_demand_for_it_fails),
         SCENE(a_batch_asks_the_driver_once_about_each_allocation),
         SCENE(a_bounded_wait_ends_with_the_work_or_says_that_it_did_not),
