@@ -22,7 +22,7 @@ def run(bench: Bench) -> None:
     _against_peers(bench, of("peers"))
     _against_link(bench, of("link"), of("separate"))
     _few(bench, of("few"))
-    _pageable(bench, of("pageable"))
+    _pageable(bench, of("pageable"), of("link"))
 
     if "bench_copy_beside" in bench.programs.failures:
         bench.results.skip("batches beside matrix products", "it did not build; it needs cuBLAS")
@@ -61,9 +61,9 @@ def _against_peers(bench: Bench, answers: list[Answer]) -> None:
         [[_blocks(answer), *(_rate(answer, way) for way in WAYS)] for answer in answers],
     )
     bench.results.at_least(
-        "copy: rate over cudaMemcpyBatchAsync's, worst size and direction",
+        "copy: rate over that of the driver's best way, worst size and direction",
         1,
-        least(_lead(answer, "batch") for answer in answers),
+        least(_lead(answer, way) for answer in answers for way in WAYS if way != "moorage"),
     )
 
 
@@ -102,7 +102,7 @@ def _few(bench: Bench, answers: list[Answer]) -> None:
     )
 
 
-def _pageable(bench: Bench, answers: list[Answer]) -> None:
+def _pageable(bench: Bench, answers: list[Answer], pinned: list[Answer]) -> None:
     bench.results.table(
         "Pageable memory: GB/s",
         ["", "moorage", "cudaMemcpy", "times faster"],
@@ -122,6 +122,14 @@ def _pageable(bench: Bench, answers: list[Answer]) -> None:
         3,
         _lead(largest, "memcpy"),
     )
+    link = median(each["bytes"] / _seconds(each, "large") for each in pinned)
+    for answer in answers:
+        name = f"copy: {answer['bytes'] // MIB} MiB of pageable memory {_direction(answer)}"
+        if answer["bytes"] == 4 * MIB:
+            bench.results.at_least(f"{name}, times cudaMemcpy's rate", 2.5, _lead(answer, "memcpy"))
+        elif answer["bytes"] == 32 * MIB:
+            rate = answer["bytes"] / _seconds(answer, "moorage")
+            bench.results.at_least(f"{name}, share of the link", 0.8, rate / link)
 
 
 def _beside(bench: Bench, answers: list[Answer]) -> None:
@@ -141,3 +149,5 @@ def _beside(bench: Bench, answers: list[Answer]) -> None:
         ["", "a product's time", "GB/s copied"],
         [row(setting) for setting in dict.fromkeys(answer["setting"] for answer in answers)],
     )
+    rate = median(each["rate"] for each in answers if each["setting"] == "default")
+    bench.results.at_least("copy: GB/s of a default batch beside products", 40, rate / 1e9)
