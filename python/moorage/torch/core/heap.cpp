@@ -39,7 +39,7 @@ void Heap::update_client()
         Device *device = opened(index);
         if (device == nullptr)
             continue;
-        Count now = blocks_.tally(index).lifetime();
+        Count now = blocks_.lifetime(index);
         int64_t top = now.peak > device->told.peak ? now.peak : now.current;
         (void)moor_client_count(client_, MOOR_DEVICE, index, top - device->told.current);
         (void)moor_client_count(client_, MOOR_DEVICE, index, now.current - top);
@@ -330,7 +330,7 @@ Statistics Heap::statistics(int index)
 {
     Statistics statistics;
     if (Device *device = opened(index)) {
-        statistics.live = blocks_.tally(index).counts();
+        statistics.live = blocks_.counts(index);
         device->layout.fill(statistics);
         statistics.retries = device->retries;
         statistics.failures = device->failures;

@@ -1,97 +1,165 @@
-// One device's counts of live blocks, with as little as can be left to each allocation and free.
+// One device's counts of live blocks, with exact peaks and no word that all threads write.
+//
+// The distance from each count up to its peak is divided among the device's shards, as their
+// headroom. A block that fits its own shard's headroom sets no peak, so no other shard need know.
 #ifndef MOORAGE_TORCH_CORE_TALLY_H
 #define MOORAGE_TORCH_CORE_TALLY_H
 
 #include "counts.h"
 
+#include <utility>
+
 namespace moorage_torch
 {
 
+// In the order of LiveCounts.
+enum Measure {
+    BLOCKS,
+    ROUNDED,
+    REQUESTED,
+    MEASURES
+};
+
+using Figures = std::array<std::array<int64_t, MEASURES>, CLASSES>;
+
+// What one block adds to the counts of its class, and to those of ALL.
+struct Amount {
+    explicit Amount(size_t requested)
+        : own(requested > LARGEST_SMALL ? LARGE : SMALL),
+          of{1, static_cast<int64_t>(rounded(requested)), static_cast<int64_t>(requested)}
+    {
+    }
+
+    // Written out, since the adapter is compiled at a level that unrolls no loop.
+    template <class Visit>
+    [[gnu::always_inline]] void each(Visit visit) const
+    {
+        for_class(ALL, visit);
+        for_class(own, visit);
+    }
+
+    template <class Visit>
+    [[gnu::always_inline]] void for_class(Class which, Visit visit) const
+    {
+        visit(which, BLOCKS, of[BLOCKS]);
+        visit(which, ROUNDED, of[ROUNDED]);
+        visit(which, REQUESTED, of[REQUESTED]);
+    }
+
+    Class own;
+    std::array<int64_t, MEASURES> of;
+};
+
+// One shard's part.
 class Tally
 {
   public:
-    [[gnu::always_inline]] void add(size_t requested)
+    [[gnu::always_inline]] bool fits(const Amount &amount) const
     {
-        bool large = requested > LARGEST_SMALL;
-        auto count = [&](Measure &measure, size_t amount) {
-            int64_t now = measure.current[large] += static_cast<int64_t>(amount);
-            measure.added[large] += static_cast<int64_t>(amount);
-            measure.peak[large] = std::max(measure.peak[large], now);
-            measure.joint_peak = std::max(measure.joint_peak, now + measure.current[!large]);
-        };
-        count(blocks_, 1);
-        count(rounded_, rounded(requested));
-        count(requested_, requested);
+        int64_t signs = 0;
+        amount.each([&](Class c, Measure m, int64_t more) { signs |= headroom_[c][m] - more; });
+        return signs >= 0;
     }
 
-    [[gnu::always_inline]] void remove(size_t requested)
+    // Only what fits.
+    [[gnu::always_inline]] void add(const Amount &amount)
     {
-        bool large = requested > LARGEST_SMALL;
-        blocks_.current[large] -= 1;
-        rounded_.current[large] -= static_cast<int64_t>(rounded(requested));
-        requested_.current[large] -= static_cast<int64_t>(requested);
+        amount.each([&](Class c, Measure m, int64_t more) { headroom_[c][m] -= more; });
+        amount.for_class(amount.own,
+                         [&](Class c, Measure m, int64_t more) { added_[c][m] += more; });
     }
 
-    std::array<LiveCounts, CLASSES> counts() const
+    [[gnu::always_inline]] void remove(const Amount &amount)
     {
-        std::array<LiveCounts, CLASSES> counts;
-        for (Class each : {ALL, SMALL, LARGE})
-            counts[each] = {blocks_.of(each), rounded_.of(each), requested_.of(each)};
-        return counts;
+        amount.each([&](Class c, Measure m, int64_t less) { headroom_[c][m] += less; });
     }
 
-    size_t allocated() const
+    // Where the amount does not fit, takes half of the other's headroom, or as much as it needs.
+    void borrow(Tally &other, const Amount &amount)
     {
-        return static_cast<size_t>(rounded_.current[0] + rounded_.current[1]);
-    }
-
-    // Bytes as asked, and the most that there ever were.
-    Count lifetime() const
-    {
-        Count count = requested_.of(ALL);
-        count.peak = std::max(count.peak, former_peak_);
-        return count;
-    }
-
-    void reset(Reset what)
-    {
-        former_peak_ = lifetime().peak;
-        for (Measure *measure : {&blocks_, &rounded_, &requested_}) {
-            if (what == Reset::PEAKS) {
-                measure->peak = measure->current;
-                measure->joint_peak = measure->of(ALL).current;
-            } else {
-                measure->added = {};
-                measure->at_reset = measure->current;
-            }
-        }
+        amount.each([&](Class c, Measure m, int64_t more) {
+            int64_t lack = more - headroom_[c][m];
+            int64_t &theirs = other.headroom_[c][m];
+            int64_t taken = lack > 0 ? std::clamp(lack, theirs / 2, theirs) : 0;
+            theirs -= taken;
+            headroom_[c][m] += taken;
+        });
     }
 
   private:
-    // Of small blocks, then of large ones.
-    using Pair = std::array<int64_t, 2>;
+    friend class Peaks;
 
-    struct Measure {
-        Pair current{};
-        Pair added{};
-        Pair peak{};
-        Pair at_reset{};
-        int64_t joint_peak = 0;
+    Figures headroom_{};
+    Figures added_{}; // but for ALL
+};
 
-        Count of(Class wanted) const
-        {
-            auto pick = [&](const Pair &pair) {
-                return (wanted != LARGE ? pair[0] : 0) + (wanted != SMALL ? pair[1] : 0);
-            };
-            return {pick(current), wanted == ALL ? joint_peak : pick(peak), pick(added),
-                    pick(at_reset) + pick(added) - pick(current)};
+// The device's part. A `sum` is that of all its shards' tallies at one moment.
+class Peaks
+{
+  public:
+    // Makes the amount fit, once no other shard has any of the headroom that it lacks.
+    void raise(Tally &tally, const Amount &amount)
+    {
+        amount.each([&](Class c, Measure m, int64_t more) {
+            int64_t lack = std::max<int64_t>(more - tally.headroom_[c][m], 0);
+            peaks_[c][m] += lack;
+            tally.headroom_[c][m] += lack;
+        });
+        lifetime_ = std::max(lifetime_, peaks_[ALL][REQUESTED]);
+    }
+
+    static void gather(Tally &sum, const Tally &tally)
+    {
+        each([&](Class c, Measure m) {
+            sum.headroom_[c][m] += tally.headroom_[c][m];
+            sum.added_[c][m] += tally.added_[c][m];
+            sum.added_[ALL][m] += tally.added_[c][m];
+        });
+    }
+
+    Count count(const Tally &sum, Class c, Measure m) const
+    {
+        int64_t current = peaks_[c][m] - sum.headroom_[c][m];
+        int64_t added = sum.added_[c][m];
+        return {current, peaks_[c][m], added - added_before_[c][m],
+                added - current - removed_before_[c][m]};
+    }
+
+    // The most bytes that were ever asked for at once, whatever has been reset.
+    int64_t lifetime() const
+    {
+        return lifetime_;
+    }
+
+    // To be called for each shard in turn.
+    void reset_peaks(Tally &tally)
+    {
+        each([&](Class c, Measure m) { peaks_[c][m] -= std::exchange(tally.headroom_[c][m], 0); });
+    }
+
+    void reset_totals(const Tally &sum)
+    {
+        each([&](Class c, Measure m) {
+            Count since = count(sum, c, m);
+            added_before_[c][m] += since.added;
+            removed_before_[c][m] += since.removed;
+        });
+    }
+
+  private:
+    template <class Visit>
+    static void each(Visit visit)
+    {
+        for (Class c : {ALL, SMALL, LARGE}) {
+            for (Measure m : {BLOCKS, ROUNDED, REQUESTED})
+                visit(c, m);
         }
-    };
+    }
 
-    Measure blocks_;
-    Measure rounded_;
-    Measure requested_;
-    int64_t former_peak_ = 0;
+    Figures peaks_{};
+    Figures added_before_{};
+    Figures removed_before_{};
+    int64_t lifetime_ = 0;
 };
 
 } // namespace moorage_torch
