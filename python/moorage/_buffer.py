@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 from . import _native
 from ._errors import ForkedError, InvalidError, UnsupportedError
 from ._resource import Resource
 from ._stream import ANY, LEGACY, StreamLike, argument
-from ._types import DEVICE_KINDS, Kind, device_number
+from ._types import DEVICE_KINDS, KINDS, Kind, device_number
 
 DLPACK_CPU = 1
 DLPACK_CUDA = 2
@@ -27,6 +28,11 @@ class Place:
     kind: Kind
     device: int | None
     only_in: int | None  # the process, if a child of fork lacks the pages
+
+    @cached_property
+    def numbers(self) -> tuple[int, int]:
+        """The library's, for the kind and the device."""
+        return KINDS.index(self.kind), device_number(self.device)
 
     @property
     def on_host(self) -> bool:

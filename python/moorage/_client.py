@@ -11,8 +11,7 @@ from ._errors import BusyError, OutOfMemoryError, UnsupportedError
 from ._pool import Pool
 from ._types import KINDS, Kind
 
-# That of the frameworks' own blocks, which textures and O_DIRECT need.
-_ALIGNMENT = 512
+_ALIGNMENT = _native.FRAMEWORK_ALIGNMENT
 
 
 def stop_nccl_graph_registration() -> None:
@@ -38,28 +37,46 @@ class Client:
     def pool(self, kind: Kind, device: int) -> Pool:
         return (self._places.get((kind, device)) or self._join(kind, device))[0]
 
+    def handles(self, kind: Kind, device: int) -> tuple[_native.Handle | None, _native.Handle]:
+        """Those of the pool and of the client."""
+        pool, client, _ = self._places.get((kind, device)) or self._join(kind, device)
+        return pool._handle, client
+
     def alloc(
-        self, kind: Kind, device: int, size: int, stream: int, owner: object = None
+        self,
+        kind: Kind,
+        device: int,
+        size: int,
+        stream: int,
+        owner: object = None,
+        tried: bool = False,
     ) -> _native.Handle:
-        """The block is freed on `stream` when the handle goes, and keeps `owner` until then."""
+        """The block is freed on `stream` when the handle goes, and keeps `owner` until then.
+
+        `tried` says that the first, tentative attempt has failed already.
+        """
         pool, client, number = self._places.get((kind, device)) or self._join(kind, device)
         request = pool._handle, client, number, device, size, _ALIGNMENT, stream, owner
         try:
-            return _native.alloc(*request, True)
+            if not tried:
+                return _native.alloc(*request, True)
         except OutOfMemoryError:
             pass
         # A collection takes too long to precede each block of a job that is past the card.
         if pool.stats().spilled_live:
             with suppress(OutOfMemoryError):
-                return _native.alloc(*request)
+                return _native.alloc(*request, False)
         # Arrays in dead cycles may hold the memory.
         gc.collect()
-        return _native.alloc(*request)
+        return _native.alloc(*request, False)
 
     def held(self, kind: Kind, device: int) -> int:
-        wanted = self._name, kind, device
-        uses = default_context().clients()
-        return sum(use.size for use in uses if (use.name, use.kind, use.device) == wanted)
+        if (place := self._places.get((kind, device))) is None:
+            return 0
+        return _native.client_held(place[1], self._name, place[2], device)
+
+    def cached(self, kind: Kind, device: int) -> int:
+        return _native.pool_cached(self.pool(kind, device)._handle)
 
     def fits(self, kind: Kind, device: int, size: int, limit: int) -> bool:
         """Whether this client would hold at most `limit`, if need be without its garbage."""

@@ -14,8 +14,8 @@ from . import _native
 from ._buffer import Buffer, Place, SparseBuffer, Stock
 from ._errors import BusyError, InvalidError
 from ._resource import Resource
-from ._stream import StreamLike, argument
-from ._types import KINDS, Kind, Stats, bound, device_number, number_of
+from ._stream import LEGACY, StreamLike, argument
+from ._types import STATS_FIELDS, Kind, Stats, bound, device_number, number_of
 
 # How long a wait goes without a look at signals.
 _WAIT_SLICE = 0.05
@@ -94,11 +94,12 @@ class Pool(Resource):
     ) -> Buffer:
         """A buffer for work on `stream`, or the default stream. It is freed after that work."""
         place, size = self._place, operator.index(size)
-        kind, device = KINDS.index(place.kind), device_number(place.device)
+        kind, device = place.numbers
+        queue = LEGACY if stream is None else argument(stream)
         block = _native.alloc(
-            self._handle, self._client, kind, device, size, alignment or 0, argument(stream), stream
+            self._handle, self._client, kind, device, size, alignment or 0, queue, stream, False
         )
-        if place.kind == "pinned" and size and _native.lookup(block, block.address, 0)[3] != kind:
+        if block.kind != kind:  # a pool that prefers pinned memory has given pageable
             place = replace(place, kind="host")
         return Buffer._at(block, self._stock, block.address, size, place)
 
@@ -109,7 +110,7 @@ class Pool(Resource):
         return SparseBuffer._at(sparse, self._stock, address, size, self._place)
 
     def stats(self) -> Stats:
-        return Stats(**_native.pool_stats(self._handle))
+        return _native.pool_stats(self._handle, Stats, STATS_FIELDS)
 
     def reset_peaks(self) -> None:
         _native.pool_reset_peaks(self._handle)

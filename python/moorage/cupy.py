@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -16,9 +17,11 @@ __all__ = ["install"]
 
 _CUDA_ERROR_MEMORY_ALLOCATION = 2
 # CuPy has deprecated it.
-_EXTERNAL_STREAM = getattr(cupy.cuda, "ExternalStream", ())
+_EXTERNAL_STREAM = getattr(cupy.cuda, "ExternalStream", type(None))
 
 _client = Client("cupy")
+# The devices on which the extension allocates by itself, since they have had a first block.
+_served: dict[int, tuple[_native.Handle | None, _native.Handle | None]] = {}
 
 # CuPy's own pools. They may hold older arrays, and the first keeps the limits, so that those count
 # however they were set: by the variable, before install(), or through an older reference.
@@ -30,8 +33,21 @@ _limit_lock = threading.RLock()  # makes one step of checking a limit and alloca
 
 def install() -> None:
     """Makes CuPy's later arrays and pinned memory come from the default context."""
-    cupy._default_memory_pool, cupy._default_pinned_memory_pool = _Pool(), _PinnedPool()
-    cupy.cuda.set_allocator(_alloc)
+    pool = _Pool()
+    pool.malloc = _native.cupy_allocator(
+        _alloc,
+        _served,
+        runtime.getDevice,
+        cupy.cuda.get_current_stream,
+        memory_hook.get_memory_hooks,
+        _former.get_limit,
+        cupy.cuda.Stream.null,
+        _EXTERNAL_STREAM,
+        cupy.cuda.UnownedMemory,
+        cupy.cuda.MemoryPointer,
+    )
+    cupy._default_memory_pool, cupy._default_pinned_memory_pool = pool, _PinnedPool()
+    cupy.cuda.set_allocator(pool.malloc)
     cupy.cuda.set_pinned_memory_allocator(_alloc_pinned)
     stop_nccl_graph_registration()
 
@@ -49,10 +65,10 @@ class _OnExternalStream:
             _native.forget_stream(self._block)
 
 
-def _take(kind: Kind, device: int, size: int) -> tuple[int, object]:
+def _take(kind: Kind, device: int, size: int, tried: bool = False) -> tuple[int, object]:
     """The address, and what keeps it."""
     stream = cupy.cuda.get_current_stream(device)
-    block = _client.alloc(kind, device, size, stream.ptr, stream)
+    block = _client.alloc(kind, device, size, stream.ptr, stream, tried)
     if isinstance(stream, _EXTERNAL_STREAM):
         return block.address, _OnExternalStream(block, device)
     return block.address, block
@@ -67,10 +83,10 @@ def _take_within(limit: int, device: int, size: int) -> tuple[int, object]:
         return _take("device", device, size)
 
 
-def _take_device(device: int, size: int) -> tuple[int, object]:
+def _take_device(device: int, size: int, tried: bool = False) -> tuple[int, object]:
     limit = _former.get_limit()
     try:
-        return _take_within(limit, device, size) if limit else _take("device", device, size)
+        return _take_within(limit, device, size) if limit else _take("device", device, size, tried)
     except OutOfMemoryError as error:
         stats = _client.pool("device", device).stats()
         failure = cupy.cuda.memory.OutOfMemoryError(size, stats.reserved, stats.limit)
@@ -104,14 +120,16 @@ class _Hooked:
             _tell_hooks("free_postprocess", **self._facts)
 
 
-def _alloc(size: int) -> Any:
+def _alloc(size: int, tried: bool = False) -> Any:
+    """What native/cupy.c leaves to Python."""
     device = runtime.getDevice()
+    _served[device] = _client.handles("device", device)
     owner: object
     if memory_hook.get_memory_hooks():
         owner = _Hooked(device, size)
         address = owner.address
     else:
-        address, owner = _take_device(device, size)
+        address, owner = _take_device(device, size, tried)
     return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, owner, device), 0)
 
 
@@ -139,7 +157,7 @@ def _refuse_counting(_pool: object) -> int:
 class _Pool(cupy.cuda.MemoryPool):  # type: ignore[misc]
     """What cupy.get_default_memory_pool() gives. Each call is about the current device."""
 
-    malloc = staticmethod(_alloc)
+    malloc: Callable[[int], Any] = staticmethod(_alloc)
     n_free_blocks = _refuse_counting
 
     def set_limit(self, size: int | None = None, fraction: float | None = None) -> None:
@@ -152,8 +170,7 @@ class _Pool(cupy.cuda.MemoryPool):  # type: ignore[misc]
         return int(_former.used_bytes()) + _client.held("device", runtime.getDevice())
 
     def free_bytes(self) -> int:
-        cached = _client.pool("device", runtime.getDevice()).stats().cached
-        return int(_former.free_bytes()) + cached
+        return int(_former.free_bytes()) + _client.cached("device", runtime.getDevice())
 
     def total_bytes(self) -> int:
         return self.used_bytes() + self.free_bytes()

@@ -43,41 +43,49 @@ static moor_status take_block(moor_pool *pool, size_t alignment, bool tentative,
     return moor_client_count(held->client, held->kind, held->device, (ptrdiff_t)held->size);
 }
 
-FUNCTION(alloc)
+moor_status block_take(handle *pool, size_t alignment, bool tentative, holding *held)
 {
-    handle *pool, *client;
-    holding held = {0};
-    size_t alignment;
-    int kind;
-    int tentative = 0;
-    PyObject *stream, *owner;
     moor_status status;
-    if (!PyArg_ParseTuple(args, "O&O&iiO&O&OO|p", as_handle, &pool, as_handle, &client, &kind,
-                          &held.device, as_size, &held.size, as_size, &alignment, &stream, &owner,
-                          &tentative) ||
-        !as_stream(stream, &held.stream))
-        return NULL;
-    held.context = pool->held.context;
-    held.client = client->held.client;
-    held.kind = (moor_kind)kind;
-    if (PyLong_Check(stream))
-        held.before_collection = forget_stream;
+    held->context = pool->held.context;
     caller_is_python = true;
-    WITHOUT_GIL(status, take_block(pool->held.object, alignment, tentative, &held));
+    WITHOUT_GIL(status, take_block(pool->held.object, alignment, tentative, held));
     caller_is_python = false;
-    if (status != MOOR_OK)
-        return fail(status);
-    PyObject *block = handle_new(held, pool, PyLong_Check(stream) ? owner : stream);
+    return status;
+}
+
+PyObject *block_new(holding *held, handle *pool, PyObject *stream_owner)
+{
+    if (stream_owner != NULL && !is_handle(stream_owner))
+        held->before_collection = forget_stream;
+    PyObject *block = handle_new(*held, pool, stream_owner);
     if (PyErr_Occurred())
         Py_CLEAR(block);
     return block;
 }
 
-FUNCTION(use)
+FAST_FUNCTION(alloc, 9)
+{
+    handle *pool, *client;
+    holding held = {.kind = (moor_kind)PyLong_AsLong(args[2]),
+                    .device = (int)PyLong_AsLong(args[3])};
+    size_t alignment;
+    PyObject *stream = args[6], *owner = args[7];
+    if (PyErr_Occurred() || !as_handle(args[0], &pool) || !as_handle(args[1], &client) ||
+        !as_size(args[4], &held.size) || !as_size(args[5], &alignment) ||
+        !as_stream(stream, &held.stream))
+        return NULL;
+    held.client = client->held.client;
+    moor_status status = block_take(pool, alignment, args[8] == Py_True, &held);
+    if (status != MOOR_OK)
+        return fail(status);
+    return block_new(&held, pool, PyLong_Check(stream) ? owner : stream);
+}
+
+FAST_FUNCTION(use, 2)
 {
     handle *block;
     moor_stream *stream;
-    if (!PyArg_ParseTuple(args, "O&O&", as_handle, &block, as_stream, &stream))
+    if (!as_handle(args[0], &block) || !as_stream(args[1], &stream))
         return NULL;
     /* Other memory waits for the whole device before it goes. */
     if (block->held.release != free_block)
@@ -262,7 +270,7 @@ FUNCTION(device_address)
 }
 
 PyMethodDef block_functions[] = {
-    ENTRY(alloc),
+    FAST_ENTRY(alloc),
     ENTRY(device_address),
     ENTRY(export_block),
     ENTRY(forget_stream),
@@ -273,6 +281,6 @@ PyMethodDef block_functions[] = {
     ENTRY(sparse_create),
     ENTRY(sparse_query),
     ENTRY(sparse_release),
-    ENTRY(use),
+    FAST_ENTRY(use),
     {0},
 };

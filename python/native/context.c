@@ -4,6 +4,8 @@
 #include <moorage/metrics.h>
 #include <moorage/sleep.h>
 
+#include <string.h>
+
 static moor_status close_context(const holding *held)
 {
     return moor_close(held->context);
@@ -61,18 +63,21 @@ FUNCTION(version_compare)
     return PyLong_FromLong(moor_version_compare(left, right));
 }
 
-FUNCTION(lookup)
+FAST_FUNCTION(lookup, 6)
 {
     handle *any;
     size_t address, length;
     moor_info info = MOOR_INFO_INIT;
-    if (!PyArg_ParseTuple(args, "O&O&O&", as_handle, &any, as_size, &address, as_size, &length))
+    if (!as_handle(args[0], &any) || !as_size(args[1], &address) || !as_size(args[2], &length))
         return NULL;
     moor_status status = moor_lookup(any->held.context, (void *)address, length, &info);
     if (status != MOOR_OK)
         return fail(status);
-    return Py_BuildValue("nnnii", (Py_ssize_t)info.base, (Py_ssize_t)info.size,
-                         (Py_ssize_t)info.offset, (int)info.kind, info.device);
+    PyObject *values[] = {PyLong_FromVoidPtr(info.base), PyLong_FromSize_t(info.size),
+                          PyLong_FromSize_t(info.offset),
+                          Py_XNewRef(PyTuple_GetItem(args[3], info.kind)),
+                          info.device < 0 ? Py_NewRef(Py_None) : PyLong_FromLong(info.device)};
+    return record_new(args[4], args[5], values, sizeof values / sizeof(PyObject *));
 }
 
 /* Other threads may add pools and digits between two tries. */
@@ -217,13 +222,36 @@ FUNCTION(client_uses)
     return none_or_fail(moor_client_walk(any->held.context, append_use, list));
 }
 
+static int find_use(void *wanted, const moor_client_use *use)
+{
+    moor_client_use *same = wanted;
+    if (use->kind != same->kind || use->device != same->device ||
+        strcmp(use->name, same->name) != 0)
+        return 0;
+    same->bytes = use->bytes;
+    return 1;
+}
+
+FAST_FUNCTION(client_held, 4)
+{
+    handle *any;
+    moor_client_use use = {.name = PyUnicode_AsUTF8AndSize(args[1], NULL),
+                           .kind = (moor_kind)PyLong_AsLong(args[2]),
+                           .device = (int)PyLong_AsLong(args[3])};
+    if (PyErr_Occurred() || !as_handle(args[0], &any))
+        return NULL;
+    moor_status status = moor_client_walk(any->held.context, find_use, &use);
+    return status == MOOR_OK ? PyLong_FromSize_t(use.bytes) : fail(status);
+}
+
 PyMethodDef context_functions[] = {
     ENTRY(client),
+    FAST_ENTRY(client_held),
     ENTRY(client_uses),
     ENTRY(default_context),
     ENTRY(describe),
     ENTRY(driver_version),
-    ENTRY(lookup),
+    FAST_ENTRY(lookup),
     ENTRY(metrics),
     ENTRY(open),
     ENTRY(sleep),

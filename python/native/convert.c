@@ -1,4 +1,4 @@
-/* Arguments on their way in, and failures on their way out. */
+/* Arguments on their way in, and results and failures on their way out. */
 #include "native.h"
 
 #include <string.h>
@@ -32,6 +32,18 @@ int as_stream(PyObject *object, void *out)
         *(moor_stream **)out = moor_stream_raw((void *)native);
     }
     return 1;
+}
+
+PyObject *record_new(PyObject *type, PyObject *names, PyObject **values, size_t count)
+{
+    PyObject *record = PyErr_Occurred() ? NULL : PyType_GenericAlloc((PyTypeObject *)type, 0);
+    for (size_t i = 0; i < count; i++) {
+        PyObject *name = record != NULL ? PyTuple_GetItem(names, (Py_ssize_t)i) : NULL;
+        if (name == NULL || PyObject_GenericSetAttr(record, name, values[i]) != 0)
+            Py_CLEAR(record);
+        Py_XDECREF(values[i]);
+    }
+    return record;
 }
 
 PyObject *fail_as(const char *name, const char *message)

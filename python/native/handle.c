@@ -61,8 +61,15 @@ PyObject *handle_new(holding held, handle *parent, PyObject *kept)
     self->held = held;
     self->parent = Py_XNewRef((PyObject *)parent);
     self->kept = Py_XNewRef(kept);
-    PyObject_GC_Track(self);
+    /* Otherwise it can be in no cycle, and would only slow each collection. */
+    if (kept != NULL || (parent != NULL && PyObject_GC_IsTracked(&parent->base)))
+        PyObject_GC_Track(self);
     return &self->base;
+}
+
+bool is_handle(PyObject *object)
+{
+    return Py_TYPE(object) == handle_type;
 }
 
 int as_handle(PyObject *object, void *out)
@@ -71,7 +78,7 @@ int as_handle(PyObject *object, void *out)
         fail_as("InvalidError", "the object is closed");
         return 0;
     }
-    if (Py_TYPE(object) != handle_type) {
+    if (!is_handle(object)) {
         PyErr_Format(PyExc_TypeError, "%R is not one of Moorage's objects", object);
         return 0;
     }
@@ -91,6 +98,12 @@ static PyObject *get_context(PyObject *self, void *unused)
     return PyLong_FromVoidPtr(((handle *)self)->held.context);
 }
 
+static PyObject *get_kind(PyObject *self, void *unused)
+{
+    (void)unused;
+    return PyLong_FromLong(((handle *)self)->held.kind);
+}
+
 static PyObject *get_stream(PyObject *self, void *unused)
 {
     (void)unused;
@@ -105,6 +118,7 @@ int handle_start(PyObject *module)
     static PyGetSetDef fields[] = {
         {.name = "address", .get = get_address},
         {.name = "context", .get = get_context},
+        {.name = "kind", .get = get_kind},
         {.name = "stream", .get = get_stream},
         {0},
     };

@@ -13,13 +13,15 @@ FUNCTION(library_path)
 
 static int fill_module(PyObject *module)
 {
-    PyMethodDef *tables[] = {block_functions,  context_functions, copy_functions,
+    PyMethodDef *tables[] = {block_functions,  context_functions, copy_functions, cupy_functions,
                              dlpack_functions, plane_functions,   pool_functions};
     for (size_t i = 0; i < sizeof tables / sizeof tables[0]; i++) {
         if (PyModule_AddFunctions(module, tables[i]) != 0)
             return -1;
     }
     if (handle_start(module) != 0 || view_start(module) != 0 || gil_start() != 0)
+        return -1;
+    if (PyModule_AddIntMacro(module, FRAMEWORK_ALIGNMENT) != 0)
         return -1;
     return PyModule_AddStringConstant(module, "version", moor_version());
 }

@@ -48,6 +48,7 @@ void holding_release(holding *held);
 
 /* Releases the object if it fails. `parent` and `kept` may be NULL. */
 PyObject *handle_new(holding held, handle *parent, PyObject *kept);
+bool is_handle(PyObject *object);
 int as_handle(PyObject *object, void *out); /* for "O&"; borrowed */
 int handle_start(PyObject *module);
 
@@ -56,6 +57,11 @@ int handle_start(PyObject *module);
 /* Converters for "O&". */
 int as_size(PyObject *object, void *out);   /* size_t, also for addresses */
 int as_stream(PyObject *object, void *out); /* moor_stream *; see _native.pyi */
+
+/* An instance of a frozen dataclass, made without its slow __init__. `names` is a tuple of its
+ * fields, as many as `values`, whose references this takes over. A NULL among those is a failure.
+ */
+PyObject *record_new(PyObject *type, PyObject *names, PyObject **values, size_t count);
 
 /* Raises the class `name` of moorage._errors, and returns NULL. */
 PyObject *fail_as(const char *name, const char *message);
@@ -86,6 +92,33 @@ PyObject *none_or_fail(moor_status status);
         .ml_name = #name, .ml_meth = py_##name, .ml_flags = METH_VARARGS                           \
     }
 
+/* The same for one that is called often, with `count` arguments in the array `args`. */
+#define FAST_FUNCTION(name, count)                                                                 \
+    static PyObject *fast_##name(PyObject *const *args);                                           \
+    static PyObject *py_##name(__attribute__((unused)) PyObject *module, PyObject *const *args,    \
+                               Py_ssize_t given)                                                   \
+    {                                                                                              \
+        return given == (count)                                                                    \
+                   ? fast_##name(args)                                                             \
+                   : PyErr_Format(PyExc_TypeError, #name " takes " #count " arguments");           \
+    }                                                                                              \
+    static PyObject *fast_##name(PyObject *const *args)
+#define FAST_ENTRY(name)                                                                           \
+    {                                                                                              \
+        .ml_name = #name, .ml_meth = (PyCFunction)(void (*)(void))py_##name,                       \
+        .ml_flags = METH_FASTCALL                                                                  \
+    }
+
+/* ---- block.c ---- */
+
+/* That of the frameworks' own blocks, which textures and O_DIRECT need. */
+#define FRAMEWORK_ALIGNMENT 512
+
+/* Allocates what `held` describes, and counts it. The pressure callback may leave an exception. */
+moor_status block_take(handle *pool, size_t alignment, bool tentative, holding *held);
+/* Frees the block instead if there is such an exception. `stream_owner` may be NULL. */
+PyObject *block_new(holding *held, handle *pool, PyObject *stream_owner);
+
 /* ---- gil.c ---- */
 
 /* Takes the GIL on any thread, unless the interpreter is ending. */
@@ -102,7 +135,7 @@ extern _Thread_local bool caller_is_python;
 
 int view_start(PyObject *module);
 
-extern PyMethodDef block_functions[], context_functions[], copy_functions[], dlpack_functions[],
-    plane_functions[], pool_functions[];
+extern PyMethodDef block_functions[], context_functions[], copy_functions[], cupy_functions[],
+    dlpack_functions[], plane_functions[], pool_functions[];
 
 #endif

@@ -143,25 +143,41 @@ FUNCTION(pool_on_pressure)
     RETURN_WITHOUT_GIL(moor_pool_on_pressure(object, wanted ? report_pressure : NULL, object));
 }
 
-#define FIGURE(name) #name, (unsigned long long)stats.name
-
-FUNCTION(pool_stats)
+static bool read_stats(PyObject *object, moor_stats *stats)
 {
     handle *pool;
-    moor_stats stats = MOOR_STATS_INIT;
     moor_status status;
-    if (!PyArg_ParseTuple(args, "O&", as_handle, &pool))
-        return NULL;
-    WITHOUT_GIL(status, moor_pool_stats(pool->held.object, &stats));
+    if (!as_handle(object, &pool))
+        return false;
+    WITHOUT_GIL(status, moor_pool_stats(pool->held.object, stats));
     if (status != MOOR_OK)
-        return fail(status);
-    return Py_BuildValue(
-        "{sKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsK}", FIGURE(blocks), FIGURE(requested),
-        FIGURE(rounded), FIGURE(cached), FIGURE(pending), FIGURE(reserved), FIGURE(peak_requested),
-        FIGURE(peak_rounded), FIGURE(peak_reserved), FIGURE(limit), FIGURE(allocations),
-        FIGURE(failed_allocations), FIGURE(pages_moved), FIGURE(stream_waits), FIGURE(host_waits),
-        FIGURE(locked), FIGURE(misplaced), FIGURE(pin_failures), FIGURE(asleep), FIGURE(spilled),
-        FIGURE(spilled_live), FIGURE(peak_spilled), FIGURE(spill_limit));
+        fail(status);
+    return status == MOOR_OK;
+}
+
+#define FIGURE(name) PyLong_FromUnsignedLongLong(stats.name)
+
+/* In the order of the fields of Stats. */
+FAST_FUNCTION(pool_stats, 3)
+{
+    moor_stats stats = MOOR_STATS_INIT;
+    if (!read_stats(args[0], &stats))
+        return NULL;
+    PyObject *values[] = {FIGURE(blocks),         FIGURE(requested),    FIGURE(rounded),
+                          FIGURE(cached),         FIGURE(pending),      FIGURE(reserved),
+                          FIGURE(peak_requested), FIGURE(peak_rounded), FIGURE(peak_reserved),
+                          FIGURE(limit),          FIGURE(allocations),  FIGURE(failed_allocations),
+                          FIGURE(pages_moved),    FIGURE(stream_waits), FIGURE(host_waits),
+                          FIGURE(locked),         FIGURE(misplaced),    FIGURE(pin_failures),
+                          FIGURE(asleep),         FIGURE(spilled),      FIGURE(spilled_live),
+                          FIGURE(peak_spilled),   FIGURE(spill_limit)};
+    return record_new(args[1], args[2], values, sizeof values / sizeof(PyObject *));
+}
+
+FAST_FUNCTION(pool_cached, 1)
+{
+    moor_stats stats = MOOR_STATS_INIT;
+    return read_stats(args[0], &stats) ? FIGURE(cached) : NULL;
 }
 
 /* -1 on failure, as in the next two. */
@@ -257,10 +273,23 @@ ON_POOL_WITH(pool_trim, size_t, "O&", as_size, &value)
 ON_POOL_WITH(pool_wait, size_t, "O&", as_size, &value)
 
 PyMethodDef pool_functions[] = {
-    ENTRY(pool_cancel),      ENTRY(pool_create),        ENTRY(pool_default),
-    ENTRY(pool_grant),       ENTRY(pool_on_pressure),   ENTRY(pool_query),
-    ENTRY(pool_reset_peaks), ENTRY(pool_revoke),        ENTRY(pool_set_limit),
-    ENTRY(pool_set_spill),   ENTRY(pool_stats),         ENTRY(pool_tag),
-    ENTRY(pool_trim),        ENTRY(pool_unspill),       ENTRY(pool_wait),
-    ENTRY(others_are_in),    ENTRY(pool_unspill_alone), {0},
+    ENTRY(pool_cancel),
+    ENTRY(pool_create),
+    ENTRY(pool_default),
+    ENTRY(pool_grant),
+    ENTRY(pool_on_pressure),
+    ENTRY(pool_query),
+    ENTRY(pool_reset_peaks),
+    ENTRY(pool_revoke),
+    ENTRY(pool_set_limit),
+    ENTRY(pool_set_spill),
+    FAST_ENTRY(pool_stats),
+    FAST_ENTRY(pool_cached),
+    ENTRY(pool_tag),
+    ENTRY(pool_trim),
+    ENTRY(pool_unspill),
+    ENTRY(pool_wait),
+    ENTRY(others_are_in),
+    ENTRY(pool_unspill_alone),
+    {0},
 };
