@@ -23,6 +23,7 @@ from harness.sections import (
     copy,
     fixed,
     footprint,
+    interfaces,
     lookup,
     models,
     pinned,
@@ -46,6 +47,7 @@ class Section:
     uses_allocators: bool = False
     uses_traces: bool = False
     uses_torch: bool = False
+    uses_rmm: bool = False
     programs: tuple[str, ...] = ()
 
 
@@ -60,6 +62,9 @@ SECTIONS = {
     "copy": Section(copy.run, needs_gpu=True, programs=("bench_copy", "bench_copy_beside")),
     "sleep": Section(sleep.run, needs_gpu=True, programs=("bench_sleep",)),
     "preload": Section(preload.run, needs_gpu=True, programs=preload.PROGRAMS),
+    "interfaces": Section(
+        interfaces.run, needs_gpu=True, uses_rmm=True, programs=interfaces.PROGRAMS
+    ),
     "models": Section(models.run, needs_gpu=True, programs=(models.PACKAGE,)),
     "model-cap": Section(models.cap, needs_gpu=True, programs=(models.PACKAGE,)),
     "model-bits": Section(models.bits, needs_gpu=True, programs=(models.PACKAGE,)),
@@ -141,6 +146,12 @@ def prepare(arguments: argparse.Namespace, sections: list[Section], results: Res
             programs.add(pinned.PYTORCH_PROGRAM)
         except BenchError as reason:
             results.skip("PyTorch's host allocator", str(reason))
+    if any(section.uses_rmm for section in sections):
+        try:
+            definitions |= peers.rmm()
+            programs.add(interfaces.RMM_CALLS)
+        except BenchError as reason:
+            results.skip("RMM", str(reason))
     if uses_traces:
         programs.add("bench_describe")
     definitions["MOORAGE_PYTHON"] = "ON" if models.PACKAGE in programs else "OFF"
