@@ -232,7 +232,8 @@ typedef struct mr_backend_ops {
     moor_status (*stream_destroy)(mr_backend *backend, int device, void *stream);
     /* Sets `capture` to the id of the capture that the stream is part of, unique in the process,
      * or to 0. Only when that is 0, sets `id`: unique on the device, and not reused before the
-     * stream is destroyed and its work has finished. */
+     * stream is destroyed and its work has finished. If ids are ever reused, then a handle that
+     * is no default one always has the same. */
     moor_status (*stream_identify)(mr_backend *backend, int device, void *stream, uint64_t *id,
                                    uint64_t *capture);
     /* The first of those answers alone, for the allocation's fast path; in doubt, true. The stream

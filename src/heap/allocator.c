@@ -155,7 +155,5 @@ moor_status mr_stream_enter(mr_allocator *allocator, mr_device *device, const mo
         *stream = argument == NULL ? mr_device_legacy(device) : &device->whole;
         return MOOR_OK;
     }
-    void *native = argument == MOOR_STREAM_PER_THREAD ? MR_NATIVE_PER_THREAD
-                                                      : (void *)((uintptr_t)argument & ~MR_RAW_BIT);
-    return enter_raw(allocator, device, native, stream);
+    return enter_raw(allocator, device, mr_raw_native(argument), stream);
 }

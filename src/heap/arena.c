@@ -24,6 +24,16 @@ void mr_zone_remember(mr_arena *arena, mr_zone *zone, uintptr_t address)
     zone->recent_starts = &region->starts;
 }
 
+static bool fills_batch(const mr_arena *arena)
+{
+    const mr_heap *heap = arena->heap;
+    if (!arena->batches)
+        return arena->unfenced >= FENCE_BATCH;
+    size_t set = MR_LOAD(heap->allocator->settings.slack);
+    size_t slack = mr_min(mr_heap_default_slack(heap), set != 0 ? set : SIZE_MAX);
+    return arena->unfenced * MR_LOAD(heap->unfenced.batching) >= slack;
+}
+
 bool mr_arena_fence_due(mr_arena *arena, size_t bytes)
 {
     /* A fixed pool keeps one tick for all free ranges, so any unfenced free strands them all. */
@@ -35,8 +45,7 @@ bool mr_arena_fence_due(mr_arena *arena, size_t bytes)
     }
     arena->unfenced += bytes;
     size_t limit = MR_LOAD(arena->heap->limit);
-    return bytes != 0 &&
-           (arena->unfenced >= FENCE_BATCH || (limit != 0 && arena->unfenced >= limit / 64));
+    return bytes != 0 && (fills_batch(arena) || (limit != 0 && arena->unfenced >= limit / 64));
 }
 
 static void count_releasable(mr_heap *heap, ptrdiff_t change)
@@ -81,6 +90,20 @@ void mr_arena_count_pending(mr_arena *arena, ptrdiff_t change)
         count_releasable(arena->heap, change);
 }
 
+/* mr_space_index, without the search where a free was near `address` before. */
+MR_INLINE size_t index_of_freed(mr_space *space, uintptr_t address)
+{
+    uint16_t *guess = &space->guesses[address / (2 * MR_MIB) % MR_COUNT(space->guesses)];
+    if (*guess < space->extents.count) {
+        const mr_extent *extent = space->extents.items[*guess];
+        if (MR_LIKELY(address - extent->start < extent->size))
+            return *guess;
+    }
+    size_t index = mr_space_index(space, address);
+    *guess = (uint16_t)index;
+    return index;
+}
+
 bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range)
 {
     uintptr_t start = range->start;
@@ -91,7 +114,7 @@ bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range)
     if (MR_UNLIKELY(space->closed) && merged->size == space->region.size && !space->region.pageable)
         mr_space_set_closed_locked(space, false);
     if (merged->size >= MR_LOAD(arena->heap->smallest_page)) {
-        for (size_t i = mr_space_index(space, start); i < space->extents.count; i++) {
+        for (size_t i = index_of_freed(space, start); i < space->extents.count; i++) {
             mr_extent *extent = space->extents.items[i];
             if (extent->start >= end)
                 break;

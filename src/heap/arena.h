@@ -41,6 +41,12 @@ typedef enum mr_watch {
 /* Equal to no stream argument. */
 #define MR_NO_KEY ((moor_stream *)MR_RAW_BIT)
 
+/* The key of an allocation on a raw stream. It too equals no argument. */
+MR_INLINE moor_stream *mr_raw_key(const moor_stream *stream)
+{
+    return (moor_stream *)((uintptr_t)stream | 1);
+}
+
 typedef struct mr_zone {
     /* The space that served the last allocation, which saves looking it up. */
     uintptr_t recent_base;
@@ -80,7 +86,11 @@ typedef struct mr_arena {
     bool vacated; /* a released private pool's, now its parent's: it serves no stream */
     bool counted; /* in the heap's exact peaks */
     uint64_t unfenced_tick;
-    size_t unfenced;   /* bytes of the pages that became free during that tick */
+    size_t unfenced; /* bytes of the pages that became free during that tick */
+    /* Of a raw stream; see raw.h. */
+    bool batches;
+    unsigned fenced_frees;
+    uint64_t stranded_tick; /* of the last free that could not fence it */
     mr_block *pending; /* oldest first, linked by `next`; only the heap lock's holder removes */
     mr_block **pending_end;
     size_t pending_bytes;
@@ -220,6 +230,9 @@ void mr_arena_count_spilled(const mr_space *space, const mr_block *block);
 
 /* mr_arena_rekey, with the lock held. Needs the heap lock too. */
 void mr_arena_set_keys(mr_arena *arena);
+
+/* Follows a change of `closed` or `batches`. */
+void mr_arena_apply_keys(mr_arena *arena);
 
 /* Only a request for its own pages takes from a closed space. */
 void mr_space_set_closed_locked(mr_space *space, bool closed);

@@ -6,40 +6,69 @@
 #include "heap/heap.h"
 #include "heap/quick_cache.h"
 
-MR_INLINE bool mr_alloc_fast(moor_pool *pool, size_t size, moor_stream *argument, void **pointer)
+/* Takes the arena's lock if hits of that pool with that key are open there. */
+MR_INLINE bool mr_arena_try_key(mr_arena *arena, const moor_pool *pool, const moor_stream *key)
 {
-    mr_arena *arena;
-    if (mr_is_stream_object(argument))
-        arena = MR_LOAD(argument->arenas[pool->slot]);
-    else if (MR_LIKELY((intptr_t)argument >= 0))
-        arena = MR_LOAD(pool->by_constant[(uintptr_t)argument]);
-    else
-        return false;
-    if (MR_UNLIKELY(arena == NULL || size - 1 >= MR_MAX_REQUEST))
-        return false;
-    size_t rounded = mr_align_down(size + pool->bias, MR_GRANULE);
-    mr_zone *zone = &arena->zones[rounded >= MR_LOAD(pool->large_from)];
     if (MR_UNLIKELY(!mr_spin_try(&arena->table.lock)))
         return false;
-    mr_range *range = NULL;
-    if (MR_LIKELY(arena->alloc_key == argument && arena->table.pool == pool &&
-                  mr_block_table_has_room(&arena->table))) {
-        if (argument == MOOR_STREAM_IDLE && (range = mr_quick_take(arena, size, rounded)) != NULL) {
-            *pointer = (void *)range->start;
+    if (MR_LIKELY(arena->alloc_key == key && arena->table.pool == pool))
+        return true;
+    mr_arena_unlock(arena);
+    return false;
+}
+
+/* Makes a block of a free range, or returns NULL. */
+MR_INLINE mr_block *mr_zone_cut(mr_zone *zone, size_t size, size_t alignment)
+{
+    mr_ranges *ranges = &zone->ranges;
+    mr_range *range = ranges->spare != NULL && !zone->defers ? mr_ranges_find(ranges, size) : NULL;
+    if (MR_UNLIKELY(range == NULL))
+        return NULL;
+    if (MR_LIKELY(alignment == MR_GRANULE || (range->start & (alignment - 1)) == 0))
+        return mr_ranges_take(ranges, range, size);
+    range = ranges->spare->next != NULL ? mr_ranges_search(ranges, size, alignment) : NULL;
+    return range != NULL
+               ? mr_ranges_take_at(ranges, range, mr_align_up(range->start, alignment), size)
+               : NULL;
+}
+
+/* Enters with the arena's lock held, and leaves without it. `alignment` is a power of two from
+ * MR_GRANULE to MOOR_MAX_ALIGNMENT. */
+MR_INLINE bool mr_alloc_locked(mr_arena *arena, const moor_pool *pool, size_t size,
+                               size_t alignment, bool may_cache, void **pointer)
+{
+    size_t rounded = mr_align_down(size + pool->bias, MR_GRANULE);
+    mr_zone *zone = &arena->zones[rounded >= MR_LOAD(pool->large_from)];
+    mr_block *block = NULL;
+    if (MR_LIKELY(size - 1 < MR_MAX_REQUEST && mr_block_table_has_room(&arena->table))) {
+        if (may_cache && (block = mr_quick_take(arena, size, rounded)) != NULL) {
+            *pointer = (void *)block->start;
             mr_arena_unlock(arena);
             return true;
         }
-        if (MR_LIKELY(zone->ranges.spare != NULL && !zone->defers))
-            range = mr_ranges_find(&zone->ranges, rounded);
+        block = mr_zone_cut(zone, rounded, alignment);
     }
-    if (MR_UNLIKELY(range == NULL)) {
+    if (MR_UNLIKELY(block == NULL)) {
         mr_arena_unlock(arena);
         return false;
     }
-    *pointer = (void *)range->start;
-    mr_arena_list(arena, zone, mr_ranges_take(&zone->ranges, range, rounded), size, NULL);
+    *pointer = (void *)block->start;
+    mr_arena_list(arena, zone, block, size, NULL);
     mr_arena_unlock(arena);
     return true;
+}
+
+/* Raw streams have paths of their own, in raw.h. */
+MR_INLINE bool mr_alloc_fast(moor_pool *pool, size_t size, size_t alignment, moor_stream *argument,
+                             void **pointer)
+{
+    mr_arena *arena = mr_is_stream_object(argument) ? MR_LOAD(argument->arenas[pool->slot])
+                                                    : MR_LOAD(pool->by_constant[(size_t)argument]);
+    /* The general path empties the quick cache before it looks for an aligned place. */
+    if (MR_UNLIKELY(arena == NULL || (alignment != MR_GRANULE && argument == MOOR_STREAM_IDLE)))
+        return false;
+    return MR_LIKELY(mr_arena_try_key(arena, pool, argument)) &&
+           mr_alloc_locked(arena, pool, size, alignment, argument == MOOR_STREAM_IDLE, pointer);
 }
 
 /* Finishes the free of a taken range on the arena's own stream, with the lock held: stamps its
@@ -76,6 +105,13 @@ MR_INLINE bool mr_free_locked(mr_arena *arena, mr_space *space, uintptr_t addres
 MR_INLINE mr_space **mr_hint_for(mr_allocator *allocator, uintptr_t address)
 {
     return &allocator->hints[address / (2 * MR_MIB) % MR_HINTS];
+}
+
+/* A hint may be of a space that has since moved, or been given other addresses. While it is the
+ * arena's and that is locked, it does neither. */
+MR_INLINE bool mr_space_holds(const mr_space *space, const mr_arena *arena, uintptr_t address)
+{
+    return MR_LOAD(space->home) == arena && mr_region_contains(&space->region, address);
 }
 
 /* For segments and fixed pools, which the tracker does not find with one load. */

@@ -5,27 +5,29 @@
 #include "heap/check.h"
 #include "heap/importers.h"
 #include "heap/pending.h"
+#include "heap/raw.h"
 #include "heap/wait.h"
 
 void mr_free_fencing(mr_arena *arena, mr_space *space, mr_range *range)
 {
     moor_stream *stream = arena->stream;
-    /* A raw stream may be gone by the time that anybody wants its pages. */
-    bool due = mr_arena_give(arena, space, range) || MR_LOAD(stream->type) == MR_STREAM_RAW;
+    bool due = mr_arena_give(arena, space, range);
+    if (MR_LOAD(stream->type) == MR_STREAM_RAW) {
+        mr_raw_fence(arena, due);
+        return;
+    }
     mr_arena_unlock(arena);
     if (due)
         mr_stream_fence(stream, true);
 }
 
-/* The hint may be of a space that has since moved, or been given other addresses. While it is the
- * arena's and that is locked, it does neither. */
 bool mr_free_hinted(mr_allocator *allocator, uintptr_t address, moor_stream *argument)
 {
     mr_space *space = MR_LOAD(*mr_hint_for(allocator, address));
     mr_arena *arena = space != NULL ? MR_LOAD(space->home) : NULL;
     if (arena == NULL || !mr_spin_try(&arena->table.lock))
         return false;
-    if (MR_LIKELY(MR_LOAD(space->home) == arena && mr_region_contains(&space->region, address)))
+    if (MR_LIKELY(mr_space_holds(space, arena, address)))
         return mr_free_locked(arena, space, address, argument, arena->caches_quick);
     mr_arena_unlock(arena);
     return false;
@@ -173,13 +175,15 @@ static void defer(mr_arena *arena, mr_block *block, mr_extra *extra, moor_stream
     moor_stream *own = mr_stream_ref(arena->stream);
     bool fence_own = !arena->finished_only && (mr_arena_fence_due(arena, block->size) ||
                                                MR_LOAD(own->type) == MR_STREAM_RAW);
+    bool unfenced = fence_own && own != given && MR_LOAD(own->type) == MR_STREAM_RAW;
+    if (unfenced)
+        arena->stranded_tick = arena->last_tick;
     extra = collect_points(arena, extra, streams, count, &only.stream);
     mr_arena_count_pending(arena, (ptrdiff_t)block->size);
     mr_arena_unlock(arena);
 
     if (fence_own)
         mr_stream_fence(own, own == given);
-    bool unfenced = fence_own && own != given && MR_LOAD(own->type) == MR_STREAM_RAW;
     size_t size = mr_max(block->size, unfenced ? MR_LEAST_UNFENCED_ARENA : MR_LEAST_UNFENCED_BLOCK);
     mr_stream_unref(own);
     if (extra == NULL)
@@ -219,7 +223,7 @@ static void release(mr_space *space, mr_block **link, moor_stream *given, bool i
 
     if (count != 0 || extra != NULL) {
         defer(arena, block, extra, given, streams, count);
-    } else if (!idle && (MR_LOAD(given->slow_free) != 0 || MR_LOAD(given->type) == MR_STREAM_RAW)) {
+    } else if (!idle && MR_LOAD(given->slow_free) != 0) {
         mr_free_fencing(arena, space, block);
     } else {
         (void)mr_arena_give(arena, space, block);

@@ -13,6 +13,8 @@ static moor_stream *key_of(const mr_arena *arena)
         return arena->stream;
     case MR_STREAM_LEGACY:
         return NULL;
+    case MR_STREAM_RAW:
+        return mr_raw_key(arena->stream);
     case MR_STREAM_IDLE:
         return MOOR_STREAM_IDLE;
     default:
@@ -20,17 +22,20 @@ static moor_stream *key_of(const mr_arena *arena)
     }
 }
 
-static void apply_keys(mr_arena *arena)
+void mr_arena_apply_keys(mr_arena *arena)
 {
     MR_STORE(arena->alloc_key, arena->closed == 0 ? arena->open_alloc_key : MR_NO_KEY);
-    arena->free_key = arena->closed == 0 ? arena->open_free_key : MR_NO_KEY;
+    moor_stream *key = arena->closed == 0 ? arena->open_free_key : MR_NO_KEY;
+    if (key == mr_raw_key(arena->stream))
+        key = arena->batches ? moor_stream_raw(arena->stream->native) : MR_NO_KEY;
+    MR_STORE(arena->free_key, key);
 }
 
 void mr_space_set_closed_locked(mr_space *space, bool closed)
 {
     space->arena->closed += (size_t)(closed - space->closed);
     MR_STORE(space->closed, closed);
-    apply_keys(space->arena);
+    mr_arena_apply_keys(space->arena);
 }
 
 void mr_arena_set_keys(mr_arena *arena)
@@ -40,7 +45,7 @@ void mr_arena_set_keys(mr_arena *arena)
     arena->open_alloc_key = heap->pool.bias != 0 && heap->constraints == 0 ? key : MR_NO_KEY;
     bool general = heap->cache_limit != 0 || (arena->finished_only && key != MOOR_STREAM_IDLE);
     arena->open_free_key = general ? MR_NO_KEY : key;
-    apply_keys(arena);
+    mr_arena_apply_keys(arena);
     arena->may_have_free_page = true;
     mr_arena_watch_memory(arena);
     /* Not in a fixed pool, whose offsets would then depend on who else takes the lock. */

@@ -75,6 +75,7 @@ typedef struct mr_space {
     mr_boundaries boundaries;
     bool closed; /* it takes no further block; see place.h */
     struct mr_space *next;
+    uint16_t guesses[251]; /* of indexes in `extents`, by address; under the arena's lock */
 } mr_space;
 
 static inline uintptr_t mr_extent_end(const mr_extent *extent)

@@ -5,9 +5,7 @@ void *moor_stream_native(const moor_stream *stream)
 {
     if (mr_is_stream_object(stream))
         return stream->native;
-    if (stream == MOOR_STREAM_PER_THREAD)
-        return MR_NATIVE_PER_THREAD;
-    return (intptr_t)stream < 0 ? (void *)((uintptr_t)stream & ~MR_RAW_BIT) : NULL;
+    return mr_is_raw(stream) ? mr_raw_native(stream) : NULL;
 }
 
 moor_stream *moor_stream_raw(void *native)

@@ -30,6 +30,8 @@ void mr_device_destroy(mr_device *device)
         mr_meta_free(stream);
     }
     mr_range_map_destroy(&device->attached);
+    mr_range_map_destroy(&device->raw);
+    mr_range_map_destroy(&device->graphs);
     mr_stream_destroy(&device->legacy);
     mr_stream_destroy(&device->whole);
 }
@@ -203,9 +205,31 @@ static bool begin_renewal(void *item, void *user)
                                        __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
 }
 
-/* A stream in the device's list, with one reference. The device's lock is held. */
-static moor_status new_stream(mr_device *device, mr_stream_type type, void *native, uint64_t id,
-                              moor_stream **made)
+/* These, and find_or_add, need the device's lock. */
+
+static mr_range_map *map_for(mr_device *device, mr_stream_type type)
+{
+    if (type == MR_STREAM_ATTACHED)
+        return &device->attached;
+    return type == MR_STREAM_RAW ? &device->raw : type == MR_STREAM_GRAPH ? &device->graphs : NULL;
+}
+
+static moor_stream *listed(mr_device *device, mr_stream_type type, uintptr_t key)
+{
+    moor_stream *stream = mr_range_map_floor(map_for(device, type), key);
+    return stream != NULL && stream->key == key ? stream : NULL;
+}
+
+static void unlist(mr_device *device, const moor_stream *stream)
+{
+    mr_stream_type type = MR_LOAD(stream->type);
+    if (map_for(device, type) != NULL && listed(device, type, stream->key) == stream)
+        mr_range_map_remove(map_for(device, type), stream->key);
+}
+
+/* A stream in the device's list, with one reference. */
+static moor_status new_stream(mr_device *device, mr_stream_type type, void *native, uintptr_t key,
+                              uint64_t id, moor_stream **made)
 {
     moor_stream *stream = mr_rover_find(
         &device->rover, (mr_search){device->streams, device->stream_count,
@@ -219,16 +243,18 @@ static moor_status new_stream(mr_device *device, mr_stream_type type, void *nati
         stream->next = device->streams;
         MR_STORE(device->streams, stream);
         MR_STORE(device->stream_count, device->stream_count + 1);
-    } else if (stream->type == MR_STREAM_RAW) {
-        device->working--;
+    } else {
+        device->working -= stream->type == MR_STREAM_RAW;
+        unlist(device, stream);
     }
-    if (type == MR_STREAM_ATTACHED &&
-        mr_range_map_insert(&device->attached, (uintptr_t)native, stream) != MOOR_OK) {
+    mr_range_map *map = map_for(device, type);
+    if (map != NULL && mr_range_map_insert(map, key, stream) != MOOR_OK) {
         mr_stream_reset(stream, MR_STREAM_IDLE, NULL);
         __atomic_fetch_sub(&stream->refs, RENEWING, __ATOMIC_RELEASE);
         return MOOR_ERR_OUT_OF_MEMORY;
     }
     mr_stream_reset(stream, type, native);
+    stream->key = key;
     stream->id = id;
     if (type == MR_STREAM_ATTACHED || type == MR_STREAM_RAW)
         add_working(device, stream);
@@ -247,28 +273,27 @@ static bool try_ref_raw(moor_stream *stream, uint64_t id)
     return false;
 }
 
-/* Streams that join one capture share its id, so a graph stream is known by its handle as well. */
+/* Streams that join one capture share its id, so a graph stream is found by its handle. A thread's
+ * own address is no handle's. */
 static moor_status find_or_add(mr_device *device, mr_stream_type type, void *native, uint64_t id,
                                moor_stream **found)
 {
-    uintptr_t thread = (uintptr_t)pthread_self();
-    for (moor_stream *stream = device->streams; stream != NULL; stream = stream->next) {
-        if (MR_LOAD(stream->type) == type && stream->id == id && stream->native == native &&
-            (type == MR_STREAM_RAW || native != MR_NATIVE_PER_THREAD || stream->thread == thread)) {
-            *found = mr_stream_ref(stream);
-            return MOOR_OK;
-        }
+    uintptr_t key = type == MR_STREAM_RAW            ? id
+                    : native == MR_NATIVE_PER_THREAD ? (uintptr_t)pthread_self()
+                                                     : (uintptr_t)native;
+    moor_stream *stream = listed(device, type, key);
+    if (stream != NULL && stream->id == id && stream->native == native) {
+        *found = mr_stream_ref(stream);
+        return MOOR_OK;
     }
-    moor_stream *stream;
-    MR_TRY(new_stream(device, type, native, id, &stream));
-    if (type == MR_STREAM_GRAPH) {
-        moor_status status = mr_stream_watch_graph(stream);
-        if (status != MOOR_OK) {
-            stream->id = 0;
-            mr_stream_unref(stream);
-            return status;
-        }
-        stream->thread = thread;
+    if (stream != NULL)
+        unlist(device, stream);
+    MR_TRY(new_stream(device, type, native, key, id, &stream));
+    moor_status status = type == MR_STREAM_GRAPH ? mr_stream_watch_graph(stream) : MOOR_OK;
+    if (status != MOOR_OK) {
+        unlist(device, stream);
+        mr_stream_unref(stream);
+        return status;
     }
     *found = stream;
     return MOOR_OK;
@@ -305,7 +330,7 @@ moor_status mr_device_raw(mr_device *device, void *native, moor_stream **stream,
 moor_status mr_device_timeline(mr_device *device, moor_stream **stream)
 {
     mr_mutex_lock(&device->lock);
-    moor_status status = new_stream(device, MR_STREAM_DEVICE, NULL, 0, stream);
+    moor_status status = new_stream(device, MR_STREAM_DEVICE, NULL, 0, 0, stream);
     mr_mutex_unlock(&device->lock);
     return status;
 }
@@ -314,9 +339,9 @@ moor_status mr_device_attach(mr_device *device, void *native, bool owned, moor_s
 {
     moor_status status = MOOR_OK;
     mr_mutex_lock(&device->lock);
-    moor_stream *stream = mr_range_map_floor(&device->attached, (uintptr_t)native);
-    if (stream == NULL || stream->native != native)
-        status = new_stream(device, MR_STREAM_ATTACHED, native, 0, &stream);
+    moor_stream *stream = listed(device, MR_STREAM_ATTACHED, (uintptr_t)native);
+    if (stream == NULL)
+        status = new_stream(device, MR_STREAM_ATTACHED, native, (uintptr_t)native, 0, &stream);
     if (status == MOOR_OK) {
         stream->owned |= owned;
         stream->attachments++;
@@ -345,7 +370,7 @@ moor_status mr_device_detach(moor_stream *stream)
     bool last = status == MOOR_OK && --stream->attachments == 0;
     if (last) {
         device->working--;
-        mr_range_map_remove(&device->attached, (uintptr_t)stream->native);
+        unlist(device, stream);
     }
     mr_mutex_unlock(&device->lock);
     if (!last)

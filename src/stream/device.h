@@ -50,6 +50,8 @@ typedef struct mr_device {
     size_t stream_count;
     void *rover;           /* of the search for one to renew */
     mr_range_map attached; /* by their handles */
+    mr_range_map raw;      /* by their ids */
+    mr_range_map graphs;   /* the latest that each handle, or thread, has captured */
     size_t working;        /* streams that may have blocks allocated or freed on them */
     moor_stream *lone;     /* the last that began as the only one of those */
 } mr_device;
@@ -105,6 +107,15 @@ moor_status mr_device_await_known(mr_device *device, uint64_t deadline);
 bool mr_device_drains(mr_device *device, uint64_t deadline);
 
 moor_stream *mr_device_legacy(mr_device *device);
+
+/* Sets the id of the stream that a handle stands for. False if that is capturing, or in doubt. */
+MR_INLINE bool mr_device_identify(const mr_device *device, void *native, uint64_t *id)
+{
+    uint64_t capture = 0;
+    return device->backend->ops->stream_identify(device->backend, device->index, native, id,
+                                                 &capture) == MOOR_OK &&
+           capture == 0;
+}
 
 /* The stream that a raw handle stands for at this moment, with a reference. Sets `capturing` even
  * when it fails for lack of memory. */

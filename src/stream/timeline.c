@@ -175,14 +175,18 @@ void mr_stream_fence(moor_stream *stream, bool given)
     mr_mutex_unlock(&stream->lock);
 }
 
-void mr_stream_catch_up(moor_stream *stream)
+void mr_stream_cover(moor_stream *stream, uint64_t tick)
 {
-    if (MR_LOAD(stream->wanted) == 0)
-        return;
     mr_mutex_lock(&stream->lock);
-    if (last_fenced(stream) >= stream->wanted || record(stream, false, false))
+    if (last_fenced(stream) >= mr_max(tick, stream->wanted) || record(stream, false, false))
         MR_STORE(stream->wanted, 0);
     mr_mutex_unlock(&stream->lock);
+}
+
+void mr_stream_catch_up(moor_stream *stream)
+{
+    if (MR_LOAD(stream->wanted) != 0)
+        mr_stream_cover(stream, 0);
 }
 
 void mr_stream_close(moor_stream *stream)
@@ -448,7 +452,7 @@ void mr_stream_reset(moor_stream *stream, mr_stream_type type, void *native)
     drop_token(stream->graph);
     MR_STORE(stream->graph, NULL);
     MR_STORE(stream->type, type);
-    MR_STORE(stream->slow_free, 0);
+    MR_STORE(stream->slow_free, type == MR_STREAM_RAW ? MR_SLOW_FREE_FENCING : 0);
     MR_STORE(stream->now, 1);
     MR_STORE(stream->reached, type == MR_STREAM_IDLE ? EVERY_TICK : 0);
     MR_STORE(stream->waitable, 0);

@@ -85,8 +85,8 @@ struct moor_stream {
      */
     int64_t refs;
     size_t attachments;
-    bool owned;       /* we made the native stream */
-    uintptr_t thread; /* that captured on a raw handle */
+    bool owned;    /* we made the native stream */
+    uintptr_t key; /* in its device's map for its type, if it has one */
     moor_stream *next;
 };
 
@@ -138,6 +138,9 @@ bool mr_stream_last_fence(moor_stream *stream, bool wanted);
 
 /* For a call that was given this raw stream: records the lazy fence that a poll asked for. */
 void mr_stream_catch_up(moor_stream *stream);
+
+/* The same as if one had asked for `tick`. */
+void mr_stream_cover(moor_stream *stream, uint64_t tick);
 
 /* Records the last fence, which covers every tick there will ever be, and closes the stream. */
 void mr_stream_close(moor_stream *stream);

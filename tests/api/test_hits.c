@@ -99,7 +99,7 @@ TEST(hits_come_back_after_a_block_with_its_own_pages)
     give(take_with(pool, 1, NULL, (moor_alloc_options){.flags = MOOR_ALLOC_OWN_PAGES}));
     give(take(pool, 1));
     void *pointer = NULL;
-    assert_true(mr_alloc_fast(pool, 1, NULL, &pointer));
+    assert_true(mr_alloc_fast(pool, 1, MR_GRANULE, NULL, &pointer));
     give(pointer);
 }
 

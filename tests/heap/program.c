@@ -499,6 +499,8 @@ void program_run(const program_options *options)
         assert_ok(moor_pool_grant(world.pool, 1));
     for (size_t i = 0; i < STEPS; i++) {
         step(&run);
+        if (options->seed % 2 == 0)
+            hasten_batching(world.pool);
         if (i % STEPS_A_CHECK == 0)
             assert_heap_valid(world.pool);
     }

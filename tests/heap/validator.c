@@ -1,6 +1,6 @@
 #include "heap/validator.h"
 
-#include "heap/heap.h"
+#include "heap/raw.h"
 #include "support/test.h"
 
 static bool is_mapping_of_its_page(const mr_extent *extent)
@@ -127,20 +127,32 @@ static void check_indexes(const mr_heap *heap, const mr_arena *arena)
     assert_int_equal(mr_holders_besides(heap, arena->stream), shared);
 }
 
+void hasten_batching(moor_pool *pool)
+{
+    for (mr_arena *arena = MR_LOAD(pool->heap->arenas); arena != NULL; arena = arena->next) {
+        mr_arena_lock(arena);
+        arena->fenced_frees = MR_FREES_BEFORE_BATCHING - 1;
+        mr_arena_unlock(arena);
+    }
+}
+
 void assert_heap_valid(moor_pool *pool)
 {
     const mr_heap *heap = pool->heap;
     size_t held = 0;
     size_t arenas = 0;
     size_t releasable = 0;
+    size_t batching = 0;
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next, arenas++) {
         check_arena(arena);
         check_indexes(heap, arena);
         held += mr_arena_held(arena);
+        batching += arena->batches;
         releasable += check_freed(arena) + arena->pending_bytes;
     }
     assert_int_equal(heap->releasable, heap->cache_limit != 0 ? releasable : 0);
     assert_int_equal(arenas, heap->arena_count);
+    assert_int_equal(batching, heap->unfenced.batching);
     /* A chunk may have bytes that no arena has taken, or that alignment wastes. */
     size_t reserved =
         heap->pool.reserved + heap->pool.asleep + heap->spill.held - heap->pool.committed;

@@ -7,4 +7,7 @@
 /* No other thread may be inside a call on the pool. */
 void assert_heap_valid(moor_pool *pool);
 
+/* Has raw streams batch their fences from their next free on, as they do after many. */
+void hasten_batching(moor_pool *pool);
+
 #endif

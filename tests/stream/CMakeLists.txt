@@ -1,4 +1,4 @@
-foreach(topic capture fences order unannounced)
+foreach(topic capture fences order raw unannounced)
   moorage_test(test_${topic} heap_fixture)
   moorage_test_on_stand_in(test_${topic})
 endforeach()

@@ -40,7 +40,8 @@ moor_status mr_cuda_stream_identify(mr_backend *backend, int device, void *strea
     /* The driver need not name a capture that is already ruined. */
     uint64_t sequence = NAMELESS_CAPTURE;
     unsigned long long unique = 0;
-    MR_CUDA_DO(&scope, cuStreamGetCaptureInfo_v2, stream, &status, &sequence, NULL, NULL, NULL);
+    if (mr_cuda_near_capture(&scope, stream))
+        MR_CUDA_DO(&scope, cuStreamGetCaptureInfo_v2, stream, &status, &sequence, NULL, NULL, NULL);
     if (scope.result == MR_CU_SUCCESS && status != MR_CU_STATUS_NONE) {
         /* cuStreamGetId would ruin the capture. */
         *capture = sequence != 0 ? sequence : NAMELESS_CAPTURE;

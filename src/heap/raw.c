@@ -1,0 +1,124 @@
+#include "heap/raw.h"
+
+#include "base/kind.h"
+#include "heap/fast_path.h"
+#include "heap/wait.h"
+
+/* The general path records the fence that somebody has asked for. */
+MR_INLINE bool needs_no_fence(const moor_stream *stream)
+{
+    return MR_LOAD(stream->wanted) == 0;
+}
+
+bool mr_alloc_raw(moor_pool *pool, size_t size, size_t alignment, moor_stream *argument,
+                  void **pointer)
+{
+    mr_device *device = MR_LOAD(pool->heap->device);
+    uint64_t id;
+    if (MR_UNLIKELY(device == NULL || !mr_kind_on_device(pool->heap->kind) || device->forked ||
+                    !MR_LOAD(device->raw_seen) || !MR_LOAD(device->opened) ||
+                    !mr_device_identify(device, mr_raw_native(argument), &id)))
+        return false;
+    moor_stream *stream = MR_LOAD(device->by_id[id % MR_RAW_SLOTS]);
+    mr_arena *arena = stream != NULL ? MR_LOAD(stream->arenas[pool->slot]) : NULL;
+    if (MR_UNLIKELY(arena == NULL || !mr_arena_try_key(arena, pool, mr_raw_key(stream))))
+        return false;
+    /* The arena keeps its stream from being renewed. */
+    if (MR_LIKELY(stream->id == id && needs_no_fence(stream)))
+        return mr_alloc_locked(arena, pool, size, alignment, false, pointer);
+    mr_arena_unlock(arena);
+    return false;
+}
+
+bool mr_free_raw(mr_allocator *allocator, uintptr_t address, moor_stream *argument)
+{
+    mr_space *space = (mr_space *)mr_tracker_direct(&allocator->tracker, address);
+    if (MR_UNLIKELY(space == NULL))
+        space = MR_LOAD(*mr_hint_for(allocator, address));
+    mr_arena *arena = space != NULL ? MR_LOAD(space->home) : NULL;
+    moor_stream *stream = arena != NULL ? MR_LOAD(arena->stream) : NULL;
+    if (MR_UNLIKELY(stream == NULL || MR_LOAD(arena->free_key) != argument ||
+                    stream->device == NULL))
+        return false;
+    /* That one handle stands for several live streams. */
+    bool per_thread = argument == MOOR_STREAM_PER_THREAD;
+    mr_device *device = stream->device;
+    uint64_t id = 0;
+    if (per_thread ? !mr_device_identify(device, MR_NATIVE_PER_THREAD, &id)
+                   : device->backend->ops->stream_capturing(device->backend, device->index,
+                                                            mr_raw_native(argument)))
+        return false;
+    if (MR_UNLIKELY(!mr_spin_try(&arena->table.lock)))
+        return false;
+    if (MR_LIKELY(mr_space_holds(space, arena, address) && arena->stream == stream &&
+                  (!per_thread || stream->id == id) && needs_no_fence(stream)))
+        return mr_free_locked(arena, space, address, argument, false);
+    mr_arena_unlock(arena);
+    return false;
+}
+
+static void set_batching(mr_arena *arena, bool batches)
+{
+    __atomic_fetch_add(&arena->heap->unfenced.batching, (size_t)(batches - arena->batches),
+                       __ATOMIC_RELAXED);
+    arena->batches = batches;
+    arena->fenced_frees = 0;
+    mr_arena_apply_keys(arena);
+}
+
+void mr_raw_stop_batching(mr_arena *arena)
+{
+    set_batching(arena, false);
+}
+
+/* The frees since the last fence were on a later stream with the same handle. */
+static void strand(mr_arena *arena, const moor_stream *gone)
+{
+    mr_arena_lock(arena);
+    mr_heap *heap = arena->heap;
+    bool bound = arena->stream == gone;
+    size_t bytes = arena->unfenced;
+    if (bound) {
+        arena->stranded_tick = arena->last_tick;
+        mr_raw_stop_batching(arena);
+    }
+    mr_arena_unlock(arena);
+    if (bound)
+        mr_heap_left_unfenced(heap, bytes);
+}
+
+static MR_NOINLINE void fence(mr_arena *arena, bool hit)
+{
+    moor_stream *stream = mr_stream_ref(arena->stream);
+    /* Any unfenced free would strand all of a fixed pool's view. */
+    if (!arena->batches && arena->open_free_key != MR_NO_KEY && !arena->heap->policy->one_region &&
+        ++arena->fenced_frees == MR_FREES_BEFORE_BATCHING)
+        set_batching(arena, true);
+    mr_arena_unlock(arena);
+    uint64_t id;
+    if (!hit || (mr_device_identify(stream->device, stream->native, &id) && id == stream->id))
+        mr_stream_fence(stream, true);
+    else
+        strand(arena, stream);
+    mr_stream_unref(stream);
+}
+
+void mr_raw_fence(mr_arena *arena, bool due)
+{
+    bool hit = arena->free_key != MR_NO_KEY;
+    if (MR_LIKELY(hit && !due))
+        mr_arena_unlock(arena);
+    else
+        fence(arena, hit);
+}
+
+void mr_raw_catch_up(mr_arena *arena)
+{
+    if (MR_LOAD(arena->stream->type) != MR_STREAM_RAW)
+        return;
+    mr_arena_lock(arena);
+    uint64_t tick = arena->batches ? arena->last_tick : 0;
+    mr_arena_unlock(arena);
+    if (tick != 0)
+        mr_stream_cover(arena->stream, tick);
+}

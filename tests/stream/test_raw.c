@@ -1,0 +1,197 @@
+/* Raw streams that have been used long enough for their frees to batch fences. */
+#include "heap/raw.h"
+
+#include "heap/fixture.h"
+#include "heap/validator.h"
+
+#include <pthread.h>
+
+#define BLOCK (16 * MR_MIB)
+
+static void open_busy(void **state, size_t limit)
+{
+    world_open((world_options){.sim = {.busy = true}, .policy = policy_of(state), .limit = limit});
+}
+
+static void pairs(lane on, size_t size, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        block_free(block_new(size, on), on);
+}
+
+static lane batching(lane on)
+{
+    pairs(on, MR_KIB, MR_FREES_BEFORE_BATCHING + 1);
+    return on;
+}
+
+/* Destroys the stream, whose handle then stands for a new one. */
+static void reuse_handle(lane on)
+{
+    lane_destroy(on);
+    skip_unless(lane_raw().native == on.native);
+}
+
+static void warm_frees_record_no_event(void **state)
+{
+    open_busy(state, 0);
+    lane lanes[] = {batching(lane_raw()), batching(lane_raw())};
+    /* These keep the small blocks' pages from moving to the large ones. */
+    for (size_t i = 0; i < MR_COUNT(lanes); i++)
+        (void)block_new(MR_KIB, lanes[i]);
+    uint64_t records = 0;
+    for (int round = 0; round < 2; round++) {
+        records = calls_of(MR_SIM_OP_EVENT_RECORD);
+        for (size_t i = 0; i < 100; i++)
+            pairs(lanes[i % 2], i % 3 == 0 ? BLOCK : MR_KIB, 1);
+    }
+    assert_int_equal(calls_of(MR_SIM_OP_EVENT_RECORD), records);
+    world_finish();
+}
+
+static void a_reused_handle_gets_none_of_the_former_streams_memory(void **state)
+{
+    open_busy(state, 0);
+    lane on = batching(lane_raw());
+    block first = block_new(BLOCK, on);
+    block_free(first, on);
+    reuse_handle(on);
+    block_free(block_new(BLOCK, on), on);
+    world_finish();
+}
+
+/* No fence of the later stream may pass for one of the former's, nor the other way round. */
+static void frees_on_a_reused_handle_wait_for_both_streams(void **state)
+{
+    for (size_t count = 1; count <= 32; count *= 32) {
+        block held[32];
+        open_busy(state, (count + 1) * BLOCK);
+        lane on = batching(lane_raw());
+        lane other = lane_attached(0);
+        for (size_t i = 0; i < count; i++)
+            held[i] = block_new(BLOCK, on);
+        lane_follow(other, on);
+        reuse_handle(on);
+        lane_follow(on, other);
+        for (size_t i = 0; i < count; i++)
+            block_free(held[i], on);
+        lane taker = lane_attached(0);
+        for (size_t i = 0; i < count; i++)
+            held[i] = block_new(BLOCK, taker);
+        assert_heap_valid(world.pool);
+        world_finish();
+    }
+}
+
+static void a_later_stream_does_not_fence_the_former_ones_work(void **state)
+{
+    block held[32];
+    open_busy(state, 0);
+    lane on = batching(lane_raw());
+    for (size_t i = 0; i < MR_COUNT(held); i++)
+        held[i] = block_new(BLOCK, on);
+    reuse_handle(on);
+    for (size_t i = 0; i < MR_COUNT(held); i++)
+        assert_ok(moor_free(world.context, held[i].pointer, on.stream));
+    lane taker = lane_attached(0);
+    for (size_t i = 0; i < MR_COUNT(held); i++)
+        held[i] = block_new(BLOCK, taker);
+    world_finish();
+}
+
+static void a_quiet_stream_strands_less_than_the_slack(void **state)
+{
+    block held[64];
+    open_busy(state, 0);
+    lane lanes[] = {batching(lane_raw()), lane_attached(0)};
+    for (size_t turn = 0; turn < MR_COUNT(lanes); turn++) {
+        for (size_t i = 0; i < MR_COUNT(held); i++)
+            held[i] = block_new(BLOCK, lanes[turn]);
+        for (size_t i = 0; i < MR_COUNT(held); i++)
+            block_free(held[i], lanes[turn]);
+        world_sync();
+    }
+    assert_in_range(stats_of(world.pool).reserved, 1, MR_COUNT(held) * BLOCK + MR_LEAST_SLACK);
+    assert_int_equal(stats_of(world.pool).host_waits, 0);
+    world_finish();
+}
+
+static void many_vanished_streams_strand_a_few_times_the_slack(void **state)
+{
+    open_busy(state, 0);
+    for (size_t i = 0; i < 150; i++) {
+        lane on = batching(lane_raw());
+        pairs(on, BLOCK, 1);
+        lane_destroy(on);
+        world_sync();
+    }
+    assert_in_range(stats_of(world.pool).reserved, 1, 5 * MR_LEAST_SLACK);
+    assert_int_equal(stats_of(world.pool).host_waits, 0);
+    world_assert_empties();
+    world_finish();
+}
+
+static void a_shortage_gets_what_was_stranded(void **state)
+{
+    open_busy(state, 256 * BLOCK);
+    lane on = batching(lane_raw());
+    pairs(on, BLOCK, 2);
+    lane_destroy(on);
+    pairs(lane_attached(0), 256 * BLOCK, 1);
+    world_finish();
+}
+
+static void a_capture_keeps_what_it_allocates_and_frees(void **state)
+{
+    open_busy(state, 0);
+    lane on = batching(lane_raw());
+    block older = block_new(BLOCK, on);
+    pairs(on, BLOCK, 2);
+    capture_begin(on, NULL);
+    block scratch = block_new(BLOCK, on);
+    block_free(scratch, on);
+    block_free(older, on);
+    mr_sim_graph *graph = capture_end(on);
+    for (size_t i = 0; i < 4; i++) {
+        block later = block_new(BLOCK, on);
+        assert_false(blocks_overlap(later, older) || blocks_overlap(later, scratch));
+    }
+    mr_sim_graph_destroy(world.sim, graph);
+    world_finish();
+}
+
+static void *free_on_own_thread(void *held)
+{
+    lane_follow(PER_THREAD_LANE, LEGACY_LANE);
+    block_free(*(block *)held, PER_THREAD_LANE);
+    return NULL;
+}
+
+static void another_threads_default_stream_is_another_stream(void **state)
+{
+    pthread_t thread;
+    skip_unless(RIG_HAS_THREAD_STREAMS);
+    open_busy(state, 0);
+    lane on = batching(PER_THREAD_LANE);
+    block held = block_new(BLOCK, on);
+    assert_int_equal(pthread_create(&thread, NULL, free_on_own_thread, &held), 0);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    pairs(on, BLOCK, 1);
+    world_finish();
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        GROWING_POLICY_TESTS(warm_frees_record_no_event),
+        GROWING_POLICY_TESTS(a_reused_handle_gets_none_of_the_former_streams_memory),
+        GROWING_POLICY_TESTS(frees_on_a_reused_handle_wait_for_both_streams),
+        GROWING_POLICY_TESTS(a_later_stream_does_not_fence_the_former_ones_work),
+        GROWING_POLICY_TESTS(a_quiet_stream_strands_less_than_the_slack),
+        GROWING_POLICY_TESTS(many_vanished_streams_strand_a_few_times_the_slack),
+        GROWING_POLICY_TESTS(a_shortage_gets_what_was_stranded),
+        GROWING_POLICY_TESTS(a_capture_keeps_what_it_allocates_and_frees),
+        GROWING_POLICY_TESTS(another_threads_default_stream_is_another_stream),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
