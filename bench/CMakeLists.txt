@@ -85,12 +85,15 @@ endif()
 if(MOORAGE_BENCH_RMM)
   set(rmm ${MOORAGE_BENCH_RMM}/librmm)
   set(logger ${MOORAGE_BENCH_RMM}/rapids_logger)
-  add_bench(bench_rmm_pool allocators/rmm_pool.cpp LINK moorage_trace CUDA::cudart
+  add_library(bench_rmm INTERFACE)
+  target_link_libraries(bench_rmm INTERFACE moorage_trace CUDA::cudart
     ${rmm}/lib64/librmm.so ${logger}/lib64/librapids_logger.so ${CMAKE_DL_LIBS})
   # The CCCL that librmm was built with comes before the toolkit's.
-  target_include_directories(bench_rmm_pool SYSTEM BEFORE PRIVATE
+  target_include_directories(bench_rmm SYSTEM BEFORE INTERFACE
     ${rmm}/include/rapids ${rmm}/include ${logger}/include)
-  target_compile_definitions(bench_rmm_pool PRIVATE LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE)
+  target_compile_definitions(bench_rmm INTERFACE LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE)
   # librmm has no path to its logger, and only the older kind of rpath applies to it too.
-  target_link_options(bench_rmm_pool PRIVATE LINKER:--disable-new-dtags)
+  target_link_options(bench_rmm INTERFACE LINKER:--disable-new-dtags)
+  add_bench(bench_rmm_pool allocators/rmm_pool.cpp LINK bench_rmm)
+  add_bench(bench_moorage_rmm allocators/moorage_rmm.cpp LINK moorage bench_rmm)
 endif()

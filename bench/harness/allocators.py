@@ -12,6 +12,8 @@ MOORAGE = "moorage"
 MOORAGE_ASKING = "moorage-asking"
 MOORAGE_RAW = "moorage-raw"
 MOORAGE_TORCH = "moorage-torch"
+MOORAGE_RMM = "moorage-rmm"
+RMM_POOL = "rmm-pool"
 PYTORCH = "pytorch"
 EXPANDABLE = "pytorch-expandable"
 MALLOC_ASYNC = "cudaMallocAsync"
@@ -33,6 +35,7 @@ ALL = {
         Allocator(MOORAGE_ASKING, "bench_moorage"),
         Allocator(MOORAGE_RAW, "bench_moorage", arguments=("--raw",)),
         Allocator(MOORAGE_TORCH, "bench_moorage_torch", locate=peers.pytorch),
+        Allocator(MOORAGE_RMM, "bench_moorage_rmm", locate=peers.rmm),
         Allocator(PYTORCH, "bench_pytorch", locate=peers.pytorch),
         Allocator(
             EXPANDABLE,
@@ -41,7 +44,7 @@ ALL = {
             locate=peers.pytorch,
         ),
         Allocator(MALLOC_ASYNC, "bench_malloc_async"),
-        Allocator("rmm-pool", "bench_rmm_pool", locate=peers.rmm),
+        Allocator(RMM_POOL, "bench_rmm_pool", locate=peers.rmm),
     )
 }
 PEERS = [name for name in ALL if not name.startswith(MOORAGE)]

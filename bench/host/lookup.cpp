@@ -1,6 +1,6 @@
-// bench_lookup blocks|foreign COUNT LEAST MOST: nanoseconds, as each thread sees them, to look up a
-// random interior pointer among COUNT entries of log-uniform size. The index is the same on every
-// backend, so this uses sim.
+// bench_lookup BACKEND device|host|foreign COUNT LEAST MOST: nanoseconds, as each thread sees them,
+// to look up a random interior pointer among COUNT entries of log-uniform size. Those are blocks of
+// the default pool of that kind, or tracked ranges.
 #include "common/heap.h"
 #include "common/report.h"
 #include "common/sizes.h"
@@ -34,12 +34,23 @@ struct Probe {
 // One list for each reader.
 using Probes = std::array<std::vector<Probe>, 2>;
 
-std::vector<Range> allocate_blocks(Heap &heap, const std::vector<size_t> &sizes)
+struct Layout {
+    std::string backend;
+    std::string entries;
+};
+
+std::vector<Range> allocate_blocks(const Heap &heap, moor_kind kind,
+                                   const std::vector<size_t> &sizes)
 {
+    moor_pool *pool = nullptr;
+    check(moor_pool_default(heap.context(), kind, 0, &pool));
     std::vector<Range> ranges;
     ranges.reserve(sizes.size());
-    for (size_t size : sizes)
-        ranges.push_back({static_cast<char *>(heap.allocate(size, nullptr)), size});
+    for (size_t size : sizes) {
+        void *block = nullptr;
+        check(moor_alloc(pool, size, nullptr, &block));
+        ranges.push_back({static_cast<char *>(block), size});
+    }
     return ranges;
 }
 
@@ -76,13 +87,17 @@ Probes draw_probes(Random &random, const std::vector<Range> &ranges)
 
 // The same arguments give the same blocks and the same probes, wherever the blocks come to lie.
 struct Population {
-    Population(bool foreign, const std::vector<size_t> &sizes, Random random)
-        : ranges(foreign ? track_ranges(heap, sizes) : allocate_blocks(heap, sizes)),
+    Population(const Layout &layout, const std::vector<size_t> &sizes, Random random)
+        : heap(layout.backend.c_str()),
+          ranges(layout.entries == "foreign"
+                     ? track_ranges(heap, sizes)
+                     : allocate_blocks(heap, layout.entries == "host" ? MOOR_HOST : MOOR_DEVICE,
+                                       sizes)),
           probes(draw_probes(random, ranges))
     {
     }
 
-    Heap heap{"sim"};
+    Heap heap;
     std::vector<Range> ranges;
     Probes probes;
 };
@@ -101,14 +116,14 @@ Prober reader_of(int cpu, const std::vector<Probe> &probes, Effort effort, Looku
     return {cpu, effort, look_up};
 }
 
-Report compare(bool foreign, size_t count, size_t least, size_t most)
+Report compare(const Layout &layout, size_t count, size_t least, size_t most)
 {
     Random random(1);
     std::vector<size_t> sizes(count);
     for (size_t &size : sizes)
         size = log_uniform(random, least, most);
-    Population original(foreign, sizes, random);
-    Population twin(foreign, sizes, random);
+    Population original(layout, sizes, random);
+    Population twin(layout, sizes, random);
 
     LockedMap map;
     for (Range range : original.ranges) {
@@ -151,10 +166,12 @@ int main(int argc, char **argv)
 {
     return report_failures([&] {
         std::vector<std::string> words(argv + 1, argv + argc);
-        if (words.size() != 4 || (words[0] != "blocks" && words[0] != "foreign"))
-            throw std::invalid_argument("usage: bench_lookup blocks|foreign COUNT LEAST MOST");
-        compare(words[0] == "foreign", std::stoul(words[1]), std::stoul(words[2]),
-                std::stoul(words[3]))
+        if (words.size() != 5 ||
+            (words[1] != "device" && words[1] != "host" && words[1] != "foreign"))
+            throw std::invalid_argument(
+                "usage: bench_lookup BACKEND device|host|foreign COUNT LEAST MOST");
+        compare({words[0], words[1]}, std::stoul(words[2]), std::stoul(words[3]),
+                std::stoul(words[4]))
             .print();
     });
 }

@@ -11,10 +11,16 @@ from harness.process import Answer, answer_of
 
 COUNT = 100_000
 BLOCKS = {
-    "adjacent 4 KiB blocks": ("blocks", COUNT, 4 * KIB, 4 * KIB),
-    "blocks of 256 B to 256 KiB": ("blocks", COUNT, 256, 256 * KIB),
+    "adjacent 4 KiB blocks": ("sim", "device", COUNT, 4 * KIB, 4 * KIB),
+    "blocks of 256 B to 256 KiB": ("sim", "device", COUNT, 256, 256 * KIB),
+    "256 B to 64 KiB, host backend": ("host", "device", COUNT, 256, 64 * KIB),
+    "the same in segments of host memory": ("host", "host", COUNT, 256, 64 * KIB),
 }
-LAYOUTS = BLOCKS | {"foreign 4 KiB ranges": ("foreign", COUNT, 4 * KIB, 4 * KIB)}
+FOREIGN = {
+    "foreign 4 KiB ranges": ("host", "foreign", COUNT, 4 * KIB, 4 * KIB),
+    "foreign ranges of 256 B to 64 KiB": ("host", "foreign", COUNT, 256, 64 * KIB),
+}
+LAYOUTS = BLOCKS | FOREIGN
 COLUMNS = {
     "moorage_1": "moorage, 1 reader",
     "moorage_2": "2 readers",
@@ -56,7 +62,12 @@ def run(bench: Bench) -> None:
         ],
     )
     bench.results.at_least(
-        "lookup: times faster than std::map, worse mix of blocks", 5, least(map(lead, BLOCKS))
+        "lookup: times faster than std::map, worst mix of blocks", 5, least(map(lead, BLOCKS))
+    )
+    bench.results.at_least(
+        "lookup: times faster than std::map, worse mix of foreign ranges",
+        4,
+        least(map(lead, FOREIGN)),
     )
     bench.results.at_most(
         "lookup: time with two readers over one (1, plus 5% for noise)",

@@ -7,7 +7,16 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from harness.allocators import MALLOC_ASYNC, MOORAGE, MOORAGE_RAW, MOORAGE_TORCH, PEERS, PYTORCH
+from harness.allocators import (
+    MALLOC_ASYNC,
+    MOORAGE,
+    MOORAGE_RAW,
+    MOORAGE_RMM,
+    MOORAGE_TORCH,
+    PEERS,
+    PYTORCH,
+    RMM_POOL,
+)
 from harness.bench import Bench
 from harness.figures import MIB, geometric_mean, least, median, most, show, spread
 from harness.process import Answer
@@ -246,6 +255,11 @@ def repeated(bench: Bench) -> None:
     peers, absent = runs.peers(time)
     bench.results.at_least(
         "repeated: times faster than any peer, mean", 6, _lead(time, MEAN, peers), absent
+    )
+    bench.results.at_least(
+        "repeated: times faster through RMM's interface than its pool, mean",
+        3,
+        time(MEAN, RMM_POOL) / time(MEAN, MOORAGE_RMM),
     )
     bench.results.at_least(
         "repeated: times faster than any peer, worst single-stream trace",
