@@ -11,7 +11,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -127,13 +127,13 @@ def import_blocks(start: Callable[[], Any], exporter: Connection, other_end: Con
     way = start()
     way.synchronize()
     exporter.send(None)
-    while True:
-        handles = exporter.recv()
-        begun = time.perf_counter()
-        opened = list(map(way.open, handles))
-        seconds = time.perf_counter() - begun
-        way.close(opened)
-        exporter.send(seconds)
+    with suppress(EOFError):
+        while handles := exporter.recv():
+            begun = time.perf_counter()
+            opened = list(map(way.open, handles))
+            seconds = time.perf_counter() - begun
+            way.close(opened)
+            exporter.send(seconds)
 
 
 def main(library: str, ours: bool) -> None:
