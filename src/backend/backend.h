@@ -284,6 +284,9 @@ struct mr_backend {
     bool scarce_events;  /* they run out in ordinary use, so the host must wait in their place */
     bool frees_at_once;  /* `free` never waits for the device */
     bool pins_lazily;    /* registered memory and pages in RAM take RAM only where written */
+    /* `page_export` takes a millisecond while no process has such a descriptor open, since the
+     * driver then sets up its state for exports anew. */
+    bool first_export_is_slow;
     /* MR_SHARES_* of each device, open or not. The first page_create may clear a bit, so this uses
      * MR_LOAD and MR_STORE. */
     uint8_t shares[MR_MAX_DEVICES];

@@ -77,6 +77,7 @@ moor_status moor_close(moor_context *context)
     status = mr_first_failure(status, mr_copier_destroy(&context->copier));
     size_t imports = 0;
     status = mr_first_failure(status, mr_imports_clear(&context->imports, NULL, &imports));
+    mr_imports_destroy(&context->imports);
     if (context->allocator.settings.check)
         mr_tracker_print_leaks(&context->allocator.tracker, stderr);
     status = mr_first_failure(status, mr_allocator_destroy(&context->allocator));

@@ -124,6 +124,7 @@ moor_status mr_space_create(mr_arena *arena, mr_zone *zone, uintptr_t base, size
     MR_STORE(space->region.pageable, false);
     MR_STORE(space->region.whole, false);
     space->region.lent = space->closed = false;
+    space->export_id = 0;
     space->backing = (mr_backing){0};
     space->boundaries = (mr_boundaries){0};
     mr_extent *gap = mr_meta_alloc(sizeof *gap);

@@ -70,7 +70,8 @@ typedef struct mr_space {
     struct mr_arena *home; /* the same while it is in a zone, else NULL; read without a lock */
     struct mr_zone *zone;
     mr_vector extents;
-    mr_backing backing;      /* what to give back to the source */
+    uint64_t export_id; /* random once a block has been exported; the heap lock alone guards it */
+    mr_backing backing; /* what to give back to the source */
     struct mr_return *chunk; /* see chunk.c */
     mr_boundaries boundaries;
     bool closed; /* it takes no further block; see place.h */

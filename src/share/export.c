@@ -22,6 +22,9 @@ static moor_status pack_pages(const mr_locked_block *block, size_t first, size_t
     reply->layout.way = MR_WAY_PAGES;
     reply->layout.span = mr_extent_end(extents[block->extent_count - 1]) - extents[0]->start;
     reply->layout.offset = base - extents[0]->start;
+    reply->layout.pages = block->extent_count;
+    reply->layout.address = extents[0]->start;
+    reply->layout.space = extents[0]->space->export_id;
     for (size_t i = first; i < block->extent_count && reply->count < mr_min(most, MR_WIRE_PAGES);
          i++) {
         mr_page_file file;
@@ -93,13 +96,28 @@ static moor_status pack(const mr_locked_block *block, size_t first, size_t most,
                                            : pack_allocation(block, &parcel->reply);
 }
 
+/* Once for each space of pages, since the driver takes up to a millisecond. */
+static moor_status try_export(const mr_locked_block *block, mr_parcel *trial)
+{
+    uint64_t *id = block->extent_count != 0 ? &block->extents[0]->space->export_id : NULL;
+    uint64_t random[2];
+    if (id == NULL)
+        return block->secret[0] != 0 ? MOOR_OK : pack(block, 0, 1, trial);
+    if (*id == 0) {
+        MR_TRY(pack(block, 0, 1, trial));
+        MR_TRY(mr_wire_random(random));
+        *id = random[0];
+    }
+    return MOOR_OK;
+}
+
 moor_status mr_export_check(mr_allocator *allocator, uintptr_t address)
 {
-    mr_locked_block block;
+    mr_locked_block block = {0};
     mr_parcel trial = {0};
     MR_TRY(mr_region_refuse_spill(mr_tracker_region_at(&allocator->tracker, address, 0), address));
     MR_TRY(mr_block_lock(allocator, address, MR_MAX_DEPTH, &block));
-    moor_status status = block.secret[0] != 0 ? MOOR_OK : pack(&block, 0, 1, &trial);
+    moor_status status = try_export(&block, &trial);
     mr_block_unlock(&block);
     mr_parcel_empty(&trial);
     MR_TRY(status);

@@ -92,27 +92,32 @@ typedef struct {
     mr_feed feed;
     mr_wire_request request;
     unsigned timeout_ms; /* for each question */
+    uint32_t most;       /* pages for which there are descriptors */
 } broker_feed;
 
-static moor_status ask_for_pages(mr_feed *feed, size_t first, mr_parcel *parcel)
+static moor_status ask_for_pages(mr_feed *feed, size_t first, size_t wanted, mr_parcel *parcel)
 {
     broker_feed *broker = MR_CONTAINER(feed, broker_feed, feed);
     broker->request.first = (uint32_t)first;
-    return fetch(&broker->request, broker->timeout_ms, parcel);
+    uint32_t asked = broker->request.most = (uint32_t)mr_min(wanted, broker->most);
+    MR_TRY(fetch(&broker->request, broker->timeout_ms, parcel));
+    if (broker->request.most < asked)
+        broker->most = broker->request.most;
+    return MOOR_OK;
 }
 
 moor_status mr_fetch_block(mr_imports *imports, const moor_ticket *ticket, mr_device *device,
                            mr_imported *block)
 {
-    broker_feed broker = {.request.head = MR_WIRE_HEAD, .timeout_ms = imports->timeout_ms};
+    broker_feed broker = {
+        .request.head = MR_WIRE_HEAD, .timeout_ms = imports->timeout_ms, .most = MR_WIRE_PAGES};
     const mr_ticket *fields = &broker.request.ticket;
     mr_parcel description;
     memcpy(&broker.request.ticket, ticket, sizeof *ticket);
     MR_TRY(mr_wire_check(fields->head, "the ticket"));
     /* Even for a block that is known here, since it may have been freed. */
     MR_TRY(fetch(&broker.request, broker.timeout_ms, &description));
-    broker.request.most = MR_WIRE_PAGES;
-    broker.feed = (mr_feed){&description, fields->secret, ask_for_pages};
+    broker.feed = (mr_feed){&description, fields->secret, ask_for_pages, true};
     moor_status status = mr_imports_add(imports, &broker.feed, device, block);
     mr_parcel_empty(&description);
     return status;

@@ -13,13 +13,19 @@ typedef struct mr_import {
     mr_view view;
     uint64_t secret[2]; /* tells the block, by whichever way it came */
     size_t count;
-    mr_mutex granting; /* held through a grant or revoke, its wait included */
-    struct mr_import *next;
+    mr_mutex granting;      /* held through a grant or revoke, its wait included */
+    struct mr_import *next; /* among those that are to be unmapped */
 } import;
 
 void mr_imports_init(mr_imports *imports, mr_allocator *allocator)
 {
     *imports = (mr_imports){.allocator = allocator, .timeout_ms = TIMEOUT_MS};
+}
+
+void mr_imports_destroy(mr_imports *imports)
+{
+    mr_range_map_destroy(&imports->by_address);
+    mr_range_map_destroy(&imports->by_secret);
 }
 
 static int device_of(const import *some)
@@ -35,16 +41,45 @@ static moor_status discard(import *old)
     return status;
 }
 
+/* The import that holds `address`, or NULL. */
+static import *find(const mr_imports *imports, uintptr_t address)
+{
+    import *found = mr_range_map_floor(&imports->by_address, address);
+    return found != NULL && address - mr_view_block(&found->view) < found->view.layout.size ? found
+                                                                                            : NULL;
+}
+
+/* Of by_secret. Secrets are random, so two imports have one key only if they are alike. */
+static uintptr_t key_of(const import *some)
+{
+    return some->secret[0] + (uintptr_t)device_of(some);
+}
+
+static void unlist(mr_imports *imports, const import *old)
+{
+    mr_range_map_remove(&imports->by_secret, key_of(old));
+    mr_range_map_remove(&imports->by_address, mr_view_block(&old->view));
+}
+
 static moor_status list(mr_imports *imports, import *fresh)
 {
-    moor_foreign range = {.base = (void *)mr_view_block(&fresh->view),
+    uintptr_t block = mr_view_block(&fresh->view);
+    moor_foreign range = {.base = (void *)block,
                           .size = fresh->view.layout.size,
                           .kind = fresh->view.kind,
                           .device = device_of(fresh)};
-    MR_TRY(mr_tracker_add_foreign(&imports->allocator->tracker, &range, MOOR_TRAIT_IMPORTED));
-    fresh->next = imports->list;
-    imports->list = fresh;
-    return MOOR_OK;
+    if (find(imports, block) != NULL)
+        return mr_fail(MOOR_ERR_OVERLAP, "another block is imported at %p", range.base);
+    MR_TRY(mr_range_map_insert(&imports->by_secret, key_of(fresh), fresh));
+    moor_status status = mr_range_map_insert(&imports->by_address, block, fresh);
+    if (status != MOOR_OK) {
+        mr_range_map_remove(&imports->by_secret, key_of(fresh));
+        return status;
+    }
+    status = mr_tracker_add_foreign(&imports->allocator->tracker, &range, MOOR_TRAIT_IMPORTED);
+    if (status != MOOR_OK)
+        unlist(imports, fresh);
+    return status;
 }
 
 /* Counts one more use of an import like `fresh` or else, if that is mapped, of `fresh` itself.
@@ -53,16 +88,16 @@ static moor_status take(mr_imports *imports, import *fresh, import **taken)
 {
     moor_status status = MOOR_OK;
     mr_mutex_lock(&imports->lock);
-    import *found = imports->list;
-    while (found != NULL && (found->view.device != fresh->view.device ||
-                             memcmp(found->secret, fresh->secret, sizeof fresh->secret) != 0))
-        found = found->next;
-    if (found == NULL && fresh->view.start != 0 && (status = list(imports, fresh)) == MOOR_OK)
-        found = fresh;
-    if (found != NULL)
+    import *found = mr_range_map_floor(&imports->by_secret, key_of(fresh));
+    if (found == NULL || key_of(found) != key_of(fresh))
+        found = fresh->view.start != 0 && (status = list(imports, fresh)) == MOOR_OK ? fresh : NULL;
+    else if (memcmp(found->secret, fresh->secret, sizeof fresh->secret) != 0)
+        status = mr_wire_malformed();
+    if (status == MOOR_OK && found != NULL) {
         found->count++;
+        *taken = found;
+    }
     mr_mutex_unlock(&imports->lock);
-    *taken = found;
     return status;
 }
 
@@ -83,7 +118,8 @@ moor_status mr_imports_add(mr_imports *imports, mr_feed *feed, mr_device *device
     import *fresh = mr_meta_alloc(sizeof *fresh);
     if (fresh == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    fresh->view = (mr_view){.allocator = imports->allocator, .device = device};
+    fresh->view =
+        (mr_view){.allocator = imports->allocator, .windows = &imports->windows, .device = device};
     memcpy(fresh->secret, feed->secret, sizeof fresh->secret);
     moor_status status = obtain(imports, feed, fresh, &taken);
     if (taken != NULL)
@@ -93,19 +129,10 @@ moor_status mr_imports_add(mr_imports *imports, mr_feed *feed, mr_device *device
     return status;
 }
 
-/* The link to the import that holds `address`; it points to NULL if there is none. */
-static import **find(mr_imports *imports, uintptr_t address)
-{
-    import **link = &imports->list;
-    while (*link != NULL && address - mr_view_block(&(*link)->view) >= (*link)->view.layout.size)
-        link = &(*link)->next;
-    return link;
-}
-
 bool mr_imports_contain(mr_imports *imports, uintptr_t address)
 {
     mr_mutex_lock(&imports->lock);
-    bool held = *find(imports, address) != NULL;
+    bool held = find(imports, address) != NULL;
     mr_mutex_unlock(&imports->lock);
     return held;
 }
@@ -118,8 +145,7 @@ static moor_status not_imported(uintptr_t address)
 /* Sets `gone` after the last use. */
 static moor_status drop(mr_imports *imports, uintptr_t address, bool registered, import **gone)
 {
-    import **link = find(imports, address);
-    import *found = *link;
+    import *found = find(imports, address);
     if (found == NULL)
         return not_imported(address);
     if (mr_view_block(&found->view) != address)
@@ -131,7 +157,7 @@ static moor_status drop(mr_imports *imports, uintptr_t address, bool registered,
                        (void *)address);
     if (found->count == 1) {
         MR_TRY(mr_tracker_remove_foreign(&imports->allocator->tracker, address));
-        *link = found->next;
+        unlist(imports, found);
         *gone = found;
     }
     found->count--;
@@ -202,7 +228,7 @@ moor_status mr_imports_change_access(mr_imports *imports, uintptr_t address, uin
                                      bool allow)
 {
     mr_mutex_lock(&imports->lock);
-    import *found = *find(imports, address);
+    import *found = find(imports, address);
     mr_mutex_unlock(&imports->lock);
     if (found == NULL)
         return not_imported(address);
@@ -216,13 +242,13 @@ moor_status mr_imports_clear(mr_imports *imports, const int *device, size_t *cou
 {
     import *gone = take_retired(imports);
     mr_mutex_lock(&imports->lock);
-    for (import **link = &imports->list, *each; (each = *link) != NULL;) {
-        if (device != NULL && device_of(each) != *device) {
-            link = &each->next;
+    uintptr_t at = 0;
+    for (import *each; (each = mr_range_map_ceiling(&imports->by_address, at)) != NULL;) {
+        at = mr_view_block(&each->view) + 1;
+        if (device != NULL && device_of(each) != *device)
             continue;
-        }
         (void)mr_tracker_remove_foreign(&imports->allocator->tracker, mr_view_block(&each->view));
-        *link = each->next;
+        unlist(imports, each);
         each->next = gone;
         gone = each;
         ++*count;

@@ -7,14 +7,18 @@
 typedef struct mr_imports {
     mr_allocator *allocator;
     unsigned timeout_ms; /* with an exporter */
-    /* Guards the lists and the counts. Taken before the tracker's lock, and never held across a
-     * driver call or a question to an exporter. */
+    /* Guards the maps, the list and the counts. Taken before the tracker's lock, and never held
+     * across a driver call or a question to an exporter. */
     mr_mutex lock;
-    struct mr_import *list;
+    mr_range_map by_address;
+    mr_range_map by_secret;
     struct mr_import *retired; /* unimported during a capture, and still mapped */
+    mr_windows windows;
 } mr_imports;
 
 void mr_imports_init(mr_imports *imports, mr_allocator *allocator);
+/* After mr_imports_clear. */
+void mr_imports_destroy(mr_imports *imports);
 
 typedef struct mr_imported {
     void *pointer;

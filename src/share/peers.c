@@ -3,7 +3,6 @@
 #include "access/switches.h"
 #include "base/kind.h"
 #include "base/status.h"
-#include "memory/mapping.h"
 
 static mr_device *first_of(const mr_view *view, uint64_t devices)
 {
@@ -38,19 +37,6 @@ static moor_status change_switches(mr_view *view, int owner, uint64_t devices, b
                               devices & ~((uint64_t)1 << owner), allow);
 }
 
-/* No driver takes a page from its own device. */
-static moor_status change_pages(const mr_view *view, int owner, uint64_t devices, bool allow)
-{
-    int own = view->device->index;
-    if (allow)
-        return mr_driver_set_access(view->device, view->start, view->layout.span,
-                                    (uint64_t)1 << own | view->peers | devices);
-    devices &= ~((uint64_t)1 << owner);
-    return devices != 0
-               ? mr_driver_clear_access(view->device, view->start, view->layout.span, devices)
-               : MOOR_OK;
-}
-
 static moor_status change_device_memory(mr_view *view, uint64_t devices, bool allow)
 {
     int owner;
@@ -61,8 +47,9 @@ static moor_status change_device_memory(mr_view *view, uint64_t devices, bool al
         return MOOR_OK;
     for (uint64_t left = devices; left != 0 && !allow; left &= left - 1)
         MR_TRY(mr_device_sync(first_of(view, left)));
-    MR_TRY(view->layout.way == MR_WAY_IPC ? change_switches(view, owner, devices, allow)
-                                          : change_pages(view, owner, devices, allow));
+    MR_TRY(view->layout.way == MR_WAY_IPC
+               ? change_switches(view, owner, devices, allow)
+               : mr_window_change_access(&view->run, owner, devices, allow));
     view->peers ^= devices;
     return MOOR_OK;
 }

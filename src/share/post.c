@@ -202,8 +202,9 @@ static moor_status read_frame(socket_feed *own, mr_wire_frame *frame, mr_parcel 
     return status;
 }
 
-static moor_status next_pages(mr_feed *feed, size_t first, mr_parcel *parcel)
+static moor_status next_pages(mr_feed *feed, size_t first, size_t wanted, mr_parcel *parcel)
 {
+    (void)wanted;
     socket_feed *own = MR_CONTAINER(feed, socket_feed, feed);
     mr_wire_frame frame;
     if (first != 0)
@@ -230,7 +231,7 @@ static void skip_the_rest(socket_feed *own)
 moor_status mr_post_receive(mr_imports *imports, int socket, mr_device *device, mr_imported *block)
 {
     socket_feed own = {.from = {.socket = socket, .timeout_ms = imports->timeout_ms}};
-    own.feed = (mr_feed){&own.held, own.opening.secret, next_pages};
+    own.feed = (mr_feed){&own.held, own.opening.secret, next_pages, false};
     MR_TRY(open_line(&own.from));
     moor_status status = read_frame(&own, &own.opening, &own.held);
     if (status == MOOR_OK)

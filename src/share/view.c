@@ -3,7 +3,6 @@
 #include "base/kind.h"
 #include "base/memfd.h"
 #include "base/status.h"
-#include "memory/mapping.h"
 #include "pin/caller.h"
 #include "range/range.h"
 
@@ -42,30 +41,26 @@ moor_status mr_view_describe(mr_view *view, const mr_feed *feed)
 
 static moor_status map_page(mr_view *view, mr_page_file file, size_t size)
 {
-    mr_backend *backend = view->device->backend;
-    int device = view->device->index;
-    mr_page_handle page;
     if (size == 0 || size % view->device->props.granularity != 0 ||
-        size > view->layout.span - view->mapped)
+        size > view->layout.span - view->run.size)
         return mr_wire_malformed();
-    MR_TRY(mr_vector_reserve(&view->page_sizes, 1));
-    MR_TRY(backend->ops->page_import(backend, device, file, size, &page));
-    moor_status status = mr_driver_map(view->device, view->start + view->mapped, size, page);
-    if (status == MOOR_OK) {
-        mr_vector_insert(&view->page_sizes, view->page_sizes.count, (void *)size);
-        view->mapped += size;
-    }
-    /* The mapping keeps the page. */
-    return mr_first_failure(status, mr_driver_page_release(view->device, page));
+    return mr_window_map(&view->run, file, size);
 }
 
-static moor_status map_more(mr_view *view, mr_feed *feed)
+/* `done` counts the pages that the run has. Only a block's first and last page can be a
+ * neighbour's too. */
+static moor_status map_more(mr_view *view, mr_feed *feed, size_t *done)
 {
     mr_parcel parcel;
     const mr_wire_reply *reply = &parcel.reply;
-    MR_TRY(feed->next(feed, view->page_sizes.count, &parcel));
+    if (*done >= view->layout.pages)
+        return mr_wire_malformed();
+    size_t wanted = view->layout.pages - *done;
+    if (wanted > 1 && mr_window_has(&view->run, view->layout.span - 1))
+        wanted--;
+    MR_TRY(feed->next(feed, *done, wanted, &parcel));
     moor_status status = reply->count != 0 ? MOOR_OK : mr_wire_malformed();
-    for (size_t i = 0; status == MOOR_OK && i < reply->count; i++)
+    for (size_t i = 0; status == MOOR_OK && i < reply->count; i++, ++*done)
         status = map_page(view, (mr_page_file){parcel.fds[i], reply->pages[i].offset},
                           reply->pages[i].size);
     mr_parcel_empty(&parcel);
@@ -74,15 +69,20 @@ static moor_status map_more(mr_view *view, mr_feed *feed)
 
 static moor_status map_pages(mr_view *view, mr_feed *feed)
 {
-    int device = view->device->index;
     size_t granularity = view->device->props.granularity;
     size_t span = view->layout.span;
-    if (granularity == 0 || span % granularity != 0)
-        return mr_fail(MOOR_ERR_UNSUPPORTED, "device %d cannot map the exporter's pages", device);
-    MR_TRY(mr_driver_reserve(view->device, span, &view->start));
-    while (view->mapped < span)
-        MR_TRY(map_more(view, feed));
-    return mr_driver_set_access(view->device, view->start, span, (uint64_t)1 << device);
+    if (granularity == 0 || (span | view->layout.address) % granularity != 0)
+        return mr_fail(MOOR_ERR_UNSUPPORTED, "device %d cannot map the exporter's pages",
+                       view->device->index);
+    MR_TRY(mr_window_enter(view->windows, view->device, &view->layout, &view->run));
+    view->start = view->run.start;
+    for (size_t done = 0; view->run.size < span;) {
+        if (feed->seeks && mr_window_share(&view->run, span - view->run.size))
+            done++;
+        else
+            MR_TRY(map_more(view, feed, &done));
+    }
+    return MOOR_OK;
 }
 
 static moor_status map_file(mr_view *view, const mr_parcel *parcel)
@@ -114,14 +114,14 @@ static moor_status pin(mr_view *view)
     MR_TRY(mr_device_open(view->device));
     MR_TRY(mr_cuts_init(&claim.cuts, view->allocator->backend, claim.size, 0, 0));
     moor_status status = mr_pins_take_callers(&view->allocator->pins, &claim);
-    view->mapped = mr_min(claim.taken - claim.base, claim.size);
+    view->pinned = mr_min(claim.taken - claim.base, claim.size);
     return status;
 }
 
 static moor_status map_host(mr_view *view, mr_feed *feed)
 {
     mr_parcel parcel;
-    MR_TRY(feed->next(feed, 0, &parcel));
+    MR_TRY(feed->next(feed, 0, 1, &parcel));
     moor_status status = map_file(view, &parcel);
     mr_parcel_empty(&parcel);
     return status == MOOR_OK && view->kind == MOOR_PINNED ? pin(view) : status;
@@ -155,7 +155,7 @@ static moor_status unmap_host(const mr_view *view)
 {
     mr_pins *pins = &view->allocator->pins;
     mr_pin left;
-    MR_TRY(mr_pins_abandon(pins, view->start, view->start + view->mapped));
+    MR_TRY(mr_pins_abandon(pins, view->start, view->start + view->pinned));
     if (mr_pins_from(pins, view->start, MOOR_NO_DEVICE, &left) &&
         left.base < view->start + view->layout.span)
         return mr_fail(MOOR_ERR_BUSY, "the memory at %p is still registered, so it stays mapped",
@@ -170,20 +170,10 @@ static moor_status unmap(mr_view *view)
         return MOOR_OK;
     if (view->layout.way == MR_WAY_FILE)
         return unmap_host(view);
+    if (view->layout.way == MR_WAY_PAGES)
+        return mr_window_leave(&view->run, view->peers);
     mr_backend *backend = view->allocator->backend;
-    int device = view->device->index;
-    moor_status status = MOOR_OK;
-    if (view->layout.way == MR_WAY_IPC)
-        return backend->ops->ipc_close(backend, device, view->start);
-    uintptr_t at = view->start;
-    for (size_t i = 0; i < view->page_sizes.count; i++) {
-        size_t size = (size_t)view->page_sizes.items[i];
-        status = mr_first_failure(status, mr_driver_unmap(view->device, at, size));
-        at += size;
-    }
-    mr_vector_destroy(&view->page_sizes);
-    MR_TRY(status);
-    return mr_driver_unreserve(view->device, view->start, view->layout.span);
+    return backend->ops->ipc_close(backend, view->device->index, view->start);
 }
 
 moor_status mr_view_unmap(mr_view *view)

@@ -16,7 +16,7 @@
 
 enum {
     MR_WIRE_MAGIC = 0x524f4f4d, /* "MOOR" */
-    MR_WIRE_VERSION = 2,
+    MR_WIRE_VERSION = 3,
     /* Few, since they count against the descriptor limits of both applications for a moment. */
     MR_WIRE_PAGES = 16,
     MR_WIRE_FILES = MR_WIRE_PAGES + 1
@@ -60,6 +60,11 @@ typedef struct mr_wire_layout {
     uint64_t span;   /* of all the pages that the block touches, or of its allocation */
     uint64_t offset; /* of the block in that */
     uint64_t size;
+    /* Only of pages: how many there are, and where the span lies in which of the exporter's spaces.
+     */
+    uint64_t pages;
+    uint64_t address;
+    uint64_t space;
 } mr_wire_layout;
 
 typedef struct mr_wire_reply {
@@ -75,7 +80,7 @@ typedef struct mr_wire_reply {
         uint64_t offset;
     } pages[MR_WIRE_PAGES];
 } mr_wire_reply;
-_Static_assert(sizeof(mr_wire_request) == 112 && sizeof(mr_wire_reply) == 640, "no padding");
+_Static_assert(sizeof(mr_wire_request) == 112 && sizeof(mr_wire_reply) == 664, "no padding");
 
 typedef struct mr_wire_frame {
     mr_wire_reply reply;
@@ -85,7 +90,7 @@ typedef struct mr_wire_frame {
     uint64_t files; /* mr_wire_files of its descriptors */
     uint64_t sum;   /* mr_wire_sum of all before it */
 } mr_wire_frame;
-_Static_assert(sizeof(mr_wire_frame) == 680, "no padding");
+_Static_assert(sizeof(mr_wire_frame) == 704, "no padding");
 
 /* These tell what was damaged or mixed up on its way. They are no defence against the sender. */
 uint64_t mr_wire_sum(const mr_wire_frame *frame);

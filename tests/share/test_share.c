@@ -103,6 +103,64 @@ TEST(imports_are_counted_and_tracked)
     assert_status(moor_unimport(other, neighbour), MOOR_ERR_UNKNOWN_POINTER);
 }
 
+static uint64_t calls_of(mr_sim_op op)
+{
+    return mr_sim_count(rig.sim).calls_of[op];
+}
+
+TEST(a_page_is_fetched_once_for_all_its_blocks)
+{
+    enum {
+        COUNT = 31,
+        STRIDE = 7
+    };
+    uint64_t seed = 1;
+    char *blocks[COUNT], *views[COUNT];
+    size_t sizes[COUNT];
+    moor_ticket tickets[COUNT];
+    moor_pool *pool = pool_bounded(SMALL_PAGES_LIMIT);
+    for (size_t i = 0; i < COUNT; i++) {
+        sizes[i] = 1 + test_below(&seed, i % 3 == 0 ? 3 * PAGE : 4096);
+        blocks[i] = take(pool, sizes[i]);
+        stamp(NULL, blocks[i], sizes[i], i + 1);
+        tickets[i] = ticket_for(blocks[i]);
+    }
+    /* One trial for the small blocks' space, and one for that of the large. */
+    assert_int_equal(calls_of(MR_SIM_OP_PAGE_EXPORT), 2);
+    size_t open = descriptors();
+    uint64_t before = calls_of(MR_SIM_OP_MAP);
+    for (size_t n = 0, i = 0; n < COUNT; n++, i = (i + STRIDE) % COUNT)
+        views[i] = imported(other, &tickets[i], sizes[i]);
+    uint64_t mapped = calls_of(MR_SIM_OP_MAP) - before;
+    assert_in_range(mapped, 2, physical(0) / PAGE);
+    assert_in_range(calls_of(MR_SIM_OP_PAGE_EXPORT), 2, 2 + mapped);
+    assert_ok(moor_unimport(other, imported(other, &tickets[0], sizes[0])));
+    assert_int_equal(descriptors(), open + rig.backend->first_export_is_slow);
+    for (size_t i = 0; i < COUNT; i++) {
+        expect(NULL, views[i], sizes[i], i + 1);
+        assert_ok(moor_unimport(other, views[i]));
+        give(blocks[i]);
+    }
+    assert_int_equal(descriptors(), open);
+    assert_ok(moor_pool_trim(pool, 0));
+    assert_int_equal(physical(0), 0);
+}
+
+TEST(a_new_pools_pages_are_not_taken_for_the_old_ones)
+{
+    char *views[3];
+    for (size_t i = 0; i < MR_COUNT(views); i++) {
+        moor_pool *pool = pool_of(policy);
+        char *block = take(pool, 1000);
+        moor_ticket ticket = ticket_for(block);
+        stamp(NULL, block, 1000, i + 1);
+        views[i] = imported(other, &ticket, 1000);
+        assert_ok(moor_pool_destroy(pool, MOOR_DESTROY_FORCE));
+    }
+    for (size_t i = 0; i < MR_COUNT(views); i++)
+        expect(NULL, views[i], 1000, i + 1);
+}
+
 TEST(a_peer_imports)
 {
     char *block = take(pool_of(policy), 1000);
@@ -145,6 +203,23 @@ TEST(an_import_is_granted_and_revoked_like_a_block)
         assert_ok(mr_sim_write(rig.sim, 2, NULL, (uintptr_t)view, LARGE, 2));
         assert_ok(moor_unimport(other, view));
     }
+}
+
+TEST(a_revoke_leaves_the_grant_of_an_import_in_the_same_page)
+{
+    char *views[3];
+    open_three_devices(0);
+    moor_pool *pool = pool_of(policy);
+    for (size_t i = 0; i < MR_COUNT(views); i++) {
+        moor_ticket ticket = ticket_for(take(pool, 1000));
+        views[i] = imported(other, &ticket, 1000);
+        assert_ok(moor_grant(other, views[i], (int[]){2}, 1));
+    }
+    assert_ok(moor_revoke(other, views[0], (int[]){2}, 1));
+    assert_ok(moor_unimport(other, views[1]));
+    assert_true(reaches(2, views[2]));
+    assert_ok(moor_revoke(other, views[2], (int[]){2}, 1));
+    assert_true(!reaches(2, views[2]) || rig_on("ascend"));
 }
 
 TEST(an_imports_grant_is_all_or_nothing)
@@ -440,7 +515,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ON_EACH(both_sides_see_each_others_writes),
         ON_EACH(imports_are_counted_and_tracked),
+        ON(a_page_is_fetched_once_for_all_its_blocks, PAGED),
+        ON(a_new_pools_pages_are_not_taken_for_the_old_ones, PAGED),
         ON_EACH(a_peer_imports),
+        ON(a_revoke_leaves_the_grant_of_an_import_in_the_same_page, PAGED),
         ON_EACH(an_import_is_granted_and_revoked_like_a_block),
         ON_EACH(an_imports_grant_is_all_or_nothing),
         ON_EACH(a_pools_revoke_leaves_the_switch_that_an_import_needs),

@@ -77,7 +77,7 @@ TEST(requests_of_any_other_length_or_version_are_refused)
     requests[0].first = UINT32_MAX;
     assert_int_equal(reply_to(requests, sizeof *requests).count, 0);
     ticket.fields.head.version++;
-    assert_refused(ctx, &ticket, MOOR_ERR_UNSUPPORTED, "the ticket has version 3");
+    assert_refused(ctx, &ticket, MOOR_ERR_UNSUPPORTED, "the ticket has version 4");
 }
 
 TEST(only_a_blocks_own_secret_opens_it)
@@ -278,7 +278,7 @@ TEST(a_malformed_reply_is_an_error)
         fake.locks = true;
         fake.parcel =
             (mr_parcel){{MR_WIRE_HEAD, .count = 2,
-                         .layout = {"host", MR_WAY_PAGES, MOOR_DEVICE, 2 * PAGE, 256, PAGE},
+                         .layout = {"host", MR_WAY_PAGES, MOOR_DEVICE, 2 * PAGE, 256, PAGE, 2},
                          .pages = {{PAGE, 0}, {PAGE, PAGE}}},
                         2,
                         {fake.file, fake.file}};

@@ -152,7 +152,8 @@ static moor_status start(mr_cuda *cuda)
                                  .pin_unit = 1,
                                  .kinds = KINDS,
                                  .legacy = MR_LEGACY_QUERIED,
-                                 .maps_ram = true};
+                                 .maps_ram = true,
+                                 .first_export_is_slow = true};
     for (int device = 0; device < count; device++)
         cuda->backend.shares[device] = mr_cuda_probe_shares(&scope, cuda->handles[device]);
     return mr_cuda_leave(&scope);

@@ -1,0 +1,250 @@
+#include "share/window.h"
+
+#include "base/meta.h"
+#include "base/status.h"
+#include "memory/mapping.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+/* A window begins and ends on multiples of this in the exporter's addresses. */
+#define UNIT ((size_t)1 << 32)
+
+typedef struct mr_window {
+    mr_windows *windows;
+    mr_device *device;
+    uint64_t space;
+    uintptr_t origin; /* the exporter's address for `start` */
+    uintptr_t start;
+    size_t size;
+    size_t runs;
+    bool stuck; /* a page could not be unmapped, so it takes no further run and stays reserved */
+    mr_range_map pages;
+    struct mr_window *next;
+} window;
+
+typedef struct mr_window_page {
+    uintptr_t start;
+    size_t size;
+    size_t runs;
+    uint32_t grants[]; /* by device: the runs that were granted to it */
+} page;
+
+/* Every static function needs the lock. */
+
+static moor_status open_window(window wanted, window **opened)
+{
+    window *fresh = mr_meta_alloc(sizeof *fresh);
+    if (fresh == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    moor_status status = mr_driver_reserve(wanted.device, wanted.size, &wanted.start);
+    if (status != MOOR_OK) {
+        mr_meta_free(fresh);
+        return status;
+    }
+    *fresh = wanted;
+    fresh->next = wanted.windows->list;
+    wanted.windows->list = *opened = fresh;
+    return MOOR_OK;
+}
+
+static moor_status close_window(window *old)
+{
+    window **link = &old->windows->list;
+    while (*link != old)
+        link = &(*link)->next;
+    *link = old->next;
+    moor_status status =
+        old->stuck ? MOOR_OK : mr_driver_unreserve(old->device, old->start, old->size);
+    mr_range_map_destroy(&old->pages);
+    mr_meta_free(old);
+    return status;
+}
+
+static bool serves(const window *some, const window *wanted)
+{
+    return some->space == wanted->space && some->device == wanted->device && !some->stuck &&
+           some->origin == wanted->origin && some->size >= wanted->size;
+}
+
+moor_status mr_window_enter(mr_windows *windows, mr_device *device, const mr_wire_layout *layout,
+                            mr_window_run *run)
+{
+    size_t offset = layout->address % UNIT;
+    window wanted = {.windows = windows,
+                     .device = device,
+                     .space = layout->space,
+                     .origin = layout->address - offset,
+                     .size = mr_align_up(offset + layout->span, UNIT)};
+    mr_mutex_lock(&windows->lock);
+    window *found = windows->list;
+    while (found != NULL && !serves(found, &wanted))
+        found = found->next;
+    moor_status status = found != NULL ? MOOR_OK : open_window(wanted, &found);
+    if (status == MOOR_OK) {
+        found->runs++;
+        *run = (mr_window_run){found, found->start + offset, 0};
+    }
+    mr_mutex_unlock(&windows->lock);
+    return status;
+}
+
+/* The last page that overlaps the range, or NULL. */
+static page *page_in(const window *some, uintptr_t start, size_t size)
+{
+    page *found = mr_range_map_floor(&some->pages, start + size - 1);
+    return found != NULL && found->start + found->size > start ? found : NULL;
+}
+
+static void lengthen(mr_window_run *run, page *next)
+{
+    next->runs++;
+    run->size += next->size;
+}
+
+bool mr_window_share(mr_window_run *run, size_t most)
+{
+    uintptr_t end = run->start + run->size;
+    mr_mutex_lock(&run->window->windows->lock);
+    page *next = page_in(run->window, end, 1);
+    bool usable = next != NULL && next->start == end && next->size <= most;
+    if (usable)
+        lengthen(run, next);
+    mr_mutex_unlock(&run->window->windows->lock);
+    return usable;
+}
+
+bool mr_window_has(const mr_window_run *run, size_t offset)
+{
+    mr_mutex_lock(&run->window->windows->lock);
+    bool mapped = page_in(run->window, run->start + offset, 1) != NULL;
+    mr_mutex_unlock(&run->window->windows->lock);
+    return mapped;
+}
+
+static moor_status drop_page(window *some, page *old, bool mapped)
+{
+    mr_windows *windows = some->windows;
+    if (windows->kept == old) {
+        (void)close(windows->kept_fd);
+        windows->kept = NULL;
+    }
+    moor_status status = mapped ? mr_driver_unmap(some->device, old->start, old->size) : MOOR_OK;
+    some->stuck |= status != MOOR_OK;
+    mr_range_map_remove(&some->pages, old->start);
+    mr_meta_free(old);
+    return status;
+}
+
+static moor_status import_page(mr_device *device, mr_page_file file, const page *fresh,
+                               bool *mapped)
+{
+    mr_backend *backend = device->backend;
+    mr_page_handle handle;
+    MR_TRY(backend->ops->page_import(backend, device->index, file, fresh->size, &handle));
+    moor_status status = mr_driver_map(device, fresh->start, fresh->size, handle);
+    *mapped = status == MOOR_OK;
+    /* The mapping keeps the page. */
+    MR_TRY(mr_first_failure(status, mr_driver_page_release(device, handle)));
+    return mr_driver_set_access(device, fresh->start, fresh->size, (uint64_t)1 << device->index);
+}
+
+static moor_status add_page(window *some, mr_page_file file, uintptr_t start, size_t size,
+                            page **added)
+{
+    mr_backend *backend = some->device->backend;
+    mr_windows *windows = some->windows;
+    bool mapped = false;
+    page *fresh = mr_meta_alloc(sizeof *fresh + (size_t)backend->device_count * sizeof(uint32_t));
+    if (fresh == NULL || mr_range_map_insert(&some->pages, start, fresh) != MOOR_OK) {
+        mr_meta_free(fresh);
+        return MOOR_ERR_OUT_OF_MEMORY;
+    }
+    fresh->start = start;
+    fresh->size = size;
+    moor_status status = import_page(some->device, file, fresh, &mapped);
+    if (status != MOOR_OK)
+        return mr_first_failure(status, drop_page(some, fresh, mapped));
+    if (backend->first_export_is_slow && windows->kept == NULL &&
+        (windows->kept_fd = fcntl(file.fd, F_DUPFD_CLOEXEC, 0)) >= 0)
+        windows->kept = fresh;
+    *added = fresh;
+    return MOOR_OK;
+}
+
+moor_status mr_window_map(mr_window_run *run, mr_page_file file, size_t size)
+{
+    uintptr_t end = run->start + run->size;
+    moor_status status = MOOR_OK;
+    mr_mutex_lock(&run->window->windows->lock);
+    page *next = page_in(run->window, end, size);
+    if (next == NULL)
+        status = add_page(run->window, file, end, size, &next);
+    else if (next->start != end || next->size != size)
+        status = mr_wire_malformed();
+    if (status == MOOR_OK)
+        lengthen(run, next);
+    mr_mutex_unlock(&run->window->windows->lock);
+    return status;
+}
+
+/* The run's page after `last`, or with NULL its first. */
+static page *next_of(const mr_window_run *run, const page *last)
+{
+    uintptr_t at = last != NULL ? last->start + last->size : run->start;
+    return at < run->start + run->size ? page_in(run->window, at, 1) : NULL;
+}
+
+static void count_grants(const mr_window_run *run, uint64_t devices, bool allow)
+{
+    for (page *each = NULL; devices != 0 && (each = next_of(run, each)) != NULL;) {
+        for (uint64_t left = devices; left != 0; left &= left - 1)
+            each->grants[mr_lowest_bit(left)] += allow ? 1 : UINT32_MAX;
+    }
+}
+
+/* Gives the page the access that its counts ask for, as far as `devices` are concerned. */
+static moor_status apply_grants(mr_device *device, const page *some, uint64_t devices, bool allow)
+{
+    uint64_t needed = (uint64_t)1 << device->index;
+    for (int peer = 0; peer < device->backend->device_count; peer++)
+        needed |= (uint64_t)(some->grants[peer] != 0) << peer;
+    if (allow)
+        return mr_driver_set_access(device, some->start, some->size, needed);
+    devices &= ~needed;
+    return devices != 0 ? mr_driver_clear_access(device, some->start, some->size, devices)
+                        : MOOR_OK;
+}
+
+moor_status mr_window_change_access(const mr_window_run *run, int owner, uint64_t devices,
+                                    bool allow)
+{
+    moor_status status = MOOR_OK;
+    mr_mutex_lock(&run->window->windows->lock);
+    count_grants(run, devices, allow);
+    /* No driver takes a page from its own device. */
+    for (page *each = NULL; status == MOOR_OK && (each = next_of(run, each)) != NULL;)
+        status = apply_grants(run->window->device, each, devices & ~((uint64_t)1 << owner), allow);
+    if (status != MOOR_OK)
+        count_grants(run, devices, !allow);
+    mr_mutex_unlock(&run->window->windows->lock);
+    return status;
+}
+
+moor_status mr_window_leave(const mr_window_run *run, uint64_t peers)
+{
+    window *left = run->window;
+    mr_windows *windows = left->windows;
+    moor_status status = MOOR_OK;
+    mr_mutex_lock(&windows->lock);
+    count_grants(run, peers, false);
+    for (page *each = next_of(run, NULL), *next; each != NULL; each = next) {
+        next = next_of(run, each);
+        if (--each->runs == 0)
+            status = mr_first_failure(status, drop_page(left, each, true));
+    }
+    if (--left->runs == 0)
+        status = mr_first_failure(status, close_window(left));
+    mr_mutex_unlock(&windows->lock);
+    return status;
+}
