@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import weakref
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from . import _native
@@ -28,11 +29,10 @@ class Place:
     kind: Kind
     device: int | None
     only_in: int | None  # the process, if a child of fork lacks the pages
+    numbers: tuple[int, int] = field(init=False)  # the library's, for the kind and the device
 
-    @cached_property
-    def numbers(self) -> tuple[int, int]:
-        """The library's, for the kind and the device."""
-        return KINDS.index(self.kind), device_number(self.device)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "numbers", (KINDS.index(self.kind), device_number(self.device)))
 
     @property
     def on_host(self) -> bool:
@@ -52,6 +52,22 @@ class Stock(Resource):
     """
 
     tag: str | None = None
+    # In place of its children, since a WeakSet runs Python code for each one that comes or goes.
+    buffers: set[weakref.ref[Buffer]]
+    forget: Callable[[weakref.ref[Buffer]], None]
+
+    def __new__(cls) -> Stock:
+        made = super().__new__(cls)
+        made.buffers = set()
+        made.forget = made.buffers.discard
+        return made
+
+    def _drop(self) -> None:
+        super()._drop()
+        with suppress(KeyError):
+            while True:
+                if (buffer := self.buffers.pop()()) is not None:
+                    buffer._drop()
 
     def check_awake(self) -> None:
         if self.tag is not None:
@@ -77,8 +93,13 @@ class Buffer(Resource, _native.Viewable):
         size: int,
         place: Place,
     ) -> _Self:
-        made = cls._around(handle, parent)
-        made._parent, made._address, made._size, made._place = parent, address, size, place
+        made = cls.__new__(cls)
+        made._handle, made._parent = handle, parent
+        made._address, made._size, made._place = address, size, place
+        if type(parent) is Stock:
+            parent.buffers.add(weakref.ref(made, parent.forget))
+        else:
+            parent._adopt(made)
         return made
 
     @property

@@ -75,8 +75,9 @@ class Client:
             return 0
         return _native.client_held(place[1], self._name, place[2], device)
 
-    def cached(self, kind: Kind, device: int) -> int:
-        return _native.pool_cached(self.pool(kind, device)._handle)
+    def room(self, kind: Kind, device: int) -> tuple[int, int, int]:
+        """The pool's cached and reserved bytes and its limit, sooner than from its statistics."""
+        return _native.pool_room(self.pool(kind, device)._handle)
 
     def fits(self, kind: Kind, device: int, size: int, limit: int) -> bool:
         """Whether this client would hold at most `limit`, if need be without its garbage."""

@@ -16,7 +16,6 @@ from ._pool import Pinning, Pool
 from ._resource import Resource
 from ._stream import ANY, Stream, StreamLike, argument, native
 from ._types import (
-    INFO_FIELDS,
     KINDS,
     ClientUse,
     Device,
@@ -140,7 +139,7 @@ class Context(Resource):
 
     def lookup(self, address: int, length: int = 0) -> Info:
         """The block or range around `address`, which must hold `length` bytes from there."""
-        return _native.lookup(self._handle, address, length, KINDS, Info, INFO_FIELDS)
+        return _native.lookup(self._handle, address, length, KINDS, Info)
 
     def clients(self) -> list[ClientUse]:
         """Who holds how much. Buffers made with Pool.alloc count as "python"."""

@@ -15,7 +15,7 @@ from ._buffer import Buffer, Place, SparseBuffer, Stock
 from ._errors import BusyError, InvalidError
 from ._resource import Resource
 from ._stream import LEGACY, StreamLike, argument
-from ._types import STATS_FIELDS, Kind, Stats, bound, device_number, number_of
+from ._types import Kind, Stats, bound, device_number, number_of
 
 # How long a wait goes without a look at signals.
 _WAIT_SLICE = 0.05
@@ -110,7 +110,7 @@ class Pool(Resource):
         return SparseBuffer._at(sparse, self._stock, address, size, self._place)
 
     def stats(self) -> Stats:
-        return _native.pool_stats(self._handle, Stats, STATS_FIELDS)
+        return _native.pool_stats(self._handle, Stats)
 
     def reset_peaks(self) -> None:
         _native.pool_reset_peaks(self._handle)

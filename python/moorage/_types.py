@@ -1,6 +1,6 @@
 """Plain records, and the library's numbers for names."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Literal, TypeAlias, TypeVar, get_args
 
 from . import _native
@@ -128,8 +128,3 @@ class Stats:
     spilled_live: int
     peak_spilled: int
     spill_limit: int
-
-
-# The extension fills these records in this order.
-INFO_FIELDS = tuple(field.name for field in fields(Info))
-STATS_FIELDS = tuple(field.name for field in fields(Stats))

@@ -170,7 +170,7 @@ class _Pool(cupy.cuda.MemoryPool):  # type: ignore[misc]
         return int(_former.used_bytes()) + _client.held("device", runtime.getDevice())
 
     def free_bytes(self) -> int:
-        return int(_former.free_bytes()) + _client.cached("device", runtime.getDevice())
+        return int(_former.free_bytes()) + _client.room("device", runtime.getDevice())[0]
 
     def total_bytes(self) -> int:
         return self.used_bytes() + self.free_bytes()

@@ -81,10 +81,10 @@ class _Manager(driver.NumbaCUDAMemoryManager):  # type: ignore[misc]
 
     def get_memory_info(self) -> Any:
         free, total = super().get_memory_info()
-        stats = _client.pool("device", int(self.context.device.id)).stats()
-        if stats.limit:
-            free, total = min(free, max(stats.limit - stats.reserved, 0)), min(total, stats.limit)
-        return driver.MemoryInfo(free=free + stats.cached, total=total)
+        cached, reserved, limit = _client.room("device", int(self.context.device.id))
+        if limit:
+            free, total = min(free, max(limit - reserved, 0)), min(total, limit)
+        return driver.MemoryInfo(free + cached, total)
 
     def get_ipc_handle(self, memory: Any) -> Any:
         try:

@@ -63,8 +63,13 @@ FUNCTION(version_compare)
     return PyLong_FromLong(moor_version_compare(left, right));
 }
 
-FAST_FUNCTION(lookup, 6)
+FAST_FUNCTION(lookup, 5)
 {
+    static record_field fields[] = {{.text = "address"},
+                                    {.text = "size"},
+                                    {.text = "offset"},
+                                    {.text = "kind"},
+                                    {.text = "device"}};
     handle *any;
     size_t address, length;
     moor_info info = MOOR_INFO_INIT;
@@ -77,7 +82,7 @@ FAST_FUNCTION(lookup, 6)
                           PyLong_FromSize_t(info.offset),
                           Py_XNewRef(PyTuple_GetItem(args[3], info.kind)),
                           info.device < 0 ? Py_NewRef(Py_None) : PyLong_FromLong(info.device)};
-    return record_new(args[4], args[5], values, sizeof values / sizeof(PyObject *));
+    return record_new(args[4], fields, values, sizeof fields / sizeof *fields);
 }
 
 /* Other threads may add pools and digits between two tries. */

@@ -3,9 +3,17 @@
 
 #include <string.h>
 
+/* One that is too large is clipped, so that the library refuses it. */
+static Py_ssize_t number_of(PyObject *object)
+{
+    int overflow = 1;
+    long number = PyLong_CheckExact(object) ? PyLong_AsLongAndOverflow(object, &overflow) : 0;
+    return overflow == 0 ? number : PyNumber_AsSsize_t(object, NULL);
+}
+
 int as_size(PyObject *object, void *out)
 {
-    Py_ssize_t size = PyNumber_AsSsize_t(object, NULL); /* clipped, so the library refuses it */
+    Py_ssize_t size = number_of(object);
     if (size == -1 && PyErr_Occurred())
         return 0;
     if (size < 0) {
@@ -24,7 +32,7 @@ int as_stream(PyObject *object, void *out)
         if (!as_handle(object, &owner))
             return 0;
         *(moor_stream **)out = owner->held.stream;
-    } else if (PyNumber_AsSsize_t(object, NULL) == -1) {
+    } else if (number_of(object) == -1) {
         *(moor_stream **)out = MOOR_STREAM_UNKNOWN;
     } else {
         if (!as_size(object, &native))
@@ -34,12 +42,14 @@ int as_stream(PyObject *object, void *out)
     return 1;
 }
 
-PyObject *record_new(PyObject *type, PyObject *names, PyObject **values, size_t count)
+PyObject *record_new(PyObject *type, record_field *fields, PyObject **values, size_t count)
 {
     PyObject *record = PyErr_Occurred() ? NULL : PyType_GenericAlloc((PyTypeObject *)type, 0);
     for (size_t i = 0; i < count; i++) {
-        PyObject *name = record != NULL ? PyTuple_GetItem(names, (Py_ssize_t)i) : NULL;
-        if (name == NULL || PyObject_GenericSetAttr(record, name, values[i]) != 0)
+        PyObject **name = &fields[i].name;
+        if (record != NULL &&
+            ((*name == NULL && (*name = PyUnicode_InternFromString(fields[i].text)) == NULL) ||
+             PyObject_GenericSetAttr(record, *name, values[i]) != 0))
             Py_CLEAR(record);
         Py_XDECREF(values[i]);
     }

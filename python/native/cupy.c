@@ -2,8 +2,8 @@
  * keeps alive. All else, and every shortage, is left to moorage.cupy. */
 #include "native.h"
 
-/* As cupy/cuda/memory.pxd declares them for extensions. Their constructors would take a third of
- * an allocation's time, so the fields are set here, once `laid_out_so` has seen them there. */
+/* As cupy/cuda/memory.pxd declares them for extensions. Their constructors are slow,
+ * so the fields are set here, once `laid_out_so` has seen them there. */
 typedef struct {
     PyObject base;
     intptr_t ptr;
@@ -74,7 +74,7 @@ static void replace(PyObject **field, PyObject *value)
 }
 
 /* Takes over the reference to `block`, which may be NULL. */
-static PyObject *point_to(PyObject *block, const holding *held, size_t size)
+static PyObject *point_to(PyObject *block, const holding *held)
 {
     unowned_memory *memory = NULL;
     memory_pointer *pointer = NULL;
@@ -87,7 +87,7 @@ static PyObject *point_to(PyObject *block, const holding *held, size_t size)
     }
     pointer->ptr = memory->ptr = (intptr_t)held->object;
     pointer->device = memory->device = held->device;
-    memory->size = size;
+    memory->size = held->size;
     replace(&memory->owner, block);
     replace(&pointer->memory, &memory->base);
     /* They lead only to the block. */
@@ -119,13 +119,12 @@ static PyObject *take(PyObject *size, handle *pool, holding *held, PyObject *str
         return in_general(size, Py_False);
     if (!as_size(size, &held->size) || (!is_null && !read_stream(stream, &held->stream)))
         return NULL;
-    size_t asked = held->size;
     moor_status status = block_take(pool, FRAMEWORK_ALIGNMENT, true, held);
     if (status == MOOR_ERR_OUT_OF_MEMORY)
         return in_general(size, Py_True);
     if (status != MOOR_OK)
         return fail(status);
-    return point_to(block_new(held, pool, is_null ? NULL : stream), held, asked);
+    return point_to(block_new(held, pool, is_null ? NULL : stream), held);
 }
 
 static PyObject *on_device(PyObject *size, PyObject *device)

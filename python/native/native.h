@@ -58,10 +58,15 @@ int handle_start(PyObject *module);
 int as_size(PyObject *object, void *out);   /* size_t, also for addresses */
 int as_stream(PyObject *object, void *out); /* moor_stream *; see _native.pyi */
 
-/* An instance of a frozen dataclass, made without its slow __init__. `names` is a tuple of its
- * fields, as many as `values`, whose references this takes over. A NULL among those is a failure.
- */
-PyObject *record_new(PyObject *type, PyObject *names, PyObject **values, size_t count);
+/* The names of a record's fields. They are made objects at their first use. */
+typedef struct {
+    const char *text;
+    PyObject *name;
+} record_field;
+
+/* An instance of a frozen dataclass, made without its slow __init__. Takes over the references of
+ * `values`, among which a NULL is a failure. */
+PyObject *record_new(PyObject *type, record_field *fields, PyObject **values, size_t count);
 
 /* Raises the class `name` of moorage._errors, and returns NULL. */
 PyObject *fail_as(const char *name, const char *message);

@@ -155,29 +155,33 @@ static bool read_stats(PyObject *object, moor_stats *stats)
     return status == MOOR_OK;
 }
 
+#define FIGURES(X)                                                                                 \
+    X(blocks), X(requested), X(rounded), X(cached), X(pending), X(reserved), X(peak_requested),    \
+        X(peak_rounded), X(peak_reserved), X(limit), X(allocations), X(failed_allocations),        \
+        X(pages_moved), X(stream_waits), X(host_waits), X(locked), X(misplaced), X(pin_failures),  \
+        X(asleep), X(spilled), X(spilled_live), X(peak_spilled), X(spill_limit)
+#define FIELD(name)                                                                                \
+    {                                                                                              \
+        .text = #name                                                                              \
+    }
 #define FIGURE(name) PyLong_FromUnsignedLongLong(stats.name)
 
-/* In the order of the fields of Stats. */
-FAST_FUNCTION(pool_stats, 3)
+FAST_FUNCTION(pool_stats, 2)
+{
+    static record_field fields[] = {FIGURES(FIELD)};
+    moor_stats stats = MOOR_STATS_INIT;
+    if (!read_stats(args[0], &stats))
+        return NULL;
+    PyObject *values[] = {FIGURES(FIGURE)};
+    return record_new(args[1], fields, values, sizeof fields / sizeof *fields);
+}
+
+FAST_FUNCTION(pool_room, 1)
 {
     moor_stats stats = MOOR_STATS_INIT;
     if (!read_stats(args[0], &stats))
         return NULL;
-    PyObject *values[] = {FIGURE(blocks),         FIGURE(requested),    FIGURE(rounded),
-                          FIGURE(cached),         FIGURE(pending),      FIGURE(reserved),
-                          FIGURE(peak_requested), FIGURE(peak_rounded), FIGURE(peak_reserved),
-                          FIGURE(limit),          FIGURE(allocations),  FIGURE(failed_allocations),
-                          FIGURE(pages_moved),    FIGURE(stream_waits), FIGURE(host_waits),
-                          FIGURE(locked),         FIGURE(misplaced),    FIGURE(pin_failures),
-                          FIGURE(asleep),         FIGURE(spilled),      FIGURE(spilled_live),
-                          FIGURE(peak_spilled),   FIGURE(spill_limit)};
-    return record_new(args[1], args[2], values, sizeof values / sizeof(PyObject *));
-}
-
-FAST_FUNCTION(pool_cached, 1)
-{
-    moor_stats stats = MOOR_STATS_INIT;
-    return read_stats(args[0], &stats) ? FIGURE(cached) : NULL;
+    return Py_BuildValue("NNN", FIGURE(cached), FIGURE(reserved), FIGURE(limit));
 }
 
 /* -1 on failure, as in the next two. */
@@ -284,7 +288,7 @@ PyMethodDef pool_functions[] = {
     ENTRY(pool_set_limit),
     ENTRY(pool_set_spill),
     FAST_ENTRY(pool_stats),
-    FAST_ENTRY(pool_cached),
+    FAST_ENTRY(pool_room),
     ENTRY(pool_tag),
     ENTRY(pool_trim),
     ENTRY(pool_unspill),

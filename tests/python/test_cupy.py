@@ -1,8 +1,12 @@
 """The adapter on CuPy's real classes. What needs CUDA's runtime is answered here."""
 
+import contextlib
+import gc
+import io
 import json
 import os
 import sys
+import threading
 
 import moorage
 import pytest
@@ -147,6 +151,67 @@ def test_memory_hooks_hear_of_blocks(current, shared, capsys):
         ("free", 1000, address),
         ("malloc", 9 * MIB, 0),
     ]
+
+
+@pytest.fixture
+def in_c(current, monkeypatch):
+    """After a first block, nothing may be left to Python."""
+    import moorage.cupy
+
+    cupy.cuda.alloc(1)
+    return lambda: monkeypatch.setattr(moorage.cupy, "_take_device", None)
+
+
+def test_the_extension_makes_what_cupys_constructors_would(current, in_c):
+    current["device"] = 1
+    first = cupy.cuda.alloc(1000)
+    in_c()
+    for current["device"] in 0, 1:
+        made = cupy.cuda.alloc(1000)
+        assert (type(made), type(made.mem)) == (type(first), type(first.mem))
+        found = moorage.default_context().lookup(made.ptr)
+        assert made.device_id == made.mem.device_id == found.device == current["device"]
+        assert (made.mem.ptr, made.mem.size, (made + 5).ptr) == (found.address, 1000, made.ptr + 5)
+    with pytest.raises(moorage.InvalidError):
+        cupy.cuda.alloc(-1)
+
+
+def test_an_array_that_its_stream_holds_is_collected(current, in_c):
+    in_c()
+    stream = current["stream"] = rig.ForeignStream()
+    stream.array = cupy.cuda.alloc(1000)
+    del stream, current["stream"]
+    gc.collect()
+    assert held_by("cupy") == 0
+
+
+def test_each_thread_has_its_own_hooks(current, in_c):
+    from cupy.cuda.memory_hooks import DebugPrintHook
+
+    def allocate(hooked):
+        cupy.cuda.alloc(1)
+        with DebugPrintHook(heard) if hooked else contextlib.nullcontext():
+            cupy.cuda.alloc(1)
+
+    heard = io.StringIO()
+    for hooked in False, True, False, True:
+        thread = threading.Thread(target=allocate, args=(hooked,))
+        thread.start()
+        thread.join()
+        cupy.cuda.alloc(1)
+    assert heard.getvalue().count("malloc") == 2
+
+
+def test_a_shortage_asks_the_pressure_callback_as_often_as_from_python(current, in_c, shared):
+    import moorage.cupy
+
+    shared.set_limit(8 * MIB)
+    asked = []
+    shared.on_pressure(lambda size, attempt: asked.append(size))
+    for allocate, size in (cupy.cuda.alloc, 10 * MIB), (moorage.cupy._alloc, 12 * MIB):
+        with pytest.raises(cupy.cuda.memory.OutOfMemoryError):
+            allocate(size)
+    assert asked.count(10 * MIB) == asked.count(12 * MIB) > 0
 
 
 def test_blocks_are_aligned_as_cupys_own(current):

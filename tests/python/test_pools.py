@@ -272,3 +272,9 @@ def test_a_grant_binds_a_pool_of_no_device(ctx):
     assert (pool.device, pool.alloc(1).device, ctx.lookup(early.address).device) == (1, 1, 1)
     early.close()
     assert [use.size for use in ctx.clients()] == [0, 0]
+
+
+def test_records_have_just_their_fields(ctx):
+    with ctx.pool().alloc(1000) as buffer:
+        for record in ctx.pool().stats(), ctx.lookup(buffer.address + 1):
+            assert type(record)(**vars(record)) == record

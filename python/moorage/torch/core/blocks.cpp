@@ -117,7 +117,7 @@ Shard &Blocks::add_route(Block block)
 }
 
 // Those that have lent stay stopped. So if all of them leave it short, the block does set a peak.
-void Blocks::add_beyond_headroom(Shard &shard, Block block)
+void Blocks::add_beyond_allowance(Shard &shard, Block block)
 {
     Device &device = devices_[block.device];
     Amount amount(block.requested);

@@ -143,7 +143,7 @@ class Blocks
         if (shard.tally.fits(amount))
             return shard.add(block, amount);
         hold.unlock();
-        add_beyond_headroom(shard, block);
+        add_beyond_allowance(shard, block);
     }
 
     // A block whose address is NULL means that there is none.
@@ -192,7 +192,7 @@ class Blocks
         SpinLock lock; // guards the rest; taken before its shards' locks
         Peaks peaks;
         std::vector<std::unique_ptr<Shard>> shards;
-        size_t lender = 0; // the shard that was last asked for headroom
+        size_t lender = 0; // the shard that was last asked for allowance
         std::unordered_map<moor_stream *, Shard *> by_stream;
         std::forward_list<Route> routes;
     };
@@ -241,7 +241,7 @@ class Blocks
     }
 
     Shard &add_route(Block block);
-    void add_beyond_headroom(Shard &shard, Block block);
+    void add_beyond_allowance(Shard &shard, Block block);
 
     std::vector<Device> devices_;
     std::array<std::atomic<const Route *>, size_t{1} << ROUTE_BITS> routes_{};

@@ -230,7 +230,7 @@ class Heap
     Runtime runtime_;
     bool offloads_;
     moor_client *client_ = nullptr;
-    std::mutex open_lock_; // guards the making of devices; taken before the blocks' lock
+    std::mutex open_lock_; // guards the making of devices; taken before the blocks' locks
     std::vector<Slot> devices_;
     Blocks blocks_;
     Streams streams_;

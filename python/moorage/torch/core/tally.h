@@ -1,7 +1,8 @@
 // One device's counts of live blocks, with exact peaks and no word that all threads write.
 //
 // The distance from each count up to its peak is divided among the device's shards, as their
-// headroom. A block that fits its own shard's headroom sets no peak, so no other shard need know.
+// allowances. A block that fits its own shard's allowance sets no peak, so no other shard need
+// know.
 #ifndef MOORAGE_TORCH_CORE_TALLY_H
 #define MOORAGE_TORCH_CORE_TALLY_H
 
@@ -57,39 +58,39 @@ class Tally
     [[gnu::always_inline]] bool fits(const Amount &amount) const
     {
         int64_t signs = 0;
-        amount.each([&](Class c, Measure m, int64_t more) { signs |= headroom_[c][m] - more; });
+        amount.each([&](Class c, Measure m, int64_t more) { signs |= allowance_[c][m] - more; });
         return signs >= 0;
     }
 
     // Only what fits.
     [[gnu::always_inline]] void add(const Amount &amount)
     {
-        amount.each([&](Class c, Measure m, int64_t more) { headroom_[c][m] -= more; });
+        amount.each([&](Class c, Measure m, int64_t more) { allowance_[c][m] -= more; });
         amount.for_class(amount.own,
                          [&](Class c, Measure m, int64_t more) { added_[c][m] += more; });
     }
 
     [[gnu::always_inline]] void remove(const Amount &amount)
     {
-        amount.each([&](Class c, Measure m, int64_t less) { headroom_[c][m] += less; });
+        amount.each([&](Class c, Measure m, int64_t less) { allowance_[c][m] += less; });
     }
 
-    // Where the amount does not fit, takes half of the other's headroom, or as much as it needs.
+    // Where the amount does not fit, takes half of the other's allowance, or as much as it needs.
     void borrow(Tally &other, const Amount &amount)
     {
         amount.each([&](Class c, Measure m, int64_t more) {
-            int64_t lack = more - headroom_[c][m];
-            int64_t &theirs = other.headroom_[c][m];
+            int64_t lack = more - allowance_[c][m];
+            int64_t &theirs = other.allowance_[c][m];
             int64_t taken = lack > 0 ? std::clamp(lack, theirs / 2, theirs) : 0;
             theirs -= taken;
-            headroom_[c][m] += taken;
+            allowance_[c][m] += taken;
         });
     }
 
   private:
     friend class Peaks;
 
-    Figures headroom_{};
+    Figures allowance_{};
     Figures added_{}; // but for ALL
 };
 
@@ -97,13 +98,13 @@ class Tally
 class Peaks
 {
   public:
-    // Makes the amount fit, once no other shard has any of the headroom that it lacks.
+    // Makes the amount fit, once no other shard has any of the allowance that it lacks.
     void raise(Tally &tally, const Amount &amount)
     {
         amount.each([&](Class c, Measure m, int64_t more) {
-            int64_t lack = std::max<int64_t>(more - tally.headroom_[c][m], 0);
+            int64_t lack = std::max<int64_t>(more - tally.allowance_[c][m], 0);
             peaks_[c][m] += lack;
-            tally.headroom_[c][m] += lack;
+            tally.allowance_[c][m] += lack;
         });
         lifetime_ = std::max(lifetime_, peaks_[ALL][REQUESTED]);
     }
@@ -111,7 +112,7 @@ class Peaks
     static void gather(Tally &sum, const Tally &tally)
     {
         each([&](Class c, Measure m) {
-            sum.headroom_[c][m] += tally.headroom_[c][m];
+            sum.allowance_[c][m] += tally.allowance_[c][m];
             sum.added_[c][m] += tally.added_[c][m];
             sum.added_[ALL][m] += tally.added_[c][m];
         });
@@ -119,7 +120,7 @@ class Peaks
 
     Count count(const Tally &sum, Class c, Measure m) const
     {
-        int64_t current = peaks_[c][m] - sum.headroom_[c][m];
+        int64_t current = peaks_[c][m] - sum.allowance_[c][m];
         int64_t added = sum.added_[c][m];
         return {current, peaks_[c][m], added - added_before_[c][m],
                 added - current - removed_before_[c][m]};
@@ -134,7 +135,7 @@ class Peaks
     // To be called for each shard in turn.
     void reset_peaks(Tally &tally)
     {
-        each([&](Class c, Measure m) { peaks_[c][m] -= std::exchange(tally.headroom_[c][m], 0); });
+        each([&](Class c, Measure m) { peaks_[c][m] -= std::exchange(tally.allowance_[c][m], 0); });
     }
 
     void reset_totals(const Tally &sum)

@@ -20,6 +20,16 @@ Block require_block(void *pointer)
     return block;
 }
 
+// Finding its segment would list every page.
+bool is_paged(void *pointer)
+{
+    moor_info block = MOOR_INFO_INIT;
+    moor_pool_info pool = MOOR_POOL_INFO_INIT;
+    check(moor_lookup(heap().context(), pointer, 0, &block));
+    check(moor_pool_query(block.pool, &pool));
+    return pool.policy == MOOR_POLICY_PAGED;
+}
+
 template <class Plain>
 std::string bytes_of(const Plain &plain)
 {
@@ -58,13 +68,13 @@ void *DeviceAllocator::getBaseAllocation(void *pointer, size_t *size)
 caching::ShareableHandle DeviceAllocator::shareIpcHandle(void *pointer)
 {
     Block block = require_block(pointer);
-    Segment segment = heap().segment_of(block);
-    if (segment.mapped) {
+    if (is_paged(pointer)) {
         moor_ticket ticket;
         check(moor_export(heap().context(), pointer, &ticket));
         return {0, std::string(TICKET_MARK) + bytes_of(ticket)};
     }
     // The driver's own handle, which a process without Moorage can open too.
+    Segment segment = heap().segment_of(block);
     c10::cuda::CUDAGuard guard(static_cast<DeviceIndex>(block.device));
     cudaIpcMemHandle_t handle;
     C10_CUDA_CHECK(cudaIpcGetMemHandle(&handle, reinterpret_cast<void *>(segment.address)));
