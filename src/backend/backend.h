@@ -15,13 +15,12 @@
 
 #include "backend/block_launch.h"
 #include "base/kind.h"
+#include "base/util.h"
 
 #include <moorage/copy.h>
 #include <moorage/pool.h>
 
 #include <stdbool.h>
-
-#define MR_MAX_DEVICES 64
 
 /* Native handles of the two default streams. A backend translates them if its vendor differs. */
 #define MR_NATIVE_LEGACY ((void *)1)

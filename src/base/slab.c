@@ -40,6 +40,17 @@ void *mr_slab_add(mr_slab **list, size_t size)
     return slab->memory;
 }
 
+void *mr_slab_carve(mr_slab **list, size_t size)
+{
+    const mr_slab *last = *list;
+    if ((last == NULL || last->carved + size > last->size) &&
+        mr_slab_add(list, last != NULL ? mr_min(2 * last->size, HUGE_PAGE)
+                                       : (size_t)2 << mr_highest_bit(size - 1)) == NULL)
+        return NULL;
+    (*list)->carved += size;
+    return (char *)(*list)->memory + (*list)->carved - size;
+}
+
 void mr_slab_discard(mr_slab *slab)
 {
     if (slab->size >= MAPPED)

@@ -11,6 +11,7 @@
 #define MR_MIB ((size_t)1 << 20)
 #define MR_GIB ((size_t)1 << 30)
 #define MR_CACHE_LINE 64
+#define MR_MAX_DEVICES 64
 
 #define MR_LIKELY(x) __builtin_expect(!!(x), 1)
 #define MR_UNLIKELY(x) __builtin_expect(!!(x), 0)

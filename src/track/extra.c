@@ -49,6 +49,12 @@ void mr_label_read(const mr_label *label, moor_label *to)
     memcpy(to, words, sizeof *to);
 }
 
+bool mr_label_is_empty(const mr_label *label)
+{
+    static const mr_label empty;
+    return memcmp(label->words, empty.words, sizeof empty.words) == 0;
+}
+
 bool mr_extra_has(const mr_extra *extra, const moor_stream *stream)
 {
     for (size_t i = 0; i < extra->point_count; i++) {

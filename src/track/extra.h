@@ -62,6 +62,8 @@ moor_status mr_label_check(const moor_label *label);
 /* Sets the chosen MOOR_LABEL_* fields. Writers must be serialised. */
 void mr_label_write(mr_label *label, const moor_label *from, uint64_t fields);
 void mr_label_read(const mr_label *label, moor_label *to);
+/* For a writer. */
+bool mr_label_is_empty(const mr_label *label);
 
 bool mr_extra_has(const mr_extra *extra, const moor_stream *stream);
 

@@ -81,15 +81,14 @@ MR_INLINE outcome read_view(const mr_region *view, uintptr_t address, record *fo
 
 MR_INLINE outcome read_foreign(const mr_region *region, uintptr_t address, record *found)
 {
-    const mr_foreign *foreign = (const mr_foreign *)region;
-    found->live_sequence = &foreign->sequence;
-    found->sequence = MR_LOAD(foreign->sequence);
+    found->live_sequence = &region->sequence;
+    found->sequence = MR_LOAD(region->sequence);
     found->base = MR_LOAD(region->base);
     found->rounded = found->asked = MR_LOAD(region->size);
-    found->label = &foreign->label;
+    found->label = MR_LOAD(region->labelled) ? &((const mr_foreign *)region)->label : NULL;
     found->pool = NULL;
-    found->kind = MR_LOAD(foreign->kind);
-    found->device = MR_LOAD(foreign->device);
+    found->kind = MR_LOAD(region->kind);
+    found->device = MR_LOAD(region->device);
     found->traits = MR_LOAD(region->traits);
     bool contains = found->sequence != 0 && address - found->base < found->rounded;
     return contains && unchanged(found) ? FOUND : CHANGED;
@@ -206,21 +205,58 @@ static MR_NOINLINE moor_status lookup_any(const mr_tracker *tracker, uintptr_t a
     return MOOR_OK;
 }
 
+/* Gives a record that has no label and nothing inside, and so is the whole answer. */
+MR_INLINE bool answer(const record *found, uintptr_t address, size_t length, moor_info *info)
+{
+    if (MR_UNLIKELY(found->label != NULL || !within(address - found->base, length, found->asked)))
+        return false;
+    /* Programs from before there were traits keep the short path too. */
+    if (MR_LIKELY(info->struct_size == sizeof *info))
+        info->traits = found->traits;
+    else if (info->struct_size != offsetof(moor_info, traits))
+        return false;
+    copy_out(found, address, 0, info);
+    return true;
+}
+
+static MR_NOINLINE moor_status lookup_foreign(const mr_tracker *tracker, uintptr_t address,
+                                              size_t length, moor_info *info,
+                                              const mr_region *region)
+{
+    record found;
+    if (MR_LIKELY(read_foreign(region, address, &found) == FOUND &&
+                  MR_LOAD(region->children) == 0 && unchanged(&found) &&
+                  answer(&found, address, length, info)))
+        return MOOR_OK;
+    return lookup_any(tracker, address, length, info);
+}
+
+MR_INLINE moor_status lookup_block(const mr_tracker *tracker, uintptr_t address, size_t length,
+                                   moor_info *info, const mr_region *region)
+{
+    /* A block with no extra record has nothing inside. */
+    record found;
+    if (MR_LIKELY(read_view(region, address, &found) == FOUND &&
+                  answer(&found, address, length, info)))
+        return MOOR_OK;
+    return lookup_any(tracker, address, length, info);
+}
+
+static MR_NOINLINE moor_status lookup_in_map(const mr_tracker *tracker, uintptr_t address,
+                                             size_t length, moor_info *info)
+{
+    const mr_region *region =
+        MR_LOAD(tracker->depths) != 0 ? mr_range_map_floor(&tracker->levels[0], address) : NULL;
+    if (MR_UNLIKELY(region == NULL || !mr_region_contains(region, address)))
+        return lookup_any(tracker, address, length, info);
+    return MR_LOAD(region->table) == NULL ? lookup_foreign(tracker, address, length, info, region)
+                                          : lookup_block(tracker, address, length, info, region);
+}
+
 moor_status mr_tracker_lookup(const mr_tracker *tracker, uintptr_t address, size_t length,
                               moor_info *info)
 {
-    /* A block with no extra record has no label and nothing inside, so it is the whole answer. */
-    record found;
     const mr_region *region = mr_tracker_direct(tracker, address);
-    if (MR_LIKELY(region != NULL && read_view(region, address, &found) == FOUND &&
-                  found.label == NULL && within(address - found.base, length, found.asked))) {
-        /* Programs from before there were traits keep the short path too. */
-        if (MR_LIKELY(info->struct_size == sizeof *info))
-            info->traits = found.traits;
-        else if (info->struct_size != offsetof(moor_info, traits))
-            return lookup_any(tracker, address, length, info);
-        copy_out(&found, address, 0, info);
-        return MOOR_OK;
-    }
-    return lookup_any(tracker, address, length, info);
+    return MR_LIKELY(region != NULL) ? lookup_block(tracker, address, length, info, region)
+                                     : lookup_in_map(tracker, address, length, info);
 }

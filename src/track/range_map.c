@@ -10,7 +10,7 @@
  */
 #include "track/range_map.h"
 
-#include "base/meta.h"
+#include "base/slab.h"
 #include "base/util.h"
 
 #include <assert.h>
@@ -26,13 +26,13 @@ enum {
 /* A search reads the first two cache lines and one slot. */
 typedef struct mr_map_node {
     uint32_t count;
-    uint32_t level; /* 0: the slots are values; otherwise they are nodes one level down */
-    uintptr_t keys[FULL];
+    uint32_t level;       /* 0: the slots are values; otherwise they are nodes one level down */
+    uintptr_t keys[FULL]; /* UINTPTR_MAX from `count` on */
     void *slots[FULL];
     struct mr_map_node *next_spare; /* the writer's alone */
 } node;
 
-static_assert(sizeof(node) <= (size_t)4 * MR_CACHE_LINE, "a node outgrew its cache lines");
+static_assert(sizeof(node) == (size_t)4 * MR_CACHE_LINE, "a node fills its cache lines");
 
 /* The nodes from the leaf (0) up to the root, and the entry followed in each inner one. */
 typedef struct path {
@@ -41,14 +41,20 @@ typedef struct path {
     unsigned height;
 } path;
 
-/* How many keys are at most `key`. Counting beats bisection here: it has no branch to miss. */
+MR_INLINE size_t rank_among_three(const uintptr_t *keys, size_t stride, uintptr_t key)
+{
+    return (size_t)(MR_LOAD(keys[0]) <= key) + (MR_LOAD(keys[stride]) <= key) +
+           (MR_LOAD(keys[2 * stride]) <= key);
+}
+
+/* How many keys are at most `key`: first which quarter, then where in it, with no branch to miss.
+ */
 MR_INLINE unsigned rank(const node *at, uintptr_t key)
 {
-    unsigned count = MR_LOAD(at->count);
-    unsigned below = 0;
-    for (unsigned i = 0; i < count; i++)
-        below += MR_LOAD(at->keys[i]) <= key;
-    return below;
+    if (MR_UNLIKELY(key == UINTPTR_MAX))
+        return MR_LOAD(at->count);
+    size_t below = 4 * rank_among_three(at->keys + 3, 4, key);
+    return (unsigned)(below + rank_among_three(at->keys + below, 1, key));
 }
 
 /* ---- Readers ---- */
@@ -65,6 +71,8 @@ MR_INLINE bool try_floor(const mr_range_map *map, uint64_t version, uintptr_t ke
         if (!unchanged(map, version))
             return false;
         const node *at = slot;
+        __builtin_prefetch(&at->slots[0]);
+        __builtin_prefetch(&at->slots[FULL - 1]);
         unsigned below = rank(at, key);
         inner = MR_LOAD(at->level) != 0;
         slot = below != 0 ? MR_LOAD(at->slots[below - 1]) : NULL;
@@ -134,7 +142,7 @@ static moor_status stock_spares(mr_range_map *map, unsigned wanted)
     for (const node *spare = map->spare; spare != NULL && wanted != 0; spare = spare->next_spare)
         wanted--;
     for (; wanted != 0; wanted--) {
-        node *fresh = mr_meta_alloc(sizeof *fresh);
+        node *fresh = mr_slab_carve(&map->slabs, sizeof *fresh);
         if (fresh == NULL)
             return MOOR_ERR_OUT_OF_MEMORY;
         put_spare(map, fresh);
@@ -142,12 +150,19 @@ static moor_status stock_spares(mr_range_map *map, unsigned wanted)
     return MOOR_OK;
 }
 
+static void truncate_node(node *at, unsigned count)
+{
+    MR_STORE(at->count, count);
+    for (unsigned i = count; i < FULL; i++)
+        MR_STORE(at->keys[i], UINTPTR_MAX);
+}
+
 static node *take_spare(mr_range_map *map, unsigned level)
 {
     node *taken = map->spare;
     assert(taken != NULL);
     map->spare = taken->next_spare;
-    MR_STORE(taken->count, 0);
+    truncate_node(taken, 0);
     MR_STORE(taken->level, level);
     return taken;
 }
@@ -170,7 +185,7 @@ static void drop_entry(node *at, unsigned index)
 {
     for (unsigned i = index + 1; i < at->count; i++)
         set_entry(at, i - 1, at->keys[i], at->slots[i]);
-    MR_STORE(at->count, at->count - 1);
+    truncate_node(at, at->count - 1);
 }
 
 /* Appends the entries of `from`, starting at `first`, to `to`. */
@@ -178,7 +193,7 @@ static void move_tail(node *from, unsigned first, node *to)
 {
     for (unsigned i = first; i < from->count; i++)
         add_entry(to, to->count, from->keys[i], from->slots[i]);
-    MR_STORE(from->count, first);
+    truncate_node(from, first);
 }
 
 /* ---- The writer ---- */
@@ -293,17 +308,6 @@ void mr_range_map_remove(mr_range_map *map, uintptr_t key)
 
 void mr_range_map_destroy(mr_range_map *map)
 {
-    /* The spare list doubles as the stack of a walk; spares hold only stale slots. */
-    for (node *spare = map->spare; spare != NULL; spare = spare->next_spare)
-        spare->level = 0;
-    if (map->root != NULL)
-        put_spare(map, map->root);
-    while (map->spare != NULL) {
-        node *at = map->spare;
-        map->spare = at->next_spare;
-        for (unsigned i = 0; at->level != 0 && i < at->count; i++)
-            put_spare(map, at->slots[i]);
-        mr_meta_free(at);
-    }
+    mr_slabs_destroy(&map->slabs);
     *map = (mr_range_map){0};
 }

@@ -15,11 +15,7 @@ moor_status mr_tracker_init(mr_tracker *tracker)
 
 void mr_tracker_destroy(mr_tracker *tracker)
 {
-    while (tracker->made_foreign != NULL) {
-        mr_foreign *foreign = tracker->made_foreign;
-        tracker->made_foreign = foreign->next_made;
-        mr_meta_free(foreign);
-    }
+    mr_slabs_destroy(&tracker->foreign_slabs);
     for (size_t depth = 0; depth < MR_MAX_DEPTH; depth++)
         mr_range_map_destroy(&tracker->levels[depth]);
     mr_meta_unmap(tracker->direct, DIRECT_BYTES);
@@ -75,7 +71,7 @@ moor_status mr_block_count_child(mr_region *region, const moor_info *info, int c
 static moor_status count_child(mr_region *parent, const moor_info *info, int change)
 {
     if (info->pool == NULL) {
-        ((mr_foreign *)parent)->children += (size_t)change;
+        MR_STORE(parent->children, parent->children + (size_t)change);
         return MOOR_OK;
     }
     return mr_block_count_child(parent, info, change, false);
@@ -118,10 +114,10 @@ static moor_status add_region(mr_tracker *tracker, mr_region *region)
     }
     if (outer.depth + 1 == MR_MAX_DEPTH)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "pools nest at most %d deep", MR_MAX_DEPTH);
-    region->depth = (unsigned)outer.depth + 1;
+    region->depth = (uint16_t)(outer.depth + 1);
     MR_TRY(count_child(parent, &outer, 1));
     if (tracker->depths == region->depth)
-        MR_STORE(tracker->depths, region->depth + 1);
+        MR_STORE(tracker->depths, region->depth + 1U);
     moor_status status = insert(tracker, region);
     if (status != MOOR_OK)
         (void)count_child(parent, &outer, -1);
@@ -168,7 +164,7 @@ static moor_status add_foreign(mr_tracker *tracker, const moor_foreign *range, u
                                const void *owner)
 {
     if (tracker->spare_foreign == NULL) {
-        mr_foreign *made = mr_meta_alloc(sizeof *made);
+        mr_foreign *made = mr_slab_carve(&tracker->foreign_slabs, sizeof *made);
         if (made == NULL)
             return MOOR_ERR_OUT_OF_MEMORY;
         made->next_made = tracker->made_foreign;
@@ -179,12 +175,14 @@ static moor_status add_foreign(mr_tracker *tracker, const moor_foreign *range, u
     MR_STORE(foreign->region.size, range->size);
     MR_STORE(foreign->region.traits, traits);
     MR_STORE(foreign->owner, owner);
-    MR_STORE(foreign->kind, range->kind);
-    MR_STORE(foreign->device, range->device);
+    MR_STORE(foreign->region.kind, range->kind);
+    MR_STORE(foreign->region.device, range->device);
     mr_label_write(&foreign->label, &range->label, MOOR_LABEL_ALL);
+    MR_STORE(foreign->region.labelled, !mr_label_is_empty(&foreign->label));
     MR_TRY(insert(tracker, &foreign->region));
+    tracker->foreign_bytes[range->device + 1] += range->size;
     tracker->spare_foreign = foreign->next_spare;
-    MR_STORE(foreign->sequence, next_sequence(tracker));
+    MR_STORE(foreign->region.sequence, next_sequence(tracker));
     return MOOR_OK;
 }
 
@@ -217,10 +215,11 @@ static moor_status remove_foreign(mr_tracker *tracker, uintptr_t address, bool o
     if ((foreign->owner != NULL) != own)
         return mr_fail(MOOR_ERR_WRONG_ORIGIN, "the range at %p was not added with moor_track",
                        info.base);
-    if (foreign->children != 0)
+    if (foreign->region.children != 0)
         return mr_fail(MOOR_ERR_BUSY, "a pool lies inside the range at %p", info.base);
     mr_range_map_remove(&tracker->levels[0], foreign->region.base);
-    MR_STORE(foreign->sequence, 0);
+    MR_STORE(foreign->region.sequence, 0);
+    tracker->foreign_bytes[foreign->region.device + 1] -= foreign->region.size;
     foreign->next_spare = tracker->spare_foreign;
     tracker->spare_foreign = foreign;
     return MOOR_OK;
@@ -252,9 +251,11 @@ moor_status mr_tracker_annotate(mr_tracker *tracker, uintptr_t address, const mo
     if (info.pool == NULL) {
         mr_foreign *foreign = (mr_foreign *)region;
         mr_mutex_lock(&tracker->lock);
-        bool live = foreign->sequence == info.sequence;
-        if (live)
+        bool live = foreign->region.sequence == info.sequence;
+        if (live) {
+            MR_STORE(region->labelled, true);
             mr_label_write(&foreign->label, label, fields);
+        }
         mr_mutex_unlock(&tracker->lock);
         return live ? MOOR_OK : mr_tracker_unknown(address);
     }
@@ -271,12 +272,8 @@ moor_status mr_tracker_annotate(mr_tracker *tracker, uintptr_t address, const mo
 
 size_t mr_tracker_foreign_bytes(mr_tracker *tracker, int device)
 {
-    size_t bytes = 0;
     mr_mutex_lock(&tracker->lock);
-    for (const mr_foreign *each = tracker->made_foreign; each != NULL; each = each->next_made) {
-        if (each->sequence != 0 && each->device == device)
-            bytes += each->region.size;
-    }
+    size_t bytes = tracker->foreign_bytes[device + 1];
     mr_mutex_unlock(&tracker->lock);
     return bytes;
 }
@@ -286,7 +283,7 @@ bool mr_tracker_has_nested(mr_tracker *tracker, int device)
     bool nested = false;
     mr_mutex_lock(&tracker->lock);
     for (const mr_foreign *each = tracker->made_foreign; each != NULL; each = each->next_made)
-        nested |= each->children != 0 && each->device == device;
+        nested |= each->region.children != 0 && each->region.device == device;
     /* A block table's count of children changes only under the tracker's lock too. */
     for (const mr_block_table *table = tracker->tables; table != NULL; table = table->next)
         nested |= table->children != 0 && MR_LOAD(table->device) == device;

@@ -21,20 +21,30 @@
 #define MR_DIRECT_UNIT ((size_t)1 << MR_DIRECT_SHIFT)
 #define MR_DIRECT_SLOTS ((size_t)1 << (48 - MR_DIRECT_SHIFT))
 
+/* A lookup of a foreign range with no label reads only its first cache line. */
 typedef struct mr_region {
     uintptr_t base;
     size_t size;
     mr_block_table *table; /* NULL for a foreign range */
-    mr_starts starts;
+    bool mostly_large;     /* which starts to search first */
+    bool pageable;         /* whatever kind its block table has */
+    bool whole;            /* a fixed pool's, which may be used where no block is live */
+    bool lent;             /* and that pool lies on the caller's own range */
+    bool spill;            /* its pages may lie in RAM, or be exchanged under live blocks */
+    uint8_t traits;        /* MOOR_TRAIT_* */
+    uint16_t depth;
+    union {
+        mr_starts starts;
+        struct {               /* of a foreign range */
+            uint64_t sequence; /* 0 while it is spare */
+            moor_kind kind;
+            int device;
+            size_t children;
+            bool labelled;
+        };
+    };
     /* Further views of the same addresses, each with the blocks of another block table. */
     struct mr_region *next_view;
-    bool mostly_large; /* which starts to search first */
-    bool pageable;     /* whatever kind its block table has */
-    bool whole;        /* a fixed pool's, which may be used where no block is live */
-    bool lent;         /* and that pool lies on the caller's own range */
-    bool spill;        /* its pages may lie in RAM, or be exchanged under live blocks */
-    uint8_t traits;    /* MOOR_TRAIT_* */
-    unsigned depth;
     size_t holds; /* on the whole; changes under the tracker's lock */
 } mr_region;
 
@@ -42,12 +52,8 @@ typedef struct mr_region {
 moor_status mr_region_refuse_spill(const mr_region *region, uintptr_t address);
 
 typedef struct mr_foreign {
-    mr_region region;
-    uint64_t sequence; /* 0 while it is spare */
-    moor_kind kind;
-    int device;
+    _Alignas(MR_CACHE_LINE) mr_region region;
     mr_label label;
-    size_t children;
     const void *owner; /* of a range that Moorage made, else NULL */
     struct mr_foreign *next_spare;
     struct mr_foreign *next_made;
@@ -63,6 +69,8 @@ typedef struct mr_tracker {
     mr_block_table *tables; /* only grows, and may be walked without the lock */
     mr_foreign *spare_foreign;
     mr_foreign *made_foreign;
+    mr_slab *foreign_slabs;
+    size_t foreign_bytes[MR_MAX_DEVICES + 1]; /* MOOR_NO_DEVICE first */
     uint64_t foreign_sequence;
     uint64_t sequences;
 

@@ -25,7 +25,7 @@ static moor_status list_bases(mr_tracker *tracker, mr_vector *bases)
     mr_mutex_lock(&tracker->lock);
     for (const mr_foreign *each = tracker->made_foreign; each != NULL && status == MOOR_OK;
          each = each->next_made) {
-        if (each->sequence != 0)
+        if (each->region.sequence != 0)
             status = mr_vector_push(bases, (void *)each->region.base);
     }
     mr_mutex_unlock(&tracker->lock);
