@@ -8,7 +8,7 @@ void mr_block_unlock(const mr_locked_block *block)
     mr_heap_unref(block->heap);
 }
 
-static void describe_memory(mr_locked_block *block, const mr_space *space)
+static void describe_memory(mr_locked_block *block, mr_space *space)
 {
     const mr_heap *heap = block->heap;
     uintptr_t base = (uintptr_t)block->info.base;
@@ -17,6 +17,7 @@ static void describe_memory(mr_locked_block *block, const mr_space *space)
     block->backing = &(heap->first_view != NULL ? heap->first_view : space)->backing;
     if (heap->policy->maps_pages) {
         size_t first = mr_space_index(space, base);
+        block->export_id = &space->export_id;
         block->extents = (mr_extent *const *)space->extents.items + first;
         block->extent_count = mr_space_index(space, base + block->info.rounded - 1) + 1 - first;
     }
@@ -32,7 +33,7 @@ static moor_status check_live(mr_locked_block *block)
     const mr_extra *extra = live->link;
     for (size_t i = 0; i < MR_COUNT(block->secret); i++)
         block->secret[i] = extra != NULL ? extra->secret[i] : 0;
-    const mr_space *space = mr_arena_space((mr_arena *)table, live->start);
+    mr_space *space = mr_arena_space((mr_arena *)table, live->start);
     mr_spin_unlock(&table->lock);
     describe_memory(block, space);
     return mr_pool_check_awake(pool);

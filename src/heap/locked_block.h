@@ -15,6 +15,7 @@ typedef struct {
     const mr_backing *backing; /* unless the heap maps pages */
     mr_extent *const *extents; /* if it does: those that the block touches */
     size_t extent_count;
+    uint64_t *export_id; /* and that of their space */
     uint64_t secret[2];
 } mr_locked_block;
 

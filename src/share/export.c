@@ -24,7 +24,7 @@ static moor_status pack_pages(const mr_locked_block *block, size_t first, size_t
     reply->layout.offset = base - extents[0]->start;
     reply->layout.pages = block->extent_count;
     reply->layout.address = extents[0]->start;
-    reply->layout.space = extents[0]->space->export_id;
+    reply->layout.space = *block->export_id;
     for (size_t i = first; i < block->extent_count && reply->count < mr_min(most, MR_WIRE_PAGES);
          i++) {
         mr_page_file file;
@@ -99,7 +99,7 @@ static moor_status pack(const mr_locked_block *block, size_t first, size_t most,
 /* Once for each space of pages, since the driver takes up to a millisecond. */
 static moor_status try_export(const mr_locked_block *block, mr_parcel *trial)
 {
-    uint64_t *id = block->extent_count != 0 ? &block->extents[0]->space->export_id : NULL;
+    uint64_t *id = block->export_id;
     uint64_t random[2];
     if (id == NULL)
         return block->secret[0] != 0 ? MOOR_OK : pack(block, 0, 1, trial);

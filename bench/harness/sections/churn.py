@@ -1,6 +1,6 @@
 """Random frees and allocations on one thread and on eight."""
 
-from harness.allocators import MOORAGE, PEERS
+from harness.allocators import MOORAGE, MOORAGE_TORCH, PEERS
 from harness.bench import Bench
 from harness.figures import median, most, show, spread
 
@@ -35,3 +35,5 @@ def run(bench: Bench) -> None:
         [peer for peer in PEERS if peer not in rates[1]],
     )
     bench.results.at_least("churn: eight threads over one", 5, rate(8, MOORAGE) / rate(1, MOORAGE))
+    gain = rate(8, MOORAGE_TORCH) / rate(1, MOORAGE_TORCH)
+    bench.results.at_least("churn: eight threads over one, PyTorch adapter", 4, gain)
