@@ -50,14 +50,15 @@ bool mr_arena_fence_due(mr_arena *arena, size_t bytes)
 
 static void count_releasable(mr_heap *heap, ptrdiff_t change)
 {
-    __atomic_fetch_add(&heap->releasable, (size_t)change, __ATOMIC_RELAXED);
+    if (heap->cache_limit != 0)
+        __atomic_fetch_add(&heap->releasable, (size_t)change, __ATOMIC_RELAXED);
 }
 
 void mr_arena_note_freed(mr_arena *arena, mr_extent *extent)
 {
     arena->may_have_free_page = true;
     mr_arena_watch_memory(arena);
-    if (arena->heap->cache_limit == 0)
+    if (!arena->lists_freed)
         return;
     if (mr_list_has(&arena->freed, &extent->link))
         mr_list_remove(&arena->freed, &extent->link);
@@ -74,10 +75,11 @@ void mr_arena_forget_freed(mr_arena *arena, mr_extent *extent)
     count_releasable(arena->heap, -(ptrdiff_t)extent->size);
 }
 
-/* The fast path stamps no page until the stream's frees fence, which they then do for good. */
+/* The fast path stamps no page until the stream's frees fence or the arena lists its free pages,
+ * and then does so for good. */
 void mr_arena_note_none_free(mr_arena *arena)
 {
-    arena->may_have_free_page = arena->open_free_key != MR_NO_KEY &&
+    arena->may_have_free_page = arena->open_free_key != MR_NO_KEY && !arena->lists_freed &&
                                 !(MR_LOAD(arena->stream->slow_free) & MR_SLOW_FREE_FENCING) &&
                                 MR_LOAD(arena->stream->type) != MR_STREAM_CLOSED;
 }
@@ -86,22 +88,7 @@ void mr_arena_count_pending(mr_arena *arena, ptrdiff_t change)
 {
     mr_arena_watch(arena, MR_WATCH_PENDING);
     MR_STORE(arena->pending_bytes, arena->pending_bytes + (size_t)change);
-    if (arena->heap->cache_limit != 0)
-        count_releasable(arena->heap, change);
-}
-
-/* mr_space_index, without the search where a free was near `address` before. */
-MR_INLINE size_t index_of_freed(mr_space *space, uintptr_t address)
-{
-    uint16_t *guess = &space->guesses[address / (2 * MR_MIB) % MR_COUNT(space->guesses)];
-    if (*guess < space->extents.count) {
-        const mr_extent *extent = space->extents.items[*guess];
-        if (MR_LIKELY(address - extent->start < extent->size))
-            return *guess;
-    }
-    size_t index = mr_space_index(space, address);
-    *guess = (uint16_t)index;
-    return index;
+    count_releasable(arena->heap, change);
 }
 
 bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range)
@@ -114,7 +101,7 @@ bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range)
     if (MR_UNLIKELY(space->closed) && merged->size == space->region.size && !space->region.pageable)
         mr_space_set_closed_locked(space, false);
     if (merged->size >= MR_LOAD(arena->heap->smallest_page)) {
-        for (size_t i = index_of_freed(space, start); i < space->extents.count; i++) {
+        for (size_t i = mr_space_index(space, start); i < space->extents.count; i++) {
             mr_extent *extent = space->extents.items[i];
             if (extent->start >= end)
                 break;
@@ -159,7 +146,7 @@ void mr_arena_count_spilled(const mr_space *space, const mr_block *block)
     MR_STORE(extra->spilled, bytes);
 }
 
-void mr_arena_flush_quick(mr_arena *arena)
+static void flush_quick(mr_arena *arena)
 {
     for (; arena->quick_used != 0; arena->quick_used &= arena->quick_used - 1) {
         mr_block *block = arena->quick_slots[mr_lowest_bit(arena->quick_used)];
@@ -169,5 +156,38 @@ void mr_arena_flush_quick(mr_arena *arena)
         assert(*link != NULL);
         mr_block_table_remove(&arena->table, link);
         (void)mr_arena_give(arena, space, block);
+    }
+}
+
+/* A page that is not wholly free gets a later stamp when it becomes so. */
+static void stamp_noted(mr_arena *arena, mr_noted_range range)
+{
+    const mr_space *space = mr_arena_space(arena, range.start);
+    for (size_t i = mr_space_index(space, range.start); i < space->extents.count; i++) {
+        mr_extent *extent = space->extents.items[i];
+        if (extent->start >= range.end)
+            break;
+        extent->tick = arena->last_tick;
+    }
+}
+
+void mr_arena_note_changed(mr_arena *arena)
+{
+    mr_arena **first = &arena->heap->tally.changed;
+    arena->next_changed = MR_LOAD(*first);
+    while (!__atomic_compare_exchange_n(first, &arena->next_changed, arena, true, __ATOMIC_ACQ_REL,
+                                        __ATOMIC_ACQUIRE))
+        continue;
+}
+
+void mr_arena_catch_up(mr_arena *arena)
+{
+    flush_quick(arena);
+    while (arena->noted != 0)
+        stamp_noted(arena, arena->notes.ranges[--arena->noted]);
+    if (arena->dormant) {
+        arena->dormant = false;
+        mr_arena_apply_keys(arena);
+        mr_arena_note_changed(arena);
     }
 }

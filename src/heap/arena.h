@@ -59,6 +59,32 @@ typedef struct mr_zone {
     size_t held;      /* heap lock: physical bytes */
 } mr_zone;
 
+typedef struct mr_noted_range {
+    uintptr_t start;
+    uintptr_t end;
+} mr_noted_range;
+
+/* The frees on a raw stream that have stamped no page yet; see raw.h. */
+typedef struct mr_free_notes {
+    size_t most_live;
+    size_t freed;
+    size_t counted; /* towards a fence */
+    mr_noted_range ranges[128];
+} mr_free_notes;
+
+/* What an arena adds to its pool's statistics. */
+typedef struct mr_tally {
+    size_t blocks;
+    size_t requested;
+    size_t rounded;
+    size_t asleep; /* a part of `rounded` */
+    size_t spilled;
+    size_t pending;
+    size_t peak_requested;
+    size_t peak_rounded;
+    uint64_t allocations;
+} mr_tally;
+
 typedef struct mr_arena {
     mr_block_table table;
     /* The stream argument with which an allocation, or a free, may take the fast path. */
@@ -70,8 +96,12 @@ typedef struct mr_arena {
     size_t peak_requested;
     size_t peak_rounded;
     uint64_t allocations;
-    uint64_t last_tick;  /* covers all work on the free ranges */
-    uint64_t floor_tick; /* covers the frees that stamped no page */
+    uint64_t last_tick;      /* covers all work on the free ranges */
+    uint64_t floor_tick;     /* covers the frees that stamped no page */
+    bool lists_freed;        /* see `freed`; changes under the heap lock too */
+    bool dormant;            /* unchanged since it was tallied, and closed to hits; see stats.c */
+    unsigned noted;          /* ranges in `notes` */
+    unsigned frees_to_stamp; /* at once, since another stream has looked for pages here */
     mr_zone zones[MR_ZONES];
     bool caches_quick;   /* see quick_cache.h */
     unsigned quick_used; /* a bit for each slot in use */
@@ -83,6 +113,7 @@ typedef struct mr_arena {
     size_t closed; /* spaces; see place.h */
     bool finished_only;
     bool compact; /* heap lock too; see policy/compact.c */
+    bool crowded; /* likewise; see scan.h */
     bool vacated; /* a released private pool's, now its parent's: it serves no stream */
     bool counted; /* in the heap's exact peaks */
     uint64_t unfenced_tick;
@@ -91,13 +122,16 @@ typedef struct mr_arena {
     bool batches;
     unsigned fenced_frees;
     uint64_t stranded_tick; /* of the last free that could not fence it */
+    mr_free_notes notes;
+
     mr_block *pending; /* oldest first, linked by `next`; only the heap lock's holder removes */
     mr_block **pending_end;
     size_t pending_bytes;
     uintptr_t spill_end; /* heap lock: where the pages of its last spilled block end, or 0 */
     size_t spilled;      /* bytes of its live blocks that lie in RAM */
-    /* Only under a cap on the cache: the extents of all wholly free pages, as they became so. A hit
-     * removes none, so some may be in use again. */
+    /* Under a cap on the cache, or once a scan has found too much to walk at each miss: the extents
+     * of all wholly free pages, as they became so. A hit removes none, so some may be in use again.
+     */
     mr_list freed;
     bool may_have_free_page; /* false only while none is wholly free, and every free stamps */
     bool watched[MR_WATCHES];
@@ -105,6 +139,8 @@ typedef struct mr_arena {
     /* The peaks that only the parent pool still counts, from before a rebinding or a reset. */
     size_t former_peak_requested;
     size_t former_peak_rounded;
+    mr_tally tallied; /* its part of the heap's; under the heap's `tally.lock` */
+    struct mr_arena *next_changed;
 
     /* Guarded by the heap lock. */
     struct mr_arena *next; /* in the heap; may be walked without a lock */
@@ -116,14 +152,15 @@ typedef struct mr_arena {
     mr_link holder; /* while its large zone holds memory */
 } mr_arena;
 
-/* Finishes the frees of all quick-cached blocks. */
-void mr_arena_flush_quick(mr_arena *arena);
+/* Finishes what hits have left undone: the frees of quick-cached blocks, and the stamps of noted
+ * ones. Ends a dormancy too. */
+void mr_arena_catch_up(mr_arena *arena);
 
 MR_INLINE void mr_arena_lock(mr_arena *arena)
 {
     mr_spin_lock(&arena->table.lock);
-    if (MR_UNLIKELY(arena->quick_used != 0))
-        mr_arena_flush_quick(arena);
+    if (MR_UNLIKELY((arena->quick_used | arena->noted | arena->dormant) != 0))
+        mr_arena_catch_up(arena);
 }
 
 MR_INLINE void mr_arena_unlock(mr_arena *arena)
@@ -219,6 +256,9 @@ static inline void mr_arena_watch_memory(mr_arena *arena)
 /* Needs the heap lock too. */
 bool mr_arena_needs_watching(const mr_arena *arena, mr_watch reason);
 
+/* Has the next statistics look at the arena, which is dormant or new. */
+void mr_arena_note_changed(mr_arena *arena);
+
 /* Starts the arena's peaks afresh, but for its share in the parent pool's. */
 void mr_arena_bank_peaks(mr_arena *arena);
 
@@ -231,7 +271,7 @@ void mr_arena_count_spilled(const mr_space *space, const mr_block *block);
 /* mr_arena_rekey, with the lock held. Needs the heap lock too. */
 void mr_arena_set_keys(mr_arena *arena);
 
-/* Follows a change of `closed` or `batches`. */
+/* Follows a change of `closed`, `dormant` or `batches`. */
 void mr_arena_apply_keys(mr_arena *arena);
 
 /* Only a request for its own pages takes from a closed space. */

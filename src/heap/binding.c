@@ -203,12 +203,15 @@ static mr_arena *make(moor_pool *pool, moor_stream *stream)
         mr_ranges_reset(&arena->zones[z].ranges, heap->policy->fit[z]);
         arena->zones[z].defers = false;
     }
-    arena->compact = false;
+    arena->compact = arena->crowded = false;
+    arena->lists_freed = heap->cache_limit != 0;
+    arena->tallied = (mr_tally){0};
     bind(arena, pool, stream);
+    mr_arena_note_changed(arena);
     mr_arena_unlock(arena);
     arena->next = heap->arenas;
     MR_STORE(heap->arenas, arena);
-    heap->arena_count++;
+    MR_STORE(heap->arena_count, heap->arena_count + 1);
     return arena;
 }
 
@@ -265,8 +268,8 @@ void mr_arena_retire(mr_arena *arena)
         arena->zones[z].held = 0;
         mr_vector_destroy(&arena->zones[z].holes);
     }
-    mr_stream_unref(arena->stream);
     mr_arena_lock(arena);
+    mr_stream_unref(arena->stream);
     MR_STORE(arena->heap, NULL);
     MR_STORE(arena->table.pool, NULL);
     MR_STORE(arena->stream, NULL);

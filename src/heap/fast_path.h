@@ -75,24 +75,32 @@ MR_INLINE bool mr_alloc_fast(moor_pool *pool, size_t size, size_t alignment, moo
  * pages, unlocks, and records a fence if one is due. */
 void mr_free_fencing(mr_arena *arena, mr_space *space, mr_range *range);
 
+/* The link to a block that a hit may free. If there is none, unlocks the arena. */
+MR_INLINE mr_block **mr_free_find(mr_arena *arena, uintptr_t address, const moor_stream *argument)
+{
+    mr_block **link = mr_block_table_find(&arena->table, address);
+    if (MR_LIKELY(*link != NULL && (*link)->link == NULL && arena->free_key == argument &&
+                  MR_LOAD(arena->stream->slow_free) <= MR_SLOW_FREE_FENCING))
+        return link;
+    mr_arena_unlock(arena);
+    return NULL;
+}
+
 /* Enters with the arena's lock held, and leaves without it. */
 MR_INLINE bool mr_free_locked(mr_arena *arena, mr_space *space, uintptr_t address,
                               moor_stream *argument, bool may_cache)
 {
-    mr_block **link = mr_block_table_find(&arena->table, address);
-    mr_block *block = *link;
-    if (MR_UNLIKELY(block == NULL || block->link != NULL || arena->free_key != argument ||
-                    MR_LOAD(arena->stream->slow_free) > MR_SLOW_FREE_FENCING)) {
-        mr_arena_unlock(arena);
+    mr_block **link = mr_free_find(arena, address, argument);
+    if (MR_UNLIKELY(link == NULL))
         return false;
-    }
+    mr_block *block = *link;
     if (may_cache && mr_quick_put(arena, space, block)) {
         mr_arena_unlock(arena);
         return true;
     }
     mr_arena_unlist(arena, space, link);
     arena->last_tick = mr_stream_now(arena->stream);
-    if (MR_LOAD(arena->stream->slow_free) != 0) {
+    if ((MR_LOAD(arena->stream->slow_free) | arena->lists_freed) != 0) {
         mr_free_fencing(arena, space, block);
         return true;
     }

@@ -16,6 +16,7 @@ void mr_free_fencing(mr_arena *arena, mr_space *space, mr_range *range)
         mr_raw_fence(arena, due);
         return;
     }
+    due &= MR_LOAD(stream->slow_free) != 0;
     mr_arena_unlock(arena);
     if (due)
         mr_stream_fence(stream, true);

@@ -81,6 +81,7 @@ typedef struct mr_heap {
     size_t cache_limit;
     bool checked;                   /* see check.h */
     struct mr_heap *next;           /* guarded by the allocator's lock */
+    struct mr_heap **link;          /* likewise: the pointer that points here */
     size_t refs;                    /* likewise: other pools' calls that are trimming it */
     size_t limit;                   /* written under the heap lock */
     size_t smallest_page;           /* likewise */
@@ -146,6 +147,12 @@ typedef struct mr_heap {
         unsigned attached;
         size_t part; /* no block crosses a multiple of this from the base */
     } rdma;
+
+    struct {           /* see stats.c */
+        mr_mutex lock; /* guards the sum. Only arenas' locks are taken under it. */
+        mr_tally sum;
+        mr_arena *changed; /* atomic */
+    } tally;
 
     /* Counters, updated atomically. */
     _Alignas(MR_CACHE_LINE) size_t exact_requested;

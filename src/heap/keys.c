@@ -24,8 +24,9 @@ static moor_stream *key_of(const mr_arena *arena)
 
 void mr_arena_apply_keys(mr_arena *arena)
 {
-    MR_STORE(arena->alloc_key, arena->closed == 0 ? arena->open_alloc_key : MR_NO_KEY);
-    moor_stream *key = arena->closed == 0 ? arena->open_free_key : MR_NO_KEY;
+    bool open = arena->closed == 0 && !arena->dormant;
+    MR_STORE(arena->alloc_key, open ? arena->open_alloc_key : MR_NO_KEY);
+    moor_stream *key = open ? arena->open_free_key : MR_NO_KEY;
     if (key == mr_raw_key(arena->stream))
         key = arena->batches ? moor_stream_raw(arena->stream->native) : MR_NO_KEY;
     MR_STORE(arena->free_key, key);

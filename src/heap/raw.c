@@ -4,6 +4,10 @@
 #include "heap/fast_path.h"
 #include "heap/wait.h"
 
+/* Blocks may also have been taken from other pages than were freed, so this share of all that was
+ * freed counts in any case. */
+#define FREED_SHARE 16
+
 /* The general path records the fence that somebody has asked for. */
 MR_INLINE bool needs_no_fence(const moor_stream *stream)
 {
@@ -30,6 +34,52 @@ bool mr_alloc_raw(moor_pool *pool, size_t size, size_t alignment, moor_stream *a
     return false;
 }
 
+/* Returns whether a fence is due. Memory that was freed and taken again strands nothing, so the
+ * measure is how far the live bytes have fallen. */
+MR_INLINE bool note_free(mr_arena *arena, uintptr_t start, size_t size)
+{
+    mr_free_notes *notes = &arena->notes;
+    if (MR_UNLIKELY(arena->noted == 0)) {
+        notes->most_live = notes->freed = notes->counted = 0;
+        arena->may_have_free_page = true;
+        mr_arena_watch_memory(arena);
+    }
+    notes->ranges[arena->noted++] = (mr_noted_range){start, start + size};
+    notes->most_live = mr_max(notes->most_live, arena->rounded + size);
+    notes->freed += size;
+    size_t fallen = mr_max(notes->most_live - arena->rounded, notes->freed / FREED_SHARE);
+    size_t before = notes->counted;
+    notes->counted = mr_max(mr_max(before, fallen), MR_LOAD(arena->heap->smallest_page));
+    return (notes->counted != before && mr_arena_fence_due(arena, notes->counted - before)) ||
+           arena->noted == MR_COUNT(notes->ranges);
+}
+
+/* Enters with the arena's lock held, and leaves without it. */
+MR_INLINE bool free_locked(mr_arena *arena, mr_space *space, uintptr_t address,
+                           const moor_stream *argument)
+{
+    mr_block **link = mr_free_find(arena, address, argument);
+    if (MR_UNLIKELY(link == NULL))
+        return false;
+    mr_block *block = *link;
+    size_t size = block->size;
+    mr_arena_unlist(arena, space, link);
+    arena->last_tick = mr_stream_now(arena->stream);
+    if (MR_UNLIKELY(arena->frees_to_stamp != 0 || arena->lists_freed)) {
+        arena->frees_to_stamp -= arena->frees_to_stamp != 0;
+        mr_free_fencing(arena, space, block);
+    } else if (mr_ranges_give(&space->zone->ranges, block)->size <
+                   MR_LOAD(arena->heap->smallest_page) ||
+               MR_LIKELY(!note_free(arena, address, size))) {
+        mr_arena_unlock(arena);
+    } else {
+        arena->noted = 0;
+        arena->floor_tick = arena->last_tick;
+        mr_raw_fence(arena, true);
+    }
+    return true;
+}
+
 bool mr_free_raw(mr_allocator *allocator, uintptr_t address, moor_stream *argument)
 {
     mr_space *space = (mr_space *)mr_tracker_direct(&allocator->tracker, address);
@@ -52,7 +102,7 @@ bool mr_free_raw(mr_allocator *allocator, uintptr_t address, moor_stream *argume
         return false;
     if (MR_LIKELY(mr_space_holds(space, arena, address) && arena->stream == stream &&
                   (!per_thread || stream->id == id) && needs_no_fence(stream)))
-        return mr_free_locked(arena, space, address, argument, false);
+        return free_locked(arena, space, address, argument);
     mr_arena_unlock(arena);
     return false;
 }

@@ -6,8 +6,11 @@
  *
  * A raw stream may be gone by the time that anybody wants its pages, so at first each free records
  * a fence. An arena that has seen many frees *batches* them, and leaves pages without a fence up to
- * its share of the slack. So short-lived streams strand nothing, and n others at most 1 + ln n
- * times the slack. */
+ * about its share of the slack. So short-lived streams strand nothing, and what n others strand
+ * grows with the logarithm of n.
+ *
+ * While no other stream looks for its pages, such an arena only notes the ranges that it frees. The
+ * next fence makes those notes needless, and mr_arena_lock turns them into stamps. */
 #ifndef MR_HEAP_RAW_H
 #define MR_HEAP_RAW_H
 

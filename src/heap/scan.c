@@ -9,6 +9,10 @@
  * arena up to this size keeps them while another thread is allocating from it. */
 #define WORKING_SET (256 * MR_MIB)
 
+/* A stream that has looked for another's pages is likely to look again within so many of its frees.
+ */
+#define FREES_TO_STAMP 1024
+
 mr_readiness mr_readiness_of(const mr_request *request, const mr_arena *donor, uint64_t tick)
 {
     if (mr_stream_reached(donor->stream, tick))
@@ -88,24 +92,131 @@ bool mr_arena_lends(mr_arena *arena, const mr_request *request)
     return quiet || MR_LOAD(arena->stream->type) == MR_STREAM_CLOSED;
 }
 
-static moor_status list_pages(mr_heap *heap, mr_arena *arena, const mr_zone *zone, bool with_ram)
+/* The free range around an extent, or NULL. A walk of the free ranges is mostly the quicker way,
+ * and costs no more than the scan before it. But an arena that lists its pages has no such scan. */
+static mr_range *range_around(const mr_extent *extent)
 {
-    for (const mr_range *range = NULL;
-         (range = mr_ranges_next_free(&zone->ranges, range, heap->smallest_page)) != NULL;) {
-        const mr_space *space = mr_arena_space(arena, range->start);
-        for (size_t i = mr_space_index(space, range->start); i < space->extents.count; i++) {
-            const mr_extent *extent = space->extents.items[i];
-            if (mr_extent_end(extent) > mr_range_end(range))
+    const mr_space *space = extent->space;
+    return space->arena->lists_freed
+               ? mr_space_around(space, extent->start, extent->size)
+               : mr_ranges_around(&space->zone->ranges, extent->start, extent->size);
+}
+
+/* The same, and drops the extent from `freed` if it is in use again. Needs the arena's lock. */
+static mr_range *still_free(mr_arena *arena, mr_extent *extent)
+{
+    mr_range *range = range_around(extent);
+    if (range == NULL)
+        mr_arena_forget_freed(arena, extent);
+    return range;
+}
+
+static moor_status list_page(mr_heap *heap, const mr_extent *extent, const mr_range *range,
+                             bool with_ram)
+{
+    if (extent->page->in_ram && (!with_ram || extent->page->moving))
+        return MOOR_OK;
+    extent->page->tick = mr_extent_tick(extent);
+    extent->page->run = range->size;
+    return mr_vector_push(&heap->free_pages, extent->page);
+}
+
+/* Iterates over the wholly free pages of an arena, in its zones' order of free ranges. */
+typedef struct {
+    mr_arena *arena;
+    size_t zone;
+    const mr_range *range;
+    const mr_space *space;
+    size_t index;
+    size_t ranges; /* so far */
+} page_walk;
+
+static mr_extent *next_free_page(page_walk *walk)
+{
+    while (walk->zone < MR_ZONES) {
+        while (walk->range != NULL && walk->index < walk->space->extents.count) {
+            mr_extent *extent = walk->space->extents.items[walk->index++];
+            if (mr_extent_end(extent) > mr_range_end(walk->range))
                 break;
-            if (extent->start < range->start ||
-                (extent->page->in_ram && (!with_ram || extent->page->moving)))
-                continue;
-            extent->page->tick = mr_extent_tick(extent);
-            extent->page->run = range->size;
-            MR_TRY(mr_vector_push(&heap->free_pages, extent->page));
+            if (extent->start >= walk->range->start)
+                return extent;
         }
+        walk->range = mr_ranges_next_free(&walk->arena->zones[walk->zone].ranges, walk->range,
+                                          walk->arena->heap->smallest_page);
+        if (walk->range == NULL) {
+            walk->zone++;
+            continue;
+        }
+        walk->ranges++;
+        walk->space = mr_arena_space(walk->arena, walk->range->start);
+        walk->index = mr_space_index(walk->space, walk->range->start);
+    }
+    return NULL;
+}
+
+void mr_arena_crowd(mr_arena *arena)
+{
+    page_walk walk = {.arena = arena};
+    arena->crowded = arena->lists_freed = true;
+    for (mr_extent *extent; (extent = next_free_page(&walk)) != NULL;) {
+        if (!mr_list_has(&arena->freed, &extent->link))
+            mr_arena_note_freed(arena, extent);
+    }
+}
+
+static moor_status list_all(mr_heap *heap, const mr_request *request, mr_arena *arena,
+                            bool with_ram)
+{
+    page_walk walk = {.arena = arena};
+    size_t pages = 0;
+    for (const mr_extent *extent; (extent = next_free_page(&walk)) != NULL; pages++)
+        MR_TRY(list_page(heap, extent, walk.range, with_ram));
+    if (!arena->crowded && walk.ranges + (mr_request_is_hasty(request) ? pages : 0) > MR_CROWDED)
+        mr_arena_crowd(arena);
+    return MOOR_OK;
+}
+
+/* The pages that have been free longest. Some may lie where the block is to go, and the rest must
+ * show whether more than the slack is behind work. */
+static moor_status list_enough(mr_heap *heap, const mr_request *request, mr_arena *arena)
+{
+    size_t slack = request->waits != MR_NO_WAIT ? mr_heap_slack(heap) : 0;
+    size_t pages = 0;
+    size_t bytes = 0;
+    for (mr_link *link = arena->freed.oldest, *next;
+         link != NULL && (pages < MR_SAMPLE || bytes <= mr_max(2 * request->size, slack));
+         link = next) {
+        mr_extent *extent = mr_extent_of(link);
+        next = link->newer;
+        const mr_range *range = still_free(arena, extent);
+        if (range == NULL || extent->page->in_ram)
+            continue;
+        MR_TRY(list_page(heap, extent, range, false));
+        pages++;
+        bytes += extent->size;
     }
     return MOOR_OK;
+}
+
+/* The extent of the page that last became wholly free and still is, or NULL. */
+static mr_extent *newest_freed(mr_arena *arena)
+{
+    const mr_list *freed = &arena->freed;
+    while (freed->newest != NULL && still_free(arena, mr_extent_of(freed->newest)) == NULL)
+        continue;
+    return freed->newest != NULL ? mr_extent_of(freed->newest) : NULL;
+}
+
+/* Needs the arena's lock. */
+static moor_status list_pages(mr_heap *heap, const mr_request *request, mr_arena *arena,
+                              bool with_ram)
+{
+    if (arena->lists_freed && newest_freed(arena) == NULL)
+        return MOOR_OK;
+    /* Any number of them may be leased. */
+    if (arena->crowded && mr_request_is_hasty(request) && heap->nic_hooks == NULL)
+        return list_enough(heap, request, arena);
+    return list_all(heap, request, arena, with_ram);
 }
 
 /* A segment that goes to another arena keeps its address. `request` is NULL when trimming. */
@@ -131,10 +242,10 @@ static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena
                               bool with_ram)
 {
     size_t first = heap->free_pages.count;
-    moor_status status = MOOR_OK;
     mr_arena_lock(arena);
-    for (size_t z = 0; z < MR_ZONES && status == MOOR_OK; z++)
-        status = list_pages(heap, arena, &arena->zones[z], with_ram);
+    if (request != NULL && request->arena != arena)
+        arena->frees_to_stamp = FREES_TO_STAMP;
+    moor_status status = list_pages(heap, request, arena, with_ram);
     /* Its free pages in RAM may not have been listed. */
     if (status == MOOR_OK && heap->free_pages.count == first &&
         arena->zones[MR_SPILL].held + arena->zones[MR_RAM].held == 0)
@@ -235,34 +346,14 @@ moor_status mr_scan_with_ram(mr_heap *heap, size_t *bytes)
     return scan(heap, NULL, true, bytes);
 }
 
-/* The free range around an extent, or NULL. A walk of the free ranges is mostly the quicker way,
- * and costs no more than the scan before it. But a capped heap claims pages without that scan. */
-static mr_range *range_around(const mr_extent *extent)
-{
-    const mr_space *space = extent->space;
-    return space->arena->heap->cache_limit != 0
-               ? mr_space_around(space, extent->start, extent->size)
-               : mr_ranges_around(&space->zone->ranges, extent->start, extent->size);
-}
-
-/* Drops the extent from `freed` if it is in use again. Needs the arena's lock. */
-static bool still_free(mr_arena *arena, mr_extent *extent)
-{
-    if (range_around(extent) != NULL)
-        return true;
-    mr_arena_forget_freed(arena, extent);
-    return false;
-}
-
 /* Work finishes in order, so the first page that is behind any ends the list. */
 static moor_status list_freed(mr_heap *heap, mr_arena *arena)
 {
     const mr_list *freed = &arena->freed;
     moor_status status = MOOR_OK;
     mr_arena_lock(arena);
-    while (freed->newest != NULL && !still_free(arena, mr_extent_of(freed->newest)))
-        continue;
-    uint64_t latest = freed->newest != NULL ? mr_extent_tick(mr_extent_of(freed->newest)) : 0;
+    const mr_extent *newest = newest_freed(arena);
+    uint64_t latest = newest != NULL ? mr_extent_tick(newest) : 0;
     mr_arena_unlock(arena);
     (void)mr_heap_poll(heap, (mr_sync_point){arena->stream, latest});
 
@@ -270,7 +361,7 @@ static moor_status list_freed(mr_heap *heap, mr_arena *arena)
     for (mr_link *link = freed->oldest, *next; link != NULL && status == MOOR_OK; link = next) {
         mr_extent *extent = mr_extent_of(link);
         next = link->newer;
-        if (!still_free(arena, extent))
+        if (still_free(arena, extent) == NULL)
             continue;
         extent->page->tick = mr_extent_tick(extent);
         if (!mr_stream_reached(arena->stream, extent->page->tick))

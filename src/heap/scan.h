@@ -5,6 +5,23 @@
 
 #include "heap/wait.h"
 
+/* An arena is crowded once a scan has met more free ranges and pages than this. From then on it
+ * lists its pages as they become free, so that scans need not walk its ranges. */
+#define MR_CROWDED 512
+
+/* Makes it so. Needs its lock. */
+void mr_arena_crowd(mr_arena *arena);
+
+/* A hasty request looks at about this many of such an arena's free pages and extents. */
+#define MR_SAMPLE 128
+
+/* Whether any free pages will do, and a place that is not quite the best. */
+static inline bool mr_request_is_hasty(const mr_request *request)
+{
+    return request != NULL && request->effort == MR_EASY && !request->arena->compact &&
+           !request->spills && !request->own_pages && request->pool->heap->policy->maps_pages;
+}
+
 /* Whether the request's arena may have memory that `donor` freed at `tick`. */
 mr_readiness mr_readiness_of(const mr_request *request, const mr_arena *donor, uint64_t tick);
 
@@ -16,7 +33,8 @@ bool mr_order_after(mr_request *request, mr_arena *donor, uint64_t tick, uint64_
 bool mr_arena_lends(mr_arena *arena, const mr_request *request);
 
 /* Lists in `free_pages` the wholly free pages that the request may use, and sets `bytes` to
- * their sum. With no request, those that no work uses. MR_RETRY if the host is to wait first. */
+ * their sum. A hasty one gets only as many as it can need. With no request, those that no work
+ * uses. MR_RETRY if the host is to wait first. */
 moor_status mr_scan(mr_heap *heap, mr_request *request, size_t *bytes);
 
 /* That lists pages in RAM only for a request that spills. This lists them for a trim. */

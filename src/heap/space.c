@@ -18,6 +18,7 @@ static void outdate_holes(const mr_space *space)
 static void set_hole(mr_extent *extent, mr_range *hole)
 {
     outdate_holes(extent->space);
+    extent->space->holes_from = mr_min(extent->space->holes_from, extent->start);
     extent->hole = hole;
     hole->flags = MR_RANGE_HOLE;
     MR_STORE(hole->link, extent);
@@ -178,14 +179,40 @@ size_t mr_space_index(const mr_space *space, uintptr_t address)
     return low;
 }
 
+size_t mr_space_first_hole(mr_space *space)
+{
+    mr_extent **extents = (mr_extent **)space->extents.items;
+    size_t index = mr_space_index(space, space->holes_from);
+    for (; index < space->extents.count && extents[index]->hole == NULL; index++)
+        space->holes_from = mr_extent_end(extents[index]);
+    return index;
+}
+
+/* The last hole among the few extents before `start`, if it lies above `range`, which may be NULL.
+ */
+static mr_range *nearer_hole(const mr_space *space, uintptr_t start, mr_range *range)
+{
+    size_t index = mr_space_index(space, start);
+    for (size_t steps = 1; steps <= mr_min(index, NEARBY); steps++) {
+        const mr_extent *extent = space->extents.items[index - steps];
+        if (range != NULL && extent->start <= range->start)
+            break;
+        if (extent->hole != NULL)
+            return extent->hole;
+    }
+    return range;
+}
+
 mr_range *mr_space_around(const mr_space *space, uintptr_t start, size_t size)
 {
-    /* The range is mostly next to the live block before it, which spares a search of them all. */
+    /* The range is mostly next to the live block or the hole before it, which spares a search of
+     * them all. */
     const mr_region *region = &space->region;
     size_t offset = mr_starts_nearest(&region->starts, start - region->base);
     mr_range *range = offset != MR_NO_START
                           ? *mr_block_table_find(&space->arena->table, region->base + offset)
                           : NULL;
+    range = nearer_hole(space, start, range);
     for (unsigned steps = 0; range != NULL && steps < NEARBY; steps++, range = range->after) {
         if (start - range->start < range->size)
             return mr_range_is_free(range) && start + size <= mr_range_end(range) ? range : NULL;

@@ -75,7 +75,8 @@ typedef struct mr_space {
     mr_boundaries boundaries;
     bool closed; /* it takes no further block; see place.h */
     struct mr_space *next;
-    uint16_t guesses[251]; /* of indexes in `extents`, by address; under the arena's lock */
+    uintptr_t holes_from; /* no hole starts below this */
+    uintptr_t rover;      /* where a search of too many extents ended; see policy/free_run.c */
 } mr_space;
 
 static inline uintptr_t mr_extent_end(const mr_extent *extent)
@@ -103,6 +104,9 @@ void mr_spaces_destroy(mr_allocator *allocator);
 
 /* The index of the first extent that ends above `address`. */
 size_t mr_space_index(const mr_space *space, uintptr_t address);
+
+/* That of the first hole. Needs the heap lock. */
+size_t mr_space_first_hole(mr_space *space);
 
 /* The free range that holds all of [start, start + size), or NULL. Needs the arena's lock. */
 mr_range *mr_space_around(const mr_space *space, uintptr_t start, size_t size);

@@ -1,6 +1,10 @@
 /* Statistics. Arenas count for themselves, so that threads share no counter unless asked to. */
 #include "heap/heap.h"
 
+#include "base/rover.h"
+
+#include <string.h>
+
 static void raise_to(size_t *peak, size_t value)
 {
     size_t seen = __atomic_load_n(peak, __ATOMIC_RELAXED);
@@ -39,47 +43,94 @@ void mr_heap_count_live(mr_heap *heap, ptrdiff_t requested, ptrdiff_t rounded)
              __atomic_add_fetch(&heap->exact_rounded, (size_t)rounded, __ATOMIC_RELAXED));
 }
 
-static bool counts_in(const mr_arena *arena, const moor_pool *pool)
+/* Needs the arena's lock. */
+static mr_tally tally_of(const mr_arena *arena, bool for_parent)
 {
-    return !mr_pool_is_private(pool) || arena->table.pool == pool;
+    return (mr_tally){
+        .blocks = arena->table.count,
+        .requested = arena->requested,
+        .rounded = arena->rounded,
+        .asleep =
+            MR_LOAD(arena->table.pool->sleep_state) != NULL ? arena->rounded - arena->spilled : 0,
+        .spilled = for_parent ? arena->spilled : 0,
+        .pending = arena->pending_bytes,
+        .peak_requested =
+            mr_max(arena->peak_requested, for_parent ? arena->former_peak_requested : 0),
+        .peak_rounded = mr_max(arena->peak_rounded, for_parent ? arena->former_peak_rounded : 0),
+        .allocations = arena->allocations};
 }
 
-/* Returns the part of `rounded` that is asleep. */
-static size_t add_arenas(const moor_pool *pool, moor_stats *stats)
+static void replace_part(mr_tally *sum, const mr_tally *former, const mr_tally *part)
 {
-    size_t asleep = 0;
-    bool parent = !mr_pool_is_private(pool);
-    for (mr_arena *arena = MR_LOAD(pool->heap->arenas); arena != NULL; arena = arena->next) {
+    sum->blocks += part->blocks - former->blocks;
+    sum->requested += part->requested - former->requested;
+    sum->rounded += part->rounded - former->rounded;
+    sum->asleep += part->asleep - former->asleep;
+    sum->spilled += part->spilled - former->spilled;
+    sum->pending += part->pending - former->pending;
+    sum->peak_requested += part->peak_requested - former->peak_requested;
+    sum->peak_rounded += part->peak_rounded - former->peak_rounded;
+    sum->allocations += part->allocations - former->allocations;
+}
+
+static mr_tally tally_private(const moor_pool *pool)
+{
+    mr_tally sum = {0};
+    uintptr_t key = 0;
+    for (mr_arena *arena; (arena = mr_range_map_next(&pool->by_stream, &key)) != NULL; key++) {
         mr_arena_lock(arena);
-        if (counts_in(arena, pool)) {
-            stats->blocks += arena->table.count;
-            stats->requested += arena->requested;
-            stats->rounded += arena->rounded;
-            stats->spilled_live += parent ? arena->spilled : 0;
-            stats->pending += arena->pending_bytes;
-            stats->peak_requested +=
-                mr_max(arena->peak_requested, parent ? arena->former_peak_requested : 0);
-            stats->peak_rounded +=
-                mr_max(arena->peak_rounded, parent ? arena->former_peak_rounded : 0);
-            stats->allocations += arena->allocations;
-            asleep += MR_LOAD(arena->table.pool->sleep_state) != NULL
-                          ? arena->rounded - arena->spilled
-                          : 0;
+        /* Or it is being bound anew. */
+        if (arena->table.pool == pool && (uintptr_t)arena->stream == key) {
+            mr_tally part = tally_of(arena, false);
+            replace_part(&sum, &(mr_tally){0}, &part);
         }
         mr_arena_unlock(arena);
     }
-    return asleep;
+    return sum;
+}
+
+/* Visits only the arenas that may have changed. In a heap of many, one that has not goes dormant:
+ * it is closed to hits and leaves the list, until its lock is next taken. */
+static mr_tally tally_heap(mr_heap *heap)
+{
+    mr_mutex_lock(&heap->tally.lock);
+    bool many = MR_LOAD(heap->arena_count) > MR_FEW;
+    mr_arena *next = __atomic_exchange_n(&heap->tally.changed, NULL, __ATOMIC_ACQ_REL);
+    for (mr_arena *arena; (arena = next) != NULL;) {
+        mr_arena_lock(arena);
+        next = arena->next_changed;
+        mr_tally part = tally_of(arena, true);
+        arena->dormant = many && memcmp(&part, &arena->tallied, sizeof part) == 0;
+        replace_part(&heap->tally.sum, &arena->tallied, &part);
+        arena->tallied = part;
+        if (arena->dormant)
+            mr_arena_apply_keys(arena);
+        else
+            mr_arena_note_changed(arena);
+        mr_arena_unlock(arena);
+    }
+    mr_tally sum = heap->tally.sum;
+    mr_mutex_unlock(&heap->tally.lock);
+    return sum;
 }
 
 void mr_pool_stats(moor_pool *pool, moor_stats *stats)
 {
     mr_heap *heap = pool->heap;
+    mr_tally sum = mr_pool_is_private(pool) ? tally_private(pool) : tally_heap(heap);
     *stats = (moor_stats)MOOR_STATS_INIT;
-    size_t asleep = add_arenas(pool, stats);
+    stats->blocks = sum.blocks;
+    stats->requested = sum.requested;
+    stats->rounded = sum.rounded;
+    stats->spilled_live = sum.spilled;
+    stats->pending = sum.pending;
+    stats->peak_requested = sum.peak_requested;
+    stats->peak_rounded = sum.peak_rounded;
+    stats->allocations = sum.allocations;
     stats->asleep = MR_LOAD(pool->asleep);
     stats->reserved = MR_LOAD(pool->reserved);
     stats->peak_reserved = mr_max(MR_LOAD(pool->peak_reserved), stats->reserved);
-    size_t used = stats->rounded - asleep - stats->spilled_live + MR_LOAD(pool->committed);
+    size_t used = stats->rounded - sum.asleep - stats->spilled_live + MR_LOAD(pool->committed);
     stats->cached = stats->reserved - mr_min(stats->reserved, used);
     stats->limit = MR_LOAD(heap->limit);
     size_t most = stats->peak_reserved + stats->asleep + MR_LOAD(heap->spill.peak);
@@ -122,11 +173,12 @@ static void reset_peaks(moor_pool *pool)
         mr_heap_count_live(heap, 0, 0);
     }
     MR_STORE(pool->peak_reserved, pool->reserved);
-    for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next) {
+    bool parent = !mr_pool_is_private(pool);
+    for (mr_arena *arena = parent ? heap->arenas : mr_pool_next_arena(pool, NULL); arena != NULL;
+         arena = parent ? arena->next : mr_pool_next_arena(pool, arena)) {
         mr_arena_lock(arena);
-        if (counts_in(arena, pool))
-            mr_arena_bank_peaks(arena);
-        if (!mr_pool_is_private(pool))
+        mr_arena_bank_peaks(arena);
+        if (parent)
             arena->former_peak_requested = arena->former_peak_rounded = 0;
         mr_arena_unlock(arena);
     }

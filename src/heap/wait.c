@@ -1,5 +1,6 @@
 #include "heap/wait.h"
 
+#include "base/rover.h"
 #include "base/status.h"
 #include "heap/pending.h"
 
@@ -202,7 +203,9 @@ static uint64_t count_unfenced(mr_heap *heap)
 
 void mr_heap_note_unfenced(mr_heap *heap)
 {
-    if (!heap->unfenced.missed && MR_LOAD(heap->unfenced.bytes) != 0)
+    /* The count visits every arena. */
+    size_t harmless = heap->arena_count > MR_FEW ? allowed_unfenced(heap) : 0;
+    if (!heap->unfenced.missed && MR_LOAD(heap->unfenced.bytes) > harmless)
         MR_STORE(heap->unfenced.missed, count_unfenced(heap) != 0);
 }
 

@@ -80,9 +80,9 @@ static mr_page *large_last_page(const mr_request *request, const mr_space *space
 /* Lists the first and the last extent of each row of holes. */
 static moor_status list_holes(mr_zone *zone)
 {
-    for (const mr_space *space = zone->spaces; space != NULL; space = space->next) {
+    for (mr_space *space = zone->spaces; space != NULL; space = space->next) {
         mr_extent **extents = (mr_extent **)space->extents.items;
-        for (size_t i = 0; i < space->extents.count; i++) {
+        for (size_t i = mr_space_first_hole(space); i < space->extents.count; i++) {
             if (extents[i]->hole == NULL)
                 continue;
             moor_status status = mr_vector_reserve(&zone->holes, 2);

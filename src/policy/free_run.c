@@ -2,6 +2,9 @@
 
 #define NO_FIT SIZE_MAX
 
+/* A search of more would take longer than the mapping that it might save. */
+#define MOST_EXTENTS 8192
+
 /* A run of free ranges and holes, followed upwards from its first byte. */
 typedef struct {
     const mr_heap *heap;
@@ -81,31 +84,64 @@ static free_run run_from(const mr_request *request, const mr_extent *extent, con
                       .barrier = UINTPTR_MAX};
 }
 
+typedef struct {
+    const mr_request *request;
+    size_t overshoot;
+    size_t cost;
+    mr_space *space;
+    uintptr_t start;
+} choice;
+
+/* Tries the runs that begin in at most `count` extents from `index` on. */
+static void try_runs(choice *best, mr_space *space, size_t index, size_t count)
+{
+    uintptr_t resume = 0;
+    for (; index < space->extents.count && count != 0 && best->cost != 0; index++, count--) {
+        const mr_extent *extent = space->extents.items[index];
+        if (extent->hole == NULL || extent->start < resume)
+            continue;
+        const mr_range *first;
+        free_run run = run_from(best->request, extent, &first);
+        run.scanned = true;
+        size_t cost = follow(&run, first, best->overshoot);
+        /* A later start within the same run would only be shorter. */
+        resume = run.stopped + (cost != NO_FIT);
+        if (cost < best->cost)
+            *best = (choice){best->request, best->overshoot, cost, space, run.start};
+    }
+}
+
+/* Among more than `most` extents, tries so many from where the last search ended, and the last. */
+static void search(choice *best, size_t most)
+{
+    for (mr_space *space = best->request->zone->spaces; space != NULL && best->cost != 0;
+         space = space->next) {
+        size_t count = space->extents.count;
+        size_t index = mr_space_first_hole(space);
+        if (count - index > most) {
+            index = mr_max(index, mr_space_index(space, space->rover));
+            space->rover = most < count - index
+                               ? ((const mr_extent *)space->extents.items[index + most])->start
+                               : 0;
+        }
+        try_runs(best, space, index, most);
+        if (most < count - index)
+            try_runs(best, space, count - 1, 1);
+    }
+}
+
 bool mr_free_run_find(mr_request *request, size_t overshoot, mr_space **found, uintptr_t *start)
 {
-    size_t best = NO_FIT;
+    choice best = {.request = request, .overshoot = overshoot, .cost = NO_FIT};
     mr_arena_lock(request->arena);
-    for (mr_space *space = request->zone->spaces; space != NULL && best != 0; space = space->next) {
-        uintptr_t resume = 0;
-        for (size_t i = 0; i < space->extents.count && best != 0; i++) {
-            const mr_extent *extent = space->extents.items[i];
-            if (extent->hole == NULL || extent->start < resume)
-                continue;
-            const mr_range *first;
-            free_run run = run_from(request, extent, &first);
-            run.scanned = true;
-            size_t cost = follow(&run, first, overshoot);
-            /* A later start within the same run would only be shorter. */
-            resume = run.stopped + (cost != NO_FIT);
-            if (cost < best) {
-                best = cost;
-                *found = space;
-                *start = run.start;
-            }
-        }
-    }
+    if (mr_request_is_hasty(request))
+        search(&best, request->arena->crowded ? MR_SAMPLE : MOST_EXTENTS);
+    if (best.cost == NO_FIT)
+        search(&best, SIZE_MAX);
     mr_arena_unlock(request->arena);
-    return best != NO_FIT;
+    *found = best.space;
+    *start = best.start;
+    return best.cost != NO_FIT;
 }
 
 void mr_free_run_lowest(const mr_request *request, mr_space **found, uintptr_t *start)

@@ -156,6 +156,9 @@ moor_status mr_heap_create(mr_allocator *allocator, const moor_pool_options *opt
     heap->announced = heap->pool.reserved;
     mr_mutex_lock(&allocator->lock);
     heap->next = allocator->heaps;
+    heap->link = &allocator->heaps;
+    if (heap->next != NULL)
+        heap->next->link = &heap->next;
     allocator->heaps = heap;
     mr_mutex_unlock(&allocator->lock);
     *made = &heap->pool;
@@ -173,10 +176,9 @@ moor_status mr_heap_dismantle(mr_heap *heap)
         mr_mutex_unlock(&allocator->lock);
         mr_backoff(&tries);
     }
-    mr_heap **link = &allocator->heaps;
-    while (*link != heap)
-        link = &(*link)->next;
-    *link = heap->next;
+    *heap->link = heap->next;
+    if (heap->next != NULL)
+        heap->next->link = heap->link;
     mr_mutex_unlock(&allocator->lock);
 
     mr_sleep_end_all(heap);

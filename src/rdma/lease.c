@@ -25,7 +25,8 @@ static mr_stripe *own_stripe(moor_nic *nic, bool *guest)
 
 static moor_lease *count_in(mr_entry *entry, uintptr_t tag)
 {
-    __atomic_fetch_add(&entry->count, 1, __ATOMIC_SEQ_CST);
+    if (__atomic_fetch_add(&entry->count, 1, __ATOMIC_SEQ_CST) == 0)
+        __atomic_fetch_add(&entry->nic->counted, 1, __ATOMIC_RELAXED);
     return (moor_lease *)((uintptr_t)entry | MR_COUNTED | tag);
 }
 
@@ -105,6 +106,8 @@ static bool count_out(mr_entry *entry)
     while (count != 0 && !__atomic_compare_exchange_n(&entry->count, &count, count - 1, true,
                                                       __ATOMIC_SEQ_CST, __ATOMIC_RELAXED))
         continue;
+    if (count == 1)
+        __atomic_fetch_sub(&entry->nic->counted, 1, __ATOMIC_RELAXED);
     return count != 0;
 }
 

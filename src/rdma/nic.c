@@ -173,12 +173,20 @@ static moor_status dismantle(moor_nic *nic)
     return status;
 }
 
-static size_t count_held(const mr_list *list)
+static size_t count_held(moor_nic *nic)
 {
-    size_t held = 0;
-    for (mr_link *link = list->oldest; link != NULL; link = link->newer)
-        held += mr_entry_leased(mr_entry_of(link));
-    return held;
+    ptrdiff_t held = MR_LOAD(nic->counted);
+    nic->held_counts++;
+    for (size_t i = 0; i < MR_STRIPES; i++) {
+        for (size_t slot = 0; slot < MR_SLOTS && MR_LOAD(nic->owners[i]) != 0; slot++) {
+            mr_entry *entry = MR_LOAD(nic->stripes[i].slots[slot]);
+            if (entry == NULL || entry->state == MR_ENTRY_SPARE || entry->seen == nic->held_counts)
+                continue;
+            entry->seen = nic->held_counts;
+            held += MR_LOAD(entry->count) == 0;
+        }
+    }
+    return held > 0 ? (size_t)held : 0;
 }
 
 void mr_nic_read_stats(moor_nic *nic, moor_nic_stats *stats)
@@ -186,8 +194,7 @@ void mr_nic_read_stats(moor_nic *nic, moor_nic_stats *stats)
     mr_mutex_lock(&nic->lock);
     mr_nic_catch_up(nic);
     *stats = nic->stats;
-    stats->held = count_held(&nic->cached) + count_held(&nic->parked) + count_held(&nic->retired) +
-                  count_held(&nic->parts);
+    stats->held = count_held(nic);
     mr_mutex_unlock(&nic->lock);
     for (size_t i = 0; i < MR_STRIPES; i++)
         stats->hits += MR_LOAD(nic->stripes[i].hits) + MR_LOAD(nic->stripes[i].guest_hits);

@@ -61,6 +61,7 @@ typedef struct mr_entry {
     unsigned index;
     moor_kind kind;
     int device;
+    uint64_t seen;  /* by which count of the held entries */
     bool transient; /* its memory is vouched for only by the lease that it was made for */
 } mr_entry;
 
@@ -101,6 +102,8 @@ struct moor_nic {
     mr_slab *slabs;
     uint64_t generation;
     size_t part_count;
+    ptrdiff_t counted; /* entries whose count is above 0; atomic, and may lag */
+    uint64_t held_counts;
     uint64_t refusals;    /* times that the transport had no room, with nothing left to evict */
     moor_nic_stats stats; /* all but `held` and `hits` */
 

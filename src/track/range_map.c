@@ -116,17 +116,24 @@ void *mr_range_map_floor(const mr_range_map *map, uintptr_t key)
     }
 }
 
-void *mr_range_map_ceiling(const mr_range_map *map, uintptr_t key)
+void *mr_range_map_next(const mr_range_map *map, uintptr_t *key)
 {
     for (unsigned attempts = 0;; back_off(++attempts)) {
         uint64_t version = MR_LOAD(map->version);
         uintptr_t least = 0;
         bool none = true;
         void *value = NULL;
-        if (version % 2 == 0 && try_ceiling_key(map, version, key, &least, &none) &&
-            (none || try_floor(map, version, least, &value)))
+        if (version % 2 == 0 && try_ceiling_key(map, version, *key, &least, &none) &&
+            (none || try_floor(map, version, least, &value))) {
+            *key = least;
             return value;
+        }
     }
+}
+
+void *mr_range_map_ceiling(const mr_range_map *map, uintptr_t key)
+{
+    return mr_range_map_next(map, &key);
 }
 
 /* ---- Nodes. The writer reads plainly, since nobody else stores. ---- */

@@ -30,4 +30,7 @@ void *mr_range_map_floor(const mr_range_map *map, uintptr_t key);
 /* The value of the least key that is at least `key`, or NULL. */
 void *mr_range_map_ceiling(const mr_range_map *map, uintptr_t key);
 
+/* The same, and raises `key` to that key. */
+void *mr_range_map_next(const mr_range_map *map, uintptr_t *key);
+
 #endif

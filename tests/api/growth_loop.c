@@ -6,6 +6,7 @@
 #include <moorage/pool.h>
 #include <moorage/rdma.h>
 #include <moorage/stream.h>
+#include <moorage/tracker.h>
 
 #include <string.h>
 #include <sys/mman.h>
@@ -14,8 +15,9 @@
 #define MIB ((size_t)1 << 20)
 
 enum {
-    MOST = 1000,
+    MOST = 6000,
     STEPS = 1000,
+    FEW_STEPS = 50,
     SPARE_ENTRIES = 4
 };
 
@@ -83,12 +85,117 @@ static void free_in_turn(size_t step)
     must(moor_free(context, blocks[step < half ? 2 * step : 2 * (step - half) + 1], NULL));
 }
 
-/* ---- Private pools ---- */
+/* ---- Pages, and free ranges between live blocks ---- */
 
 static void plain_pool(void)
 {
     make_pool((moor_pool_options){.kind = MOOR_DEVICE});
 }
+
+static void take(size_t size, void **block)
+{
+    must(moor_alloc(pool, size, NULL, block));
+}
+
+static void trim(size_t step)
+{
+    (void)step;
+    must(moor_pool_trim(pool, 0));
+}
+
+static void fill_pages(void)
+{
+    plain_pool();
+    for (size_t i = 0; i < count; i++)
+        must(moor_alloc_with(
+            pool, 2 * MIB, NULL,
+            &(moor_alloc_options){sizeof(moor_alloc_options), .flags = MOOR_ALLOC_OWN_PAGES},
+            &blocks[i]));
+}
+
+static void miss(size_t step)
+{
+    void *block;
+    (void)step;
+    take(16 * MIB, &block);
+}
+
+/* Hardly any holds a whole page. */
+static void leave_small_ranges(void)
+{
+    void *survivor;
+    plain_pool();
+    for (size_t i = 0; i < count; i++) {
+        take(2 * MIB, &blocks[i]);
+        take(256 * KIB, &survivor);
+    }
+    for (size_t i = 0; i < count; i++)
+        must(moor_free(context, blocks[i], NULL));
+    trim(0);
+}
+
+static void free_every_other_page(void)
+{
+    fill_pages();
+    for (size_t i = 0; i < count; i += 2)
+        must(moor_free(context, blocks[i], NULL));
+    miss(0);
+}
+
+static void small_miss(size_t step)
+{
+    void *block;
+    (void)step;
+    take(4 * MIB, &block);
+}
+
+static void read_stats(size_t step)
+{
+    moor_stats stats = MOOR_STATS_INIT;
+    (void)step;
+    must(moor_pool_stats(pool, &stats));
+}
+
+/* ---- Pools and tracked ranges ---- */
+
+static void make_pools(void)
+{
+    for (size_t i = 0; i < count; i++) {
+        plain_pool();
+        private_pools[i] = pool;
+    }
+}
+
+static void destroy_oldest_pool(size_t step)
+{
+    must(moor_pool_destroy(private_pools[step], 0));
+}
+
+static void track_ranges(void)
+{
+    moor_foreign range = MOOR_FOREIGN_INIT;
+    foreign = (char *)((uintptr_t)1 << 54);
+    range.size = KIB;
+    for (size_t i = 0; i < count; i++) {
+        range.base = foreign + i * KIB;
+        must(moor_track(context, &range));
+    }
+}
+
+static void look_up_range(size_t step)
+{
+    moor_info info = MOOR_INFO_INIT;
+    must(moor_lookup(context, foreign + step % count * KIB, 1, &info));
+}
+
+static void read_usage(size_t step)
+{
+    moor_usage usage = MOOR_USAGE_INIT;
+    (void)step;
+    must(moor_device_usage(context, 0, &usage));
+}
+
+/* ---- Private pools ---- */
 
 /* Each has a wholly free page, which it lends to nobody. */
 static void use_new_private_pool(size_t step)
@@ -109,6 +216,12 @@ static void private_pair(size_t step)
     pair(private_pools[step % count], MIB, NULL);
 }
 
+static void private_stats(size_t step)
+{
+    moor_stats stats = MOOR_STATS_INIT;
+    must(moor_pool_stats(private_pools[step % count], &stats));
+}
+
 static void release_private_pools(void)
 {
     must(moor_set_captures_announced(context, 1));
@@ -123,6 +236,44 @@ static void use_new_stream(size_t step)
 {
     must(moor_stream_create(context, 0, &streams[step]));
     pair(pool, KIB, streams[step]);
+}
+
+/* The second reading finds that no arena has changed. */
+static void busy_streams(void)
+{
+    plain_pool();
+    for (size_t i = 0; i < count; i++) {
+        must(moor_stream_create(context, 0, &streams[i]));
+        must(moor_alloc(pool, KIB, streams[i], &blocks[i]));
+    }
+    trim(0);
+    read_stats(0);
+}
+
+static void pair_and_stats(size_t step)
+{
+    pair(pool, KIB, streams[step % count]);
+    read_stats(step);
+}
+
+static void detach_and_create(size_t step)
+{
+    must(moor_stream_detach(streams[step]));
+    must(moor_stream_create(context, 0, &streams[step]));
+}
+
+static void raw_pair(size_t step)
+{
+    pair(pool, KIB, moor_stream_raw(moor_stream_native(streams[step % count])));
+}
+
+static void raw_streams(void)
+{
+    plain_pool();
+    for (size_t i = 0; i < count; i++) {
+        must(moor_stream_create(context, 0, &streams[i]));
+        must(moor_alloc(pool, KIB, moor_stream_raw(moor_stream_native(streams[i])), &blocks[i]));
+    }
 }
 
 /* Most streams get no page of their own, and borrow. */
@@ -195,6 +346,13 @@ static void evicting_lease(size_t step)
     must(moor_rdma_release(lease(count + step)));
 }
 
+static void nic_stats(size_t step)
+{
+    moor_nic_stats stats = MOOR_NIC_STATS_INIT;
+    (void)step;
+    must(moor_nic_get_stats(nic, &stats));
+}
+
 /* ---- Blocks that spill ---- */
 
 static void spill_one(size_t step)
@@ -230,6 +388,19 @@ static const growth_case cases[] = {
     {"new_host", pool_of_one_page, borrow_from_new_stream, 0},
     {"evicting_lease", hold_leases, evicting_lease, 0},
     {"spilled_block", spill_many, spill_one, 0},
+    {"miss_among_pages", fill_pages, miss, FEW_STEPS},
+    {"miss_among_ranges", leave_small_ranges, miss, FEW_STEPS},
+    {"miss_among_free_pages", free_every_other_page, small_miss, FEW_STEPS},
+    {"trim_among_ranges", leave_small_ranges, trim, FEW_STEPS},
+    {"trim_among_streams", busy_streams, trim, FEW_STEPS},
+    {"pool_stats", busy_streams, pair_and_stats, STEPS},
+    {"private_stats", make_private_pools, private_stats, STEPS},
+    {"nic_stats", hold_leases, nic_stats, FEW_STEPS},
+    {"device_usage", track_ranges, read_usage, FEW_STEPS},
+    {"lookup", track_ranges, look_up_range, STEPS},
+    {"detach", busy_streams, detach_and_create, FEW_STEPS},
+    {"raw_pair", raw_streams, raw_pair, STEPS},
+    {"destroy_pool", make_pools, destroy_oldest_pool, FEW_STEPS},
 };
 
 /* Called through a pointer, so that it stays a function of its own. */

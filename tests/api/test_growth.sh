@@ -46,4 +46,19 @@ flat borrowed_pair
 flat new_host
 flat evicting_lease
 flat spilled_block
+flat miss_among_pages
+# Up to 512 free ranges and pages, a miss or a trim looks at them all.
+within 120 miss_among_ranges 600 miss_among_ranges 6000
+within 120 miss_among_free_pages 600 miss_among_free_pages 6000
+within 110 trim_among_ranges 600 trim_among_ranges 6000
+flat trim_among_streams
+flat pool_stats
+flat private_stats
+flat nic_stats
+flat device_usage
+flat destroy_pool
+# These descend a tree, which is one level deeper.
+within 125 lookup 100 lookup 1000
+within 125 detach 100 detach 1000
+within 150 raw_pair 100 raw_pair 1000
 exit $status

@@ -499,8 +499,13 @@ void program_run(const program_options *options)
         assert_ok(moor_pool_grant(world.pool, 1));
     for (size_t i = 0; i < STEPS; i++) {
         step(&run);
-        if (options->seed % 2 == 0)
+        /* These take each arena's lock, which most steps should go without. */
+        if (options->seed % 2 == 0 && i % 32 == 0)
             hasten_batching(world.pool);
+        if (options->seed % 3 == 0 && i % 128 == 127)
+            crowd_arenas(world.pool);
+        if (options->world.crowded && i % 8 == 0)
+            (void)stats_of(world.pool);
         if (i % STEPS_A_CHECK == 0)
             assert_heap_valid(world.pool);
     }

@@ -1,6 +1,7 @@
 #include "heap/validator.h"
 
 #include "heap/raw.h"
+#include "heap/scan.h"
 #include "support/test.h"
 
 static bool is_mapping_of_its_page(const mr_extent *extent)
@@ -25,6 +26,7 @@ static size_t check_space(const mr_policy *policy, const mr_space *space)
         bool active = extent->page != NULL && extent->page->active == extent;
         assert_int_equal(extent->hole == NULL, active);
         if (!active) {
+            assert_true(extent->start >= space->holes_from);
             assert_int_equal(extent->hole->start, extent->start);
             assert_int_equal(extent->hole->size, extent->size);
             holes += extent->size;
@@ -36,7 +38,7 @@ static size_t check_space(const mr_policy *policy, const mr_space *space)
         if (active && mr_space_around(space, extent->start, extent->size) != NULL) {
             assert_true(space->arena->may_have_free_page);
             assert_int_equal(mr_list_has(&space->arena->freed, &extent->link),
-                             space->arena->heap->cache_limit != 0);
+                             space->arena->lists_freed);
         }
         if (extent->page != NULL && extent->page->in_ram)
             assert_true(space->zone >= &space->arena->zones[MR_SPILL]);
@@ -132,6 +134,16 @@ void hasten_batching(moor_pool *pool)
     for (mr_arena *arena = MR_LOAD(pool->heap->arenas); arena != NULL; arena = arena->next) {
         mr_arena_lock(arena);
         arena->fenced_frees = MR_FREES_BEFORE_BATCHING - 1;
+        arena->frees_to_stamp = 0;
+        mr_arena_unlock(arena);
+    }
+}
+
+void crowd_arenas(moor_pool *pool)
+{
+    for (mr_arena *arena = pool->heap->arenas; arena != NULL; arena = arena->next) {
+        mr_arena_lock(arena);
+        mr_arena_crowd(arena);
         mr_arena_unlock(arena);
     }
 }
@@ -143,15 +155,22 @@ void assert_heap_valid(moor_pool *pool)
     size_t arenas = 0;
     size_t releasable = 0;
     size_t batching = 0;
+    moor_stats counted = {0};
+    moor_stats stats = MOOR_STATS_INIT;
+    assert_ok(moor_pool_stats(pool, &stats));
     for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next, arenas++) {
         check_arena(arena);
         check_indexes(heap, arena);
         held += mr_arena_held(arena);
         batching += arena->batches;
+        counted.requested += arena->requested;
+        counted.pending += arena->pending_bytes;
         releasable += check_freed(arena) + arena->pending_bytes;
     }
     assert_int_equal(heap->releasable, heap->cache_limit != 0 ? releasable : 0);
     assert_int_equal(arenas, heap->arena_count);
+    assert_int_equal(stats.requested, counted.requested);
+    assert_int_equal(stats.pending, counted.pending);
     assert_int_equal(batching, heap->unfenced.batching);
     /* A chunk may have bytes that no arena has taken, or that alignment wastes. */
     size_t reserved =

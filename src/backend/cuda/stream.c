@@ -25,8 +25,8 @@ moor_status mr_cuda_stream_destroy(mr_backend *backend, int device, void *stream
     return mr_cuda_leave_teardown(&scope);
 }
 
-moor_status mr_cuda_stream_identify(mr_backend *backend, int device, void *stream, uint64_t *id,
-                                    uint64_t *capture)
+static MR_NOINLINE moor_status identify_in_context(mr_backend *backend, int device, void *stream,
+                                                   uint64_t *id, uint64_t *capture)
 {
     /* The legacy stream never captures and never changes. Asking about it is not only needless:
      * it fails while a blocking stream captures. */
@@ -40,8 +40,7 @@ moor_status mr_cuda_stream_identify(mr_backend *backend, int device, void *strea
     /* The driver need not name a capture that is already ruined. */
     uint64_t sequence = NAMELESS_CAPTURE;
     unsigned long long unique = 0;
-    if (mr_cuda_near_capture(&scope, stream))
-        MR_CUDA_DO(&scope, cuStreamGetCaptureInfo_v2, stream, &status, &sequence, NULL, NULL, NULL);
+    MR_CUDA_DO(&scope, cuStreamGetCaptureInfo_v2, stream, &status, &sequence, NULL, NULL, NULL);
     if (scope.result == MR_CU_SUCCESS && status != MR_CU_STATUS_NONE) {
         /* cuStreamGetId would ruin the capture. */
         *capture = sequence != 0 ? sequence : NAMELESS_CAPTURE;
@@ -63,6 +62,19 @@ bool mr_cuda_stream_capturing(mr_backend *backend, int device, void *stream)
     mr_cu_capture_status status = MR_CU_STATUS_NONE;
     return ((mr_cuda *)backend)->api.cuStreamIsCapturing(stream, &status) != MR_CU_SUCCESS ||
            status != MR_CU_STATUS_NONE;
+}
+
+moor_status mr_cuda_stream_identify(mr_backend *backend, int device, void *stream, uint64_t *id,
+                                    uint64_t *capture)
+{
+    unsigned long long unique = 0;
+    if ((uintptr_t)stream <= (uintptr_t)MR_NATIVE_PER_THREAD ||
+        mr_cuda_stream_capturing(backend, device, stream) ||
+        ((mr_cuda *)backend)->api.cuStreamGetId(stream, &unique) != MR_CU_SUCCESS)
+        return identify_in_context(backend, device, stream, id, capture);
+    *id = unique;
+    *capture = 0;
+    return MOOR_OK;
 }
 
 moor_status mr_cuda_stream_sync(mr_backend *backend, int device, void *stream)

@@ -41,12 +41,21 @@ mr_cu_result cuStreamDestroy_v2(mr_cu_stream stream)
     return FORWARD(stream_destroy, device, stream);
 }
 
+/* A stream knows its context. Only the default ones need one to be current. */
+static mr_cu_result enter_stream(const char *call, mr_cu_stream stream, int *device)
+{
+    uint64_t id;
+    REQUIRE(stand_in_enter());
+    return mr_sim_peek_stream(MODEL, stream, device, &id) ? MR_CU_SUCCESS
+                                                          : stand_in_enter_context(call, device);
+}
+
 mr_cu_result cuStreamGetId(mr_cu_stream stream, unsigned long long *id)
 {
     int device;
     uint64_t unique = 0;
     uint64_t capture;
-    REQUIRE(stand_in_enter_context(__func__, &device));
+    REQUIRE(enter_stream(__func__, stream, &device));
     REQUIRE(leave_captures_alone(__func__, device, stream));
     REQUIRE(FORWARD(stream_identify, device, stream, &unique, &capture));
     *id = unique;
@@ -168,10 +177,7 @@ static mr_cu_result peek(int device, mr_cu_stream stream, mr_cu_capture_status *
 mr_cu_result cuStreamIsCapturing(mr_cu_stream stream, mr_cu_capture_status *status)
 {
     int device;
-    uint64_t id;
-    REQUIRE(stand_in_enter());
-    if (!mr_sim_peek_stream(MODEL, stream, &device, &id))
-        REQUIRE(stand_in_enter_context(__func__, &device));
+    REQUIRE(enter_stream(__func__, stream, &device));
     return peek(device, stream, status, NULL, NULL);
 }
 
