@@ -24,6 +24,8 @@ bool mr_alloc_raw(moor_pool *pool, size_t size, size_t alignment, moor_stream *a
                     !mr_device_identify(device, mr_raw_native(argument), &id)))
         return false;
     moor_stream *stream = MR_LOAD(device->by_id[id % MR_RAW_SLOTS]);
+    if (MR_UNLIKELY(stream == NULL || MR_LOAD(stream->id) != id))
+        stream = mr_range_map_floor(&device->raw, id);
     mr_arena *arena = stream != NULL ? MR_LOAD(stream->arenas[pool->slot]) : NULL;
     if (MR_UNLIKELY(arena == NULL || !mr_arena_try_key(arena, pool, mr_raw_key(stream))))
         return false;

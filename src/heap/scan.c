@@ -176,15 +176,17 @@ static moor_status list_all(mr_heap *heap, const mr_request *request, mr_arena *
     return MOOR_OK;
 }
 
-/* The pages that have been free longest. Some may lie where the block is to go, and the rest must
- * show whether more than the slack is behind work. */
+/* The pages that have been free longest. Some may lie where the block is to go, and those behind
+ * work must show whether they are more than the slack. */
 static moor_status list_enough(mr_heap *heap, const mr_request *request, mr_arena *arena)
 {
     size_t slack = request->waits != MR_NO_WAIT ? mr_heap_slack(heap) : 0;
     size_t pages = 0;
     size_t bytes = 0;
+    size_t behind = 0;
     for (mr_link *link = arena->freed.oldest, *next;
-         link != NULL && (pages < MR_SAMPLE || bytes <= mr_max(2 * request->size, slack));
+         link != NULL &&
+         (pages < MR_SAMPLE || bytes <= 2 * request->size || (behind != 0 && behind <= slack));
          link = next) {
         mr_extent *extent = mr_extent_of(link);
         next = link->newer;
@@ -194,6 +196,8 @@ static moor_status list_enough(mr_heap *heap, const mr_request *request, mr_aren
         MR_TRY(list_page(heap, extent, range, false));
         pages++;
         bytes += extent->size;
+        behind +=
+            mr_readiness_of(request, arena, extent->page->tick) != MR_READY ? extent->size : 0;
     }
     return MOOR_OK;
 }

@@ -255,7 +255,7 @@ static moor_status new_stream(mr_device *device, mr_stream_type type, void *nati
     }
     mr_stream_reset(stream, type, native);
     stream->key = key;
-    stream->id = id;
+    MR_STORE(stream->id, id);
     if (type == MR_STREAM_ATTACHED || type == MR_STREAM_RAW)
         add_working(device, stream);
     __atomic_fetch_add(&stream->refs, 1 - RENEWING, __ATOMIC_RELEASE);

@@ -462,7 +462,7 @@ void mr_stream_reset(moor_stream *stream, mr_stream_type type, void *native)
     stream->announces = false;
     stream->syncing = 0;
     stream->native = native;
-    stream->id = 0;
+    MR_STORE(stream->id, 0);
     stream->fence_count = 0;
     stream->withheld = false;
     stream->owned = false;

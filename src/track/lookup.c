@@ -2,6 +2,7 @@
 #include "track/tracker.h"
 
 #include "base/args.h"
+#include "track/guesses.h"
 
 #include <string.h>
 
@@ -219,38 +220,39 @@ MR_INLINE bool answer(const record *found, uintptr_t address, size_t length, moo
     return true;
 }
 
-static MR_NOINLINE moor_status lookup_foreign(const mr_tracker *tracker, uintptr_t address,
-                                              size_t length, moor_info *info,
-                                              const mr_region *region)
+MR_INLINE bool answer_foreign(const mr_region *region, uintptr_t address, size_t length,
+                              moor_info *info)
 {
     record found;
-    if (MR_LIKELY(read_foreign(region, address, &found) == FOUND &&
-                  MR_LOAD(region->children) == 0 && unchanged(&found) &&
-                  answer(&found, address, length, info)))
-        return MOOR_OK;
-    return lookup_any(tracker, address, length, info);
+    return read_foreign(region, address, &found) == FOUND && MR_LOAD(region->children) == 0 &&
+           unchanged(&found) && answer(&found, address, length, info);
 }
 
-MR_INLINE moor_status lookup_block(const mr_tracker *tracker, uintptr_t address, size_t length,
-                                   moor_info *info, const mr_region *region)
+/* A block with no extra record has nothing inside. */
+MR_INLINE bool answer_block(const mr_region *region, uintptr_t address, size_t length,
+                            moor_info *info)
 {
-    /* A block with no extra record has nothing inside. */
     record found;
-    if (MR_LIKELY(read_view(region, address, &found) == FOUND &&
-                  answer(&found, address, length, info)))
-        return MOOR_OK;
-    return lookup_any(tracker, address, length, info);
+    return read_view(region, address, &found) == FOUND && answer(&found, address, length, info);
 }
 
-static MR_NOINLINE moor_status lookup_in_map(const mr_tracker *tracker, uintptr_t address,
-                                             size_t length, moor_info *info)
+static MR_NOINLINE moor_status lookup_block(const mr_tracker *tracker, uintptr_t address,
+                                            size_t length, moor_info *info, const mr_region *region)
 {
-    const mr_region *region =
-        MR_LOAD(tracker->depths) != 0 ? mr_range_map_floor(&tracker->levels[0], address) : NULL;
-    if (MR_UNLIKELY(region == NULL || !mr_region_contains(region, address)))
-        return lookup_any(tracker, address, length, info);
-    return MR_LOAD(region->table) == NULL ? lookup_foreign(tracker, address, length, info, region)
-                                          : lookup_block(tracker, address, length, info, region);
+    return MR_LIKELY(answer_block(region, address, length, info))
+               ? MOOR_OK
+               : lookup_any(tracker, address, length, info);
+}
+
+static MR_NOINLINE moor_status lookup_guessed(const mr_tracker *tracker, uintptr_t address,
+                                              size_t length, moor_info *info)
+{
+    const mr_region *region = mr_guess(tracker->guesses, address);
+    if (region != NULL && MR_LOAD(region->table) != NULL)
+        return lookup_block(tracker, address, length, info, region);
+    return MR_LIKELY(region != NULL && answer_foreign(region, address, length, info))
+               ? MOOR_OK
+               : lookup_any(tracker, address, length, info);
 }
 
 moor_status mr_tracker_lookup(const mr_tracker *tracker, uintptr_t address, size_t length,
@@ -258,5 +260,5 @@ moor_status mr_tracker_lookup(const mr_tracker *tracker, uintptr_t address, size
 {
     const mr_region *region = mr_tracker_direct(tracker, address);
     return MR_LIKELY(region != NULL) ? lookup_block(tracker, address, length, info, region)
-                                     : lookup_in_map(tracker, address, length, info);
+                                     : lookup_guessed(tracker, address, length, info);
 }

@@ -3,14 +3,19 @@
 
 #include "base/meta.h"
 #include "base/status.h"
+#include "track/guesses.h"
 
-#define DIRECT_BYTES (MR_DIRECT_SLOTS * sizeof(void *))
+/* The guesses follow the direct table in one mapping. */
+#define DIRECT_BYTES (MR_DIRECT_SLOTS * sizeof(void *) + sizeof(mr_guesses))
 
 moor_status mr_tracker_init(mr_tracker *tracker)
 {
     tracker->direct = mr_meta_map(DIRECT_BYTES);
+    if (tracker->direct == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    tracker->guesses = (mr_guesses *)(tracker->direct + MR_DIRECT_SLOTS);
     tracker->depths = 1;
-    return tracker->direct != NULL ? MOOR_OK : MOOR_ERR_OUT_OF_MEMORY;
+    return MOOR_OK;
 }
 
 void mr_tracker_destroy(mr_tracker *tracker)
@@ -71,10 +76,21 @@ moor_status mr_block_count_child(mr_region *region, const moor_info *info, int c
 static moor_status count_child(mr_region *parent, const moor_info *info, int change)
 {
     if (info->pool == NULL) {
-        MR_STORE(parent->children, parent->children + (size_t)change);
+        MR_STORE(parent->children, parent->children + (uint32_t)change);
         return MOOR_OK;
     }
     return mr_block_count_child(parent, info, change, false);
+}
+
+static bool is_direct(const mr_region *region)
+{
+    return region->depth == 0 && MR_LOAD(region->table) != NULL &&
+           (region->base | region->size) % MR_DIRECT_UNIT == 0;
+}
+
+static bool needs_guesses(const mr_region *region)
+{
+    return region->depth == 0 && !is_direct(region);
 }
 
 static moor_status insert(mr_tracker *tracker, mr_region *region)
@@ -86,7 +102,17 @@ static moor_status insert(mr_tracker *tracker, mr_region *region)
                        region->size, (void *)region->base,
                        MR_LOAD(other->table) != NULL ? "a pool's region" : "a foreign range",
                        other->size, (void *)other->base);
-    return mr_range_map_insert(level, region->base, region);
+    MR_TRY(mr_range_map_insert(level, region->base, region));
+    if (needs_guesses(region))
+        mr_guesses_add(tracker, region);
+    return MOOR_OK;
+}
+
+static void take_out(mr_tracker *tracker, const mr_region *region)
+{
+    mr_range_map_remove(&tracker->levels[region->depth], region->base);
+    if (needs_guesses(region))
+        mr_guesses_remove(tracker, region);
 }
 
 /* Slots are shared by addresses far apart. A region that loses one is still in the map. */
@@ -94,7 +120,7 @@ static void swap_direct(mr_tracker *tracker, const mr_region *region, const mr_r
                         mr_region *to)
 {
     size_t end = (region->base + region->size) >> MR_DIRECT_SHIFT;
-    if (region->depth != 0 || (region->base | region->size) % MR_DIRECT_UNIT != 0)
+    if (!is_direct(region))
         return;
     for (size_t unit = region->base >> MR_DIRECT_SHIFT; unit < end; unit++) {
         if (tracker->direct[unit % MR_DIRECT_SLOTS] == from)
@@ -137,7 +163,7 @@ void mr_tracker_remove(mr_tracker *tracker, mr_region *region)
     moor_info outer;
     mr_mutex_lock(&tracker->lock);
     swap_direct(tracker, region, region, NULL);
-    mr_range_map_remove(&tracker->levels[region->depth], region->base);
+    take_out(tracker, region);
     mr_region *parent = mr_tracker_find(tracker, region->base, region->depth, &outer);
     if (parent != NULL)
         (void)count_child(parent, &outer, -1);
@@ -217,7 +243,7 @@ static moor_status remove_foreign(mr_tracker *tracker, uintptr_t address, bool o
                        info.base);
     if (foreign->region.children != 0)
         return mr_fail(MOOR_ERR_BUSY, "a pool lies inside the range at %p", info.base);
-    mr_range_map_remove(&tracker->levels[0], foreign->region.base);
+    take_out(tracker, &foreign->region);
     MR_STORE(foreign->region.sequence, 0);
     tracker->foreign_bytes[foreign->region.device + 1] -= foreign->region.size;
     foreign->next_spare = tracker->spare_foreign;

@@ -39,7 +39,8 @@ typedef struct mr_region {
             uint64_t sequence; /* 0 while it is spare */
             moor_kind kind;
             int device;
-            size_t children;
+            struct mr_region *above; /* see guesses.h */
+            uint32_t children;
             bool labelled;
         };
     };
@@ -61,7 +62,8 @@ typedef struct mr_foreign {
 
 typedef struct mr_tracker {
     mr_region **direct; /* depth 0 only */
-    unsigned depths;    /* how many levels have ever been used */
+    struct mr_guesses *guesses;
+    unsigned depths; /* how many levels have ever been used */
     mr_range_map levels[MR_MAX_DEPTH];
 
     /* Guards writing to the above and to foreign ranges. Taken before a block table's lock. */

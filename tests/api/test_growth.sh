@@ -57,8 +57,8 @@ flat private_stats
 flat nic_stats
 flat device_usage
 flat destroy_pool
-# These descend a tree, which is one level deeper.
-within 125 lookup 100 lookup 1000
-within 125 detach 100 detach 1000
-within 150 raw_pair 100 raw_pair 1000
+flat lookup
+flat detach
+# Among so many, the stream is found in a tree.
+within 125 raw_pair 100 raw_pair 1000
 exit $status
