@@ -112,8 +112,8 @@ static void *serve(void *argument)
 {
     mr_broker *broker = argument;
     for (;;) {
-        int ready = poll(broker->watched, broker->count,
-                         broker->count > FIRST_CLIENT ? TIMEOUT_MS / 4 : -1);
+        int ready = mr_wire_poll(broker->watched, broker->count,
+                                 broker->count > FIRST_CLIENT ? TIMEOUT_MS / 4 : -1);
         if (ready > 0 && broker->watched[BELL].revents != 0)
             return NULL;
         if (ready >= 0)

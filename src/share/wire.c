@@ -6,7 +6,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <poll.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
@@ -18,6 +18,9 @@
 
 /* A caller's socket may be set to add credentials, a security label and a process's descriptor. */
 #define ROOM_FOR_OPTIONS 1024
+
+/* These last about as long as the driver takes over a page, on either side. */
+#define SPINS 300
 
 typedef struct {
     _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(MR_WIRE_FILES * sizeof(int)) + ROOM_FOR_OPTIONS];
@@ -100,11 +103,21 @@ ssize_t mr_wire_read(int socket, void *bytes, size_t size, mr_parcel *parcel, in
     return length;
 }
 
+int mr_wire_poll(struct pollfd *watched, size_t count, int timeout_ms)
+{
+    for (int tries = 0; tries < SPINS; tries++, (void)sched_yield()) {
+        int ready = poll(watched, count, 0);
+        if (ready != 0)
+            return ready;
+    }
+    return poll(watched, count, timeout_ms);
+}
+
 bool mr_wire_await(int socket, short events, uint64_t deadline)
 {
     struct pollfd watched = {.fd = socket, .events = events};
     for (uint64_t now; (now = mr_clock_ms()) < deadline;) {
-        if (poll(&watched, 1, (int)(deadline - now)) > 0)
+        if (mr_wire_poll(&watched, 1, (int)(deadline - now)) > 0)
             return true;
     }
     return false;
