@@ -139,10 +139,7 @@ class Context(Resource):
 
     def lookup(self, address: int, length: int = 0) -> Info:
         """The block or range around `address`, which must hold `length` bytes from there."""
-        base, size, offset, kind, device = _native.lookup(self._handle, address, length)
-        return Info(
-            address=base, size=size, offset=offset, kind=KINDS[kind], device=device_of(device)
-        )
+        return _native.lookup(self._handle, address, length, KINDS, Info)
 
     def clients(self) -> list[ClientUse]:
         """Who holds how much. Buffers made with Pool.alloc count as "python"."""

@@ -15,13 +15,12 @@
 
 #include "backend/block_launch.h"
 #include "base/kind.h"
+#include "base/util.h"
 
 #include <moorage/copy.h>
 #include <moorage/pool.h>
 
 #include <stdbool.h>
-
-#define MR_MAX_DEVICES 64
 
 /* Native handles of the two default streams. A backend translates them if its vendor differs. */
 #define MR_NATIVE_LEGACY ((void *)1)
@@ -232,7 +231,8 @@ typedef struct mr_backend_ops {
     moor_status (*stream_destroy)(mr_backend *backend, int device, void *stream);
     /* Sets `capture` to the id of the capture that the stream is part of, unique in the process,
      * or to 0. Only when that is 0, sets `id`: unique on the device, and not reused before the
-     * stream is destroyed and its work has finished. */
+     * stream is destroyed and its work has finished. If ids are ever reused, then a handle that
+     * is no default one always has the same. */
     moor_status (*stream_identify)(mr_backend *backend, int device, void *stream, uint64_t *id,
                                    uint64_t *capture);
     /* The first of those answers alone, for the allocation's fast path; in doubt, true. The stream
@@ -284,6 +284,9 @@ struct mr_backend {
     bool scarce_events;  /* they run out in ordinary use, so the host must wait in their place */
     bool frees_at_once;  /* `free` never waits for the device */
     bool pins_lazily;    /* registered memory and pages in RAM take RAM only where written */
+    /* `page_export` takes a millisecond while no process has such a descriptor open, since the
+     * driver then sets up its state for exports anew. */
+    bool first_export_is_slow;
     /* MR_SHARES_* of each device, open or not. The first page_create may clear a bit, so this uses
      * MR_LOAD and MR_STORE. */
     uint8_t shares[MR_MAX_DEVICES];

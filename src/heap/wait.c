@@ -1,11 +1,8 @@
 #include "heap/wait.h"
 
+#include "base/rover.h"
 #include "base/status.h"
 #include "heap/pending.h"
-
-/* The default slack: this much, or this share of the heap if that is more. */
-#define LEAST_SLACK (128 * MR_MIB)
-#define SLACK_SHARE 32
 
 /* How long the host waits for a stream to finish any fence, before the heap grows instead. A stream
  * that is merely busy must not pass for stuck, or each stream would get a working set of its own.
@@ -15,15 +12,10 @@
 /* And for the known streams, before a free waits for the whole device. */
 #define SYNC_TIMEOUT_MS 1000
 
-static size_t default_slack(const mr_heap *heap)
-{
-    return mr_max(LEAST_SLACK, MR_LOAD(heap->pool.reserved) / SLACK_SHARE);
-}
-
 size_t mr_heap_slack(const mr_heap *heap)
 {
     size_t slack = MR_LOAD(heap->allocator->settings.slack);
-    return slack != 0 ? slack : default_slack(heap);
+    return slack != 0 ? slack : mr_heap_default_slack(heap);
 }
 
 mr_wait_mode mr_wait_mode_of(const mr_heap *heap)
@@ -179,14 +171,14 @@ moor_status mr_heap_await_mapping(mr_heap *heap)
 
 static size_t allowed_unfenced(const mr_heap *heap)
 {
-    return mr_max(default_slack(heap), MR_LOAD(heap->unfenced.allowed));
+    return mr_max(mr_heap_default_slack(heap), MR_LOAD(heap->unfenced.allowed));
 }
 
 static size_t unfenced_in(mr_arena *arena)
 {
     const moor_pool *pool = arena->table.pool;
     mr_arena_lock(arena);
-    mr_sync_point last = {arena->stream, arena->last_tick};
+    mr_sync_point last = {arena->stream, arena->stranded_tick};
     size_t cached = mr_arena_held(arena) - arena->rounded;
     mr_arena_unlock(arena);
     bool unfenced = (mr_pool_is_private(pool) && mr_stream_needs_sync(pool->graphs, pool->seal)) ||
@@ -211,7 +203,9 @@ static uint64_t count_unfenced(mr_heap *heap)
 
 void mr_heap_note_unfenced(mr_heap *heap)
 {
-    if (!heap->unfenced.missed && MR_LOAD(heap->unfenced.bytes) != 0)
+    /* The count visits every arena. */
+    size_t harmless = heap->arena_count > MR_FEW ? allowed_unfenced(heap) : 0;
+    if (!heap->unfenced.missed && MR_LOAD(heap->unfenced.bytes) > harmless)
         MR_STORE(heap->unfenced.missed, count_unfenced(heap) != 0);
 }
 

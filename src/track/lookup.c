@@ -2,6 +2,7 @@
 #include "track/tracker.h"
 
 #include "base/args.h"
+#include "track/guesses.h"
 
 #include <string.h>
 
@@ -81,15 +82,14 @@ MR_INLINE outcome read_view(const mr_region *view, uintptr_t address, record *fo
 
 MR_INLINE outcome read_foreign(const mr_region *region, uintptr_t address, record *found)
 {
-    const mr_foreign *foreign = (const mr_foreign *)region;
-    found->live_sequence = &foreign->sequence;
-    found->sequence = MR_LOAD(foreign->sequence);
+    found->live_sequence = &region->sequence;
+    found->sequence = MR_LOAD(region->sequence);
     found->base = MR_LOAD(region->base);
     found->rounded = found->asked = MR_LOAD(region->size);
-    found->label = &foreign->label;
+    found->label = MR_LOAD(region->labelled) ? &((const mr_foreign *)region)->label : NULL;
     found->pool = NULL;
-    found->kind = MR_LOAD(foreign->kind);
-    found->device = MR_LOAD(foreign->device);
+    found->kind = MR_LOAD(region->kind);
+    found->device = MR_LOAD(region->device);
     found->traits = MR_LOAD(region->traits);
     bool contains = found->sequence != 0 && address - found->base < found->rounded;
     return contains && unchanged(found) ? FOUND : CHANGED;
@@ -206,21 +206,59 @@ static MR_NOINLINE moor_status lookup_any(const mr_tracker *tracker, uintptr_t a
     return MOOR_OK;
 }
 
+/* Gives a record that has no label and nothing inside, and so is the whole answer. */
+MR_INLINE bool answer(const record *found, uintptr_t address, size_t length, moor_info *info)
+{
+    if (MR_UNLIKELY(found->label != NULL || !within(address - found->base, length, found->asked)))
+        return false;
+    /* Programs from before there were traits keep the short path too. */
+    if (MR_LIKELY(info->struct_size == sizeof *info))
+        info->traits = found->traits;
+    else if (info->struct_size != offsetof(moor_info, traits))
+        return false;
+    copy_out(found, address, 0, info);
+    return true;
+}
+
+MR_INLINE bool answer_foreign(const mr_region *region, uintptr_t address, size_t length,
+                              moor_info *info)
+{
+    record found;
+    return read_foreign(region, address, &found) == FOUND && MR_LOAD(region->children) == 0 &&
+           unchanged(&found) && answer(&found, address, length, info);
+}
+
+/* A block with no extra record has nothing inside. */
+MR_INLINE bool answer_block(const mr_region *region, uintptr_t address, size_t length,
+                            moor_info *info)
+{
+    record found;
+    return read_view(region, address, &found) == FOUND && answer(&found, address, length, info);
+}
+
+static MR_NOINLINE moor_status lookup_block(const mr_tracker *tracker, uintptr_t address,
+                                            size_t length, moor_info *info, const mr_region *region)
+{
+    return MR_LIKELY(answer_block(region, address, length, info))
+               ? MOOR_OK
+               : lookup_any(tracker, address, length, info);
+}
+
+static MR_NOINLINE moor_status lookup_guessed(const mr_tracker *tracker, uintptr_t address,
+                                              size_t length, moor_info *info)
+{
+    const mr_region *region = mr_guess(tracker->guesses, address);
+    if (region != NULL && MR_LOAD(region->table) != NULL)
+        return lookup_block(tracker, address, length, info, region);
+    return MR_LIKELY(region != NULL && answer_foreign(region, address, length, info))
+               ? MOOR_OK
+               : lookup_any(tracker, address, length, info);
+}
+
 moor_status mr_tracker_lookup(const mr_tracker *tracker, uintptr_t address, size_t length,
                               moor_info *info)
 {
-    /* A block with no extra record has no label and nothing inside, so it is the whole answer. */
-    record found;
     const mr_region *region = mr_tracker_direct(tracker, address);
-    if (MR_LIKELY(region != NULL && read_view(region, address, &found) == FOUND &&
-                  found.label == NULL && within(address - found.base, length, found.asked))) {
-        /* Programs from before there were traits keep the short path too. */
-        if (MR_LIKELY(info->struct_size == sizeof *info))
-            info->traits = found.traits;
-        else if (info->struct_size != offsetof(moor_info, traits))
-            return lookup_any(tracker, address, length, info);
-        copy_out(&found, address, 0, info);
-        return MOOR_OK;
-    }
-    return lookup_any(tracker, address, length, info);
+    return MR_LIKELY(region != NULL) ? lookup_block(tracker, address, length, info, region)
+                                     : lookup_guessed(tracker, address, length, info);
 }

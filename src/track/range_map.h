@@ -13,6 +13,7 @@ typedef struct mr_range_map {
     uint64_t version; /* odd while a writer is at work */
     struct mr_map_node *root;
     struct mr_map_node *spare;
+    struct mr_slab *slabs;
 } mr_range_map;
 
 void mr_range_map_destroy(mr_range_map *map);
@@ -28,5 +29,8 @@ void *mr_range_map_floor(const mr_range_map *map, uintptr_t key);
 
 /* The value of the least key that is at least `key`, or NULL. */
 void *mr_range_map_ceiling(const mr_range_map *map, uintptr_t key);
+
+/* The same, and raises `key` to that key. */
+void *mr_range_map_next(const mr_range_map *map, uintptr_t *key);
 
 #endif

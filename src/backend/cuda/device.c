@@ -154,7 +154,8 @@ static moor_status start(mr_cuda *cuda)
                                  .legacy = MR_LEGACY_QUERIED,
                                  .maps_ram = true,
                                  .quick_lists = cuda->api.cuMemcpyBatchAsync_v2 != NULL ||
-                                                cuda->api.cuMemcpyBatchAsync != NULL};
+                                                cuda->api.cuMemcpyBatchAsync != NULL,
+                                 .first_export_is_slow = true};
     for (int device = 0; device < count; device++)
         cuda->backend.shares[device] = mr_cuda_probe_shares(&scope, cuda->handles[device]);
     return mr_cuda_leave(&scope);
