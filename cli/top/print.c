@@ -10,7 +10,8 @@
 
 enum {
     LABEL_WIDTH = 25,
-    FIGURE_WIDTH = 11
+    FIGURE_WIDTH = 11,
+    COLUMNS = MR_TOP_SPILL_CACHE /* which gets a line, so that the table fits 80 characters */
 };
 
 /* Scripts rely on the keys. */
@@ -24,6 +25,8 @@ static const struct {
     [MR_TOP_PINNED] = {"PINNED", "pinned_bytes", "RAM that pools have pinned."},
     [MR_TOP_ASLEEP] = {"ASLEEP", "asleep_bytes", "Memory given back until the next wake."},
     [MR_TOP_SPILLED] = {"SPILLED", "spilled_bytes", "Live device memory that lies in RAM."},
+    [MR_TOP_SPILL_CACHE] = {NULL, "spill_cache_bytes",
+                            "RAM held for spilling but in no live block."},
 };
 
 static const struct {
@@ -33,7 +36,7 @@ static const struct {
 } groups[MR_TOP_GROUPS] = {
     [MR_TOP_TOTAL] = {"process", "memory", MR_TOP_FIGURES},
     [MR_TOP_CLIENT] = {"client", "clients", 1},
-    [MR_TOP_TAG] = {"tag", "tags", MR_TOP_FIGURES},
+    [MR_TOP_TAG] = {"tag", "tags", COLUMNS},
 };
 
 static const mr_top_row *end_of_rows(const top_process *process)
@@ -70,10 +73,14 @@ static void print_rows(FILE *out, const top_process *process)
                 (void)snprintf(device, sizeof device, ":%" PRId32, row->device);
             (void)snprintf(label, sizeof label, "  %.12s%s %s", row->backend, device,
                            mr_kind_name(row->kind));
-            print_line(out, label, row, row->group == MR_TOP_TOTAL ? MR_TOP_FIGURES : 0);
+            print_line(out, label, row, row->group == MR_TOP_TOTAL ? COLUMNS : 0);
         }
-        if (row->group == MR_TOP_TOTAL)
+        if (row->group == MR_TOP_TOTAL) {
+            mr_top_row cache = {.bytes[MR_TOP_CACHED] = row->bytes[MR_TOP_SPILL_CACHE]};
+            if (cache.bytes[MR_TOP_CACHED] != 0)
+                print_line(out, "    spill pages in RAM", &cache, MR_TOP_CACHED + 1);
             continue;
+        }
         /* Shorter, since the column is narrow. */
         bool library =
             row->group == MR_TOP_CLIENT && strncmp(row->name, PRELOAD, strlen(PRELOAD)) == 0;
@@ -91,7 +98,7 @@ void top_print_table(FILE *out, const mr_vector *processes)
         return;
     }
     (void)fprintf(out, "%-*s", LABEL_WIDTH, "PROCESS");
-    for (size_t i = 0; i < MR_TOP_FIGURES; i++)
+    for (size_t i = 0; i < COLUMNS; i++)
         (void)fprintf(out, "%*s", FIGURE_WIDTH, figures[i].heading);
     (void)fputc('\n', out);
     for (size_t i = 0; i < processes->count; i++) {

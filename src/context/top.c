@@ -31,7 +31,8 @@ static void add_holding(void *user, const mr_heap *heap, const char *tag, const 
                                    [MR_TOP_CACHED] = held->cached,
                                    [MR_TOP_PINNED] = held->pinned,
                                    [MR_TOP_ASLEEP] = held->asleep,
-                                   [MR_TOP_SPILLED] = held->spilled}});
+                                   [MR_TOP_SPILLED] = held->spilled,
+                                   [MR_TOP_SPILL_CACHE] = held->spill_cache}});
 }
 
 static moor_status add_total(void *user, moor_pool *pool)

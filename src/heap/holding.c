@@ -22,7 +22,8 @@ mr_holding mr_heap_holding(mr_heap *heap)
                         .cached = stats.cached,
                         .pinned = by_driver ? stats.reserved : stats.locked,
                         .asleep = stats.asleep,
-                        .spilled = stats.spilled_live};
+                        .spilled = stats.spilled_live,
+                        .spill_cache = stats.spilled - mr_min(stats.spilled, stats.spilled_live)};
 }
 
 /* For all private pools in one pass, since the statistics of each would visit every arena. */

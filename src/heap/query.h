@@ -66,7 +66,8 @@ typedef struct mr_holding {
     size_t cached;
     size_t pinned;
     size_t asleep;
-    size_t spilled; /* the part of `live` that lies in RAM */
+    size_t spilled;     /* the part of `live` that lies in RAM */
+    size_t spill_cache; /* RAM that is held for spilling, and in no live block */
 } mr_holding;
 
 /* With its private pools. */

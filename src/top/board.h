@@ -13,7 +13,7 @@
 #define MR_BOARD_THREAD "moor-top:"
 
 /* Changes with the layout or its meaning. */
-#define MR_BOARD_MAGIC 0x31706f74726f6f6dU
+#define MR_BOARD_MAGIC 0x32706f74726f6f6dU
 
 enum {
     MR_TOP_ROWS = 1024
@@ -32,6 +32,7 @@ enum {
     MR_TOP_PINNED,
     MR_TOP_ASLEEP,
     MR_TOP_SPILLED,
+    MR_TOP_SPILL_CACHE, /* only in MR_TOP_TOTAL */
     MR_TOP_FIGURES
 };
 

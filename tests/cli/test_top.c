@@ -177,6 +177,7 @@ static void hold_some_of_everything(void)
     must(freopen("/dev/null", "w", stderr) != NULL); /* the notice of the first spill */
     take(other, 8 * MR_MIB);
     take(tagged(other, "late"), 32 * MR_MIB);
+    must_do(moor_free(context, take(other, 64 * MR_MIB), NULL));
 
     moor_pool_options pinned = {sizeof pinned, MOOR_PINNED, .size = 4 * MR_MIB};
     must_do(moor_pool_create(context, &pinned, &other));
@@ -198,7 +199,10 @@ static void the_table_has_each_device_client_and_tag(void **state)
         "    tag weights            32.00 MiB          -          -  32.00 MiB          -\n"
         "  sim:0 pinned              1.00 MiB   3.00 MiB   4.00 MiB          -          -\n"
         "  sim:1 device             40.00 MiB          -          -          -  32.00 MiB\n"
+        "    spill pages in RAM             -  64.00 MiB\n"
         "    tag late               32.00 MiB          -          -          -  32.00 MiB\n");
+    assert_int_equal(top("--json", child), 0);
+    assert_contains(out, "\"spilled_bytes\": 33554432, \"spill_cache_bytes\": 67108864}");
     finish(child);
     expect_unseen(child);
 }
