@@ -7,6 +7,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 /* In base64 and with the page's own text, this stays under 10,000,000 bytes. */
 #define MOST_PACKED 7400000
@@ -166,4 +167,18 @@ void page_write(const pack *data, FILE *file)
     (void)fputs((const char *)page_before_data, file);
     pack_write_base64(data, file);
     (void)fputs((const char *)page_after_data, file);
+}
+
+bool page_is_other_file(const char *path)
+{
+    char head[512] = "";
+    struct stat info;
+    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode) || info.st_size == 0)
+        return false;
+    FILE *file = fopen(path, "rbe");
+    if (file != NULL) {
+        (void)!fread(head, 1, sizeof head - 1, file);
+        (void)fclose(file);
+    }
+    return strstr(head, "<title>Moorage report</title>") == NULL;
 }

@@ -28,4 +28,7 @@ void page_write(const pack *data, FILE *file);
 extern const unsigned char page_before_data[];
 extern const unsigned char page_after_data[];
 
+/* Whether there is a regular file at `path` that is neither empty nor such a page. */
+bool page_is_other_file(const char *path);
+
 #endif

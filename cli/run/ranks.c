@@ -4,6 +4,7 @@
 #include "base/memfd.h"
 #include "base/util.h"
 #include "progress.h"
+#include "report/page.h"
 #include "report/report.h"
 #include "trace/flight.h"
 
@@ -65,8 +66,12 @@ static void write_page(const rank *one, bool ended)
         return;
     (void)fprintf(text, "moorage: %s%s:\n", name,
                   mr_memfd_locked(one->recording, 0, 1) ? ", which still runs" : "");
-    if (loaded && report_loaded(&source, name, one->page, text) == CLI_OK)
-        (void)fprintf(text, "The whole report is in %s.\n", one->page);
+    const char *page = page_is_other_file(one->page) ? NULL : one->page;
+    if (loaded && report_loaded(&source, name, page, text) == CLI_OK)
+        (void)fprintf(text,
+                      page != NULL ? "The whole report is in %s.\n"
+                                   : "There is no page, since %s exists and is not a report.\n",
+                      one->page);
     else if (!loaded && one->shows_failure)
         (void)fprintf(text, "The report of its last failed allocation is in %s.\n", one->page);
     bool wanted = loaded ? ended || !one->shows_failure : one->shows_failure;

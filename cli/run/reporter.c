@@ -2,6 +2,7 @@
 
 #include "base/lock.h"
 #include "command.h"
+#include "report/page.h"
 #include "run/ranks.h"
 #include "run/signals.h"
 #include "share/wire.h"
@@ -41,9 +42,15 @@ static bool may_write(const char *page)
 {
     char copy[PATH_MAX];
     struct stat info;
-    if (*page == '\0' || strcmp(page, "-") == 0 || strlen(page) >= sizeof copy ||
-        (stat(page, &info) == 0 && !S_ISREG(info.st_mode))) {
+    if (*page == '\0' || strcmp(page, "-") == 0 || strcmp(page, "--") == 0 ||
+        strlen(page) >= sizeof copy || (stat(page, &info) == 0 && !S_ISREG(info.st_mode))) {
         cli_complain("--report takes the name of a file");
+        return false;
+    }
+    if (page_is_other_file(page)) {
+        cli_complain("--report would replace %s, which is not a report; choose another name, or "
+                     "remove that file",
+                     page);
         return false;
     }
     if (access(dirname(memcpy(copy, page, strlen(page) + 1)), W_OK) == 0 &&

@@ -59,6 +59,10 @@ static bool may_write(const char *file)
     const char *needed = exists ? file : dirname(copy);
     if (exists && !S_ISREG(info.st_mode))
         cli_complain("cannot record to %s: it is not a regular file", file);
+    else if (mr_record_is_other_file(file))
+        cli_complain("--trace would replace %s, which is not a recording; choose another name, or "
+                     "remove that file",
+                     file);
     else if (strchr(needed, '%') == NULL && access(needed, W_OK) != 0)
         cli_complain("cannot record to %s: %s", file, strerror(errno));
     else

@@ -80,11 +80,24 @@ int mr_record_file_create(mr_record_file *file, mode_t mode)
     return open_regular(file, O_EXCL, mode);
 }
 
+bool mr_record_is_other_file(const char *path)
+{
+    char head[sizeof MR_RECORD_MAGIC - 1];
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    if (descriptor < 0)
+        return false;
+    ssize_t got = pread(descriptor, head, sizeof head, 0);
+    (void)close(descriptor);
+    return got > 0 && memcmp(head, MR_RECORD_MAGIC, (size_t)got) != 0;
+}
+
 /* EEXIST if the file is to be kept. A recording's journal goes with it. */
 static int replace(const mr_record_file *file, uint64_t keep_since)
 {
     mr_record_header old;
     char journal[PATH_MAX];
+    if (mr_record_is_other_file(file->path))
+        return EEXIST;
     if (pread(file->descriptor, &old, sizeof old, 0) == sizeof old &&
         memcmp(old.magic, MR_RECORD_MAGIC, sizeof old.magic) == 0) {
         if (old.began >= keep_since)

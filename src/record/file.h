@@ -28,10 +28,13 @@ typedef struct mr_record_file {
 void mr_record_make_absolute(const char *pattern, char absolute[MR_RECORD_PATTERN_SIZE]);
 
 /* `pattern` may hold %p and %%. With `forked`, the name without a process number is the parent's.
- * A recording that began at `keep_since` or later is not replaced. A name that is no regular file
- * gives ESPIPE. */
+ * A recording that began at `keep_since` or later is not replaced, nor is any other kind of file.
+ * A name that is no regular file gives ESPIPE. */
 int mr_record_file_open(mr_record_file *file, const char *pattern, bool forked,
                         uint64_t keep_since);
+
+/* Whether there is a file at `path` that is neither empty nor a recording. */
+bool mr_record_is_other_file(const char *path);
 
 /* Makes a new file at file->path. */
 int mr_record_file_create(mr_record_file *file, mode_t mode);

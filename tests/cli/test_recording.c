@@ -580,6 +580,8 @@ static void shortening_the_file_stops_the_recording_and_not_the_program(void **s
     load_path(FILE_NAME);
     expect_warning("cut short");
     for (pairs_after = 0; pairs_after < 10000; pairs_after += 500) {
+        /* The last write may have landed in the emptied file, which is then no recording. */
+        assert_int_equal(unlink(FILE_NAME), 0);
         record(FILE_NAME, emptied_by_another_thread, 0);
         expect_one_warning("something else has changed its length");
     }
@@ -647,7 +649,22 @@ static void a_child_that_allocates_gets_its_own_file(void **state)
     assert_int_equal(load_matching("[1-9]*-100%"), 2);
 }
 
-static void a_file_in_use_is_left_alone_and_any_other_replaced(void **state)
+static void a_file_that_is_no_recording_is_left_alone(void **state)
+{
+    (void)state;
+    char text[64];
+    FILE *file = fopen(FILE_NAME, "w+e");
+    assert_true(file != NULL && fputs("x = 1\n", file) >= 0 && fflush(file) == 0);
+    record(FILE_NAME, one_block, 0);
+    assert_int_equal(pread(fileno(file), text, sizeof text, 0), 6);
+    assert_memory_equal(text, "x = 1\n", 6);
+    assert_int_equal(fclose(file), 0);
+    (void)snprintf(text, sizeof text, FILE_NAME ".%d", last_child);
+    load_path(text);
+    expect("+1/0@0", NULL);
+}
+
+static void a_recording_in_use_is_left_alone_and_any_other_replaced(void **state)
 {
     (void)state;
     char name[64];
@@ -707,7 +724,8 @@ int main(void)
         CASE(a_name_that_cannot_be_written_earns_one_warning),
         CASE(a_file_that_takes_the_descriptor_is_left_alone),
         CASE(a_child_that_allocates_gets_its_own_file),
-        CASE(a_file_in_use_is_left_alone_and_any_other_replaced),
+        CASE(a_file_that_is_no_recording_is_left_alone),
+        CASE(a_recording_in_use_is_left_alone_and_any_other_replaced),
     };
     if (mkdtemp(folder) == NULL || chdir(folder) != 0)
         return 1;
