@@ -1,6 +1,7 @@
 #include "record/python.h"
 
-#include <dlfcn.h>
+#include "record/python_state.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -39,8 +40,6 @@ enum {
 
 static struct {
     layout at;
-    int (*is_initialized)(void);
-    const char *(*this_thread)(void);
     int (*line_at)(const char *code, int offset);
     const char *code_type;
     const char *string_type;
@@ -65,24 +64,15 @@ static int int_at(const char *object, int offset)
     return number;
 }
 
-static bool find_symbol(const char *name, void *pointer)
-{
-    void *found = dlsym(RTLD_DEFAULT, name);
-    memcpy(pointer, (void *)&found, sizeof found);
-    return found != NULL;
-}
-
 bool mr_python_find(void)
 {
     const char *(*version)(void);
     void *usual; /* a build that traces references has larger objects, and renames this */
-    if (sizeof(void *) != 8 || !find_symbol("Py_GetVersion", (void *)&version) ||
-        !find_symbol("PyModule_Create2", (void *)&usual) ||
-        !find_symbol("Py_IsInitialized", (void *)&python.is_initialized) ||
-        !find_symbol("PyGILState_GetThisThreadState", (void *)&python.this_thread) ||
-        !find_symbol("PyCode_Addr2Line", (void *)&python.line_at) ||
-        !find_symbol("PyCode_Type", (void *)&python.code_type) ||
-        !find_symbol("PyUnicode_Type", (void *)&python.string_type))
+    if (sizeof(void *) != 8 || !mr_python_symbol("Py_GetVersion", (void *)&version) ||
+        !mr_python_symbol("PyModule_Create2", (void *)&usual) || !mr_python_state_find() ||
+        !mr_python_symbol("PyCode_Addr2Line", (void *)&python.line_at) ||
+        !mr_python_symbol("PyCode_Type", (void *)&python.code_type) ||
+        !mr_python_symbol("PyUnicode_Type", (void *)&python.string_type))
         return false;
     const char *text = version();
     for (size_t i = 0; i < MR_COUNT(layouts) && strstr(text, "free-threading") == NULL; i++) {
@@ -124,22 +114,24 @@ static uint64_t key_of(const char *code, int offset)
     return key;
 }
 
-/* An interpreter that ends first says so, and then frees the state of its other threads, though not
- * their frames. That may happen at any moment, so a pointer in the state is good only if the
- * interpreter still runs after it was read. */
-static const char *follow(const char *state, int offset)
+/* An interpreter that exits frees its threads' states, though not their frames. */
+static const char *innermost_frame(void)
 {
-    const char *found = state != NULL ? MR_LOAD(*(const char *const *)(state + offset)) : NULL;
-    return python.is_initialized() ? found : NULL;
+    const char *state = mr_python_state_acquire();
+    if (state == NULL)
+        return NULL;
+    const char *frame = pointer_at(state, python.at.frame);
+    if (frame != NULL && python.at.indirect != NONE)
+        frame = pointer_at(frame, python.at.indirect);
+    mr_python_state_release();
+    return frame;
 }
 
 size_t mr_python_frames(mr_python_frame *frames, size_t room)
 {
     const layout *at = &python.at;
-    const char *frame = follow(python.is_initialized() ? python.this_thread() : NULL, at->frame);
+    const char *frame = innermost_frame();
     size_t count = 0;
-    if (at->indirect != NONE)
-        frame = follow(frame, at->indirect);
     for (; frame != NULL && count < room; frame = pointer_at(frame, at->previous)) {
         if (at->owner != NONE && frame[at->owner] > 2)
             continue;

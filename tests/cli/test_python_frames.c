@@ -1,30 +1,41 @@
-/* The reading of frames, against an imitation of CPython 3.11 that ends at a chosen moment. Real
- * interpreters are in tests/python/test_run_report.py. */
+/* The reading of frames, against an imitation of CPython 3.11 that frees a thread's state as it
+ * exits. Real interpreters are in tests/python/test_run_report.py. */
 #include "support/test.h"
 
 #include "record/python.h"
 
-#include <string.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define FOR_DLSYM(declaration)                                                                     \
     MOOR_API declaration;                                                                          \
     declaration
 
-MOOR_API char PyCode_Type, PyUnicode_Type, PyModule_Create2, PyCode_Addr2Line;
+MOOR_API char PyCode_Type, PyUnicode_Type, PyModule_Create2, PyCode_Addr2Line, PyErr_Clear;
 
 static const void *file[16];
 static const void *code[32] = {[1] = &PyCode_Type, [14] = file};
 static const void *frame[8] = {[4] = code, [7] = code + 23};
-/* A thread with no loop of the interpreter under way has the second structure inside the first. */
-static const void *thread[16];
+static const void *loop[2] = {[1] = frame};
+static const void *main_state[16] = {[7] = loop};
+static const void **daemon_state;
+static _Thread_local const void **own_state;
 
-/* That it may still make, or -1 once it has ended. */
-static int calls_left;
+static int (*pending)(void *);
+static void *(*at_exit)(void *, void *);
+static bool exit_during_next_read;
+static pthread_t exiting;
 
-static void count_call(void)
+/* It never clears the flag of Py_IsInitialized, since a reader may have seen that just before. */
+static void *exit_interpreter(void *unused)
 {
-    if (calls_left >= 0 && calls_left-- == 0)
-        memset((void *)thread, 0xdd, sizeof thread);
+    own_state = main_state;
+    (void)pending(unused);
+    (void)at_exit(NULL, NULL);
+    (void)munmap((void *)daemon_state, sizeof main_state);
+    return (void *)mr_python_frames(&(mr_python_frame){0}, 1);
 }
 
 FOR_DLSYM(const char *Py_GetVersion(void))
@@ -34,40 +45,80 @@ FOR_DLSYM(const char *Py_GetVersion(void))
 
 FOR_DLSYM(int Py_IsInitialized(void))
 {
-    bool running = calls_left >= 0;
-    count_call();
-    return running;
+    return 1;
 }
 
 FOR_DLSYM(const void *PyGILState_GetThisThreadState(void))
 {
-    count_call();
-    return (const void *)thread;
+    if (own_state == daemon_state && exit_during_next_read) {
+        exit_during_next_read = false;
+        assert_int_equal(pthread_create(&exiting, NULL, exit_interpreter, NULL), 0);
+        (void)usleep(50000);
+    }
+    return (const void *)own_state;
 }
 
-static size_t frames_if_it_ends_after(int calls)
+FOR_DLSYM(int Py_AddPendingCall(int (*function)(void *), void *argument))
 {
-    mr_python_frame frames[4];
-    thread[7] = (const void *)&thread[10];
-    thread[11] = (const void *)frame;
-    calls_left = calls;
-    return mr_python_frames(frames, MR_COUNT(frames));
+    (void)argument;
+    pending = function;
+    return 0;
 }
 
-/* As for a daemon thread that allocates while the main thread exits. */
-static void a_state_that_the_interpreter_has_freed_is_not_followed(void **state)
+FOR_DLSYM(const void *PyImport_ImportModule(const char *name))
+{
+    return name;
+}
+
+FOR_DLSYM(void *PyCFunction_NewEx(void *definition, void *self, void *module))
+{
+    return self == module ? definition : NULL;
+}
+
+FOR_DLSYM(const void *PyObject_CallMethod(const char *module, const char *name, const char *format,
+                                          ...))
+{
+    va_list arguments;
+    va_start(arguments, format);
+    *(void **)&at_exit = va_arg(arguments, void **)[1];
+    va_end(arguments);
+    assert_string_equal(module, "atexit");
+    assert_string_equal(name, "register");
+    return name;
+}
+
+FOR_DLSYM(void *PyBool_FromLong(long value))
+{
+    return (void *)value;
+}
+
+FOR_DLSYM(void Py_DecRef(void *object))
+{
+    (void)object;
+}
+
+/* The state is unmapped, so one read of it would end the test. */
+static void a_state_is_neither_freed_during_a_read_nor_read_afterwards(void **state)
 {
     (void)state;
+    mr_python_frame frames[4];
+    void *frames_of_exiting;
+    own_state = daemon_state = (const void **)mmap(NULL, sizeof main_state, PROT_READ | PROT_WRITE,
+                                                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    daemon_state[7] = (const void *)loop;
     assert_true(mr_python_find());
-    assert_int_equal(frames_if_it_ends_after(100), 1);
-    for (int calls = -1; calls < 3; calls++)
-        assert_int_equal(frames_if_it_ends_after(calls), 0);
+    assert_int_equal(mr_python_frames(frames, MR_COUNT(frames)), 1);
+    exit_during_next_read = true;
+    assert_int_equal(mr_python_frames(frames, MR_COUNT(frames)), 1);
+    assert_int_equal(pthread_join(exiting, &frames_of_exiting), 0);
+    assert_int_equal((size_t)frames_of_exiting, 1);
+    assert_int_equal(mr_python_frames(frames, MR_COUNT(frames)), 0);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_state_that_the_interpreter_has_freed_is_not_followed),
+        cmocka_unit_test(a_state_is_neither_freed_during_a_read_nor_read_afterwards),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
