@@ -237,7 +237,8 @@ void trace_builder_rename(trace_builder *builder, const trace_record *record)
     if (live == NULL || builder->lean)
         return;
     slot *held = slot_at(builder, *live);
-    uint32_t name = record->name;
+    trace_block *block = TRACE_AT(&builder->blocks, trace_block, held->block);
+    uint32_t name = record->spilled && !held->spilled ? block->name : record->name;
     held->spilled |= record->spilled;
     if (held->spilled) {
         char text[LONGEST_NAME] = "in RAM";
@@ -246,7 +247,7 @@ void trace_builder_rename(trace_builder *builder, const trace_record *record)
                            *TRACE_AT(&builder->strings.texts, char *, name));
         name = trace_builder_name(builder, text, strlen(text));
     }
-    TRACE_AT(&builder->blocks, trace_block, held->block)->name = name;
+    block->name = name;
 }
 
 bool trace_builder_segment(trace_builder *builder, const trace_record *record)

@@ -1,52 +1,30 @@
 #include "trace/flight.h"
 
 #include "base/util.h"
+#include "trace/flight_stacks.h"
 #include "trace/recording.h"
 
 #include <inttypes.h>
-
-#define LONGEST_FRAME 600
 
 typedef struct reader {
     const mr_flight *flight;
     mr_flight_head head;
     trace_builder *builder;
-    trace_index stacks; /* from an index in the words to a number among the builder's strings */
+    trace_flight_stacks stacks;
     uint32_t next_earlier;
     uint64_t next;
     mr_flight_event event;
 } reader;
 
-/* Returns its length, which is 0 for a bad index. */
-static size_t text_at(const reader *r, uint32_t index, const char **text)
+static void read_stacks(reader *r)
 {
-    bool known = index != 0 && index < r->head.word_count;
-    size_t room = known ? (r->head.word_count - index) * sizeof *r->flight->words : 0;
-    *text = known ? (const char *)&r->flight->words[index] : "";
-    return strnlen(*text, mr_min(room, LONGEST_FRAME));
-}
-
-static uint32_t number_stack(reader *r, uint32_t index)
-{
-    char stack[MR_FLIGHT_FRAMES * (LONGEST_FRAME + 1)];
-    const uint32_t *known = trace_index_find(&r->stacks, index);
-    if (known != NULL || index == 0 || index >= r->head.word_count)
-        return known != NULL ? *known : 0;
-    const uint32_t *words = &r->flight->words[index];
-    size_t count = mr_min(mr_min(words[0], MR_FLIGHT_FRAMES), r->head.word_count - index - 1);
-    char *end = stack;
-    for (size_t i = 1; i <= count; i++) {
-        const char *frame;
-        size_t length = text_at(r, words[i], &frame);
-        trace_clean_text(memcpy(end, frame, length), length);
-        end += length;
-        *end++ = '\n';
-    }
-    uint32_t number = trace_strings_add(&r->builder->strings, stack,
-                                        (size_t)(end - stack) - (count != 0), r->builder->report);
-    if (!trace_index_add(&r->stacks, index, number))
-        trace_set_error(r->builder->report, "out of memory");
-    return number;
+    r->stacks = (trace_flight_stacks){
+        .words = r->flight->words, .word_count = r->head.word_count, .builder = r->builder};
+    for (uint32_t i = 0; i < r->head.earlier_count; i++)
+        trace_flight_note_stack(&r->stacks, r->flight->earlier[i].stack);
+    for (uint64_t i = r->head.first; i != r->head.end; i++)
+        trace_flight_note_stack(&r->stacks, r->flight->events[i % MR_FLIGHT_EVENTS].stack);
+    trace_flight_finish_stacks(&r->stacks);
 }
 
 static bool take_event(reader *r)
@@ -74,19 +52,19 @@ static bool take_event(reader *r)
 static bool next_logged(void *source, trace_logged *logged)
 {
     reader *r = source;
-    const char *name;
     if (r->builder->report->failed || !take_event(r))
         return false;
     /* The text of a name does not follow its record here. */
     if (r->event.record.type == MR_RECORD_NAME)
         r->event.record.stream = 0;
-    size_t length = text_at(r, r->event.name, &name);
+    trace_flight_stack stack = trace_flight_stack_at(&r->stacks, r->event.stack);
+    uint32_t name = r->event.name != 0 ? trace_flight_name_at(&r->stacks, r->event.name) : 0;
     *logged = (trace_logged){.record = &r->event.record,
                              .time = r->event.time,
                              .context = r->event.context,
                              .thread = r->event.thread,
-                             .name = trace_builder_name(r->builder, name, length),
-                             .stack = number_stack(r, r->event.stack)};
+                             .name = name != 0 ? name : stack.holder,
+                             .stack = stack.text};
     return true;
 }
 
@@ -99,6 +77,8 @@ bool trace_load_flight(const mr_flight *flight, const char *name, trace *out, tr
     if (r.head.end - r.head.first > MR_FLIGHT_EVENTS || r.head.earlier_count > MR_FLIGHT_EARLIER ||
         r.head.word_count > MR_FLIGHT_WORDS)
         trace_set_error(&report, "the program has written over its recording");
+    else
+        read_stacks(&r);
     trace_read_logged(next_logged, &r, &builder);
     if (r.head.first != 0)
         trace_warn(&report, TRACE_WARN_CUT,
@@ -113,7 +93,12 @@ bool trace_load_flight(const mr_flight *flight, const char *name, trace *out, tr
     if (r.head.lacks_texts)
         trace_warn(&report, TRACE_WARN_NOT_MODELLED,
                    "there were too many names and stacks, so the latest ones are missing");
-    trace_index_destroy(&r.stacks);
+    if (r.head.short_stacks != 0)
+        trace_warn(&report, TRACE_WARN_SHORT_STACKS,
+                   "%" PRIu64 " allocations came too fast to unwind the stack for each, so those "
+                   "have only the frame that called the driver",
+                   r.head.short_stacks);
+    trace_flight_stacks_destroy(&r.stacks);
     if (trace_builder_finish(&builder, out))
         return true;
     *error = report.error;

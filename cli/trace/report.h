@@ -19,6 +19,7 @@ typedef enum trace_warning {
     TRACE_WARN_TOTALS,
     TRACE_WARN_SPILL,
     TRACE_WARN_OTHER_LINE,
+    TRACE_WARN_SHORT_STACKS,
     TRACE_WARNING_KINDS
 } trace_warning;
 

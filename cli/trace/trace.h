@@ -108,7 +108,7 @@ typedef struct trace_failure {
     trace_outcome outcome;
 } trace_failure;
 
-#define TRACE_MAX_WARNINGS 14
+#define TRACE_MAX_WARNINGS 15
 
 /* One line without its newline. It begins with the file's name. */
 typedef struct trace_message {

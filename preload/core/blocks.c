@@ -251,13 +251,14 @@ static moor_status take(pre_block *block, moor_stream *stream, const void *calle
         return MOOR_ERR_UNSUPPORTED;
     }
     count(block, (ptrdiff_t)block->size);
-    pre_caller_name_block(pre_context, caller, pointer);
     return MOOR_OK;
 }
 
 pre_outcome pre_block_take(pre_block *block, moor_stream *stream, const void *caller)
 {
+    pre_caller_now = caller;
     moor_status status = take(block, stream, caller);
+    pre_caller_now = NULL;
     if (status == MOOR_OK)
         return (pre_outcome){.result = PRE_SUCCESS};
     if (status == MOOR_ERR_OUT_OF_MEMORY && block->service != PRE_PINNED &&

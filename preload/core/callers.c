@@ -4,9 +4,7 @@
 
 #include <errno.h>
 #include <link.h>
-#include <stdbool.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define PREFIX "preload:"
@@ -57,25 +55,13 @@ moor_client *pre_caller_client(moor_context *context, const void *address)
     return client;
 }
 
-static bool reported;
+_Thread_local const void *pre_caller_now;
 
-__attribute__((constructor)) static void look_for_reporter(void)
+/* The library's flight recorder looks this up by name. */
+MOOR_API const void *moorage_preload_caller(void);
+const void *moorage_preload_caller(void)
 {
-    reported = getenv("MOORAGE_REPORT_TO") != NULL;
-}
-
-void pre_caller_name_block(moor_context *context, const void *address, const void *block)
-{
-    static _Thread_local search last;
-    if (!reported)
-        return;
-    if (last.address != (uintptr_t)address) {
-        last = (search){(uintptr_t)address, PREFIX "generated code"};
-        (void)dl_iterate_phdr(name_if_holding, &last);
-    }
-    moor_label label = {0};
-    (void)snprintf(label.name, sizeof label.name, "%s", last.name + strlen(PREFIX));
-    (void)moor_annotate(context, block, &label, MOOR_LABEL_NAME);
+    return pre_caller_now;
 }
 
 const char *pre_caller_name(const char *client)

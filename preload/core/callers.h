@@ -10,8 +10,9 @@
 /* The client for the code at `address`; NULL if there is no memory for one. */
 moor_client *pre_caller_client(moor_context *context, const void *address);
 
-/* Under `moorage run --report`, names a block after the library that holds `address`. */
-void pre_caller_name_block(moor_context *context, const void *address, const void *block);
+/* While a block is being allocated, the address in its caller, from which `moorage run --report`
+ * takes the stack. Otherwise NULL. */
+extern _Thread_local const void *pre_caller_now;
 
 /* The library's name, from that of such a client. NULL for any other client. */
 const char *pre_caller_name(const char *client);

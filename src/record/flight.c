@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "record/clock.h"
 #include "record/flight_texts.h"
+#include "record/python_state.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -247,9 +248,22 @@ static MR_NOINLINE void register_thread(void)
     (void)prctl(PR_GET_NAME, stpcpy(this_thread.name, "thread "));
 }
 
+/* Returns whether the native stack was left short. */
+static bool take_frames(const mr_flight_event *event, mr_flight_frames *frames)
+{
+    const void *caller = mr_native_caller();
+    bool unwind = caller != NULL && (event->record.type == MR_RECORD_FAILURE ||
+                                     mr_native_may_unwind(event->record.size, event->time));
+    frames->native_count = caller != NULL ? mr_native_frames(caller, unwind, frames->native) : 0;
+    frames->python_count =
+        has_python ? mr_python_frames(frames->python, MR_COUNT(frames->python)) : 0;
+    frames->thread = has_python && frames->python_count == 0 ? this_thread.name : NULL;
+    return caller != NULL && !unwind;
+}
+
 void mr_flight_append(uint32_t context, const uint64_t *record)
 {
-    mr_python_frame frames[MR_FLIGHT_FRAMES];
+    mr_flight_frames frames;
     if (MR_UNLIKELY(this_thread.id == 0))
         register_thread();
     mr_flight_event event = {.time = mr_record_nanoseconds(CLOCK_MONOTONIC_COARSE),
@@ -260,18 +274,17 @@ void mr_flight_append(uint32_t context, const uint64_t *record)
         return;
     const uint64_t *rest = record + offsetof(mr_record_block, size) / MR_RECORD_WORD;
     bool asks = event.record.type == MR_RECORD_ALLOCATE || event.record.type == MR_RECORD_FAILURE;
-    size_t count = asks && has_python ? mr_python_frames(frames, MR_COUNT(frames)) : 0;
     event.record.size = asks ? *rest : 0;
+    bool is_short = asks && take_frames(&event, &frames);
 
     mr_spin_lock(&recorder.lock);
     if (MR_UNLIKELY(recorder.flight == NULL && !recorder.stopped))
         unnoticed(start);
     if (recorder.flight != NULL) {
         mr_flight_texts *texts = &recorder.indexes->texts;
-        if (count != 0)
-            event.stack = mr_flight_stack(texts, recorder.flight, frames, count);
-        else if (asks && has_python)
-            event.stack = mr_flight_bare_stack(texts, recorder.flight, this_thread.name);
+        if (asks && (has_python || frames.native_count != 0))
+            event.stack = mr_flight_stack(texts, recorder.flight, &frames);
+        recorder.flight->head.short_stacks += is_short;
         if (event.record.type == MR_RECORD_NAME) {
             char name[MOOR_NAME_SIZE + 1] = "";
             memcpy(name, rest, mr_min(event.record.stream, MOOR_NAME_SIZE));
@@ -292,6 +305,7 @@ uint32_t mr_flight_join(mr_flight_deliver_fn *deliver)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     static uint32_t contexts;
     (void)pthread_once(&once, find_python);
+    mr_native_find();
     mr_spin_lock(&recorder.lock);
     deliver_file = deliver;
     uint32_t number = ++contexts;
@@ -303,4 +317,5 @@ void mr_flight_reset_in_child(void)
 {
     recorder = (struct recorder){0};
     this_thread.id = 0;
+    mr_python_state_reset_in_child();
 }

@@ -1,15 +1,11 @@
 /* Texts are told apart by a key of 64 bits alone, so that a known stack costs no formatting. */
 #include "record/flight_texts.h"
 
-static uint64_t extend(uint64_t key, uint64_t more)
-{
-    key = (key ^ more) * 0x9e3779b97f4a7c15U;
-    return key ^ key >> 32;
-}
+static_assert(MR_PYTHON_TEXT_SIZE <= MR_FLIGHT_FRAME_SIZE, "for add_frame");
 
 static size_t cell_of(const mr_flight_texts *texts, uint64_t key)
 {
-    size_t cell = extend(key, 0) % MR_FLIGHT_KEYS;
+    size_t cell = mr_flight_extend(key, 0) % MR_FLIGHT_KEYS;
     while (texts->known[cell].index != 0 && texts->known[cell].key != key)
         cell = (cell + 1) % MR_FLIGHT_KEYS;
     return cell;
@@ -42,36 +38,47 @@ uint32_t mr_flight_name(mr_flight_texts *texts, mr_flight *flight, const char *n
 {
     uint64_t key = 0;
     for (const char *c = name; *c != '\0'; c++)
-        key = extend(key, (unsigned char)*c);
+        key = mr_flight_extend(key, (unsigned char)*c);
     uint32_t index = find(texts, key);
     return index != 0 ? index : add(texts, flight, key, name, strlen(name) + 1);
 }
 
-uint32_t mr_flight_bare_stack(mr_flight_texts *texts, mr_flight *flight, const char *frame)
+static uint32_t add_frame(mr_flight_texts *texts, mr_flight *flight, const mr_flight_frames *frames,
+                          size_t number)
 {
-    uint32_t stack[] = {1, mr_flight_name(texts, flight, frame)};
-    uint64_t key = extend(UINT64_MAX, stack[1]);
+    char text[MR_FLIGHT_FRAME_SIZE];
+    bool native = number < frames->native_count;
+    size_t at = native ? number : number - frames->native_count;
+    uint64_t key = native ? frames->native[at].key : frames->python[at].key;
     uint32_t index = find(texts, key);
-    return index != 0 || stack[1] == 0 ? index : add(texts, flight, key, stack, sizeof stack);
+    if (index != 0)
+        return index;
+    if (native)
+        mr_native_describe(&frames->native[at], text);
+    else
+        mr_python_describe(&frames->python[at], text);
+    return add(texts, flight, key, text, strlen(text) + 1);
 }
 
-uint32_t mr_flight_stack(mr_flight_texts *texts, mr_flight *flight, const mr_python_frame *frames,
-                         size_t count)
+uint32_t mr_flight_stack(mr_flight_texts *texts, mr_flight *flight, const mr_flight_frames *frames)
 {
-    uint64_t key = count;
-    for (size_t i = 0; i < count; i++)
-        key = extend(key, frames[i].key);
+    size_t count = frames->native_count + frames->python_count;
+    uint32_t last = frames->thread != NULL ? mr_flight_name(texts, flight, frames->thread) : 0;
+    uint64_t key = mr_flight_extend(UINT64_MAX - count, last);
+    for (size_t i = 0; i < frames->native_count; i++)
+        key = mr_flight_extend(key, frames->native[i].key);
+    for (size_t i = 0; i < frames->python_count; i++)
+        key = mr_flight_extend(key, frames->python[i].key);
     uint32_t index = find(texts, key);
     if (index != 0 || flight->head.lacks_texts)
         return index;
-    uint32_t stack[1 + MR_FLIGHT_FRAMES] = {(uint32_t)count};
+    uint32_t stack[1 + MR_FLIGHT_FRAMES];
     for (size_t i = 0; i < count; i++) {
-        char text[MR_PYTHON_TEXT_SIZE];
-        if ((stack[1 + i] = find(texts, frames[i].key)) != 0)
-            continue;
-        mr_python_describe(&frames[i], text);
-        if ((stack[1 + i] = add(texts, flight, frames[i].key, text, strlen(text) + 1)) == 0)
+        if ((stack[1 + i] = add_frame(texts, flight, frames, i)) == 0)
             return 0;
     }
+    if (last != 0)
+        stack[++count] = last;
+    stack[0] = (uint32_t)count;
     return add(texts, flight, key, stack, (1 + count) * sizeof *stack);
 }

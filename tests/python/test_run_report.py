@@ -271,6 +271,27 @@ def test_a_recording_can_be_made_beside_it():
     assert b"peaks at 1.00 MiB" in subprocess.check_output([MOORAGE, "report", "t", "--text"])
 
 
+@pytest.mark.parametrize("option", ["--trace", "--report"])
+def test_only_an_empty_file_or_one_of_the_same_kind_is_replaced(folder, option):
+    assert "would replace job.py" in finish(start("pool.alloc(MIB)", option, "job.py"), 2)
+    assert (folder / "job.py").read_text() == START + "pool.alloc(MIB)"
+    target = folder / "target"
+    old = Path(__file__).parents[1] / "cli/samples/version1.trace"
+    target.write_bytes(old.read_bytes() if option == "--trace" else b"")
+    for size in 1, 2:
+        before = target.read_bytes()
+        finish(start(f"pool.alloc({size} * MIB)", option, "target"))
+        assert target.read_bytes() != before
+
+
+def test_a_rank_replaces_no_other_kind_of_file(folder):
+    (folder / "m.rank1.html").write_text("notes")
+    text = finish(start("pool.alloc(MIB)", env={**os.environ, "RANK": "1", "WORLD_SIZE": "2"}))
+    assert "peaks at 1.00 MiB" in text
+    assert "m.rank1.html exists and is not a report" in text
+    assert (folder / "m.rank1.html").read_text() == "notes"
+
+
 def test_what_cannot_be_reported_is_said(folder):
     assert "no process allocated through Moorage" in finish(start(""))
     assert "cannot write absent/m.html" in finish(start("", "--report", "absent/m.html"), 2)
@@ -314,12 +335,43 @@ request = lambda size: (pool, c_size_t(size << 20), None, byref(c_void_p()))
 """
 
 
-@pytest.mark.skipif(rig.SANITIZED, reason="other interpreters have no sanitizer")
-@pytest.mark.parametrize("minor", range(10, 15))
-def test_each_python_has_its_lines(minor):
-    python = sys.executable if minor == sys.version_info.minor else shutil.which(f"python3.{minor}")
-    if python is None or subprocess.run([python, "-V"], capture_output=True).returncode != 0:
+@pytest.fixture(params=range(10, 15))
+def python(request):
+    if rig.SANITIZED:
+        pytest.skip("other interpreters have no sanitizer")
+    minor = request.param
+    found = sys.executable if minor == sys.version_info.minor else shutil.which(f"python3.{minor}")
+    if found is None or subprocess.run([found, "-V"], capture_output=True).returncode != 0:
         pytest.skip("that Python is not installed")
+    return found
+
+
+def test_once_python_exits_only_the_exiting_thread_has_lines(python):
+    program = """
+        def both(size):
+            moorage.moor_alloc(*request(size))
+            turn.set(); done.acquire()
+        def daemon():
+            open("/proc/thread-self/comm", "w").write("loader")
+            for size in 8, 6:
+                turn.wait(); turn.clear()
+                moorage.moor_alloc(*request(size))
+                done.release()
+        turn, done = threading.Event(), threading.Semaphore(0)
+        threading.Thread(target=daemon, daemon=True).start()
+        import atexit; atexit.register(lambda: (moorage.moor_alloc(*request(7)), both(0)))
+        both(9)
+    """
+    text = finish(start(program, python=python, first=WITH_CTYPES))
+    assert re.findall(r"(\d)\.00 MiB \S+ 1 block (.*)", text) == [
+        ("9", "both (job.py:3)"),
+        ("8", "daemon (job.py:9)"),
+        ("7", "<lambda> (job.py:13)"),
+        ("6", "thread loader"),
+    ]
+
+
+def test_each_python_has_its_lines(python):
     program = """
         def größe(depth):
             return größe(depth - 1) if depth else moorage.moor_alloc(*request(9))
@@ -354,10 +406,74 @@ def test_each_python_has_its_lines(minor):
     ]
 
 
-@pytest.mark.skipif(rig.SANITIZED, reason="the preload would come before the sanitizer")
-def test_under_the_preload_a_block_is_named_after_its_library(monkeypatch):
+STAND_IN = rig.BUILD / "tests/backend/cuda_stand_in"
+HOLDERS = Path(__file__).with_name("holders.cpp")
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    if rig.SANITIZED:
+        pytest.skip("the preload would come before the sanitizer")
     monkeypatch.setenv("MOORAGE_BACKEND", "cuda")
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(rig.BUILD / "tests/backend/cuda_stand_in"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(STAND_IN))
+
+
+def build_holders(*flags):
+    compiler = os.getenv("CXX", "c++").split()
+    libraries = [STAND_IN / "libcuda.so.1"]
+    subprocess.check_call([*compiler, "-O1", *flags, HOLDERS, *libraries, "-o", "solver"])
+
+
+def report_of(*command):
+    run = [MOORAGE, "run", "--report", "m.html", "--", *command]
+    return finish(subprocess.Popen(run, stderr=subprocess.PIPE, encoding="utf-8"), 1)
+
+
+def line_with(comment):
+    lines = HOLDERS.read_text().splitlines()
+    (number,) = (i + 1 for i, line in enumerate(lines) if line.endswith(f"// {comment}"))
+    return f"(holders.cpp:{number})"
+
+
+@pytest.mark.parametrize("flags", [["-g"], ["-g", "-no-pie"]])
+def test_native_holders_have_lines_even_after_a_flood_of_small_blocks(stand_in, flags):
+    build_holders(*flags)
+    said = report_of("./solver", "6000")
+    assert f"came from main {line_with('failure')} in solver.\n" in said
+    assert f"64.00 MiB 66.7% 1 block solver::Grid::grow {line_with('grid')} in solver\n" in said
+    # Some releases of addr2line name the function into which it was inlined.
+    said = said.replace("block outer", "block inlined")
+    assert f"32.00 MiB 33.3% 1 block inlined {line_with('inlined')} in solver\n" in said
+
+
+@pytest.mark.parametrize("lacks", ["lines", "addr2line"])
+def test_without_lines_native_holders_are_functions(stand_in, monkeypatch, lacks):
+    build_holders("-g0" if lacks == "lines" else "-g")
+    if lacks == "addr2line":
+        monkeypatch.setenv("PATH", "/absent")
+    said = report_of("./solver")
+    assert "64.00 MiB 66.7% 1 block solver::Grid::grow in solver\n" in said
+    assert "32.00 MiB 33.3% 1 block outer in solver\n" in said
+
+
+def test_a_stripped_or_rebuilt_program_gets_no_wrong_name(stand_in, folder):
+    build_holders("-s")
+    assert "96.00 MiB 100.0% 2 blocks solver\n" in report_of("./solver")
+    build_holders("-g", "-O0")
+    (folder / "solver").rename("other")
+    build_holders("-g")
+    # The reporter is stopped until the file has changed.
+    command = [MOORAGE, "run", "--report", "m.html", "--", "sh", "-c", "kill -STOP $PPID; ./solver"]
+    process = subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8")
+    shell = Path(f"/proc/{children(process, 1)[0]}/stat")
+    while shell.read_text().split()[2] != "Z":
+        time.sleep(0.01)
+    (folder / "other").rename("solver")
+    process.send_signal(signal.SIGCONT)
+    assert "96.00 MiB 100.0% 2 blocks solver\n" in finish(process, 1)
+
+
+def test_under_python_a_native_holder_is_its_library(stand_in):
     program = """
         from ctypes import CDLL, byref, c_size_t, c_void_p
         driver, context = CDLL("libcuda.so.1"), c_void_p()
@@ -366,4 +482,4 @@ def test_under_the_preload_a_block_is_named_after_its_library(monkeypatch):
         assert driver.cuMemAlloc_v2(byref(c_void_p()), c_size_t(64 << 20)) == 0
     """
     said = finish(start(program, first="", preload=True))
-    assert re.search(r"64.00 MiB \S+ 1 block (libffi|_ctypes)", said)
+    assert re.search(r"64.00 MiB \S+ 1 block (\S+ .*in )?(libffi|_ctypes)", said)
