@@ -20,8 +20,11 @@ add_executable(moorage_cli main.c command.c progress.c replay/card.c replay/repl
   replay/summary.c run/hooks.c run/run.c selftest/selftest.c)
 add_dependencies(moorage_cli moorage_preload)
 file(RELATIVE_PATH bindir_to_libdir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_source_files_properties(run/hooks.c PROPERTIES
-  COMPILE_DEFINITIONS BINDIR_TO_LIBDIR="${bindir_to_libdir}")
+set_property(SOURCE run/hooks.c PROPERTY COMPILE_DEFINITIONS BINDIR_TO_LIBDIR="${bindir_to_libdir}")
+if(SKBUILD)
+  set_property(SOURCE run/hooks.c PROPERTY COMPILE_DEFINITIONS
+    WHEEL_VERSION="${SKBUILD_PROJECT_VERSION_FULL}")
+endif()
 target_link_libraries(moorage_cli PRIVATE
   moorage_checks moorage_replay moorage_objects moorage_unswitched moorage_sim)
 set_target_properties(moorage_cli PROPERTIES

@@ -41,6 +41,8 @@ if(SKBUILD)
   install(TARGETS moorage_sim_module moorage_preload DESTINATION moorage/lib COMPONENT python)
   install(TARGETS moorage_python DESTINATION moorage COMPONENT python)
   install(TARGETS moorage_cli DESTINATION moorage/bin COMPONENT python)
+  # The command itself, since a script of Python's would take 50 ms to start it.
+  install(TARGETS moorage_cli DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION moorage COMPONENT python)
 endif()
 

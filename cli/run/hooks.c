@@ -1,7 +1,9 @@
 #include "run/hooks.h"
 
+#include "base/util.h"
 #include "command.h"
 
+#include <glob.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
@@ -12,25 +14,54 @@
 #define LIBRARY "libmoorage-preload.so"
 #define SITE "torch/site"
 
-/* From the command's own folder: in a build, in an installation, and in the Python package. */
-#define LAYOUTS 3
-static const char *const library_folders[LAYOUTS] = {".", BINDIR_TO_LIBDIR, "../lib"};
-static const char *const package_folders[LAYOUTS] = {"python/moorage", BINDIR_TO_LIBDIR "/moorage",
-                                                     ".."};
+/* Patterns for glob, from the command's own folder. */
+static const struct {
+    const char *library;
+    const char *package;
+} layouts[] = {
+#ifdef WHEEL_VERSION
+/* Several Pythons may share a prefix, each with another release of Moorage. */
+#define SITE_PACKAGE "../lib*/python3*/*-packages/moorage-" WHEEL_VERSION ".dist-info/../moorage"
+    {"../moorage/lib", "../moorage"},       /* pip's --target */
+    {SITE_PACKAGE "/lib", SITE_PACKAGE},    /* a virtual environment, --user or a prefix */
+    {"../../moorage/lib", "../../moorage"}, /* the copy inside the package */
+#else
+    {".", "python/moorage"}, /* a build */
+    {BINDIR_TO_LIBDIR, BINDIR_TO_LIBDIR "/moorage"},
+#endif
+};
 
 /* Only the folder is resolved, since a build's package is made of links into the checkout. */
-static bool find(const char *const folders[LAYOUTS], const char *name, char path[PATH_MAX])
+static bool find_in(const char *pattern, const char *name, char path[PATH_MAX])
 {
-    char command[PATH_MAX];
-    const char *home = realpath("/proc/self/exe", command) != NULL ? dirname(command) : NULL;
-    for (size_t i = 0; home != NULL && i < LAYOUTS; i++) {
-        char folder[2 * PATH_MAX];
-        (void)snprintf(folder, sizeof folder, "%s/%s", home, folders[i]);
-        if (realpath(folder, path) == NULL)
+    glob_t folders = {0};
+    bool found = false;
+    (void)glob(pattern, 0, NULL, &folders);
+    for (size_t i = 0; i < folders.gl_pathc && !found; i++) {
+        if (realpath(folders.gl_pathv[i], path) == NULL)
             continue;
         size_t length = strlen(path);
         (void)snprintf(path + length, PATH_MAX - length, "/%s", name);
-        if (access(path, R_OK) != 0)
+        found = access(path, R_OK) == 0;
+    }
+    globfree(&folders);
+    return found;
+}
+
+static bool find(bool in_package, const char *name, char path[PATH_MAX])
+{
+    char pattern[3 * PATH_MAX];
+    size_t used = 0;
+    for (const char *at = realpath("/proc/self/exe", path) != NULL ? dirname(path) : "";
+         *at != '\0'; at++) {
+        if (strchr("*?[\\", *at) != NULL)
+            pattern[used++] = '\\';
+        pattern[used++] = *at;
+    }
+    for (size_t i = 0; used != 0 && i < MR_COUNT(layouts); i++) {
+        (void)snprintf(pattern + used, sizeof pattern - used, "/%s",
+                       in_package ? layouts[i].package : layouts[i].library);
+        if (!find_in(pattern, name, path))
             continue;
         if (strchr(path, ':') == NULL)
             return true;
@@ -75,7 +106,7 @@ bool cli_hook_driver(void)
     if (strstr(others, LIBRARY) != NULL)
         return true;
     /* AddressSanitizer refuses to start after any other library, lest that replace malloc. */
-    return find(library_folders, LIBRARY, path) &&
+    return find(false, LIBRARY, path) &&
            set_list("ASAN_OPTIONS", "verify_asan_link_order=0", value_of("ASAN_OPTIONS")) &&
            (strchr(path, ' ') != NULL ? preload_by_name(path, others)
                                       : set_list("LD_PRELOAD", others, path));
@@ -98,5 +129,5 @@ bool cli_hook_python(void)
     char path[PATH_MAX];
     const char *others = value_of("PYTHONPATH");
     return strstr(others, "/moorage/" SITE) != NULL ||
-           (find(package_folders, SITE, path) && set_list("PYTHONPATH", path, others));
+           (find(true, SITE, path) && set_list("PYTHONPATH", path, others));
 }

@@ -1,4 +1,4 @@
-"""The `moorage` command."""
+"""`python -m moorage`, for where the folder of pip's commands is not on the PATH."""
 
 import os
 import signal
