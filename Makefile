@@ -22,7 +22,7 @@ HOST_RDMA = $(addprefix $(BUILD)/examples/,one_sided_fabric mpi_window)
 MAY_SKIP = $(if $(NO_SKIP),,|| [ $$? = 77 ])
 
 .PHONY: all python demo test test-torch test-wheel test-gpu test-vm test-rdma test-arm sanitize \
-	fuzz bench lint install clean
+	fuzz bench charts wheel lint install clean
 .NOTPARALLEL:
 
 # What only builds or installs Moorage changes nothing else on the machine.
@@ -57,9 +57,17 @@ test-torch:
 	$(call build,$(BUILD),-DMOORAGE_TESTS=ON $(PYTEST)) --target moorage_python
 	PYTHONPATH=$(BUILD)/python .deps/test/bin/python tools/check_torch.py
 
+# WHEEL=FILE tests that wheel, in place of one that is built for this machine.
 test-wheel:
-	@tools/setup.sh build pytest
-	tests/install/test_wheel.sh .deps/test/bin/python
+	@tools/setup.sh build test c++ pytest
+	$(call build,$(BUILD),-DMOORAGE_TESTS=ON $(PYTEST)) --target cuda_stand_in
+	tests/install/test_wheel.sh .deps/test/bin/python $(BUILD)/tests/backend/cuda_stand_in $(WHEEL)
+
+# The wheel of a release, for manylinux. It needs micromamba.
+wheel:
+	rm -rf $(BUILD)-wheel
+	tools/build_wheel.sh $(BUILD)-wheel
+	$(MAKE) test-wheel WHEEL="$$(echo $(BUILD)-wheel/*.whl)"
 
 # One test at a time, since they share the device. Those in Python use your own python3, with its
 # pytest and whichever frameworks it has.
@@ -114,7 +122,15 @@ fuzz:
 bench:
 	@tools/setup.sh build c++ python
 	@tools/setup.sh ucx || true
+	@tools/setup.sh charts || true
 	python3 bench/run.py $(BENCH_FLAGS)
+
+# From saved results: make charts RESULTS="a.json b.json" CHARTS=docs/charts
+RESULTS ?= build-bench/bench.json
+CHARTS ?= build-bench/charts
+charts:
+	@tools/setup.sh charts
+	.deps/charts/bin/python bench/charts.py $(RESULTS) --output "$(CHARTS)"
 
 lint:
 	@tools/setup.sh build test c++ lint
@@ -124,4 +140,4 @@ install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"
 
 clean:
-	rm -rf $(addprefix $(or $(BUILD),build),/ -gpu -arm -asan -tsan -fuzz -lint -bench)
+	rm -rf $(addprefix $(or $(BUILD),build),/ -gpu -arm -asan -tsan -fuzz -lint -bench -wheel)

@@ -6,6 +6,7 @@ not be built or run; a missed target or an absent peer is reported and is not an
 """
 
 import argparse
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -164,6 +165,16 @@ def prepare(arguments: argparse.Namespace, sections: list[Section], results: Res
     )
 
 
+def draw_charts(results: Path, folder: Path) -> bool:
+    """Matplotlib is in an environment of its own, apart from the frameworks that are measured."""
+    python = build.ROOT / ".deps/charts/bin/python"
+    if not (python.parents[1] / "installed.txt").exists() or not results.is_file():
+        print(f"To draw the charts: make charts RESULTS={results}")
+        return True
+    sys.stdout.flush()
+    return subprocess.call([python, build.ROOT / "bench/charts.py", results, "-o", folder]) == 0
+
+
 def main() -> int:
     arguments = parse_arguments()
     results = Results(machine.describe())
@@ -199,7 +210,8 @@ def main() -> int:
                 bench.save()
     results.print_summary()
     print(f"Every sample is in {bench.json_path}")
-    return 1 if results.errors else 0
+    drawn = draw_charts(bench.json_path, arguments.build_dir / "charts")
+    return 1 if results.errors or not drawn else 0
 
 
 if __name__ == "__main__":

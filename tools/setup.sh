@@ -79,7 +79,7 @@ find_missing() {
         need libucx-dev pkg-config --exists ucx-ucs
         ;;
     c++) need g++ command -v "${CXX:-c++}" ;;
-    python) need python3-venv python3 -c 'import ensurepip, venv' ;;
+    python | charts) need python3-venv python3 -c 'import ensurepip, venv' ;;
     python-headers) need python3-dev has_python_headers ;;
     pytest | adapters)
         find_missing python
@@ -104,7 +104,7 @@ find_missing() {
         need shellcheck command -v shellcheck
         ;;
     *)
-        echo "usage: tools/setup.sh [--check] {build|test|vm|transports|hip|ninja|abi|arm|ucx|c++|python|python-headers|pytest|adapters|readers|fuzz|lint}..." >&2
+        echo "usage: tools/setup.sh [--check] {build|test|vm|transports|hip|ninja|abi|arm|ucx|c++|python|python-headers|pytest|adapters|readers|charts|fuzz|lint}..." >&2
         exit 2
         ;;
     esac
@@ -162,3 +162,4 @@ fi
 [[ " $* " != *" pytest "* ]] || make_environment test
 [[ " $* " != *" adapters "* ]] || add_adapted_packages
 [[ " $* " != *" readers "* ]] || make_environment readers
+[[ " $* " != *" charts "* ]] || make_environment charts
