@@ -109,7 +109,7 @@ def draw(chart: Chart, panels: Mapping[str, Panel]) -> Figure:
     grid = figure.subplots(
         len(panels), squeeze=False, sharex=chart.one_scale, height_ratios=heights
     )
-    entries = {}
+    entries: dict[str, object] = {}
     for (axes,), (title, panel) in zip(grid, panels.items(), strict=True):
         chart.draw(axes, panel)
         axes.set_title(title)

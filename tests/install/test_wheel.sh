@@ -74,12 +74,12 @@ END
 
 # works PACKAGE COMMAND...: replay, the preload, the report and top, with that package's files.
 works() (
-    local package=$1 said
+    local found=$1 said
     shift
     "$@" replay "$root/traces/resnet_train.csv.gz" --backend sim --json |
         "$python" -c 'import json, sys; assert json.load(sys.stdin)["events"] > 10000'
-    "$@" run --strict -- grep -qF "$package/lib/libmoorage-preload.so" /proc/self/maps
-    [[ $("$@" run -- printenv PYTHONPATH) == "$package/torch/site" ]]
+    "$@" run --strict -- grep -qF "$found/lib/libmoorage-preload.so" /proc/self/maps
+    [[ $("$@" run -- printenv PYTHONPATH) == "$found/torch/site" ]]
 
     export MOORAGE_BACKEND=cuda LD_LIBRARY_PATH=$stand_in MOORAGE_LIMIT=256MiB
     rm -f memory.html
