@@ -3,10 +3,10 @@
 
 #include "base/bytes.h"
 #include "base/system.h"
+#include "rdma/monitor.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <linux/userfaultfd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -104,7 +104,7 @@ static void check_device_memory(doctor_output *output, const doctor_devices *dev
 static void check_userfaultfd(doctor_output *output)
 {
     /* Asking for user-mode faults alone needs no privilege, but older kernels refuse the flag. */
-    long descriptor = syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+    long descriptor = syscall(SYS_userfaultfd, O_CLOEXEC | MR_USER_MODE_ONLY);
     if (descriptor < 0)
         descriptor = syscall(SYS_userfaultfd, O_CLOEXEC);
     doctor_finding finding = {.topic = "rdma", .meaning = "MOOR_NIC_WATCH_FOREIGN works."};

@@ -14,9 +14,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* UFFD_USER_MODE_ONLY, which needs no privilege, and which older headers lack. */
-#define USER_MODE_ONLY 1
-
 #define RING 1024
 #define SETTLE_MS 20
 
@@ -76,7 +73,7 @@ static moor_status open_events(void)
     struct uffdio_api api = {.api = UFFD_API,
                              .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE |
                                          UFFD_FEATURE_EVENT_REMAP | UFFD_FEATURE_PAGEFAULT_FLAG_WP};
-    int fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | USER_MODE_ONLY);
+    int fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | MR_USER_MODE_ONLY);
     if (fd < 0 && errno == EINVAL)
         fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK);
     if (fd >= 0 && ioctl(fd, UFFDIO_API, &api) == 0) {

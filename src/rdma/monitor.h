@@ -11,6 +11,9 @@
 
 #include <stdbool.h>
 
+/* UFFD_USER_MODE_ONLY, which needs no privilege, and which older headers lack. */
+#define MR_USER_MODE_ONLY 1
+
 /* Starts it for the first user. Sets `events_seen` to the number of events so far. */
 moor_status mr_monitor_join(uint64_t *events_seen);
 void mr_monitor_leave(void);
