@@ -31,7 +31,7 @@ static const char help[] =
     "                     MOORAGE_BACKEND, else the installed driver, else sim\n"
     "  --limit SIZE       the most to reserve on each device, such as 1.5GiB or 800MB\n"
     "  --late-limit SIZE  the same, but set only after the first pass\n"
-    "  --spill SIZE       so much RAM may hold what a device has no room for\n"
+    "  --spill SIZE       when a device is full, allocate up to SIZE more in RAM\n"
     "  --card SIZE        on sim, which it makes the default: each device's memory\n"
     "  --busy             likewise: work finishes only when the host waits for it\n"
     "  --json             print one JSON object instead of a table\n"

@@ -12,7 +12,7 @@ static const char help[] =
     "Usage: moorage top [OPTION] [PID...]\n"
     "\n"
     "Shows what each of your processes holds through Moorage, by device, client and\n"
-    "tag: what is live, cached, pinned, asleep and spilled. On a terminal it renews\n"
+    "tag: what is live, cached, pinned, asleep and spilled. On a terminal it updates\n"
     "the table every second until you press Ctrl-C. A PID shows only that process.\n"
     "\n"
     "Options:\n"
