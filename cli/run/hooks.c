@@ -14,59 +14,68 @@
 #define LIBRARY "libmoorage-preload.so"
 #define SITE "torch/site"
 
-/* Patterns for glob, from the command's own folder. */
-static const struct {
+/* `root` is a pattern for glob from the command's own folder, and the others lead on from there. */
+typedef struct layout {
+    const char *root;
     const char *library;
     const char *package;
-} layouts[] = {
+} layout;
+
+static const layout layouts[] = {
 #ifdef WHEEL_VERSION
-/* Several Pythons may share a prefix, each with another release of Moorage. */
-#define SITE_PACKAGE "../lib*/python3*/*-packages/moorage-" WHEEL_VERSION ".dist-info/../moorage"
-    {"../moorage/lib", "../moorage"},       /* pip's --target */
-    {SITE_PACKAGE "/lib", SITE_PACKAGE},    /* a virtual environment, --user or a prefix */
-    {"../../moorage/lib", "../../moorage"}, /* the copy inside the package */
+    {"../moorage", "lib", "."}, /* pip's --target */
+    /* A virtual environment, --user or a prefix, where another Python may have another release. */
+    {"../lib*/python3*/*-packages/moorage-" WHEEL_VERSION ".dist-info/../moorage", "lib", "."},
+    {"../../moorage", "lib", "."}, /* the copy inside the package */
 #else
-    {".", "python/moorage"}, /* a build */
-    {BINDIR_TO_LIBDIR, BINDIR_TO_LIBDIR "/moorage"},
+    {".", ".", "python/moorage"}, /* a build */
+    {BINDIR_TO_LIBDIR, ".", "moorage"},
 #endif
 };
 
 /* Only the folder is resolved, since a build's package is made of links into the checkout. */
-static bool find_in(const char *pattern, const char *name, char path[PATH_MAX])
+static bool is_in(const char *root, const char *part, const char *name, char path[PATH_MAX])
 {
-    glob_t folders = {0};
-    bool found = false;
-    (void)glob(pattern, 0, NULL, &folders);
-    for (size_t i = 0; i < folders.gl_pathc && !found; i++) {
-        if (realpath(folders.gl_pathv[i], path) == NULL)
-            continue;
-        size_t length = strlen(path);
-        (void)snprintf(path + length, PATH_MAX - length, "/%s", name);
-        found = access(path, R_OK) == 0;
-    }
-    globfree(&folders);
-    return found;
+    char folder[2 * PATH_MAX];
+    (void)snprintf(folder, sizeof folder, "%s/%s", root, part);
+    if (realpath(folder, path) == NULL)
+        return false;
+    size_t length = strlen(path);
+    (void)snprintf(path + length, PATH_MAX - length, "/%s", name);
+    return access(path, R_OK) == 0;
 }
 
-static bool find(bool in_package, const char *name, char path[PATH_MAX])
+static void list_roots(const layout *one, glob_t *roots)
 {
+    char command[PATH_MAX] = "";
     char pattern[3 * PATH_MAX];
     size_t used = 0;
-    for (const char *at = realpath("/proc/self/exe", path) != NULL ? dirname(path) : "";
-         *at != '\0'; at++) {
+    if (readlink("/proc/self/exe", command, sizeof command - 1) <= 0)
+        return;
+    for (const char *at = dirname(command); *at != '\0'; at++) {
         if (strchr("*?[\\", *at) != NULL)
             pattern[used++] = '\\';
         pattern[used++] = *at;
     }
-    for (size_t i = 0; used != 0 && i < MR_COUNT(layouts); i++) {
-        (void)snprintf(pattern + used, sizeof pattern - used, "/%s",
-                       in_package ? layouts[i].package : layouts[i].library);
-        if (!find_in(pattern, name, path))
-            continue;
-        if (strchr(path, ':') == NULL)
-            return true;
-        cli_complain("cannot use %s: a path in a list cannot have a colon", path);
-        return false;
+    (void)snprintf(pattern + used, sizeof pattern - used, "/%s", one->root);
+    (void)glob(pattern, 0, NULL, roots);
+}
+
+static bool find(bool in_package, const char *name, char path[PATH_MAX])
+{
+    static glob_t roots[MR_COUNT(layouts)]; /* kept for the next file */
+    for (size_t i = 0; i < MR_COUNT(layouts); i++) {
+        const char *part = in_package ? layouts[i].package : layouts[i].library;
+        if (roots[i].gl_pathc == 0)
+            list_roots(&layouts[i], &roots[i]);
+        for (size_t k = 0; k < roots[i].gl_pathc; k++) {
+            if (!is_in(roots[i].gl_pathv[k], part, name, path))
+                continue;
+            if (strchr(path, ':') == NULL)
+                return true;
+            cli_complain("cannot use %s: a path in a list cannot have a colon", path);
+            return false;
+        }
     }
     cli_complain("cannot find %s beside this command or in its library folder", name);
     return false;

@@ -139,7 +139,7 @@ void trace_flight_finish_stacks(trace_flight_stacks *all)
 {
     trace_report *report = all->builder->report;
     trace_array text = {0};
-    trace_symbol **order = (trace_symbol **)calloc(all->natives.count + 1, sizeof *order);
+    trace_symbol **order = (trace_symbol **)calloc(all->natives.count + 1, sizeof(trace_symbol *));
     if (order == NULL)
         trace_set_error(report, "out of memory");
     for (size_t i = 0; order != NULL && i < all->natives.count; i++)

@@ -233,7 +233,7 @@ static int by_object_and_address(const void *left, const void *right)
 void trace_find_symbols(trace_symbol **symbols, size_t count)
 {
     time_t deadline = time(NULL) + LINE_SECONDS;
-    qsort((void *)symbols, count, sizeof *symbols, by_object_and_address);
+    qsort((void *)symbols, count, sizeof(trace_symbol *), by_object_and_address);
     for (object o = {.symbols = symbols}; o.symbols != symbols + count; o.symbols += o.count) {
         struct stat info;
         o.count = 1;
