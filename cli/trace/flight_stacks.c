@@ -76,8 +76,15 @@ static bool begins_with_any(const char *text, const char *const *prefixes)
 #define BEGINS_WITH(text, ...) begins_with_any(text, (const char *const[]){__VA_ARGS__, NULL})
 
 /* Code that allocates for its caller: a vendor's runtime, shared or static, and C++ containers. */
-static bool only_passes_on(const char *line, const char *object)
+static bool only_passes_on(const char *line, size_t length, const char *object)
 {
+    /* An inlined function may have no namespace in its name. */
+    static const char *const headers[] = {"/include/thrust/", "/include/cub/", "/include/cccl/",
+                                          "/include/rmm/",    "/include/c++/", "/cuda_runtime.h:"};
+    for (size_t i = 0; i < MR_COUNT(headers); i++) {
+        if (memmem(line, length, headers[i], strlen(headers[i])) != NULL)
+            return true;
+    }
     return BEGINS_WITH(object, "libcudart", "libcuda.so", "libamdhip64", "librmm.so") ||
            BEGINS_WITH(line, "libcudart", "__cudart", "cudart::", "cudaMalloc", "cudaHostAlloc",
                        "hipMalloc", "hipHostMalloc",
@@ -105,7 +112,7 @@ static void put_native(trace_flight_stacks *all, const trace_symbol *symbol,
         return;
     for (const char *line = symbol->text != NULL ? symbol->text : bare; *line != '\0';) {
         size_t length = strcspn(line, "\n");
-        bool kept = text->count != 0 || !only_passes_on(line, object);
+        bool kept = text->count != 0 || !only_passes_on(line, length, object);
         if (kept && text->count == 0)
             stack->holder = symbol->text != NULL
                                 ? trace_builder_name(all->builder, line, length)
