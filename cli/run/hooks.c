@@ -1,7 +1,9 @@
 #include "run/hooks.h"
 
+#include "base/util.h"
 #include "command.h"
 
+#include <glob.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
@@ -12,30 +14,68 @@
 #define LIBRARY "libmoorage-preload.so"
 #define SITE "torch/site"
 
-/* From the command's own folder: in a build, in an installation, and in the Python package. */
-#define LAYOUTS 3
-static const char *const library_folders[LAYOUTS] = {".", BINDIR_TO_LIBDIR, "../lib"};
-static const char *const package_folders[LAYOUTS] = {"python/moorage", BINDIR_TO_LIBDIR "/moorage",
-                                                     ".."};
+/* `root` is a pattern for glob from the command's own folder, and the others lead on from there. */
+typedef struct layout {
+    const char *root;
+    const char *library;
+    const char *package;
+} layout;
+
+static const layout layouts[] = {
+#ifdef WHEEL_VERSION
+    {"../moorage", "lib", "."}, /* pip's --target */
+    /* A virtual environment, --user or a prefix, where another Python may have another release. */
+    {"../lib*/python3*/*-packages/moorage-" WHEEL_VERSION ".dist-info/../moorage", "lib", "."},
+    {"../../moorage", "lib", "."}, /* the copy inside the package */
+#else
+    {".", ".", "python/moorage"}, /* a build */
+    {BINDIR_TO_LIBDIR, ".", "moorage"},
+#endif
+};
 
 /* Only the folder is resolved, since a build's package is made of links into the checkout. */
-static bool find(const char *const folders[LAYOUTS], const char *name, char path[PATH_MAX])
+static bool is_in(const char *root, const char *part, const char *name, char path[PATH_MAX])
 {
-    char command[PATH_MAX];
-    const char *home = realpath("/proc/self/exe", command) != NULL ? dirname(command) : NULL;
-    for (size_t i = 0; home != NULL && i < LAYOUTS; i++) {
-        char folder[2 * PATH_MAX];
-        (void)snprintf(folder, sizeof folder, "%s/%s", home, folders[i]);
-        if (realpath(folder, path) == NULL)
-            continue;
-        size_t length = strlen(path);
-        (void)snprintf(path + length, PATH_MAX - length, "/%s", name);
-        if (access(path, R_OK) != 0)
-            continue;
-        if (strchr(path, ':') == NULL)
-            return true;
-        cli_complain("cannot use %s: a path in a list cannot have a colon", path);
+    char folder[2 * PATH_MAX];
+    (void)snprintf(folder, sizeof folder, "%s/%s", root, part);
+    if (realpath(folder, path) == NULL)
         return false;
+    size_t length = strlen(path);
+    (void)snprintf(path + length, PATH_MAX - length, "/%s", name);
+    return access(path, R_OK) == 0;
+}
+
+static void list_roots(const layout *one, glob_t *roots)
+{
+    char command[PATH_MAX] = "";
+    char pattern[3 * PATH_MAX];
+    size_t used = 0;
+    if (readlink("/proc/self/exe", command, sizeof command - 1) <= 0)
+        return;
+    for (const char *at = dirname(command); *at != '\0'; at++) {
+        if (strchr("*?[\\", *at) != NULL)
+            pattern[used++] = '\\';
+        pattern[used++] = *at;
+    }
+    (void)snprintf(pattern + used, sizeof pattern - used, "/%s", one->root);
+    (void)glob(pattern, 0, NULL, roots);
+}
+
+static bool find(bool in_package, const char *name, char path[PATH_MAX])
+{
+    static glob_t roots[MR_COUNT(layouts)]; /* kept for the next file */
+    for (size_t i = 0; i < MR_COUNT(layouts); i++) {
+        const char *part = in_package ? layouts[i].package : layouts[i].library;
+        if (roots[i].gl_pathc == 0)
+            list_roots(&layouts[i], &roots[i]);
+        for (size_t k = 0; k < roots[i].gl_pathc; k++) {
+            if (!is_in(roots[i].gl_pathv[k], part, name, path))
+                continue;
+            if (strchr(path, ':') == NULL)
+                return true;
+            cli_complain("cannot use %s: a path in a list cannot have a colon", path);
+            return false;
+        }
     }
     cli_complain("cannot find %s beside this command or in its library folder", name);
     return false;
@@ -75,7 +115,7 @@ bool cli_hook_driver(void)
     if (strstr(others, LIBRARY) != NULL)
         return true;
     /* AddressSanitizer refuses to start after any other library, lest that replace malloc. */
-    return find(library_folders, LIBRARY, path) &&
+    return find(false, LIBRARY, path) &&
            set_list("ASAN_OPTIONS", "verify_asan_link_order=0", value_of("ASAN_OPTIONS")) &&
            (strchr(path, ' ') != NULL ? preload_by_name(path, others)
                                       : set_list("LD_PRELOAD", others, path));
@@ -98,5 +138,5 @@ bool cli_hook_python(void)
     char path[PATH_MAX];
     const char *others = value_of("PYTHONPATH");
     return strstr(others, "/moorage/" SITE) != NULL ||
-           (find(package_folders, SITE, path) && set_list("PYTHONPATH", path, others));
+           (find(true, SITE, path) && set_list("PYTHONPATH", path, others));
 }

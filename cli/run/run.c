@@ -32,12 +32,12 @@ static const char help[] =
     "  --no-preload  leave the driver's calls alone\n"
     "  --strict      end the program with status 69 if an allocation goes to the\n"
     "                driver, or the adapter for PyTorch cannot be installed\n"
-    "  --spill SIZE  so much RAM may hold what a device has no room for\n"
+    "  --spill SIZE  when a device is full, allocate up to SIZE more in RAM\n"
     "  --trace FILE  record every allocation, for moorage report and moorage replay.\n"
-    "                %p in FILE stands for the process id. Without it, FILE is\n"
-    "                replaced by the first process, and the others write FILE.PID\n"
+    "                %p in FILE stands for the process id. Without it, the first\n"
+    "                process writes FILE, and the others write FILE.PID\n"
     "  --report FILE write the page of moorage report for each process when it runs\n"
-    "                out of memory, crashes or ends, and print its first findings\n"
+    "                out of memory, crashes or ends, and print its main findings\n"
     "  -h, --help    show this text\n"
     "\n"
     "Exit status: that of COMMAND; 2 if an argument is unusable; 126 if COMMAND\n"
@@ -59,6 +59,10 @@ static bool may_write(const char *file)
     const char *needed = exists ? file : dirname(copy);
     if (exists && !S_ISREG(info.st_mode))
         cli_complain("cannot record to %s: it is not a regular file", file);
+    else if (mr_record_is_other_file(file))
+        cli_complain("--trace would replace %s, which is not a recording; choose another name, or "
+                     "remove that file",
+                     file);
     else if (strchr(needed, '%') == NULL && access(needed, W_OK) != 0)
         cli_complain("cannot record to %s: %s", file, strerror(errno));
     else
