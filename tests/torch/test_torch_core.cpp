@@ -570,6 +570,61 @@ void blocks_and_graphs_sleep_with_the_threads_tag(void ** /*state*/)
     mr_sim_graph_destroy(rig.sim, graph);
 }
 
+void *workspace_of(const Stream &stream)
+{
+    Tags::exempt = true;
+    void *workspace = written(32 * MIB, stream, 1);
+    Tags::exempt = false;
+    return workspace;
+}
+
+void workspaces_stay_awake_and_last_as_long_as_their_graphs(void ** /*state*/)
+{
+    skip_unless(is_paged());
+    Stream stream = new_stream();
+    void *captured = nullptr;
+    Tags::open(1, "weights");
+    scopes = {1};
+    void *eager = workspace_of(stream);
+    mr_sim_graph *graph = capture({stream}, [&] {
+        captured = workspace_of(stream);
+        heap->free(written(BIG, stream, 2));
+    });
+    Tags::close(1);
+    assert_ok(mr_sim_graph_launch(rig.sim, graph, 0, stream.native));
+    assert_true(moor_sleep(context, "weights", 0) == MOOR_OK && physical() < 2 * BIG);
+    for (void *workspace : {eager, captured}) {
+        expect(stream, workspace, 32 * MIB, 1);
+        heap->free(workspace);
+    }
+    assert_ok(moor_wake(context, "weights"));
+
+    heap->empty_cache({});
+    void *later = written(BIG, stream, 3);
+    assert_ok(mr_sim_graph_launch(rig.sim, graph, 0, stream.native));
+    expect(stream, later, BIG, 3);
+    heap->free(later);
+    mr_sim_graph_destroy(rig.sim, graph);
+    heap->pools(0).release(GRAPHS);
+    heap->empty_cache({});
+    assert_int_equal(physical(), 0);
+}
+
+void a_pool_with_a_tag_does_not_help_out(void ** /*state*/)
+{
+    skip_unless(is_paged());
+    Pools &pools = heap->pools(0);
+    Tags::open(1, "weights");
+    scopes = {1};
+    pools.begin_route(GRAPHS, [](void *) { return true; });
+    pools.set_overflow(GRAPHS, true);
+    heap->free(written(BIG, DEFAULT, 1));
+    pools.end_route(GRAPHS);
+    Tags::close(1);
+    heap->set_limit(0, physical());
+    assert_int_equal(status_of([] { heap->allocate(BIG, DEFAULT); }), MOOR_ERR_OUT_OF_MEMORY);
+}
+
 void *filled(Pinned &pinned, uint64_t tag)
 {
     void *block = pinned.allocate(MIB, DEFAULT);
@@ -746,6 +801,8 @@ int main()
         CASE(a_pool_that_cannot_be_made_leaves_nothing_behind),
         CASE(a_block_can_be_annotated_and_put_back_at_its_address),
         CASE(blocks_and_graphs_sleep_with_the_threads_tag),
+        CASE(workspaces_stay_awake_and_last_as_long_as_their_graphs),
+        CASE(a_pool_with_a_tag_does_not_help_out),
         CASE(pinned_blocks_wait_for_their_streams),
         CASE(pinned_blocks_are_aligned_for_direct_io),
         CASE(a_threads_pool_counts_as_a_capture_only_once_it_is_one),

@@ -7,6 +7,7 @@ import gc
 import itertools
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -75,6 +76,35 @@ def _follow_threads() -> None:
     ThreadPoolExecutor.submit = submit_within  # type: ignore[method-assign]
 
 
+def _exempt(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def exempt(*arguments: Any, **keywords: Any) -> Any:
+        _call("set_exempt", 1)
+        try:
+            return function(*arguments, **keywords)
+        finally:
+            _call("set_exempt", 0)
+
+    return exempt
+
+
+@functools.cache
+def _exempt_shared_tensors() -> object:
+    """The tensors that PyTorch makes at their first use, for all later work: the seed and offset
+    that a generator's graphs share, and the state of dropout in cuDNN's recurrent layers. The
+    adapter itself knows cuBLAS's workspaces. The result keeps the operator's kernel in place."""
+    torch = sys.modules["torch"]
+    for name in "capture_begin", "register_generator_state":
+        setattr(torch.cuda.CUDAGraph, name, _exempt(getattr(torch.cuda.CUDAGraph, name)))
+    operator = torch.ops.aten._cudnn_init_dropout_state.default
+    kernel = _exempt(torch.library.get_kernel(operator, "CUDA").call_boxed)
+    library = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that a kernel is replaced
+        library.impl(operator, kernel, "CUDA", with_keyset=True)
+    return library
+
+
 @contextlib.contextmanager
 def tag(name: str) -> Iterator[None]:
     """What this thread allocates and captures meanwhile sleeps with this tag. So does what is
@@ -86,7 +116,9 @@ def tag(name: str) -> Iterator[None]:
     scope, outer = next(_numbers), _scopes()
     _call("open_scope", ctypes.c_uint64(scope), text)
     try:
-        _follow_threads()
+        with _install._lock:
+            _follow_threads()
+            _exempt_shared_tensors()
         _open.add(scope)
         _set_scopes((*outer, scope))
         yield

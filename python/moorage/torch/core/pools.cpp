@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 namespace moorage_torch
 {
@@ -159,15 +160,36 @@ void Pools::acquire(PoolId id, std::optional<Source> source)
     acquire_locked(id, std::move(source));
 }
 
+// Even for a pool with no tag, since it may yet be used under one. One with a source cannot.
+Pool &Pools::exempt_part(Pool &pool)
+{
+    if (pool.own != nullptr)
+        return pool;
+    if (pool.exempt == nullptr) {
+        pool.exempt = &make({}, std::nullopt);
+        pool.exempt->uses = 1;
+    }
+    return *pool.exempt;
+}
+
+void Pools::end_use(Pool &pool)
+{
+    if (--pool.uses != 0)
+        return;
+    for (Pool *part : {&pool, std::exchange(pool.exempt, nullptr)}) {
+        if (part == nullptr)
+            continue;
+        part->uses = 0;
+        part->released = true;
+        pool.reserved_at_release += stats_of(part->memory).reserved;
+        check(moor_private_pool_release(part->memory));
+    }
+}
+
 void Pools::release(PoolId id)
 {
     Hold hold(lock_);
-    Pool &pool = require(id);
-    if (--pool.uses == 0) {
-        pool.released = true;
-        pool.reserved_at_release = stats_of(pool.memory).reserved;
-        check(moor_private_pool_release(pool.memory));
-    }
+    end_use(require(id));
 }
 
 int Pools::uses(PoolId id)
@@ -252,8 +274,7 @@ void Pools::begin_route(PoolId id, Filter filter)
         else if (!route.filter(current))
             announce_graph(id, current);
     } catch (...) {
-        if (--pool.uses == 0)
-            (void)moor_private_pool_release(pool.memory);
+        end_use(pool);
         throw;
     }
     pool.holds++;
@@ -296,9 +317,10 @@ PoolHold Pools::divert(void *stream)
             continue;
         if (!route->announced && runtime_.capturing(stream))
             announce_capture(*route);
-        return held(*route->pool);
+        return held(Tags::exempt ? exempt_part(*route->pool) : *route->pool);
     }
-    std::string tag = Tags::any_open() ? Tags::innermost(runtime_.scopes()) : std::string();
+    bool tagged = Tags::any_open() && !Tags::exempt;
+    std::string tag = tagged ? Tags::innermost(runtime_.scopes()) : std::string();
     if (tag.empty())
         return nullptr;
     for (const auto &pool : pools_) {
@@ -330,7 +352,7 @@ std::vector<PoolHold> Pools::overflow()
     std::vector<PoolHold> pools;
     Hold hold(lock_);
     for (const auto &pool : pools_) {
-        if (pool->overflow && pool->uses != 0)
+        if (pool->overflow && pool->uses != 0 && pool->tag.empty())
             pools.push_back(held(*pool));
     }
     return pools;

@@ -20,12 +20,14 @@ struct Source {
 };
 
 struct Pool {
-    PoolId id;                  // {0, 0} for a tag's
+    PoolId id;                  // {0, 0} for a tag's, and for another's `exempt`
     moor_pool *memory{nullptr}; // a private pool, of `own` if there is one
     int uses = 0;
     std::string tag;
     bool overflow = false; // it helps out when the device's own pool has no more
     bool unsplit = false;
+    // For its blocks that are exempt from tags. Its graphs may use them even once they are freed.
+    Pool *exempt = nullptr;
     size_t reserved_at_release = 0;
     std::atomic<bool> released{false}; // its uses have ended
     // Its live blocks, and the calls that are using it without the lock.
@@ -87,6 +89,7 @@ class Pools
     PoolHold get(PoolId id);
     // Newest first. Released ones too, until they are swept.
     std::vector<PoolHold> list();
+    // None that has a tag, with which the blocks that it is lent for would sleep.
     std::vector<PoolHold> overflow();
 
     // Forgets the released pools, of that id or with {0, 0} any, that have no block left, and gives
@@ -104,6 +107,8 @@ class Pools
     Pool &require(PoolId id);
     Pool &make(PoolId id, std::optional<Source> source, const std::string &tag = {});
     void give_memory(Pool &pool, std::optional<Source> source);
+    Pool &exempt_part(Pool &pool);
+    void end_use(Pool &pool);
     Pool &acquire_locked(PoolId id, std::optional<Source> source);
     void await_unused(const Pool &pool);
     bool is_routed(PoolId id) const;

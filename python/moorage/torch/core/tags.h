@@ -50,6 +50,10 @@ class Tags
         return {};
     }
 
+    // Set while this thread allocates what PyTorch makes once and then uses for all work, such as
+    // a workspace. That sleeps with no tag.
+    static inline thread_local bool exempt = false;
+
   private:
     // Never destroyed, since a daemon thread may allocate until the very end.
     static std::map<uint64_t, std::string> &tags()

@@ -2,6 +2,7 @@
 #include "device_allocator.h"
 
 #include <c10/core/impl/GPUTrace.h>
+#include <c10/util/ScopeExit.h>
 #include <c10/util/env.h>
 
 namespace moorage_torch
@@ -156,10 +157,20 @@ void *DeviceAllocator::take_on_current_stream(size_t size, DeviceIndex device)
     return take(size, describe(c10::cuda::getCurrentCUDAStream(device)));
 }
 
+[[gnu::noinline]] void *DeviceAllocator::take_for_kernel(size_t size, DeviceIndex device)
+{
+    bool outer = Tags::exempt;
+    auto restore = c10::make_scope_exit([outer] { Tags::exempt = outer; });
+    Tags::exempt |= size != 0 && heap().pools(device).diverting() && Workspaces::being_asked_for();
+    return take_on_current_stream(size, device);
+}
+
 c10::DataPtr DeviceAllocator::allocate(size_t size)
 {
     DeviceIndex device = current_device();
-    void *pointer = take_on_current_stream(size, device);
+    void *pointer = workspaces_.may_be_asked_from(__builtin_return_address(0))
+                        ? take_for_kernel(size, device)
+                        : take_on_current_stream(size, device);
     return {pointer, pointer, raw_deleter(), c10::Device(c10::kCUDA, device)};
 }
 

@@ -4,6 +4,7 @@
 #define MOORAGE_TORCH_GLUE_DEVICE_ALLOCATOR_H
 
 #include "process.h"
+#include "workspaces.h"
 
 namespace moorage_torch
 {
@@ -116,9 +117,11 @@ class DeviceAllocator final : public caching::CUDAAllocator
     void check_device(DeviceIndex device) const;
     void *take(size_t size, const Stream &stream);
     void *take_on_current_stream(size_t size, DeviceIndex device);
+    void *take_for_kernel(size_t size, DeviceIndex device);
     [[noreturn]] void out_of_memory(size_t size, Stream stream, const char *cause);
 
     caching::CUDAAllocator *native_; // opens the tensors that processes without Moorage send
+    Workspaces workspaces_;
     std::atomic<int> device_count_{0};
     std::atomic<bool> caching_;
 

@@ -54,6 +54,12 @@ MOOR_API const char *moorage_torch_set_scopes(const uint64_t *scopes, size_t cou
     return attempt([=] { moorage_torch::set_thread_scopes({scopes, scopes + count}); });
 }
 
+MOOR_API const char *moorage_torch_set_exempt(int exempt)
+{
+    moorage_torch::Tags::exempt = exempt != 0;
+    return nullptr;
+}
+
 MOOR_API const char *moorage_torch_check_movable(const c10::StorageImpl *storage)
 {
     return attempt([=] { moorage_torch::needs_moving(*storage); });

@@ -58,7 +58,7 @@ def test_from_pretrained_sleeps_whole_and_is_held_once():
 @moorage_only
 def test_gradients_sleep_and_temporaries_go():
     context = moorage.default_context()
-    torch.nn.Linear(8, 8).cuda()(torch.ones(8, 8, device="cuda")).sum().backward()
+    torch.nn.Linear(8, 8).cuda()(torch.ones(8, 8, device="cuda")).sum().backward()  # workspaces
     torch.cuda.empty_cache()
     before = torch.cuda.memory_reserved()
     with moorage.torch.tag("trainer"):
@@ -74,6 +74,76 @@ def test_gradients_sleep_and_temporaries_go():
     assert torch.cuda.memory_reserved() <= before + 4 * MIB
     context.wake(release=True)
     assert holds(layer.weight.grad, 8) and context.pool("pinned").stats().reserved <= 2 * MIB
+
+
+def first_under_a_tag(work):
+    """Whatever `work` leaves behind is PyTorch's own, and it needs that again during the sleep."""
+    with moorage.torch.tag("first"):
+        kept = take(MIB)
+        expected = work()
+    assert requested("first") == kept.nbytes and torch.cuda.memory_allocated() > kept.nbytes
+    moorage.default_context().sleep("first", drop=True)
+    return expected, work()
+
+
+def products():
+    """So long and thin that cuBLAS and cuBLASLt split them, and so use their workspaces."""
+    layer = torch.nn.Linear(1 << 16, 16, device="cuda")
+    torch.nn.init.ones_(layer.weight), torch.nn.init.ones_(layer.bias)
+    wide = torch.ones(16, 1 << 16, device="cuda")
+    small = torch.ones(16, 16, device="cuda", requires_grad=True)
+    (wide.T @ small).sum().backward()
+    return [each.max().item() for each in (layer(wide), wide @ wide.T, small.grad)]
+
+
+@moorage_only
+def test_workspaces_do_not_sleep():
+    side = torch.cuda.Stream()
+
+    def work():
+        with torch.cuda.stream(side):
+            return products(), other_thread.submit(products).result()
+
+    with ThreadPoolExecutor(1) as other_thread:
+        assert first_under_a_tag(work) == (([65537, 65536, 65536],) * 2,) * 2
+
+
+@moorage_only
+def test_the_dropout_state_of_cudnn_does_not_sleep():
+    def work():
+        layers = torch.nn.LSTM(8, 8, num_layers=2, dropout=0.5, device="cuda")
+        return layers(torch.ones(4, 4, 8, device="cuda"))[0].isfinite().all().item()
+
+    assert first_under_a_tag(work) == (True, True)
+
+
+@moorage_only
+def test_graphs_share_no_memory_that_sleeps():
+    context, generator = moorage.default_context(), torch.Generator("cuda")
+    wide = torch.ones(16, 1 << 16, device="cuda")
+    assert holds(wide @ wide.T, 1 << 16)
+
+    def capture():
+        graph = torch.cuda.CUDAGraph()
+        graph.register_generator_state(generator)
+        with torch.cuda.graph(graph):
+            noise = [torch.rand(999, device="cuda", generator=each) for each in (None, generator)]
+            return graph, wide @ wide.T, torch.cat(noise)
+
+    def replays(graph, product, noise):
+        product.zero_(), noise.zero_(), graph.replay()
+        return holds(product, 1 << 16) and 0.4 < noise.mean() < 0.6
+
+    with moorage.torch.tag("first"):
+        first = capture()
+    context.sleep("first")
+    assert replays(*capture())
+    context.wake()
+    # As torch.compile does after each capture.
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
+    others = [take(16 * MIB, 7) for _ in range(8)]
+    assert replays(*first) and all(holds(each, 7) for each in others)
 
 
 @moorage_only
