@@ -2,7 +2,6 @@
 #include "context/context.h"
 
 #include "base/args.h"
-#include "base/meta.h"
 #include "residency/sleep.h"
 #include "residency/tags.h"
 
@@ -210,15 +209,5 @@ moor_status moor_tag_walk(moor_context *context, moor_tag_fn *visit, void *user)
 {
     MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(visit);
-    mr_pool_set all = {.allocator = &context->allocator};
-    moor_tag_use *uses = NULL;
-    size_t count = 0;
-    moor_status status = mr_pool_set_gather(&all, NULL, MR_AWAKE_OR_ASLEEP);
-    if (status == MOOR_OK)
-        status = mr_pool_set_uses(&all, &uses, &count);
-    status = mr_pool_set_release(&all, status);
-    for (size_t i = 0; i < count && visit(user, &uses[i]) == 0;)
-        i++;
-    mr_meta_free(uses);
-    return status;
+    return mr_tag_walk(&context->allocator, visit, user);
 }

@@ -39,6 +39,7 @@ struct moor_pool {
     size_t asleep;
     struct moor_sparse *sparse;
     struct mr_sleep_state *sleep_state; /* while it is asleep */
+    bool saved;                         /* and its contents are kept; also read atomically */
     char tag[MOOR_NAME_SIZE];
     bool protected_from_loss; /* see moor_pool_protect; also read atomically */
     mr_range_map by_stream;   /* the arenas that serve it, by the address of their stream */

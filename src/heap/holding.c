@@ -18,7 +18,10 @@ mr_holding mr_heap_holding(mr_heap *heap)
     moor_stats stats;
     mr_pool_stats(&heap->pool, &stats);
     bool by_driver = heap->source.type == MR_SOURCE_BACKEND && mr_kind_pinned(heap->kind);
-    return (mr_holding){.live = stats.requested + MR_LOAD(heap->pool.committed),
+    size_t committed = MR_LOAD(heap->pool.committed);
+    return (mr_holding){.live = stats.requested + committed,
+                        .committed = committed,
+                        .reserved = stats.reserved,
                         .cached = stats.cached,
                         .pinned = by_driver ? stats.reserved : stats.locked,
                         .asleep = stats.asleep,
@@ -49,14 +52,17 @@ static mr_holding private_holding(const moor_pool *pool)
     size_t reserved = MR_LOAD(pool->reserved);
     size_t committed = MR_LOAD(pool->committed);
     return (mr_holding){.live = pool->census.requested + committed,
+                        .committed = committed,
+                        .reserved = reserved,
                         .cached = reserved - mr_min(reserved, pool->census.backed + committed),
                         .asleep = MR_LOAD(pool->asleep),
                         .spilled = pool->census.spilled};
 }
 
-static void visit_if_tagged(moor_pool *pool, const mr_holding *held, mr_tag_fn *visit, void *user)
+static void visit_if_tagged(moor_pool *pool, mr_holding *held, mr_tag_fn *visit, void *user)
 {
     char tag[sizeof pool->tag];
+    held->saved = MR_LOAD(pool->saved) ? held->asleep : 0;
     mr_spin_lock(&pool->heap->tag_lock);
     memcpy(tag, pool->tag, sizeof tag);
     mr_spin_unlock(&pool->heap->tag_lock);
@@ -74,6 +80,8 @@ void mr_heap_each_tag(mr_heap *heap, mr_tag_fn *visit, void *user)
         if (MR_LOAD(pool->refs) != 0 || part.live + part.cached + part.asleep != 0)
             visit_if_tagged(pool, &part, visit, user);
         rest.live -= mr_min(rest.live, part.live);
+        rest.committed -= mr_min(rest.committed, part.committed);
+        rest.reserved -= mr_min(rest.reserved, part.reserved);
         rest.cached -= mr_min(rest.cached, part.cached);
         rest.asleep -= mr_min(rest.asleep, part.asleep);
         rest.spilled -= mr_min(rest.spilled, part.spilled);

@@ -63,9 +63,12 @@ moor_status mr_allocator_each_pool(mr_allocator *allocator,
 /* In bytes. */
 typedef struct mr_holding {
     size_t live; /* blocks as asked, and the committed parts of sparse buffers */
+    size_t committed;
+    size_t reserved;
     size_t cached;
     size_t pinned;
     size_t asleep;
+    size_t saved;   /* the part of `asleep` that has a copy; only for a tag */
     size_t spilled; /* the part of `live` that lies in RAM */
 } mr_holding;
 
@@ -73,7 +76,7 @@ typedef struct mr_holding {
 mr_holding mr_heap_holding(mr_heap *heap);
 
 /* Calls `visit` for each of the heap's pools that has a tag, with what that tag covers there.
- * Only one thread may call this. */
+ * Needs the allocator's lock, which mr_allocator_each_pool holds. */
 typedef void mr_tag_fn(void *user, const mr_heap *heap, const char *tag, const mr_holding *held);
 void mr_heap_each_tag(mr_heap *heap, mr_tag_fn *visit, void *user);
 

@@ -128,6 +128,7 @@ static moor_status check_unheld(const moor_pool *pool)
 static void set_sleep_state(moor_pool *pool, mr_sleep_state *sleep_state)
 {
     MR_STORE(pool->sleep_state, sleep_state);
+    MR_STORE(pool->saved, false);
     for (mr_arena *arena = pool->heap->arenas; arena != NULL; arena = arena->next)
         mr_arena_rekey(arena);
 }
@@ -193,6 +194,7 @@ static moor_status save(moor_pool *pool)
 {
     mr_sleep_state *state = pool->sleep_state;
     state->backed_up = mr_min(state->backups.count * BACKUP_SIZE, state->bytes);
+    MR_STORE(pool->saved, state->backed_up != 0);
     for (; state->queued < state->count; state->queued++) {
         const saved_page *at = &state->saved_pages[state->queued];
         if (at->page != NULL && at->offset + at->page->size > state->backed_up)
@@ -223,7 +225,7 @@ moor_moved mr_sleep_sizes(const moor_pool *pool)
     moor_moved sizes = MOOR_MOVED_INIT;
     for (size_t i = 0; state != NULL && i < state->count; i++)
         sizes.device += state->saved_pages[i].page != NULL ? state->saved_pages[i].page->size : 0;
-    sizes.copied = state != NULL && state->backed_up != 0 ? sizes.device : 0;
+    sizes.copied = pool->saved ? sizes.device : 0;
     return sizes;
 }
 

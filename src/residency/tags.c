@@ -2,6 +2,7 @@
 
 #include "base/meta.h"
 #include "base/status.h"
+#include "heap/query.h"
 #include "residency/sleep.h"
 
 #include <stdio.h>
@@ -48,7 +49,7 @@ static moor_status add_pools(mr_pool_set *all, mr_heap *heap, const char *tag, m
         if (tag != NULL ? strcmp(pool->tag, tag) != 0 : pool->tag[0] == '\0')
             continue;
         *known = true;
-        if ((state & (pool->sleep_state != NULL ? MR_ASLEEP : MR_AWAKE)) != 0)
+        if (state == (pool->sleep_state != NULL ? MR_ASLEEP : MR_AWAKE))
             status = mr_vector_push(&all->pools, pool);
     }
     mr_mutex_unlock(&heap->lock);
@@ -95,55 +96,6 @@ moor_moved mr_pool_set_sizes(const mr_pool_set *all)
     return sum;
 }
 
-static moor_tag_use use_of(const moor_pool *pool)
-{
-    moor_tag_use use = {.struct_size = sizeof use};
-    mr_mutex_lock(&pool->heap->lock);
-    memcpy(use.tag, pool->tag, sizeof use.tag);
-    for (mr_arena *arena = pool->heap->arenas; arena != NULL; arena = arena->next) {
-        mr_arena_lock(arena);
-        use.requested += arena->table.pool == pool ? arena->requested : 0;
-        mr_arena_unlock(arena);
-    }
-    use.reserved = pool->reserved;
-    use.asleep = pool->asleep;
-    use.saved = mr_sleep_sizes(pool).copied;
-    for (const moor_pool *child = pool;
-         !mr_pool_is_private(pool) && (child = mr_pool_next(child));) {
-        use.reserved -= child->reserved;
-        use.asleep -= child->asleep;
-    }
-    mr_mutex_unlock(&pool->heap->lock);
-    return use;
-}
-
-static int by_tag(const void *left, const void *right)
-{
-    return strcmp(((const moor_tag_use *)left)->tag, ((const moor_tag_use *)right)->tag);
-}
-
-moor_status mr_pool_set_uses(const mr_pool_set *all, moor_tag_use **uses, size_t *count)
-{
-    moor_tag_use *list = *uses = mr_meta_alloc(all->pools.count * sizeof *list);
-    if (list == NULL)
-        return MOOR_ERR_OUT_OF_MEMORY;
-    for (size_t i = 0; i < all->pools.count; i++)
-        list[i] = use_of(all->pools.items[i]);
-    qsort(list, all->pools.count, sizeof *list, by_tag);
-    *count = 0;
-    for (const moor_tag_use *each = list; each != list + all->pools.count; each++) {
-        if (*count != 0 && by_tag(&list[*count - 1], each) == 0) {
-            list[*count - 1].requested += each->requested;
-            list[*count - 1].reserved += each->reserved;
-            list[*count - 1].asleep += each->asleep;
-            list[*count - 1].saved += each->saved;
-        } else if (each->tag[0] != '\0') {
-            list[(*count)++] = *each;
-        }
-    }
-    return MOOR_OK;
-}
-
 moor_status mr_pool_set_release(mr_pool_set *all, moor_status status)
 {
     char cause[MR_MESSAGE_SIZE];
@@ -156,4 +108,69 @@ moor_status mr_pool_set_release(mr_pool_set *all, moor_status status)
     mr_vector_destroy(&all->heaps);
     mr_vector_destroy(&all->pools);
     return status != MOOR_OK ? mr_fail(status, "%s", cause) : MOOR_OK;
+}
+
+typedef struct {
+    mr_vector uses; /* one for each pool */
+    moor_status status;
+} listing;
+
+static void list_pool(void *user, const mr_heap *heap, const char *tag, const mr_holding *held)
+{
+    (void)heap;
+    listing *list = user;
+    moor_tag_use *use = mr_meta_alloc(sizeof *use);
+    if (use == NULL || mr_vector_push(&list->uses, use) != MOOR_OK) {
+        mr_meta_free(use);
+        list->status = MOOR_ERR_OUT_OF_MEMORY;
+        return;
+    }
+    *use = (moor_tag_use){.struct_size = sizeof *use,
+                          .requested = held->live - mr_min(held->live, held->committed),
+                          .reserved = held->reserved,
+                          .asleep = held->asleep,
+                          .saved = held->saved};
+    (void)snprintf(use->tag, sizeof use->tag, "%s", tag);
+}
+
+static moor_status list_heap(void *user, moor_pool *pool)
+{
+    if (pool->heap->policy->maps_pages)
+        mr_heap_each_tag(pool->heap, list_pool, user);
+    return ((listing *)user)->status;
+}
+
+static int by_tag(const void *left, const void *right)
+{
+    const moor_tag_use *a = *(void *const *)left;
+    const moor_tag_use *b = *(void *const *)right;
+    return strcmp(a->tag, b->tag);
+}
+
+static void visit_sums(const mr_vector *uses, moor_tag_fn *visit, void *user)
+{
+    qsort(uses->items, uses->count, sizeof *uses->items, by_tag);
+    for (size_t i = 0; i < uses->count; i++) {
+        const moor_tag_use *use = uses->items[i];
+        if (i + 1 < uses->count && by_tag(&uses->items[i], &uses->items[i + 1]) == 0) {
+            moor_tag_use *next = uses->items[i + 1];
+            next->requested += use->requested;
+            next->reserved += use->reserved;
+            next->asleep += use->asleep;
+            next->saved += use->saved;
+        } else if (visit(user, use) != 0) {
+            return;
+        }
+    }
+}
+
+moor_status mr_tag_walk(mr_allocator *allocator, moor_tag_fn *visit, void *user)
+{
+    listing list = {.status = MOOR_OK};
+    if (mr_allocator_each_pool(allocator, list_heap, &list) == MOOR_OK && list.uses.count != 0)
+        visit_sums(&list.uses, visit, user);
+    for (size_t i = 0; i < list.uses.count; i++)
+        mr_meta_free(list.uses.items[i]);
+    mr_vector_destroy(&list.uses);
+    return list.status;
 }

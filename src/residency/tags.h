@@ -17,9 +17,8 @@ typedef struct mr_pool_set {
 } mr_pool_set;
 
 typedef enum mr_wakefulness {
-    MR_AWAKE = 1,
-    MR_ASLEEP = 2,
-    MR_AWAKE_OR_ASLEEP = 3,
+    MR_AWAKE,
+    MR_ASLEEP,
 } mr_wakefulness;
 
 /* Adds the pools in that state with that tag, or with any for NULL. */
@@ -28,11 +27,11 @@ moor_status mr_pool_set_gather(mr_pool_set *all, const char *tag, mr_wakefulness
 /* The sum of mr_sleep_sizes. */
 moor_moved mr_pool_set_sizes(const mr_pool_set *all);
 
-/* One entry for each tag of the set, sorted. The caller frees `uses` with mr_meta_free. */
-moor_status mr_pool_set_uses(const mr_pool_set *all, moor_tag_use **uses, size_t *count);
-
 /* Returns `status` with its message. Event callbacks run here, with no lock held. */
 moor_status mr_pool_set_release(mr_pool_set *all, moor_status status);
+
+/* See moor_tag_walk. `visit` runs with no lock held. */
+moor_status mr_tag_walk(mr_allocator *allocator, moor_tag_fn *visit, void *user);
 
 /* See moor_pool_protect. */
 moor_status mr_pool_protect(moor_pool *pool);
