@@ -26,6 +26,9 @@ moor_status mr_sim_take_addresses(mr_sim *sim, size_t size, uintptr_t *address)
         }
         size_t span = (size_t)1 << size_class(size);
         uintptr_t start = mr_align_up(sim->fresh_address, mr_min(span, MR_SIM_GRANULARITY));
+        for (const mr_span *chosen;
+             (chosen = mr_span_first(sim->reservations, start, start + span)) != NULL;)
+            start = chosen->end;
         if (span <= MR_SIM_ADDRESS_HIGH - start) {
             sim->fresh_address = start + span;
             *address = start;
@@ -222,21 +225,47 @@ static moor_status mappable(mr_sim *sim, const char *call, uintptr_t address, si
     return MOOR_OK;
 }
 
+typedef struct {
+    mr_span span;
+    bool chosen; /* by the caller, so it was never dealt */
+} reserved_range;
+
+static void add_reservation(mr_sim *sim, reserved_range *range, uintptr_t address, size_t size)
+{
+    range->span.start = address;
+    range->span.end = address + size;
+    mr_span_insert(&sim->reservations, &range->span);
+    sim->reservation_count++;
+}
+
 moor_status mr_sim_reserve(mr_sim *sim, size_t size, uintptr_t *address)
 {
     MR_TRY(mappable(sim, "reserve", 0, size));
-    mr_span *reservation = mr_sim_new(sim, sizeof *reservation);
-    if (reservation == NULL)
+    reserved_range *range = mr_sim_new(sim, sizeof *range);
+    if (range == NULL)
         return mr_sim_no_memory();
     moor_status status = mr_sim_take_addresses(sim, size, address);
-    if (status != MOOR_OK) {
-        free(reservation);
-        return status;
-    }
-    reservation->start = *address;
-    reservation->end = *address + size;
-    mr_span_insert(&sim->reservations, reservation);
-    sim->reservation_count++;
+    if (status == MOOR_OK)
+        add_reservation(sim, range, *address, size);
+    else
+        free(range);
+    return status;
+}
+
+/* Only beyond the addresses that have been dealt. */
+moor_status mr_sim_reserve_at(mr_sim *sim, uintptr_t address, size_t size)
+{
+    MR_TRY(mappable(sim, "reserve", address, size));
+    if (address < sim->fresh_address || address > MR_SIM_ADDRESS_HIGH ||
+        size > MR_SIM_ADDRESS_HIGH - address ||
+        mr_span_first(sim->reservations, address, address + size) != NULL)
+        return mr_fail(MOOR_ERR_ADDRESS_TAKEN, "sim: the %s at %#" PRIxPTR " cannot be reserved",
+                       MR_BYTES(size), address);
+    reserved_range *range = mr_sim_new(sim, sizeof *range);
+    if (range == NULL)
+        return mr_sim_no_memory();
+    range->chosen = true;
+    add_reservation(sim, range, address, size);
     return MOOR_OK;
 }
 
@@ -257,8 +286,9 @@ moor_status mr_sim_unreserve(mr_sim *sim, uintptr_t address, size_t size)
     if (mr_span_first(sim->regions, address, address + size) != NULL)
         return mr_sim_refuse(sim, MR_SIM_RULE, "unreserve of %#" PRIxPTR " while pages are mapped",
                              address);
+    if (!((reserved_range *)reservation)->chosen)
+        mr_sim_return_addresses(sim, address, size);
     drop_reservation(sim, reservation);
-    mr_sim_return_addresses(sim, address, size);
     return MOOR_OK;
 }
 

@@ -301,6 +301,7 @@ void mr_sim_graphs_finish(mr_sim_graph *list);
 moor_status mr_sim_alloc(mr_sim *sim, int device, moor_kind kind, size_t size, uintptr_t *address);
 moor_status mr_sim_free(mr_sim *sim, int device, moor_kind kind, uintptr_t address, size_t size);
 moor_status mr_sim_reserve(mr_sim *sim, size_t size, uintptr_t *address);
+moor_status mr_sim_reserve_at(mr_sim *sim, uintptr_t address, size_t size);
 moor_status mr_sim_unreserve(mr_sim *sim, uintptr_t address, size_t size);
 moor_status mr_sim_page_create(mr_sim *sim, int device, size_t size, bool in_ram,
                                mr_page_handle *page);

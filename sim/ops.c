@@ -187,6 +187,8 @@ OPERATION(FREE, free, device, (int device, moor_kind kind, uintptr_t address, si
           mr_sim_free(sim, device, kind, address, size))
 OPERATION(RESERVE, reserve, device, (int device, size_t size, uintptr_t *address),
           mr_sim_reserve(sim, size, address))
+OPERATION(RESERVE_AT, reserve_at, device, (int device, uintptr_t address, size_t size),
+          mr_sim_reserve_at(sim, address, size))
 OPERATION(UNRESERVE, unreserve, device, (int device, uintptr_t address, size_t size),
           mr_sim_unreserve(sim, address, size))
 OPERATION(PAGE_CREATE, page_create, device, (int device, size_t size, mr_page_handle *page),

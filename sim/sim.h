@@ -202,7 +202,7 @@ mr_sim_held mr_sim_leaks(mr_sim *sim);
     X(EVENT_RECORD, event_record) X(EVENT_RECORD_DEVICE, event_record_device) \
     X(EVENT_CREATE, event_create) X(EVENT_DESTROY, event_destroy) X(EVENT_DONE, event_done) \
     X(FREE_MEMORY, free_memory) X(RAM_PAGE_CREATE, ram_page_create) \
-    X(GATHER_BLOCKS, gather_blocks)
+    X(GATHER_BLOCKS, gather_blocks) X(RESERVE_AT, reserve_at)
 /* clang-format on */
 
 #define MR_SIM_CONSTANT(constant, name) MR_SIM_OP_##constant,

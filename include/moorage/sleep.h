@@ -70,6 +70,13 @@ typedef int moor_tag_fn(void *user, const moor_tag_use *use);
 /* Visits each tag once, in the order of strcmp. */
 MOOR_API moor_status moor_tag_walk(moor_context *context, moor_tag_fn *visit, void *user);
 
+/* Reserves that range of addresses for a paged pool, so that blocks can be put where an earlier
+ * process had them, with MOOR_ALLOC_REQUIRE_ADDRESS. The pool uses it as any other, for blocks on
+ * `stream`. `flags` is MOOR_PAGE_SMALL (pool.h) or 0. It does nothing if the pool has the range
+ * already, and is MOOR_ERR_ADDRESS_TAKEN if anything else uses it. Only for CUDA and the model. */
+MOOR_API moor_status moor_pool_add_addresses(moor_pool *pool, void *base, size_t size,
+                                             uint64_t flags, moor_stream *stream);
+
 /* A range of device addresses of which only the committed parts take memory. That counts as the
  * pool's, within its limit, and sleeps with it. Lookup finds the range, with no pool. */
 typedef struct moor_sparse moor_sparse;

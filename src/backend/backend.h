@@ -149,6 +149,8 @@ typedef struct mr_backend_ops {
      * wait. `set_access` takes a run of whole mappings. Pages are shareable and RDMA-capable where
      * the device allows. */
     moor_status (*reserve)(mr_backend *backend, int device, size_t size, uintptr_t *address);
+    /* MOOR_ERR_ADDRESS_TAKEN unless just those addresses can be had. */
+    moor_status (*reserve_at)(mr_backend *backend, int device, uintptr_t address, size_t size);
     moor_status (*unreserve)(mr_backend *backend, int device, uintptr_t address, size_t size);
     moor_status (*page_create)(mr_backend *backend, int device, size_t size, mr_page_handle *page);
     /* The same of RAM near the device. It takes none of the capacity, and cannot be shared. */

@@ -78,6 +78,7 @@ static moor_status default_watch_graph(mr_backend *backend, int device, void *st
 /* clang-format off */
 #define REFUSED(X) \
     X(reserve, "mappings", int device, size_t size, uintptr_t *address) \
+    X(reserve_at, "choice of addresses", int device, uintptr_t address, size_t size) \
     X(unreserve, "mappings", int device, uintptr_t address, size_t size) \
     X(page_create, "mappings", int device, size_t size, mr_page_handle *page) \
     X(ram_page_create, "pages in RAM", int device, size_t size, mr_page_handle *page) \

@@ -2,6 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
+#include "residency/addresses.h"
 #include "residency/sleep.h"
 #include "residency/tags.h"
 
@@ -203,6 +204,15 @@ moor_status moor_sleep(moor_context *context, const char *tag, uint64_t flags)
 moor_status moor_wake(moor_context *context, const char *tag)
 {
     return moor_wake_with(context, tag, 0, NULL);
+}
+
+moor_status moor_pool_add_addresses(moor_pool *pool, void *base, size_t size, uint64_t flags,
+                                    moor_stream *stream)
+{
+    MR_REQUIRE_POOL(pool);
+    if ((flags & ~(uint64_t)MOOR_PAGE_SMALL) != 0)
+        return mr_fail(MOOR_ERR_INVALID, "the only flag for addresses is MOOR_PAGE_SMALL");
+    return mr_pool_add_addresses(pool, (uintptr_t)base, size, flags != 0, stream);
 }
 
 moor_status moor_tag_walk(moor_context *context, moor_tag_fn *visit, void *user)

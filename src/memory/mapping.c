@@ -5,6 +5,11 @@ moor_status mr_driver_reserve(const mr_device *device, size_t size, uintptr_t *a
     return device->backend->ops->reserve(device->backend, device->index, size, address);
 }
 
+moor_status mr_driver_reserve_at(const mr_device *device, uintptr_t address, size_t size)
+{
+    return device->backend->ops->reserve_at(device->backend, device->index, address, size);
+}
+
 moor_status mr_driver_unreserve(const mr_device *device, uintptr_t address, size_t size)
 {
     return device->backend->ops->unreserve(device->backend, device->index, address, size);

@@ -6,6 +6,7 @@
 #include "stream/device.h"
 
 moor_status mr_driver_reserve(const mr_device *device, size_t size, uintptr_t *address);
+moor_status mr_driver_reserve_at(const mr_device *device, uintptr_t address, size_t size);
 moor_status mr_driver_unreserve(const mr_device *device, uintptr_t address, size_t size);
 
 moor_status mr_driver_page_create(const mr_device *device, size_t size, mr_page_handle *page);

@@ -37,28 +37,55 @@ static size_t unit_for(const mr_heap *heap, size_t size)
     return size >= MR_DIRECT_UNIT ? MR_DIRECT_UNIT : mr_granularity(heap);
 }
 
-static moor_status try_space(mr_request *request, size_t size, mr_space **made)
+/* Makes a space of part of a reservation, or else gives that up. */
+static moor_status adopt(mr_request *request, mr_backing reserved, uintptr_t base, size_t size,
+                         mr_space **made)
 {
     mr_heap *heap = request->pool->heap;
     mr_space *space = NULL;
-    uintptr_t address;
-    size_t unit = unit_for(heap, size);
-    size = mr_align_up(size, unit);
-    MR_TRY(mr_driver_reserve(heap->device, size + unit, &address));
-    moor_status status =
-        mr_space_create(request->arena, request->zone, mr_align_up(address, unit), size, &space);
+    moor_status status = mr_space_create(request->arena, request->zone, base, size, &space);
     if (status == MOOR_OK) {
         status = mr_tracker_add(&heap->allocator->tracker, &space->region);
         if (status != MOOR_OK)
             mr_space_retire(space);
     }
     if (status != MOOR_OK) {
-        (void)mr_driver_unreserve(heap->device, address, size + unit);
+        (void)mr_driver_unreserve(heap->device, reserved.address, reserved.size);
         return status;
     }
-    space->backing = (mr_backing){.address = address, .size = size + unit};
+    space->backing = reserved;
     *made = space;
     return MOOR_OK;
+}
+
+static moor_status try_space(mr_request *request, size_t size, mr_space **made)
+{
+    mr_heap *heap = request->pool->heap;
+    uintptr_t address;
+    size_t unit = unit_for(heap, size);
+    size = mr_align_up(size, unit);
+    MR_TRY(mr_driver_reserve(heap->device, size + unit, &address));
+    return adopt(request, (mr_backing){.address = address, .size = size + unit},
+                 mr_align_up(address, unit), size, made);
+}
+
+/* A heap keeps its spaces to the end, so it may have the addresses from an earlier pool. */
+moor_status mr_paged_add_space_at(mr_request *request, uintptr_t base, size_t size)
+{
+    const mr_heap *heap = request->pool->heap;
+    mr_space *space = NULL;
+    while ((space = mr_heap_next_space(heap, space)) != NULL) {
+        const mr_extent *first = space->extents.items[0];
+        if (!mr_region_contains(&space->region, base) ||
+            !mr_region_contains(&space->region, base + size - 1) || space->region.spill)
+            continue;
+        if (space->arena->table.pool == request->pool)
+            return MOOR_OK;
+        if (first->page == NULL && first->size == space->region.size)
+            return mr_space_move(space, request->arena, request->zone);
+    }
+    MR_TRY(mr_driver_reserve_at(heap->device, base, size));
+    return adopt(request, (mr_backing){.address = base, .size = size}, base, size, &space);
 }
 
 moor_status mr_paged_add_space(mr_request *request, size_t spare, mr_space **space,

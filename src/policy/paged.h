@@ -38,6 +38,7 @@ static inline size_t mr_granularity(const mr_heap *heap)
 /* addresses.c: adds a space with room for the request at `start`, and `spare` bytes after it. */
 moor_status mr_paged_add_space(mr_request *request, size_t spare, mr_space **space,
                                uintptr_t *start);
+moor_status mr_paged_add_space_at(mr_request *request, uintptr_t base, size_t size);
 
 /* page.c: physical pages and their mappings. */
 

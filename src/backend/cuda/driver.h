@@ -175,7 +175,8 @@ MR_INLINE bool mr_cuda_would_ruin(mr_cuda_scope *scope, void *stream)
 /* clang-format off */
 #define MR_CUDA_OPERATIONS(X) \
     /* peer.c */ X(can_reach) X(enable_peer) X(disable_peer) \
-    /* memory.c */ X(alloc) X(free) X(reserve) X(unreserve) X(page_create) X(page_release) \
+    /* memory.c */ X(alloc) X(free) X(reserve) X(reserve_at) X(unreserve) \
+    X(page_create) X(page_release) \
         X(ram_page_create) X(map) X(unmap) X(set_access) X(clear_access) \
     /* share.c */ X(page_export) X(page_import) X(ipc_export) X(ipc_open) X(ipc_close) \
         X(dmabuf_export) \

@@ -185,6 +185,20 @@ moor_status mr_cuda_reserve(mr_backend *backend, int device, size_t size, uintpt
     return mr_cuda_leave(&scope);
 }
 
+/* The driver takes the address for a hint. */
+moor_status mr_cuda_reserve_at(mr_backend *backend, int device, uintptr_t address, size_t size)
+{
+    mr_cuda_scope scope = mr_cuda_enter_relaxed(backend, device);
+    mr_cu_address start = 0;
+    if (MR_CUDA_CALL(&scope, cuMemAddressReserve, &start, size, 0, address, 0) && start != address)
+        MR_CUDA_DO(&scope, cuMemAddressFree, start, size);
+    MR_TRY(mr_cuda_leave(&scope));
+    if (start != address)
+        return mr_fail(MOOR_ERR_ADDRESS_TAKEN, "the driver cannot reserve the %zu bytes at %p",
+                       size, (void *)address);
+    return MOOR_OK;
+}
+
 moor_status mr_cuda_unreserve(mr_backend *backend, int device, uintptr_t address, size_t size)
 {
     mr_cuda_scope scope = mr_cuda_enter_relaxed(backend, device);

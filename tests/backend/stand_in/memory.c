@@ -142,13 +142,14 @@ mr_cu_result cuMemRelease(mr_cu_page page)
 mr_cu_result cuMemAddressReserve(mr_cu_address *start, size_t size, size_t alignment,
                                  mr_cu_address hint, unsigned long long flags)
 {
-    (void)hint;
     int device;
-    uintptr_t address;
+    uintptr_t address = hint;
     REQUIRE(stand_in_enter_context(__func__, &device));
     if (alignment > MR_SIM_GRANULARITY || flags != 0)
         return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "with options not modelled");
-    REQUIRE(FORWARD(reserve, device, size, &address));
+    /* As documented, a hint that cannot be followed is passed over. */
+    if (hint == 0 || FORWARD(reserve_at, device, address, size) != MR_CU_SUCCESS)
+        REQUIRE(FORWARD(reserve, device, size, &address));
     *start = address;
     return MR_CU_SUCCESS;
 }
