@@ -17,11 +17,13 @@ TORCH = """
 import os
 import signal
 from types import SimpleNamespace as Names
+from unittest.mock import Mock
 
 __version__ = os.environ.get("VERSION", "2.11.0+cu130")
 version = Names(cuda=os.environ.get("CUDA", "13.0"), hip=os.environ.get("HIP"), git_version="")
 at_start = []
 cuda = Names(is_initialized=lambda: "STARTED" in os.environ, _lazy_call=at_start.append)
+cuda.CUDAGraph, ops, library = Mock(), Mock(), Mock()
 _C = Names(
     _accelerator_setAllocatorSettings=lambda text: print("set", flush=True),
     _cuda_init=lambda: print(os.environ.get("MOORAGE_POLICY"), flush=True),

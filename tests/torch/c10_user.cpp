@@ -117,19 +117,63 @@ void history_and_what_later_releases_have_added()
 #endif
 }
 
+#if MOORAGE_TORCH_FROM(16)
+constexpr c10::MempoolId_t SAVED{0, 7};
+
+void use_saved_pool()
+{
+    caching::beginAllocateToPool(0, SAVED, [](cudaStream_t) { return true; });
+}
+
+// Runs this program again, with the base and size of each segment.
+void a_later_process_restores_segments(const std::string &program)
+{
+    use_saved_pool();
+    c10::DataPtr blocks[] = {filled(1000, 1), filled(100 * MIB, 2)};
+    std::string command = program;
+    for (const caching::SegmentInfo &segment : caching::snapshot(SAVED).segments)
+        command += c10::str(' ', segment.expandable_segment_base, ' ',
+                            segment.expandable_reservation_size);
+    EXPECT(command != program && std::system(command.c_str()) == 0);
+}
+
+void restore(char **numbers)
+{
+    use_saved_pool();
+    for (; *numbers != nullptr; numbers += 2) {
+        size_t base = std::stoull(numbers[0]);
+        size_t size = std::stoull(numbers[1]);
+        caching::get()->restoreExpandableSegment(0, nullptr, SAVED, size < 100 * MIB, base, size,
+                                                 2 * MIB, {}, {{0, size}});
+        auto *address = reinterpret_cast<char *>(base);
+        C10_CUDA_CHECK(cudaMemset(address, 7, size));
+        EXPECT(last_byte(caching::allocateWithAddress(size, address), size) == 7);
+    }
+}
+#endif
+
 } // namespace
 
-int main()
+int main([[maybe_unused]] int count, [[maybe_unused]] char **arguments)
 {
     try {
         c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
         moorage_torch::install_device_allocator();
         caching::init(c10::cuda::device_count());
         EXPECT(caching::name() == "moorage");
+#if MOORAGE_TORCH_FROM(16)
+        if (count > 1) {
+            restore(arguments + 1);
+            return 0;
+        }
+#endif
         blocks_are_counted_and_given_back();
         a_limit_gives_pytorchs_error_and_tells_the_observers();
         a_graph_keeps_its_pool();
         history_and_what_later_releases_have_added();
+#if MOORAGE_TORCH_FROM(16)
+        a_later_process_restores_segments(arguments[0]);
+#endif
     } catch (const std::exception &failure) {
         std::printf("PyTorch %s: FAILED: %s\n", TORCH_VERSION, failure.what());
         return 1;

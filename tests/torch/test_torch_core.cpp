@@ -1,6 +1,7 @@
 // The adapter's core on the model, whose work finishes only when the host waits for it.
 #include "core/nccl.h"
 #include "core/pinned.h"
+#include "core/restore.h"
 #include "fixture.h"
 
 #include <moorage/metrics.h>
@@ -570,6 +571,75 @@ void blocks_and_graphs_sleep_with_the_threads_tag(void ** /*state*/)
     mr_sim_graph_destroy(rig.sim, graph);
 }
 
+// A new context on a new model stands for a later process.
+void a_later_process_restores_a_pool_at_its_addresses(void ** /*state*/)
+{
+    skip_unless(!rig_on("hip"));
+    auto into_pool = [] { heap->pools(0).begin_route(GRAPHS, [](void *) { return true; }); };
+    const size_t sizes[] = {1000, 100 * MIB, 200000, 30 * MIB, 3 * MIB};
+    std::vector<void *> blocks;
+    std::vector<SavedSegment> saved;
+    written(BIG, DEFAULT, 1);
+    into_pool();
+    for (size_t i = 0; i < 100; i++)
+        blocks.push_back(written(sizes[i < 5 ? i : 2], DEFAULT, 1));
+    for (const TiledSegment &each : heap->snapshot(0, GRAPHS))
+        saved.push_back({each.address, each.size, each.small, {{0, each.size}}});
+    tear_down(nullptr);
+    set_up(nullptr);
+
+    heap->pools(0).acquire(GRAPHS);
+    for (const SavedSegment &each : saved)
+        restore_segment(*heap, DEFAULT, GRAPHS, each);
+    heap->empty_cache({});
+    void *other = written(BIG, DEFAULT, 2);
+    std::vector<TiledSegment> restored = heap->snapshot(0, GRAPHS);
+    assert_int_equal(restored.size(), saved.size());
+    for (size_t i = 0; i < saved.size(); i++) {
+        assert_true(restored[i].address == saved[i].address && restored[i].size == saved[i].size);
+        assert_int_equal(restored[i].small, saved[i].small);
+        // A graph writes to free blocks too.
+        assert_ok(mr_sim_write(rig.sim, 0, nullptr, saved[i].address, saved[i].size, 3));
+    }
+    size_t before = physical();
+    into_pool();
+    for (size_t i = 0; i < blocks.size(); i++)
+        heap->allocate_at(blocks[i], sizes[i < 5 ? i : 2], DEFAULT);
+    assert_int_equal(physical(), before);
+    heap->free(written(4 * BIG, DEFAULT, 4));
+    heap->pools(0).end_route(GRAPHS);
+    expect(DEFAULT, blocks[1], sizes[1], 3);
+    expect(DEFAULT, other, BIG, 2);
+}
+
+void a_segment_that_cannot_be_restored_can_be_tried_again(void ** /*state*/)
+{
+    skip_unless(!rig_on("hip"));
+    const uintptr_t far = MR_SIM_ADDRESS_HIGH - 64 * BIG;
+    const SavedSegment holed{far, 8 * BIG, false, {{0, BIG}, {2 * BIG, BIG}}};
+    auto attempt = [](PoolId id, const SavedSegment &saved) {
+        return status_of([&] { restore_segment(*heap, DEFAULT, id, saved); });
+    };
+    void *live = heap->allocate(BIG, DEFAULT);
+    assert_int_equal(attempt({}, {number(live), BIG, false, {{0, BIG}}}), MOOR_ERR_ADDRESS_TAKEN);
+    assert_int_equal(attempt({}, {far + 512, BIG, false, {}}), MOOR_ERR_BAD_ALIGNMENT);
+    assert_int_equal(attempt({}, {far, BIG, false, {{BIG, BIG}}}), MOOR_ERR_INVALID);
+    assert_int_equal(attempt(GRAPHS, holed), MOOR_ERR_INVALID);
+    heap->pools(0).acquire(GRAPHS);
+    assert_int_equal(attempt(GRAPHS, {number(live), BIG, false, {}}), MOOR_ERR_ADDRESS_TAKEN);
+    heap->free(live);
+
+    heap->set_limit(0, BIG + BIG / 2);
+    assert_int_equal(attempt(GRAPHS, holed), MOOR_ERR_OUT_OF_MEMORY);
+    heap->pools(0).release(GRAPHS);
+    heap->empty_cache({});
+    assert_int_equal(physical(), 0);
+    heap->set_limit(0, std::nullopt);
+    heap->pools(0).acquire(GRAPHS);
+    assert_int_equal(attempt(GRAPHS, holed), MOOR_OK);
+    assert_ok(mr_sim_write(rig.sim, 0, nullptr, far + 2 * BIG, BIG, 1));
+}
+
 void *workspace_of(const Stream &stream)
 {
     Tags::exempt = true;
@@ -704,7 +774,7 @@ void a_graph_keeps_the_pinned_blocks_that_it_uses(void ** /*state*/)
     pinned.empty_cache();
     pinned.free(filled(pinned, 2));
     assert_ok(mr_sim_graph_launch(rig.sim, graph, 0, new_stream().native));
-    pinned.release_graph(GRAPHS);
+    pinned.release(GRAPHS);
     mr_sim_graph_destroy(rig.sim, graph);
     pinned.free(filled(pinned, 3));
     pinned.empty_cache();
@@ -762,6 +832,127 @@ void pools_become_unsplit_while_another_thread_looks(void ** /*state*/)
     assert_int_equal(status_of(unsplit), MOOR_ERR_BUSY);
 }
 
+size_t pinned_bytes(Pinned &pinned, PoolId id, bool allocated)
+{
+    size_t sum = 0;
+    for (const PinnedSegment &segment : pinned.segments())
+        sum += segment.pool == id && segment.allocated == allocated ? segment.size : 0;
+    return sum;
+}
+
+void a_capture_reuses_the_pinned_blocks_that_no_work_has_used(void ** /*state*/)
+{
+    Pinned pinned(*heap);
+    pinned.begin_capture(GRAPHS, [](const Stream &) { return true; });
+    void *first = filled(pinned, 1);
+    pinned.free(first);
+    assert_int_equal(status_of([&] { pinned.free(first); }), MOOR_ERR_UNKNOWN_POINTER);
+    assert_ptr_equal(filled(pinned, 2), first);
+    assert_true(pinned.use(first, DEFAULT));
+    pinned.free(first);
+    void *second = filled(pinned, 3);
+    assert_ptr_not_equal(second, first);
+    pinned.end_capture(GRAPHS);
+    pinned.release(GRAPHS);
+    pinned.free(second);
+    assert_int_equal(pinned.statistics().blocks.current, 0);
+}
+
+void a_thread_routes_its_pinned_blocks_to_a_pool(void ** /*state*/)
+{
+    constexpr PoolId OUTER{0, 1};
+    constexpr PoolId INNER{0, 2};
+    Pinned pinned(*heap);
+    PinnedPools &pools = pinned.pools();
+    for (PoolId id : {OUTER, INNER}) {
+        assert_int_equal(status_of([&] { pools.begin_route(id); }), MOOR_ERR_INVALID);
+        pools.create(id);
+        pools.begin_route(id);
+        assert_int_equal(status_of([&] { pools.create(id); }), MOOR_ERR_INVALID);
+    }
+    assert_int_equal(status_of([&] { pools.end_route(OUTER); }), MOOR_ERR_INVALID);
+    assert_int_equal(status_of([&] { pinned.begin_capture(OUTER, nullptr); }), MOOR_ERR_INVALID);
+    void *inner = filled(pinned, 1);
+    pools.end_route(INNER);
+    std::thread([&] {
+        pinned.free(inner);
+        assert_ptr_not_equal(filled(pinned, 2), inner);
+        pools.begin_route(INNER);
+        assert_ptr_equal(filled(pinned, 3), inner);
+        pinned.free(inner);
+    }).join();
+    void *outer = filled(pinned, 4);
+    assert_true(pinned_bytes(pinned, {}, true) == MIB && pinned_bytes(pinned, OUTER, true) == MIB);
+
+    assert_true(pinned.uses(OUTER) == 2 && pinned.uses(INNER) == 1 && pools.retain(INNER));
+    pinned.release(INNER);
+    assert_true(pinned_bytes(pinned, INNER, false) >= MIB);
+    pinned.release(INNER);
+    assert_true(pinned_bytes(pinned, INNER, false) == 0 && !pools.retain(INNER));
+    pinned.release(OUTER);
+    pools.end_route(OUTER);
+    pinned.free(outer);
+    pinned.empty_cache();
+    assert_int_equal(pinned.statistics().reserved.current, pinned_bytes(pinned, {}, false) + MIB);
+    for (unsigned turn = 3; turn < 20; turn++) {
+        pools.create({0, turn});
+        pools.begin_route({0, turn});
+        pinned.free(filled(pinned, 5));
+        pools.end_route({0, turn});
+        pinned.release({0, turn});
+    }
+    assert_int_equal(pools.list().size(), 3);
+}
+
+void the_newer_of_a_capture_and_a_route_has_the_pinned_blocks(void ** /*state*/)
+{
+    constexpr PoolId HOST{0, 1};
+    Pinned pinned(*heap);
+    pinned.pools().create(HOST);
+    pinned.pools().begin_route(HOST);
+    pinned.begin_capture(GRAPHS, [](const Stream &) { return true; });
+    filled(pinned, 1);
+    assert_int_equal(pinned_bytes(pinned, HOST, true), 0);
+    pinned.pools().begin_route(HOST);
+    void *block = filled(pinned, 2);
+    assert_int_equal(pinned_bytes(pinned, HOST, true), MIB);
+    pinned.pools().end_route(HOST);
+    pinned.end_capture(GRAPHS);
+    pinned.free(block);
+    assert_ptr_not_equal(filled(pinned, 3), block);
+    pinned.pools().end_route(HOST);
+}
+
+void pinned_memory_has_a_history_of_its_own(void ** /*state*/)
+{
+    Pinned pinned(*heap);
+    char foreign[1024];
+    void *unseen = pinned.allocate(100, DEFAULT);
+    pinned.history().configure({true, [] { return std::make_shared<int>(); }, Detail::FREES, 99, 0},
+                               false);
+    void *block = pinned.allocate(5000, DEFAULT);
+    pinned.note_registered(foreign, sizeof foreign);
+    size_t total = 0;
+    for (const PinnedSegment &segment : pinned.segments()) {
+        bool seen = segment.address == number(block) || segment.address == number(foreign);
+        assert_int_equal(segment.allocated, seen || segment.address == number(unseen));
+        assert_int_equal(segment.context != nullptr, seen);
+        total += segment.size;
+    }
+    assert_int_equal(total, pinned.statistics().reserved.current + sizeof foreign);
+    pinned.note_unregistered(foreign);
+    pinned.note_unregistered(foreign);
+    pinned.free(block);
+
+    std::map<uintptr_t, std::vector<Action>> lives;
+    for (const Entry &entry : pinned.history().entries(0))
+        lives[entry.address].push_back(entry.action);
+    const std::vector<Action> life{Action::SEGMENT_ALLOC, Action::ALLOC, Action::FREE_REQUESTED,
+                                   Action::FREE_COMPLETED, Action::SEGMENT_FREE};
+    assert_true(lives == (decltype(lives){{number(block), life}, {number(foreign), life}}));
+    assert_true(heap->history().entries(0).empty());
+}
+
 void nccls_hook_is_read_as_pytorch_reads_it(void ** /*state*/)
 {
     const char *newer = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK";
@@ -807,6 +998,12 @@ int main()
         CASE(pinned_blocks_are_aligned_for_direct_io),
         CASE(a_threads_pool_counts_as_a_capture_only_once_it_is_one),
         CASE(a_graph_keeps_the_pinned_blocks_that_it_uses),
+        CASE(a_capture_reuses_the_pinned_blocks_that_no_work_has_used),
+        CASE(a_thread_routes_its_pinned_blocks_to_a_pool),
+        CASE(the_newer_of_a_capture_and_a_route_has_the_pinned_blocks),
+        CASE(pinned_memory_has_a_history_of_its_own),
+        CASE(a_later_process_restores_a_pool_at_its_addresses),
+        CASE(a_segment_that_cannot_be_restored_can_be_tried_again),
         CASE(threads_allocate_while_another_looks),
         CASE(pools_become_unsplit_while_another_thread_looks),
         cmocka_unit_test(nccls_hook_is_read_as_pytorch_reads_it),

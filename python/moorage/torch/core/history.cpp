@@ -59,9 +59,9 @@ void History::attach(Tracker tracker)
 Context History::gather(Detail needed)
 {
     std::unique_lock<std::recursive_mutex> hold(lock_);
-    auto *gather = settings_.detail >= needed ? settings_.gather : nullptr;
+    std::function<Context()> gather = settings_.detail >= needed ? settings_.gather : nullptr;
     hold.unlock();
-    return gather != nullptr ? gather() : nullptr;
+    return gather ? gather() : nullptr;
 }
 
 void History::record(const Event &event, const Context &context, const std::string *note)

@@ -68,7 +68,7 @@ class History
   public:
     struct Settings {
         bool enabled = false;
-        Context (*gather)() = nullptr;
+        std::function<Context()> gather;
         Detail detail = Detail::NONE;
         size_t most_entries = 1;
         unsigned skipped = 0; // a bit for each action

@@ -2,6 +2,8 @@
 
 #include "error.h"
 
+#include <tuple>
+
 namespace moorage_torch
 {
 namespace
@@ -14,20 +16,36 @@ bool by_place(const Segment &a, const Segment &b)
     return std::pair(a.address, a.size) < std::pair(b.address, b.size);
 }
 
-// One space of addresses has one stream, pool and zone, and spaces never touch.
+// Spaces of addresses that were restored may touch, and each has its own stream, pool and zone.
 std::vector<Segment> merged(const std::vector<Segment> &pages)
 {
     std::vector<Segment> segments;
     for (const Segment &page : pages) {
         Segment *last = segments.empty() ? nullptr : &segments.back();
         if (last != nullptr && last->mapped && page.mapped &&
-            last->address + last->size == page.address)
+            last->address + last->size == page.address &&
+            std::tie(last->stream, last->pool, last->small) ==
+                std::tie(page.stream, page.pool, page.small))
             last->size += page.size;
         else
             segments.push_back(page);
     }
     return segments;
 }
+
+Segment describe(const moor_page &page, PoolId pool)
+{
+    return {reinterpret_cast<uintptr_t>(page.base),
+            page.size,
+            page.native_stream,
+            pool,
+            (page.flags & MOOR_PAGE_MAPPED) != 0,
+            (page.flags & MOOR_PAGE_SMALL) != 0,
+            false,
+            0};
+}
+
+} // namespace
 
 std::vector<moor_page> pages_of(moor_pool *pool)
 {
@@ -49,20 +67,6 @@ std::vector<moor_page> pages_of(moor_pool *pool)
         throw std::bad_alloc();
     return std::move(walk.pages);
 }
-
-Segment describe(const moor_page &page, PoolId pool)
-{
-    return {reinterpret_cast<uintptr_t>(page.base),
-            page.size,
-            page.native_stream,
-            pool,
-            (page.flags & MOOR_PAGE_MAPPED) != 0,
-            (page.flags & MOOR_PAGE_SMALL) != 0,
-            false,
-            0};
-}
-
-} // namespace
 
 Layout::Totals Layout::totals(const std::vector<PoolHold> &pools)
 {

@@ -21,6 +21,8 @@ struct Segment {
     int order; // the same in every rank that makes the same calls
 };
 
+std::vector<moor_page> pages_of(moor_pool *pool);
+
 class Layout
 {
   public:

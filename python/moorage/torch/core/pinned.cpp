@@ -1,7 +1,5 @@
 #include "pinned.h"
 
-#include <moorage/host.h>
-
 #include <chrono>
 
 namespace moorage_torch
@@ -20,45 +18,19 @@ int64_t microseconds_since(Clock::time_point start)
     return std::chrono::duration_cast<std::chrono::microseconds>(Clock::now() - start).count();
 }
 
-size_t segments_of(moor_pool *pool)
-{
-    size_t count = 0;
-    auto visit = [](void *user, const moor_page *) {
-        ++*static_cast<size_t *>(user);
-        return 0;
-    };
-    check(moor_pool_walk_pages(pool, visit, &count));
-    return count;
-}
-
 } // namespace
-
-// Not the default pool: a child of fork shares its writes to what PyTorch has pinned.
-moor_pool *Pinned::pool_on(int device)
-{
-    Hold hold(lock_);
-    if (pools_.at(device) == nullptr) {
-        moor_host_options host = MOOR_HOST_OPTIONS_INIT;
-        host.flags = MOOR_HOST_INHERITED;
-        moor_pool_options options = MOOR_POOL_OPTIONS_INIT;
-        options.kind = MOOR_PINNED;
-        options.device = device;
-        options.host = &host;
-        check(moor_pool_create(heap_.context(), &options, &pools_[device]));
-    }
-    return pools_[device];
-}
 
 void Pinned::count_reserved(PinnedStatistics::Times &times, int64_t microseconds)
 {
     size_t reserved = 0;
-    for (moor_pool *pool : pools_)
-        reserved += pool != nullptr ? stats_of(pool).reserved : 0;
+    std::vector<PinnedPools::Choice> pools = pools_.list();
+    for (const auto &pool : pools)
+        reserved += stats_of(pool.memory).reserved;
     if (static_cast<int64_t>(reserved) == statistics_.reserved.current)
         return;
     size_t segments = 0;
-    for (moor_pool *pool : pools_)
-        segments += pool != nullptr ? segments_of(pool) : 0;
+    for (const auto &pool : pools)
+        segments += pages_of(pool.memory).size();
     statistics_.reserved.move_to(reserved);
     statistics_.segments.move_to(segments);
     times.total += microseconds;
@@ -67,36 +39,66 @@ void Pinned::count_reserved(PinnedStatistics::Times &times, int64_t microseconds
     times.count++;
 }
 
-void *Pinned::allocate(size_t size, const Stream &current)
+void *Pinned::take_new(const PinnedPools::Choice &pool, size_t size, const Stream &current)
 {
     void *address = nullptr;
     auto start = Clock::now();
     moor_alloc_options options = MOOR_ALLOC_OPTIONS_INIT;
     options.alignment = size >= LARGE_SECTOR ? LARGE_SECTOR : GRANULE;
-    check(moor_alloc_with(pool_on(current.device), size, MOOR_STREAM_IDLE, &options, &address));
+    check(moor_alloc_with(pool.memory, size, MOOR_STREAM_IDLE, &options, &address));
     (void)moor_client_count(heap_.client(), MOOR_PINNED, current.device, ptrdiff_t(size));
     Hold hold(lock_);
-    Record &record = records_[address] = {address, size, current.device, {}};
+    Record &record = records_[address] = {address, size, current.device, pool.id, {}};
     statistics_.blocks.add(1);
     statistics_.requested.add(size);
     count_reserved(statistics_.pinning, microseconds_since(start));
-    keep_for_graph(record, current);
+    if (auto *capture = capture_on(current)) {
+        keep_for_graph(record, capture->second);
+        record.capture = capture->first;
+    }
     return address;
 }
 
-bool Pinned::keep_for_graph(Record &record, const Stream &stream)
+void *Pinned::take_spare(GraphPool &graphs, PoolId pool, size_t size)
+{
+    auto spare = graphs.spare.extract({pool, size});
+    if (!spare)
+        return nullptr;
+    Record &record = records_.at(spare.mapped());
+    record.owners++;
+    record.allocated = true;
+    return record.address;
+}
+
+void *Pinned::allocate(size_t size, const Stream &current)
+{
+    std::unique_lock<std::mutex> hold(lock_);
+    auto *capture = capture_on(current);
+    auto pool = pools_.choose(current.device, capture != nullptr ? capture->second.turn : 0);
+    void *spare = capture != nullptr ? take_spare(capture->second, pool.id, size) : nullptr;
+    hold.unlock();
+    void *address = spare != nullptr ? spare : take_new(pool, size, current);
+    if (history_.wanted())
+        note_allocated({address, size, pool.id}, spare == nullptr);
+    return address;
+}
+
+Pinned::GraphPools::value_type *Pinned::capture_on(const Stream &stream)
 {
     if (captures_ == 0)
-        return false;
-    for (auto &[id, pool] : graph_pools_) {
-        if (!pool.filter || !pool.filter(stream))
-            continue;
-        if (pool.blocks.insert(record.address).second)
-            record.owners++;
-        record.graphed = true;
-        return true;
+        return nullptr;
+    for (auto &pool : graph_pools_) {
+        if (pool.second.filter && pool.second.filter(stream))
+            return &pool;
     }
-    return false;
+    return nullptr;
+}
+
+void Pinned::keep_for_graph(Record &record, GraphPool &pool)
+{
+    if (pool.blocks.insert(record.address).second)
+        record.owners++;
+    record.graphed = true;
 }
 
 bool Pinned::use(const void *pointer, const Stream &stream)
@@ -109,8 +111,11 @@ bool Pinned::use(const void *pointer, const Stream &stream)
     if (found == records_.end())
         return false;
     Record &record = found->second;
-    if (keep_for_graph(record, stream))
+    record.capture = {};
+    if (auto *capture = capture_on(stream)) {
+        keep_for_graph(record, capture->second);
         return true;
+    }
     add_once(record.uses, stream);
     // Now, since a raw handle may be gone by the free.
     if (!heap_.streams().needs_follower(stream, record.device))
@@ -118,21 +123,18 @@ bool Pinned::use(const void *pointer, const Stream &stream)
     return true;
 }
 
-void Pinned::disown(void *address, std::vector<Record> &unowned)
+void Pinned::disown(Record &record, std::vector<Record> &unowned)
 {
-    auto found = records_.find(address);
-    if (found == records_.end())
-        throw Error(MOOR_ERR_UNKNOWN_POINTER, "that is no pinned block of PyTorch's");
-    if (--found->second.owners != 0)
+    if (--record.owners != 0)
         return;
     statistics_.blocks.remove(1);
-    statistics_.requested.remove(found->second.size);
-    unowned.push_back(std::move(found->second));
-    records_.erase(found);
+    statistics_.requested.remove(record.size);
+    unowned.push_back(std::move(records_.extract(record.address).mapped()));
 }
 
 void Pinned::give_back(const Record &record)
 {
+    note(Action::SEGMENT_FREE, record.noted(), nullptr);
     // MOOR_STREAM_IDLE would vouch for the declared uses too.
     moor_stream *last = MOOR_STREAM_IDLE;
     for (const Stream &stream : record.uses) {
@@ -151,10 +153,20 @@ void Pinned::give_back(const Record &record)
 
 void Pinned::free(void *address)
 {
+    Context freed = history_.wanted() ? history_.gather(Detail::FREES) : nullptr;
+    Context allocated = history_.forget(address);
     std::vector<Record> unowned;
     {
         Hold hold(lock_);
-        disown(address, unowned);
+        auto found = records_.find(address);
+        if (found == records_.end() || !found->second.allocated)
+            throw Error(MOOR_ERR_UNKNOWN_POINTER, "that is no pinned block of PyTorch's");
+        Record &record = found->second;
+        note_freed(record.noted(), freed ? freed : allocated);
+        if (record.capture != PoolId{})
+            graph_pools_.at(record.capture).spare.insert({{record.pool, record.size}, address});
+        record.allocated = false;
+        disown(record, unowned);
     }
     for (const Record &record : unowned)
         give_back(record);
@@ -162,25 +174,23 @@ void Pinned::free(void *address)
 
 void Pinned::empty_cache()
 {
-    std::unique_lock<std::mutex> hold(lock_);
-    std::vector<moor_pool *> pools = pools_;
-    hold.unlock();
     auto start = Clock::now();
-    for (moor_pool *pool : pools) {
-        if (pool != nullptr)
-            check_trim(moor_pool_trim(pool, 0));
-    }
-    hold.lock();
+    for (const auto &pool : pools_.list())
+        check_trim(moor_pool_trim(pool.memory, 0));
+    Hold hold(lock_);
     count_reserved(statistics_.unpinning, microseconds_since(start));
 }
 
 void Pinned::begin_capture(PoolId id, Filter filter)
 {
+    if (pools_.uses(id) != 0)
+        throw Error(MOOR_ERR_INVALID, "a HostMemPool cannot be used as a graph capture pool");
     Hold hold(lock_);
     GraphPool &pool = graph_pools_[id];
     if (pool.filter)
         throw Error(MOOR_ERR_BUSY, "already recording to that pinned memory pool");
     pool.filter = std::move(filter);
+    pool.turn = pools_.next_turn();
     pool.graphs++;
     captures_++;
 }
@@ -195,16 +205,28 @@ void Pinned::end_capture(PoolId id)
     captures_--;
 }
 
-void Pinned::release_graph(PoolId id)
+int Pinned::uses(PoolId id)
 {
+    Hold hold(lock_);
+    auto pool = graph_pools_.find(id);
+    return pool != graph_pools_.end() ? pool->second.graphs : pools_.uses(id);
+}
+
+void Pinned::release(PoolId id)
+{
+    if (pools_.release(id))
+        return;
     std::vector<Record> unowned;
     {
         Hold hold(lock_);
         auto pool = graph_pools_.find(id);
         if (pool == graph_pools_.end() || --pool->second.graphs != 0)
             return;
-        for (void *address : pool->second.blocks)
-            disown(address, unowned);
+        for (void *address : pool->second.blocks) {
+            Record &record = records_.at(address);
+            record.capture = {};
+            disown(record, unowned);
+        }
         captures_ -= pool->second.filter ? 1 : 0;
         graph_pools_.erase(pool);
     }
@@ -215,6 +237,8 @@ void Pinned::release_graph(PoolId id)
 PinnedStatistics Pinned::statistics()
 {
     Hold hold(lock_);
+    // A HostMemPool is trimmed as its last use ends.
+    count_reserved(statistics_.unpinning, 0);
     return statistics_;
 }
 

@@ -3,6 +3,7 @@
 #define MOORAGE_TORCH_CORE_PINNED_H
 
 #include "heap.h"
+#include "pinned_pools.h"
 
 #include <set>
 
@@ -23,13 +24,23 @@ struct PinnedStatistics {
     } pinning, unpinning;
 };
 
+// PyTorch's are never split, so here it is a block, or the free bytes between blocks.
+struct PinnedSegment {
+    uintptr_t address;
+    size_t size;
+    size_t requested; // 0 if it is free
+    bool allocated;   // and not merely kept for a graph
+    PoolId pool;
+    Context context;
+};
+
 class Pinned
 {
   public:
     // Whether that stream is capturing the graph.
     using Filter = std::function<bool(const Stream &)>;
 
-    explicit Pinned(Heap &heap) : heap_(heap), pools_(heap.device_count())
+    explicit Pinned(Heap &heap) : heap_(heap), pools_(heap.context())
     {
     }
 
@@ -43,38 +54,83 @@ class Pinned
     // What a capture allocates or uses is not recycled until its last graph is released.
     void begin_capture(PoolId id, Filter filter);
     void end_capture(PoolId id);
-    void release_graph(PoolId id);
+    // These two take a graph's pool or a HostMemPool.
+    void release(PoolId id);
+    int uses(PoolId id);
+
+    PinnedPools &pools()
+    {
+        return pools_;
+    }
+
+    // Apart from the devices', and all under device 0.
+    History &history()
+    {
+        return history_;
+    }
+
+    // pinned_reports.cpp. While the history is on, it has what PyTorch pins by other means too.
+    void note_registered(void *address, size_t size);
+    void note_unregistered(void *address);
+    std::vector<PinnedSegment> segments();
 
     PinnedStatistics statistics();
     void reset_statistics(Reset what);
 
   private:
+    // What the history says of a block.
+    struct Noted {
+        void *address;
+        size_t size;
+        PoolId pool;
+    };
+
     struct Record {
+        Noted noted() const
+        {
+            return {address, size, pool};
+        }
+
         void *address;
         size_t size;
         int device;
+        PoolId pool;
         std::vector<Stream> uses;
+        PoolId capture{}; // the graph pool that alone has it, until work uses it
+        bool allocated = true;
         size_t owners = 1;    // the tensor, and the graph pools
         bool graphed = false; // a graph may be launched on any stream
     };
 
     struct GraphPool {
         int graphs = 0;
-        Filter filter; // during a capture
+        Filter filter;     // during a capture
+        uint64_t turn = 0; // at which that began
         std::set<void *> blocks;
+        // Those that were freed with no work having used them, by their pool and size.
+        std::multimap<std::pair<PoolId, size_t>, void *> spare;
     };
 
-    moor_pool *pool_on(int device);
-    bool keep_for_graph(Record &record, const Stream &stream);
-    void disown(void *address, std::vector<Record> &unowned);
+    using GraphPools = std::map<PoolId, GraphPool>;
+
+    GraphPools::value_type *capture_on(const Stream &stream);
+    static void keep_for_graph(Record &record, GraphPool &pool);
+    void *take_spare(GraphPool &graphs, PoolId pool, size_t size);
+    void *take_new(const PinnedPools::Choice &pool, size_t size, const Stream &current);
+    void note(Action action, const Noted &block, const Context &context);
+    void note_allocated(const Noted &block, bool fresh);
+    void note_freed(const Noted &block, const Context &context);
+    void disown(Record &record, std::vector<Record> &unowned);
     void give_back(const Record &record);
     void count_reserved(PinnedStatistics::Times &times, int64_t microseconds);
 
     Heap &heap_;
+    PinnedPools pools_;
+    History history_{1};
     std::mutex lock_; // guards the rest; filters run under it, and pinning does not
-    std::vector<moor_pool *> pools_;
     std::unordered_map<const void *, Record> records_;
-    std::map<PoolId, GraphPool> graph_pools_;
+    std::map<void *, size_t> registered_;
+    GraphPools graph_pools_;
     size_t captures_ = 0;
     PinnedStatistics statistics_;
 };

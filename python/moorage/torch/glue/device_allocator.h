@@ -110,6 +110,12 @@ class DeviceAllocator final : public caching::CUDAAllocator
     c10::DataPtr allocateWithAddress(size_t size, void *address);
     std::shared_ptr<c10::GatheredContext> getContextForPointer(const void *pointer);
     void attachOomRejectionObserver(std::function<void(int64_t, size_t, size_t, size_t)> observer);
+#if MOORAGE_TORCH_FROM(16)
+    void restoreExpandableSegment(DeviceIndex device, cudaStream_t stream, MempoolId_t id,
+                                  bool small, size_t address, size_t size, size_t page_size,
+                                  caching::Expandable_Segments_Handle_Type handles,
+                                  const std::vector<std::pair<size_t, size_t>> &mapped) override;
+#endif
 
   private:
     caching::CUDAAllocator &native();
@@ -131,6 +137,16 @@ class DeviceAllocator final : public caching::CUDAAllocator
 };
 
 void delete_block(void *pointer) noexcept;
+
+// reports.cpp. The host allocator needs these too.
+History::Settings history_settings(bool enabled, caching::CreateContextFn recorder,
+                                   size_t most_entries, caching::RecordContext when);
+std::vector<caching::TraceEntry> traces(History &history, int device);
+
+inline std::shared_ptr<c10::GatheredContext> traceback(const Context &context)
+{
+    return std::static_pointer_cast<c10::GatheredContext>(context);
+}
 
 } // namespace moorage_torch
 

@@ -1,8 +1,7 @@
 // PyTorch's interface for pinned memory.
-#include "process.h"
+#include "device_allocator.h"
 
 #include <ATen/core/CachingHostAllocator.h>
-#include <c10/core/CachingDeviceAllocator.h>
 
 #include <cstring>
 
@@ -120,15 +119,97 @@ class HostAllocator final : public at::HostAllocator
     void release_pool(c10::MempoolId_t id) override
     {
         if (!forked)
-            process().pinned.release_graph(id);
+            process().pinned.release(id);
+    }
+#endif
+
+#if MOORAGE_TORCH_FROM(14)
+    void record_history(bool enabled, caching::CreateContextFn recorder, size_t most_entries,
+                        caching::RecordContext when, bool clear) override
+    {
+        if (enabled || started_process != nullptr)
+            process().pinned.history().configure(
+                history_settings(enabled, recorder, most_entries, when), clear);
     }
 
-    // Overrides what a release after 2.11 has added, and would do nothing by default.
-    void record_history(bool enabled, c10::CachingDeviceAllocator::CreateContextFn /*recorder*/,
-                        size_t /*most_entries*/,
-                        c10::CachingDeviceAllocator::RecordContext /*when*/, bool /*clear*/)
+    bool is_history_enabled() const override
     {
-        TORCH_CHECK_NOT_IMPLEMENTED(!enabled, "Moorage lacks record_pinned_host_memory");
+        return started_process != nullptr && process().pinned.history().enabled();
+    }
+
+    std::vector<at::HostSegmentInfo> get_segments() override
+    {
+        std::vector<at::HostSegmentInfo> infos = former_->get_segments();
+        if (started_process == nullptr)
+            return infos;
+        for (const PinnedSegment &segment : process().pinned.segments()) {
+            at::HostSegmentInfo &info = infos.emplace_back();
+            info.address = segment.address;
+            info.size = segment.size;
+#if MOORAGE_TORCH_FROM(16)
+            info.requested_size = segment.requested;
+#endif
+            info.allocated = segment.allocated;
+            info.active = segment.requested != 0;
+            info.owner_private_pool_id = segment.pool;
+            info.context_when_allocated = traceback(segment.context);
+        }
+        return infos;
+    }
+
+    std::vector<caching::TraceEntry> get_traces() override
+    {
+        if (started_process == nullptr)
+            return {};
+        std::vector<caching::TraceEntry> entries = traces(process().pinned.history(), 0);
+        for (caching::TraceEntry &entry : entries)
+            entry.device_ = -1;
+        return entries;
+    }
+
+    void record_external_register(void *pointer, size_t size) override
+    {
+        if (started_process != nullptr)
+            process().pinned.note_registered(pointer, size);
+    }
+
+    void record_external_unregister(void *pointer) override
+    {
+        if (started_process != nullptr)
+            process().pinned.note_unregistered(pointer);
+    }
+#endif
+
+#if MOORAGE_TORCH_FROM(16)
+    void create_pool(c10::MempoolId_t id) override
+    {
+        process().pinned.pools().create(id);
+    }
+
+    void begin_allocate_current_thread_to_pool(c10::MempoolId_t id) override
+    {
+        process().pinned.pools().begin_route(id);
+    }
+
+    void end_allocate_current_thread_to_pool(c10::MempoolId_t id) override
+    {
+        if (!forked)
+            process().pinned.pools().end_route(id);
+    }
+
+    int get_pool_use_count(c10::MempoolId_t id) override
+    {
+        return started_process != nullptr ? process().pinned.uses(id) : 0;
+    }
+
+    bool retain_pool(c10::MempoolId_t id) override
+    {
+        return started_process != nullptr && process().pinned.pools().retain(id);
+    }
+
+    bool is_host_mem_pool(c10::MempoolId_t id) override
+    {
+        return started_process != nullptr && process().pinned.pools().uses(id) != 0;
     }
 #endif
 

@@ -1,4 +1,5 @@
 // Graph pools, MemPools and checkpoints.
+#include "../core/restore.h"
 #include "device_allocator.h"
 
 namespace moorage_torch
@@ -136,5 +137,26 @@ DeviceAllocator::setCheckpointPoolState(DeviceIndex device,
                                            c10::Device(c10::kCUDA, device));
     return delta;
 }
+
+#if MOORAGE_TORCH_FROM(16)
+// The library chooses its own pages, and makes them as shareable as the device allows.
+void DeviceAllocator::restoreExpandableSegment(DeviceIndex device, cudaStream_t stream,
+                                               MempoolId_t id, bool small, size_t address,
+                                               size_t size, size_t /*page_size*/,
+                                               caching::Expandable_Segments_Handle_Type /*handles*/,
+                                               const std::vector<std::pair<size_t, size_t>> &mapped)
+{
+    check_device(device);
+    Stream current = describe(c10::cuda::getCurrentCUDAStream(device));
+    Stream given = current.native == stream ? current : Stream{device, stream, false};
+    try {
+        restore_segment(heap(), given, id, {address, size, small, mapped});
+    } catch (const Error &failure) {
+        TORCH_CHECK_WITH(OutOfMemoryError, failure.status() != MOOR_ERR_OUT_OF_MEMORY,
+                         MOORAGE_TORCH_RUNTIME " out of memory: ", failure.what());
+        throw;
+    }
+}
+#endif
 
 } // namespace moorage_torch

@@ -1,6 +1,8 @@
 // Statistics, history and snapshots in PyTorch's types.
 #include "device_allocator.h"
 
+#include <numeric>
+
 namespace moorage_torch
 {
 namespace
@@ -20,13 +22,7 @@ static_assert(int(Detail::LIVE_BLOCKS) == int(caching::RecordContext::STATE) &&
 static_assert(SMALL == size_t(c10::CachingAllocator::StatType::SMALL_POOL) &&
               CLASSES == size_t(c10::CachingAllocator::StatType::NUM_TYPES));
 
-std::atomic<caching::CreateContextFn> context_recorder;
 std::atomic<bool> has_tracker;
-
-std::shared_ptr<c10::GatheredContext> traceback(const Context &context)
-{
-    return std::static_pointer_cast<c10::GatheredContext>(context);
-}
 
 TraceEntry trace_entry(const Entry &entry)
 {
@@ -54,6 +50,14 @@ caching::SegmentInfo segment_info(const TiledSegment &segment, int device)
     info.stream = static_cast<cudaStream_t>(segment.stream);
     info.is_large = !segment.small;
     info.is_expandable = segment.mapped;
+#if MOORAGE_TORCH_FROM(16)
+    // The less that a later process must reserve, the likelier it is to find the addresses free.
+    if (segment.mapped) {
+        info.expandable_segment_base = segment.address;
+        info.expandable_reservation_size = segment.size;
+        info.expandable_segment_size = std::gcd(segment.address | segment.size, size_t{2} << 20);
+    }
+#endif
     info.owner_private_pool_id = segment.pool;
     for (const Span &span : segment.spans) {
         caching::BlockInfo &block = info.blocks.emplace_back();
@@ -84,11 +88,8 @@ caching::AllocatorConfigInfo settings()
 
 void add_traces(caching::SnapshotInfo &info, int devices)
 {
-    for (int device = 0; device < devices; device++) {
-        for (const Entry &entry : heap().history().entries(device))
-            info.device_traces[device].emplace_back(trace_entry(entry)).time_.t_ =
-                entry.microseconds;
-    }
+    for (int device = 0; device < devices; device++)
+        info.device_traces[device] = traces(heap().history(), device);
     for (const Annotation &annotation : heap().history().annotations()) {
         auto &entry =
             info.external_annotations.emplace_back(static_cast<DeviceIndex>(annotation.device), 0);
@@ -98,6 +99,24 @@ void add_traces(caching::SnapshotInfo &info, int devices)
 }
 
 } // namespace
+
+History::Settings history_settings(bool enabled, caching::CreateContextFn recorder,
+                                   size_t most_entries, caching::RecordContext when)
+{
+    History::Settings settings{enabled, nullptr, static_cast<Detail>(when),
+                               std::max<size_t>(most_entries, 1), 0};
+    if (recorder != nullptr)
+        settings.gather = recorder;
+    return settings;
+}
+
+std::vector<TraceEntry> traces(History &history, int device)
+{
+    std::vector<TraceEntry> entries;
+    for (const Entry &entry : history.entries(device))
+        entries.emplace_back(trace_entry(entry)).time_.t_ = entry.microseconds;
+    return entries;
+}
 
 caching::DeviceStats DeviceAllocator::getDeviceStats(DeviceIndex device)
 {
@@ -183,16 +202,11 @@ void DeviceAllocator::recordHistory(bool enabled, caching::CreateContextFn recor
                                     size_t most_entries, caching::RecordContext when, bool clear,
                                     [[maybe_unused]] const std::vector<std::string> &skipped)
 {
-    History::Settings wanted{enabled, nullptr, static_cast<Detail>(when),
-                             std::max<size_t>(most_entries, 1), 0};
+    History::Settings wanted = history_settings(enabled, recorder, most_entries, when);
 #if MOORAGE_TORCH_FROM(11)
     for (const std::string &action : skipped)
         wanted.skipped |= 1U << c10::CachingDeviceAllocator::parseTraceEntryAction(action);
 #endif
-    if (recorder != nullptr) {
-        context_recorder = recorder;
-        wanted.gather = []() -> Context { return context_recorder.load()(); };
-    }
     if (enabled || started_process != nullptr)
         heap().configure_history(wanted, clear);
 }
