@@ -5,6 +5,7 @@
 
 #include <moorage/pool.h>
 #include <moorage/rdma.h>
+#include <moorage/sleep.h>
 #include <moorage/stream.h>
 
 #include <string.h>
@@ -117,6 +118,27 @@ static void release_private_pools(void)
         must(moor_private_pool_release(private_pools[i]));
 }
 
+static void tag_private_pools(void)
+{
+    make_private_pools();
+    for (size_t i = 0; i < count; i++)
+        must(moor_pool_tag(private_pools[i], i % 2 == 0 ? "even" : "odd"));
+}
+
+static int pass_over(void *user, const moor_tag_use *use)
+{
+    (void)user;
+    (void)use;
+    return 0;
+}
+
+/* Once, so that a step is one pool's share. */
+static void walk_tags(size_t step)
+{
+    if (step == 0)
+        must(moor_tag_walk(context, pass_over, NULL));
+}
+
 /* ---- Streams ---- */
 
 static void use_new_stream(size_t step)
@@ -225,6 +247,7 @@ static const growth_case cases[] = {
     {"new_private_pool", plain_pool, use_new_private_pool, 0},
     {"private_pair", make_private_pools, private_pair, STEPS},
     {"private_pool_again", release_private_pools, use_new_private_pool, 0},
+    {"tag_walk", tag_private_pools, walk_tags, 0},
     {"new_stream", plain_pool, use_new_stream, 0},
     {"borrowed_pair", crowd_streams, stream_pair, STEPS},
     {"new_host", pool_of_one_page, borrow_from_new_stream, 0},

@@ -41,6 +41,7 @@ within 300 uncapped_pair 1000 capped_pair 1000
 flat new_private_pool
 flat private_pair
 flat private_pool_again
+within 150 tag_walk 100 tag_walk 1000 # it sorts
 flat new_stream
 flat borrowed_pair
 flat new_host
