@@ -14,6 +14,12 @@
 #define STREAK 8
 #define STREAKS_FROM 4096
 
+/* On its way to the host, such a read also waits behind the rows. Where the warps' last turns are a
+ * small share of the launch, longer streaks and more warps hide that. */
+#define LONG_STREAK 32
+#define LONG_STREAKS_FROM 65536
+#define LONG_STREAKS_WIDTH 8
+
 /* The destination or the source. */
 typedef struct {
     const char *name;
@@ -338,11 +344,25 @@ static moor_status launch_planes(const call *c, const plan *p, mr_block_launch *
         }
         bool streaks = (needs_table(&c->to) || needs_table(&c->from)) && !within &&
                        launch->planes * launch->parts < STREAK && launch->pairs >= STREAKS_FROM;
+        unsigned width = mr_batch_width(&c->copy.options, within);
         launch->streak = streaks ? STREAK : 1;
+        if (streaks && launch->pairs >= LONG_STREAKS_FROM) {
+            launch->streak = LONG_STREAK;
+            width = width != 0 ? width : LONG_STREAKS_WIDTH;
+        }
         MR_TRY(job->backend->ops->gather_blocks(job->backend, job->device, job->native, launch,
-                                                mr_batch_width(&c->copy.options, within)));
+                                                width));
     }
     return MOOR_OK;
+}
+
+/* The first is short, so that the link starts soon, and a long one is filled meanwhile. */
+static mr_buffer *take_table(mr_copy_port *port, size_t done, size_t left, mr_buffers **stock)
+{
+    bool worth_long = done != 0 && left > 4 * (port->tables.shape.size / 2 / sizeof(unsigned));
+    mr_buffer *table = worth_long ? mr_buffers_take(&port->long_tables, false) : NULL;
+    *stock = table != NULL ? &port->long_tables : &port->tables;
+    return table != NULL ? table : mr_buffers_take(*stock, true);
 }
 
 /* Stops early, with no failure, if no table can be had. */
@@ -350,14 +370,15 @@ static moor_status launch_pairs(const call *c, const plan *p, size_t *done)
 {
     mr_buffers *tables = &p->port->tables;
     bool tabled = needs_table(&c->to) || needs_table(&c->from);
-    size_t half = tables->shape.size / 2;
-    size_t most = MR_LAUNCH_MOST / MR_LAUNCH_PLANES / p->most_parts;
-    most = tabled ? mr_min(most, half / sizeof(unsigned)) : most;
     mr_block_launch launch = {.report = p->report->alias};
     for (; *done < c->copy.count; *done += launch.pairs) {
-        mr_buffer *table = tabled ? mr_buffers_take(tables, true) : NULL;
+        mr_buffer *table =
+            tabled ? take_table(p->port, *done, c->copy.count - *done, &tables) : NULL;
         if (tabled && table == NULL)
             break;
+        size_t half = tables->shape.size / 2;
+        size_t most = MR_LAUNCH_MOST / MR_LAUNCH_PLANES / p->most_parts;
+        most = tabled ? mr_min(most, half / sizeof(unsigned)) : most;
         launch.first = (unsigned)*done;
         launch.pairs = (unsigned)mr_min(c->copy.count - *done, most);
         set_index(&launch.to, &c->to, p->to_index, &launch, table, 0);

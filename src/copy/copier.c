@@ -7,6 +7,7 @@
  * table of 4 KiB blocks. The stages together exceed the caches of the cores that copy. */
 static const mr_copy_tuning measured = {
     .tables = {.size = 4096 * sizeof(moor_transfer), .per_slab = 21, .slabs = 12},
+    .long_tables = {.size = 2 * MR_MIB, .per_slab = 1, .slabs = 4},
     .stages = {.size = 8 * MR_MIB, .per_slab = 1, .slabs = 6},
     .staged_from = 4 * MR_MIB,
 };
@@ -26,6 +27,7 @@ moor_status mr_copier_destroy(mr_copier *copier)
         if (port == NULL)
             continue;
         status = mr_first_failure(status, mr_buffers_destroy(&port->tables));
+        status = mr_first_failure(status, mr_buffers_destroy(&port->long_tables));
         status = mr_first_failure(status, mr_buffers_destroy(&port->stages));
         mr_meta_free(port);
     }
@@ -40,6 +42,8 @@ mr_copy_port *mr_copier_port(mr_copier *copier, int device)
         return port;
     mr_pins *pins = &copier->allocator->pins;
     fresh->tables = (mr_buffers){.pins = pins, .device = device, .shape = copier->tuning.tables};
+    fresh->long_tables =
+        (mr_buffers){.pins = pins, .device = device, .shape = copier->tuning.long_tables};
     fresh->stages = (mr_buffers){.pins = pins, .device = device, .shape = copier->tuning.stages};
     if (__atomic_compare_exchange_n(&copier->ports[device], &port, fresh, false, __ATOMIC_ACQ_REL,
                                     __ATOMIC_ACQUIRE))

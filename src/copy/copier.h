@@ -9,6 +9,7 @@
 /* Tests shrink these before the first copy, to reach every path with few bytes. */
 typedef struct mr_copy_tuning {
     mr_buffer_shape tables;
+    mr_buffer_shape long_tables; /* for long indexes of rows */
     mr_buffer_shape stages;
     size_t staged_from; /* the smallest pageable copy that is worth waking threads for */
     size_t threads;     /* 0: the CPU allowance */
@@ -17,6 +18,7 @@ typedef struct mr_copy_tuning {
 /* One device's part. */
 typedef struct mr_copy_port {
     mr_buffers tables;
+    mr_buffers long_tables;
     mr_buffers stages;
     size_t copies; /* under way through the stages; atomic */
 } mr_copy_port;

@@ -153,6 +153,32 @@ TEST(hundreds_of_planes_take_few_launches_and_no_wait)
         assert_all(host + row * ROW, ROW, row % 2 ? 7 : 0);
 }
 
+TEST(a_long_index_on_the_host_takes_few_launches)
+{
+    skip_unless(RIG_GATHERS);
+    enum {
+        COUNT = 1000
+    };
+    int32_t items[COUNT];
+    unsigned char *host = (unsigned char *)pinned_block(COUNT, 0);
+    unsigned char *back = (unsigned char *)pinned_block(COUNT, 0);
+    char *block = take_on(default_pool(MOOR_DEVICE, 0), COUNT, NULL);
+    moor_index in_order = {.struct_size = sizeof in_order, .rows = COUNT};
+    moor_index shuffled = {sizeof shuffled, COUNT, items, sizeof *items, 0};
+    for (size_t i = 0; i < COUNT; i++) {
+        items[i] = (int32_t)(i * 7 % COUNT);
+        host[i] = (unsigned char)(i % 251);
+    }
+    shrink_tuning(ctx);
+    assert_ok(moor_copy_blocks(ctx, &(moor_plane){block, host, 1, 1, 1}, 1, &shuffled, &in_order,
+                               COUNT, NULL, NULL));
+    /* The short tables alone would take 42. */
+    assert_in_range(calls_of(MR_SIM_OP_GATHER_BLOCKS), 2, 30);
+    assert_ok(moor_copy(ctx, back, block, COUNT));
+    for (size_t i = 0; i < COUNT; i++)
+        assert_int_equal(back[items[i]], host[i]);
+}
+
 TEST(the_arrays_and_the_index_may_be_freed_at_once)
 {
     int64_t items[] = {5, 6, 7, 8, 9};
@@ -311,6 +337,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SCENE(any_layout_memory_and_index_gives_the_models_bytes),
         SCENE(hundreds_of_planes_take_few_launches_and_no_wait),
+        SCENE(a_long_index_on_the_host_takes_few_launches),
         SCENE(the_arrays_and_the_index_may_be_freed_at_once),
         SCENE(a_graph_reads_its_index_at_each_replay),
         SCENE(a_bad_index_on_the_host_queues_nothing),

@@ -20,6 +20,7 @@ void shrink_tuning(moor_context *context)
 {
     context->copier.tuning = (mr_copy_tuning){
         .tables = {.size = 8 * sizeof(moor_transfer), .per_slab = 3, .slabs = 2},
+        .long_tables = {.size = 64 * sizeof(moor_transfer), .per_slab = 1, .slabs = 2},
         .stages = {.size = 96 * MR_KIB, .per_slab = 2, .slabs = 2},
         .staged_from = 8 * MR_KIB,
         .threads = 3,
