@@ -252,11 +252,12 @@ moor_status mr_sim_reserve(mr_sim *sim, size_t size, uintptr_t *address)
     return status;
 }
 
-/* Only beyond the addresses that have been dealt. */
+/* Only beyond the addresses that have been dealt. NVIDIA's driver passes over the wish for a
+ * short range. */
 moor_status mr_sim_reserve_at(mr_sim *sim, uintptr_t address, size_t size)
 {
     MR_TRY(mappable(sim, "reserve", address, size));
-    if (address < sim->fresh_address || address > MR_SIM_ADDRESS_HIGH ||
+    if (size < 40 * MR_MIB || address < sim->fresh_address || address > MR_SIM_ADDRESS_HIGH ||
         size > MR_SIM_ADDRESS_HIGH - address ||
         mr_span_first(sim->reservations, address, address + size) != NULL)
         return mr_fail(MOOR_ERR_ADDRESS_TAKEN, "sim: the %s at %#" PRIxPTR " cannot be reserved",

@@ -133,6 +133,8 @@ typedef struct moor_page {
     void *
         native_stream; /* whose blocks it holds; NULL for the default stream or none. May be gone */
     uint64_t flags;    /* MOOR_PAGE_* */
+    void *space;       /* where the range of addresses begins that was reserved around it */
+    size_t space_size;
 } moor_page;
 
 /* Return nonzero to stop the walk. */

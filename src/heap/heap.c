@@ -103,7 +103,9 @@ static void list_space(const mr_space *space, moor_page *pages, size_t *count)
                             .size = extent->size,
                             .pool = arena->table.pool,
                             .native_stream = native != MR_NATIVE_LEGACY ? native : NULL,
-                            .flags = flags | (extent->page->in_ram ? MOOR_PAGE_SPILLED : 0)};
+                            .flags = flags | (extent->page->in_ram ? MOOR_PAGE_SPILLED : 0),
+                            .space = (void *)space->region.base,
+                            .space_size = space->region.size};
         ++*count;
     }
 }

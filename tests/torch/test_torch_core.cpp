@@ -220,10 +220,9 @@ void running_out_tries_spare_pools_and_collection(void ** /*state*/)
                          MOOR_ERR_OUT_OF_MEMORY);
 }
 
-void a_pool_with_a_source_gets_what_the_device_has_cached(void ** /*state*/)
+Source drivers_source()
 {
     static std::map<void *, size_t> given;
-    size_t most = size_t{60} << 30; // of 80 GiB
     auto alloc = [](size_t size) -> void * {
         uintptr_t base = 0;
         if (rig.backend->ops->alloc(rig.backend, 0, mr_memory{}, size, &base) != MOOR_OK)
@@ -234,9 +233,52 @@ void a_pool_with_a_source_gets_what_the_device_has_cached(void ** /*state*/)
         size_t size = given.extract(base).mapped();
         assert_ok(rig.backend->ops->free(rig.backend, 0, MOOR_DEVICE, number(base), size));
     };
+    return {alloc, free};
+}
+
+void the_memory_fraction_covers_sources_too(void ** /*state*/)
+{
+    PoolId id{0, 1};
+    auto more = [] { return heap->allocate(BIG, DEFAULT); };
+    auto from_source = [&] {
+        heap->pools(0).begin_route(id, [](void *) { return true; });
+        moor_status status = status_of(more);
+        heap->pools(0).end_route(id);
+        return status;
+    };
+    heap->pools(0).acquire(id, drivers_source());
+    assert_int_equal(from_source(), MOOR_OK);
+    heap->set_limit(0, 2 * BIG);
+    void *own = more();
+    assert_int_equal(status_of(more), MOOR_ERR_OUT_OF_MEMORY);
+    assert_int_equal(from_source(), MOOR_ERR_OUT_OF_MEMORY);
+    heap->free(own);
+    assert_int_equal(from_source(), MOOR_OK);
+    assert_int_equal(heap->reserved(0), 2 * BIG);
+
+    for (const Block &block : heap->checkpoint(0, id).blocks)
+        heap->free(block.address);
+    while (heap->pools(0).uses(id) != 0)
+        heap->pools(0).release(id);
+    assert_non_null(heap->allocate(2 * BIG, DEFAULT));
+    heap->set_limit(0, std::nullopt);
+}
+
+void the_history_says_who_emptied_the_cache(void ** /*state*/)
+{
+    heap->free(written(BIG, DEFAULT, 1));
+    heap->configure_history({true, [] { return std::make_shared<int>(); }, Detail::FREES, 9, 0},
+                            false);
+    heap->empty_cache({});
+    assert_non_null(heap->history().entries(0).at(0).context.get());
+}
+
+void a_pool_with_a_source_gets_what_the_device_has_cached(void ** /*state*/)
+{
+    size_t most = size_t{60} << 30; // of 80 GiB
     for (PoolId id{0, 1}; id.second <= 2; id.second++) {
         heap->free(written(most, DEFAULT, 1));
-        heap->pools(0).acquire(id, Source{alloc, free});
+        heap->pools(0).acquire(id, drivers_source());
         heap->pools(0).begin_route(id, [](void *) { return true; });
         void *block = nullptr;
         assert_int_equal(status_of([&] { block = written(most, DEFAULT, 2); }), MOOR_OK);
@@ -583,8 +625,13 @@ void a_later_process_restores_a_pool_at_its_addresses(void ** /*state*/)
     into_pool();
     for (size_t i = 0; i < 100; i++)
         blocks.push_back(written(sizes[i < 5 ? i : 2], DEFAULT, 1));
-    for (const TiledSegment &each : heap->snapshot(0, GRAPHS))
-        saved.push_back({each.address, each.size, each.small, {{0, each.size}}});
+    const std::vector<TiledSegment> before_exit = heap->snapshot(0, GRAPHS);
+    for (const TiledSegment &each : before_exit) {
+        if (saved.empty() || saved.back().address != each.space)
+            saved.push_back({each.space, each.space_size, each.small, {}});
+        assert_true(each.space_size == saved.back().size && each.space_size <= 4 * BIG);
+        saved.back().mapped.emplace_back(each.address - each.space, each.size);
+    }
     tear_down(nullptr);
     set_up(nullptr);
 
@@ -594,12 +641,13 @@ void a_later_process_restores_a_pool_at_its_addresses(void ** /*state*/)
     heap->empty_cache({});
     void *other = written(BIG, DEFAULT, 2);
     std::vector<TiledSegment> restored = heap->snapshot(0, GRAPHS);
-    assert_int_equal(restored.size(), saved.size());
-    for (size_t i = 0; i < saved.size(); i++) {
-        assert_true(restored[i].address == saved[i].address && restored[i].size == saved[i].size);
-        assert_int_equal(restored[i].small, saved[i].small);
+    assert_int_equal(restored.size(), before_exit.size());
+    for (size_t i = 0; i < restored.size(); i++) {
+        const TiledSegment &was = before_exit[i];
+        assert_true(restored[i].address == was.address && restored[i].size == was.size);
+        assert_true(restored[i].space == was.space && restored[i].small == was.small);
         // A graph writes to free blocks too.
-        assert_ok(mr_sim_write(rig.sim, 0, nullptr, saved[i].address, saved[i].size, 3));
+        assert_ok(mr_sim_write(rig.sim, 0, nullptr, was.address, was.size, 3));
     }
     size_t before = physical();
     into_pool();
@@ -977,6 +1025,8 @@ int main()
         CASE(recorded_streams_delay_reuse),
         CASE(a_block_outlives_an_external_stream),
         CASE(running_out_tries_spare_pools_and_collection),
+        CASE(the_memory_fraction_covers_sources_too),
+        CASE(the_history_says_who_emptied_the_cache),
         CASE(a_pool_with_a_source_gets_what_the_device_has_cached),
         CASE(blocks_keep_their_alignment_beside_another_librarys),
         CASE(a_graph_has_its_memory_to_itself),

@@ -310,7 +310,7 @@ void Heap::empty_cache(PoolId id)
         if (id == PoolId{} || left != 0)
             check_trim(
                 moor_pool_trim(device->pool, id == PoolId{} ? 0 : cached - std::min(cached, left)));
-        device->layout.update();
+        device->layout.update(history_.gather(Detail::FREES));
     }
 }
 
@@ -321,7 +321,7 @@ void Heap::set_limit(int index, std::optional<size_t> bytes)
     if (device.first_limit != 0)
         limit = std::min(limit, device.first_limit);
     device.layout.update();
-    check_trim(moor_pool_set_limit(device.pool, limit));
+    device.pools.limit().set(limit, bytes.has_value());
     if (device.offload)
         device.offload->reconsider();
 }

@@ -2,8 +2,6 @@
 
 #include "error.h"
 
-#include <tuple>
-
 namespace moorage_torch
 {
 namespace
@@ -16,16 +14,14 @@ bool by_place(const Segment &a, const Segment &b)
     return std::pair(a.address, a.size) < std::pair(b.address, b.size);
 }
 
-// Spaces of addresses that were restored may touch, and each has its own stream, pool and zone.
+// One space of addresses has one stream, pool and zone.
 std::vector<Segment> merged(const std::vector<Segment> &pages)
 {
     std::vector<Segment> segments;
     for (const Segment &page : pages) {
         Segment *last = segments.empty() ? nullptr : &segments.back();
         if (last != nullptr && last->mapped && page.mapped &&
-            last->address + last->size == page.address &&
-            std::tie(last->stream, last->pool, last->small) ==
-                std::tie(page.stream, page.pool, page.small))
+            last->address + last->size == page.address && last->space == page.space)
             last->size += page.size;
         else
             segments.push_back(page);
@@ -42,7 +38,23 @@ Segment describe(const moor_page &page, PoolId pool)
             (page.flags & MOOR_PAGE_MAPPED) != 0,
             (page.flags & MOOR_PAGE_SMALL) != 0,
             false,
-            0};
+            0,
+            reinterpret_cast<uintptr_t>(page.space),
+            page.space_size};
+}
+
+// The less there is to reserve, the likelier it is to be free. The driver refuses too little.
+std::vector<Segment> with_short_spaces(std::vector<Segment> segments)
+{
+    constexpr size_t STEP = size_t{64} << 20;
+    const Segment *next = nullptr;
+    for (auto each = segments.rbegin(); each != segments.rend(); next = &*each++) {
+        size_t used = each->address + each->size - each->space;
+        each->space_size = next != nullptr && next->space == each->space
+                               ? next->space_size
+                               : std::min(each->space_size, (used + STEP - 1) / STEP * STEP);
+    }
+    return segments;
 }
 
 } // namespace
@@ -176,7 +188,7 @@ std::vector<Segment> Layout::segments()
 {
     Hold hold(lock_);
     look(true, nullptr);
-    return merged(pages_);
+    return with_short_spaces(merged(pages_));
 }
 
 void Layout::fill(Statistics &statistics)

@@ -19,6 +19,9 @@ struct Segment {
     bool small;
     bool from_source;
     int order; // the same in every rank that makes the same calls
+    // The addresses that a later process must reserve to have it in the same place.
+    uintptr_t space;
+    size_t space_size;
 };
 
 std::vector<moor_page> pages_of(moor_pool *pool);

@@ -37,12 +37,15 @@ int take_segment(void *user, void **base, size_t size) noexcept
     if (*base == nullptr)
         return 1;
     try {
+        if (!pool.limit->admit(*base, size))
+            throw std::bad_alloc();
         {
             Hold hold(pool.segments_lock);
             pool.segment_order[*base] = pool.segments_made++;
         }
         announce(pool, Action::SEGMENT_ALLOC, *base, size);
     } catch (const std::exception &) {
+        pool.limit->forget(*base);
         pool.source.free(*base);
         return 1;
     }
@@ -57,6 +60,7 @@ int return_segment(void *user, void *base, size_t size) noexcept
     } catch (const std::exception &) {
         return 1;
     }
+    pool.limit->forget(base);
     pool.source.free(base);
     Hold hold(pool.segments_lock);
     pool.segment_order.erase(base);
@@ -136,6 +140,7 @@ Pool &Pools::make(PoolId id, std::optional<Source> source, const std::string &ta
     pool->id = id;
     pool->device = device_;
     pool->history = &history_;
+    pool->limit = &limit_;
     pools_.reserve(pools_.size() + 1);
     pool->tag = tag;
     if (tag.empty())

@@ -3,6 +3,7 @@
 #define MOORAGE_TORCH_CORE_POOLS_H
 
 #include "history.h"
+#include "limit.h"
 #include "runtime.h"
 
 #include <moorage/pool.h>
@@ -38,6 +39,7 @@ struct Pool {
     Source source;
     int device = 0;
     History *history = nullptr;
+    Limit *limit = nullptr;
     std::mutex segments_lock; // guards these two; innermost
     std::map<void *, int> segment_order;
     int segments_made = 0;
@@ -59,7 +61,8 @@ class Pools
 
     Pools(moor_context *context, const Runtime &runtime, int device, moor_pool *parent,
           History &history)
-        : context_(context), runtime_(runtime), device_(device), parent_(parent), history_(history)
+        : context_(context), runtime_(runtime), device_(device), parent_(parent), history_(history),
+          limit_(context, parent)
     {
     }
 
@@ -84,6 +87,11 @@ class Pools
     PoolHold choose(void *stream)
     {
         return diverting() ? divert(stream) : nullptr;
+    }
+
+    Limit &limit()
+    {
+        return limit_;
     }
 
     PoolHold get(PoolId id);
@@ -123,6 +131,7 @@ class Pools
     int device_;
     moor_pool *parent_;
     History &history_;
+    Limit limit_;
     std::atomic<bool> routed_{false};
 
     // Guards the rest, and the pools' plain fields. Filters run under it, and sources never do.

@@ -295,6 +295,9 @@ void DeviceAllocator::out_of_memory(size_t size, Stream stream, const char *caus
     hold.unlock();
     for (const auto &observer : observers)
         observer(device, size, limit != 0 ? limit : total, free);
+    TORCH_CHECK_WITH(OutOfMemoryError, size < size_t{1} << 60,
+                     MOORAGE_TORCH_RUNTIME
+                     " out of memory. Tried to allocate more than 1EB memory.");
     // Batch-size finders match the first words.
     TORCH_CHECK_WITH(
         OutOfMemoryError, false, MOORAGE_TORCH_RUNTIME " out of memory. Tried to allocate ",

@@ -1,8 +1,6 @@
 // Statistics, history and snapshots in PyTorch's types.
 #include "device_allocator.h"
 
-#include <numeric>
-
 namespace moorage_torch
 {
 namespace
@@ -51,11 +49,10 @@ caching::SegmentInfo segment_info(const TiledSegment &segment, int device)
     info.is_large = !segment.small;
     info.is_expandable = segment.mapped;
 #if MOORAGE_TORCH_FROM(16)
-    // The less that a later process must reserve, the likelier it is to find the addresses free.
     if (segment.mapped) {
-        info.expandable_segment_base = segment.address;
-        info.expandable_reservation_size = segment.size;
-        info.expandable_segment_size = std::gcd(segment.address | segment.size, size_t{2} << 20);
+        info.expandable_segment_base = segment.space;
+        info.expandable_reservation_size = segment.space_size;
+        info.expandable_segment_size = size_t{2} << 20;
     }
 #endif
     info.owner_private_pool_id = segment.pool;

@@ -58,6 +58,8 @@ def test_use_on_oom_and_no_split():
     with torch.cuda.use_mem_pool(unsplit):
         blocks = [take(4 * MIB) for _ in range(2)]
     assert {each["address"] for each in unsplit.snapshot()} == {b.data_ptr() for b in blocks}
+    with torch.cuda.use_mem_pool(unsplit), pytest.raises(torch.OutOfMemoryError):
+        take(512 * MIB)
 
 
 @moorage_only
