@@ -157,11 +157,17 @@ void *DeviceAllocator::take_on_current_stream(size_t size, DeviceIndex device)
     return take(size, describe(c10::cuda::getCurrentCUDAStream(device)));
 }
 
-[[gnu::noinline]] void *DeviceAllocator::take_for_kernel(size_t size, DeviceIndex device)
+// Raw memory is never a tensor, and some lasts: MIOpen's state of dropout, and the tables of
+// symmetric memory. What a capture takes of it is scratch, which belongs in the graph's pool.
+[[gnu::noinline]] void *DeviceAllocator::take_for_kernel(size_t size, DeviceIndex device, bool raw)
 {
     bool outer = Tags::exempt;
     auto restore = c10::make_scope_exit([outer] { Tags::exempt = outer; });
-    Tags::exempt |= size != 0 && heap().pools(device).diverting() && Workspaces::being_asked_for();
+    if (size != 0 && heap().pools(device).diverting())
+        Tags::exempt |=
+            raw ? Tags::any_open() &&
+                      !capturing(describe(c10::cuda::getCurrentCUDAStream(device)).native)
+                : Workspaces::being_asked_for();
     return take_on_current_stream(size, device);
 }
 
@@ -169,7 +175,7 @@ c10::DataPtr DeviceAllocator::allocate(size_t size)
 {
     DeviceIndex device = current_device();
     void *pointer = workspaces_.may_be_asked_from(__builtin_return_address(0))
-                        ? take_for_kernel(size, device)
+                        ? take_for_kernel(size, device, false)
                         : take_on_current_stream(size, device);
     return {pointer, pointer, raw_deleter(), c10::Device(c10::kCUDA, device)};
 }
@@ -188,7 +194,9 @@ c10::DataPtr DeviceAllocator::allocateWithAddress(size_t size, void *address)
 
 void *DeviceAllocator::raw_alloc(size_t size)
 {
-    return take_on_current_stream(size, current_device());
+    return workspaces_.may_be_asked_from(__builtin_return_address(0))
+               ? take_for_kernel(size, current_device(), true)
+               : take_on_current_stream(size, current_device());
 }
 
 void *DeviceAllocator::raw_alloc_with_stream(size_t size, cudaStream_t stream)

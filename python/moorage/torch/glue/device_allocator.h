@@ -123,7 +123,7 @@ class DeviceAllocator final : public caching::CUDAAllocator
     void check_device(DeviceIndex device) const;
     void *take(size_t size, const Stream &stream);
     void *take_on_current_stream(size_t size, DeviceIndex device);
-    void *take_for_kernel(size_t size, DeviceIndex device);
+    void *take_for_kernel(size_t size, DeviceIndex device, bool raw);
     [[noreturn]] void out_of_memory(size_t size, Stream stream, const char *cause);
 
     caching::CUDAAllocator *native_; // opens the tensors that processes without Moorage send
