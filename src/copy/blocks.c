@@ -14,12 +14,6 @@
 #define STREAK 8
 #define STREAKS_FROM 4096
 
-/* On its way to the host, such a read also waits behind the rows. Where the warps' last turns are a
- * small share of the launch, longer streaks and more warps hide that. */
-#define LONG_STREAK 32
-#define LONG_STREAKS_FROM 65536
-#define LONG_STREAKS_WIDTH 8
-
 /* The destination or the source. */
 typedef struct {
     const char *name;
@@ -344,14 +338,9 @@ static moor_status launch_planes(const call *c, const plan *p, mr_block_launch *
         }
         bool streaks = (needs_table(&c->to) || needs_table(&c->from)) && !within &&
                        launch->planes * launch->parts < STREAK && launch->pairs >= STREAKS_FROM;
-        unsigned width = mr_batch_width(&c->copy.options, within);
         launch->streak = streaks ? STREAK : 1;
-        if (streaks && launch->pairs >= LONG_STREAKS_FROM) {
-            launch->streak = LONG_STREAK;
-            width = width != 0 ? width : LONG_STREAKS_WIDTH;
-        }
         MR_TRY(job->backend->ops->gather_blocks(job->backend, job->device, job->native, launch,
-                                                width));
+                                                mr_batch_width(&c->copy.options, within)));
     }
     return MOOR_OK;
 }

@@ -126,7 +126,7 @@ static void copy_rows(size_t size, unsigned first, bool to_by_position, uint64_t
         .first = first,
         .pairs = ROWS - first,
         .planes = PLANES,
-        .streak = 1U << test_below(seed, 6),
+        .streak = 1U << test_below(seed, 4),
         .parts = (unsigned)((size - 1) / MR_LAUNCH_PART + 1),
         .to = {to_by_position ? 0 : (uintptr_t)&narrow[first],
                sizeof *narrow,

@@ -517,6 +517,36 @@ static void what_moves_is_counted_by_call_and_by_tag(void **state)
     world_finish();
 }
 
+static void a_pool_takes_the_addresses_that_it_is_given(void **state)
+{
+    (void)state;
+    skip_unless(!rig_on("hip") && !rig_on("ascend"));
+    const size_t size = 64 * MR_MIB;
+    char *base = (char *)(MR_SIM_ADDRESS_HIGH - 2 * size);
+    void *placed;
+    moor_alloc_options options = MOOR_ALLOC_OPTIONS_INIT;
+    options.address = base + MR_MIB;
+    options.flags = MOOR_ALLOC_REQUIRE_ADDRESS;
+    world_open((world_options){0});
+    moor_pool *pool = tagged("a");
+    assert_status(moor_alloc_with(pool, MR_MIB, NULL, &options, &placed), MOOR_ERR_ADDRESS_TAKEN);
+    assert_status(moor_pool_add_addresses(NULL, base, size, 0, NULL), MOOR_ERR_INVALID);
+    assert_status(moor_pool_add_addresses(pool, base, size, 1, NULL), MOOR_ERR_INVALID);
+    assert_status(moor_pool_add_addresses(pool, base, SIZE_MAX, 0, NULL), MOOR_ERR_INVALID);
+    assert_status(moor_pool_add_addresses(pool, base + 1, size, 0, NULL), MOOR_ERR_BAD_ALIGNMENT);
+    assert_status(moor_pool_add_addresses(pool, base, size / 2, 0, NULL), MOOR_ERR_ADDRESS_TAKEN);
+    assert_status(moor_pool_add_addresses(pinned_pool(), base, size, 0, NULL),
+                  MOOR_ERR_UNSUPPORTED);
+    assert_ok(moor_pool_add_addresses(pool, base, size, 0, NULL));
+    assert_int_equal(physical(), 0);
+    assert_ok(moor_alloc_with(pool, MR_MIB, NULL, &options, &placed));
+    assert_ptr_equal(placed, options.address);
+    assert_status(moor_pool_add_addresses(world.pool, base, size, 0, NULL), MOOR_ERR_ADDRESS_TAKEN);
+    assert_ok(moor_sleep(world.context, "a", 0));
+    assert_status(moor_pool_add_addresses(pool, base + size, size, 0, NULL), MOOR_ERR_BUSY);
+    world_finish();
+}
+
 static void a_pool_for_a_tag_gives_up_its_free_pages_even_after_captures(void **state)
 {
     (void)state;
@@ -563,6 +593,7 @@ int main(void)
         WORLD_TEST(any_allocation_of_bookkeeping_may_fail),
         WORLD_TEST(a_sleeping_pool_takes_frees_and_grants_and_can_be_destroyed),
         WORLD_TEST(what_moves_is_counted_by_call_and_by_tag),
+        WORLD_TEST(a_pool_takes_the_addresses_that_it_is_given),
         WORLD_TEST(a_pool_for_a_tag_gives_up_its_free_pages_even_after_captures),
         WORLD_TEST(what_cannot_sleep_is_refused),
         WORLD_TEST(a_sparse_buffer_grows_and_shrinks_in_place),
