@@ -186,6 +186,8 @@ static moor_status meter_stream_wait(mr_backend *backend, int device, void *stre
     X(moor_status, enable_peer, (int from, int owner), from, owner) \
     X(moor_status, disable_peer, (int from, int owner), from, owner) \
     X(moor_status, reserve, (int device, size_t size, uintptr_t *address), device, size, address) \
+    X(moor_status, reserve_at, (int device, uintptr_t address, size_t size), device, address, \
+      size) \
     X(moor_status, unreserve, (int device, uintptr_t address, size_t size), device, address, size) \
     X(moor_status, set_access, (int device, uintptr_t address, size_t size, uint64_t devices), \
       device, address, size, devices) \
