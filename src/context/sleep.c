@@ -2,7 +2,7 @@
 #include "context/context.h"
 
 #include "base/args.h"
-#include "base/meta.h"
+#include "residency/addresses.h"
 #include "residency/sleep.h"
 #include "residency/tags.h"
 
@@ -206,19 +206,18 @@ moor_status moor_wake(moor_context *context, const char *tag)
     return moor_wake_with(context, tag, 0, NULL);
 }
 
+moor_status moor_pool_add_addresses(moor_pool *pool, void *base, size_t size, uint64_t flags,
+                                    moor_stream *stream)
+{
+    MR_REQUIRE_POOL(pool);
+    if ((flags & ~(uint64_t)MOOR_PAGE_SMALL) != 0)
+        return mr_fail(MOOR_ERR_INVALID, "the only flag for addresses is MOOR_PAGE_SMALL");
+    return mr_pool_add_addresses(pool, (uintptr_t)base, size, flags != 0, stream);
+}
+
 moor_status moor_tag_walk(moor_context *context, moor_tag_fn *visit, void *user)
 {
     MR_REQUIRE_CONTEXT(context);
     MR_REQUIRE(visit);
-    mr_pool_set all = {.allocator = &context->allocator};
-    moor_tag_use *uses = NULL;
-    size_t count = 0;
-    moor_status status = mr_pool_set_gather(&all, NULL, MR_AWAKE_OR_ASLEEP);
-    if (status == MOOR_OK)
-        status = mr_pool_set_uses(&all, &uses, &count);
-    status = mr_pool_set_release(&all, status);
-    for (size_t i = 0; i < count && visit(user, &uses[i]) == 0;)
-        i++;
-    mr_meta_free(uses);
-    return status;
+    return mr_tag_walk(&context->allocator, visit, user);
 }

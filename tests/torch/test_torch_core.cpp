@@ -1,6 +1,7 @@
 // The adapter's core on the model, whose work finishes only when the host waits for it.
 #include "core/nccl.h"
 #include "core/pinned.h"
+#include "core/restore.h"
 #include "fixture.h"
 
 #include <moorage/metrics.h>
@@ -219,10 +220,9 @@ void running_out_tries_spare_pools_and_collection(void ** /*state*/)
                          MOOR_ERR_OUT_OF_MEMORY);
 }
 
-void a_pool_with_a_source_gets_what_the_device_has_cached(void ** /*state*/)
+Source drivers_source()
 {
     static std::map<void *, size_t> given;
-    size_t most = size_t{60} << 30; // of 80 GiB
     auto alloc = [](size_t size) -> void * {
         uintptr_t base = 0;
         if (rig.backend->ops->alloc(rig.backend, 0, mr_memory{}, size, &base) != MOOR_OK)
@@ -233,9 +233,52 @@ void a_pool_with_a_source_gets_what_the_device_has_cached(void ** /*state*/)
         size_t size = given.extract(base).mapped();
         assert_ok(rig.backend->ops->free(rig.backend, 0, MOOR_DEVICE, number(base), size));
     };
+    return {alloc, free};
+}
+
+void the_memory_fraction_covers_sources_too(void ** /*state*/)
+{
+    PoolId id{0, 1};
+    auto more = [] { return heap->allocate(BIG, DEFAULT); };
+    auto from_source = [&] {
+        heap->pools(0).begin_route(id, [](void *) { return true; });
+        moor_status status = status_of(more);
+        heap->pools(0).end_route(id);
+        return status;
+    };
+    heap->pools(0).acquire(id, drivers_source());
+    assert_int_equal(from_source(), MOOR_OK);
+    heap->set_limit(0, 2 * BIG);
+    void *own = more();
+    assert_int_equal(status_of(more), MOOR_ERR_OUT_OF_MEMORY);
+    assert_int_equal(from_source(), MOOR_ERR_OUT_OF_MEMORY);
+    heap->free(own);
+    assert_int_equal(from_source(), MOOR_OK);
+    assert_int_equal(heap->reserved(0), 2 * BIG);
+
+    for (const Block &block : heap->checkpoint(0, id).blocks)
+        heap->free(block.address);
+    while (heap->pools(0).uses(id) != 0)
+        heap->pools(0).release(id);
+    assert_non_null(heap->allocate(2 * BIG, DEFAULT));
+    heap->set_limit(0, std::nullopt);
+}
+
+void the_history_says_who_emptied_the_cache(void ** /*state*/)
+{
+    heap->free(written(BIG, DEFAULT, 1));
+    heap->configure_history({true, [] { return std::make_shared<int>(); }, Detail::FREES, 9, 0},
+                            false);
+    heap->empty_cache({});
+    assert_non_null(heap->history().entries(0).at(0).context.get());
+}
+
+void a_pool_with_a_source_gets_what_the_device_has_cached(void ** /*state*/)
+{
+    size_t most = size_t{60} << 30; // of 80 GiB
     for (PoolId id{0, 1}; id.second <= 2; id.second++) {
         heap->free(written(most, DEFAULT, 1));
-        heap->pools(0).acquire(id, Source{alloc, free});
+        heap->pools(0).acquire(id, drivers_source());
         heap->pools(0).begin_route(id, [](void *) { return true; });
         void *block = nullptr;
         assert_int_equal(status_of([&] { block = written(most, DEFAULT, 2); }), MOOR_OK);
@@ -570,6 +613,136 @@ void blocks_and_graphs_sleep_with_the_threads_tag(void ** /*state*/)
     mr_sim_graph_destroy(rig.sim, graph);
 }
 
+// A new context on a new model stands for a later process.
+void a_later_process_restores_a_pool_at_its_addresses(void ** /*state*/)
+{
+    skip_unless(!rig_on("hip"));
+    auto into_pool = [] { heap->pools(0).begin_route(GRAPHS, [](void *) { return true; }); };
+    const size_t sizes[] = {1000, 100 * MIB, 200000, 30 * MIB, 3 * MIB};
+    std::vector<void *> blocks;
+    std::vector<SavedSegment> saved;
+    written(BIG, DEFAULT, 1);
+    into_pool();
+    for (size_t i = 0; i < 100; i++)
+        blocks.push_back(written(sizes[i < 5 ? i : 2], DEFAULT, 1));
+    const std::vector<TiledSegment> before_exit = heap->snapshot(0, GRAPHS);
+    for (const TiledSegment &each : before_exit) {
+        if (saved.empty() || saved.back().address != each.space)
+            saved.push_back({each.space, each.space_size, each.small, {}});
+        assert_true(each.space_size == saved.back().size && each.space_size <= 4 * BIG);
+        saved.back().mapped.emplace_back(each.address - each.space, each.size);
+    }
+    tear_down(nullptr);
+    set_up(nullptr);
+
+    heap->pools(0).acquire(GRAPHS);
+    for (const SavedSegment &each : saved)
+        restore_segment(*heap, DEFAULT, GRAPHS, each);
+    heap->empty_cache({});
+    void *other = written(BIG, DEFAULT, 2);
+    std::vector<TiledSegment> restored = heap->snapshot(0, GRAPHS);
+    assert_int_equal(restored.size(), before_exit.size());
+    for (size_t i = 0; i < restored.size(); i++) {
+        const TiledSegment &was = before_exit[i];
+        assert_true(restored[i].address == was.address && restored[i].size == was.size);
+        assert_true(restored[i].space == was.space && restored[i].small == was.small);
+        // A graph writes to free blocks too.
+        assert_ok(mr_sim_write(rig.sim, 0, nullptr, was.address, was.size, 3));
+    }
+    size_t before = physical();
+    into_pool();
+    for (size_t i = 0; i < blocks.size(); i++)
+        heap->allocate_at(blocks[i], sizes[i < 5 ? i : 2], DEFAULT);
+    assert_int_equal(physical(), before);
+    heap->free(written(4 * BIG, DEFAULT, 4));
+    heap->pools(0).end_route(GRAPHS);
+    expect(DEFAULT, blocks[1], sizes[1], 3);
+    expect(DEFAULT, other, BIG, 2);
+}
+
+void a_segment_that_cannot_be_restored_can_be_tried_again(void ** /*state*/)
+{
+    skip_unless(!rig_on("hip"));
+    const uintptr_t far = MR_SIM_ADDRESS_HIGH - 64 * BIG;
+    const SavedSegment holed{far, 8 * BIG, false, {{0, BIG}, {2 * BIG, BIG}}};
+    auto attempt = [](PoolId id, const SavedSegment &saved) {
+        return status_of([&] { restore_segment(*heap, DEFAULT, id, saved); });
+    };
+    void *live = heap->allocate(BIG, DEFAULT);
+    assert_int_equal(attempt({}, {number(live), BIG, false, {{0, BIG}}}), MOOR_ERR_ADDRESS_TAKEN);
+    assert_int_equal(attempt({}, {far + 512, BIG, false, {}}), MOOR_ERR_BAD_ALIGNMENT);
+    assert_int_equal(attempt({}, {far, BIG, false, {{BIG, BIG}}}), MOOR_ERR_INVALID);
+    assert_int_equal(attempt(GRAPHS, holed), MOOR_ERR_INVALID);
+    heap->pools(0).acquire(GRAPHS);
+    assert_int_equal(attempt(GRAPHS, {number(live), BIG, false, {}}), MOOR_ERR_ADDRESS_TAKEN);
+    heap->free(live);
+
+    heap->set_limit(0, BIG + BIG / 2);
+    assert_int_equal(attempt(GRAPHS, holed), MOOR_ERR_OUT_OF_MEMORY);
+    heap->pools(0).release(GRAPHS);
+    heap->empty_cache({});
+    assert_int_equal(physical(), 0);
+    heap->set_limit(0, std::nullopt);
+    heap->pools(0).acquire(GRAPHS);
+    assert_int_equal(attempt(GRAPHS, holed), MOOR_OK);
+    assert_ok(mr_sim_write(rig.sim, 0, nullptr, far + 2 * BIG, BIG, 1));
+}
+
+void *workspace_of(const Stream &stream)
+{
+    Tags::exempt = true;
+    void *workspace = written(32 * MIB, stream, 1);
+    Tags::exempt = false;
+    return workspace;
+}
+
+void workspaces_stay_awake_and_last_as_long_as_their_graphs(void ** /*state*/)
+{
+    skip_unless(is_paged());
+    Stream stream = new_stream();
+    void *captured = nullptr;
+    Tags::open(1, "weights");
+    scopes = {1};
+    void *eager = workspace_of(stream);
+    mr_sim_graph *graph = capture({stream}, [&] {
+        captured = workspace_of(stream);
+        heap->free(written(BIG, stream, 2));
+    });
+    Tags::close(1);
+    assert_ok(mr_sim_graph_launch(rig.sim, graph, 0, stream.native));
+    assert_true(moor_sleep(context, "weights", 0) == MOOR_OK && physical() < 2 * BIG);
+    for (void *workspace : {eager, captured}) {
+        expect(stream, workspace, 32 * MIB, 1);
+        heap->free(workspace);
+    }
+    assert_ok(moor_wake(context, "weights"));
+
+    heap->empty_cache({});
+    void *later = written(BIG, stream, 3);
+    assert_ok(mr_sim_graph_launch(rig.sim, graph, 0, stream.native));
+    expect(stream, later, BIG, 3);
+    heap->free(later);
+    mr_sim_graph_destroy(rig.sim, graph);
+    heap->pools(0).release(GRAPHS);
+    heap->empty_cache({});
+    assert_int_equal(physical(), 0);
+}
+
+void a_pool_with_a_tag_does_not_help_out(void ** /*state*/)
+{
+    skip_unless(is_paged());
+    Pools &pools = heap->pools(0);
+    Tags::open(1, "weights");
+    scopes = {1};
+    pools.begin_route(GRAPHS, [](void *) { return true; });
+    pools.set_overflow(GRAPHS, true);
+    heap->free(written(BIG, DEFAULT, 1));
+    pools.end_route(GRAPHS);
+    Tags::close(1);
+    heap->set_limit(0, physical());
+    assert_int_equal(status_of([] { heap->allocate(BIG, DEFAULT); }), MOOR_ERR_OUT_OF_MEMORY);
+}
+
 void *filled(Pinned &pinned, uint64_t tag)
 {
     void *block = pinned.allocate(MIB, DEFAULT);
@@ -649,7 +822,7 @@ void a_graph_keeps_the_pinned_blocks_that_it_uses(void ** /*state*/)
     pinned.empty_cache();
     pinned.free(filled(pinned, 2));
     assert_ok(mr_sim_graph_launch(rig.sim, graph, 0, new_stream().native));
-    pinned.release_graph(GRAPHS);
+    pinned.release(GRAPHS);
     mr_sim_graph_destroy(rig.sim, graph);
     pinned.free(filled(pinned, 3));
     pinned.empty_cache();
@@ -707,6 +880,127 @@ void pools_become_unsplit_while_another_thread_looks(void ** /*state*/)
     assert_int_equal(status_of(unsplit), MOOR_ERR_BUSY);
 }
 
+size_t pinned_bytes(Pinned &pinned, PoolId id, bool allocated)
+{
+    size_t sum = 0;
+    for (const PinnedSegment &segment : pinned.segments())
+        sum += segment.pool == id && segment.allocated == allocated ? segment.size : 0;
+    return sum;
+}
+
+void a_capture_reuses_the_pinned_blocks_that_no_work_has_used(void ** /*state*/)
+{
+    Pinned pinned(*heap);
+    pinned.begin_capture(GRAPHS, [](const Stream &) { return true; });
+    void *first = filled(pinned, 1);
+    pinned.free(first);
+    assert_int_equal(status_of([&] { pinned.free(first); }), MOOR_ERR_UNKNOWN_POINTER);
+    assert_ptr_equal(filled(pinned, 2), first);
+    assert_true(pinned.use(first, DEFAULT));
+    pinned.free(first);
+    void *second = filled(pinned, 3);
+    assert_ptr_not_equal(second, first);
+    pinned.end_capture(GRAPHS);
+    pinned.release(GRAPHS);
+    pinned.free(second);
+    assert_int_equal(pinned.statistics().blocks.current, 0);
+}
+
+void a_thread_routes_its_pinned_blocks_to_a_pool(void ** /*state*/)
+{
+    constexpr PoolId OUTER{0, 1};
+    constexpr PoolId INNER{0, 2};
+    Pinned pinned(*heap);
+    PinnedPools &pools = pinned.pools();
+    for (PoolId id : {OUTER, INNER}) {
+        assert_int_equal(status_of([&] { pools.begin_route(id); }), MOOR_ERR_INVALID);
+        pools.create(id);
+        pools.begin_route(id);
+        assert_int_equal(status_of([&] { pools.create(id); }), MOOR_ERR_INVALID);
+    }
+    assert_int_equal(status_of([&] { pools.end_route(OUTER); }), MOOR_ERR_INVALID);
+    assert_int_equal(status_of([&] { pinned.begin_capture(OUTER, nullptr); }), MOOR_ERR_INVALID);
+    void *inner = filled(pinned, 1);
+    pools.end_route(INNER);
+    std::thread([&] {
+        pinned.free(inner);
+        assert_ptr_not_equal(filled(pinned, 2), inner);
+        pools.begin_route(INNER);
+        assert_ptr_equal(filled(pinned, 3), inner);
+        pinned.free(inner);
+    }).join();
+    void *outer = filled(pinned, 4);
+    assert_true(pinned_bytes(pinned, {}, true) == MIB && pinned_bytes(pinned, OUTER, true) == MIB);
+
+    assert_true(pinned.uses(OUTER) == 2 && pinned.uses(INNER) == 1 && pools.retain(INNER));
+    pinned.release(INNER);
+    assert_true(pinned_bytes(pinned, INNER, false) >= MIB);
+    pinned.release(INNER);
+    assert_true(pinned_bytes(pinned, INNER, false) == 0 && !pools.retain(INNER));
+    pinned.release(OUTER);
+    pools.end_route(OUTER);
+    pinned.free(outer);
+    pinned.empty_cache();
+    assert_int_equal(pinned.statistics().reserved.current, pinned_bytes(pinned, {}, false) + MIB);
+    for (unsigned turn = 3; turn < 20; turn++) {
+        pools.create({0, turn});
+        pools.begin_route({0, turn});
+        pinned.free(filled(pinned, 5));
+        pools.end_route({0, turn});
+        pinned.release({0, turn});
+    }
+    assert_int_equal(pools.list().size(), 3);
+}
+
+void the_newer_of_a_capture_and_a_route_has_the_pinned_blocks(void ** /*state*/)
+{
+    constexpr PoolId HOST{0, 1};
+    Pinned pinned(*heap);
+    pinned.pools().create(HOST);
+    pinned.pools().begin_route(HOST);
+    pinned.begin_capture(GRAPHS, [](const Stream &) { return true; });
+    filled(pinned, 1);
+    assert_int_equal(pinned_bytes(pinned, HOST, true), 0);
+    pinned.pools().begin_route(HOST);
+    void *block = filled(pinned, 2);
+    assert_int_equal(pinned_bytes(pinned, HOST, true), MIB);
+    pinned.pools().end_route(HOST);
+    pinned.end_capture(GRAPHS);
+    pinned.free(block);
+    assert_ptr_not_equal(filled(pinned, 3), block);
+    pinned.pools().end_route(HOST);
+}
+
+void pinned_memory_has_a_history_of_its_own(void ** /*state*/)
+{
+    Pinned pinned(*heap);
+    char foreign[1024];
+    void *unseen = pinned.allocate(100, DEFAULT);
+    pinned.history().configure({true, [] { return std::make_shared<int>(); }, Detail::FREES, 99, 0},
+                               false);
+    void *block = pinned.allocate(5000, DEFAULT);
+    pinned.note_registered(foreign, sizeof foreign);
+    size_t total = 0;
+    for (const PinnedSegment &segment : pinned.segments()) {
+        bool seen = segment.address == number(block) || segment.address == number(foreign);
+        assert_int_equal(segment.allocated, seen || segment.address == number(unseen));
+        assert_int_equal(segment.context != nullptr, seen);
+        total += segment.size;
+    }
+    assert_int_equal(total, pinned.statistics().reserved.current + sizeof foreign);
+    pinned.note_unregistered(foreign);
+    pinned.note_unregistered(foreign);
+    pinned.free(block);
+
+    std::map<uintptr_t, std::vector<Action>> lives;
+    for (const Entry &entry : pinned.history().entries(0))
+        lives[entry.address].push_back(entry.action);
+    const std::vector<Action> life{Action::SEGMENT_ALLOC, Action::ALLOC, Action::FREE_REQUESTED,
+                                   Action::FREE_COMPLETED, Action::SEGMENT_FREE};
+    assert_true(lives == (decltype(lives){{number(block), life}, {number(foreign), life}}));
+    assert_true(heap->history().entries(0).empty());
+}
+
 void nccls_hook_is_read_as_pytorch_reads_it(void ** /*state*/)
 {
     const char *newer = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK";
@@ -731,6 +1025,8 @@ int main()
         CASE(recorded_streams_delay_reuse),
         CASE(a_block_outlives_an_external_stream),
         CASE(running_out_tries_spare_pools_and_collection),
+        CASE(the_memory_fraction_covers_sources_too),
+        CASE(the_history_says_who_emptied_the_cache),
         CASE(a_pool_with_a_source_gets_what_the_device_has_cached),
         CASE(blocks_keep_their_alignment_beside_another_librarys),
         CASE(a_graph_has_its_memory_to_itself),
@@ -746,10 +1042,18 @@ int main()
         CASE(a_pool_that_cannot_be_made_leaves_nothing_behind),
         CASE(a_block_can_be_annotated_and_put_back_at_its_address),
         CASE(blocks_and_graphs_sleep_with_the_threads_tag),
+        CASE(workspaces_stay_awake_and_last_as_long_as_their_graphs),
+        CASE(a_pool_with_a_tag_does_not_help_out),
         CASE(pinned_blocks_wait_for_their_streams),
         CASE(pinned_blocks_are_aligned_for_direct_io),
         CASE(a_threads_pool_counts_as_a_capture_only_once_it_is_one),
         CASE(a_graph_keeps_the_pinned_blocks_that_it_uses),
+        CASE(a_capture_reuses_the_pinned_blocks_that_no_work_has_used),
+        CASE(a_thread_routes_its_pinned_blocks_to_a_pool),
+        CASE(the_newer_of_a_capture_and_a_route_has_the_pinned_blocks),
+        CASE(pinned_memory_has_a_history_of_its_own),
+        CASE(a_later_process_restores_a_pool_at_its_addresses),
+        CASE(a_segment_that_cannot_be_restored_can_be_tried_again),
         CASE(threads_allocate_while_another_looks),
         CASE(pools_become_unsplit_while_another_thread_looks),
         cmocka_unit_test(nccls_hook_is_read_as_pytorch_reads_it),

@@ -3,6 +3,7 @@
 #define MOORAGE_TORCH_CORE_POOLS_H
 
 #include "history.h"
+#include "limit.h"
 #include "runtime.h"
 
 #include <moorage/pool.h>
@@ -20,12 +21,14 @@ struct Source {
 };
 
 struct Pool {
-    PoolId id;                  // {0, 0} for a tag's
+    PoolId id;                  // {0, 0} for a tag's, and for another's `exempt`
     moor_pool *memory{nullptr}; // a private pool, of `own` if there is one
     int uses = 0;
     std::string tag;
     bool overflow = false; // it helps out when the device's own pool has no more
     bool unsplit = false;
+    // For its blocks that are exempt from tags. Its graphs may use them even once they are freed.
+    Pool *exempt = nullptr;
     size_t reserved_at_release = 0;
     std::atomic<bool> released{false}; // its uses have ended
     // Its live blocks, and the calls that are using it without the lock.
@@ -36,6 +39,7 @@ struct Pool {
     Source source;
     int device = 0;
     History *history = nullptr;
+    Limit *limit = nullptr;
     std::mutex segments_lock; // guards these two; innermost
     std::map<void *, int> segment_order;
     int segments_made = 0;
@@ -57,7 +61,8 @@ class Pools
 
     Pools(moor_context *context, const Runtime &runtime, int device, moor_pool *parent,
           History &history)
-        : context_(context), runtime_(runtime), device_(device), parent_(parent), history_(history)
+        : context_(context), runtime_(runtime), device_(device), parent_(parent), history_(history),
+          limit_(context, parent)
     {
     }
 
@@ -84,9 +89,15 @@ class Pools
         return diverting() ? divert(stream) : nullptr;
     }
 
+    Limit &limit()
+    {
+        return limit_;
+    }
+
     PoolHold get(PoolId id);
     // Newest first. Released ones too, until they are swept.
     std::vector<PoolHold> list();
+    // None that has a tag, with which the blocks that it is lent for would sleep.
     std::vector<PoolHold> overflow();
 
     // Forgets the released pools, of that id or with {0, 0} any, that have no block left, and gives
@@ -104,6 +115,8 @@ class Pools
     Pool &require(PoolId id);
     Pool &make(PoolId id, std::optional<Source> source, const std::string &tag = {});
     void give_memory(Pool &pool, std::optional<Source> source);
+    Pool &exempt_part(Pool &pool);
+    void end_use(Pool &pool);
     Pool &acquire_locked(PoolId id, std::optional<Source> source);
     void await_unused(const Pool &pool);
     bool is_routed(PoolId id) const;
@@ -118,6 +131,7 @@ class Pools
     int device_;
     moor_pool *parent_;
     History &history_;
+    Limit limit_;
     std::atomic<bool> routed_{false};
 
     // Guards the rest, and the pools' plain fields. Filters run under it, and sources never do.

@@ -2,6 +2,7 @@
 #include "device_allocator.h"
 
 #include <c10/core/impl/GPUTrace.h>
+#include <c10/util/ScopeExit.h>
 #include <c10/util/env.h>
 
 namespace moorage_torch
@@ -156,10 +157,26 @@ void *DeviceAllocator::take_on_current_stream(size_t size, DeviceIndex device)
     return take(size, describe(c10::cuda::getCurrentCUDAStream(device)));
 }
 
+// Raw memory is never a tensor, and some lasts: MIOpen's state of dropout, and the tables of
+// symmetric memory. What a capture takes of it is scratch, which belongs in the graph's pool.
+[[gnu::noinline]] void *DeviceAllocator::take_for_kernel(size_t size, DeviceIndex device, bool raw)
+{
+    bool outer = Tags::exempt;
+    auto restore = c10::make_scope_exit([outer] { Tags::exempt = outer; });
+    if (size != 0 && heap().pools(device).diverting())
+        Tags::exempt |=
+            raw ? Tags::any_open() &&
+                      !capturing(describe(c10::cuda::getCurrentCUDAStream(device)).native)
+                : Workspaces::being_asked_for();
+    return take_on_current_stream(size, device);
+}
+
 c10::DataPtr DeviceAllocator::allocate(size_t size)
 {
     DeviceIndex device = current_device();
-    void *pointer = take_on_current_stream(size, device);
+    void *pointer = workspaces_.may_be_asked_from(__builtin_return_address(0))
+                        ? take_for_kernel(size, device, false)
+                        : take_on_current_stream(size, device);
     return {pointer, pointer, raw_deleter(), c10::Device(c10::kCUDA, device)};
 }
 
@@ -177,7 +194,9 @@ c10::DataPtr DeviceAllocator::allocateWithAddress(size_t size, void *address)
 
 void *DeviceAllocator::raw_alloc(size_t size)
 {
-    return take_on_current_stream(size, current_device());
+    return workspaces_.may_be_asked_from(__builtin_return_address(0))
+               ? take_for_kernel(size, current_device(), true)
+               : take_on_current_stream(size, current_device());
 }
 
 void *DeviceAllocator::raw_alloc_with_stream(size_t size, cudaStream_t stream)
@@ -284,6 +303,9 @@ void DeviceAllocator::out_of_memory(size_t size, Stream stream, const char *caus
     hold.unlock();
     for (const auto &observer : observers)
         observer(device, size, limit != 0 ? limit : total, free);
+    TORCH_CHECK_WITH(OutOfMemoryError, size < size_t{1} << 60,
+                     MOORAGE_TORCH_RUNTIME
+                     " out of memory. Tried to allocate more than 1EB memory.");
     // Batch-size finders match the first words.
     TORCH_CHECK_WITH(
         OutOfMemoryError, false, MOORAGE_TORCH_RUNTIME " out of memory. Tried to allocate ",

@@ -4,6 +4,7 @@
 #define MOORAGE_TORCH_GLUE_DEVICE_ALLOCATOR_H
 
 #include "process.h"
+#include "workspaces.h"
 
 namespace moorage_torch
 {
@@ -109,6 +110,12 @@ class DeviceAllocator final : public caching::CUDAAllocator
     c10::DataPtr allocateWithAddress(size_t size, void *address);
     std::shared_ptr<c10::GatheredContext> getContextForPointer(const void *pointer);
     void attachOomRejectionObserver(std::function<void(int64_t, size_t, size_t, size_t)> observer);
+#if MOORAGE_TORCH_FROM(16)
+    void restoreExpandableSegment(DeviceIndex device, cudaStream_t stream, MempoolId_t id,
+                                  bool small, size_t address, size_t size, size_t page_size,
+                                  caching::Expandable_Segments_Handle_Type handles,
+                                  const std::vector<std::pair<size_t, size_t>> &mapped) override;
+#endif
 
   private:
     caching::CUDAAllocator &native();
@@ -116,9 +123,11 @@ class DeviceAllocator final : public caching::CUDAAllocator
     void check_device(DeviceIndex device) const;
     void *take(size_t size, const Stream &stream);
     void *take_on_current_stream(size_t size, DeviceIndex device);
+    void *take_for_kernel(size_t size, DeviceIndex device, bool raw);
     [[noreturn]] void out_of_memory(size_t size, Stream stream, const char *cause);
 
     caching::CUDAAllocator *native_; // opens the tensors that processes without Moorage send
+    Workspaces workspaces_;
     std::atomic<int> device_count_{0};
     std::atomic<bool> caching_;
 
@@ -128,6 +137,16 @@ class DeviceAllocator final : public caching::CUDAAllocator
 };
 
 void delete_block(void *pointer) noexcept;
+
+// reports.cpp. The host allocator needs these too.
+History::Settings history_settings(bool enabled, caching::CreateContextFn recorder,
+                                   size_t most_entries, caching::RecordContext when);
+std::vector<caching::TraceEntry> traces(History &history, int device);
+
+inline std::shared_ptr<c10::GatheredContext> traceback(const Context &context)
+{
+    return std::static_pointer_cast<c10::GatheredContext>(context);
+}
 
 } // namespace moorage_torch
 
