@@ -103,6 +103,20 @@ TEST(hits_come_back_after_a_block_with_its_own_pages)
     give(pointer);
 }
 
+TEST(a_hit_keeps_to_its_alignment)
+{
+    moor_pool *pool = pool_of(policy);
+    take(pool, 1);
+    for (size_t alignment = MR_GRANULE; alignment <= 64 * MR_KIB; alignment *= 2) {
+        void *pointer = NULL;
+        /* This also makes sure of the spare nodes that a hit needs. */
+        give(take_with(pool, 1, NULL, (moor_alloc_options){.alignment = alignment, .padding = 1}));
+        assert_true(mr_alloc_fast(pool, 1, alignment, NULL, &pointer));
+        assert_int_equal((uintptr_t)pointer % alignment, 0);
+        assert_ptr_equal(info_of(pointer).base, pointer);
+    }
+}
+
 TEST(hits_with_no_stream_are_free)
 {
     assert_warm_is_free(pool_of(policy), MOOR_STREAM_IDLE, 0, 22);
@@ -130,6 +144,7 @@ int main(void)
         ON_EACH_POLICY(hits_on_an_attached_stream_are_free),
         ON_EACH_POLICY(without_the_promise_a_hit_asks_one_question),
         ON_GROWING(hits_come_back_after_a_block_with_its_own_pages),
+        ON_EACH_POLICY(a_hit_keeps_to_its_alignment),
         ON_EACH_POLICY(hits_with_no_stream_are_free),
         ON_EACH_POLICY(hits_with_options_and_exact_peaks_are_free),
         ON_GROWING(small_hits_beside_another_stream_are_free),

@@ -180,6 +180,43 @@ static void another_threads_default_stream_is_another_stream(void **state)
     world_finish();
 }
 
+/* Frees in bursts, so that pages change hands. */
+static void *churn(void *argument)
+{
+    block held[8] = {0};
+    lane on = *(const lane *)argument;
+    uint64_t seed = (uintptr_t)on.native;
+    for (size_t step = 0; step < 2000; step++) {
+        block *one = &held[step % 16 < 8 ? step % 8 : test_below(&seed, 8)];
+        if (one->size != 0)
+            block_free(*one, on);
+        *one = step % 200 < 190 ? block_new(1 + test_below(&seed, BLOCK >> step % 12), on)
+                                : (block){0};
+        if (step % 5 == 0)
+            assert_in_range(stats_of(world.pool).blocks, one->size != 0, 4 * MR_COUNT(held));
+    }
+    for (size_t i = 0; i < MR_COUNT(held); i++) {
+        if (held[i].size != 0)
+            block_free(held[i], on);
+    }
+    return NULL;
+}
+
+static void threads_with_their_own_streams_and_a_shared_one(void **state)
+{
+    world_open((world_options){.policy = policy_of(state), .crowded = true});
+    lane shared = lane_raw();
+    lane lanes[] = {shared, shared, lane_raw(), RIG_HAS_THREAD_STREAMS ? PER_THREAD_LANE : shared};
+    pthread_t threads[MR_COUNT(lanes)];
+    for (size_t i = 0; i < MR_COUNT(lanes); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, churn, &lanes[i]), 0);
+    for (size_t i = 0; i < MR_COUNT(lanes); i++)
+        assert_int_equal(pthread_join(threads[i], NULL), 0);
+    assert_heap_valid(world.pool);
+    world_assert_empties();
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -192,6 +229,7 @@ int main(void)
         GROWING_POLICY_TESTS(a_shortage_gets_what_was_stranded),
         GROWING_POLICY_TESTS(a_capture_keeps_what_it_allocates_and_frees),
         GROWING_POLICY_TESTS(another_threads_default_stream_is_another_stream),
+        GROWING_POLICY_TESTS(threads_with_their_own_streams_and_a_shared_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
