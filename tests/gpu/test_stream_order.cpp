@@ -249,6 +249,26 @@ void a_destroyed_raw_stream_is_not_inherited()
         check::skip("right, but the driver did not use the handle again");
 }
 
+// By then its frees ask for no id and seldom record an event. The last is made on the next stream.
+void a_much_used_raw_stream_is_not_inherited()
+{
+    Fixture fixture;
+    Stall stall;
+    cudaStream_t native = new_native_stream();
+    Stream old = {native, moor_stream_raw(native)};
+    for (int i = 0; i < 300; i++)
+        fixture.free(fixture.filled(SIZE, old), old);
+    stall.hold(native);
+    Block last = fixture.filled(SIZE, old);
+    fixture.free(fixture.filled(SIZE, old), old);
+    CHECK_OK(cudaStreamDestroy(native));
+    Stream heir = fixture.raw_stream();
+    fixture.free(last, heir);
+    check_that_a_new_block_survives(fixture, stall, heir);
+    if (heir.native != native)
+        check::skip("right, but the driver did not use the handle again");
+}
+
 void a_detached_stream_is_not_inherited()
 {
     Fixture fixture;
@@ -280,6 +300,7 @@ int main(int argc, char **argv)
                           CASE(per_thread_streams_are_told_apart),
                           CASE(a_finished_threads_stream_is_not_inherited),
                           CASE(a_destroyed_raw_stream_is_not_inherited),
+                          CASE(a_much_used_raw_stream_is_not_inherited),
                           CASE(a_detached_stream_is_not_inherited),
                       });
 }
