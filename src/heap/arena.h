@@ -271,8 +271,11 @@ void mr_arena_count_spilled(const mr_space *space, const mr_block *block);
 /* mr_arena_rekey, with the lock held. Needs the heap lock too. */
 void mr_arena_set_keys(mr_arena *arena);
 
-/* Follows a change of `closed`, `dormant` or `batches`. */
+/* Follows a change of `closed` or `dormant`. */
 void mr_arena_apply_keys(mr_arena *arena);
+
+/* See raw.h. */
+void mr_arena_set_batching(mr_arena *arena, bool batches);
 
 /* Only a request for its own pages takes from a closed space. */
 void mr_space_set_closed_locked(mr_space *space, bool closed);

@@ -5,7 +5,6 @@
 #include "base/rover.h"
 #include "base/status.h"
 #include "heap/pending.h"
-#include "heap/raw.h"
 
 /* Nothing tells when a raw stream is destroyed, so past this many arenas, theirs are reused. */
 #define ARENAS_KEPT 64
@@ -81,7 +80,7 @@ static void bind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
         mr_holders_add(arena);
     MR_STORE(arena->table.pool, pool);
     MR_STORE(arena->vacated, false);
-    mr_raw_stop_batching(arena);
+    mr_arena_set_batching(arena, false);
     mr_arena_set_keys(arena);
 }
 

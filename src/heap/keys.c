@@ -32,6 +32,15 @@ void mr_arena_apply_keys(mr_arena *arena)
     MR_STORE(arena->free_key, key);
 }
 
+void mr_arena_set_batching(mr_arena *arena, bool batches)
+{
+    __atomic_fetch_add(&arena->heap->unfenced.batching, (size_t)(batches - arena->batches),
+                       __ATOMIC_RELAXED);
+    arena->batches = batches;
+    arena->fenced_frees = 0;
+    mr_arena_apply_keys(arena);
+}
+
 void mr_space_set_closed_locked(mr_space *space, bool closed)
 {
     space->arena->closed += (size_t)(closed - space->closed);

@@ -69,7 +69,7 @@ MR_INLINE bool free_locked(mr_arena *arena, mr_space *space, uintptr_t address,
     arena->last_tick = mr_stream_now(arena->stream);
     if (MR_UNLIKELY(arena->frees_to_stamp != 0 || arena->lists_freed)) {
         arena->frees_to_stamp -= arena->frees_to_stamp != 0;
-        mr_free_fencing(arena, space, block);
+        mr_raw_fence(arena, mr_arena_give(arena, space, block));
     } else if (mr_ranges_give(&space->zone->ranges, block)->size <
                    MR_LOAD(arena->heap->smallest_page) ||
                MR_LIKELY(!note_free(arena, address, size))) {
@@ -109,20 +109,6 @@ bool mr_free_raw(mr_allocator *allocator, uintptr_t address, moor_stream *argume
     return false;
 }
 
-static void set_batching(mr_arena *arena, bool batches)
-{
-    __atomic_fetch_add(&arena->heap->unfenced.batching, (size_t)(batches - arena->batches),
-                       __ATOMIC_RELAXED);
-    arena->batches = batches;
-    arena->fenced_frees = 0;
-    mr_arena_apply_keys(arena);
-}
-
-void mr_raw_stop_batching(mr_arena *arena)
-{
-    set_batching(arena, false);
-}
-
 /* The frees since the last fence were on a later stream with the same handle. */
 static void strand(mr_arena *arena, const moor_stream *gone)
 {
@@ -132,7 +118,7 @@ static void strand(mr_arena *arena, const moor_stream *gone)
     size_t bytes = arena->unfenced;
     if (bound) {
         arena->stranded_tick = arena->last_tick;
-        mr_raw_stop_batching(arena);
+        mr_arena_set_batching(arena, false);
     }
     mr_arena_unlock(arena);
     if (bound)
@@ -145,7 +131,7 @@ static MR_NOINLINE void fence(mr_arena *arena, bool hit)
     /* Any unfenced free would strand all of a fixed pool's view. */
     if (!arena->batches && arena->open_free_key != MR_NO_KEY && !arena->heap->policy->one_region &&
         ++arena->fenced_frees == MR_FREES_BEFORE_BATCHING)
-        set_batching(arena, true);
+        mr_arena_set_batching(arena, true);
     mr_arena_unlock(arena);
     uint64_t id;
     if (!hit || (mr_device_identify(stream->device, stream->native, &id) && id == stream->id))

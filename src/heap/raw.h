@@ -23,14 +23,12 @@ bool mr_alloc_raw(moor_pool *pool, size_t size, size_t alignment, moor_stream *a
                   void **pointer);
 bool mr_free_raw(mr_allocator *allocator, uintptr_t address, moor_stream *argument);
 
-/* The end of mr_free_fencing in a raw stream's arena. `due` is what mr_arena_give said. */
+/* Ends a free on the arena's own raw stream: unlocks, and records a fence if one is `due` or the
+ * arena is not batching. */
 void mr_raw_fence(mr_arena *arena, bool due);
 
 /* For a miss that was given the arena's stream: fences its frees, since their addresses may have to
  * be unmapped. */
 void mr_raw_catch_up(mr_arena *arena);
-
-/* Has each free record a fence again. Needs the arena's lock. */
-void mr_raw_stop_batching(mr_arena *arena);
 
 #endif

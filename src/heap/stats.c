@@ -163,6 +163,15 @@ void mr_arena_bank_peaks(mr_arena *arena)
     arena->peak_rounded = arena->rounded;
 }
 
+static void reset_arena(mr_arena *arena, bool for_parent)
+{
+    mr_arena_lock(arena);
+    mr_arena_bank_peaks(arena);
+    if (for_parent)
+        arena->former_peak_requested = arena->former_peak_rounded = 0;
+    mr_arena_unlock(arena);
+}
+
 static void reset_peaks(moor_pool *pool)
 {
     mr_heap *heap = pool->heap;
@@ -173,14 +182,13 @@ static void reset_peaks(moor_pool *pool)
         mr_heap_count_live(heap, 0, 0);
     }
     MR_STORE(pool->peak_reserved, pool->reserved);
-    bool parent = !mr_pool_is_private(pool);
-    for (mr_arena *arena = parent ? heap->arenas : mr_pool_next_arena(pool, NULL); arena != NULL;
-         arena = parent ? arena->next : mr_pool_next_arena(pool, arena)) {
-        mr_arena_lock(arena);
-        mr_arena_bank_peaks(arena);
-        if (parent)
-            arena->former_peak_requested = arena->former_peak_rounded = 0;
-        mr_arena_unlock(arena);
+    uintptr_t key = 0;
+    if (mr_pool_is_private(pool)) {
+        for (mr_arena *arena; (arena = mr_range_map_next(&pool->by_stream, &key)) != NULL; key++)
+            reset_arena(arena, false);
+    } else {
+        for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
+            reset_arena(arena, true);
     }
 }
 

@@ -10,7 +10,7 @@
  */
 #include "track/range_map.h"
 
-#include "base/slab.h"
+#include "base/meta.h"
 #include "base/util.h"
 
 #include <assert.h>
@@ -149,7 +149,7 @@ static moor_status stock_spares(mr_range_map *map, unsigned wanted)
     for (const node *spare = map->spare; spare != NULL && wanted != 0; spare = spare->next_spare)
         wanted--;
     for (; wanted != 0; wanted--) {
-        node *fresh = mr_slab_carve(&map->slabs, sizeof *fresh);
+        node *fresh = mr_meta_alloc(sizeof *fresh);
         if (fresh == NULL)
             return MOOR_ERR_OUT_OF_MEMORY;
         put_spare(map, fresh);
@@ -315,6 +315,17 @@ void mr_range_map_remove(mr_range_map *map, uintptr_t key)
 
 void mr_range_map_destroy(mr_range_map *map)
 {
-    mr_slabs_destroy(&map->slabs);
+    /* The spare list doubles as the stack of a walk; spares hold only stale slots. */
+    for (node *spare = map->spare; spare != NULL; spare = spare->next_spare)
+        spare->level = 0;
+    if (map->root != NULL)
+        put_spare(map, map->root);
+    while (map->spare != NULL) {
+        node *at = map->spare;
+        map->spare = at->next_spare;
+        for (unsigned i = 0; at->level != 0 && i < at->count; i++)
+            put_spare(map, at->slots[i]);
+        mr_meta_free(at);
+    }
     *map = (mr_range_map){0};
 }

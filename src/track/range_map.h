@@ -13,7 +13,6 @@ typedef struct mr_range_map {
     uint64_t version; /* odd while a writer is at work */
     struct mr_map_node *root;
     struct mr_map_node *spare;
-    struct mr_slab *slabs;
 } mr_range_map;
 
 void mr_range_map_destroy(mr_range_map *map);

@@ -113,11 +113,11 @@ static void the_hot_calls_are_few(void **state)
     (void)id_of(backend, MR_NATIVE_LEGACY);
     assert_int_equal(rig.driver->calls, 0);
     (void)id_of(backend, stream);
-    assert_int_equal(rig.driver->calls, 3);
+    assert_int_equal(rig.driver->calls, 2);
     assert_ok(OP(backend, event_record, 0, event, stream));
-    assert_int_equal(rig.driver->calls, 7);
+    assert_int_equal(rig.driver->calls, 6);
     assert_false(OP(backend, stream_capturing, 0, stream));
-    assert_int_equal(rig.driver->calls, 8);
+    assert_int_equal(rig.driver->calls, 7);
     pop_context(0);
     assert_ok(OP(backend, event_destroy, 0, event));
     assert_ok(OP(backend, stream_destroy, 0, stream));
