@@ -127,10 +127,10 @@ static PyObject *take(PyObject *size, handle *pool, holding *held, PyObject *str
     return point_to(block_new(held, pool, is_null ? NULL : stream), held);
 }
 
-static PyObject *on_device(PyObject *size, PyObject *device)
+/* `place` is the device's pool and client, or NULL. */
+static PyObject *on_device(PyObject *size, PyObject *device, PyObject *place)
 {
     handle *pool, *client;
-    PyObject *place = PyDict_GetItemWithError(parts[PLACES], device);
     if (place == NULL || has_hooks_or_limit() != 0 ||
         !as_handle(PyTuple_GetItem(place, 0), &pool) ||
         !as_handle(PyTuple_GetItem(place, 1), &client))
@@ -149,8 +149,13 @@ static PyObject *allocate(__attribute__((unused)) PyObject *self, PyObject *size
 {
     PyObject *device =
         only_device != NULL ? Py_NewRef(only_device) : PyObject_CallNoArgs(parts[GET_DEVICE]);
-    PyObject *pointer = device != NULL ? on_device(size, device) : NULL;
-    Py_XDECREF(device);
+    if (device == NULL)
+        return NULL;
+    /* Another thread may replace it whenever this one lets go of the GIL. */
+    PyObject *place = Py_XNewRef(PyDict_GetItemWithError(parts[PLACES], device));
+    PyObject *pointer = on_device(size, device, place);
+    Py_XDECREF(place);
+    Py_DECREF(device);
     return pointer;
 }
 

@@ -202,6 +202,25 @@ def test_each_thread_has_its_own_hooks(current, in_c):
     assert heard.getvalue().count("malloc") == 2
 
 
+def test_an_allocation_survives_another_while_it_asks_for_the_limit(current, monkeypatch):
+    """CuPy's get_limit waits for a lock, so another thread may run there."""
+    import moorage.cupy
+
+    others, litter = [], []
+
+    def get_limit():
+        if others:
+            others.pop()(1)
+            litter.extend((None, number) for number in range(100))
+        return 0
+
+    monkeypatch.setattr(moorage.cupy._former, "get_limit", get_limit)
+    moorage.cupy.install()
+    cupy.cuda.alloc(1)
+    others.append(moorage.cupy._alloc)
+    assert cupy.cuda.alloc(1000).mem.size == 1000 and litter
+
+
 def test_a_shortage_asks_the_pressure_callback_as_often_as_from_python(current, in_c, shared):
     import moorage.cupy
 
