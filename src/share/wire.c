@@ -22,6 +22,10 @@
 /* These last about as long as the driver takes over a page, on either side. */
 #define SPINS 300
 
+/* Beside a busy thread, a yield loses a whole time slice, whereas a sleeper is woken at once. So
+ * after such a yield, nobody spins for this long. */
+#define NO_SPINS_MS 1000
+
 typedef struct {
     _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(MR_WIRE_FILES * sizeof(int)) + ROOM_FOR_OPTIONS];
 } control_room;
@@ -105,10 +109,16 @@ ssize_t mr_wire_read(int socket, void *bytes, size_t size, mr_parcel *parcel, in
 
 int mr_wire_poll(struct pollfd *watched, size_t count, int timeout_ms)
 {
-    for (int tries = 0; tries < SPINS; tries++, (void)sched_yield()) {
+    static uint64_t spin_from;
+    uint64_t now = mr_clock_ms();
+    for (int tries = 0; tries < SPINS && now >= MR_LOAD(spin_from); tries++) {
         int ready = poll(watched, count, 0);
         if (ready != 0)
             return ready;
+        uint64_t before = now;
+        (void)sched_yield();
+        if ((now = mr_clock_ms()) > before + 1)
+            MR_STORE(spin_from, now + NO_SPINS_MS);
     }
     return poll(watched, count, timeout_ms);
 }

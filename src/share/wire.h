@@ -128,8 +128,8 @@ ssize_t mr_wire_read(int socket, void *bytes, size_t size, mr_parcel *parcel, in
 /* The reply as one packet. Does not block. */
 bool mr_parcel_send(int socket, const mr_parcel *parcel);
 
-/* poll(), which stays awake at first. Imports come in runs, and waking a core for each
- * question and answer would add a quarter to their time. */
+/* poll(), which stays awake at first if the cores are idle. Imports come in runs, and waking a core
+ * for each question and answer would add a quarter to their time. */
 int mr_wire_poll(struct pollfd *watched, size_t count, int timeout_ms);
 
 /* Whether the socket became ready for `events`, or failed, before `deadline` on mr_clock_ms. */
