@@ -28,8 +28,10 @@ static bool ever_slept;
 static void before_fork(void)
 {
     mr_mutex_lock(&contexts_lock);
-    for (moor_context *context = contexts; context != NULL; context = context->next)
+    for (moor_context *context = contexts; context != NULL; context = context->next) {
         mr_broker_before_fork(&context->broker);
+        mr_windows_before_fork(&context->imports.windows);
+    }
     mr_monitor_before_fork();
     mr_cow_before_fork();
 }
@@ -38,8 +40,10 @@ static void in_parent(void)
 {
     mr_cow_after_fork(false);
     mr_monitor_after_fork(false);
-    for (moor_context *context = contexts; context != NULL; context = context->next)
+    for (moor_context *context = contexts; context != NULL; context = context->next) {
+        mr_windows_after_fork(&context->imports.windows, false);
         mr_broker_after_fork(&context->broker, false);
+    }
     mr_mutex_unlock(&contexts_lock);
 }
 
@@ -51,6 +55,7 @@ static void in_child(void)
     mr_monitor_after_fork(true);
     for (moor_context *context = contexts; context != NULL; context = context->next) {
         mr_allocator_disable_in_child(&context->allocator);
+        mr_windows_after_fork(&context->imports.windows, true);
         mr_broker_after_fork(&context->broker, true);
     }
     mr_pins_reset_in_child();

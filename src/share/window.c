@@ -13,6 +13,7 @@
 typedef struct mr_window {
     mr_windows *windows;
     mr_device *device;
+    int owner; /* the device on which the pages lie, once a run has been granted */
     uint64_t space;
     uintptr_t origin; /* the exporter's address for `start` */
     uintptr_t start;
@@ -29,6 +30,20 @@ typedef struct mr_window_page {
     size_t runs;
     uint32_t grants[]; /* by device: the runs that were granted to it */
 } page;
+
+void mr_windows_before_fork(mr_windows *windows)
+{
+    mr_mutex_lock(&windows->keeping);
+}
+
+void mr_windows_after_fork(mr_windows *windows, bool in_child)
+{
+    if (in_child && windows->kept != NULL) {
+        (void)close(windows->kept_fd);
+        windows->kept = NULL;
+    }
+    mr_mutex_unlock(&windows->keeping);
+}
 
 /* Every static function needs the lock. */
 
@@ -125,10 +140,12 @@ bool mr_window_has(const mr_window_run *run, size_t offset)
 static moor_status drop_page(window *some, page *old, bool mapped)
 {
     mr_windows *windows = some->windows;
+    mr_mutex_lock(&windows->keeping);
     if (windows->kept == old) {
         (void)close(windows->kept_fd);
         windows->kept = NULL;
     }
+    mr_mutex_unlock(&windows->keeping);
     moor_status status = mapped ? mr_driver_unmap(some->device, old->start, old->size) : MOOR_OK;
     some->stuck |= status != MOOR_OK;
     mr_range_map_remove(&some->pages, old->start);
@@ -165,9 +182,11 @@ static moor_status add_page(window *some, mr_page_file file, uintptr_t start, si
     moor_status status = import_page(some->device, file, fresh, &mapped);
     if (status != MOOR_OK)
         return mr_first_failure(status, drop_page(some, fresh, mapped));
+    mr_mutex_lock(&windows->keeping);
     if (backend->first_export_is_slow && windows->kept == NULL &&
         (windows->kept_fd = fcntl(file.fd, F_DUPFD_CLOEXEC, 0)) >= 0)
         windows->kept = fresh;
+    mr_mutex_unlock(&windows->keeping);
     *added = fresh;
     return MOOR_OK;
 }
@@ -195,23 +214,24 @@ static page *next_of(const mr_window_run *run, const page *last)
     return at < run->start + run->size ? page_in(run->window, at, 1) : NULL;
 }
 
-static void count_grants(const mr_window_run *run, uint64_t devices, bool allow)
+static void count_grants(page *some, uint64_t devices, bool allow)
 {
-    for (page *each = NULL; devices != 0 && (each = next_of(run, each)) != NULL;) {
-        for (uint64_t left = devices; left != 0; left &= left - 1)
-            each->grants[mr_lowest_bit(left)] += allow ? 1 : UINT32_MAX;
-    }
+    for (; devices != 0; devices &= devices - 1)
+        some->grants[mr_lowest_bit(devices)] += allow ? 1 : UINT32_MAX;
 }
 
-/* Gives the page the access that its counts ask for, as far as `devices` are concerned. */
-static moor_status apply_grants(mr_device *device, const page *some, uint64_t devices, bool allow)
+/* Counts a grant or its end, and gives the page the access that its counts then ask for. */
+static moor_status change_page(const window *home, page *some, uint64_t devices, bool allow)
 {
+    mr_device *device = home->device;
     uint64_t needed = (uint64_t)1 << device->index;
+    count_grants(some, devices, allow);
     for (int peer = 0; peer < device->backend->device_count; peer++)
         needed |= (uint64_t)(some->grants[peer] != 0) << peer;
     if (allow)
         return mr_driver_set_access(device, some->start, some->size, needed);
-    devices &= ~needed;
+    /* No driver takes a page from its own device. */
+    devices &= ~needed & ~((uint64_t)1 << home->owner);
     return devices != 0 ? mr_driver_clear_access(device, some->start, some->size, devices)
                         : MOOR_OK;
 }
@@ -220,13 +240,15 @@ moor_status mr_window_change_access(const mr_window_run *run, int owner, uint64_
                                     bool allow)
 {
     moor_status status = MOOR_OK;
+    page *last = NULL;
     mr_mutex_lock(&run->window->windows->lock);
-    count_grants(run, devices, allow);
-    /* No driver takes a page from its own device. */
-    for (page *each = NULL; status == MOOR_OK && (each = next_of(run, each)) != NULL;)
-        status = apply_grants(run->window->device, each, devices & ~((uint64_t)1 << owner), allow);
-    if (status != MOOR_OK)
-        count_grants(run, devices, !allow);
+    run->window->owner = owner;
+    while (status == MOOR_OK && (last = next_of(run, last)) != NULL)
+        status = change_page(run->window, last, devices, allow);
+    for (page *each = NULL; status != MOOR_OK && each != last;) {
+        each = next_of(run, each);
+        (void)change_page(run->window, each, devices, !allow);
+    }
     mr_mutex_unlock(&run->window->windows->lock);
     return status;
 }
@@ -237,11 +259,12 @@ moor_status mr_window_leave(const mr_window_run *run, uint64_t peers)
     mr_windows *windows = left->windows;
     moor_status status = MOOR_OK;
     mr_mutex_lock(&windows->lock);
-    count_grants(run, peers, false);
     for (page *each = next_of(run, NULL), *next; each != NULL; each = next) {
         next = next_of(run, each);
         if (--each->runs == 0)
             status = mr_first_failure(status, drop_page(left, each, true));
+        else
+            status = mr_first_failure(status, change_page(left, each, peers, false));
     }
     if (--left->runs == 0)
         status = mr_first_failure(status, close_window(left));

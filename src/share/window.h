@@ -19,7 +19,12 @@ typedef struct mr_windows {
      * keeps no further memory. */
     struct mr_window_page *kept;
     int kept_fd;
+    mr_mutex keeping; /* also held to change those two, and across a fork; innermost */
 } mr_windows;
+
+/* A child closes the kept descriptor, or its page would stay for as long as the child lives. */
+void mr_windows_before_fork(mr_windows *windows);
+void mr_windows_after_fork(mr_windows *windows, bool in_child);
 
 /* The pages that one import holds: all of [start, start + size). */
 typedef struct mr_window_run {
@@ -42,7 +47,7 @@ bool mr_window_has(const mr_window_run *run, size_t offset);
 moor_status mr_window_map(mr_window_run *run, mr_page_file file, size_t size);
 
 /* Counts a grant of the run to `devices`, or the end of one. A page keeps the access that another
- * run needs, and that of the device `owner`, on which it lies. */
+ * run needs, and that of the device `owner`, on which it lies. A failure changes nothing. */
 moor_status mr_window_change_access(const mr_window_run *run, int owner, uint64_t devices,
                                     bool allow);
 

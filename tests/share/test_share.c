@@ -146,6 +146,59 @@ TEST(a_page_is_fetched_once_for_all_its_blocks)
     assert_int_equal(physical(0), 0);
 }
 
+TEST(an_importers_child_inherits_no_descriptor_of_a_page)
+{
+    size_t inherited[2];
+    moor_ticket ticket = ticket_for(take(pool_of(policy), 1000));
+    for (size_t i = 0; i < MR_COUNT(inherited); i++) {
+        pid_t child = child_fork();
+        if (child == 0)
+            _exit((int)descriptors());
+        inherited[i] = (size_t)WEXITSTATUS(child_finish(child));
+        imported(other, &ticket, 1000);
+        /* The broker has closed its own descriptor of the page when it answers again. */
+        imported(other, &ticket, 1000);
+    }
+    assert_int_equal(inherited[1], inherited[0]);
+}
+
+TEST(imports_show_their_own_blocks_while_the_exporter_frees_moves_and_trims)
+{
+    struct {
+        char *block, *view;
+        size_t size;
+        uint64_t tag;
+    } slots[24] = {0};
+    uint64_t seed = 1;
+    moor_stats stats = MOOR_STATS_INIT;
+    moor_pool *pool = pool_of(policy);
+    for (uint64_t step = 1; step <= 1500; step++) {
+        __typeof__(&slots[0]) slot = &slots[test_below(&seed, MR_COUNT(slots))];
+        if (slot->view != NULL)
+            expect(NULL, slot->view, slot->size, slot->tag);
+        if (slot->block != NULL && (slot->view == NULL || test_below(&seed, 2) == 0)) {
+            give(slot->block);
+            slot->block = NULL;
+        } else if (slot->view != NULL) {
+            assert_ok(moor_unimport(other, slot->view));
+            slot->view = NULL;
+        } else {
+            slot->size = 1 + test_below(&seed, step % 4 == 0   ? 4096
+                                               : step % 7 == 0 ? 16 * PAGE
+                                                               : 3 * PAGE);
+            slot->block = take(pool, slot->size);
+            stamp(NULL, slot->block, slot->size, slot->tag = step);
+            moor_ticket ticket = ticket_for(slot->block);
+            slot->view = imported(other, &ticket, slot->size);
+            expect(NULL, slot->view, slot->size, step);
+        }
+        if (step % 300 == 0)
+            assert_ok(moor_pool_trim(pool, 0));
+    }
+    assert_ok(moor_pool_stats(pool, &stats));
+    assert_int_not_equal(stats.pages_moved, 0);
+}
+
 TEST(a_new_pools_pages_are_not_taken_for_the_old_ones)
 {
     char *views[3];
@@ -205,7 +258,7 @@ TEST(an_import_is_granted_and_revoked_like_a_block)
     }
 }
 
-TEST(a_revoke_leaves_the_grant_of_an_import_in_the_same_page)
+TEST(a_page_is_granted_for_as_long_as_an_import_in_it_is)
 {
     char *views[3];
     open_three_devices(0);
@@ -220,6 +273,22 @@ TEST(a_revoke_leaves_the_grant_of_an_import_in_the_same_page)
     assert_true(reaches(2, views[2]));
     assert_ok(moor_revoke(other, views[2], (int[]){2}, 1));
     assert_true(!reaches(2, views[2]) || rig_on("ascend"));
+    assert_ok(moor_grant(other, views[2], (int[]){2}, 1));
+    assert_ok(moor_unimport(other, views[2]));
+    assert_true(reaches(0, views[0]));
+    assert_true(!reaches(2, views[0]) || rig_on("ascend"));
+}
+
+TEST(an_imports_grant_that_fails_at_a_later_page_leaves_no_access)
+{
+    open_three_devices(0);
+    moor_ticket ticket = ticket_for(take(pool_bounded(SMALL_PAGES_LIMIT), LARGE));
+    char *view = imported(other, &ticket, LARGE);
+    mr_sim_fail_nth(rig.sim, MR_SIM_ONLY(MR_SIM_OP_SET_ACCESS), 3, MOOR_ERR_DRIVER);
+    moor_status status = moor_grant(other, view, (int[]){2}, 1);
+    mr_sim_fail_nth(rig.sim, 0, 0, MOOR_ERR_DRIVER);
+    assert_true((status == MOOR_ERR_DRIVER && !reaches(2, view)) || rig_on("ascend"));
+    assert_true(reaches(0, view));
 }
 
 TEST(an_imports_grant_is_all_or_nothing)
@@ -516,9 +585,12 @@ int main(void)
         ON_EACH(both_sides_see_each_others_writes),
         ON_EACH(imports_are_counted_and_tracked),
         ON(a_page_is_fetched_once_for_all_its_blocks, PAGED),
+        ON(an_importers_child_inherits_no_descriptor_of_a_page, PAGED),
+        ON(imports_show_their_own_blocks_while_the_exporter_frees_moves_and_trims, PAGED),
         ON(a_new_pools_pages_are_not_taken_for_the_old_ones, PAGED),
         ON_EACH(a_peer_imports),
-        ON(a_revoke_leaves_the_grant_of_an_import_in_the_same_page, PAGED),
+        ON(a_page_is_granted_for_as_long_as_an_import_in_it_is, PAGED),
+        ON(an_imports_grant_that_fails_at_a_later_page_leaves_no_access, PAGED),
         ON_EACH(an_import_is_granted_and_revoked_like_a_block),
         ON_EACH(an_imports_grant_is_all_or_nothing),
         ON_EACH(a_pools_revoke_leaves_the_switch_that_an_import_needs),
