@@ -30,7 +30,7 @@ static void before_fork(void)
     mr_mutex_lock(&contexts_lock);
     for (moor_context *context = contexts; context != NULL; context = context->next) {
         mr_broker_before_fork(&context->broker);
-        mr_windows_before_fork(&context->imports.windows);
+        mr_mirrors_before_fork(&context->imports.mirrors);
     }
     mr_monitor_before_fork();
     mr_cow_before_fork();
@@ -41,7 +41,7 @@ static void in_parent(void)
     mr_cow_after_fork(false);
     mr_monitor_after_fork(false);
     for (moor_context *context = contexts; context != NULL; context = context->next) {
-        mr_windows_after_fork(&context->imports.windows, false);
+        mr_mirrors_after_fork(&context->imports.mirrors, false);
         mr_broker_after_fork(&context->broker, false);
     }
     mr_mutex_unlock(&contexts_lock);
@@ -55,7 +55,7 @@ static void in_child(void)
     mr_monitor_after_fork(true);
     for (moor_context *context = contexts; context != NULL; context = context->next) {
         mr_allocator_disable_in_child(&context->allocator);
-        mr_windows_after_fork(&context->imports.windows, true);
+        mr_mirrors_after_fork(&context->imports.mirrors, true);
         mr_broker_after_fork(&context->broker, true);
     }
     mr_pins_reset_in_child();

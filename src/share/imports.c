@@ -119,7 +119,7 @@ moor_status mr_imports_add(mr_imports *imports, mr_feed *feed, mr_device *device
     if (fresh == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     fresh->view =
-        (mr_view){.allocator = imports->allocator, .windows = &imports->windows, .device = device};
+        (mr_view){.allocator = imports->allocator, .mirrors = &imports->mirrors, .device = device};
     memcpy(fresh->secret, feed->secret, sizeof fresh->secret);
     moor_status status = obtain(imports, feed, fresh, &taken);
     if (taken != NULL)

@@ -13,7 +13,7 @@ typedef struct mr_imports {
     mr_range_map by_address;
     mr_range_map by_secret;
     struct mr_import *retired; /* unimported during a capture, and still mapped */
-    mr_windows windows;
+    mr_mirrors mirrors;
 } mr_imports;
 
 void mr_imports_init(mr_imports *imports, mr_allocator *allocator);

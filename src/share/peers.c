@@ -49,7 +49,7 @@ static moor_status change_device_memory(mr_view *view, uint64_t devices, bool al
         MR_TRY(mr_device_sync(first_of(view, left)));
     MR_TRY(view->layout.way == MR_WAY_IPC
                ? change_switches(view, owner, devices, allow)
-               : mr_window_change_access(&view->run, owner, devices, allow));
+               : mr_mirror_change_access(&view->run, owner, devices, allow));
     view->peers ^= devices;
     return MOOR_OK;
 }

@@ -44,7 +44,7 @@ static moor_status map_page(mr_view *view, mr_page_file file, size_t size)
     if (size == 0 || size % view->device->props.granularity != 0 ||
         size > view->layout.span - view->run.size)
         return mr_wire_malformed();
-    return mr_window_map(&view->run, file, size);
+    return mr_mirror_map(&view->run, file, size);
 }
 
 /* `done` counts the pages that the run has. Only a block's first and last page can be a
@@ -56,7 +56,7 @@ static moor_status map_more(mr_view *view, mr_feed *feed, size_t *done)
     if (*done >= view->layout.pages)
         return mr_wire_malformed();
     size_t wanted = view->layout.pages - *done;
-    if (wanted > 1 && mr_window_has(&view->run, view->layout.span - 1))
+    if (wanted > 1 && mr_mirror_has(&view->run, view->layout.span - 1))
         wanted--;
     MR_TRY(feed->next(feed, *done, wanted, &parcel));
     moor_status status = reply->count != 0 ? MOOR_OK : mr_wire_malformed();
@@ -74,10 +74,10 @@ static moor_status map_pages(mr_view *view, mr_feed *feed)
     if (granularity == 0 || (span | view->layout.address) % granularity != 0)
         return mr_fail(MOOR_ERR_UNSUPPORTED, "device %d cannot map the exporter's pages",
                        view->device->index);
-    MR_TRY(mr_window_enter(view->windows, view->device, &view->layout, &view->run));
+    MR_TRY(mr_mirror_enter(view->mirrors, view->device, &view->layout, &view->run));
     view->start = view->run.start;
     for (size_t done = 0; view->run.size < span;) {
-        if (feed->seeks && mr_window_share(&view->run, span - view->run.size))
+        if (feed->seeks && mr_mirror_share(&view->run, span - view->run.size))
             done++;
         else
             MR_TRY(map_more(view, feed, &done));
@@ -171,7 +171,7 @@ static moor_status unmap(mr_view *view)
     if (view->layout.way == MR_WAY_FILE)
         return unmap_host(view);
     if (view->layout.way == MR_WAY_PAGES)
-        return mr_window_leave(&view->run, view->peers);
+        return mr_mirror_leave(&view->run, view->peers);
     mr_backend *backend = view->allocator->backend;
     return backend->ops->ipc_close(backend, view->device->index, view->start);
 }

@@ -2,7 +2,7 @@
 #ifndef MR_SHARE_VIEW_H
 #define MR_SHARE_VIEW_H
 
-#include "share/window.h"
+#include "share/mirror.h"
 
 /* Where a block's replies come from: a broker, or a caller's socket. */
 typedef struct mr_feed {
@@ -15,13 +15,13 @@ typedef struct mr_feed {
 
 typedef struct mr_view {
     mr_allocator *allocator;
-    mr_windows *windows;
+    mr_mirrors *mirrors;
     mr_device *device; /* NULL for host memory of no device */
     mr_wire_layout layout;
     moor_kind kind;    /* as it is here */
     uintptr_t start;   /* 0 until there is something to undo */
     size_t pinned;     /* of a file */
-    mr_window_run run; /* of pages */
+    mr_mirror_run run; /* of pages */
     uint64_t peers;    /* further devices that reach it; see peers.h */
     uint64_t switches; /* see access/switches.h */
     int switches_owner;
