@@ -10,7 +10,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from . import _native
 from ._buffer import DLPACK_CUDA, Buffer
 from ._errors import InvalidError
+from ._stream import LEGACY
 
+_DLPACK_ROCM = 10
 _DLPACK_MANAGED = 13
 _INTEGER_FORMATS = frozenset(order + code for order in ("", "@", "=", "<") for code in "iIlLqQnN")
 _PLANE = struct.Struct("5N")  # moor_plane
@@ -73,8 +75,13 @@ class Reader:
             self._owners.append(handle)
             return Array(memory._address, 1, (memory._size,), (1,), 1, True, False, False)
         lends = hasattr(memory, "__dlpack__")
-        if lends and memory.__dlpack_device__()[0] in (DLPACK_CUDA, _DLPACK_MANAGED):
-            return self._through_dlpack(memory, stream=self._stream)
+        kind, device = memory.__dlpack_device__() if lends else (None, 0)
+        if kind in (DLPACK_CUDA, _DLPACK_MANAGED, _DLPACK_ROCM):
+            # To DLPack, ROCm's default stream is 0.
+            stream = 0 if (kind, self._stream) == (_DLPACK_ROCM, LEGACY) else self._stream
+            if type(memory) in self._tensors:
+                self._ordered.add(device)
+            return self._through_dlpack(memory, stream=stream)
         try:
             view = memoryview(memory)
         except (TypeError, ValueError):  # the second is NumPy's, for a type with no format
@@ -170,12 +177,7 @@ class Reader:
         """Whether it is a tensor whose bytes are its values, and ready for the stream."""
         if type(memory) not in self._tensors or memory.is_conj() or memory.is_neg():
             return False
-        if not memory.is_cuda:
-            return bool(memory.is_cpu)
-        if (device := memory.get_device()) not in self._ordered:
-            self._ordered.add(device)
-            return False
-        return True
+        return memory.get_device() in self._ordered if memory.is_cuda else bool(memory.is_cpu)
 
     def _through_dlpack(self, memory: Any, **options: int) -> Array:
         if self._tensors and isinstance(memory, self._tensors[0]):

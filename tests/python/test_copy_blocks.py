@@ -1,6 +1,8 @@
 """Rows of strided arrays, chosen by indexes. NumPy's indexing gives the right answers."""
 
 import ctypes
+import sys
+from types import SimpleNamespace
 
 import moorage
 import numpy as np
@@ -156,3 +158,47 @@ def test_a_bad_call_changes_nothing(ctx, error, words, changes):
 def test_no_rows_is_no_work(ctx):
     ctx.copy_blocks(GOOD.copy(), GOOD, [], [], stream=0)
     ctx.copy_blocks(GOOD[:, :0].copy(), GOOD[:, :0], [1], [2], stream=0)
+
+
+class Tensor:
+    """What is asked of PyTorch's. Only `__dlpack__` makes a stream wait for the current one."""
+
+    is_cuda = True
+    requires_grad = False
+    itemsize = 2
+
+    def __init__(self, array, kind, waiters):
+        self.array, self.kind, self.waiters = array, kind, waiters
+        self.shape, self.nbytes = array.shape, array.nbytes
+        self.is_conj = self.is_neg = lambda: False
+        self.is_contiguous = lambda: array.flags.c_contiguous
+        self.get_device = lambda: 0
+        self.data_ptr = lambda: array.ctypes.data
+        self.stride = lambda: tuple(each // 2 for each in array.strides)
+
+    def __dlpack_device__(self):
+        return self.kind, 0
+
+    def __dlpack__(self, stream=-1, **options):
+        self.waiters.append(stream)
+        return self.array.__dlpack__(**options)
+
+
+@pytest.mark.parametrize(("kind", "default"), [(2, 1), (10, 0)], ids=["cuda", "rocm"])
+@pytest.mark.parametrize("call", ["copy_batch", "copy_blocks"])
+def test_the_stream_first_waits_for_pytorchs(ctx, monkeypatch, call, kind, default):
+    torch = SimpleNamespace(Tensor=Tensor, nn=SimpleNamespace(Parameter=Tensor))
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    side, cache = ctx.create_stream(), Device(ctx, numbered(3, 1, 8))
+    for stream, number in (side, side.__cuda_stream__()[1]), (0, default):
+        waiters, to = [], Device(ctx, numbered(3, 1, 8, first=99))
+        copies, layers = (
+            [Tensor(each, kind, waiters) for each in at] for at in (to.view, cache.view)
+        )
+        if call == "copy_batch":
+            ctx.copy_batch(zip(copies, layers, strict=True), stream=stream)
+        else:
+            ctx.copy_blocks(copies, layers, None, None, stream=stream)
+        side.follow(None)
+        side.synchronize()
+        assert waiters == [number] and (to.read() == cache.values).all()
