@@ -728,6 +728,41 @@ void workspaces_stay_awake_and_last_as_long_as_their_graphs(void ** /*state*/)
     assert_int_equal(physical(), 0);
 }
 
+void *raw_memory(const Stream &stream)
+{
+    Tags::raw = true;
+    void *memory = written(MIB, stream, 1);
+    Tags::raw = false;
+    return memory;
+}
+
+void raw_memory_stays_awake_unless_it_is_a_graphs_scratch(void ** /*state*/)
+{
+    skip_unless(is_paged());
+    constexpr PoolId TAGGED{0, 1};
+    constexpr PoolId PLAIN{0, 2};
+    Stream stream = new_stream();
+    auto within = [&](PoolId id) {
+        heap->pools(0).begin_route(id, [](void *) { return true; });
+        void *memory = raw_memory(stream);
+        heap->pools(0).end_route(id);
+        return memory;
+    };
+    void *scratch = nullptr;
+    Tags::open(1, "weights");
+    scopes = {1};
+    std::vector<void *> lasting{raw_memory(stream), within(TAGGED)};
+    mr_sim_graph *graph = capture({stream}, [&] { scratch = raw_memory(stream); });
+    Tags::close(1);
+    lasting.push_back(within(TAGGED));
+    assert_true(heap->find(scratch).pool->id == GRAPHS);
+    assert_true(heap->find(within(PLAIN)).pool->id == PLAIN);
+    assert_ok(moor_sleep(context, "weights", MOOR_SLEEP_DROP));
+    for (void *memory : lasting)
+        expect(stream, memory, MIB, 1);
+    mr_sim_graph_destroy(rig.sim, graph);
+}
+
 void a_pool_with_a_tag_does_not_help_out(void ** /*state*/)
 {
     skip_unless(is_paged());
@@ -1001,6 +1036,55 @@ void pinned_memory_has_a_history_of_its_own(void ** /*state*/)
     assert_true(heap->history().entries(0).empty());
 }
 
+void threads_use_host_pools_and_sources_while_another_looks(void ** /*state*/)
+{
+    Pinned pinned(*heap);
+    pinned.history().configure({true, [] { return std::make_shared<int>(); }, Detail::FREES, 9, 0},
+                               false);
+    std::atomic<int> working{3};
+    auto in_host_pools = [&](unsigned thread) {
+        for (unsigned turn = 1; turn <= 40; turn++) {
+            PoolId id{thread, turn};
+            pinned.pools().create(id);
+            pinned.pools().begin_route(id);
+            void *block = pinned.allocate(5000 * size_t{turn}, DEFAULT);
+            pinned.pools().end_route(id);
+            pinned.release(id);
+            pinned.free(block);
+        }
+        working--;
+    };
+    auto from_sources = [&] {
+        for (PoolId id{0, 1}; id.second <= 40; id.second++) {
+            heap->pools(0).acquire(id, drivers_source());
+            heap->pools(0).begin_route(id, [owner = std::this_thread::get_id()](void *) {
+                return std::this_thread::get_id() == owner;
+            });
+            heap->free(heap->allocate(MIB, DEFAULT));
+            heap->pools(0).end_route(id);
+            heap->pools(0).release(id);
+            heap->pools(0).release(id);
+        }
+        working--;
+    };
+    std::thread threads[] = {std::thread(in_host_pools, 1), std::thread(in_host_pools, 2),
+                             std::thread(from_sources)};
+    for (size_t turn = 0; working != 0; turn++) {
+        heap->set_limit(0, (64 + turn % 2) * BIG);
+        heap->free(heap->allocate(MIB, DEFAULT));
+        assert_ok(moor_tag_walk(
+            context, [](void *, const moor_tag_use *) { return 0; }, nullptr));
+        assert_true(pinned.statistics().blocks.current <= 2);
+        pinned.segments();
+        pinned.empty_cache();
+    }
+    for (std::thread &thread : threads)
+        thread.join();
+    pinned.empty_cache();
+    heap->empty_cache({});
+    assert_int_equal(pinned.statistics().reserved.current + heap->reserved(0), 0);
+}
+
 void nccls_hook_is_read_as_pytorch_reads_it(void ** /*state*/)
 {
     const char *newer = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK";
@@ -1043,6 +1127,7 @@ int main()
         CASE(a_block_can_be_annotated_and_put_back_at_its_address),
         CASE(blocks_and_graphs_sleep_with_the_threads_tag),
         CASE(workspaces_stay_awake_and_last_as_long_as_their_graphs),
+        CASE(raw_memory_stays_awake_unless_it_is_a_graphs_scratch),
         CASE(a_pool_with_a_tag_does_not_help_out),
         CASE(pinned_blocks_wait_for_their_streams),
         CASE(pinned_blocks_are_aligned_for_direct_io),
@@ -1055,6 +1140,7 @@ int main()
         CASE(a_later_process_restores_a_pool_at_its_addresses),
         CASE(a_segment_that_cannot_be_restored_can_be_tried_again),
         CASE(threads_allocate_while_another_looks),
+        CASE(threads_use_host_pools_and_sources_while_another_looks),
         CASE(pools_become_unsplit_while_another_thread_looks),
         cmocka_unit_test(nccls_hook_is_read_as_pytorch_reads_it),
     };

@@ -314,6 +314,12 @@ void Pools::end_route(PoolId id)
     }
 }
 
+// The raw memory that a capture takes is scratch, which belongs with its graph.
+bool Pools::is_exempt(void *stream, bool may_sleep) const
+{
+    return Tags::exempt || (Tags::raw && may_sleep && !runtime_.capturing(stream));
+}
+
 PoolHold Pools::divert(void *stream)
 {
     Hold hold(lock_);
@@ -322,9 +328,11 @@ PoolHold Pools::divert(void *stream)
             continue;
         if (!route->announced && runtime_.capturing(stream))
             announce_capture(*route);
-        return held(Tags::exempt ? exempt_part(*route->pool) : *route->pool);
+        Pool &pool = *route->pool;
+        bool may_sleep = Tags::any_open() || !pool.tag.empty();
+        return held(is_exempt(stream, may_sleep) ? exempt_part(pool) : pool);
     }
-    bool tagged = Tags::any_open() && !Tags::exempt;
+    bool tagged = Tags::any_open() && !is_exempt(stream, true);
     std::string tag = tagged ? Tags::innermost(runtime_.scopes()) : std::string();
     if (tag.empty())
         return nullptr;

@@ -124,6 +124,7 @@ class Pools
     void announce_capture(Route &route);
     void announce_graph(PoolId id, void *origin);
     size_t remove_route(PoolId id);
+    bool is_exempt(void *stream, bool may_sleep) const;
     PoolHold divert(void *stream);
 
     moor_context *context_;

@@ -53,6 +53,9 @@ class Tags
     // Set while this thread allocates what PyTorch makes once and then uses for all work, such as
     // a workspace. That sleeps with no tag.
     static inline thread_local bool exempt = false;
+    // Set while an operator allocates raw memory, which is never a tensor. Some of that lasts:
+    // MIOpen's state of dropout, and the tables of symmetric memory.
+    static inline thread_local bool raw = false;
 
   private:
     // Never destroyed, since a daemon thread may allocate until the very end.

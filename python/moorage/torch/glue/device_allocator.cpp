@@ -157,17 +157,11 @@ void *DeviceAllocator::take_on_current_stream(size_t size, DeviceIndex device)
     return take(size, describe(c10::cuda::getCurrentCUDAStream(device)));
 }
 
-// Raw memory is never a tensor, and some lasts: MIOpen's state of dropout, and the tables of
-// symmetric memory. What a capture takes of it is scratch, which belongs in the graph's pool.
 [[gnu::noinline]] void *DeviceAllocator::take_for_kernel(size_t size, DeviceIndex device, bool raw)
 {
-    bool outer = Tags::exempt;
-    auto restore = c10::make_scope_exit([outer] { Tags::exempt = outer; });
-    if (size != 0 && heap().pools(device).diverting())
-        Tags::exempt |=
-            raw ? Tags::any_open() &&
-                      !capturing(describe(c10::cuda::getCurrentCUDAStream(device)).native)
-                : Workspaces::being_asked_for();
+    bool &mark = raw ? Tags::raw : Tags::exempt;
+    auto restore = c10::make_scope_exit([&mark, outer = mark] { mark = outer; });
+    mark |= raw || (size != 0 && heap().pools(device).diverting() && Workspaces::being_asked_for());
     return take_on_current_stream(size, device);
 }
 
