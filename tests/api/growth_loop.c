@@ -394,7 +394,7 @@ static const growth_case cases[] = {
     {"new_host", pool_of_one_page, borrow_from_new_stream, 0},
     {"evicting_lease", hold_leases, evicting_lease, 0},
     {"spilled_block", spill_many, spill_one, 0},
-    {"miss_among_pages", fill_and_miss, miss, FEW_STEPS},
+    {"miss_among_pages", fill_and_miss, miss, 0},
     {"miss_among_ranges", leave_small_ranges, miss, FEW_STEPS},
     {"miss_among_free_pages", free_every_other_page, small_miss, FEW_STEPS},
     {"trim_among_ranges", leave_small_ranges, trim, FEW_STEPS},

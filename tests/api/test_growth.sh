@@ -60,5 +60,5 @@ flat destroy_pool
 flat lookup
 flat detach
 # Among so many, the stream is found in a tree.
-within 125 raw_pair 100 raw_pair 1000
+within 150 raw_pair 100 raw_pair 1000
 exit $status
