@@ -91,7 +91,8 @@ typedef struct moor_index {
  * rows of a plane must lie within their block. `options` may be NULL.
  *
  * An index in host memory is read before the call returns. If it is out of range, the result is
- * MOOR_ERR_OUT_OF_RANGE and nothing is queued. One in device memory is read in the stream's order.
+ * MOOR_ERR_OUT_OF_RANGE and nothing is queued. Within one array, a row that is both read and
+ * written gives MOOR_ERR_OVERLAP. An index in device memory is read in the stream's order.
  * A pair that is out of range there is skipped. Once that has happened, the context's next
  * moor_copy_blocks or moor_copy_blocks_check does nothing but return MOOR_ERR_OUT_OF_RANGE.
  *

@@ -211,6 +211,7 @@ typedef struct moor_label {
 #define MOOR_TRAIT_REMAPPABLE 0x8u
 #define MOOR_TRAIT_IMPORTED 0x10u /* it is another process's, and moor_unimport undoes it */
 #define MOOR_TRAIT_SPILLED 0x20u  /* some of it lies in RAM; see moor_pool_set_spill */
+#define MOOR_TRAIT_USED 0x40u     /* moor_use or a copy has declared a use on a further stream */
 
 typedef struct moor_info {
     size_t struct_size;

@@ -73,8 +73,9 @@ MOOR_API moor_status moor_tag_walk(moor_context *context, moor_tag_fn *visit, vo
 /* Reserves that range of addresses for a paged pool, so that blocks can be put where an earlier
  * process had them, with MOOR_ALLOC_REQUIRE_ADDRESS. The pool uses it as any other, for blocks on
  * `stream`. `flags` is MOOR_PAGE_SMALL (pool.h) or 0. It does nothing if the pool has the range
- * already, and is MOOR_ERR_ADDRESS_TAKEN if anything else uses it. Only for CUDA and the model,
- * which also refuse a short range; 64 MiB from the start of a moor_page's `space` will do. */
+ * already, and is MOOR_ERR_ADDRESS_TAKEN if a page or another heap has it. Only for CUDA and the
+ * model, which also refuse a short range; 64 MiB from the start of a moor_page's `space` will do.
+ */
 MOOR_API moor_status moor_pool_add_addresses(moor_pool *pool, void *base, size_t size,
                                              uint64_t flags, moor_stream *stream);
 

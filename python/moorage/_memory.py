@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from . import _native
 from ._buffer import DLPACK_CUDA, Buffer
-from ._errors import InvalidError
+from ._errors import InvalidError, OutOfRangeError
 from ._stream import LEGACY
 
 _DLPACK_ROCM = 10
@@ -148,7 +148,12 @@ class Reader:
         if index is None:
             return (0, 0, 0), None
         if isinstance(index, (list, tuple, range)):
-            index = array.array("q", index)
+            if len(index) != 0 and isinstance(index[0], bool):
+                raise TypeError("an index holds row numbers, and not a mask")
+            try:
+                index = array.array("q", index)
+            except OverflowError:
+                raise OutOfRangeError("an index names a row beyond 64 bits") from None
         found = self.array(index)
         if not found.integers or found.item_size not in (4, 8):
             raise TypeError("an index holds integers of 32 or 64 bits")

@@ -120,7 +120,7 @@ def install() -> None:
     names = [f"{verb}_{kind}_ptr" for kind in _KINDS for verb in ("alloc", "free")]
     if missing := [name for name in names if not hasattr(ops, name)]:
         version = getattr(lmcache, "__version__", "of unknown version")
-        raise UnsupportedError(f"LMCache {version} has no {missing[0]}")
+        raise UnsupportedError(f"LMCache {version} has no {missing[0]}, or could not load it")
     with _lock:
         for kind, ours in () if _installed else _KINDS.items():
             alloc, free = f"alloc_{kind}_ptr", f"free_{kind}_ptr"

@@ -147,16 +147,43 @@ static moor_status check_plane(call *c, const moor_plane *plane, bool *whole)
                       span_of(c->from.index.rows, plane->from_stride, plane->size), whole);
 }
 
+/* Within one array, pairs that depend on each other would lose a row, as a swap does. */
+static moor_status check_independent(const call *c)
+{
+    const moor_index *to = &c->to.index;
+    const moor_index *from = &c->from.index;
+    moor_status status = MOOR_OK;
+    uint8_t *written = mr_meta_alloc(mr_max(to->rows, from->rows) / 8 + 1);
+    if (written == NULL)
+        return MOOR_ERR_OUT_OF_MEMORY;
+    for (size_t i = 0; i < c->copy.count; i++) {
+        if (row_of(to, i) != row_of(from, i))
+            written[row_of(to, i) / 8] |= (uint8_t)(1U << row_of(to, i) % 8);
+    }
+    for (size_t i = 0; i < c->copy.count && status == MOOR_OK; i++) {
+        if ((written[row_of(from, i) / 8] >> row_of(from, i) % 8 & 1) != 0)
+            status = mr_fail(MOOR_ERR_OVERLAP,
+                             "pair %zu reads row %" PRId64 ", which another pair writes", i,
+                             row_of(from, i));
+    }
+    mr_meta_free(written);
+    return status;
+}
+
 static moor_status check(call *c, bool *whole)
 {
+    bool in_place = false;
     MR_TRY(check_index(c, &c->to));
     MR_TRY(check_index(c, &c->from));
     for (size_t i = 0; i < c->copy.plane_count; i++) {
-        moor_status status = check_plane(c, &c->copy.planes[i], whole);
+        const moor_plane *plane = &c->copy.planes[i];
+        in_place |= plane->to == plane->from && plane->to_stride == plane->from_stride;
+        moor_status status = check_plane(c, plane, whole);
         if (status != MOOR_OK)
             return mr_fail(status, "plane %zu: %s", i, moor_error_message());
     }
-    return MOOR_OK;
+    return in_place && !c->to.index_on_device && !c->from.index_on_device ? check_independent(c)
+                                                                          : MOOR_OK;
 }
 
 /* ---- By the kernel ---- */

@@ -346,6 +346,7 @@ moor_status mr_use_locked(mr_block_table *table, mr_block *block, moor_stream *s
     if (!mr_extra_has(extra, stream)) {
         MR_TRY(mr_extra_reserve(extra, 1 + MR_POINTS_OF_A_FREE));
         extra->points[extra->point_count++].stream = mr_stream_ref(stream);
+        MR_STORE(extra->used, true);
     }
     return MOOR_OK;
 }

@@ -35,8 +35,7 @@ bool mr_heap_encloses_pool(mr_heap *heap)
 moor_status mr_pool_check_awake(const moor_pool *pool)
 {
     if (MR_LOAD(pool->sleep_state) != NULL)
-        return mr_fail(MOOR_ERR_BUSY, "the pool tagged \"%s\" is asleep; call moor_wake first",
-                       pool->tag);
+        return mr_fail(MOOR_ERR_BUSY, "the pool tagged \"%s\" is asleep; wake it first", pool->tag);
     return MOOR_OK;
 }
 

@@ -109,6 +109,7 @@ void mr_block_table_drop_extra(mr_block_table *table, mr_extra *extra)
     extra->secret[0] = extra->secret[1] = 0;
     MR_STORE(extra->import_byte, 0);
     MR_STORE(extra->spilled, 0);
+    MR_STORE(extra->used, false);
     extra->dmabuf = false;
     extra->next_spare = table->spare_extras;
     table->spare_extras = extra;

@@ -36,6 +36,7 @@ typedef struct mr_extra {
     uint64_t import_byte; /* that its importers lock (import_lock.h), or 0 if it can have none */
     mr_awaited_import awaited;
     bool dmabuf; /* one was made of it */
+    bool used;   /* a use was declared; read without a lock */
     /* While the block is live, the further streams that use it. Once it is freed, all that it
      * waits for. The array stays with the extra record when that is recycled. */
     mr_sync_point *points;

@@ -144,9 +144,11 @@ static outcome read_level(const mr_tracker *tracker, uintptr_t address, unsigned
         info->traits = found.traits;
         if (found.label != NULL)
             mr_label_read(found.label, &info->label);
-        if (found.label != NULL && found.pool != NULL &&
-            MR_LOAD(((const mr_extra *)found.label)->spilled) != 0)
-            info->traits |= MOOR_TRAIT_SPILLED;
+        if (found.label != NULL && found.pool != NULL) {
+            const mr_extra *extra = (const mr_extra *)found.label;
+            info->traits |= (MR_LOAD(extra->spilled) != 0 ? MOOR_TRAIT_SPILLED : 0) |
+                            (MR_LOAD(extra->used) ? MOOR_TRAIT_USED : 0);
+        }
         *region = view;
         return unchanged(&found) ? FOUND : CHANGED;
     }

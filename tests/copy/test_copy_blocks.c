@@ -252,6 +252,18 @@ TEST(a_bad_index_on_the_host_queues_nothing)
     assert_int_equal(work_queued(), 0);
 }
 
+TEST(within_one_array_no_row_is_both_read_and_written)
+{
+    char *block = device_filled(1);
+    moor_index to = index_of((int64_t[]){0, 9, 5}, 8);
+    assert_ok(copy_rows(block, block, to, index_of((int64_t[]){1, 1, 5}, 8), 3, NULL));
+    uint64_t queued = work_queued();
+    assert_status(copy_rows(block, block, to, index_of((int64_t[]){9, 0}, 8), 2, NULL),
+                  MOOR_ERR_OVERLAP);
+    assert_contains(moor_error_message(), "pair 0 reads row 9");
+    assert_int_equal(work_queued(), queued);
+}
+
 TEST(a_bad_index_on_the_device_is_skipped_and_reported_once)
 {
     const int64_t bad[] = {ROWS, -1, (int64_t)1 << 32};
@@ -341,6 +353,7 @@ int main(void)
         SCENE(the_arrays_and_the_index_may_be_freed_at_once),
         SCENE(a_graph_reads_its_index_at_each_replay),
         SCENE(a_bad_index_on_the_host_queues_nothing),
+        SCENE(within_one_array_no_row_is_both_read_and_written),
         SCENE(a_bad_index_on_the_device_is_skipped_and_reported_once),
         SCENE(bad_arguments_queue_nothing),
         SCENE(a_sparse_cache_need_be_committed_only_where_it_is_read),

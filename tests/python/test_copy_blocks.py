@@ -135,6 +135,8 @@ GOOD = numbered(4, 8)
         (TypeError, "integers", {"to_index": np.zeros(2)}),
         (TypeError, "integers", {"to_index": np.zeros(2, np.int16)}),
         (TypeError, "integers", {"to_index": np.zeros(2, ">i8")}),
+        (TypeError, "mask", {"to_index": [True, False]}),
+        (moorage.OutOfRangeError, "64 bits", {"to_index": [0, 1 << 70]}),
         (TypeError, "integer", {"to_index": [0.0, 1.0]}),
         (ValueError, "one dimension", {"to_index": np.zeros((2, 1), np.int64)}),
         (ValueError, "reversed", {"to_index": np.arange(2)[::-1]}),

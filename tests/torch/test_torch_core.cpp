@@ -805,6 +805,18 @@ void pinned_blocks_wait_for_their_streams(void ** /*state*/)
     assert_int_equal(pinned.statistics().reserved.current, 0);
 }
 
+void pinned_blocks_wait_for_moorages_own_copies(void ** /*state*/)
+{
+    Pinned pinned(*heap);
+    Stream reader = new_stream();
+    void *block = filled(pinned, 1);
+    expect(reader, block, MIB, 1);
+    assert_int_equal(moor_use(heap->context(), block, heap->streams().resolve(reader)), MOOR_OK);
+    pinned.free(block);
+    for (void *other : {filled(pinned, 2), filled(pinned, 2), filled(pinned, 2)})
+        pinned.free(other);
+}
+
 void pinned_blocks_are_aligned_for_direct_io(void ** /*state*/)
 {
     Pinned pinned(*heap);
@@ -1130,6 +1142,7 @@ int main()
         CASE(raw_memory_stays_awake_unless_it_is_a_graphs_scratch),
         CASE(a_pool_with_a_tag_does_not_help_out),
         CASE(pinned_blocks_wait_for_their_streams),
+        CASE(pinned_blocks_wait_for_moorages_own_copies),
         CASE(pinned_blocks_are_aligned_for_direct_io),
         CASE(a_threads_pool_counts_as_a_capture_only_once_it_is_one),
         CASE(a_graph_keeps_the_pinned_blocks_that_it_uses),

@@ -110,6 +110,8 @@ def tag(name: str) -> Iterator[None]:
     """What this thread allocates and captures meanwhile sleeps with this tag. So does what is
     allocated meanwhile by its backward passes, the threads that it starts and the tasks that it
     gives to a ThreadPoolExecutor."""
+    if not isinstance(name, str):
+        raise TypeError(f"a tag is a str, not a {type(name).__name__}")
     text = name.encode()
     if not 0 < len(text) < 64 or b"\0" in text:
         raise ValueError(f"a tag has 1 to 63 bytes, none of them NUL: {name!r}")
@@ -156,16 +158,22 @@ def _tensors(thing: Any, name: str, seen: dict[int, object]) -> Iterator[tuple[s
 def move_to_tag(name: str, *things: object) -> None:
     """Puts tensors that exist already under a tag: those given, with their gradients, and those of
     modules, optimizers' states and containers. Their views follow, but their addresses change, so
-    do it before graphs are captured. No other thread may use them meanwhile."""
+    do it before graphs are captured or other libraries get them through DLPack. No other thread may
+    use them meanwhile."""
     with tag(name):
         torch = sys.modules["torch"]
         kinds = torch.Tensor, torch.nn.Module, torch.optim.Optimizer, Mapping, Iterable
         storages: dict[int, tuple[str, Any]] = {}
         for thing in things:
-            if not isinstance(thing, kinds) or isinstance(thing, (str, bytes)):
-                raise TypeError(f"a {type(thing).__name__} holds no tensors to put under a tag")
+            title = type(thing).__name__
+            foreign = hasattr(thing, "__dlpack__") and not isinstance(thing, torch.Tensor)
+            if not isinstance(thing, kinds) or isinstance(thing, (str, bytes)) or foreign:
+                raise TypeError(f"a {title} holds no tensors to put under a tag")
             listed = thing if isinstance(thing, kinds[:-1]) else list(thing)
-            for path, tensor in _tensors(listed, type(thing).__name__, {}):
+            found = list(_tensors(listed, title, {}))
+            if found and not any(tensor.is_cuda for _, tensor in found):
+                raise InvalidError(f"the {title} has no tensor on a GPU; move it there first")
+            for path, tensor in found:
                 if tensor.is_cuda and tensor.layout != torch.strided:
                     raise InvalidError(f"{path} cannot move: it is sparse")
                 if tensor.is_cuda and (storage := tensor.untyped_storage()).nbytes():

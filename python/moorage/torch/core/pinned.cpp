@@ -135,8 +135,11 @@ void Pinned::disown(Record &record, std::vector<Record> &unowned)
 void Pinned::give_back(const Record &record)
 {
     note(Action::SEGMENT_FREE, record.noted(), nullptr);
-    // MOOR_STREAM_IDLE would vouch for the declared uses too.
-    moor_stream *last = MOOR_STREAM_IDLE;
+    // MOOR_STREAM_IDLE would vouch for the declared uses too. PyTorch knows nothing of those that
+    // Moorage's own copies declare.
+    moor_info info = MOOR_INFO_INIT;
+    (void)moor_lookup(heap_.context(), record.address, 0, &info);
+    moor_stream *last = (info.traits & MOOR_TRAIT_USED) != 0 ? nullptr : MOOR_STREAM_IDLE;
     for (const Stream &stream : record.uses) {
         if (heap_.streams().needs_follower(stream, record.device)) {
             last = heap_.streams().follower(stream);

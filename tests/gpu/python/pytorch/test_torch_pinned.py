@@ -2,6 +2,7 @@
 
 import os
 
+import moorage
 from isolated import MIB, both, holds, moorage_only, on_moorage, stall, take, torch
 
 
@@ -23,6 +24,18 @@ def test_a_pinned_block_waits_for_its_copy():
             del block
             scribbles = [pinned(2 * MIB, 2) for _ in range(4)]
             assert holds(seen, 1) and holds(scribbles[0], 2)
+
+
+@moorage_only
+def test_a_pinned_block_waits_for_a_copy_of_moorages():
+    stream, seen, block = torch.cuda.Stream(), take(MIB, 0), pinned(MIB, 1)
+    with torch.cuda.stream(stream):
+        stall()
+    moorage.default_context().copy(seen, block, stream=stream)
+    del block
+    scribbles = [pinned(MIB, 2) for _ in range(4)]
+    stream.synchronize()
+    assert holds(seen, 1) and holds(scribbles[0], 2)
 
 
 @both

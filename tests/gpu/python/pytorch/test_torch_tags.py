@@ -169,6 +169,12 @@ def test_what_exists_moves_under_a_tag():
     borrowed = torch.from_dlpack(context.pool().alloc(MIB))
     with pytest.raises(moorage.InvalidError, match=r"list\.1 cannot move"):
         moorage.torch.move_to_tag("other", [loose, borrowed])
+    with pytest.raises(moorage.InvalidError, match="no tensor on a GPU"):
+        moorage.torch.move_to_tag("other", torch.nn.Linear(2, 2))
+    with pytest.raises(TypeError, match="ndarray holds no tensors"):
+        moorage.torch.move_to_tag("other", torch.ones(2).numpy())
+    with pytest.raises(TypeError, match="a tag is a str"):
+        moorage.torch.move_to_tag(model, "other")
     assert requested("other") == 0
 
 
