@@ -1,4 +1,5 @@
 /* A child of fork, such as a data loader's worker, whatever the parent's threads were doing. */
+#include "heap/raw.h"
 #include "support/child.h"
 #include "support/scene.h"
 
@@ -27,7 +28,8 @@ static struct {
     moor_stream *stream;
     moor_client *client;
     moor_sparse *sparse;
-    char *blocks[2];
+    moor_stream *raw;
+    char *blocks[3];
     char *target; /* of copies */
     char *pinned;
     char held[4096];
@@ -42,6 +44,11 @@ static void keep_things(void)
     kept.stream = new_stream(0);
     kept.blocks[0] = take(kept.pool, 1000);
     kept.blocks[1] = take_on(kept.pool, 5 * MR_MIB, kept.stream);
+    kept.raw = moor_stream_raw(moor_stream_native(kept.stream));
+    moor_pool *segmented = pool_of(MOOR_POLICY_SEGMENTED);
+    for (size_t i = 0; i < (size_t)2 * MR_FREES_BEFORE_BATCHING; i++)
+        give_on(take_on(segmented, 1000, kept.raw), kept.raw);
+    kept.blocks[2] = take_on(segmented, 1000, kept.raw);
     kept.target = take(kept.fixed, COPIED);
     kept.pinned = take(default_pool(MOOR_PINNED, 0), 1000);
     give(take(kept.pool, 1000));
@@ -93,6 +100,7 @@ static void ask_the_pools(void)
     size_t size;
     REFUSED(moor_alloc(kept.pool, 1000, NULL, &pointer));
     REFUSED(moor_alloc(kept.pool, 1000, kept.stream, &pointer));
+    REFUSED(moor_alloc(kept.pool, 1000, kept.raw, &pointer));
     REFUSED(moor_alloc_with(kept.graphs, 1000, NULL, NULL, &pointer));
     must(strstr(moor_error_message(), "spawn") != NULL);
     REFUSED(moor_pool_stats(kept.pool, &stats));
@@ -134,6 +142,7 @@ static void drop_everything(void)
     size_t counts[] = {1, 1};
     must_do(moor_free(ctx, kept.blocks[0], NULL));
     must_do(moor_free(ctx, kept.blocks[1], kept.stream));
+    must_do(moor_free(ctx, kept.blocks[2], kept.raw));
     must_do(moor_free(ctx, kept.pinned, MOOR_STREAM_UNKNOWN));
     must_do(moor_client_count(kept.client, MOOR_DEVICE, 0, -1));
     must_do(moor_sparse_release(kept.sparse, 0, PAGE, NULL));
