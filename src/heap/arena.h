@@ -66,6 +66,7 @@ typedef struct mr_noted_range {
 
 /* The frees on a raw stream that have stamped no page yet; see raw.h. */
 typedef struct mr_free_notes {
+    uint64_t first_sequence; /* of the blocks from after the last fence */
     size_t most_live;
     size_t freed;
     size_t counted; /* towards a fence */

@@ -56,6 +56,14 @@ MR_INLINE bool note_free(mr_arena *arena, uintptr_t start, size_t size)
            arena->noted == MR_COUNT(notes->ranges);
 }
 
+/* A block's size tells what its free strands only if it is from after the last fence, and lies in
+ * pages. An older one may be all that was left in its page, and a segment may be of any size. */
+MR_INLINE bool may_note(const mr_arena *arena, const mr_block *block)
+{
+    return block->sequence >= arena->notes.first_sequence && arena->frees_to_stamp == 0 &&
+           !arena->lists_freed && arena->heap->policy->maps_pages;
+}
+
 /* Enters with the arena's lock held, and leaves without it. */
 MR_INLINE bool free_locked(mr_arena *arena, mr_space *space, uintptr_t address,
                            const moor_stream *argument)
@@ -65,20 +73,24 @@ MR_INLINE bool free_locked(mr_arena *arena, mr_space *space, uintptr_t address,
         return false;
     mr_block *block = *link;
     size_t size = block->size;
+    bool noted = may_note(arena, block);
     mr_arena_unlist(arena, space, link);
     arena->last_tick = mr_stream_now(arena->stream);
-    if (MR_UNLIKELY(arena->frees_to_stamp != 0 || arena->lists_freed)) {
-        arena->frees_to_stamp -= arena->frees_to_stamp != 0;
-        mr_raw_fence(arena, mr_arena_give(arena, space, block));
-    } else if (mr_ranges_give(&space->zone->ranges, block)->size <
-                   MR_LOAD(arena->heap->smallest_page) ||
-               MR_LIKELY(!note_free(arena, address, size))) {
-        mr_arena_unlock(arena);
+    bool due;
+    if (noted) {
+        due = mr_ranges_give(&space->zone->ranges, block)->size >=
+                  MR_LOAD(arena->heap->smallest_page) &&
+              note_free(arena, address, size);
     } else {
-        arena->noted = 0;
-        arena->floor_tick = arena->last_tick;
-        mr_raw_fence(arena, true);
+        arena->frees_to_stamp -= arena->frees_to_stamp != 0;
+        /* Or it would count twice. */
+        arena->notes.most_live -= mr_min(arena->notes.most_live, size);
+        due = mr_arena_give(arena, space, block);
     }
+    if (MR_UNLIKELY(due))
+        mr_raw_fence(arena, true);
+    else
+        mr_arena_unlock(arena);
     return true;
 }
 
@@ -128,6 +140,10 @@ static void strand(mr_arena *arena, const moor_stream *gone)
 static MR_NOINLINE void fence(mr_arena *arena, bool hit)
 {
     moor_stream *stream = mr_stream_ref(arena->stream);
+    if (arena->noted != 0)
+        arena->floor_tick = arena->last_tick;
+    arena->noted = 0;
+    arena->notes.first_sequence = arena->table.sequence;
     /* Any unfenced free would strand all of a fixed pool's view. */
     if (!arena->batches && arena->open_free_key != MR_NO_KEY && !arena->heap->policy->one_region &&
         ++arena->fenced_frees == MR_FREES_BEFORE_BATCHING)
@@ -156,6 +172,7 @@ void mr_raw_catch_up(mr_arena *arena)
         return;
     mr_arena_lock(arena);
     uint64_t tick = arena->batches ? arena->last_tick : 0;
+    arena->notes.first_sequence = arena->table.sequence;
     mr_arena_unlock(arena);
     if (tick != 0)
         mr_stream_cover(arena->stream, tick);

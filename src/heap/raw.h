@@ -9,8 +9,9 @@
  * about its share of the slack. So short-lived streams strand nothing, and what n others strand
  * grows with the logarithm of n.
  *
- * While no other stream looks for its pages, such an arena only notes the ranges that it frees. The
- * next fence makes those notes needless, and mr_arena_lock turns them into stamps. */
+ * While no other stream looks for its pages, such an arena only notes the ranges of the recent
+ * blocks that it frees. The next fence makes those notes needless, and mr_arena_lock turns them
+ * into stamps. */
 #ifndef MR_HEAP_RAW_H
 #define MR_HEAP_RAW_H
 

@@ -116,6 +116,48 @@ static void a_quiet_stream_strands_less_than_the_slack(void **state)
     world_finish();
 }
 
+/* The memory that the pool gains when a new stream allocates `size` bytes, with all work finished.
+ */
+static size_t growth_for_another_stream(size_t size)
+{
+    world_sync();
+    size_t before = stats_of(world.pool).reserved;
+    (void)block_new(size, lane_attached(0));
+    assert_int_equal(stats_of(world.pool).host_waits, 0);
+    return stats_of(world.pool).reserved - before;
+}
+
+/* Each of the last frees is small, and leaves a whole page free. */
+static void scattered_survivors_strand_less_than_the_slack(void **state)
+{
+    block large[100];
+    block survivors[MR_COUNT(large)];
+    (void)state;
+    world_open((world_options){.sim = {.busy = true}, .policy = MOOR_POLICY_PAGED});
+    lane on = batching(lane_raw());
+    pairs(on, MR_COUNT(large) * (BLOCK + MR_LARGE_FROM), 1);
+    for (size_t i = 0; i < MR_COUNT(large); i++) {
+        large[i] = block_new(BLOCK, on);
+        survivors[i] = block_new(MR_LARGE_FROM, on);
+    }
+    for (size_t i = 0; i < MR_COUNT(large); i++)
+        block_free(large[i], on);
+    for (size_t i = 0; i < MR_COUNT(large); i++)
+        block_free(survivors[i], on);
+    assert_in_range(growth_for_another_stream(MR_COUNT(large) * BLOCK), 0, MR_LEAST_SLACK);
+    world_finish();
+}
+
+static void a_small_block_does_not_strand_a_large_segment(void **state)
+{
+    open_busy(state, 0);
+    lane on = batching(lane_raw());
+    pairs(on, MR_GIB, 1);
+    pairs(on, BLOCK, 1);
+    assert_in_range(growth_for_another_stream(MR_GIB), 0, MR_LEAST_SLACK);
+    world_finish();
+}
+
 static void many_vanished_streams_strand_a_few_times_the_slack(void **state)
 {
     open_busy(state, 0);
@@ -225,6 +267,8 @@ int main(void)
         GROWING_POLICY_TESTS(frees_on_a_reused_handle_wait_for_both_streams),
         GROWING_POLICY_TESTS(a_later_stream_does_not_fence_the_former_ones_work),
         GROWING_POLICY_TESTS(a_quiet_stream_strands_less_than_the_slack),
+        WORLD_TEST(scattered_survivors_strand_less_than_the_slack),
+        GROWING_POLICY_TESTS(a_small_block_does_not_strand_a_large_segment),
         GROWING_POLICY_TESTS(many_vanished_streams_strand_a_few_times_the_slack),
         GROWING_POLICY_TESTS(a_shortage_gets_what_was_stranded),
         GROWING_POLICY_TESTS(a_capture_keeps_what_it_allocates_and_frees),
