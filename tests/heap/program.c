@@ -399,6 +399,14 @@ static void replay(program *run)
 
 /* ---- The program ---- */
 
+/* The driver does not say whether the legacy stream is idle while a blocking one captures. */
+static bool hides_legacy_stream(const program *run)
+{
+    const capture *now = &run->capture;
+    return now->family != NULL && now->family->pool == NULL &&
+           (run->slots[now->lanes[0]].blocking || run->slots[now->lanes[1]].blocking);
+}
+
 static void shrink(program *run)
 {
     size_t limit = run->options.world.limit;
@@ -406,7 +414,8 @@ static void shrink(program *run)
         limit != 0 && run->options.world.policy != MOOR_POLICY_FIXED && one_in(run, 2)
             ? moor_pool_set_limit(world.pool, limit >> below(run, 2))
             : moor_pool_trim(world.pool, below(run, 2) * run->options.largest);
-    if (status != MOOR_ERR_BUSY || !(run->options.stalls || run->options.faults))
+    if (status != MOOR_ERR_BUSY ||
+        !(run->options.stalls || run->options.faults || hides_legacy_stream(run)))
         assert_ok(status);
     if (stats_of(world.pool).spilled != 0 && run->capture.family == NULL && one_in(run, 2)) {
         status = moor_pool_unspill(world.pool);
