@@ -183,6 +183,17 @@ static void a_shortage_gets_what_was_stranded(void **state)
     world_finish();
 }
 
+static void a_miss_fences_its_streams_frees(void **state)
+{
+    open_busy(state, 0);
+    lane on = batching(lane_raw());
+    pairs(on, BLOCK, 2);
+    uint64_t records = calls_of(MR_SIM_OP_EVENT_RECORD);
+    (void)block_new(4 * BLOCK, on);
+    assert_int_equal(calls_of(MR_SIM_OP_EVENT_RECORD), records + 1);
+    world_finish();
+}
+
 static void a_capture_keeps_what_it_allocates_and_frees(void **state)
 {
     open_busy(state, 0);
@@ -271,6 +282,7 @@ int main(void)
         GROWING_POLICY_TESTS(a_small_block_does_not_strand_a_large_segment),
         GROWING_POLICY_TESTS(many_vanished_streams_strand_a_few_times_the_slack),
         GROWING_POLICY_TESTS(a_shortage_gets_what_was_stranded),
+        GROWING_POLICY_TESTS(a_miss_fences_its_streams_frees),
         GROWING_POLICY_TESTS(a_capture_keeps_what_it_allocates_and_frees),
         GROWING_POLICY_TESTS(another_threads_default_stream_is_another_stream),
         GROWING_POLICY_TESTS(threads_with_their_own_streams_and_a_shared_one),

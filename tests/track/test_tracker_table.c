@@ -74,6 +74,13 @@ TEST(regions_that_share_their_low_address_bits_stay_apart)
     give(bases[1]);
 }
 
+TEST(a_range_with_no_label_does_not_hide_the_pool_inside_it)
+{
+    track(ELSEWHERE, MR_MIB, 0);
+    moor_pool *pool = pool_with((moor_pool_options){.base = ELSEWHERE, .size = MR_MIB});
+    assert_ptr_equal(info_of(take(pool, 100)).pool, pool);
+}
+
 TEST(a_block_of_many_gib_is_found_from_its_far_end)
 {
     size_t size = 40 * MR_GIB + 1;
@@ -262,6 +269,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SCENE(the_ends_of_the_address_space_can_be_tracked),
         SCENE(regions_that_share_their_low_address_bits_stay_apart),
+        SCENE(a_range_with_no_label_does_not_hide_the_pool_inside_it),
         ON_EACH_POLICY(a_block_of_many_gib_is_found_from_its_far_end),
         SCENE(sequence_numbers_stay_unique_over_millions_of_blocks),
         SCENE(nesting_too_deep_is_refused),
