@@ -5,9 +5,9 @@
  * further fence, so the free's tick is reached only by a wait for the whole device.
  *
  * A raw stream may be gone by the time that anybody wants its pages, so at first each free records
- * a fence. An arena that has seen many frees *batches* them, and leaves pages without a fence up to
- * about its share of the slack. So short-lived streams strand nothing, and what n others strand
- * grows with the logarithm of n.
+ * a fence. While memory is plentiful, an arena that has seen many frees *batches* them, and leaves
+ * pages without a fence up to about its share of the slack. So short-lived streams strand nothing,
+ * and what n others strand grows with the logarithm of n.
  *
  * While no other stream looks for its pages, such an arena only notes the ranges of the recent
  * blocks that it frees. The next fence makes those notes needless, and mr_arena_lock turns them

@@ -65,11 +65,12 @@ static void frees_on_a_reused_handle_wait_for_both_streams(void **state)
 {
     for (size_t count = 1; count <= 32; count *= 32) {
         block held[32];
-        open_busy(state, (count + 1) * BLOCK);
+        open_busy(state, 0);
         lane on = batching(lane_raw());
         lane other = lane_attached(0);
         for (size_t i = 0; i < count; i++)
             held[i] = block_new(BLOCK, on);
+        assert_ok(moor_pool_set_limit(world.pool, (count + 1) * BLOCK));
         lane_follow(other, on);
         reuse_handle(on);
         lane_follow(on, other);
@@ -175,11 +176,27 @@ static void many_vanished_streams_strand_a_few_times_the_slack(void **state)
 
 static void a_shortage_gets_what_was_stranded(void **state)
 {
-    open_busy(state, 256 * BLOCK);
+    open_busy(state, 0);
     lane on = batching(lane_raw());
     pairs(on, BLOCK, 2);
     lane_destroy(on);
+    assert_ok(moor_pool_set_limit(world.pool, 256 * BLOCK));
     pairs(lane_attached(0), 256 * BLOCK, 1);
+    world_finish();
+}
+
+/* A wait for the whole device would never end. */
+static void under_a_limit_a_shortage_needs_no_stalled_stream(void **state)
+{
+    (void)state;
+    world_open(
+        (world_options){.sim = {.busy = true}, .policy = MOOR_POLICY_PAGED, .limit = 256 * BLOCK});
+    lane on = batching(lane_raw());
+    lane stalled = lane_raw();
+    pairs(on, BLOCK, 2);
+    lane_stall(stalled);
+    pairs(lane_attached(0), 256 * BLOCK, 1);
+    mr_sim_resume_all(world.sim);
     world_finish();
 }
 
@@ -282,6 +299,7 @@ int main(void)
         GROWING_POLICY_TESTS(a_small_block_does_not_strand_a_large_segment),
         GROWING_POLICY_TESTS(many_vanished_streams_strand_a_few_times_the_slack),
         GROWING_POLICY_TESTS(a_shortage_gets_what_was_stranded),
+        WORLD_TEST(under_a_limit_a_shortage_needs_no_stalled_stream),
         GROWING_POLICY_TESTS(a_miss_fences_its_streams_frees),
         GROWING_POLICY_TESTS(a_capture_keeps_what_it_allocates_and_frees),
         GROWING_POLICY_TESTS(another_threads_default_stream_is_another_stream),
