@@ -191,6 +191,15 @@ MOOR_API moor_status moor_use(moor_context *context, const void *pointer, moor_s
  * does, each time that much has piled up. */
 MOOR_API moor_status moor_free(moor_context *context, void *pointer, moor_stream *stream);
 
+/* For a caller that holds a lock which other threads or callbacks may need, such as Python's GIL.
+ * These allocate or free only if that takes no wait, no callback and no call of the driver or the
+ * system, and then return nonzero. Otherwise, and for any bad argument, they return 0 and change
+ * nothing: release your lock and call moor_alloc_with or moor_free. They always return 0 during a
+ * recording, and for a stream about which the driver must be asked (stream.h), as a raw one. */
+MOOR_API int moor_try_alloc(moor_pool *pool, size_t size, size_t alignment, moor_stream *stream,
+                            void **pointer);
+MOOR_API int moor_try_free(moor_context *context, void *pointer, moor_stream *stream);
+
 /* ---- Lookup ---- */
 
 #define MOOR_NAME_SIZE 64

@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 from contextlib import suppress
+from typing import NamedTuple
 
 from . import _native
 from ._context import default_context
@@ -27,20 +28,27 @@ def go_on_without(framework: str, failure: Exception) -> None:
         raise SystemExit(os.EX_UNAVAILABLE) from None
 
 
+class Place(NamedTuple):
+    """One kind of memory on one device."""
+
+    pool: Pool
+    alias: _native.Handle  # of the pool, which counts only this client's blocks
+    client: _native.Handle
+    kind: int
+
+
 class Client:
     """Starts no driver before its first block, so that a process may still fork until then."""
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._places: dict[tuple[Kind, int], tuple[Pool, _native.Handle, int]] = {}
+        self._places: dict[tuple[Kind, int], Place] = {}
+
+    def place(self, kind: Kind, device: int) -> Place:
+        return self._places.get((kind, device)) or self._join(kind, device)
 
     def pool(self, kind: Kind, device: int) -> Pool:
-        return (self._places.get((kind, device)) or self._join(kind, device))[0]
-
-    def handles(self, kind: Kind, device: int) -> tuple[_native.Handle | None, _native.Handle]:
-        """Those of the pool and of the client."""
-        pool, client, _ = self._places.get((kind, device)) or self._join(kind, device)
-        return pool._handle, client
+        return self.place(kind, device).pool
 
     def alloc(
         self,
@@ -55,8 +63,8 @@ class Client:
 
         `tried` says that the first, tentative attempt has failed already.
         """
-        pool, client, number = self._places.get((kind, device)) or self._join(kind, device)
-        request = pool._handle, client, number, device, size, _ALIGNMENT, stream, owner
+        pool, alias, client, number = self._places.get((kind, device)) or self._join(kind, device)
+        request = alias, client, number, device, size, _ALIGNMENT, stream, owner
         try:
             if not tried:
                 return _native.alloc(*request, True)
@@ -71,9 +79,9 @@ class Client:
         return _native.alloc(*request, False)
 
     def held(self, kind: Kind, device: int) -> int:
-        if (place := self._places.get((kind, device))) is None:
-            return 0
-        return _native.client_held(place[1], self._name, place[2], device)
+        """Counts each block as a multiple of the alignment, as CuPy does."""
+        place = self._places.get((kind, device))
+        return place.alias.size if place else 0
 
     def room(self, kind: Kind, device: int) -> tuple[int, int, int]:
         """The pool's cached and reserved bytes and its limit, sooner than from its statistics."""
@@ -81,6 +89,7 @@ class Client:
 
     def fits(self, kind: Kind, device: int, size: int, limit: int) -> bool:
         """Whether this client would hold at most `limit`, if need be without its garbage."""
+        size += -size % _ALIGNMENT
         if self.held(kind, device) + size <= limit:
             return True
         gc.collect()
@@ -91,12 +100,17 @@ class Client:
         with suppress(BusyError):
             self.pool(kind, device).trim()
 
-    def _join(self, kind: Kind, device: int) -> tuple[Pool, _native.Handle, int]:
+    def _join(self, kind: Kind, device: int) -> Place:
         context = default_context()
         if context.backend != "cuda":
             raise UnsupportedError(f"{self._name} needs the cuda backend, not {context.backend}")
         context._grant_peers_from_now_on()
         pool = context.pool(kind, device)
-        place = pool, _native.client(context._handle, self._name), KINDS.index(kind)
-        self._places[kind, device] = place
-        return place
+        alias, client = (
+            _native.pool_alias(pool._handle),
+            _native.client(context._handle, self._name),
+        )
+        # Of two threads that join at once, both must count in the same alias.
+        return self._places.setdefault(
+            (kind, device), Place(pool, alias, client, KINDS.index(kind))
+        )

@@ -11,6 +11,8 @@ class Handle:
     @property
     def kind(self) -> int: ...
     @property
+    def size(self) -> int: ...  # of a pool: as native.h says
+    @property
     def stream(self) -> int: ...
 
 class Viewable:
@@ -45,7 +47,6 @@ def stream_create(context: _Open, device: int, /) -> Handle: ...
 def stream_sync(any: _Open, device: int, stream: _Stream, /) -> None: ...
 def stream_follow(any: _Open, device: int, stream: _Stream, leader: _Stream, /) -> None: ...
 def client(context: _Open, name: str, /) -> Handle: ...
-def client_held(any: _Open, name: str, kind: int, device: int, /) -> int: ...
 def client_uses(any: _Open, rows: list[tuple[str, int, int, int, int]], /) -> None: ...
 def pool_create(
     context: _Open,
@@ -90,19 +91,20 @@ def alloc(
     tentative: bool,
     /,
 ) -> Handle: ...
-def cupy_allocator(
-    general: Callable[[int, bool], Any],  # is told whether a tentative allocation has failed
-    places: dict[int, tuple[_Open, _Open]],  # by device: its pool and the client
-    get_device: Callable[[], int],
-    get_stream: Callable[[int], Any],
+def pool_alias(pool: _Open, /) -> Handle: ...  # another handle, with a `size` of its own
+def cupy_methods(
+    malloc: Callable[[int, bool], Any],  # is told whether a tentative allocation has failed
+    used_bytes: Callable[[], int],
+    place: Callable[[int], tuple[object, ...]],
+    get_device: object,  # this and the next are capsules of CuPy's C API
+    get_stream: object,
     get_hooks: Callable[[], dict[str, Any]],
-    get_limit: Callable[[], int],
     null_stream: object,
     external_stream: type,
-    unowned_memory: type,
+    base_memory: type,
     memory_pointer: type,
     /,
-) -> Callable[[int], Any]: ...
+) -> dict[str, Callable[..., Any]]: ...  # faster ones for the first two, if it knows this CuPy
 def use(block: _Open, stream: _Stream, /) -> None: ...
 def grant(block: _Open, devices: tuple[int, ...], allow: bool, /) -> None: ...
 def forget_stream(block: _Open, /) -> None: ...

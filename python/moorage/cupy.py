@@ -1,5 +1,6 @@
 """CuPy on Moorage's heap."""
 
+import gc
 import sys
 import threading
 from collections.abc import Callable
@@ -20,8 +21,6 @@ _CUDA_ERROR_MEMORY_ALLOCATION = 2
 _EXTERNAL_STREAM = getattr(cupy.cuda, "ExternalStream", type(None))
 
 _client = Client("cupy")
-# The devices on which the extension allocates by itself, since they have had a first block.
-_served: dict[int, tuple[_native.Handle | None, _native.Handle | None]] = {}
 
 # CuPy's own pools. They may hold older arrays, and the first keeps the limits, so that those count
 # however they were set: by the variable, before install(), or through an older reference.
@@ -34,22 +33,37 @@ _limit_lock = threading.RLock()  # makes one step of checking a limit and alloca
 def install() -> None:
     """Makes CuPy's later arrays and pinned memory come from the default context."""
     pool = _Pool()
-    pool.malloc = _native.cupy_allocator(
-        _alloc,
-        _served,
-        runtime.getDevice,
-        cupy.cuda.get_current_stream,
-        memory_hook.get_memory_hooks,
-        _former.get_limit,
-        cupy.cuda.Stream.null,
-        _EXTERNAL_STREAM,
-        cupy.cuda.UnownedMemory,
-        cupy.cuda.MemoryPointer,
-    )
+    # The extension passes this function's optional argument, of which its C signature says nothing.
+    if "get_current_stream(int device_id=-1)" in (
+        cupy.cuda.stream.get_current_stream.__doc__ or ""
+    ):
+        in_c = _native.cupy_methods(
+            _alloc,
+            pool.used_bytes,
+            _place,
+            getattr(cupy.cuda.device, "__pyx_capi__", {}).get("get_device_id"),
+            getattr(cupy.cuda.stream, "__pyx_capi__", {}).get("get_current_stream"),
+            memory_hook.get_memory_hooks,
+            cupy.cuda.Stream.null,
+            _EXTERNAL_STREAM,
+            cupy.cuda.BaseMemory,
+            cupy.cuda.MemoryPointer,
+        )
+        vars(pool).update(in_c)
     cupy._default_memory_pool, cupy._default_pinned_memory_pool = pool, _PinnedPool()
     cupy.cuda.set_allocator(pool.malloc)
     cupy.cuda.set_pinned_memory_allocator(_alloc_pinned)
     stop_nccl_graph_registration()
+
+
+def _place(device: int) -> tuple[object, ...]:
+    """What native/cupy.c keeps of a device."""
+    _former.get_limit()  # makes CuPy's pool for each device
+    # The device's own pool answers without asking the runtime for the current device.
+    pools = [each for each in gc.get_referents(_former) if isinstance(each, tuple)]
+    former = pools[0][device] if len(pools) == 1 else _former
+    place = _client.place("device", device)
+    return place.alias, place.client, former.get_limit, former.used_bytes
 
 
 class _OnExternalStream:
@@ -123,7 +137,6 @@ class _Hooked:
 def _alloc(size: int, tried: bool = False) -> Any:
     """What native/cupy.c leaves to Python."""
     device = runtime.getDevice()
-    _served[device] = _client.handles("device", device)
     owner: object
     if memory_hook.get_memory_hooks():
         owner = _Hooked(device, size)

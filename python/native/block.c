@@ -7,14 +7,24 @@
 
 #include <string.h>
 
+static size_t rounded(size_t size)
+{
+    return (size + FRAMEWORK_ALIGNMENT - 1) / FRAMEWORK_ALIGNMENT * FRAMEWORK_ALIGNMENT;
+}
+
 static moor_status free_block(const holding *held)
 {
     /* Freeing on every stream would ruin a capture. A free on the default stream comes after the
      * block's own, without touching that. */
     bool on_own = held->stream != MOOR_STREAM_UNKNOWN && !held->stream_gone;
-    moor_status status = moor_free(held->context, held->object, on_own ? held->stream : NULL);
-    if (status == MOOR_OK || status == MOOR_ERR_OVERRUN)
+    moor_stream *stream = on_own ? held->stream : NULL;
+    moor_status status = MOOR_OK;
+    if (!moor_try_free(held->context, held->object, stream))
+        WITHOUT_GIL(status, moor_free(held->context, held->object, stream));
+    if (status == MOOR_OK || status == MOOR_ERR_OVERRUN) {
+        *held->pool_size -= rounded(held->size);
         (void)moor_client_count(held->client, held->kind, held->device, -(ptrdiff_t)held->size);
+    }
     return status;
 }
 
@@ -23,34 +33,44 @@ static void forget_stream(holding *held)
     held->stream_gone = true;
 }
 
-static moor_status take_block(moor_pool *pool, size_t alignment, bool tentative, holding *held)
+static moor_status take_without_gil(moor_pool *pool, size_t alignment, bool tentative,
+                                    holding *held)
 {
     moor_alloc_options options = {.struct_size = sizeof options,
                                   .alignment = alignment,
                                   .flags = tentative ? MOOR_ALLOC_TENTATIVE : 0};
+    moor_status status;
+    caller_is_python = true;
+    WITHOUT_GIL(status, moor_alloc_with(pool, held->size, held->stream, &options, &held->object));
+    caller_is_python = false;
+    return status;
+}
+
+/* A pool that prefers pinned memory may have given pageable. */
+static void correct_kind(holding *held)
+{
     moor_info info = MOOR_INFO_INIT;
-    moor_status status =
-        alignment == 0 && !tentative
-            ? moor_alloc(pool, held->size, held->stream, &held->object)
-            : moor_alloc_with(pool, held->size, held->stream, &options, &held->object);
-    if (status != MOOR_OK || held->size == 0)
-        return status;
-    /* A pool that prefers pinned memory may have given pageable. */
-    if (held->kind == MOOR_PINNED && moor_lookup(held->context, held->object, 0, &info) == MOOR_OK)
+    if (moor_lookup(held->context, held->object, 0, &info) == MOOR_OK)
         held->kind = info.kind;
-    held->release = free_block;
-    /* Live blocks cannot overflow a count, and the allocation has checked the rest. */
-    return moor_client_count(held->client, held->kind, held->device, (ptrdiff_t)held->size);
 }
 
 moor_status block_take(handle *pool, size_t alignment, bool tentative, holding *held)
 {
-    moor_status status;
     held->context = pool->held.context;
-    caller_is_python = true;
-    WITHOUT_GIL(status, take_block(pool->held.object, alignment, tentative, held));
-    caller_is_python = false;
-    return status;
+    moor_status status =
+        moor_try_alloc(pool->held.object, held->size, alignment, held->stream, &held->object)
+            ? MOOR_OK
+            : take_without_gil(pool->held.object, alignment, tentative, held);
+    if (status != MOOR_OK || held->size == 0)
+        return status;
+    if (held->kind == MOOR_PINNED)
+        correct_kind(held);
+    held->release = free_block;
+    held->needs_gil = true;
+    held->pool_size = &pool->held.size;
+    *held->pool_size += rounded(held->size);
+    /* Live blocks cannot overflow a count, and the allocation has checked the rest. */
+    return moor_client_count(held->client, held->kind, held->device, (ptrdiff_t)held->size);
 }
 
 PyObject *block_new(holding *held, handle *pool, PyObject *stream_owner)
@@ -79,6 +99,15 @@ FAST_FUNCTION(alloc, 9)
     if (status != MOOR_OK)
         return fail(status);
     return block_new(&held, pool, PyLong_Check(stream) ? owner : stream);
+}
+
+FUNCTION(pool_alias)
+{
+    handle *pool;
+    if (!PyArg_ParseTuple(args, "O&", as_handle, &pool))
+        return NULL;
+    return handle_new((holding){.context = pool->held.context, .object = pool->held.object}, pool,
+                      NULL);
 }
 
 FAST_FUNCTION(use, 2)
@@ -270,17 +299,11 @@ FUNCTION(device_address)
 }
 
 PyMethodDef block_functions[] = {
-    FAST_ENTRY(alloc),
-    ENTRY(device_address),
-    ENTRY(export_block),
-    ENTRY(forget_stream),
-    ENTRY(grant),
-    ENTRY(import_block),
-    ENTRY(register),
-    ENTRY(sparse_commit),
-    ENTRY(sparse_create),
-    ENTRY(sparse_query),
-    ENTRY(sparse_release),
-    FAST_ENTRY(use),
-    {0},
+    FAST_ENTRY(alloc),    ENTRY(device_address),
+    ENTRY(export_block),  ENTRY(forget_stream),
+    ENTRY(grant),         ENTRY(import_block),
+    ENTRY(pool_alias),    ENTRY(register),
+    ENTRY(sparse_commit), ENTRY(sparse_create),
+    ENTRY(sparse_query),  ENTRY(sparse_release),
+    FAST_ENTRY(use),      {0},
 };

@@ -4,8 +4,6 @@
 #include <moorage/metrics.h>
 #include <moorage/sleep.h>
 
-#include <string.h>
-
 static moor_status close_context(const holding *held)
 {
     return moor_close(held->context);
@@ -227,31 +225,8 @@ FUNCTION(client_uses)
     return none_or_fail(moor_client_walk(any->held.context, append_use, list));
 }
 
-static int find_use(void *wanted, const moor_client_use *use)
-{
-    moor_client_use *same = wanted;
-    if (use->kind != same->kind || use->device != same->device ||
-        strcmp(use->name, same->name) != 0)
-        return 0;
-    same->bytes = use->bytes;
-    return 1;
-}
-
-FAST_FUNCTION(client_held, 4)
-{
-    handle *any;
-    moor_client_use use = {.name = PyUnicode_AsUTF8AndSize(args[1], NULL),
-                           .kind = (moor_kind)PyLong_AsLong(args[2]),
-                           .device = (int)PyLong_AsLong(args[3])};
-    if (PyErr_Occurred() || !as_handle(args[0], &any))
-        return NULL;
-    moor_status status = moor_client_walk(any->held.context, find_use, &use);
-    return status == MOOR_OK ? PyLong_FromSize_t(use.bytes) : fail(status);
-}
-
 PyMethodDef context_functions[] = {
     ENTRY(client),
-    FAST_ENTRY(client_held),
     ENTRY(client_uses),
     ENTRY(default_context),
     ENTRY(describe),

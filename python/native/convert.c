@@ -11,17 +11,21 @@ static Py_ssize_t number_of(PyObject *object)
     return overflow == 0 ? number : PyNumber_AsSsize_t(object, NULL);
 }
 
-int as_size(PyObject *object, void *out)
+static int to_size(Py_ssize_t number, size_t *size)
 {
-    Py_ssize_t size = number_of(object);
-    if (size == -1 && PyErr_Occurred())
+    if (number == -1 && PyErr_Occurred())
         return 0;
-    if (size < 0) {
+    if (number < 0) {
         fail_as("InvalidError", "a size, offset or address is negative");
         return 0;
     }
-    *(size_t *)out = (size_t)size;
+    *size = (size_t)number;
     return 1;
+}
+
+int as_size(PyObject *object, void *out)
+{
+    return to_size(number_of(object), out);
 }
 
 int as_stream(PyObject *object, void *out)
@@ -32,13 +36,12 @@ int as_stream(PyObject *object, void *out)
         if (!as_handle(object, &owner))
             return 0;
         *(moor_stream **)out = owner->held.stream;
-    } else if (number_of(object) == -1) {
-        *(moor_stream **)out = MOOR_STREAM_UNKNOWN;
-    } else {
-        if (!as_size(object, &native))
-            return 0;
-        *(moor_stream **)out = moor_stream_raw((void *)native);
+        return 1;
     }
+    Py_ssize_t number = number_of(object);
+    if (number != -1 && !to_size(number, &native))
+        return 0;
+    *(moor_stream **)out = number == -1 ? MOOR_STREAM_UNKNOWN : moor_stream_raw((void *)native);
     return 1;
 }
 

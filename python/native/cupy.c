@@ -2,6 +2,8 @@
  * keeps alive. All else, and every shortage, is left to moorage.cupy. */
 #include "native.h"
 
+#define MOST_DEVICES 64
+
 /* As cupy/cuda/memory.pxd declares them for extensions. Their constructors are slow,
  * so the fields are set here, once `laid_out_so` has seen them there. */
 typedef struct {
@@ -9,8 +11,7 @@ typedef struct {
     intptr_t ptr;
     size_t size;
     int device;
-    PyObject *owner;
-} unowned_memory;
+} base_memory;
 
 typedef struct {
     PyObject base;
@@ -20,32 +21,150 @@ typedef struct {
     PyObject *memory;
 } memory_pointer;
 
-/* The arguments of cupy_allocator, which _native.pyi describes. */
+/* Two functions that CuPy exports to extensions. A capsule's name is its function's signature. */
+typedef struct {
+    int given;
+    int device;
+} stream_arguments;
+static int (*get_device)(int skip_dispatch);
+static PyObject *(*get_stream)(int skip_dispatch, stream_arguments *optional);
+#define GET_DEVICE_SIGNATURE "int (int __pyx_skip_dispatch)"
+#define GET_STREAM_SIGNATURE                                                                       \
+    "PyObject *(int __pyx_skip_dispatch, struct "                                                  \
+    "__pyx_opt_args_4cupy_4cuda_6stream_get_current_stream *__pyx_optional_args)"
+
+/* The arguments of cupy_methods, which _native.pyi describes. */
 enum {
-    GENERAL,
-    PLACES,
+    MALLOC,
+    USED_BYTES,
+    PLACE,
     GET_DEVICE,
     GET_STREAM,
     GET_HOOKS,
-    GET_LIMIT,
     NULL_STREAM,
     EXTERNAL_STREAM,
-    MEMORY,
+    BASE_MEMORY,
     POINTER,
     PARTS
 };
 static PyObject *parts[PARTS], *nothing, *ptr_name;
-static newfunc new_memory, new_pointer;
+static newfunc new_pointer;
 
-/* The number of the device, where the process has only one. */
-static PyObject *only_device;
+/* ---- A BaseMemory that owns a block, as a handle would ---- */
+
+typedef struct {
+    base_memory shown; /* Python may write to these */
+    holding held;
+    PyObject *stream; /* NULL for the default one */
+} memory;
+
+static PyTypeObject *memory_type;
+
+static void destroy_memory(PyObject *object)
+{
+    memory *self = (memory *)object;
+    PyObject_GC_UnTrack(object);
+    if (Py_IsInitialized()) {
+        holding_release(&self->held);
+        Py_XDECREF(self->stream);
+    }
+    PyObject_GC_Del(object);
+    Py_DECREF(memory_type);
+}
+
+static int traverse_memory(PyObject *object, visitproc visit, void *arg)
+{
+    Py_VISIT(((memory *)object)->stream);
+    return 0;
+}
+
+/* Only the collector calls this, and it may finalise the stream too. */
+static void finalize_memory(PyObject *object)
+{
+    ((memory *)object)->held.stream_gone = true;
+}
+
+static PyObject *memory_type_new(PyObject *base)
+{
+    static PyType_Slot slots[] = {{Py_tp_dealloc, destroy_memory},
+                                  {Py_tp_traverse, traverse_memory},
+                                  {Py_tp_finalize, finalize_memory},
+                                  {0}};
+    static PyType_Spec spec = {.name = "moorage.cupy.Memory",
+                               .basicsize = sizeof(memory),
+                               .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC |
+                                        Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                               .slots = slots};
+    return PyType_FromSpecWithBases(&spec, base);
+}
+
+/* Frees the block if it fails, or if the pressure callback has left an exception. */
+static PyObject *point_to(holding *held, PyObject *stream)
+{
+    memory *owner = PyErr_Occurred() ? NULL : PyObject_GC_New(memory, memory_type);
+    if (owner == NULL) {
+        holding_release(held);
+        return NULL;
+    }
+    owner->held = *held;
+    owner->stream = Py_XNewRef(stream);
+    memory_pointer *pointer = (void *)new_pointer((PyTypeObject *)parts[POINTER], nothing, NULL);
+    if (pointer == NULL) {
+        Py_DECREF(&owner->shown.base);
+        return NULL;
+    }
+    pointer->ptr = owner->shown.ptr = (intptr_t)held->object;
+    pointer->device = owner->shown.device = held->device;
+    owner->shown.size = held->size;
+    Py_DECREF(pointer->memory); /* None */
+    pointer->memory = &owner->shown.base;
+    /* A cycle can lead only through the stream. */
+    if (stream != NULL)
+        PyObject_GC_Track(owner);
+    else
+        PyObject_GC_UnTrack(pointer);
+    return &pointer->base;
+}
+
+/* ---- Devices ---- */
+
+/* Set at a device's first allocation, and kept for good. */
+typedef struct {
+    handle *pool, *client;
+    PyObject *get_limit, *used_bytes; /* of CuPy's own pool */
+} place;
+
+static place places[MOST_DEVICES];
+static bool has_one_device;
+
+/* Negative on failure. */
+static int current_device(void)
+{
+    return has_one_device ? 0 : get_device(0);
+}
+
+static bool join(int device)
+{
+    place found;
+    PyObject *kept = PyObject_CallFunction(parts[PLACE], "i", device);
+    if (kept == NULL || !PyArg_ParseTuple(kept, "O&O&OO", as_handle, &found.pool, as_handle,
+                                          &found.client, &found.get_limit, &found.used_bytes)) {
+        Py_XDECREF(kept);
+        return false;
+    }
+    places[device] = found;
+    has_one_device = moor_device_count(found.pool->held.context) == 1;
+    return true;
+}
+
+/* ---- The pool's methods ---- */
 
 /* Each thread has one dictionary of hooks for good. This is the last caller's. */
 static PyObject *hooks;
 static uint64_t hooks_thread;
 
 /* -1 on failure. */
-static int has_hooks_or_limit(void)
+static int has_hooks_or_limit(const place *where)
 {
     uint64_t thread = PyThreadState_GetID(PyThreadState_Get());
     if (hooks == NULL || thread != hooks_thread) {
@@ -59,49 +178,15 @@ static int has_hooks_or_limit(void)
     } else if (PyDict_Size(hooks) != 0) {
         return 1;
     }
-    PyObject *limit = PyObject_CallNoArgs(parts[GET_LIMIT]);
+    PyObject *limit = PyObject_CallNoArgs(where->get_limit);
     int limited = limit != NULL ? PyObject_IsTrue(limit) : -1;
     Py_XDECREF(limit);
     return limited;
 }
 
-/* Takes over the reference to `value`. */
-static void replace(PyObject **field, PyObject *value)
-{
-    PyObject *former = *field;
-    *field = value;
-    Py_DECREF(former);
-}
-
-/* Takes over the reference to `block`, which may be NULL. */
-static PyObject *point_to(PyObject *block, const holding *held)
-{
-    unowned_memory *memory = NULL;
-    memory_pointer *pointer = NULL;
-    if (block == NULL ||
-        (memory = (void *)new_memory((PyTypeObject *)parts[MEMORY], nothing, NULL)) == NULL ||
-        (pointer = (void *)new_pointer((PyTypeObject *)parts[POINTER], nothing, NULL)) == NULL) {
-        Py_XDECREF(block);
-        Py_XDECREF((PyObject *)memory);
-        return NULL;
-    }
-    pointer->ptr = memory->ptr = (intptr_t)held->object;
-    pointer->device = memory->device = held->device;
-    memory->size = held->size;
-    replace(&memory->owner, block);
-    replace(&pointer->memory, &memory->base);
-    /* They lead only to the block. */
-    if (!PyObject_GC_IsTracked(block)) {
-        PyObject_GC_UnTrack(memory);
-        PyObject_GC_UnTrack(pointer);
-    }
-    return &pointer->base;
-}
-
 static PyObject *in_general(PyObject *size, PyObject *tried)
 {
-    return PyErr_Occurred() ? NULL
-                            : PyObject_CallFunctionObjArgs(parts[GENERAL], size, tried, NULL);
+    return PyErr_Occurred() ? NULL : PyObject_CallFunctionObjArgs(parts[MALLOC], size, tried, NULL);
 }
 
 static bool read_stream(PyObject *stream, moor_stream **found)
@@ -112,52 +197,57 @@ static bool read_stream(PyObject *stream, moor_stream **found)
     return known;
 }
 
-static PyObject *take(PyObject *size, handle *pool, holding *held, PyObject *stream)
+static PyObject *take(PyObject *size, int device, PyObject *stream)
 {
+    holding held = {
+        .client = places[device].client->held.client, .kind = MOOR_DEVICE, .device = device};
     bool is_null = stream == parts[NULL_STREAM];
     if (!is_null && PyType_IsSubtype(Py_TYPE(stream), (PyTypeObject *)parts[EXTERNAL_STREAM]))
         return in_general(size, Py_False);
-    if (!as_size(size, &held->size) || (!is_null && !read_stream(stream, &held->stream)))
+    if (!as_size(size, &held.size) || (!is_null && !read_stream(stream, &held.stream)))
         return NULL;
-    moor_status status = block_take(pool, FRAMEWORK_ALIGNMENT, true, held);
-    if (status == MOOR_ERR_OUT_OF_MEMORY)
+    moor_status status = block_take(places[device].pool, FRAMEWORK_ALIGNMENT, true, &held);
+    if (status == MOOR_ERR_OUT_OF_MEMORY || status == MOOR_ERR_TOO_LARGE)
         return in_general(size, Py_True);
     if (status != MOOR_OK)
         return fail(status);
-    return point_to(block_new(held, pool, is_null ? NULL : stream), held);
+    return point_to(&held, is_null ? NULL : stream);
 }
 
-/* `place` is the device's pool and client, or NULL. */
-static PyObject *on_device(PyObject *size, PyObject *device, PyObject *place)
+static bool names_size(PyObject *keywords)
 {
-    handle *pool, *client;
-    if (place == NULL || has_hooks_or_limit() != 0 ||
-        !as_handle(PyTuple_GetItem(place, 0), &pool) ||
-        !as_handle(PyTuple_GetItem(place, 1), &client))
-        return in_general(size, Py_False);
-    if (only_device == NULL && moor_device_count(pool->held.context) == 1)
-        only_device = Py_NewRef(device);
-    holding held = {
-        .client = client->held.client, .kind = MOOR_DEVICE, .device = (int)PyLong_AsLong(device)};
-    PyObject *stream = PyObject_CallFunctionObjArgs(parts[GET_STREAM], device, NULL);
-    PyObject *pointer = stream != NULL ? take(size, pool, &held, stream) : NULL;
+    return PyTuple_Size(keywords) == 1 &&
+           PyUnicode_CompareWithASCIIString(PyTuple_GetItem(keywords, 0), "size") == 0;
+}
+
+static PyObject *allocate(__attribute__((unused)) PyObject *self, PyObject *const *args,
+                          Py_ssize_t positional, PyObject *keywords)
+{
+    if (positional != (keywords == NULL) || (keywords != NULL && !names_size(keywords)))
+        return PyErr_Format(PyExc_TypeError, "malloc() takes one argument, size");
+    int device = current_device();
+    if ((unsigned)device >= MOST_DEVICES || (places[device].pool == NULL && !join(device)) ||
+        has_hooks_or_limit(&places[device]) != 0)
+        return in_general(args[0], Py_False);
+    PyObject *stream = get_stream(0, &(stream_arguments){.given = 1, .device = device});
+    PyObject *pointer = stream != NULL ? take(args[0], device, stream) : NULL;
     Py_XDECREF(stream);
     return pointer;
 }
 
-static PyObject *allocate(__attribute__((unused)) PyObject *self, PyObject *size)
+FUNCTION(used_bytes)
 {
-    PyObject *device =
-        only_device != NULL ? Py_NewRef(only_device) : PyObject_CallNoArgs(parts[GET_DEVICE]);
-    if (device == NULL)
-        return NULL;
-    /* Another thread may replace it whenever this one lets go of the GIL. */
-    PyObject *place = Py_XNewRef(PyDict_GetItemWithError(parts[PLACES], device));
-    PyObject *pointer = on_device(size, device, place);
-    Py_XDECREF(place);
-    Py_DECREF(device);
-    return pointer;
+    int device = current_device();
+    if ((unsigned)device >= MOST_DEVICES || places[device].pool == NULL)
+        return PyErr_Occurred() ? NULL : PyObject_CallNoArgs(parts[USED_BYTES]);
+    size_t older;
+    PyObject *number = PyObject_CallNoArgs(places[device].used_bytes);
+    bool known = number != NULL && as_size(number, &older);
+    Py_XDECREF(number);
+    return known ? PyLong_FromSize_t(older + places[device].pool->held.size) : NULL;
 }
+
+/* ---- Checking this release of CuPy ---- */
 
 static bool has_size(PyObject *type, size_t size)
 {
@@ -167,39 +257,58 @@ static bool has_size(PyObject *type, size_t size)
     return same;
 }
 
-/* May leave an exception. */
-static bool laid_out_so(PyObject *memory_type, PyObject *pointer_type)
+static bool reads_as(base_memory *object, const char *name, long value)
 {
-    if (!has_size(memory_type, sizeof(unowned_memory)) ||
-        !has_size(pointer_type, sizeof(memory_pointer)))
-        return false;
-    unowned_memory *memory = (void *)PyObject_CallFunction(memory_type, "iiOi", 1, 2, Py_True, 3);
-    memory_pointer *pointer =
-        memory != NULL ? (void *)PyObject_CallFunction(pointer_type, "Oi", memory, 4) : NULL;
-    bool same = pointer != NULL && memory->ptr == 1 && memory->size == 2 && memory->device == 3 &&
-                memory->owner == Py_True && pointer->ptr == 5 && pointer->device == 3 &&
-                pointer->memory == &memory->base;
-    Py_XDECREF((PyObject *)pointer);
-    Py_XDECREF((PyObject *)memory);
+    PyObject *number = PyObject_GetAttrString(&object->base, name);
+    bool same = number != NULL && PyLong_AsLong(number) == value;
+    Py_XDECREF(number);
     return same;
 }
 
-FUNCTION(cupy_allocator)
+/* May leave an exception. */
+static bool laid_out_so(PyObject *base_type, PyObject *pointer_type)
 {
-    static PyMethodDef definition = {.ml_name = "malloc", .ml_meth = allocate, .ml_flags = METH_O};
+    base_memory *base = NULL;
+    if (!has_size(base_type, sizeof(base_memory)) ||
+        !has_size(pointer_type, sizeof(memory_pointer)) ||
+        !PyType_IS_GC((PyTypeObject *)pointer_type) ||
+        (base = (void *)PyObject_CallNoArgs(base_type)) == NULL)
+        return false;
+    *base = (base_memory){.base = base->base, .ptr = 1, .size = 2, .device = 3};
+    memory_pointer *pointer = (void *)PyObject_CallFunction(pointer_type, "Oi", base, 4);
+    bool same = pointer != NULL && reads_as(base, "size", 2) && pointer->ptr == 5 &&
+                pointer->device == 3 && pointer->memory == &base->base;
+    Py_XDECREF((PyObject *)pointer);
+    Py_DECREF(&base->base);
+    return same;
+}
+
+FUNCTION(cupy_methods)
+{
+    static PyMethodDef methods[] = {
+        {.ml_name = "malloc",
+         .ml_meth = (PyCFunction)(void (*)(void))allocate,
+         .ml_flags = METH_FASTCALL | METH_KEYWORDS},
+        {.ml_name = "used_bytes", .ml_meth = py_used_bytes, .ml_flags = METH_NOARGS}};
     if (PyTuple_Size(args) != PARTS)
-        return PyErr_Format(PyExc_TypeError, "cupy_allocator takes %d arguments", PARTS);
-    if (!laid_out_so(PyTuple_GetItem(args, MEMORY), PyTuple_GetItem(args, POINTER)))
-        return PyErr_Occurred() ? NULL : Py_NewRef(PyTuple_GetItem(args, GENERAL));
-    if ((nothing = PyTuple_New(0)) == NULL ||
-        (ptr_name = PyUnicode_InternFromString("ptr")) == NULL)
-        return NULL;
+        return PyErr_Format(PyExc_TypeError, "cupy_methods takes %d arguments", PARTS);
+    if (!PyCapsule_IsValid(PyTuple_GetItem(args, GET_DEVICE), GET_DEVICE_SIGNATURE) ||
+        !PyCapsule_IsValid(PyTuple_GetItem(args, GET_STREAM), GET_STREAM_SIGNATURE) ||
+        !laid_out_so(PyTuple_GetItem(args, BASE_MEMORY), PyTuple_GetItem(args, POINTER)))
+        return PyErr_Occurred() ? NULL : PyDict_New();
     /* Former ones are kept, since another thread may be inside a call. */
     for (int part = 0; part < PARTS; part++)
         parts[part] = Py_NewRef(PyTuple_GetItem(args, part));
-    new_memory = (newfunc)PyType_GetSlot((PyTypeObject *)parts[MEMORY], Py_tp_new);
+    if (memory_type == NULL &&
+        ((nothing = PyTuple_New(0)) == NULL ||
+         (ptr_name = PyUnicode_InternFromString("ptr")) == NULL ||
+         (memory_type = (void *)memory_type_new(parts[BASE_MEMORY])) == NULL))
+        return NULL;
+    get_device = PyCapsule_GetPointer(parts[GET_DEVICE], GET_DEVICE_SIGNATURE);
+    get_stream = PyCapsule_GetPointer(parts[GET_STREAM], GET_STREAM_SIGNATURE);
     new_pointer = (newfunc)PyType_GetSlot((PyTypeObject *)parts[POINTER], Py_tp_new);
-    return PyCFunction_New(&definition, NULL);
+    return Py_BuildValue("{sNsN}", methods[0].ml_name, PyCFunction_New(&methods[0], NULL),
+                         methods[1].ml_name, PyCFunction_New(&methods[1], NULL));
 }
 
-PyMethodDef cupy_functions[] = {ENTRY(cupy_allocator), {0}};
+PyMethodDef cupy_functions[] = {ENTRY(cupy_methods), {0}};

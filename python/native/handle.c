@@ -10,7 +10,10 @@ void holding_release(holding *held)
     moor_status status;
     if (held->release == NULL)
         return;
-    WITHOUT_GIL(status, held->release(held));
+    if (held->needs_gil)
+        status = held->release(held);
+    else
+        WITHOUT_GIL(status, held->release(held));
     held->release = NULL;
     if (status == MOOR_OK)
         return;
@@ -104,6 +107,12 @@ static PyObject *get_kind(PyObject *self, void *unused)
     return PyLong_FromLong(((handle *)self)->held.kind);
 }
 
+static PyObject *get_size(PyObject *self, void *unused)
+{
+    (void)unused;
+    return PyLong_FromSize_t(((handle *)self)->held.size);
+}
+
 static PyObject *get_stream(PyObject *self, void *unused)
 {
     (void)unused;
@@ -116,11 +125,9 @@ static PyObject *get_stream(PyObject *self, void *unused)
 int handle_start(PyObject *module)
 {
     static PyGetSetDef fields[] = {
-        {.name = "address", .get = get_address},
-        {.name = "context", .get = get_context},
-        {.name = "kind", .get = get_kind},
-        {.name = "stream", .get = get_stream},
-        {0},
+        {.name = "address", .get = get_address}, {.name = "context", .get = get_context},
+        {.name = "kind", .get = get_kind},       {.name = "size", .get = get_size},
+        {.name = "stream", .get = get_stream},   {0},
     };
     static PyType_Slot slots[] = {{Py_tp_dealloc, destroy},
                                   {Py_tp_traverse, traverse},

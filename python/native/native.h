@@ -4,8 +4,8 @@
  * handle holds the handles that its object depends on, and a call holds those among its arguments.
  * So Python's reference counts alone keep the order right, and closing only drops a reference.
  *
- * A library call that may take a lock runs without the GIL, since a callback may be waiting for the
- * GIL under that lock. */
+ * A library call that may wait for a lock or call the driver runs without the GIL. Whoever holds
+ * that lock, or one of the driver's, may be waiting for a callback that needs the GIL. */
 #ifndef MOORAGE_NATIVE_H
 #define MOORAGE_NATIVE_H
 
@@ -27,8 +27,11 @@ struct holding {
     void (*before_collection)(holding *held);
     moor_context *context;
     void *object; /* the pool or sparse buffer, or the address of memory */
-    size_t size;
+    size_t
+        size; /* of a pool: its blocks that came through this handle, each rounded as CuPy does */
+    size_t *pool_size;   /* a block's: that count, which the GIL guards */
     moor_stream *stream; /* a stream itself, or a block's own */
+    bool needs_gil;      /* `release` is called with the GIL, and lets go of it where it must */
     bool stream_gone;    /* a block's may have been destroyed by the time of the free */
     moor_client *client; /* which counts a block, as the next two say */
     moor_kind kind;

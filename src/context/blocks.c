@@ -22,11 +22,15 @@ MR_INLINE bool alloc_asking(moor_pool *pool, size_t size, size_t alignment, moor
     return !mr_found_capturing(stream) && mr_alloc_fast(pool, size, alignment, stream, pointer);
 }
 
+MR_INLINE bool is_alignment(size_t alignment)
+{
+    return (alignment & (alignment - 1)) == 0 && alignment <= MOOR_MAX_ALIGNMENT;
+}
+
 static bool allows_a_hit(const moor_alloc_options *options)
 {
     return (options->flags & ~(uint64_t)MOOR_ALLOC_TENTATIVE) == 0 && options->padding == 0 &&
-           options->address == NULL && (options->alignment & (options->alignment - 1)) == 0 &&
-           options->alignment <= MOOR_MAX_ALIGNMENT;
+           options->address == NULL && is_alignment(options->alignment);
 }
 
 static moor_status alloc_recorded(moor_pool *pool, size_t size, moor_stream *stream,
@@ -118,6 +122,19 @@ moor_status moor_free(moor_context *context, void *pointer, moor_stream *stream)
         return free_with_calls(context, pointer, stream);
     return end_free(context, pointer, stream,
                     mr_free_fast(&context->allocator, (uintptr_t)pointer, stream));
+}
+
+int moor_try_alloc(moor_pool *pool, size_t size, size_t alignment, moor_stream *stream,
+                   void **pointer)
+{
+    return !needs_calls(stream) && pool != NULL && pointer != NULL && is_alignment(alignment) &&
+           mr_alloc_fast(pool, size, mr_max(alignment, MR_GRANULE), stream, pointer);
+}
+
+int moor_try_free(moor_context *context, void *pointer, moor_stream *stream)
+{
+    return !needs_calls(stream) && context != NULL &&
+           mr_free_without_fence(&context->allocator, (uintptr_t)pointer, stream);
 }
 
 moor_status moor_use(moor_context *context, const void *pointer, moor_stream *stream)

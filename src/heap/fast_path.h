@@ -135,4 +135,31 @@ MR_INLINE bool mr_free_fast(mr_allocator *allocator, uintptr_t address, moor_str
            mr_free_locked(arena, space, address, argument, false);
 }
 
+/* Leaves to the others each free that might record a fence. */
+MR_INLINE bool mr_free_without_fence(mr_allocator *allocator, uintptr_t address,
+                                     const moor_stream *argument)
+{
+    mr_space *space = (mr_space *)mr_tracker_direct(&allocator->tracker, address);
+    if (MR_UNLIKELY(space == NULL))
+        space = MR_LOAD(*mr_hint_for(allocator, address));
+    mr_arena *arena = space != NULL ? MR_LOAD(space->home) : NULL;
+    if (MR_UNLIKELY(arena == NULL || !mr_spin_try(&arena->table.lock)))
+        return false;
+    if (MR_UNLIKELY(!mr_space_holds(space, arena, address) || arena->free_key != argument ||
+                    arena->caches_quick || arena->lists_freed ||
+                    MR_LOAD(arena->stream->slow_free) != 0)) {
+        mr_arena_unlock(arena);
+        return false;
+    }
+    mr_block **link = mr_free_find(arena, address, argument);
+    if (MR_UNLIKELY(link == NULL))
+        return false;
+    mr_block *block = *link;
+    mr_arena_unlist(arena, space, link);
+    arena->floor_tick = arena->last_tick = mr_stream_now(arena->stream);
+    (void)mr_ranges_give(&space->zone->ranges, block);
+    mr_arena_unlock(arena);
+    return true;
+}
+
 #endif

@@ -66,6 +66,7 @@ static void ask_the_context(void)
     REFUSED(moor_lookup(ctx, ELSEWHERE, 1, &info));
     REFUSED(moor_lookup_parent(ctx, &info, &info));
     REFUSED(moor_use(ctx, kept.blocks[0], kept.stream));
+    REFUSED(moor_try_alloc(kept.pool, 1, 0, NULL, &pointer) ? MOOR_OK : MOOR_ERR_FORKED);
     REFUSED(moor_annotate(ctx, kept.blocks[0], &info.label, MOOR_LABEL_ID));
     REFUSED(moor_track(ctx, &range));
     REFUSED(moor_device_usage(ctx, 0, &usage));

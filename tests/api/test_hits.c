@@ -137,6 +137,80 @@ TEST(small_hits_beside_another_stream_are_free)
     assert_warm_is_free(pool, new_stream(0), 0, 16);
 }
 
+/* Tries first, as a caller with a lock would. Returns how many tries succeeded. */
+static size_t try_first(moor_pool *pool, moor_stream *stream)
+{
+    void *blocks[32] = {0};
+    uint64_t seed = 1;
+    size_t served = 0;
+    for (size_t step = 0; step < 1000; step++) {
+        void **block = &blocks[test_below(&seed, MR_COUNT(blocks))], *old = *block;
+        size_t size = any_size(&seed, 25);
+        cost before = {mallocs, mr_sim_count(rig.sim).calls};
+        bool done = old != NULL ? moor_try_free(ctx, old, stream)
+                                : moor_try_alloc(pool, size, 512, stream, block);
+        assert_int_equal(mallocs, before.mallocs);
+        assert_int_equal(mr_sim_count(rig.sim).calls, before.calls);
+        served += done;
+        if (!done) {
+            assert_ptr_equal(*block, old);
+            if (old != NULL)
+                give_on(old, stream);
+            else
+                *block = take_with(pool, size, stream, (moor_alloc_options){.alignment = 512});
+        }
+        moor_info info = MOOR_INFO_INIT;
+        if (old != NULL) {
+            assert_int_not_equal(moor_lookup(ctx, old, 1, &info), MOOR_OK);
+            *block = NULL;
+        } else {
+            assert_int_equal(info_of(*block).size, size);
+            assert_int_equal((uintptr_t)*block % 512, 0);
+        }
+    }
+    for (size_t i = 0; i < MR_COUNT(blocks); i++)
+        give_on(blocks[i], stream);
+    return served;
+}
+
+TEST(a_try_serves_hits_and_never_calls_the_driver)
+{
+    moor_pool *pool = pool_of(policy);
+    assert_true(try_first(pool, NULL) > 700);
+    moor_stream *stream = new_stream(0);
+    assert_int_equal(try_first(pool, stream), 0);
+    assert_int_equal(try_first(pool, moor_stream_raw(moor_stream_native(new_stream(0)))), 0);
+    /* Beside other streams, frees record fences. */
+    assert_ok(moor_set_captures_announced(ctx, 1));
+    assert_true(try_first(pool, stream) > 0);
+    assert_true(try_first(pool, NULL) > 0);
+}
+
+TEST(a_try_declines_what_is_wrong_or_needs_ordering)
+{
+    moor_pool *pool = pool_of(policy);
+    char *block = take(pool, 1000);
+    void *pointer = NULL;
+    assert_false(moor_try_alloc(NULL, 1, 0, NULL, &pointer));
+    assert_false(moor_try_alloc(pool, 1, 0, NULL, NULL));
+    assert_false(moor_try_alloc(pool, 0, 0, NULL, &pointer));
+    assert_false(moor_try_alloc(pool, SIZE_MAX, 0, NULL, &pointer));
+    assert_false(moor_try_alloc(pool, 1, 768, NULL, &pointer));
+    assert_false(moor_try_alloc(pool, 1, 2 * MOOR_MAX_ALIGNMENT, NULL, &pointer));
+    assert_null(pointer);
+    assert_false(moor_try_free(NULL, block, NULL));
+    assert_false(moor_try_free(ctx, NULL, NULL));
+    assert_false(moor_try_free(ctx, block + 256, NULL));
+    assert_false(moor_try_free(ctx, block, MOOR_STREAM_UNKNOWN));
+    give(take(pool, 1));
+    assert_true(moor_try_alloc(pool, 1, 0, NULL, &pointer));
+    assert_true(moor_try_free(ctx, pointer, NULL));
+    assert_false(moor_try_free(ctx, pointer, NULL));
+    assert_ok(moor_use(ctx, block, new_stream(0)));
+    assert_false(moor_try_free(ctx, block, NULL));
+    give(block);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -147,6 +221,8 @@ int main(void)
         ON_EACH_POLICY(a_hit_keeps_to_its_alignment),
         ON_EACH_POLICY(hits_with_no_stream_are_free),
         ON_EACH_POLICY(hits_with_options_and_exact_peaks_are_free),
+        ON_GROWING(a_try_serves_hits_and_never_calls_the_driver),
+        ON_EACH_POLICY(a_try_declines_what_is_wrong_or_needs_ordering),
         ON_GROWING(small_hits_beside_another_stream_are_free),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

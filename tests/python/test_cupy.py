@@ -1,49 +1,49 @@
 """The adapter on CuPy's real classes. What needs CUDA's runtime is answered here."""
 
 import contextlib
+import ctypes
 import gc
 import io
 import json
 import os
 import sys
 import threading
+from ctypes import c_int, c_size_t, c_ssize_t, py_object
 
 import moorage
 import pytest
 import rig
 from rig import MIB, held_by
 
+assert "cupy" not in sys.modules, "CuPy's modules bind the runtime's functions when they load"
+runtime = pytest.importorskip("cupy_backends.cuda.api.runtime")
+now = {"device": 0}
+ANSWERS = {
+    "getDevice": ctypes.PYFUNCTYPE(c_int)(lambda: now["device"]),
+    "getDeviceCount": ctypes.PYFUNCTYPE(c_int)(lambda: 2),
+    "malloc": ctypes.PYFUNCTYPE(c_ssize_t, c_size_t)(lambda size: 1 << 40),
+    "free": ctypes.PYFUNCTYPE(py_object, c_ssize_t)(lambda address: None),
+}
+for name, answer in ANSWERS.items():
+    ctypes.pythonapi.PyCapsule_SetPointer(py_object(runtime.__pyx_capi__[name]), answer)
 cupy = pytest.importorskip("cupy")
 
 
-class EmptyPool:
-    """CuPy's own, which asks the runtime for the device at each call."""
-
-    limit = 0
-
-    def set_limit(self, size, fraction):
-        self.limit = size
-
-    def get_limit(self):
-        return self.limit
-
-    def used_bytes(self, *_):
-        return 0
-
-    free_bytes = free_all_blocks = used_bytes
+def new_stream():
+    return cupy.cuda.Stream.from_external(rig.ForeignStream())
 
 
 @pytest.fixture
 def current(shared, monkeypatch):
     import moorage.cupy
 
-    now = {"device": 0, "stream": cupy.cuda.Stream.null}
+    monkeypatch.setattr(runtime, "getDevice", lambda: now["device"])
     monkeypatch.setattr(cupy.cuda.runtime, "getDevice", lambda: now["device"])
-    monkeypatch.setattr(cupy.cuda, "get_current_stream", lambda device: now["stream"])
-    monkeypatch.setattr(moorage.cupy, "_former", EmptyPool())
     monkeypatch.setattr(os, "environ", {})
     moorage.cupy.install()
-    return now
+    yield now
+    for now["device"] in 1, 0:
+        cupy.get_default_memory_pool().set_limit(0)
 
 
 def test_blocks_are_the_default_pools(current):
@@ -60,10 +60,10 @@ def test_blocks_are_the_default_pools(current):
 def test_streams_come_and_go_under_one_limit(current, shared):
     shared.set_limit(8 * MIB)
     for tag in range(20):
-        current["stream"] = rig.ForeignStream()
-        memory = cupy.cuda.alloc(6 * MIB)
-        rig.write(current.pop("stream").ptr, memory.ptr, 6 * MIB, tag)
-        del memory
+        with new_stream() as stream:
+            memory = cupy.cuda.alloc(6 * MIB)
+            rig.write(stream.ptr, memory.ptr, 6 * MIB, tag)
+        del stream, memory
     assert rig.verdict() == ""
 
 
@@ -100,11 +100,11 @@ def test_an_array_outlives_its_external_stream(current, shared):
     shared.set_limit(8 * MIB)
     for tag in range(4):
         foreign = rig.ForeignStream()
-        current["stream"] = cupy.cuda.ExternalStream(foreign.ptr)
+        cupy.cuda.ExternalStream(foreign.ptr).use()
         memory = cupy.cuda.alloc(6 * MIB)
         rig.write(foreign.ptr, memory.ptr, 6 * MIB, tag)
         if tag % 2:
-            current["stream"] = foreign = cupy.cuda.Stream.null
+            foreign = cupy.cuda.Stream.null.use()
         del memory
     assert (held_by("cupy"), rig.verdict()) == (0, "")
 
@@ -155,34 +155,146 @@ def test_memory_hooks_hear_of_blocks(current, shared, capsys):
 
 @pytest.fixture
 def in_c(current, monkeypatch):
-    """After a first block, nothing may be left to Python."""
+    """From its call on, nothing may be left to Python."""
     import moorage.cupy
 
-    cupy.cuda.alloc(1)
     return lambda: monkeypatch.setattr(moorage.cupy, "_take_device", None)
 
 
 def test_the_extension_makes_what_cupys_constructors_would(current, in_c):
-    current["device"] = 1
-    first = cupy.cuda.alloc(1000)
     in_c()
     for current["device"] in 0, 1:
         made = cupy.cuda.alloc(1000)
-        assert (type(made), type(made.mem)) == (type(first), type(first.mem))
+        assert type(made) is cupy.cuda.MemoryPointer and isinstance(made.mem, cupy.cuda.BaseMemory)
         found = moorage.default_context().lookup(made.ptr)
         assert made.device_id == made.mem.device_id == found.device == current["device"]
         assert (made.mem.ptr, made.mem.size, (made + 5).ptr) == (found.address, 1000, made.ptr + 5)
     with pytest.raises(moorage.InvalidError):
         cupy.cuda.alloc(-1)
+    later = made + 5
+    del made
+    later.mem.ptr = later.mem.size = 0
+    assert held_by("cupy") == 1000
+    del later
+    assert held_by("cupy") == 0
+
+
+def test_a_block_is_for_the_current_stream_of_its_device(current, in_c):
+    in_c()
+    with new_stream() as stream:
+        for tag in range(300):
+            memory = cupy.cuda.alloc(1000)
+            rig.write(stream.ptr, memory.ptr, 1000, tag)
+            del memory
+            with cupy.cuda.Stream.null:
+                memory = cupy.cuda.alloc(1000)
+            rig.write(0, memory.ptr, 1000, tag)
+        current["device"] = 1
+        memory = cupy.cuda.alloc(1000)
+        rig.write(0, memory.ptr, 1000, 1, device=1)
+        current["device"] = 0
+
+
+@pytest.mark.parametrize("module", ["stream", "device"])
+def test_a_cupy_with_another_c_api_is_served_from_python(current, monkeypatch, module):
+    import moorage.cupy
+
+    other = cupy.cuda.memory.__pyx_capi__["alloc"]
+    exported = getattr(cupy.cuda, module)
+    monkeypatch.setattr(exported, "__pyx_capi__", dict.fromkeys(exported.__pyx_capi__, other))
+    moorage.cupy.install()
+    memory = cupy.cuda.alloc(4)
+    assert isinstance(memory.mem, cupy.cuda.UnownedMemory)
+    assert cupy.get_default_memory_pool().used_bytes() == 512
 
 
 def test_an_array_that_its_stream_holds_is_collected(current, in_c):
     in_c()
-    stream = current["stream"] = rig.ForeignStream()
-    stream.array = cupy.cuda.alloc(1000)
-    del stream, current["stream"]
+    with new_stream() as stream:
+        stream.array = cupy.cuda.alloc(1000)
+    del stream
     gc.collect()
     assert held_by("cupy") == 0
+
+
+@pytest.mark.parametrize("size", [1 << 47, (1 << 63) - 1, 1 << 70])
+@pytest.mark.parametrize("limit", [0, MIB])
+def test_a_size_that_nothing_holds_raises_cupys_error(current, size, limit):
+    cupy.get_default_memory_pool().set_limit(limit)
+    cupy.cuda.alloc(1)
+    with pytest.raises(cupy.cuda.memory.OutOfMemoryError):
+        cupy.cuda.alloc(size)
+
+
+def test_malloc_takes_its_size_by_name_too(current):
+    for pool in cupy.get_default_memory_pool(), cupy.get_default_pinned_memory_pool():
+        assert pool.malloc(size=1000).mem.size == 1000
+        for given, named in ((), {}), ((1, 2), {}), ((1,), {"size": 1}), ((), {"bytes": 1}):
+            with pytest.raises(TypeError):
+                pool.malloc(*given, **named)
+
+
+def test_used_bytes_counts_as_cupys_own_pool_does(current, shared):
+    import moorage.cupy
+
+    pool, own, sizes = cupy.get_default_memory_pool(), cupy.cuda.MemoryPool(), [0, 4, 512, 513]
+    kept = [each.malloc(size) for each in (pool, own) for size in sizes]
+    assert pool.used_bytes() == own.used_bytes() == 2048
+    kept += [moorage.cupy._former.malloc(4), moorage.cupy._alloc(4), shared.alloc(4)]
+    assert pool.used_bytes() == 3072
+    current["device"] = 1
+    kept.append(pool.malloc(4))
+    assert pool.used_bytes() == 512
+    current["device"] = 0
+    pool.set_limit(3072 + 511)
+    with pytest.raises(cupy.cuda.memory.OutOfMemoryError):
+        pool.malloc(4)
+    kept.clear()
+    assert pool.used_bytes() == 0
+    pool.free_all_blocks()
+
+
+def test_a_limit_counts_through_an_older_reference_and_for_its_own_device(current):
+    import moorage.cupy
+
+    for current["device"] in 0, 1:
+        cupy.cuda.alloc(1)
+    moorage.cupy._former.set_limit(512)
+    with pytest.raises(cupy.cuda.memory.OutOfMemoryError):
+        cupy.cuda.alloc(1000)
+    current["device"] = 0
+    assert cupy.cuda.alloc(1000).ptr
+
+
+def test_hits_on_the_default_stream_keep_the_gil():
+    rig.run("""
+        import sys, threading, rig, moorage
+        pool, ran, go = moorage.default_context().pool(), [], threading.Event()
+        kept = pool.alloc(1), pool.alloc(1).close()
+        sys.setswitchinterval(1000)
+        threading.Thread(target=lambda: go.wait() and ran.append(True)).start()
+        go.set()
+        for _ in range(50_000):
+            pool.alloc(1)
+        assert not ran
+    """)
+
+
+def test_a_hit_that_asks_the_driver_lets_python_run(current):
+    """The driver may be waiting for a host function that needs the GIL."""
+
+    def let_go():
+        rig.model.rig_await_held_call()
+        rig.model.rig_let_go()
+
+    with new_stream():
+        for _ in range(300):
+            cupy.cuda.alloc(1)
+        rig.model.rig_hold_next_call()
+        thread = threading.Thread(target=let_go)
+        thread.start()
+        assert cupy.cuda.alloc(1).ptr
+        thread.join()
 
 
 def test_each_thread_has_its_own_hooks(current, in_c):
@@ -200,25 +312,6 @@ def test_each_thread_has_its_own_hooks(current, in_c):
         thread.join()
         cupy.cuda.alloc(1)
     assert heard.getvalue().count("malloc") == 2
-
-
-def test_an_allocation_survives_another_while_it_asks_for_the_limit(current, monkeypatch):
-    """CuPy's get_limit waits for a lock, so another thread may run there."""
-    import moorage.cupy
-
-    others, litter = [], []
-
-    def get_limit():
-        if others:
-            others.pop()(1)
-            litter.extend((None, number) for number in range(100))
-        return 0
-
-    monkeypatch.setattr(moorage.cupy._former, "get_limit", get_limit)
-    moorage.cupy.install()
-    cupy.cuda.alloc(1)
-    others.append(moorage.cupy._alloc)
-    assert cupy.cuda.alloc(1000).mem.size == 1000 and litter
 
 
 def test_a_shortage_asks_the_pressure_callback_as_often_as_from_python(current, in_c, shared):
