@@ -6,6 +6,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/moorage)
 file(GLOB native_sources CONFIGURE_DEPENDS native/*.c)
 add_library(moorage_python MODULE ${native_sources})
 target_link_libraries(moorage_python PRIVATE moorage Python::Module ${CMAKE_DL_LIBS})
+target_compile_options(moorage_python PRIVATE -fno-plt)
 add_dependencies(moorage_python moorage_cli)
 set_target_properties(moorage_python PROPERTIES
   PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${package}

@@ -47,8 +47,8 @@ enum {
     POINTER,
     PARTS
 };
-static PyObject *parts[PARTS], *nothing, *ptr_name;
-static newfunc new_pointer;
+static PyObject *parts[PARTS], *ptr_name;
+static void *pointer_methods;
 
 /* ---- A BaseMemory that owns a block, as a handle would ---- */
 
@@ -108,7 +108,7 @@ static PyObject *point_to(holding *held, PyObject *stream)
     }
     owner->held = *held;
     owner->stream = Py_XNewRef(stream);
-    memory_pointer *pointer = (void *)new_pointer((PyTypeObject *)parts[POINTER], nothing, NULL);
+    memory_pointer *pointer = PyObject_GC_New(memory_pointer, (PyTypeObject *)parts[POINTER]);
     if (pointer == NULL) {
         Py_DECREF(&owner->shown.base);
         return NULL;
@@ -116,13 +116,13 @@ static PyObject *point_to(holding *held, PyObject *stream)
     pointer->ptr = owner->shown.ptr = (intptr_t)held->object;
     pointer->device = owner->shown.device = held->device;
     owner->shown.size = held->size;
-    Py_DECREF(pointer->memory); /* None */
+    pointer->methods = pointer_methods;
     pointer->memory = &owner->shown.base;
     /* A cycle can lead only through the stream. */
-    if (stream != NULL)
+    if (stream != NULL) {
         PyObject_GC_Track(owner);
-    else
-        PyObject_GC_UnTrack(pointer);
+        PyObject_GC_Track(pointer);
+    }
     return &pointer->base;
 }
 
@@ -265,7 +265,7 @@ static bool reads_as(base_memory *object, const char *name, long value)
     return same;
 }
 
-/* May leave an exception. */
+/* Also learns the table of methods that all pointers share. May leave an exception. */
 static bool laid_out_so(PyObject *base_type, PyObject *pointer_type)
 {
     base_memory *base = NULL;
@@ -278,6 +278,8 @@ static bool laid_out_so(PyObject *base_type, PyObject *pointer_type)
     memory_pointer *pointer = (void *)PyObject_CallFunction(pointer_type, "Oi", base, 4);
     bool same = pointer != NULL && reads_as(base, "size", 2) && pointer->ptr == 5 &&
                 pointer->device == 3 && pointer->memory == &base->base;
+    if (same)
+        pointer_methods = pointer->methods;
     Py_XDECREF((PyObject *)pointer);
     Py_DECREF(&base->base);
     return same;
@@ -300,13 +302,11 @@ FUNCTION(cupy_methods)
     for (int part = 0; part < PARTS; part++)
         parts[part] = Py_NewRef(PyTuple_GetItem(args, part));
     if (memory_type == NULL &&
-        ((nothing = PyTuple_New(0)) == NULL ||
-         (ptr_name = PyUnicode_InternFromString("ptr")) == NULL ||
+        ((ptr_name = PyUnicode_InternFromString("ptr")) == NULL ||
          (memory_type = (void *)memory_type_new(parts[BASE_MEMORY])) == NULL))
         return NULL;
     get_device = PyCapsule_GetPointer(parts[GET_DEVICE], GET_DEVICE_SIGNATURE);
     get_stream = PyCapsule_GetPointer(parts[GET_STREAM], GET_STREAM_SIGNATURE);
-    new_pointer = (newfunc)PyType_GetSlot((PyTypeObject *)parts[POINTER], Py_tp_new);
     return Py_BuildValue("{sNsN}", methods[0].ml_name, PyCFunction_New(&methods[0], NULL),
                          methods[1].ml_name, PyCFunction_New(&methods[1], NULL));
 }
