@@ -49,7 +49,8 @@ def install() -> None:
             cupy.cuda.BaseMemory,
             cupy.cuda.MemoryPointer,
         )
-        vars(pool).update(in_c)
+        for name, method in in_c.items():
+            setattr(pool, name, method)
     cupy._default_memory_pool, cupy._default_pinned_memory_pool = pool, _PinnedPool()
     cupy.cuda.set_allocator(pool.malloc)
     cupy.cuda.set_pinned_memory_allocator(_alloc_pinned)

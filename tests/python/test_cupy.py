@@ -171,7 +171,7 @@ def test_the_extension_makes_what_cupys_constructors_would(current, in_c):
         assert (made.mem.ptr, made.mem.size, (made + 5).ptr) == (found.address, 1000, made.ptr + 5)
     with pytest.raises(moorage.InvalidError):
         cupy.cuda.alloc(-1)
-    made.copy_from(made, 0)  # calls through the table of methods
+    made.copy_from_async(made, 0)  # calls through the table of methods
     later = made + 5
     del made
     later.mem.ptr = later.mem.size = 0
