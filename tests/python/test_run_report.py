@@ -100,7 +100,7 @@ def test_each_rank_and_each_further_process_has_its_page(folder):
                 held = moorage.Context().pool().alloc((rank + 1) * MIB)
                 os.closerange(3, 1024)
                 os._exit(0)
-            print(os.wait()[0], file=sys.stderr)
+            os.write(2, b"%d\\n" % os.wait()[0])  # at once, since the report shares the pipe
         held = pool.alloc(5 * MIB)
     """
     text = finish(start(program))
