@@ -109,7 +109,7 @@ moor_status mr_request_bind(mr_request *request)
 static moor_status attempt_once(mr_request *request, placement place, mr_effort effort)
 {
     request->effort = effort;
-    request->source_refused = request->placed = request->keeps_mappings = false;
+    request->source_refused = request->placed = request->keeps_mappings = request->samples = false;
     request->chosen = 0;
     request->pool->heap->awaited.count = 0;
     MR_TRY(mr_request_bind(request));

@@ -27,12 +27,13 @@ typedef struct mr_allocator {
     /* Guards the list of heaps. Only arenas' locks are taken under it. */
     mr_mutex lock;
     struct mr_heap *heaps;
+    mr_range_map heaps_by_address;
     unsigned next_slot;
 
     /* Guards the arenas and spaces that no heap uses. Lookups may still read them. Innermost. */
     mr_mutex spare_lock;
     struct mr_arena *spare_arenas;
-    struct mr_space *spare_spaces;
+    struct mr_space *spare_spaces[64]; /* by the logarithm of their capacity */
 
     /* By address, the space in which a block was last freed. Any entry may be stale. */
     struct mr_space *hints[MR_HINTS];

@@ -1,5 +1,6 @@
 /* Frees within one arena: page stamps and the batching of fences. */
 #include "heap/heap.h"
+#include "heap/runs.h"
 
 /* A stream that goes quiet leaves less than this without an eager fence. */
 #define FENCE_BATCH (32 * MR_MIB)
@@ -54,7 +55,7 @@ static void count_releasable(mr_heap *heap, ptrdiff_t change)
         __atomic_fetch_add(&heap->releasable, (size_t)change, __ATOMIC_RELAXED);
 }
 
-void mr_arena_note_freed(mr_arena *arena, mr_extent *extent)
+void mr_arena_note_freed(mr_arena *arena, mr_extent *extent, mr_range *range)
 {
     arena->may_have_free_page = true;
     mr_arena_watch_memory(arena);
@@ -65,6 +66,8 @@ void mr_arena_note_freed(mr_arena *arena, mr_extent *extent)
     else
         count_releasable(arena->heap, (ptrdiff_t)extent->size);
     mr_list_append(&arena->freed, &extent->link);
+    extent->freed_in = range;
+    arena->largest_freed = mr_max(arena->largest_freed, extent->size);
 }
 
 void mr_arena_forget_freed(mr_arena *arena, mr_extent *extent)
@@ -95,7 +98,9 @@ bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range)
 {
     uintptr_t start = range->start;
     uintptr_t end = mr_range_end(range);
-    const mr_range *merged = mr_ranges_give(&space->zone->ranges, range);
+    if (MR_UNLIKELY(space->zone->indexed))
+        mr_runs_give(space, start, range->size);
+    mr_range *merged = mr_ranges_give(&space->zone->ranges, range);
     size_t stamped = 0;
     /* A segment that is pinned no more stays closed, and goes at the next miss. */
     if (MR_UNLIKELY(space->closed) && merged->size == space->region.size && !space->region.pageable)
@@ -111,7 +116,7 @@ bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range)
             if (extent->counted_tick != arena->last_tick)
                 stamped += extent->size;
             extent->tick = extent->counted_tick = arena->last_tick;
-            mr_arena_note_freed(arena, extent);
+            mr_arena_note_freed(arena, extent, merged);
         }
     }
     return mr_arena_fence_due(arena, stamped);

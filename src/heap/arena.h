@@ -52,11 +52,14 @@ typedef struct mr_zone {
     uintptr_t recent_base;
     size_t recent_size;
     mr_starts *recent_starts;
-    bool defers; /* the policy places each block, since the best place may be in a hole */
+    bool defers;        /* the policy places each block, since the best place may be in a hole */
+    bool indexed;       /* see runs.h */
+    bool holes_changed; /* heap lock: since a block was last placed */
     mr_ranges ranges;
-    mr_vector holes;  /* heap lock: empty while out of date; see policy/compact.c */
-    mr_space *spaces; /* heap lock */
-    size_t held;      /* heap lock: physical bytes */
+    mr_vector holes;     /* heap lock: empty while out of date; see policy/compact.c */
+    size_t until_review; /* heap lock: the placements before they are next listed, if `indexed` */
+    mr_space *spaces;    /* heap lock */
+    size_t held;         /* heap lock: physical bytes */
 } mr_zone;
 
 typedef struct mr_noted_range {
@@ -133,6 +136,7 @@ typedef struct mr_arena {
      * of all wholly free pages, as they became so. A hit removes none, so some may be in use again.
      */
     mr_list freed;
+    size_t largest_freed;    /* of the pages that entered it since policy/compact.c looked */
     bool may_have_free_page; /* false only while none is wholly free, and every free stamps */
     bool watched[MR_WATCHES];
     struct mr_arena *next_watched[MR_WATCHES];
@@ -141,6 +145,7 @@ typedef struct mr_arena {
     size_t former_peak_rounded;
     mr_tally tallied; /* its part of the heap's; under the heap's `tally.lock` */
     struct mr_arena *next_changed;
+    mr_link peaked; /* under that lock too */
 
     /* Guarded by the heap lock. */
     struct mr_arena *next; /* in the heap; may be walked without a lock */
@@ -229,8 +234,8 @@ MR_INLINE void mr_arena_unlist(mr_arena *arena, mr_space *space, mr_block **link
  * wholly free. Returns whether enough has gone unfenced to record a fence now. */
 bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range);
 
-/* Says that an extent's page has become wholly free. */
-void mr_arena_note_freed(mr_arena *arena, mr_extent *extent);
+/* Says that an extent's page has become wholly free, within `range`. */
+void mr_arena_note_freed(mr_arena *arena, mr_extent *extent, mr_range *range);
 
 /* Takes an active extent out of `freed`, if it is there. */
 void mr_arena_forget_freed(mr_arena *arena, mr_extent *extent);

@@ -205,6 +205,7 @@ static mr_arena *make(moor_pool *pool, moor_stream *stream)
     arena->compact = arena->crowded = false;
     arena->lists_freed = heap->cache_limit != 0;
     arena->tallied = (mr_tally){0};
+    arena->peaked = (mr_link){0};
     bind(arena, pool, stream);
     mr_arena_note_changed(arena);
     mr_arena_unlock(arena);

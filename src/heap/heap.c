@@ -49,13 +49,13 @@ moor_status mr_heap_over_limit(const mr_heap *heap, size_t size)
 bool mr_heap_try_ref(mr_allocator *allocator, const mr_heap *wanted)
 {
     mr_mutex_lock(&allocator->lock);
-    mr_heap *heap = allocator->heaps;
-    while (heap != NULL && heap != wanted)
-        heap = heap->next;
-    if (heap != NULL)
+    mr_heap *heap = mr_range_map_floor(&allocator->heaps_by_address, (uintptr_t)wanted);
+    /* One that is still being made is in no list. */
+    bool found = heap != NULL && heap == wanted && heap->link != NULL;
+    if (found)
         heap->refs++;
     mr_mutex_unlock(&allocator->lock);
-    return heap != NULL;
+    return found;
 }
 
 void mr_heap_unref(mr_heap *heap)

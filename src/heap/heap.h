@@ -134,7 +134,10 @@ typedef struct mr_heap {
     uint64_t access; /* a bit for each device that reaches all the memory; read without it too */
     uint64_t round;
     mr_vector free_pages; /* the pages that the last scan found wholly free */
-    size_t idle; /* the bytes of all wholly free pages that the last scan saw, ready or not */
+    size_t idle;  /* the bytes of all wholly free pages that the last scan saw, ready or not */
+    bool sampled; /* that scan may have left some out */
+    size_t samples_earned; /* by that scan; see mr_scan_for_miss */
+    size_t samples_left;
     mr_awaited awaited;
     struct { /* see policy/spill.c; the sizes are read without the lock too */
         size_t limit;
@@ -153,6 +156,7 @@ typedef struct mr_heap {
         mr_mutex lock; /* guards the sum. Only arenas' locks are taken under it. */
         mr_tally sum;
         mr_arena *changed; /* atomic */
+        mr_list peaked;    /* the arenas that have gone dormant below their peaks */
     } tally;
 
     /* Counters, updated atomically. */
@@ -298,6 +302,8 @@ moor_status mr_heap_set_limit(mr_heap *heap, size_t limit);
 /* Gives back up to `bytes` of idle pages, of the device or in RAM, under the heap lock. */
 moor_status mr_heap_shed(mr_heap *heap, size_t bytes);
 moor_status mr_heap_shed_spill(mr_heap *heap, size_t bytes);
+/* The first, from a sample if the request takes one. */
+moor_status mr_heap_shed_for(const mr_request *request, size_t bytes);
 
 /* alloc.c and free.c; fast_path.h has the fast paths. */
 moor_status mr_alloc(moor_pool *pool, size_t size, moor_stream *argument,

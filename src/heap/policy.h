@@ -41,6 +41,7 @@ typedef struct mr_request {
     bool keeps_mappings;  /* its place is to take no address from a page */
     bool spills;          /* all else has failed, and it goes to the spill zone */
     bool in_ram;          /* it `spills` from the start, to the zone that has only RAM */
+    bool samples;         /* see mr_scan_for_miss */
     bool tentative;
     bool own_pages;
     bool scrubbed;       /* and they are zeroed, so only memory that no work uses will do */

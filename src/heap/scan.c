@@ -93,13 +93,19 @@ bool mr_arena_lends(mr_arena *arena, const mr_request *request)
 }
 
 /* The free range around an extent, or NULL. A walk of the free ranges is mostly the quicker way,
- * and costs no more than the scan before it. But an arena that lists its pages has no such scan. */
+ * and costs no more than the scan before it. But an arena that lists its pages has no such scan.
+ * An idle segment has no block to search from, but keeps its range's node while it stays idle. */
 static mr_range *range_around(const mr_extent *extent)
 {
     const mr_space *space = extent->space;
-    return space->arena->lists_freed
-               ? mr_space_around(space, extent->start, extent->size)
-               : mr_ranges_around(&space->zone->ranges, extent->start, extent->size);
+    if (!space->arena->lists_freed)
+        return mr_ranges_around(&space->zone->ranges, extent->start, extent->size);
+    if (extent->size != space->region.size)
+        return mr_space_around(space, extent->start, extent->size);
+    mr_range *range = extent->freed_in;
+    bool idle = mr_list_has(&space->arena->freed, &extent->link) && mr_range_is_free(range) &&
+                range->start == extent->start && range->size == extent->size;
+    return idle ? range : NULL;
 }
 
 /* The same, and drops the extent from `freed` if it is in use again. Needs the arena's lock. */
@@ -118,6 +124,7 @@ static moor_status list_page(mr_heap *heap, const mr_extent *extent, const mr_ra
         return MOOR_OK;
     extent->page->tick = mr_extent_tick(extent);
     extent->page->run = range->size;
+    extent->page->listed = heap->round;
     return mr_vector_push(&heap->free_pages, extent->page);
 }
 
@@ -125,7 +132,7 @@ static moor_status list_page(mr_heap *heap, const mr_extent *extent, const mr_ra
 typedef struct {
     mr_arena *arena;
     size_t zone;
-    const mr_range *range;
+    mr_range *range;
     const mr_space *space;
     size_t index;
     size_t ranges; /* so far */
@@ -160,7 +167,7 @@ void mr_arena_crowd(mr_arena *arena)
     arena->crowded = arena->lists_freed = true;
     for (mr_extent *extent; (extent = next_free_page(&walk)) != NULL;) {
         if (!mr_list_has(&arena->freed, &extent->link))
-            mr_arena_note_freed(arena, extent);
+            mr_arena_note_freed(arena, extent, walk.range);
     }
 }
 
@@ -171,22 +178,42 @@ static moor_status list_all(mr_heap *heap, const mr_request *request, mr_arena *
     size_t pages = 0;
     for (const mr_extent *extent; (extent = next_free_page(&walk)) != NULL; pages++)
         MR_TRY(list_page(heap, extent, walk.range, with_ram));
-    if (!arena->crowded && walk.ranges + (mr_request_is_hasty(request) ? pages : 0) > MR_CROWDED)
+    if (walk.ranges + (mr_request_is_hasty(request) ? pages : 0) <= MR_CROWDED &&
+        pages <= MR_MANY_PAGES)
+        return MOOR_OK;
+    heap->samples_earned += (walk.ranges + pages) / MR_SAMPLE;
+    if (!arena->crowded)
         mr_arena_crowd(arena);
     return MOOR_OK;
 }
 
+/* Adds to a sample the idle segments among the zone's smallest free ranges from `size` up. */
+static moor_status list_segments(mr_heap *heap, mr_arena *arena, const mr_zone *zone, size_t size)
+{
+    const mr_ranges *ranges = &zone->ranges;
+    const mr_range *range = NULL;
+    for (size_t i = 0; i < MR_SAMPLE && (range = mr_ranges_next_free(ranges, range, size)); i++) {
+        if (range->before != &ranges->edge || range->after != &ranges->edge)
+            continue;
+        const mr_extent *extent = mr_arena_space(arena, range->start)->extents.items[0];
+        if (extent->page->listed != heap->round)
+            MR_TRY(list_page(heap, extent, range, false));
+    }
+    return MOOR_OK;
+}
+
 /* The pages that have been free longest. Some may lie where the block is to go, and those behind
- * work must show whether they are more than the slack. */
+ * work must show whether they are more than the slack. A segment serves only by its size, so those
+ * that fit best come too, and those that are only just too small. */
 static moor_status list_enough(mr_heap *heap, const mr_request *request, mr_arena *arena)
 {
     size_t slack = request->waits != MR_NO_WAIT ? mr_heap_slack(heap) : 0;
     size_t pages = 0;
     size_t bytes = 0;
     size_t behind = 0;
-    for (mr_link *link = arena->freed.oldest, *next;
-         link != NULL &&
-         (pages < MR_SAMPLE || bytes <= 2 * request->size || (behind != 0 && behind <= slack));
+    mr_link *link = arena->freed.oldest;
+    for (mr_link *next; link != NULL && (pages < MR_SAMPLE || bytes <= 2 * request->size ||
+                                         (behind != 0 && behind <= slack));
          link = next) {
         mr_extent *extent = mr_extent_of(link);
         next = link->newer;
@@ -198,6 +225,11 @@ static moor_status list_enough(mr_heap *heap, const mr_request *request, mr_aren
         bytes += extent->size;
         behind +=
             mr_readiness_of(request, arena, extent->page->tick) != MR_READY ? extent->size : 0;
+    }
+    heap->sampled |= link != NULL;
+    for (size_t z = 0; link != NULL && !heap->policy->maps_pages && z < MR_SPILL; z++) {
+        MR_TRY(list_segments(heap, arena, &arena->zones[z], request->size));
+        MR_TRY(list_segments(heap, arena, &arena->zones[z], request->size - request->size / 4));
     }
     return MOOR_OK;
 }
@@ -211,16 +243,27 @@ static mr_extent *newest_freed(mr_arena *arena)
     return freed->newest != NULL ? mr_extent_of(freed->newest) : NULL;
 }
 
+/* Which pages a scan lists. */
+typedef struct {
+    const mr_request *sample_for; /* or NULL for all */
+    bool with_ram;
+} scope;
+
+static const mr_request *if_it_samples(const mr_request *request)
+{
+    return mr_request_is_hasty(request) || (request != NULL && request->samples) ? request : NULL;
+}
+
 /* Needs the arena's lock. */
 static moor_status list_pages(mr_heap *heap, const mr_request *request, mr_arena *arena,
-                              bool with_ram)
+                              scope wanted)
 {
     if (arena->lists_freed && newest_freed(arena) == NULL)
         return MOOR_OK;
     /* Any number of them may be leased. */
-    if (arena->crowded && mr_request_is_hasty(request) && heap->nic_hooks == NULL)
-        return list_enough(heap, request, arena);
-    return list_all(heap, request, arena, with_ram);
+    if (arena->crowded && wanted.sample_for != NULL && heap->nic_hooks == NULL)
+        return list_enough(heap, wanted.sample_for, arena);
+    return list_all(heap, request, arena, wanted.with_ram);
 }
 
 /* A segment that goes to another arena keeps its address. `request` is NULL when trimming. */
@@ -243,13 +286,13 @@ static void withdraw_leased(mr_heap *heap, size_t first)
 
 /* Lists one arena's pages, and asks its stream about those that are not ready. */
 static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena *arena,
-                              bool with_ram)
+                              scope wanted)
 {
     size_t first = heap->free_pages.count;
     mr_arena_lock(arena);
     if (request != NULL && request->arena != arena)
         arena->frees_to_stamp = FREES_TO_STAMP;
-    moor_status status = list_pages(heap, request, arena, with_ram);
+    moor_status status = list_pages(heap, request, arena, wanted);
     /* Its free pages in RAM may not have been listed. */
     if (status == MOOR_OK && heap->free_pages.count == first &&
         arena->zones[MR_SPILL].held + arena->zones[MR_RAM].held == 0)
@@ -298,20 +341,21 @@ static moor_status await_oldest(mr_request *request)
     return total > mr_heap_slack(request->pool->heap) ? mr_request_await(request, best) : MOOR_OK;
 }
 
-static moor_status scan(mr_heap *heap, mr_request *request, bool with_ram, size_t *bytes)
+static moor_status scan(mr_heap *heap, mr_request *request, scope wanted, size_t *bytes)
 {
     size_t totals[MR_BEHIND_WORK + 1] = {0};
     bool own_seen = false;
     heap->round++;
-    heap->free_pages.count = 0;
+    heap->free_pages.count = heap->samples_earned = 0;
+    heap->sampled = false;
     for (mr_arena *arena = NULL; (arena = mr_heap_next_watched(heap, MR_WATCH_PAGES, arena));) {
         own_seen |= request != NULL && arena == request->arena;
         if (mr_arena_lends(arena, request))
-            MR_TRY(list_arena(heap, request, arena, with_ram));
+            MR_TRY(list_arena(heap, request, arena, wanted));
     }
     /* The arena of a pool for graphs is not watched, since it lends only to itself. */
     if (request != NULL && !own_seen && mr_arena_lends(request->arena, request))
-        MR_TRY(list_arena(heap, request, request->arena, with_ram));
+        MR_TRY(list_arena(heap, request, request->arena, wanted));
     for (size_t i = 0; i < heap->free_pages.count; i++) {
         mr_page *page = heap->free_pages.items[i];
         page->readiness = mr_readiness_of(request, page->active->space->arena, page->tick);
@@ -342,12 +386,50 @@ static moor_status scan(mr_heap *heap, mr_request *request, bool with_ram, size_
 
 moor_status mr_scan(mr_heap *heap, mr_request *request, size_t *bytes)
 {
-    return scan(heap, request, request != NULL && request->spills, bytes);
+    return scan(heap, request, (scope){if_it_samples(request), request != NULL && request->spills},
+                bytes);
+}
+
+moor_status mr_scan_for_miss(mr_request *request)
+{
+    mr_heap *heap = request->pool->heap;
+    size_t bytes;
+    MR_TRY(mr_scan(heap, request, &bytes));
+    if (request->samples)
+        heap->samples_left -= heap->samples_left != 0;
+    else if (!mr_request_is_hasty(request))
+        heap->samples_left = heap->samples_earned;
+    return MOOR_OK;
+}
+
+moor_status mr_scan_finished(const mr_request *request)
+{
+    size_t bytes;
+    return scan(request->pool->heap, NULL, (scope){request->samples ? request : NULL, false},
+                &bytes);
+}
+
+moor_status mr_scan_add(mr_request *request, mr_page *page)
+{
+    mr_heap *heap = request->pool->heap;
+    mr_arena *arena = request->arena;
+    if (page->listed == heap->round || page->active->space->arena != arena ||
+        !mr_arena_lends(arena, request) || heap->nic_hooks != NULL)
+        return MOOR_OK;
+    mr_arena_lock(arena);
+    const mr_range *range = page->in_ram ? NULL : range_around(page->active);
+    moor_status status = range != NULL ? list_page(heap, page->active, range, false) : MOOR_OK;
+    mr_arena_unlock(arena);
+    if (range != NULL && status == MOOR_OK) {
+        page->readiness = MR_READY;
+        page->scanned = heap->round;
+    }
+    return status;
 }
 
 moor_status mr_scan_with_ram(mr_heap *heap, size_t *bytes)
 {
-    return scan(heap, NULL, true, bytes);
+    return scan(heap, NULL, (scope){NULL, true}, bytes);
 }
 
 /* Work finishes in order, so the first page that is behind any ends the list. */

@@ -9,6 +9,9 @@
  * lists its pages as they become free, so that scans need not walk its ranges. */
 #define MR_CROWDED 512
 
+/* Where each miss needs the best answer, it looks at this many pages or extents for it. */
+#define MR_MANY_PAGES 8192
+
 /* Makes it so. Needs its lock. */
 void mr_arena_crowd(mr_arena *arena);
 
@@ -37,7 +40,25 @@ bool mr_arena_lends(mr_arena *arena, const mr_request *request);
  * uses. MR_RETRY if the host is to wait first. */
 moor_status mr_scan(mr_heap *heap, mr_request *request, size_t *bytes);
 
-/* That lists pages in RAM only for a request that spills. This lists them for a trim. */
+/* A miss that is not hasty needs to see all pages only now and then. A scan that has walked a
+ * crowded arena earns one sample for each MR_SAMPLE of its steps, which later misses use up. This
+ * lets the request have one, if there is any left and the alternative is not failure. */
+static inline void mr_request_allow_sample(mr_request *request)
+{
+    request->samples =
+        request->pool->heap->samples_left != 0 && request->effort == MR_EASY && !request->own_pages;
+}
+
+/* mr_scan, as the one of a miss that earns samples or uses one up. */
+moor_status mr_scan_for_miss(mr_request *request);
+
+/* mr_scan with no request, but only a sample if this one takes such. */
+moor_status mr_scan_finished(const mr_request *request);
+
+/* Adds to a sample a page of the request's own arena, if that is wholly free. */
+moor_status mr_scan_add(mr_request *request, mr_page *page);
+
+/* mr_scan lists pages in RAM only for a request that spills. This lists them for a trim. */
 moor_status mr_scan_with_ram(mr_heap *heap, size_t *bytes);
 
 /* mr_scan with no request, for a heap with a cap on its cache. It looks at no partly used page,

@@ -3,6 +3,7 @@
 #include "base/meta.h"
 #include "base/status.h"
 #include "heap/heap.h"
+#include "heap/runs.h"
 
 /* How many ranges are tried after a block, before all free ones are. */
 #define NEARBY 16
@@ -10,7 +11,7 @@
 static void outdate_holes(const mr_space *space)
 {
     if (space->arena->compact && space->zone == &space->arena->zones[MR_LARGE]) {
-        space->zone->defers = true;
+        space->zone->defers = space->zone->holes_changed = true;
         space->zone->holes.count = 0;
     }
 }
@@ -38,9 +39,7 @@ static mr_space *obtain(mr_allocator *allocator, size_t size)
 {
     size_t capacity = (size_t)2 << mr_highest_bit(size - 1);
     mr_mutex_lock(&allocator->spare_lock);
-    mr_space **link = &allocator->spare_spaces;
-    while (*link != NULL && (*link)->region.starts.capacity != capacity)
-        link = &(*link)->next;
+    mr_space **link = &allocator->spare_spaces[mr_highest_bit(capacity)];
     mr_space *space = *link;
     if (space != NULL)
         *link = space->next;
@@ -63,8 +62,9 @@ static void set_aside(mr_allocator *allocator, mr_space *space)
     mr_starts_discard(&space->region.starts);
     MR_STORE(space->region.next_view, NULL);
     mr_mutex_lock(&allocator->spare_lock);
-    space->next = allocator->spare_spaces;
-    allocator->spare_spaces = space;
+    mr_space **link = &allocator->spare_spaces[mr_highest_bit(space->region.starts.capacity)];
+    space->next = *link;
+    *link = space;
     mr_mutex_unlock(&allocator->spare_lock);
 }
 
@@ -87,7 +87,11 @@ static void enter_zone(mr_space *space, mr_arena *arena, mr_zone *zone, mr_range
     MR_STORE(space->home, arena);
     space->zone = zone;
     set_hole(first, span);
+    mr_runs_drop(zone);
     space->next = zone->spaces;
+    space->link = &zone->spaces;
+    if (space->next != NULL)
+        space->next->link = &space->next;
     zone->spaces = space;
     first->tick = first->counted_tick = 0;
     MR_STORE(space->region.table, &arena->table);
@@ -103,10 +107,10 @@ static void leave_zone(mr_space *space)
     mr_arena_lock(space->arena);
     if (first != NULL && first->hole != NULL && first->size == space->region.size)
         mr_ranges_remove_span(&zone->ranges, clear_hole(first));
-    mr_space **link = &zone->spaces;
-    while (*link != space)
-        link = &(*link)->next;
-    *link = space->next;
+    mr_runs_drop(zone);
+    *space->link = space->next;
+    if (space->next != NULL)
+        space->next->link = space->link;
     zone->recent_size = 0;
     MR_STORE(space->home, NULL);
     mr_arena_unlock(space->arena);
@@ -159,11 +163,12 @@ moor_status mr_space_move(mr_space *space, mr_arena *arena, mr_zone *zone)
 
 void mr_spaces_destroy(mr_allocator *allocator)
 {
-    while (allocator->spare_spaces != NULL) {
-        mr_space *space = allocator->spare_spaces;
-        allocator->spare_spaces = space->next;
-        mr_starts_destroy(&space->region.starts);
-        mr_meta_free(space);
+    for (size_t i = 0; i < MR_COUNT(allocator->spare_spaces); i++) {
+        for (mr_space *space; (space = allocator->spare_spaces[i]) != NULL;) {
+            allocator->spare_spaces[i] = space->next;
+            mr_starts_destroy(&space->region.starts);
+            mr_meta_free(space);
+        }
     }
 }
 
@@ -301,12 +306,12 @@ void mr_extent_fill(mr_extent *extent, uint64_t tick)
     extent->tick = mr_max(extent->tick, tick);
     arena->last_tick = mr_max(arena->last_tick, tick);
     mr_arena_count_held(arena, space->zone, (ptrdiff_t)extent->size);
-    (void)mr_ranges_give(&space->zone->ranges, clear_hole(extent));
+    mr_range *range = mr_ranges_give(&space->zone->ranges, clear_hole(extent));
     if (extent->page == NULL) {
         mr_vector_remove(&space->extents, mr_space_index(space, extent->start));
         mr_meta_free(extent);
     } else {
-        mr_arena_note_freed(arena, extent);
+        mr_arena_note_freed(arena, extent, range);
     }
     mr_arena_unlock(arena);
 }

@@ -8,7 +8,7 @@
  * is a space with one page that is never remapped. A view of a fixed pool lists only its gaps.
  *
  * Changes need the heap lock and the arena's lock; either is enough for reading. The
- * exceptions are the ticks and `link`, which frees write under the arena's lock alone.
+ * exceptions are the ticks, `link` and `freed_in`, which frees write under the arena's lock alone.
  */
 #ifndef MR_HEAP_SPACE_H
 #define MR_HEAP_SPACE_H
@@ -47,6 +47,7 @@ typedef struct mr_page {
     size_t run; /* the size of the free range around it */
     mr_readiness readiness;
     uint64_t seen;
+    uint64_t listed; /* the last round that met it, whether or not it could be used */
 } mr_page;
 
 typedef struct mr_extent {
@@ -61,7 +62,8 @@ typedef struct mr_extent {
     struct mr_extent *next_mapping;
     struct mr_extent **mapping_link; /* the pointer that points here among its page's mappings */
     mr_link link; /* in the heap's inactive extents, or if active, perhaps in its arena's `freed` */
-    mr_page *incoming; /* while a page is being brought here */
+    mr_range *freed_in; /* while in `freed`: the free range around it when it was put there */
+    mr_page *incoming;  /* while a page is being brought here */
 } mr_extent;
 
 typedef struct mr_space {
@@ -76,8 +78,11 @@ typedef struct mr_space {
     mr_boundaries boundaries;
     bool closed; /* it takes no further block; see place.h */
     struct mr_space *next;
-    uintptr_t holes_from; /* no hole starts below this */
-    uintptr_t rover;      /* where a search of too many extents ended; see policy/free_run.c */
+    struct mr_space **link; /* the pointer that points here in its zone */
+    uintptr_t holes_from;   /* no hole starts below this */
+    uintptr_t rover;        /* where a search of too many extents ended; see policy/free_run.c */
+    mr_range_map runs_by_start; /* these two while its zone is indexed; see runs.h */
+    mr_range_map runs_by_size;
 } mr_space;
 
 static inline uintptr_t mr_extent_end(const mr_extent *extent)

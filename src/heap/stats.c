@@ -89,22 +89,50 @@ static mr_tally tally_private(const moor_pool *pool)
     return sum;
 }
 
+/* Needs the tally's lock. */
+static void wake_peaked(mr_heap *heap)
+{
+    for (mr_link *link; (link = heap->tally.peaked.oldest) != NULL;) {
+        mr_arena *arena = MR_CONTAINER(link, mr_arena, peaked);
+        mr_list_remove(&heap->tally.peaked, link);
+        mr_arena_lock(arena);
+        mr_arena_unlock(arena);
+    }
+}
+
+static void make_dormant(mr_arena *arena)
+{
+    mr_list *peaked = &arena->heap->tally.peaked;
+    const mr_tally *part = &arena->tallied;
+    mr_arena_apply_keys(arena);
+    if ((part->peak_requested != part->requested || part->peak_rounded != part->rounded) &&
+        !mr_list_has(peaked, &arena->peaked))
+        mr_list_append(peaked, &arena->peaked);
+}
+
 /* Visits only the arenas that may have changed. In a heap of many, one that has not goes dormant:
- * it is closed to hits and leaves the list, until its lock is next taken. */
-static mr_tally tally_heap(mr_heap *heap)
+ * it is closed to hits and leaves the list, until its lock is next taken. A reset of the peaks
+ * visits those too that it changes. */
+static mr_tally tally_heap(mr_heap *heap, bool reset)
 {
     mr_mutex_lock(&heap->tally.lock);
+    if (reset)
+        wake_peaked(heap);
     bool many = MR_LOAD(heap->arena_count) > MR_FEW;
     mr_arena *next = __atomic_exchange_n(&heap->tally.changed, NULL, __ATOMIC_ACQ_REL);
     for (mr_arena *arena; (arena = next) != NULL;) {
         mr_arena_lock(arena);
         next = arena->next_changed;
+        if (reset) {
+            mr_arena_bank_peaks(arena);
+            arena->former_peak_requested = arena->former_peak_rounded = 0;
+        }
         mr_tally part = tally_of(arena, true);
         arena->dormant = many && memcmp(&part, &arena->tallied, sizeof part) == 0;
         replace_part(&heap->tally.sum, &arena->tallied, &part);
         arena->tallied = part;
         if (arena->dormant)
-            mr_arena_apply_keys(arena);
+            make_dormant(arena);
         else
             mr_arena_note_changed(arena);
         mr_arena_unlock(arena);
@@ -117,7 +145,7 @@ static mr_tally tally_heap(mr_heap *heap)
 void mr_pool_stats(moor_pool *pool, moor_stats *stats)
 {
     mr_heap *heap = pool->heap;
-    mr_tally sum = mr_pool_is_private(pool) ? tally_private(pool) : tally_heap(heap);
+    mr_tally sum = mr_pool_is_private(pool) ? tally_private(pool) : tally_heap(heap, false);
     *stats = (moor_stats)MOOR_STATS_INIT;
     stats->blocks = sum.blocks;
     stats->requested = sum.requested;
@@ -163,32 +191,23 @@ void mr_arena_bank_peaks(mr_arena *arena)
     arena->peak_rounded = arena->rounded;
 }
 
-static void reset_arena(mr_arena *arena, bool for_parent)
-{
-    mr_arena_lock(arena);
-    mr_arena_bank_peaks(arena);
-    if (for_parent)
-        arena->former_peak_requested = arena->former_peak_rounded = 0;
-    mr_arena_unlock(arena);
-}
-
 static void reset_peaks(moor_pool *pool)
 {
     mr_heap *heap = pool->heap;
+    MR_STORE(pool->peak_reserved, pool->reserved);
     if (!mr_pool_is_private(pool)) {
         MR_STORE(heap->peak_requested, 0);
         MR_STORE(heap->peak_rounded, 0);
         MR_STORE(heap->spill.peak, heap->spill.held);
         mr_heap_count_live(heap, 0, 0);
+        (void)tally_heap(heap, true);
+        return;
     }
-    MR_STORE(pool->peak_reserved, pool->reserved);
     uintptr_t key = 0;
-    if (mr_pool_is_private(pool)) {
-        for (mr_arena *arena; (arena = mr_range_map_next(&pool->by_stream, &key)) != NULL; key++)
-            reset_arena(arena, false);
-    } else {
-        for (mr_arena *arena = heap->arenas; arena != NULL; arena = arena->next)
-            reset_arena(arena, true);
+    for (mr_arena *arena; (arena = mr_range_map_next(&pool->by_stream, &key)) != NULL; key++) {
+        mr_arena_lock(arena);
+        mr_arena_bank_peaks(arena);
+        mr_arena_unlock(arena);
     }
 }
 

@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "heap/pending.h"
 #include "heap/place.h"
+#include "heap/runs.h"
 #include "heap/scan.h"
 
 static moor_status reserve(mr_arena *arena, mr_zone *zone)
@@ -11,6 +12,13 @@ static moor_status reserve(mr_arena *arena, mr_zone *zone)
     if (!mr_block_table_has_room(&arena->table))
         MR_TRY(mr_block_table_reserve(&arena->table));
     return mr_ranges_reserve(&zone->ranges);
+}
+
+static mr_block *cut(const mr_request *request, mr_zone *zone, mr_range *range, uintptr_t start)
+{
+    if (zone->indexed)
+        mr_runs_take(mr_arena_space(request->arena, start), start, request->size);
+    return mr_ranges_take_at(&zone->ranges, range, start, request->size);
 }
 
 static void list(mr_request *request, mr_zone *zone, mr_block *block, mr_extra *extra)
@@ -40,7 +48,7 @@ static moor_status take_locked(mr_request *request, mr_zone *zone)
     mr_extra *extra = request->spills ? mr_block_table_new_extra(&request->arena->table) : NULL;
     if (request->spills && extra == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
-    mr_block *block = mr_ranges_take_at(&zone->ranges, range, start, request->size);
+    mr_block *block = cut(request, zone, range, start);
     list(request, zone, block, extra);
     if (request->spills)
         mr_arena_count_spilled(mr_arena_space(request->arena, start), block);
@@ -137,7 +145,7 @@ static moor_status take_uncovered(mr_request *request, mr_arena *own, uintptr_t 
     mr_space *space = mr_arena_space(arena, address);
     mr_range *range = status == MOOR_OK ? mr_space_around(space, address, request->size) : NULL;
     if (range != NULL)
-        range = mr_ranges_take_at(ranges, range, address, request->size);
+        range = cut(request, request->zone, range, address);
     mr_sync_point frees = {arena->stream, arena->last_tick};
     mr_arena_unlock(arena);
     if (range == NULL)

@@ -36,6 +36,12 @@ moor_status mr_heap_shed(mr_heap *heap, size_t bytes)
     return release_scanned(heap, bytes, false);
 }
 
+moor_status mr_heap_shed_for(const mr_request *request, size_t bytes)
+{
+    MR_TRY(mr_scan_finished(request));
+    return release_scanned(request->pool->heap, bytes, false);
+}
+
 moor_status mr_heap_shed_spill(mr_heap *heap, size_t bytes)
 {
     size_t scanned;

@@ -7,6 +7,7 @@
 #include "policy/paged.h"
 
 #include "base/status.h"
+#include "heap/runs.h"
 
 /* Each gap between live blocks loses about one cell. */
 #define CELL (8 * MR_MIB)
@@ -46,8 +47,18 @@ static moor_status release_own(mr_request *request, mr_page *page)
     return mr_page_claim(NULL, page) == MOOR_OK ? heap->policy->release(heap, page) : MOOR_OK;
 }
 
+static size_t exchange_largest_freed(mr_arena *arena, size_t size)
+{
+    mr_arena_lock(arena);
+    size_t former = arena->largest_freed;
+    arena->largest_freed = size;
+    mr_arena_unlock(arena);
+    return former;
+}
+
 /* Pages from before the arena was compact may be larger than a cell. Each goes once it is wholly
- * free, before a block can come to end in it. */
+ * free, before a block can come to end in it. A sample could miss one, so all pages are scanned
+ * unless none that large has become free. */
 static moor_status release_large_pages(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
@@ -55,12 +66,19 @@ static moor_status release_large_pages(mr_request *request)
     size_t scanned;
     if (mr_paged_of(heap)->largest_page <= mr_compact_cell(heap) || mr_mapping_waits(heap))
         return MOOR_OK;
+    if (exchange_largest_freed(request->arena, 0) <= mr_compact_cell(heap) && request->samples &&
+        request->arena->lists_freed)
+        return MOOR_OK;
+    without_waits.samples = false;
     without_waits.waits = MR_NO_WAIT;
     MR_TRY(mr_scan(heap, &without_waits, &scanned));
     while (heap->free_pages.count != 0) {
         mr_page *page = heap->free_pages.items[--heap->free_pages.count];
-        if (page->active->space->arena == request->arena && page->size > mr_compact_cell(heap))
-            MR_TRY(release_own(request, page));
+        if (page->active->space->arena != request->arena || page->size <= mr_compact_cell(heap))
+            continue;
+        /* It may have to stay for now. */
+        (void)exchange_largest_freed(request->arena, page->size);
+        MR_TRY(release_own(request, page));
     }
     return MOOR_OK;
 }
@@ -116,33 +134,68 @@ static void open_if_unbroken(mr_zone *zone)
     zone->defers = false;
 }
 
-/* A run of free ranges and holes. `space` is NULL if it has no hole. */
-typedef struct {
-    uintptr_t start;
-    size_t size;
-    mr_space *space;
-} run;
+/* Follows a listing of the holes. Where that is too long to make for each block, an index of the
+ * runs takes its place, for enough blocks to pay for the next. Needs the arena's lock. */
+static void review(mr_arena *arena, mr_zone *zone, bool full)
+{
+    size_t extents = 0;
+    for (mr_space *space = zone->spaces; space != NULL; space = space->next)
+        extents += space->extents.count - mr_space_first_hole(space);
+    if (zone->holes.count / 2 <= MR_CROWDED && extents <= MR_MANY_PAGES) {
+        mr_runs_drop(zone);
+        if (zone->defers && !full)
+            open_if_unbroken(zone);
+        return;
+    }
+    zone->defers = true;
+    zone->until_review = extents;
+    if (!arena->crowded)
+        mr_arena_crowd(arena);
+    if (!zone->indexed)
+        mr_runs_build(zone);
+}
+
+static bool fits(const mr_request *request, mr_run run)
+{
+    return mr_align_up(run.start, request->alignment) - run.start + request->size <= run.size;
+}
 
 /* Keeps the smaller of two that fit, or else the lower. */
-static void keep_better(const mr_request *request, run *best, run other)
+static void keep_better(const mr_request *request, mr_run *best, mr_run other)
 {
-    size_t skipped = mr_align_up(other.start, request->alignment) - other.start;
-    if (skipped + request->size <= other.size &&
+    if (fits(request, other) &&
         (other.size != best->size ? other.size < best->size : other.start < best->start))
         *best = other;
 }
 
-static run best_run(const mr_request *request)
+/* After a sample of runs that are large enough but not aligned, takes one that is sure to fit. */
+static mr_run best_indexed_run(const mr_request *request)
+{
+    mr_run best = {UINTPTR_MAX, SIZE_MAX, NULL};
+    for (mr_space *space = request->zone->spaces; space != NULL; space = space->next) {
+        uintptr_t base = space->region.base;
+        mr_run run = mr_runs_from(space, request->size, base);
+        for (size_t tries = 0; run.size != 0 && !fits(request, run); tries++)
+            run = tries < MR_SAMPLE
+                      ? mr_runs_from(space, run.size, run.start + MR_GRANULE)
+                      : mr_runs_from(space, request->size + request->alignment - MR_GRANULE, base);
+        keep_better(request, &best, run);
+    }
+    return best;
+}
+
+/* The `space` of a run with no hole is NULL. */
+static mr_run best_listed_run(const mr_request *request)
 {
     const mr_zone *zone = request->zone;
-    run best = {UINTPTR_MAX, SIZE_MAX, NULL};
-    run present = {0};
+    mr_run best = {UINTPTR_MAX, SIZE_MAX, NULL};
+    mr_run present = {0};
     /* They come in order of size. */
     for (const mr_range *range = NULL;
          best.size == SIZE_MAX &&
          (range = mr_ranges_next_free(&zone->ranges, range, request->size)) != NULL;) {
         if (!mr_range_is_hole(range->before) && !mr_range_is_hole(range->after))
-            keep_better(request, &best, (run){range->start, range->size, NULL});
+            keep_better(request, &best, (mr_run){range->start, range->size, NULL});
     }
     for (size_t i = 0; i < zone->holes.count; i += 2) {
         const mr_extent *first = zone->holes.items[i];
@@ -151,7 +204,7 @@ static run best_run(const mr_request *request)
         if (first->start != present.start + present.size)
             present.start = mr_range_is_free(before) ? before->start : first->start;
         last = mr_range_is_free(last->after) ? last->after : last;
-        present = (run){present.start, mr_range_end(last) - present.start, first->space};
+        present = (mr_run){present.start, mr_range_end(last) - present.start, first->space};
         if (!mr_range_is_hole(last->after))
             keep_better(request, &best, present);
     }
@@ -163,15 +216,20 @@ moor_status mr_compact_find(mr_request *request, mr_space **space, uintptr_t *st
     mr_arena *arena = request->arena;
     mr_zone *zone = request->zone;
     bool full = mr_paged_has_been_full(arena->heap);
-    if (zone->holes.count == 0) {
-        if (!full)
-            MR_TRY(release_large_pages(request));
-        MR_TRY(list_holes(zone));
-    }
+    if (zone->holes_changed && !full)
+        MR_TRY(release_large_pages(request));
+    zone->holes_changed = false;
     mr_arena_lock(arena);
-    if (zone->defers && !full)
-        open_if_unbroken(zone);
-    run best = best_run(request);
+    if (zone->indexed && zone->until_review != 0) {
+        zone->until_review--;
+    } else {
+        mr_arena_unlock(arena);
+        if (zone->holes.count == 0)
+            MR_TRY(list_holes(zone));
+        mr_arena_lock(arena);
+        review(arena, zone, full);
+    }
+    mr_run best = zone->indexed ? best_indexed_run(request) : best_listed_run(request);
     mr_page *last = NULL;
     *start = best.size != SIZE_MAX ? mr_align_up(best.start, request->alignment) : 0;
     if (full && *start != 0)
@@ -212,6 +270,7 @@ moor_status mr_compact_find_mapped(mr_request *request, mr_space **space, uintpt
 {
     if (request->zone->holes.count == 0)
         MR_TRY(list_holes(request->zone));
+    request->zone->holes_changed = false;
     mr_arena_lock(request->arena);
     request->zone->defers = true;
     mr_free_run_lowest(request, space, start);

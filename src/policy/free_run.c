@@ -134,7 +134,7 @@ bool mr_free_run_find(mr_request *request, size_t overshoot, mr_space **found, u
 {
     choice best = {.request = request, .overshoot = overshoot, .cost = NO_FIT};
     mr_arena_lock(request->arena);
-    if (mr_request_is_hasty(request))
+    if (mr_request_is_hasty(request) || request->samples)
         search(&best, request->arena->crowded ? MR_SAMPLE : MOST_EXTENTS);
     if (best.cost == NO_FIT)
         search(&best, SIZE_MAX);

@@ -29,40 +29,67 @@ static moor_status prepare_to_map(mr_request *request)
     return MOOR_OK;
 }
 
+/* A sample may lack the pages that could return to the block's addresses with no driver call. */
+static moor_status complete_sample(mr_request *request, const mr_space *space, uintptr_t address)
+{
+    for (size_t i = mr_space_index(space, address); request->samples && i < space->extents.count;
+         i++) {
+        const mr_extent *extent = space->extents.items[i];
+        if (extent->start >= address + request->size)
+            break;
+        if (extent->page != NULL && extent->hole != NULL)
+            MR_TRY(mr_scan_add(request, extent->page));
+    }
+    return MOOR_OK;
+}
+
 /* Follows a scan. Where the free pages are too large for their new place and there is no room for
  * others, as many are released as make that room. */
 static moor_status populate_or_replace(mr_request *request, mr_space *space, uintptr_t address)
 {
     mr_heap *heap = request->pool->heap;
     size_t scanned;
+    MR_TRY(complete_sample(request, space, address));
     moor_status status = mr_populate(request, space, address);
     if (status != MOOR_ERR_OUT_OF_MEMORY || mr_paged_of(heap)->passed_over == 0)
         return status;
     size_t before = heap->pool.reserved;
     size_t needed = request->size + 2 * mr_granularity(heap);
-    MR_TRY(mr_heap_shed(heap, needed));
-    if (before - heap->pool.reserved < needed && request->arena->compact)
+    MR_TRY(mr_heap_shed_for(request, needed));
+    if (before - heap->pool.reserved < needed && request->arena->compact && !request->samples)
         MR_TRY(mr_compact_await(request, MOOR_OK));
     if (before == heap->pool.reserved)
         return status;
     MR_TRY(mr_scan(heap, request, &scanned));
+    MR_TRY(complete_sample(request, space, address));
     return mr_populate(request, space, address);
+}
+
+/* What fails with a sample of the free pages is tried again with all. */
+static moor_status populate_or_rescan(mr_request *request, mr_space *space, uintptr_t address)
+{
+    moor_status status = populate_or_replace(request, space, address);
+    if (!request->samples || status != MOOR_ERR_OUT_OF_MEMORY)
+        return status;
+    request->samples = false;
+    MR_TRY(mr_scan_for_miss(request));
+    mr_paged_note_miss(request->pool->heap, request->size);
+    return populate_or_replace(request, space, address);
 }
 
 static moor_status populate_at(mr_request *request, mr_space *space, uintptr_t address)
 {
-    size_t scanned;
-    MR_TRY(mr_scan(request->pool->heap, request, &scanned));
+    MR_TRY(mr_scan_for_miss(request));
     if (request->arena->compact)
         mr_paged_note_miss(request->pool->heap, request->size);
-    return populate_or_replace(request, space, address);
+    return populate_or_rescan(request, space, address);
 }
 
 /* The first aligned start in the zone at which nothing is mapped for all of the request, or 0. */
 static uintptr_t find_gap(const mr_request *request, mr_space **found)
 {
     for (*found = request->zone->spaces; *found != NULL; *found = (*found)->next) {
-        for (size_t i = 0; i < (*found)->extents.count; i++) {
+        for (size_t i = mr_space_first_hole(*found); i < (*found)->extents.count; i++) {
             const mr_extent *extent = (*found)->extents.items[i];
             uintptr_t start = mr_align_up(extent->start, request->alignment);
             if (extent->page == NULL && start + request->size <= mr_extent_end(extent))
@@ -144,15 +171,14 @@ static moor_status grow_with_fewest_mappings(mr_request *request)
     mr_heap *heap = request->pool->heap;
     mr_space *space = NULL;
     uintptr_t at = 0;
-    size_t scanned;
     if (fits_a_free_range(request))
         return MOOR_OK;
     MR_TRY(prepare_to_map(request));
-    MR_TRY(mr_scan(heap, request, &scanned));
+    MR_TRY(mr_scan_for_miss(request));
     size_t overshoot = mr_populate_overshoot(heap);
     if (!mr_free_run_find(request, overshoot, &space, &at))
         MR_TRY(mr_paged_add_space(request, overshoot, &space, &at));
-    return populate_or_replace(request, space, at);
+    return populate_or_rescan(request, space, at);
 }
 
 /* So that its addresses serve again. */
@@ -266,6 +292,8 @@ static moor_status grow(mr_request *request)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "the device has %s in all",
                        MR_BYTES(heap->device->props.capacity));
     mr_compact_choose(request);
+    if (request->arena->compact)
+        mr_request_allow_sample(request);
     request->placed = true;
     if (request->own_pages)
         return grow_alone(request);

@@ -5,6 +5,8 @@
  *           which just fitted, so the same work fits again. */
 #include "policy/paged.h"
 
+#include "heap/runs.h"
+
 /* With no limit, memory is scarce from this share of what the device can give the heap. It stays so
  * down to half of that, since compact placement itself makes the heap smaller. */
 #define SCARCE_SHARE 2
@@ -81,12 +83,12 @@ moor_status mr_compact_await(mr_request *request, moor_status status)
 }
 
 /* A page is taken if a live block touches it, or a graph or a sparse buffer has it. A request that
- * is far from fitting says nothing about those that do. */
+ * is far from fitting says nothing about those that do, nor does a sample of the pages. */
 void mr_paged_note_miss(mr_heap *heap, size_t size)
 {
     size_t spare = heap->idle + mr_heap_pending_bytes(heap);
     size_t taken = heap->pool.reserved - mr_min(heap->pool.reserved, spare) + size;
-    if (taken <= bound_of(heap) + FULL_BYTES)
+    if (!heap->sampled && taken <= bound_of(heap) + FULL_BYTES)
         mr_paged_of(heap)->most_taken = mr_max(mr_paged_of(heap)->most_taken, taken);
 }
 
@@ -104,7 +106,8 @@ void mr_compact_choose(const mr_request *request)
     if (compact == arena->compact && (compact || !zone->defers))
         return;
     mr_arena_lock(arena);
-    arena->compact = zone->defers = compact;
+    arena->compact = zone->defers = zone->holes_changed = compact;
+    mr_runs_drop(zone);
     zone->holes.count = 0;
     mr_ranges_set_fit(&zone->ranges, compact ? MR_BEST_FIT : heap->policy->fit[MR_LARGE]);
     mr_arena_unlock(arena);

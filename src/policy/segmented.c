@@ -135,6 +135,8 @@ static moor_status discard_unpinned(mr_heap *heap)
 /* Pageable memory is no answer while idle pinned segments may be what stands in the way. */
 static bool could_unpin(const mr_heap *heap)
 {
+    if (heap->sampled)
+        return mr_plan_has(&heap->source.plan, MOOR_HOST_PREFER_PINNED);
     for (size_t i = 0; i < heap->free_pages.count; i++) {
         const mr_page *page = heap->free_pages.items[i];
         if (mr_plan_has(&heap->source.plan, MOOR_HOST_PREFER_PINNED) &&
@@ -166,11 +168,10 @@ static moor_status drop_outgrown(const mr_request *request, size_t size)
 {
     mr_heap *heap = request->pool->heap;
     mr_page *outgrown = NULL;
-    size_t idle;
     if (heap->source.type != MR_SOURCE_BACKEND || !heap->allocator->backend->frees_at_once ||
         MR_LOAD(heap->device->captures) != 0)
         return MOOR_OK;
-    MR_TRY(mr_scan(heap, NULL, &idle));
+    MR_TRY(mr_scan_finished(request));
     for (size_t i = 0; i < heap->free_pages.count; i++) {
         mr_page *page = heap->free_pages.items[i];
         if (page->size < request->size && page->size > size / 2 &&
@@ -203,8 +204,7 @@ static bool change_zone(mr_request *request, size_t most)
 static moor_status shed_too_small(const mr_request *request, mr_demand demand, size_t size)
 {
     mr_heap *heap = request->pool->heap;
-    size_t idle;
-    MR_TRY(mr_scan(heap, NULL, &idle));
+    MR_TRY(mr_scan_finished(request));
     while (heap->free_pages.count != 0 && mr_budget_left(heap, demand) < size) {
         mr_page *page = heap->free_pages.items[--heap->free_pages.count];
         if (page->size < request->size && mr_page_claim(NULL, page) == MOOR_OK)
@@ -239,8 +239,8 @@ static moor_status add_within_budget(mr_request *request, mr_demand demand)
 static moor_status grow(mr_request *request)
 {
     mr_heap *heap = request->pool->heap;
-    size_t scanned;
-    MR_TRY(mr_scan(heap, request, &scanned));
+    mr_request_allow_sample(request);
+    MR_TRY(mr_scan_for_miss(request));
     MR_TRY(discard_unpinned(heap));
     bool hard = request->effort == MR_HARD;
     bool budgeted = !mr_kind_on_device(heap->kind) && !hard && !request->own_pages;

@@ -148,8 +148,18 @@ moor_status mr_heap_create(mr_allocator *allocator, const moor_pool_options *opt
     if (heap == NULL)
         return MOOR_ERR_OUT_OF_MEMORY;
     heap->allocator = allocator;
-    moor_status status = set_up(heap, options);
+    mr_mutex_lock(&allocator->lock);
+    moor_status status = mr_range_map_insert(&allocator->heaps_by_address, (uintptr_t)heap, heap);
+    mr_mutex_unlock(&allocator->lock);
     if (status != MOOR_OK) {
+        mr_meta_free(heap);
+        return status;
+    }
+    status = set_up(heap, options);
+    if (status != MOOR_OK) {
+        mr_mutex_lock(&allocator->lock);
+        mr_range_map_remove(&allocator->heaps_by_address, (uintptr_t)heap);
+        mr_mutex_unlock(&allocator->lock);
         free_heap(heap);
         return status;
     }
@@ -179,6 +189,7 @@ moor_status mr_heap_dismantle(mr_heap *heap)
     *heap->link = heap->next;
     if (heap->next != NULL)
         heap->next->link = heap->link;
+    mr_range_map_remove(&allocator->heaps_by_address, (uintptr_t)heap);
     mr_mutex_unlock(&allocator->lock);
 
     mr_sleep_end_all(heap);
@@ -246,6 +257,7 @@ moor_status mr_allocator_destroy(mr_allocator *allocator)
             heap = heap->next;
         status = mr_first_failure(status, mr_heap_dismantle(heap));
     }
+    mr_range_map_destroy(&allocator->heaps_by_address);
     mr_arenas_destroy(allocator);
     mr_spaces_destroy(allocator);
     for (int index = 0; index < allocator->backend->device_count; index++)

@@ -5,6 +5,7 @@
 
 #include <moorage/pool.h>
 #include <moorage/rdma.h>
+#include <moorage/share.h>
 #include <moorage/sleep.h>
 #include <moorage/stream.h>
 #include <moorage/tracker.h>
@@ -16,8 +17,9 @@
 #define MIB ((size_t)1 << 20)
 
 enum {
-    MOST = 6000,
+    MOST = 12000,
     STEPS = 1000,
+    MISSES = 200,
     FEW_STEPS = 50,
     SPARE_ENTRIES = 4
 };
@@ -104,14 +106,25 @@ static void trim(size_t step)
     must(moor_pool_trim(pool, 0));
 }
 
-static void fill_pages(void)
+static void take_pages(void)
 {
-    plain_pool();
     for (size_t i = 0; i < count; i++)
         must(moor_alloc_with(
             pool, 2 * MIB, NULL,
             &(moor_alloc_options){sizeof(moor_alloc_options), .flags = MOOR_ALLOC_OWN_PAGES},
             &blocks[i]));
+}
+
+static void fill_pages(void)
+{
+    plain_pool();
+    take_pages();
+}
+
+static void free_every_other(void)
+{
+    for (size_t i = 0; i < count; i += 2)
+        must(moor_free(context, blocks[i], NULL));
 }
 
 static void miss(size_t step)
@@ -144,8 +157,7 @@ static void fill_and_miss(void)
 static void free_every_other_page(void)
 {
     fill_pages();
-    for (size_t i = 0; i < count; i += 2)
-        must(moor_free(context, blocks[i], NULL));
+    free_every_other();
     miss(0);
 }
 
@@ -163,6 +175,53 @@ static void read_stats(size_t step)
     must(moor_pool_stats(pool, &stats));
 }
 
+static void reset_peaks(size_t step)
+{
+    (void)step;
+    must(moor_pool_reset_peaks(pool));
+}
+
+/* ---- Compact arenas and segments ---- */
+
+static void compact_holes(void)
+{
+    fill_pages();
+    free_every_other();
+    must(moor_pool_set_limit(pool, 64 * KIB * MIB));
+    trim(0);
+    miss(0);
+}
+
+/* Each miss must move pages. */
+static void compact_at_limit(void)
+{
+    fill_pages();
+    free_every_other();
+    must(moor_pool_set_limit(pool, count * 2 * MIB));
+    small_miss(0);
+}
+
+static void place_and_miss(size_t step)
+{
+    pair(pool, MIB, NULL);
+    miss(step);
+}
+
+static void idle_segments(void)
+{
+    make_pool((moor_pool_options){.kind = MOOR_DEVICE, .policy = MOOR_POLICY_SEGMENTED});
+    take_pages();
+    free_every_other();
+    miss(0);
+}
+
+static void segment_miss(size_t step)
+{
+    void *block;
+    (void)step;
+    take(32 * MIB, &block);
+}
+
 /* ---- Pools and tracked ranges ---- */
 
 static void make_pools(void)
@@ -176,6 +235,20 @@ static void make_pools(void)
 static void destroy_oldest_pool(size_t step)
 {
     must(moor_pool_destroy(private_pools[step], 0));
+}
+
+static void export_block(size_t step)
+{
+    moor_ticket ticket;
+    (void)step;
+    must(moor_export(context, blocks[0], &ticket));
+}
+
+static void export_from_oldest_pool(void)
+{
+    make_pools();
+    must(moor_alloc(private_pools[0], MIB, NULL, &blocks[0]));
+    export_block(0);
 }
 
 static void track_ranges(void)
@@ -282,6 +355,12 @@ static void pair_and_stats(size_t step)
 {
     pair(pool, KIB, streams[step % count]);
     read_stats(step);
+}
+
+static void pair_and_reset(size_t step)
+{
+    pair(pool, KIB, streams[step % count]);
+    reset_peaks(step);
 }
 
 static void detach_and_create(size_t step)
@@ -420,6 +499,11 @@ static const growth_case cases[] = {
     {"miss_among_pages", fill_and_miss, miss, 0},
     {"miss_among_ranges", leave_small_ranges, miss, FEW_STEPS},
     {"miss_among_free_pages", free_every_other_page, small_miss, FEW_STEPS},
+    {"compact_among_holes", compact_holes, place_and_miss, FEW_STEPS},
+    {"compact_miss_at_limit", compact_at_limit, small_miss, MISSES},
+    {"segment_miss", idle_segments, segment_miss, MISSES},
+    {"reset_peaks", busy_streams, pair_and_reset, STEPS},
+    {"export", export_from_oldest_pool, export_block, FEW_STEPS},
     {"trim_among_ranges", leave_small_ranges, trim, FEW_STEPS},
     {"trim_among_streams", busy_streams, trim, FEW_STEPS},
     {"pool_stats", busy_streams, pair_and_stats, STEPS},

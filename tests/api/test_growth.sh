@@ -51,13 +51,18 @@ flat miss_among_pages
 # Up to 512 free ranges and pages, a miss or a trim looks at them all.
 within 120 miss_among_ranges 600 miss_among_ranges 6000
 within 120 miss_among_free_pages 600 miss_among_free_pages 6000
+within 130 compact_among_holes 1200 compact_among_holes 12000
+within 130 compact_miss_at_limit 1200 compact_miss_at_limit 12000
+within 130 segment_miss 1200 segment_miss 12000
 within 110 trim_among_ranges 600 trim_among_ranges 6000
 flat trim_among_streams
 flat pool_stats
+flat reset_peaks
 flat private_stats
 flat nic_stats
 flat device_usage
 flat destroy_pool
+flat export
 flat lookup
 flat detach
 # Among so many, the stream is found in a tree.

@@ -119,6 +119,25 @@ TEST(a_pools_figures_include_its_private_pools)
     assert_true(stats_of(pool).peak_requested >= 8 * MR_MIB + 100);
 }
 
+/* Statistics pass over the arenas that they have found unchanged. */
+TEST(a_reset_reaches_the_peaks_of_many_quiet_streams)
+{
+    moor_pool *pool = pool_of(policy);
+    moor_stream *streams[50];
+    for (size_t i = 0; i < MR_COUNT(streams); i++)
+        take_on(pool, 100, streams[i] = new_stream(0));
+    for (size_t step = 1; step <= 3; step++) {
+        size_t peak = 100 * MR_COUNT(streams);
+        for (size_t i = 0; i < MR_COUNT(streams); i += step, peak += 1000)
+            give_on(take_on(pool, 1000, streams[i]), streams[i]);
+        for (int reading = 0; reading < 3; reading++)
+            assert_int_equal(stats_of(pool).peak_requested, peak);
+        assert_ok(moor_pool_reset_peaks(pool));
+        assert_int_equal(stats_of(pool).peak_requested, 100 * MR_COUNT(streams));
+        assert_int_equal(stats_of(pool).peak_rounded, 256 * MR_COUNT(streams));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -128,6 +147,7 @@ int main(void)
         ON_EACH_POLICY(exact_peaks_start_from_what_is_live),
         ON_EACH_POLICY(pending_bytes_wait_for_queued_work),
         ON_EACH_POLICY(a_pools_figures_include_its_private_pools),
+        ON_GROWING(a_reset_reaches_the_peaks_of_many_quiet_streams),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

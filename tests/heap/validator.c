@@ -1,6 +1,7 @@
 #include "heap/validator.h"
 
 #include "heap/raw.h"
+#include "heap/runs.h"
 #include "heap/scan.h"
 #include "support/test.h"
 
@@ -39,6 +40,9 @@ static size_t check_space(const mr_policy *policy, const mr_space *space)
             assert_true(space->arena->may_have_free_page);
             assert_int_equal(mr_list_has(&space->arena->freed, &extent->link),
                              space->arena->lists_freed);
+            if (space->arena->lists_freed && extent->size == space->region.size)
+                assert_ptr_equal(extent->freed_in,
+                                 mr_space_around(space, extent->start, extent->size));
         }
         if (extent->page != NULL && extent->page->in_ram)
             assert_true(space->zone >= &space->arena->zones[MR_SPILL]);
@@ -49,6 +53,34 @@ static size_t check_space(const mr_policy *policy, const mr_space *space)
     }
     assert_in_range(end, space->region.base, space->region.base + space->region.size);
     return space->region.size - holes;
+}
+
+static bool is_unused(const mr_range *range)
+{
+    return mr_range_is_free(range) || mr_range_is_hole(range);
+}
+
+/* Each run of the index is a whole one, and together they have all that no block has. */
+static void check_runs(const mr_zone *zone, size_t unused)
+{
+    assert_true(zone->defers);
+    for (mr_space *space = zone->spaces; space != NULL; space = space->next) {
+        unused += space->region.size;
+        for (mr_run run = mr_runs_from(space, 0, space->region.base); run.size != 0;
+             run = mr_runs_from(space, run.size, run.start + MR_GRANULE)) {
+            const mr_extent *first = space->extents.items[mr_space_index(space, run.start)];
+            const mr_range *range =
+                first->hole != NULL ? first->hole : mr_space_around(space, run.start, MR_GRANULE);
+            assert_non_null(range);
+            assert_int_equal(range->start, run.start);
+            assert_false(is_unused(range->before));
+            while (is_unused(range->after))
+                range = range->after;
+            assert_int_equal(mr_range_end(range), run.start + run.size);
+            unused -= run.size;
+        }
+    }
+    assert_int_equal(unused, zone->held);
 }
 
 /* Returns its free bytes. */
@@ -65,6 +97,8 @@ static size_t check_zone(const mr_arena *arena, const mr_zone *zone)
     assert_true(mr_ranges_valid(&zone->ranges));
     for (const mr_range *range = NULL; (range = mr_ranges_next_free(&zone->ranges, range, 0));)
         unused += range->size;
+    if (zone->indexed)
+        check_runs(zone, unused);
     return unused;
 }
 
@@ -144,8 +178,25 @@ void crowd_arenas(moor_pool *pool)
     for (mr_arena *arena = pool->heap->arenas; arena != NULL; arena = arena->next) {
         mr_arena_lock(arena);
         mr_arena_crowd(arena);
+        mr_zone *zone = &arena->zones[MR_LARGE];
+        if (arena->compact && !zone->indexed) {
+            zone->defers = true;
+            zone->until_review = MR_SAMPLE;
+            mr_runs_build(zone);
+        }
         mr_arena_unlock(arena);
     }
+    pool->heap->samples_left = MR_SAMPLE;
+}
+
+bool is_indexed(const moor_pool *pool)
+{
+    return pool->heap->arenas->zones[MR_LARGE].indexed;
+}
+
+bool last_scan_was_sample(const moor_pool *pool)
+{
+    return pool->heap->sampled;
 }
 
 void assert_heap_valid(moor_pool *pool)

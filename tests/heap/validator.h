@@ -4,6 +4,8 @@
 
 #include <moorage/moorage.h>
 
+#include <stdbool.h>
+
 /* No other thread may be inside a call on the pool. */
 void assert_heap_valid(moor_pool *pool);
 
@@ -12,5 +14,9 @@ void hasten_batching(moor_pool *pool);
 
 /* Treats every arena as if it had very many free ranges. No other thread may be inside a call. */
 void crowd_arenas(moor_pool *pool);
+
+/* Whether the newest arena has an index of its runs. */
+bool is_indexed(const moor_pool *pool);
+bool last_scan_was_sample(const moor_pool *pool);
 
 #endif

@@ -437,6 +437,87 @@ static void streams_leave_most_of_a_limit_on_addresses(void **state)
     assert_ok(moor_close(context));
 }
 
+/* The start of the smallest gap between sorted blocks that fits, or else the end of the last. */
+static size_t best_gap(const block *blocks, size_t count, size_t size, uintptr_t *start)
+{
+    size_t best = count;
+    size_t least = SIZE_MAX;
+    for (size_t i = 1; i < count; i++) {
+        size_t gap =
+            (uintptr_t)blocks[i].pointer - (uintptr_t)blocks[i - 1].pointer - blocks[i - 1].size;
+        if (gap >= size && gap < least) {
+            least = gap;
+            best = i;
+        }
+    }
+    *start = (uintptr_t)blocks[best - 1].pointer + blocks[best - 1].size;
+    return best;
+}
+
+/* There is no room to grow, so the pages must come from samples of the free ones. */
+static void a_block_takes_the_best_fit_among_very_many_holes(void **state)
+{
+    static block blocks[2400];
+    uint64_t seed = 1;
+    size_t count = 0;
+    (void)state;
+    world_open((world_options){.policy = MOOR_POLICY_PAGED, .limit = AMPLE});
+    for (size_t i = 0; i < MR_COUNT(blocks); i++)
+        blocks[i] =
+            block_new(i % 2 == 0 ? MR_MIB : 2 * CELL + 256 * test_below(&seed, 30000), LEGACY_LANE);
+    for (size_t i = 0; i < MR_COUNT(blocks); i++) {
+        if (i % 2 == 0)
+            blocks[count++] = blocks[i];
+        else
+            block_free(blocks[i], LEGACY_LANE);
+    }
+    world_sync();
+    assert_ok(moor_pool_set_limit(world.pool, stats_of(world.pool).reserved * 3 / 5));
+    size_t indexed = 0;
+    size_t sampled = 0;
+    for (size_t step = 0; step < STEPS / 2; step++) {
+        uintptr_t start;
+        size_t size = MR_MIB + 256 * test_below(&seed, 100000);
+        size_t at = best_gap(blocks, count, size, &start);
+        memmove(blocks + at + 1, blocks + at, (count - at) * sizeof *blocks);
+        blocks[at] = block_new(size, LEGACY_LANE);
+        assert_int_equal((uintptr_t)blocks[at].pointer, start);
+        indexed += is_indexed(world.pool);
+        sampled += last_scan_was_sample(world.pool);
+        at = 1 + test_below(&seed, count);
+        block_free(blocks[at], LEGACY_LANE);
+        memmove(blocks + at, blocks + at + 1, (count - at) * sizeof *blocks);
+        world_sync();
+    }
+    assert_int_equal(indexed, STEPS / 2);
+    assert_in_range(sampled, STEPS / 8, STEPS);
+    assert_heap_valid(world.pool);
+    world_finish();
+}
+
+static void the_one_segment_that_fits_is_found_among_very_many_of_another_stream(void **state)
+{
+    static block blocks[1500];
+    (void)state;
+    world_open((world_options){.policy = MOOR_POLICY_SEGMENTED});
+    lane taker = lane_attached(0);
+    for (size_t i = 0; i < MR_COUNT(blocks); i++)
+        blocks[i] = block_new(32 * MR_MIB + (i % 100 == 99 ? 32 * MR_MIB : 0), LEGACY_LANE);
+    for (size_t i = 0; i < MR_COUNT(blocks); i++)
+        block_free(blocks[i], LEGACY_LANE);
+    world_sync();
+    size_t reserved = stats_of(world.pool).reserved;
+    size_t sampled = 0;
+    for (size_t i = 0; i < MR_COUNT(blocks) / 100; i++) {
+        (void)block_new(64 * MR_MIB, taker);
+        sampled += last_scan_was_sample(world.pool);
+    }
+    assert_int_equal(stats_of(world.pool).reserved, reserved);
+    assert_int_not_equal(sampled, 0);
+    assert_heap_valid(world.pool);
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -456,6 +537,8 @@ int main(void)
         WORLD_TEST(a_tagged_pool_moves_its_pages_until_there_may_be_a_graph),
         WORLD_TEST(a_graph_that_nobody_announced_keeps_a_tagged_pools_pages_in_place),
         WORLD_TEST(streams_leave_most_of_a_limit_on_addresses),
+        WORLD_TEST(a_block_takes_the_best_fit_among_very_many_holes),
+        WORLD_TEST(the_one_segment_that_fits_is_found_among_very_many_of_another_stream),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
