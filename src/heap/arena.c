@@ -35,10 +35,20 @@ static bool fills_batch(const mr_arena *arena)
     return arena->unfenced * MR_LOAD(heap->unfenced.batching) >= slack;
 }
 
+/* Any unfenced free would strand all of a fixed pool's view. And where a shortage is likely, it
+ * would have to wait for the whole device, on which a stream may be stalled. */
+bool mr_arena_may_batch(const mr_arena *arena)
+{
+    return !arena->heap->policy->one_region && !arena->compact && MR_LOAD(arena->heap->limit) == 0;
+}
+
 bool mr_arena_fence_due(mr_arena *arena, size_t bytes)
 {
     /* A fixed pool keeps one tick for all free ranges, so any unfenced free strands them all. */
     if (arena->heap->policy->one_region)
+        return true;
+    /* That fence ends the batching. */
+    if (arena->batches && !mr_arena_may_batch(arena))
         return true;
     if (arena->unfenced_tick != arena->last_tick) {
         arena->unfenced_tick = arena->last_tick;

@@ -282,6 +282,7 @@ void mr_arena_apply_keys(mr_arena *arena);
 
 /* See raw.h. */
 void mr_arena_set_batching(mr_arena *arena, bool batches);
+bool mr_arena_may_batch(const mr_arena *arena);
 
 /* Only a request for its own pages takes from a closed space. */
 void mr_space_set_closed_locked(mr_space *space, bool closed);

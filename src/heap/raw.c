@@ -137,13 +137,6 @@ static void strand(mr_arena *arena, const moor_stream *gone)
         mr_heap_left_unfenced(heap, bytes);
 }
 
-/* Any unfenced free would strand all of a fixed pool's view. And where a shortage is likely, it
- * would have to wait for the whole device, on which a stream may be stalled. */
-static bool may_leave_unfenced(const mr_arena *arena)
-{
-    return !arena->heap->policy->one_region && !arena->compact && MR_LOAD(arena->heap->limit) == 0;
-}
-
 static MR_NOINLINE void fence(mr_arena *arena, bool hit)
 {
     moor_stream *stream = mr_stream_ref(arena->stream);
@@ -151,7 +144,7 @@ static MR_NOINLINE void fence(mr_arena *arena, bool hit)
         arena->floor_tick = arena->last_tick;
     arena->noted = 0;
     arena->notes.first_sequence = arena->table.sequence;
-    bool may_batch = may_leave_unfenced(arena);
+    bool may_batch = mr_arena_may_batch(arena);
     if (arena->batches ? !may_batch
                        : may_batch && arena->open_free_key != MR_NO_KEY &&
                              ++arena->fenced_frees == MR_FREES_BEFORE_BATCHING)

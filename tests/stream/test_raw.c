@@ -200,6 +200,34 @@ static void under_a_limit_a_shortage_needs_no_stalled_stream(void **state)
     world_finish();
 }
 
+static void a_later_limit_ends_the_batching(void **state)
+{
+    open_busy(state, 0);
+    lane on = batching(lane_raw());
+    lane stalled = lane_raw();
+    pairs(on, BLOCK, 1);
+    assert_ok(moor_pool_set_limit(world.pool, 256 * BLOCK));
+    pairs(on, BLOCK, 2);
+    lane_stall(stalled);
+    pairs(lane_attached(0), 256 * BLOCK, 1);
+    mr_sim_resume_all(world.sim);
+    world_finish();
+}
+
+static void scarcity_ends_the_batching(void **state)
+{
+    (void)state;
+    world_open((world_options){.sim = {.busy = true, .capacity = 256 * BLOCK},
+                               .policy = MOOR_POLICY_PAGED});
+    lane on = batching(lane_raw());
+    (void)block_new(160 * BLOCK, on);
+    block last = block_new(2 * BLOCK, on);
+    uint64_t records = calls_of(MR_SIM_OP_EVENT_RECORD);
+    block_free(last, on);
+    assert_int_equal(calls_of(MR_SIM_OP_EVENT_RECORD), records + 1);
+    world_finish();
+}
+
 static void a_miss_fences_its_streams_frees(void **state)
 {
     open_busy(state, 0);
@@ -300,6 +328,8 @@ int main(void)
         GROWING_POLICY_TESTS(many_vanished_streams_strand_a_few_times_the_slack),
         GROWING_POLICY_TESTS(a_shortage_gets_what_was_stranded),
         WORLD_TEST(under_a_limit_a_shortage_needs_no_stalled_stream),
+        GROWING_POLICY_TESTS(a_later_limit_ends_the_batching),
+        WORLD_TEST(scarcity_ends_the_batching),
         GROWING_POLICY_TESTS(a_miss_fences_its_streams_frees),
         GROWING_POLICY_TESTS(a_capture_keeps_what_it_allocates_and_frees),
         GROWING_POLICY_TESTS(another_threads_default_stream_is_another_stream),
