@@ -18,7 +18,7 @@ static moor_status start(mr_heap *heap, const moor_pool_options *options)
     size_t size = options->size;
     if (heap->source.type != MR_SOURCE_RANGE)
         size = mr_align_up(size, heap->source.unit) + heap->source.overhead;
-    heap->smallest_page = SIZE_MAX;
+    heap->smallest_page = MR_MAX_SIZE; /* it has no pages, and no range is that large */
     heap->pool.large_from = SIZE_MAX;
     if (options->flags & MOOR_POOL_SYMMETRIC)
         MR_TRY(mr_layout_create(heap));
