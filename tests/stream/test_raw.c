@@ -207,8 +207,12 @@ static void a_later_limit_ends_the_batching(void **state)
     lane stalled = lane_raw();
     pairs(on, BLOCK, 1);
     assert_ok(moor_pool_set_limit(world.pool, 256 * BLOCK));
+    uint64_t records = calls_of(MR_SIM_OP_EVENT_RECORD);
     pairs(on, BLOCK, 2);
-    lane_stall(stalled);
+    assert_true(calls_of(MR_SIM_OP_EVENT_RECORD) >= records + 2);
+    /* The driver's free of a segment waits for the device in any case. */
+    if (policy_of(state) == MOOR_POLICY_PAGED)
+        lane_stall(stalled);
     pairs(lane_attached(0), 256 * BLOCK, 1);
     mr_sim_resume_all(world.sim);
     world_finish();
