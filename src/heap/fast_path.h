@@ -115,6 +115,13 @@ MR_INLINE mr_space **mr_hint_for(mr_allocator *allocator, uintptr_t address)
     return &allocator->hints[address / (2 * MR_MIB) % MR_HINTS];
 }
 
+/* The space that probably has the address, or NULL. */
+MR_INLINE mr_space *mr_space_guess(mr_allocator *allocator, uintptr_t address)
+{
+    mr_space *space = (mr_space *)mr_tracker_direct(&allocator->tracker, address);
+    return MR_LIKELY(space != NULL) ? space : MR_LOAD(*mr_hint_for(allocator, address));
+}
+
 /* A hint may be of a space that has since moved, or been given other addresses. While it is the
  * arena's and that is locked, it does neither. */
 MR_INLINE bool mr_space_holds(const mr_space *space, const mr_arena *arena, uintptr_t address)
@@ -139,9 +146,7 @@ MR_INLINE bool mr_free_fast(mr_allocator *allocator, uintptr_t address, moor_str
 MR_INLINE bool mr_free_without_fence(mr_allocator *allocator, uintptr_t address,
                                      const moor_stream *argument)
 {
-    mr_space *space = (mr_space *)mr_tracker_direct(&allocator->tracker, address);
-    if (MR_UNLIKELY(space == NULL))
-        space = MR_LOAD(*mr_hint_for(allocator, address));
+    mr_space *space = mr_space_guess(allocator, address);
     mr_arena *arena = space != NULL ? MR_LOAD(space->home) : NULL;
     if (MR_UNLIKELY(arena == NULL || !mr_spin_try(&arena->table.lock)))
         return false;

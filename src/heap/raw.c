@@ -96,9 +96,7 @@ MR_INLINE bool free_locked(mr_arena *arena, mr_space *space, uintptr_t address,
 
 bool mr_free_raw(mr_allocator *allocator, uintptr_t address, moor_stream *argument)
 {
-    mr_space *space = (mr_space *)mr_tracker_direct(&allocator->tracker, address);
-    if (MR_UNLIKELY(space == NULL))
-        space = MR_LOAD(*mr_hint_for(allocator, address));
+    mr_space *space = mr_space_guess(allocator, address);
     mr_arena *arena = space != NULL ? MR_LOAD(space->home) : NULL;
     moor_stream *stream = arena != NULL ? MR_LOAD(arena->stream) : NULL;
     if (MR_UNLIKELY(stream == NULL || MR_LOAD(arena->free_key) != argument ||
