@@ -141,18 +141,19 @@ def prepare(arguments: argparse.Namespace, sections: list[Section], results: Res
 
     programs = {program for section in sections for program in section.programs}
     programs.update(each.program for each in available)
-    if any(section.uses_torch for section in sections):
+    uses_torch = any(section.uses_torch for section in sections)
+    uses_rmm = any(section.uses_rmm for section in sections)
+    for used, locate, program, peer in (
+        (uses_torch, peers.pytorch, pinned.PYTORCH_PROGRAM, "PyTorch's host allocator"),
+        (uses_rmm, peers.rmm, interfaces.RMM_CALLS, "RMM"),
+    ):
+        if not used:
+            continue
         try:
-            definitions |= peers.pytorch()
-            programs.add(pinned.PYTORCH_PROGRAM)
+            definitions |= locate()
+            programs.add(program)
         except BenchError as reason:
-            results.skip("PyTorch's host allocator", str(reason))
-    if any(section.uses_rmm for section in sections):
-        try:
-            definitions |= peers.rmm()
-            programs.add(interfaces.RMM_CALLS)
-        except BenchError as reason:
-            results.skip("RMM", str(reason))
+            results.skip(peer, str(reason))
     if uses_traces:
         programs.add("bench_describe")
     definitions["MOORAGE_PYTHON"] = "ON" if models.PACKAGE in programs else "OFF"
