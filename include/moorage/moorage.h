@@ -188,9 +188,7 @@ MOOR_API moor_status moor_use(moor_context *context, const void *pointer, moor_s
  *
  * No event covers MOOR_STREAM_UNKNOWN, or a raw stream that is not this call's. If such frees have
  * made the pool grow by more than the default slack, one of them waits for the device, as cudaFree
- * does, each time that much has piled up. Nor may one cover the last frees on a raw stream that
- * has had more than 256. Until a call is given that stream again, only a trim or a shortage waits
- * for those. */
+ * does, each time that much has piled up. */
 MOOR_API moor_status moor_free(moor_context *context, void *pointer, moor_stream *stream);
 
 /* For a caller that holds a lock which other threads or callbacks may need, such as Python's GIL.

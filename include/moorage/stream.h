@@ -34,7 +34,7 @@ MOOR_API void *moor_stream_native(const moor_stream *stream);
 
 /* Stands for a native handle about which you promise nothing, in any call that takes a stream
  * beside a pool or a block. It must belong to that memory's device. Each call asks the driver about
- * it, and some frees record an event; the handle is never used outside such a call. What is
+ * it, and each free records an event; the handle is never used outside such a call. What is
  * allocated under capture stays the graph's until the driver has destroyed the graph and every
  * executable made from it. */
 MOOR_API moor_stream *moor_stream_raw(void *native);

@@ -12,7 +12,6 @@
 #include "base/status.h"
 #include "heap/check.h"
 #include "heap/pending.h"
-#include "heap/raw.h"
 #include "heap/reclaim.h"
 #include "heap/scan.h"
 #include "memory/scrub.h"
@@ -113,7 +112,6 @@ static moor_status attempt_once(mr_request *request, placement place, mr_effort 
     request->chosen = 0;
     request->pool->heap->awaited.count = 0;
     MR_TRY(mr_request_bind(request));
-    mr_raw_catch_up(request->arena);
     mr_pending_reclaim(request->pool->heap, request->effort == MR_HARD);
     mr_heap_note_unfenced(request->pool->heap);
     if (request->spills)

@@ -25,30 +25,10 @@ void mr_zone_remember(mr_arena *arena, mr_zone *zone, uintptr_t address)
     zone->recent_starts = &region->starts;
 }
 
-static bool fills_batch(const mr_arena *arena)
-{
-    const mr_heap *heap = arena->heap;
-    if (!arena->batches)
-        return arena->unfenced >= FENCE_BATCH;
-    size_t set = MR_LOAD(heap->allocator->settings.slack);
-    size_t slack = mr_min(mr_heap_default_slack(heap), set != 0 ? set : SIZE_MAX);
-    return arena->unfenced * MR_LOAD(heap->unfenced.batching) >= slack;
-}
-
-/* Any unfenced free would strand all of a fixed pool's view. And where a shortage is likely, it
- * would have to wait for the whole device, on which a stream may be stalled. */
-bool mr_arena_may_batch(const mr_arena *arena)
-{
-    return !arena->heap->policy->one_region && !arena->compact && MR_LOAD(arena->heap->limit) == 0;
-}
-
 bool mr_arena_fence_due(mr_arena *arena, size_t bytes)
 {
     /* A fixed pool keeps one tick for all free ranges, so any unfenced free strands them all. */
     if (arena->heap->policy->one_region)
-        return true;
-    /* That fence ends the batching. */
-    if (arena->batches && !mr_arena_may_batch(arena))
         return true;
     if (arena->unfenced_tick != arena->last_tick) {
         arena->unfenced_tick = arena->last_tick;
@@ -56,7 +36,8 @@ bool mr_arena_fence_due(mr_arena *arena, size_t bytes)
     }
     arena->unfenced += bytes;
     size_t limit = MR_LOAD(arena->heap->limit);
-    return bytes != 0 && (fills_batch(arena) || (limit != 0 && arena->unfenced >= limit / 64));
+    return bytes != 0 &&
+           (arena->unfenced >= FENCE_BATCH || (limit != 0 && arena->unfenced >= limit / 64));
 }
 
 static void count_releasable(mr_heap *heap, ptrdiff_t change)
@@ -174,18 +155,6 @@ static void flush_quick(mr_arena *arena)
     }
 }
 
-/* A page that is not wholly free gets a later stamp when it becomes so. */
-static void stamp_noted(mr_arena *arena, mr_noted_range range)
-{
-    const mr_space *space = mr_arena_space(arena, range.start);
-    for (size_t i = mr_space_index(space, range.start); i < space->extents.count; i++) {
-        mr_extent *extent = space->extents.items[i];
-        if (extent->start >= range.end)
-            break;
-        extent->tick = arena->last_tick;
-    }
-}
-
 void mr_arena_note_changed(mr_arena *arena)
 {
     mr_arena **first = &arena->heap->tally.changed;
@@ -198,8 +167,6 @@ void mr_arena_note_changed(mr_arena *arena)
 void mr_arena_catch_up(mr_arena *arena)
 {
     flush_quick(arena);
-    while (arena->noted != 0)
-        stamp_noted(arena, arena->notes.ranges[--arena->noted]);
     if (arena->dormant) {
         arena->dormant = false;
         mr_arena_apply_keys(arena);

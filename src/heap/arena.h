@@ -41,7 +41,7 @@ typedef enum mr_watch {
 /* Equal to no stream argument. */
 #define MR_NO_KEY ((moor_stream *)MR_RAW_BIT)
 
-/* The key of an allocation on a raw stream. It too equals no argument. */
+/* The key of a raw stream. It too equals no argument. */
 MR_INLINE moor_stream *mr_raw_key(const moor_stream *stream)
 {
     return (moor_stream *)((uintptr_t)stream | 1);
@@ -61,20 +61,6 @@ typedef struct mr_zone {
     mr_space *spaces;    /* heap lock */
     size_t held;         /* heap lock: physical bytes */
 } mr_zone;
-
-typedef struct mr_noted_range {
-    uintptr_t start;
-    uintptr_t end;
-} mr_noted_range;
-
-/* The frees on a raw stream that have stamped no page yet; see raw.h. */
-typedef struct mr_free_notes {
-    uint64_t first_sequence; /* of the blocks from after the last fence */
-    size_t most_live;
-    size_t freed;
-    size_t counted; /* towards a fence */
-    mr_noted_range ranges[128];
-} mr_free_notes;
 
 /* What an arena adds to its pool's statistics. */
 typedef struct mr_tally {
@@ -100,12 +86,10 @@ typedef struct mr_arena {
     size_t peak_requested;
     size_t peak_rounded;
     uint64_t allocations;
-    uint64_t last_tick;      /* covers all work on the free ranges */
-    uint64_t floor_tick;     /* covers the frees that stamped no page */
-    bool lists_freed;        /* see `freed`; changes under the heap lock too */
-    bool dormant;            /* unchanged since it was tallied, and closed to hits; see stats.c */
-    unsigned noted;          /* ranges in `notes` */
-    unsigned frees_to_stamp; /* at once, since another stream has looked for pages here */
+    uint64_t last_tick;  /* covers all work on the free ranges */
+    uint64_t floor_tick; /* covers the frees that stamped no page */
+    bool lists_freed;    /* see `freed`; changes under the heap lock too */
+    bool dormant;        /* unchanged since it was tallied, and closed to hits; see stats.c */
     mr_zone zones[MR_ZONES];
     bool caches_quick;   /* see quick_cache.h */
     unsigned quick_used; /* a bit for each slot in use */
@@ -122,11 +106,6 @@ typedef struct mr_arena {
     bool counted; /* in the heap's exact peaks */
     uint64_t unfenced_tick;
     size_t unfenced; /* bytes of the pages that became free during that tick */
-    /* Of a raw stream; see raw.h. */
-    bool batches;
-    unsigned fenced_frees;
-    uint64_t stranded_tick; /* of the last free that could not fence it */
-    mr_free_notes notes;
 
     mr_block *pending; /* oldest first, linked by `next`; only the heap lock's holder removes */
     mr_block **pending_end;
@@ -158,14 +137,13 @@ typedef struct mr_arena {
     mr_link holder; /* while its large zone holds memory */
 } mr_arena;
 
-/* Finishes what hits have left undone: the frees of quick-cached blocks, and the stamps of noted
- * ones. Ends a dormancy too. */
+/* Finishes what hits have left undone: the frees of quick-cached blocks. Ends a dormancy too. */
 void mr_arena_catch_up(mr_arena *arena);
 
 MR_INLINE void mr_arena_lock(mr_arena *arena)
 {
     mr_spin_lock(&arena->table.lock);
-    if (MR_UNLIKELY((arena->quick_used | arena->noted | arena->dormant) != 0))
+    if (MR_UNLIKELY((arena->quick_used | arena->dormant) != 0))
         mr_arena_catch_up(arena);
 }
 
@@ -279,10 +257,6 @@ void mr_arena_set_keys(mr_arena *arena);
 
 /* Follows a change of `closed` or `dormant`. */
 void mr_arena_apply_keys(mr_arena *arena);
-
-/* See raw.h. */
-void mr_arena_set_batching(mr_arena *arena, bool batches);
-bool mr_arena_may_batch(const mr_arena *arena);
 
 /* Only a request for its own pages takes from a closed space. */
 void mr_space_set_closed_locked(mr_space *space, bool closed);

@@ -67,7 +67,6 @@ static void bind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
         }
     }
     arena->last_tick = arena->floor_tick = arena->unfenced_tick = arena->waited_by = 0;
-    arena->stranded_tick = 0;
     /* A new run of numbers, above any that the stream drew in another arena. */
     arena->table.sequence = 0;
     arena->binding = ++arena->heap->bindings;
@@ -80,7 +79,6 @@ static void bind(mr_arena *arena, moor_pool *pool, moor_stream *stream)
         mr_holders_add(arena);
     MR_STORE(arena->table.pool, pool);
     MR_STORE(arena->vacated, false);
-    mr_arena_set_batching(arena, false);
     mr_arena_set_keys(arena);
 }
 
@@ -278,7 +276,7 @@ void mr_arena_retire(mr_arena *arena)
     arena->former_peak_requested = arena->former_peak_rounded = 0;
     for (size_t reason = 0; reason < MR_WATCHES; reason++)
         arena->watched[reason] = false;
-    arena->counted = arena->batches = false;
+    arena->counted = false;
     arena->closed = 0;
     arena->freed = (mr_list){0};
     for (size_t z = 0; z < MR_ZONES; z++)

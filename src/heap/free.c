@@ -5,18 +5,13 @@
 #include "heap/check.h"
 #include "heap/importers.h"
 #include "heap/pending.h"
-#include "heap/raw.h"
 #include "heap/wait.h"
 
 void mr_free_fencing(mr_arena *arena, mr_space *space, mr_range *range)
 {
     moor_stream *stream = arena->stream;
-    bool due = mr_arena_give(arena, space, range);
-    if (MR_LOAD(stream->type) == MR_STREAM_RAW) {
-        mr_raw_fence(arena, due);
-        return;
-    }
-    due &= MR_LOAD(stream->slow_free) != 0;
+    bool due = (mr_arena_give(arena, space, range) && MR_LOAD(stream->slow_free) != 0) ||
+               MR_LOAD(stream->type) == MR_STREAM_RAW;
     mr_arena_unlock(arena);
     if (due)
         mr_stream_fence(stream, true);
@@ -177,8 +172,6 @@ static void defer(mr_arena *arena, mr_block *block, mr_extra *extra, moor_stream
     bool fence_own = !arena->finished_only && (mr_arena_fence_due(arena, block->size) ||
                                                MR_LOAD(own->type) == MR_STREAM_RAW);
     bool unfenced = fence_own && own != given && MR_LOAD(own->type) == MR_STREAM_RAW;
-    if (unfenced)
-        arena->stranded_tick = arena->last_tick;
     extra = collect_points(arena, extra, streams, count, &only.stream);
     mr_arena_count_pending(arena, (ptrdiff_t)block->size);
     mr_arena_unlock(arena);

@@ -17,10 +17,6 @@
 /* The smallest block of the large zone, in a pool that has two. */
 #define MR_LARGE_FROM (256 * MR_KIB)
 
-/* The default slack: this much, or this share of the heap if that is more. */
-#define MR_LEAST_SLACK (128 * MR_MIB)
-#define MR_SLACK_SHARE 32
-
 /* The bytes of a private pool's blocks, as mr_heap_each_tag last added them up. */
 typedef struct mr_block_census {
     size_t requested;
@@ -173,9 +169,8 @@ typedef struct mr_heap {
     uint64_t host_waits;
     struct { /* see wait.h */
         bool missed;
-        size_t bytes;    /* an estimate, which is counted anew before it leads to a wait */
-        size_t allowed;  /* if that is more than the slack */
-        size_t batching; /* arenas; see raw.h */
+        size_t bytes;   /* an estimate, which is counted anew before it leads to a wait */
+        size_t allowed; /* if that is more than the slack */
     } unfenced;
 } mr_heap;
 
@@ -214,11 +209,6 @@ static inline size_t mr_heap_room(const mr_heap *heap)
 {
     size_t taken = heap->pool.reserved + heap->incoming;
     return heap->limit == 0 ? SIZE_MAX : heap->limit - mr_min(heap->limit, taken);
-}
-
-static inline size_t mr_heap_default_slack(const mr_heap *heap)
-{
-    return mr_max(MR_LEAST_SLACK, MR_LOAD(heap->pool.reserved) / MR_SLACK_SHARE);
 }
 
 static inline moor_status mr_heap_flush(mr_heap *heap, mr_returns which)

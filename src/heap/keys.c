@@ -26,19 +26,7 @@ void mr_arena_apply_keys(mr_arena *arena)
 {
     bool open = arena->closed == 0 && !arena->dormant;
     MR_STORE(arena->alloc_key, open ? arena->open_alloc_key : MR_NO_KEY);
-    moor_stream *key = open ? arena->open_free_key : MR_NO_KEY;
-    if (key == mr_raw_key(arena->stream))
-        key = arena->batches ? moor_stream_raw(arena->stream->native) : MR_NO_KEY;
-    MR_STORE(arena->free_key, key);
-}
-
-void mr_arena_set_batching(mr_arena *arena, bool batches)
-{
-    __atomic_fetch_add(&arena->heap->unfenced.batching, (size_t)(batches - arena->batches),
-                       __ATOMIC_RELAXED);
-    arena->batches = batches;
-    arena->fenced_frees = 0;
-    mr_arena_apply_keys(arena);
+    MR_STORE(arena->free_key, open ? arena->open_free_key : MR_NO_KEY);
 }
 
 void mr_space_set_closed_locked(mr_space *space, bool closed)

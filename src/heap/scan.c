@@ -9,10 +9,6 @@
  * arena up to this size keeps them while another thread is allocating from it. */
 #define WORKING_SET (256 * MR_MIB)
 
-/* A stream that has looked for another's pages is likely to look again within so many of its frees.
- */
-#define FREES_TO_STAMP 1024
-
 mr_readiness mr_readiness_of(const mr_request *request, const mr_arena *donor, uint64_t tick)
 {
     if (mr_stream_reached(donor->stream, tick))
@@ -290,8 +286,6 @@ static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena
 {
     size_t first = heap->free_pages.count;
     mr_arena_lock(arena);
-    if (request != NULL && request->arena != arena)
-        arena->frees_to_stamp = FREES_TO_STAMP;
     moor_status status = list_pages(heap, request, arena, wanted);
     /* Its free pages in RAM may not have been listed. */
     if (status == MOOR_OK && heap->free_pages.count == first &&

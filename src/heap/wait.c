@@ -4,6 +4,10 @@
 #include "base/status.h"
 #include "heap/pending.h"
 
+/* The default slack: this much, or this share of the heap if that is more. */
+#define LEAST_SLACK (128 * MR_MIB)
+#define SLACK_SHARE 32
+
 /* How long the host waits for a stream to finish any fence, before the heap grows instead. A stream
  * that is merely busy must not pass for stuck, or each stream would get a working set of its own.
  */
@@ -12,10 +16,15 @@
 /* And for the known streams, before a free waits for the whole device. */
 #define SYNC_TIMEOUT_MS 1000
 
+static size_t default_slack(const mr_heap *heap)
+{
+    return mr_max(LEAST_SLACK, MR_LOAD(heap->pool.reserved) / SLACK_SHARE);
+}
+
 size_t mr_heap_slack(const mr_heap *heap)
 {
     size_t slack = MR_LOAD(heap->allocator->settings.slack);
-    return slack != 0 ? slack : mr_heap_default_slack(heap);
+    return slack != 0 ? slack : default_slack(heap);
 }
 
 mr_wait_mode mr_wait_mode_of(const mr_heap *heap)
@@ -171,14 +180,14 @@ moor_status mr_heap_await_mapping(mr_heap *heap)
 
 static size_t allowed_unfenced(const mr_heap *heap)
 {
-    return mr_max(mr_heap_default_slack(heap), MR_LOAD(heap->unfenced.allowed));
+    return mr_max(default_slack(heap), MR_LOAD(heap->unfenced.allowed));
 }
 
 static size_t unfenced_in(mr_arena *arena)
 {
     const moor_pool *pool = arena->table.pool;
     mr_arena_lock(arena);
-    mr_sync_point last = {arena->stream, arena->stranded_tick};
+    mr_sync_point last = {arena->stream, arena->last_tick};
     size_t cached = mr_arena_held(arena) - arena->rounded;
     mr_arena_unlock(arena);
     bool unfenced = (mr_pool_is_private(pool) && mr_stream_needs_sync(pool->graphs, pool->seal)) ||

@@ -175,18 +175,14 @@ void mr_stream_fence(moor_stream *stream, bool given)
     mr_mutex_unlock(&stream->lock);
 }
 
-void mr_stream_cover(moor_stream *stream, uint64_t tick)
-{
-    mr_mutex_lock(&stream->lock);
-    if (last_fenced(stream) >= mr_max(tick, stream->wanted) || record(stream, false, false))
-        MR_STORE(stream->wanted, 0);
-    mr_mutex_unlock(&stream->lock);
-}
-
 void mr_stream_catch_up(moor_stream *stream)
 {
-    if (MR_LOAD(stream->wanted) != 0)
-        mr_stream_cover(stream, 0);
+    if (MR_LOAD(stream->wanted) == 0)
+        return;
+    mr_mutex_lock(&stream->lock);
+    if (last_fenced(stream) >= stream->wanted || record(stream, false, false))
+        MR_STORE(stream->wanted, 0);
+    mr_mutex_unlock(&stream->lock);
 }
 
 void mr_stream_close(moor_stream *stream)

@@ -139,9 +139,6 @@ bool mr_stream_last_fence(moor_stream *stream, bool wanted);
 /* For a call that was given this raw stream: records the lazy fence that a poll asked for. */
 void mr_stream_catch_up(moor_stream *stream);
 
-/* The same as if one had asked for `tick`. */
-void mr_stream_cover(moor_stream *stream, uint64_t tick);
-
 /* Records the last fence, which covers every tick there will ever be, and closes the stream. */
 void mr_stream_close(moor_stream *stream);
 

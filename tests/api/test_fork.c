@@ -1,5 +1,4 @@
 /* A child of fork, such as a data loader's worker, whatever the parent's threads were doing. */
-#include "heap/raw.h"
 #include "support/child.h"
 #include "support/scene.h"
 
@@ -46,8 +45,7 @@ static void keep_things(void)
     kept.blocks[1] = take_on(kept.pool, 5 * MR_MIB, kept.stream);
     kept.raw = moor_stream_raw(moor_stream_native(kept.stream));
     moor_pool *segmented = pool_of(MOOR_POLICY_SEGMENTED);
-    for (size_t i = 0; i < (size_t)2 * MR_FREES_BEFORE_BATCHING; i++)
-        give_on(take_on(segmented, 1000, kept.raw), kept.raw);
+    give_on(take_on(segmented, 1000, kept.raw), kept.raw);
     kept.blocks[2] = take_on(segmented, 1000, kept.raw);
     kept.target = take(kept.fixed, COPIED);
     kept.pinned = take(default_pool(MOOR_PINNED, 0), 1000);

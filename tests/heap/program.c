@@ -508,9 +508,7 @@ void program_run(const program_options *options)
         assert_ok(moor_pool_grant(world.pool, 1));
     for (size_t i = 0; i < STEPS; i++) {
         step(&run);
-        /* These take each arena's lock, which most steps should go without. */
-        if (options->seed % 2 == 0 && i % 32 == 0)
-            hasten_batching(world.pool);
+        /* This takes each arena's lock, which most steps should go without. */
         if (options->seed % 3 == 0 && i % 128 == 127)
             crowd_arenas(world.pool);
         if (options->world.crowded && i % 8 == 0)

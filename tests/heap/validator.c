@@ -1,6 +1,6 @@
 #include "heap/validator.h"
 
-#include "heap/raw.h"
+#include "heap/heap.h"
 #include "heap/runs.h"
 #include "heap/scan.h"
 #include "support/test.h"
@@ -163,16 +163,6 @@ static void check_indexes(const mr_heap *heap, const mr_arena *arena)
     assert_int_equal(mr_holders_besides(heap, arena->stream), shared);
 }
 
-void hasten_batching(moor_pool *pool)
-{
-    for (mr_arena *arena = MR_LOAD(pool->heap->arenas); arena != NULL; arena = arena->next) {
-        mr_arena_lock(arena);
-        arena->fenced_frees = MR_FREES_BEFORE_BATCHING - 1;
-        arena->frees_to_stamp = 0;
-        mr_arena_unlock(arena);
-    }
-}
-
 void crowd_arenas(moor_pool *pool)
 {
     for (mr_arena *arena = pool->heap->arenas; arena != NULL; arena = arena->next) {
@@ -205,7 +195,6 @@ void assert_heap_valid(moor_pool *pool)
     size_t held = 0;
     size_t arenas = 0;
     size_t releasable = 0;
-    size_t batching = 0;
     moor_stats counted = {0};
     moor_stats stats = MOOR_STATS_INIT;
     assert_ok(moor_pool_stats(pool, &stats));
@@ -213,7 +202,6 @@ void assert_heap_valid(moor_pool *pool)
         check_arena(arena);
         check_indexes(heap, arena);
         held += mr_arena_held(arena);
-        batching += arena->batches;
         counted.requested += arena->requested;
         counted.pending += arena->pending_bytes;
         releasable += check_freed(arena) + arena->pending_bytes;
@@ -222,7 +210,6 @@ void assert_heap_valid(moor_pool *pool)
     assert_int_equal(arenas, heap->arena_count);
     assert_int_equal(stats.requested, counted.requested);
     assert_int_equal(stats.pending, counted.pending);
-    assert_int_equal(batching, heap->unfenced.batching);
     /* A chunk may have bytes that no arena has taken, or that alignment wastes. */
     size_t reserved =
         heap->pool.reserved + heap->pool.asleep + heap->spill.held - heap->pool.committed;

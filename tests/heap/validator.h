@@ -9,9 +9,6 @@
 /* No other thread may be inside a call on the pool. */
 void assert_heap_valid(moor_pool *pool);
 
-/* Has raw streams batch their fences from their next free on, as they do after many. */
-void hasten_batching(moor_pool *pool);
-
 /* Treats every arena as if it had very many free ranges. No other thread may be inside a call. */
 void crowd_arenas(moor_pool *pool);
 

@@ -1,6 +1,4 @@
-/* Raw streams that have been used long enough for their frees to batch fences. */
-#include "heap/raw.h"
-
+/* Raw streams that have been used long enough for their calls to be hits. */
 #include "heap/fixture.h"
 #include "heap/validator.h"
 
@@ -8,9 +6,9 @@
 
 #define BLOCK (16 * MR_MIB)
 
-static void open_busy(void **state, size_t limit)
+static void open_busy(void **state)
 {
-    world_open((world_options){.sim = {.busy = true}, .policy = policy_of(state), .limit = limit});
+    world_open((world_options){.sim = {.busy = true}, .policy = policy_of(state)});
 }
 
 static void pairs(lane on, size_t size, size_t count)
@@ -19,9 +17,9 @@ static void pairs(lane on, size_t size, size_t count)
         block_free(block_new(size, on), on);
 }
 
-static lane batching(lane on)
+static lane warmed(lane on)
 {
-    pairs(on, MR_KIB, MR_FREES_BEFORE_BATCHING + 1);
+    pairs(on, MR_KIB, 1000);
     return on;
 }
 
@@ -32,27 +30,10 @@ static void reuse_handle(lane on)
     skip_unless(lane_raw().native == on.native);
 }
 
-static void warm_frees_seldom_record_an_event(void **state)
-{
-    open_busy(state, 0);
-    lane lanes[] = {batching(lane_raw()), batching(lane_raw())};
-    /* These keep the small blocks' pages from moving to the large ones. */
-    for (size_t i = 0; i < MR_COUNT(lanes); i++)
-        (void)block_new(MR_KIB, lanes[i]);
-    uint64_t records = 0;
-    for (int round = 0; round < 2; round++) {
-        records = calls_of(MR_SIM_OP_EVENT_RECORD);
-        for (size_t i = 0; i < 100; i++)
-            pairs(lanes[i % 2], i % 3 == 0 ? BLOCK : MR_KIB, 1);
-    }
-    assert_in_range(calls_of(MR_SIM_OP_EVENT_RECORD) - records, 0, 2);
-    world_finish();
-}
-
 static void a_reused_handle_gets_none_of_the_former_streams_memory(void **state)
 {
-    open_busy(state, 0);
-    lane on = batching(lane_raw());
+    open_busy(state);
+    lane on = warmed(lane_raw());
     block first = block_new(BLOCK, on);
     block_free(first, on);
     reuse_handle(on);
@@ -65,8 +46,8 @@ static void frees_on_a_reused_handle_wait_for_both_streams(void **state)
 {
     for (size_t count = 1; count <= 32; count *= 32) {
         block held[32];
-        open_busy(state, 0);
-        lane on = batching(lane_raw());
+        open_busy(state);
+        lane on = warmed(lane_raw());
         lane other = lane_attached(0);
         for (size_t i = 0; i < count; i++)
             held[i] = block_new(BLOCK, on);
@@ -87,8 +68,8 @@ static void frees_on_a_reused_handle_wait_for_both_streams(void **state)
 static void a_later_stream_does_not_fence_the_former_ones_work(void **state)
 {
     block held[32];
-    open_busy(state, 0);
-    lane on = batching(lane_raw());
+    open_busy(state);
+    lane on = warmed(lane_raw());
     for (size_t i = 0; i < MR_COUNT(held); i++)
         held[i] = block_new(BLOCK, on);
     reuse_handle(on);
@@ -97,23 +78,6 @@ static void a_later_stream_does_not_fence_the_former_ones_work(void **state)
     lane taker = lane_attached(0);
     for (size_t i = 0; i < MR_COUNT(held); i++)
         held[i] = block_new(BLOCK, taker);
-    world_finish();
-}
-
-static void a_quiet_stream_strands_less_than_the_slack(void **state)
-{
-    block held[64];
-    open_busy(state, 0);
-    lane lanes[] = {batching(lane_raw()), lane_attached(0)};
-    for (size_t turn = 0; turn < MR_COUNT(lanes); turn++) {
-        for (size_t i = 0; i < MR_COUNT(held); i++)
-            held[i] = block_new(BLOCK, lanes[turn]);
-        for (size_t i = 0; i < MR_COUNT(held); i++)
-            block_free(held[i], lanes[turn]);
-        world_sync();
-    }
-    assert_in_range(stats_of(world.pool).reserved, 1, MR_COUNT(held) * BLOCK + MR_LEAST_SLACK);
-    assert_int_equal(stats_of(world.pool).host_waits, 0);
     world_finish();
 }
 
@@ -128,125 +92,65 @@ static size_t growth_for_another_stream(size_t size)
     return stats_of(world.pool).reserved - before;
 }
 
-/* Each of the last frees is small, and leaves a whole page free. */
-static void scattered_survivors_strand_less_than_the_slack(void **state)
+static void a_quiet_stream_strands_nothing(void **state)
 {
-    block large[100];
-    block survivors[MR_COUNT(large)];
-    (void)state;
-    world_open((world_options){.sim = {.busy = true}, .policy = MOOR_POLICY_PAGED});
-    lane on = batching(lane_raw());
-    pairs(on, MR_COUNT(large) * (BLOCK + MR_LARGE_FROM), 1);
-    for (size_t i = 0; i < MR_COUNT(large); i++) {
-        large[i] = block_new(BLOCK, on);
-        survivors[i] = block_new(MR_LARGE_FROM, on);
-    }
-    for (size_t i = 0; i < MR_COUNT(large); i++)
-        block_free(large[i], on);
-    for (size_t i = 0; i < MR_COUNT(large); i++)
-        block_free(survivors[i], on);
-    assert_in_range(growth_for_another_stream(MR_COUNT(large) * BLOCK), 0, MR_LEAST_SLACK);
-    world_finish();
-}
-
-static void a_small_block_does_not_strand_a_large_segment(void **state)
-{
-    open_busy(state, 0);
-    lane on = batching(lane_raw());
+    open_busy(state);
+    lane on = warmed(lane_raw());
     pairs(on, MR_GIB, 1);
     pairs(on, BLOCK, 1);
-    assert_in_range(growth_for_another_stream(MR_GIB), 0, MR_LEAST_SLACK);
+    assert_int_equal(growth_for_another_stream(MR_GIB), 0);
     world_finish();
 }
 
-static void many_vanished_streams_strand_a_few_times_the_slack(void **state)
+static void many_vanished_streams_strand_nothing(void **state)
 {
-    open_busy(state, 0);
-    for (size_t i = 0; i < 150; i++) {
-        lane on = batching(lane_raw());
+    open_busy(state);
+    for (size_t i = 0; i < 70; i++) {
+        lane on = warmed(lane_raw());
         pairs(on, BLOCK, 1);
         lane_destroy(on);
         world_sync();
     }
-    assert_in_range(stats_of(world.pool).reserved, 1, 5 * MR_LEAST_SLACK);
+    assert_in_range(stats_of(world.pool).reserved, 1, 2 * BLOCK);
     assert_int_equal(stats_of(world.pool).host_waits, 0);
     world_assert_empties();
     world_finish();
 }
 
-static void a_shortage_gets_what_was_stranded(void **state)
+/* A wait for the whole device would never end. Only pages can be had without one, since the driver
+ * waits when it frees a segment. */
+static void open_with_a_stalled_stream(void)
 {
-    open_busy(state, 0);
-    lane on = batching(lane_raw());
-    pairs(on, BLOCK, 2);
-    lane_destroy(on);
-    assert_ok(moor_pool_set_limit(world.pool, 256 * BLOCK));
-    pairs(lane_attached(0), 256 * BLOCK, 1);
-    world_finish();
-}
-
-/* A wait for the whole device would never end. */
-static void under_a_limit_a_shortage_needs_no_stalled_stream(void **state)
-{
-    (void)state;
-    world_open(
-        (world_options){.sim = {.busy = true}, .policy = MOOR_POLICY_PAGED, .limit = 256 * BLOCK});
-    lane on = batching(lane_raw());
-    lane stalled = lane_raw();
-    pairs(on, BLOCK, 2);
-    lane_stall(stalled);
-    pairs(lane_attached(0), 256 * BLOCK, 1);
-    mr_sim_resume_all(world.sim);
-    world_finish();
-}
-
-static void a_later_limit_ends_the_batching(void **state)
-{
-    open_busy(state, 0);
-    lane on = batching(lane_raw());
-    lane stalled = lane_raw();
-    pairs(on, BLOCK, 1);
-    assert_ok(moor_pool_set_limit(world.pool, 256 * BLOCK));
-    uint64_t records = calls_of(MR_SIM_OP_EVENT_RECORD);
-    pairs(on, BLOCK, 2);
-    assert_true(calls_of(MR_SIM_OP_EVENT_RECORD) >= records + 2);
-    /* The driver's free of a segment waits for the device in any case. */
-    if (policy_of(state) == MOOR_POLICY_PAGED)
-        lane_stall(stalled);
-    pairs(lane_attached(0), 256 * BLOCK, 1);
-    mr_sim_resume_all(world.sim);
-    world_finish();
-}
-
-static void scarcity_ends_the_batching(void **state)
-{
-    (void)state;
     world_open((world_options){.sim = {.busy = true, .capacity = 256 * BLOCK},
                                .policy = MOOR_POLICY_PAGED});
-    lane on = batching(lane_raw());
-    (void)block_new(160 * BLOCK, on);
-    block last = block_new(2 * BLOCK, on);
-    uint64_t records = calls_of(MR_SIM_OP_EVENT_RECORD);
-    block_free(last, on);
-    assert_int_equal(calls_of(MR_SIM_OP_EVENT_RECORD), records + 1);
+    lane on = warmed(lane_raw());
+    pairs(on, BLOCK, 2);
+    lane_stall(lane_raw());
+}
+
+static void a_shortage_needs_no_stalled_stream(void **state)
+{
+    (void)state;
+    open_with_a_stalled_stream();
+    pairs(lane_attached(0), 256 * BLOCK, 1);
+    mr_sim_resume_all(world.sim);
     world_finish();
 }
 
-static void a_miss_fences_its_streams_frees(void **state)
+static void a_trim_needs_no_stalled_stream(void **state)
 {
-    open_busy(state, 0);
-    lane on = batching(lane_raw());
-    pairs(on, BLOCK, 2);
-    uint64_t records = calls_of(MR_SIM_OP_EVENT_RECORD);
-    (void)block_new(4 * BLOCK, on);
-    assert_int_equal(calls_of(MR_SIM_OP_EVENT_RECORD), records + 1);
+    (void)state;
+    open_with_a_stalled_stream();
+    assert_ok(moor_pool_trim(world.pool, 0));
+    assert_int_equal(stats_of(world.pool).reserved, 0);
+    mr_sim_resume_all(world.sim);
     world_finish();
 }
 
 static void a_capture_keeps_what_it_allocates_and_frees(void **state)
 {
-    open_busy(state, 0);
-    lane on = batching(lane_raw());
+    open_busy(state);
+    lane on = warmed(lane_raw());
     block older = block_new(BLOCK, on);
     pairs(on, BLOCK, 2);
     capture_begin(on, NULL);
@@ -273,8 +177,8 @@ static void another_threads_default_stream_is_another_stream(void **state)
 {
     pthread_t thread;
     skip_unless(RIG_HAS_THREAD_STREAMS);
-    open_busy(state, 0);
-    lane on = batching(PER_THREAD_LANE);
+    open_busy(state);
+    lane on = warmed(PER_THREAD_LANE);
     block held = block_new(BLOCK, on);
     assert_int_equal(pthread_create(&thread, NULL, free_on_own_thread, &held), 0);
     assert_int_equal(pthread_join(thread, NULL), 0);
@@ -322,19 +226,13 @@ static void threads_with_their_own_streams_and_a_shared_one(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        GROWING_POLICY_TESTS(warm_frees_seldom_record_an_event),
         GROWING_POLICY_TESTS(a_reused_handle_gets_none_of_the_former_streams_memory),
         GROWING_POLICY_TESTS(frees_on_a_reused_handle_wait_for_both_streams),
         GROWING_POLICY_TESTS(a_later_stream_does_not_fence_the_former_ones_work),
-        GROWING_POLICY_TESTS(a_quiet_stream_strands_less_than_the_slack),
-        WORLD_TEST(scattered_survivors_strand_less_than_the_slack),
-        GROWING_POLICY_TESTS(a_small_block_does_not_strand_a_large_segment),
-        GROWING_POLICY_TESTS(many_vanished_streams_strand_a_few_times_the_slack),
-        GROWING_POLICY_TESTS(a_shortage_gets_what_was_stranded),
-        WORLD_TEST(under_a_limit_a_shortage_needs_no_stalled_stream),
-        GROWING_POLICY_TESTS(a_later_limit_ends_the_batching),
-        WORLD_TEST(scarcity_ends_the_batching),
-        GROWING_POLICY_TESTS(a_miss_fences_its_streams_frees),
+        GROWING_POLICY_TESTS(a_quiet_stream_strands_nothing),
+        GROWING_POLICY_TESTS(many_vanished_streams_strand_nothing),
+        WORLD_TEST(a_shortage_needs_no_stalled_stream),
+        WORLD_TEST(a_trim_needs_no_stalled_stream),
         GROWING_POLICY_TESTS(a_capture_keeps_what_it_allocates_and_frees),
         GROWING_POLICY_TESTS(another_threads_default_stream_is_another_stream),
         GROWING_POLICY_TESTS(threads_with_their_own_streams_and_a_shared_one),
