@@ -55,7 +55,7 @@ class Client:
         kind: Kind,
         device: int,
         size: int,
-        stream: int,
+        stream: "int | _native.Handle",
         owner: object = None,
         tried: bool = False,
     ) -> _native.Handle:

@@ -4,14 +4,16 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 import cupy
 from cupy.cuda import memory_hook, runtime
 
 from . import _native
 from ._client import Client, stop_nccl_graph_registration
-from ._errors import OutOfMemoryError, UnsupportedError
+from ._context import default_context
+from ._errors import ForkedError, OutOfMemoryError, UnsupportedError
 from ._types import Kind
 
 __all__ = ["install"]
@@ -29,10 +31,13 @@ _former_pinned = cupy.get_default_pinned_memory_pool()
 
 _limit_lock = threading.RLock()  # makes one step of checking a limit and allocating
 
+_destroy_stream = cupy.cuda.Stream.__del__
+
 
 def install() -> None:
     """Makes CuPy's later arrays and pinned memory come from the default context."""
     pool = _Pool()
+    cupy.cuda.Stream.__del__ = _detach_and_destroy
     # The extension passes this function's optional argument, of which its C signature says nothing.
     if "get_current_stream(int device_id=-1)" in (
         cupy.cuda.stream.get_current_stream.__doc__ or ""
@@ -41,6 +46,7 @@ def install() -> None:
             _alloc,
             pool.used_bytes,
             _place,
+            _argument,
             getattr(cupy.cuda.device, "__pyx_capi__", {}).get("get_device_id"),
             getattr(cupy.cuda.stream, "__pyx_capi__", {}).get("get_current_stream"),
             memory_hook.get_memory_hooks,
@@ -67,6 +73,32 @@ def _place(device: int) -> tuple[object, ...]:
     return place.alias, place.client, former.get_limit, former.used_bytes
 
 
+def _argument(stream: Any) -> "int | _native.Handle":
+    """The stream as the library takes it. One that CuPy has made, and will destroy, is attached."""
+    facts = vars(stream)
+    if "_moorage_argument" not in facts:
+        argument = stream.ptr
+        is_foreign = facts.get("_foreign_stream_ref") is not None
+        if type(stream) is cupy.cuda.Stream and stream.device_id >= 0 and not is_foreign:
+            argument = _native.stream_attach(default_context()._handle, stream.device_id, argument)
+        # Another thread may have attached it meanwhile.
+        if facts.setdefault("_moorage_argument", argument) is not argument:
+            _detach(argument)
+    return cast("int | _native.Handle", facts["_moorage_argument"])
+
+
+def _detach(argument: object) -> None:
+    if isinstance(argument, _native.Handle):
+        with suppress(ForkedError):
+            _native.stream_detach(argument)
+
+
+def _detach_and_destroy(stream: Any, is_ending: Callable[[], bool] = sys.is_finalizing) -> None:
+    if not is_ending():
+        _detach(vars(stream).pop("_moorage_argument", None))
+        _destroy_stream(stream)
+
+
 class _OnExternalStream:
     """A block whose stream may be destroyed before it is freed, as CuPy's own pool allows."""
 
@@ -83,7 +115,7 @@ class _OnExternalStream:
 def _take(kind: Kind, device: int, size: int, tried: bool = False) -> tuple[int, object]:
     """The address, and what keeps it."""
     stream = cupy.cuda.get_current_stream(device)
-    block = _client.alloc(kind, device, size, stream.ptr, stream, tried)
+    block = _client.alloc(kind, device, size, _argument(stream), stream, tried)
     if isinstance(stream, _EXTERNAL_STREAM):
         return block.address, _OnExternalStream(block, device)
     return block.address, block

@@ -98,7 +98,8 @@ FAST_FUNCTION(alloc, 9)
     moor_status status = block_take(pool, alignment, args[8] == Py_True, &held);
     if (status != MOOR_OK)
         return fail(status);
-    return block_new(&held, pool, PyLong_Check(stream) ? owner : stream);
+    bool owns_stream = !PyLong_Check(stream) && ((handle *)stream)->held.release != NULL;
+    return block_new(&held, pool, owns_stream ? stream : owner);
 }
 
 FUNCTION(pool_alias)

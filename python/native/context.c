@@ -177,6 +177,28 @@ FUNCTION(stream_create)
     return status == MOOR_OK ? handle_new(held, context, NULL) : fail(status);
 }
 
+/* The handle owns nothing, since the caller knows when the native stream goes. */
+FUNCTION(stream_attach)
+{
+    handle *context;
+    int device;
+    size_t native;
+    moor_status status;
+    if (!PyArg_ParseTuple(args, "O&iO&", as_handle, &context, &device, as_size, &native))
+        return NULL;
+    holding held = {.context = context->held.context};
+    WITHOUT_GIL(status, moor_stream_attach(held.context, device, (void *)native, &held.stream));
+    return status == MOOR_OK ? handle_new(held, context, NULL) : fail(status);
+}
+
+FUNCTION(stream_detach)
+{
+    handle *stream;
+    if (!PyArg_ParseTuple(args, "O&", as_handle, &stream))
+        return NULL;
+    RETURN_WITHOUT_GIL(detach_stream(&stream->held));
+}
+
 FUNCTION(stream_sync)
 {
     handle *any;
@@ -226,20 +248,10 @@ FUNCTION(client_uses)
 }
 
 PyMethodDef context_functions[] = {
-    ENTRY(client),
-    ENTRY(client_uses),
-    ENTRY(default_context),
-    ENTRY(describe),
-    ENTRY(driver_version),
-    FAST_ENTRY(lookup),
-    ENTRY(metrics),
-    ENTRY(open),
-    ENTRY(sleep),
-    ENTRY(stream_create),
-    ENTRY(stream_follow),
-    ENTRY(stream_sync),
-    ENTRY(tag_uses),
-    ENTRY(version_compare),
-    ENTRY(wake),
-    {0},
+    ENTRY(client),          ENTRY(client_uses),    ENTRY(default_context),
+    ENTRY(describe),        ENTRY(driver_version), FAST_ENTRY(lookup),
+    ENTRY(metrics),         ENTRY(open),           ENTRY(sleep),
+    ENTRY(stream_create),   ENTRY(stream_attach),  ENTRY(stream_detach),
+    ENTRY(stream_follow),   ENTRY(stream_sync),    ENTRY(tag_uses),
+    ENTRY(version_compare), ENTRY(wake),           {0},
 };

@@ -38,6 +38,7 @@ enum {
     MALLOC,
     USED_BYTES,
     PLACE,
+    ARGUMENT,
     GET_DEVICE,
     GET_STREAM,
     GET_HOOKS,
@@ -47,7 +48,7 @@ enum {
     POINTER,
     PARTS
 };
-static PyObject *parts[PARTS], *ptr_name;
+static PyObject *parts[PARTS], *argument_name;
 static void *pointer_methods;
 
 /* ---- A BaseMemory that owns a block, as a handle would ---- */
@@ -191,9 +192,13 @@ static PyObject *in_general(PyObject *size, PyObject *tried)
 
 static bool read_stream(PyObject *stream, moor_stream **found)
 {
-    PyObject *number = PyObject_GetAttr(stream, ptr_name);
-    bool known = number != NULL && as_stream(number, found);
-    Py_XDECREF(number);
+    PyObject *argument = PyObject_GetAttr(stream, argument_name);
+    if (argument == NULL) {
+        PyErr_Clear();
+        argument = PyObject_CallFunctionObjArgs(parts[ARGUMENT], stream, NULL);
+    }
+    bool known = argument != NULL && as_stream(argument, found);
+    Py_XDECREF(argument);
     return known;
 }
 
@@ -302,7 +307,7 @@ FUNCTION(cupy_methods)
     for (int part = 0; part < PARTS; part++)
         parts[part] = Py_NewRef(PyTuple_GetItem(args, part));
     if (memory_type == NULL &&
-        ((ptr_name = PyUnicode_InternFromString("ptr")) == NULL ||
+        ((argument_name = PyUnicode_InternFromString("_moorage_argument")) == NULL ||
          (memory_type = (void *)memory_type_new(parts[BASE_MEMORY])) == NULL))
         return NULL;
     get_device = PyCapsule_GetPointer(parts[GET_DEVICE], GET_DEVICE_SIGNATURE);

@@ -23,14 +23,23 @@ ANSWERS = {
     "getDeviceCount": ctypes.PYFUNCTYPE(c_int)(lambda: 2),
     "malloc": ctypes.PYFUNCTYPE(c_ssize_t, c_size_t)(lambda size: 1 << 40),
     "free": ctypes.PYFUNCTYPE(py_object, c_ssize_t)(lambda address: None),
+    "streamCreateWithPriority": ctypes.PYFUNCTYPE(c_ssize_t, c_int, c_int)(
+        lambda flags, priority: rig.model.rig_stream_create()
+    ),
+    "streamDestroy": ctypes.PYFUNCTYPE(py_object, c_ssize_t)(
+        lambda stream: [rig.model.rig_stream_destroy(stream)]
+    ),
 }
 for name, answer in ANSWERS.items():
     ctypes.pythonapi.PyCapsule_SetPointer(py_object(runtime.__pyx_capi__[name]), answer)
 cupy = pytest.importorskip("cupy")
 
 
-def new_stream():
+def foreign_stream():
     return cupy.cuda.Stream.from_external(rig.ForeignStream())
+
+
+each_kind_of_stream = pytest.mark.parametrize("new_stream", [cupy.cuda.Stream, foreign_stream])
 
 
 @pytest.fixture
@@ -57,13 +66,34 @@ def test_blocks_are_the_default_pools(current):
     assert (held_by("cupy"), held_by("cupy", "pinned")) == (0, 0)
 
 
-def test_streams_come_and_go_under_one_limit(current, shared):
+@each_kind_of_stream
+def test_streams_come_and_go_under_one_limit(current, shared, new_stream):
     shared.set_limit(8 * MIB)
     for tag in range(20):
         with new_stream() as stream:
             memory = cupy.cuda.alloc(6 * MIB)
             rig.write(stream.ptr, memory.ptr, 6 * MIB, tag)
         del stream, memory
+    assert rig.verdict() == ""
+
+
+@pytest.mark.parametrize("limit", [0, 64 * MIB], ids=["in C", "in Python"])
+def test_cupys_own_stream_is_attached_for_as_long_as_it_lives(current, shared, limit):
+    cupy.get_default_memory_pool().set_limit(limit)
+    shared.set_limit(8 * MIB)
+    for tag in range(20):
+        with cupy.cuda.Stream() as stream:
+            stream.array = cupy.cuda.alloc(6 * MIB)
+            rig.write(stream.ptr, stream.array.ptr, 6 * MIB, tag)
+            kept = cupy.cuda.alloc(1000)
+            cupy.cuda.alloc(1000)
+            calls = rig.model.rig_driver_calls()
+            cupy.cuda.alloc(1000)
+            # Each call asks only whether the stream is capturing.
+            assert rig.model.rig_driver_calls() - calls <= 2
+        del stream, kept
+        gc.collect()
+        assert held_by("cupy") == 0
     assert rig.verdict() == ""
 
 
@@ -180,7 +210,8 @@ def test_the_extension_makes_what_cupys_constructors_would(current, in_c):
     assert held_by("cupy") == 0
 
 
-def test_a_block_is_for_the_current_stream_of_its_device(current, in_c):
+@each_kind_of_stream
+def test_a_block_is_for_the_current_stream_of_its_device(current, in_c, new_stream):
     in_c()
     with new_stream() as stream:
         for tag in range(300):
@@ -209,7 +240,8 @@ def test_a_cupy_with_another_c_api_is_served_from_python(current, monkeypatch, m
     assert cupy.get_default_memory_pool().used_bytes() == 512
 
 
-def test_an_array_that_its_stream_holds_is_collected(current, in_c):
+@each_kind_of_stream
+def test_an_array_that_its_stream_holds_is_collected(current, in_c, new_stream):
     in_c()
     with new_stream() as stream:
         stream.array = cupy.cuda.alloc(1000)
@@ -288,9 +320,8 @@ def test_a_hit_that_asks_the_driver_lets_python_run(current):
         rig.model.rig_await_held_call()
         rig.model.rig_let_go()
 
-    with new_stream():
-        for _ in range(300):
-            cupy.cuda.alloc(1)
+    with foreign_stream():
+        cupy.cuda.alloc(1)
         rig.model.rig_hold_next_call()
         thread = threading.Thread(target=let_go)
         thread.start()
