@@ -1,8 +1,10 @@
-// Moorage behind RMM's interface, called as RMM's own pool is.
+// Moorage behind RMM's interface, on attached streams, called as RMM's own pool is.
 #include "allocators/moorage.h"
 #include "common/worker.h"
 
 #include <moorage/rmm.hpp>
+
+#include <list>
 
 namespace
 {
@@ -19,6 +21,8 @@ class MoorageRmm
         check(moor_context_default(&context));
         check(moor_pool_default(context, MOOR_DEVICE, 0, &pool_));
         check(moor_pool_reset_peaks(pool_));
+        for (cudaStream_t stream : streams_)
+            attachments_.emplace_back(stream);
     }
 
     MoorageRmm(const MoorageRmm &) = delete;
@@ -31,7 +35,7 @@ class MoorageRmm
 
     static std::string version()
     {
-        return bench::Moorage<bench::Handles::raw>::version();
+        return bench::Moorage<bench::Handles::attached>::version();
     }
 
     void *allocate(size_t size, unsigned stream)
@@ -54,6 +58,7 @@ class MoorageRmm
   private:
     bench::Streams streams_;
     moorage::rmm_resource resource_;
+    std::list<moorage::rmm_attachment> attachments_;
     moor_pool *pool_ = nullptr;
 };
 

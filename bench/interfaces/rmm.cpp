@@ -1,5 +1,5 @@
 // Moorage's RMM resource and RMM's pool, each called as RMM's containers call a resource.
-//   bench_interfaces_rmm moorage|pool
+//   bench_interfaces_rmm raw|attached|pool
 #include "interfaces/rows.h"
 
 #include <moorage/rmm.hpp>
@@ -18,8 +18,13 @@ struct Pool {
     rmm::mr::pool_memory_resource<rmm::mr::cuda_memory_resource> resource{&plain, GiB};
 };
 
-struct Moorage {
+struct Raw {
     moorage::rmm_resource resource;
+};
+
+struct Attached {
+    moorage::rmm_resource resource;
+    moorage::rmm_attachment attachment{first_streams(1)[0]};
 };
 
 template <class Owner>
@@ -45,6 +50,8 @@ class Resource
 
 int main(int argc, char **argv)
 {
-    bool pool = argc == 2 && std::string(argv[1]) == "pool";
-    return pool ? Rows<Resource<Pool>>::serve() : Rows<Resource<Moorage>>::serve();
+    std::string way = argc == 2 ? argv[1] : "";
+    if (way == "pool")
+        return Rows<Resource<Pool>>::serve();
+    return way == "attached" ? Rows<Resource<Attached>>::serve() : Rows<Resource<Raw>>::serve();
 }

@@ -27,6 +27,8 @@
 #include <cuda/stream>
 #endif
 
+#include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -35,6 +37,55 @@ namespace moorage
 {
 namespace detail
 {
+
+template <typename Error>
+void check(moor_status status)
+{
+    if (status != MOOR_OK)
+        throw Error(std::string("moorage: ") + moor_error_message());
+}
+
+/* The streams that have an rmm_attachment. Each lies within a few slots of its handle's hash. */
+class attachments
+{
+  public:
+    struct slot {
+        std::atomic<cudaStream_t> native;
+        std::atomic<moor_stream *> stream;
+    };
+
+    /* Null if no slot is free, and the stream then stays raw. */
+    static slot *claim(cudaStream_t native) noexcept
+    {
+        for (slot *at = first(native), *end = at + probes; at != end; at++) {
+            cudaStream_t vacant = nullptr;
+            if (at->native.compare_exchange_strong(vacant, native))
+                return at;
+        }
+        return nullptr;
+    }
+
+    static moor_stream *find(cudaStream_t native) noexcept
+    {
+        for (slot *at = first(native), *end = at + probes; native != nullptr && at != end; at++) {
+            moor_stream *stream = at->native == native ? at->stream.load() : nullptr;
+            if (stream != nullptr)
+                return stream;
+        }
+        return moor_stream_raw(native);
+    }
+
+  private:
+    static constexpr unsigned hash_bits = 10;
+    static constexpr unsigned probes = 8;
+
+    static slot *first(cudaStream_t native) noexcept
+    {
+        static std::array<slot, (1U << hash_bits) + probes> slots{};
+        auto number = static_cast<std::uint64_t>(reinterpret_cast<std::uintptr_t>(native));
+        return &slots[number * 0x9E3779B97F4A7C15 >> (64 - hash_bits)];
+    }
+};
 
 class rmm_heap
 {
@@ -56,7 +107,7 @@ class rmm_heap
         if (stream == nullptr)
             return MOOR_STREAM_PER_THREAD;
 #endif
-        return moor_stream_raw(stream);
+        return attachments::find(stream);
     }
 
     void *take(moor_stream *stream, std::size_t size, std::size_t alignment) const
@@ -89,13 +140,6 @@ class rmm_heap
     }
 
   private:
-    template <typename Error>
-    static void check(moor_status status)
-    {
-        if (status != MOOR_OK)
-            throw Error(std::string("moorage: ") + moor_error_message());
-    }
-
     /* The driver's peer switch leaves mapped pages out, and nobody tells us when it is flipped.
      * Only pools in use are granted, since opening one starts its device. */
     void grant_peers() const
@@ -134,6 +178,44 @@ class rmm_heap
 };
 
 } // namespace detail
+
+/* Attaches a stream (stream.h) for as long as this object lives, so that its frees need no event
+ * each. Destroy this before the stream, at a time when no thread allocates or frees on it. The
+ * default streams need none, and are ignored. */
+class rmm_attachment
+{
+  public:
+    explicit rmm_attachment(cudaStream_t native,
+                            rmm::cuda_device_id device = rmm::get_current_cuda_device())
+    {
+        if (native == nullptr || native == cudaStreamLegacy || native == cudaStreamPerThread)
+            return;
+        moor_context *context = nullptr;
+        detail::check<rmm::logic_error>(moor_context_default(&context));
+        detail::check<rmm::logic_error>(
+            moor_stream_attach(context, device.value(), native, &stream_));
+        slot_ = detail::attachments::claim(native);
+        if (slot_ != nullptr)
+            slot_->stream = stream_;
+    }
+
+    rmm_attachment(const rmm_attachment &) = delete;
+    rmm_attachment &operator=(const rmm_attachment &) = delete;
+
+    ~rmm_attachment()
+    {
+        if (slot_ != nullptr) {
+            slot_->stream = nullptr;
+            slot_->native = nullptr;
+        }
+        if (stream_ != nullptr)
+            (void)moor_stream_detach(stream_);
+    }
+
+  private:
+    moor_stream *stream_ = nullptr;
+    detail::attachments::slot *slot_ = nullptr;
+};
 
 /* Owns nothing: all resources of one device are equal, and may be copied or destroyed at any time.
  * Allocation throws rmm::out_of_memory, or rmm::bad_alloc for any other failure. */

@@ -70,6 +70,16 @@ void client_free(cudaStream_t stream, size_t size, void *pointer)
 #endif
 }
 
+moorage::rmm_attachment *client_attach(cudaStream_t stream)
+{
+    return new moorage::rmm_attachment{stream, rmm::cuda_device_id{0}};
+}
+
+void client_detach(moorage::rmm_attachment *attachment)
+{
+    delete attachment;
+}
+
 const char *client_complaint()
 {
     return complaint.c_str();

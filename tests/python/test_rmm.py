@@ -29,6 +29,45 @@ def test_rmm_spills_and_its_error_says_so(client):
     run("import sys, test_rmm; test_rmm.spill(sys.argv[1])", str(client))
 
 
+@each_release
+def test_an_attachment_spares_the_events_until_it_ends(client):
+    run("import sys, test_rmm; test_rmm.attach(sys.argv[1])", str(client))
+
+
+def attach(path):
+    client, size = CDLL(path), c_size_t(MIB)
+    client.client_attach.restype = c_void_p
+
+    def allocate(stream):
+        pointer = c_void_p()
+        assert client.client_alloc(stream, size, byref(pointer)) == 0
+        return pointer
+
+    def calls_of_a_pair(stream):
+        client.client_free(stream, size, allocate(stream))
+        before = rig.model.rig_driver_calls()
+        client.client_free(stream, size, allocate(stream))
+        return rig.model.rig_driver_calls() - before
+
+    for default in None, c_void_p(1), c_void_p(2):
+        client.client_detach(c_void_p(client.client_attach(default)))
+    for tag in range(2):
+        owners = [rig.ForeignStream() for _ in range(40)]
+        streams = [c_void_p(owner.ptr) for owner in owners]
+        earlier = allocate(streams[0])
+        attachments = [c_void_p(client.client_attach(stream)) for stream in streams]
+        assert max(map(calls_of_a_pair, streams)) <= 2
+        later = allocate(streams[0])
+        for block in earlier, later:
+            rig.write(owners[0].ptr, block.value, MIB, tag)
+        client.client_free(streams[0], size, earlier)
+        for attachment in attachments:
+            client.client_detach(attachment)
+        client.client_free(streams[0], size, later)
+        assert calls_of_a_pair(streams[0]) > 2
+    assert (held_by("rmm"), rig.verdict()) == (0, "")
+
+
 def spill(path):
     client, pool = CDLL(path), moorage.default_context().pool()
     client.client_complaint.restype = c_char_p

@@ -53,7 +53,8 @@ INTERFACES = {
     "C, raw": (Way(CALLS, "raw", f"{ORDERED} copy"), C_PEERS),
     "preload": (Way(CUDA_CALLS, "cudaMalloc", CLASSIC, True), ("cudaMalloc",)),
     "preload, async": (Way(CUDA_CALLS, "cudaMallocAsync", ORDERED, True), ("cudaMallocAsync",)),
-    "RMM": (Way(RMM_CALLS, "moorage", "allocate"), ("RMM's pool",)),
+    "RMM, raw": (Way(RMM_CALLS, "raw", "allocate"), ("RMM's pool",)),
+    "RMM, attached": (Way(RMM_CALLS, "attached", "allocate"), ("RMM's pool",)),
     "Python": (Way("json", "Python moorage", ALL), ("cuMemAlloc", "cuMemAllocAsync")),
     "PyTorch": (Way("torch", "PyTorch moorage", TORCH, True), ("PyTorch's own", "expandable")),
     "CuPy": (Way("cupy", "CuPy moorage", CUPY), ("CuPy's pool",)),
@@ -62,7 +63,7 @@ INTERFACES = {
 }
 WAYS = PEERS | {name: way for name, (way, _) in INTERFACES.items()}
 # How many times faster an allocation with its free is to be.
-PAIR_TARGETS = {"RMM": 3, "CuPy": 2, "CuPy, stream": 2}
+PAIR_TARGETS = {"RMM, raw": 3, "RMM, attached": 3, "CuPy": 2, "CuPy, stream": 2}
 
 
 def _is_present(bench: Bench, way: Way) -> bool:
