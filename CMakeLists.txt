@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(moorage VERSION 0.1.0 LANGUAGES C)
+project(moorage VERSION 0.2.0 LANGUAGES C)
 
 option(MOORAGE_TESTS "Build the tests (needs cmocka)" OFF)
 option(MOORAGE_GPU_TESTS "Build the hardware tests (needs nvcc)" OFF)

@@ -18,7 +18,7 @@
 #include <stdint.h>
 
 #define MOOR_VERSION_MAJOR 0
-#define MOOR_VERSION_MINOR 1
+#define MOOR_VERSION_MINOR 2
 #define MOOR_VERSION_PATCH 0
 
 #define MOOR_API __attribute__((visibility("default")))
@@ -324,7 +324,7 @@ MOOR_API const char *moor_error_message(void);
 /* The code's own name, such as "MOOR_ERR_BUSY". */
 MOOR_API const char *moor_status_name(moor_status status);
 
-/* The loaded library's version, such as "0.1.0". */
+/* The loaded library's version, such as "0.2.0". */
 MOOR_API const char *moor_version(void);
 
 MOOR_API const char *moor_backend_name(const moor_context *context);
