@@ -217,6 +217,24 @@ static void files_of_each_version_still_open(void **state)
     expect_everything();
 }
 
+/* Earlier libraries wrote these, the second at release 0.1.0. They have several sections. Beside
+ * one live block, three threads each allocate and free 1 to 50 times 256 bytes, ten times over. */
+static void longer_files_of_each_version_still_open(void **state)
+{
+    (void)state;
+    static const char *const paths[] = {SAMPLE("version1_threads.trace.gz"),
+                                        SAMPLE("version2_threads.trace.gz")};
+    for (size_t i = 0; i < MR_COUNT(paths); i++) {
+        load_path(paths[i]);
+        expect_warning(NULL);
+        assert_int_equal(loaded.event_count, 1 + 2 * 3 * 500);
+        uint64_t allocated = 0;
+        for (size_t k = 0; k < loaded.event_count; k++)
+            allocated += loaded.events[k].action == TRACE_ALLOCATE ? loaded.events[k].size : 0;
+        assert_int_equal(allocated, 3000000 + 3 * 10 * 256 * (50 * 51 / 2));
+    }
+}
+
 static void each_kind(void)
 {
     for (size_t kind = 0; kind < MR_KINDS; kind++) {
@@ -709,6 +727,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CASE(every_sort_of_event_comes_back),
         CASE(files_of_each_version_still_open),
+        CASE(longer_files_of_each_version_still_open),
         CASE(every_kind_of_memory_comes_back),
         CASE(queued_copies_are_uses),
         CASE(a_batch_uses_each_of_its_blocks),
