@@ -83,6 +83,11 @@ static bool is_set(const char *variable)
     return value != NULL && *value != '\0';
 }
 
+bool pre_limit_is_set(void)
+{
+    return is_set("MOORAGE_LIMIT");
+}
+
 /* NULL, or else why not. */
 static const char *prepare(pre_device *device)
 {
@@ -109,7 +114,7 @@ static const char *prepare(pre_device *device)
     device->checked = check != NULL && *check == '1';
     device->recorded = is_set("MOORAGE_TRACE");
     device->spills = pre_stats(device->heap).spill_limit != 0;
-    device->limited = is_set("MOORAGE_LIMIT");
+    device->limited = pre_limit_is_set();
     device->cache_bound = capacity / CACHE_DIVISOR;
     return NULL;
 }

@@ -95,6 +95,9 @@ const char *pre_context_open(void);
 /* NULL if that number is out of range, or the devices are another vendor's. */
 pre_device *pre_device_claim(const pre_vendor *vendor, int index);
 
+/* Whether MOORAGE_LIMIT has a value. */
+bool pre_limit_is_set(void);
+
 /* Opens it on first use, and says whether it can be served. `device` may be NULL. */
 bool pre_device_open(pre_device *device);
 

@@ -2,8 +2,6 @@
 
 #include "preload/cuda/unspill.h"
 
-#include <stdlib.h>
-
 /* The driver's pools give memory back when the program synchronises. */
 static mr_cu_result synchronised(mr_cu_result result, pre_device *device)
 {
@@ -35,7 +33,7 @@ mr_cu_result cuMemGetInfo_v2(size_t *available, size_t *capacity)
         return result;
     pre_device *device = &pre_devices[index];
     /* Programs size themselves by this before they allocate. */
-    if (device->primary != NULL && getenv("MOORAGE_LIMIT") != NULL)
+    if (device->state == PRE_UNUSED && device->primary != NULL && pre_limit_is_set())
         (void)pre_device_open(device);
     *available = pre_cache_available(device, *available);
     return result;

@@ -2,8 +2,6 @@
 
 #include "preload/core/process.h"
 
-#include <stdlib.h>
-
 /* The runtime's allocations take whole pages of this size. */
 #define PAGE ((size_t)4096)
 
@@ -78,7 +76,7 @@ mr_hip_result hipMemGetInfo(size_t *available, size_t *capacity)
     int index = pre_hip_current();
     pre_device *device = pre_hip_opened(index);
     /* Programs size themselves by this before they allocate. */
-    if (device == NULL && getenv("MOORAGE_LIMIT") != NULL)
+    if (device == NULL && pre_limit_is_set())
         (void)pre_hip_open(index, &device);
     if (device != NULL && !device->paged)
         *available = pre_cache_available(device, *available);

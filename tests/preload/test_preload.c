@@ -745,6 +745,13 @@ static void an_empty_variable_is_no_limit(void **state)
     a_limit_that_an_adapter_sets_is_its_own(state);
 }
 
+static void nor_does_it_make_a_question_take_the_heap(void **state)
+{
+    assert_int_equal(setenv("MOORAGE_LIMIT", "", 1), 0);
+    assert_int_equal(free_bytes(), CAPACITY);
+    a_heap_that_may_sleep_serves_nothing(state);
+}
+
 static void ask_about_a_held_block(void *calls, const moor_event *event)
 {
     mr_cu_address base;
@@ -1065,6 +1072,7 @@ int main(void)
         TEST(a_heap_that_may_sleep_serves_nothing),
         TEST(a_limit_that_an_adapter_sets_is_its_own),
         TEST(an_empty_variable_is_no_limit),
+        TEST(nor_does_it_make_a_question_take_the_heap),
         TEST(a_callback_of_the_heap_may_call_the_driver),
         TEST(an_adapters_block_has_a_handle_before_anything_is_served),
         TEST(another_copy_of_the_library_reaches_the_driver),
