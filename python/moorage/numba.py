@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from cuda.bindings.driver import CUresult
+from cuda.bindings.driver import CUresult, cuMemGetInfo
 from numba import cuda
 from numba.cuda.cudadrv import driver
 
@@ -80,7 +80,10 @@ class _Manager(driver.NumbaCUDAMemoryManager):  # type: ignore[misc]
             kept.clear()
 
     def get_memory_info(self) -> Any:
-        free, total = super().get_memory_info()
+        # Numba's way to the same call takes longer than all the rest. It raises Numba's errors.
+        failure, free, total = cuMemGetInfo()
+        if failure:
+            free, total = super().get_memory_info()
         cached, reserved, limit = _client.room("device", int(self.context.device.id))
         if limit:
             free, total = min(free, max(limit - reserved, 0)), min(total, limit)

@@ -50,7 +50,8 @@ def test_cleanup_is_deferred(context):
 
 
 def test_the_limit_shows_and_raises_numbas_error(context, shared, monkeypatch):
-    monkeypatch.setattr(driver, "driver", SimpleNamespace(cuMemGetInfo=lambda: (1 << 30, 1 << 31)))
+    answer = driver.binding.CUresult.CUDA_SUCCESS, 1 << 30, 1 << 31
+    monkeypatch.setattr(moorage.numba, "cuMemGetInfo", lambda: answer)
     shared.set_limit(8 * MIB)
     kept = context.memalloc(6 * MIB)
     assert context.get_memory_info() == (2 * MIB, 8 * MIB)
@@ -58,6 +59,18 @@ def test_the_limit_shows_and_raises_numbas_error(context, shared, monkeypatch):
         context.memalloc(kept.size)
     assert caught.value.code == driver.binding.CUresult.CUDA_ERROR_OUT_OF_MEMORY
     del caught, kept
+
+
+def test_a_failed_question_raises_numbas_error(context, monkeypatch):
+    failure = driver.binding.CUresult.CUDA_ERROR_INVALID_CONTEXT
+
+    def refuse():
+        raise driver.CudaAPIError(failure, "no context")
+
+    monkeypatch.setattr(moorage.numba, "cuMemGetInfo", lambda: (failure, None, None))
+    monkeypatch.setattr(driver, "driver", SimpleNamespace(cuMemGetInfo=refuse))
+    with pytest.raises(driver.CudaAPIError, match="no context"):
+        context.get_memory_info()
 
 
 def test_a_reset_trims_and_closing_is_refused(context, shared):
