@@ -99,6 +99,19 @@ static moor_status save(const mr_pool_set *all)
     return MOOR_OK;
 }
 
+/* Nothing is evicted before all copies are queued. Those of a wake come after them. */
+static void undo_sleep(const mr_pool_set *all)
+{
+    for (size_t i = 0; i < all->pools.count; i++) {
+        if (mr_sleep_has_evicted(all->pools.items[i])) {
+            (void)try_waking(all);
+            return;
+        }
+    }
+    (void)settle(all, MOOR_OK);
+    end_all(all);
+}
+
 static moor_status fall_asleep(const mr_pool_set *all, bool keep)
 {
     if (all->pools.count == 0)
@@ -108,15 +121,16 @@ static moor_status fall_asleep(const mr_pool_set *all, bool keep)
     MR_TRY(mr_imports_settle(&context_of(all)->imports));
     MR_TRY(each(all, shed_cache));
     moor_status status = each(all, mr_sleep_begin);
-    if (status == MOOR_OK && keep)
-        status = settle(all, save(all));
     if (status != MOOR_OK) {
         end_all(all);
         return status;
     }
-    status = each(all, mr_sleep_evict);
+    if (keep)
+        status = save(all);
+    if (status == MOOR_OK)
+        status = each(all, mr_sleep_evict);
     if (status != MOOR_OK)
-        (void)try_waking(all);
+        undo_sleep(all);
     return status;
 }
 

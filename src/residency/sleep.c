@@ -6,12 +6,21 @@
 #include "heap/importers.h"
 #include "heap/nic_hooks.h"
 #include "heap/reclaim.h"
+#include "heap/wait.h"
 #include "memory/mapping.h"
 #include "policy/paged.h"
 #include "residency/sparse.h"
 
 /* Contents are saved in blocks of one size, so that each sleep can use the last one's again. */
 #define BACKUP_SIZE (256 * MR_MIB)
+
+/* Pages are evicted in up to this many parts, each while the later ones are still being copied. */
+#define PARTS 32
+
+typedef struct {
+    mr_event copied;
+    size_t end; /* among the saved pages */
+} part;
 
 typedef struct {
     mr_page *page; /* NULL once it is left out */
@@ -26,6 +35,10 @@ typedef struct mr_sleep_state {
     mr_vector backups;
     size_t backed_up; /* the bytes that those have room for */
     size_t queued;    /* pages whose copies to them have been */
+    size_t finished;  /* and those whose copies are known to have finished */
+    bool evicted;     /* some page has been */
+    size_t part_count;
+    part parts[PARTS];
     size_t count;
     saved_page saved_pages[];
 } mr_sleep_state;
@@ -189,18 +202,46 @@ static moor_status copy_page(const moor_pool *pool, const saved_page *at, mr_dir
     return MOOR_OK;
 }
 
+/* Without an event, the part's pages join the next, or wait for all copies. Where an unmap waits
+ * for those anyway, it is not to do so under the heap lock. */
+static void end_part(const mr_heap *heap, mr_sleep_state *state, size_t end)
+{
+    mr_backend *backend = heap->allocator->backend;
+    int device = heap->device->index;
+    mr_event event;
+    if (mr_mapping_waits(heap) || backend->scarce_events ||
+        backend->ops->event_create(backend, device, &event) != MOOR_OK)
+        return;
+    if (backend->ops->event_record(backend, device, event, MR_NATIVE_LEGACY) == MOOR_OK)
+        state->parts[state->part_count++] = (part){event, end};
+    else
+        (void)backend->ops->event_destroy(backend, device, event);
+}
+
+static void forget_parts(const mr_heap *heap, mr_sleep_state *state)
+{
+    mr_backend *backend = heap->allocator->backend;
+    while (state->part_count != 0)
+        (void)backend->ops->event_destroy(backend, heap->device->index,
+                                          state->parts[--state->part_count].copied);
+}
+
 /* Queues the copies that there is now room for, which run while the next block is pinned. */
 static moor_status save(moor_pool *pool)
 {
     mr_sleep_state *state = pool->sleep_state;
     state->backed_up = mr_min(state->backups.count * BACKUP_SIZE, state->bytes);
     MR_STORE(pool->saved, state->backed_up != 0);
+    size_t part_size = (state->count + PARTS - 1) / PARTS;
     for (; state->queued < state->count; state->queued++) {
         const saved_page *at = &state->saved_pages[state->queued];
         if (at->page != NULL && at->offset + at->page->size > state->backed_up)
             break;
         if (at->page != NULL)
             MR_TRY(copy_page(pool, at, MR_TO_HOST));
+        size_t end = state->queued + 1;
+        if (end % part_size == 0 || end == state->count)
+            end_part(pool->heap, state, end);
     }
     return MOOR_OK;
 }
@@ -232,7 +273,9 @@ moor_moved mr_sleep_sizes(const moor_pool *pool)
 moor_status mr_sleep_settle(moor_pool *pool)
 {
     mr_backend *backend = pool->heap->allocator->backend;
-    return backend->ops->stream_sync(backend, pool->heap->device->index, MR_NATIVE_LEGACY);
+    MR_TRY(backend->ops->stream_sync(backend, pool->heap->device->index, MR_NATIVE_LEGACY));
+    pool->sleep_state->finished = pool->sleep_state->queued;
+    return MOOR_OK;
 }
 
 static void count_present(moor_pool *pool, const saved_page *at, bool present)
@@ -254,25 +297,53 @@ static moor_status evict_page(moor_pool *pool, const saved_page *at)
     MR_TRY(mr_page_unmap_inactive(heap, page));
     MR_TRY(mr_driver_unmap(heap->device, at->address, page->size));
     count_present(pool, at, false);
+    pool->sleep_state->evicted = true;
     return mr_driver_page_release(heap->device, page->handle);
 }
 
 static moor_status evict(moor_pool *pool)
 {
+    const mr_sleep_state *state = pool->sleep_state;
+    bool dropping = state->backups.count == 0;
     moor_status status = MOOR_OK;
-    if (pool->sleep_state->backups.count == 0)
+    if (dropping)
         mr_check_forget(pool);
-    for (size_t i = 0; i < pool->sleep_state->count; i++) {
-        const saved_page *at = &pool->sleep_state->saved_pages[i];
+    for (size_t i = 0; i < (dropping ? state->count : state->finished); i++) {
+        const saved_page *at = &state->saved_pages[i];
         if (at->page != NULL && !at->page->absent)
             status = mr_first_failure(status, evict_page(pool, at));
     }
     return status;
 }
 
+static bool await_part(const mr_heap *heap, const part *some)
+{
+    mr_backend *backend = heap->allocator->backend;
+    bool done = false;
+    return backend->ops->event_done(backend, heap->device->index, some->copied, MR_TIMEOUT_MS,
+                                    &done) == MOOR_OK &&
+           done;
+}
+
 moor_status mr_sleep_evict(moor_pool *pool)
 {
-    return locked(evict, pool);
+    mr_sleep_state *state = pool->sleep_state;
+    moor_status status = MOOR_OK;
+    for (size_t i = 0;
+         status == MOOR_OK && i < state->part_count && await_part(pool->heap, &state->parts[i]);
+         i++) {
+        state->finished = mr_max(state->finished, state->parts[i].end);
+        status = locked(evict, pool);
+    }
+    forget_parts(pool->heap, state);
+    if (status == MOOR_OK && state->finished < state->queued)
+        status = mr_sleep_settle(pool);
+    return status == MOOR_OK ? locked(evict, pool) : status;
+}
+
+bool mr_sleep_has_evicted(const moor_pool *pool)
+{
+    return pool->sleep_state->evicted;
 }
 
 static moor_status restore_page(moor_pool *pool, const saved_page *at)
@@ -334,6 +405,7 @@ void mr_sleep_end(moor_pool *pool)
     mr_mutex_lock(&pool->heap->lock);
     set_sleep_state(pool, NULL);
     mr_mutex_unlock(&pool->heap->lock);
+    forget_parts(pool->heap, sleep_state);
     for (size_t i = 0; i < sleep_state->backups.count; i++)
         (void)mr_free(pool->heap->allocator, (uintptr_t)sleep_state->backups.items[i],
                       MOOR_STREAM_IDLE);

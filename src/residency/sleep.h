@@ -25,8 +25,11 @@ moor_moved mr_sleep_sizes(const moor_pool *pool);
 /* Waits for the copies that were queued. */
 moor_status mr_sleep_settle(moor_pool *pool);
 
-/* Gives the pages' memory back. Goes on past a failure. */
+/* Gives each page's memory back once its copy, if it has one, is known to have finished. */
 moor_status mr_sleep_evict(moor_pool *pool);
+
+/* Whether any page has gone since the sleep began, so that only a wake can undo that. */
+bool mr_sleep_has_evicted(const moor_pool *pool);
 
 /* Gets memory for the absent pages, and queues copies of what was saved. */
 moor_status mr_sleep_restore(moor_pool *pool);

@@ -221,8 +221,9 @@ static bool fail_in_turn(size_t size)
 /* Returns whether the fault was reached. */
 static bool sleep_and_wake_with_fault(bool driver, uint64_t nth)
 {
-    /* A page that the driver does not take back is lost, whatever Moorage does. */
-    uint64_t ops = MR_SIM_ANY & ~MR_SIM_ONLY(MR_SIM_OP_PAGE_RELEASE);
+    /* A page or an event that the driver does not take back is lost, whatever Moorage does. */
+    uint64_t ops =
+        MR_SIM_ANY & ~MR_SIM_ONLY(MR_SIM_OP_PAGE_RELEASE) & ~MR_SIM_ONLY(MR_SIM_OP_EVENT_DESTROY);
     world_open((world_options){.announced = true});
     block kept[] = {with_bytes(tagged("a"), 3 * MR_MIB, 1), with_bytes(tagged("a"), MR_MIB, 2)};
     size_t awake = physical();
@@ -253,6 +254,66 @@ static void any_driver_call_may_fail(void **state)
     while (sleep_and_wake_with_fault(true, nth))
         nth++;
     assert_true(nth > 15);
+}
+
+static void note_physical(void *at_last_wait, mr_sim_op op, int device)
+{
+    (void)device;
+    if (op == MR_SIM_OP_EVENT_DONE || op == MR_SIM_OP_STREAM_SYNC)
+        *(size_t *)at_last_wait = physical();
+}
+
+/* The model reports a page that is unmapped before its copy is known to have finished. */
+static void pages_go_back_while_later_ones_are_copied(void **state)
+{
+    (void)state;
+    skip_unless(RIG_NEVER_WAITS);
+    const size_t counts[] = {2, 32, 33, 150};
+    for (size_t i = 0; i < MR_COUNT(counts); i++) {
+        moor_sparse *sparse;
+        size_t at_last_wait = SIZE_MAX;
+        moor_sparse_info info = MOOR_SPARSE_INFO_INIT;
+        world_open((world_options){.sim = {.busy = true}});
+        assert_ok(moor_sparse_create(tagged("a"), MR_GIB, 2 * MR_MIB, &sparse));
+        assert_ok(moor_sparse_query(sparse, &info));
+        block kept = {info.base, counts[i] * 2 * MR_MIB, i};
+        assert_ok(moor_sparse_commit(sparse, 0, kept.size));
+        visit_samples(kept, true);
+        mr_sim_set_hook(world.sim, note_physical, &at_last_wait);
+        assert_ok(moor_sleep(world.context, "a", 0));
+        mr_sim_set_hook(world.sim, NULL, NULL);
+        assert_in_range(at_last_wait, 1, kept.size / 32 + 2 * MR_MIB);
+        assert_int_equal(physical(), 0);
+        assert_ok(moor_wake(world.context, "a"));
+        check_bytes(kept);
+        world_finish();
+    }
+}
+
+static void fail_waits_after_an_unmap(void *failing, mr_sim_op op, int device)
+{
+    (void)device;
+    if (op == MR_SIM_OP_UNMAP)
+        mr_sim_fail_all(world.sim, *(uint64_t *)failing, MOOR_ERR_DRIVER);
+}
+
+static void a_page_stays_until_its_copy_is_known_to_have_finished(void **state)
+{
+    (void)state;
+    skip_unless(RIG_NEVER_WAITS);
+    uint64_t waits = MR_SIM_ONLY(MR_SIM_OP_EVENT_DONE) | MR_SIM_ONLY(MR_SIM_OP_STREAM_SYNC);
+    world_open((world_options){.announced = true});
+    moor_pool *pool = tagged("a");
+    block kept[] = {with_bytes(pool, 4 * MR_MIB, 1), with_bytes(pool, 4 * MR_MIB, 2)};
+    mr_sim_set_hook(world.sim, fail_waits_after_an_unmap, &waits);
+    assert_status(moor_sleep(world.context, "a", 0), MOOR_ERR_DRIVER);
+    mr_sim_set_hook(world.sim, NULL, NULL);
+    mr_sim_fail_all(world.sim, 0, MOOR_ERR_DRIVER);
+    assert_true(physical() >= kept[1].size);
+    assert_ok(moor_wake(world.context, "a"));
+    check_bytes(kept[0]);
+    check_bytes(kept[1]);
+    world_finish();
 }
 
 static void a_sleeping_pool_takes_frees_and_grants_and_can_be_destroyed(void **state)
@@ -590,6 +651,8 @@ int main(void)
         WORLD_TEST(a_wake_that_fails_halfway_holds_nothing_and_can_be_tried_again),
         WORLD_TEST(a_wake_takes_back_what_the_pool_has_cached_meanwhile),
         WORLD_TEST(any_driver_call_may_fail),
+        WORLD_TEST(pages_go_back_while_later_ones_are_copied),
+        WORLD_TEST(a_page_stays_until_its_copy_is_known_to_have_finished),
         WORLD_TEST(any_allocation_of_bookkeeping_may_fail),
         WORLD_TEST(a_sleeping_pool_takes_frees_and_grants_and_can_be_destroyed),
         WORLD_TEST(what_moves_is_counted_by_call_and_by_tag),
