@@ -86,10 +86,19 @@ void replay(torture_lane lane, torture_lane target) noexcept
     CHECK_OK(cudaGraphDestroy(graph));
 }
 
-// Streams must lag behind the host and each other, or no order would matter.
+// Streams must lag behind the host and each other, or no order would matter. The runtime's own
+// blocks are the preload's, where that is loaded.
 void disturb(torture_lane lane, uint64_t random) noexcept
 {
+    Relaxed relaxed;
+    bool ordered = random % 2 == 0;
+    Block own = {nullptr, 4 * (1 + random / 2 % (16 * MiB)), static_cast<uint32_t>(random | 1)};
+    CHECK_OK(ordered ? cudaMallocAsync(&own.pointer, own.size, native(lane))
+                     : cudaMalloc(&own.pointer, own.size));
+    queue_fill(native(lane), own);
     queue_spin(native(lane), static_cast<unsigned>(random % 5000));
+    queue_verify(native(lane), own);
+    CHECK_OK(ordered ? cudaFreeAsync(own.pointer, native(lane)) : cudaFree(own.pointer));
 }
 
 ptrdiff_t descriptors()
@@ -105,7 +114,7 @@ void everything_at_once()
     auto end = std::chrono::steady_clock::now() +
                std::chrono::seconds(seconds != nullptr ? std::strtol(seconds, nullptr, 10) : 3);
     Fixture fixture;
-    torture_options options = {&gpu, fixture.context, 1, true, true};
+    torture_options options = {&gpu, fixture.context, 1, true, true, true};
     torture_counts counts = {};
     torture *test = torture_begin(&options);
     ptrdiff_t open_at_first = 0;
@@ -119,10 +128,11 @@ void everything_at_once()
     torture_end(test);
     CHECK_THAT(take_wrong_words(), ==, 0U);
     std::printf("        %" PRIu64 " calls: %" PRIu64 " refused, %" PRIu64 " graphs, %" PRIu64
-                " sleeps, %" PRIu64 " registrations\n",
-                counts.operations, counts.refused, counts.graphs, counts.sleeps,
+                " sleeps, %" PRIu64 " spills, %" PRIu64 " registrations\n",
+                counts.operations, counts.refused, counts.graphs, counts.sleeps, counts.spills,
                 counts.registrations);
-    CHECK(counts.graphs != 0 && counts.sleeps != 0 && counts.registrations != 0);
+    CHECK(counts.graphs != 0 && counts.sleeps != 0 && counts.spills != 0 &&
+          counts.registrations != 0);
 }
 
 } // namespace

@@ -103,8 +103,9 @@ static void run(mr_sim_options devices, bool graphs)
     torture_counts counts = {0};
     scene_open(&devices, NULL);
     rig.backend->pins_lazily = true;
+    bool spills = rig.backend->maps_ram;
     torture *test =
-        torture_begin(&(torture_options){&model, ctx, devices.devices, graphs, RIG_MAPS});
+        torture_begin(&(torture_options){&model, ctx, devices.devices, graphs, RIG_MAPS, spills});
     for (uint64_t round = 0; round < rounds; round++) {
         torture_round(test, seed + round, ROUND, &counts);
         mr_sim_fail_nth(rig.sim, 0, 0, MOOR_OK);
@@ -113,11 +114,12 @@ static void run(mr_sim_options devices, bool graphs)
     }
     torture_end(test);
     print_message("%" PRIu64 " calls: %" PRIu64 " refused, %" PRIu64 " graphs, %" PRIu64
-                  " sleeps, %" PRIu64 " registrations, %" PRIu64 " faults\n",
-                  counts.operations, counts.refused, counts.graphs, counts.sleeps,
+                  " sleeps, %" PRIu64 " spills, %" PRIu64 " registrations, %" PRIu64 " faults\n",
+                  counts.operations, counts.refused, counts.graphs, counts.sleeps, counts.spills,
                   counts.registrations, mr_sim_count(rig.sim).faults);
     assert_true(counts.refused < counts.operations / 4 && counts.registrations != 0);
     assert_true((counts.graphs != 0) == graphs && (counts.sleeps != 0) == RIG_MAPS);
+    assert_true((counts.spills != 0) == spills);
     for (size_t i = 0; i < FIGURES; i++) {
         print_message("%s: at most %zu early, and %zu later\n", names[i], peaks[0][i], peaks[1][i]);
         /* Until each pool has as many arenas as it keeps for raw streams, the rest still grow. */

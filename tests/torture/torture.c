@@ -139,6 +139,9 @@ static bool take(worker *me, moor_pool *pool, stream on, size_t most, block *mad
     made->pointer = NULL;
     if (!MAY(SHORT, moor_alloc(pool, made->size, on.named, &made->pointer)))
         return false;
+    moor_info info = MOOR_INFO_INIT;
+    MUST(moor_lookup(CONTEXT, made->pointer, made->size, &info));
+    me->counts.spills += (info.traits & MOOR_TRAIT_SPILLED) != 0;
     MACHINE->write(on.lane, made->pointer, made->size, made->tag);
     return true;
 }
@@ -241,7 +244,7 @@ static void administer(worker *me)
     const torture_options *options = &me->test->options;
     moor_pool *pool = me->test->pools[below(me, 2) == 0 ? PAGED : below(me, FAR)];
     moor_stats stats = MOOR_STATS_INIT;
-    switch (below(me, 10)) {
+    switch (below(me, 11)) {
     case 0:
         (void)MAY(LATER, moor_pool_trim(pool, below(me, 2) * LIMIT / 4));
         break;
@@ -266,6 +269,10 @@ static void administer(worker *me)
         break;
     case 6:
         renew_stream(me, (int)below(me, (uint64_t)options->devices));
+        break;
+    case 7:
+        if (options->spills)
+            (void)MAY(LATER, moor_pool_set_spill(me->test->pools[PAGED], below(me, 3) * LIMIT / 8));
         break;
     default:
         MACHINE->disturb(me->streams[0].lane, below(me, UINT32_MAX));
@@ -330,6 +337,11 @@ torture *torture_begin(const torture_options *options)
     (void)pthread_mutex_init(&test->lock, NULL);
     moor_pool_options paged = {.policy = options->sleeps ? MOOR_POLICY_PAGED : MOOR_POLICY_DEFAULT};
     test->pools[PAGED] = new_pool(me, paged);
+    /* So that even a short run spills. */
+    if (options->spills) {
+        MUST(moor_pool_set_limit(test->pools[PAGED], LIMIT / 16));
+        MUST(moor_pool_set_spill(test->pools[PAGED], LIMIT / 4));
+    }
     test->pools[SEGMENTED] = new_pool(me, (moor_pool_options){.policy = MOOR_POLICY_SEGMENTED});
     test->pools[FIXED] = new_pool(me, (moor_pool_options){.size = LIMIT / 4});
     test->pools[PINNED] = new_pool(me, (moor_pool_options){.kind = MOOR_PINNED});
@@ -360,6 +372,7 @@ void torture_round(torture *test, uint64_t seed, uint64_t operations, torture_co
         counts->refused += each->counts.refused;
         counts->graphs += each->counts.graphs;
         counts->sleeps += each->counts.sleeps;
+        counts->spills += each->counts.spills;
         counts->registrations += each->counts.registrations;
     }
 }
@@ -374,7 +387,8 @@ void torture_end(torture *test)
         moor_stats stats = MOOR_STATS_INIT;
         MUST(moor_pool_trim(test->pools[pool], 0));
         MUST(moor_pool_stats(test->pools[pool], &stats));
-        MUST(stats.blocks == 0 && (stats.reserved == 0 || pool == FIXED) ? MOOR_OK : MOOR_ERR_BUSY);
+        bool empty = stats.blocks + stats.spilled == 0 && (stats.reserved == 0 || pool == FIXED);
+        MUST(empty ? MOOR_OK : MOOR_ERR_BUSY);
     }
     (void)pthread_mutex_destroy(&test->lock);
     free(test->own);

@@ -1,7 +1,8 @@
 /* A seeded program that does everything at once, from several threads: blocks of ever-changing
  * sizes in all kinds of pool, on streams that come and go, with limits, trims, graphs, sleep,
- * registration and a peer. Each block is written after its allocation and checked before its free.
- * It runs on the model and on a GPU, and aborts at the first call that gives what it must not. */
+ * spilling, registration and a peer. Each block is written after its allocation and checked before
+ * its free. It runs on the model and on a GPU, and aborts at the first call that gives what it must
+ * not. */
 #ifndef TESTS_TORTURE_TORTURE_H
 #define TESTS_TORTURE_TORTURE_H
 
@@ -39,6 +40,7 @@ typedef struct torture_options {
     int devices; /* 1 or 2 */
     bool graphs;
     bool sleeps;
+    bool spills;
 } torture_options;
 
 typedef struct torture_counts {
@@ -46,6 +48,7 @@ typedef struct torture_counts {
     uint64_t refused;    /* for lack of memory */
     uint64_t graphs;
     uint64_t sleeps;
+    uint64_t spills; /* blocks that had pages in RAM */
     uint64_t registrations;
 } torture_counts;
 
