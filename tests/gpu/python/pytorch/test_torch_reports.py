@@ -1,12 +1,13 @@
 """History, snapshots and the profiler."""
 
 import gc
+import json
 import pickle
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from isolated import MIB, both, limit_to, take, torch
+from isolated import MIB, both, limit_to, run, take, torch
 
 
 def names(frames):
@@ -97,3 +98,20 @@ def test_the_profiler_sees_memory():
         if event.name() == "[memory]" and event.device_type() == torch.autograd.DeviceType.CUDA
     ]
     assert changes == [kept.numel(), 30 * MIB, -30 * MIB]
+
+
+@both
+def test_a_profilers_trace_has_the_peak_of_its_run():
+    model = torch.nn.Sequential(*(torch.nn.Linear(2048, 2048) for _ in range(3))).cuda()
+    with torch.profiler.profile(profile_memory=True, with_stack=True) as profile:
+        for _ in range(3):
+            model(torch.ones(4096, 2048, device="cuda")).square().sum().backward()
+    with tempfile.TemporaryDirectory() as folder:
+        path = f"{folder}/profile.json"
+        profile.export_chrome_trace(path)
+        command = ["-m", "moorage", "replay", "--backend=sim", "--json", path]
+        figures = json.loads(run(command).splitlines()[-1])
+        findings = run(["-m", "moorage", "report", "--text", path])
+    # The replay also counts a few scalars on the host.
+    assert 0 <= figures["peak_live_bytes"] - torch.cuda.max_memory_allocated() < 4096
+    assert "test_torch_reports.py" in findings
