@@ -25,6 +25,9 @@ static struct {
 
 static lane shared;
 
+/* Read-locked through each capture. */
+static pthread_rwlock_t captures = PTHREAD_RWLOCK_INITIALIZER;
+
 typedef struct worker {
     pthread_t thread;
     uint64_t random;
@@ -58,6 +61,13 @@ static void fill(worker *self, size_t i)
         below(self, 8) == 0
             ? moor_alloc_with(world.pool, made.size, on.stream, &options, &made.pointer)
             : moor_alloc(world.pool, made.size, on.stream, &made.pointer);
+    /* Unfenced memory cannot be waited for during a capture, which lasts for as long as the
+     * scheduler leaves its thread standing. */
+    if (status == MOOR_ERR_OUT_OF_MEMORY) {
+        pthread_rwlock_wrlock(&captures);
+        status = moor_alloc(world.pool, made.size, on.stream, &made.pointer);
+        pthread_rwlock_unlock(&captures);
+    }
     if (status == MOOR_ERR_OUT_OF_MEMORY)
         return;
     assert_ok(status);
@@ -123,10 +133,12 @@ static void capture_and_replay(worker *self)
     block scratch;
     assert_ok(moor_private_pool_create(world.pool, &pool));
     lane on = lane_attached(0);
+    pthread_rwlock_rdlock(&captures);
     capture_begin(on, pool);
     if (block_try(1 + below(self, 16 * MR_MIB), on, &scratch) == MOOR_OK)
         block_free(scratch, on);
     mr_sim_graph *graph = capture_end(on);
+    pthread_rwlock_unlock(&captures);
     graph_launch(graph, self->own);
     mr_sim_graph_destroy(world.sim, graph);
     assert_ok(moor_private_pool_release(pool));
