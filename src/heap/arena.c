@@ -71,27 +71,32 @@ void mr_arena_note_freed(mr_arena *arena, mr_extent *extent, mr_range *range)
     mr_arena_watch_memory(arena);
     if (!arena->lists_freed)
         return;
-    if (mr_list_has(&arena->freed, &extent->link))
-        mr_list_remove(&arena->freed, &extent->link);
-    else
+    mr_list *list = mr_freed_list(extent);
+    if (mr_list_has(list, &extent->link))
+        mr_list_remove(list, &extent->link);
+    else if (list == &arena->freed)
         count_releasable(arena->heap, (ptrdiff_t)extent->size);
-    mr_list_append(&arena->freed, &extent->link);
+    mr_list_append(list, &extent->link);
     extent->freed_in = range;
     arena->largest_freed = mr_max(arena->largest_freed, extent->size);
 }
 
 void mr_arena_forget_freed(mr_arena *arena, mr_extent *extent)
 {
-    if (!mr_list_has(&arena->freed, &extent->link))
+    mr_list *list = mr_freed_list(extent);
+    if (!mr_list_has(list, &extent->link))
         return;
-    mr_list_remove(&arena->freed, &extent->link);
-    count_releasable(arena->heap, -(ptrdiff_t)extent->size);
+    mr_list_remove(list, &extent->link);
+    if (list == &arena->freed)
+        count_releasable(arena->heap, -(ptrdiff_t)extent->size);
 }
 
 /* The fast path stamps no page until the stream's frees fence or the arena lists its free pages,
  * and then does so for good. */
 void mr_arena_note_none_free(mr_arena *arena)
 {
+    if (mr_arena_may_hold_ram(arena))
+        return;
     arena->may_have_free_page = arena->open_free_key != MR_NO_KEY && !arena->lists_freed &&
                                 !(MR_LOAD(arena->stream->slow_free) & MR_SLOW_FREE_FENCING) &&
                                 MR_LOAD(arena->stream->type) != MR_STREAM_CLOSED;
@@ -158,6 +163,7 @@ void mr_arena_count_spilled(const mr_space *space, const mr_block *block)
                      mr_max(extent->start, block->start);
     }
     space->arena->spilled += bytes - extra->spilled;
+    space->arena->beside_spilled += bytes - extra->spilled;
     MR_STORE(extra->spilled, bytes);
 }
 

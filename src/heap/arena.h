@@ -30,6 +30,10 @@ enum {
     MR_QUICK_SLOTS = 16
 };
 
+/* Pages in RAM have one of so many sizes, in steps of the least granularity. */
+#define MR_RAM_PAGE_SIZES 32
+#define MR_RAM_PAGE_STEP (2 * MR_MIB)
+
 /* Why a miss must look at an arena; see watch.c. */
 typedef enum mr_watch {
     MR_WATCH_PENDING, /* it has pending blocks */
@@ -133,10 +137,13 @@ typedef struct mr_arena {
     size_t pending_bytes;
     uintptr_t spill_end; /* heap lock: where the pages of its last spilled block end, or 0 */
     size_t spilled;      /* bytes of its live blocks that lie in RAM */
+    /* Bytes of the device's pages in its spill zones, less what live blocks have of them. */
+    size_t beside_spilled;
     /* Under a cap on the cache, or once a scan has found too much to walk at each miss: the extents
      * of all wholly free pages, as they became so. A hit removes none, so some may be in use again.
      */
     mr_list freed;
+    mr_list freed_in_ram[MR_RAM_PAGE_SIZES]; /* in its place for pages in RAM, by their size */
     size_t largest_freed;    /* of the pages that entered it since policy/compact.c looked */
     bool may_have_free_page; /* false only while none is wholly free, and every free stamps */
     bool watched[MR_WATCHES];
@@ -183,6 +190,11 @@ static inline size_t mr_arena_held(const mr_arena *arena)
 {
     return arena->zones[MR_SMALL].held + arena->zones[MR_LARGE].held + arena->zones[MR_SPILL].held +
            arena->zones[MR_RAM].held;
+}
+
+static inline bool mr_arena_may_hold_ram(const mr_arena *arena)
+{
+    return arena->zones[MR_SPILL].held + arena->zones[MR_RAM].held != 0;
 }
 
 static inline mr_zone *mr_other_zone(mr_arena *arena, const mr_zone *zone)
@@ -235,13 +247,23 @@ MR_INLINE void mr_arena_unlist(mr_arena *arena, mr_space *space, mr_block **link
  * wholly free. Returns whether enough has gone unfenced to record a fence now. */
 bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range);
 
+/* The list that an active extent is in, if it is in any. */
+static inline mr_list *mr_freed_list(const mr_extent *extent)
+{
+    mr_arena *arena = extent->space->arena;
+    if (extent->page == NULL || !extent->page->in_ram)
+        return &arena->freed;
+    return &arena->freed_in_ram[mr_min((extent->size - 1) / MR_RAM_PAGE_STEP,
+                                       MR_RAM_PAGE_SIZES - 1)];
+}
+
 /* Says that an extent's page has become wholly free, within `range`. */
 void mr_arena_note_freed(mr_arena *arena, mr_extent *extent, mr_range *range);
 
-/* Takes an active extent out of `freed`, if it is there. */
+/* Takes an active extent out of its list, if it is there. */
 void mr_arena_forget_freed(mr_arena *arena, mr_extent *extent);
 
-/* Says that no page is wholly free just now. */
+/* Says that no page of the device is wholly free just now. */
 void mr_arena_note_none_free(mr_arena *arena);
 
 void mr_arena_start_watch(mr_arena *arena, mr_watch reason);

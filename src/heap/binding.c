@@ -279,8 +279,10 @@ void mr_arena_retire(mr_arena *arena)
     for (size_t reason = 0; reason < MR_WATCHES; reason++)
         arena->watched[reason] = false;
     arena->counted = arena->batches = false;
-    arena->closed = 0;
+    arena->closed = arena->beside_spilled = 0;
     arena->freed = (mr_list){0};
+    for (size_t i = 0; i < MR_RAM_PAGE_SIZES; i++)
+        arena->freed_in_ram[i] = (mr_list){0};
     for (size_t z = 0; z < MR_ZONES; z++)
         mr_ranges_reset(&arena->zones[z].ranges, MR_GOOD_FIT);
     mr_block_table_shrink(&arena->table);

@@ -208,6 +208,8 @@ static void release(mr_space *space, mr_block **link, moor_stream *given, bool i
     size_t count = idle ? 0 : streams_to_await(arena, given, exported, streams);
     arena->table.exported -= exported;
     arena->spilled -= extra != NULL ? extra->spilled : 0;
+    if (extra != NULL && space->region.spill)
+        arena->beside_spilled += block->size - extra->spilled;
     if (arena->counted)
         mr_heap_count_live(arena->heap, -(ptrdiff_t)mr_block_asked(block), -(ptrdiff_t)block->size);
     mr_arena_unlist(arena, space, link);

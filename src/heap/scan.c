@@ -131,6 +131,7 @@ static moor_status list_page(mr_heap *heap, const mr_extent *extent, const mr_ra
 /* Iterates over the wholly free pages of an arena, in its zones' order of free ranges. */
 typedef struct {
     mr_arena *arena;
+    size_t zones; /* it ends before this one */
     size_t zone;
     mr_range *range;
     const mr_space *space;
@@ -140,7 +141,7 @@ typedef struct {
 
 static mr_extent *next_free_page(page_walk *walk)
 {
-    while (walk->zone < MR_ZONES) {
+    while (walk->zone < walk->zones) {
         while (walk->range != NULL && walk->index < walk->space->extents.count) {
             mr_extent *extent = walk->space->extents.items[walk->index++];
             if (mr_extent_end(extent) > mr_range_end(walk->range))
@@ -161,23 +162,66 @@ static mr_extent *next_free_page(page_walk *walk)
     return NULL;
 }
 
-void mr_arena_crowd(mr_arena *arena)
+static void start_listing_freed(mr_arena *arena)
 {
-    page_walk walk = {.arena = arena};
-    arena->crowded = arena->lists_freed = true;
+    page_walk walk = {.arena = arena, .zones = MR_ZONES};
+    arena->lists_freed = true;
     for (mr_extent *extent; (extent = next_free_page(&walk)) != NULL;) {
-        if (!mr_list_has(&arena->freed, &extent->link))
+        if (!mr_list_has(mr_freed_list(extent), &extent->link))
             mr_arena_note_freed(arena, extent, walk.range);
     }
+}
+
+void mr_arena_crowd(mr_arena *arena)
+{
+    arena->crowded = true;
+    start_listing_freed(arena);
+}
+
+/* Adds those of an arena's list that are still free, the oldest first, until they have `bytes`. */
+static moor_status list_oldest(mr_heap *heap, mr_arena *arena, const mr_list *list, size_t bytes)
+{
+    for (mr_link *link = list->oldest, *next; link != NULL && bytes != 0; link = next) {
+        mr_extent *extent = mr_extent_of(link);
+        next = link->newer;
+        if (extent->page->listed == heap->round || extent->page->moving)
+            continue;
+        const mr_range *range = still_free(arena, extent);
+        if (range == NULL)
+            continue;
+        MR_TRY(list_page(heap, extent, range, true));
+        bytes -= mr_min(bytes, extent->size);
+    }
+    return MOOR_OK;
+}
+
+/* In place of a walk of the zones that have pages in RAM. A block that spills chooses among those
+ * by their size, and so needs no more of each than would hold it. */
+static moor_status list_spilled(mr_heap *heap, const mr_request *request, mr_arena *arena)
+{
+    MR_TRY(list_oldest(heap, arena, &arena->freed, SIZE_MAX));
+    for (size_t i = 0; request != NULL && request->spills && i < MR_RAM_PAGE_SIZES; i++)
+        MR_TRY(list_oldest(heap, arena, &arena->freed_in_ram[i], request->size));
+    return MOOR_OK;
 }
 
 static moor_status list_all(mr_heap *heap, const mr_request *request, mr_arena *arena,
                             bool with_ram)
 {
-    page_walk walk = {.arena = arena};
+    /* A trim needs all pages in RAM, and a block that asks for RAM may find any mapped for it. */
+    bool all_ram = with_ram && (request == NULL || request->in_ram);
+    bool from_lists = arena->lists_freed && mr_arena_may_hold_ram(arena) && !all_ram;
+    page_walk walk = {.arena = arena, .zones = from_lists ? MR_SPILL : MR_ZONES};
     size_t pages = 0;
-    for (const mr_extent *extent; (extent = next_free_page(&walk)) != NULL; pages++)
+    size_t in_ram = 0;
+    for (const mr_extent *extent; (extent = next_free_page(&walk)) != NULL; pages++) {
         MR_TRY(list_page(heap, extent, walk.range, with_ram));
+        in_ram += extent->page->in_ram;
+    }
+    if (from_lists)
+        MR_TRY(list_spilled(heap, request, arena));
+    else if (in_ram > MR_CROWDED && !arena->lists_freed)
+        start_listing_freed(arena);
     if (walk.ranges + (mr_request_is_hasty(request) ? pages : 0) <= MR_CROWDED &&
         pages <= MR_MANY_PAGES)
         return MOOR_OK;
@@ -218,7 +262,7 @@ static moor_status list_enough(mr_heap *heap, const mr_request *request, mr_aren
         mr_extent *extent = mr_extent_of(link);
         next = link->newer;
         const mr_range *range = still_free(arena, extent);
-        if (range == NULL || extent->page->in_ram)
+        if (range == NULL)
             continue;
         MR_TRY(list_page(heap, extent, range, false));
         pages++;
@@ -258,7 +302,8 @@ static const mr_request *if_it_samples(const mr_request *request)
 static moor_status list_pages(mr_heap *heap, const mr_request *request, mr_arena *arena,
                               scope wanted)
 {
-    if (arena->lists_freed && newest_freed(arena) == NULL)
+    if (arena->lists_freed && !(wanted.with_ram && mr_arena_may_hold_ram(arena)) &&
+        newest_freed(arena) == NULL)
         return MOOR_OK;
     /* Any number of them may be leased. */
     if (arena->crowded && wanted.sample_for != NULL && heap->nic_hooks == NULL)
@@ -293,9 +338,7 @@ static moor_status list_arena(mr_heap *heap, const mr_request *request, mr_arena
     if (request != NULL && request->arena != arena)
         arena->frees_to_stamp = FREES_TO_STAMP;
     moor_status status = list_pages(heap, request, arena, wanted);
-    /* Its free pages in RAM may not have been listed. */
-    if (status == MOOR_OK && heap->free_pages.count == first &&
-        arena->zones[MR_SPILL].held + arena->zones[MR_RAM].held == 0)
+    if (status == MOOR_OK && heap->free_pages.count == first)
         mr_arena_note_none_free(arena);
     mr_arena_unlock(arena);
     if (MR_UNLIKELY(heap->nic_hooks != NULL) && displaces(heap, request))

@@ -298,6 +298,14 @@ void mr_gap_merge(mr_extent *gap)
     mr_arena_unlock(space->arena);
 }
 
+static void count_held(const mr_extent *extent, ptrdiff_t change)
+{
+    const mr_space *space = extent->space;
+    mr_arena_count_held(space->arena, space->zone, change);
+    if (space->region.spill && !extent->page->in_ram)
+        space->arena->beside_spilled += (size_t)change;
+}
+
 void mr_extent_fill(mr_extent *extent, uint64_t tick)
 {
     mr_space *space = extent->space;
@@ -305,7 +313,7 @@ void mr_extent_fill(mr_extent *extent, uint64_t tick)
     mr_arena_lock(arena);
     extent->tick = mr_max(extent->tick, tick);
     arena->last_tick = mr_max(arena->last_tick, tick);
-    mr_arena_count_held(arena, space->zone, (ptrdiff_t)extent->size);
+    count_held(extent, (ptrdiff_t)extent->size);
     mr_range *range = mr_ranges_give(&space->zone->ranges, clear_hole(extent));
     if (extent->page == NULL) {
         mr_vector_remove(&space->extents, mr_space_index(space, extent->start));
@@ -320,6 +328,6 @@ void mr_extent_empty(mr_extent *extent, mr_range *range)
 {
     mr_space *space = extent->space;
     mr_arena_forget_freed(space->arena, extent);
-    mr_arena_count_held(space->arena, space->zone, -(ptrdiff_t)extent->size);
+    count_held(extent, -(ptrdiff_t)extent->size);
     set_hole(extent, mr_ranges_take_at(&space->zone->ranges, range, extent->start, extent->size));
 }

@@ -37,7 +37,7 @@ typedef struct mr_page {
     mr_page_handle handle;
     size_t size;
     bool absent; /* its pool is asleep: it has no memory, and is mapped nowhere */
-    bool in_ram; /* see policy/spill.c */
+    bool in_ram; /* see policy/spill.c; changes under its arena's lock too */
     bool moving; /* from there to the device, so no scan lists it */
     struct mr_extent *active;
     struct mr_extent *mappings; /* the active one too */

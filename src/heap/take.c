@@ -50,8 +50,10 @@ static moor_status take_locked(mr_request *request, mr_zone *zone)
         return MOOR_ERR_OUT_OF_MEMORY;
     mr_block *block = cut(request, zone, range, start);
     list(request, zone, block, extra);
-    if (request->spills)
+    if (request->spills) {
+        request->arena->beside_spilled -= block->size;
         mr_arena_count_spilled(mr_arena_space(request->arena, start), block);
+    }
     return MOOR_OK;
 }
 
@@ -259,7 +261,7 @@ moor_status mr_take_beside_spilled(mr_request *request)
     there.chosen = 0;
     mr_arena_lock(there.arena);
     for (const mr_range *range = NULL;
-         there.chosen == 0 &&
+         there.chosen == 0 && there.size <= there.arena->beside_spilled &&
          (range = mr_ranges_next_free(&there.zone->ranges, range, there.size)) != NULL;)
         there.chosen = start_on_device(&there, range);
     moor_status status = there.chosen != 0 ? take_locked(&there, there.zone) : MOOR_OK;

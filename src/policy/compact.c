@@ -253,7 +253,7 @@ static void find_largest_gap(const mr_request *request, mr_space **space, uintpt
 {
     size_t largest = request->size + request->alignment;
     for (mr_space *each = request->zone->spaces; each != NULL; each = each->next) {
-        for (size_t i = 0; i < each->extents.count; i++) {
+        for (size_t i = mr_space_first_hole(each); i < each->extents.count; i++) {
             const mr_extent *gap = each->extents.items[i];
             if (gap->page != NULL || gap->size < largest)
                 continue;

@@ -8,7 +8,7 @@
 #include "memory/mapping.h"
 #include "pin/budget.h"
 
-#define LARGEST_PAGE (64 * MR_MIB)
+#define LARGEST_PAGE (MR_RAM_PAGE_SIZES * MR_RAM_PAGE_STEP)
 
 /* Of all pools in the process. Atomic. */
 static size_t all_spilled;

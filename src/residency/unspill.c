@@ -61,6 +61,20 @@ static moor_status queue_copy(move *step)
         (moor_transfer){(void *)scratch, (void *)step->from->active->start, size});
 }
 
+/* Its blocks may have been freed during the copy, and free pages in RAM are listed apart. */
+static void note_on_device(mr_extent *extent)
+{
+    mr_arena *arena = extent->space->arena;
+    mr_arena_lock(arena);
+    mr_arena_forget_freed(arena, extent);
+    extent->page->in_ram = false;
+    arena->beside_spilled += extent->size;
+    mr_range *range = mr_space_around(extent->space, extent->start, extent->size);
+    if (range != NULL)
+        mr_arena_note_freed(arena, extent, range);
+    mr_arena_unlock(arena);
+}
+
 /* The page keeps its record and its extent, and gets the other's memory. */
 static moor_status exchange(const move *step)
 {
@@ -78,7 +92,7 @@ static moor_status exchange(const move *step)
     }
     step->to->handle = in_ram.handle;
     step->to->in_ram = true;
-    page->in_ram = false;
+    note_on_device(extent);
     return MOOR_OK;
 }
 

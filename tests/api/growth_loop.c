@@ -201,6 +201,21 @@ static void compact_at_limit(void)
     small_miss(0);
 }
 
+static void fail(size_t step)
+{
+    void *block;
+    (void)step;
+    if (moor_alloc(pool, 8 * MIB, NULL, &block) != MOOR_ERR_OUT_OF_MEMORY)
+        exit(EXIT_FAILURE);
+}
+
+static void fill_to_limit(void)
+{
+    fill_pages();
+    must(moor_pool_set_limit(pool, count * 2 * MIB));
+    fail(0);
+}
+
 static void place_and_miss(size_t step)
 {
     pair(pool, MIB, NULL);
@@ -476,6 +491,41 @@ static void spill_many(void)
         spill_one(i);
 }
 
+/* The device has a page of small blocks and `count` of large ones. As many lie in RAM, of which
+ * seven in eight are free. */
+static void free_pages_in_ram(size_t cache_limit)
+{
+    void *survivor;
+    make_pool((moor_pool_options){.kind = MOOR_DEVICE,
+                                  .limit = (count + 1) * 2 * MIB,
+                                  .spill = SIZE_MAX,
+                                  .cache_limit = cache_limit});
+    take(512, &survivor);
+    for (size_t i = 0; i < 2 * count; i++)
+        take(2 * MIB, &blocks[i % count]);
+    for (size_t i = 0; i < count; i++) {
+        if (i % 8 != 0)
+            must(moor_free(context, blocks[i], NULL));
+    }
+    spill_one(0);
+}
+
+static void free_ram_uncapped(void)
+{
+    free_pages_in_ram(0);
+}
+
+static void free_ram_capped(void)
+{
+    free_pages_in_ram(MIB);
+}
+
+static void spilled_pair(size_t step)
+{
+    (void)step;
+    pair(pool, 2 * MIB, NULL);
+}
+
 typedef struct {
     const char *name;
     void (*set_up)(void);
@@ -496,6 +546,9 @@ static const growth_case cases[] = {
     {"new_host", pool_of_one_page, borrow_from_new_stream, 0},
     {"evicting_lease", hold_leases, evicting_lease, 0},
     {"spilled_block", spill_many, spill_one, 0},
+    {"spill_among_free_ram", free_ram_uncapped, spilled_pair, FEW_STEPS},
+    {"capped_among_free_ram", free_ram_capped, small_pair, FEW_STEPS},
+    {"failure_among_pages", fill_to_limit, fail, FEW_STEPS},
     {"miss_among_pages", fill_and_miss, miss, 0},
     {"miss_among_ranges", leave_small_ranges, miss, FEW_STEPS},
     {"miss_among_free_pages", free_every_other_page, small_miss, FEW_STEPS},

@@ -47,6 +47,10 @@ flat borrowed_pair
 flat new_host
 flat evicting_lease
 flat spilled_block
+# Up to 512 free pages in RAM, a miss looks at them all.
+within 120 spill_among_free_ram 600 spill_among_free_ram 6000
+flat capped_among_free_ram
+flat failure_among_pages
 flat miss_among_pages
 # Up to 512 free ranges and pages, a miss or a trim looks at them all.
 within 120 miss_among_ranges 600 miss_among_ranges 6000

@@ -38,7 +38,7 @@ static size_t check_space(const mr_policy *policy, const mr_space *space)
             assert_int_equal(active, extent->start < space->zone->ranges.frontier);
         if (active && mr_space_around(space, extent->start, extent->size) != NULL) {
             assert_true(space->arena->may_have_free_page);
-            assert_int_equal(mr_list_has(&space->arena->freed, &extent->link),
+            assert_int_equal(mr_list_has(mr_freed_list(extent), &extent->link),
                              space->arena->lists_freed);
             if (space->arena->lists_freed && extent->size == space->region.size)
                 assert_ptr_equal(extent->freed_in,
@@ -102,14 +102,26 @@ static size_t check_zone(const mr_arena *arena, const mr_zone *zone)
     return unused;
 }
 
-/* Returns the bytes in its `freed`. */
-static size_t check_freed(const mr_arena *arena)
+/* Returns the bytes in the list. */
+static size_t check_freed(const mr_list *list)
 {
     size_t bytes = 0;
-    for (mr_link *link = arena->freed.oldest; link != NULL; link = link->newer) {
-        assert_ptr_equal(mr_extent_of(link)->space->arena, arena);
+    for (mr_link *link = list->oldest; link != NULL; link = link->newer) {
+        assert_ptr_equal(mr_freed_list(mr_extent_of(link)), list);
         assert_null(mr_extent_of(link)->hole);
         bytes += mr_extent_of(link)->size;
+    }
+    return bytes;
+}
+
+static size_t device_bytes(const mr_zone *zone)
+{
+    size_t bytes = 0;
+    for (const mr_space *space = zone->spaces; space != NULL; space = space->next) {
+        for (size_t i = 0; i < space->extents.count; i++) {
+            const mr_extent *extent = space->extents.items[i];
+            bytes += extent->hole == NULL && !extent->page->in_ram ? extent->size : 0;
+        }
     }
     return bytes;
 }
@@ -121,6 +133,7 @@ static void check_arena(mr_arena *arena)
     size_t rounded = 0;
     size_t pending = 0;
     size_t spilled = 0;
+    size_t in_spill_zones = 0;
     /* This empties the quick cache. A failed assertion must leave no lock held. */
     mr_arena_lock(arena);
     mr_arena_unlock(arena);
@@ -130,6 +143,7 @@ static void check_arena(mr_arena *arena)
         requested += mr_block_asked(block);
         rounded += block->size;
         spilled += block->link != NULL ? ((const mr_extra *)block->link)->spilled : 0;
+        in_spill_zones += mr_arena_space(arena, block->start)->region.spill ? block->size : 0;
     }
     for (const mr_block *block = arena->pending; block != NULL; block = block->next)
         pending += block->size;
@@ -138,6 +152,8 @@ static void check_arena(mr_arena *arena)
     assert_int_equal(rounded, arena->rounded);
     assert_int_equal(pending, arena->pending_bytes);
     assert_int_equal(spilled, arena->spilled);
+    assert_int_equal(device_bytes(&arena->zones[MR_SPILL]) - (in_spill_zones - spilled),
+                     arena->beside_spilled);
     size_t unused = 0;
     for (size_t z = 0; z < MR_ZONES; z++)
         unused += check_zone(arena, &arena->zones[z]);
@@ -216,7 +232,9 @@ void assert_heap_valid(moor_pool *pool)
         batching += arena->batches;
         counted.requested += arena->requested;
         counted.pending += arena->pending_bytes;
-        releasable += check_freed(arena) + arena->pending_bytes;
+        releasable += check_freed(&arena->freed) + arena->pending_bytes;
+        for (size_t i = 0; i < MR_RAM_PAGE_SIZES; i++)
+            (void)check_freed(&arena->freed_in_ram[i]);
     }
     assert_int_equal(heap->releasable, heap->cache_limit != 0 ? releasable : 0);
     assert_int_equal(arenas, heap->arena_count);

@@ -269,6 +269,31 @@ static void a_return_takes_another_pools_cache_and_passes_over_what_is_too_large
     world_finish();
 }
 
+/* The small pages have been free longest, and would do for the large blocks too. */
+static void among_many_free_pages_in_ram_each_block_takes_its_own_size(void **state)
+{
+    enum {
+        SMALL = 600,
+        BLOCKS = SMALL + 20
+    };
+    const size_t held = SMALL * PAGE + (BLOCKS - SMALL) * 4 * PAGE;
+    block blocks[BLOCKS];
+    (void)state;
+    open_bounded(BY_LIMIT);
+    assert_ok(moor_pool_set_spill(world.pool, 2 * held));
+    (void)block_new(CARD, LEGACY_LANE);
+    for (size_t step = 0; step < 3; step++) {
+        for (size_t i = BLOCKS; i-- > 0;)
+            blocks[i] = block_new(i < SMALL ? PAGE : 4 * PAGE, LEGACY_LANE);
+        assert_in_ram(held, held);
+        for (size_t i = 0; i < BLOCKS; i++)
+            block_free(blocks[i], LEGACY_LANE);
+    }
+    assert_ok(moor_pool_trim(world.pool, 0));
+    assert_in_ram(0, 0);
+    world_finish();
+}
+
 static moor_status try_with(size_t size, uint64_t flags, void **pointer)
 {
     moor_alloc_options options = {sizeof options, .flags = flags};
@@ -507,6 +532,7 @@ int main(void)
         WORLD_TEST(a_block_that_asks_for_ram_stays_there_within_the_same_bound),
         WORLD_TEST(a_repeated_step_of_a_heap_with_pages_in_ram_maps_nothing),
         WORLD_TEST(a_graphs_scratch_spills_is_reused_and_returns),
+        WORLD_TEST(among_many_free_pages_in_ram_each_block_takes_its_own_size),
         WORLD_TEST(the_part_in_ram_stays_there_through_a_sleep),
         WORLD_TEST(what_cannot_spill_or_be_shared_is_refused_by_name),
         WORLD_TEST(the_machines_ram_bounds_it_too),
