@@ -86,6 +86,21 @@ MR_INLINE mr_block **mr_free_find(mr_arena *arena, uintptr_t address, const moor
     return NULL;
 }
 
+/* Frees the block at that link, and unlocks the arena. */
+MR_INLINE void mr_free_found(mr_arena *arena, mr_space *space, mr_block **link, bool may_fence)
+{
+    mr_block *block = *link;
+    mr_arena_unlist(arena, space, link);
+    arena->last_tick = mr_stream_now(arena->stream);
+    if (may_fence && (MR_LOAD(arena->stream->slow_free) | arena->lists_freed) != 0) {
+        mr_free_fencing(arena, space, block);
+        return;
+    }
+    arena->floor_tick = arena->last_tick;
+    (void)mr_ranges_give(&space->zone->ranges, block);
+    mr_arena_unlock(arena);
+}
+
 /* Enters with the arena's lock held, and leaves without it. */
 MR_INLINE bool mr_free_locked(mr_arena *arena, mr_space *space, uintptr_t address,
                               moor_stream *argument, bool may_cache)
@@ -93,20 +108,10 @@ MR_INLINE bool mr_free_locked(mr_arena *arena, mr_space *space, uintptr_t addres
     mr_block **link = mr_free_find(arena, address, argument);
     if (MR_UNLIKELY(link == NULL))
         return false;
-    mr_block *block = *link;
-    if (may_cache && mr_quick_put(arena, space, block)) {
+    if (may_cache && mr_quick_put(arena, space, *link))
         mr_arena_unlock(arena);
-        return true;
-    }
-    mr_arena_unlist(arena, space, link);
-    arena->last_tick = mr_stream_now(arena->stream);
-    if ((MR_LOAD(arena->stream->slow_free) | arena->lists_freed) != 0) {
-        mr_free_fencing(arena, space, block);
-        return true;
-    }
-    arena->floor_tick = arena->last_tick;
-    (void)mr_ranges_give(&space->zone->ranges, block);
-    mr_arena_unlock(arena);
+    else
+        mr_free_found(arena, space, link, true);
     return true;
 }
 
@@ -159,11 +164,7 @@ MR_INLINE bool mr_free_without_fence(mr_allocator *allocator, uintptr_t address,
     mr_block **link = mr_free_find(arena, address, argument);
     if (MR_UNLIKELY(link == NULL))
         return false;
-    mr_block *block = *link;
-    mr_arena_unlist(arena, space, link);
-    arena->floor_tick = arena->last_tick = mr_stream_now(arena->stream);
-    (void)mr_ranges_give(&space->zone->ranges, block);
-    mr_arena_unlock(arena);
+    mr_free_found(arena, space, link, false);
     return true;
 }
 
