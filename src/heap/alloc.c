@@ -127,6 +127,8 @@ static moor_status attempt_once(mr_request *request, placement place, mr_effort 
         if (request->block != 0 || (status != MOOR_OK && status != MOOR_ERR_OUT_OF_MEMORY))
             return status;
     }
+    if (request->zone->hits_from != 0)
+        request->pool->heap->policy->rearrange(request);
     return take_or_grow(request);
 }
 

@@ -52,6 +52,7 @@ typedef struct mr_zone {
     uintptr_t recent_base;
     size_t recent_size;
     mr_starts *recent_starts;
+    size_t hits_from;   /* with fewer `rounded` bytes in the arena, the policy hears of a block */
     bool defers;        /* the policy places each block, since the best place may be in a hole */
     bool indexed;       /* see runs.h */
     bool holes_changed; /* heap lock: since a block was last placed */
@@ -75,6 +76,16 @@ typedef struct mr_free_notes {
     size_t counted; /* towards a fence */
     mr_noted_range ranges[128];
 } mr_free_notes;
+
+/* See policy/trough.c. */
+typedef struct mr_trough {
+    size_t live;          /* the arena's `rounded` there */
+    size_t held;          /* and the bytes of its pages */
+    size_t moved;         /* bytes, since it was last there */
+    mr_list displaced;    /* the pages that have an origin, */
+    size_t pages;         /* and how many they are */
+    uint64_t allocations; /* the arena's, when pages last went back */
+} mr_trough;
 
 /* What an arena adds to its pool's statistics. */
 typedef struct mr_tally {
@@ -156,6 +167,7 @@ typedef struct mr_arena {
     uintptr_t grower;      /* the thread that last missed here */
     uint64_t allocations_seen;
     mr_link holder; /* while its large zone holds memory */
+    mr_trough trough;
 } mr_arena;
 
 /* Finishes what hits have left undone: the frees of quick-cached blocks, and the stamps of noted

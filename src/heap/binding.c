@@ -201,7 +201,9 @@ static mr_arena *make(moor_pool *pool, moor_stream *stream)
     for (size_t z = 0; z < MR_ZONES; z++) {
         mr_ranges_reset(&arena->zones[z].ranges, heap->policy->fit[z]);
         arena->zones[z].defers = false;
+        arena->zones[z].hits_from = 0;
     }
+    arena->trough = (mr_trough){0};
     arena->compact = arena->crowded = false;
     arena->lists_freed = heap->cache_limit != 0;
     arena->tallied = (mr_tally){0};

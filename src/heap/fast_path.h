@@ -46,7 +46,8 @@ MR_INLINE bool mr_alloc_locked(mr_arena *arena, const moor_pool *pool, size_t si
             mr_arena_unlock(arena);
             return true;
         }
-        block = mr_zone_cut(zone, rounded, alignment);
+        if (MR_LIKELY(arena->rounded >= zone->hits_from))
+            block = mr_zone_cut(zone, rounded, alignment);
     }
     if (MR_UNLIKELY(block == NULL)) {
         mr_arena_unlock(arena);

@@ -37,7 +37,7 @@ typedef struct mr_request {
     mr_sync_point awaits; /* after MR_RETRY, unless its stream is NULL; referenced */
     bool wants_to_map;    /* after MR_RETRY */
     bool may_map;         /* see mr_heap_await_mapping */
-    bool placed;          /* it may take a free range even of a zone that `defers` */
+    bool placed;          /* it may take a free range whatever `defers` and `hits_from` say */
     bool keeps_mappings;  /* its place is to take no address from a page */
     bool spills;          /* all else has failed, and it goes to the spill zone */
     bool in_ram;          /* it `spills` from the start, to the zone that has only RAM */
@@ -83,8 +83,10 @@ typedef struct mr_policy {
     /* Gives a page that has been claimed back to the source; NULL if that is never done. */
     moor_status (*release)(struct mr_heap *heap, mr_page *page);
 
-    /* The rest may be NULL. Only `could_fit` runs under the heap lock. */
+    /* The rest may be NULL. Only the first two run under the heap lock. */
 
+    /* Comes before the search of a zone in which the policy has set `hits_from`. */
+    void (*rearrange)(mr_request *request);
     /* Whether the request would fit if nothing were live, in place of the limit's answer. */
     bool (*could_fit)(const mr_request *request);
     /* Finishes the releases that could not be made under the lock. */

@@ -41,6 +41,8 @@ typedef struct mr_page {
     bool moving; /* from there to the device, so no scan lists it */
     struct mr_extent *active;
     struct mr_extent *mappings; /* the active one too */
+    struct mr_extent *origin;   /* the inactive one that it is to go back to; see policy/trough.c */
+    mr_link displaced;          /* in its arena's trough, while it has an origin */
     /* Scratch of the scan, and valid while `scanned` is the heap's round. */
     uint64_t scanned;
     uint64_t tick;

@@ -33,7 +33,7 @@ static void list(mr_request *request, mr_zone *zone, mr_block *block, mr_extra *
 static moor_status take_locked(mr_request *request, mr_zone *zone)
 {
     if (!mr_arena_serves(request->arena, request->pool, request->stream) ||
-        (zone->defers && !request->placed))
+        ((zone->defers || request->arena->rounded < zone->hits_from) && !request->placed))
         return MOOR_OK;
     uintptr_t start = request->chosen;
     mr_range *range =

@@ -92,14 +92,18 @@ void mr_page_activate(mr_heap *heap, mr_extent *extent)
         if (page->active != NULL)
             mr_count(&heap->pages_moved);
     }
-    if (page->active != NULL)
+    if (page->active != NULL) {
+        mr_origin_note_move(page, extent);
         inactive_add(heap, page->active);
+    }
     page->active = extent;
 }
 
 void mr_extent_forget(mr_heap *heap, mr_extent *extent)
 {
     mr_page *page = extent->page;
+    if (page->origin == extent)
+        mr_origin_forget(page);
     if (page->active == extent)
         page->active = NULL;
     else

@@ -178,7 +178,9 @@ static moor_status grow_with_fewest_mappings(mr_request *request)
     size_t overshoot = mr_populate_overshoot(heap);
     if (!mr_free_run_find(request, overshoot, &space, &at))
         MR_TRY(mr_paged_add_space(request, overshoot, &space, &at));
-    return populate_or_rescan(request, space, at);
+    MR_TRY(populate_or_rescan(request, space, at));
+    mr_trough_note_miss(request);
+    return MOOR_OK;
 }
 
 /* So that its addresses serve again. */
@@ -395,5 +397,6 @@ const mr_policy mr_paged_policy = {
     .grow = grow,
     .uncover = uncover,
     .release = release,
+    .rearrange = mr_trough_check,
     .dismantle = dismantle,
 };

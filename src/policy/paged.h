@@ -85,6 +85,20 @@ bool mr_free_run_find(mr_request *request, size_t overshoot, mr_space **found, u
  * pages must return there. Needs the arena's lock and the list of the zone's holes, and no scan. */
 void mr_free_run_lowest(const mr_request *request, mr_space **found, uintptr_t *start);
 
+/* trough.c: pages go back between steps, so that one which repeats needs no new mapping. */
+
+/* Comes before a page that is active somewhere is made active at `to`. */
+void mr_origin_note_move(mr_page *page, const mr_extent *to);
+
+/* The page is no longer to go back. */
+void mr_origin_forget(mr_page *page);
+
+/* Follows a miss that has brought pages to the request's arena. */
+void mr_trough_note_miss(const mr_request *request);
+
+/* If the arena is in a trough, has its pages go back, or notes a lower one than before. */
+void mr_trough_check(mr_request *request);
+
 /* scarcity.c */
 
 /* What the device could give the heap, rounded down by up to an eighth. */

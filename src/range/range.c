@@ -70,6 +70,18 @@ void mr_ranges_set_fit(mr_ranges *ranges, size_t ordered_from)
     }
 }
 
+void mr_ranges_reorder(mr_ranges *ranges)
+{
+    while (ranges->ordered_room != 0 && ranges->ordered_from < MR_MAX_SIZE) {
+        /* A lower bin may have smaller ranges too. */
+        mr_range *range = mr_bins_from(ranges, mr_bin_of(ranges->ordered_from - 1) + 1);
+        if (range == NULL)
+            return;
+        mr_ranges_unfile(ranges, range);
+        mr_ranges_file(ranges, range);
+    }
+}
+
 moor_status mr_ranges_reserve(mr_ranges *ranges)
 {
     if (ranges->spare != NULL && ranges->spare->next != NULL)

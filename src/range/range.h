@@ -80,6 +80,9 @@ void mr_ranges_destroy(mr_ranges *ranges);
 /* Changes the policy, and files every free range anew. */
 void mr_ranges_set_fit(mr_ranges *ranges, size_t ordered_from);
 
+/* Fills the ordered lists with ranges that went to the bins while those were full. */
+void mr_ranges_reorder(mr_ranges *ranges);
+
 /* For best fit: says where the memory could be extended. A free range that ends there already must
  * then be refiled. */
 void mr_ranges_set_frontier(mr_ranges *ranges, uintptr_t frontier);

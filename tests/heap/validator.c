@@ -44,6 +44,12 @@ static size_t check_space(const mr_policy *policy, const mr_space *space)
                 assert_ptr_equal(extent->freed_in,
                                  mr_space_around(space, extent->start, extent->size));
         }
+        if (active && extent->page->origin != NULL) {
+            assert_ptr_equal(extent->page->origin->page, extent->page);
+            assert_non_null(extent->page->origin->hole);
+            assert_ptr_equal(extent->page->origin->space->arena, space->arena);
+            assert_true(mr_list_has(&space->arena->trough.displaced, &extent->page->displaced));
+        }
         if (extent->page != NULL && extent->page->in_ram)
             assert_true(space->zone >= &space->arena->zones[MR_SPILL]);
         else if (extent->page != NULL)

@@ -306,6 +306,30 @@ static void first_fit_overflows_into_the_bins(void **state)
     assert_true(m.most_large > 2 * MR_ORDERED_MAX);
 }
 
+static void ranges_that_overflowed_are_ordered_again_once_there_is_room(void **state)
+{
+    (void)state;
+    mr_range *taken[4 * MR_ORDERED_MAX];
+    mr_ranges_reset(&m.ranges, 4 * MR_KIB);
+    assert_ok(mr_ranges_reserve(&m.ranges));
+    mr_range *rest = mr_ranges_add_span(&m.ranges, MR_GIB, MR_GIB);
+    for (size_t i = 0; i < MR_COUNT(taken); i++) {
+        assert_ok(mr_ranges_reserve(&m.ranges));
+        taken[i] = rest;
+        rest = mr_ranges_split(&m.ranges, rest, 4 * MR_KIB);
+    }
+    /* The higher half fills the lists, and is taken again. */
+    for (size_t i = MR_COUNT(taken); i != 0; i -= 2)
+        (void)mr_ranges_give(&m.ranges, taken[i - 2]);
+    for (size_t i = 0; i < MR_ORDERED_MAX; i++)
+        (void)mr_ranges_take(&m.ranges, mr_ranges_find(&m.ranges, 4 * MR_KIB), 4 * MR_KIB);
+    assert_int_equal(m.ranges.ordered_room, MR_ORDERED_MAX);
+    mr_ranges_reorder(&m.ranges);
+    assert_int_equal(m.ranges.ordered_room, 0);
+    assert_true(mr_ranges_valid(&m.ranges));
+    assert_int_equal(mr_ranges_find(&m.ranges, 4 * MR_KIB)->start, MR_GIB);
+}
+
 static void best_fit_is_exact_and_leaves_the_frontier_for_last(void **state)
 {
     (void)state;
@@ -362,6 +386,7 @@ int main(void)
         TEST(good_fit_matches_the_model),
         TEST(first_fit_is_exact_while_the_list_has_room),
         TEST(first_fit_overflows_into_the_bins),
+        TEST(ranges_that_overflowed_are_ordered_again_once_there_is_room),
         TEST(sizes_need_all_64_bits),
         TEST(best_fit_is_exact_and_leaves_the_frontier_for_last),
         TEST(best_fit_misses_nothing_in_crowded_bins),
