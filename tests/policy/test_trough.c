@@ -2,6 +2,8 @@
 #include "heap/fixture.h"
 #include "heap/validator.h"
 
+#include <pthread.h>
+
 enum {
     SLOTS = 24,
     WARM_UP = 4
@@ -30,7 +32,6 @@ static void step(uint64_t seed, lane on)
             block_free(*chosen, on);
         *chosen = block_new(i % 3 == 0 ? MR_MIB + test_below(&seed, (i + 1) * MR_MIB) : 512, on);
     }
-    assert_heap_valid(world.pool);
     for (const block *each = blocks; each < blocks + SLOTS; each++)
         block_free(*each, on);
 }
@@ -42,6 +43,7 @@ static void assert_settles(uint64_t seed, uint64_t kinds, size_t warm_up, lane o
     for (size_t i = 0; i < warm_up * kinds; i++)
         step(seed + i % kinds, on);
     assert_true(stats_of(world.pool).pages_moved > moved);
+    assert_heap_valid(world.pool);
     uint64_t calls = memory_calls();
     for (size_t i = 0; i < 4 * kinds; i++)
         step(seed + i % kinds, on);
@@ -108,6 +110,33 @@ static void a_short_loop_keeps_the_place_that_its_pages_moved_to(void **state)
     world_finish();
 }
 
+static bool stopping;
+
+static void *disturb(void *on)
+{
+    for (uint64_t seed = 1; !MR_LOAD(stopping);)
+        block_free(block_new(1 + test_below(&seed, 8 * MR_MIB), *(lane *)on), *(lane *)on);
+    return NULL;
+}
+
+static void pages_go_back_safely_while_threads_use_this_stream_and_another(void **state)
+{
+    (void)state;
+    world_open((world_options){.announced = true, .policy = MOOR_POLICY_PAGED});
+    lane lanes[2] = {lane_attached(0), lane_attached(0)};
+    pthread_t threads[2];
+    for (size_t i = 0; i < MR_COUNT(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, disturb, &lanes[i]), 0);
+    for (size_t i = 0; i < 30; i++)
+        step(1, lanes[0]);
+    MR_STORE(stopping, true);
+    for (size_t i = 0; i < MR_COUNT(threads); i++)
+        assert_int_equal(pthread_join(threads[i], NULL), 0);
+    assert_heap_valid(world.pool);
+    world_assert_empties();
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -115,6 +144,7 @@ int main(void)
         WORLD_TEST(they_do_so_again_after_a_trim),
         WORLD_TEST(they_do_so_when_more_stays_live_than_before_and_the_heap_does_not_grow),
         WORLD_TEST(a_short_loop_keeps_the_place_that_its_pages_moved_to),
+        WORLD_TEST(pages_go_back_safely_while_threads_use_this_stream_and_another),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
