@@ -30,6 +30,10 @@ enum {
     MR_QUICK_SLOTS = 16
 };
 
+/* Pages in RAM have one of so many sizes, in steps of the least granularity. */
+#define MR_RAM_PAGE_SIZES 32
+#define MR_RAM_PAGE_STEP (2 * MR_MIB)
+
 /* Why a miss must look at an arena; see watch.c. */
 typedef enum mr_watch {
     MR_WATCH_PENDING, /* it has pending blocks */
@@ -41,7 +45,7 @@ typedef enum mr_watch {
 /* Equal to no stream argument. */
 #define MR_NO_KEY ((moor_stream *)MR_RAW_BIT)
 
-/* The key of an allocation on a raw stream. It too equals no argument. */
+/* The key of a raw stream. It too equals no argument. */
 MR_INLINE moor_stream *mr_raw_key(const moor_stream *stream)
 {
     return (moor_stream *)((uintptr_t)stream | 1);
@@ -62,20 +66,6 @@ typedef struct mr_zone {
     mr_space *spaces;    /* heap lock */
     size_t held;         /* heap lock: physical bytes */
 } mr_zone;
-
-typedef struct mr_noted_range {
-    uintptr_t start;
-    uintptr_t end;
-} mr_noted_range;
-
-/* The frees on a raw stream that have stamped no page yet; see raw.h. */
-typedef struct mr_free_notes {
-    uint64_t first_sequence; /* of the blocks from after the last fence */
-    size_t most_live;
-    size_t freed;
-    size_t counted; /* towards a fence */
-    mr_noted_range ranges[128];
-} mr_free_notes;
 
 /* See policy/trough.c. */
 typedef struct mr_trough {
@@ -111,12 +101,10 @@ typedef struct mr_arena {
     size_t peak_requested;
     size_t peak_rounded;
     uint64_t allocations;
-    uint64_t last_tick;      /* covers all work on the free ranges */
-    uint64_t floor_tick;     /* covers the frees that stamped no page */
-    bool lists_freed;        /* see `freed`; changes under the heap lock too */
-    bool dormant;            /* unchanged since it was tallied, and closed to hits; see stats.c */
-    unsigned noted;          /* ranges in `notes` */
-    unsigned frees_to_stamp; /* at once, since another stream has looked for pages here */
+    uint64_t last_tick;  /* covers all work on the free ranges */
+    uint64_t floor_tick; /* covers the frees that stamped no page */
+    bool lists_freed;    /* see `freed`; changes under the heap lock too */
+    bool dormant;        /* unchanged since it was tallied, and closed to hits; see stats.c */
     mr_zone zones[MR_ZONES];
     bool caches_quick;   /* see quick_cache.h */
     unsigned quick_used; /* a bit for each slot in use */
@@ -133,21 +121,19 @@ typedef struct mr_arena {
     bool counted; /* in the heap's exact peaks */
     uint64_t unfenced_tick;
     size_t unfenced; /* bytes of the pages that became free during that tick */
-    /* Of a raw stream; see raw.h. */
-    bool batches;
-    unsigned fenced_frees;
-    uint64_t stranded_tick; /* of the last free that could not fence it */
-    mr_free_notes notes;
 
     mr_block *pending; /* oldest first, linked by `next`; only the heap lock's holder removes */
     mr_block **pending_end;
     size_t pending_bytes;
     uintptr_t spill_end; /* heap lock: where the pages of its last spilled block end, or 0 */
     size_t spilled;      /* bytes of its live blocks that lie in RAM */
+    /* Bytes of the device's pages in its spill zones, less what live blocks have of them. */
+    size_t beside_spilled;
     /* Under a cap on the cache, or once a scan has found too much to walk at each miss: the extents
      * of all wholly free pages, as they became so. A hit removes none, so some may be in use again.
      */
     mr_list freed;
+    mr_list freed_in_ram[MR_RAM_PAGE_SIZES]; /* in its place for pages in RAM, by their size */
     size_t largest_freed;    /* of the pages that entered it since policy/compact.c looked */
     bool may_have_free_page; /* false only while none is wholly free, and every free stamps */
     bool watched[MR_WATCHES];
@@ -170,14 +156,13 @@ typedef struct mr_arena {
     mr_trough trough;
 } mr_arena;
 
-/* Finishes what hits have left undone: the frees of quick-cached blocks, and the stamps of noted
- * ones. Ends a dormancy too. */
+/* Finishes what hits have left undone: the frees of quick-cached blocks. Ends a dormancy too. */
 void mr_arena_catch_up(mr_arena *arena);
 
 MR_INLINE void mr_arena_lock(mr_arena *arena)
 {
     mr_spin_lock(&arena->table.lock);
-    if (MR_UNLIKELY((arena->quick_used | arena->noted | arena->dormant) != 0))
+    if (MR_UNLIKELY((arena->quick_used | arena->dormant) != 0))
         mr_arena_catch_up(arena);
 }
 
@@ -195,6 +180,11 @@ static inline size_t mr_arena_held(const mr_arena *arena)
 {
     return arena->zones[MR_SMALL].held + arena->zones[MR_LARGE].held + arena->zones[MR_SPILL].held +
            arena->zones[MR_RAM].held;
+}
+
+static inline bool mr_arena_may_hold_ram(const mr_arena *arena)
+{
+    return arena->zones[MR_SPILL].held + arena->zones[MR_RAM].held != 0;
 }
 
 static inline mr_zone *mr_other_zone(mr_arena *arena, const mr_zone *zone)
@@ -247,13 +237,23 @@ MR_INLINE void mr_arena_unlist(mr_arena *arena, mr_space *space, mr_block **link
  * wholly free. Returns whether enough has gone unfenced to record a fence now. */
 bool mr_arena_give(mr_arena *arena, mr_space *space, mr_range *range);
 
+/* The list that an active extent is in, if it is in any. */
+static inline mr_list *mr_freed_list(const mr_extent *extent)
+{
+    mr_arena *arena = extent->space->arena;
+    if (extent->page == NULL || !extent->page->in_ram)
+        return &arena->freed;
+    return &arena->freed_in_ram[mr_min((extent->size - 1) / MR_RAM_PAGE_STEP,
+                                       MR_RAM_PAGE_SIZES - 1)];
+}
+
 /* Says that an extent's page has become wholly free, within `range`. */
 void mr_arena_note_freed(mr_arena *arena, mr_extent *extent, mr_range *range);
 
-/* Takes an active extent out of `freed`, if it is there. */
+/* Takes an active extent out of its list, if it is there. */
 void mr_arena_forget_freed(mr_arena *arena, mr_extent *extent);
 
-/* Says that no page is wholly free just now. */
+/* Says that no page of the device is wholly free just now. */
 void mr_arena_note_none_free(mr_arena *arena);
 
 void mr_arena_start_watch(mr_arena *arena, mr_watch reason);
@@ -291,10 +291,6 @@ void mr_arena_set_keys(mr_arena *arena);
 
 /* Follows a change of `closed` or `dormant`. */
 void mr_arena_apply_keys(mr_arena *arena);
-
-/* See raw.h. */
-void mr_arena_set_batching(mr_arena *arena, bool batches);
-bool mr_arena_may_batch(const mr_arena *arena);
 
 /* Only a request for its own pages takes from a closed space. */
 void mr_space_set_closed_locked(mr_space *space, bool closed);
