@@ -12,6 +12,7 @@
 #include "base/status.h"
 #include "heap/check.h"
 #include "heap/pending.h"
+#include "heap/raw.h"
 #include "heap/reclaim.h"
 #include "heap/scan.h"
 #include "memory/scrub.h"
@@ -111,7 +112,6 @@ static moor_status attempt_once(mr_request *request, placement place, mr_effort 
     request->source_refused = request->placed = request->keeps_mappings = request->samples = false;
     request->chosen = 0;
     request->pool->heap->awaited.count = 0;
-    MR_TRY(mr_request_bind(request));
     mr_pending_reclaim(request->pool->heap, request->effort == MR_HARD);
     mr_heap_note_unfenced(request->pool->heap);
     if (request->spills)
@@ -134,7 +134,9 @@ static moor_status attempt(const mr_need *need, mr_effort effort)
     mr_request *request = need->request;
     mr_heap *heap = need->heap;
     for (unsigned tries = 0;; tries++) {
+        MR_TRY(mr_request_bind(request));
         moor_status status = attempt_once(request, *(const placement *)need->user, effort);
+        mr_raw_fence_taken(request->arena, request->stream);
         if (status != MR_RETRY)
             return status;
         mr_mutex_unlock(&heap->lock);

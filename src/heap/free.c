@@ -10,11 +10,15 @@
 void mr_free_fencing(mr_arena *arena, mr_space *space, mr_range *range)
 {
     moor_stream *stream = arena->stream;
-    bool due = (mr_arena_give(arena, space, range) && MR_LOAD(stream->slow_free) != 0) ||
-               MR_LOAD(stream->type) == MR_STREAM_RAW;
+    bool raw = MR_LOAD(stream->type) == MR_STREAM_RAW;
+    bool due = (mr_arena_give(arena, space, range) && MR_LOAD(stream->slow_free) != 0) || raw;
+    if (raw)
+        __atomic_fetch_add(&stream->fences_coming, 1, __ATOMIC_RELAXED);
     mr_arena_unlock(arena);
     if (due)
         mr_stream_fence(stream, true);
+    if (raw)
+        __atomic_fetch_sub(&stream->fences_coming, 1, __ATOMIC_RELEASE);
 }
 
 bool mr_free_hinted(mr_allocator *allocator, uintptr_t address, moor_stream *argument)

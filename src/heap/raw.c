@@ -52,3 +52,14 @@ bool mr_free_raw(mr_allocator *allocator, uintptr_t address, moor_stream *argume
     mr_stream_unref(stream);
     return hit;
 }
+
+void mr_raw_fence_taken(mr_arena *arena, moor_stream *stream)
+{
+    if (MR_LOAD(stream->type) != MR_STREAM_RAW || arena->stream != stream)
+        return;
+    mr_arena_lock(arena);
+    uint64_t tick = arena->last_tick;
+    mr_arena_unlock(arena);
+    if (mr_stream_needs_sync(stream, tick))
+        mr_stream_fence(stream, true);
+}

@@ -13,4 +13,8 @@ bool mr_alloc_raw(moor_pool *pool, size_t size, size_t alignment, moor_stream *a
                   void **pointer);
 bool mr_free_raw(mr_allocator *allocator, uintptr_t address, moor_stream *argument);
 
+/* For a miss that was given `stream`. If that is raw, and has waited for another stream in order to
+ * take more memory than it now uses, the rest gets a fence too. */
+void mr_raw_fence_taken(mr_arena *arena, moor_stream *stream);
+
 #endif

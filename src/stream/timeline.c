@@ -325,10 +325,14 @@ static bool ends_with_the_device(const moor_stream *stream)
 
 bool mr_stream_needs_sync(moor_stream *stream, uint64_t tick)
 {
-    mr_mutex_lock(&stream->lock);
-    bool needs = last_fenced(stream) < tick && ends_with_the_device(stream);
-    mr_mutex_unlock(&stream->lock);
-    return needs;
+    for (unsigned tries = 0;; mr_backoff(&tries)) {
+        bool coming = MR_LOAD(stream->fences_coming) != 0;
+        mr_mutex_lock(&stream->lock);
+        bool needs = last_fenced(stream) < tick && ends_with_the_device(stream);
+        mr_mutex_unlock(&stream->lock);
+        if (!needs || !coming)
+            return needs;
+    }
 }
 
 void mr_stream_before_sync(moor_stream *stream)

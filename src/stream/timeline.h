@@ -71,6 +71,7 @@ struct moor_stream {
     /* Guards the fences, `capture` and `type`, and is held across the driver calls that record and
      * query. Never taken under an arena's lock. The ticks are also read without it. */
     _Alignas(MR_CACHE_LINE) mr_mutex lock;
+    unsigned fences_coming; /* from frees on a raw stream that have already given up their pages */
     bool withheld;    /* a private pool's timeline, not to be fenced while the pool is referenced */
     uint64_t reached; /* every tick up to this one has finished */
     uint64_t waitable; /* or has an eager fence */

@@ -1,8 +1,12 @@
 /* Raw streams that have been used long enough for their calls to be hits. */
+#include "heap/heap.h"
+
 #include "heap/fixture.h"
 #include "heap/validator.h"
 
+#include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 
 #define BLOCK (16 * MR_MIB)
 
@@ -147,6 +151,67 @@ static void a_trim_needs_no_stalled_stream(void **state)
     world_finish();
 }
 
+/* The stream waits for the block's other user, and takes a part of it. */
+static void nor_does_the_rest_of_a_block_that_was_pending(void **state)
+{
+    (void)state;
+    world_open((world_options){.sim = {.busy = true, .capacity = 256 * BLOCK},
+                               .policy = MOOR_POLICY_PAGED,
+                               .slack = BLOCK});
+    lane on = lane_raw();
+    lane other = lane_attached(0);
+    block large = block_new(256 * BLOCK, on);
+    lane_follow(other, on);
+    block_check(large, other);
+    assert_ok(moor_use(world.context, large.pointer, other.stream));
+    block_free(large, on);
+    (void)block_new(BLOCK, on);
+    lane_stall(lane_raw());
+    pairs(other, 255 * BLOCK, 1);
+    mr_sim_resume_all(world.sim);
+    world_finish();
+}
+
+static void be_descheduled(int number)
+{
+    (void)number;
+    (void)poll(NULL, 0, 200);
+}
+
+static void *free_on_its_arenas_stream(void *pointer)
+{
+    void *native = world.pool->heap->arenas->stream->native;
+    assert_ok(moor_free(world.context, pointer, moor_stream_raw(native)));
+    return NULL;
+}
+
+/* The stream's lock stops the free when it has given up its pages, and a signal keeps it there. */
+static void nor_does_a_trim_between_a_free_and_its_fence(void **state)
+{
+    pthread_t thread;
+    (void)state;
+    world_open((world_options){.sim.busy = true, .policy = MOOR_POLICY_PAGED});
+    block held = block_new(BLOCK, warmed(lane_raw()));
+    moor_stream *stream = world.pool->heap->arenas->stream;
+    lane_stall(lane_raw());
+    assert_int_equal(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = be_descheduled}, NULL),
+                     0);
+    mr_mutex_lock(&stream->lock);
+    assert_int_equal(pthread_create(&thread, NULL, free_on_its_arenas_stream, held.pointer), 0);
+    for (moor_info info = MOOR_INFO_INIT;
+         moor_lookup(world.context, held.pointer, 0, &info) == MOOR_OK;)
+        (void)poll(NULL, 0, 1);
+    assert_int_equal(pthread_kill(thread, SIGUSR1), 0);
+    (void)poll(NULL, 0, 20);
+    mr_mutex_unlock(&stream->lock);
+    moor_status trimmed = moor_pool_trim(world.pool, 0);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    assert_ok(trimmed);
+    assert_int_equal(stats_of(world.pool).reserved, 0);
+    mr_sim_resume_all(world.sim);
+    world_finish();
+}
+
 static void a_capture_keeps_what_it_allocates_and_frees(void **state)
 {
     open_busy(state);
@@ -233,6 +298,8 @@ int main(void)
         GROWING_POLICY_TESTS(many_vanished_streams_strand_nothing),
         WORLD_TEST(a_shortage_needs_no_stalled_stream),
         WORLD_TEST(a_trim_needs_no_stalled_stream),
+        WORLD_TEST(nor_does_the_rest_of_a_block_that_was_pending),
+        WORLD_TEST(nor_does_a_trim_between_a_free_and_its_fence),
         GROWING_POLICY_TESTS(a_capture_keeps_what_it_allocates_and_frees),
         GROWING_POLICY_TESTS(another_threads_default_stream_is_another_stream),
         GROWING_POLICY_TESTS(threads_with_their_own_streams_and_a_shared_one),
