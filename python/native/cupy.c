@@ -66,6 +66,7 @@ static void destroy_memory(PyObject *object)
     memory *self = (memory *)object;
     PyObject_GC_UnTrack(object);
     if (Py_IsInitialized()) {
+        holding_check_stream(&self->held, self->stream);
         holding_release(&self->held);
         Py_XDECREF(self->stream);
     }

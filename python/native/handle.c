@@ -23,6 +23,11 @@ void holding_release(holding *held)
     PyErr_Restore(type, value, trace);
 }
 
+void holding_check_stream(holding *held, PyObject *owner)
+{
+    held->stream_gone |= owner != NULL && PyObject_GC_IsFinalized(owner) && !is_handle(owner);
+}
+
 static void destroy(PyObject *object)
 {
     handle *self = (handle *)object;
@@ -30,6 +35,7 @@ static void destroy(PyObject *object)
     /* While the interpreter ends, the driver may be gone and other threads stopped at any point.
      * The process's end returns everything. */
     if (Py_IsInitialized()) {
+        holding_check_stream(&self->held, self->kept);
         holding_release(&self->held);
         Py_XDECREF(self->kept);
         Py_XDECREF(self->parent);

@@ -97,6 +97,25 @@ def test_cupys_own_stream_is_attached_for_as_long_as_it_lives(current, shared, l
     assert rig.verdict() == ""
 
 
+@each_kind_of_stream
+@pytest.mark.parametrize("limit", [0, 64 * MIB], ids=["in C", "in Python"])
+def test_a_finalizer_may_drop_an_array_after_the_collector_took_its_stream(
+    current, limit, new_stream
+):
+    class Worker:
+        def __del__(self):
+            self.array = None
+
+    cupy.get_default_memory_pool().set_limit(limit)
+    gc.collect()
+    with new_stream() as stream:
+        stream.worker = Worker()
+        stream.worker.array = cupy.cuda.alloc(1000)
+    del stream
+    gc.collect()
+    assert held_by("cupy") == 0
+
+
 def test_running_out_collects_garbage_and_then_raises_cupys_error(current, shared):
     shared.set_limit(8 * MIB)
     garbage = [cupy.cuda.alloc(6 * MIB)]
