@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
 from typing import Any, cast
 
 import cupy
@@ -32,12 +33,14 @@ _former_pinned = cupy.get_default_pinned_memory_pool()
 _limit_lock = threading.RLock()  # makes one step of checking a limit and allocating
 
 _destroy_stream = cupy.cuda.Stream.__del__
+_begin_capture = cupy.cuda.Stream.begin_capture
 
 
 def install() -> None:
     """Makes CuPy's later arrays and pinned memory come from the default context."""
     pool = _Pool()
     cupy.cuda.Stream.__del__ = _detach_and_destroy
+    cupy.cuda.Stream.begin_capture = _fence_and_begin_capture
     # The extension passes this function's optional argument, of which its C signature says nothing.
     if "get_current_stream(int device_id=-1)" in (
         cupy.cuda.stream.get_current_stream.__doc__ or ""
@@ -97,6 +100,15 @@ def _detach_and_destroy(stream: Any, is_ending: Callable[[], bool] = sys.is_fina
     if not is_ending():
         _detach(vars(stream).pop("_moorage_argument", None))
         _destroy_stream(stream)
+
+
+@wraps(_begin_capture)
+def _fence_and_begin_capture(stream: Any, *given: object, **named: object) -> None:
+    # The graph can have memory that the warm-up freed only if an event covers it, and an attached
+    # stream gets none during its capture.
+    if isinstance(vars(stream).get("_moorage_argument"), _native.Handle):
+        _native.streams_fence(default_context()._handle, stream.device_id)
+    _begin_capture(stream, *given, **named)
 
 
 class _OnExternalStream:

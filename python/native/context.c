@@ -199,6 +199,22 @@ FUNCTION(stream_detach)
     RETURN_WITHOUT_GIL(detach_stream(&stream->held));
 }
 
+/* The start of an announced capture records an event on each stream, and that is all it is for. */
+static moor_status fence_streams(moor_context *context, int device)
+{
+    moor_status status = moor_device_capture_begin(context, device);
+    return status == MOOR_OK ? moor_device_capture_end(context, device) : status;
+}
+
+FUNCTION(streams_fence)
+{
+    handle *context;
+    int device;
+    if (!PyArg_ParseTuple(args, "O&i", as_handle, &context, &device))
+        return NULL;
+    RETURN_WITHOUT_GIL(fence_streams(context->held.context, device));
+}
+
 FUNCTION(stream_sync)
 {
     handle *any;
@@ -248,10 +264,23 @@ FUNCTION(client_uses)
 }
 
 PyMethodDef context_functions[] = {
-    ENTRY(client),          ENTRY(client_uses),    ENTRY(default_context),
-    ENTRY(describe),        ENTRY(driver_version), FAST_ENTRY(lookup),
-    ENTRY(metrics),         ENTRY(open),           ENTRY(sleep),
-    ENTRY(stream_create),   ENTRY(stream_attach),  ENTRY(stream_detach),
-    ENTRY(stream_follow),   ENTRY(stream_sync),    ENTRY(tag_uses),
-    ENTRY(version_compare), ENTRY(wake),           {0},
+    ENTRY(client),
+    ENTRY(client_uses),
+    ENTRY(default_context),
+    ENTRY(describe),
+    ENTRY(driver_version),
+    FAST_ENTRY(lookup),
+    ENTRY(metrics),
+    ENTRY(open),
+    ENTRY(sleep),
+    ENTRY(stream_create),
+    ENTRY(stream_attach),
+    ENTRY(stream_detach),
+    ENTRY(stream_follow),
+    ENTRY(stream_sync),
+    ENTRY(streams_fence),
+    ENTRY(tag_uses),
+    ENTRY(version_compare),
+    ENTRY(wake),
+    {0},
 };

@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import threading
-from ctypes import c_int, c_size_t, c_ssize_t, py_object
+from ctypes import c_int, c_size_t, c_ssize_t, c_void_p, py_object
 
 import moorage
 import pytest
@@ -18,6 +18,7 @@ from rig import MIB, held_by
 assert "cupy" not in sys.modules, "CuPy's modules bind the runtime's functions when they load"
 runtime = pytest.importorskip("cupy_backends.cuda.api.runtime")
 now = {"device": 0}
+DRIVER = ctypes.CDLL("libcuda.so.1")
 ANSWERS = {
     "getDevice": ctypes.PYFUNCTYPE(c_int)(lambda: now["device"]),
     "getDeviceCount": ctypes.PYFUNCTYPE(c_int)(lambda: 2),
@@ -25,6 +26,9 @@ ANSWERS = {
     "free": ctypes.PYFUNCTYPE(py_object, c_ssize_t)(lambda address: None),
     "streamCreateWithPriority": ctypes.PYFUNCTYPE(c_ssize_t, c_int, c_int)(
         lambda flags, priority: rig.model.rig_stream_create()
+    ),
+    "streamBeginCapture": ctypes.PYFUNCTYPE(py_object, c_ssize_t, c_int, c_void_p)(
+        lambda stream, *_: [DRIVER.cuStreamBeginCapture_v2(c_void_p(stream), 0)]
     ),
     "streamDestroy": ctypes.PYFUNCTYPE(py_object, c_ssize_t)(
         lambda stream: [rig.model.rig_stream_destroy(stream)]
@@ -114,6 +118,26 @@ def test_a_finalizer_may_drop_an_array_after_the_collector_took_its_stream(
     del stream
     gc.collect()
     assert held_by("cupy") == 0
+
+
+def test_a_capture_gets_the_memory_of_its_warm_up():
+    """In a process of its own, where no second stream has made frees record events."""
+    rig.run("""
+        from test_cupy import *
+        import moorage.cupy
+
+        moorage.cupy.runtime.getDevice = lambda: 0
+        moorage.cupy.install()
+        pool, graph = moorage.default_context().pool(), c_void_p()
+        with cupy.cuda.Stream() as stream, rig.current_device(0):
+            cupy.cuda.alloc(48 * MIB)
+            assert rig.verdict() == ""
+            stream.begin_capture()
+            cupy.cuda.alloc(48 * MIB)
+            assert DRIVER.cuStreamEndCapture(c_void_p(stream.ptr), ctypes.byref(graph)) == 0
+        assert rig.verdict() == ""
+        assert pool.stats().reserved == 48 * MIB
+    """)
 
 
 def test_running_out_collects_garbage_and_then_raises_cupys_error(current, shared):
