@@ -23,9 +23,34 @@ void holding_release(holding *held)
     PyErr_Restore(type, value, trace);
 }
 
+/* The thread that is collecting garbage, or 0. The GIL guards it. */
+static unsigned long collector;
+
+FAST_FUNCTION(note_collection, 2)
+{
+    bool starts =
+        PyUnicode_Check(args[0]) && PyUnicode_CompareWithASCIIString(args[0], "start") == 0;
+    collector = starts ? PyThread_get_thread_ident() : 0;
+    Py_RETURN_NONE;
+}
+
+static int watch_collections(void)
+{
+    static PyMethodDef method = FAST_ENTRY(note_collection);
+    PyObject *gc = PyImport_ImportModule("gc");
+    PyObject *callbacks = gc != NULL ? PyObject_GetAttrString(gc, "callbacks") : NULL;
+    PyObject *function = callbacks != NULL ? PyCFunction_New(&method, NULL) : NULL;
+    int result = function != NULL ? PyList_Append(callbacks, function) : -1;
+    Py_XDECREF(function);
+    Py_XDECREF(callbacks);
+    Py_XDECREF(gc);
+    return result;
+}
+
 void holding_check_stream(holding *held, PyObject *owner)
 {
-    held->stream_gone |= owner != NULL && PyObject_GC_IsFinalized(owner) && !is_handle(owner);
+    if (collector != 0 && owner != NULL && !is_handle(owner))
+        held->stream_gone |= collector == PyThread_get_thread_ident();
 }
 
 static void destroy(PyObject *object)
@@ -146,5 +171,6 @@ int handle_start(PyObject *module)
                                         Py_TPFLAGS_DISALLOW_INSTANTIATION,
                                .slots = slots};
     handle_type = (PyTypeObject *)PyType_FromSpec(&spec);
-    return handle_type != NULL ? PyModule_AddType(module, handle_type) : -1;
+    return handle_type != NULL && watch_collections() == 0 ? PyModule_AddType(module, handle_type)
+                                                           : -1;
 }

@@ -49,8 +49,8 @@ typedef struct {
 /* Releases the object now, and reports a failure as unraisable. */
 void holding_release(holding *held);
 
-/* The collector may finalise the owner of a block's stream, and then an object that drops the block
- * before that has had its own turn. `owner` may be NULL. */
+/* The collector may finalise whatever destroys a block's stream, and then an object that drops the
+ * block before that has had its own turn. `owner` may be NULL. */
 void holding_check_stream(holding *held, PyObject *owner);
 
 /* Releases the object if it fails. `parent` and `kept` may be NULL. */

@@ -120,6 +120,22 @@ def test_a_finalizer_may_drop_an_array_after_the_collector_took_its_stream(
     assert held_by("cupy") == 0
 
 
+def test_and_after_it_took_the_foreign_stream_but_not_yet_cupys_wrapper(current):
+    class Worker:
+        def __init__(self, foreign):
+            self.cycle = self
+            with cupy.cuda.Stream.from_external(foreign):
+                self.array = cupy.cuda.alloc(1000)
+
+        def __del__(self):
+            self.array = None
+
+    gc.collect()
+    Worker(rig.ForeignStream())
+    gc.collect()
+    assert held_by("cupy") == 0
+
+
 def test_a_capture_gets_the_memory_of_its_warm_up():
     """In a process of its own, where no second stream has made frees record events."""
     rig.run("""
