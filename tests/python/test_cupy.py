@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import threading
-from ctypes import c_int, c_size_t, c_ssize_t, py_object
+from ctypes import c_int, c_size_t, c_ssize_t, c_void_p, py_object
 
 import moorage
 import pytest
@@ -18,6 +18,7 @@ from rig import MIB, held_by
 assert "cupy" not in sys.modules, "CuPy's modules bind the runtime's functions when they load"
 runtime = pytest.importorskip("cupy_backends.cuda.api.runtime")
 now = {"device": 0}
+DRIVER = ctypes.CDLL("libcuda.so.1")
 ANSWERS = {
     "getDevice": ctypes.PYFUNCTYPE(c_int)(lambda: now["device"]),
     "getDeviceCount": ctypes.PYFUNCTYPE(c_int)(lambda: 2),
@@ -25,6 +26,9 @@ ANSWERS = {
     "free": ctypes.PYFUNCTYPE(py_object, c_ssize_t)(lambda address: None),
     "streamCreateWithPriority": ctypes.PYFUNCTYPE(c_ssize_t, c_int, c_int)(
         lambda flags, priority: rig.model.rig_stream_create()
+    ),
+    "streamBeginCapture": ctypes.PYFUNCTYPE(py_object, c_ssize_t, c_int, c_void_p)(
+        lambda stream, *_: [DRIVER.cuStreamBeginCapture_v2(c_void_p(stream), 0)]
     ),
     "streamDestroy": ctypes.PYFUNCTYPE(py_object, c_ssize_t)(
         lambda stream: [rig.model.rig_stream_destroy(stream)]
@@ -95,6 +99,61 @@ def test_cupys_own_stream_is_attached_for_as_long_as_it_lives(current, shared, l
         gc.collect()
         assert held_by("cupy") == 0
     assert rig.verdict() == ""
+
+
+@each_kind_of_stream
+@pytest.mark.parametrize("limit", [0, 64 * MIB], ids=["in C", "in Python"])
+def test_a_finalizer_may_drop_an_array_after_the_collector_took_its_stream(
+    current, limit, new_stream
+):
+    class Worker:
+        def __del__(self):
+            self.array = None
+
+    cupy.get_default_memory_pool().set_limit(limit)
+    gc.collect()
+    with new_stream() as stream:
+        stream.worker = Worker()
+        stream.worker.array = cupy.cuda.alloc(1000)
+    del stream
+    gc.collect()
+    assert held_by("cupy") == 0
+
+
+def test_and_after_it_took_the_foreign_stream_but_not_yet_cupys_wrapper(current):
+    class Worker:
+        def __init__(self, foreign):
+            self.cycle = self
+            with cupy.cuda.Stream.from_external(foreign):
+                self.array = cupy.cuda.alloc(1000)
+
+        def __del__(self):
+            self.array = None
+
+    gc.collect()
+    Worker(rig.ForeignStream())
+    gc.collect()
+    assert held_by("cupy") == 0
+
+
+def test_a_capture_gets_the_memory_of_its_warm_up():
+    """In a process of its own, where no second stream has made frees record events."""
+    rig.run("""
+        from test_cupy import *
+        import moorage.cupy
+
+        moorage.cupy.runtime.getDevice = lambda: 0
+        moorage.cupy.install()
+        pool, graph = moorage.default_context().pool(), c_void_p()
+        with cupy.cuda.Stream() as stream, rig.current_device(0):
+            cupy.cuda.alloc(48 * MIB)
+            assert rig.verdict() == ""
+            stream.begin_capture()
+            cupy.cuda.alloc(48 * MIB)
+            assert DRIVER.cuStreamEndCapture(c_void_p(stream.ptr), ctypes.byref(graph)) == 0
+        assert rig.verdict() == ""
+        assert pool.stats().reserved == 48 * MIB
+    """)
 
 
 def test_running_out_collects_garbage_and_then_raises_cupys_error(current, shared):
