@@ -188,6 +188,7 @@ const trace_format trace_format_minimalloc = {
                 [GAPS] = {.name = "gaps"},
                 [OFFSET] = {.name = "offset"}},
     .is_event = is_event,
+    .events_are_numbers = true,
     .read_row = read_row,
     .state_size = sizeof(schedule),
     .finish = finish,

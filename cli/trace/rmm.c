@@ -16,6 +16,7 @@ enum {
     TIME
 };
 
+#define DIGITS "0123456789"
 #define MINUTE (UINT64_C(60) * 1000000000)
 #define DAY (1440 * MINUTE)
 
@@ -74,17 +75,97 @@ static bool holds_action(const char *line)
     return false;
 }
 
+static bool ends_in_digit(const char *text)
+{
+    return *text != '\0' && isdigit((unsigned char)text[strlen(text) - 1]);
+}
+
+/* RMM numbers its threads and writes times with colons. Either may have been rewritten, but a line
+ * that has words for one and no time for the other is another program's. */
+static bool begins_unlike_a_row(const char *thread, const char *time)
+{
+    return *thread != '\0' && !ends_in_digit(thread) && *time != '\0' && strchr(time, ':') == NULL;
+}
+
+/* For a line with an action but no pointer: "gpu,0,free,1024,MiB,ok" is not a damaged row. */
+static bool has_other_cells(const trace_row *row, const size_t *fields)
+{
+    static const size_t columns[] = {THREAD, TIME, SIZE, STREAM};
+    size_t fitting = 0;
+    size_t others = 0;
+    for (size_t i = 0; i < sizeof columns / sizeof columns[0]; i++) {
+        const char *text = trace_row_field(row, fields[columns[i]]);
+        bool fits = columns[i] == TIME ? strchr(text, ':') != NULL : ends_in_digit(text);
+        fitting += fits;
+        others += !fits && *text != '\0';
+    }
+    return (others >= 2 && fitting < 2) || begins_unlike_a_row(trace_row_field(row, fields[THREAD]),
+                                                               trace_row_field(row, fields[TIME]));
+}
+
 /* Other output may also land in the middle of a row, and leave either half on a line of its own. */
 static bool is_other_output(const char *line, const trace_row *row, const size_t *fields)
 {
-    if (holds_action(line) || parse_action(trace_row_field(row, fields[ACTION])) != UNKNOWN ||
-        is_pointer(trace_row_field(row, fields[POINTER])))
+    if (holds_action(line) || is_pointer(trace_row_field(row, fields[POINTER])))
+        return false;
+    if (parse_action(trace_row_field(row, fields[ACTION])) != UNKNOWN &&
+        !has_other_cells(row, fields))
         return false;
     for (size_t i = 0; i + 1 < row->count; i++) {
         if (is_pointer(row->fields[i]) && isdigit((unsigned char)row->fields[i + 1][0]))
             return false;
     }
     return true;
+}
+
+static bool begins_action(const char *text)
+{
+    return strncasecmp(text, "allocate failure", strlen(text)) == 0 ||
+           strncasecmp(text, "free", strlen(text)) == 0;
+}
+
+static size_t row_start(const trace_row *row, const size_t *fields)
+{
+    /* Columns in another order have been through a spreadsheet, and there any text may be a row. */
+    if (fields[THREAD] != 0 || fields[TIME] != 1 || fields[ACTION] != 2)
+        return 0;
+    for (size_t i = 0; i == 0 || i < row->count; i++) {
+        const char *thread = trace_row_field(row, i);
+        const char *time = trace_row_field(row, i + 1);
+        bool timed = strspn(time, DIGITS) == 2 && time[2] == ':';
+        bool action = begins_action(trace_row_field(row, i + 2));
+        bool first = i == 0 && thread[strspn(thread, DIGITS)] == '\0';
+        if (first ? timed || action : ends_in_digit(thread) && timed && action)
+            return i;
+    }
+    return SIZE_MAX;
+}
+
+trace_line trace_rmm_isolate_header(trace_line line)
+{
+    const size_t length = sizeof TRACE_RMM_HEADER - 1;
+    if (line.length <= length || strcmp(line.text + line.length - length, TRACE_RMM_HEADER) != 0)
+        return line;
+    const char *header = line.text + line.length - length;
+    const char *before = header - 1;
+    while (before > line.text && *before == ' ')
+        before--;
+    /* After a comma it is a header with further columns, and a row before it must not be lost. */
+    if (*before == ',' || holds_action(line.text))
+        return line;
+    return (trace_line){.text = header, .length = length, .ended = line.ended};
+}
+
+/* A progress bar runs into the thread's number. Those of tqdm end in a bracket, or by moving the
+ * cursor up. Other output may end in digits of its own, and then the number cannot be known. */
+static const char *after_progress_bar(const char *thread)
+{
+    const char *bracket = strrchr(thread, ']');
+    const char *rest = bracket != NULL ? bracket + 1 : thread;
+    rest += strspn(rest, " ");
+    while (strncmp(rest, "\033[A", 3) == 0)
+        rest += 3;
+    return rest;
 }
 
 static trace_fault read_stream(const trace_cells *cells, trace_report *report, trace_record *record)
@@ -98,8 +179,8 @@ static trace_fault read_stream(const trace_cells *cells, trace_report *report, t
     if (why != NULL || record->stream.value != TRACE_HANDLE_PER_THREAD)
         return (trace_fault){STREAM, why};
     if (cells->text[THREAD] != NULL)
-        return (trace_fault){THREAD, trace_parse_whole(cells->text[THREAD], cells->separator,
-                                                       &record->stream.thread)};
+        return (trace_fault){THREAD, trace_parse_whole(after_progress_bar(cells->text[THREAD]),
+                                                       cells->separator, &record->stream.thread)};
     trace_warn(report, TRACE_WARN_MISSING_COLUMN,
                "stream 0x2 is one stream for each thread, but there is no Thread column; all of "
                "them are taken as one");
@@ -139,6 +220,9 @@ static trace_fault read_row(const trace_cells *cells, trace_builder *builder)
     row_action action = parse_action(cells->text[ACTION]);
     if (action == UNKNOWN)
         return (trace_fault){ACTION, "is none of allocate, free and allocate failure"};
+    if (strncasecmp(cells->text[POINTER], "0x", 2) != 0 && cells->text[THREAD] != NULL &&
+        cells->text[TIME] != NULL && begins_unlike_a_row(cells->text[THREAD], cells->text[TIME]))
+        return (trace_fault){THREAD, "is not a number"};
     if (action == FAILURE)
         return read_failure(cells, builder);
 
@@ -172,6 +256,7 @@ const trace_format trace_format_rmm = {
                 [TIME] = {.name = "Time"}},
     .is_event = is_event,
     .is_other_output = is_other_output,
+    .row_start = row_start,
     .read_row = read_row,
     .state_size = sizeof(day_clock),
 };

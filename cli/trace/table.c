@@ -10,7 +10,7 @@
 /* Twice the rows of a worksheet. */
 #define MAX_IDLE_LINES 2100000
 #define ABSENT SIZE_MAX
-#define EXPECTED_HEADER "Thread,Time,Action,Pointer,Size,Stream or id,lower,upper,size"
+#define EXPECTED_HEADER TRACE_RMM_HEADER " or id,lower,upper,size"
 
 static const trace_format *const formats[] = {&trace_format_rmm, &trace_format_early_rmm,
                                               &trace_format_minimalloc, NULL};
@@ -27,11 +27,21 @@ typedef struct layout {
     const char *repeated;
 } layout;
 
+/* The first line of each sort above the header, or 0. They may be a program's other output, which
+ * only the lines below can show. */
+typedef struct doubts {
+    size_t header; /* lacks the column `missing` */
+    const char *missing;
+    size_t event;
+    const trace_format *event_format;
+} doubts;
+
 typedef struct table {
     trace_text *text;
     trace_builder *builder;
     trace_report *report;
     layout layout;
+    doubts above;
     void *state;
     size_t last_row;  /* the line of the header, or of the last row that the format took */
     const char *line; /* that the row was split from, unless that ran on into further ones */
@@ -88,6 +98,29 @@ static layout match_header(const trace_format *format, const trace_row *row)
     return match;
 }
 
+/* Refuses the file for the first doubtful line, if there is one. */
+static void refuse_doubts(table *t)
+{
+    const doubts *above = &t->above;
+    if (above->header != 0 && (above->event == 0 || above->header <= above->event)) {
+        t->report->line = above->header;
+        trace_set_error(t->report, "the header has no column named %s", above->missing);
+    } else if (above->event != 0) {
+        t->report->line = above->event;
+        trace_set_error(t->report, "an event comes before any header such as " EXPECTED_HEADER);
+    }
+}
+
+static void note_event(table *t, const trace_format *format)
+{
+    if (t->above.event == 0 || !format->events_are_numbers) {
+        t->above.event = t->report->line;
+        t->above.event_format = format;
+    }
+    if (!format->events_are_numbers)
+        refuse_doubts(t);
+}
+
 /* True if the row just split is the header. Otherwise it is a title, or a refusal is set. */
 static bool take_header(table *t)
 {
@@ -105,14 +138,17 @@ static bool take_header(table *t)
         return trace_refuse(t->report, "the header has two columns for %s", best.repeated);
     if (best.missing == NULL) {
         t->layout = best;
-        return true;
+        if (t->above.event_format == best.format)
+            refuse_doubts(t);
+        return !t->report->failed;
     }
-    if (best.found >= 3)
-        return trace_refuse(t->report, "the header has no column named %s", best.missing);
+    if (best.found >= 3 && t->above.header == 0) {
+        t->above.header = t->report->line;
+        t->above.missing = best.missing;
+    }
     for (const trace_format *const *format = formats; *format != NULL; format++) {
         if ((*format)->is_event(&t->row))
-            return trace_refuse(t->report,
-                                "an event comes before any header such as " EXPECTED_HEADER);
+            note_event(t, *format);
     }
     return false;
 }
@@ -131,6 +167,7 @@ static bool find_header(table *t)
     const char *look = trace_look_of_text(trace_text_head(t->text));
     t->row.quote = '"';
     while (t->report->line < MAX_TITLE_LINES && trace_text_next(t->text, &line)) {
+        line = trace_rmm_isolate_header(line);
         for (const char *separator = separators; *separator != '\0'; separator++) {
             t->row.separator = *separator;
             if (trace_row_split(&t->row, line, NULL) == TRACE_SPLIT_OK && take_header(t)) {
@@ -140,6 +177,7 @@ static bool find_header(table *t)
         }
     }
     size_t lines = t->report->line;
+    refuse_doubts(t);
     t->report->line = 0;
     if (lines == 0)
         return trace_refuse(t->report, "it is empty");
@@ -260,14 +298,28 @@ static void drop_leading_output(table *t)
     size_t count = row->count;
     size_t extra = count - t->layout.width;
     const char *first = row->fields[0];
-    if (row->last_of_file != SIZE_MAX || first[strspn(first, "0123456789")] == '\0' ||
-        is_other_output(t))
+    if (first[strspn(first, "0123456789")] == '\0' || is_other_output(t))
         return;
     row->count = extra + 1;
     bool other = t->layout.format->is_other_output("", row, t->layout.fields);
     row->count = other ? t->layout.width : count;
-    if (other)
-        memmove((void *)row->fields, (void *)(row->fields + extra), row->count * sizeof first);
+    if (!other)
+        return;
+    memmove((void *)row->fields, (void *)(row->fields + extra), row->count * sizeof first);
+    if (row->last_of_file != SIZE_MAX)
+        row->last_of_file -= extra;
+}
+
+/* A last line with no line end may be a progress bar, or a bar and then a row that is cut short. */
+static bool leave_out_last_output(table *t)
+{
+    size_t start = t->layout.format->row_start(&t->row, t->layout.fields);
+    if (start == SIZE_MAX)
+        return leave_out_other_output(t);
+    bool cut = start != 0 && t->row.count - start < t->layout.width;
+    if (cut)
+        leave_out_cut_line(t);
+    return cut;
 }
 
 static void read_line(table *t, trace_line line)
@@ -279,6 +331,8 @@ static void read_line(table *t, trace_line line)
     /* A log with no column of notes has no field of several lines, so there another program's quote
      * must not take the next rows along. */
     bool bare = format->is_other_output != NULL && t->layout.found == t->layout.width;
+    if (bare)
+        line = trace_rmm_isolate_header(line);
     trace_split split = trace_row_split(&t->row, line, comment || bare ? NULL : t->text);
     t->line =
         bare || (split != TRACE_SPLIT_OPEN_QUOTE && t->report->line == number) ? line.text : NULL;
@@ -289,7 +343,10 @@ static void read_line(table *t, trace_line line)
                                        "remove the # or the line");
         return;
     }
-    if (split != TRACE_SPLIT_OK && line.ended && leave_out_other_output(t))
+    if (split != TRACE_SPLIT_OK && (line.ended || split != TRACE_SPLIT_OPEN_QUOTE) &&
+        leave_out_other_output(t))
+        return;
+    if (split == TRACE_SPLIT_OK && bare && !line.ended && leave_out_last_output(t))
         return;
     switch (split) {
     case TRACE_SPLIT_OK:

@@ -7,6 +7,7 @@
 #include "trace/csv.h"
 
 #define TRACE_MAX_COLUMNS 7
+#define TRACE_RMM_HEADER "Thread,Time,Action,Pointer,Size,Stream"
 
 typedef struct trace_column {
     const char *name; /* matched in any letter case */
@@ -35,10 +36,14 @@ typedef struct trace_format {
     trace_column columns[TRACE_MAX_COLUMNS]; /* the unused ones have no name */
     /* Whether a row above any header is one of this format's events rather than a title. */
     bool (*is_event)(const trace_row *row);
+    bool events_are_numbers; /* which any program may print, so only this format's header tells */
     /* For a log that may share its file with a program's other output, and else NULL: whether a
      * line that cannot be read is some of that, rather than a damaged row. `row` may lack fields.
      */
     bool (*is_other_output)(const char *line, const trace_row *row, const size_t *fields);
+    /* With that, for a last line that has no line end: the field in which a row may begin, or
+     * SIZE_MAX. */
+    size_t (*row_start)(const trace_row *row, const size_t *fields);
     /* Gives the builder nothing if it returns a fault. */
     trace_fault (*read_row)(const trace_cells *cells, trace_builder *builder);
     size_t state_size;
@@ -49,6 +54,9 @@ typedef struct trace_format {
 extern const trace_format trace_format_rmm;
 extern const trace_format trace_format_early_rmm;
 extern const trace_format trace_format_minimalloc;
+
+/* The line, less any output without a line end that has run into RMM's header. */
+trace_line trace_rmm_isolate_header(trace_line line);
 
 /* Warns that the file may have been cut inside the row's `maybe_cut` column. */
 void trace_warn_maybe_cut(const trace_format *format, const trace_cells *cells,

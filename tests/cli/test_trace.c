@@ -204,6 +204,8 @@ static void refusals_name_line_and_cause(void **state)
         {HEADER "7,t,allocate,0x10,1\n" ROW_A, "line 2: Stream is empty"},
         {HEADER "7,t,allocate,1.4E+14,1,0\n", "line 2: Pointer \"1.4E+14\" has an exponent"},
         {HEADER "7,t,allocate,0x10000000000000000,1,0\n", "does not fit in 64 bits"},
+        {HEADER "7,0.385,allocate,160,#N/A,0\n", "line 2: Size \"#N/A\""},
+        {HEADER "7,09:15:02.1,allocate,[warn] a, b, c\n", "line 2: Pointer \"[warn] a\""},
         {HEADER "main,t,allocate,0x10,1,0x2\n", "line 2: Thread \"main\""},
         {HEADER "7,\"t,allocate,0x10,1,0\n" ROW_A, "line 2: a quote is opened and never closed"},
         {PLAIN "7,t,allocate,0x10,-1,0", "line 5: Size \"-1\" is negative"},
@@ -252,6 +254,12 @@ static void other_output_between_the_rows_is_left_out(void **state)
         "\"a quote that is never closed",
         "  File \"job.py\", line 3, in <module>",
         "\033[32mdone\033[0m \xff",
+        "1,0.5,0.25,3,4,5",
+        "time,thread,size",
+        "gpu,0,free,1024,MiB,ok",
+        "0,gpu,free,1024,MiB,ok",
+        "gpu,0,free,1024",
+        "gpu,0,allocate,1024,2048,0",
     };
     char text[512];
     for (size_t i = 0; i < MR_COUNT(lines); i++) {
@@ -265,6 +273,52 @@ static void other_output_between_the_rows_is_left_out(void **state)
     }
     load(HEADER "\r 50%|##  | 1/2 [00:01<00:01, 1.0it/s, loss=3]7,t,allocate,0x10,5,0\n");
     expect("+5/0@0", NULL);
+}
+
+#define BAR "\r 10%| | 1/10 [00:01<00:09, 1.0it/s, size, loss=3]"
+#define OWN_STREAM_ROW "71,09:15:02.000137,allocate,0x10,5,0x2"
+
+static void output_with_no_line_end_changes_nothing(void **state)
+{
+    (void)state;
+    static const char *const outputs[] = {
+        BAR,       BAR "  ",     BAR "\n\033[A",        "Loading... ",
+        "\"a\" b", "loss: 0.25", "gpu,0,free,1,MiB,ok", "1,0.5,0.25,3,4,5",
+    };
+    char text[512];
+    for (size_t i = 0; i < MR_COUNT(outputs); i++) {
+        /* Only a bar shows where it ends and a thread's number begins. */
+        (void)snprintf(text, sizeof text,
+                       "%s" HEADER "%s" OWN_STREAM_ROW "\n71,t,free,0x10,5,0x2\n%s", outputs[i],
+                       i < 2 ? outputs[i] : "", outputs[i]);
+        assert_true(load(text));
+        expect("+5/0@1 -5/0@1", "is no row of the log");
+        assert_false(loaded.places[0].partial);
+    }
+    load(HEADER ROW_A BAR HEADER ROW_B ROW_C);
+    expect(plain_events, "the header comes again");
+    load(HEADER ROW_A ROW_B BAR "7,t,free,0xa0,1048576,0x0");
+    expect(plain_events, NULL);
+    load("n," HEADER "0," ROW_A "1," ROW_B "2," ROW_C);
+    expect(plain_events, NULL);
+    assert_false(load("7,t,allocate,0x10,5,0" HEADER ROW_A));
+    assert_false(load("1,2,3,4\n" BAR ROW_A HEADER ROW_B));
+    assert_contains(error.text, "line 3: an event comes before any header");
+}
+
+static void a_cut_row_is_told_from_a_last_progress_bar(void **state)
+{
+    (void)state;
+    char text[256];
+    for (int cut = 1; cut <= (int)strlen(OWN_STREAM_ROW) - 4; cut++) {
+        /* After a bar, a row shows from the first colon of its time. */
+        for (int bar = 0; bar <= (cut >= 6); bar++) {
+            (void)snprintf(text, sizeof text, PLAIN "%s%.*s", bar ? BAR : "", cut, OWN_STREAM_ROW);
+            load(text);
+            expect(plain_events, "left out the last line, which is cut short");
+            assert_true(loaded.places[0].partial);
+        }
+    }
 }
 
 static void a_row_that_other_output_has_torn_is_never_lost_silently(void **state)
@@ -430,6 +484,8 @@ int main(void)
         cmocka_unit_test(a_cut_anywhere_in_the_last_line_is_noticed),
         cmocka_unit_test(refusals_name_line_and_cause),
         cmocka_unit_test(other_output_between_the_rows_is_left_out),
+        cmocka_unit_test(output_with_no_line_end_changes_nothing),
+        cmocka_unit_test(a_cut_row_is_told_from_a_last_progress_bar),
         cmocka_unit_test(a_row_that_other_output_has_torn_is_never_lost_silently),
         cmocka_unit_test(overlong_input_is_refused),
         cmocka_unit_test(gzip_members_are_joined),
