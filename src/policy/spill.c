@@ -20,14 +20,26 @@ void mr_spill_count(mr_heap *heap, ptrdiff_t change)
     __atomic_fetch_add(&all_spilled, (size_t)change, __ATOMIC_RELAXED);
 }
 
+/* Users turn spilling on far from where a pool is made, so this names the setting. */
+static moor_status refuse_spill(const char *cause)
+{
+    return mr_fail(
+        MOOR_ERR_UNSUPPORTED,
+        "cannot spill: %s. Run without --spill, MOORAGE_SPILL or the pool's spill "
+        "option, or use a paged pool on an NVIDIA GPU; MOORAGE_BACKEND=sim simulates one",
+        cause);
+}
+
 moor_status mr_spill_set(mr_heap *heap, size_t limit)
 {
     mr_page_handle page;
     if (limit != 0 && heap->policy != &mr_paged_policy)
-        return mr_fail(MOOR_ERR_UNSUPPORTED, "only a paged pool of device memory can spill");
+        return refuse_spill("the pool is not a paged pool of device memory");
     /* So that a refusal comes now, and not when the device is full. */
     if (limit != 0) {
-        MR_TRY(mr_driver_ram_page_create(heap->device, mr_granularity(heap), &page));
+        moor_status status = mr_driver_ram_page_create(heap->device, mr_granularity(heap), &page);
+        if (status != MOOR_OK)
+            return status == MOOR_ERR_UNSUPPORTED ? refuse_spill(moor_error_message()) : status;
         MR_TRY(mr_driver_page_release(heap->device, page));
     }
     mr_mutex_lock(&heap->lock);

@@ -444,6 +444,7 @@ static void what_cannot_spill_or_be_shared_is_refused_by_name(void **state)
                      MOOR_ERR_OUT_OF_MEMORY);
     assert_int_equal(moor_pool_create(world.context, &options, &pool), MOOR_ERR_UNSUPPORTED);
     assert_non_null(strstr(moor_error_message(), "paged"));
+    assert_non_null(strstr(moor_error_message(), "without --spill, MOORAGE_SPILL"));
     world_finish();
 }
 
