@@ -12,6 +12,7 @@ import pytest
 
 SITE = Path(moorage.torch.__file__).parent / "site"
 INSTALL = "import moorage.torch; moorage.torch.install(); moorage.torch.install()"
+COMPILING = "moorage: compiling the adapter, once for this PyTorch"
 
 TORCH = """
 import os
@@ -101,13 +102,27 @@ def start(tmp_path):
     return start
 
 
-def said(process):
+def all_said(process):
     return process.communicate(timeout=120)[0].splitlines()
+
+
+def said(process):
+    return [line for line in all_said(process) if line != COMPILING]
+
+
+def test_a_build_is_announced_in_a_log_too(start):
+    assert all_said(start("import torch", path=(SITE,))) == [COMPILING, "installed"]
+    assert all_said(start("import torch", path=(SITE,))) == ["installed"]
+
+
+@pytest.mark.parametrize("spoil", ["sys.stderr = None", "sys.stderr.close()"])
+def test_a_build_needs_no_standard_error(start, spoil):
+    assert all_said(start(f"import sys; {spoil}; {INSTALL}")) == ["installed"]
 
 
 def test_ranks_that_start_at_once_build_once(start, tmp_path):
     ranks = [start(INSTALL) for _ in range(6)]
-    assert [said(rank) for rank in ranks] == [["installed"]] * 6
+    assert sorted(map(all_said, ranks)) == [["installed"]] * 5 + [[COMPILING, "installed"]]
     assert (tmp_path / "links").read_text() == "\n"
     assert said(start(INSTALL, VERSION="2.12.1")) == ["installed"]
     assert (tmp_path / "links").read_text() == "\n\n"

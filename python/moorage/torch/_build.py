@@ -199,6 +199,14 @@ def _turn(lock: Path) -> Iterator[None]:
         yield
 
 
+def _announce() -> None:
+    """A silent build looks like a hang. An unusable stderr must not stop it, nor lead to stdout."""
+    if sys.stderr is not None:
+        with contextlib.suppress(OSError, ValueError):
+            sys.stderr.write("moorage: compiling the adapter, once for this PyTorch\n")
+            sys.stderr.flush()
+
+
 def adapter(target: Target, ahead: bool = False) -> Path:
     """The adapter's library, built if need be. It appears under its name only when whole.
 
@@ -213,8 +221,7 @@ def adapter(target: Target, ahead: bool = False) -> Path:
             library.parent.mkdir(mode=0o755 if ahead else 0o700, parents=True, exist_ok=True)
             with _turn(library.with_suffix(".lock")):
                 if not library.exists():
-                    if os.isatty(2):
-                        print("moorage: compiling the adapter for this PyTorch", file=sys.stderr)
+                    _announce()
                     with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
                         _build(target, Path(scratch)).replace(library)
     except OSError as failure:
