@@ -29,7 +29,7 @@ void trace_input_close(trace_input *input);
 const char *trace_input_path(const trace_input *input);
 
 /* The first bytes, which are still to be read. Fewer come only from a shorter input. */
-#define TRACE_PEEK_SIZE 16
+#define TRACE_PEEK_SIZE 512 /* the header of a tar archive */
 size_t trace_input_peek(trace_input *input, const unsigned char **bytes);
 
 /* Fills `buffer`, which has room for TRACE_PEEK_SIZE bytes or more. Fewer bytes come only at the

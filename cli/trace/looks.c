@@ -6,6 +6,8 @@
 
 const char *trace_look_of_bytes(const unsigned char *head, size_t size)
 {
+    static const char tar[] =
+        "it is a tar archive; unpack it with `tar xf` and give the trace inside";
 #define MARK(offset, text) offset, text, sizeof(text) - 1
     static const struct {
         size_t offset;
@@ -19,7 +21,13 @@ const char *trace_look_of_bytes(const unsigned char *head, size_t size)
         {MARK(0, "\x28\xb5\x2f\xfd"),
          "it is packed with zstd; pipe it through `zstd -dc` and give -"},
         {MARK(0, "\xfd\x37zXZ"), "it is packed with xz; pipe it through `xz -dc` and give -"},
-        {MARK(0, "BZh91AY"), "it is packed with bzip2; pipe it through `bzip2 -dc` and give -"},
+        {MARK(4, "1AY&SY"), "it is packed with bzip2; pipe it through `bzip2 -dc` and give -"},
+        {MARK(0, "\x04\x22\x4d\x18"),
+         "it is packed with lz4; pipe it through `lz4 -dc` and give -"},
+        {MARK(0, "7z\xbc\xaf\x27\x1c"), "it is a 7z archive; unpack it and give the trace inside"},
+        {MARK(0, "Rar!\x1a\x07"), "it is a RAR archive; unpack it and give the trace inside"},
+        {MARK(257, "ustar\0"), tar},
+        {MARK(257, "ustar  \0"), tar},
         {MARK(0, "\x1f\x8b"), "it is gzipped twice; pipe it through `gzip -dc` and give -"},
         {MARK(0, "\x89MOOR"), "it is a Moorage recording that was cut short, or copied as text"},
         {MARK(0, "(dp0\n"), "it is a pickle of protocol 0; write it with protocol 2 to 5"},

@@ -379,6 +379,21 @@ static bool add_first_state(reader *r, pickle_list segments, pickle_list host_se
     return true;
 }
 
+/* Why the pickle is some other data, or NULL. A snapshot that is only damaged gets the place. */
+static const char *other_data(const reader *r, pickle_value listed)
+{
+    if (listed == PICKLE_NONE)
+        return "it has no \"segments\"";
+    pickle_list list = pickle_as_list(&r->data, listed);
+    if (list.count == 0)
+        return listed == r->data.root ? "it is an empty list" : NULL;
+    if (get(r, list.items[0], "total_size") != PICKLE_NONE ||
+        get(r, list.items[0], "blocks") != PICKLE_NONE)
+        return NULL;
+    return listed == r->data.root ? "it is a list of other things than segments of memory"
+                                  : "its \"segments\" are not segments of memory";
+}
+
 static void read_all(reader *r)
 {
     /* torch.cuda.memory_snapshot() gives the segments alone. */
@@ -387,8 +402,9 @@ static void read_all(reader *r)
     pickle_list segments;
     pickle_list host_segments;
     r->budget = r->data.items.count;
-    if (listed == PICKLE_NONE) {
-        trace_refuse_kind(r->report, "the pickle is no memory snapshot: it has no \"segments\"");
+    const char *why = other_data(r, listed);
+    if (why != NULL) {
+        trace_refuse_kind(r->report, "the pickle is no memory snapshot: %s", why);
         return;
     }
     if (!take_list(r, listed, "\"segments\"", &segments) ||

@@ -115,11 +115,14 @@ static void unusable_input_exits_with_2(void **state)
         {MOORAGE "replay " CLEAN "--late-limit=0", "--late-limit takes a size above 0"},
         {MOORAGE "replay " CLEAN "--card plenty", "--card takes a size"},
         {MOORAGE "replay " CLEAN "--backend host --card 1G", "--card needs the sim backend"},
+        {MOORAGE "replay " CLEAN "--backend host --spill 1G", "without --spill, MOORAGE_SPILL"},
         {MOORAGE "replay " CLEAN "--backend abacus", "abacus"},
         {MOORAGE "replay " CLEAN "--backend host --busy", "--busy needs the sim backend"},
         {MOORAGE "replay " CLEAN QUOTED(MESSY("absent.csv")), "absent.csv: cannot open"},
         {MOORAGE "replay --json " QUOTED(MESSY("refuse_negative_size.csv")), "line 3: Size"},
         {MOORAGE "replay --json " QUOTED(MESSY("refuse_rounded_size.csv")), "line 5: Size"},
+        {"tar cz -C '" SOURCE_FOLDER "' LICENSE |" MOORAGE "replay -", "it is a tar archive"},
+        {"tar c -H posix -C '" SOURCE_FOLDER "' LICENSE |" MOORAGE "replay -", "a tar archive"},
         {"head -c 50000 " QUOTED(BUNDLED("resnet_train")) "|" MOORAGE "replay -", "cut short"},
     };
     for (size_t i = 0; i < MR_COUNT(cases); i++) {

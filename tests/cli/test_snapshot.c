@@ -172,6 +172,11 @@ static void a_wrong_shape_is_refused_with_its_place(void **state)
     (void)state;
     static const char *const cases[][2] = {
         {"{ weights [ 1 2 ] }", "no memory snapshot"},
+        {"[ 1 ]", "a list of other things than segments of memory. Moorage reads its own"},
+        {"[ { address 1 } ]", "a list of other things than segments of memory. Moorage reads"},
+        {"[ ]", "it is an empty list. Moorage reads"},
+        {"{ segments [ { text a } ] }", "are not segments of memory. Moorage reads"},
+        {"[ { total_size 1 } ]", "segment 1: it has no \"address\""},
         {"{ segments 3 }", "\"segments\" is not a list"},
         {SNAPSHOT("", ""), "it holds no allocation"},
         {SNAPSHOT("", ENTRY(alloc, 0x10, -1, 0)), "history entry 1: its \"size\" is not a whole"},

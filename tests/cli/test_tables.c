@@ -87,6 +87,10 @@ static void refusals_name_line_and_cause(void **state)
         {HEADER "1,t,allocate,0x10,1,0\n" BUFFERS, "line 3: Action \"upper\""},
         {"PK\3\4rest", "it is a zip archive"},
         {"\x28\xb5\x2f\xfd", "zstd -dc"},
+        {"BZh11AY&SY", "bzip2 -dc"},
+        {"\x04\x22\x4d\x18", "lz4 -dc"},
+        {"7z\xbc\xaf\x27\x1c", "a 7z archive"},
+        {"Rar!\x1a\x07", "a RAR archive"},
         {"(dp0\nVsegments", "protocol 0"},
     };
     for (size_t i = 0; i < MR_COUNT(cases); i++) {
