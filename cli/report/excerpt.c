@@ -113,8 +113,9 @@ static bool gather(const history *past, const bool *chosen, excerpt *part)
                 continue;
             size_t holder = block.name != 0 ? block.name * (size_t)2 + 1 : block.stack * (size_t)2;
             excerpt_rest *rest = &part->rests[holder * HISTORY_KEYS + key];
-            *rest = (excerpt_rest){rest->count + 1, rest->bytes + block.size, block.name,
-                                   block.name != 0 ? 0 : block.stack, key};
+            *rest = (excerpt_rest){
+                rest->count + 1, rest->bytes + block.size,          rest->spilled + block.spilled,
+                block.name,      block.name != 0 ? 0 : block.stack, key};
         }
     }
     for (size_t i = 0; i < rows; i++) {

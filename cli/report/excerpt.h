@@ -8,6 +8,7 @@
 typedef struct excerpt_rest {
     uint64_t count;
     uint64_t bytes;
+    uint64_t spilled;
     uint32_t name;
     uint32_t stack;
     uint32_t key;

@@ -87,6 +87,7 @@ static void apply(sweep *s, size_t index)
     past->blocks[past->block_count++] = (history_block){
         .size = event->size,
         .address = s->ahead->addresses != NULL ? s->ahead->addresses[allocation] : info->address,
+        .spilled = mr_min(info->spilled, event->size),
         .birth = s->now.moment,
         .name = info->name,
         .stack = info->stack,

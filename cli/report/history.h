@@ -8,6 +8,7 @@
 typedef struct history_block {
     uint64_t size;
     uint64_t address;
+    uint64_t spilled;
     uint32_t birth; /* its first moment */
     uint32_t life;  /* how many it has; 0 if it is never freed */
     uint32_t name;

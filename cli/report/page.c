@@ -7,7 +7,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 /* In base64 and with the page's own text, this stays under 10,000,000 bytes. */
 #define MOST_PACKED 7400000
@@ -32,6 +31,8 @@ static void pack_about(pack *out, const history *past, const page_heading *headi
     pack_text(out, "about.place", heading->place);
     pack_text(out, "about.version", moor_version());
     pack_number(out, "about.partial", heading->partial);
+    pack_number(out, "about.hasPeak", heading->has_peak);
+    pack_text(out, "about.ending", heading->ending != NULL ? heading->ending : "");
     pack_number(out, "about.events", past->events);
     pack_number(out, "about.earlier", past->source->earlier_count);
     pack_number(out, "about.stride", past->stride);
@@ -106,12 +107,14 @@ static void pack_excerpt(pack *out, const excerpt *part)
     pack_numbers(out, "blocks.life", PACK_FIELD(part->blocks, part->block_count, life));
     pack_numbers(out, "blocks.size", PACK_FIELD(part->blocks, part->block_count, size));
     pack_numbers(out, "blocks.address", PACK_FIELD(part->blocks, part->block_count, address));
+    pack_numbers(out, "blocks.spilled", PACK_FIELD(part->blocks, part->block_count, spilled));
     pack_numbers(out, "blocks.name", PACK_FIELD(part->blocks, part->block_count, name));
     pack_numbers(out, "blocks.stack", PACK_FIELD(part->blocks, part->block_count, stack));
     pack_numbers(out, "blocks.stream", PACK_FIELD(part->blocks, part->block_count, stream));
     pack_numbers(out, "rest.key", PACK_FIELD(part->rests, part->rest_count, key));
     pack_numbers(out, "rest.name", PACK_FIELD(part->rests, part->rest_count, name));
     pack_numbers(out, "rest.stack", PACK_FIELD(part->rests, part->rest_count, stack));
+    pack_numbers(out, "rest.spilled", PACK_FIELD(part->rests, part->rest_count, spilled));
     pack_numbers(out, "rest.count", PACK_FIELD(part->rests, part->rest_count, count));
     pack_numbers(out, "rest.bytes", PACK_FIELD(part->rests, part->rest_count, bytes));
 }
@@ -160,25 +163,4 @@ bool page_pack(history *past, const page_heading *heading, pack *out)
         if (past->point_count > (size_t)MOST_BLOCKS >> (halvings + 2))
             history_coarsen(past);
     }
-}
-
-void page_write(const pack *data, FILE *file)
-{
-    (void)fputs((const char *)page_before_data, file);
-    pack_write_base64(data, file);
-    (void)fputs((const char *)page_after_data, file);
-}
-
-bool page_is_other_file(const char *path)
-{
-    char head[512] = "";
-    struct stat info;
-    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode) || info.st_size == 0)
-        return false;
-    FILE *file = fopen(path, "rbe");
-    if (file != NULL) {
-        (void)!fread(head, 1, sizeof head - 1, file);
-        (void)fclose(file);
-    }
-    return strstr(head, "<title>Moorage report</title>") == NULL;
 }

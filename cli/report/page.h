@@ -9,6 +9,8 @@
 typedef struct page_heading {
     const char *file;
     bool partial;
+    bool has_peak;      /* of the whole run */
+    const char *ending; /* a sentence on a process that did not end well, or NULL */
     const char *place;
     replay_card smallest;
     const char *const *notes;
@@ -22,13 +24,8 @@ const char *page_allocator_of(const trace *source);
  * nothing to destroy. */
 bool page_pack(history *past, const page_heading *heading, pack *out);
 
-void page_write(const pack *data, FILE *file);
-
 /* The files of page/ as one, cut where the data goes. The build makes these. */
 extern const unsigned char page_before_data[];
 extern const unsigned char page_after_data[];
-
-/* Whether there is a regular file at `path` that is neither empty nor such a page. */
-bool page_is_other_file(const char *path);
 
 #endif

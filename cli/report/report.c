@@ -6,9 +6,9 @@
 #include "base/status.h"
 #include "progress.h"
 #include "report/narrow.h"
+#include "report/save.h"
 #include "report/text.h"
 
-#include <errno.h>
 #include <getopt.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -28,7 +28,8 @@ static const char help[] =
     "or else the device memory with the highest peak.\n"
     "\n"
     "Options:\n"
-    "  -o, --output FILE  where the page goes; - is standard output\n"
+    "  -o, --output FILE  where the page goes; - is standard output. An older report\n"
+    "                     is replaced, and a file of another kind is refused\n"
     "  --text             print a few lines: what was asked, what was live, the\n"
     "                     largest holders, and what would have made it fit\n"
     "  --device N         show this device; -1 is host memory that belongs to none\n"
@@ -51,6 +52,7 @@ static const char help[] =
 typedef struct request {
     const char *input;
     const char *output;
+    const char *ending;
     FILE *text;
     int device;
     int kind;
@@ -117,7 +119,8 @@ static bool parse_arguments(int argc, char **argv, request *asked)
     else if (asked->output != NULL && is_same_file(asked->input, asked->output))
         cli_complain("%s is the trace itself; the page needs another name", asked->output);
     else
-        return true;
+        return asked->output == NULL || strcmp(asked->output, "-") == 0 ||
+               page_may_replace("-o", asked->output);
     return false;
 }
 
@@ -185,32 +188,17 @@ static void list_places(const trace *source, const trace_place *skipped, char *t
     }
 }
 
-static bool save(const pack *data, const char *path)
-{
-    cli_progress_clear();
-    if (strcmp(path, "-") == 0) {
-        page_write(data, stdout);
-        return true;
-    }
-    FILE *file = fopen(path, "wbe");
-    bool written = file != NULL;
-    if (written) {
-        page_write(data, file);
-        written = !ferror(file);
-        written &= fclose(file) == 0;
-    }
-    if (!written)
-        cli_complain("cannot write %s: %s", path, strerror(errno));
-    return written;
-}
-
 static cli_exit write_report(const request *asked, trace *source, const trace_place *place)
 {
     uint8_t index = (uint8_t)(place - source->places);
     place_name name = name_of(place);
     const char *notes[TRACE_MAX_WARNINGS + 2];
-    page_heading heading = {
-        .file = asked->input, .partial = place->partial, .place = name.text, .notes = notes};
+    page_heading heading = {.file = asked->input,
+                            .partial = place->partial,
+                            .has_peak = !place->partial || place->has_peak,
+                            .ending = asked->ending,
+                            .place = name.text,
+                            .notes = notes};
     if (strcmp(asked->input, "-") == 0)
         heading.file = "standard input";
     for (size_t i = 0; i < source->warning_count; i++)
@@ -255,14 +243,16 @@ static cli_exit write_report(const request *asked, trace *source, const trace_pl
     }
     if (asked->output == NULL)
         return CLI_OK;
-    bool saved = save(&data, asked->output);
+    bool saved = page_save(&data, asked->output);
     pack_destroy(&data);
     return saved ? CLI_OK : CLI_FAILED;
 }
 
-cli_exit report_loaded(trace *source, const char *name, const char *page, FILE *text)
+cli_exit report_loaded(trace *source, const char *name, const char *ending, const char *page,
+                       FILE *text)
 {
-    request asked = {.input = name, .output = page, .text = text, .device = ANY, .kind = ANY};
+    request asked = {
+        .input = name, .output = page, .ending = ending, .text = text, .device = ANY, .kind = ANY};
     return write_report(&asked, source, choose_place(&asked, source));
 }
 

@@ -15,6 +15,7 @@ typedef struct holder {
     const char *text;
     uint64_t size;
     uint64_t bytes;
+    uint64_t spilled;
     uint64_t blocks;
 } holder;
 
@@ -61,7 +62,7 @@ static bool find_holders(const history *past, uint32_t moment, holders *found)
         if (!history_is_live(block, moment))
             continue;
         holder *one = &found->all[count++];
-        *one = (holder){.bytes = block->size, .blocks = 1};
+        *one = (holder){.bytes = block->size, .spilled = block->spilled, .blocks = 1};
         if (block->name != 0)
             one->text = source->strings[block->name];
         else if (block->stack == 0)
@@ -76,6 +77,7 @@ static bool find_holders(const history *past, uint32_t moment, holders *found)
             continue;
         }
         found->all[found->count - 1].bytes += found->all[i].bytes;
+        found->all[found->count - 1].spilled += found->all[i].spilled;
         found->all[found->count - 1].blocks++;
     }
     qsort(found->all, found->count, sizeof *found->all, by_bytes);
@@ -88,9 +90,12 @@ static void print_holder(FILE *out, const holder *one, uint64_t live)
                   100.0 * (double)one->bytes / (double)live, one->blocks,
                   one->blocks == 1 ? "  " : "s ");
     if (one->text != NULL)
-        (void)fprintf(out, "%s\n", one->text);
+        (void)fputs(one->text, out);
     else
-        (void)fprintf(out, "of %s\n", MR_BYTES(one->size));
+        (void)fprintf(out, "of %s", MR_BYTES(one->size));
+    if (one->spilled != 0)
+        (void)fprintf(out, ", of which %s spilled to RAM", MR_BYTES(one->spilled));
+    (void)fputc('\n', out);
 }
 
 static void print_holders(FILE *out, const holders *found, uint64_t live)
@@ -104,6 +109,7 @@ static void print_holders(FILE *out, const holders *found, uint64_t live)
             print_holder(out, &found->all[i], live);
         } else {
             rest.bytes += found->all[i].bytes;
+            rest.spilled += found->all[i].spilled;
             rest.blocks += found->all[i].blocks;
         }
     }
@@ -167,7 +173,7 @@ static void print_peak(FILE *out, const history *past, const page_heading *headi
 {
     uint64_t live = past->keys[HISTORY_PEAK].high;
     (void)fprintf(out, "Live memory on %s peaks at %s%s.\n", heading->place, MR_BYTES(live),
-                  heading->partial ? " in this part of the run; the run's peak is unknown" : "");
+                  heading->has_peak ? "" : " in this part of the run; the run's peak is unknown");
     print_holders(out, found, live);
     if (past->peak_reserved != 0)
         (void)fprintf(out, "At most, %s reserved %s.\n", page_allocator_of(past->source),

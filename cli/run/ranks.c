@@ -4,8 +4,8 @@
 #include "base/memfd.h"
 #include "base/util.h"
 #include "progress.h"
-#include "report/page.h"
 #include "report/report.h"
+#include "report/save.h"
 #include "trace/flight.h"
 
 #include <errno.h>
@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -31,32 +32,57 @@ typedef struct rank {
     pid_t writer; /* or 0 */
 } rank;
 
-static bool load(int fd, const char *name, trace *out)
+static bool load(int fd, bool finished, const char *name, trace *out)
 {
+    struct stat file;
     trace_message error;
     const mr_flight *flight = mmap(NULL, sizeof *flight, PROT_READ, MAP_SHARED, fd, 0);
-    if (flight == MAP_FAILED)
+    if (flight == MAP_FAILED || fstat(fd, &file) != 0)
         cli_complain("cannot read the recording of %s: %s", name, strerror(errno));
-    else if (!trace_load_flight(flight, name, out, &error))
+    else if (!trace_load_flight(flight, (size_t)file.st_size, finished, name, out, &error))
         cli_complain("no report of %s", error.text);
     else
         return true;
     return false;
 }
 
-/* Runs in a process of its own. The lines go out in one write, since other ranks print too. */
-static void write_page(const rank *one, bool ended)
+/* False, with no text, if the process ended well. Only its parent learns which signal ended it. */
+static bool describe_ending(const run_ranks *ranks, const rank *one, char *text, size_t size)
 {
+    mr_flight_head head;
+    int status;
+    if (one->head.process == ranks->command && ranks->command_status != NULL) {
+        status = *ranks->command_status;
+    } else if (pread(one->recording, &head, sizeof head, 0) == sizeof head && head.has_exited) {
+        status = W_EXITCODE(head.exit_status & 0xff, 0);
+    } else {
+        (void)snprintf(text, size, "The process died, or left by _exit() or exec().");
+        return true;
+    }
+    if (WIFSIGNALED(status))
+        (void)snprintf(text, size, "The process died of signal %d (%s).", WTERMSIG(status),
+                       strsignal(WTERMSIG(status)));
+    else if (status != 0)
+        (void)snprintf(text, size, "The process failed with exit status %d.", WEXITSTATUS(status));
+    return status != 0;
+}
+
+/* Runs in a process of its own. The lines go out in one write, since other ranks print too. */
+static void write_page(const run_ranks *ranks, const rank *one, bool ended)
+{
+    char ending[96];
     char name[48];
     char *lines = NULL;
     size_t length = 0;
     trace source = {0};
     int used = one->head.rank >= 0 ? snprintf(name, sizeof name, "rank %d, ", one->head.rank) : 0;
     (void)snprintf(name + used, sizeof name - (size_t)used, "process %d", one->head.process);
-    bool loaded = ended && load(one->recording, name, &source);
+    bool runs = mr_memfd_locked(one->recording, 0, 1);
+    bool failed = ended && !runs && describe_ending(ranks, one, ending, sizeof ending);
+    bool loaded = ended && load(one->recording, !runs && !failed, name, &source);
     /* A page of a failure gives way only to another such. */
     if (source.failure_count == 0 && one->copy >= 0)
-        loaded = load(one->copy, name, &source);
+        loaded = load(one->copy, false, name, &source);
     else if (source.failure_count == 0 && one->shows_failure)
         loaded = false;
     FILE *text = open_memstream(&lines, &length);
@@ -64,10 +90,11 @@ static void write_page(const rank *one, bool ended)
     cli_progress_hide();
     if (text == NULL)
         return;
-    (void)fprintf(text, "moorage: %s%s:\n", name,
-                  mr_memfd_locked(one->recording, 0, 1) ? ", which still runs" : "");
+    (void)fprintf(text, "moorage: %s%s:\n", name, runs ? ", which still runs" : "");
+    if (failed)
+        (void)fprintf(text, "%s\n", ending);
     const char *page = page_is_other_file(one->page) ? NULL : one->page;
-    if (loaded && report_loaded(&source, name, page, text) == CLI_OK)
+    if (loaded && report_loaded(&source, name, failed ? ending : NULL, page, text) == CLI_OK)
         (void)fprintf(text,
                       page != NULL ? "The whole report is in %s.\n"
                                    : "There is no page, since %s exists and is not a report.\n",
@@ -86,12 +113,12 @@ static void replace_copy(rank *one, int fd)
     one->copy = fd;
 }
 
-static void start_page(rank *one, bool ended)
+static void start_page(const run_ranks *ranks, rank *one, bool ended)
 {
     pid_t writer = fork();
     if (writer == 0) {
         (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
-        write_page(one, ended);
+        write_page(ranks, one, ended);
         _exit(0);
     }
     if (writer < 0)
@@ -157,13 +184,19 @@ static bool add_copy(run_ranks *ranks, const mr_flight_head *head, int fd)
 void run_ranks_receive(run_ranks *ranks, int fd)
 {
     mr_flight_head head;
-    bool known = mr_memfd_page_if_holding(fd, 0, sizeof(mr_flight)) != 0 &&
+    bool known = mr_memfd_page_if_holding(fd, 0, MR_FLIGHT_LEAST_SIZE) != 0 &&
                  pread(fd, &head, sizeof head, 0) == sizeof head && head.magic == MR_FLIGHT_MAGIC;
-    ranks->any = true;
     if (!known)
         cli_complain("a process gets no report, since it has another version of Moorage");
     if (!known || !(head.is_copy ? add_copy : add_rank)(ranks, &head, fd))
         (void)close(fd);
+}
+
+/* The command's memory goes some time before its status comes. */
+static bool has_ended(const run_ranks *ranks, const rank *one)
+{
+    return (one->head.process != ranks->command || ranks->command_status != NULL) &&
+           !mr_memfd_locked(one->recording, 0, 1);
 }
 
 void run_ranks_attend(run_ranks *ranks, bool last_call)
@@ -182,10 +215,10 @@ void run_ranks_attend(run_ranks *ranks, bool last_call)
             free(one->page);
             free(one);
             mr_vector_remove(&ranks->open, i);
-        } else if (last_call || !mr_memfd_locked(one->recording, 0, 1)) {
-            start_page(one, true);
+        } else if (last_call || has_ended(ranks, one)) {
+            start_page(ranks, one, true);
         } else if (one->copy >= 0 && mr_clock_ms() >= one->due) {
-            start_page(one, false);
+            start_page(ranks, one, false);
         }
     }
 }

@@ -7,12 +7,13 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* Set `page` and leave the rest zero. */
+/* Set `page` and `command`, and leave the rest zero. */
 typedef struct run_ranks {
     const char *page;
-    mr_vector open;  /* those that still run, or whose page is not finished */
-    mr_vector taken; /* the ranks, and -1, whose page has been given to a process */
-    bool any;
+    pid_t command;
+    const int *command_status; /* from waitpid, once that process has ended */
+    mr_vector open;            /* those that still run, or whose page is not finished */
+    mr_vector taken;           /* the ranks, and -1, whose page has been given to a process */
 } run_ranks;
 
 /* Takes over the descriptor of a recording, or of a copy of one. */

@@ -2,7 +2,7 @@
 
 #include "base/lock.h"
 #include "command.h"
-#include "report/page.h"
+#include "report/save.h"
 #include "run/ranks.h"
 #include "run/signals.h"
 #include "share/wire.h"
@@ -36,6 +36,7 @@ typedef struct reporter {
     int signals;
     pid_t command; /* 0 once it has ended */
     int status;
+    bool any; /* whether a process has allocated */
 } reporter;
 
 static bool may_write(const char *page)
@@ -47,12 +48,8 @@ static bool may_write(const char *page)
         cli_complain("--report takes the name of a file");
         return false;
     }
-    if (page_is_other_file(page)) {
-        cli_complain("--report would replace %s, which is not a report; choose another name, or "
-                     "remove that file",
-                     page);
+    if (!page_may_replace("--report", page))
         return false;
-    }
     if (access(dirname(memcpy(copy, page, strlen(page) + 1)), W_OK) == 0 &&
         (access(page, W_OK) == 0 || errno == ENOENT))
         return true;
@@ -86,6 +83,8 @@ static void receive_all(reporter *r)
         char byte;
         if (!mr_wire_same_user(peer) || !mr_wire_await(peer, POLLIN, mr_clock_ms() + MESSAGE_MS))
             continue;
+        /* One that sends no recording has said why. */
+        r->any = true;
         (void)mr_wire_read(peer, &byte, 1, &parcel, MSG_DONTWAIT, &lost);
         for (size_t i = 0; i < parcel.fd_count; i++)
             run_ranks_receive(&r->ranks, parcel.fds[i]);
@@ -137,13 +136,14 @@ static _Noreturn void watch(reporter *r)
         pass_on_signals(r);
         if (r->command != 0 && waitpid(r->command, &r->status, WNOHANG) == r->command) {
             r->command = 0;
+            r->ranks.command_status = &r->status;
             run_signals_stop();
             last_call = mr_clock_ms() + LINGER_MS;
         }
         receive_all(r);
         run_ranks_attend(&r->ranks, mr_clock_ms() >= last_call);
     }
-    if (!r->ranks.any)
+    if (!r->any)
         cli_complain("there is no report, since no process allocated through Moorage");
     end_as(r->status);
 }
@@ -182,6 +182,7 @@ bool cli_start_reporter(const char *page, const char *command)
     }
     if (r.command != 0) {
         struct rlimit files;
+        r.ranks.command = r.command;
         /* It holds up to two for each rank. */
         if (getrlimit(RLIMIT_NOFILE, &files) == 0)
             (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});

@@ -13,7 +13,6 @@ typedef struct slot {
     uint32_t block; /* or, in a vacant slot, the next vacant one plus 1 */
     uint16_t stream;
     uint8_t place;
-    bool spilled;
 } slot;
 
 static slot *slot_at(const trace_builder *builder, uint32_t number)
@@ -148,8 +147,10 @@ static bool append_block(trace_builder *builder, const trace_record *record)
         return true;
     trace_block *block = TRACE_PUSH(&builder->blocks, trace_block, builder->report);
     if (block != NULL)
-        *block =
-            (trace_block){.address = record->pointer, .name = record->name, .stack = record->stack};
+        *block = (trace_block){.address = record->pointer,
+                               .spilled = record->spilled,
+                               .name = record->name,
+                               .stack = record->stack};
     return block != NULL;
 }
 
@@ -231,23 +232,26 @@ bool trace_builder_use(trace_builder *builder, const trace_record *record)
     return added != NULL;
 }
 
-void trace_builder_rename(trace_builder *builder, const trace_record *record)
+static trace_block *live_block(const trace_builder *builder, const trace_record *record)
 {
     const uint32_t *live = trace_index_find(&builder->live, key_of(record));
     if (live == NULL || builder->lean)
-        return;
-    slot *held = slot_at(builder, *live);
-    trace_block *block = TRACE_AT(&builder->blocks, trace_block, held->block);
-    uint32_t name = record->spilled && !held->spilled ? block->name : record->name;
-    held->spilled |= record->spilled;
-    if (held->spilled) {
-        char text[LONGEST_NAME] = "in RAM";
-        if (name != 0)
-            (void)snprintf(text, sizeof text, "in RAM: %s",
-                           *TRACE_AT(&builder->strings.texts, char *, name));
-        name = trace_builder_name(builder, text, strlen(text));
-    }
-    block->name = name;
+        return NULL;
+    return TRACE_AT(&builder->blocks, trace_block, slot_at(builder, *live)->block);
+}
+
+void trace_builder_rename(trace_builder *builder, const trace_record *record)
+{
+    trace_block *block = live_block(builder, record);
+    if (block != NULL)
+        block->name = record->name;
+}
+
+void trace_builder_spill(trace_builder *builder, const trace_record *record)
+{
+    trace_block *block = live_block(builder, record);
+    if (block != NULL)
+        block->spilled = record->spilled;
 }
 
 bool trace_builder_segment(trace_builder *builder, const trace_record *record)

@@ -23,7 +23,7 @@ typedef struct trace_record {
     bool timed; /* if any event is not, the trace has no times */
     uint64_t time;
     uint32_t name;
-    bool spilled; /* some of the block lies in RAM, which its names say from then on */
+    uint64_t spilled; /* the block's bytes in RAM */
     uint32_t stack;
     uint64_t device_free;
 } trace_record;
@@ -49,9 +49,10 @@ typedef struct trace_builder {
 /* An allocation or a free. */
 bool trace_builder_add(trace_builder *builder, const trace_record *record);
 
-/* These two pass over a block that is not live: its free earns the warning. */
+/* These three pass over a block that is not live: its free earns the warning. */
 bool trace_builder_use(trace_builder *builder, const trace_record *record);
 void trace_builder_rename(trace_builder *builder, const trace_record *record);
+void trace_builder_spill(trace_builder *builder, const trace_record *record);
 
 /* The traced allocator takes (TRACE_ALLOCATE) or gives back a range. */
 bool trace_builder_segment(trace_builder *builder, const trace_record *record);

@@ -43,6 +43,7 @@ static bool translate(reader *r, const trace_logged *read, trace_record *record)
                              .timed = true,
                              .time = read->time,
                              .name = read->name,
+                             .spilled = read->spilled,
                              .stack = read->stack};
     return true;
 }
@@ -113,8 +114,8 @@ static void apply(reader *r, const trace_logged *read)
         trace_warn(r->report, TRACE_WARN_SPILL,
                    "the device was full, and some of the block at %#" PRIx64 " lay in RAM",
                    record.pointer);
-        record.spilled = true;
-        trace_builder_rename(r->builder, &record);
+        record.spilled = (size_t)block->words * MR_RECORD_WORD >= sizeof *block ? block->size : 0;
+        trace_builder_spill(r->builder, &record);
         break;
     default:
         (void)trace_builder_failure(r->builder, &record);

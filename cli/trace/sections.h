@@ -13,6 +13,7 @@ typedef struct trace_logged {
     /* Among the builder's strings. Only a flight recording has these. */
     uint32_t name;
     uint32_t stack;
+    uint64_t spilled; /* of a block whose SPILL record is gone */
 } trace_logged;
 
 typedef struct trace_sections trace_sections;

@@ -55,6 +55,7 @@ typedef struct trace_place {
     uint64_t peak_live_bytes;
     uint64_t fatal_bytes; /* the most that was live at a fatal failure, plus its size; or 0 */
     bool partial;         /* the trace lacks the start or the end of the run, or a part between */
+    bool has_peak;        /* though partial, it has the peak of the whole run */
 } trace_place;
 
 typedef enum trace_role {
@@ -70,6 +71,7 @@ typedef struct trace_stream {
 
 typedef struct trace_block {
     uint64_t address; /* in the traced program; 0 if the format has none */
+    uint64_t spilled; /* its bytes that went to RAM when it was allocated */
     uint32_t name;    /* in `strings` */
     uint32_t stack;   /* in `strings`: a line for each frame, innermost first */
 } trace_block;

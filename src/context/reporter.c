@@ -28,9 +28,10 @@ static bool deliver(int fd)
     int socket = mr_wire_socket();
     if (socket < 0)
         return false;
-    bool sent =
-        connect(socket, (struct sockaddr *)&address, length) == 0 && mr_wire_same_user(socket) &&
-        mr_wire_write(socket, "", 1, &(mr_parcel){.fd_count = 1, .fds = {fd}}, MSG_DONTWAIT) == 1;
+    bool sent = connect(socket, (struct sockaddr *)&address, length) == 0 &&
+                mr_wire_same_user(socket) &&
+                mr_wire_write(socket, "", 1, &(mr_parcel){.fd_count = fd >= 0, .fds = {fd}},
+                              MSG_DONTWAIT) == 1;
     (void)close(socket);
     return sent;
 }

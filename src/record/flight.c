@@ -1,5 +1,6 @@
 #include "record/flight.h"
 
+#include "base/bytes.h"
 #include "base/lock.h"
 #include "base/memfd.h"
 #include "base/meta.h"
@@ -12,6 +13,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -25,6 +27,9 @@ typedef struct indexes {
     uint32_t vacant;
     uint32_t chains[1 << CHAIN_BITS]; /* by the hash of an address */
     uint32_t next[MR_FLIGHT_EARLIER];
+    uint64_t live[MR_FLIGHT_PLACES];      /* the bytes of the live blocks in `earlier` */
+    uint32_t past_peak[MR_FLIGHT_PLACES]; /* chains the blocks of the peak that have been freed */
+    uint32_t past_peak_count;
     mr_flight_texts texts;
 } indexes;
 
@@ -34,6 +39,7 @@ static struct recorder {
     bool stopped;
     mr_flight *flight;
     indexes *indexes;
+    size_t file_size;
     uint64_t next_copy;
 } recorder;
 
@@ -78,47 +84,99 @@ static uint32_t *link_to(const mr_flight_event *event)
     return link;
 }
 
+static void vacate(uint32_t entry)
+{
+    indexes *own = recorder.indexes;
+    recorder.flight->earlier[entry - 1].record.address = 0;
+    own->next[entry - 1] = own->vacant;
+    own->vacant = entry;
+}
+
+static void forget_peak(size_t place)
+{
+    indexes *own = recorder.indexes;
+    for (uint32_t entry; (entry = own->past_peak[place]) != 0; own->past_peak_count--) {
+        own->past_peak[place] = own->next[entry - 1];
+        vacate(entry);
+    }
+}
+
+/* Gives a link, or 0. When room runs out, live blocks come before those of a peak. */
+static uint32_t take_entry(void)
+{
+    indexes *own = recorder.indexes;
+    mr_flight_head *head = &recorder.flight->head;
+    if (own->vacant == 0 && head->earlier_count < mr_flight_earlier_room(recorder.file_size))
+        return ++head->earlier_count;
+    for (size_t place = 0; own->vacant == 0 && own->past_peak_count != 0; place++)
+        forget_peak(place);
+    uint32_t entry = own->vacant;
+    if (entry != 0) {
+        own->vacant = own->next[entry - 1];
+        own->next[entry - 1] = 0;
+    }
+    return entry;
+}
+
+/* `link` is the end of a chain. */
 static void keep(uint32_t *link, mr_flight_event event)
 {
     mr_flight *flight = recorder.flight;
-    indexes *own = recorder.indexes;
-    if (*link == 0 && own->vacant != 0) {
-        *link = own->vacant;
-        own->vacant = own->next[*link - 1];
-        own->next[*link - 1] = 0;
-    } else if (*link == 0 && flight->head.earlier_count < MR_FLIGHT_EARLIER) {
-        *link = ++flight->head.earlier_count;
-    } else if (*link == 0) {
+    size_t place = mr_flight_place(&event.record);
+    uint64_t live = recorder.indexes->live[place] + event.record.size;
+    if (live > flight->peaks[place].bytes) {
+        forget_peak(place);
+        flight->peaks[place] = (mr_flight_peak){live, event.number};
+    }
+    if ((*link = take_entry()) == 0) {
         flight->head.lost_blocks++;
         return;
     }
+    recorder.indexes->live[place] = live;
     /* The address comes last, since the process may die at any instruction. */
     uint64_t address = event.record.address;
     event.record.address = 0;
+    event.spilled = 0;
     flight->earlier[*link - 1] = event;
     MR_STORE(flight->earlier[*link - 1].record.address, address);
 }
 
-static void forget(uint32_t *link)
+/* A block of the peak stays until there is a higher one, so a peak costs no copy of the blocks. */
+static void release(uint32_t *link)
 {
     indexes *own = recorder.indexes;
-    uint32_t gone = *link;
-    recorder.flight->earlier[gone - 1].record.address = 0;
-    *link = own->next[gone - 1];
-    own->next[gone - 1] = own->vacant;
-    own->vacant = gone;
+    uint32_t entry = *link;
+    mr_flight_event *block = &recorder.flight->earlier[entry - 1];
+    size_t place = mr_flight_place(&block->record);
+    *link = own->next[entry - 1];
+    own->live[place] -= block->record.size;
+    if (block->number > recorder.flight->peaks[place].number) {
+        vacate(entry);
+        return;
+    }
+    block->record.type = MR_RECORD_FREE;
+    own->next[entry - 1] = own->past_peak[place];
+    own->past_peak[place] = entry;
+    own->past_peak_count++;
 }
 
 static void retire(const mr_flight_event *event)
 {
     uint8_t type = event->record.type;
     uint32_t *link = link_to(event);
-    if (type == MR_RECORD_ALLOCATE)
-        keep(link, *event);
-    else if (*link != 0 && type == MR_RECORD_NAME)
+    if (*link == 0) {
+        if (type == MR_RECORD_ALLOCATE)
+            keep(link, *event);
+    } else if (type == MR_RECORD_FREE || type == MR_RECORD_DROP) {
+        release(link);
+    } else if (type == MR_RECORD_NAME) {
         recorder.flight->earlier[*link - 1].name = event->name;
-    else if (*link != 0 && (type == MR_RECORD_FREE || type == MR_RECORD_DROP))
-        forget(link);
+    } else if (type == MR_RECORD_SPILL) {
+        recorder.flight->earlier[*link - 1].spilled = event->record.size;
+    } else if (type == MR_RECORD_ALLOCATE) {
+        release(link);
+        keep(link_to(event), *event);
+    }
 }
 
 /* ---- The file ---- */
@@ -143,44 +201,68 @@ static int32_t find_rank(void)
     return -1;
 }
 
-/* The mapping holds a lock on the file, by which the reader sees that the process still runs. No
- * descriptor stays open. */
-static mr_flight *make_and_deliver(void)
+static moor_status no_memory(void)
 {
-    int fd;
-    if (mr_memfd_create(sizeof(mr_flight), false, &fd) != MOOR_OK)
-        return NULL;
-    int locked = mr_memfd_lock(fd, O_RDWR, 0, 1);
-    mr_flight *flight = mmap(NULL, sizeof *flight, PROT_READ | PROT_WRITE, MAP_SHARED, locked, 0);
-    if (flight != MAP_FAILED) {
-        (void)madvise(flight, sizeof *flight, MADV_DONTFORK);
-        flight->head = (mr_flight_head){.magic = MR_FLIGHT_MAGIC,
-                                        .began = mr_record_nanoseconds(CLOCK_REALTIME),
-                                        .process = getpid(),
-                                        .rank = find_rank()};
-    }
-    if (flight != MAP_FAILED && !deliver_file(fd)) {
-        (void)munmap(flight, sizeof *flight);
-        flight = MAP_FAILED;
-    }
-    if (locked >= 0)
-        (void)close(locked);
-    (void)close(fd);
-    return flight != MAP_FAILED ? flight : NULL;
+    return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "it cannot map memory for its recording; see ulimit -v");
 }
 
+/* A memfd counts against the file size limit. */
+static moor_status create_file(int *fd)
+{
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    (void)getrlimit(RLIMIT_FSIZE, &limit);
+    if (limit.rlim_cur < MR_FLIGHT_LEAST_SIZE)
+        return mr_fail(MOOR_ERR_OUT_OF_MEMORY,
+                       "its recording needs a file size limit (ulimit -f) of at least %s, not %s",
+                       MR_BYTES(MR_FLIGHT_LEAST_SIZE), MR_BYTES(limit.rlim_cur));
+    recorder.file_size = mr_min(sizeof(mr_flight), limit.rlim_cur);
+    return mr_memfd_create(recorder.file_size, false, fd);
+}
+
+/* The mapping holds a lock on the file, by which the reader sees that the process still runs. */
+static moor_status map_and_deliver(int fd)
+{
+    int locked = mr_memfd_lock(fd, O_RDWR, 0, 1);
+    if (locked < 0)
+        return mr_fail(MOOR_ERR_UNSUPPORTED,
+                       "it cannot open its recording through /proc (errno %d)", errno);
+    mr_flight *flight = mmap(NULL, sizeof *flight, PROT_READ | PROT_WRITE, MAP_SHARED, locked, 0);
+    (void)close(locked);
+    if (flight == MAP_FAILED)
+        return no_memory();
+    (void)madvise(flight, sizeof *flight, MADV_DONTFORK);
+    flight->head = (mr_flight_head){.magic = MR_FLIGHT_MAGIC,
+                                    .began = mr_record_nanoseconds(CLOCK_REALTIME),
+                                    .process = getpid(),
+                                    .rank = find_rank()};
+    if (deliver_file(fd)) {
+        MR_STORE(recorder.flight, flight);
+        return MOOR_OK;
+    }
+    (void)munmap(flight, sizeof *flight);
+    return mr_fail(MOOR_ERR_UNSUPPORTED, "it cannot hand a recording to `moorage run --report`; on "
+                                         "several machines, put that command after mpirun or srun");
+}
+
+/* No descriptor stays open. */
 static void start(void)
 {
-    static const char warning[] =
-        "moorage: warning: this process gets no report, since it cannot hand a recording to "
-        "`moorage run --report`; on several machines, put that command after mpirun or srun\n";
+    char warning[MR_MESSAGE_SIZE + 64];
+    int fd = -1;
     recorder.indexes = mr_meta_map(sizeof *recorder.indexes);
-    recorder.flight = recorder.indexes != NULL ? make_and_deliver() : NULL;
-    if (recorder.flight != NULL)
+    moor_status status = recorder.indexes != NULL ? create_file(&fd) : no_memory();
+    if (status == MOOR_OK) {
+        status = map_and_deliver(fd);
+        (void)close(fd);
+    }
+    if (status == MOOR_OK)
         return;
     mr_meta_unmap(recorder.indexes, sizeof *recorder.indexes);
     recorder.stopped = true;
-    (void)!write(STDERR_FILENO, warning, sizeof warning - 1);
+    (void)snprintf(warning, sizeof warning, "moorage: warning: this process gets no report: %s\n",
+                   moor_error_message());
+    (void)!write(STDERR_FILENO, warning, strlen(warning));
+    (void)deliver_file(-1);
 }
 
 static bool copy_part(int fd, const void *part, size_t size)
@@ -196,12 +278,13 @@ static void deliver_copy(void)
     mr_flight_head head = flight->head;
     int fd;
     if (mr_clock_ms() < recorder.next_copy ||
-        mr_memfd_create(sizeof *flight, false, &fd) != MOOR_OK)
+        mr_memfd_create(recorder.file_size, false, &fd) != MOOR_OK)
         return;
     head.is_copy = true;
     if (pwrite(fd, &head, sizeof head, 0) == sizeof head &&
         copy_part(fd, flight->events,
                   mr_min(head.end, MR_FLIGHT_EVENTS) * sizeof *flight->events) &&
+        copy_part(fd, flight->peaks, sizeof flight->peaks) &&
         copy_part(fd, flight->earlier, head.earlier_count * sizeof *flight->earlier) &&
         copy_part(fd, flight->words, head.word_count * sizeof *flight->words))
         (void)deliver_file(fd);
@@ -274,7 +357,7 @@ void mr_flight_append(uint32_t context, const uint64_t *record)
         return;
     const uint64_t *rest = record + offsetof(mr_record_block, size) / MR_RECORD_WORD;
     bool asks = event.record.type == MR_RECORD_ALLOCATE || event.record.type == MR_RECORD_FAILURE;
-    event.record.size = asks ? *rest : 0;
+    event.record.size = asks || event.record.type == MR_RECORD_SPILL ? *rest : 0;
     bool is_short = asks && take_frames(&event, &frames);
 
     mr_spin_lock(&recorder.lock);
@@ -295,8 +378,20 @@ void mr_flight_append(uint32_t context, const uint64_t *record)
     mr_spin_unlock(&recorder.lock);
 }
 
-static void find_python(void)
+/* Takes no lock, since a signal handler may call exit while its own thread holds it. */
+static void note_exit(int status, void *unused)
 {
+    (void)unused;
+    mr_flight *flight = MR_LOAD(recorder.flight);
+    if (flight != NULL) {
+        flight->head.exit_status = status & 0xff;
+        MR_STORE(flight->head.has_exited, true);
+    }
+}
+
+static void prepare(void)
+{
+    (void)on_exit(note_exit, NULL);
     has_python = mr_python_find();
 }
 
@@ -304,7 +399,7 @@ uint32_t mr_flight_join(mr_flight_deliver_fn *deliver)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     static uint32_t contexts;
-    (void)pthread_once(&once, find_python);
+    (void)pthread_once(&once, prepare);
     mr_native_find();
     mr_spin_lock(&recorder.lock);
     deliver_file = deliver;

@@ -5,7 +5,8 @@
 
 #include "record/flight_format.h"
 
-/* Hands a recording's file to whoever will read it. The descriptor stays the caller's. */
+/* Hands a recording's file to whoever will read it. The descriptor stays the caller's. -1
+ * tells the reader that there will be none. */
 typedef bool mr_flight_deliver_fn(int fd);
 
 /* For a context that is being opened. Returns its number, which is never 0. The recording is made

@@ -88,7 +88,8 @@ typedef enum mr_record_role {
     MR_RECORD_UNKNOWN = 2
 } mr_record_role;
 
-/* The types from ALLOCATE on. Only ALLOCATE and FAILURE have a kind, a device and the size. */
+/* The types from ALLOCATE on. Only ALLOCATE and FAILURE have a kind, a device and the size. A SPILL
+ * may have the size too: that of the part in RAM. */
 typedef struct mr_record_block {
     uint8_t type, words;
     uint8_t kind;

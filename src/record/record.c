@@ -114,8 +114,22 @@ MR_INLINE void put_request(const mr_allocator *allocator, mr_record_type type, m
 static MR_NOINLINE void put_if_spilled(const mr_allocator *allocator, const void *base)
 {
     moor_info info;
-    if (find_block(allocator, base, &info) && (info.traits & MOOR_TRAIT_SPILLED) != 0)
-        put_found(allocator, MR_RECORD_SPILL, &info, NULL);
+    mr_block_table *table;
+    uint64_t record[WORDS_WITH_SIZE];
+    mr_region *region =
+        is_recorded(allocator)
+            ? mr_tracker_find(&allocator->tracker, (uintptr_t)base, MR_MAX_DEPTH, &info)
+            : NULL;
+    if (region == NULL || (info.traits & MOOR_TRAIT_SPILLED) == 0)
+        return;
+    const mr_block *block = mr_region_lock_block(region, &info, &table);
+    if (block == NULL)
+        return;
+    const mr_extra *extra = block->link;
+    record[SIZE] = mr_min(extra->spilled, info.size);
+    mr_spin_unlock(&table->lock);
+    describe(record, MR_RECORD_SPILL, WORDS_WITH_SIZE, base, NULL);
+    put_block(allocator, record);
 }
 
 moor_status mr_record_alloc(moor_status status, const moor_pool *pool, size_t size,

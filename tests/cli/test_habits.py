@@ -72,6 +72,25 @@ class Habits(unittest.TestCase):
             self.assertIn(message, self.run_with(f"report {arguments}", status))
         self.assertEqual([p.read_bytes() for p in self.folder.iterdir()], [HEADER + ROWS])
 
+    def test_report_replaces_only_a_report_and_only_with_a_whole_page(self) -> None:
+        page = self.folder / "r.html"
+        page.write_text("notes")
+        self.assertIn("-o would replace r.html", self.run_with("report t.csv -o r.html", 2))
+        self.assertEqual(page.read_text(), "notes")
+        page.write_text("")
+        self.run_with("report t.csv -o r.html")
+        page.chmod(0o640)
+        before = page.read_bytes()
+        limited = ["sh", "-c", 'ulimit -f 8; "$0" report t.csv -o r.html', MOORAGE]
+        done = subprocess.run(limited, cwd=self.folder, capture_output=True, text=True)
+        self.assertIn("cannot write r.html: File too large", done.stderr)
+        self.assertEqual(page.read_bytes(), before)
+        (self.folder / "link").symlink_to("r.html")
+        self.run_with("report ./t.csv -o link")
+        self.assertNotEqual(page.read_bytes(), before)
+        self.assertEqual(page.stat().st_mode & 0o777, 0o640)
+        self.assertEqual({p.name for p in self.folder.iterdir()}, {"link", "r.html", "t.csv"})
+
     def test_the_traced_programs_settings_do_not_touch_a_report(self) -> None:
         page = self.run_with("report t.csv -o -")
         self.assertRegex(page, r"(?s)^<!DOCTYPE html>.*</html>\n$")

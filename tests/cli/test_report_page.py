@@ -183,6 +183,9 @@ class Report(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         path = Path(folder.name) / "report.html"
         subprocess.run([MOORAGE, "report", "-", "-o", path, *options], input=trace, check=True)
+        self.show(path)
+
+    def show(self, path: Path) -> None:
         self.assertLess(path.stat().st_size, 10_000_000)
         self.opened.append(path.as_uri())
         self.page.goto(path.as_uri())
@@ -380,13 +383,26 @@ class Report(unittest.TestCase):
         self.assertIn("request for 100.00 MiB failed with 200.00 MiB live", self.text("h1"))
         self.assertRegex(self.text("#findings"), "needed 300.00 MiB.* from <b>cache</b>")
 
-    def test_what_lay_in_ram_is_a_holder_of_its_own(self) -> None:
+    def test_a_holder_tells_how_much_of_it_spilled(self) -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "recording"
             hungry = MOORAGE.parent / "tests/cli/hungry"
             subprocess.run([MOORAGE, "run", "--spill=256MiB", "--trace", path, hungry], check=True)
             self.open(path.read_bytes())
-        self.assertRegex(self.text("#holders"), r"^300\.00 MiB 60% in RAM: <b>cache</b>")
+        self.assertRegex(
+            self.text("#holders"),
+            r"^500\.00 MiB 100% <b>cache</b>, of which 244\.00 MiB spilled to RAM",
+        )
+
+    def test_the_page_of_a_process_that_died_says_so(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "report.html"
+            hungry = MOORAGE.parent / "tests/cli/hungry"
+            command = [MOORAGE, "run", "--no-preload", "--report", path, hungry, "kill"]
+            subprocess.run(command, capture_output=True)
+            self.show(path)
+        self.assertEqual(self.text("h1"), "The run's peak is unknown: at least 100.00 MiB")
+        self.assertRegex(self.text("#findings"), r"^The process died of signal 9 \(Killed\)")
 
     def test_the_smallest_card_has_room_for_the_request_that_was_fatal(self) -> None:
         self.open((SAMPLES / "died_of_oom.pickle").read_bytes())

@@ -81,15 +81,37 @@ def test_running_out_names_the_request_the_holders_and_the_card(folder):
     assert pages(folder) == ["m.html"]
 
 
-@pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGABRT])
-def test_a_crash_loses_nothing_and_keeps_its_status(folder, death):
+@pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGABRT, signal.SIGTERM, signal.SIGINT])
+def test_a_crash_is_named_loses_nothing_and_keeps_its_status(folder, death):
     program = f"""
         import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         held = pool.alloc(3 * MIB)
-        os.kill(os.getpid(), {death.value})
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.raise_signal({death.value})
     """
-    assert "3.00 MiB 100.0% 1 block <module> (job.py:3)" in finish(start(program), -death)
+    text = finish(start(program), -death)
+    assert "3.00 MiB 100.0% 1 block <module> (job.py:3)" in text
+    assert f"The process died of signal {death.value} ({signal.strsignal(death)})." in text
+    assert "the run's peak is unknown" in text
+    assert "this part of the run fits" in text
     assert sorted(path.name for path in folder.iterdir()) == ["job.py", "m.html"]
+
+
+@pytest.mark.parametrize(
+    ("is_child", "end", "status", "said"),
+    [
+        (False, "os._exit(0)", 0, None),
+        (False, "sys.exit(3)", 3, "failed with exit status 3."),
+        (True, "sys.exit(0)", 0, None),
+        (True, "sys.exit(3)", 0, "failed with exit status 3."),
+        (True, "os.kill(os.getpid(), 9)", 0, "died, or left by _exit() or exec()."),
+    ],
+)
+def test_only_a_process_that_ended_well_has_a_peak(is_child, end, status, said):
+    first = "import os\nif os.fork(): os.wait(); os._exit(0)\n" * is_child + START
+    text = finish(start(f"held = pool.alloc(MIB); {end}", first=first), status)
+    assert re.findall("^The process (.*)", text, re.MULTILINE) == ([said] if said else [])
+    assert ("peaks at 1.00 MiB.\n" in text) == ("this trace fits" in text) == (said is None)
 
 
 def test_each_rank_and_each_further_process_has_its_page(folder):
@@ -111,8 +133,12 @@ def test_each_rank_and_each_further_process_has_its_page(folder):
         "m.rank1.html",
         f"m.rank1.{ids[2]}.html",
     }
-    assert f"rank 0, process {ids[0]}:\nLive memory on device 0 peaks at 1.00 MiB" in text
-    assert f"rank 1, process {ids[1]}:\nLive memory on device 0 peaks at 2.00 MiB" in text
+    assert re.search(
+        f"rank 0, process {ids[0]}:\n.*\nLive memory on device 0 peaks at 1.00 M", text
+    )
+    assert re.search(
+        f"rank 1, process {ids[1]}:\n.*\nLive memory on device 0 peaks at 2.00 M", text
+    )
 
 
 @pytest.mark.skipif(rig.SANITIZED, reason="its replays take too long")
@@ -139,6 +165,92 @@ def test_a_long_run_is_bounded_and_keeps_the_holders_of_old_blocks():
     assert re.search(r"60.00 MiB \S+ 60 blocks \S+ \(job.py:7\)\n", text)
     assert re.search(r"2.93 MiB \S+ 3000 blocks <module> \(job.py:10\)\n", text)
     assert "this part of the run" in text
+
+
+PASS_TIME = "for _ in range(70_000): pool.alloc(1)"
+
+
+@pytest.mark.skipif(rig.SANITIZED, reason="its replays take too long")
+@pytest.mark.parametrize(("last", "peak"), [(100, 150), (120, 160)])
+def test_a_long_run_keeps_its_peak_and_who_held_it(last, peak):
+    program = f"""
+        weights = pool.alloc(30 * MIB)
+        pool.alloc(90 * MIB)
+        early = [pool.alloc(40 * MIB) for _ in range(3)]
+        del early
+        later = pool.alloc(10 * MIB)
+        moorage.default_context().pool("pinned").alloc(200 * MIB)
+        {PASS_TIME}
+        pool.alloc({last} * MIB)
+    """
+    text = finish(start(program))
+    assert f"Live memory on device 0 peaks at {peak}.00 MiB.\n" in text
+    held = [("120", "4"), ("30", "2")] if peak == 150 else [("120", "9"), ("30", "2"), ("10", "6")]
+    assert re.findall(r"(\d+)\.00 MiB \S+ \d blocks? \S+ \(job.py:(\d+)", text) == held
+    assert int(re.search(r"has (\d+) MiB free", text)[1]) >= peak
+    assert "(peak 200.00 MiB)" in text
+
+
+@pytest.mark.skipif(rig.SANITIZED, reason="its replays take too long")
+@pytest.mark.parametrize("seed", range(3))
+def test_the_peak_of_a_long_random_run_is_the_programs_own_count(seed):
+    program = f"""
+        import random
+        source, slots, live, peak = random.Random({seed}), {{}}, 0, (0, 0)
+        for _ in range(100_000):
+            slot = source.randrange(100)
+            if slot in slots:
+                live -= slots.pop(slot)[0]
+            else:
+                size = source.randrange(1, 10) << 10
+                slots[slot] = size, pool.alloc(size)
+                live += size
+            if live > peak[0]:
+                peak = live, len(slots)
+        slots.clear()
+        {PASS_TIME}
+        print("counted", peak[0] >> 10, peak[1], file=sys.stderr)
+    """
+    text = finish(start(program))
+    size, count = re.search(r"counted (\d+) (\d+)", text).groups()
+    assert f"peaks at {size}.00 KiB.\n" in text
+    assert f" {size}.00 KiB 100.0% {count} blocks <module>" in text
+
+
+@pytest.mark.parametrize("later", ["", *([] if rig.SANITIZED else [PASS_TIME])])
+def test_a_spilled_block_keeps_its_line_and_tells_how_much_spilled(later):
+    program = f"""
+        weights = pool.alloc(208 * MIB)
+        cache = pool.alloc(64 * MIB)
+        print("spilled", pool.stats().spilled_live >> 20, file=sys.stderr)
+        {later}
+    """
+    text = finish(start(program, "--spill", "1GiB", "--trace", "t"))
+    assert "spilled 16\n" in text
+    assert "1 block <module> (job.py:2)\n" in text
+    assert "1 block <module> (job.py:3), of which 16.00 MiB spilled to RAM\n" in text
+    recorded = subprocess.check_output([MOORAGE, "report", "t", "--text"])
+    assert b"of 64.00 MiB, of which 16.00 MiB spilled to RAM\n" in recorded
+
+
+def test_a_file_size_limit_leaves_a_report_of_a_failure(folder):
+    program = """
+        import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (17 * MIB, 17 * MIB))
+        held = pool.alloc(MIB)
+        pool.alloc(999 * MIB)
+    """
+    assert "999.00 MiB failed with 1.00 MiB live" in finish(start(program), 1)
+    assert pages(folder) == ["m.html"]
+
+
+@pytest.mark.skipif(rig.SANITIZED, reason="its replays take too long")
+def test_blocks_that_a_file_size_limit_leaves_out_make_the_peak_unknown():
+    program = f"""
+        import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (17 * MIB, 17 * MIB))
+        held = [pool.alloc(1) for _ in range(20_000)]
+        {PASS_TIME}
+    """
+    assert "the run's peak is unknown" in finish(start(program))
 
 
 def test_a_failure_is_reported_while_the_program_hangs_and_is_not_replaced(folder):
@@ -304,7 +416,10 @@ def test_what_cannot_be_reported_is_said(folder):
         import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (MIB, MIB))
         held = pool.alloc(MIB), pool.alloc(MIB)
     """
-    assert finish(start(program)).count("warning: this process gets no report") == 1
+    assert finish(start(program)) == (
+        "moorage: warning: this process gets no report: its recording needs a file size limit "
+        "(ulimit -f) of at least 17.00 MiB, not 1.00 MiB\n"
+    )
     assert pages(folder) == []
 
 

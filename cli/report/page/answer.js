@@ -93,7 +93,8 @@ function largestHolder(data, state, grouping) {
 // Weights last, and a workspace is a spike. In a short trace the two cannot be told apart.
 function lifetimes(data, state) {
   const {events} = data.about;
-  if (events < 400 || state.missing > 0) return null;
+  // At the very start, a block's life before the trace is unknown.
+  if (events < 400 || state.moment === 0 || state.missing > 0) return null;
   const {birth, death, size} = data.blocks;
   const sum = test => state.blocks.reduce((bytes, i) => bytes + (test(i) ? size[i] : 0), 0);
   const lasting = sum(i => Math.min(death[i], events) - birth[i] >= events / 2);
@@ -174,13 +175,14 @@ function showAnswer(data, grouping) {
   } else {
     byId('headline').textContent = about.events === 0
         ? `${bytes(state.live)} is live in this snapshot, which has no history`
-        : about.partial ? `The run's peak is unknown: at least ${bytes(state.live)}`
-                        : `Live memory peaks at ${bytes(state.live)}`;
+        : about.hasPeak ? `Live memory peaks at ${bytes(state.live)}`
+                        : `The run's peak is unknown: at least ${bytes(state.live)}`;
     findings = [
       holder, growth(data, grouping), lifetimes(data, state), overhead(data), smallestCard(data)
     ];
     showBars('The most at any moment', bars);
   }
+  if (about.ending) findings.unshift([strong(about.ending)]);
   byId('findings').append(...findings.filter(Boolean).map(parts => element('li', '', ...parts)));
 }
 

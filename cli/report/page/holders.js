@@ -39,20 +39,25 @@ function labelOf(key, grouping) {
 // The groups, largest first. They add up to all that is live, whatever the page lacks.
 function groupsAt(data, state, grouping) {
   const groups = new Map();
-  const add = (block, blocks, size) => {
+  const add = (block, blocks, size, spilled = 0) => {
     const key = GROUPINGS[grouping](block);
-    if (!groups.has(key)) groups.set(key, {key, count: 0, bytes: 0, blocks: [], largest: 0});
+    if (!groups.has(key)) {
+      groups.set(key, {key, count: 0, bytes: 0, spilled: 0, blocks: [], largest: 0});
+    }
     const group = groups.get(key);
     group.count += blocks;
     group.bytes += size;
+    group.spilled += spilled;
     if (size > group.largest) [group.largest, group.example] = [size, block];
     return group;
   };
-  for (const i of state.blocks) add(blockAt(data, i), 1, data.blocks.size[i]).blocks.push(i);
+  const {size, spilled} = data.blocks;
+  for (const i of state.blocks) add(blockAt(data, i), 1, size[i], spilled[i]).blocks.push(i);
   const {rest, strings} = data;
   rest.key.forEach((key, i) => {
     if (key !== state.key) return;
-    add({name: strings[rest.name[i]], stack: strings[rest.stack[i]]}, rest.count[i], rest.bytes[i]);
+    add({name: strings[rest.name[i]], stack: strings[rest.stack[i]]}, rest.count[i], rest.bytes[i],
+        rest.spilled[i]);
   });
   if (state.key < 0 && state.missing > 0) add({}, NaN, state.missing);
   return [...groups.values()].sort((a, b) => b.bytes - a.bytes).map((group, rank) => {
@@ -88,11 +93,12 @@ function describeGroup(data, group) {
 }
 
 function holderRow(data, group, total, onPoint) {
+  const spilled = group.spilled > 0 ? `, of which ${bytes(group.spilled)} spilled to RAM` : '';
   const summary = element(
       'summary', '', onPoint ? swatch(group.colour) : element('span'),
       element('strong', 'figure', bytes(group.bytes)),
       element('span', 'figure quiet', percent(group.bytes, total)),
-      element('span', 'label', nameOf(group)),
+      element('span', 'label', nameOf(group), spilled),
       element('span', 'figure quiet', group.count ? plural(group.count, 'block') : ''));
   const row = element('details', 'holder', summary);
   row.addEventListener('toggle', () => row.append(describeGroup(data, group)), {once: true});
