@@ -30,6 +30,14 @@ MOOR_API moor_status moor_client_get(moor_context *context, const char *name, mo
 MOOR_API moor_status moor_client_count(moor_client *client, moor_kind kind, int device,
                                        ptrdiff_t bytes);
 
+/* Counts device memory that the client got from the driver itself, so that `moorage top` and
+ * `moorage run --report` show it. It is in no pool, under no limit and in no MOORAGE_TRACE file.
+ * To remove it, pass the same device and size, and the `id` that adding it gave, once. */
+MOOR_API moor_status moor_client_add_foreign(moor_client *client, int device, size_t size,
+                                             uint64_t *id);
+MOOR_API moor_status moor_client_remove_foreign(moor_client *client, int device, size_t size,
+                                                uint64_t id);
+
 typedef void moor_client_update_fn(void *user);
 
 /* For a client that keeps counts of its own: `update` is called before each walk reads the client,

@@ -3,6 +3,7 @@
 
 #include "base/args.h"
 #include "base/meta.h"
+#include "record/record.h"
 #include "residency/tags.h"
 
 #include <moorage/client.h>
@@ -97,6 +98,42 @@ moor_status moor_client_count(moor_client *client, moor_kind kind, int device, p
     } while (!__atomic_compare_exchange_n(&use->bytes, &before, after, true, __ATOMIC_RELAXED,
                                           __ATOMIC_RELAXED));
     raise_peak(use, after);
+    return MOOR_OK;
+}
+
+/* An id is the address under which the memory is recorded. No real address is this high. */
+#define FIRST_FOREIGN ((uint64_t)1 << 60)
+
+static moor_status check_foreign(size_t size)
+{
+    if (size == 0 || size > MR_MAX_REQUEST)
+        return mr_fail(MOOR_ERR_INVALID, "foreign memory cannot have %zu bytes", size);
+    return MOOR_OK;
+}
+
+moor_status moor_client_add_foreign(moor_client *client, int device, size_t size, uint64_t *id)
+{
+    static uint64_t dealt;
+    MR_REQUIRE(client);
+    MR_REQUIRE(id);
+    MR_TRY(check_foreign(size));
+    MR_TRY(moor_client_count(client, MOOR_DEVICE, device, (ptrdiff_t)size));
+    *id = FIRST_FOREIGN | __atomic_fetch_add(&dealt, size, __ATOMIC_RELAXED);
+    mr_record_foreign(client->allocator, MR_RECORD_ALLOCATE, device, *id, size);
+    /* The process may have no pool. */
+    mr_context_note_pool(MR_CONTAINER(client->allocator, moor_context, allocator), MOOR_DEVICE);
+    return MOOR_OK;
+}
+
+moor_status moor_client_remove_foreign(moor_client *client, int device, size_t size, uint64_t id)
+{
+    MR_REQUIRE(client);
+    MR_SKIP_FORKED(client->allocator);
+    MR_TRY(check_foreign(size));
+    if ((id & FIRST_FOREIGN) == 0)
+        return mr_fail(MOOR_ERR_INVALID, "the id is not from moor_client_add_foreign");
+    MR_TRY(moor_client_count(client, MOOR_DEVICE, device, -(ptrdiff_t)size));
+    mr_record_foreign(client->allocator, MR_RECORD_FREE, device, id, size);
     return MOOR_OK;
 }
 

@@ -183,6 +183,18 @@ void mr_record_name(const mr_allocator *allocator, const void *pointer)
         put_name(allocator, &info);
 }
 
+void mr_record_foreign(const mr_allocator *allocator, mr_record_type type, int device,
+                       uint64_t address, size_t size)
+{
+    uint64_t record[WORDS_WITH_SIZE];
+    if (allocator->in_flight_as == 0)
+        return;
+    describe(record, type, WORDS_WITH_SIZE, (const void *)address, MOOR_STREAM_IDLE);
+    record[HEAD] |= FIELD(kind, MOOR_DEVICE) | FIELD(device, device);
+    record[SIZE] = size;
+    mr_flight_append(allocator->in_flight_as, record);
+}
+
 typedef struct {
     const mr_allocator *allocator;
     const mr_heap *heap; /* NULL: all */

@@ -79,6 +79,21 @@ TEST(a_refused_count_changes_nothing)
     assert_use(list.uses[0], (moor_client_use){0, "a", MOOR_HOST, 0, 10, 10});
 }
 
+TEST(foreign_memory_counts_until_it_is_removed)
+{
+    uint64_t ids[2];
+    moor_client *client = client_named("a");
+    assert_status(moor_client_add_foreign(client, 0, 0, ids), MOOR_ERR_INVALID);
+    assert_status(moor_client_add_foreign(client, 0, SIZE_MAX, ids), MOOR_ERR_INVALID);
+    assert_status(moor_client_add_foreign(client, 2, 1, ids), MOOR_ERR_BAD_DEVICE);
+    assert_ok(moor_client_add_foreign(client, 0, 10, &ids[0]));
+    assert_ok(moor_client_add_foreign(client, 0, 5, &ids[1]));
+    assert_true(ids[0] != ids[1]);
+    assert_status(moor_client_remove_foreign(client, 0, 10, 0), MOOR_ERR_INVALID);
+    assert_ok(moor_client_remove_foreign(client, 0, 10, ids[0]));
+    assert_use(listed(8).uses[0], (moor_client_use){0, "a", MOOR_DEVICE, 0, 5, 15});
+}
+
 enum {
     THREADS = 4,
     ROUNDS = 50000
@@ -122,9 +137,8 @@ TEST(the_default_context_is_one_and_stays_open)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        SCENE(each_client_kind_and_device_is_counted_apart),
-        SCENE(a_refused_count_changes_nothing),
-        SCENE(threads_lose_no_count),
+        SCENE(each_client_kind_and_device_is_counted_apart), SCENE(a_refused_count_changes_nothing),
+        SCENE(foreign_memory_counts_until_it_is_removed),    SCENE(threads_lose_no_count),
         SCENE(the_default_context_is_one_and_stays_open),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
