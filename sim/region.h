@@ -33,9 +33,10 @@ typedef struct mr_sim_region {
     mr_sim_page *page; /* NULL for pinned and managed memory */
     moor_kind kind;    /* of an allocation */
     bool is_mapping;
-    size_t opens;       /* if it is what ipc_open gave */
-    uint64_t access;    /* of a mapping: the devices that may use it */
-    mr_sim_clock users; /* the work that has used these addresses */
+    mr_page_handle mapped_with; /* only a stand-in sets it */
+    size_t opens;               /* if it is what ipc_open gave */
+    uint64_t access;            /* of a mapping: the devices that may use it */
+    mr_sim_clock users;         /* the work that has used these addresses */
 
     /* The rest is for pinned memory. */
     mr_sim_registrant registrant;

@@ -76,6 +76,29 @@ size_t mr_sim_size_at(mr_sim *sim, uintptr_t address)
     return size;
 }
 
+void mr_sim_note_mapped_with(mr_sim *sim, uintptr_t address, mr_page_handle handle)
+{
+    mr_sim_lock(sim);
+    mr_sim_region *region = (mr_sim_region *)mr_span_at(sim->regions, address);
+    if (region != NULL)
+        region->mapped_with = handle;
+    mr_sim_unlock(sim);
+}
+
+mr_page_handle mr_sim_retain_page(mr_sim *sim, uintptr_t address, mr_page_handle *original)
+{
+    mr_page_handle handle = 0;
+    mr_sim_lock(sim);
+    const mr_sim_region *region = (const mr_sim_region *)mr_span_at(sim->regions, address);
+    if (region != NULL && region->is_mapping) {
+        handle = mr_sim_table_add(sim, &sim->pages, region->page);
+        region->page->refs += handle != 0;
+        *original = region->mapped_with;
+    }
+    mr_sim_unlock(sim);
+    return handle;
+}
+
 moor_status mr_sim_impose_access(mr_sim *sim, uintptr_t address, size_t size, uint64_t devices,
                                  bool allow)
 {

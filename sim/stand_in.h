@@ -36,6 +36,12 @@ mr_device_props mr_sim_device_props(const mr_sim *sim);
 /* Of the allocation, mapping or registration that holds `address`; 0 if there is none. */
 size_t mr_sim_size_at(mr_sim *sim, uintptr_t address);
 
+/* Notes the handle that the caller of a stand-in gave for the mapping at `address`. */
+void mr_sim_note_mapped_with(mr_sim *sim, uintptr_t address, mr_page_handle handle);
+
+/* A new handle of the page that is mapped at `address`, or 0. `original` gets the noted one. */
+mr_page_handle mr_sim_retain_page(mr_sim *sim, uintptr_t address, mr_page_handle *original);
+
 /* set_access or clear_access, for a driver that does them as part of another call. */
 moor_status mr_sim_impose_access(mr_sim *sim, uintptr_t address, size_t size, uint64_t devices,
                                  bool allow);

@@ -115,6 +115,12 @@ enum {
     PRE_ONE(X, cuMemHostGetFlags, , 2030, (unsigned *, void *)) \
     PRE_ONE(X, cuMemHostRegister, _v2, 6050, (void *, size_t, unsigned)) \
     PRE_ONE(X, cuMemHostUnregister, , 4000, (void *)) \
+    /* created.c */ \
+    PRE_ONE(X, cuMemCreate, , 10020, \
+            (mr_cu_page *, size_t, const mr_cu_page_properties *, unsigned long long)) \
+    PRE_ONE(X, cuMemRelease, , 10020, (mr_cu_page)) \
+    PRE_ONE(X, cuMemMap, , 10020, (mr_cu_address, size_t, size_t, mr_cu_page, unsigned long long)) \
+    PRE_ONE(X, cuMemUnmap, , 10020, (mr_cu_address, size_t)) \
     /* cache.c */ \
     PRE_ONE(X, cuMemGetInfo, _v2, 3020, (size_t *, size_t *)) \
     PRE_ONE(X, cuCtxSynchronize, , 2000, (void)) \
@@ -150,7 +156,6 @@ enum {
  * their parameters is a pointer or an integer, so the number of those stands for the list. */
 #define PRE_RETRIED(X) \
     PRE_ONE(X, cuMemAllocManaged, , 6000, 3) \
-    PRE_ONE(X, cuMemCreate, , 10020, 4) \
     PRE_ONE(X, cuArrayCreate, _v2, 3020, 2) \
     PRE_ONE(X, cuArray3DCreate, _v2, 3020, 2) \
     PRE_ONE(X, cuMipmappedArrayCreate, , 5000, 3) \

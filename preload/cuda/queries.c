@@ -1,6 +1,7 @@
 /* Questions about addresses. The driver knows Moorage's pages and registrations, and the answers
  * have to be about blocks. It is still asked first, so that it checks the arguments. */
 #include "preload/core/blocks.h"
+#include "preload/cuda/created.h"
 #include "preload/cuda/devices.h"
 
 /* Sets `block`, and where that has a size, the driver's answer about `*address` needs correcting.
@@ -32,7 +33,10 @@ mr_cu_result cuMemRetainAllocationHandle(mr_cu_page *page, void *pointer)
     pre_block block;
     if (pre_block_find((uintptr_t)pointer, &block) != PRE_DRIVERS)
         return MR_CU_INVALID_VALUE;
-    return DRIVER(cuMemRetainAllocationHandle)(page, pointer);
+    mr_cu_result result = DRIVER(cuMemRetainAllocationHandle)(page, pointer);
+    if (result == MR_CU_SUCCESS && page != NULL)
+        pre_created_retained(*page, (uintptr_t)pointer);
+    return result;
 }
 
 /* The driver has just written `value`. Its header gives no width for the small ones, all of which

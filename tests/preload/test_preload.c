@@ -785,17 +785,155 @@ static void an_adapters_block_has_a_handle_before_anything_is_served(void **stat
     OK(cuIpcGetMemHandle(&handle, (uintptr_t)tensor));
 }
 
-static void another_copy_of_the_library_reaches_the_driver(void **state)
+/* Allocates through this program's own copy of the library. */
+static moor_context *use_another_copy(moor_policy policy)
 {
-    (void)state;
     moor_context *own;
     moor_pool *pool;
     void *block;
-    moor_pool_options options = {sizeof options, .policy = MOOR_POLICY_SEGMENTED};
+    moor_pool_options options = {sizeof options, .policy = policy};
     assert_ok(moor_open(NULL, &own));
     assert_ok(moor_pool_create(own, &options, &pool));
     assert_ok(moor_alloc(pool, 100, NULL, &block));
     assert_false(served((uintptr_t)block));
+    return own;
+}
+
+static void another_copy_of_the_library_reaches_the_driver(void **state)
+{
+    (void)state;
+    assert_ok(moor_close(use_another_copy(MOOR_POLICY_SEGMENTED)));
+}
+
+/* ---- Memory that the program creates itself ---- */
+
+#define PAGE (2 * MR_MIB)
+
+static size_t counted(void)
+{
+    size_t bytes[2] = {0};
+    assert_ok(SHARED(moor_client_walk)(heap(), note_use, bytes));
+    return bytes[MOOR_DEVICE];
+}
+
+static mr_cu_page create(size_t size)
+{
+    mr_cu_page page;
+    mr_cu_page_properties properties = {MR_CU_PAGE_RESIDENT, MR_CU_HANDLE_FD,
+                                        .location = {MR_CU_ON_DEVICE, 0}};
+    OK(cuMemCreate(&page, size, &properties, 0));
+    return page;
+}
+
+static mr_cu_address reserve(size_t size)
+{
+    mr_cu_address start;
+    OK(cuMemAddressReserve(&start, size, 0, 0, 0));
+    return start;
+}
+
+/* Each seed maps, retains, unmaps and releases in another order, until no reference is left. */
+static void created_memory_counts_for_as_long_as_the_driver_has_it(void **state)
+{
+    (void)state;
+    mr_cu_address start = reserve(3 * PAGE);
+    for (uint64_t round = 1; round <= 200; round++) {
+        uint64_t seed = round;
+        mr_cu_page page = create(PAGE);
+        unsigned handles = 1;
+        unsigned mapped = 0;
+        while (handles != 0 || mapped != 0) {
+            assert_int_equal(counted(), PAGE);
+            assert_int_equal(physical(), PAGE);
+            unsigned slot = test_random(&seed) % 3;
+            mr_cu_address at = start + slot * PAGE;
+            bool is_mapped = (mapped >> slot & 1) != 0;
+            uint64_t step = test_random(&seed) % 4;
+            if (step == 0 && handles != 0) {
+                OK(cuMemRelease(page));
+                handles--;
+            } else if (step == 1 && is_mapped && handles < 4) {
+                OK(cuMemRetainAllocationHandle(&page, (char *)at + PAGE - 1));
+                handles++;
+            } else if (step >= 2 && (is_mapped || handles != 0)) {
+                OK(is_mapped ? cuMemUnmap(at, PAGE) : cuMemMap(at, PAGE, 0, page, 0));
+                mapped ^= 1U << slot;
+            }
+        }
+        assert_int_equal(counted(), 0);
+        assert_int_equal(physical(), 0);
+    }
+}
+
+static void one_call_unmaps_several_and_a_refused_one_none(void **state)
+{
+    (void)state;
+    mr_cu_context context;
+    mr_cu_address start = reserve(4 * PAGE);
+    controls()->quirks.unmaps_several = true;
+    for (size_t i = 0; i < 4; i++) {
+        mr_cu_page page = create(PAGE);
+        OK(cuMemMap(start + i * PAGE, PAGE, 0, page, 0));
+        OK(cuMemRelease(page));
+    }
+    mr_cu_page unmapped = create(PAGE);
+    OK(cuCtxPopCurrent_v2(&context));
+    assert_int_equal(cuMemUnmap(start, 4 * PAGE), MR_CU_INVALID_CONTEXT);
+    assert_int_equal(cuMemRelease(unmapped), MR_CU_INVALID_CONTEXT);
+    OK(cuCtxPushCurrent_v2(context));
+    assert_int_equal(counted(), 5 * PAGE);
+    OK(cuMemUnmap(start + PAGE, 2 * PAGE));
+    OK(cuMemRelease(unmapped));
+    assert_int_equal(counted(), 2 * PAGE);
+}
+
+static void *create_and_release(void *unused)
+{
+    OK(cuCtxPushCurrent_v2(primary));
+    for (int i = 0; i < 2000; i++) {
+        mr_cu_address start = reserve(PAGE);
+        mr_cu_page page = create(PAGE);
+        OK(cuMemMap(start, PAGE, 0, page, 0));
+        OK(cuMemRelease(page));
+        OK(cuMemUnmap(start, PAGE));
+        OK(cuMemAddressFree(start, PAGE));
+    }
+    return unused;
+}
+
+static void created_memory_is_under_no_limit_and_threads_lose_no_count(void **state)
+{
+    (void)state;
+    pthread_t thread;
+    assert_int_equal(setenv("MOORAGE_LIMIT", "4MiB", 1), 0);
+    start_on((mr_sim_options){.capacity = CAPACITY});
+    (void)create(8 * PAGE);
+    assert_true(served(plain(2 * PAGE)));
+    assert_int_equal(pthread_create(&thread, NULL, create_and_release, NULL), 0);
+    (void)create_and_release(NULL);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    assert_int_equal(counted(), 10 * PAGE);
+}
+
+static void imports_host_pages_and_moorages_pages_do_not_count(void **state)
+{
+    (void)state;
+    int fd;
+    mr_cu_page other;
+    mr_cu_page_properties in_ram = {MR_CU_PAGE_RESIDENT, .location = {MR_CU_ON_NODE, 0}};
+    mr_cu_page page = create(PAGE);
+    OK(cuMemExportToShareableHandle(&fd, page, MR_CU_HANDLE_FD, 0));
+    OK(cuMemImportFromShareableHandle(&other, (void *)(intptr_t)fd, MR_CU_HANDLE_FD));
+    OK(cuMemMap(reserve(PAGE), PAGE, 0, other, 0));
+    OK(cuMemRelease(other));
+    assert_int_equal(counted(), PAGE);
+    OK(cuMemRelease(page));
+    OK(cuMemCreate(&other, PAGE, &in_ram, 0));
+    assert_int_equal(counted(), 0);
+
+    moor_context *own = use_another_copy(MOOR_POLICY_PAGED);
+    (void)plain(5);
+    assert_int_equal(counted(), 5);
     assert_ok(moor_close(own));
 }
 
@@ -1076,6 +1214,11 @@ int main(void)
         TEST(a_callback_of_the_heap_may_call_the_driver),
         TEST(an_adapters_block_has_a_handle_before_anything_is_served),
         TEST(another_copy_of_the_library_reaches_the_driver),
+        TEST(created_memory_counts_for_as_long_as_the_driver_has_it),
+        cmocka_unit_test_setup(one_call_unmaps_several_and_a_refused_one_none, start),
+        cmocka_unit_test_teardown(created_memory_is_under_no_limit_and_threads_lose_no_count,
+                                  judge),
+        TEST(imports_host_pages_and_moorages_pages_do_not_count),
         TEST(large_pageable_copies_are_staged_after_64_mib),
         TEST(a_handle_opens_the_block_and_dies_with_it),
         TEST(a_child_of_fork_shares_pinned_memory),

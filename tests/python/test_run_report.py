@@ -483,3 +483,27 @@ def test_under_python_a_native_holder_is_its_library(stand_in):
     """
     said = finish(start(program, first="", preload=True))
     assert re.search(r"64.00 MiB \S+ 1 block (\S+ .*in )?(libffi|_ctypes)", said)
+
+
+def test_memory_that_a_library_creates_is_in_the_report_and_top_but_in_no_trace(stand_in):
+    source = HOLDERS.with_name("collective.c")
+    build = [*os.getenv("CC", "cc").split(), "-shared", "-fPIC", f"-I{source.parents[2]}/src"]
+    subprocess.check_call([*build, source, STAND_IN / "libcuda.so.1", "-o", "libring.so"])
+    program = f"""
+        import os, subprocess
+        from ctypes import CDLL, byref, c_size_t, c_void_p
+        driver, ring, context = CDLL("libcuda.so.1"), CDLL("./libring.so"), c_void_p()
+        assert driver.cuInit(0) == driver.cuDevicePrimaryCtxRetain(byref(context), 0) == 0
+        assert driver.cuCtxPushCurrent_v2(context) == 0
+        ring.buffer_create.restype = c_void_p
+        kept, gone = (ring.buffer_create(c_size_t(size << 20)) for size in (300, 20))
+        ring.buffer_destroy(c_void_p(gone), c_size_t(20 << 20))
+        subprocess.check_call(["{MOORAGE}", "top", "--once", str(os.getpid())], stdout=2)
+        assert driver.cuMemAlloc_v2(byref(c_void_p()), c_size_t(100 << 20)) == 0
+    """
+    said = finish(start(program, "--strict", "--trace", "t.trace", first="", preload=True))
+    assert "\n in libring.so 300.00 MiB\n" in said
+    assert "300.00 MiB 75.0% 1 block buffer_create in libring.so\n" in said
+    assert "warning" not in said
+    traced = subprocess.check_output([MOORAGE, "report", "t.trace", "--text"], text=True)
+    assert "peaks at 100.00 MiB" in traced

@@ -20,6 +20,7 @@ typedef struct stand_in_quirks {
     bool rdma_denies_access;   /* under WSL2, cuMemSetAccess fails on a page that is RDMA-capable */
     bool refuse_dmabuf;        /* offered, but the export is refused */
     bool refuse_ipc;           /* likewise */
+    bool unmaps_several;       /* cuMemUnmap takes a run of whole mappings */
     mr_cu_result batch_result; /* of a batch of copies */
 } stand_in_quirks;
 

@@ -132,11 +132,46 @@ mr_cu_result cuMemCreate(mr_cu_page *page, size_t size, const mr_cu_page_propert
     return MR_CU_SUCCESS;
 }
 
+/* The header promises that retaining gives the very value that was mapped, to be released once
+ * more. The model has a handle for each reference. Only one thread at a time may have any. */
+static struct {
+    mr_page_handle value;
+    mr_page_handle handle;
+} retained[8];
+static size_t retained_count;
+
+mr_cu_result cuMemRetainAllocationHandle(mr_cu_page *page, void *address)
+{
+    mr_page_handle value;
+    REQUIRE(stand_in_enter());
+    if (retained_count == sizeof retained / sizeof *retained)
+        return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "more often than is modelled");
+    mr_page_handle handle = mr_sim_retain_page(MODEL, (uintptr_t)address, &value);
+    if (handle == 0)
+        return MR_CU_INVALID_VALUE;
+    retained[retained_count].handle = handle;
+    *page = retained[retained_count++].value = value;
+    return MR_CU_SUCCESS;
+}
+
+static mr_page_handle in_model(mr_cu_page page, bool release)
+{
+    for (size_t i = 0; i < retained_count; i++) {
+        mr_page_handle handle = retained[i].handle;
+        if (retained[i].value != page)
+            continue;
+        if (release)
+            retained[i] = retained[--retained_count];
+        return handle;
+    }
+    return page;
+}
+
 mr_cu_result cuMemRelease(mr_cu_page page)
 {
     int device;
     REQUIRE(stand_in_enter_context(__func__, &device));
-    return FORWARD(page_release, device, page);
+    return FORWARD(page_release, device, in_model(page, true));
 }
 
 mr_cu_result cuMemAddressReserve(mr_cu_address *start, size_t size, size_t alignment,
@@ -168,13 +203,19 @@ mr_cu_result cuMemMap(mr_cu_address start, size_t size, size_t offset, mr_cu_pag
     REQUIRE(stand_in_enter_context(__func__, &device));
     if (offset != 0 || flags != 0)
         return stand_in_breach(MR_CU_INVALID_VALUE, __func__, "with an offset or flags");
-    return FORWARD(map, device, start, size, page);
+    REQUIRE(FORWARD(map, device, start, size, in_model(page, false)));
+    mr_sim_note_mapped_with(MODEL, start, page);
+    return MR_CU_SUCCESS;
 }
 
 mr_cu_result cuMemUnmap(mr_cu_address start, size_t size)
 {
     int device;
     REQUIRE(stand_in_enter_context(__func__, &device));
+    for (size_t first; moorage_stand_in.quirks.unmaps_several &&
+                       (first = mr_sim_size_at(MODEL, start)) != 0 && first < size;
+         start += first, size -= first)
+        REQUIRE(FORWARD(unmap, device, start, first));
     return FORWARD(unmap, device, start, size);
 }
 

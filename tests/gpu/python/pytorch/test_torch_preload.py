@@ -1,6 +1,7 @@
 """Unchanged programs under `moorage run`, where the preload and the adapter meet."""
 
 import importlib.util
+import re
 import sys
 
 import pytest
@@ -39,6 +40,16 @@ with tempfile.TemporaryDirectory() as folder:
     assert torch.equal(received.cpu(), torch.arange(1 << 22))
     print("result", torch.cuda.get_allocator_backend(), f"{loss.item():.3f}")
     dist.destroy_process_group()
+"""
+
+ALL_REDUCE = """
+import sys, torch, torch.distributed as dist
+
+dist.init_process_group("nccl", f"file://{sys.argv[1]}", rank=0, world_size=1)
+tensor = torch.ones(1024, device="cuda")
+dist.all_reduce(tensor)
+assert tensor.sum().item() == 1024
+dist.destroy_process_group()
 """
 
 CHECKPOINT = """
@@ -99,6 +110,14 @@ def test_libraries_are_reached_with_the_adapter_and_without_a_compiler(tmp_path)
     for output in adapted, plain:
         (line,) = (each for each in output.splitlines() if each.startswith("moorage: served"))
         assert all(library in line for library in ("libcublas", "libcudnn", "libnccl"))
+
+
+def test_nccl_is_among_the_holders_of_device_memory(tmp_path):
+    options = "--report", str(tmp_path / "memory.html")
+    loopback = {"NCCL_SOCKET_IFNAME": "=lo", "NCCL_SOCKET_FAMILY": "AF_INET"}
+    said = under_moorage_run(ALL_REDUCE, *options, arguments=[str(tmp_path / "store")], **loopback)
+    assert "Live memory on device 0 peaks at" in said
+    assert re.search(r"% +\d+ blocks? .*libnccl", said)
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("safetensors"), reason="needs safetensors")
