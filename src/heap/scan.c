@@ -99,7 +99,7 @@ static mr_range *range_around(const mr_extent *extent)
     if (extent->size != space->region.size)
         return mr_space_around(space, extent->start, extent->size);
     mr_range *range = extent->freed_in;
-    bool idle = mr_list_has(&space->arena->freed, &extent->link) && mr_range_is_free(range) &&
+    bool idle = mr_list_has(mr_freed_list(extent), &extent->link) && mr_range_is_free(range) &&
                 range->start == extent->start && range->size == extent->size;
     return idle ? range : NULL;
 }

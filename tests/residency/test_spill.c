@@ -294,6 +294,36 @@ static void among_many_free_pages_in_ram_each_block_takes_its_own_size(void **st
     world_finish();
 }
 
+static const mr_backend_ops *real_ops;
+
+static moor_status reserve_little(mr_backend *backend, int device, size_t size, uintptr_t *address)
+{
+    return size > 9 * PAGE ? MOOR_ERR_OUT_OF_MEMORY
+                           : real_ops->reserve(backend, device, size, address);
+}
+
+/* Where addresses are scarce, as under ulimit -v, a space may be no larger than its one page. */
+static void a_free_page_in_ram_that_fills_its_space_is_not_lost(void **state)
+{
+    static mr_backend_ops scarce;
+    moor_alloc_options options = {sizeof options, .flags = MOOR_ALLOC_IN_RAM};
+    void *pointer;
+    (void)state;
+    world_open((world_options){.policy = MOOR_POLICY_PAGED, .limit = CARD, .cache_limit = CARD});
+    assert_ok(moor_pool_set_spill(world.pool, SPILL));
+    real_ops = world.rig.backend->ops;
+    scarce = *real_ops;
+    scarce.reserve = reserve_little;
+    world.rig.backend->ops = &scarce;
+    assert_ok(moor_alloc_with(world.pool, 8 * PAGE, NULL, &options, &pointer));
+    world.rig.backend->ops = real_ops;
+    assert_ok(moor_free(world.context, pointer, NULL));
+    assert_in_ram(8 * PAGE, 0);
+    assert_ok(moor_pool_trim(world.pool, 0));
+    assert_in_ram(0, 0);
+    world_finish();
+}
+
 static moor_status try_with(size_t size, uint64_t flags, void **pointer)
 {
     moor_alloc_options options = {sizeof options, .flags = flags};
@@ -533,6 +563,7 @@ int main(void)
         WORLD_TEST(a_repeated_step_of_a_heap_with_pages_in_ram_maps_nothing),
         WORLD_TEST(a_graphs_scratch_spills_is_reused_and_returns),
         WORLD_TEST(among_many_free_pages_in_ram_each_block_takes_its_own_size),
+        WORLD_TEST(a_free_page_in_ram_that_fills_its_space_is_not_lost),
         WORLD_TEST(the_part_in_ram_stays_there_through_a_sleep),
         WORLD_TEST(what_cannot_spill_or_be_shared_is_refused_by_name),
         WORLD_TEST(the_machines_ram_bounds_it_too),
