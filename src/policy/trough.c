@@ -95,7 +95,8 @@ void mr_trough_note_miss(const mr_request *request)
     mr_arena *arena = request->arena;
     size_t held = mr_arena_held(arena);
     size_t change = mr_max(held, arena->trough.held) - mr_min(held, arena->trough.held);
-    if (mr_paged_of(arena->heap)->inactive == 0)
+    /* Where mapping waits for queued work, so would each miss that a return brings about. */
+    if (mr_paged_of(arena->heap)->inactive == 0 || mr_mapping_waits(arena->heap))
         return;
     if (change > held / TOLERANCE_SHARE || arena->trough.moved / MOST_TURNOVER > held)
         start_from(arena, live_bytes(arena) + request->size);

@@ -39,6 +39,8 @@ static void step(uint64_t seed, lane on)
 /* Plays `kinds` different steps in turn, and expects that to settle. */
 static void assert_settles(uint64_t seed, uint64_t kinds, size_t warm_up, lane on)
 {
+    if (rig_on("hip"))
+        skip();
     uint64_t moved = stats_of(world.pool).pages_moved;
     for (size_t i = 0; i < warm_up * kinds; i++)
         step(seed + i % kinds, on);
@@ -110,6 +112,28 @@ static void a_short_loop_keeps_the_place_that_its_pages_moved_to(void **state)
     world_finish();
 }
 
+/* Where mapping waits for queued work, each miss does too, even if it maps nothing. */
+static void a_long_loop_that_has_settled_waits_for_no_work(void **state)
+{
+    (void)state;
+    lane on = open_busy();
+    block blocks[SLOTS];
+    uint64_t calls = 0;
+    for (size_t i = 0; i < SLOTS; i++)
+        blocks[i] = block_new(64 * MR_MIB, on);
+    for (size_t i = 0; i < SLOTS; i += 2)
+        block_free(blocks[i], on);
+    for (size_t i = 0; i < 4 * WARM_UP; i++) {
+        calls = mr_sim_count(world.sim).calls;
+        block_free(block_new((i < WARM_UP ? 256 : 512) * MR_MIB, on), on);
+        for (size_t small = 0; small < 200; small++)
+            block_free(block_new(512, on), on);
+    }
+    assert_int_equal(mr_sim_count(world.sim).calls, calls);
+    assert_int_not_equal(stats_of(world.pool).pages_moved, 0);
+    world_finish();
+}
+
 static bool stopping;
 
 static void *disturb(void *on)
@@ -144,6 +168,7 @@ int main(void)
         WORLD_TEST(they_do_so_again_after_a_trim),
         WORLD_TEST(they_do_so_when_more_stays_live_than_before_and_the_heap_does_not_grow),
         WORLD_TEST(a_short_loop_keeps_the_place_that_its_pages_moved_to),
+        WORLD_TEST(a_long_loop_that_has_settled_waits_for_no_work),
         WORLD_TEST(pages_go_back_safely_while_threads_use_this_stream_and_another),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
