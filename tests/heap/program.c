@@ -5,6 +5,7 @@
 enum {
     STEPS = 500,
     STEPS_A_CHECK = 10,
+    STEPS_A_ROUND = 250,
     BLOCKS = 48,
     FAMILIES = 3,
     GRAPHS = 3,
@@ -73,6 +74,12 @@ static size_t below(program *run, size_t bound)
 static bool one_in(program *run, size_t odds)
 {
     return below(run, odds) == 0;
+}
+
+/* Pages go back only in an arena that keeps its stream and its size for a whole round. */
+static bool keeps_steady(program *run)
+{
+    return run->options.rounds != 0 && !one_in(run, 16);
 }
 
 static lane lane_at(const program *run, int index)
@@ -163,6 +170,9 @@ static void close_lane(program *run, int index)
 static size_t pick_size(program *run)
 {
     size_t most = run->options.largest;
+    /* Or the heap would soon have a free range for every block, and no page would move. */
+    if (run->options.rounds != 0 && one_in(run, 24))
+        return (4 + below(run, 8)) * most;
     if (one_in(run, 4))
         return (1 + below(run, most / MR_SIM_GRANULARITY)) * MR_SIM_GRANULARITY;
     return 1 + below(run, most >> (one_in(run, 2) ? below(run, 3) : below(run, 16)));
@@ -213,7 +223,7 @@ static void add_block(program *run, int index)
     bool of_device = pool != world.pool || run->options.world.kind == MOOR_DEVICE;
     moor_stream *stream = on.stream;
     item made = {.writer = index};
-    if ((on.device != 0 && of_device) || one_in(run, 12))
+    if ((on.device != 0 && of_device) || (one_in(run, 12) && !keeps_steady(run)))
         stream = one_in(run, 2) ? MOOR_STREAM_IDLE : MOOR_STREAM_UNKNOWN;
     if (run->count == BLOCKS || !allocate(run, pool, stream, &made.block))
         return;
@@ -458,7 +468,7 @@ static void step(program *run)
     size_t way = below(run, 100);
     if (index == NO_LANE)
         return;
-    if (way < 16)
+    if (way < 16 && !keeps_steady(run))
         disturb(run, index);
     else if (way < 56 || held == NULL)
         add_block(run, index);
@@ -466,6 +476,14 @@ static void step(program *run)
         use_block(run, held, index);
     else
         free_block(run, held, index);
+}
+
+static void drain(program *run)
+{
+    if (run->capture.family != NULL)
+        end_capture(run);
+    for (size_t kept = one_in(run, 4); run->count > kept;)
+        free_block(run, pick_item(run), pick_lane(run));
 }
 
 static void wind_up(program *run)
@@ -506,7 +524,9 @@ void program_run(const program_options *options)
     assert_ok(moor_pool_grant(run.neighbour, 1));
     if (options->world.kind == MOOR_DEVICE)
         assert_ok(moor_pool_grant(world.pool, 1));
-    for (size_t i = 0; i < STEPS; i++) {
+    for (size_t i = 0; i < STEPS + options->rounds * STEPS_A_ROUND; i++) {
+        if (options->rounds != 0 && i % STEPS_A_ROUND == 0)
+            drain(&run);
         step(&run);
         /* This takes each arena's lock, which most steps should go without. */
         if (options->seed % 3 == 0 && i % 128 == 127)

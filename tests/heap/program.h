@@ -15,7 +15,8 @@ typedef struct program_options {
     bool captures;
     bool stalls;
     bool addresses;
-    bool faults; /* of the driver */
+    bool faults;   /* of the driver */
+    size_t rounds; /* further ones, each of which begins with few blocks live */
 } program_options;
 
 enum {

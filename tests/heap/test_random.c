@@ -1,6 +1,7 @@
 /* Random programs on several streams. MOORAGE_TEST_SEEDS says how many each case runs, and
  * MOORAGE_TEST_FIRST_SEED where it starts. */
 #include "heap/program.h"
+#include "heap/validator.h"
 
 #include <stdlib.h>
 
@@ -80,6 +81,30 @@ static void spilling_device_memory(void **state)
         world_finish();
     }
     assert_true(spilled != 0);
+}
+
+/* Pages go back only with memory to spare, and after many allocations on one stream. */
+static void pages_that_go_back_between_rounds(void **state)
+{
+    uint64_t first = setting("MOORAGE_TEST_FIRST_SEED", 1);
+    size_t returned = 0;
+    (void)state;
+    if (rig_on("hip"))
+        skip();
+    for (seed = first; seed - first < setting("MOORAGE_TEST_SEEDS", 12); seed++) {
+        program_options options = program_draw(seed, MOOR_DEVICE, MOOR_POLICY_PAGED);
+        options.world.limit = options.world.sim.capacity = 0;
+        options.world.cache_limit *= 256;
+        options.lanes = 1 + options.lanes % 2;
+        options.roomy = !options.faults;
+        options.rounds = 10;
+        world_open(options.world);
+        program_run(&options);
+        returned += arenas_that_returned_pages(world.pool);
+        world_assert_empties();
+        world_finish();
+    }
+    assert_true(returned != 0);
 }
 
 static int name_the_seed(void **state)
@@ -189,6 +214,7 @@ int main(void)
         cmocka_unit_test_teardown(paged_device_memory, name_the_seed),
         cmocka_unit_test_teardown(large_paged_heaps, name_the_seed),
         cmocka_unit_test_teardown(spilling_device_memory, name_the_seed),
+        cmocka_unit_test_teardown(pages_that_go_back_between_rounds, name_the_seed),
         cmocka_unit_test_teardown(segmented_device_memory, name_the_seed),
         cmocka_unit_test_teardown(fixed_device_memory, name_the_seed),
         cmocka_unit_test_teardown(segmented_pinned_memory, name_the_seed),

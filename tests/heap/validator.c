@@ -239,3 +239,11 @@ void assert_heap_valid(moor_pool *pool)
         heap->pool.reserved + heap->pool.asleep + heap->spill.held - heap->pool.committed;
     assert_in_range(held, heap->policy->maps_pages ? reserved : 0, reserved);
 }
+
+size_t arenas_that_returned_pages(moor_pool *pool)
+{
+    size_t count = 0;
+    for (const mr_arena *arena = pool->heap->arenas; arena != NULL; arena = arena->next)
+        count += arena->trough.allocations != 0;
+    return count;
+}

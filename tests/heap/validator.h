@@ -16,4 +16,7 @@ void crowd_arenas(moor_pool *pool);
 bool is_indexed(const moor_pool *pool);
 bool last_scan_was_sample(const moor_pool *pool);
 
+/* How many have come to a trough in which their free pages were sent back. */
+size_t arenas_that_returned_pages(moor_pool *pool);
+
 #endif
