@@ -44,7 +44,8 @@ def attach(path):
         return pointer
 
     def calls_of_a_pair(stream):
-        client.client_free(stream, size, allocate(stream))
+        for _ in range(3):
+            client.client_free(stream, size, allocate(stream))
         before = rig.model.rig_driver_calls()
         client.client_free(stream, size, allocate(stream))
         return rig.model.rig_driver_calls() - before
