@@ -59,6 +59,8 @@ Report measure(unsigned threads)
 {
     constexpr double to_ns_a_call = 1e9 / (2 * PAIRS);
     Heap heap("sim");
+    // Or each call would ask the model about captures, and threads would queue on its lock.
+    check(moor_set_captures_announced(heap.context(), 1));
     std::vector<Churn> churns;
     for (unsigned index = 0; index < threads; index++)
         churns.emplace_back(heap, index + 1);
