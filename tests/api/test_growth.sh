@@ -51,7 +51,8 @@ flat spilled_block
 within 120 spill_among_free_ram 600 spill_among_free_ram 6000
 flat capped_among_free_ram
 flat failure_among_pages
-flat miss_among_pages
+# It bisects the extents, and the cost of its calls of malloc varies with the layout of the C heap.
+within 120 miss_among_pages 100 miss_among_pages 1000
 # Up to 512 free ranges and pages, a miss or a trim looks at them all.
 within 120 miss_among_ranges 600 miss_among_ranges 6000
 within 120 miss_among_free_pages 600 miss_among_free_pages 6000
