@@ -65,11 +65,8 @@ static void destroy_memory(PyObject *object)
 {
     memory *self = (memory *)object;
     PyObject_GC_UnTrack(object);
-    if (Py_IsInitialized()) {
-        holding_check_stream(&self->held, self->stream);
-        holding_release(&self->held);
-        Py_XDECREF(self->stream);
-    }
+    if (Py_IsInitialized())
+        holding_destroy(&self->held, self->stream);
     PyObject_GC_Del(object);
     Py_DECREF(memory_type);
 }

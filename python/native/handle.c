@@ -47,10 +47,14 @@ static int watch_collections(void)
     return result;
 }
 
-void holding_check_stream(holding *held, PyObject *owner)
+void holding_destroy(holding *held, PyObject *owner)
 {
+    /* The collector may finalise whatever destroys a block's stream, and then an object that drops
+     * the block before that has had its own turn. */
     if (collector != 0 && owner != NULL && !is_handle(owner))
         held->stream_gone |= collector == PyThread_get_thread_ident();
+    holding_release(held);
+    Py_XDECREF(owner);
 }
 
 static void destroy(PyObject *object)
@@ -60,9 +64,7 @@ static void destroy(PyObject *object)
     /* While the interpreter ends, the driver may be gone and other threads stopped at any point.
      * The process's end returns everything. */
     if (Py_IsInitialized()) {
-        holding_check_stream(&self->held, self->kept);
-        holding_release(&self->held);
-        Py_XDECREF(self->kept);
+        holding_destroy(&self->held, self->kept);
         Py_XDECREF(self->parent);
     }
     PyObject_GC_Del(object);

@@ -27,8 +27,9 @@ struct holding {
     void (*before_collection)(holding *held);
     moor_context *context;
     void *object; /* the pool or sparse buffer, or the address of memory */
-    size_t
-        size; /* of a pool: its blocks that came through this handle, each rounded as CuPy does */
+    /* Of memory, its bytes. Of a pool, those of the blocks that came through this handle, each
+     * rounded as CuPy does. */
+    size_t size;
     size_t *pool_size;   /* a block's: that count, which the GIL guards */
     moor_stream *stream; /* a stream itself, or a block's own */
     bool needs_gil;      /* `release` is called with the GIL, and lets go of it where it must */
@@ -49,9 +50,9 @@ typedef struct {
 /* Releases the object now, and reports a failure as unraisable. */
 void holding_release(holding *held);
 
-/* The collector may finalise whatever destroys a block's stream, and then an object that drops the
- * block before that has had its own turn. `owner` may be NULL. */
-void holding_check_stream(holding *held, PyObject *owner);
+/* The same for a destructor, which then drops its reference to `owner`: what keeps a block's stream
+ * or registered memory alive, or NULL. */
+void holding_destroy(holding *held, PyObject *owner);
 
 /* Releases the object if it fails. `parent` and `kept` may be NULL. */
 PyObject *handle_new(holding held, handle *parent, PyObject *kept);

@@ -113,12 +113,12 @@ static moor_status check_foreign(size_t size)
 
 moor_status moor_client_add_foreign(moor_client *client, int device, size_t size, uint64_t *id)
 {
-    static uint64_t dealt;
+    static uint64_t bytes_ever_added;
     MR_REQUIRE(client);
     MR_REQUIRE(id);
     MR_TRY(check_foreign(size));
     MR_TRY(moor_client_count(client, MOOR_DEVICE, device, (ptrdiff_t)size));
-    *id = FIRST_FOREIGN | __atomic_fetch_add(&dealt, size, __ATOMIC_RELAXED);
+    *id = FIRST_FOREIGN | __atomic_fetch_add(&bytes_ever_added, size, __ATOMIC_RELAXED);
     mr_record_foreign(client->allocator, MR_RECORD_ALLOCATE, device, *id, size);
     /* The process may have no pool. */
     mr_context_note_pool(MR_CONTAINER(client->allocator, moor_context, allocator), MOOR_DEVICE);
