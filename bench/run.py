@@ -15,6 +15,8 @@ from pathlib import Path
 
 from harness import allocators, build, machine, peers, smallest_cap, traces
 from harness.bench import Bench
+from harness.model_servers import ALL as MODELS
+from harness.model_servers import PACKAGE
 from harness.process import BenchError
 from harness.results import Results
 from harness.sections import (
@@ -26,6 +28,7 @@ from harness.sections import (
     footprint,
     interfaces,
     lookup,
+    model_time,
     models,
     pinned,
     preload,
@@ -66,15 +69,15 @@ SECTIONS = {
     "interfaces": Section(
         interfaces.run, needs_gpu=True, uses_rmm=True, programs=interfaces.PROGRAMS
     ),
-    "models": Section(models.run, needs_gpu=True, programs=(models.PACKAGE,)),
-    "model-cap": Section(models.cap, needs_gpu=True, programs=(models.PACKAGE,)),
-    "model-bits": Section(models.bits, needs_gpu=True, programs=(models.PACKAGE,)),
-    "model-report": Section(models.reported, needs_gpu=True, programs=(models.PACKAGE, build.CLI)),
-    "torch-moves": Section(models.moves, needs_gpu=True, programs=(models.PACKAGE,)),
-    "spill": Section(spill.run, needs_gpu=True, programs=(models.PACKAGE,)),
-    "offload": Section(stacks.offload, needs_gpu=True, programs=(models.PACKAGE,)),
-    "torch-sleep": Section(stacks.sleep, needs_gpu=True, programs=(models.PACKAGE,)),
-    "lmcache": Section(stacks.lmcache, needs_gpu=True, programs=(models.PACKAGE,)),
+    "models": Section(models.run, needs_gpu=True, programs=(PACKAGE,)),
+    "model-cap": Section(models.cap, needs_gpu=True, programs=(PACKAGE,)),
+    "model-bits": Section(models.bits, needs_gpu=True, programs=(PACKAGE,)),
+    "model-time": Section(model_time.run, needs_gpu=True, programs=(PACKAGE, build.CLI)),
+    "torch-moves": Section(models.moves, needs_gpu=True, programs=(PACKAGE,)),
+    "spill": Section(spill.run, needs_gpu=True, programs=(PACKAGE,)),
+    "offload": Section(stacks.offload, needs_gpu=True, programs=(PACKAGE,)),
+    "torch-sleep": Section(stacks.sleep, needs_gpu=True, programs=(PACKAGE,)),
+    "lmcache": Section(stacks.lmcache, needs_gpu=True, programs=(PACKAGE,)),
     "busy": Section(busy.run, uses_traces=True, programs=(build.CLI,)),
     "fixed": Section(fixed.run, uses_traces=True, programs=("bench_fixed",)),
     "lookup": Section(lookup.run, programs=("bench_lookup",)),
@@ -90,7 +93,7 @@ def parse_arguments() -> argparse.Namespace:
     for option, names in (
         ("--sections", list(SECTIONS)),
         ("--allocators", list(allocators.ALL)),
-        ("--models", models.ALL),
+        ("--models", MODELS),
         ("--bounds", list(smallest_cap.BOUNDS)),
     ):
         parser.add_argument(
@@ -156,7 +159,7 @@ def prepare(arguments: argparse.Namespace, sections: list[Section], results: Res
             results.skip(peer, str(reason))
     if uses_traces:
         programs.add("bench_describe")
-    definitions["MOORAGE_PYTHON"] = "ON" if models.PACKAGE in programs else "OFF"
+    definitions["MOORAGE_PYTHON"] = "ON" if PACKAGE in programs else "OFF"
     definitions["Python_EXECUTABLE"] = sys.executable
     cuda = bool(available) or any(section.needs_gpu for section in sections)
     definitions["MOORAGE_BENCH_CUDA"] = "ON" if cuda else "OFF"

@@ -1,7 +1,8 @@
 """One PyTorch process that answers requests in JSON. With --moorage, Moorage is its allocator.
 
 model NAME   run that function of workloads.py
-twice NAME   the same, and then again with what the allocator has cached
+steps NAME   run it twice, the second time with what the allocator has cached. Each step is answered
+             with its time, and the next waits for a line
 bits NAME    run it with deterministic kernels from now on, for a digest of its tensors
 fit LIMIT WARM_UPS PASSES NAME
              run it some times with no limit, and then some under that one (0: none), which may fail
@@ -16,8 +17,10 @@ import random
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 
 import bits
+import steps
 import torch
 
 Figures = dict[str, float]
@@ -44,18 +47,18 @@ def empty_caches() -> None:
     torch._C._host_emptyCache()
 
 
-def model(name: str) -> Figures:
+def model(name: str, around: AbstractContextManager[None] | None = None) -> Figures:
     workload = getattr(importlib.import_module("workloads"), name)
     random.seed(name)
     torch.manual_seed(0)
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
-    checksums = []
-    seconds = timed(lambda: checksums.append(workload()))
+    with around or nullcontext():
+        checksum = workload()
+    torch.cuda.synchronize()
     stats = torch.cuda.memory_stats()
     return {
-        "seconds": seconds,
-        "checksum": checksums[0],
+        "checksum": checksum,
         "peak_requested": stats["requested_bytes.all.peak"],
         "peak_reserved": stats["reserved_bytes.all.peak"],
         "reserved": stats["reserved_bytes.all.current"],
@@ -64,10 +67,18 @@ def model(name: str) -> Figures:
     }
 
 
-def twice(name: str) -> Figures:
-    figures = model(name)
+def answer(figures: Mapping[str, object]) -> None:
+    print(json.dumps(figures), file=sys.__stdout__, flush=True)
+
+
+def in_steps(name: str) -> Figures:
+    def run(cache: str) -> None:
+        model(name, steps.in_turns(lambda seconds: answer({"step": seconds, "cache": cache})))
+
+    run("empty")
     gc.collect()
-    return figures | {"warm_seconds": model(name)["seconds"]}
+    run("warm")
+    return {}
 
 
 def fit(limit: str, warm_ups: str, passes: str, name: str) -> Mapping[str, object]:
@@ -124,7 +135,7 @@ def sleep(size: str) -> Figures:
 
 def main() -> None:
     # Libraries print too.
-    answers, sys.stdout = sys.stdout, sys.stderr
+    sys.stdout = sys.stderr
     if "--moorage" in sys.argv:
         importlib.import_module("moorage.torch").install()
     # Now, while all modes start side by side: it takes many seconds.
@@ -132,10 +143,10 @@ def main() -> None:
         importlib.import_module("workloads")
     torch.cuda.synchronize()
     version = f"PyTorch {torch.__version__}, {torch.cuda.get_allocator_backend()} allocator"
-    print(json.dumps({"version": version}), file=answers, flush=True)
+    answer({"version": version})
     requests: dict[str, Callable[..., Mapping[str, object]]] = {
         "model": model,
-        "twice": twice,
+        "steps": in_steps,
         "bits": model_bits,
         "fit": fit,
         "pin": pin,
@@ -145,7 +156,7 @@ def main() -> None:
         request, *arguments = line.split()
         figures = requests[request](*arguments)
         empty_caches()
-        print(json.dumps(figures), file=answers, flush=True)
+        answer(figures)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import peft
+import steps
 import torch
 import torchvision
 import transformers as hf
@@ -13,7 +14,9 @@ import unet
 
 def _build(make: Callable[[], Any]) -> Any:
     with torch.device("cuda"):
-        return make().to(torch.bfloat16)
+        model = make().to(torch.bfloat16)
+    steps.end()
+    return model
 
 
 def _tokens(batch: int, length: int, vocabulary: int = 32000) -> Any:
@@ -24,23 +27,24 @@ def _images(*shape: int) -> Any:
     return torch.randn(*shape, device="cuda", dtype=torch.bfloat16)
 
 
-def _train(model: Any, steps: int, loss_of_batch: Callable[[], Any]) -> float:
+def _train(model: Any, count: int, loss_of_batch: Callable[[], Any]) -> float:
     model.train()
     optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=1e-5)
-    for _ in range(steps):
+    for _ in range(count):
         loss = loss_of_batch()
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
+        steps.end()
     return float(loss.item())
 
 
-def _train_on_text(model: Any, steps: int, batch: int, shortest: int, longest: int) -> float:
+def _train_on_text(model: Any, count: int, batch: int, shortest: int, longest: int) -> float:
     def loss() -> Any:
         ids = _tokens(batch, random.randint(shortest, longest))
         return model(input_ids=ids, labels=ids, use_cache=False).loss
 
-    return _train(model, steps, loss)
+    return _train(model, count, loss)
 
 
 def _llama() -> Any:
@@ -68,6 +72,10 @@ def llama_lora() -> float:
 
 
 def llama_generate() -> float:
+    def after_token(_ids: Any, scores: Any) -> Any:
+        steps.end()
+        return scores
+
     model = _llama().eval()
     total = 0.0
     for _ in range(8):
@@ -80,6 +88,7 @@ def llama_generate() -> float:
                 max_new_tokens=12,
                 do_sample=False,
                 pad_token_id=0,
+                logits_processor=[after_token],
             )
             .sum()
             .item()
@@ -135,6 +144,7 @@ def diffusion_sample() -> float:
             latents = _images(random.randint(4, 16), unet.LATENT_CHANNELS, height, width)
             for _ in range(4):
                 latents = latents - 0.25 * model(latents)
+                steps.end()
             total += latents.float().mean().item()
     return total
 
@@ -154,6 +164,7 @@ def growing_cache() -> float:
                 ids = _tokens(batch, random.randint(1, 320))
                 output = model(input_ids=ids, past_key_values=cache, use_cache=True)
                 cache = output.past_key_values
+                steps.end()
             total += output.last_hidden_state.float().mean().item()
     return total
 
@@ -167,10 +178,13 @@ def bert_two_streams() -> float:
     torch.cuda.synchronize()
     sums = []
     with torch.no_grad():
-        for step in range(60):
-            with torch.cuda.stream(streams[step % 2]):
+        for batch in range(60):
+            with torch.cuda.stream(streams[batch % 2]):
                 ids = _tokens(random.randint(8, 512), random.randint(32, 512), 30000)
                 sums.append(model(input_ids=ids).pooler_output.float().sum())
+            # A shorter step would leave the streams no work to do side by side.
+            if batch % 10 == 9:
+                steps.end()
     torch.cuda.synchronize()
     return float(sum(each.item() for each in sums))
 
@@ -215,4 +229,5 @@ def llama_offload() -> float:
         loss.backward()
         model.zero_grad()
         total += loss.item()
+        steps.end()
     return total

@@ -13,13 +13,13 @@ import rig
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
 
-from harness import smallest_cap
+from harness import model_servers, smallest_cap
 from harness.ballast import Ballast
 from harness.bench import Bench
 from harness.build import Programs
 from harness.machine import Machine
 from harness.results import Results
-from harness.sections import cap, models, preload
+from harness.sections import cap, model_time, models, preload
 
 # Answers as bench/models/serve.py does. FAULT is a model, and what befalls Moorage in it.
 SERVER = """
@@ -33,18 +33,29 @@ seconds, reserved = {
     "backend:cudaMallocAsync": (3.0, 1200),
 }[mode]
 print(json.dumps({"version": mode}), flush=True)
+seen, room_gib = set(), int(os.environ["ROOM_GIB"])
 for line in sys.stdin:
-    answer = dict(seconds=seconds, checksum=7, peak_requested=1000, peak_reserved=reserved,
+    answer = dict(checksum=7, peak_requested=1000, peak_reserved=reserved,
                   reserved=reserved, driver_reserved=reserved, room=4000, tensors=5, digest=1)
-    if line.startswith("twice"):
-        answer["warm_seconds"] = 1.6 if mode == "" else seconds - 0.41 * (mode == "moorage")
+    warm = 1.6 if mode == "" else seconds - 0.41 * (mode == "moorage")
+    times = dict(empty=[0.5, seconds - 1.5, 1], warm=[9, warm - 1, 1])
+    reported = "MOORAGE_REPORT_TO" in os.environ
     need = {"moorage": 1.002, "expandable_segments:True": 1.01}.get(mode, 1.2)
     request, *arguments, model = line.split()
     name, _, fault = os.environ.get("FAULT", "").partition(" ")
     if mode == "moorage" and name == model:
         exec(fault)
     if request == "model":
-        answer |= dict(peak_requested=40 << 30, peak_reserved=60 << 30, room=80 << 30)
+        if model not in seen:
+            answer |= dict(peak_requested=40 << 30, peak_reserved=60 << 30, room=room_gib << 30)
+        seen.add(model)
+    if request == "steps":
+        for cache, steps in times.items():
+            for step in steps:
+                print(mode, file=open("turns", "a"))
+                print(json.dumps(dict(step=step, cache=cache)), flush=True)
+                assert input() == "next"
+        answer = {}
     if request == "fit":
         room = int(arguments[0]) or int(open("free").read())
         answer = {"failure": "no room"} if room < need * (40 << 30) else answer
@@ -61,6 +72,7 @@ OFFLOAD_TIME = "models: time over the fastest mode from an empty cache, with off
 OFFLOAD_WARM = "models: time over the fastest mode with a warm cache, with offload"
 DRIVER = "models: MiB between memory_reserved and the driver's count"
 CHECKSUM = "models: checksum beyond PyTorch's own spread"
+REPORT = "models: time with --report over that without, worst"
 BITS = "models that differ from PyTorch's in a bit"
 
 
@@ -115,12 +127,14 @@ def measure(tmp_path, monkeypatch):
     server = tmp_path / "bench/models/serve.py"
     server.parent.mkdir(parents=True)
     server.write_text(SERVER)
-    monkeypatch.setattr(models, "ROOT", tmp_path)
-    monkeypatch.setattr(models, "output_of", lambda *_, **__: "")
-    monkeypatch.setattr(models.peers, "pytorch", dict)
+    (tmp_path / "moorage").symlink_to(rig.BUILD / "moorage")
+    monkeypatch.setattr(model_servers, "ROOT", tmp_path)
+    monkeypatch.setattr(model_servers, "output_of", lambda *_, **__: "")
+    monkeypatch.setattr(model_servers.peers, "pytorch", dict)
     monkeypatch.chdir(tmp_path)
 
-    def run(section=models.run, names=models.ALL, fault=""):
+    def run(section=models.run, names=models.ALL, fault="", room_gib=400):
+        monkeypatch.setenv("ROOM_GIB", str(room_gib))
         monkeypatch.setenv("FAULT", fault)
         results = Results(Machine("cpu", 1, "system", "gpu", None, None))
         programs = Programs(tmp_path, [], {})
@@ -131,38 +145,67 @@ def measure(tmp_path, monkeypatch):
     return run
 
 
-def test_each_target_is_judged_against_the_best_peer(measure):
-    results, targets = measure()
-    reached = {name: target.reached for name, target in targets.items()}
-    assert reached == pytest.approx(
-        {TIME: 1.005, WARM: 1, HELD: 1.02, HELD_ON_TWO: 1020 / 1100, DRIVER: 0, CHECKSUM: 0}
-        | {LIVE_ON_TWO: 1.02, OFFLOAD_HELD: 1.02, OFFLOAD_TIME: 1.005, OFFLOAD_WARM: 1}
+def test_memory_is_judged_against_the_best_peer(measure):
+    _, targets = measure()
+    assert {name: target.reached for name, target in targets.items()} == pytest.approx(
+        {HELD: 1.02, HELD_ON_TWO: 1020 / 1100, DRIVER: 0, CHECKSUM: 0}
+        | {LIVE_ON_TWO: 1.02, OFFLOAD_HELD: 1.02}
     )
     assert {target.verdict for target in targets.values()} == {"met"}
-    assert results.tables[-2].rows[0][-2:] == ["1.005", "1.005 (0.000)"]
 
 
-def test_noise_is_the_standard_error_over_rounds(measure):
-    one_slow_round = "turn = globals().get('turn', 0) + 1; answer['seconds'] += 0.4 * (turn == 2)"
-    results, _ = measure(names=["gpt2_train"], fault=f"gpt2_train {one_slow_round}")
-    assert results.tables[-2].rows[0][-2:] == ["1.105", "1.105 (0.100)"]
+def test_time_is_judged_against_the_best_peer(measure):
+    results, targets = measure(model_time.run)
+    assert {name: target.reached for name, target in targets.items()} == pytest.approx(
+        {TIME: 1.005, WARM: 1, OFFLOAD_TIME: 1.005, OFFLOAD_WARM: 1, REPORT: 1}
+    )
+    assert {target.verdict for target in targets.values()} == {"met"}
+    assert results.tables[0].rows[0][1:] == [
+        "2.01",
+        "0.804 (0.000)",
+        "1.005 (0.000)",
+        "0.670 (0.000)",
+    ]
+
+
+def test_noise_is_the_standard_error_over_processes(measure):
+    first = "not reported and not os.path.exists('slow') and request == 'steps'"
+    fault = f"gpt2_train if {first}: times['empty'][1] += 0.4; open('slow', 'w')"
+    results, _ = measure(model_time.run, ["gpt2_train"], fault)
+    assert results.tables[0].rows[0][3] == "1.105 (0.100)"
+
+
+def test_the_modes_take_turns_at_every_step(measure, tmp_path):
+    measure(model_time.run, ["gpt2_train"])
+    turns = (tmp_path / "turns").read_text().splitlines()
+    everyone = sorted(["moorage", "moorage", *model_servers.PEERS.values()])
+    assert [sorted(turns[at : at + 5]) for at in range(0, len(turns), 5)] == [everyone] * 12
+
+
+@pytest.mark.parametrize(("room_gib", "runs", "verdict"), [(200, 6, "met"), (100, 0, "not")])
+def test_only_modes_that_fit_together_take_turns(measure, tmp_path, room_gib, runs, verdict):
+    (tmp_path / "turns").touch()
+    _, targets = measure(model_time.run, ["gpt2_train"], room_gib=room_gib)
+    assert len((tmp_path / "turns").read_text().splitlines()) == 12 * runs
+    assert {targets[name].verdict.split()[0] for name in (TIME, WARM, REPORT)} == {verdict}
 
 
 @pytest.mark.parametrize(
-    ("fault", "missed"),
+    ("section", "fault", "missed"),
     [
-        ("llama_lora answer['seconds'] = 2.03", TIME),
-        ("llama_lora answer['warm_seconds'] = 1.62", WARM),
-        ("llama_lora answer['peak_reserved'] = 1031", HELD),
-        ("bert_two_streams answer['peak_requested'] = 900", LIVE_ON_TWO),
-        ("llama_offload answer['peak_reserved'] = 1401", OFFLOAD_HELD),
-        ("llama_offload answer['seconds'] = 2.21", OFFLOAD_TIME),
-        ("resnet_train answer['driver_reserved'] += 65 << 20", DRIVER),
-        ("gpt2_train answer['checksum'] = 8", CHECKSUM),
+        (model_time.run, "llama_lora times['empty'][0] += 0.02", TIME),
+        (model_time.run, "llama_lora times['warm'][1] += 0.02", WARM),
+        (model_time.run, "llama_offload times['empty'][1] += 0.2", OFFLOAD_TIME),
+        (model_time.run, "vit_train times['warm'][2] += 0.1 * reported", REPORT),
+        (models.run, "llama_lora answer['peak_reserved'] = 1031", HELD),
+        (models.run, "bert_two_streams answer['peak_requested'] = 900", LIVE_ON_TWO),
+        (models.run, "llama_offload answer['peak_reserved'] = 1401", OFFLOAD_HELD),
+        (models.run, "resnet_train answer['driver_reserved'] += 65 << 20", DRIVER),
+        (models.run, "gpt2_train answer['checksum'] = 8", CHECKSUM),
     ],
 )
-def test_one_bad_model_misses_its_target(measure, fault, missed):
-    _, targets = measure(fault=fault)
+def test_one_bad_model_misses_its_target(measure, section, fault, missed):
+    _, targets = measure(section, fault=fault)
     assert [name for name, target in targets.items() if target.verdict != "met"] == [missed]
     assert targets[missed].verdict == "MISSED"
 
@@ -180,14 +223,14 @@ def test_some_models_meet_no_target_for_all(measure):
     assert targets[HELD_ON_TWO].verdict == "not measured"
 
 
-@pytest.mark.parametrize(("section", "target"), [(models.run, TIME), (models.bits, BITS)])
+@pytest.mark.parametrize(("section", "target"), [(models.run, HELD), (models.bits, BITS)])
 def test_a_crash_costs_one_model(measure, section, target):
     results, targets = measure(section, fault="llama_lora os._exit(3)")
     assert [error.split(", ")[1] for error in results.errors] == ["llama_lora: exit status 3"]
     assert targets[target].verdict == "met without llama_lora"
 
 
-@pytest.mark.parametrize("section", [models.run, models.bits])
+@pytest.mark.parametrize("section", [models.run, models.bits, model_time.run])
 def test_nothing_is_met_if_no_model_ran(measure, section):
     _, targets = measure(section, names=["gpt2_train"], fault="gpt2_train os._exit(3)")
     assert {target.verdict for target in targets.values()} == {"not measured"}
@@ -314,11 +357,3 @@ def test_results_are_written_through_a_link_or_a_pipe(tmp_path):
     with os.fdopen(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
         results.write(tmp_path / "pipe")
         assert json.load(pipe)["errors"] == ["one"]
-
-
-def test_the_cost_of_a_report_is_measured_under_the_real_command(measure, tmp_path):
-    (tmp_path / "moorage").symlink_to(rig.BUILD / "moorage")
-    fault = "gpt2_train answer['warm_seconds'] = 2.1 if 'MOORAGE_REPORT_TO' in os.environ else 2"
-    _, targets = measure(models.reported, ["gpt2_train", "vit_train"], fault)
-    target = targets["models: time with --report over that without, worst"]
-    assert target.reached == pytest.approx(1.05)

@@ -11,8 +11,8 @@ from itertools import product
 from harness.bench import Bench
 from harness.build import CLI, ROOT
 from harness.figures import MISSING, least, median, show
+from harness.model_servers import PACKAGE, build_adapter
 from harness.process import Answer, BenchError, Conversation
-from harness.sections.models import PACKAGE, build_adapter
 
 CALLS, CUDA_CALLS, RMM_CALLS = "bench_interfaces", "bench_interfaces_cuda", "bench_interfaces_rmm"
 PROGRAMS = (CALLS, CUDA_CALLS, PACKAGE, CLI, "moorage_preload")

@@ -9,8 +9,8 @@ from harness import peers
 from harness.bench import Bench
 from harness.build import CLI, ROOT
 from harness.figures import median
+from harness.model_servers import PACKAGE
 from harness.process import Answer, BenchError, answer_of, output_of
-from harness.sections.models import PACKAGE
 
 PROGRAMS = ("bench_preload", PACKAGE)
 RUN_SECONDS = 240

@@ -6,11 +6,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from harness import model_servers
 from harness.bench import Bench
 from harness.build import ROOT
 from harness.figures import GIB, median
 from harness.process import Answer, Conversation
-from harness.sections import models
 
 SPILL = {"MOORAGE_SPILL": "32GiB"}
 MODES = {"room": {}, "offload": SPILL, "alone": SPILL | {"MOORAGE_OFFLOAD": "0"}}
@@ -137,14 +137,14 @@ def _sustained(trial: Trial, room: float) -> None:
 
 
 def run(bench: Bench) -> None:
-    if not models.has_pytorch(bench):
+    if not model_servers.has_pytorch(bench):
         return
-    settings = models.build_adapter(bench)
+    settings = model_servers.build_adapter(bench)
     command = [sys.executable, ROOT / "bench/models/past_the_card.py"]
     with contextlib.ExitStack() as running:
         servers = {}
         for mode, own in MODES.items():
-            servers[mode] = Conversation(command, settings | own, models.ANSWER_SECONDS)
+            servers[mode] = Conversation(command, settings | own, model_servers.ANSWER_SECONDS)
             running.callback(servers[mode].close)
         for server in servers.values():
             bench.results.versions["spill"] = server.listen()["version"]

@@ -8,8 +8,8 @@ import sys
 from harness.bench import Bench
 from harness.build import ROOT
 from harness.figures import KIB, least, median, show
+from harness.model_servers import BUILD_SECONDS, PACKAGE
 from harness.process import Answer, output_of
-from harness.sections.models import BUILD_SECONDS, PACKAGE
 
 ASLEEP_GIB = 16
 POOL_GIB = 32
