@@ -165,9 +165,9 @@ bool trace_load_flight(const mr_flight *flight, size_t size, bool finished, cons
     if (r.head.first != 0)
         trace_warn(
             &report, TRACE_WARN_CUT,
-            "of its %" PRIu64
-            " events, only the last %d were kept, with the blocks that were live before them%s",
-            r.head.end, MR_FLIGHT_EVENTS,
+            "of its %" PRIu64 " events, only the last %" PRIu64
+            " were kept, with the blocks that were live before them%s",
+            r.head.end, r.head.end - r.head.first,
             from_peak ? ". Where an earlier peak was higher, the graph begins there and leaves out "
                         "what came and went in between"
                       : "");

@@ -19,6 +19,9 @@
 
 #define CHAIN_BITS 17
 
+/* Between two events, the program's own work evicts our code and tables from the caches. */
+#define RETIRED_AT_ONCE 256
+
 /* A program may fail many times in a row, as it tries smaller sizes. */
 #define COPY_INTERVAL_MS 1000
 
@@ -49,7 +52,7 @@ static bool has_python;
 
 static _Thread_local struct {
     uint32_t id;
-    char name[24];
+    char name[MR_FLIGHT_THREAD_SIZE];
 } this_thread;
 
 /* ---- The blocks that are older than the events ---- */
@@ -308,16 +311,24 @@ static MR_NOINLINE void unnoticed(void (*work)(void))
 
 /* ---- Events ---- */
 
+static MR_NOINLINE void retire_oldest(void)
+{
+    mr_flight_head *head = &recorder.flight->head;
+    for (size_t i = 0; i < RETIRED_AT_ONCE; i++) {
+        prefetch_after(head->first);
+        retire(&recorder.flight->events[head->first % MR_FLIGHT_EVENTS]);
+        MR_STORE(head->first, head->first + 1);
+        atomic_signal_fence(memory_order_seq_cst);
+    }
+}
+
 static void put(mr_flight_event event)
 {
     mr_flight_head *head = &recorder.flight->head;
     mr_flight_event *place = &recorder.flight->events[head->end % MR_FLIGHT_EVENTS];
-    if (head->end - head->first == MR_FLIGHT_EVENTS) {
-        prefetch_after(head->first);
-        retire(place);
-        MR_STORE(head->first, head->first + 1);
-        atomic_signal_fence(memory_order_seq_cst);
-    }
+    if (MR_UNLIKELY(head->end - head->first == MR_FLIGHT_EVENTS))
+        retire_oldest();
+    __builtin_prefetch(&recorder.flight->events[(head->end + 2) % MR_FLIGHT_EVENTS], 1);
     event.number = head->end;
     *place = event;
     MR_STORE(head->end, head->end + 1);
@@ -338,9 +349,8 @@ static bool take_frames(const mr_flight_event *event, mr_flight_frames *frames)
     bool unwind = caller != NULL && (event->record.type == MR_RECORD_FAILURE ||
                                      mr_native_may_unwind(event->record.size, event->time));
     frames->native_count = caller != NULL ? mr_native_frames(caller, unwind, frames->native) : 0;
-    frames->python_count =
-        has_python ? mr_python_frames(frames->python, MR_COUNT(frames->python)) : 0;
-    frames->thread = has_python && frames->python_count == 0 ? this_thread.name : NULL;
+    frames->python = has_python ? mr_python_stack() : NULL;
+    frames->thread = has_python ? this_thread.name : NULL;
     return caller != NULL && !unwind;
 }
 

@@ -43,42 +43,70 @@ uint32_t mr_flight_name(mr_flight_texts *texts, mr_flight *flight, const char *n
     return index != 0 ? index : add(texts, flight, key, name, strlen(name) + 1);
 }
 
-static uint32_t add_frame(mr_flight_texts *texts, mr_flight *flight, const mr_flight_frames *frames,
-                          size_t number)
+/* It has `native`, or else `python`. */
+static uint32_t add_frame(mr_flight_texts *texts, mr_flight *flight, const mr_native_frame *native,
+                          const mr_python_frame *python)
 {
     char text[MR_FLIGHT_FRAME_SIZE];
-    bool native = number < frames->native_count;
-    size_t at = native ? number : number - frames->native_count;
-    uint64_t key = native ? frames->native[at].key : frames->python[at].key;
+    uint64_t key = native != NULL ? native->key : python->key;
     uint32_t index = find(texts, key);
     if (index != 0)
         return index;
-    if (native)
-        mr_native_describe(&frames->native[at], text);
+    if (native != NULL)
+        mr_native_describe(native, text);
     else
-        mr_python_describe(&frames->python[at], text);
+        mr_python_describe(python, text);
     return add(texts, flight, key, text, strlen(text) + 1);
 }
 
-uint32_t mr_flight_stack(mr_flight_texts *texts, mr_flight *flight, const mr_flight_frames *frames)
+/* `key` is that of the native frames. */
+static MR_NOINLINE uint32_t add_stack(mr_flight_texts *texts, mr_flight *flight,
+                                      const mr_flight_frames *frames, uint64_t key)
 {
-    size_t count = frames->native_count + frames->python_count;
-    uint32_t last = frames->thread != NULL ? mr_flight_name(texts, flight, frames->thread) : 0;
-    uint64_t key = mr_flight_extend(UINT64_MAX - count, last);
-    for (size_t i = 0; i < frames->native_count; i++)
-        key = mr_flight_extend(key, frames->native[i].key);
-    for (size_t i = 0; i < frames->python_count; i++)
-        key = mr_flight_extend(key, frames->python[i].key);
+    mr_python_frame python[MR_FLIGHT_PYTHON_FRAMES];
+    size_t python_count = mr_python_frames(frames->python, python, MR_COUNT(python));
+    size_t natives = frames->native_count;
+    size_t count = natives + python_count;
+    bool named = frames->thread != NULL && python_count == 0;
+    uint32_t last = named ? mr_flight_name(texts, flight, frames->thread) : 0;
+    key = mr_flight_extend(key, last);
+    for (size_t i = 0; i < python_count; i++)
+        key = mr_flight_extend(key, python[i].key);
     uint32_t index = find(texts, key);
     if (index != 0 || flight->head.lacks_texts)
         return index;
     uint32_t stack[1 + MR_FLIGHT_FRAMES];
     for (size_t i = 0; i < count; i++) {
-        if ((stack[1 + i] = add_frame(texts, flight, frames, i)) == 0)
+        stack[1 + i] = i < natives ? add_frame(texts, flight, &frames->native[i], NULL)
+                                   : add_frame(texts, flight, NULL, &python[i - natives]);
+        if (stack[1 + i] == 0)
             return 0;
     }
     if (last != 0)
         stack[++count] = last;
     stack[0] = (uint32_t)count;
     return add(texts, flight, key, stack, (1 + count) * sizeof *stack);
+}
+
+uint32_t mr_flight_stack(mr_flight_texts *texts, mr_flight *flight, const mr_flight_frames *frames)
+{
+    uint64_t native = UINT64_MAX - frames->native_count;
+    for (size_t i = 0; i < frames->native_count; i++)
+        native = mr_flight_extend(native, frames->native[i].key);
+    uint64_t key = native;
+    if (frames->thread != NULL) {
+        uint64_t name[MR_FLIGHT_THREAD_SIZE / sizeof key];
+        memcpy(name, frames->thread, sizeof name);
+        for (size_t i = 0; i < MR_COUNT(name); i++)
+            key = mr_flight_extend(key, name[i]);
+        key = mr_flight_extend(key, mr_python_stack_key(frames->python, MR_FLIGHT_PYTHON_FRAMES));
+    }
+    mr_flight_cell *set = texts->recent[key % MR_FLIGHT_RECENT_SETS];
+    for (size_t i = 0; i < MR_FLIGHT_RECENT_WAYS; i++) {
+        if (set[i].key == key)
+            return set[i].index;
+    }
+    memmove(set + 1, set, (MR_FLIGHT_RECENT_WAYS - 1) * sizeof *set);
+    *set = (mr_flight_cell){key, add_stack(texts, flight, frames, native)};
+    return set->index;
 }

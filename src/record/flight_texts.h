@@ -6,24 +6,33 @@
 #include "record/python.h"
 
 enum {
-    MR_FLIGHT_KEYS = 1 << 17
+    MR_FLIGHT_KEYS = 1 << 17,
+    MR_FLIGHT_RECENT_SETS = 1 << 10,
+    MR_FLIGHT_RECENT_WAYS = 4,
+    MR_FLIGHT_THREAD_SIZE = 24
 };
+
+typedef struct mr_flight_cell {
+    uint64_t key;
+    uint32_t index;
+} mr_flight_cell;
 
 /* All zero is an empty one. */
 typedef struct mr_flight_texts {
     size_t count;
-    struct {
-        uint64_t key;
-        uint32_t index;
-    } known[MR_FLIGHT_KEYS];
+    mr_flight_cell known[MR_FLIGHT_KEYS];
+    /* A cache of stacks, by a key that is quick to make but does not last. A set is a cache line,
+     * with its newest cell first. */
+    _Alignas(64) mr_flight_cell recent[MR_FLIGHT_RECENT_SETS][MR_FLIGHT_RECENT_WAYS];
 } mr_flight_texts;
 
 typedef struct mr_flight_frames {
     size_t native_count;
-    size_t python_count;
-    const char *thread; /* stands in for Python's frames where there are none, or is NULL */
+    /* NULL without Python. Else MR_FLIGHT_THREAD_SIZE bytes, with the text that stands in for
+     * Python's frames where there are none. */
+    const char *thread;
+    const char *python; /* from mr_python_stack */
     mr_native_frame native[MR_FLIGHT_NATIVE_FRAMES];
-    mr_python_frame python[MR_FLIGHT_PYTHON_FRAMES];
 } mr_flight_frames;
 
 /* These give an index in the recording's words, or 0 once those are full. */

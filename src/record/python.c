@@ -1,5 +1,6 @@
 #include "record/python.h"
 
+#include "record/flight_format.h"
 #include "record/python_state.h"
 
 #include <stdio.h>
@@ -31,6 +32,7 @@ static const layout layouts[] = {
 /* These are the same in all of them. */
 enum {
     OBJECT_TYPE = 8,
+    TYPE_DESTRUCTOR = 48,
     STRING_LENGTH = 16,
     STRING_STATE = 32,
     STATE_COMPACT = 0x20,
@@ -38,11 +40,15 @@ enum {
     REFERENCE_TAGS = 3
 };
 
+typedef void destructor(void *object);
+
 static struct {
     layout at;
     int (*line_at)(const char *code, int offset);
     const char *code_type;
     const char *string_type;
+    destructor *destroy_code;
+    uint64_t codes_destroyed;
 } python;
 
 static uint64_t word_at(const char *object, ptrdiff_t offset)
@@ -64,6 +70,17 @@ static int int_at(const char *object, int offset)
     return number;
 }
 
+static destructor **code_destructor(void)
+{
+    return (destructor **)(uintptr_t)(python.code_type + TYPE_DESTRUCTOR);
+}
+
+static void count_and_destroy(void *code)
+{
+    (void)__atomic_add_fetch(&python.codes_destroyed, 1, __ATOMIC_RELEASE);
+    python.destroy_code(code);
+}
+
 bool mr_python_find(void)
 {
     const char *(*version)(void);
@@ -79,7 +96,12 @@ bool mr_python_find(void)
         if (strncmp(text, layouts[i].version, strlen(layouts[i].version)) == 0)
             python.at = layouts[i];
     }
-    return python.at.version != NULL;
+    if (python.at.version == NULL)
+        return false;
+    /* As profilers do. The watchers that are meant for this need 3.12, and the GIL. */
+    python.destroy_code = MR_LOAD(*code_destructor());
+    MR_STORE(*code_destructor(), count_and_destroy);
+    return true;
 }
 
 typedef struct characters {
@@ -115,7 +137,7 @@ static uint64_t key_of(const char *code, int offset)
 }
 
 /* An interpreter that exits frees its threads' states, though not their frames. */
-static const char *innermost_frame(void)
+const char *mr_python_stack(void)
 {
     const char *state = mr_python_state_acquire();
     if (state == NULL)
@@ -127,13 +149,47 @@ static const char *innermost_frame(void)
     return frame;
 }
 
-size_t mr_python_frames(mr_python_frame *frames, size_t room)
+MR_INLINE bool is_interpreters(const char *frame)
+{
+    return python.at.owner != NONE && frame[python.at.owner] > 2;
+}
+
+/* The address of a code object stands for that object only until one is destroyed. */
+uint64_t mr_python_stack_key(const char *stack, size_t room)
+{
+    /* The frames have left the nearest cache, and each holds the address of the next. Most are
+     * where they were in the last call, so they can be fetched together. */
+    static const char *seen[64];
+    static size_t seen_count;
+    const layout *at = &python.at;
+    for (size_t i = 0; stack != NULL && i < seen_count; i++) {
+        __builtin_prefetch(seen[i] + at->previous);
+        __builtin_prefetch(seen[i] + at->instruction);
+    }
+    /* A profiler has taken the destructor's place, and may not call it. */
+    if (MR_UNLIKELY(MR_LOAD(*code_destructor()) != count_and_destroy))
+        (void)__atomic_add_fetch(&python.codes_destroyed, 1, __ATOMIC_RELEASE);
+    uint64_t key = mr_flight_extend(1, MR_LOAD(python.codes_destroyed));
+    size_t count = 0;
+    for (const char *frame = stack; frame != NULL && room != 0;
+         frame = pointer_at(frame, at->previous)) {
+        seen[count++ % MR_COUNT(seen)] = frame;
+        room -= !is_interpreters(frame);
+        key = mr_flight_extend(key, word_at(frame, at->code) * 0xbf58476d1ce4e5b9U +
+                                        word_at(frame, at->instruction));
+    }
+    if (count != 0)
+        seen_count = mr_min(count, MR_COUNT(seen));
+    return key;
+}
+
+size_t mr_python_frames(const char *stack, mr_python_frame *frames, size_t room)
 {
     const layout *at = &python.at;
-    const char *frame = innermost_frame();
     size_t count = 0;
-    for (; frame != NULL && count < room; frame = pointer_at(frame, at->previous)) {
-        if (at->owner != NONE && frame[at->owner] > 2)
+    for (const char *frame = stack; frame != NULL && count < room;
+         frame = pointer_at(frame, at->previous)) {
+        if (is_interpreters(frame))
             continue;
         const char *code =
             (const char *)(uintptr_t)(word_at(frame, at->code) & ~(uint64_t)REFERENCE_TAGS);

@@ -17,8 +17,16 @@ typedef struct mr_python_frame {
 /* Looks for the interpreter, and returns whether its frames can be read. Call it once, first. */
 bool mr_python_find(void);
 
-/* Innermost first. They are valid until the thread returns to Python. */
-size_t mr_python_frames(mr_python_frame *frames, size_t room);
+/* The calling thread's innermost frame, or NULL. It and the frames that come of it are valid until
+ * the thread returns to Python. Call this with no lock held. */
+const char *mr_python_stack(void);
+
+/* Innermost first. */
+size_t mr_python_frames(const char *stack, mr_python_frame *frames, size_t room);
+
+/* Stacks with equal keys have the same first `room` frames, though the reverse need not hold. It is
+ * several times faster than reading those, since it touches no code object. One call at a time. */
+uint64_t mr_python_stack_key(const char *stack, size_t room);
 
 #define MR_PYTHON_TEXT_SIZE 544
 

@@ -9,14 +9,17 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#define DESTRUCTOR 6
+
 #define FOR_DLSYM(declaration)                                                                     \
     MOOR_API declaration;                                                                          \
     declaration
 
-MOOR_API char PyCode_Type, PyUnicode_Type, PyModule_Create2, PyCode_Addr2Line, PyErr_Clear;
+MOOR_API void (*PyCode_Type[8])(void *code);
+MOOR_API char PyUnicode_Type, PyModule_Create2, PyCode_Addr2Line, PyErr_Clear;
 
 static const void *file[16];
-static const void *code[32] = {[1] = &PyCode_Type, [14] = file};
+static const void *code[32] = {[1] = PyCode_Type, [14] = file};
 static const void *frame[8] = {[4] = code, [7] = code + 23};
 static const void *loop[2] = {[1] = frame};
 static const void *main_state[16] = {[7] = loop};
@@ -35,7 +38,7 @@ static void *exit_interpreter(void *unused)
     (void)pending(unused);
     (void)at_exit(NULL, NULL);
     (void)munmap((void *)daemon_state, sizeof main_state);
-    return (void *)mr_python_frames(&(mr_python_frame){0}, 1);
+    return (void *)mr_python_frames(mr_python_stack(), &(mr_python_frame){0}, 1);
 }
 
 FOR_DLSYM(const char *Py_GetVersion(void))
@@ -106,19 +109,57 @@ static void a_state_is_neither_freed_during_a_read_nor_read_afterwards(void **st
     own_state = daemon_state = (const void **)mmap(NULL, sizeof main_state, PROT_READ | PROT_WRITE,
                                                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     daemon_state[7] = (const void *)loop;
-    assert_true(mr_python_find());
-    assert_int_equal(mr_python_frames(frames, MR_COUNT(frames)), 1);
+    assert_int_equal(mr_python_frames(mr_python_stack(), frames, MR_COUNT(frames)), 1);
     exit_during_next_read = true;
-    assert_int_equal(mr_python_frames(frames, MR_COUNT(frames)), 1);
+    assert_int_equal(mr_python_frames(mr_python_stack(), frames, MR_COUNT(frames)), 1);
     assert_int_equal(pthread_join(exiting, &frames_of_exiting), 0);
     assert_int_equal((size_t)frames_of_exiting, 1);
-    assert_int_equal(mr_python_frames(frames, MR_COUNT(frames)), 0);
+    assert_int_equal(mr_python_frames(mr_python_stack(), frames, MR_COUNT(frames)), 0);
+}
+
+static int destroyed;
+
+static void destroy(void *object)
+{
+    destroyed += object == code;
+}
+
+static void a_stacks_key_changes_with_any_frame_and_once_code_is_destroyed(void **state)
+{
+    (void)state;
+    const void *outer[8] = {[4] = code, [7] = code + 23};
+    const void *inner[8] = {[4] = code, [6] = (const void *)outer, [7] = code + 23};
+    const char *stack = (const char *)inner;
+    uint64_t both = mr_python_stack_key(stack, 2);
+    uint64_t first = mr_python_stack_key(stack, 1);
+    outer[7] = code + 24;
+    assert_int_not_equal(mr_python_stack_key(stack, 2), both);
+    assert_int_equal(mr_python_stack_key(stack, 1), first);
+    outer[7] = code + 23;
+    assert_int_equal(mr_python_stack_key(stack, 2), both);
+
+    PyCode_Type[DESTRUCTOR]((void *)code);
+    assert_int_equal(destroyed, 1);
+    assert_int_not_equal(mr_python_stack_key(stack, 2), both);
+
+    /* As when a profiler puts back the destructor that it found. */
+    PyCode_Type[DESTRUCTOR] = destroy;
+    both = mr_python_stack_key(stack, 2);
+    assert_int_not_equal(mr_python_stack_key(stack, 2), both);
+}
+
+static int find_python(void **state)
+{
+    (void)state;
+    PyCode_Type[DESTRUCTOR] = destroy;
+    return !mr_python_find();
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_state_is_neither_freed_during_a_read_nor_read_afterwards),
+        cmocka_unit_test(a_stacks_key_changes_with_any_frame_and_once_code_is_destroyed),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, find_python, NULL);
 }

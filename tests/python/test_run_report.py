@@ -521,6 +521,18 @@ def test_each_python_has_its_lines(python):
     ]
 
 
+def test_a_function_is_not_taken_for_one_that_was_at_its_address(python):
+    program = """
+        for cell in range(9, 5, -1):
+            space = {"moorage": moorage}
+            exec(compile("def f(r): moorage.moor_alloc(*r)", f"cell{cell}.py", "exec"), space)
+            space["f"](request(cell))
+            space.clear()
+    """
+    text = finish(start(program, python=python, first=WITH_CTYPES))
+    assert re.findall(r"(\d)\.00 MiB \S+ 1 block f \(cell(\d)", text) == [(n, n) for n in "9876"]
+
+
 STAND_IN = rig.BUILD / "tests/backend/cuda_stand_in"
 HOLDERS = Path(__file__).with_name("holders.cpp")
 
