@@ -175,8 +175,8 @@ uint64_t mr_python_stack_key(const char *stack, size_t room)
          frame = pointer_at(frame, at->previous)) {
         seen[count++ % MR_COUNT(seen)] = frame;
         room -= !is_interpreters(frame);
-        key = mr_flight_extend(key, word_at(frame, at->code) * 0xbf58476d1ce4e5b9U +
-                                        word_at(frame, at->instruction));
+        key = key * 0x9e3779b97f4a7c15U +
+              mr_flight_extend(word_at(frame, at->code) << 16, word_at(frame, at->instruction));
     }
     if (count != 0)
         seen_count = mr_min(count, MR_COUNT(seen));
