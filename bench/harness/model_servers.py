@@ -89,22 +89,24 @@ def started(bench: Bench, launchers: Launchers, *options: str) -> Iterator[Serve
         yield servers
 
 
-def warm_up(servers: Servers, name: str, native: Answer | None = None) -> dict[str, Answer]:
-    """PyTorch's default mode holds the most, and so shows how many others fit side by side. It
-    goes first, unless `native` is its answer in an earlier process."""
-    done = {} if native else {PYTORCH: servers[PYTORCH].ask(("model", name))}
-    native = native or done[PYTORCH]
-    others = [mode for mode in servers if mode not in done]
-    with ThreadPoolExecutor(max(1, int(USABLE * native["room"] / native["peak_reserved"]))) as jobs:
+def warm_up(servers: Servers, name: str) -> dict[str, Answer]:
+    """PyTorch's default mode holds the most, and so shows how many others fit side by side."""
+    first = servers[PYTORCH].ask(("model", name))
+    others = [mode for mode in servers if mode != PYTORCH]
+    with ThreadPoolExecutor(max(1, int(USABLE * first["room"] / first["peak_reserved"]))) as jobs:
         answers = jobs.map(lambda mode: servers[mode].ask(("model", name)), others)
-        return done | dict(zip(others, answers, strict=True))
+        return {PYTORCH: first} | dict(zip(others, answers, strict=True))
 
 
 def each_model(
-    bench: Bench, section: str, launchers: Launchers, measure: Callable[[Servers, str], None]
+    bench: Bench,
+    section: str,
+    launchers: Launchers,
+    measure: Callable[[Servers, str], None],
+    names: Sequence[str] = ALL,
 ) -> None:
     """A failure may have ended a process, so the models after it get new ones."""
-    waiting = [name for name in ALL if name in bench.models]
+    waiting = [name for name in names if name in bench.models]
     while waiting:
         with started(bench, launchers, "--models") as servers:
             while waiting:
@@ -114,6 +116,7 @@ def each_model(
                     measure(servers, name)
                 bench.save()
                 if len(bench.results.errors) != errors:
+                    waiting = [other for other in waiting if other != name]
                     break
 
 

@@ -13,7 +13,7 @@ import rig
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
 
-from harness import model_servers, smallest_cap
+from harness import model_servers, smallest_cap, step_times
 from harness.ballast import Ballast
 from harness.bench import Bench
 from harness.build import Programs
@@ -168,11 +168,24 @@ def test_time_is_judged_against_the_best_peer(measure):
     ]
 
 
-def test_noise_is_the_standard_error_over_processes(measure):
-    first = "not reported and not os.path.exists('slow') and request == 'steps'"
-    fault = f"gpt2_train if {first}: times['empty'][1] += 0.4; open('slow', 'w')"
-    results, _ = measure(model_time.run, ["gpt2_train"], fault)
-    assert results.tables[0].rows[0][3] == "1.105 (0.100)"
+def test_a_step_counts_with_its_median_ratio_and_its_time():
+    other = [1, 3]
+    runs = [([1.2, 3], other), ([9, 3], other), ([1.2, 30], other)]
+    assert step_times.compare(runs).value == pytest.approx(1.05)
+    assert str(step_times.compare(runs[:1])) == "1.050 (-)"
+    assert str(step_times.compare(runs[:1] * 3)) == "1.050 (0.000)"
+    assert step_times.compare(runs).error > 0.5
+
+
+def test_only_a_noisy_cost_gets_more_rounds_and_both_processes_count(measure):
+    fault = (
+        "gpt2_train times['warm'][1] += 0.2 * reported; times['empty'][2] = 1 + os.getpid() / 1e9"
+    )
+    results, _ = measure(model_time.run, ["gpt2_train", "vit_train"], fault)
+    assert [row[:2] for row in results.tables[-1].rows] == [["gpt2_train", "8"], ["vit_train", "2"]]
+    pairs = results.samples["model-time"]["gpt2_train"]
+    assert len(pairs["pytorch"]) == 2
+    assert len({steps["empty"][2] for pair in pairs[model_time.REPORTED] for steps in pair}) == 4
 
 
 def test_the_modes_take_turns_at_every_step(measure, tmp_path):
@@ -196,7 +209,11 @@ def test_only_modes_that_fit_together_take_turns(measure, tmp_path, room_gib, ru
         (model_time.run, "llama_lora times['empty'][0] += 0.02", TIME),
         (model_time.run, "llama_lora times['warm'][1] += 0.02", WARM),
         (model_time.run, "llama_offload times['empty'][1] += 0.2", OFFLOAD_TIME),
-        (model_time.run, "vit_train times['warm'][2] += 0.1 * reported", REPORT),
+        (
+            model_time.run,
+            "vit_train for each in times.values(): each[2] += 0.05 * reported",
+            REPORT,
+        ),
         (models.run, "llama_lora answer['peak_reserved'] = 1031", HELD),
         (models.run, "bert_two_streams answer['peak_requested'] = 900", LIVE_ON_TWO),
         (models.run, "llama_offload answer['peak_reserved'] = 1401", OFFLOAD_HELD),
@@ -223,7 +240,9 @@ def test_some_models_meet_no_target_for_all(measure):
     assert targets[HELD_ON_TWO].verdict == "not measured"
 
 
-@pytest.mark.parametrize(("section", "target"), [(models.run, HELD), (models.bits, BITS)])
+@pytest.mark.parametrize(
+    ("section", "target"), [(models.run, HELD), (models.bits, BITS), (model_time.run, TIME)]
+)
 def test_a_crash_costs_one_model(measure, section, target):
     results, targets = measure(section, fault="llama_lora os._exit(3)")
     assert [error.split(", ")[1] for error in results.errors] == ["llama_lora: exit status 3"]

@@ -1,57 +1,57 @@
 """The time of whole PyTorch programs under `moorage run`, beside PyTorch's three modes and beside
-`moorage run --report`.
-
-A shared host changes its speed from one second to the next, so the processes take turns at every
-step. One process can also be faster than its twin for as long as it lives, so each round starts
-new ones.
-"""
+`moorage run --report`. A shared host changes its speed from one second to the next, so the
+processes take turns at every step, and a model's rounds are spread over the whole section."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 
 from harness import model_servers
 from harness.allocators import MOORAGE, PYTORCH
 from harness.bench import Bench
 from harness.build import CLI
-from harness.figures import mean, median, most, show, standard_error
-from harness.model_servers import ALL, OFFLOAD, PEERS, Servers, absent
+from harness.figures import median, most
+from harness.model_servers import ALL, OFFLOAD, PEERS, SINGLE_STREAM, TWO_STREAMS, Servers, absent
 from harness.process import Answer
+from harness.step_times import Ratio, compare
 
 SECTION = "model-time"
 REPORTED = "moorage with --report"
-OTHERS = [REPORTED, *PEERS]
+# One process can be faster than its twin for as long as it lives, so these two modes have two each.
+TWINS = ("", ", second process")
+# The cost of a report is small, so it gets more rounds while its standard error is above this.
+PRECISION = 0.003
+ROUNDS_PER_REPEAT = 4
+# An answer's "cache", and the first step that counts. Step 0 builds the model.
+STARTS = {"from an empty cache": ("empty", 0), "with a warm cache": ("warm", 1)}
 
-# The seconds of building the model and then of each step, from an "empty" and a "warm" cache.
+# The seconds of each step, by "cache".
 Steps = dict[str, list[float]]
 # By other mode, and for each round: Moorage's steps, and those with which they took turns.
 Pairs = dict[str, list[tuple[Steps, Steps]]]
-Seconds = Callable[[Steps], float]
 
 
-def _with_building(steps: Steps) -> float:
-    return sum(steps["empty"])
+def _launchers(bench: Bench) -> model_servers.Launchers:
+    # This is for equal results, and few users set it.
+    plain = ["env", *(f"--unset={name}" for name in model_servers.CUBLAS)]
+    runner = [*plain, bench.programs.path(CLI), "run", "--strict"]
+    launchers: dict[str, Sequence[object]] = dict.fromkeys(PEERS, plain)
+    for number, twin in enumerate(TWINS):
+        page = bench.programs.folder / f"models{number}.html"
+        launchers[MOORAGE + twin] = [*runner, "--"]
+        launchers[REPORTED + twin] = [*runner, "--report", page, "--"]
+    return launchers
 
 
-def _warm(steps: Steps) -> float:
-    return sum(steps["warm"][1:])
-
-
-def _all_steps(steps: Steps) -> float:
-    return sum(steps["empty"][1:]) + _warm(steps)
-
-
-STARTS = {"from an empty cache": _with_building, "with a warm cache": _warm}
-
-
-def _groups(alone: dict[str, Answer]) -> list[list[str]]:
-    """The modes that fit on the card together. Moorage is in each group."""
+def _groups(others: Sequence[str], alone: dict[str, Answer]) -> list[list[str]]:
+    """The modes that fit on the card together. Moorage is the first of each group."""
 
     def fit(modes: Sequence[str]) -> bool:
         held = sum(alone[mode]["peak_reserved"] for mode in modes)
         return bool(held <= model_servers.USABLE * alone[PYTORCH]["room"])
 
     groups: list[list[str]] = []
-    for mode in OTHERS:
+    for mode in others:
         if groups and fit([*groups[-1], mode]):
             groups[-1].append(mode)
         elif fit([MOORAGE, mode]):
@@ -59,7 +59,8 @@ def _groups(alone: dict[str, Answer]) -> list[list[str]]:
     return groups
 
 
-def _take_turns(servers: Servers, modes: list[str], name: str) -> dict[str, Steps]:
+def _take_turns(servers: Servers, name: str) -> dict[str, Steps]:
+    modes = list(servers)
     times: dict[str, Steps] = {mode: {"empty": [], "warm": []} for mode in modes}
     request: tuple[str, ...] = ("steps", name)
     while modes:
@@ -71,84 +72,89 @@ def _take_turns(servers: Servers, modes: list[str], name: str) -> dict[str, Step
     return times
 
 
+def _against(pairs: Pairs, peer: str, start: str) -> Ratio:
+    cache, first = STARTS[start]
+    rounds = pairs.get(peer, [])
+    return compare([(ours[cache][first:], theirs[cache][first:]) for ours, theirs in rounds])
+
+
+def _cost(pairs: Pairs) -> Ratio:
+    rounds = pairs.get(REPORTED, [])
+    return compare([(on[cache][1:], off[cache][1:]) for off, on in rounds for cache in off])
+
+
 def run(bench: Bench) -> None:
     models: dict[str, Pairs] = {}
-    natives: dict[str, Answer] = {}
+    warm_ups: dict[tuple[object, str], dict[str, Answer]] = {}
+    rounds: Counter[str] = Counter()
 
     def measure(servers: Servers, name: str) -> None:
-        alone = model_servers.warm_up(servers, name, natives.get(name))
-        # Later, its room is what the others leave.
-        alone[PYTORCH] = natives.setdefault(name, alone[PYTORCH])
-        for group in _groups(alone):
-            times = _take_turns(servers, group, name)
+        twin = TWINS[rounds[name] % len(TWINS)]
+        rounds[name] += 1
+        others = [REPORTED, *PEERS] if rounds[name] <= bench.repeats else [REPORTED]
+        if others == [REPORTED] and _cost(models.get(name, {})).error <= PRECISION:
+            return
+        # After a failure the processes are new.
+        key = servers[PYTORCH], name
+        if key not in warm_ups:
+            warm_ups[key] = model_servers.warm_up(servers, name)
+        for group in _groups(others, warm_ups[key]):
+            chosen = {mode: servers[mode if mode in PEERS else mode + twin] for mode in group}
+            times = _take_turns(chosen, name)
             for mode in group[1:]:
                 pairs = models.setdefault(name, {}).setdefault(mode, [])
                 pairs.append((times[MOORAGE], times[mode]))
 
     if not model_servers.has_pytorch(bench):
         return
-    runner = [bench.programs.path(CLI), "run", "--strict"]
-    page = bench.programs.folder / "models.html"
-    ours = {MOORAGE: [*runner, "--"], REPORTED: [*runner, "--report", page, "--"]}
-    launchers = {**ours, **model_servers.plainly(PEERS)}
     bench.results.samples[SECTION] = models
-    for _ in range(bench.repeats):
-        model_servers.each_model(bench, SECTION, launchers, measure)
-    for start, seconds in STARTS.items():
-        _report_peers(bench, models, start, seconds)
+    count = ROUNDS_PER_REPEAT * bench.repeats
+    names = SINGLE_STREAM * count + [TWO_STREAMS, OFFLOAD] * count
+    model_servers.each_model(bench, SECTION, _launchers(bench), measure, names)
+    for start in STARTS:
+        _report_peers(bench, models, start)
     _report_cost(bench, models)
 
 
-def _ratios(pairs: Pairs, mode: str, seconds: Seconds) -> list[float]:
-    """Moorage's time over that of `mode`, in each round."""
-    return [seconds(ours) / seconds(theirs) for ours, theirs in pairs.get(mode, [])]
-
-
-def _cell(ratios: list[float]) -> str:
-    return f"{show(mean(ratios), '.3f')} ({show(standard_error(ratios), '.3f')})"
-
-
-def _usual(pairs: Pairs, seconds: Seconds) -> str:
-    return f"{median(seconds(ours) for rounds in pairs.values() for ours, _ in rounds):.2f}"
-
-
-def _report_peers(bench: Bench, models: dict[str, Pairs], start: str, seconds: Seconds) -> None:
-    def cells(pairs: Pairs) -> list[str]:
-        return [_usual(pairs, seconds), *(_cell(_ratios(pairs, peer, seconds)) for peer in PEERS)]
+def _report_peers(bench: Bench, models: dict[str, Pairs], start: str) -> None:
+    def seconds(pairs: Pairs) -> float:
+        cache, first = STARTS[start]
+        return median(sum(ours[cache][first:]) for rounds in pairs.values() for ours, _ in rounds)
 
     bench.results.table(
-        f"Models {start}: Moorage's time over each mode's (mean of rounds; standard error)",
+        f"Models {start}: Moorage's time over each mode's (standard error)",
         ["", "seconds", *PEERS],
-        [[name, *cells(pairs)] for name, pairs in models.items()],
+        [
+            [name, f"{seconds(pairs):.2f}", *(str(_against(pairs, peer, start)) for peer in PEERS)]
+            for name, pairs in models.items()
+        ],
     )
     # With offload the host waits for copies, where the peers grow instead.
-    others = [name for name in ALL if name != OFFLOAD]
-    for which, names, bound in (("worst", others, 1.01), ("with offload", [OFFLOAD], 1.10)):
+    for which, names, bound in (
+        ("worst", [*SINGLE_STREAM, TWO_STREAMS], 1.01),
+        ("with offload", [OFFLOAD], 1.10),
+    ):
         wanted = [(name, peer) for name in names if name in models for peer in PEERS]
         compared = [(name, peer) for name, peer in wanted if peer in models[name]]
         bench.results.at_most(
             f"models: time over the fastest mode {start}, {which}",
             bound,
-            most(mean(_ratios(models[name], peer, seconds)) for name, peer in compared),
+            most(_against(models[name], peer, start).value for name, peer in compared),
             without=absent(names, models)
             + [f"{peer} on {name}" for name, peer in wanted if peer not in models[name]],
         )
 
 
 def _report_cost(bench: Bench, models: dict[str, Pairs]) -> None:
-    costs = {
-        name: [1 / ratio for ratio in _ratios(pairs, REPORTED, _all_steps)]
-        for name, pairs in models.items()
-        if REPORTED in pairs
-    }
+    costs = {name: _cost(pairs) for name, pairs in models.items() if REPORTED in pairs}
     bench.results.table(
-        "Models' steps with --report over those without (mean of rounds; standard error)",
-        ["", "ratio"],
-        [[name, _cell(ratios)] for name, ratios in costs.items()],
+        "Models' steps with --report over those without (standard error)",
+        ["", "rounds", "ratio"],
+        [[name, str(len(models[name][REPORTED])), str(cost)] for name, cost in costs.items()],
     )
     bench.results.at_most(
         "models: time with --report over that without, worst",
         1.03,
-        most(map(mean, costs.values())),
+        most(cost.value for cost in costs.values()),
         without=absent(ALL, costs),
     )
