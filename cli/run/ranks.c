@@ -21,13 +21,16 @@
 #define SETTLE_MS 2000
 /* Between the pages of a process that goes on failing. */
 #define INTERVAL_MS 60000
+/* A run of days may start any number of processes, and its disk must not fill. */
+#define FURTHER_PAGES 100
 
 typedef struct rank {
     mr_flight_head head;
     char *page;
-    int recording; /* -1 once its last page has been started */
-    int copy;      /* at a failure that has no page yet, or -1 */
-    uint64_t due;  /* of that page */
+    bool is_further; /* its page's name has its PID */
+    int recording;   /* -1 once its last page has been started */
+    int copy;        /* at a failure that has no page yet, or -1 */
+    uint64_t due;    /* of that page */
     bool shows_failure;
     pid_t writer; /* or 0 */
 } rank;
@@ -133,8 +136,18 @@ static void start_page(const run_ranks *ranks, rank *one, bool ended)
     }
 }
 
-/* memory.html becomes memory.rank3.html, and for a second claimant memory.rank3.PID.html. */
-static char *name_page(run_ranks *ranks, const mr_flight_head *head)
+static bool claim_page(run_ranks *ranks, int32_t number)
+{
+    void *claim = (void *)(intptr_t)number;
+    for (size_t i = 0; i < ranks->taken.count; i++) {
+        if (ranks->taken.items[i] == claim)
+            return false;
+    }
+    return mr_vector_push(&ranks->taken, claim) == MOOR_OK;
+}
+
+/* memory.html becomes memory.rank3.html, and for a further process memory.rank3.PID.html. */
+static char *name_page(const run_ranks *ranks, const mr_flight_head *head, bool is_further)
 {
     const char *file = basename(ranks->page);
     const char *dot = strrchr(file, '.');
@@ -143,27 +156,62 @@ static char *name_page(run_ranks *ranks, const mr_flight_head *head)
     char middle[48] = "";
     char *name;
     int used = head->rank >= 0 ? snprintf(middle, sizeof middle, ".rank%d", head->rank) : 0;
-    void *claim = (void *)(intptr_t)head->rank;
-    size_t i = 0;
-    while (i < ranks->taken.count && ranks->taken.items[i] != claim)
-        i++;
-    if (i < ranks->taken.count || mr_vector_push(&ranks->taken, claim) != MOOR_OK)
+    if (is_further)
         (void)snprintf(middle + used, sizeof middle - (size_t)used, ".%d", head->process);
     return asprintf(&name, "%.*s%s%s", stem, ranks->page, middle, ranks->page + stem) >= 0 ? name
                                                                                            : NULL;
 }
 
+static void forget_page(mr_vector *pages, size_t index)
+{
+    free(pages->items[index]);
+    mr_vector_remove(pages, index);
+}
+
+/* A PID comes round again, and its page is then the new process's. */
+static void forget_pages_named(run_ranks *ranks, const char *page)
+{
+    for (mr_vector *pages = ranks->further; pages != ranks->further + MR_COUNT(ranks->further);
+         pages++) {
+        for (size_t i = pages->count; i-- != 0;) {
+            if (strcmp(pages->items[i], page) == 0)
+                forget_page(pages, i);
+        }
+    }
+}
+
+/* Takes over the name of the rank's page. */
+static void limit_pages(run_ranks *ranks, const rank *one)
+{
+    mr_vector *pages = &ranks->further[one->shows_failure];
+    if (!one->is_further || mr_vector_push(pages, one->page) != MOOR_OK)
+        free(one->page);
+    if (pages->count <= FURTHER_PAGES)
+        return;
+    if (!ranks->has_removed)
+        cli_complain("of the pages with a PID in their names, only the latest %d are kept, and as "
+                     "many that show a failed allocation",
+                     FURTHER_PAGES);
+    ranks->has_removed = true;
+    if (!page_is_other_file(pages->items[0]))
+        (void)unlink(pages->items[0]);
+    forget_page(pages, 0);
+}
+
 static bool add_rank(run_ranks *ranks, const mr_flight_head *head, int fd)
 {
     rank *one = malloc(sizeof *one);
-    char *page = name_page(ranks, head);
+    bool is_further = !claim_page(ranks, head->rank);
+    char *page = name_page(ranks, head, is_further);
     if (one == NULL || page == NULL || mr_vector_push(&ranks->open, one) != MOOR_OK) {
         cli_complain("out of memory");
         free(one);
         free(page);
         return false;
     }
-    *one = (rank){.head = *head, .page = page, .recording = fd, .copy = -1};
+    forget_pages_named(ranks, page);
+    *one =
+        (rank){.head = *head, .page = page, .is_further = is_further, .recording = fd, .copy = -1};
     return true;
 }
 
@@ -212,7 +260,7 @@ void run_ranks_attend(run_ranks *ranks, bool last_call)
         one->writer = 0;
         if (one->recording < 0) {
             replace_copy(one, -1);
-            free(one->page);
+            limit_pages(ranks, one);
             free(one);
             mr_vector_remove(&ranks->open, i);
         } else if (last_call || has_ended(ranks, one)) {

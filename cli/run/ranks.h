@@ -14,6 +14,10 @@ typedef struct run_ranks {
     const int *command_status; /* from waitpid, once that process has ended */
     mr_vector open;            /* those that still run, or whose page is not finished */
     mr_vector taken;           /* the ranks, and -1, whose page has been given to a process */
+    /* The names of the finished pages that have a PID, oldest first, by whether they show a failed
+     * allocation. */
+    mr_vector further[2];
+    bool has_removed;
 } run_ranks;
 
 /* Takes over the descriptor of a recording, or of a copy of one. */
