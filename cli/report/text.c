@@ -159,7 +159,10 @@ static bool print_failure(FILE *out, const history *past, const page_heading *he
         return false;
     (void)fprintf(out, "Out of memory on %s: a request for %s failed with %s live.\n",
                   heading->place, MR_BYTES(failure->size), MR_BYTES(live));
-    if (*line != '\0')
+    const char *native = past->source->strings[failure->holder];
+    if (strncmp(line, native, strlen(native)) != 0)
+        (void)fprintf(out, "The request came from %s, called from %s.\n", native, line);
+    else if (*line != '\0')
         (void)fprintf(out, "The request came from %s.\n", line);
     if (failure->outcome == TRACE_SURVIVED)
         (void)fputs("The program went on after it.\n", out);

@@ -38,6 +38,9 @@ MOOR_API moor_status moor_client_add_foreign(moor_client *client, int device, si
 MOOR_API moor_status moor_client_remove_foreign(moor_client *client, int device, size_t size,
                                                 uint64_t id);
 
+/* Tells `moorage run --report` that the driver had no room for such memory. */
+MOOR_API moor_status moor_client_fail_foreign(moor_client *client, int device, size_t size);
+
 typedef void moor_client_update_fn(void *user);
 
 /* For a client that keeps counts of its own: `update` is called before each walk reads the client,

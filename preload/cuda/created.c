@@ -141,21 +141,24 @@ static mr_cu_result settle(void **tree, reference *taken, mr_cu_result result)
     return result;
 }
 
-/* NULL if it does not count. */
-static allocation *count(size_t size, const struct mr_cu_location *place, const void *caller)
+/* NULL if the memory does not count. */
+static moor_client *client_of(const struct mr_cu_location *place, const void *caller)
 {
     moor_context *context;
     if (place->type != MR_CU_ON_DEVICE || pre_vendor_obstacle(&pre_cuda) != NULL ||
         moor_context_default(&context) != MOOR_OK)
         return NULL;
+    return pre_caller_client(context, caller);
+}
+
+/* NULL if it cannot be counted. */
+static allocation *count(moor_client *client, int device, size_t size)
+{
     allocation *fresh = malloc(sizeof *fresh);
     if (fresh == NULL)
         return NULL;
-    *fresh = (allocation){1, pre_caller_client(context, caller), place->id, size, 0};
-    pre_caller_now = caller;
-    moor_status status = moor_client_add_foreign(fresh->client, place->id, size, &fresh->id);
-    pre_caller_now = NULL;
-    if (status == MOOR_OK)
+    *fresh = (allocation){1, client, device, size, 0};
+    if (moor_client_add_foreign(client, device, size, &fresh->id) == MOOR_OK)
         return fresh;
     free(fresh);
     return NULL;
@@ -165,12 +168,20 @@ mr_cu_result cuMemCreate(mr_cu_page *page, size_t size, const mr_cu_page_propert
                          unsigned long long flags)
 {
     mr_cu_result result = PRE_RETRYING(DRIVER(cuMemCreate)(page, size, properties, flags));
-    if (result != MR_CU_SUCCESS)
+    if (result != MR_CU_SUCCESS && result != MR_CU_OUT_OF_MEMORY)
         return result;
-    range where = {*page, *page};
-    /* Any that are here were released by a call that bypassed the preload. */
-    drop(take(&handles, where, true));
-    refer(&handles, where, count(size, &properties->location, PRE_CALLER));
+    const struct mr_cu_location *place = &properties->location;
+    moor_client *client = client_of(place, PRE_CALLER);
+    pre_caller_now = PRE_CALLER;
+    if (result == MR_CU_SUCCESS) {
+        range where = {*page, *page};
+        /* Any that are here were released by a call that bypassed the preload. */
+        drop(take(&handles, where, true));
+        refer(&handles, where, client != NULL ? count(client, place->id, size) : NULL);
+    } else if (client != NULL) {
+        (void)moor_client_fail_foreign(client, place->id, size);
+    }
+    pre_caller_now = NULL;
     return result;
 }
 

@@ -137,6 +137,16 @@ moor_status moor_client_remove_foreign(moor_client *client, int device, size_t s
     return MOOR_OK;
 }
 
+moor_status moor_client_fail_foreign(moor_client *client, int device, size_t size)
+{
+    MR_REQUIRE(client);
+    MR_TRY(check_foreign(size));
+    /* This checks the device. */
+    MR_TRY(moor_client_count(client, MOOR_DEVICE, device, 0));
+    mr_record_foreign(client->allocator, MR_RECORD_FAILURE, device, 0, size);
+    return MOOR_OK;
+}
+
 moor_status moor_pool_protect(moor_pool *pool)
 {
     MR_REQUIRE_POOL(pool);

@@ -31,7 +31,7 @@ void mr_record_name(const mr_allocator *allocator, const void *pointer);
 void mr_record_use_found(const mr_allocator *allocator, const moor_info *block,
                          const moor_stream *stream);
 
-/* The ALLOCATE or FREE of device memory that a client has from the driver. Only the flight
+/* The ALLOCATE, FREE or FAILURE of device memory that a client asks of the driver. Only the flight
  * recording gets it, since a replay of the log would put it in a pool and under the limit. */
 void mr_record_foreign(const mr_allocator *allocator, mr_record_type type, int device,
                        uint64_t address, size_t size);

@@ -86,6 +86,9 @@ TEST(foreign_memory_counts_until_it_is_removed)
     assert_status(moor_client_add_foreign(client, 0, 0, ids), MOOR_ERR_INVALID);
     assert_status(moor_client_add_foreign(client, 0, SIZE_MAX, ids), MOOR_ERR_INVALID);
     assert_status(moor_client_add_foreign(client, 2, 1, ids), MOOR_ERR_BAD_DEVICE);
+    assert_status(moor_client_fail_foreign(client, 0, 0), MOOR_ERR_INVALID);
+    assert_status(moor_client_fail_foreign(client, 2, 1), MOOR_ERR_BAD_DEVICE);
+    assert_ok(moor_client_fail_foreign(client, 0, 7));
     assert_ok(moor_client_add_foreign(client, 0, 10, &ids[0]));
     assert_ok(moor_client_add_foreign(client, 0, 5, &ids[1]));
     assert_true(ids[0] != ids[1]);

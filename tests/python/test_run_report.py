@@ -114,6 +114,28 @@ def test_only_a_process_that_ended_well_has_a_peak(is_child, end, status, said):
     assert ("peaks at 1.00 MiB.\n" in text) == ("this trace fits" in text) == (said is None)
 
 
+def test_only_the_latest_further_pages_stay_and_failures_are_counted_apart(folder):
+    program = """
+        held = pool.alloc(MIB)
+        for number in range(105):
+            if (child := os.fork()) == 0:
+                try:
+                    moorage.Context().pool().alloc((1000 if number == 0 else 1) * MIB)
+                finally:
+                    os._exit(0)
+            os.write(2, b"%d\\n" % os.wait()[0])
+            while number < 5 and not os.path.exists(f"m.{child}.html"):
+                time.sleep(0.01)
+            if number == 2:
+                open(f"m.{child}.html", "w").write("The user's own.</html>\\n")
+    """
+    text = finish(start(program))
+    ids = re.findall(r"^\d+$", text, re.MULTILINE)
+    kept = [ids[0], ids[2], *ids[5:]]
+    assert set(pages(folder)) == {"m.html", *(f"m.{each}.html" for each in kept)}
+    assert text.count("only the latest 100") == 1
+
+
 def test_each_rank_and_each_further_process_has_its_page(folder):
     program = """
         for rank in 0, 1, 1:
@@ -612,23 +634,41 @@ def test_under_python_a_native_holder_is_its_library(stand_in):
     assert re.search(r"64.00 MiB \S+ 1 block (\S+ .*in )?(libffi|_ctypes)", said)
 
 
-def test_memory_that_a_library_creates_is_in_the_report_and_top_but_in_no_trace(stand_in):
+@pytest.fixture
+def with_ring(stand_in):
+    """The start of a program that has a library like NCCL."""
     source = HOLDERS.with_name("collective.c")
     build = [*os.getenv("CC", "cc").split(), "-shared", "-fPIC", f"-I{source.parents[2]}/src"]
     subprocess.check_call([*build, source, STAND_IN / "libcuda.so.1", "-o", "libring.so"])
-    program = f"""
-        import os, subprocess
+    return textwrap.dedent("""
+        import os, resource, subprocess
         from ctypes import CDLL, byref, c_size_t, c_void_p
         driver, ring, context = CDLL("libcuda.so.1"), CDLL("./libring.so"), c_void_p()
         assert driver.cuInit(0) == driver.cuDevicePrimaryCtxRetain(byref(context), 0) == 0
         assert driver.cuCtxPushCurrent_v2(context) == 0
         ring.buffer_create.restype = c_void_p
+    """)
+
+
+def test_a_library_that_cannot_create_memory_has_run_out(with_ring):
+    program = """
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        for size in 300 << 20, 1 << 40:
+            ring.buffer_create(c_size_t(size))
+    """
+    said = finish(start(program, "--strict", first=with_ring, preload=True), -signal.SIGABRT)
+    assert "a request for 1.00 TiB failed with 300.00 MiB live" in said
+    assert "came from buffer_create in libring.so, called from <module> (job.py:10)." in said
+
+
+def test_memory_that_a_library_creates_is_in_the_report_and_top_but_in_no_trace(with_ring):
+    program = f"""
         kept, gone = (ring.buffer_create(c_size_t(size << 20)) for size in (300, 20))
         ring.buffer_destroy(c_void_p(gone), c_size_t(20 << 20))
         subprocess.check_call(["{MOORAGE}", "top", "--once", str(os.getpid())], stdout=2)
         assert driver.cuMemAlloc_v2(byref(c_void_p()), c_size_t(100 << 20)) == 0
     """
-    said = finish(start(program, "--strict", "--trace", "t.trace", first="", preload=True))
+    said = finish(start(program, "--strict", "--trace", "t.trace", first=with_ring, preload=True))
     assert "\n in libring.so 300.00 MiB\n" in said
     assert "300.00 MiB 75.0% 1 block buffer_create in libring.so\n" in said
     assert "warning" not in said
