@@ -159,9 +159,11 @@ static bool print_failure(FILE *out, const history *past, const page_heading *he
         return false;
     (void)fprintf(out, "Out of memory on %s: a request for %s failed with %s live.\n",
                   heading->place, MR_BYTES(failure->size), MR_BYTES(live));
-    const char *native = past->source->strings[failure->holder];
-    if (strncmp(line, native, strlen(native)) != 0)
-        (void)fprintf(out, "The request came from %s, called from %s.\n", native, line);
+    /* Under the preload, a request is named after the native frame that begins its stack. */
+    const char *name = past->source->strings[failure->name];
+    if (strncmp(past->source->strings[failure->stack], name, strlen(name)) == 0 &&
+        strncmp(line, name, strlen(name)) != 0)
+        (void)fprintf(out, "The request came from %s, called from %s.\n", name, line);
     else if (*line != '\0')
         (void)fprintf(out, "The request came from %s.\n", line);
     if (failure->outcome == TRACE_SURVIVED)

@@ -282,7 +282,7 @@ bool trace_builder_failure(trace_builder *builder, const trace_record *record)
                              .device_free = record->device_free,
                              .before = (uint32_t)builder->events.count,
                              .stack = record->stack,
-                             .holder = record->name};
+                             .name = record->name};
     if (!has_room(builder, &builder->failures) || !number_place(builder, record, &failure.place))
         return false;
     if (!trace_find_stream(&builder->places, failure.place, &record->stream, &failure.stream))

@@ -105,7 +105,7 @@ typedef struct trace_failure {
     uint64_t device_free; /* what the driver had left; 0 if unknown */
     uint32_t before;
     uint32_t stack;  /* in `strings` */
-    uint32_t holder; /* likewise: the native frame that asked, which begins the stack; or 0 */
+    uint32_t name;   /* likewise */
     uint16_t stream; /* 0 if no earlier event has its stream */
     uint8_t place;
     trace_outcome outcome;
