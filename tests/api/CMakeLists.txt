@@ -14,8 +14,11 @@ foreach(function malloc calloc realloc aligned_alloc posix_memalign mmap)
 endforeach()
 
 moorage_test(test_unload)
-add_dependencies(test_unload moorage_shared)
-target_compile_definitions(test_unload PRIVATE LIBRARY_PATH="$<TARGET_FILE:moorage_shared>")
+add_library(plug_in MODULE plug_in.c)
+target_link_libraries(plug_in PRIVATE moorage_static)
+add_dependencies(test_unload moorage_shared plug_in)
+target_compile_definitions(test_unload PRIVATE LIBRARY_PATH="$<TARGET_FILE:moorage_shared>"
+  PLUG_IN_PATH="$<TARGET_FILE:plug_in>")
 
 add_executable(test_sim_module test_sim_module.c)
 target_include_directories(test_sim_module PRIVATE ..)

@@ -58,8 +58,18 @@ static void nothing_crashes_and_memory_stays(void **state)
     assert_int_equal(child_finish(child_start(load_twice)), 0);
 }
 
+static void a_plug_in_with_the_static_library_stays_loaded(void **state)
+{
+    (void)state;
+    assert_int_equal(dlclose(dlopen(PLUG_IN_PATH, RTLD_NOW | RTLD_LOCAL)), 0);
+    assert_non_null(dlopen(PLUG_IN_PATH, RTLD_NOW | RTLD_NOLOAD));
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(nothing_crashes_and_memory_stays)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(nothing_crashes_and_memory_stays),
+        cmocka_unit_test(a_plug_in_with_the_static_library_stays_loaded),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,9 @@
+/* A plug-in that contains the static library. */
+#include <moorage/moorage.h>
+
+MOOR_API moor_status plug_in_open(moor_context **context);
+
+moor_status plug_in_open(moor_context **context)
+{
+    return moor_open(NULL, context);
+}
