@@ -37,5 +37,5 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/moorage/torch
 
 add_subdirectory(report)
 add_subdirectory(doctor)
-target_sources(moorage_cli PRIVATE run/ranks.c run/reporter.c run/signals.c
+target_sources(moorage_cli PRIVATE run/pages.c run/ranks.c run/reporter.c run/signals.c
   top/print.c top/survey.c top/top.c)

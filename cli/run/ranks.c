@@ -21,16 +21,13 @@
 #define SETTLE_MS 2000
 /* Between the pages of a process that goes on failing. */
 #define INTERVAL_MS 60000
-/* A run of days may start any number of processes, and its disk must not fill. */
-#define FURTHER_PAGES 100
 
 typedef struct rank {
     mr_flight_head head;
-    char *page;
-    bool is_further; /* its page's name has its PID */
-    int recording;   /* -1 once its last page has been started */
-    int copy;        /* at a failure that has no page yet, or -1 */
-    uint64_t due;    /* of that page */
+    run_page *page;
+    int recording; /* -1 once its last page has been started */
+    int copy;      /* at a failure that has no page yet, or -1 */
+    uint64_t due;  /* of that page */
     bool shows_failure;
     pid_t writer; /* or 0 */
 } rank;
@@ -96,14 +93,19 @@ static void write_page(const run_ranks *ranks, const rank *one, bool ended)
     (void)fprintf(text, "moorage: %s%s:\n", name, runs ? ", which still runs" : "");
     if (failed)
         (void)fprintf(text, "%s\n", ending);
-    const char *page = page_is_other_file(one->page) ? NULL : one->page;
+    mr_flight_head head;
+    if (pread(one->recording, &head, sizeof head, 0) == sizeof head && head.lacks_texts)
+        (void)fputs("It had too many different stacks, so its later blocks have no holder.\n",
+                    text);
+    const char *page = page_is_other_file(one->page->name) ? NULL : one->page->name;
     if (loaded && report_loaded(&source, name, failed ? ending : NULL, page, text) == CLI_OK)
         (void)fprintf(text,
                       page != NULL ? "The whole report is in %s.\n"
                                    : "There is no page, since %s exists and is not a report.\n",
-                      one->page);
+                      one->page->name);
     else if (!loaded && one->shows_failure)
-        (void)fprintf(text, "The report of its last failed allocation is in %s.\n", one->page);
+        (void)fprintf(text, "The report of its last failed allocation is in %s.\n",
+                      one->page->name);
     bool wanted = loaded ? ended || !one->shows_failure : one->shows_failure;
     if (fclose(text) == 0 && wanted)
         (void)!write(STDERR_FILENO, lines, length);
@@ -125,93 +127,31 @@ static void start_page(const run_ranks *ranks, rank *one, bool ended)
         _exit(0);
     }
     if (writer < 0)
-        cli_complain("cannot write %s: %s", one->page, strerror(errno));
+        cli_complain("cannot write %s: %s", one->page->name, strerror(errno));
     one->writer = writer > 0 ? writer : 0;
     one->shows_failure |= one->copy >= 0;
     one->due = mr_clock_ms() + INTERVAL_MS;
     replace_copy(one, -1);
     if (ended) {
+        bool failed = describe_ending(ranks, one, NULL, 0);
+        one->page->outcome = one->shows_failure ? RUN_RAN_OUT
+                             : failed           ? RUN_ENDED_BADLY
+                                                : RUN_ENDED_WELL;
         (void)close(one->recording);
         one->recording = -1;
     }
 }
 
-static bool claim_page(run_ranks *ranks, int32_t number)
-{
-    void *claim = (void *)(intptr_t)number;
-    for (size_t i = 0; i < ranks->taken.count; i++) {
-        if (ranks->taken.items[i] == claim)
-            return false;
-    }
-    return mr_vector_push(&ranks->taken, claim) == MOOR_OK;
-}
-
-/* memory.html becomes memory.rank3.html, and for a further process memory.rank3.PID.html. */
-static char *name_page(const run_ranks *ranks, const mr_flight_head *head, bool is_further)
-{
-    const char *file = basename(ranks->page);
-    const char *dot = strrchr(file, '.');
-    int stem =
-        (int)(dot != NULL && dot != file ? (size_t)(dot - ranks->page) : strlen(ranks->page));
-    char middle[48] = "";
-    char *name;
-    int used = head->rank >= 0 ? snprintf(middle, sizeof middle, ".rank%d", head->rank) : 0;
-    if (is_further)
-        (void)snprintf(middle + used, sizeof middle - (size_t)used, ".%d", head->process);
-    return asprintf(&name, "%.*s%s%s", stem, ranks->page, middle, ranks->page + stem) >= 0 ? name
-                                                                                           : NULL;
-}
-
-static void forget_page(mr_vector *pages, size_t index)
-{
-    free(pages->items[index]);
-    mr_vector_remove(pages, index);
-}
-
-/* A PID comes round again, and its page is then the new process's. */
-static void forget_pages_named(run_ranks *ranks, const char *page)
-{
-    for (mr_vector *pages = ranks->further; pages != ranks->further + MR_COUNT(ranks->further);
-         pages++) {
-        for (size_t i = pages->count; i-- != 0;) {
-            if (strcmp(pages->items[i], page) == 0)
-                forget_page(pages, i);
-        }
-    }
-}
-
-/* Takes over the name of the rank's page. */
-static void limit_pages(run_ranks *ranks, const rank *one)
-{
-    mr_vector *pages = &ranks->further[one->shows_failure];
-    if (!one->is_further || mr_vector_push(pages, one->page) != MOOR_OK)
-        free(one->page);
-    if (pages->count <= FURTHER_PAGES)
-        return;
-    if (!ranks->has_removed)
-        cli_complain("of the pages with a PID in their names, only the latest %d are kept, and as "
-                     "many that show a failed allocation",
-                     FURTHER_PAGES);
-    ranks->has_removed = true;
-    if (!page_is_other_file(pages->items[0]))
-        (void)unlink(pages->items[0]);
-    forget_page(pages, 0);
-}
-
 static bool add_rank(run_ranks *ranks, const mr_flight_head *head, int fd)
 {
     rank *one = malloc(sizeof *one);
-    bool is_further = !claim_page(ranks, head->rank);
-    char *page = name_page(ranks, head, is_further);
+    run_page *page = run_pages_add(&ranks->pages, head->rank, head->process);
     if (one == NULL || page == NULL || mr_vector_push(&ranks->open, one) != MOOR_OK) {
         cli_complain("out of memory");
         free(one);
-        free(page);
         return false;
     }
-    forget_pages_named(ranks, page);
-    *one =
-        (rank){.head = *head, .page = page, .is_further = is_further, .recording = fd, .copy = -1};
+    *one = (rank){.head = *head, .page = page, .recording = fd, .copy = -1};
     return true;
 }
 
@@ -249,20 +189,20 @@ static bool has_ended(const run_ranks *ranks, const rank *one)
 
 void run_ranks_attend(run_ranks *ranks, bool last_call)
 {
-    for (size_t i = ranks->open.count; i-- != 0;) {
+    for (size_t i = 0; i < ranks->open.count; i++) {
         rank *one = ranks->open.items[i];
         int status = 0;
         if (one->writer != 0 && waitpid(one->writer, &status, WNOHANG) == 0)
             continue;
         if (WIFSIGNALED(status))
-            cli_complain("the writing of %s was cut short: %s", one->page,
+            cli_complain("the writing of %s was cut short: %s", one->page->name,
                          strsignal(WTERMSIG(status)));
         one->writer = 0;
         if (one->recording < 0) {
             replace_copy(one, -1);
-            limit_pages(ranks, one);
+            run_pages_finish(&ranks->pages, one->page);
             free(one);
-            mr_vector_remove(&ranks->open, i);
+            mr_vector_remove(&ranks->open, i--);
         } else if (last_call || has_ended(ranks, one)) {
             start_page(ranks, one, true);
         } else if (one->copy >= 0 && mr_clock_ms() >= one->due) {

@@ -2,22 +2,17 @@
 #ifndef CLI_RUN_RANKS_H
 #define CLI_RUN_RANKS_H
 
-#include "base/vector.h"
+#include "run/pages.h"
 
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* Set `page` and `command`, and leave the rest zero. */
+/* Set `pages.name` and `command`, and leave the rest zero. */
 typedef struct run_ranks {
-    const char *page;
+    run_pages pages;
     pid_t command;
     const int *command_status; /* from waitpid, once that process has ended */
     mr_vector open;            /* those that still run, or whose page is not finished */
-    mr_vector taken;           /* the ranks, and -1, whose page has been given to a process */
-    /* The names of the finished pages that have a PID, oldest first, by whether they show a failed
-     * allocation. */
-    mr_vector further[2];
-    bool has_removed;
 } run_ranks;
 
 /* Takes over the descriptor of a recording, or of a copy of one. */

@@ -163,7 +163,7 @@ bool cli_start_reporter(const char *page, const char *command)
 {
     /* These act on this process as they do on the rest of its group. */
     static const int job_control[] = {SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT};
-    reporter r = {.ranks = {.page = page}};
+    reporter r = {.ranks = {.pages = {.name = page}}};
     sigset_t taken;
     sigset_t former;
     if (!may_write(page) || (r.listener = listen_for_ranks()) < 0)
