@@ -14,6 +14,7 @@ typedef struct history_block {
     uint32_t name;
     uint32_t stack;
     uint16_t stream;
+    bool piles_up; /* it is among those by which live memory keeps growing */
 } history_block;
 
 /* A run of moments. */
@@ -64,6 +65,7 @@ typedef struct history {
     uint64_t peak_reserved;
     uint64_t peak_moorage; /* 0 without a forecast */
     bool model_addresses;
+    char growth[160]; /* a sentence on how live memory keeps growing, or "" */
     history_bucket histogram[HISTORY_LIFE_CLASSES * HISTORY_SIZE_CLASSES];
 } history;
 

@@ -20,13 +20,27 @@ static bool has_any(const char *frame, const char *const *marks)
 
 #define HAS_ANY(frame, ...) has_any(frame, (const char *const[]){__VA_ARGS__, NULL})
 
+/* As "function (file:line)", where the file is a script with no extension, a notebook, or a name in
+ * angle brackets such as an interactive shell gives. C++ has its own few of those. */
+static bool is_python_by_form(const char *frame)
+{
+    static regex_t form;
+    static bool compiled;
+    compiled = compiled ||
+               regcomp(&form, "^(<[a-z]+>|[^ :<(]+) \\((<.*|(.*/)?[^/.?]+|.*\\.ipynb):[0-9]+\\)$",
+                       REG_EXTENDED | REG_NOSUB) == 0;
+    return compiled &&
+           !HAS_ANY(frame, "::", "<artificial>", "<unknown>", "<built-in>", "/include/") &&
+           regexec(&form, frame, 0, NULL, 0) == 0;
+}
+
 static bool is_python(const char *frame)
 {
     for (const char *at = frame; (at = strstr(at, ".py")) != NULL; at++) {
         if (!isalnum((unsigned char)at[3]) && at[3] != '_')
             return true;
     }
-    return HAS_ANY(frame, "<stdin>", "<string>", "ipython-input");
+    return HAS_ANY(frame, "<stdin>", "<string>", "ipython-input") || is_python_by_form(frame);
 }
 
 static bool is_standard_library(const char *frame)
@@ -55,7 +69,8 @@ static bool is_standard_library(const char *frame)
 static bool is_users(const char *frame, bool torch_installed)
 {
     return !HAS_ANY(frame, "-packages/torch/", "/torch/csrc/", "-packages/cupy/",
-                    "-packages/numba/", "/moorage/_", "/moorage/cupy.py", "/moorage/numba.py") &&
+                    "-packages/numba/", "/moorage/_", "/moorage/cupy.py", "/moorage/numba.py",
+                    "(<frozen ") &&
            (torch_installed || !HAS_ANY(frame, "(torch/", "/torch/")) &&
            strncmp(frame, "c10::", 5) != 0 && strncmp(frame, "at::detail::", 12) != 0 &&
            !is_standard_library(frame);

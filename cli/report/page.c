@@ -33,6 +33,7 @@ static void pack_about(pack *out, const history *past, const page_heading *headi
     pack_number(out, "about.partial", heading->partial);
     pack_number(out, "about.hasPeak", heading->has_peak);
     pack_text(out, "about.ending", heading->ending != NULL ? heading->ending : "");
+    pack_text(out, "about.growth", past->growth);
     pack_number(out, "about.events", past->events);
     pack_number(out, "about.earlier", past->source->earlier_count);
     pack_number(out, "about.stride", past->stride);
@@ -111,6 +112,7 @@ static void pack_excerpt(pack *out, const excerpt *part)
     pack_numbers(out, "blocks.name", PACK_FIELD(part->blocks, part->block_count, name));
     pack_numbers(out, "blocks.stack", PACK_FIELD(part->blocks, part->block_count, stack));
     pack_numbers(out, "blocks.stream", PACK_FIELD(part->blocks, part->block_count, stream));
+    pack_numbers(out, "blocks.pilesUp", PACK_FIELD(part->blocks, part->block_count, piles_up));
     pack_numbers(out, "rest.key", PACK_FIELD(part->rests, part->rest_count, key));
     pack_numbers(out, "rest.name", PACK_FIELD(part->rests, part->rest_count, name));
     pack_numbers(out, "rest.stack", PACK_FIELD(part->rests, part->rest_count, stack));

@@ -5,6 +5,7 @@
 #include "base/kind.h"
 #include "base/status.h"
 #include "progress.h"
+#include "report/growth.h"
 #include "report/narrow.h"
 #include "report/save.h"
 #include "report/text.h"
@@ -229,6 +230,8 @@ static cli_exit write_report(const request *asked, trace *source, const trace_pl
     history past;
     pack data;
     bool ready = history_make(source, &ahead, &past);
+    if (ready)
+        growth_find(&past);
     forecast_destroy(&ahead);
     cli_progress_clear();
     if (ready && asked->text != NULL)

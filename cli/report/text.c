@@ -48,18 +48,28 @@ static const char *line_of(holders *found, const trace *source, uint32_t stack)
     return found->lines[stack];
 }
 
-/* Largest first. */
-static bool find_holders(const history *past, uint32_t moment, holders *found)
+static bool is_in_findings(const history *past, const history_block *block)
+{
+    size_t key = past->failure_count != 0 ? HISTORY_LAST_FAILURE : HISTORY_PEAK;
+    return history_is_live(block, past->keys[key].moment);
+}
+
+static bool piles_up(const history *past, const history_block *block)
+{
+    (void)past;
+    return block->piles_up;
+}
+
+/* Largest first. The wanted blocks must be live together. */
+static bool find_holders(const history *past,
+                         bool (*wanted)(const history *, const history_block *), holders *found)
 {
     const trace *source = past->source;
     size_t count = 0;
-    found->all = calloc((size_t)source->slot_count + 1, sizeof *found->all);
-    found->lines = calloc(source->string_count, sizeof *found->lines);
-    if (found->all == NULL || found->lines == NULL)
-        return false;
+    found->count = 0;
     for (size_t i = 0; i < past->block_count; i++) {
         const history_block *block = &past->blocks[i];
-        if (!history_is_live(block, moment))
+        if (!wanted(past, block))
             continue;
         holder *one = &found->all[count++];
         *one = (holder){.bytes = block->size, .spilled = block->spilled, .blocks = 1};
@@ -185,16 +195,31 @@ static void print_peak(FILE *out, const history *past, const page_heading *headi
                       MR_BYTES(past->peak_reserved));
 }
 
+static bool print_growth(FILE *out, const history *past, holders *found)
+{
+    if (!find_holders(past, piles_up, found))
+        return false;
+    (void)fprintf(out, "Live memory keeps growing. %s\n", past->growth);
+    if (found->count != 0 && found->all->text != NULL)
+        (void)fprintf(out, "What piles up most: %s.\n", found->all->text);
+    else if (found->count != 0)
+        (void)fprintf(out, "What piles up most: blocks of %s.\n", MR_BYTES(found->all->size));
+    return true;
+}
+
 bool text_write(const history *past, const page_heading *heading, FILE *out)
 {
     bool failed = past->failure_count != 0;
-    holders found = {0};
+    holders found = {.all = calloc((size_t)past->source->slot_count + 1, sizeof *found.all),
+                     .lines = calloc(past->source->string_count, sizeof *found.lines)};
     bool ready =
-        find_holders(past, past->keys[failed ? HISTORY_LAST_FAILURE : HISTORY_PEAK].moment, &found);
+        found.all != NULL && found.lines != NULL && find_holders(past, is_in_findings, &found);
     if (ready && failed)
         ready = print_failure(out, past, heading, &found);
     else if (ready)
         print_peak(out, past, heading, &found);
+    if (ready && *past->growth != '\0')
+        ready = print_growth(out, past, &found);
     /* In MiB, since a rounded figure might not fit. */
     if (ready && heading->smallest.bytes != 0)
         (void)fprintf(out, "With Moorage, %s fits on a card that has %zu MiB free%s.\n",

@@ -150,7 +150,8 @@ static bool append_block(trace_builder *builder, const trace_record *record)
         *block = (trace_block){.address = record->pointer,
                                .spilled = record->spilled,
                                .name = record->name,
-                               .stack = record->stack};
+                               .stack = record->stack,
+                               .quarter = record->quarter};
     return block != NULL;
 }
 

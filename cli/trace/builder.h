@@ -25,6 +25,7 @@ typedef struct trace_record {
     uint32_t name;
     uint64_t spilled; /* the block's bytes in RAM */
     uint32_t stack;
+    uint8_t quarter; /* as in a trace_block */
     uint64_t device_free;
 } trace_record;
 

@@ -109,6 +109,8 @@ static bool next_logged(void *source, trace_logged *logged)
                              .name = name != 0 ? name : stack.holder,
                              .stack = stack.text,
                              .spilled = r->spilled};
+    if (r->stage != EVENTS)
+        logged->quarter = (uint8_t)(r->event.number / (r->head.end / 4 + 1) % 4);
     return true;
 }
 

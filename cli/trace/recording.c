@@ -44,6 +44,7 @@ static bool translate(reader *r, const trace_logged *read, trace_record *record)
                              .time = read->time,
                              .name = read->name,
                              .spilled = read->spilled,
+                             .quarter = read->quarter,
                              .stack = read->stack};
     return true;
 }

@@ -14,6 +14,7 @@ typedef struct trace_logged {
     uint32_t name;
     uint32_t stack;
     uint64_t spilled; /* of a block whose SPILL record is gone */
+    uint8_t quarter;  /* as in a trace_block */
 } trace_logged;
 
 typedef struct trace_sections trace_sections;

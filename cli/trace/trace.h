@@ -74,6 +74,9 @@ typedef struct trace_block {
     uint64_t spilled; /* its bytes that went to RAM when it was allocated */
     uint32_t name;    /* in `strings` */
     uint32_t stack;   /* in `strings`: a line for each frame, innermost first */
+    /* Of a block from before the history: the quarter of the run, from 0 to 3, in which it was
+     * allocated. Else 0, as it is if that is unknown. */
+    uint8_t quarter;
 } trace_block;
 
 /* Work on a further stream uses a live block. */

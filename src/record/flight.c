@@ -19,7 +19,8 @@
 
 #define CHAIN_BITS 17
 
-/* Between two events, the program's own work evicts our code and tables from the caches. */
+/* The program's own work evicts our code and tables from the CPU's caches between two events. A
+ * batch fetches them once. */
 #define RETIRED_AT_ONCE 256
 
 /* A program may fail many times in a row, as it tries smaller sizes. */

@@ -157,7 +157,7 @@ MR_INLINE bool is_interpreters(const char *frame)
 /* The address of a code object stands for that object only until one is destroyed. */
 uint64_t mr_python_stack_key(const char *stack, size_t room)
 {
-    /* The frames have left the nearest cache, and each holds the address of the next. Most are
+    /* The frames have left the CPU's first cache, and each holds the address of the next. Most are
      * where they were in the last call, so they can be fetched together. */
     static const char *seen[64];
     static size_t seen_count;
@@ -166,7 +166,7 @@ uint64_t mr_python_stack_key(const char *stack, size_t room)
         __builtin_prefetch(seen[i] + at->previous);
         __builtin_prefetch(seen[i] + at->instruction);
     }
-    /* A profiler has taken the destructor's place, and may not call it. */
+    /* A profiler or a second copy of Moorage has replaced the destructor, and may not call ours. */
     if (MR_UNLIKELY(MR_LOAD(*code_destructor()) != count_and_destroy))
         (void)__atomic_add_fetch(&python.codes_destroyed, 1, __ATOMIC_RELEASE);
     uint64_t key = mr_flight_extend(1, MR_LOAD(python.codes_destroyed));

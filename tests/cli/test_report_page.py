@@ -327,7 +327,10 @@ class Report(unittest.TestCase):
         for step in range(100):
             kept = ("allocate", BASE + (8 + step) * MIB, MIB)
             rows += [("allocate", BASE, 8 * MIB), kept, ("free", BASE, 8 * MIB)]
+        # As when the program ends.
+        rows += [("free", address, size) for _, address, size in rows[1::3]]
         self.open(rmm_log(rows))
+        self.assertIn("25.00 MiB stays", self.text("#findings"))
         self.assertRegex(self.text("#findings"), "keeps growing.* most: blocks of 1.00 MiB")
 
     def test_zooming_and_choosing_in_a_real_trace(self) -> None:

@@ -114,26 +114,37 @@ def test_only_a_process_that_ended_well_has_a_peak(is_child, end, status, said):
     assert ("peaks at 1.00 MiB.\n" in text) == ("this trace fits" in text) == (said is None)
 
 
-def test_only_the_latest_further_pages_stay_and_failures_are_counted_apart(folder):
+def test_only_the_latest_further_pages_of_each_outcome_stay(folder):
     program = """
         held = pool.alloc(MIB)
-        for number in range(105):
+        for number in range(106):
             if (child := os.fork()) == 0:
                 try:
                     moorage.Context().pool().alloc((1000 if number == 0 else 1) * MIB)
                 finally:
-                    os._exit(0)
+                    os.kill(os.getpid(), 9) if number == 1 else sys.exit()
             os.write(2, b"%d\\n" % os.wait()[0])
-            while number < 5 and not os.path.exists(f"m.{child}.html"):
+            while number < 6 and not os.path.exists(f"m.{child}.html"):
                 time.sleep(0.01)
-            if number == 2:
+            if number == 3:
                 open(f"m.{child}.html", "w").write("The user's own.</html>\\n")
     """
     text = finish(start(program))
     ids = re.findall(r"^\d+$", text, re.MULTILINE)
-    kept = [ids[0], ids[2], *ids[5:]]
+    kept = [*ids[:2], ids[3], *ids[6:]]
     assert set(pages(folder)) == {"m.html", *(f"m.{each}.html" for each in kept)}
-    assert text.count("only the latest 100") == 1
+    assert text.count("the oldest are now removed") == 1
+
+
+def test_each_program_of_one_process_has_its_page(folder):
+    program = """
+        held = pool.alloc(len(sys.argv) * MIB)
+        if len(sys.argv) < 3:
+            os.execv(sys.executable, [sys.executable, *sys.argv, "again"])
+        os.write(2, b"%d\\n" % os.getpid())
+    """
+    pid = re.search(r"^\d+$", finish(start(program)), re.MULTILINE)[0]
+    assert set(pages(folder)) == {"m.html", f"m.{pid}.html", f"m.{pid}.2.html"}
 
 
 def test_each_rank_and_each_further_process_has_its_page(folder):
@@ -187,6 +198,45 @@ def test_a_long_run_is_bounded_and_keeps_the_holders_of_old_blocks():
     assert re.search(r"60.00 MiB \S+ 60 blocks \S+ \(job.py:7\)\n", text)
     assert re.search(r"2.93 MiB \S+ 3000 blocks <module> \(job.py:10\)\n", text)
     assert "this part of the run" in text
+    assert "growing" not in text
+
+
+@pytest.mark.parametrize(
+    ("steps", "end", "said"),
+    [
+        (2_000, "pool.alloc(999 * MIB)", "Its low point rose from 110.00 MiB in the second"),
+        (300_000, "", "10.00 MiB from the second quarter of the run and 10.00 MiB from the third"),
+    ],
+)
+def test_a_leak_is_named_though_it_is_freed_at_the_end(steps, end, said):
+    program = f"""
+        weights, leak = pool.alloc(100 * MIB), []
+        try:
+            for step in range({steps}):
+                if step % {steps // 40} == {steps // 80}:
+                    leak.append(pool.alloc(MIB))
+                pool.alloc(1024)
+            {end}
+        finally:
+            leak.clear()
+    """
+    text = finish(start(program), 1 if end else 0)
+    assert f"Live memory keeps growing. {said}" in text
+    assert "What piles up most: <module> (job.py:6).\n" in text
+
+
+@pytest.mark.parametrize("file", ["<python-input-4>", "<timed exec>", "train", "a b/run.ipynb"])
+def test_code_from_any_kind_of_file_is_a_holder(file):
+    text = finish(start(f"exec(compile('held = pool.alloc(MIB)', {file!r}, 'exec'))"))
+    assert f"1 block <module> ({file}:1)\n" in text
+
+
+def test_it_is_said_when_stacks_no_longer_fit():
+    program = """
+        for cell in range(22_000):
+            exec(compile("pool.alloc(1)", f"{cell:0380}.py", "exec"))
+    """
+    assert "too many different stacks" in finish(start(program))
 
 
 PASS_TIME = "for _ in range(70_000): pool.alloc(1)"

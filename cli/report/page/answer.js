@@ -95,9 +95,9 @@ function lifetimes(data, state) {
   const {events} = data.about;
   // At the very start, a block's life before the trace is unknown.
   if (events < 400 || state.moment === 0 || state.missing > 0) return null;
-  const {birth, death, size} = data.blocks;
+  const {birth, death, size, pilesUp} = data.blocks;
   const sum = test => state.blocks.reduce((bytes, i) => bytes + (test(i) ? size[i] : 0), 0);
-  const lasting = sum(i => Math.min(death[i], events) - birth[i] >= events / 2);
+  const lasting = sum(i => !pilesUp[i] && Math.min(death[i], events) - birth[i] >= events / 2);
   const brief = sum(i => death[i] - birth[i] < 100);
   const parts = [strong(`${bytes(lasting)} stays`), ' for most of the trace, as weights do.'];
   if (brief < state.live / 10) return lasting > 0 ? parts : null;
@@ -105,23 +105,14 @@ function lifetimes(data, state) {
   return lasting > 0 ? [...spike, ...parts] : spike;
 }
 
-// The first quarter is left out, since every program grows while it starts.
 function growth(data, grouping) {
-  const {low} = data.series;
-  if (low.length < 40) return null;
-  const edge = quarter => Math.floor(low.length * quarter / 4);
-  const lows =
-      [1, 2, 3].map(q => low.subarray(edge(q), edge(q + 1)).reduce((a, b) => Math.min(a, b)));
-  const least = data.keys.high[PEAK] / 50;
-  if (lows[1] - lows[0] < least || lows[2] - lows[1] < least) return null;
-  const blocks = stateAt(data, data.about.events).blocks.filter(i => {
-    return data.blocks.birth[i] > data.about.events / 4;
-  });
+  if (!data.about.growth) return null;
+  const {pilesUp} = data.blocks;
+  const blocks = [...pilesUp.keys()].filter(i => pilesUp[i]);
   const [group] = groupsAt(data, {blocks, key: -1, missing: 0}, grouping);
   return [
     strong('Live memory keeps growing. '),
-    `Its low point rose from ${bytes(lows[0])} in the second quarter of the trace to `,
-    `${bytes(lows[2])} in the last.`,
+    data.about.growth,
     ...(group ? [' What piles up most: ', nameOf(group), '.'] : []),
   ];
 }
