@@ -29,6 +29,9 @@ most = _strict(max)
 total = _strict(sum)
 spread = _strict(lambda values: (max(values) - min(values)) / statistics.median(values))
 mean = _strict(statistics.fmean)
+standard_error = _strict(
+    lambda values: statistics.stdev(values) / math.sqrt(len(values)) if values[1:] else MISSING
+)
 
 
 def show(figure: float, style: str) -> str:

@@ -13,7 +13,7 @@ import rig
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
 
-from harness import model_servers, smallest_cap, step_times
+from harness import model_servers, smallest_cap
 from harness.ballast import Ballast
 from harness.bench import Bench
 from harness.build import Programs
@@ -40,6 +40,8 @@ for line in sys.stdin:
     warm = 1.6 if mode == "" else seconds - 0.41 * (mode == "moorage")
     times = dict(empty=[0.5, seconds - 1.5, 1], warm=[9, warm - 1, 1])
     reported = "MOORAGE_REPORT_TO" in os.environ
+    for page in ["models0.html", "models1.html"] * (reported and "NO_PAGES" not in os.environ):
+        open(page, "a").close()
     need = {"moorage": 1.002, "expandable_segments:True": 1.01}.get(mode, 1.2)
     request, *arguments, model = line.split()
     name, _, fault = os.environ.get("FAULT", "").partition(" ")
@@ -168,24 +170,29 @@ def test_time_is_judged_against_the_best_peer(measure):
     ]
 
 
-def test_a_step_counts_with_its_median_ratio_and_its_time():
-    other = [1, 3]
-    runs = [([1.2, 3], other), ([9, 3], other), ([1.2, 30], other)]
-    assert step_times.compare(runs).value == pytest.approx(1.05)
-    assert str(step_times.compare(runs[:1])) == "1.050 (-)"
-    assert str(step_times.compare(runs[:1] * 3)) == "1.050 (0.000)"
-    assert step_times.compare(runs).error > 0.5
+def test_one_slow_step_counts_and_shows_in_the_standard_error(measure):
+    first = "not reported and not os.path.exists('slow') and request == 'steps'"
+    fault = f"gpt2_train if {first}: times['empty'][1] += 0.4; open('slow', 'w')"
+    results, _ = measure(model_time.run, ["gpt2_train"], fault)
+    assert results.tables[0].rows[0][3] == "1.105 (0.100)"
 
 
 def test_only_a_noisy_cost_gets_more_rounds_and_both_processes_count(measure):
-    fault = (
-        "gpt2_train times['warm'][1] += 0.2 * reported; times['empty'][2] = 1 + os.getpid() / 1e9"
-    )
+    once = "reported and request == 'steps' and not os.path.exists('slow') and open('slow', 'w')"
+    fault = f"gpt2_train times['warm'][1] += 0.2 * bool({once}); "
+    fault += "times['empty'][2] += os.getpid() / 1e9"
     results, _ = measure(model_time.run, ["gpt2_train", "vit_train"], fault)
     assert [row[:2] for row in results.tables[-1].rows] == [["gpt2_train", "8"], ["vit_train", "2"]]
     pairs = results.samples["model-time"]["gpt2_train"]
     assert len(pairs["pytorch"]) == 2
     assert len({steps["empty"][2] for pair in pairs[model_time.REPORTED] for steps in pair}) == 4
+
+
+def test_a_report_that_was_not_made_is_an_error(measure, monkeypatch):
+    assert measure(model_time.run, ["gpt2_train"])[0].errors == []
+    monkeypatch.setenv("NO_PAGES", "1")
+    results, targets = measure(model_time.run, ["gpt2_train"])
+    assert (len(results.errors), REPORT in targets) == (1, False)
 
 
 def test_the_modes_take_turns_at_every_step(measure, tmp_path):

@@ -5,15 +5,15 @@ processes take turns at every step, and a model's rounds are spread over the who
 import random
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 from harness import model_servers
 from harness.allocators import MOORAGE, PYTORCH
 from harness.bench import Bench
 from harness.build import CLI
-from harness.figures import median, most
+from harness.figures import mean, median, most, show, standard_error
 from harness.model_servers import ALL, OFFLOAD, PEERS, SINGLE_STREAM, TWO_STREAMS, Servers, absent
 from harness.process import Answer
-from harness.step_times import Ratio, compare
 
 SECTION = "model-time"
 REPORTED = "moorage with --report"
@@ -31,13 +31,13 @@ Steps = dict[str, list[float]]
 Pairs = dict[str, list[tuple[Steps, Steps]]]
 
 
-def _launchers(bench: Bench) -> model_servers.Launchers:
+def _launchers(bench: Bench, pages: Sequence[Path]) -> model_servers.Launchers:
     # This is for equal results, and few users set it.
     plain = ["env", *(f"--unset={name}" for name in model_servers.CUBLAS)]
     runner = [*plain, bench.programs.path(CLI), "run", "--strict"]
     launchers: dict[str, Sequence[object]] = dict.fromkeys(PEERS, plain)
-    for number, twin in enumerate(TWINS):
-        page = bench.programs.folder / f"models{number}.html"
+    for twin, page in zip(TWINS, pages, strict=True):
+        page.unlink(missing_ok=True)
         launchers[MOORAGE + twin] = [*runner, "--"]
         launchers[REPORTED + twin] = [*runner, "--report", page, "--"]
     return launchers
@@ -72,15 +72,22 @@ def _take_turns(servers: Servers, name: str) -> dict[str, Steps]:
     return times
 
 
-def _against(pairs: Pairs, peer: str, start: str) -> Ratio:
+def _against(pairs: Pairs, peer: str, start: str) -> list[float]:
+    """For each round. A median over steps would hide a cost that falls on few of them."""
     cache, first = STARTS[start]
     rounds = pairs.get(peer, [])
-    return compare([(ours[cache][first:], theirs[cache][first:]) for ours, theirs in rounds])
+    return [sum(ours[cache][first:]) / sum(theirs[cache][first:]) for ours, theirs in rounds]
 
 
-def _cost(pairs: Pairs) -> Ratio:
-    rounds = pairs.get(REPORTED, [])
-    return compare([(on[cache][1:], off[cache][1:]) for off, on in rounds for cache in off])
+def _cost(pairs: Pairs) -> list[float]:
+    def seconds(steps: Steps) -> float:
+        return sum(sum(times[1:]) for times in steps.values())
+
+    return [seconds(on) / seconds(off) for off, on in pairs.get(REPORTED, [])]
+
+
+def _cell(ratios: list[float]) -> str:
+    return f"{show(mean(ratios), '.3f')} ({show(standard_error(ratios), '.3f')})"
 
 
 def run(bench: Bench) -> None:
@@ -92,7 +99,7 @@ def run(bench: Bench) -> None:
         twin = TWINS[rounds[name] % len(TWINS)]
         rounds[name] += 1
         others = [REPORTED, *PEERS] if rounds[name] <= bench.repeats else [REPORTED]
-        if others == [REPORTED] and _cost(models.get(name, {})).error <= PRECISION:
+        if others == [REPORTED] and standard_error(_cost(models.get(name, {}))) <= PRECISION:
             return
         # After a failure the processes are new.
         key = servers[PYTORCH], name
@@ -110,10 +117,14 @@ def run(bench: Bench) -> None:
     bench.results.samples[SECTION] = models
     count = ROUNDS_PER_REPEAT * bench.repeats
     names = SINGLE_STREAM * count + [TWO_STREAMS, OFFLOAD] * count
-    model_servers.each_model(bench, SECTION, _launchers(bench), measure, names)
+    pages = [bench.programs.folder / f"models{number}.html" for number in range(len(TWINS))]
+    model_servers.each_model(bench, SECTION, _launchers(bench, pages), measure, names)
     for start in STARTS:
         _report_peers(bench, models, start)
-    _report_cost(bench, models)
+    if models and not all(page.exists() for page in pages):
+        bench.results.error(SECTION, "--report wrote no page, so it may have recorded nothing")
+    else:
+        _report_cost(bench, models)
 
 
 def _report_peers(bench: Bench, models: dict[str, Pairs], start: str) -> None:
@@ -122,10 +133,14 @@ def _report_peers(bench: Bench, models: dict[str, Pairs], start: str) -> None:
         return median(sum(ours[cache][first:]) for rounds in pairs.values() for ours, _ in rounds)
 
     bench.results.table(
-        f"Models {start}: Moorage's time over each mode's (standard error)",
+        f"Models {start}: Moorage's time over each mode's (mean of rounds; standard error)",
         ["", "seconds", *PEERS],
         [
-            [name, f"{seconds(pairs):.2f}", *(str(_against(pairs, peer, start)) for peer in PEERS)]
+            [
+                name,
+                f"{seconds(pairs):.2f}",
+                *(_cell(_against(pairs, peer, start)) for peer in PEERS),
+            ]
             for name, pairs in models.items()
         ],
     )
@@ -139,7 +154,7 @@ def _report_peers(bench: Bench, models: dict[str, Pairs], start: str) -> None:
         bench.results.at_most(
             f"models: time over the fastest mode {start}, {which}",
             bound,
-            most(_against(models[name], peer, start).value for name, peer in compared),
+            most(mean(_against(models[name], peer, start)) for name, peer in compared),
             without=absent(names, models)
             + [f"{peer} on {name}" for name, peer in wanted if peer not in models[name]],
         )
@@ -148,13 +163,13 @@ def _report_peers(bench: Bench, models: dict[str, Pairs], start: str) -> None:
 def _report_cost(bench: Bench, models: dict[str, Pairs]) -> None:
     costs = {name: _cost(pairs) for name, pairs in models.items() if REPORTED in pairs}
     bench.results.table(
-        "Models' steps with --report over those without (standard error)",
+        "Models' steps with --report over those without (mean of rounds; standard error)",
         ["", "rounds", "ratio"],
-        [[name, str(len(models[name][REPORTED])), str(cost)] for name, cost in costs.items()],
+        [[name, str(len(cost)), _cell(cost)] for name, cost in costs.items()],
     )
     bench.results.at_most(
         "models: time with --report over that without, worst",
         1.03,
-        most(cost.value for cost in costs.values()),
+        most(map(mean, costs.values())),
         without=absent(ALL, costs),
     )
