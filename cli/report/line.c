@@ -70,7 +70,7 @@ static bool is_users(const char *frame, bool torch_installed)
 {
     return !HAS_ANY(frame, "-packages/torch/", "/torch/csrc/", "-packages/cupy/",
                     "-packages/numba/", "/moorage/_", "/moorage/cupy.py", "/moorage/numba.py",
-                    "(<frozen ") &&
+                    "(<frozen ", "(<eval_with_key>") &&
            (torch_installed || !HAS_ANY(frame, "(torch/", "/torch/")) &&
            strncmp(frame, "c10::", 5) != 0 && strncmp(frame, "at::detail::", 12) != 0 &&
            !is_standard_library(frame);

@@ -20,8 +20,7 @@ static size_t index_of(const run_pages *pages, const char *name)
     return i;
 }
 
-/* memory.html becomes memory.rank3.html, then memory.rank3.PID.html, then memory.rank3.PID.2.html.
- */
+/* memory.html becomes memory.rank3.html, memory.rank3.PID.html, memory.rank3.PID.2.html, ... */
 static char *name_at(const char *name, int rank, int process, int attempt)
 {
     const char *file = basename(name);

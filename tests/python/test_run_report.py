@@ -231,6 +231,12 @@ def test_code_from_any_kind_of_file_is_a_holder(file):
     assert f"1 block <module> ({file}:1)\n" in text
 
 
+@pytest.mark.parametrize("file", ["<frozen runpy>", "<eval_with_key>.3"])
+def test_code_that_python_or_pytorch_made_is_no_holder(file):
+    text = finish(start(f"exec(compile('held = pool.alloc(MIB)', {file!r}, 'exec'))"))
+    assert "1 block <module> (job.py:2)\n" in text
+
+
 def test_it_is_said_when_stacks_no_longer_fit():
     program = """
         for cell in range(22_000):
