@@ -67,7 +67,6 @@ set_target_properties(moorage_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVER
 set_target_properties(moorage_shared moorage_static PROPERTIES OUTPUT_NAME moorage)
 # The driver may report a graph's end at any time, so the code must outlive a dlclose.
 target_link_options(moorage_shared PRIVATE LINKER:-z,nodelete)
-target_link_options(moorage_static INTERFACE LINKER:-z,nodelete)
 set(version_script ${PROJECT_SOURCE_DIR}/cmake/moorage.map)
 target_link_options(moorage_shared PRIVATE LINKER:--version-script=${version_script})
 set_target_properties(moorage_shared PROPERTIES LINK_DEPENDS ${version_script})

@@ -10,6 +10,8 @@
 
 #include <moorage/client.h>
 
+#include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
 
 /* Guards the opening of the default context, which is read without it. Outermost. */
@@ -72,8 +74,20 @@ __attribute__((constructor)) static void watch_forks(void)
     blind_to_forks = pthread_atfork(before_fork, in_parent, in_child) != 0;
 }
 
+/* Drivers and Python keep pointers to our code, so it must outlive a dlclose. The shared library is
+ * linked that way, but a plug-in that contains the static one may not be. */
+static void stay_loaded(void)
+{
+    Dl_info info;
+    struct link_map *object;
+    if (dladdr1(&blind_to_forks, &info, (void **)&object, RTLD_DL_LINKMAP) != 0 &&
+        *object->l_name != '\0')
+        (void)dlopen(object->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
 moor_status mr_process_ready(void)
 {
+    stay_loaded();
     if (blind_to_forks)
         return mr_fail(MOOR_ERR_OUT_OF_MEMORY, "pthread_atfork failed when the library was loaded");
     return MOOR_OK;

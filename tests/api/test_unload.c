@@ -61,7 +61,13 @@ static void nothing_crashes_and_memory_stays(void **state)
 static void a_plug_in_with_the_static_library_stays_loaded(void **state)
 {
     (void)state;
-    assert_int_equal(dlclose(dlopen(PLUG_IN_PATH, RTLD_NOW | RTLD_LOCAL)), 0);
+    moor_context *context;
+    assert_int_equal(setenv("MOORAGE_BACKEND", "host", 1), 0);
+    library = dlopen(PLUG_IN_PATH, RTLD_NOW | RTLD_LOCAL);
+    assert_non_null(library);
+    CALL(moor_open, NULL, &context);
+    CALL(moor_close, context);
+    assert_int_equal(dlclose(library), 0);
     assert_non_null(dlopen(PLUG_IN_PATH, RTLD_NOW | RTLD_NOLOAD));
 }
 
