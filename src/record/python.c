@@ -98,7 +98,7 @@ bool mr_python_find(void)
     }
     if (python.at.version == NULL)
         return false;
-    /* As profilers do. The watchers that are meant for this need 3.12, and the GIL. */
+    /* Profilers wrap it in the same way. PyCode_AddWatcher would need 3.12, and the GIL. */
     python.destroy_code = MR_LOAD(*code_destructor());
     MR_STORE(*code_destructor(), count_and_destroy);
     return true;
@@ -149,7 +149,8 @@ const char *mr_python_stack(void)
     return frame;
 }
 
-MR_INLINE bool is_interpreters(const char *frame)
+/* CPython puts one before the frames of each call from C. It has no line of the program. */
+MR_INLINE bool is_entry_frame(const char *frame)
 {
     return python.at.owner != NONE && frame[python.at.owner] > 2;
 }
@@ -157,7 +158,7 @@ MR_INLINE bool is_interpreters(const char *frame)
 /* The address of a code object stands for that object only until one is destroyed. */
 uint64_t mr_python_stack_key(const char *stack, size_t room)
 {
-    /* The frames have left the CPU's first cache, and each holds the address of the next. Most are
+    /* The frames have left the CPU's L1 cache, and each holds the address of the next. Most are
      * where they were in the last call, so they can be fetched together. */
     static const char *seen[64];
     static size_t seen_count;
@@ -174,7 +175,7 @@ uint64_t mr_python_stack_key(const char *stack, size_t room)
     for (const char *frame = stack; frame != NULL && room != 0;
          frame = pointer_at(frame, at->previous)) {
         seen[count++ % MR_COUNT(seen)] = frame;
-        room -= !is_interpreters(frame);
+        room -= !is_entry_frame(frame);
         key = key * 0x9e3779b97f4a7c15U +
               mr_flight_extend(word_at(frame, at->code) << 16, word_at(frame, at->instruction));
     }
@@ -189,7 +190,7 @@ size_t mr_python_frames(const char *stack, mr_python_frame *frames, size_t room)
     size_t count = 0;
     for (const char *frame = stack; frame != NULL && count < room;
          frame = pointer_at(frame, at->previous)) {
-        if (is_interpreters(frame))
+        if (is_entry_frame(frame))
             continue;
         const char *code =
             (const char *)(uintptr_t)(word_at(frame, at->code) & ~(uint64_t)REFERENCE_TAGS);

@@ -17,7 +17,7 @@ typedef struct mr_python_frame {
 /* Looks for the interpreter, and returns whether its frames can be read. Call it once, first. */
 bool mr_python_find(void);
 
-/* The calling thread's innermost frame, or NULL. It and the frames that come of it are valid until
+/* The calling thread's innermost frame, or NULL. It and its callers' frames are valid until
  * the thread returns to Python. Call this with no lock held. */
 const char *mr_python_stack(void);
 

@@ -17,8 +17,9 @@ from harness.process import Answer
 
 SECTION = "model-time"
 REPORTED = "moorage with --report"
-# One process can be faster than its twin for as long as it lives, so these two modes have two each.
-TWINS = ("", ", second process")
+# A process can be faster than an identical one for as long as it lives, so Moorage runs in two with
+# --report and in two without. These are added to their modes' names.
+SUFFIXES = ("", ", second process")
 # The cost of a report is small, so it gets more rounds while its standard error is above this.
 PRECISION = 0.003
 ROUNDS_PER_REPEAT = 4
@@ -32,14 +33,14 @@ Pairs = dict[str, list[tuple[Steps, Steps]]]
 
 
 def _launchers(bench: Bench, pages: Sequence[Path]) -> model_servers.Launchers:
-    # This is for equal results, and few users set it.
+    # cuBLAS needs this setting only to be deterministic, and most users run without it.
     plain = ["env", *(f"--unset={name}" for name in model_servers.CUBLAS)]
     runner = [*plain, bench.programs.path(CLI), "run", "--strict"]
     launchers: dict[str, Sequence[object]] = dict.fromkeys(PEERS, plain)
-    for twin, page in zip(TWINS, pages, strict=True):
+    for suffix, page in zip(SUFFIXES, pages, strict=True):
         page.unlink(missing_ok=True)
-        launchers[MOORAGE + twin] = [*runner, "--"]
-        launchers[REPORTED + twin] = [*runner, "--report", page, "--"]
+        launchers[MOORAGE + suffix] = [*runner, "--"]
+        launchers[REPORTED + suffix] = [*runner, "--report", page, "--"]
     return launchers
 
 
@@ -96,7 +97,7 @@ def run(bench: Bench) -> None:
     rounds: Counter[str] = Counter()
 
     def measure(servers: Servers, name: str) -> None:
-        twin = TWINS[rounds[name] % len(TWINS)]
+        suffix = SUFFIXES[rounds[name] % len(SUFFIXES)]
         rounds[name] += 1
         others = [REPORTED, *PEERS] if rounds[name] <= bench.repeats else [REPORTED]
         if others == [REPORTED] and standard_error(_cost(models.get(name, {}))) <= PRECISION:
@@ -106,7 +107,7 @@ def run(bench: Bench) -> None:
         if key not in warm_ups:
             warm_ups[key] = model_servers.warm_up(servers, name)
         for group in _groups(others, warm_ups[key]):
-            chosen = {mode: servers[mode if mode in PEERS else mode + twin] for mode in group}
+            chosen = {mode: servers[mode if mode in PEERS else mode + suffix] for mode in group}
             times = _take_turns(chosen, name)
             for mode in group[1:]:
                 pairs = models.setdefault(name, {}).setdefault(mode, [])
@@ -117,7 +118,7 @@ def run(bench: Bench) -> None:
     bench.results.samples[SECTION] = models
     count = ROUNDS_PER_REPEAT * bench.repeats
     names = SINGLE_STREAM * count + [TWO_STREAMS, OFFLOAD] * count
-    pages = [bench.programs.folder / f"models{number}.html" for number in range(len(TWINS))]
+    pages = [bench.programs.folder / f"models{number}.html" for number in range(len(SUFFIXES))]
     model_servers.each_model(bench, SECTION, _launchers(bench, pages), measure, names)
     for start in STARTS:
         _report_peers(bench, models, start)
